@@ -1,0 +1,58 @@
+"""Errors that a user can fix. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Bad input. The message gives the place, what was found, and the remedy."""
+
+
+class ConfigError(UserError):
+    """A config file, or a key in it, is at fault."""
+
+
+class DataError(UserError):
+    """A dataset, one of its files or one of its sequences is at fault."""
+
+
+class CheckpointError(UserError):
+    """A checkpoint or a file that belongs to it is missing, damaged or made for another network."""
+
+
+class NetworkError(UserError):
+    """A layer is at fault. `layer` is its path and `option` the option to change, where one is known."""
+
+    def __init__(self, message: str, *, layer: str = "", option: str | None = None) -> None:
+        super().__init__(message)
+        self.layer = layer
+        self.option = option
+
+
+class OptionError(UserError):
+    """One option is at fault. The caller knows whose option it is, and adds that."""
+
+    def __init__(self, option: str, problem: str) -> None:
+        super().__init__(option, problem)
+        self.option = option
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f'option "{self.option}": {self.problem}'
+
+
+def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    """The known name that `name` most likely misspells."""
+    by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
+    matches = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(name: object, known: Iterable[str], *, most: int = 30) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    names = sorted(known)
+    if match := nearest(name, names):
+        return f'Did you mean "{match}"?'
+    if not names:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(names[:most])}{', ...' if len(names) > most else '.'}"

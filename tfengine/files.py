@@ -1,0 +1,31 @@
+"""Write files whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def scratch_name(path: Path) -> Path:
+    """A hidden name beside `path`: a rename is atomic only within one file system."""
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def publish(scratch: Path, path: Path) -> None:
+    """Give a finished file its final name, once its content is on the disk."""
+    with scratch.open("rb+") as file:
+        os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+@contextmanager
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a name to write to. It becomes `path` if the block succeeds, and is removed if not."""
+    final = Path(path)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch_name(final)
+    try:
+        yield scratch
+        publish(scratch, final)
+    finally:
+        scratch.unlink(missing_ok=True)

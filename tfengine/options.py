@@ -1,0 +1,126 @@
+"""Turn a user's dict into a dataclass, checking names and types against the dataclass's own fields."""
+
+import dataclasses
+import functools
+import numbers
+import os
+import reprlib
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from tfengine.errors import OptionError, suggest
+
+T = TypeVar("T")
+
+_TYPE_NAMES: dict[Any, str] = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "a string",
+    type(None): "None",
+    Sequence: "a list",
+    Mapping: "a dict",
+    Callable: "a function",
+}
+
+
+class _MismatchError(Exception):
+    """A value does not have the annotated type."""
+
+
+@functools.cache
+def option_types(cls: type) -> dict[str, Any]:
+    """The annotation of each option of a dataclass."""
+    hints = typing.get_type_hints(cls)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+
+
+def parse_options(cls: type[T], options: Mapping[str, Any], *, also_known: Sequence[str] = ()) -> T:
+    """Build the dataclass `cls`, or raise an `OptionError`. `also_known` names more candidates for a misspelling."""
+    annotations = option_types(typing.cast(type, cls))
+    for name in options:
+        if name not in annotations:
+            raise OptionError(str(name), f"unknown or unsupported. {suggest(name, [*annotations, *also_known])}")
+    for field in dataclasses.fields(typing.cast(Any, cls)):
+        required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+        if field.init and required and field.name not in options:
+            raise OptionError(field.name, f"missing. Set it to {_describe(annotations[field.name])}.")
+    return cls(**{name: check_option(name, value, annotations[name]) for name, value in options.items()})
+
+
+def check_option(name: str, value: Any, annotation: Any) -> Any:
+    """`value` as the annotated type. Sequences become tuples, and NumPy scalars plain numbers."""
+    try:
+        return _convert(value, annotation)
+    except _MismatchError:
+        raise OptionError(name, f"expected {_describe(annotation)}, found {reprlib.repr(value)}.") from None
+
+
+def check_range(options: object, *names: str, least: float, below: float = float("inf")) -> None:
+    """Raise unless each named option is None or lies in [least, below). Lists are checked item by item."""
+    for name in names:
+        value = getattr(options, name)
+        for item in value if isinstance(value, tuple) else [value]:
+            if isinstance(item, int | float) and not least <= item < below:
+                limit = f" and below {below:g}" if below != float("inf") else ""
+                raise OptionError(name, f"must be at least {least:g}{limit}, found {value}.")
+
+
+def _is_union(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (typing.Union, types.UnionType)
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if annotation is Any:
+        return value
+    if _is_union(annotation):
+        # The value's own type goes first, so that 1 stays a number in `bool | int`.
+        for choice in sorted(arguments, key=lambda choice: choice is not type(value)):
+            try:
+                return _convert(value, choice)
+            except _MismatchError:
+                continue
+    elif origin is Literal:
+        for choice in arguments:
+            if choice == (value.lower() if isinstance(value, str) else value):
+                return choice
+    elif origin is Sequence:
+        if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+            return tuple(_convert(item, arguments[0]) for item in value)
+    elif origin is Mapping:
+        if isinstance(value, Mapping):
+            return {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in value.items()}
+    else:
+        return _convert_plain(value, origin)
+    raise _MismatchError
+
+
+def _convert_plain(value: Any, kind: type) -> Any:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if kind is bool and isinstance(value, int) and value in (0, 1):
+        return bool(value)
+    if is_number and (kind is float or (kind is int and float(value).is_integer())):
+        return float(value) if kind is float else int(value)
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kind is not int and isinstance(value, kind):
+        return value
+    raise _MismatchError
+
+
+def _describe(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if _is_union(annotation):
+        return " or ".join(dict.fromkeys(map(_describe, arguments)))
+    if origin is Literal:
+        return f"one of {', '.join(map(repr, arguments))}"
+    if origin is Sequence and arguments[0] is not Any:
+        return f"a list (each item {_describe(arguments[0])})"
+    return "a value" if origin is Any else _TYPE_NAMES.get(origin) or f"a {origin.__name__}"

@@ -1,0 +1,8 @@
+"""Axes with meaning, and arrays that carry them. Nothing here imports TensorFlow."""
+
+from tfengine.tensor.axes import squeeze
+from tfengine.tensor.dim import Dim, batch_dim
+from tfengine.tensor.tensor import Tensor
+from tfengine.tensor.tensor_dict import TensorDict
+
+__all__ = ["Dim", "Tensor", "TensorDict", "batch_dim", "squeeze"]

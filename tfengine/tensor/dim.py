@@ -1,0 +1,203 @@
+"""Dim: the identity and size of one axis."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import numbers
+import operator
+import uuid
+from collections.abc import Callable, Hashable
+from typing import Any, final
+
+from tfengine.errors import UserError
+
+
+class DimKind(enum.Enum):
+    Unspecified = enum.auto()
+    Batch = enum.auto()
+    Spatial = enum.auto()
+    Time = Spatial
+    Feature = enum.auto()
+
+
+def _add(left: Any, right: Any) -> Any:
+    total = left + right
+    return (total + abs(total)) // 2  # max(total, 0) for ints, NumPy and TensorFlow alike
+
+
+_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": _add,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "/": lambda left, right: (left + right - 1) // right,
+}
+
+
+@final
+class Dim:
+    """An axis. `dimension` is its size, or None if each sequence has a length of its own.
+
+    A Dim is immutable and holds no lengths, so it outlives any graph; a `Tensor` with a value holds them.
+    Dims that you create are equal only to themselves. Arithmetic gives derived Dims, which are equal
+    if their formulas are: `time.ceildiv_right(2).ceildiv_right(2) == time.ceildiv_right(4)`.
+    """
+
+    Types = DimKind
+
+    dimension: int | None
+    name: str
+    kind: DimKind
+    generated: bool
+    _key: Hashable
+    _operation: str | None
+    _operands: tuple[Dim | int, ...]
+
+    def __init__(
+        self,
+        dimension: int | None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        kind: DimKind = DimKind.Unspecified,
+    ) -> None:
+        name = name or description or "unnamed"
+        if dimension is not None and (not isinstance(dimension, numbers.Integral) or dimension < 0):
+            raise UserError(
+                f'Dim "{name}" has the size {dimension!r}. Give a whole number, or None for a dynamic axis.'
+            )
+        size = None if dimension is None else int(dimension)
+        # A token rather than id(), so that a pickled copy stays the same axis.
+        key = "batch" if kind is DimKind.Batch else uuid.uuid4().int
+        vars(self).update(dimension=size, name=name, kind=kind, generated=False)
+        vars(self).update(_key=key, _operation=None, _operands=())
+
+    @classmethod
+    def generate(cls, owner: str, role: str, size: int | None, kind: DimKind = DimKind.Unspecified) -> Dim:
+        """An axis that the user did not name. The same arguments give the same Dim."""
+        dim = cls(size, name=f"{owner}:{role}", kind=kind)
+        vars(dim).update(generated=True, _key=(owner, role, size))
+        return dim
+
+    @property
+    def size(self) -> int | None:
+        return self.dimension
+
+    def is_batch_dim(self) -> bool:
+        return self.kind is DimKind.Batch
+
+    def is_static(self) -> bool:
+        return self.dimension is not None
+
+    def is_dynamic(self) -> bool:
+        """Whether each sequence has its own length on this axis. The batch axis has none."""
+        return self.dimension is None and not self.is_batch_dim()
+
+    def dynamic_roots(self) -> tuple[Dim, ...]:
+        """The dynamic Dims that this one's lengths are computed from."""
+        if not self._operation:
+            return (self,) if self.is_dynamic() else ()
+        parts = [part for part in self._operands if isinstance(part, Dim)]
+        return tuple(dict.fromkeys(root for part in parts for root in part.dynamic_roots()))
+
+    def evaluate(self, size_of: Callable[[Dim], Any]) -> Any:
+        """This axis's size or lengths, given those of its roots as ints, NumPy arrays or TensorFlow tensors."""
+        if self.dimension is not None:
+            return self.dimension
+        if not self._operation:
+            return size_of(self)
+        values = [part if isinstance(part, int) else part.evaluate(size_of) for part in self._operands]
+        return functools.reduce(_OPERATIONS[self._operation], values)
+
+    def __add__(self, other: Dim | int) -> Dim:
+        return _chain("+", self, other)
+
+    def __radd__(self, other: int) -> Dim:
+        return _chain("+", self, other)
+
+    def __sub__(self, other: int) -> Dim:
+        """Lengths stop at zero."""
+        return _chain("+", self, -other)
+
+    def __mul__(self, other: Dim | int) -> Dim:
+        return _chain("*", self, other)
+
+    def __rmul__(self, other: int) -> Dim:
+        return _chain("*", self, other)
+
+    def __floordiv__(self, other: int) -> Dim:
+        return _divide("//", self, other)
+
+    def ceildiv_right(self, other: int) -> Dim:
+        """Divide, rounding up."""
+        return _divide("/", self, other)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dim) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a Dim is immutable, so {name} cannot be set. Make a new Dim.")
+
+    def __repr__(self) -> str:
+        if self.is_batch_dim():
+            return "B"
+        return self.name if self.dimension is None else f"{self.name}({self.dimension})"
+
+
+batch_dim = Dim(None, name="batch", kind=DimKind.Batch)
+
+
+def _derive(operation: str, *operands: Dim | int) -> Dim:
+    dims = [part for part in operands if isinstance(part, Dim)]
+    sizes = [part if isinstance(part, int) else part.dimension for part in operands]
+    size = None if None in sizes else functools.reduce(_OPERATIONS[operation], sizes)
+    names = [
+        str(part) if isinstance(part, int) else f"({part.name})" if part._operation else part.name for part in operands
+    ]
+    kind = DimKind.Feature if any(dim.kind is DimKind.Feature for dim in dims) else dims[0].kind
+    dim = Dim(size, name=operation.join(names).replace("+-", "-"), kind=kind)
+    generated = any(part.generated for part in dims) or any(isinstance(part, int) for part in operands)
+    vars(dim).update(generated=generated, _key=(operation, operands), _operation=operation, _operands=operands)
+    return dim
+
+
+def _chain(operation: str, left: Dim, right: Dim | int) -> Dim:
+    """A flat sum or product with its constants folded. Dims keep their order, which is that of the data."""
+    parts: list[Dim | int] = []
+    for side in (left, right if isinstance(right, Dim) else operator.index(right)):
+        if isinstance(side, Dim) and side.is_batch_dim():
+            raise UserError("the batch axis cannot be combined with another axis.")
+        if isinstance(side, Dim) and side._operation == operation and not _hides_a_clamp(side, right):
+            parts += side._operands
+        else:
+            parts.append(side)
+    constants = [part for part in parts if isinstance(part, int)]
+    dims = [part for part in parts if isinstance(part, Dim)]
+    constant, neutral = (sum(constants), 0) if operation == "+" else (math.prod(constants), 1)
+    if constant != neutral:
+        return _derive(operation, *dims, constant)
+    return dims[0] if len(dims) == 1 else _derive(operation, *dims)
+
+
+def _hides_a_clamp(dim: Dim, addend: Dim | int) -> bool:
+    """(time - 2) + 2 is not time: a length of 1 comes out as 2."""
+    last = dim._operands[-1]
+    return isinstance(last, int) and last < 0 and not (isinstance(addend, int) and addend <= 0)
+
+
+def _divide(operation: str, dim: Dim, divisor: int) -> Dim:
+    divisor = operator.index(divisor)
+    if divisor < 1:
+        raise UserError(f"{dim} cannot be divided by {divisor}. Use a positive whole number.")
+    if divisor == 1:
+        return dim
+    *rest, last = dim._operands or (dim,)
+    if isinstance(last, int) and dim._operation == operation:
+        return _derive(operation, *rest, last * divisor)
+    if isinstance(last, int) and dim._operation == "*" and last % divisor == 0:
+        return functools.reduce(operator.mul, rest, last // divisor)  # type: ignore[return-value]
+    return _derive(operation, dim, divisor)
