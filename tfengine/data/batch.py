@@ -1,0 +1,74 @@
+"""Planned batches: which frames of which sequences, but no data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfengine.data.ragged import Array
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pieces:
+    """Stretches of sequences: whole ones, chunks, or what fits into a batch. Each is one column of the arrays.
+
+    `start`, `length` and `total` have a row for each key. `total` is the length of the whole sequence, or -1 for
+    a key that counts towards the limits but cannot be read. Context may reach past both ends of a sequence.
+    """
+
+    keys: tuple[str, ...]
+    seq_idx: Array
+    start: Array
+    length: Array
+    total: Array
+
+    @classmethod
+    def whole(cls, seq_idx: Array, lengths: Mapping[str, Array]) -> Pieces:
+        total = np.array(list(lengths.values()), np.int64)
+        return cls(tuple(lengths), seq_idx, np.zeros_like(total), total, total)
+
+    @classmethod
+    def join(cls, parts: Sequence[Pieces]) -> Pieces:
+        columns = zip(*((part.seq_idx, part.start, part.length, part.total) for part in parts), strict=True)
+        return cls(parts[0].keys, *(np.concatenate(arrays, axis=-1) for arrays in columns))
+
+    def __len__(self) -> int:
+        return len(self.seq_idx)
+
+    def __getitem__(self, at: slice | Array) -> Pieces:
+        return Pieces(self.keys, self.seq_idx[at], self.start[:, at], self.length[:, at], self.total[:, at])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Batch:
+    """Each piece has a row of its own; or, given `offsets`, they share one row and begin at those frames."""
+
+    pieces: Pieces
+    offsets: Array | None = None
+
+    @property
+    def seq_idx(self) -> Array:
+        """For each piece, the position of its sequence in the epoch."""
+        return self.pieces.seq_idx
+
+    @property
+    def start_seq(self) -> int:
+        return int(self.seq_idx[0])
+
+    @property
+    def end_seq(self) -> int:
+        return int(self.seq_idx[-1]) + 1
+
+    @property
+    def num_slices(self) -> int:
+        """The size of the batch axis."""
+        return len(self.pieces) if self.offsets is None else 1
+
+    def lengths(self, key: str) -> Array:
+        """The frames in each row."""
+        length = self.pieces.length[self.pieces.keys.index(key)]
+        if self.offsets is None:
+            return length
+        return np.max(self.offsets + length, where=length > 0, initial=0, keepdims=True)

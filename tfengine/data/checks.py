@@ -1,0 +1,112 @@
+"""Check a batch's data against `extern_data`. Tags are looked up only for a message."""
+
+from collections.abc import Callable, Mapping
+from typing import NoReturn
+
+import numpy as np
+
+from tfengine.data.ragged import Array
+from tfengine.errors import DataError
+from tfengine.tensor import Dim, Tensor, batch_dim
+
+PlaceOf = Callable[[int], str]
+"""Names the dataset, sequence and key of a row."""
+
+
+def check_layout(key: str, tensor: Tensor) -> None:
+    """Raise unless a batch can have the axes of `tensor`."""
+    if batch_dim not in tensor.dims or None in tensor.shape[1:]:
+        raise DataError(
+            f'extern_data, key "{key}": a dataset cannot supply {tensor.describe()}. '
+            "It needs a batch axis and at most one dynamic axis, before all static ones."
+        )
+
+
+def check_frame_shape(tensor: Tensor, rows: Array, place_of: PlaceOf) -> None:
+    found, expected = rows.shape[1:], tensor.shape[1:]
+    if found == expected:
+        return
+    if len(found) == len(expected) == 1:
+        problem, remedy = f"{found[0]} features", f'Set its "dim" to {found[0]}'
+    elif not found and rows.dtype.kind in "iu":
+        problem, remedy = "one label in each frame", 'Declare it with "sparse": True'
+    elif tensor.sparse:
+        problem, remedy = f"dense frames of shape {found}", 'Declare it without "sparse"'
+    else:
+        problem, remedy = f"frames of shape {found}", f'Set its "shape" to {(None, *found)}'
+    raise DataError(
+        f"{place_of(0)}: has {problem}, but extern_data says {tensor.describe()}. {remedy}, or use other data."
+    )
+
+
+def check_whole_shape(tensor: Tensor, lengths: Array, frame: tuple[int, ...], place_of_seq: PlaceOf) -> None:
+    """For a key without a dynamic axis. Leading axes of size 1 do not matter: HDF stores one label as one frame."""
+    for length in np.unique(lengths).tolist():
+        if _without_leading_ones((length, *frame)) != _without_leading_ones(tensor.shape):
+            raise DataError(
+                f"{place_of_seq(int(np.argmax(lengths == length)))}: has the shape {(length, *frame)}, but extern_data "
+                f'says {tensor.describe()}. Set its "shape" to {(None, *frame)}, or use other data.'
+            )
+
+
+def _without_leading_ones(shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    return _without_leading_ones(shape[1:]) if shape[:1] == (1,) else shape
+
+
+def checked_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
+    """`rows` in the type of `tensor`, if every value is fit for it."""
+    wanted = numpy_dtype(tensor)
+    if not rows.size:
+        return rows.astype(wanted)
+    if rows.dtype.kind not in {"O": "OSU", "c": "biufc", "f": "biuf"}.get(wanted.kind, "biu"):
+        found = "string" if rows.dtype.kind in "OSU" else rows.dtype.name
+        raise DataError(
+            f"{place_of(0)}: holds {found} values such as {rows.item(0)!r}, but extern_data says {tensor.describe()}. "
+            f'Declare it with "dtype": "{found}"{" and not as sparse" if tensor.sparse else ""}, or convert the data.'
+        )
+    if wanted.kind == "O":
+        texts = [text.decode(errors="backslashreplace") if isinstance(text, bytes) else str(text) for text in rows.flat]
+        return np.array(texts, object).reshape(rows.shape)
+    if tensor.sparse and tensor.dim is not None:
+        remedy = f'Labels must lie in 0 to {tensor.dim - 1}: correct the data, or the "dim" in extern_data.'
+        _check_range(rows, 0, tensor.dim - 1, "label", remedy, place_of)
+    if wanted.kind in "biu" and not np.can_cast(rows.dtype, wanted):
+        least, most = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
+        remedy = f'That does not fit {wanted.name}: give extern_data a wider "dtype".'
+        _check_range(rows, least, most, "value", remedy, place_of)
+    with np.errstate(over="ignore"):
+        cast = rows.astype(wanted, copy=False)
+    if wanted.kind in "fc" and not (finite := np.isfinite(cast)).all():
+        remedy = f"Features must be finite in {wanted.name}: correct the sequence or leave it out."
+        _fail(rows, ~finite, "value", remedy, place_of)
+    return cast
+
+
+def numpy_dtype(tensor: Tensor) -> np.dtype[np.generic]:
+    """NumPy has no bfloat16, so such a key is filled with float32, which every framework converts."""
+    return np.dtype({"string": "object", "bfloat16": "float32"}.get(tensor.dtype, tensor.dtype))
+
+
+def _check_range(rows: Array, least: int, most: int, noun: str, remedy: str, place_of: PlaceOf) -> None:
+    if rows.min().item() < least or rows.max().item() > most:
+        exact = rows.astype(object)
+        _fail(rows, (exact < least) | (exact > most), noun, remedy, place_of)
+
+
+def _fail(rows: Array, wrong: Array, noun: str, remedy: str, place_of: PlaceOf) -> NoReturn:
+    position = tuple(np.argwhere(wrong)[0])
+    raise DataError(f"{place_of(int(position[0]))}: has the {noun} {rows[position]}. {remedy}")
+
+
+def check_shared_dims(tensors: Mapping[str, Tensor], lengths: Mapping[str, Array], place_of_seq: PlaceOf) -> None:
+    """Keys with one dynamic Dim must agree in length, since a network keeps only one set of lengths for it."""
+    owners: dict[Dim, str] = {}
+    for key, length in lengths.items():
+        (dim,) = tensors[key].dynamic_dims
+        owner = owners.setdefault(dim, key)
+        if owner != key and (differs := lengths[owner] != length).any():
+            at = int(differs.argmax())
+            raise DataError(
+                f'{place_of_seq(at)}: "{owner}" has {lengths[owner][at]} frames and "{key}" has {length[at]}, but in '
+                f'extern_data they share the axis "{dim.name}". Give each a Dim of its own, or correct the data.'
+            )

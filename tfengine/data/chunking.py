@@ -1,0 +1,130 @@
+"""Cut sequences into chunks, with a size and a step for each key."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfengine.data.batch import Pieces
+from tfengine.data.ragged import Array, Spans
+from tfengine.errors import DataError, OptionError
+
+PerKey: TypeAlias = int | Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Chunking:
+    size: PerKey
+    step: PerKey
+    min_size: PerKey
+    variance: float
+
+
+def parse_chunking(value: Any, min_size: PerKey, variance: float) -> Chunking | None:
+    """Read "size:step", (size, step) or a size alone. A size of 0 means no chunking."""
+    problem = OptionError(
+        "chunking", f'found {value!r}. Give "size:step" or (size, step): positive numbers, or dicts with the same keys.'
+    )
+    if isinstance(value, str):
+        try:
+            value = [int(part) for part in (value.strip() or "0").split(":")]
+        except ValueError:
+            raise problem from None
+    parts = list(value) if isinstance(value, Sequence) else [value]
+    if len(parts) not in (1, 2):
+        raise problem
+    size, step = parts[0] or 0, parts[-1] or parts[0] or 0
+    if not any(_values(size)):
+        return None
+    other_keys = isinstance(size, Mapping) and isinstance(step, Mapping) and size.keys() != step.keys()
+    if other_keys or min(_values(size)) < 1 or min(_values(step)) < 0 or not any(_values(step)):
+        raise problem
+    if min(_values(min_size)) < 0:
+        raise OptionError("min_chunk_size", f"must be at least 0, found {min_size}.")
+    return Chunking(size, step, min_size, variance)
+
+
+def _values(option: PerKey) -> list[int]:
+    return list(option.values()) if isinstance(option, Mapping) else [option]
+
+
+def _column(option: PerKey, keys: Sequence[str]) -> Array:
+    return np.array([[option.get(key, 0) if isinstance(option, Mapping) else option] for key in keys], np.int64)
+
+
+class Chunker:
+    """Applies a `Chunking` to some keys. One of them leads: "data", or else the first by name with a step."""
+
+    def __init__(self, chunking: Chunking, keys: Collection[str], place_of: Callable[[int], str]) -> None:
+        self._keys = sorted(keys)
+        self._place_of = place_of
+        self._variance = chunking.variance
+        for option in (chunking.size, chunking.step):
+            if isinstance(option, Mapping) and (missing := [key for key in self._keys if key not in option]):
+                raise OptionError(
+                    "chunking", f'has no entry for the key "{missing[0]}". Add one; a step of 0 keeps the key whole.'
+                )
+        self._size, self._step, self._min_size = (
+            _column(option, self._keys) for option in (chunking.size, chunking.step, chunking.min_size)
+        )
+        self._moving = [row for row in range(len(self._keys)) if self._step[row, 0]]
+        if not self._moving:
+            raise OptionError("chunking", f"has the step 0 for all of {self._keys}. Give one of them a step.")
+        self._lead = min(self._moving, key=lambda row: self._keys[row] != "data")
+        # As in RETURNN, a key with a size of its own counts towards the batch limits even if nothing uses it.
+        sizes = chunking.size if isinstance(chunking.size, Mapping) else {}
+        self._unused = {key: size for key, size in sizes.items() if key not in self._keys}
+        self.cut_short = 0
+        """How many sequences lost chunks because of a key that is not chunked."""
+
+    def cut(self, seqs: Pieces, draw: float | None = None) -> Pieces:
+        """The chunks of whole sequences. `draw`, from [0, 1), shrinks them by that share of the variance."""
+        total = seqs.total[[seqs.keys.index(key) for key in self._keys]]
+        size, step = (self._size, self._step) if draw is None else self._scaled(1.0 - draw * self._variance)
+        in_step = step == step[self._lead]
+        whole = ((total <= 1) & ~(in_step & (total == total[self._lead]))) | (step == 0)
+        self._check_alignment(seqs.seq_idx, total, step, whole)
+        counts = self._count(total, step, whole)
+        number = Spans(np.zeros_like(counts), counts).rows()
+        total, whole = np.repeat(total, counts, axis=1), np.repeat(whole, counts, axis=1)
+        start = np.where(whole, 0, number * step)
+        length = np.where(whole, total, np.minimum(size, total - start))
+        unused = np.array(list(self._unused.values()), np.int64)[:, None].repeat(len(number), axis=1)
+        return Pieces(
+            (*self._keys, *self._unused),
+            np.repeat(seqs.seq_idx, counts),
+            np.vstack([start, np.zeros_like(unused)]),
+            np.vstack([length, unused]),
+            np.vstack([total, np.full_like(unused, -1)]),
+        )
+
+    def _scaled(self, scale: float) -> tuple[Array, Array]:
+        """Sizes and steps for one sequence. Keys at a multiple of the slowest key's rate keep that multiple."""
+        size, step = (np.maximum((values * scale).astype(np.int64), 1) for values in (self._size, self._step))
+        slowest = min(self._moving, key=lambda row: self._step[row, 0])
+        ratio, rest = np.divmod(self._size, self._size[slowest])
+        tied = (ratio > 1) & (rest == 0)
+        size, step = np.where(tied, size[slowest] * ratio, size), np.where(tied, step[slowest] * ratio, step)
+        return size, np.where(self._step == 0, 0, step)
+
+    def _count(self, total: Array, step: Array, whole: Array) -> Array:
+        """A further chunk is made while every key has more than its minimum left."""
+        spare = total - self._min_size
+        possible = np.maximum(-(-spare // np.maximum(step, 1)), 1)
+        possible[(step == 0) & (spare > 0)] = np.iinfo(np.int64).max
+        counts = possible.min(axis=0)
+        self.cut_short += int(np.sum(counts < np.where(whole, possible[self._lead], possible).min(axis=0)))
+        return np.where(total[self._lead] > 0, counts, 0)
+
+    def _check_alignment(self, seq_idx: Array, total: Array, step: Array, whole: Array) -> None:
+        lead = self._lead
+        steps = (total - np.maximum(self._min_size, 1)) // np.maximum(step, 1)
+        wrong = ~whole & np.where(step == step[lead], total != total[lead], steps != steps[lead])
+        if wrong.any():
+            column, row = np.argwhere(wrong.T)[0]
+            first, second = (f'"{self._keys[r]}" ({total[r, column]} frames, step {step[r, 0]})' for r in (lead, row))
+            raise DataError(
+                f"{self._place_of(seq_idx[column])}: chunking cannot keep {first} and {second} aligned. "
+                "Give each key a size and a step in the ratio of their lengths, or correct the sequence."
+            )

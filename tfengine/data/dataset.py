@@ -1,0 +1,292 @@
+"""Dataset: a corpus, and its order in the current epoch."""
+
+import abc
+import functools
+import inspect
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfengine.data.batch import Pieces
+from tfengine.data.batch_options import BatchOptions
+from tfengine.data.batch_set import BatchSetGenerator
+from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.ordering import parse_ordering
+from tfengine.data.planning import Planner
+from tfengine.data.ragged import Array, Spans
+from tfengine.data.tag_files import read_lengths, read_tag_list
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import parse_options
+from tfengine.tensor import Tensor, TensorDict
+
+logger = logging.getLogger("tfengine.data")
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn an `OptionError` into a `DataError` that names the dataset."""
+    try:
+        yield
+    except OptionError as error:
+        raise DataError(f'dataset "{name}", {error}') from None
+
+
+def constructor_options(cls: type) -> list[str]:
+    """The named arguments of the constructors of `cls` and its bases."""
+    constructors = [vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)]
+    arguments = [item for init in constructors for item in list(inspect.signature(init).parameters.values())[1:]]
+    return [item.name for item in arguments if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY)]
+
+
+class Dataset(abc.ABC):
+    """A subclass defines `describe`, `get_total_num_seqs` and `read_seq`, and may override more for speed.
+
+    An `index` is a position in the corpus. A `seq_idx` is a position in the current epoch's order.
+    """
+
+    block_size: ClassVar[int] = 32
+    """How many sequences are planned at a time. Raise it where `corpus_lengths` is cheap."""
+
+    options: DatasetOptions = DatasetOptions()
+    epoch: int | None = None
+    _order: Array | None = None
+
+    def __init__(self, **options: Any) -> None:
+        with blaming(options.get("name") or type(self).__name__):
+            self.options = parse_options(DatasetOptions, options, also_known=constructor_options(type(self)))
+
+    # The corpus
+
+    @abc.abstractmethod
+    def describe(self) -> TensorDict:
+        """The axes and type of each key, fit to serve as `extern_data`."""
+
+    @abc.abstractmethod
+    def get_total_num_seqs(self) -> int:
+        """The size of the corpus."""
+
+    @abc.abstractmethod
+    def read_seq(self, index: int) -> Mapping[str, Any]:
+        """An array for each key, with frames on axis 0. Within an epoch, every call must give the same lengths."""
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        return [f"seq-{index}" for index in indices.tolist()]
+
+    def corpus_lengths(self, indices: Array) -> dict[str, Array]:
+        """For each key, the frames of these sequences. This default has to read them."""
+        lengths = [{key: len(rows) for key, rows in self._checked_seq(index).items()} for index in indices.tolist()]
+        return {key: np.array([seq[key] for seq in lengths], np.int64) for key in self._description}
+
+    @functools.cached_property
+    def labels(self) -> dict[str, list[str]]:
+        """The names of the labels, for the keys that have them. A subclass may assign it."""
+        return {}
+
+    @functools.cached_property
+    def name(self) -> str:
+        return self.options.name or type(self).__name__
+
+    def get_all_tags(self) -> list[str]:
+        return self.corpus_tags(np.arange(self.get_total_num_seqs()))
+
+    @functools.cached_property
+    def _description(self) -> TensorDict:
+        return TensorDict(self.describe())
+
+    def _checked_seq(self, index: int) -> dict[str, Array]:
+        def place() -> str:
+            return f'dataset "{self.name}", sequence "{self.corpus_tags(np.array([index]))[0]}"'
+
+        try:
+            seq = self.read_seq(index)
+            arrays = {key: np.asarray(seq[key]) for key in self._description if key in seq}
+        except Exception as error:
+            error.add_note(f"while reading {place()}")
+            raise
+        for key, tensor in self._description.items():
+            if key not in arrays:
+                raise DataError(f'{place()}: read_seq gave no key "{key}". Return every key that describe() lists.')
+            shape = arrays[key].shape
+            if len(shape) != len(tensor.shape) or any(n not in (None, m) for n, m in zip(tensor.shape, shape)):  # noqa: B905
+                raise DataError(
+                    f'{place()}, key "{key}": read_seq gave the shape {shape}, but describe() says {tensor.shape}. '
+                    "Correct one of them."
+                )
+        return {key: np.atleast_1d(array) for key, array in arrays.items()}
+
+    # The order of an epoch
+
+    def init_seq_order(
+        self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
+    ) -> bool:
+        """Begin an epoch, counted from 1. Tags or corpus indices, if given, replace the dataset's own order."""
+        self.epoch, self._order = epoch, None
+        if seq_order is not None:
+            order = np.array(seq_order, np.int64)
+            if order.size and not 0 <= order.min() <= order.max() < self.get_total_num_seqs():
+                raise DataError(f'dataset "{self.name}": seq_order must lie in 0 to {self.get_total_num_seqs() - 1}.')
+        elif seq_list is not None:
+            if (unknown := next((tag for tag in seq_list if tag not in self._index_of_tag), None)) is not None:
+                raise DataError(f'dataset "{self.name}": has no sequence "{unknown}". Remove it from the list.')
+            order = np.array([self._index_of_tag[tag] for tag in seq_list], np.int64)
+        else:
+            with blaming(self.name):
+                order = self._arrange(epoch or 1)
+        self._order = order
+        return True
+
+    def _arrange(self, epoch: int) -> Array:
+        options, total = self.options, self.get_total_num_seqs()
+        if not total:
+            raise DataError(f'dataset "{self.name}": has no sequences. Check its files and options.')
+        method = options.seq_ordering
+        ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
+        order = ordering.arrange(total, options.seed(epoch, ordering.epochs_per_seed), self._sort_lengths)
+        if options.unique_seq_tags:
+            identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
+            order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
+        order = np.tile(order[options.part(epoch, len(order))], options.repeat_epoch or 1)
+        if options.seq_list_filter_file:
+            order = order[self._passes_filter[order]]
+            if not len(order):
+                raise DataError(
+                    f'dataset "{self.name}": {options.seq_list_filter_file} lists no sequence of epoch {epoch}. '
+                    f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
+                )
+        return order
+
+    def _sort_lengths(self) -> Array:
+        if self.options.seq_order_seq_lens_file:
+            return self._listed_lengths
+        lengths = self.corpus_lengths(np.arange(self.get_total_num_seqs()))
+        return lengths.get("data", next(iter(lengths.values())))
+
+    @functools.cached_property
+    def _listed_lengths(self) -> Array:
+        return read_lengths(str(self.options.seq_order_seq_lens_file), self.get_all_tags())
+
+    @functools.cached_property
+    def _passes_filter(self) -> Array:
+        path = str(self.options.seq_list_filter_file)
+        listed, tags = dict.fromkeys(read_tag_list(path)), [tag.strip() for tag in self.get_all_tags()]
+        known = set(tags)
+        if unknown := [tag for tag in listed if tag not in known]:
+            logger.info(
+                'dataset "%s": lacks %d of the tags in %s, such as "%s".', self.name, len(unknown), path, unknown[0]
+            )
+        return np.array([tag in listed for tag in tags])
+
+    @functools.cached_property
+    def _index_of_tag(self) -> dict[str, int]:
+        return {tag: index for index, tag in enumerate(self.get_all_tags())}
+
+    def get_current_seq_order(self) -> Array:
+        """The corpus index of each `seq_idx`."""
+        if self._order is None:
+            raise DataError(f'dataset "{self.name}": has no order yet. Call init_seq_order(epoch=...) first.')
+        return self._order
+
+    @property
+    def num_seqs(self) -> int:
+        return len(self.get_current_seq_order())
+
+    @property
+    def estimated_num_seqs(self) -> int | None:
+        """`num_seqs` once that is known, and until then the option of this name."""
+        return self.options.estimated_num_seqs if self._order is None else self.num_seqs
+
+    @property
+    def seed(self) -> int:
+        """The seed of the current epoch."""
+        return self.options.seed(self.epoch or 1)
+
+    def get_complete_frac(self, seq_idx: int) -> float:
+        """The share of the epoch that is done with this sequence."""
+        return min((seq_idx + 1) / (self.estimated_num_seqs or seq_idx + 2), 1.0)
+
+    # Batches. The planner and the provider reach an epoch's data through these methods alone.
+
+    def generate_batches(self, **options: Any) -> BatchSetGenerator:
+        """Plan the current epoch. The options are the fields of `BatchOptions`."""
+        with blaming(self.name):
+            return BatchSetGenerator(Planner(self, parse_options(BatchOptions, options)))
+
+    def length_blocks(self) -> Iterator[Pieces]:
+        """The epoch's whole sequences, in order, some at a time."""
+        order = self.get_current_seq_order()
+        for first in range(0, len(order), self.block_size):
+            indices = order[first : first + self.block_size]
+            yield Pieces.whole(first + np.arange(len(indices)), self.corpus_lengths(indices))
+
+    def get_tags(self, seq_idx: Array) -> list[str]:
+        return self.corpus_tags(self.get_current_seq_order()[seq_idx])
+
+    def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        """For each key, one span of frames from each of these sequences, end to end."""
+        indices = self.get_current_seq_order()[seq_idx].tolist()
+        seqs = {index: self._checked_seq(index) for index in dict.fromkeys(indices)}
+        rows = {}
+        for key, (starts, lengths) in spans.items():
+            parts = [seqs[i][key][start : start + n] for i, start, n in zip(indices, starts, lengths, strict=True)]
+            if len(short := np.flatnonzero(lengths != [len(part) for part in parts])):
+                raise DataError(
+                    f'{self.place(seq_idx[short[0]])}, key "{key}": has fewer frames than were planned. '
+                    "Within an epoch, read_seq and corpus_lengths must always give the same lengths."
+                )
+            # An empty list counts as floats, which must not change the type of the rest.
+            rows[key] = np.concatenate([part for part in parts if len(part)] or parts)
+        return rows
+
+    def place(self, seq_idx: int) -> str:
+        """The words that point to a sequence in a message."""
+        return f'dataset "{self.name}", sequence "{self.get_tag(seq_idx)}"'
+
+    # One sequence or key at a time, under RETURNN's names
+
+    def is_less_than_num_seqs(self, seq_idx: int) -> bool:
+        return seq_idx < self.num_seqs
+
+    def load_seqs(self, start: int, end: int) -> None:  # noqa: B027
+        """Nothing needs loading: any sequence can be read at any time."""
+
+    def get_corpus_seq_idx(self, seq_idx: int) -> int:
+        return int(self.get_current_seq_order()[seq_idx])
+
+    def get_tag(self, seq_idx: int) -> str:
+        return self.get_tags(np.array([seq_idx]))[0]
+
+    def get_seq_length(self, seq_idx: int) -> dict[str, int]:
+        lengths = self.corpus_lengths(np.array([self.get_corpus_seq_idx(seq_idx)]))
+        return {key: int(length[0]) for key, length in lengths.items()}
+
+    def get_data(self, seq_idx: int, key: str) -> Array:
+        return np.asarray(self.read_seq(self.get_corpus_seq_idx(seq_idx))[self.tensor(key).name])
+
+    def tensor(self, key: str) -> Tensor:
+        """The description of one key."""
+        if key not in self._description:
+            raise DataError(f'dataset "{self.name}": has no key "{key}". {suggest(key, self._description)}')
+        return self._description[key].with_name(key)
+
+    def get_data_keys(self) -> list[str]:
+        return list(self._description)
+
+    def get_target_list(self) -> list[str]:
+        return [key for key in self._description if key != "data"]
+
+    def get_data_dim(self, key: str) -> int:
+        return self.tensor(key).dim or 1
+
+    def get_data_shape(self, key: str) -> list[int | None]:
+        """The shape of one frame."""
+        tensor = self.tensor(key)
+        return list(tensor.shape[1:] if tensor.dynamic_dims else tensor.shape)
+
+    def get_data_dtype(self, key: str) -> str:
+        return self.tensor(key).dtype
+
+    def is_data_sparse(self, key: str) -> bool:
+        return self.tensor(key).sparse

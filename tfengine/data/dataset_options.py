@@ -1,0 +1,78 @@
+"""The options that every dataset has."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tfengine.data.chunking import Chunking, parse_chunking
+from tfengine.data.ordering import parse_ordering
+from tfengine.errors import OptionError
+from tfengine.options import check_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetOptions:
+    """docs/data.rst explains each."""
+
+    name: str | None = None
+    seq_ordering: str | Callable[..., str] = "default"
+    fixed_random_seed: int | None = None
+    random_seed_offset: int | None = None
+    partition_epoch: int | None = None
+    repeat_epoch: int | None = None
+    seq_list_filter_file: str | None = None
+    unique_seq_tags: bool = False
+    seq_order_seq_lens_file: str | None = None
+    estimated_num_seqs: int | None = None
+    chunking: int | str | Mapping[str, int] | Sequence[int | Mapping[str, int] | None] | None = None
+    min_chunk_size: int | Mapping[str, int] | None = None
+    chunking_variance: float = 0.0
+    context_window: int | Mapping[str, int] | Sequence[Mapping[str, int]] | None = None
+    window: int = 1
+    shuffle_frames_of_nseqs: int = 0
+    _num_shards: int = 1
+    _shard_index: int = 0
+
+    def __post_init__(self) -> None:
+        check_range(self, "fixed_random_seed", "random_seed_offset", least=0, below=2**32)
+        check_range(self, "partition_epoch", "repeat_epoch", "estimated_num_seqs", least=0)
+        check_range(self, "chunking_variance", least=0)
+        check_range(self, "_num_shards", least=1)
+        check_range(self, "_shard_index", least=0, below=self._num_shards)
+        if (self.partition_epoch or 1) > 1 and (self.repeat_epoch or 1) > 1:
+            raise OptionError("repeat_epoch", "cannot be combined with partition_epoch. Remove one of them.")
+        if self.window != 1:
+            raise OptionError("window", 'only 1 is supported. Put a "window" layer into the network instead.')
+        if self.shuffle_frames_of_nseqs:
+            raise OptionError("shuffle_frames_of_nseqs", "only 0 is supported. Remove it.")
+        if isinstance(self.seq_ordering, str):
+            parse_ordering(self.seq_ordering)
+        self.chunks()
+        self.context()
+
+    def chunks(self) -> Chunking | None:
+        return parse_chunking(self.chunking, self.min_chunk_size or 0, self.chunking_variance)
+
+    def context(self) -> dict[str, tuple[int, int]]:
+        """For each key, the frames to add before and after every sequence or chunk."""
+        window = self.context_window or {}
+        if isinstance(window, Sequence):
+            if len(window) != 2 or any(frames < 0 for side in window for frames in side.values()):
+                raise OptionError("context_window", "a list must hold two dicts of frame counts, left and right.")
+            left, right = window
+            return {key: (left.get(key, 0), right.get(key, 0)) for key in {**left, **right}}
+        sizes = window if isinstance(window, Mapping) else {"data": window}
+        return {key: ((size - 1) // 2, size // 2) for key, size in sizes.items() if size > 1}
+
+    def seed(self, epoch: int, epochs_per_seed: int = 1) -> int:
+        """The seed of an epoch. The parts of a partitioned epoch share it, so that they never overlap."""
+        if self.fixed_random_seed is not None:
+            return self.fixed_random_seed
+        period = (self.partition_epoch or 1) * epochs_per_seed
+        return (epoch - 1) // period + 1 + (self.random_seed_offset or 0)
+
+    def part(self, epoch: int, num_seqs: int) -> slice:
+        """The stretch of a full order that belongs to this epoch and shard. Earlier ones take the remainder."""
+        parts = self.partition_epoch or 1
+        number = (epoch - 1) % parts * self._num_shards + self._shard_index
+        size, longer = divmod(num_seqs, parts * self._num_shards)
+        return slice(number * size + min(number, longer), (number + 1) * size + min(number + 1, longer))

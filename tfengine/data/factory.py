@@ -1,0 +1,109 @@
+"""Make a dataset from what a config says."""
+
+import dataclasses
+import inspect
+import os
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from tfengine.data.dataset import Dataset, blaming, constructor_options
+from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.hdf_dataset import HDFDataset
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import option_types, parse_options
+
+_BUILT_IN: dict[str, type[Dataset]] = {"HDFDataset": HDFDataset}
+
+
+def init_dataset(
+    spec: Any, extra_kwargs: Mapping[str, Any] | None = None, default_kwargs: Mapping[str, Any] | None = None
+) -> Dataset:
+    """`spec` is a dict with "class", a `Dataset`, the path of an HDF file, or a function that returns one of these.
+
+    `extra_kwargs` override its options, and `default_kwargs` fill in those that it leaves out. A finished `Dataset`
+    takes no default but the name.
+    """
+    extra, defaults = dict(extra_kwargs or {}), dict(default_kwargs or {})
+    if isinstance(spec, Dataset):
+        if spec.options.name is None and "name" in defaults:
+            extra.setdefault("name", defaults["name"])
+        return _with_options(spec, extra)
+    if _is_dataset_class(spec):
+        spec = {"class": spec}
+    elif callable(spec):
+        return init_dataset(spec(), extra, defaults)
+    elif isinstance(spec, str | os.PathLike):
+        path = os.fspath(spec)
+        spec = {"class": HDFDataset, "files": [path] if os.path.exists(path) else path.split(",")}
+    if not isinstance(spec, Mapping):
+        raise DataError(
+            f'dataset "{extra.get("name") or defaults.get("name") or "?"}": found {reprlib.repr(spec)}. '
+            'Give a dict such as {"class": "HDFDataset", "files": ["train.hdf"]}.'
+        )
+    options = {**defaults, **spec, **extra}
+    kind = options.pop("class", None)
+    with blaming(options.get("name") or getattr(kind, "__name__", kind) or "?"):
+        return _construct(_find_class(kind), options)
+
+
+def _is_dataset_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Dataset)
+
+
+def _find_class(kind: Any) -> type[Dataset]:
+    if isinstance(kind, str):
+        known = {**_descendants(Dataset), **_BUILT_IN}
+        if kind not in known:
+            raise OptionError("class", f'"{kind}" is unknown or unsupported. {suggest(kind, known)}')
+        kind = known[kind]
+    if not _is_dataset_class(kind):
+        found = "missing" if kind is None else f"found {reprlib.repr(kind)}"
+        raise OptionError("class", f'{found}. Give a name such as "HDFDataset", or a subclass of Dataset.')
+    if inspect.isabstract(kind):
+        raise OptionError("class", f"{kind.__name__} must define {', '.join(sorted(kind.__abstractmethods__))}.")
+    return kind
+
+
+def _descendants(cls: type[Dataset]) -> dict[str, type[Dataset]]:
+    """Subclasses by name, those from a config included. Of two with one name and base, the newer wins."""
+    found: dict[str, type[Dataset]] = {}
+    for child in cls.__subclasses__():
+        found |= {**_descendants(child), child.__name__: child}
+    return found
+
+
+def _construct(cls: type[Dataset], options: dict[str, Any]) -> Dataset:
+    arguments = inspect.signature(cls).parameters.values()
+    for argument in arguments:
+        if argument.default is argument.empty and argument.name in constructor_options(cls):  # noqa: SIM102
+            if argument.name not in options:
+                _check_names(cls, options)
+                raise OptionError(argument.name, f"missing. {cls.__name__} needs it.")
+    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+        dataset = cls(**options)
+        if "options" in vars(dataset):
+            return dataset
+        own = constructor_options(cls)
+    else:
+        _check_names(cls, options)
+        own = [argument.name for argument in arguments]
+        dataset = cls(**{name: value for name, value in options.items() if name in own})
+    # The constructor did not hand the common options on to Dataset.
+    common = option_types(DatasetOptions)
+    return _with_options(dataset, {name: value for name, value in options.items() if name in common or name not in own})
+
+
+def _check_names(cls: type[Dataset], options: Mapping[str, Any]) -> None:
+    known = [*constructor_options(cls), *option_types(DatasetOptions)]
+    for name in options:
+        if name not in known:
+            raise OptionError(name, f"unknown or unsupported. {suggest(name, known)}")
+
+
+def _with_options(dataset: Dataset, changes: Mapping[str, Any]) -> Dataset:
+    current = {field.name: getattr(dataset.options, field.name) for field in dataclasses.fields(DatasetOptions)}
+    with blaming(changes.get("name") or dataset.name):
+        dataset.options = parse_options(DatasetOptions, {**current, **changes})
+    dataset.name = dataset.options.name or dataset.name
+    return dataset

@@ -1,0 +1,96 @@
+"""Read scattered ranges of rows from the arrays of one HDF file."""
+
+import math
+import mmap
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from tfengine.data.ragged import Array, Spans, packed_starts
+from tfengine.errors import DataError
+
+# One more call into HDF5 costs about as much as reading this many bytes, or this many strings, for nothing.
+_GAP_BYTES = 32768
+_GAP_STRINGS = 16
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array in a file. `offset` is its first byte, if it lies there in one piece and just as NumPy holds it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int | None
+
+    @classmethod
+    def of(cls, file: h5py.File, name: str) -> Self:
+        array = file[name]
+        plain = (
+            array.dtype.kind in "biufS"
+            and array.id.fileno == file.id.fileno
+            and array.id.get_type() == h5py.h5t.py_create(array.dtype, logical=True)
+            and array.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS
+            and 0 < array.id.get_storage_size() == array.nbytes
+        )
+        return cls(name, array.shape, array.dtype, array.id.get_offset() if plain else None)
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+
+def fingerprint(file: str | int) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_size, status.st_mtime_ns
+
+
+class RowReader:
+    """Holds a file open for as long as it lives. Plain arrays are mapped into memory; h5py reads the rest."""
+
+    def __init__(self, path: str, expected: tuple[int, int]) -> None:
+        self._path, self._expected = path, expected
+        self._check_unchanged(path)
+        with open(path, "rb") as file:
+            self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._arrays: dict[str, h5py.Dataset] = {}
+
+    def _check_unchanged(self, path: str) -> None:
+        if fingerprint(path) != self._expected:
+            raise OSError("it has changed since it was first read")
+
+    def read(self, array: StoredArray, spans: Spans) -> Array:
+        """The rows of `spans`, end to end, in a new array."""
+        if array.offset is None:
+            return self._read_runs(array, spans)
+        if self._memory.size() != self._expected[0]:
+            # Touching a mapped page past the file's end would kill the process.
+            raise OSError("its size has changed since it was first read")
+        # Opaque rows need no alignment, which HDF5 does not promise.
+        rows = np.frombuffer(self._memory, (np.void, array.row_bytes), array.shape[0], array.offset)
+        return rows.take(spans.rows()).view(array.dtype).reshape(-1, *array.shape[1:])
+
+    def _read_runs(self, array: StoredArray, spans: Spans) -> Array:
+        """Ranges that overlap or lie close together form a run, which is one read."""
+        start, length = spans.start[spans.length > 0], spans.length[spans.length > 0]
+        if not len(start):
+            return np.empty((0, *array.shape[1:]), array.dtype)
+        if array.name not in self._arrays:
+            self._check_unchanged(self._path)
+            self._arrays[array.name] = h5py.File(self._path, "r")[array.name]
+        gap = _GAP_STRINGS if array.dtype.hasobject else _GAP_BYTES // max(array.row_bytes, 1)
+        order = np.argsort(start)
+        reach = np.maximum.accumulate((start + length)[order])
+        breaks = start[order][1:] > reach[:-1] + gap
+        firsts, ends = start[order][np.append(True, breaks)], reach[np.append(breaks, True)]
+        source = self._arrays[array.name]
+        runs = np.concatenate([source[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)])
+        run = np.searchsorted(firsts, start, side="right") - 1
+        return runs.take(Spans(start - firsts[run] + packed_starts(ends - firsts)[run], length).rows(), axis=0)
+
+
+def unreadable(path: str, error: Exception) -> DataError:
+    return DataError(f"{path}: cannot be read ({error}). Copy or write the file again, and leave it as it is then.")

@@ -1,0 +1,151 @@
+"""Plan an epoch's batches from lengths alone: chunk, add context, filter, pack."""
+
+import dataclasses
+import itertools
+import logging
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
+
+import numpy as np
+
+from tfengine.data.batch import Batch, Pieces
+from tfengine.data.batch_options import LIMITS, BatchOptions
+from tfengine.data.chunking import Chunker
+from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.packing import pack_frames, pack_rows
+from tfengine.errors import DataError, OptionError, suggest
+
+logger = logging.getLogger("tfengine.data")
+_MOST_NAMED = 5
+
+
+class Source(Protocol):
+    """What planning needs of a dataset."""
+
+    options: DatasetOptions
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def seed(self) -> int: ...
+    def get_data_keys(self) -> list[str]: ...
+    def get_tag(self, seq_idx: int) -> str: ...
+    def get_complete_frac(self, seq_idx: int) -> float: ...
+    def place(self, seq_idx: int) -> str: ...
+    def length_blocks(self) -> Iterator[Pieces]: ...
+
+
+class Planner:
+    """Iterating plans the dataset's current epoch, lazily, and with the same result each time."""
+
+    def __init__(self, dataset: Source, options: BatchOptions) -> None:
+        self.dataset = dataset
+        self.options = options
+        self._logged: set[str] = set()
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._warn_of_idle_options()
+        options = self.options
+        blocks = self._kept_pieces() if options.recurrent_net else map(self._with_context, self.dataset.length_blocks())
+        first = next(blocks, None)
+        if first is None:
+            return
+        blocks = itertools.chain([first], blocks)
+        batch_size = options.column("batch_size", first.keys)
+        if options.recurrent_net:
+            yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.most_seqs)
+        else:
+            # A key without a limit must still be cut where the others are.
+            yield from pack_frames(
+                blocks, np.where(np.isinf(batch_size), batch_size.min(), batch_size), options.most_seqs
+            )
+
+    def _kept_pieces(self) -> Iterator[Pieces]:
+        chunker, draws = self._chunker(), random.Random(self.dataset.seed)
+        varying = chunker is not None and self.dataset.options.chunking_variance > 0
+        counts: Counter[str] = Counter()
+        oversize: list[str] = []
+        # Chunk sizes and drops take turns in one random stream, which forces a sequence at a time.
+        for pieces in _one_by_one(self.dataset.length_blocks()) if varying else self.dataset.length_blocks():
+            if chunker:
+                pieces = chunker.cut(pieces, draws.random() if varying else None)
+            pieces = self._within_limits(self._with_context(pieces), counts)
+            if self.options.seq_drop or varying:
+                pieces = pieces[np.array([draws.random() for _ in range(len(pieces))]) >= self.options.seq_drop]
+            self._note_oversize(pieces, counts, oversize)
+            yield pieces
+        self._report(counts, oversize, chunker)
+
+    def _chunker(self) -> Chunker | None:
+        chunking, keys = self.dataset.options.chunks(), self.dataset.get_data_keys()
+        used = [key for key in keys if key in (self.options.used_data_keys or ())]
+        try:
+            return Chunker(chunking, used or keys, self.dataset.place) if chunking else None
+        except OptionError as error:
+            raise DataError(f'dataset "{self.dataset.name}", {error}') from None
+
+    def _with_context(self, pieces: Pieces) -> Pieces:
+        if not (context := self.dataset.options.context()):
+            return pieces
+        left, right = np.array([context.get(key, (0, 0)) for key in pieces.keys]).T[:, :, None]
+        return dataclasses.replace(pieces, start=pieces.start - left, length=pieces.length + left + right)
+
+    def _within_limits(self, pieces: Pieces, counts: Counter[str]) -> Pieces:
+        long = (pieces.length > self.options.column("max_seq_length", pieces.keys)).any(axis=0)
+        short = (pieces.length < self.options.column("min_seq_length", pieces.keys)).any(axis=0) & ~long
+        counts.update(all=len(pieces), max_seq_length=int(long.sum()), min_seq_length=int(short.sum()))
+        return pieces[~(long | short)]
+
+    def _note_oversize(self, pieces: Pieces, counts: Counter[str], named: list[str]) -> None:
+        over = pieces.length > self.options.column("batch_size", pieces.keys)
+        columns = np.flatnonzero(over.any(axis=0))
+        counts["batch_size"] += len(columns)
+        for column in columns[: _MOST_NAMED - len(named)]:
+            row = over[:, column].argmax()
+            tag = self.dataset.get_tag(pieces.seq_idx[column])
+            named.append(f'"{tag}" ({pieces.length[row, column]} frames of "{pieces.keys[row]}")')
+        if len(columns):
+            # Said at once, since that batch may well end the run for lack of memory.
+            self._log(f"sequence {named[0]} exceeds batch_size, and gets a batch of its own.")
+
+    def _report(self, counts: Counter[str], oversize: list[str], chunker: Chunker | None) -> None:
+        unit = "chunks" if chunker else "sequences"
+        for name in ("max_seq_length", "min_seq_length"):
+            if counts[name]:
+                self._log(f"{name} left out {counts[name]} of {counts['all']} {unit}.")
+        if counts["batch_size"] > 1:
+            more = ", ..." if counts["batch_size"] > len(oversize) else "."
+            self._log(f"{counts['batch_size']} {unit} exceed batch_size: {', '.join(oversize)}{more}")
+        if chunker and chunker.cut_short:
+            self._log(
+                f"chunking kept only the first chunk of {chunker.cut_short} sequences, because a key has too few "
+                "frames for more. To repeat that key in every chunk, give it the step 0 and the min_chunk_size 0."
+            )
+
+    def _warn_of_idle_options(self) -> None:
+        keys = self.dataset.get_data_keys()
+        per_key = {name: self.options.limit(name) for name in LIMITS}
+        for name, value in {**per_key, "context_window": self.dataset.options.context()}.items():
+            for key in value if isinstance(value, Mapping) else ():
+                if key not in keys:
+                    self._log(f'{name} names the key "{key}", which this dataset lacks. {suggest(key, keys)}')
+        if not self.options.recurrent_net:
+            given = [name for name in (*LIMITS[1:], "seq_drop") if _has_effect(getattr(self.options, name))]
+            if idle := given + (["chunking"] if self.dataset.options.chunks() else []):
+                self._log(f"frames are joined across sequences (no recurrence), which disables {', '.join(idle)}.")
+
+    def _log(self, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            logger.warning('dataset "%s": %s', self.dataset.name, message)
+
+
+def _has_effect(limit: object) -> bool:
+    """Callers write "no limit" as 0, None or a huge number."""
+    return bool(limit) and not (isinstance(limit, int | float) and limit >= 2**31)
+
+
+def _one_by_one(blocks: Iterable[Pieces]) -> Iterator[Pieces]:
+    return (block[index : index + 1] for block in blocks for index in range(len(block)))
