@@ -28,7 +28,7 @@ class BatchSetGenerator:
         self._ahead: deque[Batch] = deque()
         self._position = 0
         self._count: int | None = None
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._planner.options.shuffle_batches:
@@ -46,13 +46,13 @@ class BatchSetGenerator:
 
     def peek_next_n(self, n: int) -> list[Batch]:
         """The next `n` batches, or as many as are left."""
-        if self._failure:
+        if self.failure:
             # A generator that has raised is exhausted, and would pass for the end of the epoch.
-            raise self._failure
+            raise self.failure
         try:
             self._ahead.extend(itertools.islice(self._upcoming, max(n - len(self._ahead), 0)))
         except BaseException as error:
-            self._failure = error
+            self.failure = error
             raise
         return list(itertools.islice(self._ahead, n))
 

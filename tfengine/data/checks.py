@@ -1,7 +1,7 @@
 """Check a batch's data against `extern_data`. Tags are looked up only for a message."""
 
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def checked_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
     return cast
 
 
-def numpy_dtype(tensor: Tensor) -> np.dtype[np.generic]:
+def numpy_dtype(tensor: Tensor) -> np.dtype[Any]:
     """NumPy has no bfloat16, so such a key is filled with float32, which every framework converts."""
     return np.dtype({"string": "object", "bfloat16": "float32"}.get(tensor.dtype, tensor.dtype))
 

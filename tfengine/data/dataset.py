@@ -34,7 +34,7 @@ def blaming(name: str) -> Iterator[None]:
         raise DataError(f'dataset "{name}", {error}') from None
 
 
-def constructor_options(cls: type) -> list[str]:
+def _constructor_options(cls: type) -> list[str]:
     """The named arguments of the constructors of `cls` and its bases."""
     constructors = [vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)]
     arguments = [item for init in constructors for item in list(inspect.signature(init).parameters.values())[1:]]
@@ -56,7 +56,7 @@ class Dataset(abc.ABC):
 
     def __init__(self, **options: Any) -> None:
         with blaming(options.get("name") or type(self).__name__):
-            self.options = parse_options(DatasetOptions, options, also_known=constructor_options(type(self)))
+            self.options = parse_options(DatasetOptions, options, also_known=_constructor_options(type(self)))
 
     # The corpus
 
@@ -110,7 +110,8 @@ class Dataset(abc.ABC):
             if key not in arrays:
                 raise DataError(f'{place()}: read_seq gave no key "{key}". Return every key that describe() lists.')
             shape = arrays[key].shape
-            if len(shape) != len(tensor.shape) or any(n not in (None, m) for n, m in zip(tensor.shape, shape)):  # noqa: B905
+            sizes = zip(tensor.shape, shape, strict=False)
+            if len(shape) != len(tensor.shape) or any(size not in (None, found) for size, found in sizes):
                 raise DataError(
                     f'{place()}, key "{key}": read_seq gave the shape {shape}, but describe() says {tensor.shape}. '
                     "Correct one of them."
@@ -219,7 +220,9 @@ class Dataset(abc.ABC):
         order = self.get_current_seq_order()
         for first in range(0, len(order), self.block_size):
             indices = order[first : first + self.block_size]
-            yield Pieces.whole(first + np.arange(len(indices)), self.corpus_lengths(indices))
+            with self.reading(first, first + len(indices)):
+                lengths = self.corpus_lengths(indices)
+            yield Pieces.whole(first + np.arange(len(indices)), lengths)
 
     def get_tags(self, seq_idx: Array) -> list[str]:
         return self.corpus_tags(self.get_current_seq_order()[seq_idx])
@@ -239,6 +242,16 @@ class Dataset(abc.ABC):
             # An empty list counts as floats, which must not change the type of the rest.
             rows[key] = np.concatenate([part for part in parts if len(part)] or parts)
         return rows
+
+    @contextmanager
+    def reading(self, start: int, end: int) -> Iterator[None]:
+        """Note these sequences on an exception that does not say where it arose."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, DataError) and not hasattr(error, "__notes__"):
+                error.add_note(f'while reading dataset "{self.name}", sequences {start} to {end - 1} of the epoch')
+            raise
 
     def place(self, seq_idx: int) -> str:
         """The words that point to a sequence in a message."""

@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from tfengine.data.dataset import Dataset, blaming, constructor_options
+from tfengine.data.dataset import Dataset, blaming
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.hdf_dataset import HDFDataset
 from tfengine.errors import DataError, OptionError, suggest
@@ -65,7 +65,7 @@ def _find_class(kind: Any) -> type[Dataset]:
     return kind
 
 
-def _descendants(cls: type[Dataset]) -> dict[str, type[Dataset]]:
+def _descendants(cls: Any) -> dict[str, type[Dataset]]:
     """Subclasses by name, those from a config included. Of two with one name and base, the newer wins."""
     found: dict[str, type[Dataset]] = {}
     for child in cls.__subclasses__():
@@ -74,31 +74,21 @@ def _descendants(cls: type[Dataset]) -> dict[str, type[Dataset]]:
 
 
 def _construct(cls: type[Dataset], options: dict[str, Any]) -> Dataset:
+    """A user's constructor need not take the common options, nor hand them on to `Dataset`."""
     arguments = inspect.signature(cls).parameters.values()
-    for argument in arguments:
-        if argument.default is argument.empty and argument.name in constructor_options(cls):  # noqa: SIM102
-            if argument.name not in options:
-                _check_names(cls, options)
-                raise OptionError(argument.name, f"missing. {cls.__name__} needs it.")
-    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
-        dataset = cls(**options)
-        if "options" in vars(dataset):
-            return dataset
-        own = constructor_options(cls)
-    else:
-        _check_names(cls, options)
-        own = [argument.name for argument in arguments]
-        dataset = cls(**{name: value for name, value in options.items() if name in own})
-    # The constructor did not hand the common options on to Dataset.
+    named = {item.name: item for item in arguments if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY)}
+    takes_any = any(item.kind is item.VAR_KEYWORD for item in arguments)
     common = option_types(DatasetOptions)
-    return _with_options(dataset, {name: value for name, value in options.items() if name in common or name not in own})
-
-
-def _check_names(cls: type[Dataset], options: Mapping[str, Any]) -> None:
-    known = [*constructor_options(cls), *option_types(DatasetOptions)]
-    for name in options:
-        if name not in known:
-            raise OptionError(name, f"unknown or unsupported. {suggest(name, known)}")
+    missing = [name for name, item in named.items() if item.default is item.empty and name not in options]
+    unknown = [name for name in options if name not in (*named, *common)]
+    if unknown and (missing or not takes_any):
+        raise OptionError(unknown[0], f"unknown or unsupported. {suggest(unknown[0], [*named, *common])}")
+    if missing:
+        raise OptionError(missing[0], f"missing. {cls.__name__} needs it.")
+    dataset = cls(**{name: value for name, value in options.items() if takes_any or name in named})
+    if takes_any and dataset.options != DatasetOptions():
+        return dataset
+    return _with_options(dataset, {name: options[name] for name in common if name in options and name not in named})
 
 
 def _with_options(dataset: Dataset, changes: Mapping[str, Any]) -> Dataset:

@@ -65,15 +65,8 @@ def fill_batch(batch: Batch, dataset: Dataset, tensors: Mapping[str, Tensor], *,
     checks.check_shared_dims(tensors, timed, lambda piece: dataset.place(batch.seq_idx[piece]))
     # A row of joined sequences goes by the name of its last one.
     named = batch.seq_idx[-batch.num_slices :]
-    try:
+    with dataset.reading(batch.start_seq, batch.end_seq):
         rows, tags = dataset.read_rows(batch.seq_idx, spans), dataset.get_tags(named)
-    except Exception as error:
-        if not isinstance(error, DataError) and not hasattr(error, "__notes__"):
-            error.add_note(
-                f'while reading dataset "{dataset.name}", sequences {batch.start_seq} to {batch.end_seq - 1} '
-                "of the epoch"
-            )
-        raise
     result: dict[str, Any] = {}
     for key, tensor in tensors.items():
         values = _checked(rows[key], spans[key], key, tensor, batch, dataset)

@@ -116,7 +116,7 @@ class _Parser:
             raise self._error(f'"seqLengths" has the shape {lengths.shape}, but needs a column for each of {keys}')
         lengths = lengths[:, : len(keys)]
         whole = lengths.dtype.kind in "iu" or (lengths.dtype.kind == "f" and np.all(lengths == np.floor(lengths)))
-        if not whole or lengths.min() < 0 or int(min(lengths.max().item(), 2**31)) == 2**31:
+        if not whole or lengths.min() < 0 or lengths.max().item() >= 2**31:
             raise self._error('"seqLengths" must hold whole numbers from 0 to 2147483647')
         return lengths
 

@@ -1,5 +1,6 @@
 """Write sequences to an HDF file, whole or not at all."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,32 @@ from tfengine.files import atomic_path
 _BUFFER_BYTES = 4 << 20
 _BYTES_PER_SEQ = 256
 _CHUNK_BYTES = 64 << 10
+
+
+class _QuietFile(io.FileIO):
+    """Keeps a failure for `raise_failure`, since HDF5 crashes the process after it has seen a write fail."""
+
+    _failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        whole = rest = memoryview(data).cast("B")
+        try:
+            while rest and not self._failure:
+                rest = rest[super().write(rest) :]
+        except BaseException as error:  # Ctrl-C too
+            self._failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = self._failure or error
+            return size or 0
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
 
 
 class HDFWriter:
@@ -35,19 +62,18 @@ class HDFWriter:
 
     def __enter__(self) -> Self:
         with self._reporting(), ExitStack() as stack:
-            # HDF5 writes through Python's file, since it may crash the process when a write of its own fails.
-            raw = stack.enter_context(stack.enter_context(atomic_path(self._path)).open("wb+"))
-            self._file = stack.enter_context(h5py.File(raw, "w"))
-            stack.push(self._finish)
+            self._raw = stack.enter_context(_QuietFile(stack.enter_context(atomic_path(self._path)), "w+"))
+            self._file = stack.enter_context(h5py.File(self._raw, "w"))
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        try:
-            with self._reporting():
-                self._stack.__exit__(*failure)
-        finally:
-            self._file = None
+        file, self._file = self._file, None
+        if failure[0]:
+            self._stack.__exit__(*failure)
+            return
+        with self._reporting(), self._stack:
+            self._finish(file)
 
     def add(self, tag: str, array: Array, *, sizes: Sequence[int] | None = None) -> None:
         """Append one sequence, frames on axis 0. `sizes` are the lengths of the axes that were flattened into it."""
@@ -97,12 +123,11 @@ class HDFWriter:
             end = len(file[name])
             file[name].resize(end + len(rows), axis=0)
             file[name][end:] = rows
+            self._raw.raise_failure()
         self._pending, self._pending_bytes = {}, 0
 
-    def _finish(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure or self._file is None:
-            return
-        file, dim = self._file, self._dim or len(self._labels) or 1
+    def _finish(self, file: h5py.File) -> None:
+        dim = self._dim or len(self._labels) or 1
         if not self._num_seqs:
             self._pending = {"seqTags": [np.empty(0, h5py.string_dtype())], "seqLengths": [np.empty((0, 2), np.int32)]}
         self._flush(file)
@@ -112,6 +137,8 @@ class HDFWriter:
         if "targets" in file:
             file.create_group("targets/size").attrs["sizes"] = [1, 1]
             file.create_group("targets/labels")["sizes"] = np.array([b"dummy-label"])
+        file.close()
+        self._raw.raise_failure()
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

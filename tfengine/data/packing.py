@@ -30,7 +30,8 @@ def _count_fitting(lengths: Array, batch_size: Array, max_pad: Array, max_seqs: 
     padded = np.maximum.accumulate(lengths, axis=1) * np.arange(1, lengths.shape[1] + 1)
     over = (padded > batch_size) | (padded - lengths.cumsum(axis=1) > max_pad)
     # Both measures only grow, so the pieces that fit are the first ones. The very first always has a place.
-    return int(min(max(np.count_nonzero(~over.any(axis=0)), 1), max_seqs))
+    fitting = int(np.count_nonzero(~over.any(axis=0)))
+    return int(min(max(fitting, 1), max_seqs))
 
 
 def pack_frames(blocks: Iterable[Pieces], batch_size: Array, max_seqs: float) -> Iterator[Batch]:

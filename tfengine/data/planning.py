@@ -96,7 +96,7 @@ class Planner:
         long = (pieces.length > self.options.column("max_seq_length", pieces.keys)).any(axis=0)
         short = (pieces.length < self.options.column("min_seq_length", pieces.keys)).any(axis=0) & ~long
         counts.update(all=len(pieces), max_seq_length=int(long.sum()), min_seq_length=int(short.sum()))
-        return pieces[~(long | short)]
+        return pieces[np.flatnonzero(~(long | short))]
 
     def _note_oversize(self, pieces: Pieces, counts: Counter[str], named: list[str]) -> None:
         over = pieces.length > self.options.column("batch_size", pieces.keys)

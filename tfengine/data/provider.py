@@ -125,7 +125,7 @@ class FeedDictDataProvider:
     def have_reached_end(self) -> bool:
         """Whether the consumer has taken every batch. Never true after a failure or an early stop."""
         if self._thread is None:
-            return not self._failure and not self.batches.has_more()
+            return not self.batches.failure and not self.batches.has_more()
         with self._changed:
             return self._exhausted and not self._queue
 

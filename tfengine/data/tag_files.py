@@ -92,6 +92,8 @@ def read_lengths(path: str, tags: Sequence[str]) -> Array:
 
 
 def _parse_literal(path: str, text: str) -> object:
+    if not text.strip():
+        raise DataError(f"{path}: is empty. Write the file again.")
     try:
         return json.loads(text)  # where it applies, it needs far less time and memory
     except (ValueError, RecursionError):
@@ -101,5 +103,6 @@ def _parse_literal(path: str, text: str) -> object:
     except (SyntaxError, ValueError, TypeError, RecursionError) as error:
         place = f"{path}:{error.lineno}" if isinstance(error, SyntaxError) else path
         raise DataError(
-            f'{place}: expected a dict such as {{"tag": 12}}, with straight quotes, plain numbers and no code.'
+            f'{place}: expected only a dict such as {{"tag": 12}}, with straight quotes, plain numbers and no code. '
+            "Comments must begin with #."
         ) from None
