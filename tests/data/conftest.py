@@ -1,0 +1,11 @@
+import pytest
+
+from tests.data.corpora import write_standard
+from tfengine.data import init_dataset
+
+
+@pytest.fixture
+def standard(tmp_path):
+    """Makes the standard corpus, named "train", with the given options."""
+    path = write_standard(tmp_path)
+    return lambda **options: init_dataset({"class": "HDFDataset", "files": [path], "name": "train", **options})
