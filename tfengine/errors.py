@@ -1,6 +1,9 @@
 """Errors that a user can fix. The command line prints them without a traceback."""
 
 import difflib
+import os
+import sysconfig
+import traceback
 from collections.abc import Iterable
 
 
@@ -56,3 +59,21 @@ def suggest(name: object, known: Iterable[str], *, most: int = 30) -> str:
     if not names:
         return "There are none to choose from."
     return f"Choose from: {', '.join(names[:most])}{', ...' if len(names) > most else '.'}"
+
+
+def explain(error: BaseException) -> str:
+    """An error in a few lines. One that we did not raise on purpose gets its type and its place in the user's code."""
+    text = str(error)
+    if not isinstance(error, UserError):
+        text = f"{type(error).__name__}: {text.strip().partition(chr(10))[0]}".removesuffix(": ")
+    frame = users_frame(error)
+    place = f"{frame.filename}:{frame.lineno}: " if frame else ""
+    return "\n  ".join([place + text, *getattr(error, "__notes__", ())])
+
+
+def users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The innermost frame of the traceback that lies neither in this package nor in an installed library."""
+    libraries = (os.path.dirname(__file__) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries) and os.path.isfile(frame.filename)]
+    return next((frame for frame in reversed(own) if "site-packages" not in frame.filename), None)

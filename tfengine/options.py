@@ -52,6 +52,14 @@ def parse_options(cls: type[T], options: Mapping[str, Any], *, also_known: Seque
     return cls(**{name: check_option(name, value, annotations[name]) for name, value in options.items()})
 
 
+def parse_nested(option: str, cls: type[T], options: Mapping[str, Any]) -> T:
+    """`parse_options` for a dict that is itself the value of `option`."""
+    try:
+        return parse_options(cls, options)
+    except OptionError as error:
+        raise OptionError(option, f'entry "{error.option}": {error.problem}') from None
+
+
 def check_option(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the annotated type. Sequences become tuples, and NumPy scalars plain numbers."""
     try:

@@ -1,0 +1,108 @@
+"""Products that sum over axes."""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.network.alignment import match_axes
+from tfengine.network.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.layer import MultiSourceLayer, Plan
+from tfengine.network.layout import fill_padding
+from tfengine.tensor import Dim, Tensor
+from tfengine.tensor.axes import Axes, resolve_axes
+from tfengine.tensor.tensor import Raw
+
+_UNSET = "default"  # None is taken: it selects no axis
+
+
+class _Roles(NamedTuple):
+    """`summed` and `shared` map axes of the second source to those of the first."""
+
+    summed: dict[Dim, Dim]
+    shared: dict[Dim, Dim]
+    own_left: tuple[Dim, ...]
+    own_right: tuple[Dim, ...]
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class DotLayer(MultiSourceLayer):
+    """The product of two sources, summed over `reduce`, or over `red1` of the first and `red2` of the second.
+
+    The output has the axes that both share, then those of the first alone (`var1`), then of the second (`var2`).
+    Padding is left out of the sum.
+    """
+
+    layer_class = "dot"
+
+    reduce: Axes | None = None
+    red1: Axes | None = None
+    red2: Axes | None = None
+    var1: Axes | None = _UNSET
+    var2: Axes | None = _UNSET
+    add_var2_if_empty: bool | None = None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        if len(sources) != 2 or any(x.sparse for x in sources):
+            raise OptionError("from", "needs exactly two dense sources.")
+        left, right = sources
+        roles = self._roles(left, right, ctx)
+        dims = [*(dim for dim in left.dims if dim in roles.shared.values()), *roles.own_left, *roles.own_right]
+        if not roles.own_right and self._is_positional(ctx) and self.add_var2_if_empty is not False:
+            dims.append(ctx.new_dim("var2", 1))
+        time = next((x.time_dim for x in sources if x.time_dim in dims), None)
+        return Plan(output=Tensor(ctx.path, dims, left.dtype, time_dim=time))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        left, right = sources
+        roles = self._roles(left, right, ctx)
+        right_dims = [(roles.summed | roles.shared).get(dim, dim) for dim in right.dims]
+        letters = dict(zip(dict.fromkeys([*left.dims, *right_dims]), string.ascii_letters, strict=False))
+        words = ["".join(letters.get(dim, "") for dim in dims) for dims in (left.dims, right_dims, plan.output.dims)]
+        operands = fill_padding(left, 0, list(roles.summed.values())), fill_padding(right, 0, list(roles.summed))
+        product = tf.einsum("{},{}->{}".format(*words), *operands)
+        return product if len(words[2]) == len(plan.output.dims) else product[..., None]
+
+    def _is_positional(self, ctx: LayerContext) -> bool:
+        """Before behavior_version 3 the defaults are those of a matrix product."""
+        gave_var = (self.var1, self.var2) != (_UNSET, _UNSET)
+        return ctx.behavior_version < 3 and "auto" not in (self.var1, self.var2) and (gave_var or self.reduce is None)
+
+    def _roles(self, left: Tensor, right: Tensor, ctx: LayerContext) -> _Roles:
+        summed = self._summed(left, right, ctx)
+        left_rest, right_rest = left.without(summed.values()), right.without(summed)
+        if not self._is_positional(ctx) and any(var in (_UNSET, "auto") for var in (self.var1, self.var2)):
+            shared = {dim: dim for dim in right_rest.dims if dim in left_rest.dims}
+            if ctx.behavior_version < 14:
+                shared = match_axes(right_rest, left_rest, stretch=False)
+            return _Roles(summed, shared, left_rest.without(shared.values()).dims, right_rest.without(shared).dims)
+        own_left = resolve_axes(left, -2 if self.var1 == _UNSET else self.var1)
+        own_right = resolve_axes(right, -1 if self.var2 == _UNSET else self.var2)
+        if set(own_left) - set(left_rest.dims) or set(own_right) - set(right_rest.dims):
+            raise UserError('an axis cannot be both summed over and kept. Change "var1" or "var2".')
+        left_rest, right_rest = left_rest.without(own_left), right_rest.without(own_right)
+        shared = match_axes(right_rest, left_rest, named_by_size=True, stretch=False)
+        if not len(shared) == len(left_rest.dims) == len(right_rest.dims):
+            raise UserError(
+                f"the remaining axes {list(left_rest.dims)} and {list(right_rest.dims)} do not pair up. "
+                'List those of one source alone in "var1" or "var2".'
+            )
+        return _Roles(summed, shared, own_left, own_right)
+
+    def _summed(self, left: Tensor, right: Tensor, ctx: LayerContext) -> dict[Dim, Dim]:
+        given: list[Any] = [self.red1, self.red2]
+        if self.reduce is not None:
+            if given != [None, None]:
+                raise OptionError("reduce", 'contradicts "red1" and "red2". Keep one form.')
+            given = [self.reduce, self.reduce]
+        elif self._is_positional(ctx):
+            given = [default if axes is None else axes for axes, default in zip(given, (-1, -2), strict=True)]
+        of_left, of_right = resolve_axes(left, given[0]), resolve_axes(right, given[1])
+        if not of_left or [dim.size for dim in of_left] != [dim.size for dim in of_right]:
+            raise OptionError(
+                "reduce", f"must select axes of the same sizes, found {list(of_left)} and {list(of_right)}."
+            )
+        return dict(zip(of_right, of_left, strict=True))

@@ -1,0 +1,107 @@
+"""Layers that treat each element by itself."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError, suggest
+from tfengine.layers.activations import Activated, Activation, activate
+from tfengine.network.alignment import common_layout
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.layout import align, arrange
+from tfengine.tensor import Tensor
+from tfengine.tensor.tensor import Raw
+
+_KINDS = {
+    **dict.fromkeys(["add", "+", "average"], "add"),
+    **dict.fromkeys(["sub", "subtract", "-"], "subtract"),
+    **dict.fromkeys(["mul", "multiply", "*"], "multiply"),
+    **dict.fromkeys(["truediv", "divide", "/"], "truediv"),
+    **dict.fromkeys(["floordiv", "//"], "floordiv"),
+    **dict.fromkeys(["mod", "floormod"], "floormod"),
+    **{kind: kind for kind in ("pow", "maximum", "minimum", "squared_difference", "logical_and", "logical_or")},
+}
+
+
+class _Identity(Layer):
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        return Plan(output=x)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return x.raw_tensor
+
+
+@final
+@dataclass(frozen=True)
+class CopyLayer(_Identity):
+    """Its sources, joined along the feature axis."""
+
+    layer_class = "copy"
+
+
+@final
+@dataclass(frozen=True)
+class DropoutLayer(_Identity):
+    """A copy layer by a name that says it is there for the option `dropout`."""
+
+    layer_class = "dropout"
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ActivationLayer(Activated, Layer):
+    """An activation function. `opts` are its further arguments, such as `alpha` for `leaky_relu`."""
+
+    layer_class = "activation"
+
+    activation: Activation
+    opts: Mapping[str, Any] | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if self.activation not in ("softmax", "log_softmax"):
+            return Plan(output=x)
+        output = x.with_dims(sorted(x.dims, key=lambda dim: dim == x.feature_dim))
+        return Plan(output=output, needs_whole_sequences=output.dims[-1].is_dynamic())
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        raw = arrange(x.raw_tensor, x.dims, plan.output.dims)
+        return activate(self.activation, plan.output, raw, ctx, **self.opts or {})
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CombineLayer(Activated, MultiSourceLayer):
+    """Its sources combined from left to right, each broadcast along the axes that it lacks."""
+
+    layer_class = "combine"
+
+    kind: str
+    with_bias: bool = False
+    activation: Activation = None
+    allow_broadcast_all_sources: bool | None = None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        if self.kind not in _KINDS:
+            raise OptionError("kind", f'"{self.kind}" is unknown or unsupported. {suggest(self.kind, _KINDS)}')
+        if not sources:
+            raise OptionError("from", "is empty. Name at least one source.")
+        if len({x.dtype for x in sources}) > 1:
+            raise UserError("the sources differ in type. Give them all one type.")
+        output = common_layout(sources, ctx, allow_outer=self.allow_broadcast_all_sources)
+        if not self.with_bias:
+            return Plan(output=output)
+        if output.sparse or output.dim is None:
+            raise OptionError("with_bias", "needs a feature axis.")
+        return Plan(output=output, params={"b": Param([output.dim], 0.0)})
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        output = plan.output
+        raw = functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in sources])
+        if self.kind == "average":
+            raw /= len(sources)
+        if self.with_bias and output.feature_dim:
+            raw += arrange(ctx.params["b"], [output.feature_dim], output.dims)
+        return activate(self.activation, output, raw, ctx)

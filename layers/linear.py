@@ -1,0 +1,92 @@
+"""Affine maps and embeddings."""
+
+from dataclasses import dataclass
+from typing import final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.layers.activations import Activated, Activation, activate
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.initializers import Initializer
+from tfengine.network.layer import Layer, Param, Plan
+from tfengine.network.layout import arrange, shape_of
+from tfengine.tensor import Dim, Tensor
+from tfengine.tensor.tensor import Raw
+
+
+def input_size(x: Tensor) -> int:
+    """The number of features or labels that a weight matrix has to take."""
+    if x.dim is None:
+        raise UserError('the input has no feature axis of known size. Add one with "expand_dims", or set "dim".')
+    if not x.sparse and x.dtype != "float32":
+        raise UserError(f'the input is {x.dtype}. In extern_data, make it "float32", or "sparse" if it holds labels.')
+    return x.dim
+
+
+def with_features(x: Tensor, dim: Dim) -> Tensor:
+    """The description of `x` once its features or labels are mapped to `dim`."""
+    if x.sparse or x.feature_dim is None:
+        return x.with_type("float32").with_dims([*x.dims, dim], feature_dim=dim)
+    keeps_axis = dim.generated and dim.size == x.dim
+    return x.replacing({} if keeps_axis else {x.feature_dim: dim})
+
+
+def project(raw: Raw, weights: Raw, bias: Raw | None = None, *, transposed: bool = False) -> Raw:
+    """[..., in] times [in, out], as one matrix product. Integers select rows."""
+    if raw.dtype.is_integer:
+        result = tf.gather(tf.transpose(weights) if transposed else weights, tf.cast(raw, tf.int32))
+        return result if bias is None else result + bias
+    result = tf.matmul(tf.reshape(raw, [-1, raw.shape[-1]]), weights, transpose_b=transposed)
+    result = result if bias is None else tf.nn.bias_add(result, bias)
+    return tf.reshape(result, [*shape_of(raw)[:-1], result.shape[-1]])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Affine(Activated, Layer):
+    makes_features = True
+
+    with_bias: bool = True
+    use_transposed_weights: bool = False
+    forward_weights_init: Initializer = "glorot_uniform"
+    bias_init: Initializer = 0.0
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        shape = [input_size(x), ctx.out_size]
+        params = {"W": Param(shape[::-1] if self.use_transposed_weights else shape, self.forward_weights_init)}
+        if self.with_bias:
+            params["b"] = Param(shape[1:], self.bias_init)
+        elif not isinstance(self.bias_init, float) or self.bias_init:
+            raise OptionError("bias_init", 'needs "with_bias": True.')
+        return Plan(output=with_features(x, ctx.out_dim), params=params)
+
+    def _apply(self, activation: Activation, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        def features_last(tensor: Tensor) -> list[Dim]:
+            return sorted(tensor.dims, key=lambda dim: dim == tensor.feature_dim)
+
+        raw = arrange(x.raw_tensor, x.dims, features_last(x))
+        raw = project(raw, ctx.params["W"], ctx.params.get("b"), transposed=self.use_transposed_weights)
+        return activate(activation, plan.output, arrange(raw, features_last(plan.output), plan.output.dims), ctx)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class LinearLayer(_Affine):
+    """`activation(x W + b)` on the feature axis. On sparse input it is an embedding."""
+
+    layer_class = "linear"
+
+    activation: Activation = None
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return self._apply(self.activation, plan, x, ctx)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxLayer(_Affine):
+    """A linear layer whose activation is the softmax."""
+
+    layer_class = "softmax"
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return self._apply("softmax", plan, x, ctx)

@@ -1,0 +1,104 @@
+"""Connectionist temporal classification."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.layers.activations import input_of, safe_log
+from tfengine.layers.losses.frames import count_frames, frame_dims
+from tfengine.network.contexts import EmitContext
+from tfengine.network.layout import arrange
+from tfengine.network.loss import Loss, LossSums
+from tfengine.options import check_range, parse_nested
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CtcOptions:
+    preprocess_collapse_repeated: bool = False
+    ctc_merge_repeated: bool = True
+    ignore_longer_outputs_than_inputs: Literal[True] = True
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CtcLoss(Loss):
+    """CTC, with the blank as the last class. Score and error are for each target label.
+
+    A sequence with too few frames for its labels adds no loss, and is named in the log. The error is the edit
+    distance of the greedy result or, outside training, of the best of `beam_width` hypotheses.
+    """
+
+    loss_class = "ctc"
+    needs_whole_sequences = True
+
+    beam_width: int = 100
+    output_in_log_space: bool = False
+    target_collapse_repeated: bool = False
+    auto_clip_target_len: bool = False
+    ctc_opts: Mapping[str, Any] | None = None
+    use_native: bool = False  # RETURNN's choice between two kernels for the same loss
+
+    def __post_init__(self) -> None:
+        check_range(self, "beam_width", least=1)
+        parse_nested("ctc_opts", _CtcOptions, self.ctc_opts or {})
+
+    def output_dim(self, target_dim: Dim) -> Dim:
+        return target_dim + 1
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        if not target.sparse or len(target.dims) != 2 or not target.dynamic_dims:
+            raise OptionError("target", f'"ctc" needs a sparse target with a time axis, found {target}.')
+        if len(output.dims) != 3 or not output.dynamic_dims or output.dim != (target.dim or 0) + 1:
+            needed = f"[B, T, {(target.dim or 0) + 1}]: one class for each label, and the blank"
+            raise OptionError("loss", f'"ctc" needs an output of {needed}. Found {output.describe()}.')
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        options = _CtcOptions(**self.ctc_opts or {})
+        time, label_axis = frame_dims(output)[1], frame_dims(target)[1]
+        order = [time, batch_dim, *(dim for dim in output.dims if dim == output.feature_dim)]
+        # One frame more: TensorFlow's CTC ops refuse a batch in which all sequences are empty.
+        logits = tf.pad(arrange(self._logits(output), output.dims, order), [[0, 1], [0, 0], [0, 0]])
+        frames, lengths = output.lengths[time], target.lengths[label_axis]
+        labels = tf.cast(arrange(target.raw_tensor, target.dims, [batch_dim, label_axis]), tf.int32)
+        if self.auto_clip_target_len:
+            lengths = tf.minimum(lengths, tf.maximum(frames - 1, 0))
+        valid = tf.sequence_mask(lengths, tf.shape(labels)[1])
+        repeated = valid & tf.equal(labels, tf.pad(labels, [[0, 0], [1, 0]], constant_values=-1)[:, :-1])
+        reference = valid & ~repeated if self.target_collapse_repeated else valid
+        trained = reference & ~repeated if options.preprocess_collapse_repeated else reference
+        needed = tf.math.count_nonzero(trained, 1, dtype=tf.int32)
+        if options.ctc_merge_repeated and not (self.target_collapse_repeated or options.preprocess_collapse_repeated):
+            needed += tf.math.count_nonzero(repeated, 1, dtype=tf.int32)  # a blank has to part equal labels
+        feasible = needed <= frames
+        ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
+        losses = tf.compat.v1.nn.ctc_loss(
+            _sparse(labels, trained & feasible[:, None]),
+            logits,
+            tf.where(feasible, frames, 0),
+            ctc_merge_repeated=options.ctc_merge_repeated,
+            ignore_longer_outputs_than_inputs=True,
+        )
+        edits = tf.edit_distance(self._decode(logits, frames, ctx), _sparse(labels, reference), normalize=False)
+        return LossSums(value=tf.reduce_sum(losses), error=tf.reduce_sum(edits), count=count_frames(target))
+
+    def _logits(self, output: Tensor) -> Raw:
+        if self.output_in_log_space:
+            return output.raw_tensor
+        logits = input_of(output.raw_tensor, "Softmax")
+        return safe_log(output.raw_tensor) if logits is None else logits
+
+    def _decode(self, logits: Raw, frames: Raw, ctx: EmitContext) -> Raw:
+        if ctx.training or self.beam_width == 1:
+            best = tf.nn.ctc_greedy_decoder(logits, frames)[0][0]
+        else:
+            best = tf.nn.ctc_beam_search_decoder(logits, frames, self.beam_width)[0][0]
+        return tf.cast(best, tf.int32)
+
+
+def _sparse(labels: Raw, kept: Raw) -> Raw:
+    """The kept labels of each sequence, moved together."""
+    return tf.ragged.boolean_mask(labels, kept).to_sparse()

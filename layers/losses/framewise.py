@@ -1,0 +1,163 @@
+"""Losses that compare an output with its target frame by frame."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.layers.activations import clip_passing_gradient, input_of
+from tfengine.layers.losses.frames import Frames, check_frames, count_frames
+from tfengine.network.contexts import EmitContext
+from tfengine.network.layout import fill_padding
+from tfengine.network.loss import Loss, LossSums
+from tfengine.options import check_range
+from tfengine.tensor import Tensor
+from tfengine.tensor.tensor import Raw
+
+
+def _count_wrong(scores: Raw, targets: Raw) -> Raw:
+    """In how many rows the best class is not the target's."""
+    labels = targets if targets.dtype.is_integer else tf.argmax(targets, 1, tf.int32)
+    return tf.reduce_sum(tf.cast(tf.not_equal(tf.argmax(scores, 1, tf.int32), labels), tf.float32))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropyLoss(Loss):
+    """Cross entropy with labels or with a distribution. The error is the share of frames with a wrong best class."""
+
+    loss_class = "ce"
+
+    input_type: Literal["prob", "logits"] = "prob"
+    label_smoothing: float = 0.0
+    focal_loss_factor: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range(self, "label_smoothing", least=0, below=1)
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        check_frames(output, target)
+        if output.feature_dim is None:
+            raise OptionError("loss", '"ce" needs an output with a feature axis, such as that of a "softmax" layer.')
+        if (self.label_smoothing or self.focal_loss_factor) and not target.sparse:
+            raise OptionError("loss_opts", "label smoothing and the focal factor need a sparse target.")
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        frames, logits = Frames(output, ctx), output.raw_tensor
+        if self.input_type == "prob":
+            logits = input_of(logits, "Softmax") if output.dims[-1] == output.feature_dim else None
+        scores, targets = frames.of_output(logits), frames.of_target(target)
+        if logits is not None and target.sparse and not self.label_smoothing:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
+        else:
+            floored = clip_passing_gradient(scores, 1e-20)
+            log_probs = tf.math.log(floored) if logits is None else tf.nn.log_softmax(scores)
+            losses = (
+                self._against_labels(log_probs, targets) if target.sparse else -tf.reduce_sum(targets * log_probs, 1)
+            )
+        if self.focal_loss_factor:
+            probs = scores if logits is None else tf.nn.softmax(scores)
+            losses *= (1 - tf.gather(probs, targets, batch_dims=1)) ** self.focal_loss_factor
+        return LossSums(value=tf.reduce_sum(losses), error=_count_wrong(scores, targets), count=count_frames(target))
+
+    def _against_labels(self, log_probs: Raw, labels: Raw) -> Raw:
+        """The divergence from the smoothed label, so that a perfect output scores 0."""
+        classes = log_probs.shape[1]
+        right, other = 1 - self.label_smoothing, self.label_smoothing / max(classes - 1, 1)
+        entropy = -right * math.log(right) - self.label_smoothing * math.log(other + 1e-20)
+        return -tf.reduce_sum(tf.one_hot(labels, classes, right, other) * log_probs, 1) - entropy
+
+
+class _ElementLoss(Loss):
+    """A loss of each feature, averaged over the features."""
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        check_frames(output, target)
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        frames = Frames(output, ctx)
+        values, targets = frames.of_output(), frames.of_target(target)
+        dense = tf.one_hot(targets, target.dim) if target.sparse else targets
+        value = tf.reduce_sum(self.elements(values, dense)) / values.shape[1]
+        return LossSums(value=value, error=self.error(values, dense), count=count_frames(target))
+
+    @abstractmethod
+    def elements(self, values: Raw, targets: Raw) -> Raw: ...
+
+    def error(self, values: Raw, targets: Raw) -> Raw:
+        return _count_wrong(values, targets)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class MeanSquaredErrorLoss(_ElementLoss):
+    """The squared difference. Labels count as one-hot vectors."""
+
+    loss_class = "mse"
+
+    def elements(self, values: Raw, targets: Raw) -> Raw:
+        return tf.math.squared_difference(values, targets)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class MeanL1Loss(_ElementLoss):
+    """The absolute difference."""
+
+    loss_class = "mean_l1"
+
+    def elements(self, values: Raw, targets: Raw) -> Raw:
+        return tf.abs(values - targets)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class BinaryCrossEntropyLoss(_ElementLoss):
+    """Binary cross entropy. The layer's output is taken as logits, whatever its activation."""
+
+    loss_class = "bin_ce"
+
+    pos_weight: float | None = None
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        check_frames(output, self._as_values(output, target))
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        return super().emit(output, self._as_values(output, target).with_value(target.raw_tensor), ctx)
+
+    def elements(self, values: Raw, targets: Raw) -> Raw:
+        return tf.nn.weighted_cross_entropy_with_logits(
+            targets, values, 1.0 if self.pos_weight is None else self.pos_weight
+        )
+
+    def error(self, values: Raw, targets: Raw) -> Raw:
+        return tf.reduce_sum(tf.cast(tf.not_equal(values > 0, targets > 0.5), tf.float32)) / values.shape[1]
+
+    @staticmethod
+    def _as_values(output: Tensor, target: Tensor) -> Tensor:
+        """Against a single logit, the labels 0 and 1 are the target values themselves."""
+        return (
+            target.with_type(target.dtype) if target.dim == 2 and target.sparse and (output.dim or 1) == 1 else target
+        )
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class AsIsLoss(Loss):
+    """The sum of the layer's output. With `as_error` it is only reported."""
+
+    loss_class = "as_is"
+    needs_target = False
+
+    as_error: bool = False
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        if output.dtype == "string":
+            raise OptionError("loss", '"as_is" needs an output of numbers.')
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        total = tf.reduce_sum(tf.cast(fill_padding(output, 0), tf.float32))
+        value, error = (None, total) if self.as_error else (total, None)
+        return LossSums(value=value, error=error, count=count_frames(target if target.time_dim else output))

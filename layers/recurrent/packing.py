@@ -1,0 +1,95 @@
+"""Ragged batches packed for a loop over time.
+
+Sequences are sorted from long to short and their frames laid out step by step, with no padding. The sequences
+still running at a step are then a prefix of those at the step before, so a loop needs no mask and does no work
+for ended sequences. Direction and memory layout are settled by the one gather that packs the input.
+"""
+
+from collections.abc import Callable, Sequence
+
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+
+
+class Packing:
+    """Maps between padded frames and packed rows.
+
+    `counts[t]` sequences run at step t, in the packed rows from `offsets[t]` on.
+    """
+
+    def __init__(self, lengths: Raw, padded_steps: Raw, *, reverse: bool) -> None:
+        self.batch_size, self.padded_steps = tf.size(lengths), padded_steps
+        sorted_lengths, order = tf.math.top_k(lengths, self.batch_size)
+        self.steps = tf.reduce_max(tf.concat([lengths, [0]], 0))
+        running = tf.range(self.steps)[:, None] < sorted_lengths
+        self.counts = tf.reduce_sum(tf.cast(running, tf.int32), 1)
+        self.offsets = tf.cumsum(self.counts, exclusive=True)
+        step, rank = tf.unstack(tf.cast(tf.where(running), tf.int32), axis=1)
+        self._sequence = tf.gather(order, rank)
+        self._time = tf.gather(sorted_lengths, rank) - 1 - step if reverse else step
+
+    def pack(self, padded: Raw, *, time_major: bool) -> Raw:
+        """[T, B, ...] or [B, T, ...] to [rows, ...]."""
+        flat = tf.reshape(padded, [self.batch_size * self.padded_steps, *padded.shape[2:]])
+        return _move_rows(flat, self._positions(time_major), scatter=False, padded_rows=tf.shape(flat)[0])
+
+    def unpack(self, packed: Raw) -> Raw:
+        """[rows, F] to [T, B, F], with zeros in the padding."""
+        rows = self.batch_size * self.padded_steps
+        flat = _move_rows(packed, self._positions(time_major=True), scatter=True, padded_rows=rows)
+        return tf.reshape(flat, [self.padded_steps, self.batch_size, packed.shape[1]])
+
+    def rows_at(self, packed: Raw, step: Raw) -> Raw:
+        """The rows of one step."""
+        return take_rows(packed, tf.gather(self.offsets, step), tf.gather(self.counts, step))
+
+    def scan(self, cell: Callable[..., tuple[Raw, Sequence[Raw]]], inputs: Sequence[Raw], widths: Sequence[int]) -> Raw:
+        """Run `cell(*step_inputs, *state) -> (output, state)` over packed inputs, from a state of zeros."""
+        # Split once: the gradient of a slice inside the loop would be as large as the whole input at every step.
+        pieces = [step_list(self.steps, x.shape[1]).split(x, self.counts) for x in inputs]
+
+        def body(step: Raw, outputs: Raw, state: Sequence[Raw]) -> tuple[Raw, Raw, list[Raw]]:
+            count = tf.gather(self.counts, step)
+            output, state = cell(*(x.read(step) for x in pieces), *(take_rows(part, 0, count) for part in state))
+            return step + 1, outputs.write(step, output), list(state)
+
+        start = (0, step_list(self.steps, widths[0]), [self.zeros(width) for width in widths])
+        return join_steps(tf.while_loop(lambda step, *_: step < self.steps, body, start)[1], widths[0])
+
+    def zeros(self, width: int) -> Raw:
+        return tf.zeros([self.batch_size, width])
+
+    def _positions(self, time_major: bool) -> Raw:
+        if time_major:
+            return self._time * self.batch_size + self._sequence
+        return self._sequence * self.padded_steps + self._time
+
+
+def take_rows(matrix: Raw, start: Raw, count: Raw) -> Raw:
+    """Neighbouring rows, which TensorFlow shares rather than copies."""
+    return tf.slice(matrix, [start, 0], [count, matrix.shape[1]])
+
+
+def step_list(steps: Raw, width: int) -> Raw:
+    """A list with one [sequences, width] matrix for each step."""
+    return tf.TensorArray(tf.float32, steps, infer_shape=False, element_shape=[None, width])
+
+
+def join_steps(steps: Raw, width: int) -> Raw:
+    return tf.reshape(steps.concat(), [-1, width])
+
+
+def _move_rows(rows: Raw, positions: Raw, *, scatter: bool, padded_rows: Raw) -> Raw:
+    """Gather packed rows from their padded positions, or scatter them there. Each is the other's gradient."""
+
+    def gather(padded: Raw) -> Raw:
+        return tf.gather(padded, positions)
+
+    def spread(packed: Raw) -> Raw:
+        return tf.math.unsorted_segment_sum(packed, positions, padded_rows)
+
+    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    def move(x: Raw) -> tuple[Raw, Callable[[Raw], Raw]]:
+        return (spread(x), gather) if scatter else (gather(x), spread)
+
+    return move(rows) if rows.dtype.is_floating else gather(rows)

@@ -1,0 +1,192 @@
+"""Layers that add, drop, split and merge axes."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.layer import Layer, Plan
+from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
+from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, unit_axes, with_batch_axis
+from tfengine.tensor.dim import DimKind
+from tfengine.tensor.tensor import AUTO, Raw
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SqueezeLayer(Layer):
+    """Drop axes of size 1: [B, T, 1, F] becomes [B, T, F]. With `allow_no_op`, `axis` may select nothing."""
+
+    layer_class = "squeeze"
+
+    axis: Axes
+    enforce_batch_dim_axis: int | None = None
+    allow_no_op: bool = False
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if self.enforce_batch_dim_axis is not None:
+            x = with_batch_axis(x, self.enforce_batch_dim_axis)
+        try:
+            dims = unit_axes(x, self.axis, missing_ok=self.allow_no_op)
+        except UserError as error:
+            raise OptionError("axis", str(error)) from None
+        if not dims and not self.allow_no_op and self.axis != "auto":
+            raise OptionError("axis", f'{self.axis!r} selects nothing. If that is fine, set "allow_no_op": True.')
+        return Plan(output=x.without(dims), axes=dims)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        raw = x.raw_tensor
+        for dim in filter(Dim.is_dynamic, plan.axes):
+            ctx.report(tf.not_equal(x.lengths[dim], 1), f'axis "{dim.name}" does not have size 1', fatal=True)
+            # Cut to size, so that the step gets as far as that report.
+            raw = tf.gather(raw, [0], axis=x.axis(dim))
+        rest = squeeze(x.with_value(raw), plan.axes)
+        return arrange(rest.raw_tensor, rest.dims, plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ExpandDimsLayer(Layer):
+    """Add an axis of size `dim` and repeat the input along it. A position counts with the batch axis first."""
+
+    layer_class = "expand_dims"
+
+    axis: int | Literal["f", "feature", "spatial", "time", "t"]
+    dim: int | Dim = 1
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        is_feature = self.axis in ("f", "feature")
+        if isinstance(self.axis, int):
+            x = with_batch_axis(x, 0)
+            if not -len(x.dims) - 1 <= self.axis <= len(x.dims):
+                raise OptionError("axis", f"{self.axis} is out of range.")
+            position = self.axis % (len(x.dims) + 1)
+            is_feature = not x.sparse and position == len(x.dims)
+        elif is_feature:
+            if x.sparse:
+                raise OptionError("axis", 'sparse input can have no feature axis. Use "spatial".')
+            position = x.axis(x.feature_dim) + 1 if x.feature_dim else len(x.dims)
+        else:
+            position = len(x.dims) if x.sparse else max(len(x.dims) - 1, 0)
+        kind = DimKind.Feature if is_feature else DimKind.Spatial
+        dim = self.dim if isinstance(self.dim, Dim) else ctx.new_dim("expanded", self.dim, kind)
+        is_time = isinstance(self.axis, str) and not is_feature and x.time_dim is None
+        dims = [*x.dims[:position], dim, *x.dims[position:]]
+        output = x.with_dims(dims, time_dim=dim if is_time else AUTO, feature_dim=dim if is_feature else AUTO)
+        return Plan(output=output, axes=(dim,))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        raw, dims = arrange(x.raw_tensor, x.dims, plan.output.dims), plan.output.dims
+        return raw if plan.axes[0].size == 1 else tf.tile(raw, [ctx.size(d) if d in plan.axes else 1 for d in dims])
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SplitDimsLayer(Layer):
+    """Split `axis` into `dims`, of which one may be -1. A dynamic axis is padded to a multiple of the others."""
+
+    layer_class = "split_dims"
+
+    axis: Axes
+    dims: Sequence[int | Dim]
+    pad_to_multiples: bool | None = None
+    pad_value: float = 0.0
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        x = with_batch_axis(x, 0) if has_position(self.axis) else x
+        old = resolve_axis(x, self.axis)
+        sizes = [part if isinstance(part, int) else part.size or -1 for part in self.dims]
+        if old == batch_dim or not sizes or sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
+            raise OptionError("dims", f"cannot split {old} into {self.dims}. Give positive sizes, and -1 at most once.")
+        if old.is_dynamic() and ctx.batch_invariant and math.prod(sizes[: sizes.index(-1) if -1 in sizes else 0]) > 1:
+            raise OptionError("dims", "the result would depend on padding. With batch_invariant, put -1 first.")
+        rest = self._rest(old, sizes)
+        kind = DimKind.Feature if old == x.feature_dim else DimKind.Spatial
+        parts = [
+            part if isinstance(part, Dim) else rest if part == -1 else ctx.new_dim(f"part{index}", part, kind)
+            for index, part in enumerate(self.dims)
+        ]
+        if old.is_static() and any(part.size is None for part in parts):
+            raise OptionError("dims", f"{old} is static, so all its parts have to be.")
+        time = parts[sizes.index(-1) if -1 in sizes else 0] if old == x.time_dim else AUTO
+        position = x.axis(old)
+        dims = [*x.dims[:position], *parts, *x.dims[position + 1 :]]
+        output = x.with_dims(dims, time_dim=time, feature_dim=parts[-1] if old == x.feature_dim else AUTO)
+        named = {part: rest for part in parts if part.is_dynamic() and part != rest}
+        return Plan(output=output, axes=(old, *parts), new_dims=named)
+
+    def _rest(self, old: Dim, sizes: list[int]) -> Dim:
+        """What is left for the part of size -1."""
+        known = abs(math.prod(sizes))
+        pads = -1 in sizes and (old.is_dynamic() if self.pad_to_multiples is None else self.pad_to_multiples)
+        fits = old.size == known if -1 not in sizes else known == 1 or (old.size is not None and old.size % known == 0)
+        if not (pads or fits):
+            raise OptionError(
+                "dims", f"{old} does not split into {sizes}. Change the sizes, or put -1 for one of them."
+            )
+        return old.ceildiv_right(known)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        old, *parts = plan.axes
+        order = [old if dim in parts else dim for dim in plan.output.dims if dim not in parts[1:]]
+        raw = fill_padding(x, self.pad_value, [old]) if ctx.batch_invariant else x.raw_tensor
+        raw, position = arrange(raw, x.dims, order), order.index(old)
+        shape, sizes = shape_of(raw), [ctx.size(part) for part in parts]
+        missing = functools.reduce(operator.mul, sizes) - shape[position]
+        if not isinstance(missing, int) or missing:
+            paddings = [[0, missing if dim == old else 0] for dim in order]
+            raw = tf.pad(raw, paddings, constant_values=tf.cast(self.pad_value, raw.dtype))
+        return tf.reshape(raw, [*shape[:position], *sizes, *shape[position + 1 :]])
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class MergeDimsLayer(Layer):
+    """Merge `axes` into one: in the input's order or, with `keep_order`, in the order given."""
+
+    layer_class = "merge_dims"
+    makes_features = True
+
+    axes: Axes
+    keep_order: bool | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if self.keep_order is False and ctx.behavior_version >= 6:
+            raise OptionError("keep_order", "must be True from behavior_version 6 on. List the axes in their order.")
+        dims = resolve_axes(x, self.axes)
+        if not (self.keep_order or ctx.behavior_version >= 6):
+            dims = tuple(sorted(dims, key=x.axis))
+        if len(dims) < 2:
+            return Plan(output=x)
+        if batch_dim in dims:
+            raise OptionError("axes", "merging the batch axis is not supported.")
+        if ctx.batch_invariant and any(dim.is_dynamic() for dim in [dim for dim in dims if dim.size != 1][1:]):
+            raise OptionError(
+                "axes", "padding would end up inside. With batch_invariant, only the first may be dynamic."
+            )
+        product = merged = functools.reduce(operator.mul, dims)
+        if (named := ctx.requested_dim) and named.size == product.size and not named.generated:
+            merged = named
+        anchor = x.feature_dim if x.feature_dim in dims else min(dims, key=x.axis)
+        output = x.with_dims(
+            [merged if dim == anchor else dim for dim in x.dims if dim == anchor or dim not in dims],
+            time_dim=(None if x.feature_dim in dims else merged) if x.time_dim in dims else AUTO,
+            feature_dim=merged if x.feature_dim in dims else AUTO,
+        )
+        return Plan(output=output, axes=dims, new_dims={merged: product} if merged.is_dynamic() else {})
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        if not plan.axes:
+            return x.raw_tensor
+        position = next(axis for axis, dim in enumerate(plan.output.dims) if dim not in x.dims or dim in plan.axes)
+        raw = arrange(
+            x.raw_tensor, x.dims, [*plan.output.dims[:position], *plan.axes, *plan.output.dims[position + 1 :]]
+        )
+        shape, end = shape_of(raw), position + len(plan.axes)
+        return tf.reshape(raw, [*shape[:position], functools.reduce(operator.mul, shape[position:end]), *shape[end:]])

@@ -1,0 +1,79 @@
+"""The geometry that convolution and pooling share: which axes a window slides along, and how they are padded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.network.layout import shape_of
+from tfengine.tensor import Dim
+from tfengine.tensor.tensor import Raw
+
+PaddingMode: TypeAlias = Literal["same", "valid", "same_static"] | int
+Padding: TypeAlias = PaddingMode | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window along one axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    padding: PaddingMode
+
+    @property
+    def reach(self) -> int:
+        """How many frames the window spans beyond its first."""
+        return (self.size - 1) * self.dilation
+
+    def output_dim(self, dim: Dim) -> Dim:
+        if self.padding in ("same", "same_static"):
+            return dim.ceildiv_right(self.stride)
+        both_sides = 2 * self.padding if isinstance(self.padding, int) else 0
+        return (dim + (both_sides - self.reach)).ceildiv_right(self.stride)
+
+    def left_padding(self, length: Any, *, dynamic: bool) -> Any:
+        """For "same" with a stride, this depends on the length: an int, or a tensor of one or many."""
+        if self.padding not in ("same", "same_static"):
+            return self.padding if isinstance(self.padding, int) else 0
+        if self.stride == 1:
+            return self.reach // 2
+        if self.padding == "same_static" and dynamic:
+            return max(self.reach + 1 - self.stride, 0) // 2
+        total = self.reach - (length - 1) % self.stride
+        return (total + abs(total)) // 4  # half of max(total, 0)
+
+    def pad(self, raw: Raw, axis: int, outputs: Any, value: float, *, dynamic: bool, lengths: Raw | None) -> Raw:
+        """Pad so that `outputs` windows fit, and at least one. With `lengths`, pad each sequence as if alone."""
+        size = shape_of(raw)[axis]
+        needed = (_at_least(outputs, 1) - 1) * self.stride + self.reach + 1
+        left = self.left_padding(size if lengths is None else lengths, dynamic=dynamic)
+        if lengths is None or isinstance(left, int):
+            return _pad_axis(raw, axis, left, _at_least(needed - left - size, 0), value)
+        padded = _pad_axis(raw, axis, self.reach, needed, value)
+        return tf.gather(padded, (self.reach - left)[:, None] + tf.range(needed), axis=axis, batch_dims=1)
+
+
+def make_windows(
+    sizes: Sequence[int], strides: int | Sequence[int], dilations: int | Sequence[int], padding: Padding
+) -> list[Window]:
+    def for_each_axis(option: str, value: Any) -> Sequence[Any]:
+        if isinstance(value, tuple) and len(value) != len(sizes):
+            raise OptionError(option, f"has {len(value)} entries, but the window has {len(sizes)} axes.")
+        return value if isinstance(value, tuple) else [value] * len(sizes)
+
+    options = {"strides": strides, "dilation_rate": dilations, "padding": padding}
+    return [Window(*values) for values in zip(sizes, *map(for_each_axis, options, options.values()), strict=True)]
+
+
+def _at_least(value: Any, least: int) -> Any:
+    return max(value, least) if isinstance(value, int) else tf.maximum(value, least)
+
+
+def _pad_axis(raw: Raw, axis: int, left: Any, right: Any, value: float) -> Raw:
+    if isinstance(left, int) and isinstance(right, int) and not left + right:
+        return raw
+    paddings = [[left, right] if index == axis else [0, 0] for index in range(len(raw.shape))]
+    return tf.pad(raw, paddings, constant_values=value)

@@ -1,0 +1,1 @@
+"""What makes configs written for RETURNN import as they are. Only the command line uses this package."""

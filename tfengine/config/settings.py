@@ -1,0 +1,195 @@
+"""Every config key that the engine reads, with its type and default. docs/config.rst explains them."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from tfengine.config.config import Config
+from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
+from tfengine.errors import OptionError
+from tfengine.options import check_range, option_types
+
+LATEST_BEHAVIOR_VERSION = 38
+T = TypeVar("T")
+PerKey = int | Mapping[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    task: Literal["train", "eval", "forward", "initialize_model"] = "train"
+    startup_callback: Callable[..., Any] | None = None
+    device: Literal["cpu", "gpu", "cuda"] | None = None
+    tf_session_opts: Mapping[str, Any] | None = None
+    random_seed: int = 42
+    log: str | Sequence[str] = ()
+    log_verbosity: int = 3
+    log_batch_size: bool = False
+    tf_log_memory_usage: bool = False
+    debug_print_layer_output_template: bool = False
+    calculate_exp_loss: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "random_seed", "log_verbosity", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    network: Mapping[str, Any] | None = None
+    extern_data: Mapping[str, Any] | None = None
+    num_inputs: int | None = None
+    num_outputs: int | Sequence[int] | Mapping[str, Any] | None = None
+    sparse_input: bool = False
+    default_input: str = "data"
+    target: str = "classes"
+    behavior_version: int = 0
+    batch_invariant: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "behavior_version", least=0, below=LATEST_BEHAVIOR_VERSION + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    train: Any = None
+    dev: Any = None
+    eval: Any = None
+    eval_datasets: Mapping[str, Any] | None = None
+    batching: str | None = None
+    chunking: Any = None
+    chunk_eval: bool = False
+    min_chunk_size: PerKey | None = None
+    chunking_variance: float | None = None
+    window: int | None = None
+    context_window: Any = None
+    cache_size: Any = None
+    batch_size: PerKey = 1
+    max_seqs: int = -1
+    max_seq_length: float | Mapping[str, float] | None = None
+    min_seq_length: float | Mapping[str, float] | None = None
+    max_pad_size: PerKey | None = None
+    seq_drop: float = 0.0
+    shuffle_batches: bool = False
+    enforce_min_len1: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "batch_size", least=1)
+        check_range(self, "seq_drop", least=0, below=1)
+        if self.max_seqs < 1 and self.max_seqs != -1:
+            raise OptionError("max_seqs", f"must be at least 1, or -1 for no limit, found {self.max_seqs}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateSettings:
+    optimizer: str | Mapping[str, Any] | None = None
+    adam: bool = False
+    nadam: bool = False
+    adadelta: bool = False
+    adagrad: bool = False
+    rmsprop: bool | float = False
+    momentum: float = 0.0
+    optimizer_epsilon: float = 1e-16
+    accum_grad_multiple_step: int = 0
+    gradient_noise: float = 0.0
+    gradient_clip: float = 0.0
+    gradient_clip_norm: float = 0.0
+    gradient_clip_global_norm: float = 0.0
+    gradient_nan_inf_filter: bool = False
+    decouple_constraints: bool = False
+    dynamic_learning_rate: Callable[..., Any] | Mapping[str, float] | Literal[False] | None = None
+    stop_on_nonfinite_train_score: bool = True
+
+    def __post_init__(self) -> None:
+        clips = ("gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm")
+        check_range(self, *clips, "gradient_noise", "accum_grad_multiple_step", "optimizer_epsilon", least=0)
+        check_range(self, "momentum", least=0, below=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RateSettings:
+    learning_rate: float = 1.0
+    learning_rates: float | Sequence[float] | Mapping[int, float] = ()
+    min_learning_rate: float = 0.0
+    learning_rate_file: str | None = None
+    learning_rate_control: Literal[
+        "constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch"
+    ] = "constant"
+    learning_rate_control_error_measure: str | Sequence[str] = ()
+    learning_rate_control_relative_error_relative_lr: bool = False
+    learning_rate_control_min_num_epochs_per_new_lr: int = 0
+    use_learning_rate_control_always: bool = False  # matters in pretraining alone; every other epoch uses the control
+    learning_rate_decay: float | Callable[[float], float] | None = None
+    learning_rate_growth: float | Callable[[float], float] | None = None
+    newbob_learning_rate_decay: float | Callable[[float], float] = 0.5
+    newbob_learning_rate_growth: float | Callable[[float], float] = 1.0
+    newbob_error_threshold: float = -0.01
+    newbob_relative_error_threshold: float = -0.01
+    newbob_relative_error_grow_threshold: float | None = None
+    newbob_relative_error_div_by_old: bool = False
+    newbob_multi_num_epochs: int = 5
+    newbob_multi_update_interval: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "learning_rate", "learning_rates", "min_learning_rate", least=0)
+        check_range(self, "newbob_multi_num_epochs", "newbob_multi_update_interval", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointSettings:
+    model: str | None = None
+    num_epochs: int = 5
+    save_interval: int = 1
+    cleanup_old_models: bool | Mapping[str, Any] = False
+    load: str | None = None
+    load_epoch: int | None = None
+    epoch: int | None = None
+    start_epoch: int | Literal["auto"] = "auto"
+    import_model_train_epoch1: str | None = None
+    allow_random_model_init: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "save_interval", "start_epoch", least=1)
+        check_range(self, "num_epochs", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSettings:
+    forward_data: Any = "eval"
+    forward_batch_size: PerKey | None = None
+    forward_output_layer: str | None = None
+    forward_callback: Any = None
+    forward_override_hdf_output: bool = False
+    output_file: str | None = None
+    eval_output_file: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The checked keys of a config, by subject."""
+
+    run: RunSettings
+    network: NetworkSettings
+    data: DataSettings
+    update: UpdateSettings
+    rates: RateSettings
+    checkpoints: CheckpointSettings
+    output: OutputSettings
+
+
+def read_settings(config: Config) -> Settings:
+    refuse_unsupported_keys(config)
+    return Settings(**{name: read_group(config, group) for name, group in option_types(Settings).items()})
+
+
+def read_group(config: Config, group: type[T]) -> T:
+    """One group of keys. A key that is None has its default."""
+    values = {key: config.checked(key, kind) for key, kind in option_types(group).items()}  # type: ignore[arg-type]
+    try:
+        return group(**{key: value for key, value in values.items() if value is not None})
+    except OptionError as error:
+        raise config.error(error.option, error.problem) from None
+
+
+def known_keys() -> set[str]:
+    groups = option_types(Settings).values()
+    return {field.name for group in groups for field in dataclasses.fields(group)} | set(UNSUPPORTED_KEYS)

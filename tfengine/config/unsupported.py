@@ -1,0 +1,38 @@
+"""Keys that change what RETURNN does and that we do not implement. Setting one is an error, never a silent no-op."""
+
+from typing import Any
+
+from tfengine.config.config import Config
+
+_OFF: tuple[Any, ...] = (None, False, "", (), [], {})
+
+UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
+    # The values that ask for nothing more than what we do anyway.
+    "use_tensorflow": (None, True),
+    "backend": (None, "tensorflow", "tensorflow-net-dict"),
+    "start_batch": (None, "auto"),
+    "on_size_limit": (None, "ignore"),
+    "decouple_constraints_factor": (None,),
+    **dict.fromkeys(
+        """
+        pretrain get_network get_model train_step forward_step model_outputs preload_from_files
+        use_horovod distributed_tf torch_distributed tf_distributed
+        gradient_clip_avg_norm gradient_clip_global_norm_tag global_norm_tag grad_norm_to_clip_to_zero
+        maximize_grad_norm extra_updates optimizer_use_locking log_grad_norm
+        param_variational_noise param_dropout train_in_eval eval_use_train_flag forward_use_search
+        use_last_best_model reinit_network_each_epoch save_epoch1_initial_model init_train_epoch_posthook
+        inc_seq_length shuffle_frames_of_nseqs update_batch_size conv_pad_seq_len_to_power use_dummy_datasets
+        eval_output_file_per_seq dry_run store_tf_profile store_metadata_mod_step debug_save_updater_vars
+        debug_add_check_numerics_on_output debug_add_check_numerics_ops debug_grad_summaries
+        debug_print_layer_output debug_print_layer_output_shape debug_runtime_sanity_checks
+        """.split(),  # noqa: SIM905
+        _OFF,
+    ),
+}
+
+
+def refuse_unsupported_keys(config: Config) -> None:
+    for key, harmless in UNSUPPORTED_KEYS.items():
+        value = config.typed_value(key)
+        if value not in harmless and not (harmless is _OFF and not config.is_true(key)):
+            raise config.error(key, f"tfengine does not support this. Remove the key, or pass ++{key} None.")

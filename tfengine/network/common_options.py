@@ -1,0 +1,54 @@
+"""The options that the builder handles, so that no layer class has to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfengine.errors import OptionError
+from tfengine.options import check_range
+from tfengine.tensor import Dim
+from tfengine.tensor.axes import Axes
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """How a `Layer`'s sources become its one input."""
+
+    in_dim: Dim | None = None
+    dropout: float | None = None
+    dropout_axis: Axes | None = None
+    dropout_noise_shape: Mapping[Any, int | Literal["x"] | None] | Sequence[int | None] | None = None
+    dropout_on_forward: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "dropout", least=0, below=1)
+        if self.dropout_axis is not None and self.dropout_noise_shape:
+            raise OptionError("dropout_axis", 'contradicts "dropout_noise_shape". Keep one of them.')
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonOptions:
+    n_out: int | None = None
+    out_dim: Dim | None = None
+    out_shape: set[Any] | frozenset[Any] | Sequence[Dim] | None = None
+    target: str | None = None
+    loss: str | None = None
+    loss_opts: Mapping[str, Any] | None = None
+    loss_scale: float | None = None
+    L2: float | None = None
+    trainable: bool = True
+    batch_norm: bool | Mapping[str, Any] | None = None
+    param_device: str | None = None
+    is_output_layer: bool | None = None
+    only_on_search: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "n_out", least=1)
+        check_range(self, "L2", least=0)
+        if self.out_dim and self.n_out not in (None, self.out_dim.size):
+            raise OptionError(
+                "n_out", f'{self.n_out} contradicts "out_dim", which is {self.out_dim}. Keep one of them.'
+            )
+        for name in ("loss_opts", "loss_scale"):
+            if getattr(self, name) is not None and not self.loss:
+                raise OptionError(name, 'needs a "loss". Add one, or remove this option.')

@@ -1,0 +1,1 @@
+"""Run a network: train it, score it, or compute its outputs."""

@@ -1,0 +1,131 @@
+"""The files of one checkpoint: TensorFlow's bundle of parameters, and our optimizer state beside it."""
+
+import glob
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.errors import CheckpointError, nearest
+from tfengine.files import publish, scratch_name
+from tfengine.training.variables import Arrays
+
+STATE_FORMAT = 1
+_DATA = ".data-00000-of-00001"
+_STATE = ".state.npz"
+
+
+@dataclass(frozen=True)
+class OptimizerState:
+    updates: int
+    """How many updates the slots have seen."""
+    slots: Arrays
+    """By "<variable>/<optimizer>/<slot>"."""
+
+
+def exists(prefix: str) -> bool:
+    """The index is written last and removed first, so it vouches for the other files."""
+    return Path(f"{prefix}.index").is_file()
+
+
+def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: OptimizerState | None = None) -> None:
+    for name, value in parameters.items():
+        if not np.isfinite(value).all():
+            raise CheckpointError(
+                f'{prefix} was not written: "{name}" is not finite. Lower the learning rate, or clip the gradients.'
+            )
+    scratch = str(scratch_name(Path(prefix)))
+    try:
+        Path(prefix).parent.mkdir(parents=True, exist_ok=True)
+        _save_bundle(scratch, {**parameters, "global_step": np.array(global_step, np.int64)})
+        if state:
+            _save_state(Path(scratch + _STATE), state)
+        remove_checkpoint(prefix)
+        Path(f"{prefix}.meta").write_bytes(b"")  # RETURNN finds checkpoints by this file, and never reads it
+        for suffix in [_STATE] * bool(state) + [_DATA, ".index"]:
+            publish(Path(scratch + suffix), Path(prefix + suffix))
+    except (OSError, tf.errors.OpError) as error:
+        reason = getattr(error, "strerror", None) or str(error).rpartition("; ")[2].splitlines()[0]
+        raise CheckpointError(
+            f"{prefix}: cannot be written ({reason}). Check the folder and its free space."
+        ) from error
+    finally:
+        for leftover in glob.glob(glob.escape(scratch) + "*"):
+            Path(leftover).unlink()
+
+
+def remove_checkpoint(prefix: str) -> None:
+    for suffix in (".index", _DATA, ".meta", _STATE):
+        Path(prefix + suffix).unlink(missing_ok=True)
+
+
+def read_checkpoint(prefix: str, shapes: Mapping[str, tuple[int, ...]]) -> tuple[Arrays, int]:
+    """The variables named in `shapes`, and the global step."""
+    try:
+        reader = tf.train.load_checkpoint(prefix)
+        stored = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
+        _check_shapes(prefix, shapes, stored)
+        step = int(reader.get_tensor("global_step")) if "global_step" in stored else 0
+        return {name: reader.get_tensor(name) for name in shapes}, step
+    except CheckpointError:
+        raise
+    except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
+        raise CheckpointError(
+            f"{prefix}: the checkpoint is damaged or incomplete. Restore its .index and .data files, "
+            "or move them away to use an earlier epoch."
+        ) from error
+
+
+def read_state(prefix: str) -> OptimizerState | None:
+    """None if the checkpoint came without, as RETURNN's do."""
+    path = prefix + _STATE
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
+            version = int(arrays["format"])
+            if version <= STATE_FORMAT:
+                slots = {name.removeprefix("slots/"): arrays[name] for name in arrays if name.startswith("slots/")}
+                return OptimizerState(int(arrays["updates"]), slots)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise CheckpointError(f"{path}: is damaged. Restore it, or remove it to restart the optimizer.") from error
+    raise CheckpointError(f"{path}: has format {version}, from a newer tfengine. Upgrade tfengine.")
+
+
+def _check_shapes(prefix: str, wanted: Mapping[str, tuple[int, ...]], stored: Mapping[str, tuple[int, ...]]) -> None:
+    wrong = [name for name in wanted if stored.get(name) != wanted[name]]
+    if not wrong:
+        return
+    name = wrong[0]
+    if name in stored:
+        problem = f'"{name}" has shape {list(stored[name])} there, but {list(wanted[name])} in the network'
+    else:
+        other = nearest(name, set(stored) - set(wanted))
+        problem = f'it lacks "{name}"' + (f', but has "{other}"' if other else "")
+    more = f" ({len(wrong) - 1} more differ)" if len(wrong) > 1 else ""
+    raise CheckpointError(
+        f"{prefix}: the checkpoint is of another network: {problem}{more}. "
+        'Use the network that it was trained with, or point "model" and "load" elsewhere.'
+    )
+
+
+def _save_bundle(prefix: str, arrays: Arrays) -> None:
+    with (
+        tf.Graph().as_default(),
+        tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0})) as session,
+    ):
+        feed = {tf.compat.v1.placeholder(value.dtype): value for value in arrays.values()}
+        save = tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=list(arrays), shape_and_slices=[""] * len(feed), tensors=list(feed)
+        )
+        session.run(save, feed)
+
+
+def _save_state(path: Path, state: OptimizerState) -> None:
+    arrays = {f"slots/{name}": value for name, value in state.slots.items()}
+    arrays |= {"format": np.array(STATE_FORMAT), "updates": np.array(state.updates)}
+    with path.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]

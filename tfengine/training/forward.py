@@ -1,0 +1,139 @@
+"""The task "forward": compute a network's outputs for each sequence, into an HDF file or a callback."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfengine.config.settings import Settings
+from tfengine.data import Dataset, init_dataset
+from tfengine.data.hdf_writer import HDFWriter
+from tfengine.errors import ConfigError
+from tfengine.network.registry import Registry
+from tfengine.tensor import Tensor, TensorDict, batch_dim
+from tfengine.training.checkpoints import inference_start
+from tfengine.training.datasets import make_dataset, make_provider
+from tfengine.training.model import Batch, Model
+from tfengine.training.passes import run_pass
+from tfengine.training.setup import load_or_initialize, make_plan
+
+Sink = Callable[[str, TensorDict], None]
+log = logging.getLogger(__name__)
+
+
+class ForwardCallback:
+    """What `forward_callback` may be, or make. Any object with `process_seq` will do."""
+
+    def init(self, *, model: Model) -> None:
+        """Called once, before the first sequence. `model.parameters()` gives the variables as NumPy arrays."""
+
+    def process_seq(self, *, seq_tag: str, outputs: TensorDict) -> None:
+        """Called for each sequence, with NumPy values that have no batch axis and no padding."""
+
+    def finish(self) -> None:
+        """Called once, after the last sequence, unless something failed."""
+
+
+def forward(settings: Settings, registry: Registry) -> None:
+    options, dataset = settings.output, _forward_dataset(settings)
+    callback, names = _make_callback(options.forward_callback), _output_layers(settings)
+    plan = make_plan(settings, registry, dataset, names)
+    start = inference_start(settings.checkpoints)
+    path = options.output_file or f"dump-fwd-epoch-{start.epoch}.hdf"
+    if callback is None and Path(path).exists() and not options.forward_override_hdf_output:
+        raise ConfigError(f"{path}: exists. Choose another ++output_file, or pass ++forward_override_hdf_output True.")
+    if callback is not None and options.output_file:
+        log.warning(
+            f'{path} is not written: "forward_callback" gets the outputs. Pass ++forward_callback None for HDF.'
+        )
+    batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}
+    provider = make_provider(dataset, max(start.epoch, 1), plan, settings.data, batching)
+    with Model(plan, settings.run) as model:
+        load_or_initialize(model, start)
+        emitted = model.emit(training=False)
+        outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
+        fetches = {name: [x.raw_tensor, list(x.lengths.values())] for name, x in outputs.items()}
+        run = model.runner({"outputs": fetches, **model.side_effects(emitted)})
+        labels = dataset.labels.get(settings.network.target)
+        with _to_hdf(path, outputs[names[0]], labels) if callback is None else _to_callback(callback, model) as sink:
+
+            def step(batch: Batch) -> Mapping[str, Any]:
+                values = run(batch)
+                for row, tag in enumerate(batch["seq_tag"]):
+                    sink(tag, TensorDict({name: _cut(x, values["outputs"][name], row) for name, x in outputs.items()}))
+                return values
+
+            result = run_pass("forward", provider, emitted, step, settings.run)
+    log.info(f"forward: {result.summary(dataset.name)}" + (f", wrote {path}" if callback is None else ""))
+
+
+def _forward_dataset(settings: Settings) -> Dataset:
+    spec = settings.output.forward_data
+    if spec == "eval" and not settings.data.eval:
+        raise ConfigError('there is no data to forward. Set the key "eval", or pass ++forward_data dev or an HDF file.')
+    if spec in ("train", "dev", "eval"):
+        return make_dataset(spec, settings.data, chunked=False)
+    return init_dataset(spec, default_kwargs={"name": "forward_data"})
+
+
+def _output_layers(settings: Settings) -> list[str]:
+    """The main output first. A callback also gets the layers marked with `is_output_layer`."""
+    if settings.output.forward_output_layer:
+        return [settings.output.forward_output_layer]
+    layers = {name: layer for name, layer in (settings.network.network or {}).items() if isinstance(layer, Mapping)}
+    marked = [name for name, layer in layers.items() if layer.get("is_output_layer") and name != "output"]
+    names = ["output", *marked] if "output" in layers or not marked else marked
+    return names if settings.output.forward_callback is not None else names[:1]
+
+
+def _make_callback(given: Any) -> Any:
+    callback = given() if isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq")) else given
+    if given is not None and not hasattr(callback, "process_seq"):
+        raise ConfigError(
+            'key "forward_callback": needs an object with process_seq(*, seq_tag, outputs), or a maker of one.'
+        )
+    return callback
+
+
+def _cut(spec: Tensor, fetched: list[Any], row: int) -> Tensor:
+    """One sequence of a batch, without padding."""
+    values, all_lengths = fetched
+    lengths = {dim: int(lengths[row]) for dim, lengths in zip(spec.lengths, all_lengths, strict=True)}
+    index = tuple(row if dim == batch_dim else slice(lengths.get(dim)) for dim in spec.dims)
+    return spec.without([batch_dim]).with_value(np.array(np.asarray(values)[index]), lengths)
+
+
+@contextmanager
+def _to_callback(callback: Any, model: Model) -> Iterator[Sink]:
+    def process(tag: str, outputs: TensorDict) -> None:
+        try:
+            callback.process_seq(seq_tag=tag, outputs=outputs)
+        except Exception as error:
+            error.add_note(f'in forward_callback, on sequence "{tag}"')
+            raise
+
+    if hasattr(callback, "init"):
+        callback.init(model=model)
+    yield process
+    if hasattr(callback, "finish"):
+        callback.finish()
+
+
+@contextmanager
+def _to_hdf(path: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]:
+    """Dynamic axes come first and are flattened into one. The feature axis comes last."""
+    frame_dims = spec.dynamic_dims or [dim for dim in spec.dims if dim == spec.time_dim]
+
+    def write(tag: str, outputs: TensorDict) -> None:
+        (x,) = outputs.values()
+        order = sorted(x.dims, key=lambda dim: (dim not in frame_dims, dim == x.feature_dim))
+        values = x.raw_tensor.transpose([x.axis(dim) for dim in order])
+        sizes, rest = values.shape[: len(frame_dims)], values.shape[len(frame_dims) :]
+        writer.add(tag, values.reshape(math.prod(sizes), *rest), sizes=sizes if len(sizes) > 1 else None)
+
+    with HDFWriter(path, dim=spec.dim, labels=labels if labels and len(labels) == spec.dim else None) as writer:
+        yield write

@@ -1,0 +1,125 @@
+"""Model: a planned network with its graph, session and parameters."""
+
+import itertools
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.config.settings import RunSettings
+from tfengine.errors import ConfigError, NetworkError, UserError
+from tfengine.network.emission import Emitted, emit_network, make_placeholders, op_scope
+from tfengine.network.inference import NetworkPlan
+from tfengine.network.initializers import initial_value
+from tfengine.network.parsing import blame
+from tfengine.tensor import batch_dim
+from tfengine.tensor.tensor import Raw
+from tfengine.training.checkpoint_files import read_checkpoint
+from tfengine.training.variables import Arrays, Variables
+
+Batch = Mapping[str, Any]
+
+
+class Model:
+    """Use it in a `with` block, which closes the session. Then call `initialize` or `load`."""
+
+    def __init__(self, plan: NetworkPlan, settings: RunSettings) -> None:
+        self.plan, self.seed = plan, settings.random_seed
+        self.global_step = 0
+        self.graph = tf.Graph()
+        self.session = tf.compat.v1.Session(graph=self.graph, config=_session_config(settings))
+        with self.graph.as_default():
+            self.inputs = make_placeholders(plan)
+            self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
+            self.variables = Variables("parameter")
+            for name, variable in plan.variables.items():
+                self.variables.add(name, variable.param.shape, variable.device)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.session.close()
+
+    def parameters(self) -> Arrays:
+        """A copy of each variable, by its name in checkpoints."""
+        return self.variables.read(self.session)
+
+    def initialize(self) -> None:
+        """A variable's values depend on the seed and its name alone, so adding a layer changes no other."""
+        arrays = {}
+        for name, variable in self.plan.variables.items():
+            random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+            with blame(variable.layer, self.plan.nodes[variable.layer].parsed.layer.layer_class):
+                arrays[name] = initial_value(variable.param.initializer, variable.param.shape, random)
+        self.variables.write(self.session, arrays)
+
+    def load(self, prefix: str) -> None:
+        arrays, self.global_step = read_checkpoint(prefix, self.variables.shapes)
+        self.variables.write(self.session, arrays)
+
+    def emit(self, *, training: bool) -> Emitted:
+        """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
+        with self.graph.as_default():
+            values, step = self.variables.values, self.global_train_step
+            return emit_network(self.plan, self.inputs, values, training=training, seed=self.seed, step=step)
+
+    def side_effects(self, emitted: Emitted) -> dict[str, Any]:
+        """What `run` has to fetch in every step of this pass."""
+        with self.graph.as_default():
+            assignments = [self.variables.assign(name, value) for name, value in emitted.assignments.items()]
+        return {"assignments": assignments, "reports": [report.marked for report in emitted.reports]}
+
+    def run(self, fetches: Any, batch: Batch, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
+        feed = {self.global_train_step: step, **(extra_feed or {})}
+        for key, x in self.inputs.items():
+            feed[x.raw_tensor] = np.moveaxis(batch[key], 0, x.axis(batch_dim))
+            feed.update(dict.fromkeys(x.lengths.values(), batch.get(f"{key}_seq_lens")))
+        try:
+            return self.session.run(fetches, feed)
+        except tf.errors.OpError as error:
+            raise self._explained(error, batch) from error
+
+    def runner(self, fetches: Any) -> Callable[[Batch], Any]:
+        """`run` for a pass that does not train. Each batch counts as a step, so that it gets noise of its own."""
+        steps = itertools.count(self.global_step)
+        return lambda batch: self.run(fetches, batch, next(steps))
+
+    def _explained(self, error: Any, batch: Batch) -> UserError:
+        op_name = error.node_def.name if error.node_def else ""
+        scopes = [re.sub(r"_\d+$", "", part) for part in op_name.split("/")] + op_name.split("/")
+        layer = next((path for path in self.plan.nodes if op_scope(path) in scopes), "")
+        lines = [line for line in error.message.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
+        lines = [
+            line for line in lines if not line.startswith(("Graph execution", "Detected at", "Node:", "Original stack"))
+        ]
+        problem = lines[0] if lines else type(error).__name__
+        if isinstance(error, tf.errors.ResourceExhaustedError):
+            problem = "out of memory. Lower batch_size, max_seqs or max_seq_length."
+        shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in self.inputs)
+        place = f'layer "{layer}"' if layer else "the network"
+        return NetworkError(
+            f"{place} failed: {problem}\n  batch: {shapes}, with {name_some(batch['seq_tag'])}", layer=layer
+        )
+
+
+def name_some(tags: list[str], most: int = 5) -> str:
+    rest = f" and {len(tags) - most} more" if len(tags) > most else ""
+    return ", ".join(f'"{tag}"' for tag in tags[:most]) + rest
+
+
+def _session_config(settings: RunSettings) -> Any:
+    if settings.device in ("gpu", "cuda") and not tf.config.list_physical_devices("GPU"):
+        raise ConfigError(f'key "device": is "{settings.device}", but TensorFlow finds no GPU. Pass ++device cpu.')
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    config.gpu_options.allow_growth = True
+    if settings.device == "cpu":
+        config.device_count["GPU"] = 0
+    try:
+        config.MergeFrom(tf.compat.v1.ConfigProto(**settings.tf_session_opts or {}))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f'key "tf_session_opts": {error} Give the fields of a ConfigProto.') from None
+    return config

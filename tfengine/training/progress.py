@@ -1,0 +1,51 @@
+"""Show how far a pass over a dataset has got: as a bar in a terminal, and as plain lines in logs and pipes."""
+
+import logging
+import shutil
+import sys
+import time
+from typing import Self
+
+CLEAR_LINE = "\r\x1b[K"
+PLAIN_ONLY = "plain_only"
+"""Marks a log record that a terminal is spared, because it has the bar."""
+
+_BAR_SECONDS, _LINE_SECONDS, _BAR_WIDTH = 0.1, 30.0, 20
+log = logging.getLogger(__name__)
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
+
+
+class Progress:
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._has_bar = sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
+        self._began = self._last_line = time.monotonic()
+        self._last_bar = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._has_bar:
+            print(CLEAR_LINE, end="", flush=True)
+
+    def update(self, done: float, frames: int, loss: float | None) -> None:
+        now = time.monotonic()
+        if self._has_bar and now - self._last_bar >= _BAR_SECONDS:
+            self._last_bar = now
+            columns, figures = shutil.get_terminal_size().columns - 1, self._figures(done, frames, loss, now)
+            width = max(min(_BAR_WIDTH, columns - len(self._title) - len(figures) - 4), 0)
+            bar = ("#" * int(done * width)).ljust(width, ".")
+            print(CLEAR_LINE + f"{self._title} [{bar}] {figures}"[:columns], end="", flush=True)
+        if now - self._last_line >= _LINE_SECONDS:
+            self._last_line = now
+            log.info(f"{self._title}: {self._figures(done, frames, loss, now)}", extra={PLAIN_ONLY: True})
+
+    def _figures(self, done: float, frames: int, loss: float | None, now: float) -> str:
+        seconds = max(now - self._began, 1e-9)
+        parts = [f"{done:.0%}", *([] if loss is None else [f"loss {loss:.4f}"]), f"{frames / seconds:,.0f} frames/s"]
+        return ", ".join([*parts, f"{clock(seconds * (1 - done) / done) if done else '?'} left"])

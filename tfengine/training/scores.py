@@ -1,0 +1,55 @@
+"""Add up the losses of a pass over a dataset."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from tfengine.network.emission import Emitted
+
+BatchSums = Mapping[str, Mapping[str, Any]]
+"""By layer, the fields of a `LossSums`."""
+
+
+def loss_fetches(emitted: Emitted) -> BatchSums:
+    return {
+        layer: {
+            field.name: value for field in dataclasses.fields(sums) if (value := getattr(sums, field.name)) is not None
+        }
+        for layer, sums in emitted.losses.items()
+    }
+
+
+class Scores:
+    def __init__(self, *, with_exp: bool) -> None:
+        self._with_exp = with_exp
+        self.totals: Counter[tuple[str, str]] = Counter()
+
+    def add(self, sums: BatchSums) -> None:
+        self.totals.update({(layer, field): float(value) for layer in sums for field, value in sums[layer].items()})
+
+    def means(self, field: str) -> dict[str, float]:
+        """By layer, the mean of "value" or "error"."""
+        means = {
+            layer: total / (self.totals[layer, "count"] or 1)
+            for (layer, name), total in sorted(self.totals.items())
+            if name == field
+        }
+        if self._with_exp and field == "value":
+            means |= {f"{layer}:exp": math.exp(min(mean, 700)) for layer, mean in means.items()}
+        return means
+
+    def main(self) -> float | None:
+        """The score to show while the pass runs."""
+        means = self.means("value")
+        return means.get("output", next(iter(means.values()), None))
+
+    def named(self, dataset: str) -> dict[str, float]:
+        """As "dev_score" and "dev_error" or, where several layers have one, as "dev_score_<layer>"."""
+        named = {}
+        for field, word in (("value", "score"), ("error", "error")):
+            means = self.means(field)
+            for layer, mean in means.items():
+                named[f"{dataset}_{word}" + (f"_{layer}" if len(means) > 1 else "")] = mean
+        return named

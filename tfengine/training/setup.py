@@ -1,0 +1,57 @@
+"""The first steps of every task: plan the network, and give the model its parameters."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from tfengine.config.extern_data import declared_extern_data
+from tfengine.config.settings import Settings
+from tfengine.data import Dataset
+from tfengine.errors import ConfigError, OptionError
+from tfengine.network.inference import NetworkPlan, plan_network
+from tfengine.network.registry import Registry
+from tfengine.training.checkpoints import Start
+from tfengine.training.model import Model
+
+log = logging.getLogger(__name__)
+
+
+def make_plan(
+    settings: Settings, registry: Registry, dataset: Dataset | None, outputs: Sequence[str] | None = None
+) -> NetworkPlan:
+    """`dataset` describes the data if the config does not."""
+    if not settings.network.network:
+        raise ConfigError('key "network": is not set. Set it to a dict of layers.')
+    try:
+        extern_data = declared_extern_data(settings.network) or (dataset.describe() if dataset else None)
+    except OptionError as error:
+        raise ConfigError(f'key "{error.option}": {error.problem}') from None
+    if extern_data is None:
+        raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
+    plan = plan_network(settings.network, extern_data, registry, outputs)
+    count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
+    log.info(f"network: {len(plan.nodes)} layers, {count:,} parameters")
+    for node in plan.nodes.values():
+        level = logging.INFO if settings.run.debug_print_layer_output_template else logging.DEBUG
+        log.log(level, f"  {node.parsed.layer.layer_class} {node.output}")
+    if outputs is None and not plan.needs_whole_sequences:
+        _warn_of_mixed_sequences(plan)
+    return plan
+
+
+def _warn_of_mixed_sequences(plan: NetworkPlan) -> None:
+    for path, node in plan.nodes.items():
+        if node.input and set(node.input.dynamic_dims) - set(node.output.dims):
+            log.warning(
+                f'layer "{path}" works along time, but this network has no recurrence, so its batches join sequences '
+                "end to end, as in RETURNN. Set batch_invariant = True to keep sequences apart."
+            )
+            return
+
+
+def load_or_initialize(model: Model, start: Start) -> None:
+    if start.prefix:
+        model.load(start.prefix)
+        log.info(f"loaded {start.prefix}")
+    else:
+        model.initialize()

@@ -1,0 +1,159 @@
+"""The epochs of a training run: train, save, score, and go on after a restart."""
+
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tfengine.config.settings import Settings
+from tfengine.data import Dataset
+from tfengine.errors import NetworkError, suggest
+from tfengine.network.registry import Registry
+from tfengine.training.checkpoint_files import read_state, write_checkpoint
+from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, training_start
+from tfengine.training.datasets import make_dataset, make_eval_datasets, make_provider, training_limits
+from tfengine.training.evaluation import Evaluator
+from tfengine.training.learning_rates import measure, rate_for_epoch, requested_measures
+from tfengine.training.model import Batch, Model, name_some
+from tfengine.training.optimizers import Optimizer, choose_optimizer
+from tfengine.training.passes import run_pass
+from tfengine.training.rate_file import EpochRecord, read_history, write_history
+from tfengine.training.scores import loss_fetches
+from tfengine.training.setup import load_or_initialize, make_plan
+from tfengine.training.updater import Updater
+
+log = logging.getLogger(__name__)
+
+
+def train(settings: Settings, registry: Registry) -> None:
+    """The task "train"."""
+    optimizer = choose_optimizer(settings.update, settings.network.behavior_version)
+    dataset, eval_datasets = make_dataset("train", settings.data), make_eval_datasets(settings.data)
+    plan = make_plan(settings, registry, dataset)
+    start = training_start(settings.checkpoints)
+    with Model(plan, settings.run) as model:
+        load_or_initialize(model, start)
+        Trainer(model, optimizer, dataset, eval_datasets, settings).run(start)
+
+
+def initialize_model(settings: Settings, registry: Registry) -> None:
+    """The task "initialize_model": write the parameters that training would start from."""
+    is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
+    plan = make_plan(settings, registry, None if is_described else make_dataset("train", settings.data))
+    prefix = settings.checkpoints.model or "model"
+    with Model(plan, settings.run) as model:
+        load_or_initialize(model, training_start(settings.checkpoints))
+        write_checkpoint(prefix, model.parameters(), model.global_step)
+    log.info(f"saved {prefix}")
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: Model,
+        optimizer: Optimizer,
+        dataset: Dataset,
+        eval_datasets: Mapping[str, Dataset],
+        settings: Settings,
+    ) -> None:
+        self._model, self._dataset, self._eval_datasets, self._settings = model, dataset, eval_datasets, settings
+        self._prefix, self._cleanup = settings.checkpoints.model, Cleanup.from_settings(settings.checkpoints)
+        # Without a file of scores, a restart would forget what Newbob has seen.
+        self._history_path = settings.rates.learning_rate_file or (self._prefix and f"{self._prefix}.learning_rates")
+        self._history = read_history(self._history_path) if self._history_path else {}
+        self._emitted = model.emit(training=True)
+        self._fetches = {"losses": loss_fetches(self._emitted), **model.side_effects(self._emitted)}
+        self._updater = Updater(model, self._emitted.objective, optimizer, settings.update)
+        self._evaluator = Evaluator(model, settings) if eval_datasets else None
+
+    def run(self, start: Start) -> None:
+        last_epoch = self._settings.checkpoints.num_epochs
+        if not self._prefix:
+            log.warning('key "model" is not set, so no checkpoint will be saved.')
+        self._resume(start)
+        if last_epoch and start.epoch >= last_epoch:
+            log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
+            return
+        # Scores that are newer than the checkpoint belong to parameters that are gone.
+        self._history = {
+            epoch: record for epoch, record in self._history.items() if epoch <= start.epoch or not record.scores
+        }
+        for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
+            self._train_epoch(epoch)
+            saves = epoch % self._settings.checkpoints.save_interval == 0 or epoch == last_epoch
+            if saves:
+                self._save(epoch)
+            self._score_epoch(epoch, is_saved=saves)
+            if epoch == start.epoch + 1:
+                self._check_measure(epoch)
+
+    def _resume(self, start: Start) -> None:
+        state = read_state(start.prefix) if start.prefix and start.epoch else None
+        if start.epoch and not state:
+            log.warning(f"{start.prefix} has no optimizer state beside it, so the optimizer starts afresh.")
+        self._updater.restore(state)
+        if self._prefix and start.prefix == epoch_prefix(self._prefix, start.epoch) and start.epoch in self._history:
+            self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
+
+    def _train_epoch(self, epoch: int) -> None:
+        settings, title = self._settings, f"epoch {epoch} train"
+        rate = rate_for_epoch(epoch, self._history, settings.rates)
+        if epoch in self._history and self._history[epoch].learning_rate != rate:
+            rate = self._history[epoch].learning_rate
+            log.warning(f"{self._history_path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
+        provider = make_provider(self._dataset, epoch, self._model.plan, settings.data, training_limits(settings.data))
+        step = functools.partial(self._step, epoch=epoch, rate=rate)
+        result = run_pass(title, provider, self._emitted, step, settings.run)
+        log.info(f"{title}: {result.summary('train')}, learning rate {rate:.3g}")
+        meta = {"epoch_num_train_steps": result.steps, "epoch_train_time_secs": round(result.seconds)}
+        self._history[epoch] = EpochRecord(rate, result.scores.named("train"), meta)
+        self._write_history()
+
+    def _step(self, batch: Batch, *, epoch: int, rate: float) -> Mapping[str, Any]:
+        values = self._updater.step(self._fetches, batch, epoch=epoch, rate=rate)
+        for layer, sums in values["losses"].items():
+            if self._settings.update.stop_on_nonfinite_train_score and not math.isfinite(sums.get("value", 0)):
+                raise NetworkError(
+                    f'layer "{layer}": the loss is {sums["value"]} in epoch {epoch}, '
+                    f"step {self._model.global_step}, on {name_some(batch['seq_tag'])}. This epoch is not saved. "
+                    "Lower the learning rate, or clip the gradients.",
+                    layer=layer,
+                )
+        return values
+
+    def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
+        """Compute the scores that the epoch lacks, then clean up."""
+        scores = self._history[epoch].scores
+        lacking = [
+            name
+            for name in self._eval_datasets
+            if not any(key.startswith((f"{name}_score", f"{name}_error")) for key in scores)
+        ]
+        if self._evaluator and lacking:
+            for name in lacking:
+                scores.update(self._evaluator.score(name, self._eval_datasets[name], epoch).named(name))
+            if is_saved and self._evaluator.changes_parameters:
+                self._save(epoch)
+            self._write_history()
+        if self._cleanup and self._prefix:
+            self._cleanup.run(self._prefix, epoch, {number: record.scores for number, record in self._history.items()})
+
+    def _check_measure(self, epoch: int) -> None:
+        scores, requested = self._history[epoch].scores, requested_measures(self._settings.rates)
+        if requested and (used := measure(scores, self._settings.rates)) not in requested:
+            log.warning(
+                f'key "learning_rate_control_error_measure": there is no score "{requested[0]}", so "{used}" is used. '
+                + suggest(requested[0], scores)
+            )
+
+    def _save(self, epoch: int) -> None:
+        if self._prefix:
+            prefix = epoch_prefix(self._prefix, epoch)
+            write_checkpoint(prefix, self._model.parameters(), self._model.global_step, self._updater.state())
+            log.debug(f"saved {prefix}")
+
+    def _write_history(self) -> None:
+        if self._history_path:
+            write_history(self._history_path, self._history)

@@ -1,0 +1,141 @@
+"""Updater: the ops of a training step, and the optimizer's state."""
+
+import inspect
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.config.settings import UpdateSettings
+from tfengine.errors import ConfigError, OptionError
+from tfengine.options import parse_options
+from tfengine.tensor.tensor import Raw
+from tfengine.training.checkpoint_files import OptimizerState
+from tfengine.training.gradients import Gradients, conditioned, dense, loss_gradients
+from tfengine.training.model import Batch, Model
+from tfengine.training.optimizers import Optimizer, Update
+from tfengine.training.variables import Variables
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sawtooth:
+    """`dynamic_learning_rate` as a dict: the rate decays with each step, and starts again after each interval."""
+
+    interval: int
+    decay: float
+
+
+class Updater:
+    """Python, not the graph, counts the steps and decides which of them update, so the counts cannot race."""
+
+    def __init__(self, model: Model, objective: Raw | None, optimizer: Optimizer, settings: UpdateSettings) -> None:
+        self._model, self._optimizer, self._settings = model, optimizer, settings
+        self._period = max(settings.accum_grad_multiple_step, 1)
+        self._slots, self._initial_values = Variables("slot"), dict[str, float]()
+        self.updates = 0
+        with model.graph.as_default():
+            self._epoch_rate, self._number = (tf.compat.v1.placeholder(tf.float32, []) for _ in range(2))
+            self._epoch = tf.compat.v1.placeholder(tf.int64, [])
+            gradients, resets = loss_gradients(model, objective, settings), list[Raw]()
+            if self._period > 1:
+                gradients, self._accumulate, resets = self._accumulators(gradients)
+            gradients = conditioned(gradients, settings, model.seed, model.global_train_step)
+            rate = tf.cast(self._step_rate(), tf.float32) * optimizer.learning_rate_multiplier
+            # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
+            with tf.control_dependencies([tf.group(list(gradients.values()))]):
+                self._update = tf.group(
+                    [self._apply(name, gradient, rate) for name, gradient in gradients.items()], resets
+                )
+
+    def step(self, fetches: Any, batch: Batch, *, epoch: int, rate: float) -> Any:
+        """Train on one batch, and return the values of `fetches`."""
+        model = self._model
+        updates_now = (model.global_step + 1) % self._period == 0
+        feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch}
+        results, _ = model.run(
+            [fetches, self._update if updates_now else self._accumulate], batch, model.global_step, feed
+        )
+        model.global_step += 1
+        self.updates += updates_now
+        return results
+
+    def state(self) -> OptimizerState:
+        return OptimizerState(self.updates, self._slots.read(self._model.session))
+
+    def restore(self, state: OptimizerState | None) -> None:
+        """Slots that `state` lacks, as after a change of optimizer, start afresh."""
+        shapes = self._slots.shapes
+        kept = {name: value for name, value in state.slots.items() if shapes.get(name) == value.shape} if state else {}
+        fresh = {
+            name: np.full(shapes[name], value, np.float32)
+            for name, value in self._initial_values.items()
+            if name not in kept
+        }
+        if state and fresh:
+            log.warning(
+                f'the saved optimizer state lacks {len(fresh)} slots, such as "{min(fresh)}". They start afresh.'
+            )
+        is_same_optimizer = not self._optimizer.slots() or any(f"/{self._optimizer.family}/" in name for name in kept)
+        self.updates = state.updates if state and is_same_optimizer else 0
+        self._slots.write(self._model.session, kept | fresh)
+
+    def _add_slot(self, variable: str, slot: str, initial_value: float) -> str:
+        name, variables = f"{variable}/{slot}", self._model.variables
+        with tf.control_dependencies(None):
+            self._slots.add(name, variables.shapes[variable], variables.devices[variable])
+        self._initial_values[name] = initial_value
+        return name
+
+    def _accumulators(self, gradients: Gradients) -> tuple[Gradients, Raw, list[Raw]]:
+        """The sums with this step's gradients, the op that stores them, and the ops that empty the store."""
+        sums, stores, resets = {}, [], []
+        for name, gradient in gradients.items():
+            slot = self._add_slot(name, "accumulation/sum", 0.0)
+            sums[name] = self._slots.values[slot] + dense(gradient)
+            stores.append(self._slots.assign(slot, sums[name]))
+            with tf.control_dependencies([sums[name]]):
+                resets.append(self._slots.assign(slot, tf.zeros(self._slots.shapes[slot])))
+        return sums, tf.group(stores), resets
+
+    def _apply(self, name: str, gradient: Raw, rate: Raw) -> Raw:
+        optimizer, handle = self._optimizer, self._model.variables.handles[name]
+        slots = {
+            slot: self._slots.handles[self._add_slot(name, f"{optimizer.family}/{slot}", initial_value)]
+            for slot, initial_value in optimizer.slots().items()
+        }
+        l2 = self._model.plan.variables[name].l2 if self._settings.decouple_constraints else 0.0
+        before = []
+        if l2 or optimizer.weight_decay:
+            decay = self._model.variables.values[name] * (2 * l2 + optimizer.weight_decay * rate)
+            before.append(tf.raw_ops.AssignSubVariableOp(resource=handle, value=decay))
+        with tf.control_dependencies(before):
+            return optimizer.apply(Update(handle, slots, gradient, rate, self._number))
+
+    def _step_rate(self) -> Raw:
+        schedule, step = self._settings.dynamic_learning_rate, self._model.global_train_step
+        if callable(schedule):
+            offered = {
+                "global_train_step": step,
+                "learning_rate": self._epoch_rate,
+                "epoch": self._epoch,
+                "network": self._model,
+            }
+            parameters = inspect.signature(schedule).parameters
+            takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+            try:
+                return schedule(**{name: value for name, value in offered.items() if takes_all or name in parameters})
+            except Exception as error:
+                error.add_note(f"in dynamic_learning_rate, which gets {', '.join(offered)} as TensorFlow values")
+                raise
+        if isinstance(schedule, Mapping) and schedule:
+            try:
+                sawtooth = parse_options(_Sawtooth, schedule)
+            except OptionError as error:
+                raise ConfigError(f'key "dynamic_learning_rate", {error}') from None
+            return self._epoch_rate * sawtooth.decay ** tf.cast(step % sawtooth.interval, tf.float32)
+        return self._epoch_rate

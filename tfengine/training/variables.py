@@ -1,0 +1,45 @@
+"""Variables in a graph, set and read as NumPy arrays by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+
+Arrays = dict[str, np.ndarray]
+
+
+class Variables:
+    """float32 variables as plain resource handles, which are much quicker to build than `tf.Variable`s."""
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.devices: dict[str, str | None] = {}
+        self.handles: dict[str, Raw] = {}
+        self.values: dict[str, Raw] = {}
+        """Each value at the start of a step."""
+        self._feeds: dict[str, Raw] = {}
+        self._loads: dict[str, Raw] = {}
+
+    def add(self, name: str, shape: Sequence[int], device: str | None = None) -> Raw:
+        """Add a variable to the default graph and return its handle."""
+        self.shapes[name], self.devices[name] = tuple(shape), device
+        with tf.device(device):
+            shared_name = f"{self._group}.{len(self.handles)}"
+            handle = self.handles[name] = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=shape, shared_name=shared_name)
+            self.values[name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+            self._feeds[name] = tf.compat.v1.placeholder(tf.float32, shape)
+        self._loads[name] = self.assign(name, self._feeds[name])
+        return handle
+
+    def assign(self, name: str, value: Raw) -> Raw:
+        return tf.raw_ops.AssignVariableOp(resource=self.handles[name], value=value)
+
+    def write(self, session: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        session.run([self._loads[name] for name in arrays], {self._feeds[name]: arrays[name] for name in arrays})
+
+    def read(self, session: Any) -> Arrays:
+        return session.run(self.values)
