@@ -9,7 +9,8 @@ from tfengine.errors import ConfigError, NetworkError
 from tfengine.files import atomic_path
 from tfengine.network.registry import Registry
 from tfengine.training.checkpoints import inference_start
-from tfengine.training.datasets import make_eval_datasets, make_provider
+from tfengine.training.datasets import Datasets
+from tfengine.training.feeding import make_provider
 from tfengine.training.model import Model
 from tfengine.training.passes import run_pass
 from tfengine.training.scores import Scores, loss_fetches
@@ -40,7 +41,7 @@ class Evaluator:
 
 def evaluate(settings: Settings, registry: Registry) -> None:
     """The task "eval"."""
-    datasets = make_eval_datasets(settings.data)
+    datasets = Datasets(settings).for_evaluation()
     if not datasets:
         raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
     plan = make_plan(settings, registry, next(iter(datasets.values())))

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfengine.config.settings import Settings
-from tfengine.data import Dataset, init_dataset
 from tfengine.data.hdf_writer import HDFWriter
 from tfengine.errors import ConfigError
 from tfengine.network.registry import Registry
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 from tfengine.training.checkpoints import inference_start
-from tfengine.training.datasets import make_dataset, make_provider
+from tfengine.training.datasets import Datasets
+from tfengine.training.feeding import make_provider
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import run_pass
 from tfengine.training.setup import load_or_initialize, make_plan
@@ -39,7 +39,7 @@ class ForwardCallback:
 
 
 def forward(settings: Settings, registry: Registry) -> None:
-    options, dataset = settings.output, _forward_dataset(settings)
+    options, dataset = settings.output, Datasets(settings).for_forward()
     callback, names = _make_callback(options.forward_callback), _output_layers(settings)
     plan = make_plan(settings, registry, dataset, names)
     start = inference_start(settings.checkpoints)
@@ -69,15 +69,6 @@ def forward(settings: Settings, registry: Registry) -> None:
 
             result = run_pass("forward", provider, emitted, step, settings.run)
     log.info(f"forward: {result.summary(dataset.name)}" + (f", wrote {path}" if callback is None else ""))
-
-
-def _forward_dataset(settings: Settings) -> Dataset:
-    spec = settings.output.forward_data
-    if spec == "eval" and not settings.data.eval:
-        raise ConfigError('there is no data to forward. Set the key "eval", or pass ++forward_data dev or an HDF file.')
-    if spec in ("train", "dev", "eval"):
-        return make_dataset(spec, settings.data, chunked=False)
-    return init_dataset(spec, default_kwargs={"name": "forward_data"})
 
 
 def _output_layers(settings: Settings) -> list[str]:

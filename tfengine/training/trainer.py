@@ -13,8 +13,9 @@ from tfengine.errors import NetworkError, suggest
 from tfengine.network.registry import Registry
 from tfengine.training.checkpoint_files import read_state, write_checkpoint
 from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, training_start
-from tfengine.training.datasets import make_dataset, make_eval_datasets, make_provider, training_limits
+from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import Evaluator
+from tfengine.training.feeding import make_provider, training_limits
 from tfengine.training.learning_rates import measure, rate_for_epoch, requested_measures
 from tfengine.training.model import Batch, Model, name_some
 from tfengine.training.optimizers import Optimizer, choose_optimizer
@@ -30,7 +31,8 @@ log = logging.getLogger(__name__)
 def train(settings: Settings, registry: Registry) -> None:
     """The task "train"."""
     optimizer = choose_optimizer(settings.update, settings.network.behavior_version)
-    dataset, eval_datasets = make_dataset("train", settings.data), make_eval_datasets(settings.data)
+    datasets = Datasets(settings)
+    dataset, eval_datasets = datasets.for_training(), datasets.for_evaluation()
     plan = make_plan(settings, registry, dataset)
     start = training_start(settings.checkpoints)
     with Model(plan, settings.run) as model:
@@ -41,7 +43,7 @@ def train(settings: Settings, registry: Registry) -> None:
 def initialize_model(settings: Settings, registry: Registry) -> None:
     """The task "initialize_model": write the parameters that training would start from."""
     is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
-    plan = make_plan(settings, registry, None if is_described else make_dataset("train", settings.data))
+    plan = make_plan(settings, registry, None if is_described else Datasets(settings).for_training())
     prefix = settings.checkpoints.model or "model"
     with Model(plan, settings.run) as model:
         load_or_initialize(model, training_start(settings.checkpoints))

@@ -1,0 +1,33 @@
+"""Set up the batch provider for one pass over a dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfengine.config.settings import DataSettings
+from tfengine.data import Dataset, FeedDictDataProvider
+from tfengine.network.inference import NetworkPlan
+
+
+def training_limits(settings: DataSettings) -> dict[str, Any]:
+    """The batching options that leave sequences out or reorder batches."""
+    names = ("max_seq_length", "min_seq_length", "max_pad_size", "seq_drop", "shuffle_batches")
+    return {name: value for name in names if (value := getattr(settings, name))}
+
+
+def make_provider(
+    dataset: Dataset, epoch: int, plan: NetworkPlan, settings: DataSettings, options: Mapping[str, Any]
+) -> FeedDictDataProvider:
+    """One epoch's batches, with the keys that the network reads. `options` add to or replace the config's batching."""
+    dataset.init_seq_order(epoch=epoch)
+    usual = {
+        "recurrent_net": plan.needs_whole_sequences,
+        "batch_size": settings.batch_size,
+        "max_seqs": settings.max_seqs,
+    }
+    return FeedDictDataProvider(
+        dataset=dataset,
+        batches=dataset.generate_batches(used_data_keys=plan.data_keys, **{**usual, **options}),
+        extern_data=plan.extern_data,
+        data_keys=plan.data_keys,
+        enforce_min_len1=settings.enforce_min_len1,
+    )
