@@ -154,6 +154,7 @@ class CheckpointSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputSettings:
+    dump_data: Any = "train"
     forward_data: Any = "eval"
     forward_batch_size: PerKey | None = None
     forward_output_layer: str | None = None
