@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import hashlib
 import inspect
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from tfengine.data.batch_options import BatchOptions
 from tfengine.data.batch_set import BatchSetGenerator
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.ordering import parse_ordering
+from tfengine.data.placement import ALONE, Placement
 from tfengine.data.planning import Planner
 from tfengine.data.ragged import Array, Spans
 from tfengine.data.tag_files import read_lengths, read_tag_list
@@ -51,6 +53,7 @@ class Dataset(abc.ABC):
     """How many sequences are planned at a time. Raise it where `corpus_lengths` is cheap."""
 
     options: DatasetOptions = DatasetOptions()
+    placement: Placement = ALONE
     epoch: int | None = None
     _order: Array | None = None
 
@@ -118,6 +121,22 @@ class Dataset(abc.ABC):
                 )
         return {key: np.atleast_1d(array) for key, array in arrays.items()}
 
+    # Among several ranks
+
+    def nested(self) -> list["Dataset"]:
+        """The datasets inside this one. By default, the attributes that are datasets."""
+        return [value for value in vars(self).values() if isinstance(value, Dataset)]
+
+    def set_placement(self, placement: Placement) -> None:
+        self.placement = placement
+        for dataset in self.nested():
+            dataset.set_placement(placement)
+
+    @property
+    def shards_itself(self) -> bool:
+        """Whether each rank gets a part of its own already, so that its batches must not be sliced again."""
+        return any(dataset.shards_itself for dataset in self.nested())
+
     # The order of an epoch
 
     def init_seq_order(
@@ -145,7 +164,7 @@ class Dataset(abc.ABC):
             raise DataError(f'dataset "{self.name}": has no sequences. Check its files and options.')
         method = options.seq_ordering
         ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
-        order = ordering.arrange(total, options.seed(epoch, ordering.epochs_per_seed), self._sort_lengths)
+        order = ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)
         if options.unique_seq_tags:
             identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
             order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
@@ -202,7 +221,16 @@ class Dataset(abc.ABC):
     @property
     def seed(self) -> int:
         """The seed of the current epoch."""
-        return self.options.seed(self.epoch or 1)
+        return self.seed_of(self.epoch or 1)
+
+    def seed_of(self, epoch: int, epochs_per_seed: int = 1) -> int:
+        return (self.options.seed(epoch, epochs_per_seed) + self.placement.seed_offset) % 2**32
+
+    def seq_random(self, tag: str) -> np.random.Generator:
+        """Draws for augmenting one sequence, the same in any order and process. A fixed seed fixes all epochs."""
+        epoch = (self.epoch or 1) if self.options.fixed_random_seed is None else 0
+        digest = hashlib.blake2b(f"{self.seed} {epoch} {tag}".encode(errors="surrogatepass"), digest_size=16).digest()
+        return np.random.default_rng(int.from_bytes(digest))
 
     def get_complete_frac(self, seq_idx: int) -> float:
         """The share of the epoch that is done with this sequence."""

@@ -1,6 +1,8 @@
 """Make a dataset from what a config says."""
 
 import dataclasses
+import importlib
+import importlib.util
 import inspect
 import os
 import reprlib
@@ -10,21 +12,32 @@ from typing import Any
 from tfengine.data.dataset import Dataset, blaming
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.hdf_dataset import HDFDataset
+from tfengine.data.placement import ALONE, Placement
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import option_types, parse_options
 
-_BUILT_IN: dict[str, type[Dataset]] = {"HDFDataset": HDFDataset}
+_BUILT_IN = {"HDFDataset": "tfengine.data.hdf_dataset:HDFDataset"}
 
 
 def init_dataset(
-    spec: Any, extra_kwargs: Mapping[str, Any] | None = None, default_kwargs: Mapping[str, Any] | None = None
+    spec: Any,
+    extra_kwargs: Mapping[str, Any] | None = None,
+    default_kwargs: Mapping[str, Any] | None = None,
+    *,
+    placement: Placement = ALONE,
 ) -> Dataset:
     """`spec` is a dict with "class", a `Dataset`, the path of an HDF file, or a function that returns one of these.
 
     `extra_kwargs` override its options, and `default_kwargs` fill in those that it leaves out. A finished `Dataset`
     takes no default but the name.
     """
-    extra, defaults = dict(extra_kwargs or {}), dict(default_kwargs or {})
+    dataset = _make(spec, dict(extra_kwargs or {}), dict(default_kwargs or {}))
+    if placement != ALONE:
+        dataset.set_placement(placement)
+    return dataset
+
+
+def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset:
     if isinstance(spec, Dataset):
         if spec.options.name is None and "name" in defaults:
             extra.setdefault("name", defaults["name"])
@@ -32,7 +45,7 @@ def init_dataset(
     if _is_dataset_class(spec):
         spec = {"class": spec}
     elif callable(spec):
-        return init_dataset(spec(), extra, defaults)
+        return _make(spec(), extra, defaults)
     elif isinstance(spec, str | os.PathLike):
         path = os.fspath(spec)
         spec = {"class": HDFDataset, "files": [path] if os.path.exists(path) else path.split(",")}
@@ -53,16 +66,26 @@ def _is_dataset_class(value: object) -> bool:
 
 def _find_class(kind: Any) -> type[Dataset]:
     if isinstance(kind, str):
-        known = {**_descendants(Dataset), **_BUILT_IN}
+        known: dict[str, Any] = {**_descendants(Dataset), **_built_in()}
         if kind not in known:
             raise OptionError("class", f'"{kind}" is unknown or unsupported. {suggest(kind, known)}')
         kind = known[kind]
+        if isinstance(kind, str):
+            module, _, name = kind.partition(":")
+            kind = getattr(importlib.import_module(module), name)
     if not _is_dataset_class(kind):
         found = "missing" if kind is None else f"found {reprlib.repr(kind)}"
         raise OptionError("class", f'{found}. Give a name such as "HDFDataset", or a subclass of Dataset.')
     if inspect.isabstract(kind):
         raise OptionError("class", f"{kind.__name__} must define {', '.join(sorted(kind.__abstractmethods__))}.")
     return kind
+
+
+def _built_in() -> dict[str, str]:
+    """Where each of our classes lies, as "module:Class". They import this module, so they are imported on demand."""
+    corpora = "tfengine.data.corpora"
+    found = getattr(importlib.import_module(corpora), "CLASSES", {}) if importlib.util.find_spec(corpora) else {}
+    return {**_BUILT_IN, **found}
 
 
 def _descendants(cls: Any) -> dict[str, type[Dataset]]:
