@@ -1,42 +1,64 @@
 """The datasets that a config names, with the defaults that its keys give them."""
 
+import functools
 import logging
+from typing import Any, Literal
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
+from tfengine.data.corpora.manifest_options import build_vocabularies
+from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build
 from tfengine.data.placement import ALONE, Placement
-from tfengine.errors import ConfigError
+from tfengine.errors import CheckpointError, ConfigError
+from tfengine.training.checkpoints import Start, inference_start, training_start
+from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 
 log = logging.getLogger(__name__)
+Use = Literal["training", "evaluation", "forward", "dump"]
+_KEYS = ("train", "dev", "eval")
 
 
 class Datasets:
-    """Makes the datasets of one task. `placement` applies to the training set alone."""
+    """Makes the datasets of one task. `placement` applies to the training set alone, which is to be made first."""
 
     def __init__(self, settings: Settings, placement: Placement = ALONE) -> None:
         self._settings, self._placement = settings, placement
+        self._vocabularies: Vocabularies = {}
 
     def for_training(self) -> Dataset:
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
-        return self._named("train", chunked=True)
+        dataset = self._named("train", "training", chunked=True)
+        if self._vocabularies and (model := self._settings.checkpoints.model) and self._placement.rank == 0:
+            keep_vocabularies(model, self._vocabularies)
+        return dataset
 
     def for_evaluation(self) -> dict[str, Dataset]:
         data = self._settings.data
-        datasets = {name: self._named(name, chunked=data.chunk_eval) for name in ("dev", "eval") if getattr(data, name)}
+        names = [name for name in ("dev", "eval") if getattr(data, name)]
+        datasets = {name: self._named(name, "evaluation", chunked=data.chunk_eval) for name in names}
         for name, spec in (data.eval_datasets or {}).items():
-            datasets[name] = init_dataset(spec, default_kwargs={"name": name})
+            datasets[name] = self._make(spec, "evaluation", {"name": name})
         return datasets
 
     def for_forward(self) -> Dataset:
         spec = self._settings.output.forward_data
         if spec == "eval" and not self._settings.data.eval:
             raise ConfigError('there is no data to forward. Set the key "eval", or pass ++forward_data dev or a file.')
-        if spec in ("train", "dev", "eval"):
-            return self._named(spec, chunked=False)
-        return init_dataset(spec, default_kwargs={"name": "forward_data"})
+        return self._chosen("forward_data", spec, "forward")
 
-    def _named(self, name: str, *, chunked: bool) -> Dataset:
+    def for_dump(self) -> Dataset:
+        """Whole sequences, without augmentation."""
+        return self._chosen("dump_data", self._settings.output.dump_data, "dump")
+
+    def _chosen(self, key: str, spec: Any, use: Use) -> Dataset:
+        """`spec` is the name of one of the config's datasets, or describes another."""
+        others = self._settings.data.eval_datasets or {}
+        if isinstance(spec, str) and spec in others and not (spec in _KEYS and getattr(self._settings.data, spec)):
+            return self._make(others[spec], use, {"name": spec})
+        return self._named(spec, use, chunked=False) if spec in _KEYS else self._make(spec, use, {"name": key})
+
+    def _named(self, name: str, use: Use, *, chunked: bool) -> Dataset:
         """The dataset under the key "train", "dev" or "eval"."""
         data = self._settings.data
         if not (spec := getattr(data, name)):
@@ -48,6 +70,33 @@ class Datasets:
         }
         defaults["seq_ordering"] = data.batching if name == "train" else "sorted"
         defaults["chunking"] = data.chunking if chunked else None
-        return init_dataset(
-            spec, default_kwargs={"name": name} | {key: value for key, value in defaults.items() if value}
-        )
+        return self._make(spec, use, {"name": name} | {key: value for key, value in defaults.items() if value})
+
+    def _make(self, spec: Any, use: Use, defaults: dict[str, Any]) -> Dataset:
+        spec = change_corpora(spec, dict)  # calls the functions in it, once
+        for manifest in manifests_that_build(spec):
+            self._vocabularies = self._vocabularies or self._find_vocabularies(use)
+            for key, recipe in manifest.recipes.items():
+                if key not in self._vocabularies or self._vocabularies[key].recipe != recipe:
+                    raise ConfigError(
+                        f'dataset "{defaults["name"]}", key "{key}": the model has no such vocabulary. "vocab" must be '
+                        'as in the training data, when training began. To change it, choose a new "model".'
+                    )
+        training = use == "training"
+        role = functools.partial(assign_role, training=training, inference=use == "forward", built=self._vocabularies)
+        placement = self._placement if training else ALONE
+        return init_dataset(change_corpora(spec, role), default_kwargs=defaults, placement=placement)
+
+    def _find_vocabularies(self, use: Use) -> Vocabularies:
+        def build() -> Vocabularies:
+            manifests = manifests_that_build(self._settings.data.train)
+            return build_vocabularies((manifest, manifest.read_tables()) for manifest in manifests)
+
+        settings = self._settings.checkpoints
+        try:
+            start = training_start(settings) if use == "training" else inference_start(settings)
+        except CheckpointError:
+            if use != "dump":
+                raise
+            start = Start(None, 0)
+        return find_vocabularies(settings, start, build, training=use == "training")

@@ -1,0 +1,57 @@
+"""Read files from a zip archive or a folder, from any process."""
+
+import os
+import zipfile
+import zlib
+from typing import Any
+
+from tfengine.data.corpora.audio.recordings import Recording
+from tfengine.data.tag_files import read_text
+from tfengine.errors import DataError
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+
+
+class Archive:
+    def __init__(self, path: str, *, is_zip: bool) -> None:
+        self.path, self.is_zip = path, is_zip
+        self._opened: tuple[int, zipfile.ZipFile] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_opened": None}
+
+    def _zip(self) -> zipfile.ZipFile:
+        # After a fork, an inherited file would share its position with the parent.
+        if not self._opened or self._opened[0] != os.getpid():
+            try:
+                self._opened = os.getpid(), zipfile.ZipFile(self.path)
+            except _DAMAGE as error:
+                cause = getattr(error, "strerror", None) or error
+                raise DataError(f"{self.path}: cannot be read as zip ({cause}). Check the path and the file.") from None
+        return self._opened[1]
+
+    def names(self) -> list[str]:
+        return self._zip().namelist()
+
+    def place(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def read(self, name: str) -> bytes:
+        archive = self._zip()
+        try:
+            return archive.read(name)
+        except KeyError:
+            raise DataError(f"{self.path} has no file {name}. Add it, or correct its name.") from None
+        except _DAMAGE as error:
+            raise DataError(f"{self.place(name)} is damaged ({error}). Copy or write the archive again.") from None
+
+    def read_text(self, name: str) -> str:
+        if not self.is_zip:
+            return read_text(self.place(name))
+        try:
+            return self.read(name).decode("utf-8-sig").replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            raise DataError(f"{self.place(name)}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+    def recording(self, name: str) -> Recording:
+        return Recording(self.place(name), self.read(name) if self.is_zip else None)

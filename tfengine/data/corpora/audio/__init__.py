@@ -1,0 +1,1 @@
+"""From an audio file to features, with soundfile, soxr and NumPy."""

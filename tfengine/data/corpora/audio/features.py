@@ -1,0 +1,127 @@
+"""The steps from a recording to its features, and the number of frames that they will give."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.corpora.audio import spectra
+from tfengine.data.corpora.audio.options import AudioOptions, Normalization
+from tfengine.data.corpora.audio.recordings import Header, Recording, resample, resampled_length
+from tfengine.data.ragged import Array
+from tfengine.data.tag_files import read_text
+from tfengine.errors import DataError, OptionError
+from tfengine.options import parse_nested
+
+SeqRandom = Callable[[str], np.random.Generator]
+
+
+class AudioFeatures:
+    """`augment` says whether the data is for training. It must be known if `options` ask for augmentation."""
+
+    def __init__(self, options: Mapping[str, Any], augment: bool | None) -> None:
+        self.options = given = parse_nested("audio", AudioOptions, options)
+        if augment is None and (given.speeds() or given.masking()):
+            raise OptionError(
+                "augment", "missing. The audio options ask for augmentation: set it to True for training, else False."
+            )
+        self._speeds = given.speeds() if augment else ()
+        self._masking = given.masking() if augment else None
+        width = given.num_filters * (given.with_delta + 1)
+        self._mean = _statistic("norm_mean", given.norm_mean, width)
+        self._deviation = _statistic("norm_std_dev", given.norm_std_dev, width)
+        self.shape = (None, *([given.num_channels] if given.num_channels else []), width * (given.join_frames or 1))
+        self.has_plain_lengths = not (given.pre_process or given.post_process or callable(given.features))
+        """Whether `num_frames` holds. A user's function may change the length in any way."""
+
+    def num_frames(self, header: Header, speed: float = 1.0) -> int:
+        rate = self.options.sample_rate or header.rate
+        count = resampled_length(header.num_samples, header.rate * speed, rate)
+        if self.options.features != "raw":
+            count = self._framing(rate).count(count)
+        return -(-count // (self.options.join_frames or 1))
+
+    def speed(self, tag: str, seq_random: SeqRandom) -> float:
+        return self._draw_speed(seq_random(tag)) if self._speeds else 1.0
+
+    def _draw_speed(self, random: np.random.Generator) -> float:
+        return self._speeds[int(random.random() * len(self._speeds))] if self._speeds else 1.0
+
+    def compute(self, recording: Recording, tag: str, seq_random: SeqRandom) -> Array:
+        options, random = self.options, seq_random(tag)
+        signal, rate = self._signal(recording, random)
+        features = self._base_features(signal, rate, random)
+        if options.with_delta:
+            deltas = [spectra.derivative(features, order + 1) for order in range(options.with_delta)]
+            features = np.concatenate([features, *deltas], axis=-1)
+        if options.norm_mean is not None:
+            features = features - (features.mean(axis=0) if self._mean is None else self._mean)
+        if options.norm_std_dev is not None:
+            features = features / (features.std(axis=0).clip(0.01) if self._deviation is None else self._deviation)
+        if self._masking:
+            features = self._masking.apply(features, random)
+        if joined := options.join_frames:
+            features = np.concatenate([features, features[-1:].repeat(-len(features) % joined, axis=0)])
+            features = features.reshape(len(features) // joined, *self.shape[1:])
+        features = features.astype(np.float32)
+        return options.post_process(features, seq_name=tag) if options.post_process else features
+
+    def _signal(self, recording: Recording, random: np.random.Generator) -> tuple[Array, int]:
+        options = self.options
+        samples, stored_rate = recording.decode()
+        if options.num_channels not in (None, samples.shape[1]):
+            raise DataError(f'{recording.path} has {samples.shape[1]} channels. Correct "num_channels", or the file.')
+        rate = options.sample_rate or stored_rate
+        signal = samples if options.num_channels else samples.mean(axis=1)
+        signal = resample(signal, stored_rate * self._draw_speed(random), rate)
+        if options.preemphasis:
+            signal = np.concatenate([signal[:1], signal[1:] - options.preemphasis * signal[:-1]])
+        if options.peak_normalization:
+            signal = signal / (np.abs(signal).max() or 1)
+        if options.pre_process:
+            signal = options.pre_process(audio=signal, sample_rate=rate, random_state=_legacy(random))
+        return signal, rate
+
+    def _base_features(self, signal: Array, rate: int, random: np.random.Generator) -> Array:
+        options = self.options
+        extra = dict(options.feature_options or {})
+        if callable(options.features):
+            sizes = {"window_len": options.window_len, "step_len": options.step_len, "sample_rate": rate}
+            arguments = {**sizes, "num_feature_filters": options.num_filters, **extra}
+            return np.asarray(options.features(audio=signal, random_state=_legacy(random), **arguments))
+        if options.features == "raw":
+            return signal[..., None]
+        extra.pop("center", None)
+        return spectra.KINDS[options.features](signal, self._framing(rate), options.num_filters, **extra)
+
+    def _framing(self, rate: int) -> spectra.Framing:
+        options = self.options
+        window, step = int(options.window_len * rate), int(options.step_len * rate)
+        size = 2 * options.num_filters if options.features == "linear_spectrogram" else window
+        if not window or not step:
+            raise DataError(f'at {rate} Hz, "window_len" or "step_len" is less than one sample. Give them in seconds.')
+        if size < window:
+            raise DataError(f'a window of {window} samples needs a "num_feature_filters" of at least half that.')
+        return spectra.Framing(rate, size, window, step, bool((options.feature_options or {}).get("center", True)))
+
+
+def _legacy(random: np.random.Generator) -> np.random.RandomState:
+    """Functions that were written for RETURNN call methods such as `randint`."""
+    return np.random.RandomState(random.bit_generator)
+
+
+def _statistic(name: str, value: Normalization, width: int) -> Array | None:
+    """None if there is none, or if it comes from each recording."""
+    if value is None or value == "per_seq":
+        return None
+    try:
+        numbers = np.loadtxt(read_text(value).split("\n"), ndmin=1) if isinstance(value, str) else np.array(value)
+    except DataError:
+        raise
+    except ValueError as error:
+        raise DataError(f"{value}: {error} Write one number on each line.") from None
+    if numbers.shape not in ((), (width,)) or not np.isfinite(numbers).all():
+        raise OptionError(name, f"needs {width} finite numbers, one for each feature, but has {numbers.size} values.")
+    if name == "norm_std_dev" and not numbers.all():
+        raise OptionError(name, "holds a zero, by which no feature can be divided. Replace it.")
+    return numbers

@@ -1,0 +1,170 @@
+"""ManifestDataset: a table with a row for each sequence."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, final
+
+import numpy as np
+
+from tfengine.data.corpora.audio.recordings import Header
+from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn, ValueColumn
+from tfengine.data.corpora.corpus import Corpus, located, logger
+from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
+from tfengine.data.corpora.tables import Row, Table
+from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
+from tfengine.data.ragged import Array
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.tensor import TensorDict
+
+_MOST_LOGGED = 5
+
+
+@final
+class ManifestDataset(Corpus):
+    """Checks every row at the start, so that a bad one cannot end a run hours later.
+
+    `skipped` has a message for each row that `skip_bad_rows` left out.
+    """
+
+    block_size = 1024
+
+    def __init__(self, **options: Any) -> None:
+        self._given = given = self._take_options(ManifestOptions, options)
+        tables = given.read_tables()
+        if unknown := [key for key in given.vocabularies or () if key not in given.keys]:
+            raise DataError(
+                f'dataset "{self.name}": "vocabularies" has the key "{unknown[0]}". {suggest(unknown[0], given.keys)}'
+            )
+        built = {**build_vocabularies([(given, tables)]), **(given.vocabularies or {})}
+        self.builds_vocabulary = bool(given.recipes)
+        self._columns = {key: self._make_column(key, tables, built) for key in given.keys}
+        self._use_vocabularies({key: c.vocabulary for key, c in self._columns.items() if isinstance(c, TextColumn)})
+        self._rows: list[Row] = []
+        self._sizes: dict[str, list[int | Header]] = {key: [] for key in self._columns}
+        self._lacking: dict[str, str] = {}
+        self.skipped: list[str] = []
+        self._tags = self._index(tables)
+
+    def _make_column(self, key: str, tables: Sequence[Table], built: Mapping[str, Vocabulary]) -> Column:
+        options = self._given.keys[key]
+        try:
+            if options.audio is not None:
+                return AudioColumn(options.column, options.audio, self._given.augment)
+            if options.vocab is not None:
+                return TextColumn(options.column, built.get(key) or make_vocabulary(options.vocab))
+            rows = [row for table in tables for row in table.rows if not row.fault]
+            return ValueColumn(options, rows, {t.rows[0].path for t in tables if t.rows and t.decimal_comma})
+        except OptionError as error:
+            raise DataError(f'dataset "{self.name}", key "{key}", {error}') from None
+
+    def _index(self, tables: Sequence[Table]) -> list[str]:
+        """Keep the good rows with their sizes, and return their tags."""
+        tagged: dict[str, Row] = {}
+        rows = ((table, row) for table in tables for row in table.rows)
+        for number, (table, row) in enumerate(rows):
+            tag = self._tag(table, row, number)
+            place = f'{row.path}:{row.line}: sequence "{tag}"' if tag else f"{row.path}:{row.line}"
+            try:
+                with located(place):
+                    self._check_row(row, tag, tagged.get(tag))
+                sizes = {key: self._measure(key, row, tag, place) for key in self._columns}
+            except DataError as error:
+                if not self._given.skip_bad_rows:
+                    raise DataError(f'{error} To leave such rows out, set "skip_bad_rows": True.') from None
+                self.skipped.append(str(error))
+                continue
+            tagged[tag] = row
+            for key, size in sizes.items():
+                self._sizes[key].append(size)
+        self._rows = list(tagged.values())
+        self._report()
+        return list(tagged)
+
+    def _tag(self, table: Table, row: Row, number: int) -> str:
+        column = next((name for name in self._given.tag_columns if name in table.columns), None)
+        cell = row.cells.get(column) if column else f"row-{number}"
+        return "" if cell is None else str(cell).replace("\\", "/")
+
+    @staticmethod
+    def _check_row(row: Row, tag: str, namesake: Row | None) -> None:
+        if row.fault:
+            raise DataError(row.fault)
+        if not tag:
+            raise DataError("the cell that names the sequence is empty. Fill it in.")
+        if namesake:
+            raise DataError(
+                f'{namesake.path}:{namesake.line} has the same tag. Remove one row, or choose another "tag_column".'
+            )
+
+    def _measure(self, key: str, row: Row, tag: str, place: str) -> int | Header:
+        column = self._columns[key]
+        try:
+            with located(f'{place}, column "{column.name}"'):
+                return column.measure(row, tag, self.seq_random, thorough=self._given.skip_bad_rows)
+        except DataError as error:
+            if not self._given.may_lack(key):
+                raise
+            self._lacking.setdefault(key, str(error))
+            return len(np.atleast_1d(self._stand_in(key)))
+
+    def _report(self) -> None:
+        if not self._rows:
+            cause = f"all its rows are bad. The first: {self.skipped[0]}" if self.skipped else "has no rows. Add some."
+            raise DataError(f"{self._given.path}: {cause}")
+        for message in self.skipped[:_MOST_LOGGED]:
+            logger.warning("skipped %s", message)
+        if self.skipped:
+            total = len(self.skipped) + len(self._rows)
+            logger.warning('dataset "%s": skipped %d of %d rows.', self.name, len(self.skipped), total)
+
+    def describe(self) -> TensorDict:
+        return TensorDict(
+            {
+                key: {**column.description, "available_for_inference": self._given.keys[key].is_input(key)}
+                for key, column in self._columns.items()
+            }
+        )
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._rows)
+
+    def source_of(self, index: int) -> str:
+        return f"{self._rows[index].path}:{self._rows[index].line}"
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        return [self._tags[index] for index in indices.tolist()]
+
+    def corpus_lengths(self, indices: Array) -> dict[str, Array]:
+        if any(isinstance(c, AudioColumn) and not c.features.has_plain_lengths for c in self._columns.values()):
+            return super().corpus_lengths(indices)
+        return {key: self._lengths(key, indices, perturbed=True) for key in self._columns}
+
+    def _own_sort_lengths(self) -> Array:
+        key = "data" if "data" in self._columns else next(iter(self._columns))
+        return self._lengths(key, np.arange(len(self._rows)), perturbed=False)
+
+    def _lengths(self, key: str, indices: Array, *, perturbed: bool) -> Array:
+        column, lengths = self._columns[key], []
+        for index in indices.tolist():
+            size = self._sizes[key][index]
+            if isinstance(size, Header) and isinstance(column, AudioColumn):
+                speed = column.features.speed(self._tags[index], self.seq_random) if perturbed else 1.0
+                size = column.features.num_frames(size, speed)
+            lengths.append(size)
+        return np.array(lengths, np.int64)
+
+    def read_seq(self, index: int) -> dict[str, Array]:
+        seq = {}
+        for key, column in self._columns.items():
+            try:
+                with self._locating(index):
+                    seq[key] = column.read(self._rows[index], self._tags[index], self.seq_random)
+            except DataError:
+                if key not in self._lacking:
+                    raise
+                seq[key] = self._stand_in(key)
+        return seq
+
+    def _stand_in(self, key: str) -> Array:
+        """For a target that inference data lacks. `read_rows` keeps it out of batches."""
+        tensor = self.tensor(key)
+        return np.zeros([size or 0 for size in tensor.shape], object if tensor.dtype == "string" else tensor.dtype)

@@ -1,0 +1,89 @@
+"""The options of ManifestDataset, and what follows from them without opening a recording."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tfengine.data.corpora.columns import ColumnOptions, cell_text
+from tfengine.data.corpora.tables import Table, plain_name, read_table
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
+from tfengine.errors import DataError, OptionError
+from tfengine.options import parse_options
+
+_USUAL_TAG_COLUMNS = ("seq_tag", "tag", "id")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifestOptions:
+    """docs/corpora.rst explains each."""
+
+    path: str | Sequence[str]
+    columns: Mapping[str, Mapping[str, Any]]
+    tag_column: str | None = None
+    header: Sequence[str] | None = None
+    skip_bad_rows: bool = False
+    augment: bool | None = None
+    vocabularies: Mapping[str, Vocabulary] | None = None
+    for_inference: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.keys:
+            raise OptionError("columns", 'is empty. Give a dict such as {"data": {"column": "path", "audio": {}}}.')
+
+    @functools.cached_property
+    def keys(self) -> dict[str, ColumnOptions]:
+        keys = {}
+        for key, options in self.columns.items():
+            try:
+                keys[key] = parse_options(ColumnOptions, {"column": key, **options})
+            except OptionError as error:
+                raise OptionError("columns", f'key "{key}", {error}') from None
+        return keys
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """For the keys whose vocabulary has to be built."""
+        unset = {key: column for key, column in self.keys.items() if key not in (self.vocabularies or {})}
+        return {key: recipe for key, column in unset.items() if (recipe := Recipe.find(column.vocab))}
+
+    @functools.cached_property
+    def tag_columns(self) -> list[str]:
+        """The columns that may name the sequences, best first."""
+        if self.tag_column:
+            return [self.tag_column]
+        used = {plain_name(column.column) for column in self.keys.values()}
+        recordings = [column.column for column in self.keys.values() if column.audio is not None]
+        return [name for name in _USUAL_TAG_COLUMNS if plain_name(name) not in used] + recordings
+
+    def may_lack(self, key: str) -> bool:
+        return self.for_inference and not self.keys[key].is_input(key)
+
+    def read_tables(self) -> list[Table]:
+        needed = [column.column for key, column in self.keys.items() if not self.may_lack(key)]
+        needed += [self.tag_column] if self.tag_column else []
+        optional = [*(column.column for column in self.keys.values()), *self.tag_columns]
+        paths = [self.path] if isinstance(self.path, str) else self.path
+        return [read_table(path, needed, optional, self.header) for path in paths]
+
+
+def build_vocabularies(manifests: Iterable[tuple[ManifestOptions, Sequence[Table]]]) -> dict[str, BuiltVocabulary]:
+    """One for each key that has a recipe, from the text of all the manifests that have that key."""
+    recipes: dict[str, Recipe] = {}
+    symbols: dict[str, set[str]] = defaultdict(set)
+    for options, tables in manifests:
+        for key, recipe in options.recipes.items():
+            if recipes.setdefault(key, recipe) != recipe:
+                raise DataError(f'two manifests build different vocabularies for the key "{key}". Rename one key.')
+            column = options.keys[key].column
+            for row in (row for table in tables for row in table.rows if not row.fault):
+                with suppress(DataError):  # the dataset reports bad cells
+                    symbols[key].update(filter(None, recipe.split(cell_text(row.cells.get(column)))))
+            if not symbols[key]:
+                faults = (f"{row.path}:{row.line}: {row.fault}" for table in tables for row in table.rows if row.fault)
+                empty = f'{options.path}: the column "{column}" has no text to build a vocabulary from. Fill it in.'
+                raise DataError(next(faults, empty))
+    return {key: recipe.vocabulary(symbols[key]) for key, recipe in recipes.items()}

@@ -1,0 +1,98 @@
+"""The lines of a text corpus, which may be far larger than memory."""
+
+import codecs
+import functools
+import gzip
+import mmap
+import os
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import IO, Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from tfengine.data.ragged import Array
+from tfengine.data.tag_files import read_bytes, read_text
+from tfengine.errors import DataError
+
+_BLOCK = 2**24
+
+
+class TextLines:
+    """Keeps 16 bytes for each line. The text is mapped from its file, or from a nameless copy in plain UTF-8."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        content = np.frombuffer(self._content, np.uint8)
+        blocks = range(0, len(content), _BLOCK)
+        ends = np.concatenate([at + np.flatnonzero(content[at : at + _BLOCK] == ord("\n")) for at in blocks])
+        if content[-1] != ord("\n"):
+            ends = np.append(ends, len(content))
+        self._starts = np.append(0, ends[:-1] + 1)
+        self.sizes: Array = ends - self._starts
+        """In bytes, without the line break."""
+        while (has_return := (self.sizes > 0) & (content[self._starts + self.sizes - 1] == ord("\r"))).any():
+            self.sizes -= has_return
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> str:
+        return self.raw(index).decode().strip()
+
+    def raw(self, index: int) -> bytes:
+        start = self._starts[index]
+        return self._content[start : start + self.sizes[index]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_content"}
+
+    @functools.cached_property
+    def _content(self) -> mmap.mmap:
+        # Any trouble leads to read_text, which mends the text or says what is wrong.
+        with suppress(OSError, EOFError, ValueError, zlib.error), ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(open(self.path, "rb"))
+            if os.pread(file.fileno(), 2, 0) == b"\x1f\x8b":
+                packed, file = gzip.GzipFile(fileobj=file), stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(packed, file)
+            if _is_plain(content := _mapped(file)):
+                return content
+        text = read_text(self.path)
+        if _is_bliss(text[:1000]):
+            text = "".join(f"{line}\n" for line in _bliss_lines(self.path))
+        if not text:
+            raise DataError(f"{self.path}: is empty. Write one sequence on each line.")
+        with tempfile.TemporaryFile() as copy:
+            copy.write(text.encode())
+            return _mapped(copy)
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    file.flush()
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _is_plain(content: mmap.mmap) -> bool:
+    """Raises a ValueError if it is not UTF-8."""
+    blocks = (content[at : at + _BLOCK] for at in range(0, len(content), _BLOCK))
+    if any("\ufeff" in text or "\0" in text for text in codecs.iterdecode(blocks, "utf-8")):
+        return False
+    return content.find(b"\n") >= 0 and content[-1:] != b"\x1a" and not _is_bliss(content[:1000].decode("latin-1"))
+
+
+def _is_bliss(start: str) -> bool:
+    return bool(re.match(r"\s*(<\?xml[^>]*>\s*)?<corpus[\s>]", start))
+
+
+def _bliss_lines(path: str) -> Iterator[str]:
+    """The transcripts of a corpus in RASR's XML format."""
+    try:
+        corpus = ElementTree.fromstring(read_bytes(path))
+    except ElementTree.ParseError as error:
+        raise DataError(f"{path}:{error.position[0]}: the XML is damaged ({error}). Write it again.") from None
+    return (" ".join(segment.findtext("orth", "").split()) for segment in corpus.iter("segment"))

@@ -1,0 +1,42 @@
+"""Make a vocabulary from what a config says."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
+from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets, Vocabulary
+from tfengine.data.tag_files import parse_literal, read_text
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import check_option, parse_nested
+
+_CLASSES = {
+    cls.__name__: cls for cls in (Vocabulary, CharacterTargets, Utf8ByteTargets, BytePairEncoding, SentencePieces)
+}
+
+
+def make_vocabulary(spec: Mapping[str, Any] | Vocabulary, option: str = "vocab") -> Vocabulary:
+    """`option` is the name under which the config gives `spec`."""
+    if isinstance(spec, Vocabulary):
+        return spec
+    if not isinstance(spec, Mapping):
+        raise OptionError(option, f'found {reprlib.repr(spec)}. Give a dict such as {{"vocab_file": "words.txt"}}.')
+    options = dict(spec)
+    kind = str(options.pop("class", "BytePairEncoding" if "bpe_file" in options else "Vocabulary"))
+    if kind not in _CLASSES:
+        raise OptionError(option, f'the class "{kind}" is unknown or unsupported. {suggest(kind, _CLASSES, most=9)}')
+    if path := check_option(option, options.pop("special_symbols_via_file", None), str | None):
+        for name, value in _special_symbols(path).items():
+            if isinstance(value, Mapping):
+                options[name] = {**value, **(options.get(name) or {})}
+            elif name not in options or (options[name] is None and name != "unknown_label"):
+                options[name] = value
+    return parse_nested(option, _CLASSES[kind], options)
+
+
+def _special_symbols(path: str) -> dict[str, Any]:
+    example = '{"eos_label": "</s>"}'
+    symbols = parse_literal(path, read_text(path), example)
+    if not isinstance(symbols, dict) or not all(str(name).endswith(("_label", "_symbols")) for name in symbols):
+        raise DataError(f"{path}: holds {reprlib.repr(symbols)}. Write a dict such as {example}.")
+    return symbols

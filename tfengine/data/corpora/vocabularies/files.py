@@ -1,0 +1,81 @@
+"""The file formats of vocabularies. Each reader gives the id of every symbol."""
+
+import collections
+import io
+import logging
+import pickle
+import re
+import reprlib
+
+from tfengine.data.tag_files import parse_literal, read_bytes, read_text
+from tfengine.errors import DataError
+
+logger = logging.getLogger("tfengine.data")
+_EXAMPLE = '{"a": 0, "b": 1}'
+
+
+def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = False) -> dict[str, int]:
+    """A pickled, Python or JSON dict, or else one symbol on each line, followed by its id if `numbered`.
+
+    With `has_spaces`, a line of one space is a symbol.
+    """
+    if path.removesuffix(".gz").endswith(".pkl"):
+        return _checked(path, _unpickle(path))
+    text = read_text(path)
+    if re.match(r"""\s*(#.*\n\s*)*\{\s*(#.*\n\s*)*(u?["'].*["']\s*:|[“‘„]|\}\s*$)""", text):  # noqa: RUF001
+        return _checked(path, parse_literal(path, text, _EXAMPLE))
+    lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in text.split("\n")]
+    return _checked(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))
+
+
+class _DictUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) == ("collections", "OrderedDict"):  # as many tools write their vocabularies
+            return collections.OrderedDict
+        raise pickle.UnpicklingError(f"it would run {module}.{name}")
+
+
+def _unpickle(path: str) -> object:
+    content = io.BytesIO(read_bytes(path))
+    try:
+        return _DictUnpickler(content, encoding="utf-8").load()
+    except Exception as error:  # a damaged pickle raises errors of many kinds
+        raise DataError(f"{path}: is no pickle of plain data ({error}). Save a dict such as {_EXAMPLE}.") from None
+
+
+def _listed_lines(path: str, lines: list[str]) -> dict[str, int]:
+    first_lines: dict[str, int] = {}
+    for number, symbol in enumerate(lines, 1):
+        if symbol and first_lines.setdefault(symbol, number) != number:
+            raise DataError(f'{path}:{number}: "{symbol}" is also on line {first_lines[symbol]}. Rename or remove one.')
+    if first_lines and max(first_lines.values()) > len(first_lines):
+        logger.warning(
+            "%s:%d: this empty line gets no id. RETURNN gives it one: for a model from there, put a symbol on it.",
+            path,
+            lines.index("") + 1,
+        )
+    return {symbol: index for index, symbol in enumerate(first_lines)}
+
+
+def _numbered_lines(path: str, lines: list[str]) -> dict[str, int]:
+    ids: dict[str, int] = {}
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if not (match := re.fullmatch(r"(\S+)\s+(\d{1,18})\s*", line)):
+            raise DataError(f'{path}:{number}: found {reprlib.repr(line)}. Write a symbol and its id, as in "cat 5".')
+        if ids.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise DataError(f'{path}:{number}: "{match[1]}" already has the id {ids[match[1]]}. Remove one of them.')
+    return ids
+
+
+def _checked(path: str, ids: object) -> dict[str, int]:
+    if not isinstance(ids, dict) or not ids:
+        raise DataError(f"{path}: holds no symbols. Write one on each line, or a dict such as {_EXAMPLE}.")
+    for symbol, index in ids.items():
+        if not isinstance(symbol, str) or type(index) is not int:
+            raise DataError(f"{path}: holds {reprlib.repr({symbol: index})}. Write entries as in {_EXAMPLE}.")
+    used = set(ids.values())
+    if unused := set(range(len(used))) - used:
+        raise DataError(f"{path}: no symbol has the id {min(unused)}. Number them from 0 without gaps, each once.")
+    return dict(ids)

@@ -1,0 +1,122 @@
+"""Vocabularies of word pieces."""
+
+import itertools
+import math
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfengine.data.corpora.extras import import_extra
+from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
+from tfengine.data.tag_files import read_bytes, read_text
+from tfengine.errors import DataError, OptionError
+
+_WORD_END, _GOES_ON = "</w>", "@@"
+_MOST_CACHED_WORDS = 200_000
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BytePairEncoding(Vocabulary):
+    """Applies the merges in `bpe_file`, which subword-nmt writes. "@@" marks a piece that does not end its word."""
+
+    bpe_file: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._ranks: dict[tuple[str, str], int] = {}
+        self._end_is_attached = False
+        for number, line in enumerate(read_text(self.bpe_file).split("\n"), 1):
+            match line.split():
+                case []:
+                    pass
+                case ["#version:", "0.1" | "0.2" as version]:
+                    self._end_is_attached = version == "0.2"
+                case [left, right] if left != "#version:":
+                    self._ranks.setdefault((left, right), number)
+                case _:
+                    raise DataError(
+                        f"{self.bpe_file}:{number}: found {reprlib.repr(line)}. "
+                        "Write two symbols on each line, as versions 0.1 and 0.2 of subword-nmt's codes have them."
+                    )
+        self._halves = {left + right: (left, right) for left, right in reversed(self._ranks)}
+        self._cache: dict[str, list[str]] = {}
+
+    def split(self, text: str) -> Sequence[str]:
+        """A class name stays whole, and so do its members, as in "$city { new york }"."""
+        pieces: list[str] = []
+        after_class = in_braces = False
+        for word in text.split():
+            is_class = word.startswith("$") and word != "$"
+            in_braces = (in_braces and not word.startswith("}")) or (after_class and word.startswith("{"))
+            after_class = is_class or in_braces
+            pieces += [word] if after_class else self._pieces(word)
+        return pieces
+
+    def join(self, symbols: Sequence[str]) -> str:
+        return " ".join(symbols).replace(f"{_GOES_ON} ", "").removesuffix(_GOES_ON)
+
+    def _pieces(self, word: str) -> list[str]:
+        if (pieces := self._cache.get(word)) is None:
+            *inner, last = self._merged(word)
+            pieces = [piece for part in inner for piece in self._known(part, _GOES_ON)] + self._known(last, "")
+            if len(self._cache) < _MOST_CACHED_WORDS:
+                self._cache[word] = pieces
+        return pieces
+
+    def _merged(self, word: str) -> list[str]:
+        parts = [*word[:-1], word[-1] + _WORD_END] if self._end_is_attached else [*word, _WORD_END]
+        while len(parts) > 1:
+            best = min(itertools.pairwise(parts), key=lambda pair: self._ranks.get(pair, math.inf))
+            if best not in self._ranks:
+                break
+            position = 0
+            while position < len(parts) - 1:
+                if (parts[position], parts[position + 1]) == best:
+                    parts[position : position + 2] = ["".join(best)]
+                position += 1
+        last = parts.pop().removesuffix(_WORD_END)
+        return [*parts, last] if last else parts
+
+    def _known(self, part: str, mark: str) -> list[str]:
+        """Undo merges until the vocabulary has the pieces."""
+        halves = self._halves.get(part if mark else part + _WORD_END)
+        if part + mark in self.ids or not halves:
+            return [part + mark]
+        return self._known(halves[0], _GOES_ON) + self._known(halves[1].removesuffix(_WORD_END), mark)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SentencePieces(Vocabulary):
+    """A SentencePiece model, which also names the special labels."""
+
+    model_file: str
+    add_bos: bool = False
+    add_eos: bool = False
+    reverse: bool = False
+    enable_sampling: bool = False
+
+    def _load(self) -> dict[str, int]:
+        if self.enable_sampling:
+            raise OptionError("enable_sampling", "is not supported: its draws cannot be tied to a sequence. Remove it.")
+        for name in ("vocab_file", "labels", "unknown_label", "bos_label", "eos_label", "pad_label"):
+            if getattr(self, name) not in (None, ""):
+                raise OptionError(name, 'comes from "model_file". Remove it.')
+        library, content = import_extra("sentencepiece", "sentencepiece"), read_bytes(self.model_file)
+        self._model = model = library.SentencePieceProcessor()
+        try:
+            model.LoadFromSerializedProto(content)
+        except RuntimeError:
+            raise DataError(f"{self.model_file}: is no SentencePiece model. Give the .model file.") from None
+        self.unknown_label, self.pad_label = model.unk_id(), model.pad_id()
+        self.bos_label, self.eos_label = model.bos_id(), model.eos_id()
+        for name, index in (("add_bos", self.bos_label), ("add_eos", self.eos_label)):
+            if getattr(self, name) and index == -1:
+                raise OptionError(name, f"{self.model_file} has no such label. Remove the option.")
+        return {model.id_to_piece(index): index for index in range(model.vocab_size())}
+
+    def split(self, text: str) -> Sequence[str]:
+        ids = self._model.encode(text, add_bos=self.add_bos, add_eos=self.add_eos, reverse=self.reverse)
+        return [self.labels[index] for index in ids]
+
+    def join(self, symbols: Sequence[str]) -> str:
+        return self._model.decode([self.ids[symbol] for symbol in (symbols[::-1] if self.reverse else symbols)])

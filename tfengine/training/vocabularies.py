@@ -1,0 +1,75 @@
+"""Keep the vocabularies that manifests build beside the model, so that its labels never change their numbers."""
+
+import dataclasses
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+
+from tfengine.config.settings import CheckpointSettings
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
+from tfengine.data.tag_files import read_text
+from tfengine.errors import CheckpointError
+from tfengine.files import atomic_path
+from tfengine.options import parse_options
+from tfengine.training.checkpoints import Start, saved_epochs
+
+log = logging.getLogger(__name__)
+Vocabularies = Mapping[str, BuiltVocabulary]
+_VERSION = 1
+
+
+def vocabulary_path(model: str) -> str:
+    return f"{model}.vocabularies.json"
+
+
+def write_vocabularies(path: str, vocabularies: Vocabularies) -> None:
+    entries = {key: {**dataclasses.asdict(v.recipe), "labels": v.labels} for key, v in vocabularies.items()}
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps({"version": _VERSION, "vocabularies": entries}, indent=1) + "\n", "ascii")
+
+
+def read_vocabularies(path: str) -> Vocabularies:
+    text, vocabularies = read_text(path), {}
+    try:
+        content = json.loads(text)
+        if (version := content["version"]) == _VERSION:
+            for key, entry in content["vocabularies"].items():
+                labels = entry.pop("labels")
+                vocabularies[key] = parse_options(Recipe, entry).with_labels(labels)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise CheckpointError(f"{path}: is damaged ({error}). Restore it from a copy of the model.") from None
+    if version != _VERSION:
+        raise CheckpointError(f"{path}: has the version {version!r}, not {_VERSION}. Install a newer tfengine.")
+    return vocabularies
+
+
+def find_vocabularies(
+    settings: CheckpointSettings, start: Start, build: Callable[[], Vocabularies], *, training: bool
+) -> Vocabularies:
+    """Those of the checkpoint that is loaded or of the run's others. They are built only for a new model."""
+    own = settings.model if saved_epochs(settings.model) else None
+    model = start.prefix if start.prefix == settings.model else re.sub(r"\.\d{3,}$", "", start.prefix or "")
+    if not (model := model or own):
+        return build()
+    if os.path.exists(path := vocabulary_path(model)):
+        return read_vocabularies(path)
+    if training and model != own:
+        log.warning(f"there is no {path}, so the labels are numbered afresh and may not be those of {start.prefix}.")
+        return build()
+    raise CheckpointError(
+        f'{path}: is missing, so the labels of {start.prefix or model} are unknown. Restore it, or name a "vocab_file".'
+    )
+
+
+def keep_vocabularies(model: str, vocabularies: Vocabularies) -> None:
+    path = vocabulary_path(model)
+    if not (saved_epochs(model) and os.path.exists(path)):
+        write_vocabularies(path, vocabularies)
+    elif _labels(read_vocabularies(path)) != _labels(vocabularies):
+        raise CheckpointError(f'{path}: has other labels than the checkpoint to start from. Choose a new "model".')
+
+
+def _labels(vocabularies: Vocabularies) -> dict[str, list[str]]:
+    return {key: vocabulary.labels for key, vocabulary in vocabularies.items()}
