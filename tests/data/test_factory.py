@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.data.corpora import Counting, epoch_tags, read_all, write_standard
+from tests.data.corpora import Counting, CountingWithIndex, epoch_tags, read_all, write_standard
 from tfengine.data import Dataset, HDFDataset, init_dataset
 from tfengine.errors import DataError
 
@@ -40,14 +40,13 @@ def test_own_classes_get_the_common_options_however_they_are_built():
     ("seq", "message"),
     [
         ({"parity": 0}, 'no key "data"'),
-        ({"data": np.ones((2, 3)), "parity": 0}, r"shape \(2, 3\), but describe"),
+        ({"data": np.ones((2, 3)), "parity": 0}, r"shape \(2, 3\) for the key"),
         ({"data": np.ones((0, 2)), "parity": 0}, "fewer frames than were planned"),
     ],
 )
 def test_own_class_that_breaks_its_word(seq, message):
-    dataset = Counting(1)
-    answers = iter([dataset.read_seq(0), seq])
-    dataset.read_seq = lambda index: next(answers)
+    dataset = CountingWithIndex(1)
+    dataset.read_seq = lambda index: seq
     with pytest.raises(DataError, match=f'"seq-0".*{message}'):
         read_all(dataset)
 

@@ -17,7 +17,7 @@ TIME = Dim(None, name="time")
 
 
 def test_public_names():
-    names = "BatchSetGenerator Dataset FeedDictDataProvider HDFDataset init_dataset shapes_for_batches"
+    names = "BatchSetGenerator Dataset FeedDictDataProvider HDFDataset batches init_dataset shapes_for_batches write_hdf"
     assert tfengine.data.__all__ == names.split()
 
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tfengine.data.ragged import Array
+from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError
 from tfengine.tensor import Dim, Tensor, batch_dim
 
@@ -20,6 +20,21 @@ def check_layout(key: str, tensor: Tensor) -> None:
             f'extern_data, key "{key}": a dataset cannot supply {tensor.describe()}. '
             "It needs a batch axis and at most one dynamic axis, before all static ones."
         )
+
+
+def checked_seq(seq: Mapping[str, Any], tensors: Mapping[str, Tensor], complain: Callable[[str], DataError]) -> Seq:
+    """An array for each described key, a single value as one frame. `complain` gets the end of a sentence."""
+    arrays = {}
+    for key, tensor in tensors.items():
+        if key not in seq:
+            raise complain(f'no key "{key}"')
+        array, expected = np.asarray(seq[key]), tensor.shape
+        if array.shape == (0,) and expected[:1] == (None,) and None not in expected[1:]:
+            array = array.reshape(0, *expected[1:])
+        if array.ndim != len(expected) or any(a not in (None, b) for a, b in zip(expected, array.shape, strict=True)):
+            raise complain(f'the shape {array.shape} for the key "{key}", which is described as {expected}')
+        arrays[key] = array if array.ndim else array[None]
+    return arrays
 
 
 def check_frame_shape(tensor: Tensor, rows: Array, place_of: PlaceOf) -> None:

@@ -1,24 +1,26 @@
 """Dataset: a corpus, and its order in the current epoch."""
 
 import abc
+import dataclasses
 import functools
-import hashlib
 import inspect
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from tfengine.data.batch import Pieces
 from tfengine.data.batch_options import BatchOptions
 from tfengine.data.batch_set import BatchSetGenerator
+from tfengine.data.checks import checked_seq
 from tfengine.data.dataset_options import DatasetOptions
-from tfengine.data.ordering import parse_ordering
+from tfengine.data.ordering import parse_ordering, random_for_tag
 from tfengine.data.placement import ALONE, Placement
 from tfengine.data.planning import Planner
-from tfengine.data.ragged import Array, Spans
+from tfengine.data.ragged import Array, Seq, Spans
+from tfengine.data.reading import SeqReader
 from tfengine.data.tag_files import read_lengths, read_tag_list
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import parse_options
@@ -49,10 +51,13 @@ class Dataset(abc.ABC):
     An `index` is a position in the corpus. A `seq_idx` is a position in the current epoch's order.
     """
 
-    block_size: ClassVar[int] = 32
+    block_size: int = 32
     """How many sequences are planned at a time. Raise it where `corpus_lengths` is cheap."""
 
     options: DatasetOptions = DatasetOptions()
+    buffer_size: int = 16
+    """How many sequences each worker decodes ahead."""
+
     placement: Placement = ALONE
     epoch: int | None = None
     _order: Array | None = None
@@ -80,7 +85,8 @@ class Dataset(abc.ABC):
 
     def corpus_lengths(self, indices: Array) -> dict[str, Array]:
         """For each key, the frames of these sequences. This default has to read them."""
-        lengths = [{key: len(rows) for key, rows in self._checked_seq(index).items()} for index in indices.tolist()]
+        self._reader.gives_lengths = True
+        lengths = [{key: len(rows) for key, rows in seq.items()} for seq in self._reader.read(self, indices.tolist())]
         return {key: np.array([seq[key] for seq in lengths], np.int64) for key in self._description}
 
     @functools.cached_property
@@ -99,27 +105,49 @@ class Dataset(abc.ABC):
     def _description(self) -> TensorDict:
         return TensorDict(self.describe())
 
-    def _checked_seq(self, index: int) -> dict[str, Array]:
+    def _checked_seq(self, index: int) -> Seq:
         def place() -> str:
             return f'dataset "{self.name}", sequence "{self.corpus_tags(np.array([index]))[0]}"'
 
+        def complain(found: str) -> DataError:
+            return DataError(f"{place()}: has {found}. Correct the sequence, or the description of the dataset.")
+
         try:
-            seq = self.read_seq(index)
-            arrays = {key: np.asarray(seq[key]) for key in self._description if key in seq}
+            return self._arrays_of(self.read_seq(index), complain)
         except Exception as error:
-            error.add_note(f"while reading {place()}")
+            if place() not in str(error):
+                error.add_note(f"while reading {place()}")
             raise
-        for key, tensor in self._description.items():
-            if key not in arrays:
-                raise DataError(f'{place()}: read_seq gave no key "{key}". Return every key that describe() lists.')
-            shape = arrays[key].shape
-            sizes = zip(tensor.shape, shape, strict=False)
-            if len(shape) != len(tensor.shape) or any(size not in (None, found) for size, found in sizes):
-                raise DataError(
-                    f'{place()}, key "{key}": read_seq gave the shape {shape}, but describe() says {tensor.shape}. '
-                    "Correct one of them."
-                )
-        return {key: np.atleast_1d(array) for key, array in arrays.items()}
+
+    def _arrays_of(self, seq: Mapping[str, Any], complain: Callable[[str], DataError]) -> Seq:
+        return checked_seq(seq, self._description, complain)
+
+    # Workers
+
+    @functools.cached_property
+    def _reader(self) -> SeqReader:
+        return SeqReader()
+
+    @property
+    def seqs_ahead(self) -> int:
+        """How far workers decode ahead of the reader. 0 if there are none."""
+        return self.options.num_workers * self.buffer_size
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        """Decode in `count` processes, unless the dataset has a number of its own. This never changes the data."""
+        self.options = dataclasses.replace(self.options, num_workers=self.options.num_workers or count)
+        self.buffer_size = max(self.buffer_size, buffer_size)
+
+    def announce(self, seq_idx: Array) -> None:
+        """These sequences will be read soon, so workers may begin with them."""
+        if self.seqs_ahead:
+            self._reader.announce(self, self.get_current_seq_order()[seq_idx].tolist())
+
+    def close(self) -> None:
+        """End the workers now rather than when the dataset is collected. Reading on starts new ones."""
+        self._reader.close()
+        for dataset in self.nested():
+            dataset.close()
 
     # Among several ranks
 
@@ -129,6 +157,7 @@ class Dataset(abc.ABC):
 
     def set_placement(self, placement: Placement) -> None:
         self.placement = placement
+        self._reader.start_over()
         for dataset in self.nested():
             dataset.set_placement(placement)
 
@@ -143,6 +172,8 @@ class Dataset(abc.ABC):
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:
         """Begin an epoch, counted from 1. Tags or corpus indices, if given, replace the dataset's own order."""
+        # A wrapper may ask for lengths first, and then give the order: what was decoded for them still holds.
+        self._reader.start_over(keep_seqs=epoch == self.epoch and (seq_list is not None or seq_order is not None))
         self.epoch, self._order = epoch, None
         if seq_order is not None:
             order = np.array(seq_order, np.int64)
@@ -156,15 +187,14 @@ class Dataset(abc.ABC):
             with blaming(self.name):
                 order = self._arrange(epoch or 1)
         self._order = order
+        self._reader.start_over(keep_seqs=True)
         return True
 
     def _arrange(self, epoch: int) -> Array:
-        options, total = self.options, self.get_total_num_seqs()
+        options, total = self.order_options, self.get_total_num_seqs()
         if not total:
             raise DataError(f'dataset "{self.name}": has no sequences. Check its files and options.')
-        method = options.seq_ordering
-        ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
-        order = ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)
+        order = self._full_order(epoch, total)
         if options.unique_seq_tags:
             identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
             order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
@@ -177,6 +207,15 @@ class Dataset(abc.ABC):
                     f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
                 )
         return order
+
+    @property
+    def order_options(self) -> DatasetOptions:
+        return self.options.as_stored() if self.placement.whole else self.options
+
+    def _full_order(self, epoch: int, total: int) -> Array:
+        method = self.order_options.seq_ordering
+        ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
+        return ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)
 
     def _sort_lengths(self) -> Array:
         if self.options.seq_order_seq_lens_file:
@@ -214,6 +253,15 @@ class Dataset(abc.ABC):
         return len(self.get_current_seq_order())
 
     @property
+    def knows_num_seqs(self) -> bool:
+        """False if `num_seqs` has to run through the epoch to count."""
+        return True
+
+    def count_up_to(self, most: int) -> int:
+        """`min(most, num_seqs)`, without counting further than that."""
+        return min(most, self.num_seqs)
+
+    @property
     def estimated_num_seqs(self) -> int | None:
         """`num_seqs` once that is known, and until then the option of this name."""
         return self.options.estimated_num_seqs if self._order is None else self.num_seqs
@@ -226,11 +274,14 @@ class Dataset(abc.ABC):
     def seed_of(self, epoch: int, epochs_per_seed: int = 1) -> int:
         return (self.options.seed(epoch, epochs_per_seed) + self.placement.seed_offset) % 2**32
 
+    @property
+    def augmentation_seed(self) -> tuple[int, int]:
+        """The seed and the epoch, or 0 in its place if the seed is fixed."""
+        return self.seed, (self.epoch or 1) if self.options.fixed_random_seed is None else 0
+
     def seq_random(self, tag: str) -> np.random.Generator:
-        """Draws for augmenting one sequence, the same in any order and process. A fixed seed fixes all epochs."""
-        epoch = (self.epoch or 1) if self.options.fixed_random_seed is None else 0
-        digest = hashlib.blake2b(f"{self.seed} {epoch} {tag}".encode(errors="surrogatepass"), digest_size=16).digest()
-        return np.random.default_rng(int.from_bytes(digest))
+        """Draws for augmenting one sequence, the same in any order and process."""
+        return random_for_tag(*self.augmentation_seed, tag)
 
     def get_complete_frac(self, seq_idx: int) -> float:
         """The share of the epoch that is done with this sequence."""
@@ -245,23 +296,33 @@ class Dataset(abc.ABC):
 
     def length_blocks(self) -> Iterator[Pieces]:
         """The epoch's whole sequences, in order, some at a time."""
+        first = 0
+        while (end := self.count_up_to(first + self.block_size)) > first:
+            seq_idx = np.arange(first, end)
+            with self.reading(first, end):
+                lengths = self.get_lengths(seq_idx)
+            yield Pieces.whole(seq_idx, lengths)
+            first = end
+
+    def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
         order = self.get_current_seq_order()
-        for first in range(0, len(order), self.block_size):
-            indices = order[first : first + self.block_size]
-            with self.reading(first, first + len(indices)):
-                lengths = self.corpus_lengths(indices)
-            yield Pieces.whole(first + np.arange(len(indices)), lengths)
+        lengths = self.corpus_lengths(order[seq_idx])
+        if self._reader.gives_lengths and self.seqs_ahead and len(seq_idx):
+            following = order[seq_idx[-1] + 1 :][: len(seq_idx) + self.seqs_ahead]
+            self._reader.announce(self, following.tolist())
+        return lengths
 
     def get_tags(self, seq_idx: Array) -> list[str]:
         return self.corpus_tags(self.get_current_seq_order()[seq_idx])
 
+    def epoch_tags(self) -> list[str]:
+        return self.get_tags(np.arange(self.num_seqs))
+
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         """For each key, one span of frames from each of these sequences, end to end."""
-        indices = self.get_current_seq_order()[seq_idx].tolist()
-        seqs = {index: self._checked_seq(index) for index in dict.fromkeys(indices)}
-        rows = {}
+        seqs, rows = self._whole_seqs(seq_idx), {}
         for key, (starts, lengths) in spans.items():
-            parts = [seqs[i][key][start : start + n] for i, start, n in zip(indices, starts, lengths, strict=True)]
+            parts = [seq[key][start : start + n] for seq, start, n in zip(seqs, starts, lengths, strict=True)]
             if len(short := np.flatnonzero(lengths != [len(part) for part in parts])):
                 raise DataError(
                     f'{self.place(seq_idx[short[0]])}, key "{key}": has fewer frames than were planned. '
@@ -270,6 +331,21 @@ class Dataset(abc.ABC):
             # An empty list counts as floats, which must not change the type of the rest.
             rows[key] = np.concatenate([part for part in parts if len(part)] or parts)
         return rows
+
+    def _whole_seqs(self, seq_idx: Array) -> list[Seq]:
+        indices = self.get_current_seq_order()[seq_idx].tolist()
+        self._reader.held.move_on_to(indices)
+        return list(self._reader.read(self, indices))
+
+    def get_seqs(self, seq_idx: Array) -> list[Seq]:
+        """Whole sequences in the described shapes. The caller owns the arrays."""
+        lengths = self.get_lengths(seq_idx)
+        rows = self.read_rows(seq_idx, {key: Spans(np.zeros_like(n), n) for key, n in lengths.items()})
+        columns = {
+            key: np.split(rows[key], np.cumsum(lengths[key])[:-1]) if tensor.shape else rows[key]
+            for key, tensor in self._description.items()
+        }
+        return [{key: np.asarray(column[at]) for key, column in columns.items()} for at in range(len(seq_idx))]
 
     @contextmanager
     def reading(self, start: int, end: int) -> Iterator[None]:
@@ -288,10 +364,14 @@ class Dataset(abc.ABC):
     # One sequence or key at a time, under RETURNN's names
 
     def is_less_than_num_seqs(self, seq_idx: int) -> bool:
-        return seq_idx < self.num_seqs
+        return seq_idx < self.count_up_to(seq_idx + 1)
 
     def load_seqs(self, start: int, end: int) -> None:  # noqa: B027
         """Nothing needs loading: any sequence can be read at any time."""
+
+    def finish_epoch(self, *, free_resources: bool = False) -> None:
+        if free_resources:
+            self.close()
 
     def get_corpus_seq_idx(self, seq_idx: int) -> int:
         return int(self.get_current_seq_order()[seq_idx])
@@ -300,11 +380,11 @@ class Dataset(abc.ABC):
         return self.get_tags(np.array([seq_idx]))[0]
 
     def get_seq_length(self, seq_idx: int) -> dict[str, int]:
-        lengths = self.corpus_lengths(np.array([self.get_corpus_seq_idx(seq_idx)]))
+        lengths = self.get_lengths(np.array([seq_idx]))
         return {key: int(length[0]) for key, length in lengths.items()}
 
     def get_data(self, seq_idx: int, key: str) -> Array:
-        return np.asarray(self.read_seq(self.get_corpus_seq_idx(seq_idx))[self.tensor(key).name])
+        return self.get_seqs(np.array([seq_idx]))[0][self.tensor(key).name]
 
     def tensor(self, key: str) -> Tensor:
         """The description of one key."""

@@ -1,7 +1,8 @@
 """The options that every dataset has."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tfengine.data.chunking import Chunking, parse_chunking
 from tfengine.data.ordering import parse_ordering
@@ -27,6 +28,7 @@ class DatasetOptions:
     min_chunk_size: int | Mapping[str, int] | None = None
     chunking_variance: float = 0.0
     context_window: int | Mapping[str, int] | Sequence[Mapping[str, int]] | None = None
+    num_workers: int = 0
     window: int = 1
     shuffle_frames_of_nseqs: int = 0
     _num_shards: int = 1
@@ -34,7 +36,7 @@ class DatasetOptions:
 
     def __post_init__(self) -> None:
         check_range(self, "fixed_random_seed", "random_seed_offset", least=0, below=2**32)
-        check_range(self, "partition_epoch", "repeat_epoch", "estimated_num_seqs", least=0)
+        check_range(self, "partition_epoch", "repeat_epoch", "estimated_num_seqs", "num_workers", least=0)
         check_range(self, "chunking_variance", least=0)
         check_range(self, "_num_shards", least=1)
         check_range(self, "_shard_index", least=0, below=self._num_shards)
@@ -62,6 +64,10 @@ class DatasetOptions:
             return {key: (left.get(key, 0), right.get(key, 0)) for key in {**left, **right}}
         sizes = window if isinstance(window, Mapping) else {"data": window}
         return {key: ((size - 1) // 2, size // 2) for key, size in sizes.items() if size > 1}
+
+    def as_stored(self) -> Self:
+        """These options without those that reorder, split or repeat the corpus."""
+        return replace(self, seq_ordering="default", partition_epoch=1, repeat_epoch=1, _num_shards=1, _shard_index=0)
 
     def seed(self, epoch: int, epochs_per_seed: int = 1) -> int:
         """The seed of an epoch. The parts of a partitioned epoch share it, so that they never overlap."""

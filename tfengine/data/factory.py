@@ -2,13 +2,13 @@
 
 import dataclasses
 import importlib
-import importlib.util
 import inspect
 import os
 import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from tfengine.data import corpora, datasets
 from tfengine.data.dataset import Dataset, blaming
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.hdf_dataset import HDFDataset
@@ -16,7 +16,8 @@ from tfengine.data.placement import ALONE, Placement
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import option_types, parse_options
 
-_BUILT_IN = {"HDFDataset": "tfengine.data.hdf_dataset:HDFDataset"}
+# As "module:Class": some need optional libraries, and the wrappers need this module.
+_BUILT_IN = {"HDFDataset": "tfengine.data.hdf_dataset:HDFDataset", **datasets.CLASSES, **corpora.CLASSES}
 
 
 def init_dataset(
@@ -26,7 +27,7 @@ def init_dataset(
     *,
     placement: Placement = ALONE,
 ) -> Dataset:
-    """`spec` is a dict with "class", a `Dataset`, the path of an HDF file, or a function that returns one of these.
+    """`spec` is a dict with "class", a `Dataset`, a sequence of dicts, an HDF file's path, or a function giving one.
 
     `extra_kwargs` override its options, and `default_kwargs` fill in those that it leaves out. A finished `Dataset`
     takes no default but the name.
@@ -49,6 +50,8 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
     elif isinstance(spec, str | os.PathLike):
         path = os.fspath(spec)
         spec = {"class": HDFDataset, "files": [path] if os.path.exists(path) else path.split(",")}
+    elif is_sequence(spec) and len(spec) and isinstance(spec[0], Mapping):
+        spec = {"class": "SequenceDataset", "data": spec}
     if not isinstance(spec, Mapping):
         raise DataError(
             f'dataset "{extra.get("name") or defaults.get("name") or "?"}": found {reprlib.repr(spec)}. '
@@ -60,13 +63,18 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
         return _construct(_find_class(kind), options)
 
 
+def is_sequence(value: object) -> bool:
+    """By its methods, since few libraries register their datasets as a `Sequence`."""
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not isinstance(value, Mapping | str | bytes)
+
+
 def _is_dataset_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Dataset)
 
 
 def _find_class(kind: Any) -> type[Dataset]:
     if isinstance(kind, str):
-        known: dict[str, Any] = {**_descendants(Dataset), **_built_in()}
+        known: dict[str, Any] = {**user_classes(), **_BUILT_IN}
         if kind not in known:
             raise OptionError("class", f'"{kind}" is unknown or unsupported. {suggest(kind, known)}')
         kind = known[kind]
@@ -81,11 +89,10 @@ def _find_class(kind: Any) -> type[Dataset]:
     return kind
 
 
-def _built_in() -> dict[str, str]:
-    """Where each of our classes lies, as "module:Class". They import this module, so they are imported on demand."""
-    corpora = "tfengine.data.corpora"
-    found = getattr(importlib.import_module(corpora), "CLASSES", {}) if importlib.util.find_spec(corpora) else {}
-    return {**_BUILT_IN, **found}
+def user_classes() -> dict[str, type[Dataset]]:
+    """The classes that a name finds only because a config or a script has defined them."""
+    found = _descendants(Dataset).items()
+    return {name: cls for name, cls in found if name not in _BUILT_IN and not cls.__module__.startswith("tfengine.")}
 
 
 def _descendants(cls: Any) -> dict[str, type[Dataset]]:

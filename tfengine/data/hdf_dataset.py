@@ -44,6 +44,8 @@ class HDFDataset(Dataset):
         except DataError as error:
             raise DataError(f'dataset "{self.name}": {error}') from None
         self._streams = self._indexes[0].streams
+        arrays = [index.streams[key].array for index in self._indexes for key in self._streams]
+        self._is_mapped = all(array.offset is not None for array in arrays)
         self._first_index = np.cumsum([0, *(index.num_seqs for index in self._indexes)])
         self._readers: dict[int, RowReader] = {}
         self._held_tags: dict[int, Array] = {}
@@ -89,7 +91,14 @@ class HDFDataset(Dataset):
                 tags[at] = self._read_file(number, stored, Spans(local, np.ones_like(local)))
         return decode_strings(tags)
 
+    @property
+    def seqs_ahead(self) -> int:
+        """Mapped arrays need no decoding, and copying from them takes less time than a worker's answer would."""
+        return 0 if self._is_mapped else super().seqs_ahead
+
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        if self.seqs_ahead:
+            return super().read_rows(seq_idx, spans)
         indices = self.get_current_seq_order()[seq_idx]
         return {key: self._read(key, indices, wanted) for key, wanted in spans.items()}
 

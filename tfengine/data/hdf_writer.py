@@ -18,7 +18,7 @@ _BYTES_PER_SEQ = 256
 _CHUNK_BYTES = 64 << 10
 
 
-class _QuietFile(io.FileIO):
+class QuietFile(io.FileIO):
     """Keeps a failure for `raise_failure`, since HDF5 crashes the process after it has seen a write fail."""
 
     _failure: BaseException | None = None
@@ -61,8 +61,8 @@ class HDFWriter:
         self._num_seqs = self._num_frames = 0
 
     def __enter__(self) -> Self:
-        with self._reporting(), ExitStack() as stack:
-            self._raw = stack.enter_context(_QuietFile(stack.enter_context(atomic_path(self._path)), "w+"))
+        with reporting_write_errors(self._path), ExitStack() as stack:
+            self._raw = stack.enter_context(QuietFile(stack.enter_context(atomic_path(self._path)), "w+"))
             self._file = stack.enter_context(h5py.File(self._raw, "w"))
             self._stack = stack.pop_all()
         return self
@@ -72,7 +72,7 @@ class HDFWriter:
         if failure[0]:
             self._stack.__exit__(*failure)
             return
-        with self._reporting(), self._stack:
+        with reporting_write_errors(self._path), self._stack:
             self._finish(file)
 
     def add(self, tag: str, array: Array, *, sizes: Sequence[int] | None = None) -> None:
@@ -94,7 +94,7 @@ class HDFWriter:
         self._num_frames += len(array)
         self._pending_bytes += array.nbytes + _BYTES_PER_SEQ
         if self._pending_bytes >= _BUFFER_BYTES:
-            with self._reporting():
+            with reporting_write_errors(self._path):
                 self._flush(self._file)
 
     def _check(self, tag: str, array: Array, sizes: Sequence[int] | None) -> None:
@@ -140,12 +140,13 @@ class HDFWriter:
         file.close()
         self._raw.raise_failure()
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else error
-            raise DataError(
-                f"{self._path}: cannot be written ({reason}). Check the folder and its free space."
-            ) from None
+
+@contextmanager
+def reporting_write_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if hasattr(error, "__notes__"):  # a dataset has noted where it failed to read
+            raise
+        reason = os.strerror(error.errno) if error.errno else error
+        raise DataError(f"{path}: cannot be written ({reason}). Check the folder and its free space.") from None

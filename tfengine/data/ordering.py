@@ -1,5 +1,6 @@
 """The values of `seq_ordering`. Trained models depend on these orders, so every random draw is part of the format."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -96,3 +97,9 @@ def parse_ordering(text: object) -> Ordering:
     found = match.groupdict()
     period = max(int(found.get("period") or 1), 1)
     return Ordering(method, int(found.get("count") or 2), bool(found.get("by_size")), period)
+
+
+def random_for_tag(seed: int, epoch: int, tag: str) -> np.random.Generator:
+    """Not by `hash()`, which differs from process to process."""
+    digest = hashlib.blake2b(f"{seed} {epoch} {tag}".encode(errors="surrogatepass"), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest))

@@ -119,6 +119,8 @@ class FeedDictDataProvider:
             raise IndexError("no batch is left. Ask batches.has_more() first.")
         if consider_batch_slice and not self._owns_current_batch():
             return None
+        if self.dataset.seqs_ahead:
+            self._announce_upcoming(self.batch_slice if consider_batch_slice else None)
         tensors = {key: tensor for key, tensor in self._tensors().items() if key not in META_KEYS}
         return fill_batch(self.batches.peek_next_n(1)[0], self.dataset, tensors, min_width=int(self.enforce_min_len1))
 
@@ -147,6 +149,13 @@ class FeedDictDataProvider:
 
     def _owns_current_batch(self) -> bool:
         return self.batches.get_current_batch_idx() in range(sys.maxsize)[self.batch_slice or slice(None)]
+
+    def _announce_upcoming(self, kept: slice | None) -> None:
+        """Tell the dataset's workers of the next batches, but not of those that other ranks take."""
+        current, own = self.batches.get_current_batch_idx(), range(sys.maxsize)[kept or slice(None)]
+        count = self.dataset.seqs_ahead // len(self.batches.peek_next_n(1)[0].seq_idx) + 2
+        upcoming = enumerate(self.batches.peek_next_n(count * own.step), current)
+        self.dataset.announce(np.concatenate([batch.seq_idx for number, batch in upcoming if number in own]))
 
     def _skip_to_own_batch(self) -> bool:
         while self.batches.has_more() and not self._owns_current_batch():

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+Seq: TypeAlias = dict[str, Array]
+"""One sequence: for each key, its frames on axis 0."""
 
 
 class Spans(NamedTuple):

@@ -10,7 +10,7 @@ import pickle
 import re
 import reprlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,6 +19,7 @@ import numpy as np
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 
+_USE_TEXT = "Write one tag on each line of a text file."
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -57,8 +58,25 @@ def read_text(path: str) -> str:
 def read_tag_list(path: str) -> list[str]:
     """One tag on each line, without the spaces around it; or a pickled list of strings."""
     if path.removesuffix(".gz").endswith(".pkl"):
-        return _unpickle_tags(path)
+        return _checked_tags(path, _unpickle(path))
     return [tag for line in read_text(path).split("\n") if (tag := line.strip())]
+
+
+def read_tag_lists(paths: str | Mapping[str, str], names: Sequence[str]) -> dict[str, list[str]]:
+    """A list for each name, all of one length: from one list, from a pickled dict of lists, or from a file each."""
+    found: Mapping[str, object]
+    if not isinstance(paths, str):
+        found = {name: read_tag_list(path) for name, path in paths.items()}
+    else:
+        content = _unpickle(paths) if paths.removesuffix(".gz").endswith(".pkl") else read_tag_list(paths)
+        found = content if isinstance(content, dict) else dict.fromkeys(names, content)
+    if missing := [name for name in names if name not in found]:
+        raise DataError(f'{paths}: has no list for the dataset "{missing[0]}". Give one for each.')
+    lists = {name: _checked_tags(str(paths), found[name]) for name in names}
+    if len({len(tags) for tags in lists.values()}) > 1:
+        counts = ", ".join(f'{len(tags)} tags for "{name}"' for name, tags in lists.items())
+        raise DataError(f"{paths}: has {counts}. List the same sequences for each, in the same order.")
+    return lists
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -66,23 +84,27 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it would run {module}.{name}")
 
 
-def _unpickle_tags(path: str) -> list[str]:
+def _unpickle(path: str) -> object:
     content = io.BytesIO(read_bytes(path))
-    remedy = "Write one tag on each line of a text file."
     try:
-        tags = _PlainUnpickler(content).load()
+        return _PlainUnpickler(content).load()
     except Exception as error:  # a damaged pickle raises errors of many kinds
-        raise DataError(f"{path}: is no pickled list of strings ({error}). {remedy}") from None
+        raise DataError(f"{path}: is no pickled list of strings ({error}). {_USE_TEXT}") from None
+
+
+def _checked_tags(path: str, tags: object) -> list[str]:
     if not isinstance(tags, list | tuple | set) or not all(isinstance(tag, str) for tag in tags):
-        raise DataError(f"{path}: holds {reprlib.repr(tags)}, not a list of strings. {remedy}")
+        raise DataError(f"{path}: holds {reprlib.repr(tags)}, not a list of strings. {_USE_TEXT}")
     return [tag.strip() for tag in tags]
 
 
-def read_lengths(path: str, tags: Sequence[str]) -> Array:
-    """The lengths that a Python or JSON dict from tag to number gives to `tags`."""
-    lengths = _parse_literal(path, read_text(path))
+def read_lengths(path: str, tags: Sequence[str], key: str | None = None) -> Array:
+    """The lengths that a Python or JSON dict gives to `tags`: as numbers or, with `key`, in dicts by key."""
+    lengths = parse_literal(path, read_text(path))
     if not isinstance(lengths, dict):
         raise DataError(f'{path}: holds {reprlib.repr(lengths)}. Write a dict such as {{"tag": 12}}.')
+    if key:
+        lengths = {tag: entry.get(key, entry) if isinstance(entry, dict) else entry for tag, entry in lengths.items()}
     for tag in tags:
         if tag not in lengths:
             raise DataError(f'{path}: has no length for the sequence "{tag}". List every sequence of the dataset.')
@@ -91,7 +113,7 @@ def read_lengths(path: str, tags: Sequence[str]) -> Array:
     return np.array([lengths[tag] for tag in tags])
 
 
-def _parse_literal(path: str, text: str) -> object:
+def parse_literal(path: str, text: str, example: str = 'a dict such as {"tag": 12}') -> object:
     if not text.strip():
         raise DataError(f"{path}: is empty. Write the file again.")
     try:
@@ -103,6 +125,6 @@ def _parse_literal(path: str, text: str) -> object:
     except (SyntaxError, ValueError, TypeError, RecursionError) as error:
         place = f"{path}:{error.lineno}" if isinstance(error, SyntaxError) else path
         raise DataError(
-            f'{place}: expected only a dict such as {{"tag": 12}}, with straight quotes, plain numbers and no code. '
+            f"{place}: expected only {example}, with straight quotes, plain numbers and no code. "
             "Comments must begin with #."
         ) from None

@@ -1,0 +1,186 @@
+"""DistributeFilesDataset: a corpus of many files, of which each sub-epoch opens only its share."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.datasets.file_lists import list_files, share_out, size_in_bytes
+from tfengine.data.datasets.router import Router
+from tfengine.data.datasets.wrapper import ORDER_OPTIONS
+from tfengine.data.factory import init_dataset, user_classes
+from tfengine.data.placement import Placement
+from tfengine.data.processes import Worker
+from tfengine.data.shipping import StaysBehind
+from tfengine.errors import DataError, OptionError
+from tfengine.options import check_option
+from tfengine.tensor import TensorDict
+
+
+class _Prepared(StaysBehind, dict[int, Dataset | Worker]):
+    """By epoch: its dataset, or the process that is making it."""
+
+    def keep_only(self, epochs: range) -> None:
+        for epoch, entry in list(self.items()):
+            if epoch not in epochs or (isinstance(entry, Worker) and not entry.is_ours):
+                self.pop(epoch).close()
+
+
+class DistributeFilesDataset(Router):
+    """`get_sub_epoch_dataset(files)` gives the dataset over some entries of `files`."""
+
+    def __init__(
+        self,
+        *,
+        files: Any,
+        get_sub_epoch_dataset: Callable[[list[Any]], Any],
+        use_worker_proc: bool = True,
+        preload_next_n_sub_epochs: int | None = None,
+        buffer_size: int = 1,
+        distrib_shard_files: bool = False,
+        sharding_fix: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self.parts, self._prepared = [], _Prepared()
+        super().__init__(**options)
+        with blaming(self.name):
+            self._spec_of = check_option("get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any])
+            self._in_child = check_option("use_worker_proc", use_worker_proc, bool)
+            preload = check_option("preload_next_n_sub_epochs", preload_next_n_sub_epochs, int | None)
+            self._preload = int(self._in_child) if preload is None else preload
+            self.buffer_size = check_option("buffer_size", buffer_size, int)
+            self.distrib_shard_files = check_option("distrib_shard_files", distrib_shard_files, bool)
+            if self._preload < 0:
+                raise OptionError("preload_next_n_sub_epochs", f"must be at least 0, found {preload}.")
+            if check_option("sharding_fix", sharding_fix, bool | None) is False:
+                raise OptionError("sharding_fix", "False would shard twice and lose data. Remove it.")
+            if self.options.seq_ordering not in ("default", "random", "sorted"):
+                raise OptionError("seq_ordering", 'orders the files here. Use "default" or "random".')
+            for option in self.given(*ORDER_OPTIONS).keys() - {"partition_epoch"}:
+                raise OptionError(option, "does not apply to files. Move it into get_sub_epoch_dataset.")
+            self.files = list_files(files)
+            self._sizes = np.array([size_in_bytes(entry) for entry in self.files])
+        sample = self.make_part(self._spec_of(self.files[:1]), self.name)
+        self._refuse_partitions(sample)
+        self._tensors, self.labels, self._parts_shard = sample.describe(), sample.labels, sample.shards_itself
+        self._files_of(1)  # too few files are an error now, not in the first epoch
+
+    def _refuse_partitions(self, dataset: Dataset) -> None:
+        if (dataset.options.partition_epoch or 1) > 1:
+            raise DataError(
+                f'dataset "{self.name}": get_sub_epoch_dataset gives a dataset with partition_epoch, which would '
+                "lose data. Move that option to the DistributeFilesDataset."
+            )
+        for part in dataset.nested():
+            self._refuse_partitions(part)
+
+    def describe(self) -> TensorDict:
+        return self._tensors
+
+    @functools.cached_property
+    def _all_tags(self) -> list[str]:
+        return self.make_part(self._spec_of(self.files), self.name).get_all_tags()
+
+    def get_all_tags(self) -> list[str]:
+        return list(self._all_tags)
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._all_tags)
+
+    @property
+    def shards_itself(self) -> bool:
+        return self.distrib_shard_files or self._parts_shard
+
+    def set_placement(self, placement: Placement) -> None:
+        self.close()
+        self.placement = placement
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        Dataset.use_workers(self, count, buffer_size)  # remembered for the parts to come
+        super().use_workers(count, buffer_size)
+
+    def close(self) -> None:
+        self._prepared.keep_only(range(0))
+        super().close()
+
+    def _files_of(self, epoch: int) -> list[Any]:
+        options, order = self.order_options, np.arange(len(self.files))
+        parts, shards, shard = options.partition_epoch or 1, options._num_shards, options._shard_index
+        if self.distrib_shard_files:
+            shards, shard = shards * self.placement.num_ranks, shard + shards * self.placement.rank
+        if len(order) < shards * parts:
+            raise DataError(
+                f'dataset "{self.name}": {len(order)} files cannot fill {parts} sub-epochs on each of {shards} '
+                "ranks or shards. Use more files, or a lower partition_epoch."
+            )
+        if options.seq_ordering == "random":
+            # Ranks that share out the files must agree on their order, whatever their own seeds.
+            seed = options.seed(epoch) % 2**32 if self.shards_itself else self.seed_of(epoch)
+            order = np.random.RandomState(seed).permutation(order)
+        share = share_out(self._sizes[order].tolist(), shards * parts)[shard * parts + (epoch - 1) % parts]
+        return [self.files[number] for number in order[share]]
+
+    def _recipe(self, epoch: int) -> Callable[[], Dataset]:
+        placement = replace(self.placement, rank=0, num_ranks=1) if self.distrib_shard_files else self.placement
+        return functools.partial(
+            _prepare,
+            _with_classes(self._spec_of(self._files_of(epoch))),
+            {"name": self.name, **self.given("random_seed_offset")},
+            placement,
+            (epoch - 1) // (self.order_options.partition_epoch or 1) + 1,
+            (self.options.num_workers, self.buffer_size),
+        )
+
+    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        self.refuse_given_order(seq_list, seq_order)
+        super().close()
+        ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))
+        self._prepared.keep_only(range(epoch, ahead.stop))
+        ready = self._prepared.pop(epoch, None) or self._recipe(epoch)()
+        if isinstance(ready, Worker):
+            try:
+                self.parts = [ready.result()]
+            finally:
+                ready.close()
+        else:
+            self.parts = [ready]
+        for later in ahead:
+            if later not in self._prepared:
+                self._prepared[later] = self._start(self._recipe(later))
+
+    def _start(self, recipe: Callable[[], Dataset]) -> Dataset | Worker:
+        if not self._in_child:
+            return recipe()
+        worker = Worker(f'dataset "{self.name}"')
+        worker.submit(_follow, recipe)
+        return worker
+
+
+def _prepare(
+    spec: Any, defaults: dict[str, Any], placement: Placement, epoch: int, workers: tuple[int, int]
+) -> Dataset:
+    dataset = init_dataset(spec, default_kwargs=defaults, placement=placement)
+    dataset.use_workers(*workers)
+    dataset.init_seq_order(epoch)
+    return dataset
+
+
+def _follow(state: dict[str, Any], recipe: Callable[[], Dataset]) -> Dataset:
+    """Only the index and the order travel back. The parent reads the data itself, which is faster."""
+    return recipe()
+
+
+def _with_classes(spec: Any) -> Any:
+    """A child process cannot look up a config's classes by name, so it gets the classes themselves."""
+    if not isinstance(spec, Mapping):
+        return spec
+    nested = {
+        key: _with_classes(value)
+        for key, value in spec.items()
+        if key in ("dataset", "datasets") or "class" not in spec
+    }
+    name = spec.get("class")
+    return {**spec, **nested, **({"class": user_classes().get(name, name)} if isinstance(name, str) else {})}

@@ -1,0 +1,126 @@
+"""MetaDataset: the keys of several datasets, joined by tag."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.datasets.wrapper import SHARD_OPTIONS, Wrapper
+from tfengine.data.ragged import Array, Spans
+from tfengine.data.tag_files import read_lengths, read_tag_lists
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import check_option
+from tfengine.tensor import TensorDict
+
+
+class MetaDataset(Wrapper):
+    """`data_map` gives each key its part and its name there. The leading part has the list of sequences."""
+
+    def __init__(
+        self,
+        datasets: Mapping[str, Any],
+        data_map: Mapping[str, tuple[str, str]],
+        seq_list_file: str | Mapping[str, str] | None = None,
+        seq_order_control_dataset: str | None = None,
+        seq_lens_file: str | None = None,
+        data_dims: Any = None,
+        data_dtypes: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        with blaming(self.name):
+            self._sources = check_option("data_map", data_map, Mapping[str, Sequence[str]])
+            if any(len(source) != 2 for source in self._sources.values()):
+                raise OptionError("data_map", 'needs pairs of a dataset and its key: {"data": ("features", "data")}.')
+            self._list_file = check_option("seq_list_file", seq_list_file, str | Mapping[str, str] | None)
+            self._lens_file = check_option("seq_lens_file", seq_lens_file, str | None)
+            control = check_option("seq_order_control_dataset", seq_order_control_dataset, str | None)
+            names = [name for name, _ in self._sources.values()]
+            if control and control not in names:
+                raise OptionError(
+                    "seq_order_control_dataset", f'"{control}" is not in data_map. {suggest(control, names)}'
+                )
+        self.datasets = self.named_parts(datasets, names, self.given(*SHARD_OPTIONS) if control else None)
+        self._is_controlled = bool(control)
+        self._leader = control or self._sources.get("data", names)[0]
+        if control:
+            self.warn_of_idle_order(self.datasets[control])
+        sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
+        self._tensors = self.map_keys(sources, data_dims, data_dtypes)
+        self.block_size = min(part.block_size for part in self.nested())
+
+    def nested(self) -> list[Dataset]:
+        return list(self.datasets.values())
+
+    def describe(self) -> TensorDict:
+        return self._tensors
+
+    @functools.cached_property
+    def _listed(self) -> dict[str, list[str]]:
+        """For each part, its tags for the sequences of `seq_list_file`."""
+        return read_tag_lists(self._list_file, list(self.datasets))
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._listed[self._leader]) if self._list_file else self.datasets[self._leader].get_total_num_seqs()
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        if self._list_file:
+            return [self._listed[self._leader][index] for index in indices.tolist()]
+        return self.datasets[self._leader].corpus_tags(indices)
+
+    def _sort_lengths(self) -> Array:
+        if self._lens_file:
+            return read_lengths(self._lens_file, self.get_all_tags(), key="data")
+        if self.options.seq_order_seq_lens_file:
+            return super()._sort_lengths()
+        leader, tags = self.datasets[self._leader], self.get_all_tags()
+        self._arrange_part(leader, tags)
+        lengths = leader.get_lengths(np.arange(len(tags)))
+        return lengths.get("data", next(iter(lengths.values())))
+
+    def init_seq_order(
+        self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
+    ) -> bool:
+        others, leader = dict(self.datasets), self.datasets[self._leader]
+        if self._is_controlled and seq_list is None and seq_order is None:
+            others.pop(self._leader).init_seq_order(epoch)
+            tags = leader.epoch_tags()
+            if self._list_file:
+                super().init_seq_order(epoch, seq_list=tags)
+            else:
+                self.epoch, self._order = epoch, leader.get_current_seq_order()
+        else:
+            super().init_seq_order(epoch, seq_list, seq_order)
+            tags = self.corpus_tags(self.get_current_seq_order())
+        for name, part in others.items():
+            order = self.get_current_seq_order().tolist()
+            self._arrange_part(part, [self._listed[name][index] for index in order] if self._list_file else tags)
+        return True
+
+    def _arrange_part(self, part: Dataset, tags: list[str]) -> None:
+        if missing := [tag for tag in tags if tag not in part._index_of_tag]:
+            raise DataError(
+                f'dataset "{self.name}": "{part.name}" lacks the sequence "{missing[0]}" ({len(missing)} in all). '
+                "Add it there, or list the sequences that all parts have in seq_list_file."
+            )
+        part.init_seq_order(self.epoch, seq_list=tags)
+
+    def get_tags(self, seq_idx: Array) -> list[str]:
+        return self.datasets[self._leader].get_tags(seq_idx)
+
+    def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
+        lengths = {name: part.get_lengths(seq_idx) for name, part in self.datasets.items()}
+        return {key: lengths[self._sources[key][0]][self._sources[key][1]] for key in self._tensors}
+
+    def announce(self, seq_idx: Array) -> None:
+        for part in self.nested():
+            part.announce(seq_idx)
+
+    def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        # Key by key, since two keys may want different frames of one source.
+        sources = {key: self._sources[key] for key in spans}
+        return {
+            key: self.datasets[name].read_rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()
+        }

@@ -1,0 +1,100 @@
+"""SequenceDataset: any Python sequence of dicts, such as a list or a Hugging Face `datasets.Dataset`."""
+
+import contextlib
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.datasets.sizes import plain_tensor
+from tfengine.data.factory import is_sequence
+from tfengine.data.ragged import Array, Seq
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import check_option
+from tfengine.tensor import Tensor, TensorDict
+
+_TAG = "seq_tag"
+_MOST_PROBED = 100
+
+
+class SequenceDataset(Dataset):
+    """`data` needs `len()` and indexing. `keys` lists the entries to use, or describes them as `extern_data` does."""
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        keys: Sequence[str] | Mapping[str, Any] | None = None,
+        tag_key: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.data = data
+        with blaming(self.name):
+            first = data[0] if is_sequence(data) and len(data) else None
+            if not isinstance(first, Mapping):
+                raise OptionError("data", f"found {reprlib.repr(data)}. Give a list of dicts, with at least one.")
+            self._tag_key = check_option("tag_key", tag_key, str | None) or (_TAG if _TAG in first else None)
+            keys = check_option("keys", keys, Sequence[str] | Mapping[str, Any] | None)
+            names = list(keys or [key for key in first if key != self._tag_key])
+            for option, key in [("tag_key", self._tag_key), *(("keys", name) for name in names)]:
+                if key is not None and key not in first:
+                    raise OptionError(option, f'the data has no entry "{key}". {suggest(key, map(str, first))}')
+            if not names:
+                raise OptionError("data", "its dicts hold nothing to read. Give each an array.")
+            self.labels = {key: found for key in names if (found := self._class_names(key))}
+            self._tensors = TensorDict(keys if isinstance(keys, Mapping) else {k: self._guess(k, first) for k in names})
+
+    def _class_names(self, key: str) -> list[str]:
+        """What Hugging Face knows of a `ClassLabel`, or of a list of them."""
+        features = getattr(self.data, "features", None)
+        feature = features.get(key) if isinstance(features, Mapping) else None
+        return list(getattr(getattr(feature, "feature", feature), "names", ()))
+
+    def _guess(self, key: str, first: Mapping[str, Any]) -> Tensor:
+        """Axis 0 is time. An empty list says nothing of its type, so a later one is asked."""
+        array = np.array(None)
+        with contextlib.suppress(ValueError, KeyError):  # rows of unequal lengths; a key that reading will miss
+            array = np.asarray(first[key])
+            for index in range(1, min(len(self.data), _MOST_PROBED)):
+                if array.shape == (0,):
+                    array = np.asarray(self.data[index][key])
+        dtype = {"f": "float32", "i": "int32", "U": "string", "S": "string"}.get(array.dtype.kind, array.dtype.name)
+        if array.dtype.hasobject and not all(isinstance(item, str) for item in array.flat):
+            raise OptionError(
+                "data",
+                f'the entry "{key}" holds {reprlib.repr(first[key])}, not an array, number or string. '
+                'Convert it, or list the entries to use in "keys".',
+            )
+        shape = (None, *array.shape[1:]) if array.ndim else ()
+        return plain_tensor(key, shape, dtype, len(self.labels.get(key, ())))
+
+    def describe(self) -> TensorDict:
+        return self._tensors
+
+    def get_total_num_seqs(self) -> int:
+        return len(self.data)
+
+    def read_seq(self, index: int) -> Mapping[str, Any]:
+        row = self.data[index]
+        return {**row, _TAG: str(row[self._tag_key])} if self._tag_key else row
+
+    def _arrays_of(self, row: Mapping[str, Any], complain: Callable[[str], DataError]) -> Seq:
+        tag = {_TAG: np.array([row[_TAG]])} if self._tag_key else {}
+        return super()._arrays_of(row, complain) | tag
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        if self._tag_key is None:
+            return super().corpus_tags(indices)
+        return [self._tag_of(index) for index in indices.tolist()]
+
+    def _tag_of(self, index: int) -> str:
+        """Indexing may decode, so a sequence that is held gives its own tag."""
+        if seq := self._reader.held.seqs.get(index):
+            return str(seq[_TAG][0])
+        try:
+            return str(self.data[index][self._tag_key])
+        except Exception:  # reading the sequence raises it, and needs some name for it
+            return f"seq-{index}"

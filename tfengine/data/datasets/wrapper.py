@@ -1,0 +1,106 @@
+"""What the datasets that wrap others share."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.datasets.sizes import parse_sizes, plain_tensor, resized
+from tfengine.data.factory import init_dataset
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import check_option
+from tfengine.tensor import Tensor, TensorDict
+
+logger = logging.getLogger("tfengine.data")
+
+SHARD_OPTIONS = ("_num_shards", "_shard_index")
+ORDER_OPTIONS = (
+    "partition_epoch",
+    "repeat_epoch",
+    "seq_list_filter_file",
+    "unique_seq_tags",
+    "seq_order_seq_lens_file",
+)
+_BATCHING_OPTIONS = ("chunking", "context_window")
+
+
+class Wrapper(Dataset):
+    """Serves an epoch from the epochs of its parts, so it is read by `seq_idx` and never by corpus index."""
+
+    def read_seq(self, index: int) -> NoReturn:
+        raise DataError(f'dataset "{self.name}": cannot be read by corpus index. Use init_seq_order and get_data.')
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        for part in self.nested():
+            part.use_workers(count, buffer_size)
+
+    @property
+    def seqs_ahead(self) -> int:
+        return max((part.seqs_ahead for part in self.nested()), default=0)
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of these options that have an effect."""
+        values = {name: getattr(self.options, name) for name in names}
+        idle = dict.fromkeys(("partition_epoch", "repeat_epoch"), (None, 0, 1))
+        return {
+            name: value
+            for name, value in values.items()
+            if value not in idle.get(name, [getattr(DatasetOptions, name)])
+        }
+
+    def make_part(self, spec: Any, name: str, defaults: Mapping[str, Any] | None = None) -> Dataset:
+        """A part inherits `random_seed_offset`, `num_workers` and `defaults`, unless it has its own."""
+        inherited = {"name": name, **self.given("random_seed_offset"), **(defaults or {})}
+        part = init_dataset(spec, default_kwargs=inherited, placement=self.placement)
+        if self.options.num_workers:
+            part.use_workers(self.options.num_workers)
+        for option in _BATCHING_OPTIONS:
+            if getattr(part.options, option) and not getattr(self.options, option):
+                logger.warning('dataset "%s": %s has no effect. Move it to the outermost dataset.', part.name, option)
+        return part
+
+    def warn_of_idle_order(self, decider: Dataset) -> None:
+        """RETURNN's configs run with these options in the wrong place, so they are no error."""
+        for option, value in self.given(*ORDER_OPTIONS).items():
+            if value != getattr(decider.options, option):
+                logger.warning(
+                    'dataset "%s": %s has no effect, since "%s" makes the order. Move it there.',
+                    *(self.name, option, decider.name),
+                )
+
+    def refuse_given_order(self, seq_list: object, seq_order: object) -> None:
+        if seq_list is not None or seq_order is not None:
+            raise DataError(
+                f'dataset "{self.name}": makes its own order, and takes no seq_list or seq_order. '
+                "Let it decide the order of any dataset around it."
+            )
+
+    def named_parts(
+        self, datasets: Any, used: list[str], defaults: Mapping[str, Any] | None = None
+    ) -> dict[str, Dataset]:
+        """The entries of the option "datasets" that "data_map" names."""
+        with blaming(self.name):
+            specs = check_option("datasets", datasets, Mapping[str, Any])
+            if not used:
+                raise OptionError("data_map", "is empty. Map at least one key.")
+            if unknown := [name for name in used if name not in specs]:
+                raise OptionError("data_map", f'"{unknown[0]}" is not in "datasets". {suggest(unknown[0], specs)}')
+        return {name: self.make_part(specs[name], f"{self.name}_{name}", defaults) for name in sorted(set(used))}
+
+    def map_keys(self, sources: Mapping[str, tuple[Dataset, str]], data_dims: Any, data_dtypes: Any) -> TensorDict:
+        """Describe keys that come from parts, and take over the names of their labels."""
+        self.labels = {key: part.labels[own] for key, (part, own) in sources.items() if own in part.labels}
+        with blaming(self.name):
+            sizes = parse_sizes("data_dims", data_dims)
+            dtypes = check_option("data_dtypes", data_dtypes or {}, Mapping[str, str])
+            tensors = {
+                key: _renamed(sources[key][0].tensor(sources[key][1]), key, dtypes.get(key))
+                for key in sorted(sources, key=lambda key: (key != "data", key))
+            }
+            return TensorDict({key: resized("data_dims", tensor, sizes) for key, tensor in tensors.items()})
+
+
+def _renamed(tensor: Tensor, key: str, dtype: str | None) -> Tensor:
+    """With new axes: two parts may each call their key "data", and yet differ in length."""
+    return plain_tensor(key, tensor.shape, dtype or tensor.dtype, tensor.dim if tensor.sparse else None)

@@ -1,0 +1,81 @@
+"""Carry objects to another process, with the functions and classes that a config or a script defines."""
+
+import functools
+import importlib.util
+import io
+import pickle
+import sys
+import types
+from typing import Any
+
+from tfengine.errors import DataError
+
+_MAKESHIFT_PACKAGE = "returnn"
+
+
+class StaysBehind:
+    """For state that belongs to one process. A pickled or deep copy starts empty."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
+def pack(value: object, owner: str) -> bytes:
+    """`pickle.loads` undoes it."""
+    buffer = io.BytesIO()
+    try:
+        _pickler()(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
+        raise DataError(
+            f"{owner}: cannot be sent to another process ({error}). Open files and the like where they are read, "
+            "or do without processes (num_workers=0, use_worker_proc=False)."
+        ) from None
+    return buffer.getvalue()
+
+
+@functools.cache
+def _pickler() -> type[pickle.Pickler]:
+    has_cloudpickle = importlib.util.find_spec("cloudpickle") is not None
+    cloudpickle = importlib.import_module("cloudpickle") if has_cloudpickle else None
+    base: Any = cloudpickle.Pickler if cloudpickle else pickle.Pickler
+
+    class Pickler(base):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            is_code = isinstance(value, type | types.FunctionType)
+            module = sys.modules.get(value.__module__) if is_code else None
+            if module and not _can_import(module.__name__.partition(".")[0]):
+                if not cloudpickle:
+                    raise pickle.PicklingError(f"{value.__qualname__} needs `pip install cloudpickle`")
+                cloudpickle.register_pickle_by_value(module)
+            return super().reducer_override(value) if cloudpickle else NotImplemented
+
+    return Pickler
+
+
+def _can_import(package: str) -> bool:
+    """Whether a new interpreter would find it. That it is in `sys.modules` proves nothing."""
+    if package in sys.stdlib_module_names or package == "tfengine":
+        return True
+    return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)
+
+
+def makeshift_modules() -> dict[str, dict[str, bytes]]:
+    """The modules that answer a config's `import returnn...`. They have no files, but its functions may import them."""
+    return {
+        name: {key: pack(value, name) for key, value in vars(module).items() if not key.startswith("__")}
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == _MAKESHIFT_PACKAGE and module.__spec__ is None
+    }
+
+
+def install_modules(modules: dict[str, dict[str, bytes]]) -> None:
+    for name, contents in modules.items():
+        module = sys.modules[name] = types.ModuleType(name)
+        # On demand, since some of the names would import TensorFlow.
+        vars(module).update(__getattr__=functools.partial(_unpack_name, contents), __path__=[])
+
+
+def _unpack_name(contents: dict[str, bytes], name: str) -> Any:
+    if name not in contents:
+        raise AttributeError(name)
+    return pickle.loads(contents[name])
