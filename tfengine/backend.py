@@ -1,7 +1,9 @@
 """TensorFlow, imported on first use: it takes seconds, and reading or checking a config does not need it."""
 
+import ctypes
 import functools
 import os
+import platform
 import sys
 import tempfile
 from typing import Any
@@ -25,6 +27,17 @@ def load_tensorflow() -> Any:
             os.dup2(stderr, 2)
             os.close(stderr)
     return tensorflow
+
+
+def tune_process() -> None:
+    """Settings that speed up a CPU but hold for the whole process, so only the command line makes them."""
+    # oneDNN's ops hand even tiny products to a thread pool, which slows the loops of recurrent layers.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        # Keep freed memory: by default it goes back to the system, and every step faults it in again.
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
 class _LazyTensorFlow:

@@ -75,13 +75,7 @@ class CtcLoss(Loss):
             needed += tf.math.count_nonzero(repeated, 1, dtype=tf.int32)  # a blank has to part equal labels
         feasible = needed <= frames
         ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
-        losses = tf.compat.v1.nn.ctc_loss(
-            _sparse(labels, trained & feasible[:, None]),
-            logits,
-            tf.where(feasible, frames, 0),
-            ctc_merge_repeated=options.ctc_merge_repeated,
-            ignore_longer_outputs_than_inputs=True,
-        )
+        losses = _losses(logits, tf.where(feasible, frames, 0), labels, trained, options.ctc_merge_repeated)
         edits = tf.edit_distance(self._decode(logits, frames, ctx), _sparse(labels, reference), normalize=False)
         return LossSums(value=tf.reduce_sum(losses), error=tf.reduce_sum(edits), count=count_frames(target))
 
@@ -97,6 +91,22 @@ class CtcLoss(Loss):
         else:
             best = tf.nn.ctc_beam_search_decoder(logits, frames, self.beam_width)[0][0]
         return tf.cast(best, tf.int32)
+
+
+def _losses(logits: Raw, frames: Raw, labels: Raw, kept: Raw, merge_repeated: bool) -> Raw:
+    """The loss of each sequence, and 0 for one with no frames."""
+    # TensorFlow's op refuses a sequence with no labels. It gets a stand-in and no frames, and its one path is added.
+    is_silent = ~tf.reduce_any(kept, 1)
+    losses = tf.compat.v1.nn.ctc_loss(
+        _sparse(tf.pad(labels, [[0, 0], [0, 1]]), tf.concat([kept, is_silent[:, None]], 1)),
+        logits,
+        tf.where(is_silent, 0, frames),
+        ctc_merge_repeated=merge_repeated,
+        ignore_longer_outputs_than_inputs=True,
+    )
+    silent_frames = tf.where(is_silent & (tf.range(tf.shape(logits)[0])[:, None] < frames))
+    blanks = tf.nn.log_softmax(tf.gather_nd(logits, silent_frames))[:, -1]
+    return losses - tf.math.unsorted_segment_sum(blanks, silent_frames[:, 1], tf.size(frames))
 
 
 def _sparse(labels: Raw, kept: Raw) -> Raw:

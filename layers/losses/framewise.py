@@ -52,22 +52,21 @@ class CrossEntropyLoss(Loss):
         if logits is not None and target.sparse and not self.label_smoothing:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
         else:
-            floored = clip_passing_gradient(scores, 1e-20)
-            log_probs = tf.math.log(floored) if logits is None else tf.nn.log_softmax(scores)
-            losses = (
-                self._against_labels(log_probs, targets) if target.sparse else -tf.reduce_sum(targets * log_probs, 1)
-            )
+            wanted, entropy = self._smoothed(targets, scores.shape[1]) if target.sparse else (targets, 0.0)
+            if logits is None:
+                losses = -tf.reduce_sum(wanted * tf.math.log(clip_passing_gradient(scores, 1e-20)), 1) - entropy
+            else:
+                losses = tf.nn.softmax_cross_entropy_with_logits(wanted, scores) - entropy
         if self.focal_loss_factor:
             probs = scores if logits is None else tf.nn.softmax(scores)
             losses *= (1 - tf.gather(probs, targets, batch_dims=1)) ** self.focal_loss_factor
         return LossSums(value=tf.reduce_sum(losses), error=_count_wrong(scores, targets), count=count_frames(target))
 
-    def _against_labels(self, log_probs: Raw, labels: Raw) -> Raw:
-        """The divergence from the smoothed label, so that a perfect output scores 0."""
-        classes = log_probs.shape[1]
+    def _smoothed(self, labels: Raw, classes: int) -> tuple[Raw, float]:
+        """The smoothed distributions and their entropy, which is taken off so that a perfect output scores 0."""
         right, other = 1 - self.label_smoothing, self.label_smoothing / max(classes - 1, 1)
         entropy = -right * math.log(right) - self.label_smoothing * math.log(other + 1e-20)
-        return -tf.reduce_sum(tf.one_hot(labels, classes, right, other) * log_probs, 1) - entropy
+        return tf.one_hot(labels, classes, right, other), entropy
 
 
 class _ElementLoss(Loss):

@@ -42,11 +42,14 @@ def lstm(projected: Raw, weights: Raw, packing: Packing, *, differentiable: bool
 
 def _forward(projected: Raw, weights: Raw, packing: Packing, *, keep_trace: bool) -> tuple[Raw, list[Raw]]:
     width = weights.shape[0]
+    # Rows that lie a multiple of 4 KB apart compete for the same cache lines, which slows the product by a third.
+    spaced = tf.pad(weights, [[0, 0], [0, 16]]) if width % 256 == 0 else weights
 
     def body(step: Raw, output: Raw, cell: Raw, outputs: Raw, trace: list[Raw]) -> tuple[Raw, ...]:
         count = tf.gather(packing.counts, step)
         output_before, cell_before = take_rows(output, 0, count), take_rows(cell, 0, count)
-        blocks = tf.split(tf.matmul(output_before, weights) + packing.rows_at(projected, step), 4, axis=1)
+        recurrent = tf.slice(tf.matmul(output_before, spaced), [0, 0], [-1, 4 * width])
+        blocks = tf.split(recurrent + packing.rows_at(projected, step), 4, axis=1)
         candidate = tf.tanh(blocks[0])
         input_gate, forget_gate, output_gate = map(tf.sigmoid, blocks[1:])
         cell = candidate * input_gate + cell_before * forget_gate

@@ -1,6 +1,6 @@
 """Load a config and run its task."""
 
-from tfengine.backend import load_tensorflow
+from tfengine.backend import load_tensorflow, tune_process
 from tfengine.cli.logs import logging_to
 from tfengine.compat.modules import returnn_imports
 from tfengine.config.loading import line_of_layer, load_config, warn_of_unknown_keys
@@ -15,6 +15,7 @@ TASKS = {"train": train, "eval": evaluate, "forward": forward, "initialize_model
 
 
 def run_config(path: str, overrides: dict[str, str]) -> None:
+    tune_process()
     with returnn_imports():
         config = load_config(path, overrides)
         if callback := config.checked("startup_callback", RunSettings.__annotations__["startup_callback"]):

@@ -113,7 +113,7 @@ class Cleanup:
             ranked = sorted((value, e) for e in epochs if math.isfinite(value := scores.get(e, {}).get(key, math.inf)))
             if ranked and ranked[0][0] != ranked[-1][0]:
                 kept.update(epoch for _, epoch in ranked[: self.keep_best_n])
-        return kept
+        return kept & set(epochs)
 
     def run(self, model: str, last_epoch: int, scores: Mapping[int, Mapping[str, float]]) -> None:
         epochs = [epoch for epoch in saved_epochs(model) if epoch <= last_epoch]
