@@ -128,7 +128,6 @@ def _as_list(paths: str | Sequence[str]) -> Sequence[str]:
 
 
 def _sizes(file: TextLines) -> Array:
-    """The lengths that RETURNN sorts by, which count the spaces around a line only if the file is not gzipped."""
-    if not file.path.endswith(".gz"):
-        return file.sizes
-    return np.fromiter((len(file.raw(line).strip()) for line in range(len(file))), np.int64, len(file))
+    """0 for a blank line. Else what RETURNN sorts by, which counts outer spaces unless the file is gzipped."""
+    stripped = file.stripped_sizes()
+    return stripped if file.path.endswith(".gz") else np.where(stripped > 0, file.sizes, 0)

@@ -107,7 +107,7 @@ class SymbolTable(Vocabulary):
         if not isinstance(entries, dict) or not all(isinstance(value, str) for value in entries.values()):
             raise DataError(f"{path}: holds {reprlib.repr(entries)}. Write a dict such as {example}.")
         plain = Orthography(word_based=self.options.word_based)
-        return {symbol: plain.split(replacement) for symbol, replacement in entries.items()}
+        return {old: plain.split(" ".join(new.split()) if plain.word_based else new) for old, new in entries.items()}
 
     def split(self, text: str) -> Sequence[str]:
         symbols = self._rules.parse(text)

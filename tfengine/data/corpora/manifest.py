@@ -108,8 +108,7 @@ class ManifestDataset(Corpus):
 
     def _report(self) -> None:
         if not self._rows:
-            cause = f"all its rows are bad. The first: {self.skipped[0]}" if self.skipped else "has no rows. Add some."
-            raise DataError(f"{self._given.path}: {cause}")
+            raise DataError(f"{self._given.path}: all its rows are bad. The first: {self.skipped[0]}")
         for message in self.skipped[:_MOST_LOGGED]:
             logger.warning("skipped %s", message)
         if self.skipped:

@@ -67,7 +67,10 @@ class ManifestOptions:
         needed += [self.tag_column] if self.tag_column else []
         optional = [*(column.column for column in self.keys.values()), *self.tag_columns]
         paths = [self.path] if isinstance(self.path, str) else self.path
-        return [read_table(path, needed, optional, self.header) for path in paths]
+        tables = [read_table(path, needed, optional, self.header) for path in paths]
+        if not any(table.rows for table in tables):
+            raise DataError(f"{self.path}: has no rows. Write one for each sequence below the header.")
+        return tables
 
 
 def build_vocabularies(manifests: Iterable[tuple[ManifestOptions, Sequence[Table]]]) -> dict[str, BuiltVocabulary]:

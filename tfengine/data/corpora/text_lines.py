@@ -43,11 +43,19 @@ class TextLines:
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> str:
-        return self.raw(index).decode().strip()
+        return self._bytes(index).decode().strip()
 
-    def raw(self, index: int) -> bytes:
+    def _bytes(self, index: int) -> bytes:
         start = self._starts[index]
         return self._content[start : start + self.sizes[index]]
+
+    def stripped_sizes(self) -> Array:
+        """`sizes` without the white space around each line."""
+        content, sizes = np.frombuffer(self._content, np.uint8), self.sizes.copy()
+        edges = np.minimum(content[self._starts], content[self._starts + sizes - 1])
+        for index in np.flatnonzero((edges <= ord(" ")) & (sizes > 0)).tolist():
+            sizes[index] = len(self._bytes(index).strip())
+        return sizes
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_content"}

@@ -27,11 +27,13 @@ class AudioFeatures:
             )
         self._speeds = given.speeds() if augment else ()
         self._masking = given.masking() if augment else None
+        self._distortion = None if augment is False else given.distortion()  # RETURNN's users never set `augment`
         width = given.num_filters * (given.with_delta + 1)
         self._mean = _statistic("norm_mean", given.norm_mean, width)
         self._deviation = _statistic("norm_std_dev", given.norm_std_dev, width)
         self.shape = (None, *([given.num_channels] if given.num_channels else []), width * (given.join_frames or 1))
-        self.has_plain_lengths = not (given.pre_process or given.post_process or callable(given.features))
+        has_function = given.pre_process or given.post_process or callable(given.features)
+        self.has_plain_lengths = not (has_function or self._distortion)
         """Whether `num_frames` holds. A user's function may change the length in any way."""
 
     def num_frames(self, header: Header, speed: float = 1.0) -> int:
@@ -78,6 +80,8 @@ class AudioFeatures:
             signal = np.concatenate([signal[:1], signal[1:] - options.preemphasis * signal[:-1]])
         if options.peak_normalization:
             signal = signal / (np.abs(signal).max() or 1)
+        if self._distortion:
+            signal = self._distortion.apply(signal, random)
         if options.pre_process:
             signal = options.pre_process(audio=signal, sample_rate=rate, random_state=_legacy(random))
         return signal, rate

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfengine.data.corpora.audio.augmentation import SpecAugment
+from tfengine.data.corpora.audio.distortion import Distortion
 from tfengine.data.corpora.audio.spectra import KINDS
 from tfengine.errors import OptionError, suggest
 from tfengine.options import check_option, check_range, parse_nested
@@ -22,6 +23,7 @@ class AudioOptions:
     speed_perturbation: bool | Sequence[float] = False
     preemphasis: float | None = None
     peak_normalization: bool = True
+    random_permute: bool | Mapping[str, float] | None = None
     pre_process: Callable[..., Any] | None = None
     features: str | Callable[..., Any] = "mfcc"
     feature_options: Mapping[str, Any] | None = None
@@ -51,6 +53,8 @@ class AudioOptions:
             raise OptionError("num_channels", 'applies only to "features": "raw". Remove it.')
         elif isinstance(self.features, str):
             self._check_spectral(self.features)
+        if self.distortion() and self.num_channels:
+            raise OptionError("random_permute", 'cannot be combined with "num_channels". Remove one of them.')
         self.masking()
 
     def _check_spectral(self, kind: str) -> None:
@@ -74,6 +78,11 @@ class AudioOptions:
 
     def speeds(self) -> Sequence[float]:
         return (0.9, 1.0, 1.1) if self.speed_perturbation is True else self.speed_perturbation or ()
+
+    def distortion(self) -> Distortion | None:
+        if not self.random_permute:
+            return None
+        return parse_nested("random_permute", Distortion, {} if self.random_permute is True else self.random_permute)
 
     def masking(self) -> SpecAugment | None:
         if self.spec_augment is False:

@@ -30,14 +30,13 @@ class Recording(NamedTuple):
 
     def header(self) -> Header:
         with self._open() as file:
-            # An MP3 file need not state its length, which libsndfile then estimates.
-            return Header(len(self._samples(file)) if file.format == "MP3" else file.frames, file.samplerate)
+            return Header(len(self._samples(file)) if _length_is_guessed(file) else file.frames, file.samplerate)
 
     def decode(self) -> tuple[Array, int]:
         """Samples as [time, channel], and their rate."""
         with self._open() as file:
             samples = self._samples(file)
-            if len(samples) != file.frames and file.format != "MP3":
+            if len(samples) != file.frames and not _length_is_guessed(file):
                 raise self._broken(f"it ends after {len(samples)} of {file.frames} samples")
             if not np.isfinite(samples).all():
                 raise self._broken("it holds NaN or infinite samples")
@@ -69,13 +68,19 @@ class Recording(NamedTuple):
         """libsndfile reads a file that was cut off as a shorter one, and tells only its log."""
         log = file.extra_info
         size = re.search(r"^data : (\d+) \(should be (\d+)\)", log, re.MULTILINE)
-        if (size and int(size[2]) < int(size[1]) < _UNKNOWN_SIZE) or file.frames >= 2**62:
+        is_cut_ogg = file.frames >= 2**62 or ("lacks an end-of-stream bit" in log and "Junk after" in log)
+        if is_cut_ogg or (size and int(size[2]) < int(size[1]) < _UNKNOWN_SIZE):
             raise self._broken("it is cut off")
         if not file.frames:
             raise self._broken("it holds no samples")
 
     def _broken(self, cause: str) -> DataError:
         return DataError(f"{self.path} cannot be read as audio ({cause}). Replace it with WAV, FLAC, Ogg or MP3.")
+
+
+def _length_is_guessed(file: Any) -> bool:
+    """An MP3 file need not state its length. libsndfile then takes its bit rate for constant."""
+    return file.format == "MP3" and not re.search(r"bitrate mode\s*: (variable|average)", file.extra_info)
 
 
 def resampled_length(num_samples: int, from_rate: float, to_rate: float) -> int:

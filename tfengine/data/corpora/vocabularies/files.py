@@ -22,7 +22,8 @@ def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = Fal
     if path.removesuffix(".gz").endswith(".pkl"):
         return _checked(path, _unpickle(path))
     text = read_text(path)
-    if re.match(r"""\s*(#.*\n\s*)*\{\s*(#.*\n\s*)*(u?["'].*["']\s*:|[“‘„]|\}\s*$)""", text):  # noqa: RUF001
+    # A list of symbols may begin with a brace too, but has no entry after it.
+    if re.match(r"\s*(#.*\n\s*)*\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text):
         return _checked(path, parse_literal(path, text, _EXAMPLE))
     lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in text.split("\n")]
     return _checked(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))

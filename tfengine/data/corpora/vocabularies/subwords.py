@@ -38,6 +38,8 @@ class BytePairEncoding(Vocabulary):
                         f"{self.bpe_file}:{number}: found {reprlib.repr(line)}. "
                         "Write two symbols on each line, as versions 0.1 and 0.2 of subword-nmt's codes have them."
                     )
+        if not self._ranks:
+            raise DataError(f"{self.bpe_file}: holds no merges. Give the codes that subword-nmt has learned.")
         self._halves = {left + right: (left, right) for left, right in reversed(self._ranks)}
         self._cache: dict[str, list[str]] = {}
 

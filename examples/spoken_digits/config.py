@@ -1,0 +1,75 @@
+"""Spell spoken digits with CTC, straight from WAV files. README.rst has the commands."""
+
+import csv
+import itertools
+import math
+
+from tfengine.training.vocabularies import read_vocabularies, vocabulary_path
+
+# The recordings have 8 kHz. Speed perturbation and SpecAugment apply to the training set alone.
+audio = {"sample_rate": 8000, "num_feature_filters": 32, "speed_perturbation": True, "spec_augment": True}
+# The mean spectrum of a single word tells much about it, so all recordings get the same normalisation.
+audio |= {"norm_mean": -7, "norm_std_dev": 4}
+columns = {
+    "data": {"column": "path", "audio": audio},
+    "classes": {"column": "text", "vocab": "characters"},
+    "word": {"column": "text", "vocab": "labels"},
+}
+train = {"class": "ManifestDataset", "path": "train.csv", "columns": columns, "seq_ordering": "laplace:.200"}
+dev = {"class": "ManifestDataset", "path": "dev.csv", "columns": columns}
+test_path = config.value("test_path", "test.csv")  # noqa: F821
+forward_data = {"class": "ManifestDataset", "path": test_path, "columns": columns}
+
+# Convolutions, the first two with a stride, hear the word. The greatest value of each filter sums it up.
+network = {}
+for number, strides in enumerate([2, 2, 1, 1], 1):
+    source = f"relu{number - 1}" if number > 1 else "data"
+    conv = {"class": "conv", "filter_size": (5,), "padding": "same", "strides": strides, "n_out": 96}
+    network[f"conv{number}"] = {**conv, "from": source}
+    network[f"norm{number}"] = {"class": "layer_norm", "from": f"conv{number}"}
+    network[f"relu{number}"] = {"class": "activation", "activation": "relu", "from": f"norm{number}"}
+# The LSTM gets that summary in every frame, so that it never changes its mind in the middle of a word.
+network |= {
+    "summary": {"class": "reduce", "mode": "max", "axis": "T", "from": "relu4"},
+    # A second loss, on the whole word, teaches the convolutions much faster than CTC alone.
+    "word": {"class": "softmax", "loss": "ce", "target": "word", "loss_scale": 4, "dropout": 0.1, "from": "summary"},
+    "context": {"class": "linear", "activation": None, "n_out": 32, "from": "word"},
+    "frames": {"class": "linear", "activation": None, "n_out": 32, "forward_weights_init": 0, "from": "relu1"},
+    "both": {"class": "combine", "kind": "add", "from": ["frames", "context"]},
+    "lstm": {"class": "rec", "unit": "nativelstm2", "n_out": 64, "from": "both"},
+    "output": {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": "lstm"},
+}
+batch_invariant = True
+
+batch_size = forward_batch_size = 3000
+max_seqs = 32
+optimizer = {"class": "adam", "epsilon": 1e-8}
+gradient_clip_global_norm = 50
+num_epochs = 60
+learning_rates = [0.0015 * (1 + math.cos(math.pi * epoch / num_epochs)) for epoch in range(num_epochs)]
+model = "out/model"
+cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
+
+
+class Accuracy:
+    """Prints the wrong spellings, and the share of exact ones."""
+
+    def init(self, *, model):
+        self.vocabulary = read_vocabularies(vocabulary_path(config.value("model", None)))["classes"]  # noqa: F821
+        with open(test_path, newline="", encoding="utf-8") as file:
+            self.texts = {row["path"]: row["text"] for row in csv.DictReader(file)}
+        self.right = 0
+
+    def process_seq(self, *, seq_tag, outputs):
+        best, blank = outputs["output"].raw_tensor.argmax(axis=-1), self.vocabulary.num_labels
+        text = self.vocabulary.decode(label for label, _ in itertools.groupby(best) if label != blank)
+        if text == self.texts[seq_tag]:
+            self.right += 1
+        else:
+            print(f"{seq_tag}: {text}")
+
+    def finish(self):
+        print(f"{test_path}: {self.right} of {len(self.texts)} exact ({self.right / len(self.texts):.1%})")
+
+
+forward_callback = Accuracy

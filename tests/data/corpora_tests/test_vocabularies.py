@@ -1,0 +1,106 @@
+import json
+import os
+import pickle
+import re
+
+import pytest
+import sentencepiece
+
+from tests.data.corpora_tests.samples import BPE, TEXTS, saved_otherwise
+from tfengine.data.corpora.vocabularies import make_vocabulary
+from tfengine.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("spec", "text"),
+    [
+        ({"vocab_file": "words.txt", "seq_postfix": [0]}, "two one seven"),
+        ({"class": "CharacterTargets", "vocab_file": "characters.txt"}, "two nine"),
+        ({"class": "Utf8ByteTargets"}, "één 一"),
+        (BPE, "three one seven"),
+        ({"labels": lambda: ["a", "b"]}, "b a"),
+    ],
+)
+def test_ids_turn_back_into_text(corpora, spec, text):
+    vocabulary = make_vocabulary(spec)
+    assert vocabulary.decode(vocabulary.get_seq(text)) == text
+
+
+def test_decoding_drops_special_labels_and_refuses_other_ids():
+    vocabulary = make_vocabulary({"labels": ["<s>", "a", "</s>"], "bos_label": "<s>", "eos_label": 2})
+    assert vocabulary.decode([0, 1, 1, 2]) == "a a"
+    with pytest.raises(UserError, match="3 is no id"):
+        vocabulary.decode([3])
+
+
+def test_sentence_pieces_equal_the_library(scratch):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(TEXTS), model_prefix="m", vocab_size=20, hard_vocab_limit=False, minloglevel=3
+    )
+    spec = {"class": "SentencePieces", "model_file": "m.model", "add_eos": True}
+    vocabulary = pickle.loads(pickle.dumps(make_vocabulary(spec)))
+    model = sentencepiece.SentencePieceProcessor(model_file="m.model")
+    assert vocabulary.get_seq("two ninety?") == model.encode("two ninety?", add_eos=True)
+    assert vocabulary.decode(vocabulary.get_seq("seven two")) == "seven two"
+    assert (vocabulary.num_labels, vocabulary.eos_label_id) == (model.vocab_size(), model.eos_id())
+    with pytest.raises(UserError, match=r"m\.vocab: is no SentencePiece model"):
+        make_vocabulary({**spec, "model_file": "m.vocab"})
+    with pytest.raises(UserError, match="enable_sampling"):
+        make_vocabulary({**spec, "enable_sampling": True})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["{\n \né\n'\n", "{\n'{': 0,\n' ': 1,\n'\\xe9': 2,\n\"'\": 3,\n}\n", json.dumps({"{": 0, " ": 1, "é": 2, "'": 3})],
+)
+def test_files_as_users_save_them(scratch, text):
+    for name, content in saved_otherwise(text).items():
+        (scratch / name).write_bytes(content)
+        assert make_vocabulary({"class": "CharacterTargets", "vocab_file": name}).labels == list("{ é'"), name
+
+
+def test_an_empty_line_that_returnn_would_number_is_reported(scratch, caplog):
+    (scratch / "v").write_text("a\n\nb\n\n")
+    assert make_vocabulary({"vocab_file": "v"}).labels == ["a", "b"]
+    assert "v:2: this empty line gets no id" in caplog.text
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("executed",)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("v.txt", b"a\nb\na\n", 'v.txt:3: "a" is also on line 1'),
+        ("v.txt", b"{'a': 0, 'b': 2}", "no symbol has the id 1"),
+        ("v.txt", b"{'a': 0, 'b': 0.5}", "holds {'b': 0.5}"),
+        ("v.txt", b"{'a': 0,\n'b' 1}", "v.txt:2: expected only"),
+        ("v.txt", b"{'a': __import__('os').mkdir('executed')}", "no code"),
+        ("v.txt", b"a\ncaf\xe9\n", "v.txt:2: this is not UTF-8"),
+        ("v.txt", b"\n", "holds no symbols"),
+        ("v.pkl", pickle.dumps(Trap()), "no pickle of plain data"),
+    ],
+)
+def test_bad_files(scratch, name, content, message):
+    (scratch / name).write_bytes(content)
+    with pytest.raises(UserError, match=re.escape(message)):
+        make_vocabulary({"vocab_file": name})
+    assert not (scratch / "executed").exists()
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"class": "CharacterTarget"}, 'Did you mean "CharacterTargets"'),
+        ({"vocab_file": "words.txt", "unknown_label": "<unk>"}, '"<unk>" is not in the vocabulary'),
+        ({"vocab_file": "words.txt", "num_labels": 3}, "is 3, but there are 8"),
+        ({"vocab_file": "words.txt", "seq_postfix": [8]}, "8 is no id"),
+        ({**BPE, "bpe_file": "lines.txt"}, "lines.txt:2: found"),
+        ({**BPE, "bpe_file": os.devnull}, "holds no merges"),
+    ],
+)
+def test_bad_options(corpora, spec, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        make_vocabulary(spec)
