@@ -14,6 +14,7 @@ import pytest
 from tests.data.corpora_tests.samples import as_lists, encoded, read_epoch, sound
 from tfengine.config.loading import load_config
 from tfengine.config.settings import read_settings
+from tfengine.data import FeedDictDataProvider
 from tfengine.data.placement import Placement
 from tfengine.errors import UserError
 from tfengine.training.datasets import Datasets
@@ -136,6 +137,21 @@ def test_a_target_that_forward_data_lacks_cannot_be_read(speech):
     made.for_training()
     with pytest.raises(UserError, match=r'the key "classes" is needed, but missing\. test\.csv:2'):
         read_epoch(made.for_forward())
+
+
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_nested_forward_data_needs_no_text(speech, nesting):
+    speech.configure(f"eval = (lambda path: {NESTINGS[nesting]})('test.csv')", base=CONFIG)
+    made = datasets()
+    made.for_training()
+    dataset = made.for_forward()
+    try:
+        dataset.init_seq_order(epoch=1)
+        batches, described = dataset.generate_batches(recurrent_net=True, batch_size=200), dataset.describe()
+        (batch,) = FeedDictDataProvider(dataset=dataset, batches=batches, extern_data=described, data_keys=["data"])
+        assert (batch["data"].shape, described["classes"].dim) == ((1, 21, 8), 3)
+    finally:
+        dataset.close()
 
 
 def test_only_rank_0_writes(speech):

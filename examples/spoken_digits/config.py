@@ -28,7 +28,7 @@ for number, strides in enumerate([2, 2, 1, 1], 1):
     network[f"conv{number}"] = {**conv, "from": source}
     network[f"norm{number}"] = {"class": "layer_norm", "from": f"conv{number}"}
     network[f"relu{number}"] = {"class": "activation", "activation": "relu", "from": f"norm{number}"}
-# The LSTM gets that summary in every frame, so that it never changes its mind in the middle of a word.
+# The LSTM gets a guess at the word in every frame, so that it does not change its mind while it spells.
 network |= {
     "summary": {"class": "reduce", "mode": "max", "axis": "T", "from": "relu4"},
     # A second loss, on the whole word, teaches the convolutions much faster than CTC alone.

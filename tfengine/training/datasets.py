@@ -19,7 +19,7 @@ _KEYS = ("train", "dev", "eval")
 
 
 class Datasets:
-    """Makes the datasets of one task. `placement` applies to the training set alone, which is to be made first."""
+    """Makes the datasets of one task. `placement` applies to the training set alone."""
 
     def __init__(self, settings: Settings, placement: Placement = ALONE) -> None:
         self._settings, self._placement = settings, placement
@@ -93,10 +93,11 @@ class Datasets:
             return build_vocabularies((manifest, manifest.read_tables()) for manifest in manifests)
 
         settings = self._settings.checkpoints
+        training = use == "training" or (use == "evaluation" and self._settings.run.task == "train")
         try:
-            start = training_start(settings) if use == "training" else inference_start(settings)
+            start = training_start(settings) if training else inference_start(settings)
         except CheckpointError:
             if use != "dump":
                 raise
             start = Start(None, 0)
-        return find_vocabularies(settings, start, build, training=use == "training")
+        return find_vocabularies(settings, start, build, training=training)

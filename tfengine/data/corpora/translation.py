@@ -106,11 +106,9 @@ class TranslationDataset(Corpus):
     def _own_sort_lengths(self) -> Array:
         return self._source_lengths
 
-    def _arrange(self, epoch: int) -> Array:
+    def _full_order(self, epoch: int, total: int) -> Array:
         if not (path := self._given.seq_list_file):
-            return super()._arrange(epoch)
-        if (self.options.partition_epoch or 1) > 1:
-            raise OptionError("seq_list_file", 'gives a whole epoch. With partition_epoch, use "seq_list_filter_file".')
+            return super()._full_order(epoch, total)
         entries = read_tag_list(path)
         for entry in entries:
             if not re.fullmatch(r"\d{1,18}", entry) or int(entry) >= self._count:
