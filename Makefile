@@ -8,14 +8,14 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
-test: lint
+test: lint $(VENV)/.installed-horovod
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tfengine
-	$(BIN)/mypy tools
+	$(BIN)/mypy tools/*.py
 	$(BIN)/lint-imports --no-logo
 
 format: $(VENV)/.installed-dev
@@ -32,3 +32,8 @@ $(VENV)/.installed: pyproject.toml setup.py | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install --editable '.[all,dev]'
 	touch $@ $(VENV)/.installed
+
+# The wheel is cached for the user, so it is built once for each version of TensorFlow.
+$(VENV)/.installed-horovod: $(VENV)/.installed-dev
+	$(BIN)/tfengine install-horovod
+	touch $@

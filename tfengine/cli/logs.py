@@ -36,12 +36,14 @@ def _file_handler(path: str) -> logging.Handler:
 
 
 @contextmanager
-def logging_to(settings: RunSettings) -> Iterator[None]:
-    paths = [settings.log] if isinstance(settings.log, str) else settings.log
+def logging_to(settings: RunSettings, rank: int) -> Iterator[None]:
+    """Rank 0 logs for all ranks."""
+    paths = [] if rank else [settings.log] if isinstance(settings.log, str) else settings.log
     handlers = [_Console(), *(_file_handler(path) for path in paths if path not in ("", "stdout"))]
     logger, verbosity = logging.getLogger("tfengine"), settings.log_verbosity
     level, propagate = logger.level, logger.propagate
-    logger.setLevel(logging.DEBUG if verbosity >= 4 else logging.INFO if verbosity >= 1 else logging.WARNING)
+    chosen = logging.DEBUG if verbosity >= 4 else logging.INFO if verbosity >= 1 else logging.WARNING
+    logger.setLevel(logging.ERROR if rank else chosen)
     logger.propagate = False
     for handler in handlers:
         handler.setFormatter(_Formatter())

@@ -7,30 +7,51 @@ from collections.abc import Sequence
 
 from tfengine import __version__
 from tfengine.config.overrides import split_overrides
-from tfengine.errors import UserError, explain, nearest, users_frame
+from tfengine.errors import UserError, explain, suggest, users_frame
 
+INSTALL_HOROVOD = "install-horovod"
 COMMANDS = {
-    "train": ("train the network, or go on after its last finished epoch", "++num_epochs 20"),
-    "eval": ("score a checkpoint on dev, eval and eval_datasets", "++load_epoch 20"),
-    "forward": ("compute the network's output for each sequence", "++forward_data dev ++output_file out.hdf"),
+    "train": ("train the network, or go on after its last finished epoch", "config.py ++num_epochs 20"),
+    "eval": ("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20"),
+    "forward": ("compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf"),
+    "dump": ("store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf"),
+    INSTALL_HOROVOD: ("build Horovod for the installed TensorFlow, and try it", "--mpi"),
 }
-_USAGE = "CONFIG [++KEY VALUE ...] [--debug]"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        rest, overrides = split_overrides(arguments)
-        command, path = _parse(rest)
-        if command and overrides.setdefault("task", command) != command:
-            raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
-        from tfengine.cli.run import run_config
-
-        run_config(path, overrides)
+        return _dispatch(arguments)
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in arguments:
             raise
         return _report(error)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    rest, overrides = split_overrides(arguments)
+    command = _take_command(rest)
+    options = _parser(command).parse_args(rest)
+    if command == INSTALL_HOROVOD:
+        from tfengine.cli.install_horovod import install_horovod
+
+        if overrides:
+            raise UserError(f"{INSTALL_HOROVOD} reads no config. Remove ++{min(overrides)}.")
+        install_horovod(mpi=options.mpi, nccl=options.nccl)
+        return 0
+    if command and overrides.setdefault("task", command) != command:
+        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
+    if options.nproc < 1:
+        raise UserError(f"--nproc must be at least 1, found {options.nproc}.")
+    if options.nproc > 1:
+        from tfengine.distributed.supervisor import supervise
+
+        pairs = [f"++{key}={text}" for key, text in overrides.items()]
+        return supervise(options.nproc, [options.config, *pairs, *["--debug"] * options.debug])
+    from tfengine.cli.run import run_config
+
+    run_config(options.config, overrides, debug=options.debug)
     return 0
 
 
@@ -43,27 +64,35 @@ def _report(error: BaseException) -> int:
     return 1
 
 
-def _parse(arguments: list[str]) -> tuple[str | None, str]:
-    """The command, if there is one, and the config's path."""
-    words = [word for word in arguments if not word.startswith("-")]
-    command = words[0] if words and words[0] in COMMANDS else None
-    if not command and len(words) > 1 and not os.path.exists(words[0]):
-        hint = f'Did you mean "{match}"?' if (match := nearest(words[0], COMMANDS)) else f"Use {', '.join(COMMANDS)}."
-        raise UserError(f'there is no command "{words[0]}". {hint}')
+def _take_command(arguments: list[str]) -> str | None:
+    """Remove the command from the arguments, if there is one."""
+    words = [word for word in arguments if not word.startswith("-") and not word.isdigit()]
+    if words and words[0] in COMMANDS:
+        arguments.remove(words[0])
+        return words[0]
+    if words and not os.path.exists(words[0]) and (len(words) > 1 or not {".", os.sep} & set(words[0])):
+        raise UserError(f'there is no command or file "{words[0]}". {suggest(words[0], COMMANDS)}')
+    return None
+
+
+def _parser(command: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tfengine", formatter_class=argparse.RawDescriptionHelpFormatter)
-    if command:
-        arguments.remove(command)
-        summary, example = COMMANDS[command]
-        parser.usage, parser.description = f"tfengine {command} {_USAGE}", f"{summary.capitalize()}."
-        parser.epilog = f"example:\n  tfengine {command} config.py {example}"
-    else:
-        listing = "\n".join(f"  {name:<9}{summary}" for name, (summary, _) in COMMANDS.items())
-        parser.usage = f"tfengine [COMMAND] {_USAGE}"
-        parser.description = f"Train sequence models from a Python config.\n\ncommands:\n{listing}"
-        parser.epilog = (
-            'Without a command, the key "task" decides.\n\nexample:\n  tfengine train config.py ++num_epochs 20'
+    summary, example = COMMANDS[command or "train"]
+    parser.description = f"{summary[0].upper()}{summary[1:]}."
+    parser.epilog = f"example:\n  tfengine {command or 'train'} {example}"
+    if command is None:
+        listing = "\n".join(f"  {name:<17}{text}" for name, (text, _) in COMMANDS.items())
+        parser.description = (
+            f'Train sequence models. Without a command, the key "task" decides.\n\ncommands:\n{listing}'
         )
-    parser.add_argument("config", metavar="CONFIG", help="a Python file; each ++KEY VALUE replaces one of its keys")
+    if command == INSTALL_HOROVOD:
+        parser.prog = f"tfengine {command}"
+        parser.add_argument("--mpi", action="store_true", help="also build for mpirun")
+        parser.add_argument("--nccl", action="store_true", help="reduce between GPUs with NCCL")
+    else:
+        parser.usage = f"tfengine {command or '[COMMAND]'} [--nproc N] [--debug] CONFIG [++KEY VALUE ...]"
+        parser.add_argument("config", metavar="CONFIG", help="a Python file; each ++KEY VALUE replaces one of its keys")
+        parser.add_argument("--nproc", type=int, default=1, metavar="N", help="run as N ranks on this host")
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     parser.add_argument("--version", action="version", version=f"tfengine {__version__}")
-    return command, parser.parse_args(arguments).config
+    return parser

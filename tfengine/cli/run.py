@@ -1,10 +1,24 @@
-"""Load a config and run its task."""
+"""Load a config and run its task, as one rank among however many were started."""
+
+import logging
+import os
+import traceback
+from collections.abc import Callable
+from typing import Any
 
 from tfengine.backend import load_tensorflow, tune_process
+from tfengine.cli.dump import dump
 from tfengine.cli.logs import logging_to
 from tfengine.compat.modules import returnn_imports
+from tfengine.config import Config
 from tfengine.config.loading import line_of_layer, load_config, warn_of_unknown_keys
-from tfengine.config.settings import RunSettings, read_group, read_settings
+from tfengine.config.settings import RankSettings, RunSettings, read_group, read_settings
+from tfengine.distributed import DistributedContext
+from tfengine.distributed.devices import take_share_of_cores
+from tfengine.distributed.joining import join
+from tfengine.distributed.launch import SUPERVISED, Launch, detect_launch
+from tfengine.distributed.options import DistributedOptions, asks_for_ranks, options_of
+from tfengine.distributed.supervisor import end_with_supervisor
 from tfengine.errors import ConfigError, NetworkError, explain
 from tfengine.layers import registry
 from tfengine.training.evaluation import evaluate
@@ -12,22 +26,69 @@ from tfengine.training.forward import forward
 from tfengine.training.trainer import initialize_model, train
 
 TASKS = {"train": train, "eval": evaluate, "forward": forward, "initialize_model": initialize_model}
+log = logging.getLogger(__name__)
 
 
-def run_config(path: str, overrides: dict[str, str]) -> None:
+def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
     tune_process()
+    if SUPERVISED in os.environ:
+        end_with_supervisor()
+    launch = detect_launch(os.environ)
+    take_share_of_cores(launch)
     with returnn_imports():
-        config = load_config(path, overrides)
-        if callback := config.checked("startup_callback", RunSettings.__annotations__["startup_callback"]):
-            load_tensorflow()
-            callback(config=config)
-        with logging_to(read_group(config, RunSettings)):
-            warn_of_unknown_keys(config)
-            settings = read_settings(config)
-            try:
-                TASKS[settings.run.task](settings, registry)
-            except NetworkError as error:
-                line = line_of_layer(path, error.layer, error.option) if error.layer else None
-                raise NetworkError(f"{path}{f':{line}' if line else ''}: {error}") from error
-            except ConfigError as error:
-                raise ConfigError(f"{path}: {explain(error)}") from error
+        config = load_config(path, overrides, rank=launch.rank, num_ranks=launch.num_ranks)
+        if launch.num_ranks == 1 and asks_for_ranks(read_group(config, RankSettings)):
+            launch = detect_launch(os.environ, trust_allocation=True)
+            config.rank, config.num_ranks = launch.rank, launch.num_ranks
+            take_share_of_cores(launch)
+        callback = config.checked("startup_callback", Callable[..., Any])
+        options = _rank_options(config, launch, is_final=callback is None)
+        context = join(launch, options, read_group(config, RunSettings))
+        try:
+            if callback:
+                load_tensorflow()
+                with context.rank_0_excused():
+                    callback(config=config)
+                context.reconfigure(_rank_options(config, launch, is_final=True))
+            _run_task(config, context)
+        except BaseException as error:
+            if context.watchdog is None:
+                raise
+            if debug:
+                traceback.print_exc()
+            context.watchdog.fail(explain(error))
+        context.close()
+
+
+def _rank_options(config: Config, launch: Launch, *, is_final: bool) -> DistributedOptions:
+    """Until `is_final`, the startup callback may still ask for ranks."""
+    settings = read_group(config, RankSettings)
+    if is_final and launch.num_ranks > 1 and launch.launcher != "--nproc" and not asks_for_ranks(settings):
+        raise ConfigError(
+            f"{config.path}: {launch.launcher} started {launch.num_ranks} ranks, but the config is for one process. "
+            "To have them train one model, add `distributed = {}` or pass ++distributed True."
+        )
+    try:
+        return options_of(settings)
+    except ConfigError as error:
+        raise ConfigError(f"{config.path}: {error}") from None
+
+
+def _run_task(config: Config, context: DistributedContext) -> None:
+    with logging_to(read_group(config, RunSettings), context.rank):
+        warn_of_unknown_keys(config)
+        settings = read_settings(config)
+        if context.num_ranks > 1:
+            log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")
+        for name in context.options.without_effect():
+            log.warning(f'"{name}" has no effect with the reduce_type "{context.options.reduce_type}".')
+        try:
+            if settings.run.task == "dump":
+                context.from_rank_0(lambda: dump(settings))
+            else:
+                TASKS[settings.run.task](settings, registry, context)
+        except NetworkError as error:
+            line = line_of_layer(config.path, error.layer, error.option) if error.layer else None
+            raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error
+        except ConfigError as error:
+            raise ConfigError(f"{config.path}: {explain(error)}") from error

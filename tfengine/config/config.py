@@ -20,15 +20,22 @@ class Config:
     Afterwards it replaces whatever the file set.
     """
 
-    def __init__(self, *, path: str = "config", overrides: Mapping[str, str] | None = None) -> None:
-        self.path = path
+    def __init__(
+        self,
+        *,
+        path: str = "config",
+        overrides: Mapping[str, str] | None = None,
+        rank: builtins.int = 0,
+        num_ranks: builtins.int = 1,
+    ) -> None:
+        self.path, self.rank, self.num_ranks = path, rank, num_ranks
         self.typed_dict: dict[str, Any] = {}
         self.overrides = dict(overrides or {})
         self.keys_asked_for: builtins.set[str] = builtins.set()
 
     def apply_overrides(self) -> None:
         for key, text in self.overrides.items():
-            # The flag `task` is text, say, even where it looks like a number.
+            # Where the file has text, so has the override, even if it looks like a number.
             keep_text = isinstance(self.typed_dict.get(key), str) and not text.lstrip().startswith(("{", "["))
             self.typed_dict[key] = text if keep_text and text != "None" else parse_value(key, text)
 

@@ -15,10 +15,10 @@ MODULE_NAME = "__tfengine_config__"
 log = logging.getLogger(__name__)
 
 
-def load_config(path: str, overrides: Mapping[str, str] | None = None) -> Config:
+def load_config(path: str, overrides: Mapping[str, str] | None = None, *, rank: int = 0, num_ranks: int = 1) -> Config:
     """Run the file, then apply the overrides."""
     tree = _parse(path)
-    config = Config(path=path, overrides=overrides)
+    config = Config(path=path, overrides=overrides, rank=rank, num_ranks=num_ranks)
     # A real module, so that dataclasses and pickle can find what the file defines.
     module = sys.modules[MODULE_NAME] = types.ModuleType(MODULE_NAME)
     config.typed_dict = vars(module)

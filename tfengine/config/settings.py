@@ -17,7 +17,7 @@ PerKey = int | Mapping[str, int]
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    task: Literal["train", "eval", "forward", "initialize_model"] = "train"
+    task: Literal["train", "eval", "forward", "dump", "initialize_model"] = "train"
     startup_callback: Callable[..., Any] | None = None
     device: Literal["cpu", "gpu", "cuda"] | None = None
     tf_session_opts: Mapping[str, Any] | None = None
@@ -165,6 +165,18 @@ class OutputSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RankSettings:
+    distributed: bool | Mapping[str, Any] | None = None
+    use_horovod: bool = False
+    horovod_reduce_type: str | None = None
+    horovod_param_sync_step: int | None = None
+    horovod_param_sync_time_diff: float | None = None
+    horovod_dataset_distribution: str | None = None
+    horovod_avg_grad: bool | None = None
+    horovod_scale_lr: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """The checked keys of a config, by subject."""
 
@@ -175,6 +187,7 @@ class Settings:
     rates: RateSettings
     checkpoints: CheckpointSettings
     output: OutputSettings
+    ranks: RankSettings
 
 
 def read_settings(config: Config) -> Settings:

@@ -16,7 +16,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
         """
         pretrain get_network get_model train_step forward_step model_outputs preload_from_files
-        use_horovod distributed_tf torch_distributed tf_distributed
+        distributed_tf torch_distributed tf_distributed
         gradient_clip_avg_norm gradient_clip_global_norm_tag global_norm_tag grad_norm_to_clip_to_zero
         maximize_grad_norm extra_updates optimizer_use_locking log_grad_norm
         param_variational_noise param_dropout train_in_eval eval_use_train_flag forward_use_search

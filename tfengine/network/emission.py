@@ -26,6 +26,8 @@ class Emitted:
     losses: Mapping[str, LossSums]
     objective: Raw | None
     """The weighted sum of the losses, without L2."""
+    normalizers: Mapping[str, Raw]
+    """What each normalised loss is divided by. Ranks feed these with the count of all their batches."""
     assignments: Mapping[str, Raw]
     """New values of the variables that are not trained."""
     reports: list[SequenceReport]
@@ -53,7 +55,7 @@ def emit_network(
     build = Build(training=training, seed=seed, step=step, scope=LengthScope(inputs.values()))
     outputs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()}
     shared_inputs: dict[Any, Raw] = {}
-    losses, terms = {}, []
+    losses, normalizers, terms = {}, {}, []
     for path, node in plan.nodes.items():
         names = {name: node.variable_name(name) for name in node.params}
         ctx = EmitContext(
@@ -71,9 +73,11 @@ def emit_network(
             if plan.with_losses and (loss := node.parsed.loss):
                 sums = losses[path] = loss.emit(output, outputs[node.parsed.target or path], ctx)
                 if sums.value is not None and loss.scale:
-                    divisor = tf.maximum(sums.count, 1.0) if loss.use_normalized_loss else 1.0
-                    terms.append(sums.value * (loss.scale / divisor))
-    return Emitted(outputs, losses, tf.add_n(terms) if terms else None, build.assignments, build.reports)
+                    if loss.use_normalized_loss:
+                        normalizers[path] = tf.maximum(sums.count, 1.0)
+                    terms.append(sums.value * (loss.scale / normalizers.get(path, 1.0)))
+    objective = tf.add_n(terms) if terms else None
+    return Emitted(outputs, losses, objective, normalizers, build.assignments, build.reports)
 
 
 def _emit_input(node: Node, spec: Tensor, sources: list[Tensor], build: Build, shared: dict[Any, Raw]) -> Tensor:

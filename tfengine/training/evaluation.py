@@ -5,6 +5,7 @@ import pprint
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
+from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError, NetworkError
 from tfengine.files import atomic_path
 from tfengine.network.registry import Registry
@@ -12,9 +13,9 @@ from tfengine.training.checkpoints import inference_start
 from tfengine.training.datasets import Datasets
 from tfengine.training.feeding import make_provider
 from tfengine.training.model import Model
-from tfengine.training.passes import run_pass
+from tfengine.training.passes import Pass
 from tfengine.training.scores import Scores, loss_fetches
-from tfengine.training.setup import load_or_initialize, make_plan
+from tfengine.training.setup import make_plan
 
 log = logging.getLogger(__name__)
 
@@ -31,28 +32,38 @@ class Evaluator:
         return bool(self._emitted.assignments)
 
     def score(self, name: str, dataset: Dataset, epoch: int) -> Scores:
-        model, title = self._model, f"epoch {epoch} {name}"
-        limit = self._settings.data.max_seq_length if name == "dev" else None  # as in RETURNN, whose rates follow it
-        provider = make_provider(dataset, epoch, model.plan, self._settings.data, {"max_seq_length": limit})
-        result = run_pass(title, provider, self._emitted, model.runner(self._fetches), self._settings.run)
-        log.info(f"{title}: {result.summary(name)}")
-        return result.scores
+        model, context, settings = self._model, self._model.context, self._settings
+        # Where each batch moves the statistics for the next, the batches cannot be split: rank 0 takes them all.
+        part = slice(0 if context.rank else None) if self.changes_parameters else context.own_batches
+        limit = settings.data.max_seq_length if name == "dev" else None  # as in RETURNN, whose rates follow it
+        with context.rank_0_excused():
+            provider = make_provider(dataset, epoch, model.plan, settings.data, {"max_seq_length": limit}, part)
+            step = model.runner(self._fetches)
+            with Pass(f"epoch {epoch} {name}", provider, self._emitted, settings.run, context) as run:
+                for batch in run:
+                    run.record(batch, step(batch))
+        if self.changes_parameters:
+            statistics = {name: model.variables.values[name] for name in self._emitted.assignments}
+            model.variables.write(model.session, context.from_rank_0(lambda: model.session.run(statistics)))
+        log.info(f"{run.title}: {run.result.summary(name)}")
+        return run.result.scores
 
 
-def evaluate(settings: Settings, registry: Registry) -> None:
+def evaluate(settings: Settings, registry: Registry, context: DistributedContext) -> None:
     """The task "eval"."""
-    datasets = Datasets(settings).for_evaluation()
+    with context.rank_0_excused():
+        datasets = Datasets(settings).for_evaluation()
     if not datasets:
         raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
     plan = make_plan(settings, registry, next(iter(datasets.values())))
     if not plan.loss_nodes:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
-    start = inference_start(settings.checkpoints)
-    with Model(plan, settings.run) as model:
-        load_or_initialize(model, start)
+    start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
+    with Model(plan, settings.run, context) as model:
+        model.start_from(start.prefix)
         evaluator = Evaluator(model, settings)
         scores = {name: evaluator.score(name, dataset, max(start.epoch, 1)) for name, dataset in datasets.items()}
-    if path := settings.output.eval_output_file:
+    if (path := settings.output.eval_output_file) and context.rank == 0:
         table = {
             name: {
                 "score": {f"cost:{layer}": mean for layer, mean in result.means("value").items()},

@@ -15,9 +15,14 @@ def training_limits(settings: DataSettings) -> dict[str, Any]:
 
 
 def make_provider(
-    dataset: Dataset, epoch: int, plan: NetworkPlan, settings: DataSettings, options: Mapping[str, Any]
+    dataset: Dataset,
+    epoch: int,
+    plan: NetworkPlan,
+    settings: DataSettings,
+    options: Mapping[str, Any],
+    part: slice | None,
 ) -> FeedDictDataProvider:
-    """One epoch's batches, with the keys that the network reads. `options` add to or replace the config's batching."""
+    """This rank's `part` of one epoch's batches. `options` add to or replace the config's batching."""
     dataset.init_seq_order(epoch=epoch)
     usual = {
         "recurrent_net": plan.needs_whole_sequences,
@@ -29,5 +34,6 @@ def make_provider(
         batches=dataset.generate_batches(used_data_keys=plan.data_keys, **{**usual, **options}),
         extern_data=plan.extern_data,
         data_keys=plan.data_keys,
+        batch_slice=part,
         enforce_min_len1=settings.enforce_min_len1,
     )

@@ -3,14 +3,15 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfengine.config.settings import Settings
+from tfengine.config.settings import OutputSettings, Settings
 from tfengine.data.hdf_writer import HDFWriter
+from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError
 from tfengine.network.registry import Registry
 from tfengine.tensor import Tensor, TensorDict, batch_dim
@@ -18,8 +19,8 @@ from tfengine.training.checkpoints import inference_start
 from tfengine.training.datasets import Datasets
 from tfengine.training.feeding import make_provider
 from tfengine.training.model import Batch, Model
-from tfengine.training.passes import run_pass
-from tfengine.training.setup import load_or_initialize, make_plan
+from tfengine.training.passes import Pass
+from tfengine.training.setup import make_plan
 
 Sink = Callable[[str, TensorDict], None]
 log = logging.getLogger(__name__)
@@ -38,37 +39,63 @@ class ForwardCallback:
         """Called once, after the last sequence, unless something failed."""
 
 
-def forward(settings: Settings, registry: Registry) -> None:
-    options, dataset = settings.output, Datasets(settings).for_forward()
-    callback, names = _make_callback(options.forward_callback), _output_layers(settings)
+def forward(settings: Settings, registry: Registry, context: DistributedContext) -> None:
+    """All ranks compute. Rank 0 alone writes the file or calls the callback, in the order of a single process."""
+    options, names = settings.output, _output_layers(settings)
+    with context.rank_0_excused():
+        dataset = Datasets(settings).for_forward()
     plan = make_plan(settings, registry, dataset, names)
-    start = inference_start(settings.checkpoints)
-    path = options.output_file or f"dump-fwd-epoch-{start.epoch}.hdf"
-    if callback is None and Path(path).exists() and not options.forward_override_hdf_output:
-        raise ConfigError(f"{path}: exists. Choose another ++output_file, or pass ++forward_override_hdf_output True.")
-    if callback is not None and options.output_file:
-        log.warning(
-            f'{path} is not written: "forward_callback" gets the outputs. Pass ++forward_callback None for HDF.'
-        )
+    start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
+    path = context.from_rank_0(lambda: _hdf_path(options, start.epoch))
     batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}
-    provider = make_provider(dataset, max(start.epoch, 1), plan, settings.data, batching)
-    with Model(plan, settings.run) as model:
-        load_or_initialize(model, start)
+    provider = make_provider(dataset, max(start.epoch, 1), plan, settings.data, batching, context.own_batches)
+    with Model(plan, settings.run, context) as model:
+        model.start_from(start.prefix)
         emitted = model.emit(training=False)
         outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
         fetches = {name: [x.raw_tensor, list(x.lengths.values())] for name, x in outputs.items()}
-        run = model.runner({"outputs": fetches, **model.side_effects(emitted)})
-        labels = dataset.labels.get(settings.network.target)
-        with _to_hdf(path, outputs[names[0]], labels) if callback is None else _to_callback(callback, model) as sink:
+        step = model.runner({"outputs": fetches, **model.side_effects(emitted)})
+        destination: AbstractContextManager[Sink | None] = nullcontext()
+        if context.rank == 0 and path:
+            destination = _to_hdf(path, outputs[names[0]], dataset.labels.get(settings.network.target))
+        elif context.rank == 0:
+            destination = _to_callback(options.forward_callback, model)
+        run = Pass("forward", provider, emitted, settings.run, context)
+        with context.rank_0_excused(), destination as sink, run:
+            for tags, values in _results_of_all_ranks(run, step, context):
+                for row, tag in enumerate(tags):
+                    if sink:
+                        sink(tag, TensorDict({name: _cut(x, values[name], row) for name, x in outputs.items()}))
+    log.info(f"forward: {run.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
 
-            def step(batch: Batch) -> Mapping[str, Any]:
-                values = run(batch)
-                for row, tag in enumerate(batch["seq_tag"]):
-                    sink(tag, TensorDict({name: _cut(x, values["outputs"][name], row) for name, x in outputs.items()}))
-                return values
 
-            result = run_pass("forward", provider, emitted, step, settings.run)
-    log.info(f"forward: {result.summary(dataset.name)}" + (f", wrote {path}" if callback is None else ""))
+def _results_of_all_ranks(
+    run: Pass, step: Callable[[Batch], Mapping[str, Any]], context: DistributedContext
+) -> Iterator[tuple[list[str], Mapping[str, Any]]]:
+    """The tags and outputs of each batch. Ranks take the batches in turn, so each round holds the next few."""
+    while True:
+        own = None
+        if run.has_more():
+            batch = run.take()
+            run.record(batch, values := step(batch))
+            own = batch["seq_tag"], values["outputs"]
+        if not (results := [result for result in context.gather(own) if result]):
+            return
+        yield from results
+
+
+def _hdf_path(options: OutputSettings, epoch: int) -> str | None:
+    """None if a callback gets the outputs."""
+    path = options.output_file or f"dump-fwd-epoch-{epoch}.hdf"
+    if options.forward_callback is not None:
+        if options.output_file:
+            log.warning(
+                f'{path} is not written: "forward_callback" gets the outputs. Pass ++forward_callback None for HDF.'
+            )
+        return None
+    if Path(path).exists() and not options.forward_override_hdf_output:
+        raise ConfigError(f"{path}: exists. Choose another ++output_file, or pass ++forward_override_hdf_output True.")
+    return path
 
 
 def _output_layers(settings: Settings) -> list[str]:
@@ -83,7 +110,7 @@ def _output_layers(settings: Settings) -> list[str]:
 
 def _make_callback(given: Any) -> Any:
     callback = given() if isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq")) else given
-    if given is not None and not hasattr(callback, "process_seq"):
+    if not hasattr(callback, "process_seq"):
         raise ConfigError(
             'key "forward_callback": needs an object with process_seq(*, seq_tag, outputs), or a maker of one.'
         )
@@ -99,7 +126,9 @@ def _cut(spec: Tensor, fetched: list[Any], row: int) -> Tensor:
 
 
 @contextmanager
-def _to_callback(callback: Any, model: Model) -> Iterator[Sink]:
+def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
+    callback = _make_callback(given)
+
     def process(tag: str, outputs: TensorDict) -> None:
         try:
             callback.process_seq(seq_tag=tag, outputs=outputs)

@@ -1,6 +1,7 @@
 """What happens to gradients between the loss and the optimizer."""
 
 import zlib
+from collections.abc import Mapping
 
 from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
@@ -9,25 +10,28 @@ from tfengine.tensor.tensor import Raw
 from tfengine.training.model import Model
 
 Gradients = dict[str, Raw]
+"""By variable. That of an embedding is sparse: an `IndexedSlices`, which may hold a row several times."""
 
 
-def loss_gradients(model: Model, objective: Raw | None, settings: UpdateSettings) -> Gradients:
-    """By variable, with L2 included. A variable that neither a loss nor L2 reaches has no entry."""
+def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
+    """A variable that no loss reaches has no entry."""
     if objective is None:
         raise NetworkError('there is nothing to train for. Give a layer a loss, such as "loss": "ce".')
-    variables = {name: variable for name, variable in model.plan.variables.items() if variable.trainable}
-    values = [model.variables.values[name] for name in variables]
-    gradients = {}
-    for (name, variable), value, gradient in zip(
-        variables.items(), values, tf.gradients(objective, values), strict=True
-    ):
-        if variable.l2 and not settings.decouple_constraints:
-            gradients[name] = 2 * variable.l2 * value + (0.0 if gradient is None else dense(gradient))
-        elif gradient is not None:
-            gradients[name] = gradient
+    names = [name for name, variable in model.plan.variables.items() if variable.trainable]
+    found = tf.gradients(objective, [model.variables.values[name] for name in names])
+    gradients = {name: gradient for name, gradient in zip(names, found, strict=True) if gradient is not None}
     if not gradients:
         raise NetworkError('no loss depends on a trainable parameter. Check "trainable" and the layers\' "from".')
     return gradients
+
+
+def with_l2(model: Model, gradients: Gradients) -> Gradients:
+    """L2 is added after the ranks have summed their gradients, so that it counts once."""
+    return gradients | {
+        name: 2 * variable.l2 * model.variables.values[name] + dense(gradients.get(name, 0.0))
+        for name, variable in model.plan.variables.items()
+        if variable.trainable and variable.l2
+    }
 
 
 def dense(gradient: Raw) -> Raw:
@@ -36,25 +40,49 @@ def dense(gradient: Raw) -> Raw:
     return gradient
 
 
-def conditioned(gradients: Gradients, settings: UpdateSettings, seed: int, step: Raw) -> Gradients:
-    """Noise, then the three kinds of clipping. The global norm is that of the gradients as they come in."""
+def conditioned(
+    gradients: Gradients, settings: UpdateSettings, model: Model, sparse_squares: Mapping[str, Raw]
+) -> Gradients:
+    """Noise, then the three kinds of clipping. The global norm is that of the gradients as they come in.
+
+    As in RETURNN, the norm of a sparse gradient is taken before equal rows are added. Where ranks have added them
+    already, `sparse_squares` holds the squared norm from before.
+    """
+
+    def squared_norm(name: str, gradient: Raw) -> Raw:
+        if not isinstance(gradient, tf.IndexedSlices):
+            return 2 * tf.nn.l2_loss(gradient)
+        return sparse_squares[name] if name in sparse_squares else 2 * tf.nn.l2_loss(gradient.values)
+
     if limit := settings.gradient_clip_global_norm:
-        norm = tf.linalg.global_norm(list(gradients.values()))
+        factor = limit / tf.maximum(tf.sqrt(tf.add_n([squared_norm(*item) for item in gradients.items()])), limit)
     result = {}
     for name, gradient in gradients.items():
-        if settings.gradient_noise:
-            gradient, key = dense(gradient), tf.constant(zlib.crc32(f"{seed}/noise/{name}".encode()), tf.int64)
-            noise = tf.random.stateless_truncated_normal(tf.shape(gradient), tf.stack([key, step]), alg="philox")
-            gradient += settings.gradient_noise * noise
-        is_sparse = isinstance(gradient, tf.IndexedSlices)
-        values = gradient.values if is_sparse else gradient
+        if settings.gradient_noise:  # the same on all ranks
+            gradient, key = dense(gradient), tf.constant(zlib.crc32(f"{model.seed}/noise/{name}".encode()), tf.int64)
+            seed = tf.stack([key, model.global_train_step])
+            gradient += settings.gradient_noise * tf.random.stateless_truncated_normal(
+                tf.shape(gradient), seed, alg="philox"
+            )
         if settings.gradient_clip:
-            values = tf.clip_by_value(values, -settings.gradient_clip, settings.gradient_clip)
-        if settings.gradient_clip_norm:
-            values = tf.clip_by_norm(values, settings.gradient_clip_norm)
+            gradient = _with_values(
+                gradient, tf.clip_by_value(_values(gradient), -settings.gradient_clip, settings.gradient_clip)
+            )
+        values = _values(gradient)
+        if most := settings.gradient_clip_norm:
+            values *= most / tf.maximum(tf.sqrt(squared_norm(name, gradient)), most)
         if limit:
-            values *= limit / tf.maximum(norm, limit)
+            values *= factor
         if settings.gradient_nan_inf_filter:
             values = tf.where(tf.math.is_finite(values), values, 0.0)
-        result[name] = tf.IndexedSlices(values, gradient.indices, gradient.dense_shape) if is_sparse else values
+        result[name] = _with_values(gradient, values)
     return result
+
+
+def _values(gradient: Raw) -> Raw:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def _with_values(gradient: Raw, values: Raw) -> Raw:
+    is_sparse = isinstance(gradient, tf.IndexedSlices)
+    return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape) if is_sparse else values

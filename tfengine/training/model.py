@@ -1,6 +1,7 @@
 """Model: a planned network with its graph, session and parameters."""
 
 import itertools
+import logging
 import re
 import zlib
 from collections.abc import Callable, Mapping
@@ -10,7 +11,9 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.config.settings import RunSettings
-from tfengine.errors import ConfigError, NetworkError, UserError
+from tfengine.distributed import DistributedContext
+from tfengine.distributed.devices import session_config
+from tfengine.errors import NetworkError, UserError
 from tfengine.network.emission import Emitted, emit_network, make_placeholders, op_scope
 from tfengine.network.inference import NetworkPlan
 from tfengine.network.initializers import initial_value
@@ -21,16 +24,17 @@ from tfengine.training.checkpoint_files import read_checkpoint
 from tfengine.training.variables import Arrays, Variables
 
 Batch = Mapping[str, Any]
+log = logging.getLogger(__name__)
 
 
 class Model:
-    """Use it in a `with` block, which closes the session. Then call `initialize` or `load`."""
+    """Use it in a `with` block, which closes the session. Then call `start_from`."""
 
-    def __init__(self, plan: NetworkPlan, settings: RunSettings) -> None:
-        self.plan, self.seed = plan, settings.random_seed
+    def __init__(self, plan: NetworkPlan, settings: RunSettings, context: DistributedContext) -> None:
+        self.plan, self.seed, self.context = plan, settings.random_seed, context
         self.global_step = 0
         self.graph = tf.Graph()
-        self.session = tf.compat.v1.Session(graph=self.graph, config=_session_config(settings))
+        self.session = context.session(self.graph, session_config(settings, context.local_rank))
         with self.graph.as_default():
             self.inputs = make_placeholders(plan)
             self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
@@ -48,24 +52,32 @@ class Model:
         """A copy of each variable, by its name in checkpoints."""
         return self.variables.read(self.session)
 
-    def initialize(self) -> None:
+    def start_from(self, prefix: str | None) -> None:
+        """Give all ranks the parameters of rank 0's checkpoint or, with None, initial ones."""
+
+        def read() -> tuple[Arrays, int]:
+            return read_checkpoint(prefix, self.variables.shapes) if prefix else (self._initial_values(), 0)
+
+        arrays, self.global_step = self.context.from_rank_0(read)
+        self.variables.write(self.session, arrays)
+        if prefix:
+            log.info(f"loaded {prefix}")
+
+    def _initial_values(self) -> Arrays:
         """A variable's values depend on the seed and its name alone, so adding a layer changes no other."""
         arrays = {}
         for name, variable in self.plan.variables.items():
             random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
             with blame(variable.layer, self.plan.nodes[variable.layer].parsed.layer.layer_class):
                 arrays[name] = initial_value(variable.param.initializer, variable.param.shape, random)
-        self.variables.write(self.session, arrays)
-
-    def load(self, prefix: str) -> None:
-        arrays, self.global_step = read_checkpoint(prefix, self.variables.shapes)
-        self.variables.write(self.session, arrays)
+        return arrays
 
     def emit(self, *, training: bool) -> Emitted:
         """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
-            return emit_network(self.plan, self.inputs, values, training=training, seed=self.seed, step=step)
+            seed = self.seed + (self.context.rank << 32)  # each rank drops other units
+            return emit_network(self.plan, self.inputs, values, training=training, seed=seed, step=step)
 
     def side_effects(self, emitted: Emitted) -> dict[str, Any]:
         """What `run` has to fetch in every step of this pass."""
@@ -73,8 +85,10 @@ class Model:
             assignments = [self.variables.assign(name, value) for name, value in emitted.assignments.items()]
         return {"assignments": assignments, "reports": [report.marked for report in emitted.reports]}
 
-    def run(self, fetches: Any, batch: Batch, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
+    def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
         feed = {self.global_train_step: step, **(extra_feed or {})}
+        if batch is None:
+            return self.session.run(fetches, feed)
         for key, x in self.inputs.items():
             feed[x.raw_tensor] = np.moveaxis(batch[key], 0, x.axis(batch_dim))
             feed.update(dict.fromkeys(x.lengths.values(), batch.get(f"{key}_seq_lens")))
@@ -109,17 +123,3 @@ class Model:
 def name_some(tags: list[str], most: int = 5) -> str:
     rest = f" and {len(tags) - most} more" if len(tags) > most else ""
     return ", ".join(f'"{tag}"' for tag in tags[:most]) + rest
-
-
-def _session_config(settings: RunSettings) -> Any:
-    if settings.device in ("gpu", "cuda") and not tf.config.list_physical_devices("GPU"):
-        raise ConfigError(f'key "device": is "{settings.device}", but TensorFlow finds no GPU. Pass ++device cpu.')
-    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
-    config.gpu_options.allow_growth = True
-    if settings.device == "cpu":
-        config.device_count["GPU"] = 0
-    try:
-        config.MergeFrom(tf.compat.v1.ConfigProto(**settings.tf_session_opts or {}))
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f'key "tf_session_opts": {error} Give the fields of a ConfigProto.') from None
-    return config

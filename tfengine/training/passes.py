@@ -1,17 +1,19 @@
-"""One pass over a dataset: feed each batch to a step, and keep count of what happened."""
+"""One pass over a dataset: hand out its batches, and keep count of what happened."""
 
 import logging
 import resource
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tfengine.config.settings import RunSettings
 from tfengine.data import FeedDictDataProvider
+from tfengine.distributed import DistributedContext
 from tfengine.errors import DataError, NetworkError
 from tfengine.network.emission import Emitted
 from tfengine.training.model import Batch, name_some
@@ -27,80 +29,120 @@ class PassResult:
     steps: int = 0
     frames: int = 0
     padded_frames: int = 0
+    unused_seqs: int = 0
     seconds: float = 0.0
     seconds_waiting: float = 0.0
     reported: dict[str, list[str]] = field(default_factory=dict)
     """By problem, the tags of the sequences that have it."""
 
+    def add_rank(self, other: "PassResult") -> None:
+        """Counts add up. Times and steps are those of the rank with the most."""
+        self.scores.totals.update(other.scores.totals)
+        for name in ("frames", "padded_frames", "unused_seqs"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for name in ("steps", "seconds", "seconds_waiting"):
+            setattr(self, name, max(getattr(self, name), getattr(other, name)))
+        for problem, tags in other.reported.items():
+            self.reported.setdefault(problem, []).extend(tags)
+
     def summary(self, dataset: str) -> str:
         seconds = self.seconds or 1
         scores = [f"{name} {value:.4f}" for name, value in self.scores.named(dataset).items()]
         figures = [
-            f"{self.steps} steps in {self.seconds:.1f} s",
+            f"{self.steps} step{'s' * (self.steps != 1)} in {self.seconds:.1f} s",
             f"{self.frames / seconds:,.0f} frames/s",
             f"padding {1 - self.frames / self.padded_frames if self.padded_frames else 0:.1%}",
             f"waiting for data {self.seconds_waiting / seconds:.1%}",
+            *([f"{self.unused_seqs} sequences left unused"] if self.unused_seqs else []),
         ]
         return " | ".join(", ".join(part) for part in (scores, figures) if part)
 
 
-def run_pass(
-    title: str,
-    provider: FeedDictDataProvider,
-    emitted: Emitted,
-    step: Callable[[Batch], Mapping[str, Any]],
-    settings: RunSettings,
-) -> PassResult:
-    """`step` returns the values of "reports" and, if there are any, of "losses"."""
-    result, began = PassResult(Scores(with_exp=settings.calculate_exp_loss)), time.monotonic()
-    with provider, Progress(title) as progress:
-        waiting_since = began
-        for batch in provider:
-            result.seconds_waiting += time.monotonic() - waiting_since
-            values = step(batch)
-            _note_reports(result, emitted, values["reports"], batch, provider.get_dataset_name())
-            result.scores.add(values.get("losses", {}))
-            _count_frames(result, batch, provider.data_keys)
-            progress.update(provider.get_complete_frac(), result.frames, result.scores.main())
-            if settings.log_batch_size or settings.log_verbosity >= 5:
-                _log_step(title, result, batch, provider.data_keys)
-            waiting_since = time.monotonic()
-    result.seconds = time.monotonic() - began
-    if not result.steps:
-        raise DataError(
-            f'dataset "{provider.get_dataset_name()}": no sequence is left for {title}. '
-            "Check max_seq_length, min_seq_length and partition_epoch."
-        )
-    for problem, tags in result.reported.items():
-        log.warning(f"{title}, {problem}: {len(tags)} sequence{'s' * (len(tags) > 1)}, {name_some(tags)}")
-    if settings.tf_log_memory_usage:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        log.info(f"{title}: peak host memory {peak:,.0f} MiB")
-    return result
+class Pass:
+    """Within `with`, take batches and `record` each. Afterwards `result` holds the totals of all ranks."""
 
+    def __init__(
+        self,
+        title: str,
+        provider: FeedDictDataProvider,
+        emitted: Emitted,
+        settings: RunSettings,
+        context: DistributedContext,
+    ) -> None:
+        self.title, self.result = title, PassResult(Scores(with_exp=settings.calculate_exp_loss))
+        self._provider, self._emitted, self._settings, self._context = provider, emitted, settings, context
+        self._batches, self._progress = iter(provider), Progress(title)
 
-def _note_reports(result: PassResult, emitted: Emitted, marks: list[np.ndarray], batch: Batch, dataset: str) -> None:
-    for report, marked in zip(emitted.reports, marks, strict=True):
-        if marked.any():
-            tags = batch["seq_tag"]
-            # A batch of joined frames has one row for many tags.
-            tags = [tags[row] for row in np.flatnonzero(marked)] if len(tags) == len(marked) else tags
-            if report.fatal:
-                place = f'layer "{report.layer}", dataset "{dataset}", sequence {name_some(tags)}'
-                raise NetworkError(f"{place}: {report.problem}.", layer=report.layer)
-            result.reported.setdefault(f'layer "{report.layer}": {report.problem}', []).extend(tags)
+    def __enter__(self) -> Self:
+        self._began, self._stack = time.monotonic(), ExitStack()
+        self._stack.enter_context(self._provider)
+        self._stack.enter_context(self._progress)
+        return self
 
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with self._stack:
+            is_cut_short = not failure and self.has_more()
+        if not failure:
+            self._conclude(is_cut_short)
 
-def _count_frames(result: PassResult, batch: Batch, keys: list[str]) -> None:
-    """Counts the frames of "data", or else of the first key with a time axis."""
-    timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]
-    lengths = batch[f"{timed[0]}_seq_lens"] if timed else np.ones(len(batch["seq_tag"]), int)
-    result.steps += 1
-    result.frames += int(lengths.sum())
-    result.padded_frames += int(lengths.max()) * len(lengths)
+    def __iter__(self) -> Iterator[Batch]:
+        while self.has_more():
+            yield self.take()
 
+    def has_more(self) -> bool:
+        began = time.monotonic()
+        has_more = self._provider.have_more_data()
+        self.result.seconds_waiting += time.monotonic() - began
+        return has_more
 
-def _log_step(title: str, result: PassResult, batch: Batch, keys: list[str]) -> None:
-    shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in keys)
-    loss = result.scores.main()
-    log.info(f"{title}, step {result.steps}: {shapes}" + ("" if loss is None else f", mean loss {loss:.4f}"))
+    def take(self) -> Batch:
+        return next(self._batches)
+
+    def record(self, batch: Batch, values: Mapping[str, Any]) -> None:
+        """`values` are those of "reports" and, if there are any, of "losses"."""
+        result, keys = self.result, self._provider.data_keys
+        self._context.note_progress()
+        self._note_reports(values["reports"], batch["seq_tag"])
+        result.scores.add(values.get("losses", {}))
+        # The frames that count are those of "data", or else of the first key with a time axis.
+        timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]
+        lengths = batch[f"{timed[0]}_seq_lens"] if timed else np.ones(len(batch["seq_tag"]), int)
+        result.steps += 1
+        result.frames += int(lengths.sum())
+        result.padded_frames += int(lengths.max()) * len(lengths)
+        loss = result.scores.main()
+        self._progress.update(self._provider.get_complete_frac(), result.frames, loss)
+        if self._settings.log_batch_size or self._settings.log_verbosity >= 5:
+            shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in keys)
+            log.info(
+                f"{self.title}, step {result.steps}: {shapes}" + ("" if loss is None else f", mean loss {loss:.4f}")
+            )
+
+    def _note_reports(self, marks: list[np.ndarray], all_tags: list[str]) -> None:
+        for report, marked in zip(self._emitted.reports, marks, strict=True):
+            if marked.any():
+                # A batch of joined frames has one row for many tags.
+                tags = [all_tags[row] for row in np.flatnonzero(marked)] if len(all_tags) == len(marked) else all_tags
+                if report.fatal:
+                    place = f'dataset "{self._provider.get_dataset_name()}", sequence {name_some(tags)}'
+                    raise NetworkError(f'layer "{report.layer}", {place}: {report.problem}.', layer=report.layer)
+                self.result.reported.setdefault(f'layer "{report.layer}": {report.problem}', []).extend(tags)
+
+    def _conclude(self, is_cut_short: bool) -> None:
+        self.result.seconds = time.monotonic() - self._began
+        if is_cut_short:
+            unused = list(self._provider.batches)[self._provider.batch_slice or slice(None)][self.result.steps :]
+            self.result.unused_seqs = len({int(index) for batch in unused for index in batch.seq_idx})
+        self.result, *others = self._context.gather(self.result)
+        for other in others:
+            self.result.add_rank(other)
+        if not self.result.steps and not self.result.unused_seqs:
+            raise DataError(
+                f'dataset "{self._provider.get_dataset_name()}": no sequence is left for {self.title}. '
+                "Check max_seq_length, min_seq_length and partition_epoch."
+            )
+        for problem, tags in self.result.reported.items():
+            log.warning(f"{self.title}, {problem}: {len(tags)} sequence{'s' * (len(tags) > 1)}, {name_some(tags)}")
+        if self._settings.tf_log_memory_usage:
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            log.info(f"{self.title}: peak host memory {peak:,.0f} MiB")

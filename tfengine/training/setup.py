@@ -1,4 +1,4 @@
-"""The first steps of every task: plan the network, and give the model its parameters."""
+"""The first step of every task: plan the network that the config describes."""
 
 import logging
 import math
@@ -10,8 +10,6 @@ from tfengine.data import Dataset
 from tfengine.errors import ConfigError, OptionError
 from tfengine.network.inference import NetworkPlan, plan_network
 from tfengine.network.registry import Registry
-from tfengine.training.checkpoints import Start
-from tfengine.training.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +45,3 @@ def _warn_of_mixed_sequences(plan: NetworkPlan) -> None:
                 "end to end, as in RETURNN. Set batch_invariant = True to keep sequences apart."
             )
             return
-
-
-def load_or_initialize(model: Model, start: Start) -> None:
-    if start.prefix:
-        model.load(start.prefix)
-        log.info(f"loaded {start.prefix}")
-    else:
-        model.initialize()

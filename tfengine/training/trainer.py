@@ -3,13 +3,12 @@
 import functools
 import itertools
 import logging
-import math
 from collections.abc import Mapping
-from typing import Any
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
-from tfengine.errors import NetworkError, suggest
+from tfengine.distributed import DistributedContext
+from tfengine.errors import suggest
 from tfengine.network.registry import Registry
 from tfengine.training.checkpoint_files import read_state, write_checkpoint
 from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, training_start
@@ -17,37 +16,37 @@ from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.feeding import make_provider, training_limits
 from tfengine.training.learning_rates import measure, rate_for_epoch, requested_measures
-from tfengine.training.model import Batch, Model, name_some
+from tfengine.training.model import Model
 from tfengine.training.optimizers import Optimizer, choose_optimizer
-from tfengine.training.passes import run_pass
+from tfengine.training.passes import Pass
 from tfengine.training.rate_file import EpochRecord, read_history, write_history
-from tfengine.training.scores import loss_fetches
-from tfengine.training.setup import load_or_initialize, make_plan
-from tfengine.training.updater import Updater
+from tfengine.training.setup import make_plan
+from tfengine.training.stepping import make_stepper
 
 log = logging.getLogger(__name__)
 
 
-def train(settings: Settings, registry: Registry) -> None:
+def train(settings: Settings, registry: Registry, context: DistributedContext) -> None:
     """The task "train"."""
     optimizer = choose_optimizer(settings.update, settings.network.behavior_version)
-    datasets = Datasets(settings)
-    dataset, eval_datasets = datasets.for_training(), datasets.for_evaluation()
+    with context.rank_0_excused():
+        datasets = Datasets(settings, context.placement)
+        dataset, eval_datasets = datasets.for_training(), datasets.for_evaluation()
     plan = make_plan(settings, registry, dataset)
-    start = training_start(settings.checkpoints)
-    with Model(plan, settings.run) as model:
-        load_or_initialize(model, start)
+    start = context.from_rank_0(lambda: training_start(settings.checkpoints))
+    with Model(plan, settings.run, context) as model:
+        model.start_from(start.prefix)
         Trainer(model, optimizer, dataset, eval_datasets, settings).run(start)
 
 
-def initialize_model(settings: Settings, registry: Registry) -> None:
+def initialize_model(settings: Settings, registry: Registry, context: DistributedContext) -> None:
     """The task "initialize_model": write the parameters that training would start from."""
     is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
-    plan = make_plan(settings, registry, None if is_described else Datasets(settings).for_training())
+    plan = make_plan(settings, registry, None if is_described else Datasets(settings, context.placement).for_training())
     prefix = settings.checkpoints.model or "model"
-    with Model(plan, settings.run) as model:
-        load_or_initialize(model, training_start(settings.checkpoints))
-        write_checkpoint(prefix, model.parameters(), model.global_step)
+    with Model(plan, settings.run, context) as model:
+        model.start_from(context.from_rank_0(lambda: training_start(settings.checkpoints)).prefix)
+        context.from_rank_0(lambda: write_checkpoint(prefix, model.parameters(), model.global_step))
     log.info(f"saved {prefix}")
 
 
@@ -64,10 +63,9 @@ class Trainer:
         self._prefix, self._cleanup = settings.checkpoints.model, Cleanup.from_settings(settings.checkpoints)
         # Without a file of scores, a restart would forget what Newbob has seen.
         self._history_path = settings.rates.learning_rate_file or (self._prefix and f"{self._prefix}.learning_rates")
-        self._history = read_history(self._history_path) if self._history_path else {}
-        self._emitted = model.emit(training=True)
-        self._fetches = {"losses": loss_fetches(self._emitted), **model.side_effects(self._emitted)}
-        self._updater = Updater(model, self._emitted.objective, optimizer, settings.update)
+        self._context, path = model.context, self._history_path
+        self._history = self._context.from_rank_0(lambda: read_history(path)) if path else {}
+        self._stepper = make_stepper(model, optimizer, settings.update)
         self._evaluator = Evaluator(model, settings) if eval_datasets else None
 
     def run(self, start: Start) -> None:
@@ -92,38 +90,30 @@ class Trainer:
                 self._check_measure(epoch)
 
     def _resume(self, start: Start) -> None:
-        state = read_state(start.prefix) if start.prefix and start.epoch else None
+        prefix = start.prefix if start.epoch else None
+        state = self._context.from_rank_0(lambda: read_state(prefix)) if prefix else None
         if start.epoch and not state:
             log.warning(f"{start.prefix} has no optimizer state beside it, so the optimizer starts afresh.")
-        self._updater.restore(state)
+        self._stepper.updater.restore(state)
         if self._prefix and start.prefix == epoch_prefix(self._prefix, start.epoch) and start.epoch in self._history:
             self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
 
     def _train_epoch(self, epoch: int) -> None:
-        settings, title = self._settings, f"epoch {epoch} train"
+        settings, context, title = self._settings, self._context, f"epoch {epoch} train"
         rate = rate_for_epoch(epoch, self._history, settings.rates)
         if epoch in self._history and self._history[epoch].learning_rate != rate:
             rate = self._history[epoch].learning_rate
             log.warning(f"{self._history_path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
-        provider = make_provider(self._dataset, epoch, self._model.plan, settings.data, training_limits(settings.data))
-        step = functools.partial(self._step, epoch=epoch, rate=rate)
-        result = run_pass(title, provider, self._emitted, step, settings.run)
+        is_sliced = context.options.dataset_distribution == "shard" and not self._dataset.shards_itself
+        limits, part = training_limits(settings.data), context.own_batches if is_sliced else None
+        provider = make_provider(self._dataset, epoch, self._model.plan, settings.data, limits, part)
+        with Pass(title, provider, self._stepper.emitted, settings.run, context) as run:
+            self._stepper.run_epoch(run, epoch=epoch, rate=rate)
+        result = run.result
         log.info(f"{title}: {result.summary('train')}, learning rate {rate:.3g}")
         meta = {"epoch_num_train_steps": result.steps, "epoch_train_time_secs": round(result.seconds)}
         self._history[epoch] = EpochRecord(rate, result.scores.named("train"), meta)
         self._write_history()
-
-    def _step(self, batch: Batch, *, epoch: int, rate: float) -> Mapping[str, Any]:
-        values = self._updater.step(self._fetches, batch, epoch=epoch, rate=rate)
-        for layer, sums in values["losses"].items():
-            if self._settings.update.stop_on_nonfinite_train_score and not math.isfinite(sums.get("value", 0)):
-                raise NetworkError(
-                    f'layer "{layer}": the loss is {sums["value"]} in epoch {epoch}, '
-                    f"step {self._model.global_step}, on {name_some(batch['seq_tag'])}. This epoch is not saved. "
-                    "Lower the learning rate, or clip the gradients.",
-                    layer=layer,
-                )
-        return values
 
     def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
         """Compute the scores that the epoch lacks, then clean up."""
@@ -140,7 +130,8 @@ class Trainer:
                 self._save(epoch)
             self._write_history()
         if self._cleanup and self._prefix:
-            self._cleanup.run(self._prefix, epoch, {number: record.scores for number, record in self._history.items()})
+            table = {number: record.scores for number, record in self._history.items()}
+            self._context.from_rank_0(functools.partial(self._cleanup.run, self._prefix, epoch, table))
 
     def _check_measure(self, epoch: int) -> None:
         scores, requested = self._history[epoch].scores, requested_measures(self._settings.rates)
@@ -152,10 +143,12 @@ class Trainer:
 
     def _save(self, epoch: int) -> None:
         if self._prefix:
-            prefix = epoch_prefix(self._prefix, epoch)
-            write_checkpoint(prefix, self._model.parameters(), self._model.global_step, self._updater.state())
+            model, prefix, updater = self._model, epoch_prefix(self._prefix, epoch), self._stepper.updater
+            self._context.from_rank_0(
+                lambda: write_checkpoint(prefix, model.parameters(), model.global_step, updater.state())
+            )
             log.debug(f"saved {prefix}")
 
     def _write_history(self) -> None:
         if self._history_path:
-            write_history(self._history_path, self._history)
+            self._context.from_rank_0(functools.partial(write_history, self._history_path, self._history))

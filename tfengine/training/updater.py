@@ -14,7 +14,7 @@ from tfengine.errors import ConfigError, OptionError
 from tfengine.options import parse_options
 from tfengine.tensor.tensor import Raw
 from tfengine.training.checkpoint_files import OptimizerState
-from tfengine.training.gradients import Gradients, conditioned, dense, loss_gradients
+from tfengine.training.gradients import Gradients, conditioned, dense, with_l2
 from tfengine.training.model import Batch, Model
 from tfengine.training.optimizers import Optimizer, Update
 from tfengine.training.variables import Variables
@@ -33,33 +33,40 @@ class _Sawtooth:
 class Updater:
     """Python, not the graph, counts the steps and decides which of them update, so the counts cannot race."""
 
-    def __init__(self, model: Model, objective: Raw | None, optimizer: Optimizer, settings: UpdateSettings) -> None:
+    def __init__(
+        self,
+        model: Model,
+        gradients: Gradients,
+        optimizer: Optimizer,
+        settings: UpdateSettings,
+        sparse_squares: Mapping[str, Raw] | None = None,
+    ) -> None:
+        """Adds its ops to the default graph, which has to be the model's."""
         self._model, self._optimizer, self._settings = model, optimizer, settings
         self._period = max(settings.accum_grad_multiple_step, 1)
         self._slots, self._initial_values = Variables("slot"), dict[str, float]()
-        self.updates = 0
-        with model.graph.as_default():
-            self._epoch_rate, self._number = (tf.compat.v1.placeholder(tf.float32, []) for _ in range(2))
-            self._epoch = tf.compat.v1.placeholder(tf.int64, [])
-            gradients, resets = loss_gradients(model, objective, settings), list[Raw]()
-            if self._period > 1:
-                gradients, self._accumulate, resets = self._accumulators(gradients)
-            gradients = conditioned(gradients, settings, model.seed, model.global_train_step)
-            rate = tf.cast(self._step_rate(), tf.float32) * optimizer.learning_rate_multiplier
-            # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
-            with tf.control_dependencies([tf.group(list(gradients.values()))]):
-                self._update = tf.group(
-                    [self._apply(name, gradient, rate) for name, gradient in gradients.items()], resets
-                )
+        self._epoch_rate, self._number = (tf.compat.v1.placeholder(tf.float32, []) for _ in range(2))
+        self._epoch = tf.compat.v1.placeholder(tf.int64, [])
+        gradients, resets = gradients if settings.decouple_constraints else with_l2(model, gradients), list[Raw]()
+        self.variable_names, self.updates = list(gradients), 0
+        if self._period > 1:
+            gradients, self._accumulate, resets = self._accumulators(gradients)
+        gradients = conditioned(gradients, settings, model, sparse_squares or {})
+        factor = optimizer.learning_rate_multiplier * (model.context.num_ranks if model.context.options.scale_lr else 1)
+        rate = tf.cast(self._step_rate(), tf.float32) * factor
+        # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
+        with tf.control_dependencies([tf.group(list(gradients.values()))]):
+            self._update = tf.group([self._apply(name, gradient, rate) for name, gradient in gradients.items()], resets)
 
-    def step(self, fetches: Any, batch: Batch, *, epoch: int, rate: float) -> Any:
-        """Train on one batch, and return the values of `fetches`."""
+    def step(
+        self, fetches: Any, batch: Batch | None, *, epoch: int, rate: float, extra_feed: Mapping[Raw, Any] | None = None
+    ) -> Any:
+        """Make one step, and return the values of `fetches`."""
         model = self._model
         updates_now = (model.global_step + 1) % self._period == 0
-        feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch}
-        results, _ = model.run(
-            [fetches, self._update if updates_now else self._accumulate], batch, model.global_step, feed
-        )
+        feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
+        op = self._update if updates_now else self._accumulate
+        results, _ = model.run([fetches, op], batch, model.global_step, feed)
         model.global_step += 1
         self.updates += updates_now
         return results

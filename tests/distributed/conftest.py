@@ -1,0 +1,57 @@
+"""Real jobs of several processes, under the real horovodrun and under --nproc."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+BIN = Path(sys.executable).parent
+
+
+class Ranks:
+    def __init__(self, transport):
+        self.transport = transport
+
+    def start(self, count, command, *overrides):
+        arguments = [command, "config.py", *map(str, overrides)]
+        if self.transport == "horovod":
+            line = [BIN / "horovodrun", "-np", str(count), BIN / "tfengine", *arguments]
+        else:
+            line = [BIN / "tfengine", *arguments, "--nproc", str(count)]
+        return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def finish(self, job):
+        """The job's output, once no process of it is left."""
+        try:
+            output = job.communicate(timeout=240)[0]
+        finally:
+            job.kill()
+            left = psutil.wait_procs(self.processes(), timeout=10)[1]
+            for process in left:
+                process.kill()
+        assert not left
+        return output
+
+    def run(self, count, command, *overrides):
+        output = self.finish(job := self.start(count, command, *overrides))
+        assert job.returncode == 0, output
+        return output
+
+    def failure(self, count, command, *overrides):
+        output = self.finish(job := self.start(count, command, *overrides))
+        assert job.returncode != 0 and 'tfengine/cli/main.py"' not in output, output
+        return output
+
+    @staticmethod
+    def processes():
+        """Those that run in this test's folder."""
+        here = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == os.getcwd()]
+        return [process for process in here if process.pid != os.getpid() and "config.py" in process.cmdline()]
+
+
+@pytest.fixture(params=["tensorflow", "horovod"])
+def ranks(request, project):
+    return Ranks(request.param)

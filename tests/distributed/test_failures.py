@@ -1,0 +1,128 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tfengine.distributed.supervisor import free_addresses
+
+TROUBLE = """
+import os, signal, time
+import numpy as np
+from tfengine.data import Dataset
+from tfengine.tensor import TensorDict
+
+class Troubled(Dataset):
+    def __init__(self, trouble):
+        self.trouble = trouble
+
+    def describe(self):
+        return TensorDict(extern_data)
+
+    def get_total_num_seqs(self):
+        return 12
+
+    def read_seq(self, index):
+        if self.epoch == 2 and config.rank == config.int("culprit", 1):
+            open("trouble", "w").close()
+            self.trouble, trouble = lambda: None, self.trouble
+            trouble()
+        return {"data": np.ones((3, 6)), "classes": np.zeros(3, int)}
+
+distributed = {"timeout": 5}
+"""
+
+
+@pytest.mark.parametrize(
+    ("trouble", "culprit", "message"),
+    [
+        ("1 / 0", 1, "error: rank 1: config.py:34: ZeroDivisionError"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 1, "error: rank 1 died"),
+        ("time.sleep(1000)", 1, "error: rank 1 stalled"),
+        ("os.kill(os.getpid(), signal.SIGSTOP)", 0, "error: rank 0 was silent"),
+    ],
+    ids=["raises", "killed", "stalls", "frozen"],
+)
+def test_one_rank_in_trouble_ends_the_job(project, ranks, trouble, culprit, message):
+    project.configure(f'{TROUBLE}train = {{"class": Troubled, "trouble": lambda: {trouble}}}')
+    output = ranks.failure(2, "train", "++culprit", culprit)
+    assert message in output and output.count("error: rank") == 1, output
+    assert [path.name for path in Path("out").glob("*.index")] == ["model.001.index"]
+
+
+def test_rank_0_keeps_the_others_alive_through_long_work(project, ranks):
+    """Fault R2."""
+    project.configure(f"""{TROUBLE}
+from tfengine.training import trainer
+dev, num_epochs, distributed = {{"class": Troubled, "trouble": lambda: time.sleep(20)}}, 3, {{"timeout": 5}}
+
+def startup_callback(config):
+    print(f"callback on rank {{config.rank}} of {{config.num_ranks}}")
+    write = trainer.write_checkpoint
+    trainer.write_checkpoint = lambda prefix, *rest: (time.sleep(7 * prefix.endswith("1")), write(prefix, *rest))
+""")
+    output = ranks.run(2, "train", "++culprit", 0)
+    assert "callback on rank 0 of 2" in output and "callback on rank 1 of 2" in output
+    assert Path("trouble").exists() and Path("out/model.003.index").exists()
+
+
+def test_horovodrun_with_a_config_for_one_process(project):
+    """Fault R7."""
+    command = [Path(sys.executable).with_name("horovodrun"), "-np", "2", sys.executable, "-m", "tfengine", "config.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode and "horovodrun started 2 ranks, but the config is for one process" in done.stderr
+    assert not Path("out").exists()
+
+
+def test_ranks_without_their_transport(project, monkeypatch):
+    """Fault R7."""
+    for name, value in {"RANK": "0", "SIZE": "2", "LOCAL_RANK": "0", "LOCAL_SIZE": "1"}.items():
+        monkeypatch.setenv(f"OMPI_COMM_WORLD_{name}", value)
+    monkeypatch.setitem(sys.modules, "horovod.tensorflow", None)
+    assert "tfengine install-horovod" in project.error("train", "++use_horovod", True)
+    assert not Path("out").exists()
+
+
+def test_a_rank_that_never_joins_is_named(project):
+    addresses = free_addresses(2)
+    task = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": 0}}
+    command = [sys.executable, "-m", "tfengine", "config.py", "++distributed", "{'timeout': 5}"]
+    done = subprocess.run(
+        command, env={**os.environ, "TF_CONFIG": json.dumps(task)}, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode and f"rank 1 at {addresses[1]} did not join" in done.stderr
+
+
+@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+def test_local_ranks_listen_on_loopback_keep_to_their_cores_and_end_with_their_supervisor(project, ranks):
+    project.configure("""
+        import os, socket
+        num_epochs = 100000
+
+        def startup_callback(config):
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                try:
+                    found = socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM)
+                    if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                        print("listens on", found.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16), flush=True)
+                except OSError:
+                    pass
+    """)
+    job, seen = ranks.start(2, "train"), []
+    while "epoch 1 train" not in (line := job.stdout.readline()) and line:
+        seen.append(line)
+    cores = [process.cpu_affinity() for process in psutil.Process(job.pid).children()]
+    job.kill()
+    ranks.finish(job)
+    assert [line.strip() for line in seen if "listens" in line] == ["listens on b'lo\\x00'"] * 2
+    assert sorted({*cores[0], *cores[1]}) == sorted(os.sched_getaffinity(0))
+    assert len(os.sched_getaffinity(0)) == 1 or not set(cores[0]) & set(cores[1])
+
+
+@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+def test_an_error_on_all_ranks_is_shown_once(project, ranks):
+    project.configure("1 / 0")
+    assert ranks.failure(2, "train") == "error: config.py:10: ZeroDivisionError: division by zero\n"

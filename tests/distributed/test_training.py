@@ -1,0 +1,173 @@
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from tfengine.training.rate_file import read_history
+
+# Sequences of 2 to 40 frames, so that the ranks' batches differ much in size (fault R5).
+SEQUENCES = """
+import numpy as np
+
+def sequences(count, seed):
+    random = np.random.default_rng(seed)
+    return {"class": "StaticDataset", "data": [
+        {"data": random.standard_normal((n, 3), "float32"), "classes": random.integers(4, size=n, dtype="int32")}
+        for n in random.integers(2, 41, count)
+    ]}
+
+extern_data = {"data": {"dim": 3}, "classes": {"dim": 4, "sparse": True}}
+network = {
+    "lstm": {"class": "rec", "n_out": 3, "L2": 0.01, "from": "data"},
+    "output": {"class": "softmax", "loss": "ce", "from": "lstm"},
+}
+batch_size, max_seqs, num_epochs, learning_rate = 1000, 4, 2, 0.01
+model, learning_rate_file, distributed = "out/model", "out/rates", {}
+"""
+
+# Each rank notes its parameters at the end, and the session calls that train or hold collectives.
+SPY = """
+import atexit, functools
+import tensorflow as tf
+from tfengine.training.model import Model
+
+@functools.cache
+def kinds_behind(*ops):
+    seen, pending = set(), list(ops)
+    while pending:
+        if (op := pending.pop()) not in seen:
+            seen.add(op)
+            pending += [*(x.op for x in op.inputs), *op.control_inputs]
+    return {op.type for op in seen}
+
+def startup_callback(config):
+    run, leave, calls = tf.compat.v1.Session.run, Model.__exit__, open(f"calls{config.rank}", "w", buffering=1)
+
+    def noting_run(session, fetches, *rest):
+        kinds = kinds_behind(*(getattr(x, "op", x) for x in tf.nest.flatten(fetches)))
+        trains, shares = "ResourceApplyGradientDescent" in kinds, kinds & {"CollectiveReduceV2", "HorovodAllreduce"}
+        print("s" * trains + "C" * bool(shares), end="", file=calls, flush=True)
+        return run(session, fetches, *rest)
+
+    def noting_exit(model, *failure):
+        np.savez(f"params{config.rank}", **model.parameters())
+        leave(model, *failure)
+
+    tf.compat.v1.Session.run, Model.__exit__ = noting_run, noting_exit
+"""
+ALONE = ("++model", "alone/model", "++learning_rate_file", "alone/rates")
+
+
+def assert_same_run(project, epoch):
+    for name, value in project.checkpoint(f"alone/model.00{epoch}").items():
+        np.testing.assert_allclose(project.checkpoint(f"out/model.00{epoch}")[name], value, atol=1e-5, err_msg=name)
+    together, alone = read_history("out/rates"), read_history("alone/rates")
+    for number in range(1, epoch + 1):
+        assert together[number].scores == pytest.approx(alone[number].scores, abs=1e-5)
+        assert together[number].learning_rate == alone[number].learning_rate
+
+
+def assert_ranks_agree():
+    np.testing.assert_equal(dict(np.load("params0.npz")), dict(np.load("params1.npz")))
+
+
+def test_ranks_train_like_one_process_with_larger_batches_and_resume_as_more(project, ranks):
+    """Faults R5 and R6. The 27 sequences leave a last round with fewer batches than ranks."""
+    project.configure(
+        """
+        train, dev = {**sequences(27, 0), "seq_ordering": "random"}, sequences(11, 1)
+        optimizer, gradient_clip_global_norm = {"class": "adam", "epsilon": 1e-3}, 2.0
+        learning_rate_control, newbob_relative_error_threshold = "newbob", -0.5
+        network["embedding"] = {"class": "linear", "n_out": 2, "from": "data:classes"}
+        network["side"] = {**network["output"], "loss_opts": {"use_normalized_loss": True}, "from": "embedding"}
+        """,
+        base=SEQUENCES,
+    )
+    project.run("train", *ALONE, "++max_seqs", 8)
+    output = ranks.run(2, "train")
+    assert_same_run(project, 2)
+    assert output.count("epoch 1 train:") == 1 and "unused" not in output
+
+    project.run("train", *ALONE, "++max_seqs", 6, "++num_epochs", 3)
+    ranks.run(3, "train", "++max_seqs", 2, "++num_epochs", 3)
+    assert_same_run(project, 3)
+
+
+def test_horovod_keys_average_gradients_and_scale_the_rate(project, ranks):
+    project.configure(
+        """
+        del distributed, network["lstm"]["L2"]
+        use_horovod, horovod_avg_grad, horovod_scale_lr = True, True, True
+        train, momentum, accum_grad_multiple_step = sequences(24, 0), 0.5, 2
+        """,
+        base=SEQUENCES,
+    )
+    project.run("train", *ALONE, "++max_seqs", 8)
+    ranks.run(2, "train")
+    assert_same_run(project, 2)
+
+
+def test_parameters_are_averaged_at_sync_steps_and_only_then(project, ranks):
+    project.configure(
+        f"""{SPY}
+distributed = {{"reduce_type": "param", "param_sync_step": 10, "sync_on_cpu": True}}
+train, max_seqs, num_epochs = sequences(49, 0), 1, 1
+""",
+        base=SEQUENCES,
+    )
+    ranks.run(2, "train")
+    assert_ranks_agree()
+    assert re.fullmatch("C+s{10}Cs{10}Cs{5}C+", Path("calls0").read_text())
+    assert re.fullmatch("C+s{10}Cs{10}Cs{4}C+", Path("calls1").read_text())
+
+
+def test_averaging_after_each_step_of_sgd_is_half_the_summed_update(project, ranks):
+    project.configure(
+        'train, distributed = sequences(16, 0), {"reduce_type": "param"}\ndel network["lstm"]["L2"]', base=SEQUENCES
+    )
+    project.run("train", *ALONE, "++max_seqs", 8, "++learning_rate", 0.005)
+    ranks.run(2, "train")
+    for name, value in project.checkpoint("alone/model.002").items():
+        np.testing.assert_allclose(project.checkpoint("out/model.002")[name], value, atol=1e-5)
+
+
+@pytest.mark.parametrize(("reduce_type", "unused"), [("grad", [3, 3]), ("param", [1, 3])])
+def test_the_epoch_ends_when_one_rank_is_out_of_data(project, ranks, reduce_type, unused):
+    """Fault R1: 7 and 4 batches in the first epoch, 3 and 0 in the second."""
+    project.configure(
+        f"""{SPY}
+from tfengine.data import Dataset
+from tfengine.tensor import TensorDict
+
+class Uneven(Dataset):
+    def describe(self):
+        return TensorDict(extern_data)
+
+    def get_total_num_seqs(self):
+        return 7
+
+    def read_seq(self, index):
+        length = 3 if index < [[7, 4], [3, 0]][self.epoch - 1][config.rank] else 30
+        return {{"data": np.full((length, 3), self.seed % 7 + index / 7), "classes": np.zeros(length, int)}}
+
+train, max_seqs, max_seq_length = {{"class": Uneven}}, 1, 10
+network["lstm"]["batch_norm"] = True
+distributed = {{"reduce_type": "{reduce_type}", "dataset_distribution": "random_seed_offset"}}
+distributed |= {{"param_sync_step": 3}} if distributed["reduce_type"] == "param" else {{}}
+""",
+        base=SEQUENCES,
+    )
+    output = ranks.run(2, "train")
+    assert list(map(int, re.findall(r"(\d+) sequences left unused", output))) == unused
+    assert_ranks_agree()
+
+
+def test_forward_gives_one_complete_output(project, ranks):
+    project.configure("eval, max_seqs, allow_random_model_init = sequences(11, 1), 2, True", base=SEQUENCES)
+    project.run("forward", "++output_file", "alone.hdf")
+    ranks.run(2, "forward", "++output_file", "together.hdf")
+    with h5py.File("alone.hdf") as alone, h5py.File("together.hdf") as together:
+        assert list(together["seqTags"]) == list(alone["seqTags"]) and len(alone["seqTags"]) == 11
+        np.testing.assert_allclose(together["inputs"], alone["inputs"], atol=1e-6)

@@ -1,0 +1,146 @@
+"""DistributedContext: a rank's view of the job. It is handed to whoever needs it, and also serves one rank alone."""
+
+import pickle
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.data.placement import Placement
+from tfengine.distributed.launch import Launch
+from tfengine.distributed.options import DistributedOptions
+from tfengine.distributed.transports import Transport
+from tfengine.distributed.watchdog import Watchdog
+from tfengine.errors import UserError
+from tfengine.options import parse_options
+from tfengine.tensor.tensor import Raw
+
+T = TypeVar("T")
+SEED_STRIDE = 16127
+_LARGEST_MESSAGE = 1 << 22  # in int32
+
+
+class DistributedContext:
+    """`options` are those of the config key `distributed`. Without a transport, there is one rank."""
+
+    def __init__(
+        self, options: Mapping[str, Any] | DistributedOptions | None = None, *, transport: Transport | None = None
+    ) -> None:
+        if not isinstance(options, DistributedOptions):
+            options = parse_options(DistributedOptions, options or {})
+        self.options = options
+        launch = transport.launch if transport else Launch()
+        self.rank, self.num_ranks, self.local_rank = launch.rank, launch.num_ranks, launch.local_rank
+        self.watchdog: Watchdog | None = None
+        self._transport = transport
+        self._last_sync = time.monotonic()
+        self._host_session: Any = None
+        self._host_sums: dict[tuple[str, int], tuple[Raw, Raw]] = {}
+
+    def reconfigure(self, options: DistributedOptions) -> None:
+        """Take the options that a startup callback has changed."""
+        self.options = options
+        if self.watchdog:
+            self.watchdog.timeout = options.timeout
+
+    def should_sync_now(self, *, epoch_step_idx: int) -> bool:
+        """Whether the ranks synchronise after this step, counted from 0 in each epoch."""
+        steps, seconds = self.options.param_sync_step, self.options.param_sync_time_diff
+        if self.options.reduce_type == "grad" or (steps is None and seconds is None):
+            return True
+        is_time = seconds is not None and time.monotonic() - self._last_sync >= seconds
+        return is_time or (steps is not None and epoch_step_idx % steps == steps - 1)
+
+    @property
+    def placement(self) -> Placement:
+        """Where the training data stands among the ranks."""
+        by_seed = self.options.dataset_distribution == "random_seed_offset"
+        return Placement(self.rank, self.num_ranks, self.rank * SEED_STRIDE if by_seed else 0)
+
+    @property
+    def own_batches(self) -> slice:
+        return slice(self.rank, None, self.num_ranks)
+
+    # In a graph
+
+    def session(self, graph: Any, config: Any) -> Any:
+        return self._transport.session(graph, config) if self._transport else tf.compat.v1.Session("", graph, config)
+
+    def all_reduce(self, tensor: Raw, *, on_cpu: bool = False) -> Raw:
+        """An op that sums over the ranks. Run it inside `waiting`."""
+        return (
+            self._transport.all_reduce(tensor, on_cpu=on_cpu or self.options.sync_on_cpu) if self._transport else tensor
+        )
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Marks a session call that holds collectives."""
+        try:
+            with self.watchdog.doing("waiting") if self.watchdog else nullcontext():
+                yield
+        except tf.errors.OpError as error:
+            time.sleep(3)  # most likely a peer is gone. Let the watchdog say which
+            raise UserError(f"a step that all ranks share failed: {error.message.strip().splitlines()[-1]}") from error
+        self._last_sync = time.monotonic()
+
+    # On the host
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """A vector of int32 or float64, summed over the ranks."""
+        if not self._transport:
+            return values
+        if self._host_session is None:
+            self._host_session = self.session(tf.Graph(), tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
+        key = (values.dtype.name, len(values))
+        if key not in self._host_sums:
+            with self._host_session.graph.as_default():
+                feed = tf.compat.v1.placeholder(values.dtype, values.shape)
+                self._host_sums[key] = feed, self.all_reduce(feed, on_cpu=True)
+        feed, total = self._host_sums[key]
+        with self.waiting():
+            return self._host_session.run(total, {feed: values})
+
+    def count(self, flag: bool) -> int:
+        """For how many ranks the flag is true."""
+        return int(self.sum(np.array([flag], np.int32))[0])
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank. Each fills its own stretch of a message that is otherwise zero."""
+        if not self._transport:
+            return [value]
+        own = np.frombuffer(pickle.dumps(value), np.uint8)
+        sizes = self.sum(np.where(np.arange(self.num_ranks) == self.rank, float(len(own)), 0.0))
+        ends = np.cumsum(sizes).astype(np.int64)
+        # Few sizes, since each needs an op of its own.
+        step = min(max(1024, 1 << (int(ends[-1]) // 4).bit_length()), _LARGEST_MESSAGE)
+        message = np.zeros((-(-ends[-1] // (4 * step)), step), np.int32)
+        content = message.view(np.uint8).reshape(-1)
+        content[ends[self.rank] - len(own) : ends[self.rank]] = own
+        for part in message:
+            part[:] = self.sum(part)
+        return [pickle.loads(part.data) for part in np.split(content, ends)[:-1]]
+
+    def from_rank_0(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work, for however long it takes, and all ranks get the result."""
+        with self.rank_0_excused():
+            result = work() if self.rank == 0 else None
+        return self.gather(result)[0]  # type: ignore[return-value]
+
+    def rank_0_excused(self) -> AbstractContextManager[None]:
+        """Within the block, rank 0 does not count as stalled: its watchdog keeps the others waiting."""
+        return self.watchdog.doing("excused") if self.watchdog and self.rank == 0 else nullcontext()
+
+    def note_progress(self) -> None:
+        if self.watchdog:
+            self.watchdog.note_progress()
+
+    def close(self) -> None:
+        if self.watchdog:
+            self.watchdog.finish()
+        if self._host_session is not None:
+            self._host_session.close()
+        if self._transport:
+            self._transport.close()

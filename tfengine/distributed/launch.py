@@ -1,0 +1,115 @@
+"""Find out from the environment who started this process, and as which rank."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tfengine.errors import UserError
+
+SUPERVISED = "TFENGINE_SUPERVISED"
+"""Set by `--nproc`, beside a TF_CONFIG."""
+
+_HOROVOD_VARIABLES = {
+    "horovodrun": ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),
+    "Open MPI": tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    "MPICH": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str = ""
+    rank: int = 0
+    num_ranks: int = 1
+    local_rank: int = 0
+    num_local_ranks: int = 1
+    addresses: Sequence[str] = ()
+    """Each rank's host and port, for TensorFlow's collectives."""
+
+    @property
+    def transport(self) -> Literal["horovod", "tensorflow"]:
+        return "tensorflow" if self.addresses else "horovod"
+
+
+def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = False) -> Launch:
+    """A Slurm batch script has the variables of its whole allocation, but is one process.
+
+    So those count only with `trust_allocation`, whereas the variables of an `srun` step always do.
+    """
+    try:
+        if SUPERVISED in environment:
+            return _from_tf_config("--nproc", environment["TF_CONFIG"])
+        for launcher, names in _HOROVOD_VARIABLES.items():
+            if all(name in environment for name in names):
+                rank, size, local_rank, local_size = (int(environment[name]) for name in names)
+                return Launch(launcher, rank, size, local_rank, local_size)
+        if environment.get("TF_CONFIG", "").strip() not in ("", "{}"):
+            return _from_tf_config("TF_CONFIG", environment["TF_CONFIG"])
+        if "SLURM_STEP_NUM_TASKS" in environment or (trust_allocation and "SLURM_PROCID" in environment):
+            return _from_slurm(environment)
+    except UserError:
+        raise
+    except (KeyError, ValueError) as error:
+        raise UserError(f"the launcher's variables are incomplete or malformed ({error}). Check them.") from None
+    return Launch()
+
+
+def _from_addresses(launcher: str, rank: int, addresses: Sequence[str]) -> Launch:
+    if not 0 <= rank < len(addresses) or len(set(addresses)) < len(addresses):
+        raise UserError(f"{launcher}: rank {rank} needs a place of its own among {list(addresses)}.")
+    hosts = [address.rpartition(":")[0] for address in addresses]
+    return Launch(launcher, rank, len(hosts), hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]), addresses)
+
+
+def _from_tf_config(launcher: str, text: str) -> Launch:
+    try:
+        description = json.loads(text)
+        cluster, task = description["cluster"], description["task"]
+        chiefs = list(cluster.get("chief", ()))
+        addresses = [*chiefs, *cluster.get("worker", ())]
+        rank = {"chief": 0, "worker": len(chiefs)}[task["type"]] + int(task["index"])
+        if set(cluster) <= {"chief", "worker"} and all(re.fullmatch(r".+:\d+", address) for address in addresses):
+            return _from_addresses(launcher, rank, addresses)
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    example = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+    raise UserError(f"TF_CONFIG: expected workers and at most a chief, as in {example}, found {text}")
+
+
+def _from_slurm(environment: Mapping[str, str]) -> Launch:
+    def first(*names: str) -> str | None:
+        return next((environment[f"SLURM_{name}"] for name in names if f"SLURM_{name}" in environment), None)
+
+    size = int(first("STEP_NUM_TASKS", "NTASKS") or 1)
+    if size == 1:
+        return Launch()
+    hosts = expand_hosts(first("STEP_NODELIST", "JOB_NODELIST") or environment["SLURM_NODELIST"])
+    counts = []
+    for part in (first("STEP_TASKS_PER_NODE", "TASKS_PER_NODE") or f"{size // len(hosts)}(x{len(hosts)})").split(","):
+        count, _, repeats = part.removesuffix(")").partition("(x")
+        counts += [int(count)] * int(repeats or 1)
+    # Jobs that share a host must not share ports.
+    job = int(first("JOB_ID") or 0) * 7 + int(first("STEP_ID") or 0)
+    port = int(environment.get("TFENGINE_PORT") or 20000 + job % 190 * 64)
+    places = [f"{host}:{port + slot}" for host, count in zip(hosts, counts, strict=True) for slot in range(count)]
+    launch = _from_addresses("Slurm", int(environment["SLURM_PROCID"]), places)
+    if len(places) != size or int(first("LOCALID") or launch.local_rank) != launch.local_rank:
+        raise UserError("Slurm: the ranks have to fill one node after the other. Use srun --distribution=block.")
+    return launch
+
+
+def expand_hosts(hosts: str) -> list[str]:
+    """Slurm's "gpu[08-10,12],login" as five names."""
+    names = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
+        if not (match := re.search(r"\[(.*?)\]", pattern)):
+            names.append(pattern)
+            continue
+        for low, _, high in (span.partition("-") for span in match[1].split(",")):
+            for number in range(int(low), int(high or low) + 1):
+                names += expand_hosts(f"{pattern[: match.start()]}{number:0{len(low)}d}{pattern[match.end() :]}")
+    return names

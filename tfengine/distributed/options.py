@@ -1,0 +1,51 @@
+"""The key `distributed`, and RETURNN's `horovod_*` keys that mean the same."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfengine.config.settings import RankSettings
+from tfengine.errors import ConfigError, OptionError
+from tfengine.options import check_range, parse_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistributedOptions:
+    reduce_type: Literal["grad", "param"] = "grad"
+    param_sync_step: int | None = None
+    param_sync_time_diff: float | None = None
+    sync_on_cpu: bool = False
+    dataset_distribution: Literal["shard", "random_seed_offset"] = "shard"
+    timeout: float = 600.0
+    avg_grad: bool = False
+    scale_lr: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "param_sync_step", "timeout", least=1)
+        check_range(self, "param_sync_time_diff", least=0)
+
+    def without_effect(self) -> list[str]:
+        """The options that are set but belong to the other reduce type."""
+        others = ("param_sync_step", "param_sync_time_diff") if self.reduce_type == "grad" else ("avg_grad",)
+        return [name for name in others if getattr(self, name)]
+
+
+def asks_for_ranks(settings: RankSettings) -> bool:
+    return settings.use_horovod or settings.distributed not in (None, False)
+
+
+def options_of(settings: RankSettings) -> DistributedOptions:
+    older = {key.removeprefix("horovod_"): value for key, value in vars(settings).items() if key.startswith("horovod_")}
+    if older["param_sync_time_diff"] is not None:  # in RETURNN, the time replaces the steps
+        older["param_sync_step"] = None
+    options: dict[str, Any] = dict(settings.distributed) if isinstance(settings.distributed, Mapping) else {}
+    for name, value in older.items():
+        if value is not None and options.setdefault(name, value) != value:
+            raise ConfigError(f'key "horovod_{name}": contradicts "{name}" in "distributed". Keep one of them.')
+    try:
+        return parse_options(DistributedOptions, options)
+    except OptionError as error:
+        is_older = older.get(error.option) is not None
+        raise ConfigError(
+            f'key "horovod_{error.option}": {error.problem}' if is_older else f'key "distributed", {error}'
+        ) from None

@@ -1,0 +1,92 @@
+"""`--nproc`: start local ranks, and see that they all end together."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import IO
+
+from tfengine.distributed.launch import SUPERVISED
+from tfengine.errors import UserError
+
+_GRACE_SECONDS = 3.0
+
+
+class _ErrorStreams:
+    """Passes the ranks' standard error on. Ranks tend to fail alike, so only the first to report an error is heard."""
+
+    def __init__(self) -> None:
+        self.first_to_fail: int | None = None
+        self._lock = threading.Lock()
+
+    def relay(self, rank: int, stream: IO[str]) -> None:
+        for line in stream:
+            with self._lock:
+                if self.first_to_fail is None and line.startswith("error: "):
+                    self.first_to_fail = rank
+                if self.first_to_fail in (None, rank):
+                    print(line, end="", file=sys.stderr, flush=True)
+
+
+def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
+    """Run `tfengine *arguments` once for each rank. Returns the job's exit status."""
+    addresses, errors = free_addresses(num_ranks), _ErrorStreams()
+    ranks, relays = [], []
+    try:
+        for rank in range(num_ranks):
+            cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
+            environment = {**os.environ, SUPERVISED: "1", "TF_CONFIG": json.dumps(cluster)}
+            command = [sys.executable, "-m", "tfengine", *arguments]
+            pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+            ranks.append(subprocess.Popen(command, env=environment, text=True, errors="replace", **pipes))  # type: ignore[call-overload]
+            relays.append(threading.Thread(target=errors.relay, args=(rank, ranks[-1].stderr), daemon=True))
+            relays[-1].start()
+        failure = _wait(ranks)
+    finally:
+        for process in ranks:
+            process.kill()
+            process.wait()
+            process.stdin.close()
+    for relay in relays:
+        relay.join(_GRACE_SECONDS)
+    if failure and errors.first_to_fail is None:
+        rank, status = failure
+        ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        raise UserError(f"rank {rank} {ending}.")
+    return 1 if failure else 0
+
+
+def end_with_supervisor() -> None:
+    """In a rank: leave as soon as the supervisor is gone, even if it was killed. It holds our standard input open."""
+
+    def watch() -> None:
+        while os.read(0, 1):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, name="supervisor", daemon=True).start()
+
+
+def _wait(ranks: Sequence[subprocess.Popen[str]]) -> tuple[int, int] | None:
+    """The first rank that failed, and its status. The others get a moment to say what they know."""
+    failure, deadline = None, float("inf")
+    while time.monotonic() < deadline:
+        statuses = [process.poll() for process in ranks]
+        if not failure and (failure := next(((rank, code) for rank, code in enumerate(statuses) if code), None)):
+            deadline = time.monotonic() + _GRACE_SECONDS
+        if None not in statuses:
+            break
+        time.sleep(0.1)
+    return failure
+
+
+def free_addresses(count: int) -> list[str]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return ["{}:{}".format(*server.getsockname()) for server in sockets]

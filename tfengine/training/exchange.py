@@ -1,0 +1,77 @@
+"""The ops by which ranks share gradients and parameters, fused into a few large collectives."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+from tfengine.training.gradients import Gradients, dense
+from tfengine.training.model import Model
+from tfengine.training.variables import Variables
+
+_BUCKET_FLOATS = 1 << 24
+
+
+class _Buckets:
+    """Lays tensors of fixed shapes end to end in as few vectors as the size limit allows."""
+
+    def __init__(self, tensors: Mapping[str, Raw]) -> None:
+        self._shapes = {name: tensor.shape.as_list() for name, tensor in tensors.items()}
+        self._groups: list[dict[str, int]] = []
+        for name, shape in self._shapes.items():
+            if not self._groups or sum(self._groups[-1].values()) + math.prod(shape) > _BUCKET_FLOATS:
+                self._groups.append({})
+            self._groups[-1][name] = math.prod(shape)
+        self.vectors = [tf.concat([tf.reshape(tensors[name], [-1]) for name in group], 0) for group in self._groups]
+
+    def split(self, vectors: Iterable[Raw]) -> dict[str, Raw]:
+        return {
+            name: tf.reshape(part, self._shapes[name])
+            for group, vector in zip(self._groups, vectors, strict=True)
+            for name, part in zip(group, tf.split(vector, list(group.values())), strict=True)
+        }
+
+
+class DataFlag:
+    """Counts the ranks that have another batch, in the same session call as a larger collective."""
+
+    def __init__(self, model: Model) -> None:
+        self.has_more = tf.compat.v1.placeholder(tf.int32, [])
+        self.count = model.context.all_reduce(self.has_more[None], on_cpu=True)[0]
+
+
+class GradientSum:
+    """A rank first runs `store`, or `clear` if it has no batch. Then all ranks use `gradients` in one call.
+
+    Two calls rather than one tell the watchdog a rank that computes from one that waits for the others.
+    """
+
+    def __init__(self, model: Model, gradients: Gradients, *, divisor: int) -> None:
+        shapes, parts = model.variables.shapes, {}
+        for name, gradient in gradients.items():
+            parts[name] = tf.ensure_shape(dense(gradient), shapes[name])
+            if isinstance(gradient, tf.IndexedSlices):
+                # Optimizers need to know which rows were read, and clipping the norm before equal rows were added.
+                reads = tf.math.unsorted_segment_sum(
+                    tf.ones_like(gradient.indices, tf.float32), gradient.indices, shapes[name][0]
+                )
+                parts[f"{name}:reads"], parts[f"{name}:squares"] = reads, tf.reduce_sum(tf.square(gradient.values))
+        buckets, buffers = _Buckets(parts), Variables("gradient")
+        for index, vector in enumerate(buckets.vectors):
+            buffers.add(str(index), vector.shape)
+        self.store = tf.group([buffers.assign(str(index), vector) for index, vector in enumerate(buckets.vectors)])
+        self.clear = tf.group([buffers.assign(name, tf.zeros(shape)) for name, shape in buffers.shapes.items()])
+        totals = [model.context.all_reduce(vector) for vector in buffers.values.values()]
+        sums = buckets.split(total / divisor if divisor > 1 else total for total in totals)
+        self.gradients: Gradients = {name: sums[name] for name in gradients}
+        self.squared_norms = {name: sums[f"{name}:squares"] / divisor for name in gradients if f"{name}:reads" in sums}
+        for name in self.squared_norms:
+            rows = tf.cast(tf.where(sums[f"{name}:reads"] > 0)[:, 0], tf.int32)
+            self.gradients[name] = tf.IndexedSlices(tf.gather(sums[name], rows), rows, tf.constant(shapes[name]))
+
+
+def average_variables(model: Model, names: Iterable[str]) -> Raw:
+    """An op that replaces these variables by their mean over the ranks."""
+    buckets, context = _Buckets({name: model.variables.values[name] for name in names}), model.context
+    means = buckets.split(context.all_reduce(vector) / context.num_ranks for vector in buckets.vectors)
+    return tf.group([model.variables.assign(name, mean) for name, mean in means.items()])
