@@ -110,6 +110,15 @@ def test_options_in_the_wrong_place_are_reported(caplog):
     assert "partition_epoch has no effect" in caplog.text
 
 
+def test_an_option_that_comes_too_late_for_a_wrapper_is_refused():
+    with pytest.raises(DataError, match='"seq_ordering": comes too late'):
+        batches(init_dataset(mapped()), seq_ordering="random")
+
+
+def test_generated_sequences_are_not_sorted():
+    assert tags_of({"class": "Task12AXDataset", "num_seqs": 6}, seq_ordering="sorted") == [f"seq-{i}" for i in range(6)]
+
+
 def test_combined_draws_from_a_stream_of_unknown_length():
     stream = mapped(map_seq_stream=thin_out)
     tags = tags_of(combined(stream, seq_ordering="random_dataset"))

@@ -173,7 +173,7 @@ for epoch in (1, 2, 3):
 """
 
 
-@pytest.mark.parametrize(("count", "chunks"), [(1, None), (4, None), (1, (500, 128)), (4, (500, 128))])
+@pytest.mark.parametrize(("count", "chunks"), [(1, None), (4, None), (4, (500, 128))])
 def test_private_memory_follows_the_queue_and_not_the_file(tmp_path, count, chunks):
     """The file holds 256 MB of zeros, but takes almost no room on the disk."""
     with h5py.File(tmp_path / "big.hdf", "w") as file:

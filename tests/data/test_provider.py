@@ -17,7 +17,9 @@ TIME = Dim(None, name="time")
 
 
 def test_public_names():
-    names = "BatchSetGenerator Dataset FeedDictDataProvider HDFDataset batches init_dataset shapes_for_batches write_hdf"
+    names = (
+        "BatchSetGenerator Dataset FeedDictDataProvider HDFDataset batches init_dataset shapes_for_batches write_hdf"
+    )
     assert tfengine.data.__all__ == names.split()
 
 

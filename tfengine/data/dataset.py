@@ -58,6 +58,9 @@ class Dataset(abc.ABC):
     buffer_size: int = 16
     """How many sequences each worker decodes ahead."""
 
+    handed_on: Sequence[str] = ()
+    """The options that the constructor has passed to other datasets, so that a later change would have no effect."""
+
     placement: Placement = ALONE
     epoch: int | None = None
     _order: Array | None = None

@@ -42,7 +42,14 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
     if isinstance(spec, Dataset):
         if spec.options.name is None and "name" in defaults:
             extra.setdefault("name", defaults["name"])
-        return _with_options(spec, extra)
+        for option in extra.keys() & set(spec.handed_on):
+            raise DataError(
+                f'dataset "{spec.name}", option "{option}": comes too late. Give it when making the dataset.'
+            )
+        _with_options(spec, extra)
+        if "num_workers" in extra:
+            spec.use_workers(spec.options.num_workers)
+        return spec
     if _is_dataset_class(spec):
         spec = {"class": spec}
     elif callable(spec):

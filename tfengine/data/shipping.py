@@ -1,5 +1,6 @@
 """Carry objects to another process, with the functions and classes that a config or a script defines."""
 
+import contextlib
 import functools
 import importlib.util
 import io
@@ -62,17 +63,29 @@ def _can_import(package: str) -> bool:
 def makeshift_modules() -> dict[str, dict[str, bytes]]:
     """The modules that answer a config's `import returnn...`. They have no files, but its functions may import them."""
     return {
-        name: {key: pack(value, name) for key, value in vars(module).items() if not key.startswith("__")}
+        name: _packed_names(module)
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] == _MAKESHIFT_PACKAGE and module.__spec__ is None
     }
 
 
+def _packed_names(module: types.ModuleType) -> dict[str, bytes]:
+    packed = {}
+    for key, value in list(vars(module).items()):
+        if not key.startswith("__") and not isinstance(value, types.ModuleType):
+            with contextlib.suppress(DataError):  # it matters only if a worker asks for that name
+                packed[key] = pack(value, key)
+    return packed
+
+
 def install_modules(modules: dict[str, dict[str, bytes]]) -> None:
-    for name, contents in modules.items():
+    for name, contents in sorted(modules.items()):
         module = sys.modules[name] = types.ModuleType(name)
         # On demand, since some of the names would import TensorFlow.
         vars(module).update(__getattr__=functools.partial(_unpack_name, contents), __path__=[])
+        parent, _, child = name.rpartition(".")
+        if parent in modules:
+            setattr(sys.modules[parent], child, module)
 
 
 def _unpack_name(contents: dict[str, bytes], name: str) -> Any:

@@ -23,6 +23,8 @@ _MIXINGS = ("random_dataset", "interleave", "reversed")
 class CombinedDataset(Router):
     """`data_map` gives each pair of a part and its key a common name. Parts line up in the order of their names."""
 
+    handed_on = ("random_seed_offset", "seq_ordering")
+
     def __init__(
         self,
         datasets: Mapping[str, Any],

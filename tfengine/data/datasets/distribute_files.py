@@ -10,7 +10,7 @@ import numpy as np
 from tfengine.data.dataset import Dataset, blaming
 from tfengine.data.datasets.file_lists import list_files, share_out, size_in_bytes
 from tfengine.data.datasets.router import Router
-from tfengine.data.datasets.wrapper import ORDER_OPTIONS
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS
 from tfengine.data.factory import init_dataset, user_classes
 from tfengine.data.placement import Placement
 from tfengine.data.processes import Worker
@@ -31,6 +31,8 @@ class _Prepared(StaysBehind, dict[int, Dataset | Worker]):
 
 class DistributeFilesDataset(Router):
     """`get_sub_epoch_dataset(files)` gives the dataset over some entries of `files`."""
+
+    handed_on = EPOCH_OPTIONS
 
     def __init__(
         self,

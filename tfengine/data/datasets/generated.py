@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.datasets.sizes import plain_tensor
 from tfengine.errors import OptionError
 from tfengine.options import check_option
@@ -21,9 +22,13 @@ class GeneratedDataset(Dataset):
     def __init__(self, num_seqs: int, **options: Any) -> None:
         super().__init__(**options)
         self._num_seqs = self.at_least(1, "num_seqs", num_seqs)
-        if self.options.seq_ordering in ("sorted", "sorted_reverse"):
-            # As in RETURNN. It decides the batches of every dev set, for which "sorted" is the default.
-            self.options = dataclasses.replace(self.options, seq_ordering="default")
+
+    @property
+    def order_options(self) -> DatasetOptions:
+        """RETURNN does not sort these. That decides the batches of every dev set, for which "sorted" is the default."""
+        options = super().order_options
+        sorts = options.seq_ordering in ("sorted", "sorted_reverse")
+        return dataclasses.replace(options, seq_ordering="default") if sorts else options
 
     def at_least(self, least: int, option: str, value: Any, kind: type = int) -> Any:
         """The value of a numeric option, checked."""

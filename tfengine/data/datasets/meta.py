@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset, blaming
-from tfengine.data.datasets.wrapper import SHARD_OPTIONS, Wrapper
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper
 from tfengine.data.ragged import Array, Spans
 from tfengine.data.tag_files import read_lengths, read_tag_lists
 from tfengine.errors import DataError, OptionError, suggest
@@ -46,6 +46,7 @@ class MetaDataset(Wrapper):
         self._is_controlled = bool(control)
         self._leader = control or self._sources.get("data", names)[0]
         if control:
+            self.handed_on = EPOCH_OPTIONS
             self.warn_of_idle_order(self.datasets[control])
         sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
         self._tensors = self.map_keys(sources, data_dims, data_dtypes)

@@ -8,6 +8,7 @@ from tfengine.data.dataset import Dataset, blaming
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.datasets.postprocessing import PostprocessingDataset
 from tfengine.data.datasets.router import Router
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS
 from tfengine.data.ragged import Array
 from tfengine.errors import OptionError
 from tfengine.options import check_option
@@ -19,6 +20,8 @@ class MultiProcDataset(Router):
 
     Where RETURNN's result depends on its workers, each worker has a copy of `dataset`, and the copies take turns.
     """
+
+    handed_on = (*EPOCH_OPTIONS, "fixed_random_seed")
 
     def __init__(
         self,

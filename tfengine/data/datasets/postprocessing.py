@@ -10,7 +10,7 @@ import numpy as np
 from tfengine.data.dataset import blaming
 from tfengine.data.datasets.mapping import Lane, Mapped, run_in_workers
 from tfengine.data.datasets.replay import Replay
-from tfengine.data.datasets.wrapper import SHARD_OPTIONS, Wrapper
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper
 from tfengine.data.ordering import random_for_tag
 from tfengine.data.processes import Pool
 from tfengine.data.ragged import Array, Seq
@@ -24,6 +24,8 @@ _SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
 
 class PostprocessingDataset(Wrapper):
     """`map_seq` turns one `TensorDict` into another, and `map_seq_stream` one iterator of them into another."""
+
+    handed_on = EPOCH_OPTIONS
 
     def __init__(
         self,

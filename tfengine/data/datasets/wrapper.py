@@ -1,7 +1,7 @@
 """What the datasets that wrap others share."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from tfengine.data.dataset import Dataset, blaming
@@ -22,11 +22,14 @@ ORDER_OPTIONS = (
     "unique_seq_tags",
     "seq_order_seq_lens_file",
 )
+EPOCH_OPTIONS = ("seq_ordering", "random_seed_offset", *ORDER_OPTIONS, *SHARD_OPTIONS)
 _BATCHING_OPTIONS = ("chunking", "context_window")
 
 
 class Wrapper(Dataset):
     """Serves an epoch from the epochs of its parts, so it is read by `seq_idx` and never by corpus index."""
+
+    handed_on: Sequence[str] = ("random_seed_offset",)
 
     def read_seq(self, index: int) -> NoReturn:
         raise DataError(f'dataset "{self.name}": cannot be read by corpus index. Use init_seq_order and get_data.')
