@@ -1,10 +1,7 @@
 """Noisy Morse code to letters, with CTC. `tfengine train` learns it, and `tfengine forward` prints some results."""
 
 import itertools
-import sys
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent))
 from morse import LETTERS, MorseDataset, random_words
 
 behavior_version = 21

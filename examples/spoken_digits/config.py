@@ -1,10 +1,8 @@
 """Spell spoken digits with CTC, straight from WAV files. README.rst has the commands."""
 
-import csv
-import itertools
 import math
 
-from tfengine.training.vocabularies import read_vocabularies, vocabulary_path
+from accuracy import Accuracy
 
 # The recordings have 8 kHz. Speed perturbation and SpecAugment apply to the training set alone.
 audio = {"sample_rate": 8000, "num_feature_filters": 32, "speed_perturbation": True, "spec_augment": True}
@@ -17,7 +15,7 @@ columns = {
 }
 train = {"class": "ManifestDataset", "path": "train.csv", "columns": columns, "seq_ordering": "laplace:.200"}
 dev = {"class": "ManifestDataset", "path": "dev.csv", "columns": columns}
-test_path = config.value("test_path", "test.csv")  # noqa: F821
+test_path = config.value("test_path", "test.csv")
 forward_data = {"class": "ManifestDataset", "path": test_path, "columns": columns}
 
 # Convolutions, the first two with a stride, hear the word. The greatest value of each filter sums it up.
@@ -51,25 +49,5 @@ model = "out/model"
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 
 
-class Accuracy:
-    """Prints the wrong spellings, and the share of exact ones."""
-
-    def init(self, *, model):
-        self.vocabulary = read_vocabularies(vocabulary_path(config.value("model", None)))["classes"]  # noqa: F821
-        with open(test_path, newline="", encoding="utf-8") as file:
-            self.texts = {row["path"]: row["text"] for row in csv.DictReader(file)}
-        self.right = 0
-
-    def process_seq(self, *, seq_tag, outputs):
-        best, blank = outputs["output"].raw_tensor.argmax(axis=-1), self.vocabulary.num_labels
-        text = self.vocabulary.decode(label for label, _ in itertools.groupby(best) if label != blank)
-        if text == self.texts[seq_tag]:
-            self.right += 1
-        else:
-            print(f"{seq_tag}: {text}")
-
-    def finish(self):
-        print(f"{test_path}: {self.right} of {len(self.texts)} exact ({self.right / len(self.texts):.1%})")
-
-
-forward_callback = Accuracy
+def forward_callback():
+    return Accuracy(model, test_path)

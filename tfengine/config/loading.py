@@ -23,6 +23,8 @@ def load_config(path: str, overrides: Mapping[str, str] | None = None, *, rank: 
     module = sys.modules[MODULE_NAME] = types.ModuleType(MODULE_NAME)
     config.typed_dict = vars(module)
     config.typed_dict.update(config=config, __file__=str(Path(path).absolute()))
+    if (folder := str(Path(path).absolute().parent)) not in sys.path:
+        sys.path.append(folder)  # so that it can import the files beside it, wherever the command is run
     try:
         exec(compile(tree, path, "exec"), config.typed_dict)
     except Exception as error:

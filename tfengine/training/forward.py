@@ -155,5 +155,7 @@ def _to_hdf(path: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]
         sizes, rest = values.shape[: len(frame_dims)], values.shape[len(frame_dims) :]
         writer.add(tag, values.reshape(math.prod(sizes), *rest), sizes=sizes if len(sizes) > 1 else None)
 
+    if labels and len(labels) + 1 == spec.dim:  # the output of a CTC model
+        labels = [*labels, "<blank>"]
     with HDFWriter(path, dim=spec.dim, labels=labels if labels and len(labels) == spec.dim else None) as writer:
         yield write
