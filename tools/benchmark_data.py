@@ -43,24 +43,25 @@ def our_epoch(dataset: Any, epoch: int) -> Iterator[dict[str, Any]]:
 
 
 def time_ours(path: str) -> Figures:
-    """The median of three whole epochs, their ordering and planning included."""
+    """The median of three or more whole epochs, their ordering and planning included."""
     from tfengine.data import init_dataset
 
-    dataset, rates = init_dataset(path), []
-    for epoch in (1, 2, 3):
+    dataset, rates, end = init_dataset(path), [], time.perf_counter() + PEER_SECONDS
+    while len(rates) < 3 or time.perf_counter() < end:
         began = time.perf_counter()
-        count = sum(len(batch["seq_tag"]) for batch in our_epoch(dataset, epoch))
+        count = sum(len(batch["seq_tag"]) for batch in our_epoch(dataset, len(rates) + 1))
         rates.append(count / (time.perf_counter() - began))
     return {"rate": statistics.median(rates)}
 
 
 def time_first_batch(path: str) -> Figures:
-    """From before the import. The memory is the peak resident size, mapped pages of the file included."""
+    """From before the import. The peak resident size includes pages of the file, which the system can reclaim."""
     began = time.perf_counter()
-    next(our_epoch(path, 1))
+    epoch = our_epoch(path, 1)
+    next(epoch)
     seconds = time.perf_counter() - began
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return {"seconds": seconds, "megabytes": int(status["VmHWM"].split()[0]) * 1024 / 1e6}
+    return {"seconds": seconds} | {name: int(status[name].split()[0]) * 1024 / 1e6 for name in ("VmHWM", "RssAnon")}
 
 
 def time_returnn(path: str) -> Figures:
@@ -166,13 +167,14 @@ def run(work: Path, returnn_python: str | Path | None, torch_python: str | Path 
     with tempfile.TemporaryDirectory(dir=work) as folder:
         large = Path(folder, "large.hdf")
         count = write_repeated(source, large, 10, features=40)
-        growth = ours / measure(sys.executable, time_ours, large)["rate"] - 1
+        small_rate, large_rate = (measure(sys.executable, time_ours, path)["rate"] for path in (source, large))
+        growth = small_rate / large_rate - 1
         lines.append(f"time per sequence with {count:,} sequences, ten times as many: {growth:+.0%} (goal: under +30%)")
         count = write_repeated(source, large, 50, features=2)
         first = measure(sys.executable, time_first_batch, large)
         lines.append(
             f"first batch of {count:,} sequences with 2 features: {first['seconds']:.1f} s, "
-            f"{first['megabytes']:.0f} MB (goal: 5 s, 1000 MB)"
+            f"{first['VmHWM']:.0f} MB at the peak, {first['RssAnon']:.0f} MB private (goal: 5 s, 1000 MB)"
         )
     return lines
 
