@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test test-data lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
-test: lint $(VENV)/.installed-horovod
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+test: lint test-data $(VENV)/.installed-horovod
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 --ignore-glob 'tests/data/test_*'
+
+# The data package has to work with NumPy and h5py alone, so its tests run where nothing else is installed.
+test-data: $(VENV)-data/.installed
+	$(VENV)-data/bin/pytest tests/data --ignore tests/data/corpora_tests
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -36,4 +40,10 @@ $(VENV)/.installed-dev: pyproject.toml setup.py | $(BIN)/python
 # The wheel is cached for the user, so it is built once for each version of TensorFlow.
 $(VENV)/.installed-horovod: $(VENV)/.installed-dev
 	$(BIN)/tfengine install-horovod
+	touch $@
+
+$(VENV)-data/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(VENV)-data
+	$(VENV)-data/bin/pip install numpy h5py pytest
+	$(VENV)-data/bin/pip install --no-deps --editable .
 	touch $@

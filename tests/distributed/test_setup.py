@@ -78,7 +78,7 @@ def test_slurm():
     ("statuses", "verdict"),
     [
         ([("waiting", 9), ("working", 9)], "rank 1 stalled"),
-        ([("waiting", 9), ("waiting", 9)], "ranks 0 to 1 all waited"),
+        ([("waiting", 31), ("waiting", 31)], "ranks 0 to 1 all waited"),
         ([("working", 9), ("working", 9)], None),
         ([("waiting", 9), ("working", 1)], None),
         ([("excused", 9), ("waiting", 9)], None),

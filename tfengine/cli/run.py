@@ -21,8 +21,10 @@ from tfengine.distributed.options import DistributedOptions, asks_for_ranks, opt
 from tfengine.distributed.supervisor import end_with_supervisor
 from tfengine.errors import ConfigError, NetworkError, explain
 from tfengine.layers import registry
+from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import evaluate
 from tfengine.training.forward import forward
+from tfengine.training.job import Job
 from tfengine.training.trainer import initialize_model, train
 
 TASKS = {"train": train, "eval": evaluate, "forward": forward, "initialize_model": initialize_model}
@@ -82,13 +84,16 @@ def _run_task(config: Config, context: DistributedContext) -> None:
             log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")
         for name in context.options.without_effect():
             log.warning(f'"{name}" has no effect with the reduce_type "{context.options.reduce_type}".')
+        datasets = Datasets(settings, context.placement)
         try:
             if settings.run.task == "dump":
                 context.from_rank_0(lambda: dump(settings))
             else:
-                TASKS[settings.run.task](settings, registry, context)
+                TASKS[settings.run.task](Job(settings, registry, context, datasets))
         except NetworkError as error:
             line = line_of_layer(config.path, error.layer, error.option) if error.layer else None
             raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error
         except ConfigError as error:
             raise ConfigError(f"{config.path}: {explain(error)}") from error
+        finally:
+            datasets.close()

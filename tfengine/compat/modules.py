@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tfengine.data.datasets.stream_functions import LaplaceOrdering, Sequential
 from tfengine.tensor import Dim, Tensor, TensorDict, batch_dim
 from tfengine.training.forward import ForwardCallback
 
@@ -21,6 +22,8 @@ def _feature_dim(description: str, dimension: int | None) -> Dim:
 _TENSORS = {"Dim": Dim, "Tensor": Tensor, "TensorDict": TensorDict, "batch_dim": batch_dim}
 _MODULES: dict[str, dict[str, Any]] = {
     "returnn": {},
+    "returnn.datasets": {},
+    "returnn.datasets.postprocessing": {"LaplaceOrdering": LaplaceOrdering, "Sequential": Sequential},
     "returnn.tensor": _TENSORS,
     "returnn.forward_iface": {"ForwardCallbackIface": ForwardCallback},
     "returnn.tf": {},

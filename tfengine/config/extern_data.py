@@ -32,5 +32,5 @@ def _entry(name: str, entry: Any, settings: NetworkSettings) -> Any:
         dim, rank = entry
         entry = {"dim": dim, "sparse": True} if rank == 1 else {"shape": (None,) * (rank - 1) + (dim,)}
     if isinstance(entry, Tensor):
-        return entry.with_value(None, {})
+        return entry.copy_template()
     return {"available_for_inference": is_input, **entry} if isinstance(entry, Mapping) else entry

@@ -14,16 +14,15 @@ from tfengine.distributed.devices import session_config
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.options import DistributedOptions
 from tfengine.distributed.transports import LOOPBACK, HorovodTransport, TensorFlowTransport, Transport
-from tfengine.distributed.watchdog import Watchdog, say_last_words
+from tfengine.distributed.watchdog import LEAST_PATIENCE, Watchdog, say_last_words
 from tfengine.errors import UserError
-
-_LEAST_PATIENCE = 30.0  # hosts differ by many seconds in how fast they start
 
 
 def join(launch: Launch, options: DistributedOptions, settings: RunSettings) -> DistributedContext:
     if launch.num_ranks == 1:
         return DistributedContext(options)
-    config, patience = session_config(settings, launch.local_rank), max(options.timeout, _LEAST_PATIENCE)
+    config = session_config(settings, launch.local_rank)
+    patience = max(options.timeout, LEAST_PATIENCE)  # hosts differ by many seconds in how fast they start
     deadline = threading.Timer(patience, _give_up, [launch, patience])
     deadline.daemon = True
     deadline.start()

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
 Activity = Literal["working", "waiting", "excused", "done"]
+LEAST_PATIENCE = 30.0
 _GRACE_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,10 @@ def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
         return (
             f'rank {stalled[0]} stalled: the others waited {timeout:g} s for it. If it is just slow, raise "timeout".'
         )
-    if len(waiting) == len(statuses):
-        return f"ranks 0 to {waiting[-1]} all waited {timeout:g} s for a collective. Check the network between them."
+    # The first call of a collective also optimises its graph, which may outlast a short timeout.
+    patience = max(timeout, LEAST_PATIENCE)
+    if len(waiting) == len(statuses) and all(status.seconds > patience for status in statuses.values()):
+        return f"ranks 0 to {waiting[-1]} all waited {patience:g} s for a collective. Check the network between them."
     return None
 
 

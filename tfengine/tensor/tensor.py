@@ -159,6 +159,10 @@ class Tensor:
         result.raw_tensor, result.lengths = raw, dict(self.lengths if lengths is None else lengths)
         return result
 
+    def copy_template(self) -> Tensor:
+        """A copy with no value."""
+        return self.with_value(None, {})
+
     def with_dims(self, dims: Iterable[Dim], *, time_dim: Marker = AUTO, feature_dim: Marker = AUTO) -> Tensor:
         """A copy with other axes and no value. Time and feature stay what they are, where those axes remain."""
         result = self.with_value(None)

@@ -22,6 +22,10 @@ class TensorDict(Mapping[str, Tensor]):
         for key, value in data.items():
             self[key] = value
 
+    def copy_template(self) -> "TensorDict":
+        """A copy with no values."""
+        return TensorDict({key: tensor.copy_template() for key, tensor in self.items()})
+
     def __setitem__(self, key: str, value: Tensor | Mapping[str, Any]) -> None:
         if not isinstance(value, Tensor | Mapping):
             raise UserError(f'key "{key}": expected a Tensor or a dict such as {{"dim": 40}}, found {value!r}.')

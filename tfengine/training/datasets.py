@@ -24,6 +24,12 @@ class Datasets:
     def __init__(self, settings: Settings, placement: Placement = ALONE) -> None:
         self._settings, self._placement = settings, placement
         self._vocabularies: Vocabularies = {}
+        self._made: list[Dataset] = []
+
+    def close(self) -> None:
+        """End the worker processes of all datasets made here."""
+        for dataset in self._made:
+            dataset.close()
 
     def for_training(self) -> Dataset:
         if str(self._settings.data.cache_size or 0) != "0":
@@ -85,7 +91,8 @@ class Datasets:
         training = use == "training"
         role = functools.partial(assign_role, training=training, inference=use == "forward", built=self._vocabularies)
         placement = self._placement if training else ALONE
-        return init_dataset(change_corpora(spec, role), default_kwargs=defaults, placement=placement)
+        self._made.append(init_dataset(change_corpora(spec, role), default_kwargs=defaults, placement=placement))
+        return self._made[-1]
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:
         def build() -> Vocabularies:

@@ -5,13 +5,11 @@ import pprint
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
-from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError, NetworkError
 from tfengine.files import atomic_path
-from tfengine.network.registry import Registry
 from tfengine.training.checkpoints import inference_start
-from tfengine.training.datasets import Datasets
 from tfengine.training.feeding import make_provider
+from tfengine.training.job import Job
 from tfengine.training.model import Model
 from tfengine.training.passes import Pass
 from tfengine.training.scores import Scores, loss_fetches
@@ -49,13 +47,14 @@ class Evaluator:
         return run.result.scores
 
 
-def evaluate(settings: Settings, registry: Registry, context: DistributedContext) -> None:
+def evaluate(job: Job) -> None:
     """The task "eval"."""
+    settings, context = job.settings, job.context
     with context.rank_0_excused():
-        datasets = Datasets(settings).for_evaluation()
+        datasets = job.datasets.for_evaluation()
     if not datasets:
         raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
-    plan = make_plan(settings, registry, next(iter(datasets.values())))
+    plan = make_plan(job, next(iter(datasets.values())))
     if not plan.loss_nodes:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
     start = context.from_rank_0(lambda: inference_start(settings.checkpoints))

@@ -13,11 +13,10 @@ from tfengine.config.settings import OutputSettings, Settings
 from tfengine.data.hdf_writer import HDFWriter
 from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError
-from tfengine.network.registry import Registry
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 from tfengine.training.checkpoints import inference_start
-from tfengine.training.datasets import Datasets
 from tfengine.training.feeding import make_provider
+from tfengine.training.job import Job
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
 from tfengine.training.setup import make_plan
@@ -39,12 +38,13 @@ class ForwardCallback:
         """Called once, after the last sequence, unless something failed."""
 
 
-def forward(settings: Settings, registry: Registry, context: DistributedContext) -> None:
+def forward(job: Job) -> None:
     """All ranks compute. Rank 0 alone writes the file or calls the callback, in the order of a single process."""
+    settings, context = job.settings, job.context
     options, names = settings.output, _output_layers(settings)
     with context.rank_0_excused():
-        dataset = Datasets(settings).for_forward()
-    plan = make_plan(settings, registry, dataset, names)
+        dataset = job.datasets.for_forward()
+    plan = make_plan(job, dataset, names)
     start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
     path = context.from_rank_0(lambda: _hdf_path(options, start.epoch))
     batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}

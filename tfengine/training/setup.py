@@ -5,19 +5,17 @@ import math
 from collections.abc import Sequence
 
 from tfengine.config.extern_data import declared_extern_data
-from tfengine.config.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, OptionError
 from tfengine.network.inference import NetworkPlan, plan_network
-from tfengine.network.registry import Registry
+from tfengine.training.job import Job
 
 log = logging.getLogger(__name__)
 
 
-def make_plan(
-    settings: Settings, registry: Registry, dataset: Dataset | None, outputs: Sequence[str] | None = None
-) -> NetworkPlan:
+def make_plan(job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None) -> NetworkPlan:
     """`dataset` describes the data if the config does not."""
+    settings = job.settings
     if not settings.network.network:
         raise ConfigError('key "network": is not set. Set it to a dict of layers.')
     try:
@@ -26,7 +24,7 @@ def make_plan(
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
     if extern_data is None:
         raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
-    plan = plan_network(settings.network, extern_data, registry, outputs)
+    plan = plan_network(settings.network, extern_data, job.registry, outputs)
     count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
     log.info(f"network: {len(plan.nodes)} layers, {count:,} parameters")
     for node in plan.nodes.values():

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
-from tfengine.distributed import DistributedContext
 from tfengine.errors import suggest
-from tfengine.network.registry import Registry
 from tfengine.training.checkpoint_files import read_state, write_checkpoint
 from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, training_start
-from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.feeding import make_provider, training_limits
+from tfengine.training.job import Job
 from tfengine.training.learning_rates import measure, rate_for_epoch, requested_measures
 from tfengine.training.model import Model
 from tfengine.training.optimizers import Optimizer, choose_optimizer
@@ -26,23 +24,24 @@ from tfengine.training.stepping import make_stepper
 log = logging.getLogger(__name__)
 
 
-def train(settings: Settings, registry: Registry, context: DistributedContext) -> None:
+def train(job: Job) -> None:
     """The task "train"."""
+    settings, context = job.settings, job.context
     optimizer = choose_optimizer(settings.update, settings.network.behavior_version)
     with context.rank_0_excused():
-        datasets = Datasets(settings, context.placement)
-        dataset, eval_datasets = datasets.for_training(), datasets.for_evaluation()
-    plan = make_plan(settings, registry, dataset)
+        dataset, eval_datasets = job.datasets.for_training(), job.datasets.for_evaluation()
+    plan = make_plan(job, dataset)
     start = context.from_rank_0(lambda: training_start(settings.checkpoints))
     with Model(plan, settings.run, context) as model:
         model.start_from(start.prefix)
         Trainer(model, optimizer, dataset, eval_datasets, settings).run(start)
 
 
-def initialize_model(settings: Settings, registry: Registry, context: DistributedContext) -> None:
+def initialize_model(job: Job) -> None:
     """The task "initialize_model": write the parameters that training would start from."""
+    settings, context = job.settings, job.context
     is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
-    plan = make_plan(settings, registry, None if is_described else Datasets(settings, context.placement).for_training())
+    plan = make_plan(job, None if is_described else job.datasets.for_training())
     prefix = settings.checkpoints.model or "model"
     with Model(plan, settings.run, context) as model:
         model.start_from(context.from_rank_0(lambda: training_start(settings.checkpoints)).prefix)
