@@ -57,6 +57,7 @@ FUNCTIONS: dict[str, Callable[..., Raw]] = {
     "identity": lambda x: x,
     "none": lambda x: x,
     "stop_gradient": lambda x: tf.stop_gradient(x),
+    "gelu2": lambda x: x * tf.sigmoid(1.702 * x),
     "safe_log": safe_log,
     "safe_exp": safe_exp,
 }

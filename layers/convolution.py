@@ -4,6 +4,7 @@ By default both read the padding of a batch, as they do in RETURNN, whose checkp
 With `batch_invariant`, each sequence gets the result that it would get alone.
 """
 
+import logging
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axes
 from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import AUTO, Raw
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +111,7 @@ class ConvLayer(Activated, _Sliding):
     activation: Activation = None
     forward_weights_init: Initializer = "glorot_uniform"
     bias_init: Initializer = 0.0
+    auto_use_channel_first: Literal[False] = False
     input_expand_dims: int = 0
     input_split_feature_dim: int | None = None
     input_add_feature_dim: bool = False
@@ -127,6 +131,8 @@ class ConvLayer(Activated, _Sliding):
         }
         if ctx.behavior_version >= 10 if self.with_bias is None else self.with_bias:
             params["bias"] = Param([ctx.out_size], self.bias_init)
+        elif not isinstance(self.bias_init, float) or self.bias_init:
+            log.warning(f'layer "{ctx.path}": "bias_init" has no effect without "with_bias": True.')
         return self._infer_sliding(x, dims, ctx.out_dim, params)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
@@ -186,6 +192,7 @@ class PoolLayer(_Sliding):
     pool_size: Sequence[int]
     padding: Padding = "valid"
     strides: int | Sequence[int] | None = None
+    use_channel_first: Literal[False] = False
 
     @property
     def windows(self) -> list[Window]:

@@ -27,6 +27,8 @@ _KINDS = {
 
 
 class _Identity(Layer):
+    only_copies = True
+
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         return Plan(output=x)
 

@@ -25,7 +25,7 @@ class SqueezeLayer(Layer):
 
     layer_class = "squeeze"
 
-    axis: Axes
+    axis: Axes | None
     enforce_batch_dim_axis: int | None = None
     allow_no_op: bool = False
 
@@ -33,10 +33,12 @@ class SqueezeLayer(Layer):
         if self.enforce_batch_dim_axis is not None:
             x = with_batch_axis(x, self.enforce_batch_dim_axis)
         try:
-            dims = unit_axes(x, self.axis, missing_ok=self.allow_no_op)
+            dims = unit_axes(x, () if self.axis is None else self.axis, missing_ok=self.allow_no_op)
         except UserError as error:
             raise OptionError("axis", str(error)) from None
-        if not dims and not self.allow_no_op and self.axis != "auto":
+        if batch_dim in dims:
+            raise OptionError("axis", f'{self.axis!r} selects the axis "batch", whose size is not 1.')
+        if not dims and not self.allow_no_op and self.axis not in ("auto", ()):
             raise OptionError("axis", f'{self.axis!r} selects nothing. If that is fine, set "allow_no_op": True.')
         return Plan(output=x.without(dims), axes=dims)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import numbers
 import os
 import reprlib
@@ -12,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from tfengine.errors import OptionError, suggest
+from tfengine.errors import ConfigError, OptionError, suggest
 
 T = TypeVar("T")
 
@@ -69,13 +70,25 @@ def check_option(name: str, value: Any, annotation: Any) -> Any:
 
 
 def check_range(options: object, *names: str, least: float, below: float = float("inf")) -> None:
-    """Raise unless each named option is None or lies in [least, below). Lists are checked item by item."""
+    """Raise unless each named option is None or lies in [least, below). Lists and dicts are checked item by item."""
     for name in names:
         value = getattr(options, name)
-        for item in value if isinstance(value, tuple) else [value]:
+        items = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else [value]
+        for item in items:
             if isinstance(item, int | float) and not least <= item < below:
                 limit = f" and below {below:g}" if below != float("inf") else ""
                 raise OptionError(name, f"must be at least {least:g}{limit}, found {value}.")
+
+
+def call_with(key: str, function: Callable[..., T], **arguments: Any) -> T:
+    """Call the function that a user gave under `key`. A signature that does not fit is an error about that key."""
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        wanted = f"the keyword arguments {', '.join(arguments)}" if arguments else "no arguments"
+        name = getattr(function, "__name__", "it")
+        raise ConfigError(f'key "{key}": {name} has to take {wanted} ({error}).') from None
+    return function(**arguments)
 
 
 def _is_union(annotation: Any) -> bool:
@@ -99,12 +112,14 @@ def _convert(value: Any, annotation: Any) -> Any:
         for choice in arguments:
             if choice == (value.lower() if isinstance(value, str) else value):
                 return choice
-    elif origin is Sequence:
+    elif origin in (Sequence, list, tuple):
         if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
-            return tuple(_convert(item, arguments[0]) for item in value)
+            kind = arguments[0] if len(set(arguments) - {...}) == 1 else Any
+            return (list if origin is list else tuple)(_convert(item, kind) for item in value)
     elif origin is Mapping:
         if isinstance(value, Mapping):
-            return {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in value.items()}
+            of_keys, of_values = arguments or (Any, Any)
+            return {_convert(key, of_keys): _convert(item, of_values) for key, item in value.items()}
     else:
         return _convert_plain(value, origin)
     raise _MismatchError
@@ -129,6 +144,6 @@ def _describe(annotation: Any) -> str:
         return " or ".join(dict.fromkeys(map(_describe, arguments)))
     if origin is Literal:
         return f"one of {', '.join(map(repr, arguments))}"
-    if origin is Sequence and arguments[0] is not Any:
+    if origin is Sequence and arguments not in ((), (Any,)):
         return f"a list (each item {_describe(arguments[0])})"
     return "a value" if origin is Any else _TYPE_NAMES.get(origin) or f"a {origin.__name__}"

@@ -33,6 +33,7 @@ class CrossEntropyLoss(Loss):
     input_type: Literal["prob", "logits"] = "prob"
     label_smoothing: float = 0.0
     focal_loss_factor: float = 0.0
+    use_fused: bool = True
 
     def __post_init__(self) -> None:
         check_range(self, "label_smoothing", least=0, below=1)
@@ -47,7 +48,7 @@ class CrossEntropyLoss(Loss):
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
         frames, logits = Frames(output, ctx), output.raw_tensor
         if self.input_type == "prob":
-            logits = input_of(logits, "Softmax") if output.dims[-1] == output.feature_dim else None
+            logits = input_of(logits, "Softmax") if self.use_fused and output.dims[-1] == output.feature_dim else None
         scores, targets = frames.of_output(logits), frames.of_target(target)
         if logits is not None and target.sparse and not self.label_smoothing:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
@@ -109,6 +110,17 @@ class MeanL1Loss(_ElementLoss):
 
     def elements(self, values: Raw, targets: Raw) -> Raw:
         return tf.abs(values - targets)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class L1Loss(_ElementLoss):
+    """The absolute difference, summed over the features."""
+
+    loss_class = "l1"
+
+    def elements(self, values: Raw, targets: Raw) -> Raw:
+        return tf.abs(values - targets) * values.shape[1]
 
 
 @final

@@ -26,6 +26,7 @@ class RecLayer(Layer):
 
     layer_class = "rec"
     makes_features = True
+    variable_scope = "rec/"
 
     unit: str | Mapping[str, Any] = "lstm"
     unit_opts: Mapping[str, Any] | None = None

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, final
+from typing import ClassVar, NamedTuple, final
 
 from tfengine.backend import tf
 from tfengine.layers.recurrent.lstm import lstm
 from tfengine.layers.recurrent.packing import Packing
 from tfengine.network.contexts import EmitContext
-from tfengine.network.initializers import Initializer
+from tfengine.network.initializers import Draw, Initializer, stacked
 from tfengine.network.layer import Param
 from tfengine.options import check_range
 from tfengine.tensor.tensor import Raw
@@ -18,6 +18,10 @@ class Initializers(NamedTuple):
     forward: Initializer
     recurrent: Initializer
     bias: Initializer | None
+
+    def for_kernel(self, inputs: int) -> Initializer | Draw:
+        """For one matrix whose first rows take the input, and the rest the state."""
+        return self.recurrent if self.forward is self.recurrent else stacked(self.forward, inputs, self.recurrent)
 
     def bias_or(self, default: float) -> Initializer:
         return default if self.bias is None else self.bias
@@ -41,6 +45,11 @@ def _split_kernel(kernel: Raw, width: int) -> list[Raw]:
     return tf.split(kernel, [kernel.shape[0] - width, width])
 
 
+def _candidate_first(stored: Raw) -> Raw:
+    input_gate, candidate, *others = tf.split(stored, 4, -1)
+    return tf.concat([candidate, input_gate, *others], -1)
+
+
 def _with_forget_bias(bias: Raw, forget_bias: float) -> Raw:
     return bias + tf.repeat([0.0, 0.0, forget_bias, 0.0], bias.shape[0] // 4) if forget_bias else bias
 
@@ -56,16 +65,16 @@ class NativeLstm(Unit):
 
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
         return {
-            "rec/W": Param([inputs, 4 * width], init.forward),
-            "rec/W_re": Param([width, 4 * width], init.recurrent),
-            "rec/b": Param([4 * width], init.bias_or(0.0)),
+            "W": Param([inputs, 4 * width], init.forward),
+            "W_re": Param([width, 4 * width], init.recurrent),
+            "b": Param([4 * width], init.bias_or(0.0)),
         }
 
     def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        return ctx.params["rec/W"], _with_forget_bias(ctx.params["rec/b"], self.forget_bias)
+        return ctx.params["W"], _with_forget_bias(ctx.params["b"], self.forget_bias)
 
     def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
-        weights, rate = ctx.params["rec/W_re"], self.rec_weight_dropout
+        weights, rate = ctx.params["W_re"], self.rec_weight_dropout
         if rate and ctx.training:
             weights *= tf.cast(ctx.uniform(weights.shape, "recurrent weights") >= rate, tf.float32) / (1 - rate)
         return lstm(projected, weights, packing, differentiable=ctx.training)
@@ -74,33 +83,35 @@ class NativeLstm(Unit):
 class _OneKernelLstm(Unit):
     """An LSTM stored as TensorFlow's LSTMCell: one kernel, with the input gate before the candidate."""
 
+    cell_name: ClassVar[str] = "lstm_cell"
+
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
         return {
-            "rec/lstm_cell/kernel": Param([inputs + width, 4 * width], init.recurrent),
-            "rec/lstm_cell/bias": Param([4 * width], init.bias_or(0.0)),
+            f"{self.cell_name}/kernel": Param([inputs + width, 4 * width], init.for_kernel(inputs)),
+            f"{self.cell_name}/bias": Param([4 * width], init.bias_or(0.0)),
         }
 
     def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        bias = self._candidate_first(ctx.params["rec/lstm_cell/bias"])
+        bias = _candidate_first(ctx.params[f"{self.cell_name}/bias"])
         return self._kernels(ctx)[0], _with_forget_bias(bias, getattr(self, "forget_bias", 1.0))
 
     def _kernels(self, ctx: EmitContext) -> list[Raw]:
-        kernel = ctx.params["rec/lstm_cell/kernel"]
-        return _split_kernel(self._candidate_first(kernel), kernel.shape[1] // 4)
-
-    @staticmethod
-    def _candidate_first(blocks: Raw) -> Raw:
-        input_gate, candidate, *others = tf.split(blocks, 4, -1)
-        return tf.concat([candidate, input_gate, *others], -1)
+        kernel = ctx.params[f"{self.cell_name}/kernel"]
+        return _split_kernel(_candidate_first(kernel), kernel.shape[1] // 4)
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
 class StandardLstm(_OneKernelLstm):
     forget_bias: float = 1.0
 
     def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
         return lstm(projected, self._kernels(ctx)[1], packing, differentiable=ctx.training)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class BasicLstm(StandardLstm):
+    cell_name = "basic_lstm_cell"
 
 
 @final
@@ -142,14 +153,14 @@ class ZoneoutLstm(_OneKernelLstm):
 class Gru(Unit):
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
         return {
-            "rec/gru_cell/gates/kernel": Param([inputs + width, 2 * width], init.recurrent),
-            "rec/gru_cell/gates/bias": Param([2 * width], init.bias_or(1.0)),
-            "rec/gru_cell/candidate/kernel": Param([inputs + width, width], init.recurrent),
-            "rec/gru_cell/candidate/bias": Param([width], init.bias_or(0.0)),
+            "gru_cell/gates/kernel": Param([inputs + width, 2 * width], init.for_kernel(inputs)),
+            "gru_cell/gates/bias": Param([2 * width], init.bias_or(1.0)),
+            "gru_cell/candidate/kernel": Param([inputs + width, width], init.for_kernel(inputs)),
+            "gru_cell/candidate/bias": Param([width], init.bias_or(0.0)),
         }
 
     def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        biases = [ctx.params[f"rec/gru_cell/{part}/bias"] for part in ("gates", "candidate")]
+        biases = [ctx.params[f"gru_cell/{part}/bias"] for part in ("gates", "candidate")]
         return tf.concat([kernels[0] for kernels in self._kernels(ctx)], 1), tf.concat(biases, 0)
 
     def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
@@ -167,13 +178,16 @@ class Gru(Unit):
 
     @staticmethod
     def _kernels(ctx: EmitContext) -> list[list[Raw]]:
-        kernels = [ctx.params[f"rec/gru_cell/{part}/kernel"] for part in ("gates", "candidate")]
+        kernels = [ctx.params[f"gru_cell/{part}/kernel"] for part in ("gates", "candidate")]
         return [_split_kernel(kernel, kernels[1].shape[1]) for kernel in kernels]
 
 
 UNITS: dict[str, type[Unit]] = {
-    **dict.fromkeys(["lstm", "lstmp", "nativelstm2", "lstmblock", "lstmblockfused"], NativeLstm),
-    **dict.fromkeys(["standardlstm", "basiclstm"], StandardLstm),
+    **dict.fromkeys(
+        ["lstm", "lstmp", "nativelstm", "nativelstm2", "lstmblock", "lstmblockfused", "cudnnlstm"], NativeLstm
+    ),
+    "standardlstm": StandardLstm,
+    "basiclstm": BasicLstm,
     "zoneoutlstm": ZoneoutLstm,
     "gru": Gru,
 }

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,7 @@ class _Console(logging.Handler):
 
 
 def _file_handler(path: str) -> logging.Handler:
+    path = path.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime()))
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         return logging.FileHandler(path, encoding="utf-8")

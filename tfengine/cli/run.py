@@ -21,6 +21,7 @@ from tfengine.distributed.options import DistributedOptions, asks_for_ranks, opt
 from tfengine.distributed.supervisor import end_with_supervisor
 from tfengine.errors import ConfigError, NetworkError, explain
 from tfengine.layers import registry
+from tfengine.options import call_with
 from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import evaluate
 from tfengine.training.forward import forward
@@ -50,7 +51,7 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
             if callback:
                 load_tensorflow()
                 with context.rank_0_excused():
-                    callback(config=config)
+                    call_with("startup_callback", callback, config=config)
                 context.reconfigure(_rank_options(config, launch, is_final=True))
             _run_task(config, context)
         except BaseException as error:

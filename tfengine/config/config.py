@@ -96,9 +96,12 @@ class Config:
             return default
         readings = [value]
         if isinstance(value, str):
-            readings.append(_TRUTH[value.lower()] if value.lower() in _TRUTH else parse_value(key, value))
+            plain = value.lstrip("0") if value.isdigit() else value  # epochs are spelled 001 in file names
+            readings.append(_TRUTH[value.lower()] if value.lower() in _TRUTH else parse_value(key, plain or "0"))
         elif key in self.overrides and not isinstance(value, Mapping):
             readings.append(self.overrides[key])
+        elif isinstance(value, builtins.list | tuple) and len(value) == 1:
+            readings.append(value[0])
         problems = []
         for reading in readings:
             try:

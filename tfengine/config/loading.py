@@ -45,7 +45,7 @@ def warn_of_unknown_keys(config: Config) -> None:
         if key in config.overrides and key not in assigned | read:
             hint = f' Did you mean "{match}"?' if (match := nearest(key, known)) else ""
             log.warning(f'command line: key "{key}" is unknown and has no effect.{hint}')
-        elif key not in read and (match := nearest(key, known, cutoff=0.83)):
+        elif key not in read and (match := nearest(key, known - {"epoch"}, cutoff=0.8)):
             log.warning(f'{config.path}: key "{key}" is unknown and has no effect. Did you mean "{match}"?')
 
 

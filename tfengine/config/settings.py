@@ -74,6 +74,8 @@ class DataSettings:
 
     def __post_init__(self) -> None:
         check_range(self, "batch_size", least=1)
+        if "train" in (self.eval_datasets or {}):
+            raise OptionError("eval_datasets", 'the name "train" is taken by the training scores. Use "devtrain", say.')
         check_range(self, "seq_drop", least=0, below=1)
         if self.max_seqs < 1 and self.max_seqs != -1:
             raise OptionError("max_seqs", f"must be at least 1, or -1 for no limit, found {self.max_seqs}.")

@@ -4,7 +4,7 @@ from typing import Any
 
 from tfengine.config.config import Config
 
-_OFF: tuple[Any, ...] = (None, False, "", (), [], {})
+_OFF = (None, False)
 
 UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
     # The values that ask for nothing more than what we do anyway.
@@ -22,7 +22,8 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
         param_variational_noise param_dropout train_in_eval eval_use_train_flag forward_use_search
         use_last_best_model reinit_network_each_epoch save_epoch1_initial_model init_train_epoch_posthook
         inc_seq_length shuffle_frames_of_nseqs update_batch_size conv_pad_seq_len_to_power use_dummy_datasets
-        eval_output_file_per_seq dry_run store_tf_profile store_metadata_mod_step debug_save_updater_vars
+        eval_output_file_per_seq dry_run dataset_random_seed_offset reset_updater_vars_mod_step tf_log_dir
+        store_tf_profile store_metadata_mod_step debug_save_updater_vars
         debug_add_check_numerics_on_output debug_add_check_numerics_ops debug_grad_summaries
         debug_print_layer_output debug_print_layer_output_shape debug_runtime_sanity_checks
         """.split(),  # noqa: SIM905
@@ -34,5 +35,6 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
 def refuse_unsupported_keys(config: Config) -> None:
     for key, harmless in UNSUPPORTED_KEYS.items():
         value = config.typed_value(key)
-        if value not in harmless and not (harmless is _OFF and not config.is_true(key)):
+        is_switch = harmless is _OFF or True in harmless
+        if value not in harmless and not (is_switch and config.is_true(key) in harmless):
             raise config.error(key, f"tfengine does not support this. Remove the key, or pass ++{key} None.")

@@ -31,7 +31,7 @@ class CommonOptions:
     n_out: int | None = None
     out_dim: Dim | None = None
     out_shape: set[Any] | frozenset[Any] | Sequence[Dim] | None = None
-    target: str | None = None
+    target: str | Sequence[str] | None = None
     loss: str | None = None
     loss_opts: Mapping[str, Any] | None = None
     loss_scale: float | None = None

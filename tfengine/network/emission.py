@@ -10,6 +10,7 @@ from tfengine.errors import UserError
 from tfengine.network.contexts import Build, EmitContext, SequenceReport
 from tfengine.network.inference import NetworkPlan, Node
 from tfengine.network.inputs import drop, dropout_dims, join
+from tfengine.network.layout import fill_padding
 from tfengine.network.lengths import LengthScope
 from tfengine.network.loss import LossSums
 from tfengine.network.names import DATA_PREFIX
@@ -67,6 +68,8 @@ def emit_network(
             variable_names=names,
         )
         sources = [outputs[source] for source in node.parsed.sources]
+        if plan.settings.batch_invariant and not node.parsed.layer.only_copies:
+            sources = [_with_clean_padding(x, shared_inputs) for x in sources]
         with blame(path, node.parsed.layer.layer_class, sources), tf.name_scope(op_scope(path)):
             x = _emit_input(node, node.input, sources, build, shared_inputs) if node.input else sources
             output = outputs[path] = _emit_stages(node, x, ctx)
@@ -80,9 +83,16 @@ def emit_network(
     return Emitted(outputs, losses, objective, normalizers, build.assignments, build.reports)
 
 
+def _with_clean_padding(x: Tensor, shared: dict[Any, Raw]) -> Tensor:
+    """A logarithm or a division can make the padding infinite, and 0 times that would put NaN into gradients."""
+    if x.dtype.startswith("float") and x.name not in shared:
+        shared[x.name] = fill_padding(x, 0)
+    return x.with_value(shared.get(x.name, x.raw_tensor))
+
+
 def _emit_input(node: Node, spec: Tensor, sources: list[Tensor], build: Build, shared: dict[Any, Raw]) -> Tensor:
     """The two directions of an LSTM, say, read the same input. It is made once."""
-    options, key = node.parsed.input_options, node.parsed.sources
+    options, key = node.parsed.input_options, tuple(x.raw_tensor.ref() for x in sources)
     if key not in shared:
         shared[key] = join(sources, spec, build)
     x = build.scope.bind(spec, shared[key])
@@ -98,7 +108,8 @@ def _emit_stages(node: Node, x: Any, ctx: EmitContext) -> Tensor:
     for layer, plan in node.stages:
         for dim, formula in plan.new_dims.items():
             ctx.build.scope.define(dim, formula)
-        raw = tf.convert_to_tensor(layer.emit(plan, x, ctx))
+        raw = layer.emit(plan, x, ctx)
+        raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
         if raw.dtype.name != plan.output.dtype or not raw.shape.is_compatible_with(plan.output.batch_shape):
             raise UserError(f"emit gave {raw.shape} {raw.dtype.name}, but infer stated {plan.output.describe()}.")
         raw.set_shape(plan.output.batch_shape)

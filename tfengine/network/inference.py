@@ -34,7 +34,7 @@ class Node:
 
     def variable_name(self, param: str) -> str:
         """The name in checkpoints, which is RETURNN's."""
-        return "/".join([*map(scope_name, self.parsed.path.split("/")), param])
+        return "/".join([*map(scope_name, self.parsed.path.split("/")), self.parsed.layer.variable_scope + param])
 
 
 @dataclass(frozen=True)

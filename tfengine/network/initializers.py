@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -123,19 +124,28 @@ class _Names(dict[str, Any]):
         return modules.get(name) or getattr(math, name, None) or functools.partial(_make, name)
 
 
-def parse_initializer(spelling: Initializer) -> Draw:
+def parse_initializer(spelling: Initializer | Draw) -> Draw:
     try:
         if isinstance(spelling, Mapping):
             return _make(str(spelling.get("class")), **{key: item for key, item in spelling.items() if key != "class"})
         if isinstance(spelling, str):
-            value = _make(spelling) if spelling.isidentifier() else eval(spelling, {}, _Names())
+            text = re.sub(r"\btf\.(\w+\.)*", "", spelling)
+            value = _make(text) if text.isidentifier() else eval(text, {}, _Names())
             return value if callable(value) else _constant(value)
-        return _constant(spelling)
+        return spelling if callable(spelling) else _constant(spelling)
     except (UserError, SyntaxError, TypeError, AttributeError) as error:
         raise UserError(f"initialiser {spelling!r}: {error}") from None
 
 
-def initial_value(spelling: Initializer, shape: Sequence[int], random: np.random.Generator) -> np.ndarray:
+def stacked(top: Initializer, rows: int, bottom: Initializer) -> Draw:
+    """For a matrix whose first rows have another initialiser than the rest."""
+    draws = parse_initializer(top), parse_initializer(bottom)
+    return lambda shape, random: np.concatenate(
+        [draw((size, shape[1]), random) for draw, size in zip(draws, (rows, shape[0] - rows), strict=True)]
+    )
+
+
+def initial_value(spelling: Initializer | Draw, shape: Sequence[int], random: np.random.Generator) -> np.ndarray:
     draw = parse_initializer(spelling)
     try:
         return np.asarray(draw(tuple(shape), random), np.float32)

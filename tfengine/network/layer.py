@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.initializers import Initializer
+from tfengine.network.initializers import Draw, Initializer
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -18,7 +18,7 @@ class Param:
     """A float32 variable. `initializer` is spelled as in a layer dict, such as 0.0 or "glorot_uniform"."""
 
     shape: Sequence[int]
-    initializer: Initializer
+    initializer: Initializer | Draw
     trainable: bool = True
 
 
@@ -42,6 +42,9 @@ class BaseLayer(ABC, Generic[Input]):
     layer_class: ClassVar[str]
     makes_features: ClassVar[bool] = False
     """Whether `n_out`, `out_dim` and `target` choose the output's feature axis, rather than just describe it."""
+    only_copies: ClassVar[bool] = False
+    variable_scope: ClassVar[str] = ""
+    """What stands between the layer's name and its parameters' names in a checkpoint."""
 
     @abstractmethod
     def infer(self, x: Input, ctx: InferContext, /) -> Plan:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfengine.config.settings import NetworkSettings
-from tfengine.errors import NetworkError, OptionError, UserError, suggest
+from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
 from tfengine.network.common_options import CommonOptions, InputOptions
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
@@ -45,17 +45,15 @@ class Scope:
 
     def roots(self) -> list[Entry]:
         """The layers that are built although nothing reads them: the output, losses and marked layers."""
+        if directives := {"#config", "#trainable", "#copy_param_mode", "#repetition"} & set(self.layers):
+            raise NetworkError(f'the entry "{min(directives)}" of the network is not supported. Remove it.')
         entries = [self.entry(name) for name in sorted(self.layers) if not name.startswith("#")]
-        return [
-            entry
-            for entry in entries
-            if not entry.options.get("only_on_search")
-            and (
-                entry.path == f"{self.prefix}output"
-                or entry.options.get("loss")
-                or entry.options.get("is_output_layer")
-            )
-        ]
+        return [entry for entry in entries if self._is_root(entry)]
+
+    def _is_root(self, entry: Entry) -> bool:
+        # A near miss counts, so that a misspelt "loss" is reported rather than its layer left out.
+        marks = [value for key, value in entry.options.items() if nearest(key, ["loss", "is_output_layer"], cutoff=0.8)]
+        return not entry.options.get("only_on_search") and (entry.path == f"{self.prefix}output" or any(marks))
 
     def find(self, name: str) -> Entry | str:
         """A layer, or "data:<key>" for a key of extern_data."""

@@ -94,10 +94,19 @@ def _parse_layer(entry: Entry, registry: Registry, *, with_loss: bool) -> tuple[
     else:
         sources = [_find(entry.scope, name, "from") for name in entry.scope.source_names(entry.options)]
     cls = _look_up("class", class_name, registry.layers, SUBNETWORK)
+    # A class that declares "dropout" does its own. One that declares "n_out" or the like shares it with the builder.
+    own = {key: options[key] for key in option_types(cls) if key in options}
+    options = {key: value for key, value in options.items() if key not in own or key in option_types(CommonOptions)}
     input_options = _take(InputOptions, options) if issubclass(cls, Layer) else InputOptions()
     common = _take(CommonOptions, options)
-    layer = parse_options(cls, options, also_known=["from", *option_types(CommonOptions), *option_types(InputOptions)])
+    layer = parse_options(
+        cls, own | options, also_known=["from", *option_types(CommonOptions), *option_types(InputOptions)]
+    )
     loss = _parse_loss(common, registry) if common.loss else None
+    if loss and common.batch_norm and "softmax" in (class_name, getattr(layer, "activation", None)):
+        raise OptionError(
+            "batch_norm", "would spoil the probabilities that the loss needs. Apply it before the softmax."
+        )
     target = _find_target(entry, common, loss)
     if not with_loss and not (cls.makes_features and common.n_out is None and common.out_dim is None):
         target = None  # it would serve the loss alone
@@ -149,7 +158,9 @@ def _find(scope: Scope, name: str, option: str) -> Entry | str:
 
 
 def _find_target(entry: Entry, common: CommonOptions, loss: Loss | None) -> Entry | str | None:
-    name = common.target or (entry.scope.settings.target if loss and loss.needs_target else None)
+    if isinstance(common.target, tuple) and len(common.target) > 1:
+        raise OptionError("target", "several targets are not supported. Give each a layer of its own.")
+    name = "".join(common.target or ()) or (entry.scope.settings.target if loss and loss.needs_target else None)
     if name is None:
         return None
     is_layer = name in entry.scope.layers and entry.scope.prefix + name != entry.path

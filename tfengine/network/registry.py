@@ -34,4 +34,4 @@ def _checked_name(cls: Any, base: type, attribute: str) -> str:
         raise UserError(f'{cls.__name__} has no name. Add `{attribute} = "..."` to the class.')
     if "__dataclass_fields__" not in vars(cls):
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-    return name
+    return name.lower()

@@ -126,10 +126,10 @@ class Dim:
     def __rmul__(self, other: int) -> Dim:
         return _chain("*", self, other)
 
-    def __floordiv__(self, other: int) -> Dim:
+    def __floordiv__(self, other: Dim | int) -> Dim:
         return _divide("//", self, other)
 
-    def ceildiv_right(self, other: int) -> Dim:
+    def ceildiv_right(self, other: Dim | int) -> Dim:
         """Divide, rounding up."""
         return _divide("/", self, other)
 
@@ -189,10 +189,12 @@ def _hides_a_clamp(dim: Dim, addend: Dim | int) -> bool:
     return isinstance(last, int) and last < 0 and not (isinstance(addend, int) and addend <= 0)
 
 
-def _divide(operation: str, dim: Dim, divisor: int) -> Dim:
-    divisor = operator.index(divisor)
+def _divide(operation: str, dim: Dim, by: Dim | int) -> Dim:
+    if isinstance(by, Dim) and dim._operation == "*" and dim._operands[-1] == by:
+        return functools.reduce(operator.mul, dim._operands[:-1])  # type: ignore[return-value]
+    divisor = (by.size or 0) if isinstance(by, Dim) else operator.index(by)
     if divisor < 1:
-        raise UserError(f"{dim} cannot be divided by {divisor}. Use a positive whole number.")
+        raise UserError(f"{dim} cannot be divided by {by}. Use a positive whole number.")
     if divisor == 1:
         return dim
     *rest, last = dim._operands or (dim,)

@@ -78,6 +78,10 @@ class Tensor:
                 raise OptionError(option, f"{axis} is no axis of {list(self.dims)}.")
             if axis != "auto":
                 setattr(self, marker, None if axis is None else self.dims[axis])
+        if short.shape is not None and tuple(short.shape) != self.shape:
+            raise OptionError(
+                "shape", f"{short.shape} disagrees with the axes {list(self.dims)}. Remove or correct it."
+            )
         if short.dim is not None and short.dim != self.dim:
             raise OptionError("dim", f"{short.dim} disagrees with the axes {list(self.dims)}. Remove or correct it.")
 

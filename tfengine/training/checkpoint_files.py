@@ -1,6 +1,7 @@
 """The files of one checkpoint: TensorFlow's bundle of parameters, and our optimizer state beside it."""
 
 import glob
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,13 +49,23 @@ def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: O
         for suffix in [_STATE] * bool(state) + [_DATA, ".index"]:
             publish(Path(scratch + suffix), Path(prefix + suffix))
     except (OSError, tf.errors.OpError) as error:
-        reason = getattr(error, "strerror", None) or str(error).rpartition("; ")[2].splitlines()[0]
-        raise CheckpointError(
-            f"{prefix}: cannot be written ({reason}). Check the folder and its free space."
-        ) from error
+        raise _cannot_write(prefix, error) from error
     finally:
         for leftover in glob.glob(glob.escape(scratch) + "*"):
             Path(leftover).unlink()
+
+
+def check_writable(prefix: str) -> None:
+    try:
+        Path(prefix).parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=Path(prefix).parent).close()
+    except OSError as error:
+        raise _cannot_write(prefix, error) from error
+
+
+def _cannot_write(prefix: str, error: Exception) -> CheckpointError:
+    reason = getattr(error, "strerror", None) or str(error).rpartition("; ")[2].splitlines()[0]
+    return CheckpointError(f"{prefix}: cannot be written ({reason}). Check the folder and its free space.")
 
 
 def remove_checkpoint(prefix: str) -> None:

@@ -1,8 +1,8 @@
 """The checkpoints of a run, `<model>.001` and so on: which one to start from, and which to keep."""
 
-import glob
 import logging
 import math
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,9 +28,12 @@ def epoch_prefix(model: str, epoch: int) -> str:
 
 
 def saved_epochs(model: str | None) -> list[int]:
-    files = glob.glob(f"{glob.escape(model)}.*.index") if model else []
-    numbers = [file.removesuffix(".index")[len(model or "") + 1 :] for file in files]
-    return sorted(int(number) for number in numbers if re.fullmatch(r"\d{3}|[1-9]\d{3,}", number))
+    if not model:
+        return []
+    folder, name = os.path.split(model)
+    pattern = re.compile(re.escape(name) + r"\.(\d{3}|[1-9]\d{3,})\.index")
+    files = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    return sorted(int(match[1]) for file in files if (match := pattern.fullmatch(file)))
 
 
 def training_start(settings: CheckpointSettings) -> Start:
@@ -45,22 +48,24 @@ def training_start(settings: CheckpointSettings) -> Start:
         return _own(settings, saved[-1])
     if settings.import_model_train_epoch1:
         return Start(_existing("import_model_train_epoch1", settings.import_model_train_epoch1), 0)
-    return _named_start(settings) or Start(None, 0)
+    return _named_start(settings, settings.load_epoch) or Start(None, 0)
 
 
 def inference_start(settings: CheckpointSettings) -> Start:
-    if start := _named_start(settings):
+    if start := _named_start(settings, settings.load_epoch or settings.epoch):
         return start
     if saved := saved_epochs(settings.model):
         return _own(settings, max([epoch for epoch in saved if epoch <= settings.num_epochs] or saved))
     if settings.allow_random_model_init:
         return Start(None, 0)
     where = f"{settings.model}.NNN" if settings.model else 'the config, which sets no "model"'
-    raise CheckpointError(f"there is no checkpoint in {where}. Train first, or name one with ++load PATH.")
+    raise CheckpointError(
+        f"there is no checkpoint in {where}. Train first, name one with ++load PATH, or set allow_random_model_init."
+    )
 
 
-def _named_start(settings: CheckpointSettings) -> Start | None:
-    epoch = next((number for number in (settings.load_epoch, settings.epoch) if number and number > 0), None)
+def _named_start(settings: CheckpointSettings, epoch: int | None) -> Start | None:
+    epoch = max(epoch or 0, 0)
     if not settings.load:
         return _own(settings, epoch) if epoch else None
     prefix = _existing("load", settings.load)
@@ -72,7 +77,11 @@ def _own(settings: CheckpointSettings, epoch: int) -> Start:
     if not settings.model:
         raise ConfigError(f'key "model": is not set, so there is no checkpoint of epoch {epoch}. Set it, or "load".')
     if epoch not in (saved := saved_epochs(settings.model)):
-        found = f"Choose from the epochs {', '.join(map(str, saved))}." if saved else "Train first."
+        found = (
+            f'Set "load_epoch" or "start_epoch" by the saved epochs {", ".join(map(str, saved))}.'
+            if saved
+            else "Train first."
+        )
         raise CheckpointError(f"{epoch_prefix(settings.model, epoch)}: there is no such checkpoint. {found}")
     return Start(epoch_prefix(settings.model, epoch), epoch)
 

@@ -8,6 +8,7 @@ from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
 from tfengine.data.corpora.manifest_options import build_vocabularies
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build
+from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, Placement
 from tfengine.errors import CheckpointError, ConfigError
 from tfengine.training.checkpoints import Start, inference_start, training_start
@@ -67,7 +68,8 @@ class Datasets:
     def _named(self, name: str, use: Use, *, chunked: bool) -> Dataset:
         """The dataset under the key "train", "dev" or "eval"."""
         data = self._settings.data
-        if not (spec := getattr(data, name)):
+        spec = getattr(data, name)
+        if not spec and not holds_dicts(spec):  # one rank's list may be empty
             raise ConfigError(
                 f'key "{name}": is not set. Give a dict such as {{"class": "HDFDataset", "files": [...]}}.'
             )
@@ -91,7 +93,8 @@ class Datasets:
         training = use == "training"
         role = functools.partial(assign_role, training=training, inference=use == "forward", built=self._vocabularies)
         placement = self._placement if training else ALONE
-        self._made.append(init_dataset(change_corpora(spec, role), default_kwargs=defaults, placement=placement))
+        whole = {"chunking": None} if use == "forward" else None
+        self._made.append(init_dataset(change_corpora(spec, role), whole, defaults, placement=placement))
         return self._made[-1]
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:

@@ -13,6 +13,7 @@ from tfengine.config.settings import OutputSettings, Settings
 from tfengine.data.hdf_writer import HDFWriter
 from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError
+from tfengine.options import call_with
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 from tfengine.training.checkpoints import inference_start
 from tfengine.training.feeding import make_provider
@@ -33,6 +34,7 @@ class ForwardCallback:
 
     def process_seq(self, *, seq_tag: str, outputs: TensorDict) -> None:
         """Called for each sequence, with NumPy values that have no batch axis and no padding."""
+        raise ConfigError(f'key "forward_callback": {type(self).__name__} has to define process_seq.')
 
     def finish(self) -> None:
         """Called once, after the last sequence, unless something failed."""
@@ -109,7 +111,11 @@ def _output_layers(settings: Settings) -> list[str]:
 
 
 def _make_callback(given: Any) -> Any:
-    callback = given() if isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq")) else given
+    callback = (
+        call_with("forward_callback", given)
+        if isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq"))
+        else given
+    )
     if not hasattr(callback, "process_seq"):
         raise ConfigError(
             'key "forward_callback": needs an object with process_seq(*, seq_tag, outputs), or a maker of one.'
@@ -131,16 +137,16 @@ def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
 
     def process(tag: str, outputs: TensorDict) -> None:
         try:
-            callback.process_seq(seq_tag=tag, outputs=outputs)
+            call_with("forward_callback", callback.process_seq, seq_tag=tag, outputs=outputs)
         except Exception as error:
             error.add_note(f'in forward_callback, on sequence "{tag}"')
             raise
 
     if hasattr(callback, "init"):
-        callback.init(model=model)
+        call_with("forward_callback", callback.init, model=model)
     yield process
     if hasattr(callback, "finish"):
-        callback.finish()
+        call_with("forward_callback", callback.finish)
 
 
 @contextmanager

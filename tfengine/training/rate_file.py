@@ -47,7 +47,7 @@ def read_history(path: str) -> History:
         if not all(isinstance(epoch, int) and isinstance(record, EpochRecord) for epoch, record in table.items()):
             raise ValueError("expected {epoch: EpochData(...), ...}")
         return table
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, SyntaxError, ValueError, TypeError, AttributeError, RecursionError) as error:
         place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import suggest
-from tfengine.training.checkpoint_files import read_state, write_checkpoint
-from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, training_start
+from tfengine.training.checkpoint_files import check_writable, read_state, write_checkpoint
+from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, saved_epochs, training_start
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.feeding import make_provider, training_limits
 from tfengine.training.job import Job
@@ -75,10 +75,8 @@ class Trainer:
         if last_epoch and start.epoch >= last_epoch:
             log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
             return
-        # Scores that are newer than the checkpoint belong to parameters that are gone.
-        self._history = {
-            epoch: record for epoch, record in self._history.items() if epoch <= start.epoch or not record.scores
-        }
+        self._context.from_rank_0(lambda: self._prepare_folder(start))
+        self._forget_epochs_after(start)
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
             self._train_epoch(epoch)
             saves = epoch % self._settings.checkpoints.save_interval == 0 or epoch == last_epoch
@@ -96,6 +94,25 @@ class Trainer:
         self._stepper.updater.restore(state)
         if self._prefix and start.prefix == epoch_prefix(self._prefix, start.epoch) and start.epoch in self._history:
             self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
+
+    def _prepare_folder(self, start: Start) -> None:
+        """Say now, rather than after an epoch, what is wrong with the place for checkpoints."""
+        if self._prefix:
+            check_writable(epoch_prefix(self._prefix, start.epoch + 1))
+        if later := [epoch for epoch in saved_epochs(self._prefix) if epoch > start.epoch]:
+            log.warning(
+                f"{self._prefix} has checkpoints up to epoch {later[-1]} from another run. They are overwritten as "
+                'their epochs come. Remove the rest before you resume, or choose another "model".'
+            )
+
+    def _forget_epochs_after(self, start: Start) -> None:
+        """Scores that are newer than the checkpoint belong to other parameters."""
+        stale = [epoch for epoch, record in self._history.items() if epoch > start.epoch and record.scores]
+        # A run that stopped between two saves leaves a few. More are another run's, and worth keeping.
+        if len(stale) > self._settings.checkpoints.save_interval or (stale and not start.epoch):
+            self._context.from_rank_0(lambda: write_history(f"{self._history_path}.old", self._history))
+            log.warning(f"{self._history_path} has scores of later epochs. It is kept as {self._history_path}.old.")
+        self._history = {epoch: record for epoch, record in self._history.items() if epoch not in stale}
 
     def _train_epoch(self, epoch: int) -> None:
         settings, context, title = self._settings, self._context, f"epoch {epoch} train"

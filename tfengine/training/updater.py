@@ -11,7 +11,7 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
 from tfengine.errors import ConfigError, OptionError
-from tfengine.options import parse_options
+from tfengine.options import call_with, parse_options
 from tfengine.tensor.tensor import Raw
 from tfengine.training.checkpoint_files import OptimizerState
 from tfengine.training.gradients import Gradients, conditioned, dense, with_l2
@@ -135,10 +135,14 @@ class Updater:
             parameters = inspect.signature(schedule).parameters
             takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
             try:
-                return schedule(**{name: value for name, value in offered.items() if takes_all or name in parameters})
+                arguments = {name: value for name, value in offered.items() if takes_all or name in parameters}
+                rate = call_with("dynamic_learning_rate", schedule, **arguments)
             except Exception as error:
                 error.add_note(f"in dynamic_learning_rate, which gets {', '.join(offered)} as TensorFlow values")
                 raise
+            if rate is None:
+                raise ConfigError('key "dynamic_learning_rate": the function returns nothing. Return the rate.')
+            return rate
         if isinstance(schedule, Mapping) and schedule:
             try:
                 sawtooth = parse_options(_Sawtooth, schedule)
