@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+import zlib
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,12 @@ from tfengine.files import atomic_path
 
 VERSION = "0.28.1"
 SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
+_FIXES = (
+    # The bridge to XLA, which is optional, is the one file that current TensorFlow cannot compile.
+    ("tensorflow/CMakeLists.txt", r".*xla_mpi_ops\.cc.*", ""),
+    # One of Gloo's contexts forgets the chosen interface and goes by the host's name, which often means loopback.
+    ("common/gloo/gloo_context.cc", r"(?s)(::InitializeForProcessSet.*?\.iface = )", r"\1global_context."),
+)
 _PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 
 
@@ -52,11 +59,12 @@ class BuildOptions:
         }
 
     def cache(self) -> Path:
-        """A wheel fits one TensorFlow build, one Python and one set of options."""
+        """A wheel fits one TensorFlow build, one Python, one set of options and one set of fixes."""
+        release = f"horovod-{VERSION}-{zlib.crc32(repr(_FIXES).encode()):08x}"
         packages = importlib.metadata.packages_distributions().get("tensorflow") or ["tensorflow"]
         builds = sorted({f"{name}-{importlib.metadata.version(name)}" for name in packages})
         name = "-".join([*builds, sysconfig.get_config_var("SOABI"), *["mpi"] * self.mpi, *["nccl"] * self.nccl])
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfengine", f"horovod-{VERSION}", name)
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfengine", release, name)
 
 
 def cached_wheel(options: BuildOptions) -> Path | None:
@@ -106,10 +114,11 @@ def unpack_and_fix(archive: Path, folder: Path) -> Path:
     with tarfile.open(archive) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)
         tar.extractall(folder)
-    # The bridge to XLA, which is optional, is the one file that current TensorFlow cannot compile.
-    listing = folder / f"horovod-{VERSION}" / "horovod" / "tensorflow" / "CMakeLists.txt"
-    listing.write_text("".join(line for line in listing.read_text().splitlines(True) if "xla_mpi_ops.cc" not in line))
-    return folder / f"horovod-{VERSION}"
+    source = folder / f"horovod-{VERSION}"
+    for name, pattern, replacement in _FIXES:
+        path = source / "horovod" / name
+        path.write_text(re.sub(pattern, replacement, path.read_text(), count=1))
+    return source
 
 
 def _run(
