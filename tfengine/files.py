@@ -5,10 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_folders_in_use: set[Path] = set()
+
 
 def scratch_name(path: Path) -> Path:
     """A hidden name beside `path`: a rename is atomic only within one file system."""
+    _folders_in_use.add(path.parent.absolute())
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def remove_scratch_files() -> None:
+    """For a process that has to end without unwinding its stack."""
+    for folder in list(_folders_in_use):
+        for scratch in folder.glob(f".*.{os.getpid()}.partial*"):
+            scratch.unlink(missing_ok=True)
 
 
 def publish(scratch: Path, path: Path) -> None:

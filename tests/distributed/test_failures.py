@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,7 @@ distributed = {"timeout": 5}
 @pytest.mark.parametrize(
     ("trouble", "culprit", "message"),
     [
-        ("1 / 0", 1, "error: rank 1: config.py:34: ZeroDivisionError"),
+        ("(os.fork() or time.sleep(1000)) / 0", 1, "error: rank 1: config.py:34: ZeroDivisionError"),
         ("os.kill(os.getpid(), signal.SIGKILL)", 1, "error: rank 1 died"),
         ("time.sleep(1000)", 1, "error: rank 1 stalled"),
         ("os.kill(os.getpid(), signal.SIGSTOP)", 0, "error: rank 0 was silent"),
@@ -125,4 +126,6 @@ def test_local_ranks_listen_on_loopback_keep_to_their_cores_and_end_with_their_s
 @pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
 def test_an_error_on_all_ranks_is_shown_once(project, ranks):
     project.configure("1 / 0")
-    assert ranks.failure(2, "train") == "error: config.py:10: ZeroDivisionError: division by zero\n"
+    assert re.fullmatch(
+        r"error: rank [01]: config.py:10: ZeroDivisionError: division by zero\n", ranks.failure(2, "train")
+    )

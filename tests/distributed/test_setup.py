@@ -1,6 +1,7 @@
 """Options, launchers and the Horovod installer: what needs no second process."""
 
 import json
+import re
 import time
 
 import pytest
@@ -22,6 +23,7 @@ def sync_steps(options):
 def test_when_ranks_sync(monkeypatch):
     assert sync_steps({"reduce_type": "grad"}) == sync_steps({"reduce_type": "param"}) == list(range(7))
     assert sync_steps({"reduce_type": "param", "param_sync_step": 3}) == [2, 5]
+    assert sync_steps({"use_horovod": True, "horovod_reduce_type": "param", "horovod_param_sync_step": 4}) == [3]
     with pytest.raises(ValueError, match="reduce_type"):
         DistributedContext({"reduce_type": "gossip"})
 
@@ -55,6 +57,19 @@ def test_horovod_keys():
         options_of(RankSettings(distributed={"timout": 5}))
 
 
+@pytest.mark.parametrize(
+    "names", ["HOROVOD_RANK HOROVOD_SIZE", "PMI_RANK PMI_SIZE", "SLURM_PROCID SLURM_NTASKS", "RANK WORLD_SIZE"]
+)
+@pytest.mark.parametrize("flags", [[], ["--nproc", "2"]])
+def test_a_second_rank_never_takes_itself_for_the_first(project, monkeypatch, names, flags):
+    """Fault R7."""
+    for name, value in zip([*names.split(), "SLURM_NODELIST"], ["1", "2", "node"], strict=True):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("os.sched_setaffinity", lambda *_: None)
+    assert re.search("started 2 ranks|torchrun", project.error("train", *flags))
+    assert not (project.folder / "out").exists()
+
+
 def test_tf_config():
     description = {"cluster": {"chief": ["a:1"], "worker": ["b:1", "b:2"]}, "task": {"type": "worker", "index": 1}}
     assert detect_launch({"TF_CONFIG": json.dumps(description)}) == Launch(
@@ -80,6 +95,8 @@ def test_slurm():
         ([("waiting", 9), ("working", 9)], "rank 1 stalled"),
         ([("waiting", 31), ("waiting", 31)], "ranks 0 to 1 all waited"),
         ([("working", 9), ("working", 9)], None),
+        ([("working", 31), ("working", 31)], "rank 0 stalled"),
+        ([("excused", 31), ("working", 31)], None),
         ([("waiting", 9), ("working", 1)], None),
         ([("excused", 9), ("waiting", 9)], None),
     ],

@@ -171,3 +171,22 @@ def test_forward_gives_one_complete_output(project, ranks):
     with h5py.File("alone.hdf") as alone, h5py.File("together.hdf") as together:
         assert list(together["seqTags"]) == list(alone["seqTags"]) and len(alone["seqTags"]) == 11
         np.testing.assert_allclose(together["inputs"], alone["inputs"], atol=1e-6)
+
+
+@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+def test_four_ranks_with_timed_averaging_and_a_dev_set_that_cannot_be_split(project, ranks):
+    """The old batch norm moves its statistics from one dev batch to the next. Only rank 0 names a model."""
+    project.configure(
+        f"""{SPY}
+train, dev, max_seqs, num_epochs = sequences(30, 0), sequences(11, 1), 2, 1
+network["lstm"]["batch_norm"] = {{"momentum": 1.0}}
+distributed, model = {{"reduce_type": "param", "param_sync_time_diff": 0.02}}, None if config.rank else model
+""",
+        base=SEQUENCES,
+    )
+    ranks.run(4, "train")
+    np.testing.assert_equal(dict(np.load("params0.npz")), dict(np.load("params3.npz")))
+    project.configure(
+        'dev, max_seqs = sequences(11, 1), 2\nnetwork["lstm"]["batch_norm"] = {"momentum": 1.0}', base=SEQUENCES
+    )
+    assert f"dev_score {read_history('out/rates')[1].scores['dev_score']:.4f}" in project.run("eval").out

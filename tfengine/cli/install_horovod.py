@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfengine.distributed import horovod_build
 from tfengine.distributed.horovod_build import VERSION, BuildOptions
+from tfengine.errors import UserError
 from tfengine.training.progress import CLEAR_LINE, clock
 
 
@@ -18,8 +19,12 @@ def install_horovod(*, mpi: bool, nccl: bool) -> None:
         print(f"downloading and building Horovod {VERSION}, which takes some minutes", flush=True)
         wheel = _build_with_progress(options)
     horovod_build.install(wheel)
-    print("installed; trying an all-reduce on two ranks", flush=True)
-    horovod_build.prove()
+    print("installed; trying an all-reduce on two ranks, through Gloo on the CPU", flush=True)
+    try:
+        horovod_build.prove()
+    except UserError:
+        wheel.unlink()  # so that the next try builds anew
+        raise
     print("Horovod works. Train with: horovodrun -np 2 tfengine train config.py ++distributed True")
 
 

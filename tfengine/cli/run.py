@@ -4,6 +4,7 @@ import logging
 import os
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tfengine.backend import load_tensorflow, tune_process
@@ -12,7 +13,7 @@ from tfengine.cli.logs import logging_to
 from tfengine.compat.modules import returnn_imports
 from tfengine.config import Config
 from tfengine.config.loading import line_of_layer, load_config, warn_of_unknown_keys
-from tfengine.config.settings import RankSettings, RunSettings, read_group, read_settings
+from tfengine.config.settings import RankSettings, RunSettings, Settings, read_group, read_settings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import take_share_of_cores
 from tfengine.distributed.joining import join
@@ -77,10 +78,16 @@ def _rank_options(config: Config, launch: Launch, *, is_final: bool) -> Distribu
         raise ConfigError(f"{config.path}: {error}") from None
 
 
+def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Settings:
+    """Rank 0 alone has files, but whether it saves decides which collectives all ranks run."""
+    checkpoints, rate_file = context.from_rank_0(lambda: (settings.checkpoints, settings.rates.learning_rate_file))
+    return replace(settings, checkpoints=checkpoints, rates=replace(settings.rates, learning_rate_file=rate_file))
+
+
 def _run_task(config: Config, context: DistributedContext) -> None:
     with logging_to(read_group(config, RunSettings), context.rank):
         warn_of_unknown_keys(config)
-        settings = read_settings(config)
+        settings = _with_files_of_rank_0(read_settings(config), context)
         if context.num_ranks > 1:
             log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")
         for name in context.options.without_effect():

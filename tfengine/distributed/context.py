@@ -11,7 +11,7 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.data.placement import Placement
 from tfengine.distributed.launch import Launch
-from tfengine.distributed.options import DistributedOptions
+from tfengine.distributed.options import DistributedOptions, without_prefix
 from tfengine.distributed.transports import Transport
 from tfengine.distributed.watchdog import Watchdog
 from tfengine.errors import UserError
@@ -24,13 +24,17 @@ _LARGEST_MESSAGE = 1 << 22  # in int32
 
 
 class DistributedContext:
-    """`options` are those of the config key `distributed`. Without a transport, there is one rank."""
+    """`options` are those of the config key `distributed`, or the `horovod_*` keys. Without a transport, there is one rank."""
 
     def __init__(
-        self, options: Mapping[str, Any] | DistributedOptions | None = None, *, transport: Transport | None = None
+        self,
+        options: Mapping[str, Any] | DistributedOptions | None = None,
+        *,
+        transport: Transport | None = None,
+        **more: Any,
     ) -> None:
         if not isinstance(options, DistributedOptions):
-            options = parse_options(DistributedOptions, options or {})
+            options = parse_options(DistributedOptions, without_prefix({**(options or {}), **more}))
         self.options = options
         launch = transport.launch if transport else Launch()
         self.rank, self.num_ranks, self.local_rank = launch.rank, launch.num_ranks, launch.local_rank
@@ -93,7 +97,7 @@ class DistributedContext:
         if not self._transport:
             return values
         if self._host_session is None:
-            self._host_session = self.session(tf.Graph(), tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
+            self._host_session = self.session(tf.Graph(), self._transport.config)
         key = (values.dtype.name, len(values))
         if key not in self._host_sums:
             with self._host_session.graph.as_default():
@@ -132,6 +136,10 @@ class DistributedContext:
     def rank_0_excused(self) -> AbstractContextManager[None]:
         """Within the block, rank 0 does not count as stalled: its watchdog keeps the others waiting."""
         return self.watchdog.doing("excused") if self.watchdog and self.rank == 0 else nullcontext()
+
+    def working(self) -> AbstractContextManager[None]:
+        """Suspends an excuse."""
+        return self.watchdog.doing("working") if self.watchdog else nullcontext()
 
     def note_progress(self) -> None:
         if self.watchdog:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import secrets
 import socket
 import threading
@@ -12,9 +11,10 @@ from tfengine.config.settings import RunSettings
 from tfengine.distributed.context import DistributedContext
 from tfengine.distributed.devices import session_config
 from tfengine.distributed.launch import Launch
+from tfengine.distributed.leaving import leave, say_last_words
 from tfengine.distributed.options import DistributedOptions
 from tfengine.distributed.transports import LOOPBACK, HorovodTransport, TensorFlowTransport, Transport
-from tfengine.distributed.watchdog import LEAST_PATIENCE, Watchdog, say_last_words
+from tfengine.distributed.watchdog import LEAST_PATIENCE, Watchdog
 from tfengine.errors import UserError
 
 
@@ -27,7 +27,9 @@ def join(launch: Launch, options: DistributedOptions, settings: RunSettings) -> 
     deadline.daemon = True
     deadline.start()
     try:
-        transport = TensorFlowTransport(launch, config) if launch.addresses else HorovodTransport(launch, patience)
+        transport = (
+            TensorFlowTransport(launch, config) if launch.addresses else HorovodTransport(launch, config, patience)
+        )
         context = DistributedContext(options, transport=transport)
         connections = _connect_to_rank_0(context, transport)
     finally:
@@ -77,4 +79,4 @@ def _give_up(launch: Launch, patience: float) -> None:
             absent = f"rank {rank} at {address}"
             break
     say_last_words(f"{absent} did not join within {patience:g} s. Check that {launch.launcher} starts every rank.")
-    os._exit(1)
+    leave()

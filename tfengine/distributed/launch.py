@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from tfengine.errors import UserError
 
@@ -28,10 +27,6 @@ class Launch:
     addresses: Sequence[str] = ()
     """Each rank's host and port, for TensorFlow's collectives."""
 
-    @property
-    def transport(self) -> Literal["horovod", "tensorflow"]:
-        return "tensorflow" if self.addresses else "horovod"
-
 
 def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = False) -> Launch:
     """A Slurm batch script has the variables of its whole allocation, but is one process.
@@ -41,14 +36,20 @@ def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = Fa
     try:
         if SUPERVISED in environment:
             return _from_tf_config("--nproc", environment["TF_CONFIG"])
+        has_step = "SLURM_STEP_NUM_TASKS" in environment
         for launcher, names in _HOROVOD_VARIABLES.items():
-            if all(name in environment for name in names):
-                rank, size, local_rank, local_size = (int(environment[name]) for name in names)
-                return Launch(launcher, rank, size, local_rank, local_size)
+            # srun sets MPICH's first two as well.
+            if all(name in environment for name in (names if has_step else names[:2])):
+                rank, size = (int(environment[name]) for name in names[:2])
+                return Launch(
+                    launcher, rank, size, int(environment.get(names[2], 0)), int(environment.get(names[3], 1))
+                )
         if environment.get("TF_CONFIG", "").strip() not in ("", "{}"):
             return _from_tf_config("TF_CONFIG", environment["TF_CONFIG"])
-        if "SLURM_STEP_NUM_TASKS" in environment or (trust_allocation and "SLURM_PROCID" in environment):
+        if has_step or ("SLURM_PROCID" in environment and (trust_allocation or int(environment["SLURM_PROCID"]))):
             return _from_slurm(environment)
+        if "RANK" in environment and int(environment.get("WORLD_SIZE", 1)) > 1:
+            raise UserError("RANK and WORLD_SIZE are set, as by torchrun. Use --nproc, horovodrun, srun or TF_CONFIG.")
     except UserError:
         raise
     except (KeyError, ValueError) as error:

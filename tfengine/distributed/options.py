@@ -34,8 +34,12 @@ def asks_for_ranks(settings: RankSettings) -> bool:
     return settings.use_horovod or settings.distributed not in (None, False)
 
 
+def without_prefix(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix("horovod_"): value for key, value in keys.items() if key != "use_horovod"}
+
+
 def options_of(settings: RankSettings) -> DistributedOptions:
-    older = {key.removeprefix("horovod_"): value for key, value in vars(settings).items() if key.startswith("horovod_")}
+    older = without_prefix({key: value for key, value in vars(settings).items() if key != "distributed"})
     if older["param_sync_time_diff"] is not None:  # in RETURNN, the time replaces the steps
         older["param_sync_step"] = None
     options: dict[str, Any] = dict(settings.distributed) if isinstance(settings.distributed, Mapping) else {}

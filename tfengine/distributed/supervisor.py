@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,33 +10,41 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO
 
-from tfengine.distributed.launch import SUPERVISED
+from tfengine.distributed.launch import SUPERVISED, detect_launch
+from tfengine.distributed.leaving import leave
 from tfengine.errors import UserError
 
 _GRACE_SECONDS = 3.0
 
 
 class _ErrorStreams:
-    """Passes the ranks' standard error on. Ranks tend to fail alike, so only the first to report an error is heard."""
+    """Passes the ranks' standard error on. Ranks tend to fail alike, so each error is shown once, with its rank."""
 
     def __init__(self) -> None:
-        self.first_to_fail: int | None = None
+        self.seen: set[str] = set()
         self._lock = threading.Lock()
 
     def relay(self, rank: int, stream: IO[str]) -> None:
+        is_repeat = False
         for line in stream:
             with self._lock:
-                if self.first_to_fail is None and line.startswith("error: "):
-                    self.first_to_fail = rank
-                if self.first_to_fail in (None, rank):
+                if line.startswith("error: "):
+                    is_repeat = line in self.seen
+                    self.seen.add(line)
+                    line = re.sub(r"^error: (?!ranks? \d)", f"error: rank {rank}: ", line)
+                if not is_repeat:
                     print(line, end="", file=sys.stderr, flush=True)
 
 
 def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
     """Run `tfengine *arguments` once for each rank. Returns the job's exit status."""
+    if (outer := detect_launch(os.environ)).num_ranks > 1:
+        raise UserError(
+            f"{outer.launcher} has started {outer.num_ranks} ranks already. Have it start all, without --nproc."
+        )
     addresses, errors = free_addresses(num_ranks), _ErrorStreams()
     ranks, relays = [], []
     try:
@@ -43,19 +52,23 @@ def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
             cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
             environment = {**os.environ, SUPERVISED: "1", "TF_CONFIG": json.dumps(cluster)}
             command = [sys.executable, "-m", "tfengine", *arguments]
-            pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+            pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
             ranks.append(subprocess.Popen(command, env=environment, text=True, errors="replace", **pipes))  # type: ignore[call-overload]
             relays.append(threading.Thread(target=errors.relay, args=(rank, ranks[-1].stderr), daemon=True))
             relays[-1].start()
         failure = _wait(ranks)
     finally:
         for process in ranks:
-            process.kill()
+            process.stdin.close()  # a rank that still runs takes this as its cue, and cleans up
+        for process in ranks:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # the children of a rank that was killed, too
             process.wait()
-            process.stdin.close()
     for relay in relays:
         relay.join(_GRACE_SECONDS)
-    if failure and errors.first_to_fail is None:
+    if failure and not errors.seen:
         rank, status = failure
         ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         raise UserError(f"rank {rank} {ending}.")
@@ -68,7 +81,7 @@ def end_with_supervisor() -> None:
     def watch() -> None:
         while os.read(0, 1):
             pass
-        os._exit(1)
+        leave()
 
     threading.Thread(target=watch, name="supervisor", daemon=True).start()
 

@@ -21,8 +21,9 @@ log = logging.getLogger(__name__)
 class Transport(ABC):
     """Ranks must build and run their collectives in the same order. None times out: the watchdog sees to that."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, launch: Launch, config: Any) -> None:
+        """`config` is for sessions. The first one of a process fixes its thread pools."""
+        self.launch, self.config = launch, config
         self._keys = itertools.count(1)
 
     @abstractmethod
@@ -43,8 +44,8 @@ class Transport(ABC):
 
 @final
 class HorovodTransport(Transport):
-    def __init__(self, launch: Launch, patience: float) -> None:
-        super().__init__(launch)
+    def __init__(self, launch: Launch, config: Any, patience: float) -> None:
+        super().__init__(launch, config)
         os.environ["HOROVOD_GLOO_TIMEOUT_SECONDS"] = str(round(2 * patience))
         os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
         try:
@@ -78,14 +79,19 @@ class HorovodTransport(Transport):
 @final
 class TensorFlowTransport(Transport):
     def __init__(self, launch: Launch, config: Any) -> None:
-        super().__init__(launch)
+        super().__init__(launch, config)
         self._has_gpu = bool(config.device_count["GPU"])
         self._host, _, port = launch.addresses[launch.rank].rpartition(":")
+        # Otherwise gRPC would reach the other ranks through the site's web proxy.
+        os.environ.setdefault("no_grpc_proxy", ",".join({address.rpartition(":")[0] for address in launch.addresses}))
         try:
             cluster = {"worker": list(launch.addresses)}
             self._server = tf.distribute.Server(cluster, "worker", launch.rank, config=self._joined(config))
         except tf.errors.OpError as error:
-            raise UserError(f"rank {launch.rank} cannot listen on port {port}. Free it, or choose another.") from error
+            raise UserError(
+                f"rank {launch.rank} cannot listen on port {port}. Free it, or choose another "
+                "in TF_CONFIG or, under Slurm, with TFENGINE_PORT."
+            ) from error
         if all(address.startswith((f"{LOOPBACK}:", "localhost:")) for address in launch.addresses):
             _restrict_to_loopback(int(port))
 

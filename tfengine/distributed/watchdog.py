@@ -7,21 +7,20 @@ Rank 0 judges. The others only judge rank 0, by its silence.
 
 import contextlib
 import json
-import logging
 import os
 import selectors
 import socket
-import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
+from tfengine.distributed.leaving import leave, say_last_words
+
 Activity = Literal["working", "waiting", "excused", "done"]
 LEAST_PATIENCE = 30.0
 _GRACE_SECONDS = 5.0
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -41,7 +40,7 @@ class _Peer:
 
 
 def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
-    """A rank stalls if it makes no progress while another waits for it. Ranks that are all slow are just slow."""
+    """A rank stalls if it makes no progress while another waits for it."""
     overdue = {rank: status.activity for rank, status in sorted(statuses.items()) if status.seconds > timeout}
     waiting = [rank for rank, activity in overdue.items() if activity in ("waiting", "done")]
     stalled = [rank for rank, activity in overdue.items() if activity == "working"]
@@ -49,11 +48,13 @@ def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
         return (
             f'rank {stalled[0]} stalled: the others waited {timeout:g} s for it. If it is just slow, raise "timeout".'
         )
-    # The first call of a collective also optimises its graph, which may outlast a short timeout.
+    # With nobody to compare to, a short timeout would mistake the building of the graph for a stall.
     patience = max(timeout, LEAST_PATIENCE)
-    if len(waiting) == len(statuses) and all(status.seconds > patience for status in statuses.values()):
-        return f"ranks 0 to {waiting[-1]} all waited {patience:g} s for a collective. Check the network between them."
-    return None
+    if any(status.activity == "excused" or status.seconds <= patience for status in statuses.values()):
+        return None
+    if stalled:
+        return f'rank {stalled[0]} stalled for {patience:g} s, and so did all others. If they are just slow, raise "timeout".'
+    return f"ranks 0 to {waiting[-1]} all waited {patience:g} s for a collective. Check the network between them."
 
 
 class Watchdog:
@@ -67,6 +68,8 @@ class Watchdog:
         self._sending, self._ending = threading.Lock(), threading.Lock()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
+        # A forked child that kept the connections open would hide this rank's death.
+        os.register_at_fork(after_in_child=self._hang_up)
 
     def note_progress(self) -> None:
         self._state = (self._state[0], time.monotonic())
@@ -83,6 +86,9 @@ class Watchdog:
         """Wait until all ranks are done. One that left earlier could still be needed in the last collective."""
         self._state = ("done", time.monotonic())
         self._thread.join()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         for peer in self._peers.values():
             peer.connection.close()
 
@@ -168,13 +174,4 @@ class Watchdog:
         if self._rank == 0:
             self._send({"verdict": verdict})
             time.sleep(0.3)  # so that it arrives before the hang-up does
-        os._exit(1)
-
-
-def say_last_words(message: str) -> None:
-    """Report an error on the way out of a process whose main thread may be stuck in a collective."""
-    with contextlib.suppress(OSError, ValueError):
-        if log.hasHandlers():
-            log.error(message)
-        sys.stdout.flush()
-        print(f"error: {message}", file=sys.stderr, flush=True)
+        leave()

@@ -63,11 +63,13 @@ def forward(job: Job) -> None:
         elif context.rank == 0:
             destination = _to_callback(options.forward_callback, model)
         run = Pass("forward", provider, emitted, settings.run, context)
-        with context.rank_0_excused(), destination as sink, run:
+        # The callback may take its time. Reading and computing may not.
+        with context.rank_0_excused(), destination as sink, context.working(), run:
             for tags, values in _results_of_all_ranks(run, step, context):
-                for row, tag in enumerate(tags):
-                    if sink:
-                        sink(tag, TensorDict({name: _cut(x, values[name], row) for name, x in outputs.items()}))
+                with context.rank_0_excused():
+                    for row, tag in enumerate(tags):
+                        if sink:
+                            sink(tag, TensorDict({name: _cut(x, values[name], row) for name, x in outputs.items()}))
     log.info(f"forward: {run.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
 
 

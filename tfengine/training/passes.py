@@ -81,9 +81,14 @@ class Pass:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._stack:
-            is_cut_short = not failure and self.has_more()
+            self.result.seconds = time.monotonic() - self._began
+            unused: set[int] = set()
+            for batch in () if failure else self:  # another rank ran out of data first
+                unused.update(batch["seq_idx"])
+                self._context.note_progress()
+            self.result.unused_seqs = len(unused)
         if not failure:
-            self._conclude(is_cut_short)
+            self._conclude()
 
     def __iter__(self) -> Iterator[Batch]:
         while self.has_more():
@@ -128,11 +133,7 @@ class Pass:
                     raise NetworkError(f'layer "{report.layer}", {place}: {report.problem}.', layer=report.layer)
                 self.result.reported.setdefault(f'layer "{report.layer}": {report.problem}', []).extend(tags)
 
-    def _conclude(self, is_cut_short: bool) -> None:
-        self.result.seconds = time.monotonic() - self._began
-        if is_cut_short:
-            unused = list(self._provider.batches)[self._provider.batch_slice or slice(None)][self.result.steps :]
-            self.result.unused_seqs = len({int(index) for batch in unused for index in batch.seq_idx})
+    def _conclude(self) -> None:
         self.result, *others = self._context.gather(self.result)
         for other in others:
             self.result.add_rank(other)
