@@ -147,7 +147,6 @@ def specs(laplace_ordering):
         "combined stream": combined(stream, hdf("d", estimated_num_seqs=9)),
         "combined stream reversed": combined(stream, seq_ordering="reversed"),
         "mapped": mapped(hdf("b", seq_ordering="random", partition_epoch=2), random_seed_offset=4),
-        "mapped in workers": mapped(num_workers=2, buf_size=3),
         "stream": mapped(map_seq_stream=thin_out, fixed_random_seed=3),
         "stream in workers": mapped(map_seq_stream=thin_out, num_workers=3),
         "laplace stream": mapped(mapped(), map_seq_stream=laplace_ordering(5)),

@@ -257,3 +257,13 @@ def test_a_failed_constructor_is_collected_quietly(monkeypatch):
 def test_bad_option(spec, message):
     with pytest.raises(DataError, match=message):
         tags_of(spec)
+
+
+def test_order_options_in_a_part_that_does_not_order_are_reported(caplog):
+    init_dataset(meta(hdf("b", seq_ordering="random"), seq_order_control_dataset="x"))
+    assert not caplog.messages
+    init_dataset(meta(hdf("b", seq_ordering="random", seq_list_filter_file="some.txt"), name="train"))
+    assert caplog.messages == [
+        f'dataset "train_x": {option} has no effect, since "train" makes the order. Move it there.'
+        for option in ("seq_ordering", "seq_list_filter_file")
+    ]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.data.corpora import Counting, CountingWithIndex, epoch_tags, read_all, write_standard
-from tfengine.data import Dataset, HDFDataset, init_dataset
+from tests.data.corpora import Counting, CountingWithIndex, epoch_tags, plan, read_all, write_standard
+from tfengine.data import Dataset, HDFDataset, init_dataset, shapes_for_batches
 from tfengine.errors import DataError
 
 
@@ -74,6 +74,13 @@ def test_own_class_that_breaks_its_word(seq, message):
 def test_bad_option(standard, options, message):
     with pytest.raises(DataError, match=f'^dataset "train", .*{message}'):
         standard(**options)
+
+
+def test_own_class_may_describe_itself_with_a_plain_dict():
+    dataset = Counting(3)
+    dataset.describe = lambda: {"data": {"dim": 2}}
+    shapes = shapes_for_batches(list(plan(dataset)), data_keys=["data"], dataset=dataset, extern_data=None)
+    assert shapes == {"data": [3, 3, 2]}
 
 
 def test_misspelt_required_option():

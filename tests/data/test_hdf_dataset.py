@@ -123,7 +123,7 @@ def test_memory_does_not_follow_the_corpus(tmp_path, storage):
         (lambda path: Path(path).write_text("tag,length\n"), "not an HDF5 file"),
         (lambda path: edit(path, {"inputs": np.ones((73, 3))}), 'claims 74 rows of "inputs", which has 73'),
         (lambda path: edit(path, {"seqLengths": None}), 'no array "seqLengths"'),
-        (lambda path: edit(path, {"seqLengths": np.ones((0, 3))}), "no sequences"),
+        (lambda path: edit(path, {"seqLengths": np.ones((0, 3))}), "must hold 0 strings"),
         (lambda path: edit(path, {"seqLengths": np.ones((10, 2))}), "a column for each"),
         (lambda path: edit(path, {"seqLengths": -np.ones((10, 3), int)}), "whole numbers"),
         (lambda path: edit(path, {"seqTags": [b"one"]}), "must hold 10 strings"),

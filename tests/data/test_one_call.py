@@ -1,8 +1,10 @@
 """`batches`, sequences of dicts and `write_hdf`."""
 
+import itertools
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import h5py
@@ -36,6 +38,11 @@ def test_a_list_of_dicts_is_a_dataset():
     assert [first[key].dtype.name for key in ("data", "words", "label")] == ["float32", "int32", "int32"]
 
 
+def test_a_first_item_of_whole_numbers_among_fractions():
+    (batch,) = batches([{"data": [[0, 1]], "score": 1}, {"data": [[0.5, 1]], "score": 0.25}])
+    assert (batch["data"].tolist(), batch["score"].tolist()) == ([[[0, 1]], [[0.5, 1]]], [1, 0.25])
+
+
 def test_a_lazy_sequence_is_indexed_once_for_data_and_tag():
     class Lazy(list):
         def __getitem__(self, index):
@@ -57,7 +64,8 @@ def test_a_lazy_sequence_is_indexed_once_for_data_and_tag():
         ([{"audio": {"path": "a.wav"}}], 'the entry "audio" holds .* "keys"'),
         ([{"data": [[1.0], [1.0, 2.0]]}], 'the entry "data" holds'),
         ([{"data": [1]}, {"date": [1]}], '"seq-1": has no key "data"'),
-        ([{"data": [1]}, {"data": [0.5]}], "holds float64"),
+        ([{"data": np.ones((2, 2), int)}, {"data": [[1, 0.5]]}], '"seq-1", key "data": holds float64 .* 0.5'),
+        ([{"data": [1], "data_seq_lens": 7}], 'needs the name "data_seq_lens"'),
         ([{"data": [[1.0]]}, {"data": [[1.0, 2.0]]}], r'"seq-1": has the shape \(1, 2\)'),
     ],
 )
@@ -76,6 +84,39 @@ def test_threaded_unthreaded_and_one_call_give_the_same(files):
     np.testing.assert_equal(list(provider), threaded)
     assert provider.have_reached_end()
     np.testing.assert_equal(list(batches(spec, batch_size=30)), threaded)
+
+
+def test_choosing_keys():
+    rows = [{"data": [], "label": 1, "audio": {"path": "a.wav"}}]
+    (batch,) = batches(rows, keys=["data", "label"], data_keys=["data"], enforce_min_len1=True)
+    assert (set(batch), batch["data"].shape) == ({"data", "data_seq_lens", "seq_tag", "seq_idx"}, (1, 1))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"class": "SequenceDataset", "data": ROWS, "seq_ordering": "random"},
+        compositions.mapped(),
+        compositions.distributed(distrib_shard_files=True, seq_ordering="random"),
+    ],
+)
+def test_several_iterators_over_one_dataset(files, spec):
+    calls = [{"epoch": epoch, "rank": rank, "num_ranks": 2, "max_seqs": 1} for epoch, rank in ((1, 0), (1, 1), (2, 0))]
+    dataset = init_dataset(spec)
+    begun = batches(dataset, capacity=1, **calls[0])
+    iterators = [itertools.chain([next(begun)], begun), *(batches(dataset, **call) for call in calls[1:])]
+    np.testing.assert_equal(list(map(list, iterators)), [list(batches(spec, **call)) for call in calls])
+    dataset.close()
+
+
+def test_a_dataset_in_use_that_cannot_be_copied():
+    dataset = Counting(3)
+    dataset.lock = threading.Lock()
+    first = batches(dataset)
+    with pytest.raises(DataError, match="still reading it"):
+        batches(dataset)
+    first.close()
+    assert len(list(batches(dataset))) == 1
 
 
 def test_ranks_take_turns():

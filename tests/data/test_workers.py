@@ -1,5 +1,6 @@
 """Decoding in worker processes."""
 
+import functools
 import gc
 import os
 import signal
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.data.compositions import mapped, meta
+from tests.data.compositions import jitter, mapped, meta
 from tests.data.corpora import Counting, CountingWithIndex, read_all, standard_seqs, unpadded, write_hdf
 from tfengine.data import batches, init_dataset
 from tfengine.errors import DataError
@@ -75,6 +76,32 @@ def test_workers_around_a_mapping_do_not_change_its_draws(files):
     np.testing.assert_equal(list(batches(meta(mapped()), num_workers=2)), list(batches(meta(mapped()))))
 
 
+def late_jitter(seq, *, seq_idx, **keywords):
+    return jitter(seq, seq_idx=seq_idx, **keywords) if seq_idx > 4 else seq
+
+
+def jitter_by_tag(seq, *, seq_random, log, **_):
+    log(0)
+    seq["data"].raw_tensor = seq["data"].raw_tensor * seq_random(seq["seq_tag"].raw_tensor.item()).uniform()
+    return seq
+
+
+@pytest.mark.parametrize(("function", "count"), [(jitter, 1), (jitter, 4), (late_jitter, 2)])
+def test_a_mappings_own_workers_do_not_change_its_draws(files, function, count):
+    dataset = init_dataset(mapped(map_seq=function, num_workers=count, buf_size=3))
+    for epoch in (1, 2):
+        expected = list(batches(mapped(map_seq=function), epoch=epoch))
+        np.testing.assert_equal(list(batches(dataset, epoch=epoch)), expected)
+    dataset.close()
+
+
+def test_workers_share_a_mapping_that_draws_by_tag(files):
+    function = functools.partial(jitter_by_tag, log=(log := Log(files / "log")))
+    found = list(batches(mapped(map_seq=function, num_workers=2)))
+    assert sorted(Counter(log.column(0)).values()) == [6, 6]
+    np.testing.assert_equal(found, list(batches(mapped(map_seq=function))))
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -119,6 +146,18 @@ def test_a_dataset_that_cannot_be_sent():
     with pytest.raises(DataError, match=r"cannot be sent.*num_workers=0"):
         list(batches(dataset, num_workers=1))
     dataset.close()
+
+
+def test_a_lambda_needs_cloudpickle():
+    script = """
+import sys
+sys.modules["cloudpickle"] = None
+from tests.data.corpora import Counting
+from tfengine.data import batches
+list(batches(Counting(3, lambda index: None), num_workers=1))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=60)
+    assert "<lambda> needs `pip install cloudpickle`" in done.stderr.splitlines()[-1]
 
 
 def test_workers_last_over_epochs_and_nothing_is_left_behind(tmp_path):

@@ -75,8 +75,11 @@ def checked_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
         return rows.astype(wanted)
     if rows.dtype.kind not in {"O": "OSU", "c": "biufc", "f": "biuf"}.get(wanted.kind, "biu"):
         found = "string" if rows.dtype.kind in "OSU" else rows.dtype.name
+        # One sequence of fractions makes floats of the whole batch.
+        first = int(np.argmax(rows != np.floor(rows))) if rows.dtype.kind == "f" else 0
+        place = place_of(first // rows[0:1].size)
         raise DataError(
-            f"{place_of(0)}: holds {found} values such as {rows.item(0)!r}, but extern_data says {tensor.describe()}. "
+            f"{place}: holds {found} values such as {rows.item(first)!r}, but extern_data says {tensor.describe()}. "
             f'Declare it with "dtype": "{found}"{" and not as sparse" if tensor.sparse else ""}, or convert the data.'
         )
     if wanted.kind == "O":

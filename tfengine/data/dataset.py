@@ -195,8 +195,10 @@ class Dataset(abc.ABC):
 
     def _arrange(self, epoch: int) -> Array:
         options, total = self.order_options, self.get_total_num_seqs()
+        if not total and self.placement.may_be_empty:
+            return np.arange(0)
         if not total:
-            raise DataError(f'dataset "{self.name}": has no sequences. Check its files and options.')
+            raise DataError(f'dataset "{self.name}": {self._why_empty()}')
         order = self._full_order(epoch, total)
         if options.unique_seq_tags:
             identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
@@ -204,12 +206,15 @@ class Dataset(abc.ABC):
         order = np.tile(order[options.part(epoch, len(order))], options.repeat_epoch or 1)
         if options.seq_list_filter_file:
             order = order[self._passes_filter[order]]
-            if not len(order):
+            if not len(order) and not self.placement.may_be_empty:
                 raise DataError(
                     f'dataset "{self.name}": {options.seq_list_filter_file} lists no sequence of epoch {epoch}. '
                     f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
                 )
         return order
+
+    def _why_empty(self) -> str:
+        return "has no sequences. Check its files and options."
 
     @property
     def order_options(self) -> DatasetOptions:

@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from tfengine.data.chunking import Chunking, parse_chunking
 from tfengine.data.ordering import parse_ordering
 from tfengine.errors import OptionError
-from tfengine.options import check_range
+from tfengine.options import check_option, check_range
+
+
+def at_least(least: int, option: str, value: Any, kind: type = int) -> Any:
+    """The value of a numeric option that no dataclass holds, checked."""
+    if (number := check_option(option, value, kind)) < least:
+        raise OptionError(option, f"must be at least {least}, found {value}.")
+    return number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,12 +57,12 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
     elif isinstance(spec, str | os.PathLike):
         path = os.fspath(spec)
         spec = {"class": HDFDataset, "files": [path] if os.path.exists(path) else path.split(",")}
-    elif is_sequence(spec) and len(spec) and isinstance(spec[0], Mapping):
+    elif holds_dicts(spec):
         spec = {"class": "SequenceDataset", "data": spec}
     if not isinstance(spec, Mapping):
         raise DataError(
             f'dataset "{extra.get("name") or defaults.get("name") or "?"}": found {reprlib.repr(spec)}. '
-            'Give a dict such as {"class": "HDFDataset", "files": ["train.hdf"]}.'
+            'Give a dict such as {"class": "HDFDataset", "files": ["train.hdf"]}, or a list of dicts of arrays.'
         )
     options = {**defaults, **spec, **extra}
     kind = options.pop("class", None)
@@ -70,9 +70,12 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
         return _construct(_find_class(kind), options)
 
 
-def is_sequence(value: object) -> bool:
-    """By its methods, since few libraries register their datasets as a `Sequence`."""
-    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not isinstance(value, Mapping | str | bytes)
+def holds_dicts(value: Any) -> bool:
+    """By its methods and first item, since few libraries register their datasets as a `Sequence`."""
+    if not hasattr(value, "__len__") or not hasattr(value, "__getitem__") or isinstance(value, Mapping | str | bytes):
+        return False
+    # Indexing a pandas table gives a column.
+    return not hasattr(value, "iloc") and (not len(value) or isinstance(value[0], Mapping))
 
 
 def _is_dataset_class(value: object) -> bool:

@@ -28,7 +28,7 @@ def shapes_for_batches(
     if extern_data is None:
         if dataset is None:
             raise TypeError("shapes_for_batches needs extern_data or a dataset.")
-        extern_data = dataset.describe()
+        extern_data = dataset._description
     if not batches:
         return None
     shapes = {}
@@ -59,6 +59,11 @@ def fill_batch(batch: Batch, dataset: Dataset, tensors: Mapping[str, Tensor], *,
             raise DataError(
                 f'dataset "{dataset.name}": has no key "{key}", only {", ".join(available)}. '
                 "Rename it in extern_data and the network, or use data that has it."
+            )
+        if f"{key}_seq_lens" in tensors and tensors[key].dynamic_dims:
+            raise DataError(
+                f'dataset "{dataset.name}": a batch needs the name "{key}_seq_lens" for the lengths of "{key}". '
+                "Rename that key, or leave it out of data_keys."
             )
     spans = {key: _spans(batch, key, tensor, dataset) for key, tensor in tensors.items()}
     timed = {key: batch.pieces.length[_row_of(batch, key)] for key, tensor in tensors.items() if tensor.dynamic_dims}

@@ -38,11 +38,15 @@ class HDFDataset(Dataset):
                 raise OptionError("use_cache_manager", "is not supported. Remove it, and give the paths to read.")
         self.files: list[str] = [paths] if isinstance(paths, str) else list(paths)
         try:
-            self._indexes = [read_index(path) for path in self.files]
+            indexes = [read_index(path) for path in self.files]
+            self._indexes = [index for index in indexes if index.num_seqs] or indexes[:1]
             for index in self._indexes[1:]:
                 _check_alike(self._indexes[0], index)
         except DataError as error:
             raise DataError(f'dataset "{self.name}": {error}') from None
+        for index in indexes:
+            if not index.num_seqs and self._indexes[0].num_seqs:
+                logger.warning('dataset "%s": %s holds no sequences.', self.name, index.path)
         self._streams = self._indexes[0].streams
         arrays = [index.streams[key].array for index in self._indexes for key in self._streams]
         self._is_mapped = all(array.offset is not None for array in arrays)
@@ -59,6 +63,9 @@ class HDFDataset(Dataset):
 
     def get_total_num_seqs(self) -> int:
         return int(self._first_index[-1])
+
+    def _why_empty(self) -> str:
+        return f"{self.files[0]}: holds no sequences. Write it again, or give other files."
 
     def get_data_dtype(self, key: str) -> str:
         """The type in the file, which `get_data` keeps."""

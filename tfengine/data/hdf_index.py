@@ -79,7 +79,9 @@ class _Parser:
     def parse(self, identity: tuple[int, int]) -> FileIndex:
         names = self._array_names()
         lengths, tags = self._lengths(list(names)), self._array("seqTags")
-        if tags.shape != (len(lengths),) or h5py.check_string_dtype(tags.dtype) is None:
+        if not len(lengths):  # writers make an array only when its first rows come
+            names = {key: name for key, name in names.items() if name in self._file}
+        if tags.shape != (len(lengths),) or (len(lengths) and h5py.check_string_dtype(tags.dtype) is None):
             raise self._error(f'"seqTags" must hold {len(lengths)} strings, but has {tags.shape} of {tags.dtype}')
         streams = {key: self._stream(name, lengths[:, column]) for column, (key, name) in enumerate(names.items())}
         labels = {key: found for key, name in names.items() if (found := self._labels(name))}
@@ -105,7 +107,7 @@ class _Parser:
     def _lengths(self, keys: list[str]) -> Array:
         lengths = self._file[self._array("seqLengths").name][...]
         if not len(lengths):
-            raise DataError(f"{self._path}: holds no sequences. Leave it out, or write it again.")
+            return np.empty((0, len(keys)), np.int64)
         if not keys:
             raise self._error('has neither "inputs" nor "targets/data"')
         if lengths.ndim == 1:

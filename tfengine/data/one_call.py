@@ -1,5 +1,8 @@
 """`batches`: an epoch of padded batches in one call."""
 
+import copy
+import inspect
+import weakref
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,12 +10,15 @@ from typing import Any
 from tfengine.data.batch_options import BatchOptions
 from tfengine.data.buckets import Buckets
 from tfengine.data.dataset import Dataset
+from tfengine.data.dataset_options import at_least
 from tfengine.data.factory import init_dataset
 from tfengine.data.provider import FeedDictDataProvider
-from tfengine.errors import OptionError
+from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option, option_types
 
 _DEFAULT_MAX_SEQS = 32
+_READING: weakref.WeakValueDictionary[int, Generator[Any, None, None]] = weakref.WeakValueDictionary()
+"""The latest iterator over each dataset, by the dataset's id."""
 
 
 def batches(
@@ -22,7 +28,8 @@ def batches(
     rank: int = 0,
     num_ranks: int = 1,
     equal_ranks: bool = False,
-    keys: Sequence[str] | None = None,
+    data_keys: Sequence[str] | None = None,
+    enforce_min_len1: bool = False,
     buckets: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
     num_workers: int = 0,
     capacity: int = 10,
@@ -34,16 +41,16 @@ def batches(
 
     Ranks take turns at the batches, and so do a rank's readers. `equal_ranks` leaves out an incomplete last round.
     """
-    _check_range("epoch", epoch, 1)
-    _check_range("num_workers", num_workers, 0)
+    at_least(1, "epoch", epoch)
+    at_least(0, "num_workers", num_workers)
     for name, number, count in (("rank", rank, num_ranks), ("reader", reader, num_readers)):
-        _check_range(f"num_{name}s", count, 1)
-        _check_range(name, number, 0, count)
+        if at_least(0, name, number) >= at_least(1, f"num_{name}s", count):
+            raise OptionError(name, f"must be below num_{name}s, which is {count}, found {number}.")
     planning, own = split_options(options)
     planning = {"recurrent_net": True, "batch_size": None, **planning}
     if not planning["batch_size"]:
         planning.setdefault("max_seqs", _DEFAULT_MAX_SEQS)
-    source = init_dataset(dataset, own)
+    source = init_dataset(_not_in_use(dataset), own)
     if (placement := replace(source.placement, rank=rank, num_ranks=num_ranks)) != source.placement:
         source.set_placement(placement)
     if source.shards_itself:
@@ -51,8 +58,11 @@ def batches(
             raise OptionError("equal_ranks", "cannot apply where each rank has files of its own. Remove it.")
         rank, num_ranks = 0, 1
     source.use_workers(num_workers)
-    tensors = {key: source.tensor(key) for key in check_option("keys", keys or source.get_data_keys(), Sequence[str])}
+    keys = check_option("data_keys", data_keys or source.get_data_keys(), Sequence[str])
     source.init_seq_order(epoch)
+    if not source.get_data_keys():  # an empty list describes nothing
+        keys, buckets = (), None
+    tensors = {key: source.tensor(key) for key in keys}
     plan = source.generate_batches(**{"used_data_keys": list(tensors), **planning})
     end = len(plan) // num_ranks * num_ranks if equal_ranks and num_ranks > 1 else None
     provider = FeedDictDataProvider(
@@ -61,6 +71,7 @@ def batches(
         extern_data=source._description,
         data_keys=tensors,
         capacity=capacity,
+        enforce_min_len1=enforce_min_len1,
         batch_slice=slice(rank + reader * num_ranks, end, num_ranks * num_readers),
     )
     padding = None
@@ -68,7 +79,8 @@ def batches(
         limits, timed = BatchOptions(**planning), [key for key, tensor in tensors.items() if tensor.dynamic_dims]
         rows_vary = bool(limits.batch_size) or not limits.recurrent_net
         padding = Buckets(buckets, timed, most_rows=limits.most_seqs, rows_vary=rows_vary)
-    return _run(provider, padding, None if source is dataset else source)
+    _READING[id(source)] = found = _run(provider, padding, None if source is dataset else source)
+    return found
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -77,9 +89,18 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return planning, {name: value for name, value in options.items() if name not in planning}
 
 
-def _check_range(name: str, value: Any, least: int, below: int | None = None) -> None:
-    if check_option(name, value, int) < least or (below is not None and value >= below):
-        raise OptionError(name, f"must be at least {least}{f' and below {below}' if below else ''}, found {value}.")
+def _not_in_use(dataset: Any) -> Any:
+    """A dataset is in one epoch at a time, so one that an earlier call is still reading is copied."""
+    reading = _READING.get(id(dataset))
+    if reading is None or inspect.getgeneratorstate(reading) == inspect.GEN_CLOSED:
+        return dataset
+    try:
+        return copy.deepcopy(dataset)
+    except (TypeError, RuntimeError) as error:
+        raise DataError(
+            f'dataset "{dataset.name}": an earlier call of batches() is still reading it, and it cannot be copied '
+            f"({error}). Call close() on that iterator, or make a second dataset."
+        ) from None
 
 
 def _run(
@@ -89,5 +110,5 @@ def _run(
         with provider:
             yield from map(padding.pad, provider) if padding else provider
     finally:
-        if owned:
+        if owned is not None:
             owned.close()

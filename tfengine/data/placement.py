@@ -8,12 +8,19 @@ class Placement:
     """`seed_offset` is added to the seed of the dataset and of every dataset inside it.
 
     With `whole`, an epoch is the entire corpus once, as stored, whatever the options say of order and parts.
+    `is_share` marks a dataset over some of a corpus's files, which is no longer split among ranks.
     """
 
     rank: int = 0
     num_ranks: int = 1
     seed_offset: int = 0
     whole: bool = False
+    is_share: bool = False
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether others have data too, so that an epoch without any is no fault."""
+        return self.num_ranks > 1 or self.is_share
 
 
 ALONE = Placement()

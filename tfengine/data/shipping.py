@@ -44,11 +44,14 @@ def _pickler() -> type[pickle.Pickler]:
         def reducer_override(self, value: Any) -> Any:
             is_code = isinstance(value, type | types.FunctionType)
             module = sys.modules.get(value.__module__) if is_code else None
-            if module and not _can_import(module.__name__.partition(".")[0]):
-                if not cloudpickle:
-                    raise pickle.PicklingError(f"{value.__qualname__} needs `pip install cloudpickle`")
-                cloudpickle.register_pickle_by_value(module)
-            return super().reducer_override(value) if cloudpickle else NotImplemented
+            is_stranded = module is not None and not _can_import(module.__name__.partition(".")[0])
+            if cloudpickle:
+                if is_stranded:
+                    cloudpickle.register_pickle_by_value(module)
+                return super().reducer_override(value)
+            if is_stranded or (is_code and "<" in value.__qualname__):  # a lambda, or defined inside a function
+                raise pickle.PicklingError(f"{value.__qualname__} needs `pip install cloudpickle`")
+            return NotImplemented
 
     return Pickler
 

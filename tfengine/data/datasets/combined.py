@@ -105,7 +105,7 @@ class CombinedDataset(Router):
         chosen = [np.arange(part.num_seqs) for part in self.parts]
         if sizes:
             chosen = [
-                own.take(np.arange(n) + (epoch - 1) * n % len(own), mode="wrap")
+                (np.arange(n) + (epoch - 1) * n) % len(own) if len(own) else own
                 for own, n in zip(chosen, sizes, strict=True)
             ]
         lineup = mixing.Lineup(self, self.parts, chosen, shuffle_parts=method == "random_dataset")

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset_options import at_least
 from tfengine.data.datasets.file_lists import list_files, share_out, size_in_bytes
 from tfengine.data.datasets.router import Router
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, logger
 from tfengine.data.factory import init_dataset, user_classes
 from tfengine.data.placement import Placement
 from tfengine.data.processes import Worker
@@ -51,12 +52,10 @@ class DistributeFilesDataset(Router):
         with blaming(self.name):
             self._spec_of = check_option("get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any])
             self._in_child = check_option("use_worker_proc", use_worker_proc, bool)
-            preload = check_option("preload_next_n_sub_epochs", preload_next_n_sub_epochs, int | None)
-            self._preload = int(self._in_child) if preload is None else preload
+            preload = int(self._in_child) if preload_next_n_sub_epochs is None else preload_next_n_sub_epochs
+            self._preload = at_least(0, "preload_next_n_sub_epochs", preload)
             self.buffer_size = check_option("buffer_size", buffer_size, int)
             self.distrib_shard_files = check_option("distrib_shard_files", distrib_shard_files, bool)
-            if self._preload < 0:
-                raise OptionError("preload_next_n_sub_epochs", f"must be at least 0, found {preload}.")
             if check_option("sharding_fix", sharding_fix, bool | None) is False:
                 raise OptionError("sharding_fix", "False would shard twice and lose data. Remove it.")
             if self.options.seq_ordering not in ("default", "random", "sorted"):
@@ -65,10 +64,16 @@ class DistributeFilesDataset(Router):
                 raise OptionError(option, "does not apply to files. Move it into get_sub_epoch_dataset.")
             self.files = list_files(files)
             self._sizes = np.array([size_in_bytes(entry) for entry in self.files])
-        sample = self.make_part(self._spec_of(self.files[:1]), self.name)
+            if len(self.files) < (parts := self.options.partition_epoch or 1):
+                raise OptionError(
+                    "partition_epoch", f"{len(self.files)} files cannot fill {parts} sub-epochs. Lower it."
+                )
+        # A file without sequences may not say what its keys are.
+        for entry in self.files:
+            if (sample := self.make_part(self._spec_of([entry]), self.name)).get_data_keys():
+                break
         self._refuse_partitions(sample)
         self._tensors, self.labels, self._parts_shard = sample.describe(), sample.labels, sample.shards_itself
-        self._files_of(1)  # too few files are an error now, not in the first epoch
 
     def _refuse_partitions(self, dataset: Dataset) -> None:
         if (dataset.options.partition_epoch or 1) > 1:
@@ -113,11 +118,6 @@ class DistributeFilesDataset(Router):
         parts, shards, shard = options.partition_epoch or 1, options._num_shards, options._shard_index
         if self.distrib_shard_files:
             shards, shard = shards * self.placement.num_ranks, shard + shards * self.placement.rank
-        if len(order) < shards * parts:
-            raise DataError(
-                f'dataset "{self.name}": {len(order)} files cannot fill {parts} sub-epochs on each of {shards} '
-                "ranks or shards. Use more files, or a lower partition_epoch."
-            )
         if options.seq_ordering == "random":
             # Ranks that share out the files must agree on their order, whatever their own seeds.
             seed = options.seed(epoch) % 2**32 if self.shards_itself else self.seed_of(epoch)
@@ -131,7 +131,7 @@ class DistributeFilesDataset(Router):
             _prepare,
             _with_classes(self._spec_of(self._files_of(epoch))),
             {"name": self.name, **self.given("random_seed_offset")},
-            placement,
+            replace(placement, is_share=True),
             (epoch - 1) // (self.order_options.partition_epoch or 1) + 1,
             (self.options.num_workers, self.buffer_size),
         )
@@ -141,17 +141,24 @@ class DistributeFilesDataset(Router):
         super().close()
         ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))
         self._prepared.keep_only(range(epoch, ahead.stop))
-        ready = self._prepared.pop(epoch, None) or self._recipe(epoch)()
-        if isinstance(ready, Worker):
-            try:
-                self.parts = [ready.result()]
-            finally:
-                ready.close()
-        else:
-            self.parts = [ready]
+        self.parts = [self._take(epoch)] if self._files_of(epoch) else []
+        if not self.parts:
+            logger.warning(
+                'dataset "%s": its %d files leave none for this rank or shard in epoch %d.',
+                *(self.name, len(self.files), epoch),
+            )
         for later in ahead:
-            if later not in self._prepared:
+            if later not in self._prepared and self._files_of(later):
                 self._prepared[later] = self._start(self._recipe(later))
+
+    def _take(self, epoch: int) -> Dataset:
+        ready = self._prepared.pop(epoch) if epoch in self._prepared else self._recipe(epoch)()
+        if not isinstance(ready, Worker):
+            return ready
+        try:
+            return ready.result()
+        finally:
+            ready.close()
 
     def _start(self, recipe: Callable[[], Dataset]) -> Dataset | Worker:
         if not self._in_child:

@@ -5,7 +5,8 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfengine.data.tag_files import parse_literal, read_tag_list, read_text
+from tfengine.data.file_content import parse_literal, read_text
+from tfengine.data.tag_files import read_tag_list
 from tfengine.errors import DataError, OptionError
 
 
@@ -38,10 +39,13 @@ def size_in_bytes(entry: Any) -> int:
 
 
 def share_out(sizes: Sequence[int], count: int) -> list[slice]:
-    """Cut a row of files into `count` stretches, none empty. Each cut falls where the stretch is nearest its target.
+    """Cut a row of files into `count` stretches, each cut where it is nearest its target. Only a lack of files
+    leaves any empty.
 
     The cuts are RETURNN's. That is why a file that opens a stretch does not count towards the new target.
     """
+    if len(sizes) < count:
+        return [slice(number, number + 1) for number in range(count)]
     cuts, held, left, target = [0], 0, sum(sizes), sum(sizes) / count
     for position, size in enumerate(sizes):
         left -= size

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset, blaming
-from tfengine.data.dataset_options import DatasetOptions
-from tfengine.data.datasets.sizes import plain_tensor
-from tfengine.errors import OptionError
-from tfengine.options import check_option
+from tfengine.data.dataset_options import DatasetOptions, at_least
+from tfengine.data.datasets.sizes import tensors_of
 from tfengine.tensor import TensorDict
 
 
@@ -21,7 +19,7 @@ class GeneratedDataset(Dataset):
 
     def __init__(self, num_seqs: int, **options: Any) -> None:
         super().__init__(**options)
-        self._num_seqs = self.at_least(1, "num_seqs", num_seqs)
+        self._num_seqs = self.at_least(0, "num_seqs", num_seqs)
 
     @property
     def order_options(self) -> DatasetOptions:
@@ -31,21 +29,11 @@ class GeneratedDataset(Dataset):
         return dataclasses.replace(options, seq_ordering="default") if sorts else options
 
     def at_least(self, least: int, option: str, value: Any, kind: type = int) -> Any:
-        """The value of a numeric option, checked."""
         with blaming(self.name):
-            if (number := check_option(option, value, kind)) < least:
-                raise OptionError(option, f"must be at least {least}, found {value}.")
-        return number
+            return at_least(least, option, value, kind)
 
     def describe(self) -> TensorDict:
-        return TensorDict(
-            {
-                key: plain_tensor(key, (None,), "int32", size)
-                if rank == 1
-                else plain_tensor(key, (None, size), "float32")
-                for key, (size, rank) in self.sizes.items()
-            }
-        )
+        return TensorDict(tensors_of(self.sizes))
 
     def get_total_num_seqs(self) -> int:
         return self._num_seqs

@@ -24,6 +24,8 @@ class Mapped(NamedTuple):
     tag: str | None
     complete_frac: float | None
     seq: Seq
+    used_rng: bool = False
+    """Whether `map_seq` has drawn from the generator of its lane by now."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,11 @@ class Lane:
     count: int = 1
 
     def __iter__(self) -> Iterator[Mapped]:
-        keywords = {"epoch": self.epoch, "rng": np.random.RandomState(self.seed % 2**32), "seq_random": self.seq_random}
+        rng = np.random.RandomState(self.seed % 2**32)
+        keywords, fresh = {"epoch": self.epoch, "rng": rng, "seq_random": self.seq_random}, _state(rng)
         if not self.maps_stream:
-            yield from (self._map_one(seq, keywords) for seq in self._inputs())
+            for seq in self._inputs():
+                yield self._map_one(seq, keywords)._replace(used_rng=self.count > 1 and _state(rng) != fresh)
             return
         results = self.function(self._inputs(), **keywords)
         if not hasattr(results, "__iter__"):
@@ -88,6 +92,11 @@ class Lane:
         # Copies, since the function may reuse its arrays while these are held.
         seq = {key: array.copy() for key, array in checked_seq(values, self.outputs, complain).items()}
         return Mapped(None if tag is None else str(tag), None if done is None else float(done), seq)
+
+
+def _state(rng: np.random.RandomState) -> bytes:
+    """The first draw renews all of it."""
+    return rng.get_state(legacy=False)["state"]["key"].tobytes()
 
 
 def run_in_workers(lanes: list[Lane], workers: list[Worker], seqs_per_call: int) -> Iterator[Mapped]:

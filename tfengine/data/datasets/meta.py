@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset, blaming
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, warn_of_idle_order
 from tfengine.data.ragged import Array, Spans
 from tfengine.data.tag_files import read_lengths, read_tag_lists
 from tfengine.errors import DataError, OptionError, suggest
@@ -47,7 +47,9 @@ class MetaDataset(Wrapper):
         self._leader = control or self._sources.get("data", names)[0]
         if control:
             self.handed_on = EPOCH_OPTIONS
-            self.warn_of_idle_order(self.datasets[control])
+            warn_of_idle_order(self, self.datasets[control])
+        for part in self.nested():
+            warn_of_idle_order(part, self.datasets[control] if control else self, ("seq_ordering", *ORDER_OPTIONS))
         sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
         self._tensors = self.map_keys(sources, data_dims, data_dtypes)
         self.block_size = min(part.block_size for part in self.nested())

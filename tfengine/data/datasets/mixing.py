@@ -35,7 +35,9 @@ class Lineup(Dataset):
         return [tags[index] for index in indices.tolist()]
 
     def corpus_lengths(self, indices: Array) -> dict[str, Array]:
-        lengths = [part.get_lengths(seq_idx) for part, seq_idx in zip(self._parts, self._chosen, strict=True)]
+        lengths = [
+            part.get_lengths(seq_idx) for part, seq_idx in zip(self._parts, self._chosen, strict=True) if len(seq_idx)
+        ]
         return {"data": np.concatenate([own.get("data", next(iter(own.values()))) for own in lengths])[indices]}
 
     def _full_order(self, epoch: int, total: int) -> Array:

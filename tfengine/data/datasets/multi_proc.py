@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tfengine.data.dataset import Dataset, blaming
-from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.dataset_options import DatasetOptions, at_least
 from tfengine.data.datasets.postprocessing import PostprocessingDataset
 from tfengine.data.datasets.router import Router
 from tfengine.data.datasets.wrapper import EPOCH_OPTIONS
@@ -36,9 +36,7 @@ class MultiProcDataset(Router):
         ordering = {"seq_ordering": seq_ordering} if seq_ordering else {}
         super().__init__(**options)
         with blaming(self.name):
-            for option, value in (("num_workers", num_workers), ("buffer_size", buffer_size)):
-                if check_option(option, value, int) < 1:
-                    raise OptionError(option, f"must be at least 1, found {value}.")
+            num_workers, buffer_size = at_least(1, "num_workers", num_workers), at_least(1, "buffer_size", buffer_size)
             method = check_option("sharding_method", sharding_method, Literal["seq_order", "dedicated"])
             self._dedicated = method == "dedicated"
             defaults = self.given(*(field.name for field in dataclasses.fields(DatasetOptions))) | ordering

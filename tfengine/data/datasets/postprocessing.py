@@ -1,6 +1,7 @@
 """PostprocessingDataset: a dataset's sequences, changed by a function."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import blaming
+from tfengine.data.dataset_options import at_least
 from tfengine.data.datasets.mapping import Lane, Mapped, run_in_workers
 from tfengine.data.datasets.replay import Replay
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper, logger, warn_of_idle_order
 from tfengine.data.ordering import random_for_tag
 from tfengine.data.processes import Pool
 from tfengine.data.ragged import Array, Seq
@@ -18,7 +20,7 @@ from tfengine.errors import DataError, OptionError, UserError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict, batch_dim
 
-# RETURNN's seeds for its workers.
+# RETURNN's seeds for the workers of a stream.
 _SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
 
 
@@ -49,12 +51,10 @@ class PostprocessingDataset(Wrapper):
             preserves = check_option(option, map_seq_stream_preserves_num_seqs, bool | None)
             if map_seq and preserves is not None:
                 raise OptionError(option, 'needs "map_seq_stream". Remove it.')
-            for option, value, least in (("buf_size", buf_size, 1), ("num_workers", num_workers, 0)):
-                if check_option(option, value, int) < least:
-                    raise OptionError(option, f"must be at least {least}, found {value}.")
+            buf_size, num_workers = at_least(1, "buf_size", buf_size), at_least(0, "num_workers", num_workers)
             self.dataset = self.make_part(dataset, self.name, self.given("seq_ordering", *SHARD_OPTIONS))
             self._tensors = self.dataset.describe() if map_outputs is None else _with_batch_axes(map_outputs)
-        self.warn_of_idle_order(self.dataset)
+        warn_of_idle_order(self, self.dataset)
         self._keeps_count = bool(
             map_seq or (getattr(self._function, "preserves_num_seqs", False) if preserves is None else preserves)
         )
@@ -107,13 +107,28 @@ class PostprocessingDataset(Wrapper):
 
     def _start(self) -> Iterator[Mapped]:
         count = self._num_lanes
-        seeds = [(self.seed * _SEED_FACTOR * count + _SEED_STEP * number) % _SEED_MODULUS for number in range(count)]
+        if self.map_seq and count > 1:
+            return self._side_by_side(count)
+        if self.map_seq or not count:
+            return self._run([self.seed])
+        return self._run([(self.seed * _SEED_FACTOR * count + _SEED_STEP * n) % _SEED_MODULUS for n in range(count)])
+
+    def _side_by_side(self, count: int) -> Iterator[Mapped]:
+        """Workers share the mapping until it draws from `rng`, whose draws are in the order of the whole epoch."""
+        for position, mapped in enumerate(self._run([self.seed] * count)):
+            if mapped.used_rng:
+                logger.info('dataset "%s": map_seq draws from rng and not seq_random, so one worker maps.', self.name)
+                self._num_lanes = 0
+                self.use_workers(count)
+                yield from itertools.islice(self._run([self.seed]), position, None)
+                return
+            yield mapped
+
+    def _run(self, seeds: list[int]) -> Iterator[Mapped]:
+        """Map the epoch in as many lanes as there are seeds."""
         common = (self.name, self.dataset, self._function, not self.map_seq, self._description)
         by_tag = functools.partial(random_for_tag, *self.augmentation_seed)
-        lanes = [
-            Lane(*common, by_tag, self.epoch or 1, seed, number, count or 1)
-            for number, seed in enumerate(seeds or [self.seed])
-        ]
+        lanes = [Lane(*common, by_tag, self.epoch or 1, seed, number, len(seeds)) for number, seed in enumerate(seeds)]
         if not self._in_child:
             return iter(lanes[0])
         return run_in_workers(lanes, self._pool.idle_workers(len(lanes), f'dataset "{self.name}"'), self.buffer_size)

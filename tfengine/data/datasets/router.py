@@ -50,7 +50,7 @@ class Router(Wrapper):
         first, step = 0, _KNOWN_TURNS_AT_ONCE if self.knows_num_seqs else self.block_size
         while True:
             counts = np.array([part.count_up_to(first + step) for part in self.parts])
-            if counts.max() <= first:
+            if counts.max(initial=0) <= first:
                 return
             yield np.nonzero(np.arange(first, counts.max())[:, None] < counts)[1]
             first += step
@@ -67,7 +67,7 @@ class Router(Wrapper):
     ) -> bool:
         self.epoch, self._routes = epoch, None
         self.begin(epoch or 1, seq_list, seq_order)
-        self.block_size = min(part.block_size for part in self.parts)
+        self.block_size = min((part.block_size for part in self.parts), default=1)
         self._routes = _Routes()
         return True
 

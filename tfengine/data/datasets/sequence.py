@@ -1,15 +1,16 @@
 """SequenceDataset: any Python sequence of dicts, such as a list or a Hugging Face `datasets.Dataset`."""
 
 import contextlib
+import copy
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tfengine.data.dataset import Dataset, blaming
 from tfengine.data.datasets.sizes import plain_tensor
-from tfengine.data.factory import is_sequence
+from tfengine.data.factory import holds_dicts
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option
@@ -33,12 +34,15 @@ class SequenceDataset(Dataset):
         super().__init__(**options)
         self.data = data
         with blaming(self.name):
-            first = data[0] if is_sequence(data) and len(data) else None
-            if not isinstance(first, Mapping):
-                raise OptionError("data", f"found {reprlib.repr(data)}. Give a list of dicts, with at least one.")
+            if not holds_dicts(data):
+                raise OptionError("data", f"found {reprlib.repr(data)}. Give a list of dicts.")
+            first = data[0] if len(data) else {}
             self._tag_key = check_option("tag_key", tag_key, str | None) or (_TAG if _TAG in first else None)
             keys = check_option("keys", keys, Sequence[str] | Mapping[str, Any] | None)
             names = list(keys or [key for key in first if key != self._tag_key])
+            if not len(data):
+                self._tensors = TensorDict(keys if isinstance(keys, Mapping) else {})
+                return
             for option, key in [("tag_key", self._tag_key), *(("keys", name) for name in names)]:
                 if key is not None and key not in first:
                     raise OptionError(option, f'the data has no entry "{key}". {suggest(key, map(str, first))}')
@@ -47,6 +51,13 @@ class SequenceDataset(Dataset):
             self.labels = {key: found for key in names if (found := self._class_names(key))}
             self._tensors = TensorDict(keys if isinstance(keys, Mapping) else {k: self._guess(k, first) for k in names})
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copies share the data, which may be large and is only read."""
+        memo[id(self.data)] = self.data
+        clone = copy.copy(self)
+        vars(clone).update(copy.deepcopy(vars(clone), memo))
+        return clone
+
     def _class_names(self, key: str) -> list[str]:
         """What Hugging Face knows of a `ClassLabel`, or of a list of them."""
         features = getattr(self.data, "features", None)
@@ -54,13 +65,17 @@ class SequenceDataset(Dataset):
         return list(getattr(getattr(feature, "feature", feature), "names", ()))
 
     def _guess(self, key: str, first: Mapping[str, Any]) -> Tensor:
-        """Axis 0 is time. An empty list says nothing of its type, so a later one is asked."""
+        """Axis 0 is time. An empty list says nothing of its type, and Python's 0 little, so later items are asked."""
         array = np.array(None)
         with contextlib.suppress(ValueError, KeyError):  # rows of unequal lengths; a key that reading will miss
             array = np.asarray(first[key])
+            is_untyped = isinstance(self.data, list | tuple) and not hasattr(first[key], "dtype")
             for index in range(1, min(len(self.data), _MOST_PROBED)):
                 if array.shape == (0,):
                     array = np.asarray(self.data[index][key])
+                elif is_untyped and array.dtype.kind == "i":
+                    later = np.asarray(self.data[index][key])
+                    array = array.astype(float) if later.size and later.dtype.kind == "f" else array
         dtype = {"f": "float32", "i": "int32", "U": "string", "S": "string"}.get(array.dtype.kind, array.dtype.name)
         if array.dtype.hasobject and not all(isinstance(item, str) for item in array.flat):
             raise OptionError(

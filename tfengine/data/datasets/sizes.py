@@ -27,6 +27,14 @@ def plain_tensor(key: str, shape: Sequence[int | None], dtype: str, num_labels: 
     return Tensor(key, dtype=dtype, shape=shape, available_for_inference=key == "data", **labels)
 
 
+def tensors_of(sizes: Mapping[str, tuple[int, int]]) -> dict[str, Tensor]:
+    """The rank 1 means labels, and any other features."""
+    return {
+        key: plain_tensor(key, (None,), "int32", size) if rank == 1 else plain_tensor(key, (None, size), "float32")
+        for key, (size, rank) in sizes.items()
+    }
+
+
 def resized(option: str, tensor: Tensor, sizes: Mapping[str, tuple[int, int]]) -> Tensor:
     """`sizes` may say how many labels there are. For features it can only agree."""
     if tensor.name not in sizes:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfengine.data.dataset import blaming
 from tfengine.data.datasets.sequence import SequenceDataset
-from tfengine.data.datasets.sizes import parse_sizes, resized
+from tfengine.data.datasets.sizes import parse_sizes, resized, tensors_of
 from tfengine.errors import OptionError, suggest
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict
@@ -28,6 +28,9 @@ class StaticDataset(SequenceDataset):
             sizes = parse_sizes("input_dim", {} if input_dim is None else {"data": input_dim})
             sizes |= parse_sizes("output_dim", output_dim)
             self._targets = check_option("target_list", target_list, Sequence[str] | None)
+            if not len(data):
+                self._tensors.update(tensors_of(sizes))
+                return
             for option, names in (("output_dim", sizes), ("target_list", self._targets or ())):
                 if unknown := [name for name in names if name not in keys]:
                     raise OptionError(option, f'the data has no key "{unknown[0]}". {suggest(unknown[0], keys)}')

@@ -43,14 +43,7 @@ class Wrapper(Dataset):
         return max((part.seqs_ahead for part in self.nested()), default=0)
 
     def given(self, *names: str) -> dict[str, Any]:
-        """Those of these options that have an effect."""
-        values = {name: getattr(self.options, name) for name in names}
-        idle = dict.fromkeys(("partition_epoch", "repeat_epoch"), (None, 0, 1))
-        return {
-            name: value
-            for name, value in values.items()
-            if value not in idle.get(name, [getattr(DatasetOptions, name)])
-        }
+        return _given(self.options, names)
 
     def make_part(self, spec: Any, name: str, defaults: Mapping[str, Any] | None = None) -> Dataset:
         """A part inherits `random_seed_offset`, `num_workers` and `defaults`, unless it has its own."""
@@ -62,15 +55,6 @@ class Wrapper(Dataset):
             if getattr(part.options, option) and not getattr(self.options, option):
                 logger.warning('dataset "%s": %s has no effect. Move it to the outermost dataset.', part.name, option)
         return part
-
-    def warn_of_idle_order(self, decider: Dataset) -> None:
-        """RETURNN's configs run with these options in the wrong place, so they are no error."""
-        for option, value in self.given(*ORDER_OPTIONS).items():
-            if value != getattr(decider.options, option):
-                logger.warning(
-                    'dataset "%s": %s has no effect, since "%s" makes the order. Move it there.',
-                    *(self.name, option, decider.name),
-                )
 
     def refuse_given_order(self, seq_list: object, seq_order: object) -> None:
         if seq_list is not None or seq_order is not None:
@@ -102,6 +86,25 @@ class Wrapper(Dataset):
                 for key in sorted(sources, key=lambda key: (key != "data", key))
             }
             return TensorDict({key: resized("data_dims", tensor, sizes) for key, tensor in tensors.items()})
+
+
+def _given(options: DatasetOptions, names: Sequence[str]) -> dict[str, Any]:
+    """Those of these options that have an effect."""
+    values = {name: getattr(options, name) for name in names}
+    idle = dict.fromkeys(("partition_epoch", "repeat_epoch"), (None, 0, 1))
+    return {
+        name: value for name, value in values.items() if value not in idle.get(name, [getattr(DatasetOptions, name)])
+    }
+
+
+def warn_of_idle_order(idle: Dataset, decider: Dataset, names: Sequence[str] = ORDER_OPTIONS) -> None:
+    """RETURNN's configs run with these options in the wrong place, so they are no error."""
+    for option, value in _given(idle.options, names).items():
+        if value != getattr(decider.options, option):
+            logger.warning(
+                'dataset "%s": %s has no effect, since "%s" makes the order. Move it there.',
+                *(idle.name, option, decider.name),
+            )
 
 
 def _renamed(tensor: Tensor, key: str, dtype: str | None) -> Tensor:
