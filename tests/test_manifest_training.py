@@ -42,6 +42,7 @@ NESTINGS = {
     '"data_map": {("m", k): k for k in columns}}',
     "processes": '{"class": "MultiProcDataset", "dataset": manifest(path), "num_workers": 1, "buffer_size": 2}',
     "files": '{"class": "DistributeFilesDataset", "files": [path], "get_sub_epoch_dataset": manifest}',
+    "listed files": '{"class": "DistributeFilesDataset", "files": lambda: [path], "get_sub_epoch_dataset": manifest}',
 }
 
 
@@ -154,6 +155,11 @@ def test_nested_forward_data_needs_no_text(speech, nesting):
         dataset.close()
 
 
+def test_a_rank_may_have_an_empty_list(speech):
+    speech.configure("train = []", base=CONFIG)
+    assert read_epoch(datasets(rank=1, num_ranks=2).for_training()) == {}
+
+
 def test_only_rank_0_writes(speech):
     datasets(rank=1, num_ranks=2).for_training()
     assert not KEPT.exists()
@@ -171,7 +177,7 @@ def test_a_run_without_checkpoints_builds_again(speech):
     [
         ('columns["classes"]["vocab"] = "words"', 'key "classes": the model has no such vocabulary'),
         ("start_epoch, load = 1, 'other/model.003'", "has other labels than the checkpoint"),
-        ("from tfengine.data import init_dataset\ntrain = init_dataset({**train, 'augment': True})", "of its own"),
+        ("from tfengine.data import init_dataset\ntrain = init_dataset(train)", "of its own"),
     ],
 )
 def test_what_would_renumber_labels_is_refused(speech, change, message):
@@ -203,6 +209,7 @@ def test_the_spoken_digit_example_runs(project):
             Path(f"recordings/{digit}_tone_{take}.wav").write_bytes(encoded(sound(digit)))
     subprocess.run([sys.executable, EXAMPLE / "prepare.py", "recordings"], check=True)
     assert Path("test.csv").read_text() == "path,text\nrecordings/1_tone_0.wav,one\nrecordings/2_tone_0.wav,two\n"
-    shutil.copy(EXAMPLE / "config.py", ".")
+    for script in EXAMPLE.glob("*.py"):
+        shutil.copy(script, ".")
     project.run("train", "++num_epochs", 1)
     assert "of 2 exact" in project.run("forward").out

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from tfengine.config.settings import CheckpointSettings
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
-from tfengine.data.tag_files import read_text
+from tfengine.data.file_content import read_text
 from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options

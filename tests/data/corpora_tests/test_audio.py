@@ -59,7 +59,7 @@ def test_speed_changes_length_and_pitch(speed):
 def test_random_permute_changes_one_thing_at_a_time(change, amount, order, length, hertz):
     options = {f"rnd_{name}_switch": float(name == change) for name in ("zoom", "stretch", "pitch")}
     options |= {f"rnd_{change}_lower": amount, f"rnd_{change}_upper": amount, "rnd_zoom_order": order}
-    features = AudioFeatures({"features": "raw", "random_permute": options}, augment=None)
+    features = AudioFeatures({"features": "raw", "random_permute": options}, augment=True)
     raw = features.compute(Recording("clip", encoded(tone(800, 8000))), "tag", lambda tag: np.random.default_rng(0))
     assert (len(raw), pitch(raw, 8000)) == (length, hertz)
     assert 0.5 < raw[2000:-2000].max() < 1.05
@@ -76,16 +76,11 @@ def test_log_mel_has_the_filters_of_returnn_and_a_lower_floor():
     assert ours.min() < theirs.min() - 1
 
 
-def test_defaults_leave_the_empty_bands_of_8_khz_flat():
-    features = compute(sound(3, 1.0) * np.hanning(8000), **AUDIO_DEFAULTS)
-    assert features.shape == (101, 40)
-    np.testing.assert_allclose(features[:, :30].std(axis=0), 1, atol=1e-3)
-    assert np.abs(features[:, 33:]).max() < 0.2
-
-
 @pytest.mark.parametrize("samples", [np.zeros(500), np.ones(1) / 2])
 def test_silence_and_single_samples_give_finite_features(samples):
-    assert np.isfinite(compute(samples, **AUDIO_DEFAULTS, with_delta=2, spec_augment=True)).all()
+    assert np.isfinite(
+        compute(samples, **AUDIO_DEFAULTS, norm_std_dev="per_seq", with_delta=2, spec_augment=True)
+    ).all()
 
 
 def test_derivatives_of_a_short_parabola():
@@ -135,5 +130,5 @@ def test_bad_options(options, message):
 
 def test_a_missing_library_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[audio\]"'):
+    with pytest.raises(UserError, match=r'pip install soundfile, .* "audio"'):
         Recording("clip", b"").header()

@@ -3,6 +3,7 @@
 import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +75,20 @@ def test_translation_files_as_users_save_them(corpora, tmp_path):
         init_dataset({**MT, "path": folder})
 
 
+def test_translation_leaves_out_rows_that_are_empty_on_both_sides(corpora, tmp_path, caplog):
+    folder = shutil.copytree("mt", tmp_path / "mt")
+    for side in ("source", "target"):
+        (folder / f"{side}.train").write_text("two\n\n \nthree\nnone\n")
+    (folder / "source.vocab.pkl").write_bytes((folder / "target.vocab.pkl").read_bytes())
+    spec = {**MT, "path": folder}
+    assert as_lists(init_dataset({**spec, "unknown_label": "UNK"})) == [
+        (f"line-{number}", {"data": [label], "classes": [label]}) for number, label in enumerate([2, 3, 0])
+    ]
+    assert "left out 2 lines" in caplog.text
+    with pytest.raises(DataError, match=r'source\.train:5: sequence "line-2"'):
+        read_epoch(init_dataset(spec))
+
+
 def test_translation_follows_a_list_of_lines(corpora, tmp_path):
     (tmp_path / "list").write_text("7\n2\n")
     assert list(read_epoch(init_dataset({**MT, "seq_list_file": tmp_path / "list"}))) == ["line-7", "line-2"]
@@ -136,3 +151,46 @@ def test_bad_archives(scratch, listing, message):
         archive.writestr("a/a.wav", "no sound")
     with pytest.raises(DataError, match=re.escape(message)):
         read_epoch(init_dataset({**OGG, "path": "a.zip", "audio": {}, "targets": None}))
+
+
+def test_text_in_an_archive_as_users_save_it(scratch):
+    forms = saved_otherwise("1-2-0000 ONE CAFÉ\n1-2-0001 TWO\n")
+    del forms["gzip"]
+    forms["spaces"] = " 1-2-0000  ONE CAFÉ \n1-2-0001\tTWO\t\n".encode()
+    for name, content in forms.items():
+        with zipfile.ZipFile("train.zip", "w") as archive:
+            archive.writestr("LibriSpeech/train/1/2/1-2.trans.txt", content)
+        dataset = init_dataset({**LIBRI, "path": ".", "use_zip": True, "audio": None})
+        assert [seq["raw"] for _, seq in as_lists(dataset)] == ["ONE CAFÉ", "TWO"], name
+
+
+BLISS = "<corpus><recording><segment><orth>one <b>café</b></orth></segment></recording></corpus>\n"
+
+
+def bliss_texts(content):
+    Path("corpus.xml").write_bytes(content)
+    dataset = init_dataset(
+        {"class": "LmDataset", "corpus_file": "corpus.xml", "orth_vocab": {"class": "Utf8ByteTargets"}}
+    )
+    return [bytes(seq["data"]).decode() for _, seq in as_lists(dataset)]
+
+
+def test_bliss_as_users_save_it(scratch):
+    forms = saved_otherwise(f'<?xml version="1.0" encoding="UTF-8"?>\n{BLISS}') | {
+        "comment": f"<!-- by a tool -->\n{BLISS}".encode(),
+        "doctype": f'<?xml version="1.0"?>\n<!DOCTYPE corpus>\n{BLISS}'.encode(),
+        "namespace": BLISS.replace("<corpus", '<corpus xmlns="urn:bliss"').encode(),
+        "latin": f'<?xml version="1.0" encoding="ISO-8859-1"?>{BLISS}'.encode("latin-1"),
+    }
+    for name, content in forms.items():
+        assert bliss_texts(content) == ["one café"], name
+    assert bliss_texts(b"<s> the <corpus> </s>\n") == ["<s> the <corpus> </s>"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(BLISS[:40], "cannot be read .*line 1"), ('<corpus><include file="b"/></corpus>', "<include>")],
+)
+def test_bliss_is_never_read_in_part(scratch, content, message):
+    with pytest.raises(DataError, match=rf"corpus\.xml: .*{message}"):
+        bliss_texts(content.encode())

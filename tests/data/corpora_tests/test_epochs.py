@@ -7,14 +7,13 @@ import pytest
 
 from tests.data.corpora_tests.samples import LIBRI_BPE, LM_LENIENT, MT, OGG, as_lists, read_epoch
 from tfengine.data import init_dataset
-from tfengine.errors import DataError
 
 AUDIO = {"features": "log_mel", "speed_perturbation": True, "spec_augment": True}
 COLUMNS = {"data": {"column": "path", "audio": AUDIO}, "classes": {"column": "text", "vocab": "characters"}}
 CLASSES = {
-    "manifest": {"class": "ManifestDataset", "path": "train.csv", "columns": COLUMNS, "augment": True},
-    "zip": {**OGG, "audio": AUDIO, "augment": True},
-    "libri": {**LIBRI_BPE, "path": ".", "use_zip": True, "use_ogg": True, "audio": AUDIO, "augment": True},
+    "manifest": {"class": "ManifestDataset", "path": "train.csv", "columns": COLUMNS},
+    "zip": {**OGG, "audio": AUDIO},
+    "libri": {**LIBRI_BPE, "path": ".", "use_zip": True, "use_ogg": True, "audio": AUDIO},
     "lm": {**LM_LENIENT, "corpus_file": "texts.txt"},
     "translation": MT,
 }
@@ -57,9 +56,9 @@ def test_augmentation_differs_by_tag_epoch_and_seed(corpora, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["manifest", "zip"])
-def test_augmentation_needs_to_know_what_the_data_is_for(corpora, name):
-    with pytest.raises(DataError, match=r'"augment": missing.*True for training'):
-        init_dataset({**CLASSES[name], "augment": None})
+def test_augmentation_applies_unless_it_is_turned_off(corpora, name):
+    usual, plain = (as_lists(init_dataset({**CLASSES[name], **more})) for more in ({}, {"augment": False}))
+    assert usual == as_lists(init_dataset({**CLASSES[name], "augment": True})) != plain
 
 
 @pytest.mark.parametrize("name", CLASSES)

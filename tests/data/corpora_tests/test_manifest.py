@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 
+from tests.data.corpora import read_all
 from tests.data.corpora_tests.samples import as_lists, encoded, read_epoch, saved_otherwise, sound
 from tfengine.data import init_dataset
 from tfengine.errors import DataError
@@ -139,6 +140,8 @@ def test_skipped_rows_are_counted(clips, caplog):
         ("Text,TEXT\na,b\n", TEXT, 'm.csv:1: 2 columns are named "text"'),
         ('id,text\na,b\nb,"c\nc,d\n', TEXT, "m.csv:3: a quote is not closed"),
         (b"text\na\ncaf\xe9\n", TEXT, "m.csv:3: this is not UTF-8"),
+        (b"text\ra\rcaf\xe9\r", TEXT, "m.csv:3: this is not UTF-8"),
+        (b"PK\x03\x04\x14\0", TEXT, "m.csv: is a workbook or an archive, not text. Save a table as CSV"),
         ('{"text": "a"}\n{"text": \n', TEXT, 'm.csv:2: sequence "row-1": found \'{"text": \''),
         ('{"text": "a"}\n{"text": null}\n', TEXT, 'm.csv:2: sequence "row-1", column "text": has no value'),
         ("x;y\n1,234;0\n", {"x": {}}, "found '1,234'. Write numbers such as 1234.5"),
@@ -157,3 +160,30 @@ def test_bad_manifests(clips, content, columns, message):
     np.save("objects.npy", np.array([{}]))
     with pytest.raises(DataError, match=re.escape(message)):
         manifest(clips / "m.csv", content, columns)
+
+
+def test_default_features_keep_the_spectrum_of_a_tone_at_any_rate(scratch):
+    def features(hertz, rate, channels=1, **audio):
+        wave = np.sin(2 * np.pi * hertz * np.arange(rate // 2) / rate) / 2
+        (scratch / "a.wav").write_bytes(encoded(np.stack([wave] * channels, 1), rate))
+        return manifest(scratch / "m.csv", "data\na.wav\n", {"data": {"audio": audio}}).read_seq(0)["data"]
+
+    low, high = features(500, 16000), features(2000, 16000)
+    assert low.shape == (51, 40) and low[25].argmax() + 10 < high[25].argmax()
+    np.testing.assert_allclose(features(500, 44100, 2)[5:-5], low[5:-5], atol=0.1)
+    np.testing.assert_allclose(low, (features(500, 16000, norm_mean=None, norm_std_dev=None) + 7) / 4, atol=1e-5)
+    assert features(500, 16000, features="raw").max() == 1
+
+
+def test_whole_numbers_serve_as_labels(scratch):
+    np.save("a.npy", np.array([2, 0, 1]))
+    np.save("b.npy", np.array([1], "uint8"))
+    content = "classes,aligned,count\n3,a.npy,1\n1.0 2,b.npy,2\n"
+    dataset = manifest(scratch / "m.csv", content, {"classes": {}, "aligned": {}, "count": {}})
+    labels = {"dim": 4, "sparse": True}
+    (batch,) = read_all(dataset, {"classes": labels, "aligned": labels})
+    assert (batch["classes"].tolist(), batch["aligned"].tolist()) == ([[3, 0], [1, 2]], [[2, 0, 1], [1, 0, 0]])
+    assert dataset.get_data_dtype("count") == "float32"
+    counted = manifest(scratch / "m.csv", content, {"classes": {"dim": 4}}).tensor("classes")
+    assert (counted.shape, counted.sparse, counted.dim) == ((None,), True, 4)
+    assert manifest(scratch / "m.csv", "classes\n1\n0.5\n", {"classes": {}}).get_data_dtype("classes") == "float32"

@@ -6,7 +6,7 @@ import zlib
 from typing import Any
 
 from tfengine.data.corpora.audio.recordings import Recording
-from tfengine.data.tag_files import read_text
+from tfengine.data.file_content import decode_text, read_text
 from tfengine.errors import DataError
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
@@ -46,12 +46,7 @@ class Archive:
             raise DataError(f"{self.place(name)} is damaged ({error}). Copy or write the archive again.") from None
 
     def read_text(self, name: str) -> str:
-        if not self.is_zip:
-            return read_text(self.place(name))
-        try:
-            return self.read(name).decode("utf-8-sig").replace("\r\n", "\n")
-        except UnicodeDecodeError:
-            raise DataError(f"{self.place(name)}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        return decode_text(self.place(name), self.read(name)) if self.is_zip else read_text(self.place(name))
 
     def recording(self, name: str) -> Recording:
         return Recording(self.place(name), self.read(name) if self.is_zip else None)

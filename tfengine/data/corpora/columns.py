@@ -4,7 +4,8 @@ import abc
 import os
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -19,7 +20,9 @@ from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
 from tfengine.tensor import Tensor
 
-AUDIO_DEFAULTS = {"features": "log_mel", "sample_rate": 16000, "norm_mean": "per_seq", "norm_std_dev": "per_seq"}
+AUDIO_DEFAULTS = {"features": "log_mel", "sample_rate": 16000}
+# The same for all recordings: each one's own mean would take away the spectrum of a tone or a single word.
+_LOG_MEL_SCALE = {"norm_mean": -7, "norm_std_dev": 4}
 # "1,234" is left out: its comma may part thousands.
 _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?\d+)?")
 
@@ -85,9 +88,11 @@ class Column(abc.ABC):
 
 @final
 class AudioColumn(Column):
-    def __init__(self, name: str, options: Mapping[str, Any], augment: bool | None) -> None:
+    def __init__(self, name: str, options: Mapping[str, Any], augment: bool) -> None:
         super().__init__(name)
-        self.features = AudioFeatures({**AUDIO_DEFAULTS, **options}, augment)
+        options = {**AUDIO_DEFAULTS, **options}
+        scale = _LOG_MEL_SCALE if options["features"] == "log_mel" else {}
+        self.features = AudioFeatures({**scale, **options}, augment)
         self.description = {"shape": self.features.shape}
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
@@ -118,7 +123,7 @@ class TextColumn(Column):
 class ValueColumn(Column):
     """Numbers, in the cell or in the .npy file that it names; or text as it is, with the dtype "string"."""
 
-    def __init__(self, options: ColumnOptions, rows: Sequence[Row], decimal_commas: set[str]) -> None:
+    def __init__(self, key: str, options: ColumnOptions, rows: Sequence[Row], decimal_commas: set[str]) -> None:
         """`decimal_commas` lists the manifests whose numbers may have them."""
         super().__init__(options.column)
         self._decimal_commas, self._is_text = decimal_commas, options.dtype == "string"
@@ -126,17 +131,32 @@ class ValueColumn(Column):
         if shape is None:
             shape = (None, options.dim) if options.dim and not options.sparse else self._usual_shape(rows)
         self.description = {"shape": shape, "dim": options.dim, "sparse": options.sparse, "dtype": options.dtype}
+        if options.dtype is None and options.shape is None:
+            self.description |= self._as_labels(rows, expected=options.sparse or key == "classes")
         self._tensor = Tensor(self.name, **self.description)
+
+    def _readable(self, rows: Sequence[Row]) -> Iterator[Array]:
+        for row in () if self._is_text else rows:
+            with suppress(DataError):  # reported when the row is measured
+                yield self._values(row)
+
+    def _as_labels(self, rows: Sequence[Row], *, expected: bool) -> dict[str, Any]:
+        """Whole numbers from 0 on are labels if their files store them as such, or if labels are `expected`.
+
+        Their number is not guessed, since each manifest would find another.
+        """
+        ranks = set()
+        for values in self._readable(rows):
+            could_be = values.ndim < 2 and (expected or values.dtype.kind in "iu")
+            if not could_be or not np.all((values >= 0) & (values < 2**31) & (values == np.floor(values))):
+                return {}
+            ranks.add(values.ndim)
+        return {"shape": (None,) * max(ranks), "sparse": True} if ranks else {}
 
     def _usual_shape(self, rows: Sequence[Row]) -> tuple[int | None, ...]:
         """That of the first cell that can be read, with time on the first axis."""
-        for row in () if self._is_text else rows:
-            try:
-                shape = self._values(row).shape
-            except DataError:
-                continue  # reported when the row is measured
-            return (None, *shape[1:]) if shape else ()
-        return ()
+        shape = next((values.shape for values in self._readable(rows)), ())
+        return (None, *shape[1:]) if shape else ()
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
         if self._is_text:
@@ -150,10 +170,11 @@ class ValueColumn(Column):
         with np.errstate(all="ignore"):
             cast = values.astype(tensor.dtype)
         wrong = ~np.isfinite(cast) if cast.dtype.kind == "f" else cast != values
-        if tensor.sparse:
-            wrong = wrong | (cast < 0) | (cast >= tensor.dim)
+        labels = tensor.dim if tensor.sparse else None
+        if labels:
+            wrong = wrong | (cast < 0) | (cast >= labels)
         if wrong.any():
-            kind = f"label in 0 to {(tensor.dim or 0) - 1}" if tensor.sparse else f"finite {tensor.dtype}"
+            kind = f"label in 0 to {labels - 1}" if labels else f"finite {tensor.dtype}"
             raise DataError(f"{values[wrong].flat[0]:g} is no {kind}. Correct it.")
         return cast
 

@@ -63,7 +63,7 @@ class LibriSpeechCorpus(SpeechCorpus):
             for number, line in enumerate(archive.read_text(name).split("\n"), 1):
                 if not line.strip():
                     continue
-                if not (match := re.fullmatch(r"\s*(\d+)-(\d+)-(\d+)(?:\s(.*))?", line)):
+                if not (match := re.fullmatch(r"(\d+)-(\d+)-(\d+)(?:\s+(.*))?", line.strip())):
                     raise DataError(f'{source}:{number}: found {reprlib.repr(line)}. Write it like "19-198-0001 TEXT".')
                 speaker, chapter, seq = int(match[1]), int(match[2]), int(match[3])
                 key, text = (subset, speaker, chapter, seq), clean(match[4] or "")

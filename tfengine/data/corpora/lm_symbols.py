@@ -11,7 +11,7 @@ from tfengine.data.corpora.corpus import logger
 from tfengine.data.corpora.orthography import Orthography
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.files import read_vocabulary
-from tfengine.data.tag_files import parse_literal, read_text
+from tfengine.data.file_content import parse_literal, read_text
 from tfengine.errors import DataError, OptionError
 from tfengine.options import parse_nested
 

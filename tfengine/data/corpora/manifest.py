@@ -52,7 +52,7 @@ class ManifestDataset(Corpus):
             if options.vocab is not None:
                 return TextColumn(options.column, built.get(key) or make_vocabulary(options.vocab))
             rows = [row for table in tables for row in table.rows if not row.fault]
-            return ValueColumn(options, rows, {t.rows[0].path for t in tables if t.rows and t.decimal_comma})
+            return ValueColumn(key, options, rows, {t.rows[0].path for t in tables if t.rows and t.decimal_comma})
         except OptionError as error:
             raise DataError(f'dataset "{self.name}", key "{key}", {error}') from None
 

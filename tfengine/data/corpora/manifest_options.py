@@ -26,7 +26,7 @@ class ManifestOptions:
     tag_column: str | None = None
     header: Sequence[str] | None = None
     skip_bad_rows: bool = False
-    augment: bool | None = None
+    augment: bool = True
     vocabularies: Mapping[str, Vocabulary] | None = None
     for_inference: bool = False
 

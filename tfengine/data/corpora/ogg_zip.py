@@ -12,7 +12,8 @@ from tfengine.data.corpora.cleaners import Cleaner
 from tfengine.data.corpora.speech import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.data.dataset import blaming
-from tfengine.data.tag_files import parse_literal, read_tag_list, read_text
+from tfengine.data.file_content import parse_literal, read_text
+from tfengine.data.tag_files import read_tag_list
 from tfengine.errors import DataError, OptionError
 
 _EXAMPLE = '[{"text": "one two", "duration": 1.5, "file": "a.ogg"}]'

@@ -8,6 +8,7 @@ from tfengine.data.corpora import CLASSES
 from tfengine.data.corpora.manifest import ManifestDataset
 from tfengine.data.corpora.manifest_options import ManifestOptions
 from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.datasets.file_lists import list_files
 from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 
@@ -66,8 +67,10 @@ def manifests_that_build(spec: Any) -> list[ManifestOptions]:
         return corpus
 
     def visit_makers(item: Any) -> None:
-        if isinstance(item, Mapping) and callable(item.get(_MAKER)) and isinstance(item.get("files"), list | tuple):
-            visit_makers(item[_MAKER](item["files"]))
+        if isinstance(item, Mapping) and callable(item.get(_MAKER)) and "files" in item:
+            with blaming(item.get("name") or _class_name(item)):
+                files = list_files(item["files"])
+            visit_makers(item[_MAKER](files))
         elif isinstance(item, Mapping) and _class_name(item) not in CLASSES:
             for value in item.values():
                 visit_makers(value)

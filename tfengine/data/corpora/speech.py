@@ -23,7 +23,7 @@ from tfengine.tensor import TensorDict
 @dataclass(frozen=True, kw_only=True)
 class SpeechOptions:
     audio: Mapping[str, Any] | None
-    augment: bool | None = None
+    augment: bool = True
     use_cache_manager: bool = False
     fixed_random_subset: int | float | None = None
     fixed_random_subset_seed: int = 42

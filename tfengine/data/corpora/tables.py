@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tfengine.data.tag_files import read_text
+from tfengine.data.file_content import read_text
 from tfengine.errors import DataError, suggest
 
 _MOST_TITLE_LINES = 50

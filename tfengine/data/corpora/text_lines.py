@@ -5,19 +5,17 @@ import functools
 import gzip
 import mmap
 import os
-import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import IO, Any
-from xml.etree import ElementTree
 
 import numpy as np
 
+from tfengine.data.corpora.bliss import is_bliss, transcripts
+from tfengine.data.file_content import GZIP_MARK, decode_text, read_bytes
 from tfengine.data.ragged import Array
-from tfengine.data.tag_files import read_bytes, read_text
 from tfengine.errors import DataError
 
 _BLOCK = 2**24
@@ -62,17 +60,19 @@ class TextLines:
 
     @functools.cached_property
     def _content(self) -> mmap.mmap:
-        # Any trouble leads to read_text, which mends the text or says what is wrong.
+        # Any trouble leads to decode_text, which mends the text or says what is wrong.
         with suppress(OSError, EOFError, ValueError, zlib.error), ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(open(self.path, "rb"))
-            if os.pread(file.fileno(), 2, 0) == b"\x1f\x8b":
+            if os.pread(file.fileno(), 2, 0) == GZIP_MARK:
                 packed, file = gzip.GzipFile(fileobj=file), stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(packed, file)
             if _is_plain(content := _mapped(file)):
                 return content
-        text = read_text(self.path)
-        if _is_bliss(text[:1000]):
-            text = "".join(f"{line}\n" for line in _bliss_lines(self.path))
+        stored = read_bytes(self.path)
+        if is_bliss(stored):
+            text = "".join(f"{line}\n" for line in transcripts(self.path, stored))
+        else:
+            text = decode_text(self.path, stored)
         if not text:
             raise DataError(f"{self.path}: is empty. Write one sequence on each line.")
         with tempfile.TemporaryFile() as copy:
@@ -90,17 +90,4 @@ def _is_plain(content: mmap.mmap) -> bool:
     blocks = (content[at : at + _BLOCK] for at in range(0, len(content), _BLOCK))
     if any("\ufeff" in text or "\0" in text for text in codecs.iterdecode(blocks, "utf-8")):
         return False
-    return content.find(b"\n") >= 0 and content[-1:] != b"\x1a" and not _is_bliss(content[:1000].decode("latin-1"))
-
-
-def _is_bliss(start: str) -> bool:
-    return bool(re.match(r"\s*(<\?xml[^>]*>\s*)?<corpus[\s>]", start))
-
-
-def _bliss_lines(path: str) -> Iterator[str]:
-    """The transcripts of a corpus in RASR's XML format."""
-    try:
-        corpus = ElementTree.fromstring(read_bytes(path))
-    except ElementTree.ParseError as error:
-        raise DataError(f"{path}:{error.position[0]}: the XML is damaged ({error}). Write it again.") from None
-    return (" ".join(segment.findtext("orth", "").split()) for segment in corpus.iter("segment"))
+    return content.find(b"\n") >= 0 and content[-1:] != b"\x1a" and not is_bliss(content)

@@ -9,7 +9,7 @@ from typing import Any, final
 
 import numpy as np
 
-from tfengine.data.corpora.corpus import Corpus
+from tfengine.data.corpora.corpus import Corpus, logger
 from tfengine.data.corpora.text_lines import TextLines
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.dataset import blaming
@@ -59,10 +59,16 @@ class TranslationDataset(Corpus):
             self._lacking = {"classes": 'Set "search_without_reference" to False.'}
         self._files = {key: given.lines(key) for key in keys if key not in self._lacking}
         self._postfixes = {"data": given.source_postfix, "classes": given.target_postfix}
-        self._count = max(map(_without_empty_end, self._files.values()))
-        if any(len(file) < self._count for file in self._files.values()):
+        count = max(map(_without_empty_end, self._files.values()))
+        if any(len(file) < count for file in self._files.values()):
             counts = " but ".join(f"{file.path} has {_without_empty_end(file)} lines" for file in self._files.values())
             raise DataError(f"{counts}. Each source line needs its target on the same line.")
+        self._lines = np.arange(count)
+        # A source without a target needs an output for each line, and a list counts on the lines' numbers.
+        if len(self._files) > 1 and not given.seq_list_file:
+            self._lines = np.flatnonzero(sum(file.stripped_sizes()[:count] for file in self._files.values()))
+        if empty := count - len(self._lines):
+            logger.warning('dataset "%s": left out %d lines that are empty in both files.', self.name, empty)
 
     def describe(self) -> TensorDict:
         return TensorDict(
@@ -73,16 +79,16 @@ class TranslationDataset(Corpus):
         )
 
     def get_total_num_seqs(self) -> int:
-        return self._count
+        return len(self._lines)
 
     def source_of(self, index: int, key: str = "data") -> str:
-        return f"{self._files[key].path}:{index + 1}"
+        return f"{self._files[key].path}:{self._lines[index] + 1}"
 
     def corpus_tags(self, indices: Array) -> list[str]:
         return [f"line-{index}" for index in indices.tolist()]
 
     def _words(self, key: str, index: int) -> list[str]:
-        return (self._files[key][index] + self._postfixes[key]).split() if key in self._files else []
+        return (self._files[key][self._lines[index]] + self._postfixes[key]).split() if key in self._files else []
 
     def read_seq(self, index: int) -> dict[str, Array]:
         seq = {}
@@ -101,7 +107,7 @@ class TranslationDataset(Corpus):
 
     @functools.cached_property
     def _source_lengths(self) -> Array:
-        return self._count_words("data", np.arange(self._count))
+        return self._count_words("data", np.arange(len(self._lines)))
 
     def _own_sort_lengths(self) -> Array:
         return self._source_lengths
@@ -111,8 +117,8 @@ class TranslationDataset(Corpus):
             return super()._full_order(epoch, total)
         entries = read_tag_list(path)
         for entry in entries:
-            if not re.fullmatch(r"\d{1,18}", entry) or int(entry) >= self._count:
-                raise DataError(f'{path}: found "{entry}". Write line numbers from 0 to {self._count - 1}.')
+            if not re.fullmatch(r"\d{1,18}", entry) or int(entry) >= total:
+                raise DataError(f'{path}: found "{entry}". Write line numbers from 0 to {total - 1}.')
         return np.array(list(map(int, entries)), np.int64)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from tfengine.data.corpora.audio import spectra
 from tfengine.data.corpora.audio.options import AudioOptions, Normalization
 from tfengine.data.corpora.audio.recordings import Header, Recording, resample, resampled_length
+from tfengine.data.file_content import read_text
 from tfengine.data.ragged import Array
-from tfengine.data.tag_files import read_text
 from tfengine.errors import DataError, OptionError
 from tfengine.options import parse_nested
 
@@ -17,17 +17,13 @@ SeqRandom = Callable[[str], np.random.Generator]
 
 
 class AudioFeatures:
-    """`augment` says whether the data is for training. It must be known if `options` ask for augmentation."""
+    """Without `augment`, the augmentation that `options` ask for is left out."""
 
-    def __init__(self, options: Mapping[str, Any], augment: bool | None) -> None:
+    def __init__(self, options: Mapping[str, Any], augment: bool) -> None:
         self.options = given = parse_nested("audio", AudioOptions, options)
-        if augment is None and (given.speeds() or given.masking()):
-            raise OptionError(
-                "augment", "missing. The audio options ask for augmentation: set it to True for training, else False."
-            )
         self._speeds = given.speeds() if augment else ()
         self._masking = given.masking() if augment else None
-        self._distortion = None if augment is False else given.distortion()  # RETURNN's users never set `augment`
+        self._distortion = given.distortion() if augment else None
         width = given.num_filters * (given.with_delta + 1)
         self._mean = _statistic("norm_mean", given.norm_mean, width)
         self._deviation = _statistic("norm_std_dev", given.norm_std_dev, width)

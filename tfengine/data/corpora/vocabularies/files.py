@@ -1,13 +1,10 @@
 """The file formats of vocabularies. Each reader gives the id of every symbol."""
 
-import collections
-import io
 import logging
-import pickle
 import re
 import reprlib
 
-from tfengine.data.tag_files import parse_literal, read_bytes, read_text
+from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text
 from tfengine.errors import DataError
 
 logger = logging.getLogger("tfengine.data")
@@ -19,29 +16,14 @@ def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = Fal
 
     With `has_spaces`, a line of one space is a symbol.
     """
-    if path.removesuffix(".gz").endswith(".pkl"):
-        return _checked(path, _unpickle(path))
+    if is_pickle(path):
+        return _checked(path, read_pickle(path, f"Save a dict such as {_EXAMPLE}."))
     text = read_text(path)
     # A list of symbols may begin with a brace too, but has no entry after it.
     if re.match(r"\s*(#.*\n\s*)*\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text):
         return _checked(path, parse_literal(path, text, _EXAMPLE))
     lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in text.split("\n")]
     return _checked(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))
-
-
-class _DictUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type:
-        if (module, name) == ("collections", "OrderedDict"):  # as many tools write their vocabularies
-            return collections.OrderedDict
-        raise pickle.UnpicklingError(f"it would run {module}.{name}")
-
-
-def _unpickle(path: str) -> object:
-    content = io.BytesIO(read_bytes(path))
-    try:
-        return _DictUnpickler(content, encoding="utf-8").load()
-    except Exception as error:  # a damaged pickle raises errors of many kinds
-        raise DataError(f"{path}: is no pickle of plain data ({error}). Save a dict such as {_EXAMPLE}.") from None
 
 
 def _listed_lines(path: str, lines: list[str]) -> dict[str, int]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tfengine.data.corpora.extras import import_extra
 from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
-from tfengine.data.tag_files import read_bytes, read_text
+from tfengine.data.file_content import read_bytes, read_text
 from tfengine.errors import DataError, OptionError
 
 _WORD_END, _GOES_ON = "</w>", "@@"
