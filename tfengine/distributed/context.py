@@ -24,7 +24,7 @@ _LARGEST_MESSAGE = 1 << 22  # in int32
 
 
 class DistributedContext:
-    """`options` are those of the config key `distributed`, or the `horovod_*` keys. Without a transport, there is one rank."""
+    """`options` are the entries of `distributed`, or the `horovod_*` keys. With no transport, there is one rank."""
 
     def __init__(
         self,

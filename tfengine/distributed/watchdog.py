@@ -53,7 +53,7 @@ def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
     if any(status.activity == "excused" or status.seconds <= patience for status in statuses.values()):
         return None
     if stalled:
-        return f'rank {stalled[0]} stalled for {patience:g} s, and so did all others. If they are just slow, raise "timeout".'
+        return f'rank {stalled[0]} stalled for {patience:g} s, as did all others. If they are slow, raise "timeout".'
     return f"ranks 0 to {waiting[-1]} all waited {patience:g} s for a collective. Check the network between them."
 
 
