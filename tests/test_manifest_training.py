@@ -213,3 +213,18 @@ def test_the_spoken_digit_example_runs(project):
         shutil.copy(script, ".")
     project.run("train", "++num_epochs", 1)
     assert "of 2 exact" in project.run("forward").out
+
+
+def test_the_training_data_describes_the_model_for_data_with_fewer_labels(project):
+    project.configure("""
+        del extern_data
+        def rows(*labels):
+            return [{"data": [[0.5, 1.0]] * 3, "classes": [label] * 3} for label in labels]
+        train, dev = rows(0, 1, 2, 3), rows(1)
+        forward_data = [{"data": [[0.5, 1.0]] * 3}]
+    """)
+    project.run("train")
+    assert "dev_score" in project.run("eval").out
+    project.run("forward", "++output_file", "out.hdf")
+    with h5py.File("out.hdf") as file:
+        assert file["inputs"].shape == (3, 4)

@@ -140,6 +140,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)}. Choose from: {', '.join(parts)}.")
+    # All engines are timed on the CPU. RETURNN would otherwise compile for any CUDA toolkit that it finds.
+    os.environ.update(CUDA_VISIBLE_DEVICES="", DISABLE_CUDA="1")
     options.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(options.work.resolve(), options.repeats, {peer: getattr(options, f"{peer}_python") for peer in PEERS})
     bench.write_noise("noise-long.hdf", 256, 100, 100)

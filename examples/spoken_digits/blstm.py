@@ -2,8 +2,9 @@
 
 from accuracy import Accuracy
 
+audio = {"sample_rate": 8000, "norm_mean": "per_seq", "norm_std_dev": "per_seq"}
 columns = {
-    "data": {"column": "path", "audio": {"sample_rate": 8000}},
+    "data": {"column": "path", "audio": audio},
     "classes": {"column": "text", "vocab": "characters"},
 }
 train = {"class": "ManifestDataset", "path": "train.csv", "columns": columns, "seq_ordering": "laplace:.200"}

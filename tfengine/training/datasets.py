@@ -10,7 +10,8 @@ from tfengine.data.corpora.manifest_options import build_vocabularies
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build
 from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, Placement
-from tfengine.errors import CheckpointError, ConfigError
+from tfengine.errors import CheckpointError, ConfigError, UserError
+from tfengine.tensor import TensorDict
 from tfengine.training.checkpoints import Start, inference_start, training_start
 from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 
@@ -26,6 +27,7 @@ class Datasets:
         self._settings, self._placement = settings, placement
         self._vocabularies: Vocabularies = {}
         self._made: list[Dataset] = []
+        self._training: Dataset | None = None
 
     def close(self) -> None:
         """End the worker processes of all datasets made here."""
@@ -35,7 +37,7 @@ class Datasets:
     def for_training(self) -> Dataset:
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
-        dataset = self._named("train", "training", chunked=True)
+        dataset = self._training = self._named("train", "training", chunked=True)
         if self._vocabularies and (model := self._settings.checkpoints.model) and self._placement.rank == 0:
             keep_vocabularies(model, self._vocabularies)
         return dataset
@@ -57,6 +59,15 @@ class Datasets:
     def for_dump(self) -> Dataset:
         """Whole sequences, without augmentation."""
         return self._chosen("dump_data", self._settings.output.dump_data, "dump")
+
+    def describe(self, dataset: Dataset) -> TensorDict:
+        """The training data is what shaped the model. Where that is not at hand, `dataset` stands in for it."""
+        if dataset is not self._training and self._settings.data.train:
+            try:
+                return TensorDict(self._named("train", "evaluation", chunked=False).describe())
+            except (UserError, OSError) as error:
+                log.info(f'"extern_data" comes from dataset "{dataset.name}", as "train" cannot be read: {error}')
+        return TensorDict(dataset.describe())
 
     def _chosen(self, key: str, spec: Any, use: Use) -> Dataset:
         """`spec` is the name of one of the config's datasets, or describes another."""

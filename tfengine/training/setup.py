@@ -14,12 +14,12 @@ log = logging.getLogger(__name__)
 
 
 def make_plan(job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None) -> NetworkPlan:
-    """`dataset` describes the data if the config does not."""
+    """`dataset` is the one that the task reads. It helps to describe the data if the config does not."""
     settings = job.settings
     if not settings.network.network:
         raise ConfigError('key "network": is not set. Set it to a dict of layers.')
     try:
-        extern_data = declared_extern_data(settings.network) or (dataset.describe() if dataset else None)
+        extern_data = declared_extern_data(settings.network) or (job.datasets.describe(dataset) if dataset else None)
     except OptionError as error:
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
     if extern_data is None:

@@ -162,16 +162,17 @@ def test_bad_manifests(clips, content, columns, message):
         manifest(clips / "m.csv", content, columns)
 
 
-def test_only_log_mel_features_are_normalised_by_default(scratch):
-    def features(**audio):
+def test_default_features_keep_the_spectrum_of_a_tone_at_any_rate(scratch):
+    def features(hertz, rate, channels=1, **audio):
+        wave = np.sin(2 * np.pi * hertz * np.arange(rate // 2) / rate) / 2
+        (scratch / "a.wav").write_bytes(encoded(np.stack([wave] * channels, 1), rate))
         return manifest(scratch / "m.csv", "data\na.wav\n", {"data": {"audio": audio}}).read_seq(0)["data"]
 
-    (scratch / "a.wav").write_bytes(encoded(sound(3, 1.0) * np.hanning(8000)))
-    usual = features()
-    assert usual.shape == (101, 40)
-    np.testing.assert_allclose(usual[:, :30].std(axis=0), 1, atol=1e-3)
-    assert np.abs(usual[:, 33:]).max() < 0.2  # the bands that 8 kHz leave empty
-    assert np.abs(features(features="raw")).max() == 1
+    low, high = features(500, 16000), features(2000, 16000)
+    assert low.shape == (51, 40) and low[25].argmax() + 10 < high[25].argmax()
+    np.testing.assert_allclose(features(500, 44100, 2)[5:-5], low[5:-5], atol=0.1)
+    np.testing.assert_allclose(low, (features(500, 16000, norm_mean=None, norm_std_dev=None) + 7) / 4, atol=1e-5)
+    assert features(500, 16000, features="raw").max() == 1
 
 
 def test_whole_numbers_serve_as_labels(scratch):

@@ -21,7 +21,8 @@ from tfengine.errors import DataError, OptionError
 from tfengine.tensor import Tensor
 
 AUDIO_DEFAULTS = {"features": "log_mel", "sample_rate": 16000}
-_LOG_MEL_SCALE = {"norm_mean": "per_seq", "norm_std_dev": "per_seq"}
+# The same for all recordings: each one's own mean would take away the spectrum of a tone or a single word.
+_LOG_MEL_SCALE = {"norm_mean": -7, "norm_std_dev": 4}
 # "1,234" is left out: its comma may part thousands.
 _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?\d+)?")
 
