@@ -1,0 +1,24 @@
+#!returnn.py
+# min_seq_length and max_pad_size apply to training alone.
+# checks: train
+use_tensorflow = True
+cache_size = "0"
+extern_data = {
+    "data": {"dim": 6},
+    "classes": {"dim": 5, "sparse": True},
+    "labels": {"dim": 5, "sparse": True},
+    "values": {"dim": 3},
+}
+train = {"class": "HDFDataset", "files": ["data/frames-train.hdf"]}
+dev = eval = {"class": "HDFDataset", "files": ["data/frames-dev.hdf"]}
+batch_size = forward_batch_size = 70
+max_seqs = 4
+learning_rate = 0.01
+num_epochs = 2
+min_seq_length = 2
+max_pad_size = 6
+
+network = {
+    "lstm": {"class": "rec", "unit": "nativelstm2", "n_out": 3, "from": "data"},
+    "output": {"class": "softmax", "loss": "ce", "from": "lstm"},
+}
