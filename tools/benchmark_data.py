@@ -46,7 +46,7 @@ def time_ours(path: str) -> Figures:
     """The median of three or more whole epochs, their ordering and planning included."""
     from tfengine.data import init_dataset
 
-    dataset, rates, end = init_dataset(path), [], time.perf_counter() + PEER_SECONDS
+    dataset, rates, end = init_dataset(path), list[float](), time.perf_counter() + PEER_SECONDS
     while len(rates) < 3 or time.perf_counter() < end:
         began = time.perf_counter()
         count = sum(len(batch["seq_tag"]) for batch in our_epoch(dataset, len(rates) + 1))
@@ -94,7 +94,7 @@ def time_torch(path: str) -> Figures:
     with h5py.File(path) as file:
         bounds = np.concatenate([[0], np.cumsum(file["seqLengths"][:, 0])]).tolist()
 
-    class Sequences(torch.utils.data.Dataset):
+    class Sequences(torch.utils.data.Dataset[list[Any]]):
         arrays: Any = None
 
         def __len__(self) -> int:
@@ -107,12 +107,12 @@ def time_torch(path: str) -> Figures:
             return [torch.from_numpy(array[bounds[index] : bounds[index + 1]]) for array in self.arrays]
 
     def collate(seqs: list[Any]) -> list[Any]:
-        padded = [torch.nn.utils.rnn.pad_sequence(rows, batch_first=True) for rows in zip(*seqs, strict=True)]
+        padded = [torch.nn.utils.rnn.pad_sequence([*rows], batch_first=True) for rows in zip(*seqs, strict=True)]
         return [*padded, torch.tensor([len(seq[0]) for seq in seqs])]
 
     def rate(workers: int) -> float:
         rows = BATCH_SIZE // int(np.diff(bounds).max())
-        options = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+        options: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
         loader = torch.utils.data.DataLoader(Sequences(), rows, shuffle=True, collate_fn=collate, **options)
         return rate_of(len(batch[0]) for batch in loader)
 
