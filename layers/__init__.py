@@ -2,8 +2,20 @@
 
 from typing import Any, TypeVar
 
-from tfengine.layers import convolution, dot, elementwise, linear, normalization, reduction, shapes
-from tfengine.layers.losses import ctc, framewise
+from tfengine.layers import (
+    attention,
+    convolution,
+    dot,
+    elementwise,
+    formulas,
+    linear,
+    normalization,
+    reduction,
+    search,
+    sequences,
+    shapes,
+)
+from tfengine.layers.losses import ctc, edit_distance, framewise
 from tfengine.layers.recurrent import rec
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
@@ -32,7 +44,21 @@ _LossClass = TypeVar("_LossClass", bound=type[Loss])
 def builtin_registry() -> Registry:
     """Every class of the library's modules that has a name."""
     builtin = Registry()
-    for module in (convolution, dot, elementwise, linear, normalization, rec, reduction, shapes, ctc, framewise):
+    of_layers = (
+        attention,
+        convolution,
+        dot,
+        elementwise,
+        formulas,
+        linear,
+        normalization,
+        rec,
+        reduction,
+        search,
+        sequences,
+        shapes,
+    )
+    for module in (*of_layers, ctc, edit_distance, framewise):
         for cls in vars(module).values():
             if isinstance(cls, type) and "layer_class" in vars(cls):
                 builtin.add_layer(cls)

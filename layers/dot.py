@@ -1,7 +1,7 @@
 """Products that sum over axes."""
 
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
@@ -10,7 +10,7 @@ from tfengine.errors import OptionError, UserError
 from tfengine.network.alignment import match_axes
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.layer import MultiSourceLayer, Plan
-from tfengine.network.layout import fill_padding
+from tfengine.network.layout import arrange, fill_padding
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw
@@ -27,6 +27,15 @@ class _Roles(NamedTuple):
     own_right: tuple[Dim, ...]
 
 
+def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Sequence[Dim]) -> Raw:
+    """Multiply, and sum over the axes that `output` lacks. `same` maps axes of `right` to those of `left`."""
+    right_dims = [same.get(dim, dim) for dim in right.dims]
+    letters = dict(zip(dict.fromkeys([*left.dims, *right_dims]), string.ascii_letters, strict=False))
+    kept = [dim for dim in output if dim in letters]
+    words = ["".join(map(letters.__getitem__, dims)) for dims in (left.dims, right_dims, kept)]
+    return arrange(tf.einsum("{},{}->{}".format(*words), left.raw_tensor, right.raw_tensor), kept, output)
+
+
 @final
 @dataclass(frozen=True, kw_only=True)
 class DotLayer(MultiSourceLayer):
@@ -37,6 +46,7 @@ class DotLayer(MultiSourceLayer):
     """
 
     layer_class = "dot"
+    takes_extra_axes = True
 
     reduce: Axes | None = None
     red1: Axes | None = None
@@ -54,17 +64,15 @@ class DotLayer(MultiSourceLayer):
         if not roles.own_right and self._is_positional(ctx) and self.add_var2_if_empty is not False:
             dims.append(ctx.new_dim("var2", 1))
         time = next((x.time_dim for x in sources if x.time_dim in dims), None)
-        return Plan(output=Tensor(ctx.path, dims, left.dtype, time_dim=time))
+        return Plan(output=Tensor(ctx.path, dims, left.dtype, time_dim=time), details=roles)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        left, right = sources
-        roles = self._roles(left, right, ctx)
-        right_dims = [(roles.summed | roles.shared).get(dim, dim) for dim in right.dims]
-        letters = dict(zip(dict.fromkeys([*left.dims, *right_dims]), string.ascii_letters, strict=False))
-        words = ["".join(letters.get(dim, "") for dim in dims) for dims in (left.dims, right_dims, plan.output.dims)]
-        operands = fill_padding(left, 0, list(roles.summed.values())), fill_padding(right, 0, list(roles.summed))
-        product = tf.einsum("{},{}->{}".format(*words), *operands)
-        return product if len(words[2]) == len(plan.output.dims) else product[..., None]
+        (left, right), roles = sources, plan.details
+        left, right = (
+            x.with_value(fill_padding(x, 0, list(dims)))
+            for x, dims in ((left, roles.summed.values()), (right, roles.summed))
+        )
+        return contract(left, right, roles.summed | roles.shared, plan.output.dims)
 
     def _is_positional(self, ctx: LayerContext) -> bool:
         """Before behavior_version 3 the defaults are those of a matrix product."""

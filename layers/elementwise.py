@@ -1,6 +1,7 @@
 """Layers that treat each element by itself."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
@@ -24,10 +25,19 @@ _KINDS = {
     **dict.fromkeys(["mod", "floormod"], "floormod"),
     **{kind: kind for kind in ("pow", "maximum", "minimum", "squared_difference", "logical_and", "logical_or")},
 }
+_COMPARISONS = {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
 
 
 class _Identity(Layer):
     only_copies = True
+    takes_extra_axes = True
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         return Plan(output=x)
@@ -58,6 +68,7 @@ class ActivationLayer(Activated, Layer):
     """An activation function. `opts` are its further arguments, such as `alpha` for `leaky_relu`."""
 
     layer_class = "activation"
+    takes_extra_axes = True
 
     activation: Activation
     opts: Mapping[str, Any] | None = None
@@ -79,6 +90,7 @@ class CombineLayer(Activated, MultiSourceLayer):
     """Its sources combined from left to right, each broadcast along the axes that it lacks."""
 
     layer_class = "combine"
+    takes_extra_axes = True
 
     kind: str
     with_bias: bool = False
@@ -99,6 +111,9 @@ class CombineLayer(Activated, MultiSourceLayer):
             raise OptionError("with_bias", "needs a feature axis.")
         return Plan(output=output, params={"b": Param([output.dim], 0.0)})
 
+    def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
+        return common_layout(known, ctx, allow_outer=True) if known else super().guess_output(known, ctx)
+
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         output = plan.output
         raw = functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in sources])
@@ -107,3 +122,51 @@ class CombineLayer(Activated, MultiSourceLayer):
         if self.with_bias and output.feature_dim:
             raw += arrange(ctx.params["b"], [output.feature_dim], output.dims)
         return activate(self.activation, output, raw, ctx)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CompareLayer(MultiSourceLayer):
+    """Whether each source stands in this relation to the next, and the last to `value`."""
+
+    layer_class = "compare"
+    takes_extra_axes = True
+
+    kind: str = "equal"
+    value: bool | int | float | None = None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        if _COMPARISONS.get(self.kind, self.kind) not in _COMPARISONS.values():
+            raise OptionError("kind", f'"{self.kind}" is unknown. {suggest(self.kind, _COMPARISONS.values())}')
+        if not sources or len(sources) + (self.value is not None) < 2:
+            raise OptionError("value", "missing. Give a value, or a second source.")
+        return Plan(output=common_layout(sources, ctx).with_type("bool"))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        values = [align(x, plan.output) for x in sources]
+        values += [] if self.value is None else [tf.cast(self.value, values[-1].dtype)]
+        compare = getattr(tf, _COMPARISONS.get(self.kind, self.kind))
+        return functools.reduce(tf.logical_and, itertools.starmap(compare, itertools.pairwise(values)))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class GatingLayer(Activated, Layer):
+    """`activation` of the first half of the features, times `gate_activation` of the second."""
+
+    layer_class = "gating"
+    takes_extra_axes = True
+
+    activation: Activation
+    gate_activation: Activation = "sigmoid"
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if x.feature_dim is None or (x.dim or 1) % 2:
+            raise UserError("needs an even number of features.")
+        return Plan(output=x.replacing({x.feature_dim: x.feature_dim // 2}), axes=(x.feature_dim,))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        values, gates = tf.split(x.raw_tensor, 2, x.axis(plan.axes[0]))
+        return activate(self.activation, plan.output, values, ctx) * activate(
+            self.gate_activation, plan.output, gates, ctx
+        )

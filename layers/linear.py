@@ -44,6 +44,7 @@ def project(raw: Raw, weights: Raw, bias: Raw | None = None, *, transposed: bool
 @dataclass(frozen=True, kw_only=True)
 class _Affine(Activated, Layer):
     makes_features = True
+    takes_extra_axes = True
 
     with_bias: bool = True
     use_transposed_weights: bool = False

@@ -27,6 +27,7 @@ class LayerNormLayer(Layer):
     """Normalise each frame over its features, then scale and shift it."""
 
     layer_class = "layer_norm"
+    takes_extra_axes = True
 
     epsilon: float = 1e-6
 

@@ -8,7 +8,7 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import arrange, count_valid, fill_padding
+from tfengine.network.layout import align, arrange, count_valid, fill_padding, shape_of
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -21,6 +21,7 @@ class ReduceLayer(Layer):
     """Reduce over `axis` (or `axes`). A position counts with the batch axis first, or at `enforce_batch_dim_axis`."""
 
     layer_class = "reduce"
+    takes_extra_axes = True
 
     mode: Literal["sum", "mean", "avg", "max", "min", "logsumexp", "any", "all", "argmax", "argmin"]
     axis: Axes | None = None
@@ -47,22 +48,19 @@ class ReduceLayer(Layer):
         return Plan(output=output.with_type("int32", dims[0]) if self.mode.startswith("arg") else output, axes=dims)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        layout = self._laid_out(x)
-        x = layout.with_value(arrange(x.raw_tensor, x.dims, layout.dims))
         masked = ctx.batch_invariant or self.use_time_mask is not False
         raw = fill_padding(x, self._neutral(x), plan.axes) if masked else x.raw_tensor
         axes = [x.axis(dim) for dim in plan.axes]
         if self.mode.startswith("arg"):
             result = getattr(tf, self.mode)(raw, axes[0], output_type=tf.int32)
-            return tf.expand_dims(result, axes[0]) if self.keep_dims else result
-        if self.mode not in ("mean", "avg"):
-            result = getattr(tf, f"reduce_{self.mode}")(raw, axes, keepdims=True)
+        elif self.mode not in ("mean", "avg"):
+            result = getattr(tf, f"reduce_{self.mode}")(raw, axes)
         elif masked and any(map(Dim.is_dynamic, plan.axes)):
             count = tf.cast(tf.maximum(count_valid(x, plan.axes), 1.0), raw.dtype)
-            result = tf.cast(tf.reduce_sum(raw, axes, keepdims=True) / count, raw.dtype)
+            result = tf.cast(tf.squeeze(tf.reduce_sum(raw, axes, keepdims=True) / count, axes), raw.dtype)
         else:
-            result = tf.reduce_mean(raw, axes, keepdims=True)
-        return result if self.keep_dims else tf.squeeze(result, axes)
+            result = tf.reduce_mean(raw, axes)
+        return arrange(result, x.without(plan.axes).dims, plan.output.dims)
 
     def _laid_out(self, x: Tensor) -> Tensor:
         if self.enforce_batch_dim_axis is not None or has_position([self.axis, self.axes]):
@@ -81,13 +79,20 @@ class SoftmaxOverSpatialLayer(Layer):
     """A softmax over `axis`, which becomes the last. Padding weighs 0, also in a sequence of length 0."""
 
     layer_class = "softmax_over_spatial"
+    takes_extra_axes = True
+    reference_options = ("start", "window_start", "window_size")
 
     axis: Axes = "T"
     energy_factor: float | None = None
     log_space: bool = False
+    start: int | str | None = None
+    window_start: int | str | None = None
+    window_size: int | str | None = None
     use_time_mask: bool | None = None
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if (self.window_start is None) != (self.window_size is None):
+            raise OptionError("window_size", 'goes together with "window_start". Give both.')
         dim = resolve_axis(x, self.axis)
         output = x.with_dims(sorted(x.dims, key=lambda other: other == dim))
         return Plan(output=output, axes=(dim,), needs_whole_sequences=dim.is_dynamic())
@@ -96,7 +101,43 @@ class SoftmaxOverSpatialLayer(Layer):
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)
         if self.energy_factor:
             energy *= self.energy_factor
+        energy = self._within_bounds(energy, plan.output, ctx)
         dims = plan.axes if ctx.batch_invariant or self.use_time_mask is not False else ()
         energy = fill_padding(ctx.bind(plan.output, energy), LOWEST, dims)
         result, outside = (tf.nn.log_softmax(energy), LOWEST) if self.log_space else (tf.nn.softmax(energy), 0)
         return fill_padding(ctx.bind(plan.output, result), outside, dims)
+
+    def _within_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
+        bounds = {
+            name: align(ctx.refs[name], spec) if name in ctx.refs else getattr(self, name)
+            for name in self.reference_options
+        }
+        positions = tf.range(tf.shape(energy)[-1])
+        if self.start is not None:
+            energy = tf.where(positions >= bounds["start"], energy, LOWEST)
+        if self.window_start is not None:
+            offsets = positions - bounds["window_start"]
+            energy = tf.where((offsets >= 0) & (offsets < bounds["window_size"]), energy, LOWEST)
+        return energy
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ReduceOutLayer(Layer):
+    """Reduce each run of `num_pieces` features to one. With "max", this is maxout."""
+
+    layer_class = "reduce_out"
+    takes_extra_axes = True
+
+    mode: Literal["max", "sum", "mean", "avg"]
+    num_pieces: int
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if x.feature_dim is None or self.num_pieces < 1 or (x.dim or 0) % self.num_pieces:
+            raise OptionError("num_pieces", f"{self.num_pieces} must divide the number of features.")
+        return Plan(output=x.replacing({x.feature_dim: x.feature_dim // self.num_pieces}), axes=(x.feature_dim,))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        axis, shape = x.axis(plan.axes[0]), shape_of(x.raw_tensor)
+        pieces = tf.reshape(x.raw_tensor, [*shape[:axis], plan.output.dim, self.num_pieces, *shape[axis + 1 :]])
+        return getattr(tf, f"reduce_{self.mode.replace('avg', 'mean')}")(pieces, axis + 1)

@@ -24,6 +24,7 @@ class SqueezeLayer(Layer):
     """Drop axes of size 1: [B, T, 1, F] becomes [B, T, F]. With `allow_no_op`, `axis` may select nothing."""
 
     layer_class = "squeeze"
+    takes_extra_axes = True
 
     axis: Axes | None
     enforce_batch_dim_axis: int | None = None
@@ -58,6 +59,7 @@ class ExpandDimsLayer(Layer):
     """Add an axis of size `dim` and repeat the input along it. A position counts with the batch axis first."""
 
     layer_class = "expand_dims"
+    takes_extra_axes = True
 
     axis: int | Literal["f", "feature", "spatial", "time", "t"]
     dim: int | Dim = 1
@@ -94,6 +96,7 @@ class SplitDimsLayer(Layer):
     """Split `axis` into `dims`, of which one may be -1. A dynamic axis is padded to a multiple of the others."""
 
     layer_class = "split_dims"
+    takes_extra_axes = True
 
     axis: Axes
     dims: Sequence[int | Dim]
@@ -153,6 +156,7 @@ class MergeDimsLayer(Layer):
     """Merge `axes` into one: in the input's order or, with `keep_order`, in the order given."""
 
     layer_class = "merge_dims"
+    takes_extra_axes = True
     makes_features = True
 
     axes: Axes

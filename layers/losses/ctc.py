@@ -58,11 +58,8 @@ class CtcLoss(Loss):
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
         options = _CtcOptions(**self.ctc_opts or {})
-        time, label_axis = frame_dims(output)[1], frame_dims(target)[1]
-        order = [time, batch_dim, *(dim for dim in output.dims if dim == output.feature_dim)]
-        # One frame more: TensorFlow's CTC ops refuse a batch in which all sequences are empty.
-        logits = tf.pad(arrange(self._logits(output), output.dims, order), [[0, 1], [0, 0], [0, 0]])
-        frames, lengths = output.lengths[time], target.lengths[label_axis]
+        (logits, frames), label_axis = self._logits(output), frame_dims(target)[1]
+        lengths = target.lengths[label_axis]
         labels = tf.cast(arrange(target.raw_tensor, target.dims, [batch_dim, label_axis]), tf.int32)
         if self.auto_clip_target_len:
             lengths = tf.minimum(lengths, tf.maximum(frames - 1, 0))
@@ -76,21 +73,28 @@ class CtcLoss(Loss):
         feasible = needed <= frames
         ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
         losses = _losses(logits, tf.where(feasible, frames, 0), labels, trained, options.ctc_merge_repeated)
-        edits = tf.edit_distance(self._decode(logits, frames, ctx), _sparse(labels, reference), normalize=False)
+        best = _decode(logits, frames, 1 if ctx.training else self.beam_width)
+        edits = tf.edit_distance(best, _sparse(labels, reference), normalize=False)
         return LossSums(value=tf.reduce_sum(losses), error=tf.reduce_sum(edits), count=count_frames(target))
 
-    def _logits(self, output: Tensor) -> Raw:
-        if self.output_in_log_space:
-            return output.raw_tensor
-        logits = input_of(output.raw_tensor, "Softmax")
-        return safe_log(output.raw_tensor) if logits is None else logits
+    def decode(self, output: Tensor, beam_width: int) -> Raw:
+        """The best labels of each sequence, as a sparse tensor."""
+        return _decode(*self._logits(output), beam_width)
 
-    def _decode(self, logits: Raw, frames: Raw, ctx: EmitContext) -> Raw:
-        if ctx.training or self.beam_width == 1:
-            best = tf.nn.ctc_greedy_decoder(logits, frames)[0][0]
-        else:
-            best = tf.nn.ctc_beam_search_decoder(logits, frames, self.beam_width)[0][0]
-        return tf.cast(best, tf.int32)
+    def _logits(self, output: Tensor) -> tuple[Raw, Raw]:
+        """[T, B, classes], and the number of frames of each sequence."""
+        logits = output.raw_tensor if self.output_in_log_space else input_of(output.raw_tensor, "Softmax")
+        time = frame_dims(output)[1]
+        order = [time, batch_dim, *(dim for dim in output.dims if dim == output.feature_dim)]
+        logits = arrange(safe_log(output.raw_tensor) if logits is None else logits, output.dims, order)
+        # One frame more: TensorFlow's CTC ops refuse a batch in which all sequences are empty.
+        return tf.pad(logits, [[0, 1], [0, 0], [0, 0]]), output.lengths[time]
+
+
+def _decode(logits: Raw, frames: Raw, beam_width: int) -> Raw:
+    if beam_width == 1:
+        return tf.cast(tf.nn.ctc_greedy_decoder(logits, frames)[0][0], tf.int32)
+    return tf.cast(tf.nn.ctc_beam_search_decoder(logits, frames, beam_width)[0][0], tf.int32)
 
 
 def _losses(logits: Raw, frames: Raw, labels: Raw, kept: Raw, merge_repeated: bool) -> Raw:

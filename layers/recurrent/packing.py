@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
+Cell = Callable[[Raw, Sequence[Raw], Raw], tuple[Raw, Sequence[Raw]]]
+"""From a step's input, the state and the number of the step, the output and the new state."""
+
 
 class Packing:
     """Maps between padded frames and packed rows.
@@ -25,6 +28,7 @@ class Packing:
         self.counts = tf.reduce_sum(tf.cast(running, tf.int32), 1)
         self.offsets = tf.cumsum(self.counts, exclusive=True)
         step, rank = tf.unstack(tf.cast(tf.where(running), tf.int32), axis=1)
+        self._lengths, self._order = lengths, order
         self._sequence = tf.gather(order, rank)
         self._time = tf.gather(sorted_lengths, rank) - 1 - step if reverse else step
 
@@ -43,18 +47,31 @@ class Packing:
         """The rows of one step."""
         return take_rows(packed, tf.gather(self.offsets, step), tf.gather(self.counts, step))
 
-    def scan(self, cell: Callable[..., tuple[Raw, Sequence[Raw]]], inputs: Sequence[Raw], widths: Sequence[int]) -> Raw:
-        """Run `cell(*step_inputs, *state) -> (output, state)` over packed inputs, from a state of zeros."""
+    def scan(self, cell: Cell, inputs: Raw, initial: Sequence[Raw]) -> tuple[Raw, list[Raw]]:
+        """Run `cell` over packed inputs from a state of [B, H] parts. Returns packed outputs and the last state."""
+        width = initial[0].shape[1]
         # Split once: the gradient of a slice inside the loop would be as large as the whole input at every step.
-        pieces = [step_list(self.steps, x.shape[1]).split(x, self.counts) for x in inputs]
+        pieces = step_list(self.steps, inputs.shape[1]).split(inputs, self.counts)
 
-        def body(step: Raw, outputs: Raw, state: Sequence[Raw]) -> tuple[Raw, Raw, list[Raw]]:
+        def body(step: Raw, records: list[Raw], state: Sequence[Raw]) -> tuple[Raw, list[Raw], list[Raw]]:
             count = tf.gather(self.counts, step)
-            output, state = cell(*(x.read(step) for x in pieces), *(take_rows(part, 0, count) for part in state))
-            return step + 1, outputs.write(step, output), list(state)
+            output, state = cell(pieces.read(step), [take_rows(part, 0, count) for part in state], step)
+            return (
+                step + 1,
+                [rows.write(step, part) for rows, part in zip(records, [output, *state], strict=True)],
+                list(state),
+            )
 
-        start = (0, step_list(self.steps, widths[0]), [self.zeros(width) for width in widths])
-        return join_steps(tf.while_loop(lambda step, *_: step < self.steps, body, start)[1], widths[0])
+        first = [tf.gather(part, self._order) for part in initial]
+        start = (0, [step_list(self.steps, width) for _ in range(1 + len(initial))], first)
+        outputs, *states = (
+            join_steps(rows, width) for rows in tf.while_loop(lambda step, *_: step < self.steps, body, start)[1]
+        )
+        # With the first state in front as step -1, a sequence's last state stands at the step that is its length.
+        rows = tf.gather(
+            tf.concat([[0], self.offsets + self.batch_size], 0), self._lengths
+        ) + tf.math.invert_permutation(self._order)
+        return outputs, [tf.gather(tf.concat(parts, 0), rows) for parts in zip(first, states, strict=True)]
 
     def zeros(self, width: int) -> Raw:
         return tf.zeros([self.batch_size, width])

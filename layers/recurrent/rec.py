@@ -1,77 +1,170 @@
-"""The rec layer: a recurrent unit run along time."""
+"""Layers that run a recurrent unit: along a time axis, or one step at a time inside a loop."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.linear import input_size, project, with_features
+from tfengine.layers.recurrent.lstm import lstm
 from tfengine.layers.recurrent.packing import Packing
-from tfengine.layers.recurrent.units import UNITS, Initializers, Unit
+from tfengine.layers.recurrent.units import UNITS, Initializers, StandardLstm, Unit
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, Plan
+from tfengine.network.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.layout import arrange
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.tensor import Raw
 
+_CONSTANTS = {"zeros": 0.0, "ones": 1.0}
 
-@final
+
 @dataclass(frozen=True, kw_only=True)
-class RecLayer(Layer):
-    """Run `unit` along `axis`, backwards if `direction` is -1. The output is [T, B, F], with zeros in the padding."""
+class _Recurrent(Layer):
+    """On a sequence the output is [T, B, F], with zeros in the padding."""
 
-    layer_class = "rec"
     makes_features = True
     variable_scope = "rec/"
 
-    unit: str | Mapping[str, Any] = "lstm"
+    unit: str = "lstm"
     unit_opts: Mapping[str, Any] | None = None
     direction: Literal[1, -1] | None = None
     axis: Axes = "T"
+    initial_state: float | str | Mapping[str, float | str] | None = None
+
+    def __post_init__(self) -> None:
+        names = self._parse_unit().state_names
+        is_one_layer = isinstance(self.initial_state, str) and self.initial_state not in _CONSTANTS
+        if set(self._initial_parts()) != set(names) or (is_one_layer and len(names) > 1):
+            raise OptionError("initial_state", f"needs a dict with a layer or a number for each of {', '.join(names)}.")
+
+    @abstractmethod
+    def _initializers(self) -> Initializers: ...
+
+    def references(self) -> dict[str, str]:
+        return {name: part for name, part in self._initial_parts().items() if isinstance(part, str)}
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        steps, output = ctx.steps_through(x), with_features(x, ctx.out_dim)
+        params = self._parse_unit().params(input_size(x), ctx.out_size, self._initializers())
+        dims = [*([] if steps else [resolve_axis(x, self.axis)]), batch_dim, output.feature_dim or batch_dim]
+        if set(output.dims) != set(dims) or len(output.dims) != len(dims):
+            raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
+        if steps and self.direction == -1:
+            raise OptionError("direction", "a loop cannot run one of its layers backwards.")
+        for name, part in ctx.refs.items():
+            if part.batch_shape != (None, ctx.out_size):
+                raise OptionError("initial_state", f'"{name}" has to be [B, {ctx.out_size}], found {part}.')
+        output = output.with_dims(dims, time_dim=None if steps else dims[0])
+        return Plan(output=output, params=params, steps=steps, needs_whole_sequences=True)
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        shape = [ctx.size(batch_dim), plan.output.dim]
+        parts = self._initial_parts()
+        return {
+            name: ctx.refs[name].raw_tensor if name in ctx.refs else tf.fill(shape, float(parts[name]))
+            for name in self._parse_unit().state_names
+        }
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        unit, order = self._parse_unit(), sorted(x.dims, key=lambda dim: dim == x.feature_dim)
+        raw, weights = arrange(x.raw_tensor, x.dims, order), ctx.once(lambda: unit.weights(ctx))
+        if plan.steps:
+            state = [ctx.state[name] for name in unit.state_names]
+            output, state = unit.step(
+                project(raw, weights.input, weights.bias), state, weights.recurrent, ctx.uniform, ctx
+            )
+            ctx.state.update(zip(unit.state_names, state, strict=True))
+            return output
+        time = plan.output.dims[0]
+        packing = Packing(ctx.build.scope.lengths(time), tf.shape(raw)[order.index(time)], reverse=self.direction == -1)
+        if x.sparse:  # the padding's label is looked up too: sparse optimizers update the rows that were read
+            projected = packing.pack(project(raw, weights.input, weights.bias), time_major=order[0] == time)
+        else:
+            projected = project(packing.pack(raw, time_major=order[0] == time), weights.input, weights.bias)
+        if unit.is_plain_lstm and not self.initial_state and not ctx.keeps_state:
+            return packing.unpack(lstm(projected, weights.recurrent, packing, differentiable=ctx.training))
+
+        def cell(rows: Raw, state: Sequence[Raw], step: Raw) -> tuple[Raw, list[Raw]]:
+            at_step = replace(ctx, build=replace(ctx.build, loop_steps=(*ctx.build.loop_steps, step)))
+            return unit.step(rows, state, weights.recurrent, at_step.uniform, ctx)
+
+        outputs, last = packing.scan(cell, projected, list(self.first_state(plan, ctx).values()))
+        ctx.state.update(zip(unit.state_names, last, strict=True))
+        return packing.unpack(outputs)
+
+    def _initial_parts(self) -> dict[str, float | str]:
+        given = self.initial_state or 0.0
+        parts = given if isinstance(given, Mapping) else dict.fromkeys(self._parse_unit().state_names, given)
+        return {name: _CONSTANTS.get(part, part) if isinstance(part, str) else part for name, part in parts.items()}
+
+    def _unit_class(self) -> type[Unit]:
+        if self.unit.lower() not in UNITS:
+            raise OptionError("unit", f'"{self.unit}" is unknown or unsupported. {suggest(self.unit, UNITS)}')
+        return UNITS[self.unit.lower()]
+
+    def _parse_unit(self) -> Unit:
+        return parse_nested("unit_opts", self._unit_class(), self.unit_opts or {})
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class RecLayer(_Recurrent):
+    """Run `unit` along `axis`, backwards if `direction` is -1. With a dict as its unit, it is a loop instead."""
+
+    layer_class = "rec"
+
     forward_weights_init: Initializer | None = None
     recurrent_weights_init: Initializer | None = None
     bias_init: Initializer | None = None
 
-    def __post_init__(self) -> None:
-        self._parse_unit()
-
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        time, inputs = resolve_axis(x, self.axis), input_size(x)
-        output = with_features(x, ctx.out_dim)
-        if (
-            output.feature_dim is None
-            or set(output.dims) != {time, batch_dim, output.feature_dim}
-            or len(output.dims) != 3
-        ):
-            raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
+    def _initializers(self) -> Initializers:
         given = [init for init in (self.forward_weights_init, self.recurrent_weights_init) if init is not None]
-        forward, recurrent = (given[0], given[-1]) if given else ("glorot_uniform", "glorot_uniform")
-        return Plan(
-            output=output.with_dims([time, batch_dim, output.feature_dim], time_dim=time),
-            params=self._parse_unit().params(inputs, ctx.out_size, Initializers(forward, recurrent, self.bias_init)),
-            needs_whole_sequences=True,
-        )
+        given = given or ["glorot_uniform"]
+        return Initializers(given[0], given[-1], self.bias_init)
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        unit, time = self._parse_unit(), plan.output.dims[0]
-        order = sorted(x.dims, key=lambda dim: dim == x.feature_dim)
-        raw, time_major = arrange(x.raw_tensor, x.dims, order), order[0] == time
-        steps = tf.shape(raw)[order.index(time)]
-        lengths = x.lengths[time] if time.is_dynamic() else tf.fill([ctx.size(batch_dim)], steps)
-        packing = Packing(lengths, steps, reverse=self.direction == -1)
-        if x.sparse:  # the padding's label is looked up too: sparse optimizers update the rows that were read
-            projected = packing.pack(project(raw, *unit.input_projection(ctx)), time_major=time_major)
-        else:
-            projected = project(packing.pack(raw, time_major=time_major), *unit.input_projection(ctx))
-        return packing.unpack(unit.run(projected, packing, ctx))
 
-    def _parse_unit(self) -> Unit:
-        if not isinstance(self.unit, str):
-            raise OptionError("unit", f"a dict of layers is not supported. Choose from: {', '.join(UNITS)}.")
-        if self.unit.lower() not in UNITS:
-            raise OptionError("unit", f'"{self.unit}" is unknown or unsupported. {suggest(self.unit, UNITS)}')
-        return parse_nested("unit_opts", UNITS[self.unit.lower()], self.unit_opts or {})
+@final
+@dataclass(frozen=True, kw_only=True)
+class RnnCellLayer(_Recurrent):
+    """The same, except that "lstmblock" is TensorFlow's cell, with its variables and its forget bias of 1."""
+
+    layer_class = "rnn_cell"
+
+    weights_init: Initializer = "xavier"
+
+    def _initializers(self) -> Initializers:
+        return Initializers(self.weights_init, self.weights_init, None)
+
+    def _unit_class(self) -> type[Unit]:
+        return StandardLstm if self.unit.lower().startswith("lstmblock") else super()._unit_class()
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class LastStateLayer(MultiSourceLayer):
+    """The part `key` of its sources' states, or all parts joined: after the last frame or, in a loop, this step."""
+
+    layer_class = "get_last_hidden_state"
+    makes_features = reads_state = takes_extra_axes = True
+
+    key: str = "*"
+    combine: Literal["concat", "add"] = "concat"
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        return Plan(output=Tensor(ctx.path, [batch_dim, ctx.out_dim]))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        parts = []
+        for x, state in zip(sources, ctx.source_states, strict=True):
+            if "h" not in state or self.key not in ("*", *state):
+                raise OptionError("key", f'"{x.name}" has no state "{self.key}". An LSTM has "c" and "h", a GRU "h".')
+            parts.append(tf.concat([state[name] for name in sorted(state) if self.key in ("*", name)], -1))
+        joined = tf.concat(parts, -1) if self.combine == "concat" else tf.add_n(parts)
+        if joined.shape[-1] != plan.output.dim:
+            raise OptionError("n_out", f"is {plan.output.dim}, but the state has {joined.shape[-1]} features.")
+        return joined

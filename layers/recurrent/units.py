@@ -1,17 +1,20 @@
 """The recurrent units. Each is a frozen dataclass of its `unit_opts`, with RETURNN's variable names and gate order."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 from tfengine.backend import tf
-from tfengine.layers.recurrent.lstm import lstm
-from tfengine.layers.recurrent.packing import Packing
+from tfengine.layers.linear import project
 from tfengine.network.contexts import EmitContext
 from tfengine.network.initializers import Draw, Initializer, stacked
 from tfengine.network.layer import Param
 from tfengine.options import check_range
 from tfengine.tensor.tensor import Raw
+
+Noise = Callable[[Raw, str], Raw]
+"""Uniform noise of a shape and for a role, new in each step."""
 
 
 class Initializers(NamedTuple):
@@ -27,17 +30,29 @@ class Initializers(NamedTuple):
         return default if self.bias is None else self.bias
 
 
+class Weights(NamedTuple):
+    """`input` and `bias` are applied to all steps at once, where all are known."""
+
+    input: Raw
+    bias: Raw
+    recurrent: Any
+
+
 class Unit(ABC):
+    state_names: ClassVar[tuple[str, ...]] = ("c", "h")
+    is_plain_lstm: ClassVar[bool] = False
+
     @abstractmethod
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]: ...
 
     @abstractmethod
-    def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        """The weights and the bias that are applied to all steps at once, before the loop."""
+    def weights(self, ctx: EmitContext) -> Weights: ...
 
     @abstractmethod
-    def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
-        """Packed outputs from packed, projected inputs."""
+    def step(
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+    ) -> tuple[Raw, list[Raw]]:
+        """The output and the new state, from the projected input. All may have any axes before the features."""
 
 
 def _split_kernel(kernel: Raw, width: int) -> list[Raw]:
@@ -54,9 +69,22 @@ def _with_forget_bias(bias: Raw, forget_bias: float) -> Raw:
     return bias + tf.repeat([0.0, 0.0, forget_bias, 0.0], bias.shape[0] // 4) if forget_bias else bias
 
 
+class _Lstm(Unit):
+    is_plain_lstm = True
+
+    def step(
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+    ) -> tuple[Raw, list[Raw]]:
+        candidate, *gates = tf.split(x + project(state[1], recurrent), 4, -1)
+        input_gate, forget_gate, output_gate = map(tf.sigmoid, gates)
+        cell = tf.tanh(candidate) * input_gate + state[0] * forget_gate
+        output = tf.tanh(cell) * output_gate
+        return output, [cell, output]
+
+
 @final
 @dataclass(frozen=True, kw_only=True)
-class NativeLstm(Unit):
+class NativeLstm(_Lstm):
     rec_weight_dropout: float = 0.0
     forget_bias: float = 0.0
 
@@ -70,17 +98,15 @@ class NativeLstm(Unit):
             "b": Param([4 * width], init.bias_or(0.0)),
         }
 
-    def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        return ctx.params["W"], _with_forget_bias(ctx.params["b"], self.forget_bias)
-
-    def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
-        weights, rate = ctx.params["W_re"], self.rec_weight_dropout
+    def weights(self, ctx: EmitContext) -> Weights:
+        recurrent, rate = ctx.params["W_re"], self.rec_weight_dropout
         if rate and ctx.training:
-            weights *= tf.cast(ctx.uniform(weights.shape, "recurrent weights") >= rate, tf.float32) / (1 - rate)
-        return lstm(projected, weights, packing, differentiable=ctx.training)
+            noise = ctx.build.uniform(recurrent.shape, f"{ctx.path}/recurrent weights", by_loop_step=False)
+            recurrent *= tf.cast(noise >= rate, tf.float32) / (1 - rate)
+        return Weights(ctx.params["W"], _with_forget_bias(ctx.params["b"], self.forget_bias), recurrent)
 
 
-class _OneKernelLstm(Unit):
+class _OneKernelLstm(_Lstm):
     """An LSTM stored as TensorFlow's LSTMCell: one kernel, with the input gate before the candidate."""
 
     cell_name: ClassVar[str] = "lstm_cell"
@@ -91,21 +117,15 @@ class _OneKernelLstm(Unit):
             f"{self.cell_name}/bias": Param([4 * width], init.bias_or(0.0)),
         }
 
-    def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        bias = _candidate_first(ctx.params[f"{self.cell_name}/bias"])
-        return self._kernels(ctx)[0], _with_forget_bias(bias, getattr(self, "forget_bias", 1.0))
-
-    def _kernels(self, ctx: EmitContext) -> list[Raw]:
-        kernel = ctx.params[f"{self.cell_name}/kernel"]
-        return _split_kernel(_candidate_first(kernel), kernel.shape[1] // 4)
+    def weights(self, ctx: EmitContext) -> Weights:
+        kernel, bias = (_candidate_first(ctx.params[f"{self.cell_name}/{name}"]) for name in ("kernel", "bias"))
+        for_input, recurrent = _split_kernel(kernel, kernel.shape[1] // 4)
+        return Weights(for_input, _with_forget_bias(bias, getattr(self, "forget_bias", 1.0)), recurrent)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StandardLstm(_OneKernelLstm):
     forget_bias: float = 1.0
-
-    def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
-        return lstm(projected, self._kernels(ctx)[1], packing, differentiable=ctx.training)
 
 
 @final
@@ -119,6 +139,8 @@ class BasicLstm(StandardLstm):
 class ZoneoutLstm(_OneKernelLstm):
     """In training, each part of the state keeps its old value at random. Otherwise old and new are mixed."""
 
+    is_plain_lstm = False
+
     zoneout_factor_cell: float = 0.0
     zoneout_factor_output: float = 0.0
     use_zoneout_output: bool | None = None
@@ -126,31 +148,23 @@ class ZoneoutLstm(_OneKernelLstm):
     def __post_init__(self) -> None:
         check_range(self, "zoneout_factor_cell", "zoneout_factor_output", least=0, below=1)
 
-    def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
-        weights = self._kernels(ctx)[1]
-        width = weights.shape[0]
+    def step(
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+    ) -> tuple[Raw, list[Raw]]:
+        output, fresh = super().step(x, state, recurrent, noise, ctx)
+        mixed, factors = [], (self.zoneout_factor_cell, self.zoneout_factor_output)
+        for name, old, new, factor in zip(self.state_names, state, fresh, factors, strict=True):
+            share_of_old = tf.cast(noise(tf.shape(new), name) < factor, tf.float32) if ctx.training else factor
+            mixed.append(tf.ensure_shape(new + share_of_old * (old - new), new.shape))
         emits_state = ctx.behavior_version >= 17 if self.use_zoneout_output is None else self.use_zoneout_output
-
-        def share_of_old(factor: float, role: str) -> Raw:
-            shape = [tf.shape(projected)[0], width]
-            shares = tf.cast(ctx.uniform(shape, role) < factor, tf.float32) if ctx.training else tf.fill(shape, factor)
-            return tf.ensure_shape(shares, [None, width])
-
-        def step(x: Raw, old_output: Raw, old_cell: Raw, output: Raw, cell: Raw) -> tuple[Raw, list[Raw]]:
-            candidate, *gates = tf.split(x + tf.matmul(output, weights), 4, 1)
-            input_gate, forget_gate, output_gate = map(tf.sigmoid, gates)
-            new_cell = tf.tanh(candidate) * input_gate + cell * forget_gate
-            new_output = tf.tanh(new_cell) * output_gate
-            state = [new_output + old_output * (output - new_output), new_cell + old_cell * (cell - new_cell)]
-            return state[0] if emits_state else new_output, state
-
-        shares = [share_of_old(self.zoneout_factor_output, "output"), share_of_old(self.zoneout_factor_cell, "cell")]
-        return packing.scan(step, [projected, *shares], [width, width])
+        return mixed[1] if emits_state else output, mixed
 
 
 @final
 @dataclass(frozen=True)
 class Gru(Unit):
+    state_names = ("h",)
+
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
         return {
             "gru_cell/gates/kernel": Param([inputs + width, 2 * width], init.for_kernel(inputs)),
@@ -159,27 +173,22 @@ class Gru(Unit):
             "gru_cell/candidate/bias": Param([width], init.bias_or(0.0)),
         }
 
-    def input_projection(self, ctx: EmitContext) -> tuple[Raw, Raw]:
-        biases = [ctx.params[f"gru_cell/{part}/bias"] for part in ("gates", "candidate")]
-        return tf.concat([kernels[0] for kernels in self._kernels(ctx)], 1), tf.concat(biases, 0)
+    def weights(self, ctx: EmitContext) -> Weights:
+        kernels, biases = (
+            [ctx.params[f"gru_cell/{part}/{name}"] for part in ("gates", "candidate")] for name in ("kernel", "bias")
+        )
+        for_input, recurrent = zip(*(_split_kernel(kernel, kernels[1].shape[1]) for kernel in kernels), strict=True)
+        return Weights(tf.concat(for_input, 1), tf.concat(biases, 0), recurrent)
 
-    def run(self, projected: Raw, packing: Packing, ctx: EmitContext) -> Raw:
-        gate_weights, candidate_weights = (kernels[1] for kernels in self._kernels(ctx))
-        width = gate_weights.shape[0]
-
-        def step(x: Raw, state: Raw) -> tuple[Raw, list[Raw]]:
-            for_gates, for_candidate = tf.split(x, [2 * width, width], 1)
-            reset, update = tf.split(tf.sigmoid(for_gates + tf.matmul(state, gate_weights)), 2, 1)
-            candidate = tf.tanh(for_candidate + tf.matmul(reset * state, candidate_weights))
-            state = candidate + update * (state - candidate)
-            return state, [state]
-
-        return packing.scan(step, [projected], [width])
-
-    @staticmethod
-    def _kernels(ctx: EmitContext) -> list[list[Raw]]:
-        kernels = [ctx.params[f"gru_cell/{part}/kernel"] for part in ("gates", "candidate")]
-        return [_split_kernel(kernel, kernels[1].shape[1]) for kernel in kernels]
+    def step(
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+    ) -> tuple[Raw, list[Raw]]:
+        (old,), width = state, state[0].shape[-1]
+        for_gates, for_candidate = tf.split(x, [2 * width, width], -1)
+        reset, update = tf.split(tf.sigmoid(for_gates + project(old, recurrent[0])), 2, -1)
+        candidate = tf.tanh(for_candidate + project(reset * old, recurrent[1]))
+        new = candidate + update * (old - candidate)
+        return new, [new]
 
 
 UNITS: dict[str, type[Unit]] = {

@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import h5py
@@ -190,3 +191,11 @@ distributed, model = {{"reduce_type": "param", "param_sync_time_diff": 0.02}}, N
         'dev, max_seqs = sequences(11, 1), 2\nnetwork["lstm"]["batch_norm"] = {"momentum": 1.0}', base=SEQUENCES
     )
     assert f"dev_score {read_history('out/rates')[1].scores['dev_score']:.4f}" in project.run("eval").out
+
+
+def test_search_gives_the_file_of_one_process(project, ranks):
+    shutil.copytree(Path(__file__).parents[1] / "conformance/cases/search-beam-3-nbest", ".", dirs_exist_ok=True)
+    options = ("++load", "start", "++load_epoch", 1, "++distributed", True, "++max_seqs", 2, "++search_output_file")
+    errors = re.search(r"token error.*?\|", project.run("search", *options, "one.txt").out)[0]
+    assert errors in ranks.run(2, "search", *options, "two.txt")
+    assert Path("two.txt").read_text() == Path("one.txt").read_text()

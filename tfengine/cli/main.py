@@ -14,6 +14,10 @@ COMMANDS = {
     "train": ("train the network, or go on after its last finished epoch", "config.py ++num_epochs 20"),
     "eval": ("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20"),
     "forward": ("compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf"),
+    "search": (
+        "find the best hypotheses for each sequence",
+        "config.py ++search_data dev ++search_output_file best.txt",
+    ),
     "dump": ("store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf"),
     INSTALL_HOROVOD: ("build Horovod for the installed TensorFlow, and try it", "--mpi"),
 }

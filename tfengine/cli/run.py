@@ -27,9 +27,10 @@ from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import evaluate
 from tfengine.training.forward import forward
 from tfengine.training.job import Job
+from tfengine.training.search import search
 from tfengine.training.trainer import initialize_model, train
 
-TASKS = {"train": train, "eval": evaluate, "forward": forward, "initialize_model": initialize_model}
+TASKS = {"train": train, "eval": evaluate, "forward": forward, "search": search, "initialize_model": initialize_model}
 log = logging.getLogger(__name__)
 
 

@@ -17,7 +17,7 @@ PerKey = int | Mapping[str, int]
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    task: Literal["train", "eval", "forward", "dump", "initialize_model"] = "train"
+    task: Literal["train", "eval", "forward", "search", "dump", "initialize_model"] = "train"
     startup_callback: Callable[..., Any] | None = None
     device: Literal["cpu", "gpu", "cuda"] | None = None
     tf_session_opts: Mapping[str, Any] | None = None
@@ -44,6 +44,8 @@ class NetworkSettings:
     target: str = "classes"
     behavior_version: int = 0
     batch_invariant: bool = False
+    optimize_move_layers_out: bool = True
+    search_train_network_layers: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         check_range(self, "behavior_version", least=0, below=LATEST_BEHAVIOR_VERSION + 1)
@@ -163,7 +165,17 @@ class OutputSettings:
     forward_callback: Any = None
     forward_override_hdf_output: bool = False
     output_file: str | None = None
+    forward_use_search: bool = False
+    search_data: Any = "eval"
+    search_output_layer: str = "output"
+    search_output_file: str | None = None
+    search_output_file_format: Literal["txt", "py", "jsonl"] = "txt"
+    search_do_eval: bool = True
+    ctc_beam_size: int | None = None
     eval_output_file: str | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "ctc_beam_size", least=1)
 
 
 @dataclass(frozen=True, kw_only=True)

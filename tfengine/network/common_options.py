@@ -35,12 +35,15 @@ class CommonOptions:
     loss: str | None = None
     loss_opts: Mapping[str, Any] | None = None
     loss_scale: float | None = None
+    loss_only_on_non_search: bool = False
     L2: float | None = None
     trainable: bool = True
     batch_norm: bool | Mapping[str, Any] | None = None
     param_device: str | None = None
     is_output_layer: bool | None = None
     only_on_search: bool = False
+    initial_output: bool | int | float | str | None = None
+    reuse_params: str | Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_range(self, "n_out", least=1)

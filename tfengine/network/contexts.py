@@ -1,15 +1,19 @@
 """What the builder hands to a layer or a loss."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tfengine.backend import tf
-from tfengine.errors import OptionError
+from tfengine.errors import OptionError, UserError
+from tfengine.network.beams import Beam
 from tfengine.network.lengths import LengthScope
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +21,8 @@ class LayerContext:
     path: str
     behavior_version: int
     batch_invariant: bool
+    refs: Mapping[str, Tensor] = field(default_factory=dict)
+    """The layers that `references` named."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +30,8 @@ class InferContext(LayerContext):
     requested_dim: Dim | None = None
     """The feature axis that `out_dim`, `n_out` or the target asks for."""
     has_out_shape: bool = False
+    in_loop: bool = False
+    searching: bool = False
 
     @property
     def out_dim(self) -> Dim:
@@ -35,7 +43,11 @@ class InferContext(LayerContext):
     def out_size(self) -> int:
         return self.out_dim.size or 0
 
-    def new_dim(self, role: str, size: int, kind: DimKind = DimKind.Spatial) -> Dim:
+    def steps_through(self, x: Tensor) -> bool:
+        """Whether `x` is one step of a loop, so that a layer that works along time has to keep a state."""
+        return self.in_loop and x.time_dim is None
+
+    def new_dim(self, role: str, size: int | None, kind: DimKind = DimKind.Spatial) -> Dim:
         return Dim.generate(self.path, role, size, kind)
 
 
@@ -57,12 +69,21 @@ class Build:
     seed: int
     step: Raw
     scope: LengthScope
+    variables: Mapping[str, Raw]
+    loop_steps: tuple[Raw, ...] = ()
+    """Inside the bodies of loops, the step of each."""
     assignments: dict[str, Raw] = field(default_factory=dict)
     reports: list[SequenceReport] = field(default_factory=list)
 
-    def uniform(self, shape: Raw, name: str) -> Raw:
-        """Noise in [0, 1) that depends on nothing but the seed, the step and the name."""
+    @property
+    def depth(self) -> int:
+        return len(self.loop_steps)
+
+    def uniform(self, shape: Raw, name: str, *, by_loop_step: bool = True) -> Raw:
+        """Noise in [0, 1) that depends on nothing but the seed, the steps and the name."""
         key = tf.constant(zlib.crc32(f"{self.seed}/{name}".encode()), tf.int64)
+        for loop_step in self.loop_steps if by_loop_step else ():
+            key = key * 65537 + tf.cast(loop_step, tf.int64)
         return tf.random.stateless_uniform(shape, tf.stack([key, self.step]), alg="philox")
 
 
@@ -71,6 +92,12 @@ class EmitContext(LayerContext):
     build: Build
     params: Mapping[str, Raw]
     variable_names: Mapping[str, str]
+    state: dict[str, Raw] = field(default_factory=dict)
+    """A layer that steps finds the state of the step before here, and replaces its entries."""
+    keeps_state: bool = False
+    """Another layer reads the state. On a whole sequence, put the last one into `state`."""
+    source_states: Sequence[Mapping[str, Raw]] = ()
+    beam: Beam | None = None
 
     @property
     def training(self) -> bool:
@@ -88,10 +115,19 @@ class EmitContext(LayerContext):
         """Repeatable noise in [0, 1). Give each use within a layer its own role."""
         return self.build.uniform(shape, f"{self.path}/{role}")
 
+    def once(self, compute: Callable[[], T]) -> T:
+        """Inside a loop, have something that depends on the parameters alone computed before it."""
+        with self.build.step.graph.as_default():
+            return compute()
+
     def assign(self, param: str, value: Raw) -> None:
         """Set a parameter that is not trained, such as a running mean, at the end of the step."""
+        if self.build.depth:
+            raise UserError("running statistics are not supported inside a loop. Use layer_norm there.")
         self.build.assignments[self.variable_names[param]] = value
 
     def report(self, marked: Raw, problem: str, *, fatal: bool) -> None:
         """Have the sequences named for which `marked`, of shape [B], is true."""
+        if self.build.depth:
+            raise UserError("needs a check for each sequence, which is not supported inside a loop.")
         self.build.reports.append(SequenceReport(self.path, problem, marked, fatal))

@@ -1,22 +1,31 @@
 """Stage three: add a planned network to the default TensorFlow graph."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from tfengine.backend import tf
 from tfengine.errors import UserError
-from tfengine.network.contexts import Build, EmitContext, SequenceReport
-from tfengine.network.inference import NetworkPlan, Node
-from tfengine.network.inputs import drop, dropout_dims, join
-from tfengine.network.layout import fill_padding
+from tfengine.network import crossings
+from tfengine.network.beams import Beam
+from tfengine.network.contexts import Build, SequenceReport
+from tfengine.network.layer_emission import Values, op_scope
 from tfengine.network.lengths import LengthScope
+from tfengine.network.loops import LoopEmitter
 from tfengine.network.loss import LossSums
 from tfengine.network.names import DATA_PREFIX
-from tfengine.network.parsing import blame
+from tfengine.network.nodes import Node, blame
+from tfengine.network.planning import NetworkPlan
+from tfengine.network.scheduling import Body
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.tensor import Raw
+
+_EMITTERS: dict[str, Callable[[Node, Values], Tensor]] = {
+    "layer": lambda node, values: values.emit_layer(node),
+    "loop": crossings.begin_loop,
+    "step": crossings.along_steps,
+    "prev": crossings.shifted,
+    "stack": crossings.stacked,
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class Emitted:
     """A network in a graph, for training or for evaluation."""
 
     outputs: Mapping[str, Tensor]
+    beams: Mapping[str, Beam]
+    """The outputs whose batch axis holds the hypotheses of a search."""
     losses: Mapping[str, LossSums]
     objective: Raw | None
     """The weighted sum of the losses, without L2."""
@@ -44,74 +55,61 @@ def make_placeholders(plan: NetworkPlan) -> TensorDict:
     return inputs
 
 
-def op_scope(path: str) -> str:
-    """The prefix of the names of a layer's ops."""
-    return "layer." + re.sub(r"[^A-Za-z0-9_.]", "_", path.replace("/", "."))
-
-
 def emit_network(
     plan: NetworkPlan, inputs: TensorDict, variables: Mapping[str, Raw], *, training: bool, seed: int, step: Raw
 ) -> Emitted:
     """`variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness."""
-    build = Build(training=training, seed=seed, step=step, scope=LengthScope(inputs.values()))
-    outputs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()}
-    shared_inputs: dict[Any, Raw] = {}
+    build = Build(training=training, seed=seed, step=step, scope=LengthScope(inputs.values()), variables=variables)
+    values = _emit_nodes(plan, inputs, build)
     losses, normalizers, terms = {}, {}, []
-    for path, node in plan.nodes.items():
-        names = {name: node.variable_name(name) for name in node.params}
-        ctx = EmitContext(
-            path=path,
-            behavior_version=plan.settings.behavior_version,
-            batch_invariant=plan.settings.batch_invariant,
-            build=build,
-            params={name: variables[full_name] for name, full_name in names.items()},
-            variable_names=names,
-        )
-        sources = [outputs[source] for source in node.parsed.sources]
-        if plan.settings.batch_invariant and not node.parsed.layer.only_copies:
-            sources = [_with_clean_padding(x, shared_inputs) for x in sources]
-        with blame(path, node.parsed.layer.layer_class, sources), tf.name_scope(op_scope(path)):
-            x = _emit_input(node, node.input, sources, build, shared_inputs) if node.input else sources
-            output = outputs[path] = _emit_stages(node, x, ctx)
-            if plan.with_losses and (loss := node.parsed.loss):
-                sums = losses[path] = loss.emit(output, outputs[node.parsed.target or path], ctx)
-                if sums.value is not None and loss.scale:
-                    if loss.use_normalized_loss:
-                        normalizers[path] = tf.maximum(sums.count, 1.0)
-                    terms.append(sums.value * (loss.scale / normalizers.get(path, 1.0)))
+    for node in plan.loss_nodes:
+        path, loss, name = node.parsed.path, node.parsed.loss, node.parsed.path.removesuffix(":all")
+        assert loss
+        with blame(path, node.parsed.label), tf.name_scope(op_scope(path)):
+            output, target = values.outputs[path], values.outputs[node.parsed.target or path]
+            sums = losses[name] = loss.emit(output, target, values.context(node))
+        if sums.value is not None and loss.scale:
+            if loss.use_normalized_loss:
+                normalizers[name] = tf.maximum(sums.count, 1.0)
+            terms.append(sums.value * (loss.scale / normalizers.get(name, 1.0)))
+    if plan.scored_search:
+        searched = _emit_nodes(plan.scored_search, inputs, replace(build, scope=LengthScope(inputs.values())))
+        losses |= _search_errors(plan, searched, values)
     objective = tf.add_n(terms) if terms else None
-    return Emitted(outputs, losses, objective, normalizers, build.assignments, build.reports)
+    return Emitted(values.outputs, values.beam_of, losses, objective, normalizers, build.assignments, build.reports)
 
 
-def _with_clean_padding(x: Tensor, shared: dict[Any, Raw]) -> Tensor:
-    """A logarithm or a division can make the padding infinite, and 0 times that would put NaN into gradients."""
-    if x.dtype.startswith("float") and x.name not in shared:
-        shared[x.name] = fill_padding(x, 0)
-    return x.with_value(shared.get(x.name, x.raw_tensor))
+def _emit_nodes(plan: NetworkPlan, inputs: TensorDict, build: Build) -> Values:
+    values = Values(plan, build, {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()})
+    for item in plan.order:
+        _emit_item(item, values)
+    return values
 
 
-def _emit_input(node: Node, spec: Tensor, sources: list[Tensor], build: Build, shared: dict[Any, Raw]) -> Tensor:
-    """The two directions of an LSTM, say, read the same input. It is made once."""
-    options, key = node.parsed.input_options, tuple(x.raw_tensor.ref() for x in sources)
-    if key not in shared:
-        shared[key] = join(sources, spec, build)
-    x = build.scope.bind(spec, shared[key])
-    if not options.dropout or not (build.training or options.dropout_on_forward):
-        return x
-    dims = dropout_dims(spec, options)
-    if (key, options.dropout, dims) not in shared:
-        shared[key, options.dropout, dims] = drop(x, options.dropout, dims, build)
-    return x.with_value(shared[key, options.dropout, dims])
+def _search_errors(plan: NetworkPlan, searched: Values, forced: Values) -> dict[str, LossSums]:
+    errors = {}
+    for node in plan.loss_nodes:
+        path, loss = node.parsed.path, node.parsed.loss
+        if (
+            loss
+            and path in searched.outputs
+            and loss.loss_class == "edit_distance"
+            and not node.parsed.common.loss_only_on_non_search
+        ):
+            with blame(path, node.parsed.label), tf.name_scope(op_scope(path)):
+                if path in searched.beam_of:
+                    raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
+                target = forced.outputs[node.parsed.target or path]
+                errors[f"extra.search:{path}"] = loss.emit(searched.outputs[path], target, searched.context(node))
+    return errors
 
 
-def _emit_stages(node: Node, x: Any, ctx: EmitContext) -> Tensor:
-    for layer, plan in node.stages:
-        for dim, formula in plan.new_dims.items():
-            ctx.build.scope.define(dim, formula)
-        raw = layer.emit(plan, x, ctx)
-        raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
-        if raw.dtype.name != plan.output.dtype or not raw.shape.is_compatible_with(plan.output.batch_shape):
-            raise UserError(f"emit gave {raw.shape} {raw.dtype.name}, but infer stated {plan.output.describe()}.")
-        raw.set_shape(plan.output.batch_shape)
-        x = ctx.bind(plan.output, raw)
-    return ctx.bind(node.output, x.raw_tensor)
+def _emit_item(item: str | Body, values: Values) -> None:
+    if isinstance(item, Body):
+        with blame(item.loop, "rec"), tf.name_scope(op_scope(item.loop)):
+            LoopEmitter(item, values, _emit_item).emit()
+        return
+    node = values.plan.nodes[item]
+    sources = [values.outputs[path] for path in node.parsed.sources]
+    with blame(item, node.parsed.label, sources), tf.name_scope(op_scope(item)):
+        values.outputs[item] = _EMITTERS[node.parsed.kind](node, values)

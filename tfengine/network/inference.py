@@ -1,167 +1,135 @@
-"""Stage two: find every layer's axes and parameters, without TensorFlow."""
+"""Stage two: find every node's axes and parameters, without TensorFlow.
 
-import dataclasses
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+In a loop, a layer may need the axes of a later one, through "prev:". A sweep over the nodes then guesses the outputs
+of the layers that say enough about themselves, and sweeps are repeated until nothing changes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.contexts import InferContext
 from tfengine.network.initializers import parse_initializer
 from tfengine.network.inputs import infer_input
-from tfengine.network.layer import BaseLayer, Layer, Param, Plan
-from tfengine.network.names import DATA_PREFIX, Entry, Scope
-from tfengine.network.parsing import ParsedLayer, blame, parse_network
-from tfengine.network.registry import Registry
-from tfengine.tensor import Dim, Tensor, TensorDict
+from tfengine.network.layer import Layer
+from tfengine.network.nodes import Node, ParsedNode, blame
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.dim import DimKind
 
-
-@dataclass(frozen=True)
-class Node:
-    """A planned layer. Its stages are the layer itself and then, if it asks for one, a batch norm."""
-
-    parsed: ParsedLayer
-    input: Tensor | None
-    stages: Sequence[tuple[BaseLayer[Any], Plan]]
-    output: Tensor
-
-    @property
-    def params(self) -> dict[str, Param]:
-        return {name: param for _, plan in self.stages for name, param in plan.params.items()}
-
-    def variable_name(self, param: str) -> str:
-        """The name in checkpoints, which is RETURNN's."""
-        return "/".join([*map(scope_name, self.parsed.path.split("/")), self.parsed.layer.variable_scope + param])
+Specs = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
-class Variable:
-    layer: str
-    param: Param
-    trainable: bool
-    l2: float
-    device: str | None
+def infer_nodes(
+    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, *, search: bool
+) -> dict[str, Node]:
+    """`specs` describes extern_data at first, and every node afterwards."""
+    delayed = [node for node in parsed.values() if node.delayed]
+    for _ in range(len(delayed) + 8):
+        before, nodes = {path: _signature(x) for path, x in specs.items()}, {}
+        for path, node in parsed.items():
+            with blame(path, node.label, [specs[source] for source in node.sources if source in specs]):
+                if all(
+                    need in specs for need in (*node.sources, *node.refs.values(), node.delayed, node.target) if need
+                ):
+                    nodes[path] = _infer(node, specs, settings, search)
+                    specs[path] = nodes[path].output
+                elif path not in specs and (guess := _guess(node, specs, settings, search)):
+                    specs[path] = guess.with_name(path)
+        unsettled = [path for path in parsed if path not in nodes or before.get(path) != _signature(specs[path])]
+        if not delayed or not unsettled:
+            return nodes
+        if before == {path: _signature(x) for path, x in specs.items()}:
+            break
+    raise _unsettled_error(parsed, unsettled)
 
 
-@dataclass(frozen=True)
-class NetworkPlan:
-    """A whole network, with each layer after those that it reads."""
+def _signature(x: Tensor) -> object:
+    return x.dims, x.dtype, x.sparse_dim, x.time_dim, x.feature_dim
 
-    nodes: Mapping[str, Node]
-    extern_data: TensorDict
-    settings: NetworkSettings
-    output_paths: Mapping[str, str]
-    """Where outputs were asked for by name, the path of each one's layer. The plan then has no losses."""
 
-    @property
-    def with_losses(self) -> bool:
-        return not self.output_paths
-
-    @property
-    def variables(self) -> dict[str, Variable]:
-        return {
-            node.variable_name(name): Variable(
-                path, param, param.trainable and node.parsed.trainable, node.parsed.l2, node.parsed.common.param_device
-            )
-            for path, node in self.nodes.items()
-            for name, param in node.params.items()
-        }
-
-    @property
-    def data_keys(self) -> list[str]:
-        """The keys of extern_data that the graph reads."""
-        read = {source for node in self.nodes.values() for source in node.parsed.sources}
-        read |= {node.parsed.target for node in self.loss_nodes if node.parsed.target}
-        return [key for key in self.extern_data if DATA_PREFIX + key in read]
-
-    @property
-    def loss_nodes(self) -> list[Node]:
-        return [node for node in self.nodes.values() if node.parsed.loss and self.with_losses]
-
-    @property
-    def needs_whole_sequences(self) -> bool:
-        return (
-            self.settings.batch_invariant
-            or any(plan.needs_whole_sequences for node in self.nodes.values() for _, plan in node.stages)
-            or any(node.parsed.loss and node.parsed.loss.needs_whole_sequences for node in self.loss_nodes)
-            or any(node.parsed.in_subnetwork for node in self.nodes.values())  # RETURNN does not look inside
-            or any(len(self.extern_data[key].dynamic_dims) != 1 for key in self.data_keys)
+def _unsettled_error(parsed: Mapping[str, ParsedNode], unsettled: list[str]) -> NetworkError:
+    """Follow the unsettled nodes back until one comes round again."""
+    trail, candidates = [unsettled[0]], set(unsettled)
+    while trail.count(trail[-1]) < 2:
+        node = parsed[trail[-1]]
+        trail.append(next((path for path in (node.delayed, *node.needs) if path in candidates), trail[-1]))
+    cycle = trail[trail.index(trail[-1]) :]
+    layer = next((path for path in cycle if parsed[path].layer), cycle[0])
+    return NetworkError(
+        f'layer "{layer}": its axes cannot be inferred, in the cycle {" -> ".join(map(repr, cycle))}. '.replace(
+            "'", '"'
         )
+        + 'Give one of these layers "n_out", or an "out_type" if it is an eval layer.',
+        layer=layer,
+    )
 
 
-def scope_name(name: str) -> str:
-    """A layer's name as TensorFlow takes it, spelled as in RETURNN's checkpoints."""
-    name = re.sub(r"""[:(){}&+\-*'" ,]""", "__", name.encode("ascii", "ignore").decode())
-    return f".{ord(name[0])}.{name[1:]}" if name.startswith("_") else name
-
-
-def plan_network(
-    settings: NetworkSettings, extern_data: TensorDict, registry: Registry, outputs: Sequence[str] | None = None
-) -> NetworkPlan:
-    """Plan what the named output layers need or, by default, all that training needs."""
-    scope = Scope(settings.network or {}, extern_data, settings)
-    entries = None if outputs is None else [_output_entry(scope, name) for name in outputs]
-    specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
-    nodes, owners = {}, dict[str, str]()
-    for parsed in parse_network(scope, registry, entries):
-        sources = [specs[path] for path in parsed.sources]
-        with blame(parsed.path, parsed.layer.layer_class, sources):
-            target = specs[parsed.target] if parsed.target else None
-            node = nodes[parsed.path] = _infer_layer(parsed, sources, target, settings)
-            if parsed.loss and outputs is None:
-                parsed.loss.check(node.output, target or node.output)
-            for name in map(node.variable_name, node.params):
-                if owners.setdefault(name, parsed.path) != parsed.path:
-                    raise UserError(f'layer "{owners[name]}" also has a variable "{name}". Rename one of the two.')
-        specs[parsed.path] = node.output
-    if not nodes:
-        raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
-    paths = {name: entry.path for name, entry in zip(outputs or (), entries or (), strict=True)}
-    return NetworkPlan(nodes, extern_data, settings, paths)
-
-
-def _output_entry(scope: Scope, name: str) -> Entry:
-    try:
-        found = scope.find(name)
-    except UserError as error:
-        raise NetworkError(f"cannot compute the output: {error}") from None
-    return found if isinstance(found, Entry) else Entry(name.replace(":", " "), {"class": "copy", "from": name}, scope)
-
-
-def _infer_layer(parsed: ParsedLayer, sources: list[Tensor], target: Tensor | None, settings: NetworkSettings) -> Node:
-    ctx = InferContext(
-        path=parsed.path,
+def _context(node: ParsedNode, specs: Specs, settings: NetworkSettings, search: bool) -> InferContext:
+    return InferContext(
+        path=node.path,
         behavior_version=settings.behavior_version,
         batch_invariant=settings.batch_invariant,
-        requested_dim=_requested_dim(parsed, target),
-        has_out_shape=parsed.common.out_shape is not None,
+        refs={role: specs[path] for role, path in node.refs.items() if path in specs},
+        requested_dim=_requested_dim(node, specs.get(node.target or "")),
+        has_out_shape=node.common.out_shape is not None,
+        in_loop=bool(node.loops),
+        searching=search,
     )
-    x = infer_input(sources, parsed.input_options, ctx) if isinstance(parsed.layer, Layer) else None
-    stages = [(parsed.layer, parsed.layer.infer(x or sources, ctx))]
-    if parsed.batch_norm:
-        stages.append((parsed.batch_norm, parsed.batch_norm.infer(stages[0][1].output, ctx)))
-    node = Node(parsed, x, stages, stages[-1][1].output.with_name(parsed.path))
-    for param in node.params.values():
+
+
+def _guess(node: ParsedNode, specs: Specs, settings: NetworkSettings, search: bool) -> Tensor | None:
+    if not node.layer:
+        return specs.get(node.refs.get("initial_output", ""))
+    known = [specs[source] for source in node.sources if source in specs]
+    return node.layer.guess_output(known, _context(node, specs, settings, search)) if node.loops else None
+
+
+def _infer(node: ParsedNode, specs: Specs, settings: NetworkSettings, search: bool) -> Node:
+    sources = [specs[path] for path in node.sources]
+    if not node.layer:
+        return Node(node, _infer_crossing(node, sources, specs).with_name(node.path))
+    ctx = _context(node, specs, settings, search)
+    x = infer_input(sources, node.input_options, ctx) if isinstance(node.layer, Layer) else None
+    stages = [(node.layer, node.layer.infer(x or sources, ctx))]
+    if node.batch_norm:
+        stages.append((node.batch_norm, node.batch_norm.infer(stages[0][1].output, ctx)))
+    planned = Node(node, stages[-1][1].output.with_name(node.path), x, stages, ctx.requested_dim)
+    for param in planned.params.values():
         parse_initializer(param.initializer)
-    return dataclasses.replace(node, output=_checked_output(node.output, parsed))
+    return replace(planned, output=_checked_output(planned.output, node))
 
 
-def _requested_dim(parsed: ParsedLayer, target: Tensor | None) -> Dim | None:
-    common = parsed.common
+def _infer_crossing(node: ParsedNode, sources: list[Tensor], specs: Specs) -> Tensor:
+    if node.delayed:
+        return specs[node.delayed]
+    if node.kind == "stack":
+        x, time = sources[0], specs[node.extent or ""].dims[1]
+        if time in x.dims:
+            raise UserError(f"has the axis {time} that the loop runs along, so its steps cannot be stacked along it.")
+        return x.with_dims([time, *x.dims], time_dim=time)
+    if sources and sources[0].time_dim is None:
+        raise OptionError("from", "has no time axis for the loop to run along.")
+    own_time = sources[0].time_dim if sources else None
+    if node.loop and (node.loop.is_open or not own_time):
+        own_time = Dim.generate(node.path.removesuffix(":loop"), "time", None, DimKind.Spatial)
+    assert own_time
+    return Tensor(node.path, [batch_dim, own_time]) if node.loop else sources[0].without([own_time])
+
+
+def _requested_dim(node: ParsedNode, target: Tensor | None) -> Dim | None:
+    common = node.common
     if common.out_dim or common.n_out:
-        return common.out_dim or Dim.generate(parsed.path, "feature", common.n_out, DimKind.Feature)
-    dim = target and parsed.layer.makes_features and (target.sparse_dim or target.feature_dim)
+        return common.out_dim or Dim.generate(node.path, "feature", common.n_out, DimKind.Feature)
+    dim = target and node.layer and node.layer.makes_features and (target.sparse_dim or target.feature_dim)
     if not isinstance(dim, Dim):
         return None
-    return parsed.loss.output_dim(dim) if parsed.loss else dim
+    return node.loss.output_dim(dim) if node.loss else dim
 
 
-def _checked_output(output: Tensor, parsed: ParsedLayer) -> Tensor:
+def _checked_output(output: Tensor, node: ParsedNode) -> Tensor:
     """Hold the output against what the options say about it."""
-    common = parsed.common
+    common = node.common
     if common.n_out not in (None, output.dim):
         raise OptionError("n_out", f"is {common.n_out}, but the output is {output.describe()}. Correct or remove it.")
     if common.out_dim and common.out_dim not in (*output.dims, output.sparse_dim):

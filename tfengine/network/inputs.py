@@ -10,7 +10,7 @@ from tfengine.network.alignment import common_layout
 from tfengine.network.common_options import InputOptions
 from tfengine.network.contexts import Build, InferContext
 from tfengine.network.layout import align, shape_of
-from tfengine.tensor import Dim, Tensor
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axes
 from tfengine.tensor.tensor import Raw
 
@@ -49,8 +49,6 @@ def _infer_joined(sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
 
 
 def join(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
-    if len(sources) == 1:
-        return sources[0].raw_tensor
     joined = functools.reduce(operator.add, _features(sources))
     parts = []
     for x, feature in zip(sources, _features(sources), strict=True):
@@ -84,5 +82,5 @@ def dropout_dims(x: Tensor, options: InputOptions) -> tuple[Dim, ...]:
 def drop(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
     """Layers that read the same sources with the same dropout see the same mask."""
     shape = [size if dim in dims else 1 for dim, size in zip(x.dims, shape_of(x.raw_tensor), strict=True)]
-    kept = build.uniform(shape, f"dropout {rate} of {x.name}") >= rate
+    kept = build.uniform(shape, f"dropout {rate} of {x.name}", by_loop_step=batch_dim in dims) >= rate
     return x.raw_tensor * (tf.cast(kept, x.dtype) / (1 - rate))

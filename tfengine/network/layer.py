@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Draw, Initializer
-from tfengine.tensor import Dim, Tensor
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 Input = TypeVar("Input")
@@ -32,6 +32,10 @@ class Plan:
     """Whatever axes `infer` resolved for `emit` to work on."""
     new_dims: Mapping[Dim, Dim] = field(default_factory=dict)
     """For each dynamic Dim that the user named for the output, the formula of its lengths."""
+    details: Any = None
+    """Anything else that `emit` needs from `infer`."""
+    steps: bool = False
+    """The layer is in a loop and keeps a state. Outside it, `infer` and `emit` get all steps as the time axis."""
     needs_whole_sequences: bool = False
     """If no layer says so, batches are filled with frames regardless of where sequences begin and end."""
 
@@ -42,7 +46,16 @@ class BaseLayer(ABC, Generic[Input]):
     layer_class: ClassVar[str]
     makes_features: ClassVar[bool] = False
     """Whether `n_out`, `out_dim` and `target` choose the output's feature axis, rather than just describe it."""
+    takes_extra_axes: ClassVar[bool] = False
+    """Whether `emit` copes with axes in front that `infer` did not see. Such a layer can leave a loop."""
+    reference_options: ClassVar[tuple[str, ...]] = ()
+    """The options that may name another layer."""
     only_copies: ClassVar[bool] = False
+    reads_state: ClassVar[bool] = False
+    chooses: ClassVar[bool] = False
+    """It extends the hypotheses of a search, and reads its target otherwise."""
+    decides: ClassVar[bool] = False
+    """It takes one hypothesis out of a finished search."""
     variable_scope: ClassVar[str] = ""
     """What stands between the layer's name and its parameters' names in a checkpoint."""
 
@@ -53,6 +66,25 @@ class BaseLayer(ABC, Generic[Input]):
     @abstractmethod
     def emit(self, plan: Plan, x: Input, ctx: EmitContext, /) -> Raw:
         """Compute the output, with its axes in the order of `plan.output`."""
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        """For a plan that `steps`: each part of the state, batch first. An axis of size 0 may grow."""
+        return {}
+
+    def references(self) -> dict[str, str]:
+        """The names of the layers that it reads besides its sources. They arrive as `ctx.refs`."""
+        return {option: name for option in self.reference_options if isinstance(name := getattr(self, option), str)}
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return True
+
+    def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
+        """In a cycle, the output as far as the options and the sources known so far tell it."""
+        if ctx.requested_dim is None:
+            return None
+        like = max(known, key=lambda x: len(x.dims), default=None)
+        dims = [dim for dim in like.dims if dim != like.feature_dim] if like else [batch_dim]
+        return Tensor(ctx.path, [*dims, ctx.requested_dim])
 
 
 class Layer(BaseLayer[Tensor]):

@@ -1,31 +1,64 @@
-"""Find the layer that a name in a layer dict refers to. Sub-networks are flattened into paths such as "block/inner"."""
+"""Find what a name in a layer dict refers to.
 
-from collections.abc import Mapping, Sequence
+Sub-networks and loops are flattened into one graph with paths such as "decoder/state". Where a value crosses the
+border of a loop, or passes from one step to the next, the graph gets a node for that crossing.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
-from tfengine.network.common_options import CommonOptions, InputOptions
+from tfengine.network.common_options import InputOptions
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
 
 DATA_PREFIX = "data:"
 SUBNETWORK = "subnetwork"
 
+Kind = Literal["layer", "loop", "step", "prev", "stack"]
+"""Besides layers: a loop's extent, one step of a sequence, a value of the step before, and all steps of a value."""
+
 
 @dataclass(frozen=True)
 class Entry:
-    """A layer's dict, and the scope in which its names are looked up."""
+    """A layer's dict and the scope in which its names are looked up, or a crossing of the value `of`."""
 
     path: str
     options: Mapping[str, Any]
     scope: "Scope"
+    kind: Kind = "layer"
+    of: "Entry | str | None" = None
+    mask: str | None = None
+    """Inside a loop, the layer that says in which steps this one moves on."""
+
+    @property
+    def is_loop(self) -> bool:
+        return self.options.get("class") == "rec" and isinstance(self.options.get("unit"), Mapping)
+
+    def with_owners(self) -> Iterator["Entry"]:
+        entry: Entry | None = self
+        while entry:
+            yield entry
+            entry = entry.scope.owner
+
+    @property
+    def variable_prefix(self) -> str:
+        """RETURNN's: the path, with "rec" after each loop."""
+        owner = self.scope.owner
+        outer = owner.variable_prefix + "rec/" * owner.is_loop if owner else ""
+        return outer + "".join(f"{_scope_name(part)}/" for part in self.path.removeprefix(self.scope.prefix).split("/"))
 
 
-@dataclass
+def path_of(found: Entry | str) -> str:
+    return found.path if isinstance(found, Entry) else found
+
+
+@dataclass(eq=False)
 class Scope:
-    """One network dict."""
+    """One network dict: the whole network, a sub-network, or the unit of a loop."""
 
     layers: Mapping[str, Any]
     extern_data: TensorDict
@@ -37,11 +70,24 @@ class Scope:
     def prefix(self) -> str:
         return f"{self.owner.path}/" if self.owner else ""
 
+    @property
+    def loops(self) -> list["Scope"]:
+        """The loops that this scope is, or lies in, from the outermost."""
+        return [*self.owner.scope.loops, *[self] * self.owner.is_loop] if self.owner else []
+
+    def extent(self) -> Entry:
+        """The node that says how many steps this loop makes."""
+        assert self.owner
+        return Entry(f"{self.owner.path}:loop", self.owner.options, self.owner.scope, "loop", self.owner)
+
     def entry(self, name: str) -> Entry:
-        if not isinstance(self.layers[name], Mapping):
-            problem = f'expected a dict such as {{"class": "linear", ...}}, found {self.layers[name]!r}.'
+        options = self.layers[name]
+        if not isinstance(options, Mapping):
+            problem = f'expected a dict such as {{"class": "linear", ...}}, found {options!r}.'
             raise NetworkError(f'layer "{self.prefix}{name}": {problem}', layer=self.prefix + name)
-        return Entry(self.prefix + name, self.layers[name], self)
+        if options.get("class") == "masked_computation" and isinstance(options.get("unit"), Mapping):
+            return self._masked(name, options)
+        return Entry(self.prefix + name, options, self)
 
     def roots(self) -> list[Entry]:
         """The layers that are built although nothing reads them: the output, losses and marked layers."""
@@ -50,22 +96,32 @@ class Scope:
         entries = [self.entry(name) for name in sorted(self.layers) if not name.startswith("#")]
         return [entry for entry in entries if self._is_root(entry)]
 
-    def _is_root(self, entry: Entry) -> bool:
-        # A near miss counts, so that a misspelt "loss" is reported rather than its layer left out.
-        marks = [value for key, value in entry.options.items() if nearest(key, ["loss", "is_output_layer"], cutoff=0.8)]
-        return not entry.options.get("only_on_search") and (entry.path == f"{self.prefix}output" or any(marks))
-
     def find(self, name: str) -> Entry | str:
-        """A layer, or "data:<key>" for a key of extern_data."""
+        """A node, or "data:<key>" for a key of extern_data. A layer in a loop that we are outside of comes stacked."""
+        return self.reach(self.locate(name))
+
+    def reach(self, found: Entry | str) -> Entry | str:
+        while isinstance(found, Entry) and found.scope.loops and found.scope.loops[-1] not in self.loops:
+            owner = found.scope.loops[-1].owner
+            assert owner
+            found = Entry(f"{found.path}:all", {}, owner.scope, "stack", found)
+        return found
+
+    def locate(self, name: str) -> Entry | str:
         head, slash, rest = name.partition("/")
         if name in self.layers:
             return self.entry(name)
         if name.startswith("base:") and self.owner:
-            return self.owner.scope.find(name.removeprefix("base:"))
+            return self.owner.scope.locate(name.removeprefix("base:"))
+        if name.startswith("prev:") and self.loops:
+            current = self.find(name.removeprefix("prev:"))
+            if not isinstance(current, Entry) or not current.scope.loops:
+                raise UserError(f'"{name}" refers to something outside the loop, which has no steps. Remove "prev:".')
+            return Entry(f"prev:{current.path}", {}, current.scope, "prev", current)
         if name == "data" or name.startswith(DATA_PREFIX):
             return self._find_data(name)
-        if slash and head in self.layers and self.entry(head).options.get("class") == SUBNETWORK:
-            return self.child(self.entry(head)).find(rest)
+        if slash and head in self.layers and (inner := self.child(self.entry(head))):
+            return inner.locate(rest)
         if name.startswith(("prev:", "base:")):
             place = "the loop of a rec layer" if name.startswith("prev:") else "a sub-network"
             raise UserError(f'"{name}" has a meaning only inside {place}.')
@@ -73,29 +129,46 @@ class Scope:
         known = [*self.layers, *outer, "data", *(DATA_PREFIX + key for key in self.extern_data)]
         raise UserError(f'there is no layer "{name}". {suggest(name, known)}')
 
-    def child(self, entry: Entry) -> "Scope":
-        """The scope inside a subnetwork layer."""
-        if entry.path not in self._children:
-            layers = check_option(SUBNETWORK, entry.options.get(SUBNETWORK), Mapping[str, Any])
-            known = [
-                *option_types(CommonOptions),
-                *option_types(InputOptions),
-                "class",
-                "from",
-                SUBNETWORK,
-                "concat_sources",
-            ]
-            for option in entry.options:
-                if option not in known:
-                    raise OptionError(option, f"unknown or unsupported. {suggest(option, known)}")
+    def child(self, entry: Entry) -> "Scope | None":
+        """The scope inside a subnetwork layer or a loop."""
+        option = "unit" if entry.is_loop else SUBNETWORK if entry.options.get("class") == SUBNETWORK else None
+        if option and entry.path not in self._children:
+            layers = check_option(option, entry.options.get(option), Mapping[str, Any])
             self._children[entry.path] = Scope(layers, self.extern_data, self.settings, entry)
-        return self._children[entry.path]
+        return self._children.get(entry.path)
 
     def source_names(self, options: Mapping[str, Any]) -> list[str]:
         if "from" not in options and self.settings.behavior_version >= 1:
             raise OptionError("from", 'missing. From behavior_version 1 on it has no default: add "from": "data".')
         names = check_option("from", options.get("from", "data"), str | Sequence[str])
         return [name for name in ([names] if isinstance(names, str) else names) if name != "none"]
+
+    def input(self, key: str, names: Sequence[str]) -> Entry:
+        """These sources of the owner, joined."""
+        assert self.owner
+        options = self.owner.options
+        passed_on = {option: options[option] for option in option_types(InputOptions) if option in options}
+        return Entry(
+            f"{self.prefix}{DATA_PREFIX}{key}", {"class": "copy", "from": names, **passed_on}, self.owner.scope
+        )
+
+    def _is_root(self, entry: Entry) -> bool:
+        # A near miss counts, so that a misspelt "loss" is reported rather than its layer left out.
+        marks = [value for key, value in entry.options.items() if nearest(key, ["loss", "is_output_layer"], cutoff=0.8)]
+        return not entry.options.get("only_on_search") and (entry.path == f"{self.prefix}output" or any(marks))
+
+    def _masked(self, name: str, options: Mapping[str, Any]) -> Entry:
+        """The unit takes the layer's place. In a loop the mask gates it, and elsewhere it gets the chosen frames."""
+        path, own = self.prefix + name, {key: value for key, value in options.items() if key not in ("unit", "mask")}
+        if not isinstance(options.get("mask"), str) or options["unit"].get("from", "data") not in ("data", ["data"]):
+            problem = 'needs a layer as its "mask", and a "unit" that reads "data" alone.'
+            raise NetworkError(f'layer "{path}" (masked_computation): {problem}', layer=path)
+        source = options.get("from", "data")
+        if self.loops:
+            return Entry(path, {**own, **options["unit"], "from": source}, self, mask=options["mask"])
+        chosen = {"class": "masked_computation", "mask": options["mask"], "from": source}
+        self.layers = {**self.layers, f"{name}:chosen": chosen}
+        return Entry(path, {**own, **options["unit"], "from": f"{name}:chosen"}, self)
 
     def _find_data(self, name: str) -> Entry | str:
         key = name.removeprefix(DATA_PREFIX) if name != "data" else self.settings.default_input
@@ -105,13 +178,21 @@ class Scope:
             return DATA_PREFIX + key
         outside, options = self.owner.scope, self.owner.options
         sources = outside.source_names(options)
+        if self.owner.is_loop:
+            is_source = sources and name in ("data", "data:source")
+            found = self.input("source", sources) if is_source else outside.find(DATA_PREFIX + key)
+            has_steps = is_source or (isinstance(found, str) and self.extern_data[key].time_dim)
+            return Entry(f"{self.prefix}step:{path_of(found)}", {}, self, "step", found) if has_steps else found
         if key == self.settings.default_input and (options.get("concat_sources", True) or len(sources) == 1):
-            chosen = sources
-        elif key.isdigit() and int(key) < len(sources):
-            chosen = [sources[int(key)]]
-        elif key in sources and not options.get("concat_sources", True):
-            chosen = [key]
-        else:
-            return outside.find(DATA_PREFIX + key)
-        passed_on = {option: options[option] for option in option_types(InputOptions) if option in options}
-        return Entry(f"{self.prefix}{DATA_PREFIX}{key}", {"class": "copy", "from": chosen, **passed_on}, outside)
+            return self.input(key, sources)
+        if key.isdigit() and int(key) < len(sources):
+            return self.input(key, [sources[int(key)]])
+        if key in sources and not options.get("concat_sources", True):
+            return self.input(key, [key])
+        return outside.find(DATA_PREFIX + key)
+
+
+def _scope_name(name: str) -> str:
+    """A layer's name as TensorFlow takes it, spelled as in RETURNN's checkpoints."""
+    name = re.sub(r"""[:(){}&+\-*'" ,]""", "__", name.encode("ascii", "ignore").decode())
+    return f".{ord(name[0])}.{name[1:]}" if name.startswith("_") else name

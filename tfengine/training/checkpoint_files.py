@@ -3,7 +3,7 @@
 import glob
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,11 +73,14 @@ def remove_checkpoint(prefix: str) -> None:
         Path(prefix + suffix).unlink(missing_ok=True)
 
 
-def read_checkpoint(prefix: str, shapes: Mapping[str, tuple[int, ...]]) -> tuple[Arrays, int]:
+def read_checkpoint(
+    prefix: str, shapes: Mapping[str, tuple[int, ...]], optional: Collection[str] = ()
+) -> tuple[Arrays, int]:
     """The variables named in `shapes`, and the global step."""
     try:
         reader = tf.train.load_checkpoint(prefix)
         stored = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
+        shapes = {name: shape for name, shape in shapes.items() if name in stored or name not in optional}
         _check_shapes(prefix, shapes, stored)
         step = int(reader.get_tensor("global_step")) if "global_step" in stored else 0
         return {name: reader.get_tensor(name) for name in shapes}, step

@@ -16,8 +16,13 @@ from tfengine.training.checkpoints import Start, inference_start, training_start
 from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 
 log = logging.getLogger(__name__)
-Use = Literal["training", "evaluation", "forward", "dump"]
+Use = Literal["training", "evaluation", "forward", "search", "dump"]
 _KEYS = ("train", "dev", "eval")
+# Both need whole sequences. A batch of a search runs until its last hypothesis ends, so like lengths go together.
+_FORCED: dict[Use, dict[str, Any]] = {
+    "forward": {"chunking": None},
+    "search": {"chunking": None, "seq_ordering": "sorted_reverse"},
+}
 
 
 class Datasets:
@@ -55,6 +60,12 @@ class Datasets:
         if spec == "eval" and not self._settings.data.eval:
             raise ConfigError('there is no data to forward. Set the key "eval", or pass ++forward_data dev or a file.')
         return self._chosen("forward_data", spec, "forward")
+
+    def for_search(self) -> Dataset:
+        spec = self._settings.output.search_data
+        if spec == "eval" and not self._settings.data.eval:
+            raise ConfigError('there is no data to search. Set the key "eval", or pass ++search_data dev or a file.')
+        return self._chosen("search_data", spec, "search")
 
     def for_dump(self) -> Dataset:
         """Whole sequences, without augmentation."""
@@ -102,10 +113,9 @@ class Datasets:
                         'as in the training data, when training began. To change it, choose a new "model".'
                     )
         training = use == "training"
-        role = functools.partial(assign_role, training=training, inference=use == "forward", built=self._vocabularies)
+        role = functools.partial(assign_role, training=training, inference=use in _FORCED, built=self._vocabularies)
         placement = self._placement if training else ALONE
-        whole = {"chunking": None} if use == "forward" else None
-        self._made.append(init_dataset(change_corpora(spec, role), whole, defaults, placement=placement))
+        self._made.append(init_dataset(change_corpora(spec, role), _FORCED.get(use), defaults, placement=placement))
         return self._made[-1]
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:

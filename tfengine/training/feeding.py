@@ -1,11 +1,11 @@
 """Set up the batch provider for one pass over a dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfengine.config.settings import DataSettings
 from tfengine.data import Dataset, FeedDictDataProvider
-from tfengine.network.inference import NetworkPlan
+from tfengine.network.planning import NetworkPlan
 
 
 def training_limits(settings: DataSettings) -> dict[str, Any]:
@@ -21,9 +21,11 @@ def make_provider(
     settings: DataSettings,
     options: Mapping[str, Any],
     part: slice | None,
+    also_read: Sequence[str] = (),
 ) -> FeedDictDataProvider:
     """This rank's `part` of one epoch's batches. `options` add to or replace the config's batching."""
     dataset.init_seq_order(epoch=epoch)
+    keys = list(dict.fromkeys([*plan.data_keys, *also_read]))
     usual = {
         "recurrent_net": plan.needs_whole_sequences,
         "batch_size": settings.batch_size,
@@ -31,9 +33,9 @@ def make_provider(
     }
     return FeedDictDataProvider(
         dataset=dataset,
-        batches=dataset.generate_batches(used_data_keys=plan.data_keys, **{**usual, **options}),
+        batches=dataset.generate_batches(used_data_keys=keys, **{**usual, **options}),
         extern_data=plan.extern_data,
-        data_keys=plan.data_keys,
+        data_keys=keys,
         batch_slice=part,
         enforce_min_len1=settings.enforce_min_len1,
     )

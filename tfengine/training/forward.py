@@ -46,7 +46,7 @@ def forward(job: Job) -> None:
     options, names = settings.output, _output_layers(settings)
     with context.rank_0_excused():
         dataset = job.datasets.for_forward()
-    plan = make_plan(job, dataset, names)
+    plan = make_plan(job, dataset, names, search=options.forward_use_search)
     start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
     path = context.from_rank_0(lambda: _hdf_path(options, start.epoch))
     batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}
@@ -55,6 +55,8 @@ def forward(job: Job) -> None:
         model.start_from(start.prefix)
         emitted = model.emit(training=False)
         outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
+        if undecided := [name for name in names if plan.output_paths[name] in emitted.beams]:
+            raise ConfigError(f'the output "{undecided[0]}" has several hypotheses. Take it from a "decide" layer.')
         fetches = {name: [x.raw_tensor, list(x.lengths.values())] for name, x in outputs.items()}
         step = model.runner({"outputs": fetches, **model.side_effects(emitted)})
         destination: AbstractContextManager[Sink | None] = nullcontext()

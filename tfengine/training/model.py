@@ -13,14 +13,15 @@ from tfengine.backend import tf
 from tfengine.config.settings import RunSettings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import session_config
-from tfengine.errors import NetworkError, UserError
-from tfengine.network.emission import Emitted, emit_network, make_placeholders, op_scope
-from tfengine.network.inference import NetworkPlan
+from tfengine.errors import CheckpointError, NetworkError, UserError
+from tfengine.network.emission import Emitted, emit_network, make_placeholders
 from tfengine.network.initializers import initial_value
-from tfengine.network.parsing import blame
+from tfengine.network.layer_emission import op_scope
+from tfengine.network.nodes import Pretrained, blame
+from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
-from tfengine.training.checkpoint_files import read_checkpoint
+from tfengine.training.checkpoint_files import exists, read_checkpoint
 from tfengine.training.variables import Arrays, Variables
 
 Batch = Mapping[str, Any]
@@ -56,19 +57,42 @@ class Model:
         """Give all ranks the parameters of rank 0's checkpoint or, with None, initial ones."""
 
         def read() -> tuple[Arrays, int]:
-            return read_checkpoint(prefix, self.variables.shapes) if prefix else (self._initial_values(), 0)
+            sources = {
+                name: self.plan.nodes[variable.layer].parsed.pretrained
+                for name, variable in self.plan.variables.items()
+            }
+            pretrained = {name: source for name, source in sources.items() if source}
+            arrays, step = read_checkpoint(prefix, self.variables.shapes, pretrained) if prefix else ({}, 0)
+            arrays |= self._pretrained_values({name: pretrained[name] for name in pretrained if name not in arrays})
+            return arrays if prefix else self._initial_values() | arrays, step
 
         arrays, self.global_step = self.context.from_rank_0(read)
         self.variables.write(self.session, arrays)
         if prefix:
             log.info(f"loaded {prefix}")
 
+    def _pretrained_values(self, sources: Mapping[str, Pretrained]) -> Arrays:
+        arrays: Arrays = {}
+        for source in dict.fromkeys(sources.values()):
+            if not exists(source.checkpoint):
+                raise CheckpointError(f'{source.checkpoint}.index: is missing. Correct the option "load_on_init".')
+            shapes = {
+                name.removeprefix(source.prefix): self.variables.shapes[name]
+                for name in sources
+                if sources[name] == source
+            }
+            arrays |= {
+                source.prefix + name: value for name, value in read_checkpoint(source.checkpoint, shapes)[0].items()
+            }
+            log.info(f"loaded {source.prefix} from {source.checkpoint}")
+        return arrays
+
     def _initial_values(self) -> Arrays:
         """A variable's values depend on the seed and its name alone, so adding a layer changes no other."""
         arrays = {}
         for name, variable in self.plan.variables.items():
             random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-            with blame(variable.layer, self.plan.nodes[variable.layer].parsed.layer.layer_class):
+            with blame(variable.layer, self.plan.nodes[variable.layer].parsed.label):
                 arrays[name] = initial_value(variable.param.initializer, variable.param.shape, random)
         return arrays
 

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from tfengine.config.extern_data import declared_extern_data
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, OptionError
-from tfengine.network.inference import NetworkPlan, plan_network
+from tfengine.network.planning import NetworkPlan, plan_network
 from tfengine.training.job import Job
 
 log = logging.getLogger(__name__)
 
 
-def make_plan(job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None) -> NetworkPlan:
+def make_plan(
+    job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None, *, search: bool = False
+) -> NetworkPlan:
     """`dataset` is the one that the task reads. It helps to describe the data if the config does not."""
     settings = job.settings
     if not settings.network.network:
@@ -24,12 +26,12 @@ def make_plan(job: Job, dataset: Dataset | None, outputs: Sequence[str] | None =
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
     if extern_data is None:
         raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
-    plan = plan_network(settings.network, extern_data, job.registry, outputs)
+    plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search)
     count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
-    log.info(f"network: {len(plan.nodes)} layers, {count:,} parameters")
+    log.info(f"network: {sum(bool(node.stages) for node in plan.nodes.values())} layers, {count:,} parameters")
     for node in plan.nodes.values():
         level = logging.INFO if settings.run.debug_print_layer_output_template else logging.DEBUG
-        log.log(level, f"  {node.parsed.layer.layer_class} {node.output}")
+        log.log(level, f"  {node.parsed.label} {node.output}")
     if outputs is None and not plan.needs_whole_sequences:
         _warn_of_mixed_sequences(plan)
     return plan

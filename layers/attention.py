@@ -1,0 +1,199 @@
+"""Attention, and the encodings of positions that go with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.layers.activations import LOWEST
+from tfengine.layers.dot import contract
+from tfengine.layers.linear import input_size, project, with_features
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.initializers import Initializer
+from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.options import check_range
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.axes import resolve_axis
+from tfengine.tensor.tensor import Raw
+
+
+def sinusoids(positions: Raw, channels: int) -> Raw:
+    """Sines and then cosines, with wavelengths from 1 to 10,000, on a new last axis."""
+    count = channels // 2
+    rates = tf.exp(tf.range(count, dtype=tf.float32) * (-math.log(1e4) / max(count - 1, 1)))
+    angles = tf.cast(positions, tf.float32)[..., None] * rates
+    return tf.concat([tf.sin(angles), tf.cos(angles), *[tf.zeros_like(angles[..., :1])] * (channels % 2)], -1)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class GenericAttentionLayer(MultiSourceLayer):
+    """The sum of `base` over its time, with `weights`. Their further axes, such as heads, pair up by size."""
+
+    layer_class = "generic_attention"
+    takes_extra_axes = True
+    reference_options = ("base", "weights")
+
+    base: str
+    weights: str
+    auto_squeeze: bool = True
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return False
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        base, weights = ctx.refs["base"], ctx.refs["weights"]
+        time = resolve_axis(base, "T")
+        summed = time if time in weights.dims else resolve_axis(weights, "T")
+        same, heads, kept = {time: summed}, [dim for dim in base.spatial_dims if dim != time], list[Dim]()
+        for dim in reversed(weights.without([batch_dim, summed]).dims):
+            if heads and heads[-1].size == dim.size:
+                same[heads.pop()] = dim
+            elif not (self.auto_squeeze and dim.size == 1):
+                kept.insert(0, dim)
+        if heads or base.feature_dim is None:
+            raise UserError(f"the axes of the weights, {weights}, do not pair with those of the base, {base}.")
+        shared = [dim for dim in weights.dims if dim in same.values() and dim != summed]
+        output = Tensor(ctx.path, [batch_dim, *shared, *kept, base.feature_dim])
+        return Plan(output=output, axes=(summed,), details=same, needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        weights = ctx.refs["weights"]
+        return contract(
+            weights.with_value(fill_padding(weights, 0, plan.axes)), ctx.refs["base"], plan.details, plan.output.dims
+        )
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SelfAttentionLayer(Layer):
+    """Multi-head attention of a sequence to itself. In a loop it caches the keys and values of the steps so far."""
+
+    layer_class = "self_attention"
+    makes_features = True
+    reference_options = ("key_shift",)
+
+    num_heads: int
+    total_key_dim: int
+    attention_left_only: bool = False
+    attention_dropout: float = 0.0
+    key_shift: str | None = None
+    forward_weights_init: Initializer = "glorot_uniform"
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "num_heads", "total_key_dim", least=1)
+        check_range(self, "attention_dropout", least=0, below=1)
+        steps, output = ctx.steps_through(x), with_features(x, ctx.out_dim)
+        if self.total_key_dim % self.num_heads or ctx.out_size % self.num_heads:
+            raise OptionError("num_heads", f'{self.num_heads} must divide "total_key_dim" and "n_out".')
+        if steps and not self.attention_left_only:
+            raise OptionError("attention_left_only", "must be True in a loop, whose later steps are not known.")
+        if (shift := ctx.refs.get("key_shift")) and shift.batch_shape[1:] != (self.total_key_dim // self.num_heads,):
+            raise OptionError("key_shift", "needs a relative_positional_encoding with the size of one head's keys.")
+        dims = [batch_dim, *([] if steps else [resolve_axis(x, "T")]), output.feature_dim or batch_dim]
+        if set(dims) != set(output.dims):
+            raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
+        params = {"QKV": Param([input_size(x), 2 * self.total_key_dim + ctx.out_size], self.forward_weights_init)}
+        return Plan(output=output.with_dims(dims), params=params, steps=steps, needs_whole_sequences=True)
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        sizes = dict(zip(("keys", "values"), self._head_sizes(plan)[1:], strict=True))
+        return {name: tf.zeros([ctx.size(batch_dim), self.num_heads, 0, size]) for name, size in sizes.items()}
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        sizes, leading = self._head_sizes(plan), plan.output.dims[:-1]
+        raw = project(arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims]), ctx.params["QKV"])
+        outer = shape_of(raw)[:-1]
+        raw = tf.reshape(raw, [*outer, self.num_heads, sum(sizes)])
+        # All three are [..., heads, positions, features].
+        queries, keys, values = tf.split(
+            raw[..., None, :] if plan.steps else tf.transpose(raw, [0, 2, 1, 3]), sizes, -1
+        )
+        if plan.steps:
+            keys = ctx.state["keys"] = tf.concat([ctx.state["keys"], keys], -2)
+            values = ctx.state["values"] = tf.concat([ctx.state["values"], values], -2)
+        weights = tf.nn.softmax(self._energies(queries * sizes[0] ** -0.5, keys, plan, x, ctx))
+        if self.attention_dropout and ctx.training:
+            kept = ctx.uniform(tf.shape(weights), "attention") >= self.attention_dropout
+            weights *= tf.cast(kept, tf.float32) / (1 - self.attention_dropout)
+        heads = tf.matmul(weights, values)
+        return tf.reshape(heads if plan.steps else tf.transpose(heads, [0, 2, 1, 3]), [*outer, plan.output.dim])
+
+    def _energies(self, queries: Raw, keys: Raw, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        energies, places = tf.matmul(queries, keys, transpose_b=True), tf.range(tf.shape(keys)[-2])
+        distances = places - (places[-1:] if plan.steps else places)[:, None]
+        if table := ctx.refs.get("key_shift"):
+            reach = table.raw_tensor.shape[0] // 2
+            shifts = tf.gather(table.raw_tensor, tf.clip_by_value(distances, -reach, reach) + reach)
+            energies += tf.einsum("...qf,qkf->...qk", queries, shifts)
+        if plan.steps:
+            return energies
+        lengths = ctx.build.scope.lengths(plan.output.dims[1])
+        return tf.where(
+            distances <= 0 if self.attention_left_only else places < lengths[:, None, None, None], energies, LOWEST
+        )
+
+    def _head_sizes(self, plan: Plan) -> list[int]:
+        return [size // self.num_heads for size in (self.total_key_dim, self.total_key_dim, plan.output.dim or 0)]
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class PositionalEncodingLayer(Layer):
+    """Sinusoids of each frame's position, alone or added to the input."""
+
+    layer_class = "positional_encoding"
+    makes_features = True
+
+    add_to_input: bool = False
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        output, steps = x if self.add_to_input else with_features(x, ctx.out_dim), ctx.steps_through(x)
+        if output.feature_dim is None or (steps and x.dims[0] != batch_dim):
+            raise UserError('the input needs a batch and a feature axis. Embed labels with a "linear" layer.')
+        axes = (*([] if steps else [resolve_axis(x, "T")]), output.feature_dim)
+        return Plan(output=output, axes=axes, steps=steps, needs_whole_sequences=True)
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        return {"position": tf.zeros([ctx.size(batch_dim)], tf.int32)}
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        dims, counted = plan.output.dims, plan.axes[:1]
+        if plan.steps:
+            positions, counted = ctx.state["position"], dims[: dims.index(batch_dim) + 1]
+            ctx.state["position"] = positions + 1
+        else:
+            positions = tf.range(ctx.size(counted[0]))
+        signal = arrange(sinusoids(positions, plan.output.dim or 0), [*counted, plan.axes[-1]], dims)
+        return x.raw_tensor + signal if self.add_to_input else tf.broadcast_to(signal, list(map(ctx.size, dims)))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class RelativePositionalEncodingLayer(MultiSourceLayer):
+    """For `key_shift`: one vector for each distance from -`clipping` to `clipping`, learned or `fixed` as sinusoids."""
+
+    layer_class = "relative_positional_encoding"
+    makes_features = takes_extra_axes = True
+
+    clipping: int = 16
+    fixed: bool = False
+    forward_weights_init: Initializer = "glorot_uniform"
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return False
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        output = Tensor(ctx.path, [ctx.new_dim("distance", 2 * self.clipping + 1), ctx.out_dim])
+        table = Param([2 * self.clipping + 1, ctx.out_size], self.forward_weights_init)
+        return Plan(output=output, params={} if self.fixed else {"encoding_matrix": table})
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        return (
+            sinusoids(tf.range(2 * self.clipping + 1), plan.output.dim or 0)
+            if self.fixed
+            else ctx.params["encoding_matrix"]
+        )

@@ -1,0 +1,155 @@
+"""Layers without parameters that look along time."""
+
+from dataclasses import dataclass
+from typing import Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.layer import Layer, Plan
+from tfengine.network.layout import arrange, fill_padding
+from tfengine.options import check_range
+from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
+from tfengine.tensor.tensor import Raw
+
+
+def _zeros(spec: Tensor, ctx: EmitContext) -> Raw:
+    return tf.ensure_shape(tf.zeros(list(map(ctx.size, spec.dims)), spec.dtype), spec.batch_shape)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CumsumLayer(Layer):
+    """The running sum along `axis` or, in a loop, over the steps so far."""
+
+    layer_class = "cumsum"
+
+    axis: Axes = "T"
+    reverse: bool = False
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if not (self.axis == "T" and ctx.steps_through(x)):
+            return Plan(output=x, axes=(resolve_axis(x, self.axis),), needs_whole_sequences=True)
+        if self.reverse:
+            raise OptionError("reverse", "a loop cannot run one of its layers backwards.")
+        return Plan(output=with_batch_axis(x, 0), steps=True)
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        return {"sum": _zeros(plan.output, ctx)}
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        if not plan.steps:
+            return tf.cumsum(x.raw_tensor, x.axis(plan.axes[0]), reverse=self.reverse)
+        ctx.state["sum"] += arrange(x.raw_tensor, x.dims, plan.output.dims)
+        return ctx.state["sum"]
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class WindowLayer(Layer):
+    """For each frame, the `window_size` frames around it on a new axis. In a loop, the latest steps."""
+
+    layer_class = "window"
+
+    window_size: int
+    window_left: int | None = None
+    window_right: int | None = None
+    axis: Axes = "T"
+    padding: Literal["same", "valid"] = "same"
+    stride: int = 1
+
+    @property
+    def _left(self) -> int:
+        right = self.window_size // 2 if self.window_right is None else self.window_right
+        return self.window_size - 1 - right if self.window_left is None else self.window_left
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "window_size", "stride", least=1)
+        if not 0 <= self._left < self.window_size or self.window_right not in (None, self.window_size - 1 - self._left):
+            raise OptionError("window_size", 'must be "window_left" + 1 + "window_right".')
+        x, window = with_batch_axis(x, 0), ctx.new_dim("window", self.window_size)
+        if self.axis == "T" and ctx.steps_through(x):
+            if (self._left, self.stride, self.padding) != (self.window_size - 1, 1, "same"):
+                raise OptionError("window_right", 'must be 0 in a loop, with no stride and the padding "same".')
+            return Plan(
+                output=x.with_dims([batch_dim, window, *x.dims[1:]], feature_dim=x.feature_dim),
+                axes=(window,),
+                steps=True,
+            )
+        old = resolve_axis(x, self.axis)
+        new = (old if self.padding == "same" else old - (self.window_size - 1)).ceildiv_right(self.stride)
+        output = x.replacing({old: new})
+        dims = [part for dim in output.dims for part in ([new, window] if dim == new else [dim])]
+        if ctx.behavior_version >= 18:
+            dims = [*([window, new] if self.stride == 1 else [new, window]), *output.without([new]).dims]
+        return Plan(
+            output=output.with_dims(dims, feature_dim=output.feature_dim),
+            axes=(old, new, window),
+            needs_whole_sequences=True,
+        )
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        return {"window": _zeros(plan.output, ctx)}
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        dims = plan.output.dims
+        if plan.steps:
+            axis = dims.index(plan.axes[0])
+            older = tf.split(ctx.state["window"], [1, self.window_size - 1], axis)[1]
+            ctx.state["window"] = tf.concat([older, arrange(x.raw_tensor, x.dims, dims)], axis)
+            return ctx.state["window"]
+        old, new, window = plan.axes
+        axis, left = x.axis(old), self._left if self.padding == "same" else 0
+        padded = tf.pad(x.raw_tensor, [[left, self.window_size] if dim == old else [0, 0] for dim in x.dims])
+        places = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self.window_size)
+        return arrange(tf.gather(padded, places, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class MaskedFramesLayer(Layer):
+    """The frames where `mask` is true, moved together. The builder runs a masked_computation's `unit` on them."""
+
+    layer_class = "masked_computation"
+    reference_options = ("mask",)
+
+    mask: str
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        mask, time = ctx.refs["mask"], resolve_axis(x, "T")
+        if mask.dtype != "bool" or set(mask.dims) != {batch_dim, mask.time_dim}:
+            raise OptionError("mask", f"has to be True or False for each frame, found {mask}.")
+        output = x.with_dims([batch_dim, time, *x.without([batch_dim, time]).dims])
+        return Plan(
+            output=output.replacing({time: ctx.new_dim("time", None)}), axes=output.dims, needs_whole_sequences=True
+        )
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        mask = ctx.refs["mask"]
+        chosen = arrange(fill_padding(mask, False), mask.dims, sorted(mask.dims, key=lambda dim: dim != batch_dim))
+        frames = tf.ragged.boolean_mask(arrange(x.raw_tensor, x.dims, plan.axes), chosen).to_tensor()
+        ctx.build.scope.define(
+            plan.output.dims[1], tf.math.count_nonzero(chosen, 1, dtype=tf.int32), tf.shape(frames)[1]
+        )
+        return frames
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class UnmaskLayer(Layer):
+    """In a loop, a masked_computation's latest output, which that layer already holds through the masked steps."""
+
+    layer_class = "unmask"
+    takes_extra_axes = only_copies = True
+    reference_options = ("mask",)
+
+    mask: str
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if not ctx.steps_through(x):
+            raise UserError("is supported only inside a loop, on a masked_computation of the same loop.")
+        return Plan(output=x)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return x.raw_tensor

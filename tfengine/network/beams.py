@@ -1,0 +1,53 @@
+"""The hypotheses of a search: while its loop runs, and after it."""
+
+from dataclasses import dataclass
+
+from tfengine.backend import tf
+from tfengine.network.lengths import LengthScope
+from tfengine.tensor import Dim
+from tfengine.tensor.tensor import Raw
+
+DEAD = -1e30
+"""The score of a place in the beam that holds no hypothesis."""
+
+
+@dataclass
+class Beam:
+    """`scores` is [size, B]. After the loop, a value's batch axis holds all hypotheses, as `scope` knows."""
+
+    dim: Dim
+    size: int
+    scores: Raw
+    scope: LengthScope
+    ended: Raw = None
+    """Within the loop, which hypotheses had ended before this step."""
+    parents: Raw = None
+    """Set by a choice: for each new hypothesis, the one that it continues. The builder then reorders all values."""
+    is_normalized: bool = False
+    """Set by a choice: all scores have grown as if over all steps, and are divided by that number after the loop."""
+
+
+def follow(raw: Raw, parents: Raw) -> Raw:
+    """Reorder [beam, B, ...] so that each hypothesis has the value of its parent."""
+    sequences = tf.broadcast_to(tf.range(tf.shape(parents)[1]), tf.shape(parents))
+    return tf.ensure_shape(tf.gather_nd(raw, tf.stack([parents, sequences], -1)), [None, None, *raw.shape[2:]])
+
+
+def in_order(size: int, batch_size: Raw) -> Raw:
+    """Parents that change nothing."""
+    return tf.tile(tf.range(size)[:, None], [1, batch_size])
+
+
+def backtrack(parents: Raw) -> Raw:
+    """From each step's parents [T, beam, B], the indices that pick each final hypothesis's value at each step."""
+    steps, size, batch_size = tf.unstack(tf.shape(parents))
+
+    def step_back(step: Raw, places: Raw, found: Raw) -> tuple[Raw, Raw, Raw]:
+        return step - 1, tf.ensure_shape(follow(parents[step], places), [None, None]), found.write(step, places)
+
+    start = (steps - 1, in_order(size, batch_size), tf.TensorArray(tf.int32, steps))
+    places = tf.reshape(tf.while_loop(lambda step, *_: step >= 0, step_back, start)[2].stack(), tf.shape(parents))
+    times, sequences = (
+        tf.broadcast_to(grid, tf.shape(places)) for grid in (tf.range(steps)[:, None, None], tf.range(batch_size))
+    )
+    return tf.stack([times, places, sequences], -1)

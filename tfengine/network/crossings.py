@@ -1,0 +1,85 @@
+"""Loop borders on whole sequences: what "step", "prev" and "stack" nodes are once they have left their loop."""
+
+from typing import Any
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.network.extra_axes import lifted, spread
+from tfengine.network.layer_emission import Values
+from tfengine.network.layout import align, arrange
+from tfengine.network.nodes import Node, step_dim
+from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+
+def begin_loop(node: Node, values: Values) -> Tensor:
+    """Gives the loop's step axis the most steps that each sequence may get."""
+    loop, scope = node.parsed.loop, values.build.scope
+    assert loop
+    limits, sizes = [], []
+    if loop.driver:
+        if loop.driver in values.beam_of:
+            raise OptionError(
+                "from", 'a loop cannot run along the hypotheses of a search. Put a "decide" layer in between.'
+            )
+        time = values.outputs[loop.driver].time_dim
+        assert time
+        limits, sizes = [scope.lengths(time)], [scope.size(time)]
+    if loop.is_open and loop.max_seq_len is not None:
+        limit = tf.maximum(tf.cast(_max_seq_len(node, values), tf.int32), 0)
+        limits, sizes = [*limits, tf.broadcast_to(limit, [scope.size(batch_dim)])], [*sizes, tf.reduce_max(limit)]
+    scope.define(step_dim(node.parsed.path), tf.reduce_min(limits, 0), tf.reduce_min(sizes))
+    return node.output
+
+
+def _max_seq_len(node: Node, values: Values) -> Any:
+    def max_len_from(name: str) -> Raw:
+        x = values.outputs[node.parsed.refs[name]]
+        if x.time_dim is None:
+            raise OptionError("max_seq_len", f'"{name}" has no time axis.')
+        lengths = values.build.scope.lengths(x.time_dim)
+        return lengths if values.plan.settings.batch_invariant else tf.reduce_max(lengths)
+
+    given = node.parsed.loop and node.parsed.loop.max_seq_len
+    return eval(given, {"max_len_from": max_len_from, "tf": tf}) if isinstance(given, str) else given
+
+
+def along_steps(node: Node, values: Values) -> Tensor:
+    """The sequence that a "step" node reads, steps first, cut or padded to the loop's."""
+    x, scope, steps = values.outputs[node.parsed.sources[0]], values.build.scope, step_dim(node.parsed.extent or "")
+    assert x.time_dim
+    raw, size = arrange(x.raw_tensor, x.dims, [x.time_dim, *node.output.dims]), scope.size(steps)
+    loop = values.plan.nodes[node.parsed.extent or ""].parsed.loop
+    if not loop or loop.is_open or node.parsed.sources[0] != loop.driver:
+        raw = tf.pad(raw[:size], [[0, tf.maximum(size - tf.shape(raw)[0], 0)], *[[0, 0]] * len(node.output.dims)])
+    spec = lifted(node.output, [steps])
+    return scope.bind(spec, tf.ensure_shape(raw, spec.batch_shape))
+
+
+def initial_output(node: Node, values: Values) -> Raw:
+    """What stands for the step before the first."""
+    spec, given = node.output, node.parsed.common.initial_output
+    shape = [values.build.scope.size(dim) for dim in spec.dims]
+    if "initial_output" in node.parsed.refs:
+        given = align(values.outputs[node.parsed.refs["initial_output"]], spec)
+    elif given is None and spec.sparse:
+        raise OptionError("initial_output", "missing. The first step needs a label to start from, such as 0.")
+    elif given is None or isinstance(given, str):
+        given = given == "ones"
+    return tf.ensure_shape(tf.broadcast_to(tf.cast(given, spec.dtype), shape), spec.batch_shape)
+
+
+def shifted(node: Node, values: Values) -> Tensor:
+    spec = lifted(node.output, [step_dim(node.parsed.loops[-1])])
+    current = spread(values.outputs[node.parsed.delayed or ""], spec, values.build.scope)
+    return current.with_value(tf.concat([initial_output(node, values)[None], current.raw_tensor], 0)[:-1])
+
+
+def stacked(node: Node, values: Values) -> Tensor:
+    (source,), scope = node.parsed.sources, values.build.scope
+    x = values.outputs[source]
+    if beam := values.beam_of.get(source):
+        values.beam_of[node.parsed.path] = beam
+        return beam.scope.bind(node.output, x.raw_tensor)
+    spec = lifted(values.plan.nodes[source].output, [step_dim(node.parsed.extent or "")])
+    return scope.bind(node.output, spread(x, spec, scope).raw_tensor)

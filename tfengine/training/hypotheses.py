@@ -1,0 +1,61 @@
+"""What a search found: as text, in a file, and against the references."""
+
+import gzip
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfengine.files import atomic_path
+
+
+@dataclass(frozen=True)
+class Found:
+    """The hypotheses of one sequence, the best first. A single one that a layer has decided on has no score."""
+
+    corpus_index: int
+    tag: str
+    texts: Sequence[str]
+    scores: Sequence[float] | None
+
+    def as_python(self) -> object:
+        return self.texts[0] if self.scores is None else list(zip(self.scores, self.texts, strict=True))
+
+    def as_json(self) -> str:
+        listed = [{"score": score, "text": text} for score, text in zip(self.scores or (), self.texts, strict=False)]
+        fields = {"tag": self.tag, "text": self.texts[0]} | ({"hypotheses": listed} if listed else {})
+        return json.dumps(fields, ensure_ascii=False)
+
+
+def write_hypotheses(path: str, file_format: str, results: Sequence[Found]) -> None:
+    ordered = sorted(results, key=lambda found: found.corpus_index)
+    if file_format == "py":
+        lines = ["{", *(f"{found.tag!r}: {found.as_python()!r}," for found in ordered), "}"]
+    else:
+        lines = [found.as_json() if file_format == "jsonl" else str(found.as_python()) for found in ordered]
+    content = "".join(f"{line}\n" for line in lines).encode()
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(gzip.compress(content) if path.endswith(".gz") else content)
+
+
+class Speller:
+    """Labels to text, as RETURNN joins them: letters as they are, all else with spaces. Without names, the numbers."""
+
+    def __init__(self, names: Sequence[str] | None) -> None:
+        self._names = names or ()
+        self._gap = "" if names and len(names) < 1000 and all(len(name) == 1 for name in names) else " "
+        self._is_bytes = list(self._names) == list(map(chr, range(256)))
+
+    def __call__(self, labels: Sequence[int]) -> str:
+        if self._is_bytes:
+            return bytes(labels).decode(errors="replace")
+        return self._gap.join(self._names[label] if label < len(self._names) else str(label) for label in labels)
+
+
+def edit_distance(hypothesis: Sequence[int], reference: Sequence[int]) -> int:
+    places = row = np.arange(len(reference) + 1)
+    for label in hypothesis:
+        best = np.minimum(row + 1, np.concatenate([row[:1] + 1, row[:-1] + np.not_equal(reference, label)]))
+        row = np.minimum.accumulate(best - places) + places  # each insertion costs one more than its left neighbour
+    return int(row[-1])

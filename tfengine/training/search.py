@@ -1,0 +1,131 @@
+"""The task "search": find the best label sequences, by a loop's beam search or by decoding CTC."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfengine.backend import tf
+from tfengine.config.settings import OutputSettings
+from tfengine.errors import ConfigError
+from tfengine.layers.losses.ctc import CtcLoss
+from tfengine.network.beams import DEAD
+from tfengine.network.emission import Emitted
+from tfengine.network.layout import arrange
+from tfengine.network.planning import NetworkPlan
+from tfengine.tensor import batch_dim
+from tfengine.tensor.tensor import Raw
+from tfengine.training.checkpoints import inference_start
+from tfengine.training.feeding import make_provider
+from tfengine.training.hypotheses import Found, Speller, edit_distance, write_hypotheses
+from tfengine.training.job import Job
+from tfengine.training.model import Model
+from tfengine.training.passes import Pass
+from tfengine.training.setup import make_plan
+
+log = logging.getLogger(__name__)
+
+
+def search(job: Job) -> None:
+    """The ranks take turns at the batches, and rank 0 writes what all have found."""
+    settings, context, options = job.settings, job.context, job.settings.output
+    context.from_rank_0(lambda: _check_output_file(options))
+    with context.rank_0_excused():
+        dataset = job.datasets.for_search()
+    plan = make_plan(job, dataset, [options.search_output_layer], search=True)
+    path = plan.output_paths[options.search_output_layer]
+    target = _target_key(plan, path)
+    has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
+    start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
+    batching, epoch = {"recurrent_net": True}, max(start.epoch, 1)
+    also_read = [target] if has_references else []
+    provider = make_provider(dataset, epoch, plan, settings.data, batching, context.own_batches, also_read)
+    spell, end_labels = Speller(dataset.labels.get(target)), _end_labels(plan)
+    results, errors = list[Found](), Counter[str]()
+    with Model(plan, settings.run, context) as model:
+        model.start_from(start.prefix)
+        emitted = model.emit(training=False)
+        with model.graph.as_default():
+            step = model.runner({**_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)})
+        with Pass("search", provider, emitted, settings.run, context) as run:
+            for batch in run:
+                run.record(batch, values := step(batch))
+                for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
+                    index = dataset.get_corpus_seq_idx(batch["seq_idx"][row])
+                    results.append(Found(index, batch["seq_tag"][row], list(map(spell, labels)), scores))
+                    log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
+                    if has_references and f"{target}_seq_lens" in batch:
+                        reference = batch[target][row, : batch[f"{target}_seq_lens"][row]].tolist()
+                        errors.update(_count_errors(labels[0], reference, end_labels))
+    shares = context.gather((results, errors))
+    log.info(
+        f"search: {_error_rates(sum((counts for _, counts in shares), Counter()))}{run.result.summary(dataset.name)}"
+    )
+    if file := options.search_output_file:
+        everything = [found for part, _ in shares for found in part]
+        context.from_rank_0(lambda: write_hypotheses(file, options.search_output_file_format, everything))
+        log.info(f"wrote {file}")
+
+
+def _check_output_file(options: OutputSettings) -> None:
+    if options.search_output_file and Path(options.search_output_file).exists():
+        raise ConfigError(f"{options.search_output_file}: exists. Remove it, or choose another ++search_output_file.")
+
+
+def _target_key(plan: NetworkPlan, path: str) -> str:
+    """The key whose labels the output has: the layer's own target, or the one with the same label axis."""
+    node = plan.nodes[path]
+    alike = [key for key, x in plan.extern_data.items() if x.sparse and x.sparse_dim == node.output.sparse_dim]
+    default = alike[0] if alike and plan.settings.target not in alike else plan.settings.target
+    return "".join(node.parsed.common.target or default)
+
+
+def _end_labels(plan: NetworkPlan) -> set[int]:
+    loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
+    values = [getattr(plan.nodes[loop.end].parsed.layer, "value", None) for loop in loops if loop.end]
+    return {value for value in values if isinstance(value, int)}
+
+
+def _hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: OutputSettings) -> dict[str, Raw]:
+    """Labels and their lengths. With scores, [beam, B], they hold all first hypotheses, then all second ones, ..."""
+    output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
+    if isinstance(loss, CtcLoss):
+        best = tf.RaggedTensor.from_sparse(loss.decode(output, options.ctc_beam_size or loss.beam_width))
+        return {"labels": best.to_tensor(), "lengths": best.row_lengths()}
+    if options.ctc_beam_size:
+        raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')
+    if not output.sparse or output.time_dim is None or set(output.dims) != {batch_dim, output.time_dim}:
+        raise ConfigError(
+            f'key "search_output_layer": {output} is not a sequence of labels. '
+            'Name a loop whose output is a "choice", a "decide" layer, or a layer with a CTC loss.'
+        )
+    labels = arrange(output.raw_tensor, output.dims, [batch_dim, output.time_dim])
+    scores = {"scores": emitted.beams[path].scores} if path in emitted.beams else {}
+    return {"labels": labels, "lengths": output.lengths[output.time_dim], **scores}
+
+
+def _by_sequence(values: Mapping[str, Any], count: int) -> Iterator[tuple[list[list[int]], list[float] | None]]:
+    rows = [labels[:length] for labels, length in zip(values["labels"].tolist(), values["lengths"], strict=True)]
+    for row in range(count):
+        if "scores" not in values:
+            yield [rows[row]], None
+            continue
+        # A beam that is wider than all there is to find has empty places, which come last.
+        scores = values["scores"][:, row]
+        filled = max(int((scores > DEAD / 2).sum()), 1)
+        yield rows[row::count][:filled], scores[:filled].tolist()
+
+
+def _count_errors(hypothesis: list[int], reference: list[int], end_labels: set[int]) -> dict[str, int]:
+    """The label that ends a sequence does not count, whether or not either side has it."""
+    hypothesis, reference = (seq[:-1] if seq and seq[-1] in end_labels else seq for seq in (hypothesis, reference))
+    edits = edit_distance(hypothesis, reference)
+    return {"edits": edits, "tokens": len(reference), "wrong": int(edits > 0), "sequences": 1}
+
+
+def _error_rates(errors: Counter[str]) -> str:
+    if not errors["sequences"]:
+        return ""
+    tokens, sequences = errors["edits"] / max(errors["tokens"], 1), errors["wrong"] / errors["sequences"]
+    return f"token error {tokens:.2%}, sequence error {sequences:.2%} | "
