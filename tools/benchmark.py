@@ -106,12 +106,28 @@ def ranks(bench: Bench) -> Iterator[str]:
     """Two ranks on one core each, against one rank on one core."""
     first, second = sorted(os.sched_getaffinity(0))[:2]
     one, two = (["taskset", "--cpu-list", cores] for cores in (f"{first}", f"{first},{second}"))
-    alone, *together = bench.medians(
+
+    def beside_another() -> float:
+        """Cores share caches, power and often more, so even processes that never talk slow each other."""
+        other = ["taskset", "--cpu-list", f"{second}", *TFENGINE, str(TOOLS / "workloads" / "blstm.py")]
+        endless = ["++model", "None", "++num_epochs", "1000", "++log_verbosity", "0"]
+        with subprocess.Popen([*other, *endless], cwd=bench.work, stderr=subprocess.DEVNULL) as process:
+            try:
+                seconds = bench.epoch_seconds([*one, *TFENGINE], "blstm")
+                if process.poll() is not None:
+                    sys.exit(f"error: {' '.join(other)} ended early.")
+                return seconds
+            finally:
+                process.kill()
+
+    alone, crowded, *together = bench.medians(
         lambda: bench.epoch_seconds([*one, *TFENGINE], "blstm"),
+        beside_another,
         lambda: bench.epoch_seconds([*two, *TFENGINE, "--nproc", "2"], "blstm"),
         lambda: bench.epoch_seconds([*two, *HOROVODRUN, *TFENGINE], "blstm", "++distributed", "True"),
     )
     yield f"blstm, an epoch: one rank on one core {alone:.2f} s"
+    yield f"  with the other core busy: {crowded:.2f} s, so this machine allows two ranks {alone / crowded:.0%}"
     for name, seconds, costs in zip(("TensorFlow", "Horovod"), together, _collective_costs(bench, two), strict=True):
         yield f"  two ranks through {name}: {seconds:.2f} s, {alone / 2 / seconds:.0%} of twice the speed"
         yield "    an all-reduce: " + ", ".join(re.findall(r"cost (.*)", costs))
