@@ -76,3 +76,27 @@ def test_greedy_ctc_and_its_error_rates(project):
 def test_an_output_that_is_not_labels(project):
     project.run("train")
     assert "is not a sequence of labels" in project.error("search", "++search_data", "dev")
+
+
+WRAPPED = {
+    "meta": '{"class": "MetaDataset", "datasets": {"a": dev}, "data_map": {"data": ("a", "data")}}',
+    "processes": '{"class": "MultiProcDataset", "dataset": dev, "num_workers": 1, "buffer_size": 2}',
+    "mapped": '{"class": "PostprocessingDataset", "dataset": dev, "map_seq": lambda seq, **_: seq}',
+    "streamed": '{"class": "PostprocessingDataset", "dataset": dev, "map_seq_stream": lambda seqs, **_: seqs}',
+    "combined": '{"class": "CombinedDataset", "datasets": {"a": dev}, "data_map": {("a", "data"): "data"}}',
+    "files": '{"class": "DistributeFilesDataset", "files": dev["files"], "get_sub_epoch_dataset": lambda _: dev}',
+    "shuffled": '{**dev, "seq_ordering": "random"}',
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPED)
+def test_wrapped_data_with_or_without_references(project, kind):
+    shutil.copytree(CASE, project.folder, dirs_exist_ok=True)
+    project.configure(f"search_data = {WRAPPED[kind]}\nbatch_invariant = True", base=Path("config.py").read_text())
+    project.run("search", *START, "++search_output_file", "wrapped.txt")
+    project.run("search", *START, "++search_output_file", "plain.txt", "++search_data", "dev")
+    wrapped, plain = (
+        [ast.literal_eval(line)[0][0] for line in Path(f"{name}.txt").read_text().splitlines()]
+        for name in ("wrapped", "plain")
+    )
+    assert wrapped == pytest.approx(plain, abs=1e-5)

@@ -25,7 +25,9 @@ class _Console(logging.Handler):
             if getattr(record, PLAIN_ONLY, False):
                 return
             print(CLEAR_LINE, end="", flush=True)
-        print(self.format(record), file=sys.stderr if record.levelno >= logging.WARNING else sys.stdout, flush=True)
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        encoding = stream.encoding or "utf-8"  # a name that the terminal cannot show must not end the run
+        print(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def _file_handler(path: str) -> logging.Handler:

@@ -18,11 +18,6 @@ from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep
 log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump"]
 _KEYS = ("train", "dev", "eval")
-# Both need whole sequences. A batch of a search runs until its last hypothesis ends, so like lengths go together.
-_FORCED: dict[Use, dict[str, Any]] = {
-    "forward": {"chunking": None},
-    "search": {"chunking": None, "seq_ordering": "sorted_reverse"},
-}
 
 
 class Datasets:
@@ -98,7 +93,8 @@ class Datasets:
         defaults = {
             key: getattr(data, key) for key in ("window", "context_window", "min_chunk_size", "chunking_variance")
         }
-        defaults["seq_ordering"] = data.batching if name == "train" else "sorted"
+        if use != "search":  # it sorts by itself, and has to know the corpus order
+            defaults["seq_ordering"] = data.batching if name == "train" else "sorted"
         defaults["chunking"] = data.chunking if chunked else None
         return self._make(spec, use, {"name": name} | {key: value for key, value in defaults.items() if value})
 
@@ -112,10 +108,11 @@ class Datasets:
                         f'dataset "{defaults["name"]}", key "{key}": the model has no such vocabulary. "vocab" must be '
                         'as in the training data, when training began. To change it, choose a new "model".'
                     )
-        training = use == "training"
-        role = functools.partial(assign_role, training=training, inference=use in _FORCED, built=self._vocabularies)
+        training, is_inference = use == "training", use in ("forward", "search")
+        role = functools.partial(assign_role, training=training, inference=is_inference, built=self._vocabularies)
         placement = self._placement if training else ALONE
-        self._made.append(init_dataset(change_corpora(spec, role), _FORCED.get(use), defaults, placement=placement))
+        whole = {"chunking": None} if is_inference else None
+        self._made.append(init_dataset(change_corpora(spec, role), whole, defaults, placement=placement))
         return self._made[-1]
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:

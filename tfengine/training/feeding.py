@@ -16,15 +16,19 @@ def training_limits(settings: DataSettings) -> dict[str, Any]:
 
 def make_provider(
     dataset: Dataset,
-    epoch: int,
+    epoch: int | None,
     plan: NetworkPlan,
     settings: DataSettings,
     options: Mapping[str, Any],
     part: slice | None,
     also_read: Sequence[str] = (),
 ) -> FeedDictDataProvider:
-    """This rank's `part` of one epoch's batches. `options` add to or replace the config's batching."""
-    dataset.init_seq_order(epoch=epoch)
+    """This rank's `part` of one epoch's batches. `options` add to or replace the config's batching.
+
+    With no `epoch`, the dataset keeps the order that it is in.
+    """
+    if epoch is not None:
+        dataset.init_seq_order(epoch=epoch)
     keys = list(dict.fromkeys([*plan.data_keys, *also_read]))
     usual = {
         "recurrent_net": plan.needs_whole_sequences,

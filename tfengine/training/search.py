@@ -6,9 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfengine.backend import tf
 from tfengine.config.settings import OutputSettings
-from tfengine.errors import ConfigError
+from tfengine.data import Dataset
+from tfengine.errors import ConfigError, DataError
 from tfengine.layers.losses.ctc import CtcLoss
 from tfengine.network.beams import DEAD
 from tfengine.network.emission import Emitted
@@ -38,9 +41,9 @@ def search(job: Job) -> None:
     target = _target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
     start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
-    batching, epoch = {"recurrent_net": True}, max(start.epoch, 1)
+    order, batching = _longest_first(dataset, max(start.epoch, 1)), {"recurrent_net": True}
     also_read = [target] if has_references else []
-    provider = make_provider(dataset, epoch, plan, settings.data, batching, context.own_batches, also_read)
+    provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     spell, end_labels = Speller(dataset.labels.get(target)), _end_labels(plan)
     results, errors = list[Found](), Counter[str]()
     with Model(plan, settings.run, context) as model:
@@ -52,7 +55,7 @@ def search(job: Job) -> None:
             for batch in run:
                 run.record(batch, values := step(batch))
                 for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
-                    index = dataset.get_corpus_seq_idx(batch["seq_idx"][row])
+                    index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
                     results.append(Found(index, batch["seq_tag"][row], list(map(spell, labels)), scores))
                     log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
                     if has_references and f"{target}_seq_lens" in batch:
@@ -71,6 +74,23 @@ def search(job: Job) -> None:
 def _check_output_file(options: OutputSettings) -> None:
     if options.search_output_file and Path(options.search_output_file).exists():
         raise ConfigError(f"{options.search_output_file}: exists. Remove it, or choose another ++search_output_file.")
+
+
+def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
+    """A batch runs until its last hypothesis ends, so like lengths go together. None if they cannot be sorted."""
+    dataset.init_seq_order(epoch)
+    if not dataset.knows_num_seqs:
+        return None
+    order = np.sort(dataset.get_current_seq_order())
+    try:
+        dataset.init_seq_order(epoch, seq_order=order.tolist())
+    except DataError:  # it makes its own order
+        dataset.init_seq_order(epoch)
+        return None
+    lengths = dataset.get_lengths(np.arange(len(order)))
+    order = order[np.argsort(-lengths.get("data", next(iter(lengths.values()))), kind="stable")]
+    dataset.init_seq_order(epoch, seq_order=order.tolist())
+    return order.tolist()
 
 
 def _target_key(plan: NetworkPlan, path: str) -> str:
