@@ -215,12 +215,13 @@ def test_the_spoken_digit_example_runs(project):
     assert "of 2 exact" in project.run("forward").out
 
 
-def test_the_training_data_describes_the_model_for_data_with_fewer_labels(project):
+def test_the_training_data_describes_the_model_for_data_that_says_less(project):
     project.configure("""
         del extern_data
         def rows(*labels):
             return [{"data": [[0.5, 1.0]] * 3, "classes": [label] * 3} for label in labels]
-        train, dev = rows(0, 1, 2, 3), rows(1)
+        train = {"class": "StaticDataset", "data": rows(0, 3), "output_dim": {"classes": (4, 1)}}
+        dev = rows(1)
         forward_data = [{"data": [[0.5, 1.0]] * 3}]
     """)
     project.run("train")
