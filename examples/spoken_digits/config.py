@@ -6,7 +6,6 @@ from accuracy import Accuracy
 
 # The recordings have 8 kHz. Speed perturbation and SpecAugment apply to the training set alone.
 audio = {"sample_rate": 8000, "num_feature_filters": 32, "speed_perturbation": True, "spec_augment": True}
-# The mean spectrum of a single word tells much about it, so all recordings get the same normalisation.
 columns = {
     "data": {"column": "path", "audio": audio},
     "classes": {"column": "text", "vocab": "characters"},
