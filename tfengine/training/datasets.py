@@ -51,16 +51,10 @@ class Datasets:
         return datasets
 
     def for_forward(self) -> Dataset:
-        spec = self._settings.output.forward_data
-        if spec == "eval" and not self._settings.data.eval:
-            raise ConfigError('there is no data to forward. Set the key "eval", or pass ++forward_data dev or a file.')
-        return self._chosen("forward_data", spec, "forward")
+        return self._for_inference(self._settings.output.forward_data, "forward")
 
     def for_search(self) -> Dataset:
-        spec = self._settings.output.search_data
-        if spec == "eval" and not self._settings.data.eval:
-            raise ConfigError('there is no data to search. Set the key "eval", or pass ++search_data dev or a file.')
-        return self._chosen("search_data", spec, "search")
+        return self._for_inference(self._settings.output.search_data, "search")
 
     def for_dump(self) -> Dataset:
         """Whole sequences, without augmentation."""
@@ -74,6 +68,11 @@ class Datasets:
             except (UserError, OSError) as error:
                 log.info(f'"extern_data" comes from dataset "{dataset.name}", as "train" cannot be read: {error}')
         return TensorDict(dataset.describe())
+
+    def _for_inference(self, spec: Any, use: Use) -> Dataset:
+        if spec == "eval" and not self._settings.data.eval:
+            raise ConfigError(f'there is no data to {use}. Set the key "eval", or pass ++{use}_data dev or a file.')
+        return self._chosen(f"{use}_data", spec, use)
 
     def _chosen(self, key: str, spec: Any, use: Use) -> Dataset:
         """`spec` is the name of one of the config's datasets, or describes another."""
