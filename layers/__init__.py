@@ -1,22 +1,8 @@
 """The layer and loss library, and what a config needs to add classes of its own."""
 
+import importlib
 from typing import Any, TypeVar
 
-from tfengine.layers import (
-    attention,
-    convolution,
-    dot,
-    elementwise,
-    formulas,
-    linear,
-    normalization,
-    reduction,
-    search,
-    sequences,
-    shapes,
-)
-from tfengine.layers.losses import ctc, edit_distance, framewise
-from tfengine.layers.recurrent import rec
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.layout import fill_padding
@@ -37,6 +23,34 @@ __all__ = [
     "register_loss_class",
 ]
 
+FAMILIES = {
+    "linear": "Linear maps",
+    "elementwise": "Element by element",
+    "formulas": "Formulas",
+    "dot": "Products",
+    "convolution": "Convolution and pooling",
+    "upsampling": "Upsampling",
+    "normalization": "Normalisation",
+    "reduction": "Reductions",
+    "recurrent.rec": "Recurrence",
+    "attention": "Attention",
+    "sequences": "Along time",
+    "search": "Search",
+    "shapes": "Axes",
+    "slicing": "Cutting and joining",
+    "padding": "Padding and shifting",
+    "indexing": "Computed positions",
+    "sources": "Constants, variables and lengths",
+    "descriptions": "Types and descriptions",
+    "spectra": "Spectra",
+    "dumping": "Writing to files",
+    "losses.framewise": "Losses by frame",
+    "losses.sampled": "Sampled losses",
+    "losses.ctc": "CTC",
+    "losses.edit_distance": "Edit distances",
+}
+"""The modules of the library, with their headings in the layer reference."""
+
 _LayerClass = TypeVar("_LayerClass", bound=type[BaseLayer[Any]])
 _LossClass = TypeVar("_LossClass", bound=type[Loss])
 
@@ -44,26 +58,13 @@ _LossClass = TypeVar("_LossClass", bound=type[Loss])
 def builtin_registry() -> Registry:
     """Every class of the library's modules that has a name."""
     builtin = Registry()
-    of_layers = (
-        attention,
-        convolution,
-        dot,
-        elementwise,
-        formulas,
-        linear,
-        normalization,
-        rec,
-        reduction,
-        search,
-        sequences,
-        shapes,
-    )
-    for module in (*of_layers, ctc, edit_distance, framewise):
+    for module in (importlib.import_module(f"{__name__}.{name}") for name in FAMILIES):
         for cls in vars(module).values():
             if isinstance(cls, type) and "layer_class" in vars(cls):
                 builtin.add_layer(cls)
             elif isinstance(cls, type) and "loss_class" in vars(cls):
                 builtin.add_loss(cls)
+    builtin.layers["hidden"] = builtin.layers["linear"]
     return builtin
 
 

@@ -96,7 +96,8 @@ class SelfAttentionLayer(Layer):
         dims = [batch_dim, *([] if steps else [resolve_axis(x, "T")]), output.feature_dim or batch_dim]
         if set(dims) != set(output.dims):
             raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
-        params = {"QKV": Param([input_size(x), 2 * self.total_key_dim + ctx.out_size], self.forward_weights_init)}
+        parts = [[input_size(x)], [self.total_key_dim, self.total_key_dim, ctx.out_size]]
+        params = {"QKV": Param(list(map(sum, parts)), self.forward_weights_init, parts=parts)}
         return Plan(output=output.with_dims(dims), params=params, steps=steps, needs_whole_sequences=True)
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:

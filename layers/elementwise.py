@@ -75,7 +75,8 @@ class ActivationLayer(Activated, Layer):
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         if self.activation not in ("softmax", "log_softmax"):
-            return Plan(output=x)
+            is_real = x.dtype == "complex64" and self.activation == "abs"
+            return Plan(output=x.with_type("float32") if is_real else x)
         output = x.with_dims(sorted(x.dims, key=lambda dim: dim == x.feature_dim))
         return Plan(output=output, needs_whole_sequences=output.dims[-1].is_dynamic())
 
@@ -147,6 +148,54 @@ class CompareLayer(MultiSourceLayer):
         values += [] if self.value is None else [tf.cast(self.value, values[-1].dtype)]
         compare = getattr(tf, _COMPARISONS.get(self.kind, self.kind))
         return functools.reduce(tf.logical_and, itertools.starmap(compare, itertools.pairwise(values)))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SwitchLayer(MultiSourceLayer):
+    """`true_from` where the layer `condition` is true, and else `false_from`. Each is a layer or a number."""
+
+    layer_class = "switch"
+    takes_extra_axes = True
+    reference_options = ("condition", "true_from", "false_from")
+
+    condition: str
+    true_from: str | bool | int | float
+    false_from: str | bool | int | float
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return False
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        if ctx.refs["condition"].dtype != "bool":
+            raise OptionError(
+                "condition", f'needs True or False, found {ctx.refs["condition"]}. Use a "compare" layer.'
+            )
+        if len({x.dtype for role, x in ctx.refs.items() if role != "condition"}) > 1:
+            raise UserError("the two branches differ in type. Give them one type.")
+        return Plan(output=self._output(ctx))
+
+    def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
+        has_type = set(ctx.refs) - {"condition"} or not all(
+            isinstance(x, str) for x in (self.true_from, self.false_from)
+        )
+        return self._output(ctx) if ctx.refs and has_type else None
+
+    def _output(self, ctx: InferContext) -> Tensor:
+        layers = [ctx.refs[role] for role in ("true_from", "false_from", "condition") if role in ctx.refs]
+        layout = common_layout(layers, ctx, allow_outer=True)
+        if set(ctx.refs) != {"condition"}:
+            return layout.with_type(layers[0].dtype, layers[0].sparse_dim)
+        kinds = {type(self.true_from), type(self.false_from)}
+        return layout.with_type("float32" if float in kinds else "int32" if int in kinds else "bool")
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        output = plan.output
+        values = [
+            align(ctx.refs[role], output) if role in ctx.refs else tf.cast(getattr(self, role), output.dtype)
+            for role in self.reference_options
+        ]
+        return tf.where(*values)
 
 
 @final

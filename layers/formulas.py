@@ -1,91 +1,164 @@
 """The eval layer: a formula, or a function, of its sources."""
 
+import ast
+import builtins
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
 from tfengine.backend import tf
-from tfengine.errors import OptionError
+from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.network.alignment import common_layout
-from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.alignment import common_layout, match_axes
+from tfengine.network.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.layer import MultiSourceLayer, Plan
-from tfengine.network.layout import align
-from tfengine.options import parse_nested
+from tfengine.network.layout import align, arrange
+from tfengine.network.out_type import OutType
+from tfengine.options import call_offering, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
-from tfengine.tensor.dim import DimKind
+from tfengine.tensor.axes import with_batch_axis
 from tfengine.tensor.tensor import Raw
 
+_FUNCTIONS = {"safe_log": safe_log, "safe_exp": safe_exp, "where_bc": lambda *values: tf.where(*values)}
+_ELEMENTWISE = {"source", *_FUNCTIONS, "exp", "log", "tanh", "sigmoid", "square", "maximum", "minimum", "stop_gradient"}
 
-@dataclass(frozen=True, kw_only=True)
-class _OutType:
-    """What differs from the broadcast of the sources. Each None in `shape` is the next of their dynamic axes."""
 
-    dim: int | None = None
-    shape: Sequence[int | None] | None = None
-    dtype: str | None = None
-    sparse: bool | None = None
+@functools.cache
+def _parsed(formula: str) -> ast.Expression:
+    try:
+        return ast.parse(formula.strip(), mode="eval")
+    except SyntaxError as error:
+        raise OptionError("eval", f"is no Python expression: {error.msg}.") from None
+
+
+def _free_names(formula: str) -> set[str]:
+    nodes = list(ast.walk(_parsed(formula)))
+    names = {(node.id, isinstance(node.ctx, ast.Load)) for node in nodes if isinstance(node, ast.Name)}
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {name for name, loads in names if not loads}
+    return {name for name, _ in names} - bound
+
+
+def _is_elementwise(formula: str | Callable[..., Any]) -> bool:
+    """Then it does not matter which axes the values have. Other code may count on the batch axis coming first."""
+    if callable(formula):
+        return False
+    nodes = list(ast.walk(_parsed(formula)))
+    calls = [(ast.unparse(node.func).rpartition(".")[2], node.keywords) for node in nodes if isinstance(node, ast.Call)]
+    is_indexed = any(isinstance(node, ast.Subscript) for node in nodes)
+    return not is_indexed and all(name in _ELEMENTWISE and not keywords for name, keywords in calls)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class EvalLayer(MultiSourceLayer):
-    """In `eval`, `source(i)` is a source's value, laid out to broadcast against the output."""
+    """A formula or a function, `eval`, in which `source(i)` is a source's value, laid out as the output.
+
+    `source` also takes `auto_convert=False` for the value as it is, `enforce_batch_major=True`, and `as_data=True` for
+    the value with its description. A formula sees `tf`, `safe_log`, `safe_exp`, `where_bc` and `eval_locals`. The
+    output is like the sources, unless `out_type` says otherwise: a dict with `dim`, `shape`, `dtype`, `sparse` and the
+    positions `batch_dim_axis`, `time_dim_axis` and `feature_dim_axis`, or a function that returns a description.
+    """
 
     layer_class = "eval"
     makes_features = takes_extra_axes = True
 
     eval: str | Callable[..., Any]
     eval_locals: Mapping[str, Any] | None = None
-    out_type: Mapping[str, Any] | None = None
+    out_type: Mapping[str, Any] | Callable[..., Any] | None = None
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
-        if not sources:
-            raise OptionError("from", "is empty. Name at least one source.")
-        return Plan(output=self._output(sources, ctx), needs_whole_sequences=True)
+        if not sources and not self.out_type:
+            raise OptionError("from", 'is empty. Name at least one source, or give an "out_type".')
+        if isinstance(self.eval, str):
+            self._borrowed_names(self.eval, ctx)
+        output, folds = self._output(sources, ctx), not _is_elementwise(self.eval)
+        known = {root for x in sources for dim in x.dims for root in dim.dynamic_roots()}
+        own = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
+        return Plan(output=output, axes=own, has_own_lengths=bool(own), folds_beam=folds, needs_whole_sequences=True)
 
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
-        return self._output(known, ctx) if known or self.out_type else super().guess_output(known, ctx)
+        can_tell = (known or self.out_type) and not callable(self.out_type)
+        return self._output(known, ctx) if can_tell else super().guess_output(known, ctx)
 
     def _output(self, sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
-        stated = parse_nested("out_type", _OutType, self.out_type or {})
-        x = common_layout(sources, ctx, allow_outer=True) if sources else Tensor(ctx.path, [batch_dim])
-        size = stated.dim or (ctx.requested_dim.size if ctx.requested_dim else None)
-        sparse = x.sparse if stated.sparse is None else stated.sparse
-        wanted = (
-            x.feature_dim if size in (None, x.dim) and x.feature_dim else ctx.new_dim("feature", size, DimKind.Feature)
-        )
-        if stated.shape is not None:
-            x = x.with_dims([batch_dim, *self._dims_of(stated.shape, x, ctx)])
-        elif sparse:
-            x = x.without([x.feature_dim] if x.feature_dim else [])
-        elif size:
-            x = x.replacing({x.feature_dim: wanted}) if x.feature_dim else x.with_dims([*x.dims, wanted])
-        labels = (x.sparse_dim if size in (None, x.dim) and x.sparse_dim else wanted) if sparse else None
-        return x.with_type(stated.dtype or ("int32" if sparse and not x.sparse else x.dtype), labels)
+        size = ctx.requested_dim.size if ctx.requested_dim else None
+        stated = self.out_type
+        if callable(stated):
+            offered = {"name": ctx.name, "n_out": size, "sources": [ctx.dialect.layer(x, ctx) for x in sources]}
+            offered["network"] = getattr(ctx.dialect.layer(None, ctx), "network", None)
+            stated = call_offering("out_type", stated, offered | dict(self.eval_locals or {}))
+            if not isinstance(output := ctx.dialect.described(stated, sources, ctx), Tensor):
+                raise OptionError("out_type", f"has to return the description of a tensor, found {stated!r}.")
+            return output.copy_template()
+        like = common_layout(sources, ctx, allow_outer=True) if sources else Tensor(ctx.path, [batch_dim])
+        return parse_nested("out_type", OutType, stated or {}).applied_to(like, ctx, size=size, in_loop=ctx.in_loop)
 
-    @staticmethod
-    def _dims_of(shape: Sequence[int | None], like: Tensor, ctx: InferContext) -> list[Dim]:
-        unused, dims = list(like.without([batch_dim]).dims), []
-        for axis, size in enumerate(shape):
-            if found := next((dim for dim in unused if dim.size == size), None):
-                unused.remove(found)
-            # A dynamic axis that no source has yet may come with a later sweep. If not, emit finds the rank wrong.
-            dims += [found] if found else [ctx.new_dim(f"axis{axis}", size)] if size else []
-        return dims
+    def _borrowed_names(self, formula: str, ctx: LayerContext) -> dict[str, Any]:
+        """What the formula needs from the dialect."""
+        own = {"source", "self", "tf", *_FUNCTIONS, *(self.eval_locals or ())}
+        lacking = _free_names(formula) - own - set(vars(builtins))
+        offered = ctx.dialect.functions() if lacking else {}
+        for name in sorted(lacking - set(offered)):
+            hint = suggest(name, {*own, *offered}, most=8)
+            raise OptionError("eval", f'the name "{name}" is unknown. {hint} "eval_locals" adds names.')
+        return {name: offered[name] for name in lacking}
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        def source(index: int, *, auto_convert: bool = True, as_data: bool = False) -> Any:
-            x = sources[index]
-            if as_data or not auto_convert:
-                return x if as_data else x.raw_tensor
-            if x.feature_dim and x.feature_dim not in plan.output.dims and x.dim not in (1, plan.output.dim):
-                # The formula changes the features, so only the other axes are made to agree.
-                rest = plan.output.without([plan.output.feature_dim] if plan.output.feature_dim else [])
-                return align(x, rest.with_dims([*rest.dims, x.feature_dim]))
-            return align(x, plan.output)
+        def source(
+            index: int,
+            *,
+            auto_convert: bool = True,
+            enforce_batch_major: bool = False,
+            as_data: bool = False,
+            as_layer: bool = False,
+        ) -> Any:
+            if not 0 <= index < len(sources):
+                raise OptionError("eval", f'there is no source({index}): "from" names {len(sources)}.')
+            x = _converted(sources[index], plan.output, ctx) if auto_convert and not as_layer else sources[index]
+            if enforce_batch_major:
+                x = with_batch_axis(x, 0).with_value(arrange(x.raw_tensor, x.dims, with_batch_axis(x, 0).dims))
+            return ctx.dialect.layer(x, ctx) if as_layer else ctx.dialect.data(x) if as_data else x.raw_tensor
 
-        names = {"source": source, **(self.eval_locals or {})}
+        names: dict[str, Any] = {"source": source, **(self.eval_locals or {})}
+        wanted = _free_names(self.eval) if isinstance(self.eval, str) else inspect.signature(self.eval).parameters
+        if "self" in wanted or (callable(self.eval) and inspect.getfullargspec(self.eval).varkw):
+            names["self"] = ctx.dialect.layer(plan.output, ctx, sources)
         if callable(self.eval):
-            return self.eval(**names)
-        return eval(self.eval, {"tf": tf, "safe_log": safe_log, "safe_exp": safe_exp, "where_bc": tf.where, **names})
+            raw = call_offering("eval", self.eval, names)
+        else:
+            names = {
+                "tf": ctx.dialect.tensorflow(self.eval),
+                **_FUNCTIONS,
+                **self._borrowed_names(self.eval, ctx),
+                **names,
+            }
+            raw = eval(compile(_parsed(self.eval), "<eval>", "eval"), names)
+        if raw is None:
+            raise OptionError("eval", "gives None. Return the layer's value.")
+        raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
+        for dim in plan.axes:
+            size = tf.shape(raw)[plan.output.axis(dim)]
+            if not ctx.build.scope.knows(dim):
+                ctx.build.scope.define(dim, tf.fill([ctx.size(batch_dim)], size), size)
+        return raw
+
+
+def _converted(x: Tensor, output: Tensor, ctx: EmitContext) -> Tensor:
+    """`x` with the output's axes, of size 1 where it lacks them. One that does not fit them stays as it is."""
+    layout = output
+    if x.feature_dim and x.feature_dim not in output.dims and x.dim not in (1, output.dim):
+        # The formula changes the features, so only the other axes are made to agree.
+        own_features = output.feature_dim
+        layout = (
+            output.replacing({own_features: x.feature_dim})
+            if own_features
+            else output.with_dims([*output.dims, x.feature_dim])
+        )
+    pairs = match_axes(x, layout, named_by_size=True)
+    if len(pairs) < len(x.dims):
+        return x
+    own = {theirs: ours for ours, theirs in pairs.items()}
+    dims = [own.get(dim) or Dim.generate(ctx.path, f"unit{axis}", 1) for axis, dim in enumerate(layout.dims)]
+    return x.with_dims(dims).with_value(align(x, layout))

@@ -53,7 +53,9 @@ class _Affine(Activated, Layer):
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         shape = [input_size(x), ctx.out_size]
-        params = {"W": Param(shape[::-1] if self.use_transposed_weights else shape, self.forward_weights_init)}
+        parts = [x.feature_dim.summands() if x.feature_dim else shape[:1], shape[1:]]
+        order = -1 if self.use_transposed_weights else 1
+        params = {"W": Param(shape[::order], self.forward_weights_init, parts=parts[::order])}
         if self.with_bias:
             params["b"] = Param(shape[1:], self.bias_init)
         elif not isinstance(self.bias_init, float) or self.bias_init:

@@ -1,5 +1,7 @@
-"""Layer normalisation and batch normalisation."""
+"""Normalisation, and running statistics."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
@@ -8,9 +10,10 @@ from tfengine.errors import OptionError, UserError
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import count_valid, fill_padding
+from tfengine.network.layout import arrange, count_valid, fill_padding
 from tfengine.options import check_range
-from tfengine.tensor import Tensor
+from tfengine.tensor import Dim, Tensor
+from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw
 
 
@@ -42,6 +45,75 @@ class LayerNormLayer(Layer):
         variance = tf.reduce_mean(tf.square(centred), axis, keepdims=True)
         scale, bias = (tf.reshape(ctx.params[name], _feature_shape(x)) for name in ("scale", "bias"))
         return centred * tf.math.rsqrt(variance + self.epsilon) * scale + bias
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class NormLayer(Layer):
+    """Normalises over `axis` (or `axes`), then applies a `scale` and a `bias` that have the axes `param_shape`.
+
+    Padding counts, as in RETURNN, unless `batch_invariant` is set.
+    """
+
+    layer_class = "norm"
+    takes_extra_axes = True
+
+    axis: Axes | None = None
+    axes: Axes | None = None
+    param_shape: Axes = "F"
+    scale: bool = True
+    bias: bool = True
+    epsilon: float = 1e-6
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if (self.axis is None) == (self.axes is None):
+            raise OptionError("axis", 'give exactly one of "axis" and "axes".')
+        own = resolve_axes(x, self.param_shape) if self.scale or self.bias else ()
+        if x.sparse or not all(dim.is_static() for dim in own):
+            raise OptionError("param_shape", "needs static axes of a dense input.")
+        shape, values = [dim.size or 0 for dim in own], {"scale": 1.0, "bias": 0.0}
+        params = {name: Param(shape, value) for name, value in values.items() if getattr(self, name)}
+        dims = resolve_axes(x, self.axes if self.axis is None else self.axis)
+        return Plan(output=x, params=params, axes=dims, details=own)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        mean, variance, _ = _moments(x, plan.axes, masked=ctx.batch_invariant)
+        params = {name: arrange(raw, plan.details, x.dims) for name, raw in ctx.params.items()}
+        normal = (x.raw_tensor - mean) * tf.math.rsqrt(variance + self.epsilon)
+        return normal * params.get("scale", 1.0) + params.get("bias", 0.0)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class AccumulateMeanLayer(Layer):
+    """A moving average of the input's mean over `axes`. Each training step moves it by the share `exp_average`.
+
+    It starts from `initial_value`, by default 0 or, with `is_prob_distribution`, the uniform distribution.
+    """
+
+    layer_class = "accumulate_mean"
+
+    exp_average: float
+    axes: Axes = "BT"
+    initial_value: float | None = None
+    is_prob_distribution: bool | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        dims = resolve_axes(x, self.axes)
+        output = x.without(dims)
+        if x.sparse or None in output.batch_shape:
+            raise OptionError("axes", "has to select the batch axis and all dynamic axes of a dense input.")
+        shape = [size or 0 for size in output.batch_shape]
+        usual = 1 / math.prod(shape) if self.is_prob_distribution else 0.0
+        mean = Param(shape, usual if self.initial_value is None else self.initial_value, trainable=False)
+        return Plan(output=output, params={"mean_1": mean}, axes=dims)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        old = ctx.params["mean_1"]
+        if ctx.training:
+            new = tf.reshape(_moments(x, plan.axes, masked=True)[0], old.shape)
+            ctx.assign("mean_1", old + self.exp_average * (new - old))
+        return old
 
 
 @final
@@ -93,7 +165,7 @@ class BatchNormLayer(Layer):
         """The mean and variance to normalise by. Also moves the running ones."""
         modern = ctx.behavior_version >= 12
         masked = ctx.batch_invariant or self.masked_time is not False
-        mean, variance, count = _moments(x, masked=masked)
+        mean, variance, count = _moments(x, [dim for dim in x.dims if dim != x.feature_dim], masked=masked)
         only_in_training = _or(self.update_sample_only_in_training, modern) or ctx.batch_invariant
         observed, delayed = [mean, variance], _or(self.delay_sample_update, modern)
         if self._is_fused_in_returnn(ctx):  # TensorFlow's fused op has rules of its own
@@ -121,7 +193,7 @@ class BatchNormLayer(Layer):
         return (2 if ctx.behavior_version >= 12 else 0) if self.param_version is None else self.param_version
 
     def _prefix(self, ctx: LayerContext) -> str:
-        name = ctx.path.rpartition("/")[2]
+        name = ctx.name
         return "batch_norm/" + (f"{name}_{name}_output_", "", "v2_")[self._version(ctx)]
 
 
@@ -129,14 +201,16 @@ def _or(option: bool | None, default: bool) -> bool:
     return default if option is None else option
 
 
-def _moments(x: Tensor, *, masked: bool) -> tuple[Raw, Raw, Raw]:
-    """Mean, variance and number of the values of each feature."""
-    dims = [dim for dim in x.dims if dim != x.feature_dim]
-    count = count_valid(x, dims) if masked else tf.cast(tf.size(x.raw_tensor) // x.dim, tf.float32)
+def _moments(x: Tensor, dims: Sequence[Dim], *, masked: bool) -> tuple[Raw, Raw, Raw]:
+    """Mean, variance and number of the values along `dims`."""
+    axes = [x.axis(dim) for dim in dims]
+    count = (
+        count_valid(x, dims) if masked else tf.cast(tf.reduce_prod(tf.gather(tf.shape(x.raw_tensor), axes)), tf.float32)
+    )
 
     def mean_of(raw: Raw) -> Raw:
-        raw = fill_padding(x.with_value(raw), 0) if masked else raw
-        return tf.reduce_sum(raw, [x.axis(dim) for dim in dims], keepdims=True) / tf.maximum(count, 1)
+        raw = fill_padding(x.with_value(raw), 0, dims) if masked else raw
+        return tf.reduce_sum(raw, axes, keepdims=True) / tf.maximum(count, 1)
 
     mean = mean_of(x.raw_tensor)
     return mean, mean_of(tf.square(x.raw_tensor - tf.stop_gradient(mean))), count

@@ -1,6 +1,6 @@
 """Layers that choose labels in a search, and that take its result apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
@@ -9,9 +9,10 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import safe_log
 from tfengine.network.beams import DEAD, Beam
 from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.extra_axes import spread
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import arrange
-from tfengine.options import check_range, parse_nested
+from tfengine.network.layout import arrange, shape_of
+from tfengine.options import call_offering, check_range, parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
 from tfengine.tensor.tensor import Raw
@@ -47,7 +48,15 @@ class ChoiceLayer(MultiSourceLayer):
     base_beam_score_scale: float = 1.0
     random_sample_scale: float = 0.0
     scheduled_sampling: bool | Mapping[str, Any] = False
-    cheating: Literal[False] = False
+    cheating: bool | Literal["exclusive"] | None = False
+    keep_beams: bool = False
+    custom_score_combine: Callable[..., Any] | None = None
+    explicit_search_sources: Sequence[str] | None = None
+
+    def references(self) -> dict[str, str]:
+        return {
+            f"explicit_search_sources {index}": name for index, name in enumerate(self.explicit_search_sources or ())
+        }
 
     def reads_sources(self, *, searching: bool) -> bool:
         return searching or bool(self.scheduled_sampling)
@@ -59,6 +68,8 @@ class ChoiceLayer(MultiSourceLayer):
         check_range(self, "beam_size", least=1)
         if not ctx.in_loop:
             raise UserError("has a meaning only inside the loop of a rec layer.")
+        if self.explicit_search_sources and not self.custom_score_combine:
+            raise OptionError("explicit_search_sources", 'are for a "custom_score_combine". Add one, or remove them.')
         if not sources and "target" in ctx.refs:
             return Plan(output=ctx.refs["target"])
         if len(sources) != 1 or sources[0].dims != (batch_dim, sources[0].feature_dim):
@@ -95,12 +106,68 @@ class ChoiceLayer(MultiSourceLayer):
         scores = tf.broadcast_to(scores * self.prob_scale, [*tf.unstack(tf.shape(so_far)), labels])
         if self.random_sample_scale:
             scores += self.random_sample_scale * _gumbel(tf.shape(scores), ctx)
-        totals = so_far[..., None] + tf.where(beam.ended[..., None], tf.one_hot(0, labels, 0.0, DEAD), scores)
-        best, places = tf.math.top_k(tf.reshape(tf.transpose(totals, [1, 0, 2]), [-1, beam.size * labels]), beam.size)
+        scores = tf.transpose(tf.where(beam.ended[..., None], tf.one_hot(0, labels, 0.0, DEAD), scores), [1, 0, 2])
+        so_far = tf.transpose(so_far)[..., None]
+        totals = self._combined(scores, so_far, beam, ctx) if self.custom_score_combine else so_far + scores
+        best, places = self._best(totals, beam, ctx)
         # The loop's beam is as wide as its widest choice.
         beam.scores = tf.transpose(tf.where(tf.range(beam.size) < self.beam_size, tf.maximum(best, DEAD), DEAD))
         beam.parents, beam.is_normalized = tf.transpose(places // labels), self.length_normalization
         return tf.transpose(places % labels)
+
+    def _best(self, totals: Raw, beam: Beam, ctx: EmitContext) -> tuple[Raw, Raw]:
+        """From [B, beam, labels], the new scores and their places among all continuations, each [B, beam]."""
+        labels, last = totals.shape[-1], self.beam_size - 1
+        flat = tf.reshape(totals, [-1, beam.size * labels])
+        if self.cheating:  # the last hypothesis is the target, which begins as the first
+            parent = tf.where(ctx.build.loop_steps[-1] > 0, last, 0)
+            gold = (parent * labels + tf.cast(ctx.refs["target"].raw_tensor, tf.int32))[:, None]
+            gold_score = tf.gather(flat, gold, batch_dims=1)
+            if self.cheating == "exclusive":
+                flat = tf.where(tf.equal(tf.range(beam.size * labels), gold), DEAD, flat)
+        if self.keep_beams:  # each hypothesis keeps its place, and gets its share of the beam in labels
+            alive = tf.maximum(tf.reduce_max(tf.math.count_nonzero(beam.scores > DEAD / 2, 0, dtype=tf.int32)), 1)
+            share, slots = tf.maximum(self.beam_size // alive, 1), tf.range(beam.size)
+            ranked = tf.math.top_k(tf.reshape(flat, tf.shape(totals)), min(beam.size, labels)).indices
+            ranks = tf.minimum(slots % share, ranked.shape[-1] - 1)
+            chosen = tf.gather(
+                tf.reshape(ranked, [-1, beam.size * ranked.shape[-1]]),
+                slots // share * ranked.shape[-1] + ranks,
+                axis=1,
+            )
+            places = slots // share * labels + chosen
+            best = tf.where(slots % share < labels, tf.gather(flat, places, batch_dims=1), DEAD)
+        else:
+            best, places = tf.math.top_k(flat, beam.size)
+        if not self.cheating:
+            return best, places
+        is_last = tf.equal(tf.range(beam.size), last)
+        return tf.where(is_last, gold_score, best), tf.where(is_last, gold, places)
+
+    def _combined(self, scores: Raw, so_far: Raw, beam: Beam, ctx: EmitContext) -> Raw:
+        """The user's function sees each sequence's hypotheses side by side, also within a batch axis."""
+        assert self.custom_score_combine
+        explicit = []
+        for x in (ctx.refs[role] for role in self.references()):
+            own = with_batch_axis(x.without([beam.dim]), 0)
+            raw = spread(x, own.with_dims([batch_dim, beam.dim, *own.dims[1:]]), ctx.build.scope).raw_tensor
+            merged = tf.reshape(raw, [-1, *shape_of(raw)[2:]])
+            lengths = {dim: tf.repeat(ctx.build.scope.lengths(dim), beam.size) for dim in own.dynamic_dims}
+            explicit.append(ctx.dialect.layer(own.with_value(merged, lengths), ctx))
+        offered = {
+            "layer": ctx.dialect.layer(None, ctx, **{**vars(self), "explicit_search_sources": explicit}),
+            "scores_in": scores,
+            "scores_base": so_far,
+            "t": ctx.build.loop_steps[-1],
+            "end_flags": tf.transpose(beam.ended),
+            "batch_dim": ctx.size(batch_dim),
+            "scores_beam_in": beam.size,
+            "base_beam_in": beam.size,
+        }
+        totals = tf.ensure_shape(
+            call_offering("custom_score_combine", self.custom_score_combine, offered), scores.shape
+        )
+        return tf.where(so_far > DEAD / 2, totals, DEAD)
 
 
 @final

@@ -5,11 +5,12 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.layers.indexing import gather
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
 from tfengine.network.layout import arrange, fill_padding
 from tfengine.options import check_range
-from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
 from tfengine.tensor.tensor import Raw
 
@@ -117,9 +118,8 @@ class MaskedFramesLayer(Layer):
     mask: str
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        mask, time = ctx.refs["mask"], resolve_axis(x, "T")
-        if mask.dtype != "bool" or set(mask.dims) != {batch_dim, mask.time_dim}:
-            raise OptionError("mask", f"has to be True or False for each frame, found {mask}.")
+        _mask_time(ctx.refs["mask"])
+        time = resolve_axis(x, "T")
         output = x.with_dims([batch_dim, time, *x.without([batch_dim, time]).dims])
         return Plan(
             output=output.replacing({time: ctx.new_dim("time", None)}), axes=output.dims, needs_whole_sequences=True
@@ -138,7 +138,7 @@ class MaskedFramesLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class UnmaskLayer(Layer):
-    """In a loop, a masked_computation's latest output, which that layer already holds through the masked steps."""
+    """For each frame of `mask`, the latest output of a `masked_computation`. Outside loops, zeros precede it."""
 
     layer_class = "unmask"
     takes_extra_axes = only_copies = True
@@ -147,9 +147,24 @@ class UnmaskLayer(Layer):
     mask: str
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        if not ctx.steps_through(x):
-            raise UserError("is supported only inside a loop, on a masked_computation of the same loop.")
-        return Plan(output=x)
+        if ctx.steps_through(x):  # the masked_computation holds its output through the masked steps
+            return Plan(output=x)
+        if ctx.in_loop:
+            raise UserError("inside a loop, it needs a masked_computation of the same loop as its source.")
+        old, new = resolve_axis(x, "T"), _mask_time(ctx.refs["mask"])
+        output = x.with_dims([old, *x.without([old]).dims]).replacing({old: new})
+        return Plan(output=output, axes=(old, new), needs_whole_sequences=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        return x.raw_tensor
+        if not plan.axes:
+            return x.raw_tensor
+        (old, new), mask = plan.axes, ctx.refs["mask"]
+        counts = mask.with_value(tf.cumsum(tf.cast(fill_padding(mask, False), tf.int32), mask.axis(new)))
+        padded = tf.pad(x.raw_tensor, [[int(dim == old), 0] for dim in x.dims])
+        return gather(x.with_value(padded), old, counts, plan.output.dims)
+
+
+def _mask_time(mask: Tensor) -> Dim:
+    if mask.dtype != "bool" or mask.time_dim is None or set(mask.dims) != {batch_dim, mask.time_dim}:
+        raise OptionError("mask", f"has to be True or False for each frame, found {mask}.")
+    return mask.time_dim

@@ -73,7 +73,11 @@ def explain(error: BaseException) -> str:
 
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
     """The innermost frame of the traceback that lies neither in this package nor in an installed library."""
+    return next(
+        (frame for frame in reversed(traceback.extract_tb(error.__traceback__)) if is_users_file(frame.filename)), None
+    )
+
+
+def is_users_file(path: str) -> bool:
     libraries = (os.path.dirname(__file__) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<")
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(libraries) and os.path.isfile(frame.filename)]
-    return next((frame for frame in reversed(own) if "site-packages" not in frame.filename), None)
+    return not path.startswith(libraries) and "site-packages" not in path and os.path.isfile(path)

@@ -80,7 +80,7 @@ def check_range(options: object, *names: str, least: float, below: float = float
                 raise OptionError(name, f"must be at least {least:g}{limit}, found {value}.")
 
 
-def call_with(key: str, function: Callable[..., T], **arguments: Any) -> T:
+def call_with(key: str, function: Callable[..., T], /, **arguments: Any) -> T:
     """Call the function that a user gave under `key`. A signature that does not fit is an error about that key."""
     try:
         inspect.signature(function).bind(**arguments)
@@ -89,6 +89,13 @@ def call_with(key: str, function: Callable[..., T], **arguments: Any) -> T:
         name = getattr(function, "__name__", "it")
         raise ConfigError(f'key "{key}": {name} has to take {wanted} ({error}).') from None
     return function(**arguments)
+
+
+def call_offering(key: str, function: Callable[..., T], offered: Mapping[str, Any]) -> T:
+    """`call_with` those of the offered arguments that the function takes."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return call_with(key, function, **{name: offered[name] for name in offered if takes_all or name in parameters})
 
 
 def _is_union(annotation: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.activations import input_of, safe_log
-from tfengine.layers.losses.frames import count_frames, frame_dims
+from tfengine.layers.losses.frames import count_frames, frame_dims, sparse_labels
 from tfengine.network.contexts import EmitContext
 from tfengine.network.layout import arrange
 from tfengine.network.loss import Loss, LossSums
@@ -20,6 +20,7 @@ from tfengine.tensor.tensor import Raw
 class _CtcOptions:
     preprocess_collapse_repeated: bool = False
     ctc_merge_repeated: bool = True
+    logits_normalize: bool = True
     ignore_longer_outputs_than_inputs: Literal[True] = True
 
 
@@ -72,9 +73,13 @@ class CtcLoss(Loss):
             needed += tf.math.count_nonzero(repeated, 1, dtype=tf.int32)  # a blank has to part equal labels
         feasible = needed <= frames
         ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
-        losses = _losses(logits, tf.where(feasible, frames, 0), labels, trained, options.ctc_merge_repeated)
+        frames_used = tf.where(feasible, frames, 0)
+        losses = _losses(logits, frames_used, labels, trained, options.ctc_merge_repeated)
+        if not options.logits_normalize:  # every path has one class in each frame, so the norms factor out
+            is_used = tf.range(tf.shape(logits)[0])[:, None] < frames_used
+            losses -= tf.reduce_sum(tf.where(is_used, tf.reduce_logsumexp(logits, -1), 0.0), 0)
         best = _decode(logits, frames, 1 if ctx.training else self.beam_width)
-        edits = tf.edit_distance(best, _sparse(labels, reference), normalize=False)
+        edits = tf.edit_distance(best, sparse_labels(labels, reference), normalize=False)
         return LossSums(value=tf.reduce_sum(losses), error=tf.reduce_sum(edits), count=count_frames(target))
 
     def decode(self, output: Tensor, beam_width: int) -> Raw:
@@ -102,7 +107,7 @@ def _losses(logits: Raw, frames: Raw, labels: Raw, kept: Raw, merge_repeated: bo
     # TensorFlow's op refuses a sequence with no labels. It gets a stand-in and no frames, and its one path is added.
     is_silent = ~tf.reduce_any(kept, 1)
     losses = tf.compat.v1.nn.ctc_loss(
-        _sparse(tf.pad(labels, [[0, 0], [0, 1]]), tf.concat([kept, is_silent[:, None]], 1)),
+        sparse_labels(tf.pad(labels, [[0, 0], [0, 1]]), tf.concat([kept, is_silent[:, None]], 1)),
         logits,
         tf.where(is_silent, 0, frames),
         ctc_merge_repeated=merge_repeated,
@@ -111,8 +116,3 @@ def _losses(logits: Raw, frames: Raw, labels: Raw, kept: Raw, merge_repeated: bo
     silent_frames = tf.where(is_silent & (tf.range(tf.shape(logits)[0])[:, None] < frames))
     blanks = tf.nn.log_softmax(tf.gather_nd(logits, silent_frames))[:, -1]
     return losses - tf.math.unsorted_segment_sum(blanks, silent_frames[:, 1], tf.size(frames))
-
-
-def _sparse(labels: Raw, kept: Raw) -> Raw:
-    """The kept labels of each sequence, moved together."""
-    return tf.ragged.boolean_mask(labels, kept).to_sparse()

@@ -1,11 +1,12 @@
-"""The edit distance between label sequences, as an error to report."""
+"""Edit distances between label sequences: as an error to report, and as an expectation to train for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import final
+from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.losses.frames import count_frames, frame_dims
+from tfengine.layers.losses.frames import count_frames, frame_dims, sparse_labels
 from tfengine.network.contexts import EmitContext
 from tfengine.network.layout import arrange
 from tfengine.network.loss import Loss, LossSums
@@ -13,23 +14,63 @@ from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
 
-@final
-@dataclass(frozen=True, kw_only=True)
-class EditDistanceLoss(Loss):
-    """It has no gradient. Outside search a loop's output is its target, so the error is then 0."""
-
-    loss_class = "edit_distance"
-    needs_whole_sequences = True
+class _Distances(Loss):
+    needs_whole_sequences = scores_search = True
 
     def check(self, output: Tensor, target: Tensor) -> None:
         if not all(x.sparse and len(x.dims) == 2 and x.dynamic_dims for x in (output, target)):
-            raise OptionError("loss", f'"edit_distance" compares two sequences of labels, found {output} and {target}.')
+            problem = f'"{self.loss_class}" compares two sequences of labels, found {output} and {target}.'
+            raise OptionError("loss", problem)
+
+    @staticmethod
+    def edits(output: Tensor, target: Tensor) -> Raw:
+        def sparse(x: Tensor) -> Raw:
+            labels = tf.cast(arrange(x.raw_tensor, x.dims, frame_dims(x)), tf.int32)
+            return sparse_labels(labels, tf.sequence_mask(x.lengths[x.dynamic_dims[0]], tf.shape(labels)[1]))
+
+        return tf.edit_distance(sparse(output), sparse(target), normalize=False)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class EditDistanceLoss(_Distances):
+    """An error between two sequences of labels, with no gradient. Outside search, a loop's output is its target."""
+
+    loss_class = "edit_distance"
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        edits = tf.edit_distance(_sparse(output), _sparse(target), normalize=False)
-        return LossSums(value=None, error=tf.reduce_sum(edits), count=count_frames(target))
+        return LossSums(value=None, error=tf.reduce_sum(self.edits(output, target)), count=count_frames(target))
 
 
-def _sparse(x: Tensor) -> Raw:
-    labels = tf.cast(arrange(x.raw_tensor, x.dims, frame_dims(x)), tf.int32)
-    return tf.RaggedTensor.from_tensor(labels, x.lengths[x.dynamic_dims[0]]).to_sparse()
+@final
+@dataclass(frozen=True, kw_only=True)
+class ExpectedLoss(_Distances):
+    """The edit distance of each hypothesis of a search in training, weighed by its probability.
+
+    `norm_scores` makes those of a beam sum to 1. `subtract_average_loss` takes the beam's mean distance off: from the
+    gradient alone with `loss_correction_grad_only`. `divide_beam_size` divides by the number of hypotheses.
+    """
+
+    loss_class = "expected_loss"
+    takes_beam = True
+
+    loss: Mapping[Literal["class"], Literal["edit_distance"]]
+    loss_kind: Literal["error"]
+    norm_scores: bool = True
+    norm_scores_stop_gradient: bool = True
+    divide_beam_size: bool = True
+    subtract_average_loss: bool = True
+    loss_correction_grad_only: bool = False
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        assert ctx.beam
+        scores = ctx.beam.scores
+        if self.norm_scores:
+            total = tf.reduce_logsumexp(scores, 0)
+            scores -= tf.stop_gradient(total) if self.norm_scores_stop_gradient else total
+        edits = tf.reshape(self.edits(output, target), tf.shape(scores))
+        mean = tf.reduce_mean(edits, 0) * float(self.subtract_average_loss)
+        value = tf.reduce_sum(tf.exp(scores) * (edits - mean))
+        if self.loss_correction_grad_only:
+            value += tf.stop_gradient(tf.reduce_sum(tf.exp(scores) * mean))
+        return LossSums(value=value / ctx.beam.size**self.divide_beam_size, error=None, count=count_frames(target))

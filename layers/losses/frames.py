@@ -21,6 +21,11 @@ def count_frames(x: Tensor) -> Raw:
     return tf.reduce_sum(count_valid(x, dims))
 
 
+def sparse_labels(labels: Raw, kept: Raw) -> Raw:
+    """The kept labels of each sequence, moved together."""
+    return tf.ragged.boolean_mask(labels, kept).to_sparse()
+
+
 def check_frames(output: Tensor, target: Tensor) -> None:
     ours, theirs = frame_dims(output), frame_dims(target)
     pairs = zip(ours, theirs, strict=False)

@@ -10,7 +10,8 @@ from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.linear import input_size, project, with_features
 from tfengine.layers.recurrent.lstm import lstm
 from tfengine.layers.recurrent.packing import Packing
-from tfengine.layers.recurrent.units import UNITS, Initializers, StandardLstm, Unit
+from tfengine.layers.recurrent.unit import Initializers, Unit
+from tfengine.layers.recurrent.units import UNITS, StandardLstm
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan

@@ -1,58 +1,17 @@
-"""The recurrent units. Each is a frozen dataclass of its `unit_opts`, with RETURNN's variable names and gate order."""
+"""The recurrent units. They have RETURNN's variable names and gate order."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, ClassVar, final
 
 from tfengine.backend import tf
 from tfengine.layers.linear import project
+from tfengine.layers.recurrent.norm_lstm import NormLstm
+from tfengine.layers.recurrent.unit import Initializers, Noise, Unit, Weights
 from tfengine.network.contexts import EmitContext
-from tfengine.network.initializers import Draw, Initializer, stacked
 from tfengine.network.layer import Param
 from tfengine.options import check_range
 from tfengine.tensor.tensor import Raw
-
-Noise = Callable[[Raw, str], Raw]
-"""Uniform noise of a shape and for a role, new in each step."""
-
-
-class Initializers(NamedTuple):
-    forward: Initializer
-    recurrent: Initializer
-    bias: Initializer | None
-
-    def for_kernel(self, inputs: int) -> Initializer | Draw:
-        """For one matrix whose first rows take the input, and the rest the state."""
-        return self.recurrent if self.forward is self.recurrent else stacked(self.forward, inputs, self.recurrent)
-
-    def bias_or(self, default: float) -> Initializer:
-        return default if self.bias is None else self.bias
-
-
-class Weights(NamedTuple):
-    """`input` and `bias` are applied to all steps at once, where all are known."""
-
-    input: Raw
-    bias: Raw
-    recurrent: Any
-
-
-class Unit(ABC):
-    state_names: ClassVar[tuple[str, ...]] = ("c", "h")
-    is_plain_lstm: ClassVar[bool] = False
-
-    @abstractmethod
-    def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]: ...
-
-    @abstractmethod
-    def weights(self, ctx: EmitContext) -> Weights: ...
-
-    @abstractmethod
-    def step(
-        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
-    ) -> tuple[Raw, list[Raw]]:
-        """The output and the new state, from the projected input. All may have any axes before the features."""
 
 
 def _split_kernel(kernel: Raw, width: int) -> list[Raw]:
@@ -85,6 +44,8 @@ class _Lstm(Unit):
 @final
 @dataclass(frozen=True, kw_only=True)
 class NativeLstm(_Lstm):
+    """An LSTM. `rec_weight_dropout` drops recurrent weights, with one mask for all steps."""
+
     rec_weight_dropout: float = 0.0
     forget_bias: float = 0.0
 
@@ -92,10 +53,11 @@ class NativeLstm(_Lstm):
         check_range(self, "rec_weight_dropout", least=0, below=1)
 
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
+        gates = [width] * 4
         return {
-            "W": Param([inputs, 4 * width], init.forward),
-            "W_re": Param([width, 4 * width], init.recurrent),
-            "b": Param([4 * width], init.bias_or(0.0)),
+            "W": Param([inputs, 4 * width], init.forward, parts=[[inputs], gates]),
+            "W_re": Param([width, 4 * width], init.recurrent, parts=[[width], gates]),
+            "b": Param([4 * width], init.bias_or(0.0), parts=[gates]),
         }
 
     def weights(self, ctx: EmitContext) -> Weights:
@@ -125,19 +87,26 @@ class _OneKernelLstm(_Lstm):
 
 @dataclass(frozen=True, kw_only=True)
 class StandardLstm(_OneKernelLstm):
+    """An LSTM with the variables of TensorFlow's LSTMCell."""
+
     forget_bias: float = 1.0
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class BasicLstm(StandardLstm):
+    """An LSTM with the variables of TensorFlow's BasicLSTMCell."""
+
     cell_name = "basic_lstm_cell"
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class ZoneoutLstm(_OneKernelLstm):
-    """In training, each part of the state keeps its old value at random. Otherwise old and new are mixed."""
+    """In training, each part of the state keeps its old value at random. Otherwise old and new are mixed.
+
+    `use_zoneout_output`, which is on from `behavior_version` 17, gives the mixed state as the output.
+    """
 
     is_plain_lstm = False
 
@@ -163,6 +132,8 @@ class ZoneoutLstm(_OneKernelLstm):
 @final
 @dataclass(frozen=True)
 class Gru(Unit):
+    """A gated recurrent unit."""
+
     state_names = ("h",)
 
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
@@ -198,5 +169,6 @@ UNITS: dict[str, type[Unit]] = {
     "standardlstm": StandardLstm,
     "basiclstm": BasicLstm,
     "zoneoutlstm": ZoneoutLstm,
+    "layernormvariantslstm": NormLstm,
     "gru": Gru,
 }

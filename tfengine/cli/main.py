@@ -11,6 +11,7 @@ from tfengine.errors import UserError, explain, suggest, users_frame
 
 INSTALL_HOROVOD = "install-horovod"
 COMMANDS = {
+    "check": ("report all faults of a config, or list its layers", "config.py --json"),
     "train": ("train the network, or go on after its last finished epoch", "config.py ++num_epochs 20"),
     "eval": ("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20"),
     "forward": ("compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf"),
@@ -44,6 +45,10 @@ def _dispatch(arguments: list[str]) -> int:
             raise UserError(f"{INSTALL_HOROVOD} reads no config. Remove ++{min(overrides)}.")
         install_horovod(mpi=options.mpi, nccl=options.nccl)
         return 0
+    if command == "check":
+        from tfengine.cli.check import check
+
+        return check(options.config, overrides, as_json=options.json)
     if command and overrides.setdefault("task", command) != command:
         raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
     if options.nproc < 1:
@@ -94,8 +99,12 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         parser.add_argument("--mpi", action="store_true", help="also build for mpirun")
         parser.add_argument("--nccl", action="store_true", help="reduce between GPUs with NCCL")
     else:
-        parser.usage = f"tfengine {command or '[COMMAND]'} [--nproc N] [--debug] CONFIG [++KEY VALUE ...]"
+        own = "--json" if command == "check" else "--nproc N"
+        parser.usage = f"tfengine {command or '[COMMAND]'} [{own}] [--debug] CONFIG [++KEY VALUE ...]"
         parser.add_argument("config", metavar="CONFIG", help="a Python file; each ++KEY VALUE replaces one of its keys")
+    if command == "check":
+        parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    elif command != INSTALL_HOROVOD:
         parser.add_argument("--nproc", type=int, default=1, metavar="N", help="run as N ranks on this host")
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     parser.add_argument("--version", action="version", version=f"tfengine {__version__}")

@@ -10,10 +10,13 @@ from typing import Any
 from tfengine.backend import load_tensorflow, tune_process
 from tfengine.cli.dump import dump
 from tfengine.cli.logs import logging_to
-from tfengine.compat.modules import returnn_imports
+from tfengine.compat.dialect import ReturnnDialect
+from tfengine.compat.imports import legacy_imports
 from tfengine.config import Config
-from tfengine.config.loading import line_of_layer, load_config, warn_of_unknown_keys
+from tfengine.config.loading import load_config, warn_of_unknown_keys
 from tfengine.config.settings import RankSettings, RunSettings, Settings, read_group, read_settings
+from tfengine.config.source import ConfigSource
+from tfengine.config.stages import Stages
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import take_share_of_cores
 from tfengine.distributed.joining import join
@@ -40,7 +43,7 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
         end_with_supervisor()
     launch = detect_launch(os.environ)
     take_share_of_cores(launch)
-    with returnn_imports():
+    with legacy_imports():
         config = load_config(path, overrides, rank=launch.rank, num_ranks=launch.num_ranks)
         if launch.num_ranks == 1 and asks_for_ranks(read_group(config, RankSettings)):
             launch = detect_launch(os.environ, trust_allocation=True)
@@ -98,9 +101,10 @@ def _run_task(config: Config, context: DistributedContext) -> None:
             if settings.run.task == "dump":
                 context.from_rank_0(lambda: dump(settings))
             else:
-                TASKS[settings.run.task](Job(settings, registry, context, datasets))
+                classes = replace(registry, dialect=ReturnnDialect(config))
+                TASKS[settings.run.task](Job(settings, Stages(config, settings), classes, context, datasets))
         except NetworkError as error:
-            line = line_of_layer(config.path, error.layer, error.option) if error.layer else None
+            line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if error.layer else None
             raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error
         except ConfigError as error:
             raise ConfigError(f"{config.path}: {explain(error)}") from error

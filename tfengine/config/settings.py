@@ -46,9 +46,26 @@ class NetworkSettings:
     batch_invariant: bool = False
     optimize_move_layers_out: bool = True
     search_train_network_layers: Sequence[str] | None = None
+    flat_net_construction: bool = True  # asks RETURNN not to recurse, which we never do
+    debug_add_check_numerics_on_output: bool = False
+    debug_add_check_numerics_ops: bool = False
 
     def __post_init__(self) -> None:
         check_range(self, "behavior_version", least=0, below=LATEST_BEHAVIOR_VERSION + 1)
+
+    @property
+    def checks_numerics(self) -> bool:
+        return self.debug_add_check_numerics_on_output or self.debug_add_check_numerics_ops
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageSettings:
+    get_network: Callable[..., Any] | None = None
+    pretrain: bool | Literal["default"] | Mapping[str, Any] = False
+    pretrain_construction_algo: Any = None
+    pretrain_repetitions: Any = None
+    pretrain_copy_output_layer: Any = None
+    pretrain_learning_rate: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +138,7 @@ class RateSettings:
     learning_rate_control_error_measure: str | Sequence[str] = ()
     learning_rate_control_relative_error_relative_lr: bool = False
     learning_rate_control_min_num_epochs_per_new_lr: int = 0
-    use_learning_rate_control_always: bool = False  # matters in pretraining alone; every other epoch uses the control
+    use_learning_rate_control_always: bool = False
     learning_rate_decay: float | Callable[[float], float] | None = None
     learning_rate_growth: float | Callable[[float], float] | None = None
     newbob_learning_rate_decay: float | Callable[[float], float] = 0.5
@@ -150,6 +167,7 @@ class CheckpointSettings:
     start_epoch: int | Literal["auto"] = "auto"
     import_model_train_epoch1: str | None = None
     allow_random_model_init: bool = False
+    preload_from_files: Mapping[str, Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         check_range(self, "save_interval", "start_epoch", least=1)
@@ -196,6 +214,7 @@ class Settings:
 
     run: RunSettings
     network: NetworkSettings
+    stages: StageSettings
     data: DataSettings
     update: UpdateSettings
     rates: RateSettings

@@ -1,5 +1,6 @@
 """Keys that change what RETURNN does and that we do not implement. Setting one is an error, never a silent no-op."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tfengine.config.config import Config
@@ -15,7 +16,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
     "decouple_constraints_factor": (None,),
     **dict.fromkeys(
         """
-        pretrain get_network get_model train_step forward_step model_outputs preload_from_files
+        pretrain_greedy init_new_network_callback get_model train_step forward_step model_outputs
         distributed_tf torch_distributed tf_distributed
         gradient_clip_avg_norm gradient_clip_global_norm_tag global_norm_tag grad_norm_to_clip_to_zero
         maximize_grad_norm extra_updates optimizer_use_locking log_grad_norm
@@ -24,7 +25,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
         inc_seq_length shuffle_frames_of_nseqs update_batch_size conv_pad_seq_len_to_power use_dummy_datasets
         eval_output_file_per_seq dry_run dataset_random_seed_offset reset_updater_vars_mod_step tf_log_dir
         store_tf_profile store_metadata_mod_step debug_save_updater_vars
-        debug_add_check_numerics_on_output debug_add_check_numerics_ops debug_grad_summaries
+        debug_grad_summaries
         debug_print_layer_output debug_print_layer_output_shape debug_runtime_sanity_checks
         """.split(),  # noqa: SIM905
         _OFF,
@@ -32,9 +33,9 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def refuse_unsupported_keys(config: Config) -> None:
-    for key, harmless in UNSUPPORTED_KEYS.items():
-        value = config.typed_value(key)
+def refuse_unsupported_keys(config: Config, keys: Iterable[str] = UNSUPPORTED_KEYS) -> None:
+    for key in keys:
+        value, harmless = config.typed_value(key), UNSUPPORTED_KEYS[key]
         is_switch = harmless is _OFF or True in harmless
         if value not in harmless and not (is_switch and config.is_true(key) in harmless):
             raise config.error(key, f"tfengine does not support this. Remove the key, or pass ++{key} None.")

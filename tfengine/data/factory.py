@@ -18,6 +18,10 @@ from tfengine.options import option_types, parse_options
 
 # As "module:Class": some need optional libraries, and the wrappers need this module.
 _BUILT_IN = {"HDFDataset": "tfengine.data.hdf_dataset:HDFDataset", **datasets.CLASSES, **corpora.CLASSES}
+_NEEDS_RASR = """"{}" reads through the program RASR, which tfengine does not call.
+  Replace the dataset on the command line, and leave the config as it is:
+    ++train train.hdf ++dev dev.hdf ++search_data test.hdf
+    ++train '{{"class": "OggZipDataset", "path": "train.zip", "audio": {{...}}, "targets": {{...}}}}'"""
 
 
 def init_dataset(
@@ -85,6 +89,8 @@ def _is_dataset_class(value: object) -> bool:
 def _find_class(kind: Any) -> type[Dataset]:
     if isinstance(kind, str):
         known: dict[str, Any] = {**user_classes(), **_BUILT_IN}
+        if kind not in known and "Sprint" in kind:
+            raise OptionError("class", _NEEDS_RASR.format(kind))
         if kind not in known:
             raise OptionError("class", f'"{kind}" is unknown or unsupported. {suggest(kind, known)}')
         kind = known[kind]

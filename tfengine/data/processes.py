@@ -13,7 +13,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from tfengine.data.shipping import StaysBehind, install_modules, makeshift_modules, pack
+from tfengine.data.shipping import StaysBehind, import_hook, pack
 from tfengine.errors import DataError, explain, users_frame
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from tfengine.data.processes import serve; serve(int(sys.argv[1]))"
@@ -41,7 +41,7 @@ class Worker:
                 process_group=0,  # Ctrl-C is for the parent, which may want to finish its step
             )
         self.close = weakref.finalize(self, _end, self._process, self._pipe, self._parent)
-        self._send(pickle.dumps(makeshift_modules()))
+        self._send(pickle.dumps(import_hook()))
 
     @property
     def is_ours(self) -> bool:
@@ -126,7 +126,8 @@ def serve(descriptor: int) -> None:
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     for ends in ((pipe.recv_bytes, calls.put), (replies.get, pipe.send_bytes)):
         threading.Thread(target=_relay, args=ends, daemon=True).start()
-    install_modules(pickle.loads(calls.get()))
+    if hook := pickle.loads(calls.get()):
+        hook.install()
     state: dict[str, Any] = {}
     while True:
         replies.put(_answer(calls.get(), state))

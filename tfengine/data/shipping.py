@@ -1,6 +1,6 @@
 """Carry objects to another process, with the functions and classes that a config or a script defines."""
 
-import contextlib
+import builtins
 import functools
 import importlib.util
 import io
@@ -10,8 +10,6 @@ import types
 from typing import Any
 
 from tfengine.errors import DataError
-
-_MAKESHIFT_PACKAGE = "returnn"
 
 
 class StaysBehind:
@@ -63,35 +61,6 @@ def _can_import(package: str) -> bool:
     return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)
 
 
-def makeshift_modules() -> dict[str, dict[str, bytes]]:
-    """The modules that answer a config's `import returnn...`. They have no files, but its functions may import them."""
-    return {
-        name: _packed_names(module)
-        for name, module in list(sys.modules.items())
-        if name.partition(".")[0] == _MAKESHIFT_PACKAGE and module.__spec__ is None
-    }
-
-
-def _packed_names(module: types.ModuleType) -> dict[str, bytes]:
-    packed = {}
-    for key, value in list(vars(module).items()):
-        if not key.startswith("__") and not isinstance(value, types.ModuleType):
-            with contextlib.suppress(DataError):  # it matters only if a worker asks for that name
-                packed[key] = pack(value, key)
-    return packed
-
-
-def install_modules(modules: dict[str, dict[str, bytes]]) -> None:
-    for name, contents in sorted(modules.items()):
-        module = sys.modules[name] = types.ModuleType(name)
-        # On demand, since some of the names would import TensorFlow.
-        vars(module).update(__getattr__=functools.partial(_unpack_name, contents), __path__=[])
-        parent, _, child = name.rpartition(".")
-        if parent in modules:
-            setattr(sys.modules[parent], child, module)
-
-
-def _unpack_name(contents: dict[str, bytes], name: str) -> Any:
-    if name not in contents:
-        raise AttributeError(name)
-    return pickle.loads(contents[name])
+def import_hook() -> Any:
+    """What answers a config's `import returnn...`, if anything does. Its functions need that in a child too."""
+    return builtins.__import__ if hasattr(builtins.__import__, "install") else None

@@ -1,6 +1,6 @@
 """The options that the builder handles, so that no layer class has to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,6 +42,10 @@ class CommonOptions:
     param_device: str | None = None
     is_output_layer: bool | None = None
     only_on_search: bool = False
+    only_on_eval: bool = False
+    register_as_extern_data: str | None = None
+    collocate_with: str | Sequence[str] | None = None
+    out_type: Mapping[str, Any] | Callable[..., Any] | None = None
     initial_output: bool | int | float | str | None = None
     reuse_params: str | Mapping[str, Any] | None = None
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.beams import Beam
+from tfengine.network.dialect import Dialect
 from tfengine.network.lengths import LengthScope
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.dim import DimKind
@@ -23,6 +24,12 @@ class LayerContext:
     batch_invariant: bool
     refs: Mapping[str, Tensor] = field(default_factory=dict)
     """The layers that `references` named."""
+    dialect: Dialect = field(default_factory=Dialect)
+
+    @property
+    def name(self) -> str:
+        """As in the layer's own dict."""
+        return self.path.rpartition("/")[2].rpartition(":")[2]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +68,18 @@ class SequenceReport:
     fatal: bool
 
 
+@dataclass(frozen=True)
+class Dump:
+    """Values that the engine writes to an HDF file, for each sequence. `filename` may be a function of the pass."""
+
+    layer: str
+    filename: str | Callable[..., str]
+    values: Mapping[str, Tensor]
+    labels: Sequence[str] | None
+    per_pass: bool
+    extends: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Build:
     """What the layers of one pass over the network share."""
@@ -74,6 +93,7 @@ class Build:
     """Inside the bodies of loops, the step of each."""
     assignments: dict[str, Raw] = field(default_factory=dict)
     reports: list[SequenceReport] = field(default_factory=list)
+    dumps: list[Dump] = field(default_factory=list)
 
     @property
     def depth(self) -> int:

@@ -6,7 +6,7 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.extra_axes import lifted, spread
 from tfengine.network.layer_emission import Values
-from tfengine.network.layout import align, arrange
+from tfengine.network.layout import align, arrange, fit_axis
 from tfengine.network.nodes import Node, step_dim
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -51,7 +51,7 @@ def along_steps(node: Node, values: Values) -> Tensor:
     raw, size = arrange(x.raw_tensor, x.dims, [x.time_dim, *node.output.dims]), scope.size(steps)
     loop = values.plan.nodes[node.parsed.extent or ""].parsed.loop
     if not loop or loop.is_open or node.parsed.sources[0] != loop.driver:
-        raw = tf.pad(raw[:size], [[0, tf.maximum(size - tf.shape(raw)[0], 0)], *[[0, 0]] * len(node.output.dims)])
+        raw = fit_axis(raw, 0, size)
     spec = lifted(node.output, [steps])
     return scope.bind(spec, tf.ensure_shape(raw, spec.batch_shape))
 
@@ -77,7 +77,9 @@ def shifted(node: Node, values: Values) -> Tensor:
 
 def stacked(node: Node, values: Values) -> Tensor:
     (source,), scope = node.parsed.sources, values.build.scope
-    x = values.outputs[source]
+    x, loop = values.outputs[source], values.plan.nodes[node.parsed.extent or ""].parsed.loop
+    if loop and not loop.passes_gradients:
+        x = x.with_value(tf.stop_gradient(x.raw_tensor))
     if beam := values.beam_of.get(source):
         values.beam_of[node.parsed.path] = beam
         return beam.scope.bind(node.output, x.raw_tensor)

@@ -1,17 +1,18 @@
 """Stage three: add a planned network to the default TensorFlow graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tfengine.backend import tf
-from tfengine.errors import UserError
+from tfengine.errors import OptionError, UserError
 from tfengine.network import crossings
 from tfengine.network.beams import Beam
-from tfengine.network.contexts import Build, SequenceReport
+from tfengine.network.contexts import Build, Dump, SequenceReport
+from tfengine.network.extra_axes import fold
 from tfengine.network.layer_emission import Values, op_scope
 from tfengine.network.lengths import LengthScope
 from tfengine.network.loops import LoopEmitter
-from tfengine.network.loss import LossSums
+from tfengine.network.loss import Loss, LossSums
 from tfengine.network.names import DATA_PREFIX
 from tfengine.network.nodes import Node, blame
 from tfengine.network.planning import NetworkPlan
@@ -43,6 +44,7 @@ class Emitted:
     assignments: Mapping[str, Raw]
     """New values of the variables that are not trained."""
     reports: list[SequenceReport]
+    dumps: list[Dump]
 
 
 def make_placeholders(plan: NetworkPlan) -> TensorDict:
@@ -60,48 +62,44 @@ def emit_network(
 ) -> Emitted:
     """`variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness."""
     build = Build(training=training, seed=seed, step=step, scope=LengthScope(inputs.values()), variables=variables)
-    values = _emit_nodes(plan, inputs, build)
+    values = Values(plan, build, {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()})
+    for item in plan.order:
+        _emit_item(item, values)
     losses, normalizers, terms = {}, {}, []
-    for node in plan.loss_nodes:
-        path, loss, name = node.parsed.path, node.parsed.loss, node.parsed.path.removesuffix(":all")
+    for name, node in plan.losses.items():
+        path, loss = node.parsed.path, node.parsed.loss
         assert loss
         with blame(path, node.parsed.label), tf.name_scope(op_scope(path)):
-            output, target = values.outputs[path], values.outputs[node.parsed.target or path]
-            sums = losses[name] = loss.emit(output, target, values.context(node))
+            sums = losses[name] = _emit_loss(loss, node, values)
         if sums.value is not None and loss.scale:
             if loss.use_normalized_loss:
                 normalizers[name] = tf.maximum(sums.count, 1.0)
             terms.append(sums.value * (loss.scale / normalizers.get(name, 1.0)))
-    if plan.scored_search:
-        searched = _emit_nodes(plan.scored_search, inputs, replace(build, scope=LengthScope(inputs.values())))
-        losses |= _search_errors(plan, searched, values)
     objective = tf.add_n(terms) if terms else None
-    return Emitted(values.outputs, values.beam_of, losses, objective, normalizers, build.assignments, build.reports)
+    return Emitted(
+        values.outputs, values.beam_of, losses, objective, normalizers, build.assignments, build.reports, build.dumps
+    )
 
 
-def _emit_nodes(plan: NetworkPlan, inputs: TensorDict, build: Build) -> Values:
-    values = Values(plan, build, {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()})
-    for item in plan.order:
-        _emit_item(item, values)
-    return values
-
-
-def _search_errors(plan: NetworkPlan, searched: Values, forced: Values) -> dict[str, LossSums]:
-    errors = {}
-    for node in plan.loss_nodes:
-        path, loss = node.parsed.path, node.parsed.loss
-        if (
-            loss
-            and path in searched.outputs
-            and loss.loss_class == "edit_distance"
-            and not node.parsed.common.loss_only_on_non_search
-        ):
-            with blame(path, node.parsed.label), tf.name_scope(op_scope(path)):
-                if path in searched.beam_of:
-                    raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
-                target = forced.outputs[node.parsed.target or path]
-                errors[f"extra.search:{path}"] = loss.emit(searched.outputs[path], target, searched.context(node))
-    return errors
+def _emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
+    path = node.parsed.path
+    output, target, beam = values.outputs[path], values.outputs[node.parsed.target or path], values.beam_of.get(path)
+    if beam and not loss.takes_beam:
+        raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
+    if loss.takes_beam and not beam:
+        raise OptionError("loss", 'needs the hypotheses of a search, such as "from": "extra.search:output".')
+    if beam:
+        target = fold(target, beam.dim, values.build.scope, beam.scope)
+    owner = values.plan.nodes[node.parsed.sources[0]] if node.parsed.kind == "stack" else node
+    refs = {}
+    if loss.needs_input:
+        if (x := values.loss_inputs.get(owner.parsed.path)) is None:
+            raise OptionError("loss", "needs the layer's input on whole sequences. Move the layer out of the loop.")
+        is_stacked = owner is not node
+        refs["input"] = (
+            values.context(node).bind(x.replacing({x.dims[0]: output.dims[0]}), x.raw_tensor) if is_stacked else x
+        )
+    return loss.emit(output, target, values.context(owner, beam=beam, refs=refs))
 
 
 def _emit_item(item: str | Body, values: Values) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from tfengine.errors import NetworkError, OptionError, UserError, suggest
+from tfengine.config.pretrained import Pretrained
+from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.common_options import CommonOptions, InputOptions
 from tfengine.network.layer import BaseLayer, Layer
 from tfengine.network.loss import Loss
-from tfengine.network.names import DATA_PREFIX, SUBNETWORK, Entry, Scope, path_of
-from tfengine.network.nodes import Loop, ParsedNode, Pretrained
+from tfengine.network.names import DATA_PREFIX, Entry, Scope, path_of
+from tfengine.network.nodes import Loop, ParsedNode
 from tfengine.network.registry import Registry
+from tfengine.network.rewrites import HELPER
 from tfengine.options import option_types, parse_nested, parse_options
 
 T = TypeVar("T")
-Search = bool | Literal["along target"]
-"""A search during training makes as many steps as the target has, as in RETURNN."""
 _SHARED_OPTIONS = ["from", *option_types(CommonOptions), *option_types(InputOptions)]
 
 
@@ -24,7 +24,7 @@ _SHARED_OPTIONS = ["from", *option_types(CommonOptions), *option_types(InputOpti
 class SubnetworkOptions:
     subnetwork: Mapping[str, Any]
     concat_sources: bool = True
-    load_on_init: str | None = None
+    load_on_init: str | Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,23 +34,27 @@ class LoopOptions:
     include_eos: bool = False
     optimize_move_layers_out: bool | None = None
     direction: Literal[1] | None = None
-    cheating: Literal[False] = False
+    cheating: bool | Literal["exclusive"] | None = False
+    size_target: str | None = None
+    back_prop: bool | None = None
 
 
 class EntryParser:
     """Afterwards, `before` holds the entries that this one needs first, and `later` others that have to exist."""
 
-    def __init__(self, entry: Entry, registry: Registry, *, with_losses: bool, search: Search) -> None:
+    def __init__(self, entry: Entry, registry: Registry, *, with_losses: bool) -> None:
         self._entry, self._scope, self._registry = entry, entry.scope, registry
-        self._with_losses, self._search = with_losses, bool(search)
-        self._follows_target = search == "along target"
+        self._with_losses, self._search = with_losses, bool(entry.scope.search)
         self.before: list[Entry] = []
         self.later: list[Entry] = []
 
     def parse(self) -> ParsedNode:
         entry = self._entry
         node = ParsedNode(
-            path=entry.path, kind=entry.kind, loops=tuple(self._need(loop.extent()) for loop in self._scope.loops)
+            path=entry.path,
+            kind=entry.kind,
+            loops=tuple(self._need(loop.extent()) for loop in self._scope.loops),
+            searching=self._search,
         )
         if entry.of is None:
             return self._layer(node)
@@ -75,7 +79,7 @@ class EntryParser:
             own = {key: value for key, value in options.items() if key not in _SHARED_OPTIONS}
             parse_options(LoopOptions if entry.is_loop else SubnetworkOptions, own, also_known=_SHARED_OPTIONS)
             options = {key: options[key] for key in option_types(CommonOptions) if key in options}
-        cls = _look_up("class", "copy" if inner else entry.options.get("class"), self._registry.layers, SUBNETWORK)
+        cls = self._registry.layer("copy" if inner else entry.options.get("class"))
         # A class that declares "dropout" does its own. One that declares "n_out" or the like shares it with us.
         own = {key: options[key] for key in option_types(cls) if key in options}
         options = {key: value for key, value in options.items() if key not in own or key in option_types(CommonOptions)}
@@ -89,25 +93,29 @@ class EntryParser:
             layer=layer,
             input_options=input_options,
             common=common,
-            refs={role: self._need(_find(scope, name, role)) for role, name in layer.references().items()},
+            refs={role: self._need(_find(scope, name, role)) for role, name in self._references(layer).items()},
             batch_norm=self._batch_norm(common, layer),
             mask=self._need(_find(masked.scope, masked.mask, "mask")) if masked and masked.mask else None,
             holds_output=entry.mask is not None,
             variable_prefix=entry.variable_prefix + layer.variable_scope,
             shared_params=self._shared_params(common.reuse_params),
-            trainable=all(owner.options.get("trainable", True) for owner in owners),
+            trainable=all(o.options.get("trainable", True) and o.scope.layers.get("#trainable", True) for o in owners),
             l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
             in_subnetwork=len(owners) > 1,
+            is_copy=any(HELPER in owner.name or owner.scope.extra for owner in owners),
             pretrained=next(filter(None, map(_pretrained, owners[1:])), None),
         )
         node = self._with_initial_output(node, entry) if node.holds_output else node
         return self._with_target(self._with_sources(node, layer, inner), layer)
 
+    def _references(self, layer: BaseLayer[Any]) -> dict[str, str]:
+        return {} if layer.chooses and not self._search else layer.references()
+
     def _with_sources(self, node: ParsedNode, layer: BaseLayer[Any], inner: Scope | None) -> ParsedNode:
         scope = self._scope
         if inner:
             return replace(node, sources=(self._need(scope.reach(_find(inner, "output", "unit"))),))
-        if layer.chooses and not (self._search and scope.loops):
+        if layer.chooses and (not (self._search and scope.loops) or getattr(layer, "cheating", False)):
             if not (target := _target_name(node.common)):
                 raise OptionError("target", "missing. Outside search, a choice takes its labels from the target.")
             node = replace(node, refs={"target": self._need(_find(scope, DATA_PREFIX + target, "target"))})
@@ -129,25 +137,22 @@ class EntryParser:
 
     def _stack(self, node: ParsedNode, inner: Entry) -> ParsedNode:
         node = replace(node, sources=(self._need(inner),), extent=self._need(inner.scope.loops[-1].extent()))
-        if not (self._with_losses and inner.options.get("loss")):
+        common = _take(CommonOptions, dict(inner.options))
+        if not (self._with_losses and (loss := self._loss(common))):
             return node
         if node.loops:
             raise OptionError("loss", "is not supported in a loop inside a loop. Move it to a layer further out.")
-        common = _take(CommonOptions, dict(inner.options))
-        loss = self._loss(common)
         target = _find_target(inner, common, loss)
         return replace(node, loss=loss, target=self._need(self._scope.reach(target)) if target else None)
 
     def _loop(self, node: ParsedNode, owner: Entry) -> ParsedNode:
         scope, inner = self._scope, self._scope.child(owner)
         assert inner
-        options, target = (
-            _take(LoopOptions, dict(owner.options)),
-            _target_name(_take(CommonOptions, dict(owner.options))),
-        )
+        options = _take(LoopOptions, dict(owner.options))
+        target = options.size_target or _target_name(_take(CommonOptions, dict(owner.options)))
         searches, sources = self._search and _has_choice(options.unit), scope.source_names(owner.options)
         driver: Entry | str | None = inner.input("source", sources) if sources else None
-        is_free = searches and not self._follows_target
+        is_free = searches and scope.search != "along target" and not options.cheating
         if not driver and target and not is_free:
             driver = _find(scope, DATA_PREFIX + target, "target")
         end = inner.entry("end") if "end" in inner.layers and (is_free or not target) else None
@@ -172,6 +177,7 @@ class EntryParser:
             include_eos=options.include_eos,
             hoists=hoists,
             searches=searches,
+            passes_gradients=options.back_prop is not False,
         )
         measured = re.findall(r"""max_len_from\(['"](.+?)['"]\)""", str(options.max_seq_len)) if loop.is_open else []
         refs = {name: self._need(_find(scope, name.removeprefix("base:"), "max_seq_len")) for name in measured}
@@ -201,9 +207,9 @@ class EntryParser:
         return shared
 
     def _loss(self, common: CommonOptions) -> Loss | None:
-        if not common.loss:
+        if not common.loss or (self._search and common.loss_only_on_non_search):
             return None
-        cls, options = _look_up("loss", common.loss, self._registry.losses), dict(common.loss_opts or {})
+        cls, options = self._registry.loss(common.loss), dict(common.loss_opts or {})
         if common.loss_scale not in (None, 1.0) and options.setdefault("scale", common.loss_scale) != common.loss_scale:
             raise OptionError("loss_scale", 'contradicts "scale" in "loss_opts". Keep one of them.')
         return parse_nested("loss_opts", cls, options)
@@ -221,13 +227,6 @@ def _take(cls: type[T], options: dict[str, Any]) -> T:
     return parse_options(cls, {key: options.pop(key) for key in option_types(cls) if key in options})  # type: ignore[arg-type]
 
 
-def _look_up(option: str, name: object, classes: Mapping[str, T], *also_known: str) -> T:
-    if not isinstance(name, str) or name.lower() not in classes:
-        problem = "missing." if name is None else f'"{name}" is unknown or unsupported.'
-        raise OptionError(option, f"{problem} {suggest(name or '', [*classes, *also_known])}")
-    return classes[name.lower()]
-
-
 def _find(scope: Scope, name: str, option: str) -> Entry | str:
     try:
         return scope.find(name)
@@ -238,8 +237,10 @@ def _find(scope: Scope, name: str, option: str) -> Entry | str:
 
 
 def _pretrained(owner: Entry) -> Pretrained | None:
-    checkpoint = owner.options.get("load_on_init")
-    return Pretrained(checkpoint, owner.variable_prefix) if checkpoint else None
+    if not (given := owner.options.get("load_on_init")):
+        return None
+    options = {"filename": given} if isinstance(given, str) else given
+    return parse_nested("load_on_init", Pretrained, {"params_prefix": owner.variable_prefix, **options})
 
 
 def _outermost(scope: Scope) -> Scope:
@@ -258,7 +259,7 @@ def _find_target(entry: Entry, common: CommonOptions, loss: Loss | None) -> Entr
     name = _target_name(common) or (scope.settings.target if loss and loss.needs_target else None)
     if name is None:
         return None
-    is_layer = name in scope.layers and scope.prefix + name != entry.path and name not in scope.extern_data
+    is_layer = name in scope.layers and name != entry.name and name not in scope.extern_data
     if is_layer or (":" in name and not name.startswith(DATA_PREFIX)):
         return _find(scope, name.removeprefix("layer:"), "target")
     return _find(_outermost(scope), DATA_PREFIX + name.removeprefix(DATA_PREFIX), "target")

@@ -5,43 +5,57 @@ of the layers that say enough about themselves, and sweeps are repeated until no
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.contexts import InferContext
+from tfengine.network.dialect import Dialect
+from tfengine.network.faults import Faults
 from tfengine.network.initializers import parse_initializer
 from tfengine.network.inputs import infer_input
 from tfengine.network.layer import Layer
 from tfengine.network.nodes import Node, ParsedNode, blame
+from tfengine.network.out_type import check_out_type
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.dim import DimKind
 
 Specs = dict[str, Tensor]
 
 
+@dataclass(frozen=True)
+class _Rules:
+    settings: NetworkSettings
+    dialect: Dialect
+
+
 def infer_nodes(
-    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, *, search: bool
+    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect, faults: Faults
 ) -> dict[str, Node]:
     """`specs` describes extern_data at first, and every node afterwards."""
-    delayed = [node for node in parsed.values() if node.delayed]
+    delayed, rules = [node for node in parsed.values() if node.delayed], _Rules(settings, dialect)
     for _ in range(len(delayed) + 8):
         before, nodes = {path: _signature(x) for path, x in specs.items()}, {}
+        # A layer may stumble over a guess that a later sweep corrects, so only the last sweep's faults count.
+        of_sweep = Faults(collects=True)
         for path, node in parsed.items():
-            with blame(path, node.label, [specs[source] for source in node.sources if source in specs]):
-                if all(
-                    need in specs for need in (*node.sources, *node.refs.values(), node.delayed, node.target) if need
-                ):
-                    nodes[path] = _infer(node, specs, settings, search)
+            with of_sweep.noted(), blame(path, node.label, [specs[name] for name in node.sources if name in specs]):
+                needs = (*node.sources, *node.refs.values(), node.delayed, node.target)
+                if not node.is_broken and all(need in specs for need in needs if need):
+                    nodes[path] = _infer(node, specs, rules)
                     specs[path] = nodes[path].output
-                elif path not in specs and (guess := _guess(node, specs, settings, search)):
+                elif path not in specs and (guess := _guess(node, specs, rules)):
                     specs[path] = guess.with_name(path)
         unsettled = [path for path in parsed if path not in nodes or before.get(path) != _signature(specs[path])]
-        if not delayed or not unsettled:
-            return nodes
-        if before == {path: _signature(x) for path, x in specs.items()}:
+        if not delayed or not unsettled or before == {path: _signature(x) for path, x in specs.items()}:
             break
-    raise _unsettled_error(parsed, unsettled)
+    errors = of_sweep.found
+    if delayed and unsettled and not (errors or faults.found):
+        errors = [_unsettled_error(parsed, unsettled)]
+    for error in errors:
+        with faults.noted():
+            raise error
+    return nodes
 
 
 def _signature(x: Tensor) -> object:
@@ -65,31 +79,32 @@ def _unsettled_error(parsed: Mapping[str, ParsedNode], unsettled: list[str]) -> 
     )
 
 
-def _context(node: ParsedNode, specs: Specs, settings: NetworkSettings, search: bool) -> InferContext:
+def _context(node: ParsedNode, specs: Specs, rules: _Rules) -> InferContext:
     return InferContext(
         path=node.path,
-        behavior_version=settings.behavior_version,
-        batch_invariant=settings.batch_invariant,
+        behavior_version=rules.settings.behavior_version,
+        batch_invariant=rules.settings.batch_invariant,
+        dialect=rules.dialect,
         refs={role: specs[path] for role, path in node.refs.items() if path in specs},
         requested_dim=_requested_dim(node, specs.get(node.target or "")),
         has_out_shape=node.common.out_shape is not None,
         in_loop=bool(node.loops),
-        searching=search,
+        searching=node.searching,
     )
 
 
-def _guess(node: ParsedNode, specs: Specs, settings: NetworkSettings, search: bool) -> Tensor | None:
+def _guess(node: ParsedNode, specs: Specs, rules: _Rules) -> Tensor | None:
     if not node.layer:
         return specs.get(node.refs.get("initial_output", ""))
     known = [specs[source] for source in node.sources if source in specs]
-    return node.layer.guess_output(known, _context(node, specs, settings, search)) if node.loops else None
+    return node.layer.guess_output(known, _context(node, specs, rules)) if node.loops else None
 
 
-def _infer(node: ParsedNode, specs: Specs, settings: NetworkSettings, search: bool) -> Node:
+def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
     sources = [specs[path] for path in node.sources]
     if not node.layer:
         return Node(node, _infer_crossing(node, sources, specs).with_name(node.path))
-    ctx = _context(node, specs, settings, search)
+    ctx = _context(node, specs, rules)
     x = infer_input(sources, node.input_options, ctx) if isinstance(node.layer, Layer) else None
     stages = [(node.layer, node.layer.infer(x or sources, ctx))]
     if node.batch_norm:
@@ -119,8 +134,9 @@ def _infer_crossing(node: ParsedNode, sources: list[Tensor], specs: Specs) -> Te
 
 def _requested_dim(node: ParsedNode, target: Tensor | None) -> Dim | None:
     common = node.common
-    if common.out_dim or common.n_out:
-        return common.out_dim or Dim.generate(node.path, "feature", common.n_out, DimKind.Feature)
+    size = common.n_out or (common.out_type.get("dim") if isinstance(common.out_type, Mapping) else None)
+    if common.out_dim or size:
+        return common.out_dim or Dim.generate(node.path, "feature", size, DimKind.Feature)
     dim = target and node.layer and node.layer.makes_features and (target.sparse_dim or target.feature_dim)
     if not isinstance(dim, Dim):
         return None
@@ -136,6 +152,8 @@ def _checked_output(output: Tensor, node: ParsedNode) -> Tensor:
         if output.feature_dim is None or output.dim != common.out_dim.size:
             raise OptionError("out_dim", f"{common.out_dim} does not fit the output, {output.describe()}.")
         output = output.replacing({output.feature_dim: common.out_dim})
+    if common.out_type and not hasattr(node.layer, "out_type"):
+        check_out_type(common.out_type, output)
     if common.out_shape is not None and set(common.out_shape) - {output.sparse_dim} != set(output.dims):
         stated = ", ".join(sorted(map(str, common.out_shape)))
         raise OptionError("out_shape", f"is {{{stated}}}, but the output is {output.describe()}.")

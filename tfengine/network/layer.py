@@ -20,6 +20,8 @@ class Param:
     shape: Sequence[int]
     initializer: Initializer | Draw
     trainable: bool = True
+    parts: Sequence[Sequence[int]] | None = None
+    """For each axis, the sizes of its blocks, such as an LSTM's gates. A network that grows keeps each block apart."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,10 @@ class Plan:
     """Anything else that `emit` needs from `infer`."""
     steps: bool = False
     """The layer is in a loop and keeps a state. Outside it, `infer` and `emit` get all steps as the time axis."""
+    has_own_lengths: bool = False
+    """`emit` defines the lengths of a new axis. They belong to one step, so the layer cannot leave a loop."""
+    folds_beam: bool = False
+    """Although the class takes extra axes, in a search this layer needs the hypotheses within the batch axis."""
     needs_whole_sequences: bool = False
     """If no layer says so, batches are filled with frames regardless of where sequences begin and end."""
 
@@ -56,6 +62,8 @@ class BaseLayer(ABC, Generic[Input]):
     """It extends the hypotheses of a search, and reads its target otherwise."""
     decides: ClassVar[bool] = False
     """It takes one hypothesis out of a finished search."""
+    has_effects: ClassVar[bool] = False
+    """As an output layer, it runs in every task, whatever output is asked for."""
     variable_scope: ClassVar[str] = ""
     """What stands between the layer's name and its parameters' names in a checkpoint."""
 

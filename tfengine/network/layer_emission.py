@@ -38,6 +38,8 @@ class Values:
     """Within a step of a search."""
     beam_of: dict[str, Beam] = field(default_factory=dict)
     """After a search, the nodes whose batch axis holds its hypotheses."""
+    loss_inputs: dict[str, Tensor] = field(default_factory=dict)
+    """The inputs of the layers whose loss needs them."""
     _inputs: dict[Any, Raw] = field(default_factory=dict)
 
     def context(self, node: Node, **fields: Any) -> EmitContext:
@@ -51,6 +53,7 @@ class Values:
             path=path,
             behavior_version=settings.behavior_version,
             batch_invariant=settings.batch_invariant,
+            dialect=self.plan.dialect,
             params={name: self.build.variables[full_name] for name, full_name in names.items()},
             variable_names=names,
             **fields,
@@ -88,7 +91,7 @@ class Values:
         return next(iter(beams.values()), None)
 
     def _emit_for_hypotheses(self, node: Node, inputs: list[Tensor], beam: Beam) -> Tensor:
-        if all(layer.takes_extra_axes for layer, _ in node.stages):
+        if node.takes_extra_axes and not any(plan.folds_beam for _, plan in node.stages):
             return self._emit(node, inputs, (beam.dim,), self.build, beam)
         scope = self.build.scope
         folded = [fold(x, beam.dim, scope, beam.scope) for x in inputs]
@@ -108,6 +111,7 @@ class Values:
             behavior_version=ctx.behavior_version,
             batch_invariant=ctx.batch_invariant,
             refs=ctx.refs,
+            dialect=ctx.dialect,
             requested_dim=node.requested_dim,
         )
         plan = layer.infer(x.copy_template(), as_sequence)
@@ -130,10 +134,15 @@ class Values:
             source_states=[self.states.get(path, {}) for path in parsed.sources],
         )
         x: Any = self._input(node, sources, extra, build) if node.input else sources
+        if parsed.loss and parsed.loss.needs_input:
+            self.loss_inputs[parsed.path] = x
         _define_new_dims(node.stages, build.scope)
         for layer, plan in node.stages:
             x = _checked(layer, replace(plan, output=lifted(plan.output, extra)), x, ctx)
-        return ctx.bind(lifted(node.output, extra), x.raw_tensor)
+        raw = x.raw_tensor
+        if self.plan.settings.checks_numerics and raw.dtype.is_floating:
+            raw = _after_check(x)
+        return ctx.bind(lifted(node.output, extra), raw)
 
     def _with_clean_padding(self, x: Tensor) -> Tensor:
         """A logarithm or a division can make the padding infinite, and 0 times that would put NaN into gradients."""
@@ -160,6 +169,14 @@ class Values:
         if (key, options.dropout, dims) not in self._inputs:
             self._inputs[key, options.dropout, dims] = drop(x, options.dropout, dims, build)
         return x.with_value(self._inputs[key, options.dropout, dims])
+
+
+def _after_check(x: Tensor) -> Raw:
+    """The value, once all its valid frames are known to be finite. A loss still has to find a softmax's logits."""
+    valid = fill_padding(x, 0) if batch_dim in x.dims else x.raw_tensor
+    with tf.control_dependencies([tf.debugging.check_numerics(valid, "the output is not finite")]):
+        op = x.raw_tensor.op
+        return tf.nn.softmax(tf.identity(op.inputs[0])) if op.type == "Softmax" else tf.identity(x.raw_tensor)
 
 
 def _define_new_dims(stages: Sequence[tuple[BaseLayer[Any], Plan]], scope: Any) -> None:

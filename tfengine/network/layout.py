@@ -28,6 +28,13 @@ def arrange(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
     return raw
 
 
+def fit_axis(raw: Raw, axis: int, size: Any) -> Raw:
+    """`raw` cut, or padded with zeros, to this size."""
+    raw = raw[(*[slice(None)] * axis, slice(size))]
+    missing = size - tf.shape(raw)[axis]
+    return tf.pad(raw, [[0, missing if index == axis else 0] for index in range(len(raw.shape))])
+
+
 def align(x: Tensor, layout: Tensor) -> Raw:
     """The value of `x`, ready to broadcast against a value described by `layout`."""
     pairs = match_axes(x, layout, named_by_size=True)

@@ -24,6 +24,14 @@ class LengthScope:
     def define(self, dim: Dim, lengths: Raw, size: Raw) -> None:
         self._lengths[dim], self._sizes[dim] = lengths, size
 
+    def define_by_lengths(self, dim: Dim, lengths: Raw) -> None:
+        lengths = tf.broadcast_to(lengths, [self.size(batch_dim)])
+        self.define(dim, lengths, tf.maximum(tf.reduce_max(lengths), 0))
+
+    def knows(self, dim: Dim) -> bool:
+        roots = () if dim in self._lengths else dim.dynamic_roots()
+        return all(root in self._lengths or (self._parent and self._parent.knows(root)) for root in roots)
+
     def lengths(self, dim: Dim) -> Raw:
         """The length of each sequence, [B]."""
         if dim.size is not None:

@@ -25,6 +25,12 @@ class Loss(ABC):
     loss_class: ClassVar[str]
     needs_target: ClassVar[bool] = True
     needs_whole_sequences: ClassVar[bool] = False
+    scores_search: ClassVar[bool] = False
+    """It has a meaning for what a search has found."""
+    takes_beam: ClassVar[bool] = False
+    """It gets all hypotheses of `ctx.beam`, and the target once for each."""
+    needs_input: ClassVar[bool] = False
+    """It gets the layer's input as `ctx.refs["input"]`."""
 
     scale: float = 1.0
     use_normalized_loss: bool = False

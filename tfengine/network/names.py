@@ -1,9 +1,11 @@
 """Find what a name in a layer dict refers to.
 
 Sub-networks and loops are flattened into one graph with paths such as "decoder/state". Where a value crosses the
-border of a loop, or passes from one step to the next, the graph gets a node for that crossing.
+border of a loop, or passes from one step to the next, the graph gets a node for that crossing. An extra network,
+such as "extra.search:", is a second scope over the same dict, whose layers have the same variables.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +13,19 @@ from typing import Any, Literal
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
-from tfengine.network.common_options import InputOptions
+from tfengine.network.common_options import CommonOptions, InputOptions
+from tfengine.network.rewrites import HELPER, rewritten
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
 
 DATA_PREFIX = "data:"
 SUBNETWORK = "subnetwork"
+EXTRA = re.compile(r"extra(\.[\w.-]+)?:")
+_REGISTERS = "register_as_extern_data"
+_WITH_PARTS = ("split", "top_k")
+
+Search = bool | Literal["along target"]
+"""A search during training makes as many steps as the target has, as in RETURNN."""
 
 Kind = Literal["layer", "loop", "step", "prev", "stack"]
 """Besides layers: a loop's extent, one step of a sequence, a value of the step before, and all steps of a value."""
@@ -49,7 +58,11 @@ class Entry:
         """RETURNN's: the path, with "rec" after each loop."""
         owner = self.scope.owner
         outer = owner.variable_prefix + "rec/" * owner.is_loop if owner else ""
-        return outer + "".join(f"{_scope_name(part)}/" for part in self.path.removeprefix(self.scope.prefix).split("/"))
+        return outer + "".join(f"{_scope_name(part)}/" for part in self.name.partition(HELPER)[0].split("/"))
+
+    @property
+    def name(self) -> str:
+        return self.path.removeprefix(self.scope.prefix)
 
 
 def path_of(found: Entry | str) -> str:
@@ -64,11 +77,20 @@ class Scope:
     extern_data: TensorDict
     settings: NetworkSettings
     owner: Entry | None = None
+    search: Search = False
+    extra: str = ""
+    """The prefix of an extra network."""
+    _main: "Scope | None" = None
     _children: dict[str, "Scope"] = field(default_factory=dict)
 
     @property
     def prefix(self) -> str:
-        return f"{self.owner.path}/" if self.owner else ""
+        return f"{self.owner.path}/" if self.owner else self.extra
+
+    @property
+    def main(self) -> "Scope":
+        """For an extra network, the one that it is an extra of."""
+        return self._main or self
 
     @property
     def loops(self) -> list["Scope"]:
@@ -81,20 +103,26 @@ class Scope:
         return Entry(f"{self.owner.path}:loop", self.owner.options, self.owner.scope, "loop", self.owner)
 
     def entry(self, name: str) -> Entry:
-        options = self.layers[name]
+        if (extra := EXTRA.match(name)) and not self.owner:
+            return self._extra(extra[0]).entry(name[extra.end() :])
+        options = self.layers.get(self.extra + name, self.layers.get(name))
         if not isinstance(options, Mapping):
             problem = f'expected a dict such as {{"class": "linear", ...}}, found {options!r}.'
             raise NetworkError(f'layer "{self.prefix}{name}": {problem}', layer=self.prefix + name)
-        if options.get("class") == "masked_computation" and isinstance(options.get("unit"), Mapping):
-            return self._masked(name, options)
-        return Entry(self.prefix + name, options, self)
+        try:
+            layers = rewritten(name, options, in_loop=bool(self.loops))
+        except OptionError as error:
+            message = f'layer "{self.prefix}{name}" ({options["class"]}), {error}'
+            raise NetworkError(message, layer=self.prefix + name, option=error.option) from None
+        if len(layers) > 1:
+            self.layers = {**layers, **self.layers}
+        is_gated = options.get("class") == "masked_computation" and self.loops
+        return Entry(self.prefix + name, layers[name], self, mask=options.get("mask") if is_gated else None)
 
-    def roots(self) -> list[Entry]:
+    def root_names(self) -> list[str]:
         """The layers that are built although nothing reads them: the output, losses and marked layers."""
-        if directives := {"#config", "#trainable", "#copy_param_mode", "#repetition"} & set(self.layers):
-            raise NetworkError(f'the entry "{min(directives)}" of the network is not supported. Remove it.')
-        entries = [self.entry(name) for name in sorted(self.layers) if not name.startswith("#")]
-        return [entry for entry in entries if self._is_root(entry)]
+        names = [] if self.extra else [name for name in sorted(self.layers) if HELPER not in name]
+        return list(filter(self._is_root, names))
 
     def find(self, name: str) -> Entry | str:
         """A node, or "data:<key>" for a key of extern_data. A layer in a loop that we are outside of comes stacked."""
@@ -108,8 +136,27 @@ class Scope:
         return found
 
     def locate(self, name: str) -> Entry | str:
+        head = name.partition("/")[0]
+        if (extra := EXTRA.match(name)) and not self.owner:
+            return self._extra(extra[0])._locate_here(name[extra.end() :])
+        is_own = self.extra + head.partition(HELPER)[0] in self.layers or self._has_all_layers
+        return self._locate_here(name) if is_own else self.main._locate_here(name)
+
+    @property
+    def _has_all_layers(self) -> bool:
+        """Otherwise an extra network takes from the main one whatever it does not name with its prefix."""
+        return self.extra == "extra.search:" and bool(self.settings.search_train_network_layers)
+
+    def _extra(self, prefix: str) -> "Scope":
+        main = self.main
+        if prefix not in main._children:
+            search = "search" in prefix.removesuffix(":").split(".") and (main.search or "along target")
+            main._children[prefix] = Scope(main.layers, self.extern_data, self.settings, None, search, prefix, main)
+        return main._children[prefix]
+
+    def _locate_here(self, name: str) -> Entry | str:
         head, slash, rest = name.partition("/")
-        if name in self.layers:
+        if name in self.layers or self.extra + name in self.layers:
             return self.entry(name)
         if name.startswith("base:") and self.owner:
             return self.owner.scope.locate(name.removeprefix("base:"))
@@ -120,8 +167,13 @@ class Scope:
             return Entry(f"prev:{current.path}", {}, current.scope, "prev", current)
         if name == "data" or name.startswith(DATA_PREFIX):
             return self._find_data(name)
-        if slash and head in self.layers and (inner := self.child(self.entry(head))):
-            return inner.locate(rest)
+        if slash and (head in self.layers or self.extra + head in self.layers):
+            whole = self.entry(head)
+            if inner := self.child(whole):
+                return inner.locate(rest)
+            if whole.options.get("class") in _WITH_PARTS:
+                own = {key: value for key, value in whole.options.items() if key not in option_types(CommonOptions)}
+                return Entry(f"{whole.path}/{rest}", {**own, "part": rest}, self)
         if name.startswith(("prev:", "base:")):
             place = "the loop of a rec layer" if name.startswith("prev:") else "a sub-network"
             raise UserError(f'"{name}" has a meaning only inside {place}.')
@@ -134,8 +186,8 @@ class Scope:
         option = "unit" if entry.is_loop else SUBNETWORK if entry.options.get("class") == SUBNETWORK else None
         if option and entry.path not in self._children:
             layers = check_option(option, entry.options.get(option), Mapping[str, Any])
-            self._children[entry.path] = Scope(layers, self.extern_data, self.settings, entry)
-        return self._children.get(entry.path)
+            self._children[entry.path] = Scope(layers, self.extern_data, self.settings, entry, self.search)
+        return self._children.get(entry.path) if option else None
 
     def source_names(self, options: Mapping[str, Any]) -> list[str]:
         if "from" not in options and self.settings.behavior_version >= 1:
@@ -152,27 +204,25 @@ class Scope:
             f"{self.prefix}{DATA_PREFIX}{key}", {"class": "copy", "from": names, **passed_on}, self.owner.scope
         )
 
-    def _is_root(self, entry: Entry) -> bool:
-        # A near miss counts, so that a misspelt "loss" is reported rather than its layer left out.
-        marks = [value for key, value in entry.options.items() if nearest(key, ["loss", "is_output_layer"], cutoff=0.8)]
-        return not entry.options.get("only_on_search") and (entry.path == f"{self.prefix}output" or any(marks))
+    def _is_root(self, name: str) -> bool:
+        if not isinstance(options := self.layers[name], Mapping):
+            return True  # so that it is reported
+        if options.get("only_on_search") and not self.search:
+            return False
+        marks = (value for key, value in options.items() if _is_mark(key))
+        return name.rpartition(":")[2] == "output" or any(marks)
 
-    def _masked(self, name: str, options: Mapping[str, Any]) -> Entry:
-        """The unit takes the layer's place. In a loop the mask gates it, and elsewhere it gets the chosen frames."""
-        path, own = self.prefix + name, {key: value for key, value in options.items() if key not in ("unit", "mask")}
-        if not isinstance(options.get("mask"), str) or options["unit"].get("from", "data") not in ("data", ["data"]):
-            problem = 'needs a layer as its "mask", and a "unit" that reads "data" alone.'
-            raise NetworkError(f'layer "{path}" (masked_computation): {problem}', layer=path)
-        source = options.get("from", "data")
-        if self.loops:
-            return Entry(path, {**own, **options["unit"], "from": source}, self, mask=options["mask"])
-        chosen = {"class": "masked_computation", "mask": options["mask"], "from": source}
-        self.layers = {**self.layers, f"{name}:chosen": chosen}
-        return Entry(path, {**own, **options["unit"], "from": f"{name}:chosen"}, self)
+    def _registered(self, key: str) -> Entry | None:
+        """The layer that has made itself a key of the data."""
+        layers = self.layers.items()
+        names = [name for name, layer in layers if isinstance(layer, Mapping) and layer.get(_REGISTERS) == key]
+        return self.main.entry(names[0]) if names else None
 
     def _find_data(self, name: str) -> Entry | str:
         key = name.removeprefix(DATA_PREFIX) if name != "data" else self.settings.default_input
         if self.owner is None:
+            if registered := self._registered(key):
+                return registered
             if key not in self.extern_data:
                 raise UserError(f'extern_data has no key "{key}". {suggest(key, self.extern_data)}')
             return DATA_PREFIX + key
@@ -181,7 +231,9 @@ class Scope:
         if self.owner.is_loop:
             is_source = sources and name in ("data", "data:source")
             found = self.input("source", sources) if is_source else outside.find(DATA_PREFIX + key)
-            has_steps = is_source or (isinstance(found, str) and self.extern_data[key].time_dim)
+            has_steps = is_source or (
+                self.extern_data[key].time_dim if isinstance(found, str) else _REGISTERS in found.options
+            )
             return Entry(f"{self.prefix}step:{path_of(found)}", {}, self, "step", found) if has_steps else found
         if key == self.settings.default_input and (options.get("concat_sources", True) or len(sources) == 1):
             return self.input(key, sources)
@@ -190,6 +242,12 @@ class Scope:
         if key in sources and not options.get("concat_sources", True):
             return self.input(key, [key])
         return outside.find(DATA_PREFIX + key)
+
+
+@functools.cache
+def _is_mark(option: str) -> bool:
+    """A near miss counts, so that a misspelt "loss" is reported rather than its layer left out."""
+    return bool(nearest(option, ["loss", "is_output_layer", _REGISTERS], cutoff=0.8))
 
 
 def _scope_name(name: str) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfengine.config.pretrained import Pretrained
 from tfengine.errors import NetworkError, OptionError, explain
 from tfengine.network.common_options import CommonOptions, InputOptions
 from tfengine.network.layer import BaseLayer, Param, Plan
@@ -24,19 +25,12 @@ class Loop:
     include_eos: bool
     hoists: bool
     searches: bool
+    passes_gradients: bool
 
     @property
     def is_open(self) -> bool:
         """Whether its lengths are known only once it has run."""
         return self.driver is None or self.end is not None
-
-
-@dataclass(frozen=True)
-class Pretrained:
-    """The checkpoint that a sub-network's variables start from. It has their names without `prefix`."""
-
-    checkpoint: str
-    prefix: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +41,7 @@ class ParsedNode:
     kind: Kind = "layer"
     loops: tuple[str, ...] = ()
     """The loops that it lies in, from the outermost."""
+    searching: bool = False
     sources: tuple[str, ...] = ()
     refs: Mapping[str, str] = field(default_factory=dict)
     """The nodes that its options name, by option."""
@@ -70,7 +65,11 @@ class ParsedNode:
     trainable: bool = True
     l2: float = 0.0
     in_subnetwork: bool = False
+    is_copy: bool = False
+    """Another node may have variables of the same names, which the two then share."""
     pretrained: Pretrained | None = None
+    is_broken: bool = False
+    """Where faults are collected: its own has been noted, and nothing is known about it."""
 
     @property
     def label(self) -> str:
@@ -99,6 +98,10 @@ class Node:
     @property
     def steps(self) -> bool:
         return bool(self.stages) and self.stages[0][1].steps
+
+    @property
+    def takes_extra_axes(self) -> bool:
+        return all(layer.takes_extra_axes and not plan.has_own_lengths for layer, plan in self.stages)
 
 
 def step_dim(loop: str) -> Dim:

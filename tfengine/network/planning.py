@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
-from tfengine.network.entries import Search
+from tfengine.network.dialect import Dialect
+from tfengine.network.faults import Faults
 from tfengine.network.inference import infer_nodes
 from tfengine.network.layer import Param
-from tfengine.network.names import DATA_PREFIX, Entry, Scope
+from tfengine.network.names import DATA_PREFIX, EXTRA, Entry, Scope
 from tfengine.network.nodes import Node, blame
-from tfengine.network.parsing import parse_network
+from tfengine.network.parsing import parse_network, roots_of
 from tfengine.network.registry import Registry
 from tfengine.network.scheduling import Body, schedule
-from tfengine.tensor import TensorDict
+from tfengine.tensor import Tensor, TensorDict
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class NetworkPlan:
     settings: NetworkSettings
     output_paths: Mapping[str, str]
     """Where outputs were asked for by name, the path of each one's node. The plan then has no losses."""
-    scored_search: "NetworkPlan | None" = None
-    """A search on the same variables, whose errors are reported beside the losses."""
+    dialect: Dialect
+    reached: frozenset[str]
+    """The paths of all nodes that something reads, broken ones too."""
 
     def variable_name(self, path: str, param: str) -> str:
         """The name in checkpoints, which is RETURNN's."""
@@ -48,18 +50,20 @@ class NetworkPlan:
 
     @functools.cached_property
     def variables(self) -> dict[str, Variable]:
-        return {
-            name: Variable(path, param, param.trainable and parsed.trainable, parsed.l2, parsed.common.param_device)
-            for path, node in self.nodes.items()
-            for key, param in node.params.items()
-            if (name := self.variable_name(path, key)) == (parsed := node.parsed).variable_prefix + key
-        }
+        variables = {}
+        for path, node in self.nodes.items():
+            for key, param in node.params.items():
+                name, parsed = self.variable_name(path, key), node.parsed
+                if name == parsed.variable_prefix + key and not (name in variables and parsed.is_copy):
+                    trainable = param.trainable and parsed.trainable
+                    variables[name] = Variable(path, param, trainable, parsed.l2, parsed.common.param_device)
+        return variables
 
     @functools.cached_property
     def data_keys(self) -> list[str]:
         """The keys of extern_data that the graph reads."""
-        read = {path for node in self.nodes.values() for path in node.parsed.needs}
-        read |= {node.parsed.target for node in self.loss_nodes if node.parsed.target}
+        read = {need for path in Body("", self.order).paths() for need in self.nodes[path].parsed.needs}
+        read |= {node.parsed.target for node in self.losses.values() if node.parsed.target}
         return [key for key in self.extern_data if DATA_PREFIX + key in read]
 
     @functools.cached_property
@@ -68,18 +72,24 @@ class NetworkPlan:
         parsed = [node.parsed for node in self.nodes.values()]
         return {source for node in parsed if node.layer and node.layer.reads_state for source in node.sources}
 
-    @property
-    def loss_nodes(self) -> list[Node]:
+    @functools.cached_property
+    def losses(self) -> dict[str, Node]:
+        """By the name of their scores. Those of an extra network keep its prefix only where they would clash."""
         nodes = [] if self.output_paths else self.nodes.values()
-        return [node for node in nodes if node.parsed.loss and not node.parsed.loops]
+        by_path = {n.parsed.path.removesuffix(":all"): n for n in nodes if n.parsed.loss and not n.parsed.loops}
+        named: dict[str, Node] = {}
+        for path, node in by_path.items():
+            short = path[extra.end() :] if (extra := EXTRA.match(path)) else path
+            named[path if short in by_path or short in named else short] = node
+        return named
 
     @property
     def needs_whole_sequences(self) -> bool:
         return (
             self.settings.batch_invariant
             or any(plan.needs_whole_sequences for node in self.nodes.values() for _, plan in node.stages)
-            or any(node.parsed.loss and node.parsed.loss.needs_whole_sequences for node in self.loss_nodes)
-            or any(node.parsed.in_subnetwork for node in self.nodes.values())  # RETURNN does not look inside
+            or any(node.parsed.loss and node.parsed.loss.needs_whole_sequences for node in self.losses.values())
+            or any(node.parsed.in_subnetwork or node.parsed.is_copy for node in self.nodes.values())  # as in RETURNN
             or any(len(self.extern_data[key].dynamic_dims) != 1 for key in self.data_keys)
         )
 
@@ -90,46 +100,60 @@ def plan_network(
     registry: Registry,
     outputs: Sequence[str] | None = None,
     *,
-    search: Search = False,
+    search: bool = False,
+    faults: Faults | None = None,
 ) -> NetworkPlan:
-    """Plan what the named output layers need or, by default, all that training needs."""
-    scope = Scope(settings.network or {}, extern_data, settings)
-    entries = None if outputs is None else [_output_entry(scope, name) for name in outputs]
-    if not (parsed := parse_network(scope, registry, entries, search=search)):
+    """Plan what the named output layers need or, by default, all that training needs.
+
+    If `faults` collects and has found any, the plan is incomplete.
+    """
+    scope, faults = Scope(settings.network or {}, extern_data, settings, search=search), faults or Faults()
+    entries = {name: _output_entry(scope, name) for name in outputs or ()}
+    if outputs is None:
+        searched = [_output_entry(scope, f"extra.search:{name}") for name in settings.search_train_network_layers or ()]
+        roots = [*roots_of(scope, faults), *searched]
+    else:
+        roots = [*entries.values(), *_entries_with_effects(scope, registry)]
+    if not (parsed := parse_network(scope, registry, roots, faults, with_losses=outputs is None)) and not faults.found:
         raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
     specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
-    nodes = infer_nodes(parsed, specs, settings, search=bool(search))
-    paths = {name: entry.path for name, entry in zip(outputs or (), entries or (), strict=True)}
-    plan = NetworkPlan(nodes, schedule(nodes), extern_data, settings, paths)
-    for node in plan.loss_nodes:
-        assert node.parsed.loss
-        with blame(node.parsed.path, node.parsed.label, [specs[path] for path in node.parsed.sources]):
-            node.parsed.loss.check(node.output, specs[node.parsed.target or node.parsed.path])
-    _check_variables(plan)
-    if outputs is None and settings.search_train_network_layers:
-        scored = plan_network(
-            settings, extern_data, registry, settings.search_train_network_layers, search="along target"
-        )
-        _check_scored_search(scored, plan)
-        return replace(plan, scored_search=scored)
-    return plan
+    nodes = infer_nodes(parsed, specs, settings, registry.dialect, faults)
+    paths = {name: entry.path for name, entry in entries.items()}
+    plan = NetworkPlan(nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed))
+    for node in plan.losses.values():
+        with faults.noted(), blame(node.parsed.path, node.parsed.label, [specs[path] for path in node.parsed.sources]):
+            _check_loss(node, specs[node.parsed.target or node.parsed.path])
+    if len(nodes) < len(parsed):
+        return plan
+    _check_variables(plan, faults)
+    computed = list(nodes) if outputs is None else _needed(nodes, [entry.path for entry in roots])
+    return replace(plan, order=schedule(nodes, computed))
 
 
-def _check_scored_search(scored: NetworkPlan, plan: NetworkPlan) -> None:
-    """The search borrows its variables and targets from the network that is trained."""
-    trained = {node.parsed.path for node in plan.loss_nodes}
-    for path, node in scored.nodes.items():
-        common = node.parsed.common
-        is_scored = common.loss and not common.loss_only_on_non_search
-        with blame(path, node.parsed.label):
-            if is_scored and (common.loss != "edit_distance" or path not in trained):
-                raise OptionError(
-                    "loss",
-                    'in "search_train_network_layers", only an "edit_distance" that is also taken outside the search '
-                    'is supported. Set "loss_only_on_non_search": True.',
-                )
-            if any(scored.variable_name(path, key) not in plan.variables for key in node.params):
-                raise UserError('has parameters that only "search_train_network_layers" uses, which is not supported.')
+def _entries_with_effects(scope: Scope, registry: Registry) -> list[Entry]:
+    kinds = [name for name, cls in registry.layers.items() if cls.has_effects]
+    layers = {name: layer for name, layer in scope.layers.items() if isinstance(layer, Mapping)}
+    marked = [name for name in scope.root_names() if layers.get(name, {}).get("class") in kinds]
+    return [scope.entry(name) for name in marked if not layers[name].get("only_on_eval")]
+
+
+def _needed(nodes: Mapping[str, Node], roots: Sequence[str]) -> list[str]:
+    """A node that only lends its variables or its size, as a target does in a search, is not computed."""
+    found, pending = set[str](), list(roots)
+    while pending:
+        if (path := pending.pop()) in nodes and path not in found:
+            found.add(path)
+            node = nodes[path].parsed
+            pending += [*node.needs, node.delayed or "", (node.loop.end or "") if node.loop else ""]
+    return [path for path in nodes if path in found]
+
+
+def _check_loss(node: Node, target: Tensor) -> None:
+    loss = node.parsed.loss
+    assert loss
+    if node.parsed.searching and node.parsed.kind == "stack" and not loss.scores_search:
+        raise OptionError("loss", 'cannot be taken inside a search. Set "loss_only_on_non_search": True.')
+    loss.check(node.output, target)
 
 
 def _output_entry(scope: Scope, name: str) -> Entry:
@@ -140,15 +164,17 @@ def _output_entry(scope: Scope, name: str) -> Entry:
     return found if isinstance(found, Entry) else Entry(name.replace(":", " "), {"class": "copy", "from": name}, scope)
 
 
-def _check_variables(plan: NetworkPlan) -> None:
+def _check_variables(plan: NetworkPlan, faults: Faults) -> None:
     for path, node in plan.nodes.items():
-        with blame(path, node.parsed.label):
+        with faults.noted(), blame(path, node.parsed.label):
             for key, param in node.params.items():
                 name = plan.variable_name(path, key)
                 variable = plan.variables.get(name)
+                if variable and node.parsed.is_copy and list(variable.param.shape) != list(param.shape):
+                    raise UserError(f'shares "{name}" with "{variable.layer}", so both need the same shape.')
                 if variable is None or list(variable.param.shape) != list(param.shape):
                     raise OptionError(
                         "reuse_params", f'needs a variable "{name}" of shape {list(param.shape)}. There is none.'
                     )
-                if variable.layer != path and not node.parsed.shared_params:
+                if variable.layer != path and not (node.parsed.shared_params or node.parsed.is_copy):
                     raise UserError(f'layer "{variable.layer}" also has a variable "{name}". Rename one of the two.')

@@ -85,6 +85,5 @@ def _can_leave(node: Node) -> bool:
     parsed = node.parsed
     if parsed.layer is None:
         return parsed.kind in ("step", "prev")
-    return not (parsed.mask or parsed.batch_norm or _reads_state(node)) and (
-        node.steps or parsed.layer.takes_extra_axes
-    )
+    is_held = parsed.mask or parsed.batch_norm or parsed.common.collocate_with or _reads_state(node)
+    return not is_held and (node.steps or node.takes_extra_axes)

@@ -101,6 +101,12 @@ class Dim:
         parts = [part for part in self._operands if isinstance(part, Dim)]
         return tuple(dict.fromkeys(root for part in parts for root in part.dynamic_roots()))
 
+    def summands(self) -> list[int]:
+        """The sizes of the static axes that were joined to this one."""
+        parts = self._operands if self._operation == "+" else ()
+        are_dims = parts and all(isinstance(part, Dim) for part in parts)
+        return [part.size or 0 for part in (parts if are_dims else [self]) if isinstance(part, Dim)]
+
     def evaluate(self, size_of: Callable[[Dim], Any]) -> Any:
         """This axis's size or lengths, given those of its roots as ints, NumPy arrays or TensorFlow tensors."""
         if self.dimension is not None:

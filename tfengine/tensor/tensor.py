@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,6 @@ Marker: TypeAlias = Dim | Literal[_Default.AUTO] | None
 _KEYWORDS = ("dims", "dtype", "sparse_dim", "time_dim", "feature_dim", "available_for_inference")
 
 
-@final
 class Tensor:
     """Describes an array by its Dims, and may hold its value.
 

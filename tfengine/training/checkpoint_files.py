@@ -12,8 +12,11 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.errors import CheckpointError, nearest
 from tfengine.files import publish, scratch_name
+from tfengine.training.checkpoint_index import damaged, stored_shapes
+from tfengine.training.conversions import Origin, origin_of
 from tfengine.training.variables import Arrays
 
+Shapes = Mapping[str, tuple[int, ...]]
 STATE_FORMAT = 1
 _DATA = ".data-00000-of-00001"
 _STATE = ".state.npz"
@@ -73,24 +76,29 @@ def remove_checkpoint(prefix: str) -> None:
         Path(prefix + suffix).unlink(missing_ok=True)
 
 
-def read_checkpoint(
-    prefix: str, shapes: Mapping[str, tuple[int, ...]], optional: Collection[str] = ()
-) -> tuple[Arrays, int]:
+def read_checkpoint(prefix: str, shapes: Shapes, optional: Collection[str] = ()) -> tuple[Arrays, int]:
     """The variables named in `shapes`, and the global step."""
+    stored = stored_shapes(prefix)
+    origins = check_variables(prefix, shapes, stored, optional)
     try:
-        reader = tf.train.load_checkpoint(prefix)
-        stored = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
-        shapes = {name: shape for name, shape in shapes.items() if name in stored or name not in optional}
-        _check_shapes(prefix, shapes, stored)
+        reader, arrays = tf.train.load_checkpoint(prefix), {}
+        for name, origin in origins.items():
+            values = [reader.get_tensor(part) for part in origin.names]
+            arrays[name] = origin.convert(shapes[name], *values) if origin.convert else values[0]
         step = int(reader.get_tensor("global_step")) if "global_step" in stored else 0
-        return {name: reader.get_tensor(name) for name in shapes}, step
-    except CheckpointError:
-        raise
     except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
-        raise CheckpointError(
-            f"{prefix}: the checkpoint is damaged or incomplete. Restore its .index and .data files, "
-            "or move them away to use an earlier epoch."
-        ) from error
+        raise damaged(prefix) from error
+    _check_shapes(prefix, {name: shapes[name] for name in arrays}, {name: x.shape for name, x in arrays.items()})
+    return arrays, step
+
+
+def check_variables(prefix: str, shapes: Shapes, stored: Shapes, optional: Collection[str] = ()) -> dict[str, Origin]:
+    """Where the checkpoint has each variable. The shapes of those that need a conversion show only afterwards."""
+    origins = {name: origin for name in shapes if (origin := origin_of(name, stored))}
+    found = {name: shapes[name] if x.convert else stored[x.names[0]] for name, x in origins.items()}
+    wanted = {name: shape for name, shape in shapes.items() if name in origins or name not in optional}
+    _check_shapes(prefix, wanted, {**stored, **found})
+    return origins
 
 
 def read_state(prefix: str) -> OptimizerState | None:
@@ -109,7 +117,7 @@ def read_state(prefix: str) -> OptimizerState | None:
     raise CheckpointError(f"{path}: has format {version}, from a newer tfengine. Upgrade tfengine.")
 
 
-def _check_shapes(prefix: str, wanted: Mapping[str, tuple[int, ...]], stored: Mapping[str, tuple[int, ...]]) -> None:
+def _check_shapes(prefix: str, wanted: Shapes, stored: Shapes) -> None:
     wrong = [name for name in wanted if stored.get(name) != wanted[name]]
     if not wrong:
         return

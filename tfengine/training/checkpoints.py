@@ -23,17 +23,19 @@ class Start:
     epoch: int
 
 
-def epoch_prefix(model: str, epoch: int) -> str:
-    return f"{model}.{epoch:03d}"
+def epoch_prefix(model: str, epoch: int, *, is_pretraining: bool = False) -> str:
+    return f"{model}{'.pretrain' * is_pretraining}.{epoch:03d}"
 
 
-def saved_epochs(model: str | None) -> list[int]:
+def saved_epochs(model: str | None) -> dict[int, str]:
+    """The prefix of each epoch's checkpoint, in order."""
     if not model:
-        return []
+        return {}
     folder, name = os.path.split(model)
-    pattern = re.compile(re.escape(name) + r"\.(\d{3}|[1-9]\d{3,})\.index")
+    pattern = re.compile(re.escape(name) + r"(\.pretrain)?\.(\d{3}|[1-9]\d{3,})\.index")
     files = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
-    return sorted(int(match[1]) for file in files if (match := pattern.fullmatch(file)))
+    found = sorted((int(match[2]), not match[1]) for file in files if (match := pattern.fullmatch(file)))
+    return {epoch: epoch_prefix(model, epoch, is_pretraining=not is_plain) for epoch, is_plain in found}
 
 
 def training_start(settings: CheckpointSettings) -> Start:
@@ -45,7 +47,7 @@ def training_start(settings: CheckpointSettings) -> Start:
         if epoch:
             return _own(settings, epoch)
     elif saved := saved_epochs(settings.model):
-        return _own(settings, saved[-1])
+        return _own(settings, max(saved))
     if settings.import_model_train_epoch1:
         return Start(_existing("import_model_train_epoch1", settings.import_model_train_epoch1), 0)
     return _named_start(settings, settings.load_epoch) or Start(None, 0)
@@ -83,13 +85,21 @@ def _own(settings: CheckpointSettings, epoch: int) -> Start:
             else "Train first."
         )
         raise CheckpointError(f"{epoch_prefix(settings.model, epoch)}: there is no such checkpoint. {found}")
-    return Start(epoch_prefix(settings.model, epoch), epoch)
+    return Start(saved[epoch], epoch)
 
 
 def _existing(key: str, path: str) -> str:
-    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+    return existing_prefix(f'key "{key}"', path)
+
+
+def without_ending(path: str) -> str:
+    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+
+
+def existing_prefix(owner: str, path: str) -> str:
+    prefix = without_ending(path)
     if not exists(prefix):
-        raise CheckpointError(f'key "{key}": there is no checkpoint {prefix} (no file {prefix}.index). Check the path.')
+        raise CheckpointError(f"{owner}: there is no checkpoint {prefix} (no file {prefix}.index). Check the path.")
     return prefix
 
 
@@ -125,10 +135,11 @@ class Cleanup:
         return kept & set(epochs)
 
     def run(self, model: str, last_epoch: int, scores: Mapping[int, Mapping[str, float]]) -> None:
-        epochs = [epoch for epoch in saved_epochs(model) if epoch <= last_epoch]
+        saved = saved_epochs(model)
+        epochs = [epoch for epoch in saved if epoch <= last_epoch]
         for epoch in sorted(set(epochs) - self.kept(epochs, scores)):
-            remove_checkpoint(epoch_prefix(model, epoch))
-            log.debug(f"removed {epoch_prefix(model, epoch)}")
+            remove_checkpoint(saved[epoch])
+            log.debug(f"removed {saved[epoch]}")
 
 
 def _milestones(last: int) -> Collection[int]:

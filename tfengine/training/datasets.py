@@ -16,7 +16,7 @@ from tfengine.training.checkpoints import Start, inference_start, training_start
 from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 
 log = logging.getLogger(__name__)
-Use = Literal["training", "evaluation", "forward", "search", "dump"]
+Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]
 _KEYS = ("train", "dev", "eval")
 
 
@@ -59,6 +59,10 @@ class Datasets:
     def for_dump(self) -> Dataset:
         """Whole sequences, without augmentation."""
         return self._chosen("dump_data", self._settings.output.dump_data, "dump")
+
+    def for_reading(self, name: str, spec: Any, *, has_targets: bool) -> Dataset:
+        """To look at a dataset. This needs no checkpoint, and writes nothing."""
+        return self._chosen(name, spec, "dump" if has_targets else "look")
 
     def describe(self, dataset: Dataset) -> TensorDict:
         """The training data is what shaped the model. Where that is not at hand, `dataset` stands in for it."""
@@ -107,7 +111,7 @@ class Datasets:
                         f'dataset "{defaults["name"]}", key "{key}": the model has no such vocabulary. "vocab" must be '
                         'as in the training data, when training began. To change it, choose a new "model".'
                     )
-        training, is_inference = use == "training", use in ("forward", "search")
+        training, is_inference = use == "training", use in ("forward", "search", "look")
         role = functools.partial(assign_role, training=training, inference=is_inference, built=self._vocabularies)
         placement = self._placement if training else ALONE
         whole = {"chunking": None} if is_inference else None
@@ -124,7 +128,7 @@ class Datasets:
         try:
             start = training_start(settings) if training else inference_start(settings)
         except CheckpointError:
-            if use != "dump":
+            if use not in ("dump", "look"):
                 raise
             start = Start(None, 0)
         return find_vocabularies(settings, start, build, training=training)

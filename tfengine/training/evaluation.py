@@ -7,7 +7,6 @@ from tfengine.config.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError
 from tfengine.files import atomic_path
-from tfengine.training.checkpoints import inference_start
 from tfengine.training.feeding import make_provider
 from tfengine.training.job import Job
 from tfengine.training.model import Model
@@ -37,7 +36,7 @@ class Evaluator:
         with context.rank_0_excused():
             provider = make_provider(dataset, epoch, model.plan, settings.data, {"max_seq_length": limit}, part)
             step = model.runner(self._fetches)
-            with Pass(f"epoch {epoch} {name}", provider, self._emitted, settings.run, context) as run:
+            with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as run:
                 for batch in run:
                     run.record(batch, step(batch))
         if self.changes_parameters:
@@ -49,17 +48,17 @@ class Evaluator:
 
 def evaluate(job: Job) -> None:
     """The task "eval"."""
-    settings, context = job.settings, job.context
+    context = job.context
     with context.rank_0_excused():
         datasets = job.datasets.for_evaluation()
     if not datasets:
         raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
-    plan = make_plan(job, next(iter(datasets.values())))
-    if not plan.loss_nodes:
+    job, start = job.at_checkpoint()
+    settings, plan = job.settings, make_plan(job, next(iter(datasets.values())))
+    if not plan.losses:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
-    start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
     with Model(plan, settings.run, context) as model:
-        model.start_from(start.prefix)
+        model.start_from(settings, start)
         evaluator = Evaluator(model, settings)
         scores = {name: evaluator.score(name, dataset, max(start.epoch, 1)) for name, dataset in datasets.items()}
     if (path := settings.output.eval_output_file) and context.rank == 0:

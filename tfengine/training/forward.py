@@ -1,21 +1,18 @@
 """The task "forward": compute a network's outputs for each sequence, into an HDF file or a callback."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tfengine.config.settings import OutputSettings, Settings
 from tfengine.data.hdf_writer import HDFWriter
 from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError
 from tfengine.options import call_with
-from tfengine.tensor import Tensor, TensorDict, batch_dim
-from tfengine.training.checkpoints import inference_start
+from tfengine.tensor import Tensor, TensorDict
+from tfengine.training.dumps import as_frames, fetches_of, one_sequence
 from tfengine.training.feeding import make_provider
 from tfengine.training.job import Job
 from tfengine.training.model import Batch, Model
@@ -42,36 +39,39 @@ class ForwardCallback:
 
 def forward(job: Job) -> None:
     """All ranks compute. Rank 0 alone writes the file or calls the callback, in the order of a single process."""
+    with job.context.rank_0_excused():
+        dataset = job.datasets.for_forward()
+    job, start = job.at_checkpoint()
     settings, context = job.settings, job.context
     options, names = settings.output, _output_layers(settings)
-    with context.rank_0_excused():
-        dataset = job.datasets.for_forward()
     plan = make_plan(job, dataset, names, search=options.forward_use_search)
-    start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
     path = context.from_rank_0(lambda: _hdf_path(options, start.epoch))
     batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}
     provider = make_provider(dataset, max(start.epoch, 1), plan, settings.data, batching, context.own_batches)
     with Model(plan, settings.run, context) as model:
-        model.start_from(start.prefix)
+        model.start_from(settings, start)
         emitted = model.emit(training=False)
         outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
         if undecided := [name for name in names if plan.output_paths[name] in emitted.beams]:
             raise ConfigError(f'the output "{undecided[0]}" has several hypotheses. Take it from a "decide" layer.')
-        fetches = {name: [x.raw_tensor, list(x.lengths.values())] for name, x in outputs.items()}
+        fetches = {name: fetches_of(x) for name, x in outputs.items()}
         step = model.runner({"outputs": fetches, **model.side_effects(emitted)})
         destination: AbstractContextManager[Sink | None] = nullcontext()
         if context.rank == 0 and path:
             destination = _to_hdf(path, outputs[names[0]], dataset.labels.get(settings.network.target))
         elif context.rank == 0:
             destination = _to_callback(options.forward_callback, model)
-        run = Pass("forward", provider, emitted, settings.run, context)
+        run = Pass("forward", provider, emitted, model)
         # The callback may take its time. Reading and computing may not.
         with context.rank_0_excused(), destination as sink, context.working(), run:
             for tags, values in _results_of_all_ranks(run, step, context):
                 with context.rank_0_excused():
                     for row, tag in enumerate(tags):
                         if sink:
-                            sink(tag, TensorDict({name: _cut(x, values[name], row) for name, x in outputs.items()}))
+                            sink(
+                                tag,
+                                TensorDict({name: one_sequence(x, values[name], row) for name, x in outputs.items()}),
+                            )
     log.info(f"forward: {run.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
 
 
@@ -127,14 +127,6 @@ def _make_callback(given: Any) -> Any:
     return callback
 
 
-def _cut(spec: Tensor, fetched: list[Any], row: int) -> Tensor:
-    """One sequence of a batch, without padding."""
-    values, all_lengths = fetched
-    lengths = {dim: int(lengths[row]) for dim, lengths in zip(spec.lengths, all_lengths, strict=True)}
-    index = tuple(row if dim == batch_dim else slice(lengths.get(dim)) for dim in spec.dims)
-    return spec.without([batch_dim]).with_value(np.array(np.asarray(values)[index]), lengths)
-
-
 @contextmanager
 def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
     callback = _make_callback(given)
@@ -155,15 +147,9 @@ def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
 
 @contextmanager
 def _to_hdf(path: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]:
-    """Dynamic axes come first and are flattened into one. The feature axis comes last."""
-    frame_dims = spec.dynamic_dims or [dim for dim in spec.dims if dim == spec.time_dim]
-
     def write(tag: str, outputs: TensorDict) -> None:
-        (x,) = outputs.values()
-        order = sorted(x.dims, key=lambda dim: (dim not in frame_dims, dim == x.feature_dim))
-        values = x.raw_tensor.transpose([x.axis(dim) for dim in order])
-        sizes, rest = values.shape[: len(frame_dims)], values.shape[len(frame_dims) :]
-        writer.add(tag, values.reshape(math.prod(sizes), *rest), sizes=sizes if len(sizes) > 1 else None)
+        frames, sizes = as_frames(*outputs.values())
+        writer.add(tag, frames, sizes=sizes)
 
     if labels and len(labels) + 1 == spec.dim:  # the output of a CTC model
         labels = [*labels, "<blank>"]

@@ -1,16 +1,24 @@
 """Job: what every task is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfengine.config.settings import Settings
+from tfengine.config.stages import Stages
 from tfengine.distributed import DistributedContext
 from tfengine.network.registry import Registry
+from tfengine.training.checkpoints import Start, inference_start
 from tfengine.training.datasets import Datasets
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
+    stages: Stages
     registry: Registry
     context: DistributedContext
     datasets: Datasets
+
+    def at_checkpoint(self) -> tuple["Job", Start]:
+        """For a task that does not train: its checkpoint, and the job with the network of that epoch."""
+        start = self.context.from_rank_0(lambda: inference_start(self.settings.checkpoints))
+        return replace(self, settings=self.stages.enter(max(start.epoch, 1)).settings), start

@@ -5,7 +5,19 @@ import math
 from collections.abc import Callable, Mapping
 
 from tfengine.config.settings import RateSettings
+from tfengine.config.stages import Stage
 from tfengine.training.rate_file import EpochRecord, History
+
+
+def rates_in_stage(epoch: int, history: History, stage: Stage) -> tuple[float, float]:
+    """The rate to train with, and the one to record. Pretraining and the epoch after it bypass the control."""
+    rates, given = stage.settings.rates, stage.learning_rate
+    if rates.use_learning_rate_control_always or not (stage.is_pretraining or stage.follows_pretraining):
+        rate = rate_for_epoch(epoch, history, rates) if given is None else given
+        return rate, rate
+    own = stage.settings.stages.pretrain_learning_rate if stage.is_pretraining else None
+    rate = rates.learning_rate if own is None else own
+    return rate, given or listed_rates(rates).get(epoch) or rate
 
 
 def rate_for_epoch(epoch: int, history: History, settings: RateSettings) -> float:

@@ -1,39 +1,36 @@
 """Model: a planned network with its graph, session and parameters."""
 
 import itertools
-import logging
 import re
-import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.config.settings import RunSettings
+from tfengine.config.settings import RunSettings, Settings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import session_config
-from tfengine.errors import CheckpointError, NetworkError, UserError
+from tfengine.errors import NetworkError, UserError
 from tfengine.network.emission import Emitted, emit_network, make_placeholders
-from tfengine.network.initializers import initial_value
 from tfengine.network.layer_emission import op_scope
-from tfengine.network.nodes import Pretrained, blame
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
-from tfengine.training.checkpoint_files import exists, read_checkpoint
+from tfengine.training.checkpoints import Start
+from tfengine.training.dumps import DumpFiles, fetches_of
+from tfengine.training.start_values import start_values
 from tfengine.training.variables import Arrays, Variables
 
 Batch = Mapping[str, Any]
-log = logging.getLogger(__name__)
 
 
 class Model:
     """Use it in a `with` block, which closes the session. Then call `start_from`."""
 
     def __init__(self, plan: NetworkPlan, settings: RunSettings, context: DistributedContext) -> None:
-        self.plan, self.seed, self.context = plan, settings.random_seed, context
-        self.global_step = 0
+        self.plan, self.settings, self.seed, self.context = plan, settings, settings.random_seed, context
+        self.global_step, self.dump_files = 0, DumpFiles()
         self.graph = tf.Graph()
         self.session = context.session(self.graph, session_config(settings, context.local_rank))
         with self.graph.as_default():
@@ -46,68 +43,44 @@ class Model:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.close(complete=failure is None)
+
+    def close(self, *, complete: bool = True) -> None:
         self.session.close()
+        self.dump_files.close(complete=complete)
 
     def parameters(self) -> Arrays:
         """A copy of each variable, by its name in checkpoints."""
         return self.variables.read(self.session)
 
-    def start_from(self, prefix: str | None) -> None:
-        """Give all ranks the parameters of rank 0's checkpoint or, with None, initial ones."""
+    def start_from(self, settings: Settings, start: Start) -> None:
+        self.set_values(lambda: start_values(self.plan, settings, start))
 
-        def read() -> tuple[Arrays, int]:
-            sources = {
-                name: self.plan.nodes[variable.layer].parsed.pretrained
-                for name, variable in self.plan.variables.items()
-            }
-            pretrained = {name: source for name, source in sources.items() if source}
-            arrays, step = read_checkpoint(prefix, self.variables.shapes, pretrained) if prefix else ({}, 0)
-            arrays |= self._pretrained_values({name: pretrained[name] for name in pretrained if name not in arrays})
-            return arrays if prefix else self._initial_values() | arrays, step
-
-        arrays, self.global_step = self.context.from_rank_0(read)
+    def set_values(self, make: Callable[[], tuple[Arrays, int]]) -> None:
+        """Give all ranks the parameters and the global step that rank 0 makes."""
+        arrays, self.global_step = self.context.from_rank_0(make)
         self.variables.write(self.session, arrays)
-        if prefix:
-            log.info(f"loaded {prefix}")
-
-    def _pretrained_values(self, sources: Mapping[str, Pretrained]) -> Arrays:
-        arrays: Arrays = {}
-        for source in dict.fromkeys(sources.values()):
-            if not exists(source.checkpoint):
-                raise CheckpointError(f'{source.checkpoint}.index: is missing. Correct the option "load_on_init".')
-            shapes = {
-                name.removeprefix(source.prefix): self.variables.shapes[name]
-                for name in sources
-                if sources[name] == source
-            }
-            arrays |= {
-                source.prefix + name: value for name, value in read_checkpoint(source.checkpoint, shapes)[0].items()
-            }
-            log.info(f"loaded {source.prefix} from {source.checkpoint}")
-        return arrays
-
-    def _initial_values(self) -> Arrays:
-        """A variable's values depend on the seed and its name alone, so adding a layer changes no other."""
-        arrays = {}
-        for name, variable in self.plan.variables.items():
-            random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-            with blame(variable.layer, self.plan.nodes[variable.layer].parsed.label):
-                arrays[name] = initial_value(variable.param.initializer, variable.param.shape, random)
-        return arrays
 
     def emit(self, *, training: bool) -> Emitted:
         """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
             seed = self.seed + (self.context.rank << 32)  # each rank drops other units
+            self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops in users' code
             return emit_network(self.plan, self.inputs, values, training=training, seed=seed, step=step)
 
     def side_effects(self, emitted: Emitted) -> dict[str, Any]:
         """What `run` has to fetch in every step of this pass."""
         with self.graph.as_default():
             assignments = [self.variables.assign(name, value) for name, value in emitted.assignments.items()]
-        return {"assignments": assignments, "reports": [report.marked for report in emitted.reports]}
+        if emitted.dumps and self.context.num_ranks > 1:
+            layer = emitted.dumps[0].layer
+            raise NetworkError(
+                f'layer "{layer}": "hdf_dump" needs a single rank. Or use tfengine forward.', layer=layer
+            )
+        dumps = [{key: fetches_of(x) for key, x in dump.values.items()} for dump in emitted.dumps]
+        return {"assignments": assignments, "reports": [report.marked for report in emitted.reports], "dumps": dumps}
 
     def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
         feed = {self.global_train_step: step, **(extra_feed or {})}

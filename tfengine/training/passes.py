@@ -11,12 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfengine.config.settings import RunSettings
 from tfengine.data import FeedDictDataProvider
-from tfengine.distributed import DistributedContext
 from tfengine.errors import DataError, NetworkError
 from tfengine.network.emission import Emitted
-from tfengine.training.model import Batch, name_some
+from tfengine.training.model import Batch, Model, name_some
 from tfengine.training.progress import Progress
 from tfengine.training.scores import Scores
 
@@ -61,16 +59,10 @@ class PassResult:
 class Pass:
     """Within `with`, take batches and `record` each. Afterwards `result` holds the totals of all ranks."""
 
-    def __init__(
-        self,
-        title: str,
-        provider: FeedDictDataProvider,
-        emitted: Emitted,
-        settings: RunSettings,
-        context: DistributedContext,
-    ) -> None:
-        self.title, self.result = title, PassResult(Scores(with_exp=settings.calculate_exp_loss))
-        self._provider, self._emitted, self._settings, self._context = provider, emitted, settings, context
+    def __init__(self, title: str, provider: FeedDictDataProvider, emitted: Emitted, model: Model) -> None:
+        self.title, self.result = title, PassResult(Scores(with_exp=model.settings.calculate_exp_loss))
+        self._provider, self._emitted, self._settings, self._context = provider, emitted, model.settings, model.context
+        self._dump_files = model.dump_files
         self._batches, self._progress = iter(provider), Progress(title)
 
     def __enter__(self) -> Self:
@@ -89,6 +81,7 @@ class Pass:
             self.result.unused_seqs = len(unused)
         if not failure:
             self._conclude()
+            self._dump_files.end_pass()
 
     def __iter__(self) -> Iterator[Batch]:
         while self.has_more():
@@ -104,10 +97,13 @@ class Pass:
         return next(self._batches)
 
     def record(self, batch: Batch, values: Mapping[str, Any]) -> None:
-        """`values` are those of "reports" and, if there are any, of "losses"."""
+        """`values` are those of the model's side effects and, if there are any, of "losses"."""
         result, keys = self.result, self._provider.data_keys
         self._context.note_progress()
         self._note_reports(values["reports"], batch["seq_tag"])
+        for dump, fetched in zip(self._emitted.dumps, values["dumps"], strict=True):
+            dataset = self._provider.dataset
+            self._dump_files.add(dump, fetched, batch["seq_tag"], dataset_name=dataset.name, epoch=dataset.epoch)
         result.scores.add(values.get("losses", {}))
         # The frames that count are those of "data", or else of the first key with a time axis.
         timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]

@@ -19,7 +19,6 @@ from tfengine.network.layout import arrange
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
-from tfengine.training.checkpoints import inference_start
 from tfengine.training.feeding import make_provider
 from tfengine.training.hypotheses import Found, Speller, edit_distance, write_hypotheses
 from tfengine.training.job import Job
@@ -32,26 +31,26 @@ log = logging.getLogger(__name__)
 
 def search(job: Job) -> None:
     """The ranks take turns at the batches, and rank 0 writes what all have found."""
-    settings, context, options = job.settings, job.context, job.settings.output
+    context, options = job.context, job.settings.output
     context.from_rank_0(lambda: _check_output_file(options))
     with context.rank_0_excused():
         dataset = job.datasets.for_search()
-    plan = make_plan(job, dataset, [options.search_output_layer], search=True)
+    job, start = job.at_checkpoint()
+    settings, plan = job.settings, make_plan(job, dataset, [options.search_output_layer], search=True)
     path = plan.output_paths[options.search_output_layer]
     target = _target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
-    start = context.from_rank_0(lambda: inference_start(settings.checkpoints))
     order, batching = _longest_first(dataset, max(start.epoch, 1)), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     spell, end_labels = Speller(dataset.labels.get(target)), _end_labels(plan)
     results, errors = list[Found](), Counter[str]()
     with Model(plan, settings.run, context) as model:
-        model.start_from(start.prefix)
+        model.start_from(settings, start)
         emitted = model.emit(training=False)
         with model.graph.as_default():
             step = model.runner({**_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)})
-        with Pass("search", provider, emitted, settings.run, context) as run:
+        with Pass("search", provider, emitted, model) as run:
             for batch in run:
                 run.record(batch, values := step(batch))
                 for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):

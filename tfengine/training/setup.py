@@ -19,7 +19,7 @@ def make_plan(
     """`dataset` is the one that the task reads. It helps to describe the data if the config does not."""
     settings = job.settings
     if not settings.network.network:
-        raise ConfigError('key "network": is not set. Set it to a dict of layers.')
+        raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
     try:
         extern_data = declared_extern_data(settings.network) or (job.datasets.describe(dataset) if dataset else None)
     except OptionError as error:

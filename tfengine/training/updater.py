@@ -1,6 +1,5 @@
 """Updater: the ops of a training step, and the optimizer's state."""
 
-import inspect
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
 from tfengine.errors import ConfigError, OptionError
-from tfengine.options import call_with, parse_options
+from tfengine.options import call_offering, parse_options
 from tfengine.tensor.tensor import Raw
 from tfengine.training.checkpoint_files import OptimizerState
 from tfengine.training.gradients import Gradients, conditioned, dense, with_l2
@@ -132,11 +131,8 @@ class Updater:
                 "epoch": self._epoch,
                 "network": self._model,
             }
-            parameters = inspect.signature(schedule).parameters
-            takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
             try:
-                arguments = {name: value for name, value in offered.items() if takes_all or name in parameters}
-                rate = call_with("dynamic_learning_rate", schedule, **arguments)
+                rate = call_offering("dynamic_learning_rate", schedule, offered)
             except Exception as error:
                 error.add_note(f"in dynamic_learning_rate, which gets {', '.join(offered)} as TensorFlow values")
                 raise

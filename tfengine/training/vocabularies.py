@@ -50,7 +50,9 @@ def find_vocabularies(
 ) -> Vocabularies:
     """Those of the checkpoint that is loaded or of the run's others. They are built only for a new model."""
     own = settings.model if saved_epochs(settings.model) else None
-    model = start.prefix if start.prefix == settings.model else re.sub(r"\.\d{3,}$", "", start.prefix or "")
+    model = (
+        start.prefix if start.prefix == settings.model else re.sub(r"(\.pretrain)?\.\d{3,}$", "", start.prefix or "")
+    )
     if not (model := model or own):
         return build()
     if os.path.exists(path := vocabulary_path(model)):

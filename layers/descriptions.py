@@ -1,0 +1,105 @@
+"""Layers that change how a value is typed or described."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.layer import Layer, Plan
+from tfengine.network.layout import arrange, fit_axis
+from tfengine.tensor import Dim, Tensor
+from tfengine.tensor.axes import resolve_axis, with_batch_axis
+from tfengine.tensor.dim import DimKind
+from tfengine.tensor.tensor import Raw
+
+_ROLES = {"t": "time_dim", "time_dim_axis": "time_dim", "f": "feature_dim", "feature_dim_axis": "feature_dim"}
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CastLayer(Layer):
+    """The input as `dtype`. Labels that become floats are plain numbers."""
+
+    layer_class = "cast"
+    takes_extra_axes = only_copies = True
+
+    dtype: str
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        dtype = Tensor(ctx.path, [], self.dtype).dtype
+        return Plan(output=x.with_type(dtype, x.sparse_dim if "int" in dtype else None))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return tf.cast(x.raw_tensor, plan.output.dtype)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ReinterpretDataLayer(Layer):
+    """The same values under another description.
+
+    `size_base` gives it the dynamic axes of that layer, and `set_dim_tags` the given Dims, cut or padded to fit.
+    `set_axes` says which axes are "T" and "F". `set_sparse`, `set_sparse_dim` and `increase_sparse_dim` say whether it
+    holds labels, and how many. `enforce_batch_major` and `enforce_time_major` transpose it first.
+    """
+
+    layer_class = "reinterpret_data"
+    takes_extra_axes = only_copies = True
+    reference_options = ("size_base",)
+
+    size_base: str | None = None
+    set_axes: Mapping[str, Any] | None = None
+    set_dim_tags: Mapping[Any, Dim] | Sequence[Any] | None = None
+    enforce_batch_major: bool = False
+    enforce_time_major: bool = False
+    set_sparse: bool | None = None
+    set_sparse_dim: int | Dim | None = None
+    increase_sparse_dim: int | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if self.enforce_batch_major:
+            x = with_batch_axis(x, 0)
+        if self.enforce_time_major and not ctx.steps_through(x):
+            time = resolve_axis(x, "T")
+            x = x.with_dims(sorted(x.dims, key=lambda dim: dim != time))
+        x, base = self._with_roles(x, ctx), ctx.refs.get("size_base")
+        changes = dict(zip(x.dynamic_dims, base.dynamic_dims, strict=False)) if base else {}
+        named = {resolve_axis(x, axis): dim for axis, dim in dict(self.set_dim_tags or {}).items()}
+        for old, new in named.items():
+            if None not in (old.size, new.size) and old.size != new.size:
+                raise OptionError("set_dim_tags", f"{new} has another size than {old}.")
+        output = self._with_labels(x.replacing(changes | named), ctx)
+        return Plan(output=output, axes=x.dims, details=changes | named)
+
+    def _with_roles(self, x: Tensor, ctx: InferContext) -> Tensor:
+        if unknown := {role.lower() for role in self.set_axes or {}} - set(_ROLES):
+            raise OptionError("set_axes", f'cannot set "{min(unknown)}". Use "T" or "F".')
+        roles = {_ROLES[role.lower()]: axis for role, axis in (self.set_axes or {}).items()}
+        dims = {role: None if axis is None else resolve_axis(x, axis) for role, axis in roles.items()}
+        return x.with_dims(x.dims, **dims)
+
+    def _with_labels(self, x: Tensor, ctx: InferContext) -> Tensor:
+        labels = None if self.set_sparse is False else x.sparse_dim
+        if isinstance(self.set_sparse_dim, Dim):
+            labels = self.set_sparse_dim
+        elif (self.set_sparse and not labels) or self.set_sparse_dim not in (None, x.dim):
+            labels = ctx.new_dim("labels", self.set_sparse_dim or x.dim, DimKind.Feature)
+        if self.increase_sparse_dim:
+            if not labels:
+                raise OptionError("increase_sparse_dim", "needs sparse input.")
+            labels += self.increase_sparse_dim
+        if labels and "int" not in x.dtype and x.dtype != "bool":
+            raise OptionError("set_sparse", f'labels are whole numbers, found {x}. Convert it with a "cast" layer.')
+        return x.with_type(x.dtype, labels)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        order, scope = [*x.without(plan.axes).dims, *plan.axes], ctx.build.scope
+        raw = arrange(x.raw_tensor, x.dims, order)
+        for old, new in plan.details.items():
+            if not scope.knows(new):
+                scope.define(new, scope.lengths(old), scope.size(old))
+            elif old != new and None in (old.size, new.size):
+                raw = fit_axis(raw, order.index(old), scope.size(new))
+        return raw

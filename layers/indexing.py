@@ -1,0 +1,248 @@
+"""Layers that pick or place elements at computed positions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.extra_axes import spread
+from tfengine.network.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.options import check_range
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
+from tfengine.tensor.tensor import AUTO, Raw
+
+
+def only_source(sources: Sequence[Tensor]) -> Tensor:
+    if len(sources) != 1:
+        raise OptionError("from", 'needs one source. Join several with a "copy" layer.')
+    return sources[0]
+
+
+def whole_numbers(option: str, given: int | str, refs: Mapping[str, Tensor]) -> Tensor:
+    """The layer that an option names, or its number as a tensor with no axes."""
+    x = refs[option] if isinstance(given, str) else Tensor(option, [], "int32")
+    if "int" not in x.dtype:
+        raise OptionError(option, f'needs whole numbers, found {x}. Convert it with a "cast" layer.')
+    if x.raw_tensor is not None:
+        return x.with_type("int32").with_value(tf.cast(x.raw_tensor, tf.int32))
+    return x if isinstance(given, str) else x.with_value(given)
+
+
+def gathered(x: Tensor, axis: Dim, positions: Tensor) -> Tensor:
+    """The axes that both have come first. The other axes of the positions take the place of `axis`."""
+    shared = [dim for dim in x.dims if dim in positions.dims and dim != axis]
+    rest, own = x.without([axis, *shared]).dims, positions.without(shared)
+    before = max(x.axis(axis) - len(shared), 0)
+    time = own.time_dim if own.time_dim and x.time_dim in (axis, None) else AUTO
+    feature = own.feature_dim if own.feature_dim and x.feature_dim == axis else AUTO
+    return x.with_dims([*shared, *rest[:before], *own.dims, *rest[before:]], time_dim=time, feature_dim=feature)
+
+
+def gather(x: Tensor, axis: Dim, positions: Tensor, order: Sequence[Dim]) -> Raw:
+    """The value that `gathered` describes, with its axes in `order`."""
+    shared = [dim for dim in x.dims if dim in positions.dims and dim != axis]
+    rest, own = x.without([axis, *shared]).dims, positions.without(shared).dims
+    values, places = arrange(x.raw_tensor, x.dims, [*shared, axis, *rest]), positions.raw_tensor
+    picked = tf.gather(values, arrange(places, positions.dims, [*shared, *own]), None, len(shared), len(shared))
+    return arrange(picked, [*shared, *own, *rest], order)
+
+
+def limits_of(axis: Dim, like: Tensor, ctx: EmitContext) -> Raw:
+    """The lengths of `axis`, to broadcast against `like`."""
+    is_ragged = axis.is_dynamic() and batch_dim in like.dims
+    return arrange(ctx.build.scope.lengths(axis), [batch_dim], like.dims) if is_ragged else ctx.size(axis)
+
+
+def with_one_more(x: Tensor, axis: Dim) -> Tensor:
+    """So that position 0 exists even if all sequences are empty."""
+    return x.with_value(tf.pad(x.raw_tensor, [[0, int(dim == axis and dim.is_dynamic())] for dim in x.dims]))
+
+
+def per_sequence(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
+    """Positions that are held against the lengths of `axis` need a batch axis."""
+    if not axis.is_dynamic() or batch_dim in positions.dims:
+        return positions
+    return spread(positions, positions.with_dims([batch_dim, *positions.dims]), ctx.build.scope)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class GatherLayer(MultiSourceLayer):
+    """The elements at `position`, a number or a layer, along `axis`.
+
+    Axes that source and position share pair up. `clip_to_valid` moves positions into each sequence's range.
+    """
+
+    layer_class = "gather"
+    takes_extra_axes = True
+    reference_options = ("position",)
+
+    position: int | str
+    axis: Axes
+    clip_to_valid: bool = False
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        x = only_source(sources)
+        axis = resolve_axis(x, self.axis)
+        return Plan(output=gathered(x, axis, whole_numbers("position", self.position, ctx.refs)), axes=(axis,))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        (axis,), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
+        if self.clip_to_valid:
+            positions = per_sequence(positions, axis, ctx) if batch_dim in sources[0].dims else positions
+            last = limits_of(axis, positions, ctx) - 1
+            positions = positions.with_value(tf.maximum(tf.minimum(positions.raw_tensor, last), 0))
+        elif batch_dim in positions.dims:
+            positions = positions.with_value(fill_padding(positions, 0))
+        return gather(with_one_more(sources[0], axis), axis, positions, plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class GatherNdLayer(MultiSourceLayer):
+    """The elements that the layer `position` names along the first axis after the batch."""
+
+    layer_class = "gather_nd"
+    takes_extra_axes = True
+    reference_options = ("position",)
+
+    position: str
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        x, positions = with_batch_axis(only_source(sources), 0), whole_numbers("position", self.position, ctx.refs)
+        if len(x.dims) < 2 or x.dims[0] != batch_dim:
+            raise OptionError("from", "needs a batch axis, and another one to pick from.")
+        return Plan(output=gathered(x, x.dims[1], with_batch_axis(positions, 0)), axes=x.dims[1:2])
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        (axis,), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
+        if batch_dim in positions.dims:
+            positions = positions.with_value(fill_padding(positions, 0))
+        return gather(with_one_more(sources[0], axis), axis, positions, plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SliceNdLayer(MultiSourceLayer):
+    """`size` frames along `axis` from `start` on, with zeros outside the sequence. Each may be a number or a layer.
+
+    With a `size` of None it takes the rest, and at least `min_size` frames.
+    """
+
+    layer_class = "slice_nd"
+    takes_extra_axes = True
+    reference_options = ("start", "size")
+
+    size: int | str | Dim | None
+    start: int | str | None = None
+    min_size: int | None = None
+    axis: Axes = "T"
+    out_spatial_dim: Dim | None = None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        check_range(self, "size", "min_size", least=0)
+        x, start = only_source(sources), whole_numbers("start", self.start or 0, ctx.refs)
+        axis, is_given = resolve_axis(x, self.axis), isinstance(self.size, int | Dim)
+        sizes = whole_numbers("size", self.size, ctx.refs) if isinstance(self.size, str) else start
+        if not is_given and set(sizes.dims) - {batch_dim}:
+            raise OptionError("size", "can differ only between sequences. Give a number.")
+        window = ctx.new_dim("slice", max(self.size, self.min_size or 0) if isinstance(self.size, int) else None)
+        window = self.size if isinstance(self.size, Dim) else self.out_spatial_dim or window
+        positions = start.with_dims([*start.dims, window], time_dim=start.time_dim or window, feature_dim=None)
+        output = gathered(x, axis, positions)
+        return Plan(output=output, axes=(axis, window), has_own_lengths=not is_given, needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        (axis, window), scope = plan.axes, ctx.build.scope
+        start = per_sequence(whole_numbers("start", self.start or 0, ctx.refs), axis, ctx)
+        if plan.has_own_lengths:
+            rest = scope.lengths(axis) - start.raw_tensor
+            lengths = whole_numbers("size", self.size, ctx.refs).raw_tensor if isinstance(self.size, str) else rest
+            scope.define_by_lengths(window, tf.maximum(lengths, self.min_size or 0))
+        positions = start.with_dims([*start.dims, window])
+        places = tf.expand_dims(start.raw_tensor, -1) + tf.range(ctx.size(window))
+        inside = (places >= 0) & (places < limits_of(axis, positions, ctx))
+        positions = positions.with_value(tf.where(inside, places, 0))
+        raw = gather(with_one_more(sources[0], axis), axis, positions, plan.output.dims)
+        return tf.where(arrange(inside, positions.dims, plan.output.dims), raw, tf.zeros([], raw.dtype))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ScatterNdLayer(Layer):
+    """Sends each frame along `position_axis` to its `position`, a layer, and adds up those that meet.
+
+    The new axis is `out_spatial_dim`, or the time of the layer `output_dim_via_time_from`. A position outside it is
+    an error, unless `filter_invalid_indices` drops the frame.
+    """
+
+    layer_class = "scatter_nd"
+    reference_options = ("position", "output_dim_via_time_from")
+
+    position: str
+    position_axis: Axes
+    output_dim_via_time_from: str | None = None
+    out_spatial_dim: Dim | None = None
+    filter_invalid_indices: bool = False
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        positions, like = whole_numbers("position", self.position, ctx.refs), ctx.refs.get("output_dim_via_time_from")
+        if not (new := self.out_spatial_dim or (like.time_dim if like else None)):
+            raise OptionError(
+                "out_spatial_dim", 'missing. Give it, or a layer with time in "output_dim_via_time_from".'
+            )
+        old = resolve_axis(positions, self.position_axis)
+        own = x.without(positions.dims).dims
+        if set(own) & set(x.dynamic_dims):
+            raise OptionError("position", f"lacks the dynamic axes of the input, {x}.")
+        output = x.with_dims([*positions.dims, *own]).replacing({old: new})
+        return Plan(output=output, axes=(old, new))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (old, new), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
+        others, size = positions.without([old]).dims, ctx.size(new)
+        order = [*others, old, *x.without(positions.dims).dims]
+        values = spread(x, x.with_dims(order), ctx.build.scope).raw_tensor
+        places = arrange(positions.raw_tensor, positions.dims, [*others, old])
+        inside, outer = (places >= 0) & (places < size), shape_of(places)[:-1]
+        if not self.filter_invalid_indices:
+            spec = ctx.bind(positions.with_dims([*others, old]), inside).with_type("bool").with_value(inside)
+            check = tf.debugging.Assert(tf.reduce_all(fill_padding(spec, True)), ["a position lies outside the output"])
+            with tf.control_dependencies([check]):
+                places = tf.identity(places)
+        rows = tf.reshape(tf.range(tf.reduce_prod(outer)), [*outer, 1])
+        sums = tf.math.unsorted_segment_sum(values, tf.where(inside, rows * size + places, -1), tf.size(rows) * size)
+        rest = order[len(others) + 1 :]
+        return arrange(tf.reshape(sums, [*outer, size, *map(ctx.size, rest)]), [*others, new, *rest], plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class TopKLayer(Layer):
+    """The `k` greatest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions."""
+
+    layer_class = "top_k"
+    takes_extra_axes = True
+
+    axis: Axes
+    k: int
+    k_dim: Dim | None = None
+    sorted: bool = True
+    part: Literal["indices"] | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        axis, owner = resolve_axis(x, self.axis), ctx.path.removesuffix("/indices") if self.part else ctx.path
+        if not 1 <= self.k <= (axis.size or self.k) or (self.k_dim and self.k_dim.size != self.k):
+            raise OptionError("k", f'{self.k} has to lie within {axis}, and to be the size of any "k_dim".')
+        best = self.k_dim or Dim.generate(owner, "best", self.k, Dim.Types.Spatial)
+        output = x.with_dims([*x.without([axis]).dims, best])
+        return Plan(output=output.with_type("int32", axis) if self.part else output, axes=(axis,))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        raw = fill_padding(x, tf.as_dtype(x.dtype).min, plan.axes)
+        best = tf.math.top_k(arrange(raw, x.dims, [*x.without(plan.axes).dims, *plan.axes]), self.k, self.sorted)
+        return best.indices if self.part else best.values

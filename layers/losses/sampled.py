@@ -1,0 +1,74 @@
+"""Losses for large vocabularies, which score the right label against a sample of the others."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.layers.losses.frames import Frames, check_frames, count_frames
+from tfengine.layers.losses.framewise import CrossEntropyLoss
+from tfengine.network.contexts import EmitContext
+from tfengine.network.loss import Loss, LossSums
+from tfengine.options import check_range
+from tfengine.tensor import Tensor
+from tfengine.tensor.tensor import Raw
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SamplingLoss(Loss):
+    """The sampled softmax or, with `nce_loss`, noise-contrastive estimation, over `num_sampled` distinct labels.
+
+    It needs a `softmax` layer with `use_transposed_weights`. The sampler "log_uniform" expects frequent labels first.
+    `use_full_softmax` gives plain cross entropy, for evaluation. In training, the error is among the sampled labels,
+    so that the full softmax is never computed.
+    """
+
+    loss_class = "sampling_loss"
+    needs_input = True
+
+    num_sampled: int = 128
+    sampler: Literal["log_uniform", "uniform"] = "log_uniform"
+    nce_loss: bool = False
+    nce_log_norm_term: float = 0.0
+    use_full_softmax: bool = False
+    remove_accidental_hits: bool | None = None
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        check_frames(output, target)
+        check_range(self, "num_sampled", least=1)
+        if not target.sparse or (not self.use_full_softmax and self.num_sampled > (target.dim or 0)):
+            raise OptionError("loss_opts", '"sampling_loss" needs a sparse target with at least "num_sampled" labels.')
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        full, x = CrossEntropyLoss().emit(output, target, ctx), ctx.refs["input"]
+        if self.use_full_softmax:
+            return full
+        if x.sparse or "W" not in ctx.params or ctx.params["W"].shape != (output.dim, x.dim):
+            raise OptionError("loss", '"sampling_loss" needs a softmax layer with "use_transposed_weights": True.')
+        frames = Frames(x, ctx)
+        logits = self._logits(frames.of_output(), frames.of_target(target), ctx)
+        if self.nce_loss:
+            is_right = tf.one_hot(tf.zeros_like(logits[:, 0], tf.int32), self.num_sampled + 1)
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(is_right, logits - self.nce_log_norm_term)
+        else:
+            losses = -tf.nn.log_softmax(logits)[:, 0]
+        error = tf.math.count_nonzero(tf.argmax(logits, 1), dtype=tf.float32) if ctx.training else full.error
+        return LossSums(value=tf.reduce_sum(losses), error=error, count=count_frames(target))
+
+    def _logits(self, rows: Raw, labels: Raw, ctx: EmitContext) -> Raw:
+        """[N, 1 + sampled], the right label first. Each is less the logarithm of its chance to be in the sample."""
+        weights, classes = ctx.params["W"], ctx.params["W"].shape[0]
+        ranks = tf.range(classes, dtype=tf.float32)
+        zipf = tf.math.log1p(1 / (ranks + 1)) / math.log(classes + 1)
+        rates = zipf if self.sampler == "log_uniform" else tf.fill([classes], 1 / classes)
+        # Each label arrives after an exponential time, and the first ones are the sample.
+        arrivals = -tf.math.log1p(-ctx.uniform([classes], "sample")) / rates
+        earliest, sampled = tf.math.top_k(-arrivals, self.num_sampled)
+        offsets = ctx.params.get("b", 0.0) - tf.math.log(-tf.math.expm1(rates * earliest[-1]))
+        right = tf.reduce_sum(rows * tf.gather(weights, labels), 1) + tf.gather(offsets, labels)
+        others = tf.matmul(rows, tf.gather(weights, sampled), transpose_b=True) + tf.gather(offsets, sampled)
+        if not self.nce_loss if self.remove_accidental_hits is None else self.remove_accidental_hits:
+            others = tf.where(tf.equal(labels[:, None], sampled), -1e30, others)
+        return tf.concat([right[:, None], others], 1)

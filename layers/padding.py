@@ -1,0 +1,240 @@
+"""Layers that add, move or mask frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError
+from tfengine.layers.indexing import gather, limits_of, per_sequence, whole_numbers, with_one_more
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.layer import Layer, Plan
+from tfengine.network.layout import align, arrange, fill_padding, fit_axis
+from tfengine.options import check_range
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.axes import Axes, resolve_axes, resolve_axis, with_batch_axis
+from tfengine.tensor.tensor import Raw
+
+
+def _delayed(x: Tensor, old: Dim, output: Tensor, new: Dim, shift: Tensor, value: Any, ctx: EmitContext) -> Raw:
+    """Each sequence moved `shift` places to the right along the new axis, with `value` before and after it."""
+    shift = per_sequence(shift, old, ctx)
+    positions = shift.with_dims([*shift.dims, new])
+    places = tf.range(ctx.size(new)) - tf.expand_dims(shift.raw_tensor, -1)
+    inside = (places >= 0) & (places < limits_of(old, positions, ctx))
+    raw = gather(with_one_more(x, old), old, positions.with_value(tf.where(inside, places, 0)), output.dims)
+    return tf.where(arrange(inside, positions.dims, output.dims), raw, tf.cast(value, raw.dtype))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class PadLayer(Layer):
+    """Adds `padding` to each of `axes`: one number, a pair for left and right, or a pair for each axis.
+
+    With `handle_dynamic_dims`, which is on from `behavior_version` 21 and with `batch_invariant`, the right side
+    follows each sequence's own end rather than the batch's.
+    """
+
+    layer_class = "pad"
+    takes_extra_axes = True
+
+    axes: Axes
+    padding: int | Sequence[Any]
+    value: float = 0.0
+    mode: Literal["constant", "reflect", "symmetric", "replication"] = "constant"
+    handle_dynamic_dims: bool | None = None
+    out_dims: Dim | Sequence[Dim] | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        dims, given = resolve_axes(x, self.axes), (self.padding,) * 2 if isinstance(self.padding, int) else self.padding
+        pairs: Sequence[Any] = given if given and isinstance(given[0], list | tuple) else [given] * len(dims)
+        are_sizes = all(len(pair) == 2 and all(isinstance(n, int) and n >= 0 for n in pair) for pair in pairs)
+        if len(pairs) != len(dims) or not are_sizes or batch_dim in dims:
+            raise OptionError("padding", f"needs a pair of whole numbers for each of the axes {list(dims)}.")
+        formulas = [dim + sum(pair) for dim, pair in zip(dims, pairs, strict=True)]
+        named = [self.out_dims] if isinstance(self.out_dims, Dim) else self.out_dims or formulas
+        if [dim.size for dim in named] != [dim.size for dim in formulas]:
+            raise OptionError("out_dims", f"{list(named)} does not fit the padded axes, {formulas}.")
+        defined = {dim: formula for dim, formula in zip(named, formulas, strict=True) if dim.is_dynamic()}
+        output = x.replacing(dict(zip(dims, named, strict=True)))
+        return Plan(output=output, new_dims=defined, details=list(zip(dims, named, pairs, strict=True)))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        is_ragged = ctx.behavior_version >= 21 if self.handle_dynamic_dims is None else self.handle_dynamic_dims
+        for old, new, (left, right) in plan.details:
+            output, follows_ends = x.replacing({old: new}), old.is_dynamic() and (is_ragged or ctx.batch_invariant)
+            if self.mode == "constant":
+                raw = fill_padding(x, self.value, [old]) if follows_ends else x.raw_tensor
+                paddings = [[left, right] if dim == old else [0, 0] for dim in x.dims]
+                x = ctx.bind(output, tf.pad(raw, paddings, constant_values=tf.cast(self.value, raw.dtype)))
+                continue
+            positions = Tensor("positions", [batch_dim, new] if follows_ends else [new], "int32")
+            places = self._mirrored(tf.range(ctx.size(new)) - left, limits_of(old, positions, ctx))
+            x = ctx.bind(output, gather(with_one_more(x, old), old, positions.with_value(places), output.dims))
+        return x.raw_tensor
+
+    def _mirrored(self, places: Raw, length: Raw) -> Raw:
+        if self.mode != "replication":
+            edge = int(self.mode == "symmetric")
+            places = tf.where(places < 0, -places - edge, places)
+            places = tf.where(places < length, places, 2 * (length - 1) + edge - places)
+        return tf.maximum(tf.minimum(places, length - 1), 0)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class PrefixInTimeLayer(Layer):
+    """Puts `repeat` frames of the value `prefix` before each sequence. `repeat` may be a layer.
+
+    The result has the time axis of the layer `size_base`, if that is given.
+    """
+
+    layer_class = "prefix_in_time"
+    reference_options = ("repeat", "size_base")
+
+    axis: Axes = "T"
+    prefix: float = 0.0
+    repeat: int | str = 1
+    size_base: str | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "repeat", least=0)
+        old, base = resolve_axis(x, self.axis), ctx.refs.get("size_base")
+        if set(whole_numbers("repeat", self.repeat, ctx.refs).dims) - {batch_dim}:
+            raise OptionError("repeat", "needs one number for each sequence.")
+        new = old + self.repeat if isinstance(self.repeat, int) else ctx.new_dim("time", None)
+        new, is_own = resolve_axis(base, "T") if base else new, isinstance(self.repeat, str) and not base
+        return Plan(output=x.replacing({old: new}), axes=(old, new), has_own_lengths=is_own, needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (old, new), repeat = plan.axes, whole_numbers("repeat", self.repeat, ctx.refs)
+        if plan.has_own_lengths:
+            ctx.build.scope.define_by_lengths(new, ctx.build.scope.lengths(old) + repeat.raw_tensor)
+        return _delayed(x, old, plan.output, new, repeat, self.prefix, ctx)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class PostfixInTimeLayer(Layer):
+    """Puts `repeat` frames of `postfix`, a number or a layer, after each sequence's own end."""
+
+    layer_class = "postfix_in_time"
+    reference_options = ("postfix",)
+
+    axis: Axes = "T"
+    postfix: float | str = 0.0
+    repeat: int = 1
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "repeat", least=0)
+        old = resolve_axis(x, self.axis)
+        return Plan(output=x.replacing({old: old + self.repeat}), axes=(old,), needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (old,), value = plan.axes, align(ctx.refs["postfix"], plan.output) if ctx.refs else self.postfix
+        return _delayed(x, old, plan.output, old + self.repeat, whole_numbers("shift", 0, {}), value, ctx)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ShiftAxisLayer(Layer):
+    """Moves the frames by `amount` places along `axis`, to the right if it is positive.
+
+    With `pad`, `pad_value` fills the gap. With `adjust_size_info`, lengths follow the frames as far as the batch's
+    size allows.
+    """
+
+    layer_class = "shift_axis"
+
+    axis: Axes
+    amount: int
+    pad: bool = True
+    pad_value: float = 0.0
+    adjust_size_info: bool = True
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        old = resolve_axis(x, self.axis)
+        new = old if self.pad else old - abs(self.amount)
+        is_own = old.is_dynamic() and (self.adjust_size_info or not self.pad)
+        new = ctx.new_dim("shifted", None) if is_own else new
+        return Plan(output=x.replacing({old: new}), axes=(old, new), has_own_lengths=is_own)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (old, new), scope, gap = plan.axes, ctx.build.scope, abs(self.amount)
+        raw = fill_padding(x, self.pad_value, [old]) if ctx.batch_invariant else x.raw_tensor
+        size, axis = ctx.size(old) if self.pad else tf.maximum(ctx.size(old) - gap, 0), x.axis(old)
+        if self.amount < 0:
+            raw = raw[(*[slice(None)] * axis, slice(gap, None))]
+        if self.pad:
+            sides = [gap, 0] if self.amount > 0 else [0, gap]
+            paddings = [sides if dim == old else [0, 0] for dim in x.dims]
+            raw = tf.pad(raw, paddings, constant_values=tf.cast(self.pad_value, raw.dtype))
+        if plan.has_own_lengths:
+            change = self.amount if self.adjust_size_info and (self.pad or self.amount < 0) else 0
+            most = scope.lengths(old) - gap * (not self.pad) if ctx.batch_invariant else size
+            scope.define(new, tf.maximum(tf.minimum(scope.lengths(old) + change, most), 0), size)
+        return fit_axis(raw, axis, size)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class RepeatLayer(Layer):
+    """Repeats each frame along `axis` as often as `repetitions`, a number or a layer, says."""
+
+    layer_class = "repeat"
+    reference_options = ("repetitions",)
+
+    repetitions: int | str
+    axis: Axes = "T"
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "repetitions", least=1)
+        old, counts = resolve_axis(x, self.axis), whole_numbers("repetitions", self.repetitions, ctx.refs)
+        if len(counts.without([batch_dim]).dims) > 1 or batch_dim not in x.dims:
+            raise OptionError(
+                "repetitions", "needs one number for each frame or sequence of an input with a batch axis."
+            )
+        new = old * self.repetitions if isinstance(self.repetitions, int) else ctx.new_dim("repeated", None)
+        output = x.with_dims([batch_dim, old, *x.without([batch_dim, old]).dims]).replacing({old: new})
+        return Plan(output=output, axes=(old, new), has_own_lengths=isinstance(self.repetitions, str))
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (old, new), counts = plan.axes, with_batch_axis(whole_numbers("repetitions", self.repetitions, ctx.refs), 0)
+        if isinstance(self.repetitions, int):
+            places = Tensor("places", [new], raw_tensor=tf.range(ctx.size(new)) // self.repetitions)
+            return gather(x, old, places, plan.output.dims)
+        given = ctx.refs["repetitions"]
+        raw = arrange(tf.cast(given.raw_tensor, tf.int32), given.dims, [batch_dim, *counts.without([batch_dim]).dims])
+        valid = tf.sequence_mask(ctx.build.scope.lengths(old), ctx.size(old))
+        raw = tf.where(valid, raw if len(raw.shape) == 2 else raw[:, None], 0)
+        ctx.build.scope.define_by_lengths(new, tf.reduce_sum(raw, 1))
+        steps = tf.broadcast_to(tf.range(ctx.size(new)), [ctx.size(batch_dim), ctx.size(new)])
+        ends = tf.pad(tf.cumsum(raw, 1), [[0, 0], [0, 1]], constant_values=tf.int32.max)
+        places = Tensor("places", [batch_dim, new], raw_tensor=tf.searchsorted(ends, steps, "right"))
+        padded = tf.pad(x.raw_tensor, [[0, int(dim == old)] for dim in x.dims])
+        return gather(x.with_value(padded), old, places, plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SeqLenMaskLayer(Layer):
+    """Puts `mask_value` into the padding of `axis`, by the lengths of its input or of the layer `seq_len_source`."""
+
+    layer_class = "seq_len_mask"
+    takes_extra_axes = True
+    reference_options = ("seq_len_source",)
+
+    mask_value: float
+    axis: Axes = "T"
+    seq_len_source: str | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        return Plan(
+            output=x, axes=(resolve_axis(x, self.axis), resolve_axis(ctx.refs.get("seq_len_source", x), self.axis))
+        )
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        own, measured = plan.axes
+        return fill_padding(
+            x.with_value(x.raw_tensor, {own: ctx.build.scope.lengths(measured)}), self.mask_value, [own]
+        )

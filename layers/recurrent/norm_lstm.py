@@ -1,0 +1,72 @@
+"""An LSTM with layer normalisation at any of several places."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.layers.linear import project
+from tfengine.layers.recurrent.unit import Initializers, Noise, Unit, Weights
+from tfengine.network.contexts import EmitContext
+from tfengine.network.layer import Param
+from tfengine.tensor.tensor import Raw
+
+_GATES = ("i_gate", "j_gate", "f_gate", "o_gate")
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class NormLstm(Unit):
+    """An LSTM that normalises the input's and the state's share each (`global_norm`), their sum (`global_norm_joined`),
+    each gate (`per_gate_norm`), the cell (`cell_norm`) or the output (`hidden_norm`).
+
+    `forget_bias` is added to the initial values.
+    """
+
+    norm_gain: float = 1.0
+    norm_shift: float = 0.0
+    forget_bias: float = 0.0
+    global_norm: bool = True
+    global_norm_joined: bool = False
+    per_gate_norm: bool = False
+    cell_norm: bool = True
+    cell_norm_in_output: bool = True
+    hidden_norm: bool = False
+    variance_epsilon: float = 1e-12
+
+    def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
+        params = {"W_ff": Param([inputs, 4 * width], init.forward), "W_re": Param([width, 4 * width], init.recurrent)}
+        if not (self.global_norm or self.global_norm_joined or self.per_gate_norm):
+            params["bias_ff"] = Param([4 * width], np.repeat([0, 0, self.forget_bias, 0], width))
+        wide = ["input_below", "state_below"] * self.global_norm + ["lstm_in"] * self.global_norm_joined
+        narrow = [*_GATES * self.per_gate_norm, *["new_c"] * self.cell_norm, *["new_h"] * self.hidden_norm]
+        for place in (*wide, *narrow):
+            shape, forgets = [width * (4 if place in wide else 1)], place in ("input_below", "lstm_in", "f_gate")
+            params[f"gamma_{place}"] = Param(shape, self.norm_gain)
+            if place != "state_below":
+                params[f"beta_{place}"] = Param(shape, self.norm_shift + self.forget_bias * forgets)
+        return params
+
+    def weights(self, ctx: EmitContext) -> Weights:
+        return Weights(ctx.params["W_ff"], ctx.params.get("bias_ff"), ctx.params)
+
+    def step(
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+    ) -> tuple[Raw, list[Raw]]:
+        params: Mapping[str, Raw] = recurrent
+
+        def norm(raw: Raw, place: str) -> Raw:
+            if f"gamma_{place}" not in params:
+                return raw
+            mean, variance = tf.nn.moments(raw, [-1], keepdims=True)
+            scaled = (raw - mean) * tf.math.rsqrt(variance + self.variance_epsilon) * params[f"gamma_{place}"]
+            return scaled + params.get(f"beta_{place}", 0.0)
+
+        summed = norm(norm(x, "input_below") + norm(project(state[1], params["W_re"]), "state_below"), "lstm_in")
+        input_gate, candidate, forget_gate, output_gate = map(norm, tf.split(summed, 4, -1), _GATES)
+        plain = tf.sigmoid(forget_gate) * state[0] + tf.sigmoid(input_gate) * tf.tanh(candidate)
+        cell = norm(plain, "new_c")
+        output = norm(tf.sigmoid(output_gate) * tf.tanh(cell if self.cell_norm_in_output else plain), "new_h")
+        return output, [cell, output]

@@ -1,0 +1,222 @@
+"""Layers that cut, join and reorder along fixed places."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.network.alignment import common_layout
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.layout import align, arrange, fit_axis
+from tfengine.options import check_range
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.axes import Axes, resolve_axis
+from tfengine.tensor.tensor import Raw
+
+
+def _cut(x: Tensor, axis: Dim, part: slice) -> Raw:
+    return x.raw_tensor[(*[slice(None)] * x.axis(axis), part)]
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SliceLayer(Layer):
+    """`x[slice_start:slice_end:slice_step]` along `axis`.
+
+    On a dynamic axis, only the end may be negative, and counts from each sequence's own end. A positive end makes
+    the axis static.
+    """
+
+    layer_class = "slice"
+    takes_extra_axes = True
+
+    axis: Axes
+    slice_start: int | None = None
+    slice_end: int | None = None
+    slice_step: int | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        old, start, end, step = resolve_axis(x, self.axis), self.slice_start or 0, self.slice_end, self.slice_step or 1
+        if old == batch_dim or (old.is_dynamic() and (start < 0 or step < 0)):
+            raise OptionError(
+                "axis", f"{old} cannot be cut like this. Use no negative start or step, or a static axis."
+            )
+        if old.size is None and (end is None or end < 0):
+            new = (old - (start - (end or 0))).ceildiv_right(step)
+        else:
+            new = ctx.new_dim("slice", len(range(old.size or end or 0)[self._slice]), old.kind)
+        return Plan(output=x.replacing({old: new}), axes=(old, new))
+
+    @property
+    def _slice(self) -> slice:
+        return slice(self.slice_start, self.slice_end, self.slice_step)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        old, new = plan.axes
+        raw = _cut(x, old, self._slice)
+        return fit_axis(raw, x.axis(old), new.size) if old.is_dynamic() and new.is_static() else raw
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SplitLayer(Layer):
+    """Cuts `axis` into `num_splits` equal parts, or those of `size_splits` or `out_dims`.
+
+    Other layers read the parts as `"<name>/0"` and so on.
+    """
+
+    layer_class = "split"
+    takes_extra_axes = True
+
+    axis: Axes = "F"
+    num_splits: int | None = None
+    size_splits: Sequence[int] | None = None
+    out_dims: Sequence[Dim] | None = None
+    part: str | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "num_splits", "size_splits", least=1)
+        old = resolve_axis(x, self.axis)
+        equal = [(old.size or 0) // self.num_splits] * self.num_splits if self.num_splits else []
+        sizes = list(self.size_splits or [dim.size or 0 for dim in self.out_dims or ()] or equal)
+        if sum(sizes) != old.size:
+            raise UserError(f'{old} does not split into {sizes}. Correct "num_splits", "size_splits" or "out_dims".')
+        if self.part is None:
+            return Plan(output=x)
+        if not self.part.isdigit() or (index := int(self.part)) >= len(sizes):
+            raise UserError(f'there is no part "{self.part}". They run from 0 to {len(sizes) - 1}.')
+        new = self.out_dims[index] if self.out_dims else ctx.new_dim("part", sizes[index], old.kind)
+        return Plan(
+            output=x.replacing({old: new}), axes=(old,), details=slice(sum(sizes[:index]), sum(sizes[: index + 1]))
+        )
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return _cut(x, plan.axes[0], plan.details) if plan.axes else x.raw_tensor
+
+
+def _broadcast(x: Tensor, layout: Tensor, ctx: EmitContext) -> Raw:
+    return tf.broadcast_to(align(x, layout), list(map(ctx.size, layout.dims)))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ConcatLayer(MultiSourceLayer):
+    """Joins its sources, each along a static axis of its own: `"from": [("a", "F"), ("b", "F")]`.
+
+    With `allow_broadcast`, a source may lack some of the other axes.
+    """
+
+    layer_class = "concat"
+    takes_extra_axes = True
+
+    axes: Sequence[Any]
+    allow_broadcast: bool = False
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        parts = [resolve_axis(x, axis) for x, axis in zip(sources, self.axes, strict=True)]
+        if not parts or not all(map(Dim.is_static, parts)) or len({x.dtype for x in sources}) > 1:
+            raise OptionError("from", "needs sources of one type, each with a static axis to join along.")
+        joined = functools.reduce(operator.add, parts)
+        output = common_layout([x.replacing({part: joined}) for x, part in zip(sources, parts, strict=True)], ctx)
+        if not self.allow_broadcast and any(len(x.dims) < len(output.dims) for x in sources):
+            raise OptionError("allow_broadcast", "has to be True, since a source lacks some of the other axes.")
+        return Plan(output=output, axes=(joined, *parts))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        joined, *parts = plan.axes
+        layouts = [plan.output.replacing({joined: part}) for part in parts]
+        values = [_broadcast(x, layout, ctx) for x, layout in zip(sources, layouts, strict=True)]
+        return tf.concat(values, plan.output.axis(joined))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class StackLayer(MultiSourceLayer):
+    """Its sources on a new axis, `out_spatial_dim`: at the position `axis`, by default before the features."""
+
+    layer_class = "stack"
+    takes_extra_axes = True
+
+    axis: int | None = None
+    out_spatial_dim: Dim | None = None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        new = self.out_spatial_dim or ctx.new_dim("stack", len(sources))
+        if not sources or new.size != len(sources) or len({x.dtype for x in sources}) > 1:
+            raise OptionError("from", 'needs sources of one type, as many as the size of any "out_spatial_dim".')
+        x = common_layout(sources, ctx)
+        usual = x.axis(x.feature_dim) if x.feature_dim else len(x.dims)
+        place = usual if self.axis is None else self.axis % (len(x.dims) + 1)
+        return Plan(output=x.with_dims([*x.dims[:place], new, *x.dims[place:]]), axes=(new,))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        layout = plan.output.without(plan.axes)
+        return tf.stack([_broadcast(x, layout, ctx) for x in sources], plan.output.axis(plan.axes[0]))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class TileLayer(Layer):
+    """Repeats static axes as a whole: `"multiples": {"F": 2}`. `out_dims` names the results by the same keys."""
+
+    layer_class = "tile"
+    takes_extra_axes = True
+
+    multiples: Mapping[Any, int]
+    out_dims: Mapping[Any, Dim] | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "multiples", least=1)
+        counts = {resolve_axis(x, axis): count for axis, count in self.multiples.items()}
+        named = {resolve_axis(x, axis): dim for axis, dim in (self.out_dims or {}).items()}
+        new = {dim: named.get(dim, dim * count) for dim, count in counts.items() if dim.is_static()}
+        if any(dim.size is None or new[dim].size != dim.size * count for dim, count in counts.items()):
+            raise OptionError("multiples", 'needs static axes, whose new sizes are those of any "out_dims".')
+        return Plan(output=x.replacing(new), details=counts)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return tf.tile(x.raw_tensor, [plan.details.get(dim, 1) for dim in x.dims])
+
+
+class _Reordering(Layer):
+    takes_extra_axes = only_copies = True
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return arrange(x.raw_tensor, x.dims, plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SwapAxesLayer(_Reordering):
+    """Lets two axes change places."""
+
+    layer_class = "swap_axes"
+
+    axis1: Axes
+    axis2: Axes
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        one, other = resolve_axis(x, self.axis1), resolve_axis(x, self.axis2)
+        return Plan(output=x.with_dims({one: other, other: one}.get(dim, dim) for dim in x.dims))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class TransposeLayer(_Reordering):
+    """Reorders the axes. `perm` lists them, or maps places to the axes that move there. The rest keep their order."""
+
+    layer_class = "transpose"
+
+    perm: Mapping[Any, Any] | Sequence[Any]
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        pairs = self.perm.items() if isinstance(self.perm, Mapping) else enumerate(self.perm)
+        moves = {resolve_axis(x, place): resolve_axis(x, axis) for place, axis in pairs}
+        if len(set(moves.values())) < len(moves):
+            raise OptionError("perm", "moves one axis to two places.")
+        rest = iter(x.without(moves.values()).dims)
+        return Plan(output=x.with_dims([moves.get(dim) or next(rest) for dim in x.dims]))

@@ -1,0 +1,68 @@
+"""The transposed convolution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, final
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.layers.activations import Activated, Activation, activate
+from tfengine.layers.linear import input_size
+from tfengine.network.contexts import EmitContext, InferContext
+from tfengine.network.initializers import Initializer
+from tfengine.network.layer import Layer, Param, Plan
+from tfengine.network.layout import arrange
+from tfengine.options import check_range
+from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class TransposedConvLayer(Activated, Layer):
+    """Stretches one or two axes by `strides`, which defaults to `filter_size`.
+
+    `remove_padding` then cuts so many frames from both ends. Like `conv`, it reads the batch's padding.
+    """
+
+    layer_class = "transposed_conv"
+    makes_features = True
+
+    filter_size: Sequence[int]
+    strides: Sequence[int] | None = None
+    padding: Literal["same", "valid"] = "same"
+    remove_padding: int = 0
+    with_bias: bool = True
+    activation: Activation = None
+    forward_weights_init: Initializer = "glorot_uniform"
+    bias_init: Initializer = 0.0
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        check_range(self, "filter_size", "strides", least=1)
+        check_range(self, "remove_padding", least=0)
+        old, strides = x.spatial_dims, self.strides or self.filter_size
+        if x.sparse or batch_dim not in x.dims:
+            raise UserError('the input needs a batch axis and a feature axis. Embed labels with a "linear" layer.')
+        if not 1 <= len(old) == len(self.filter_size) == len(strides) <= 2:
+            raise OptionError("filter_size", f'needs, as do "strides", one entry for each of {list(old)}: one or two.')
+        extras = [
+            max(size - stride, 0) * (self.padding == "valid")
+            for size, stride in zip(self.filter_size, strides, strict=True)
+        ]
+        full = [dim * stride + extra for dim, stride, extra in zip(old, strides, extras, strict=True)]
+        shape = [*[*self.filter_size, 1][:2], ctx.out_size, input_size(x)]
+        params = {"W_native_transposed_conv": Param(shape, self.forward_weights_init)}
+        if self.with_bias:
+            params["bias"] = Param([ctx.out_size], self.bias_init)
+        output = Tensor(ctx.path, [batch_dim, *(dim - 2 * self.remove_padding for dim in full), ctx.out_dim])
+        return Plan(output=output, params=params, axes=old, details=full, needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        order, is_flat = [batch_dim, *plan.axes], len(plan.axes) == 1
+        raw = arrange(x.raw_tensor, x.dims, [*order, *x.without(order).dims])
+        shape = [ctx.size(batch_dim), *map(ctx.size, plan.details), *[1] * is_flat, plan.output.dim]
+        strides, weights = [*(self.strides or self.filter_size), 1][:2], ctx.params["W_native_transposed_conv"]
+        raw = tf.nn.conv2d_transpose(raw[:, :, None] if is_flat else raw, weights, shape, strides, self.padding.upper())
+        raw, cut = raw[:, :, 0] if is_flat else raw, self.remove_padding
+        raw = raw[(slice(None), *[slice(cut, -cut)] * len(plan.axes))] if cut else raw
+        return activate(self.activation, plan.output, raw + ctx.params["bias"] if self.with_bias else raw, ctx)

@@ -1,0 +1,17 @@
+"""Functions that return the layers of common blocks. Join their results with `|` to make a `network`.
+
+Each result has a layer `name`, which is the block's output. The names of its other layers begin with `name`.
+"""
+
+from tfengine.blocks.basic import embedding
+from tfengine.blocks.recurrent import attention_decoder, blstm_encoder
+from tfengine.blocks.transformer import conformer_encoder, transformer_decoder, transformer_encoder
+
+__all__ = [
+    "attention_decoder",
+    "blstm_encoder",
+    "conformer_encoder",
+    "embedding",
+    "transformer_decoder",
+    "transformer_encoder",
+]

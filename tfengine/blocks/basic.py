@@ -1,0 +1,49 @@
+"""The parts that several blocks share."""
+
+from typing import Any
+
+Options = dict[str, Any]
+Layers = dict[str, Options]
+Sources = str | list[str]
+
+
+def linear(source: Sources, width: int, **options: Any) -> Options:
+    return {"class": "linear", "activation": None, "n_out": width, "from": source, **options}
+
+
+def dropping(rate: float) -> Options:
+    """The options that give each element of a layer's input a mask of its own."""
+    return {"dropout": rate, "dropout_noise_shape": {"*": None}} if rate else {}
+
+
+def embedding(source: str = "data", *, width: int, name: str = "embedding") -> Layers:
+    """A vector for each label. It starts with unit variance, so that added positions do not drown it."""
+    return {name: linear(source, width, with_bias=False, forward_weights_init="random_normal_initializer()")}
+
+
+def decoder_loop(
+    step: Layers,
+    readout: str,
+    *,
+    name: str,
+    target: str,
+    beam_size: int,
+    max_length: int | str,
+    label_smoothing: float,
+    dropout: float,
+) -> Layers:
+    """Complete one step's layers, which read "prev:output", to a loop that ends with label 0."""
+    loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
+    unit = step | {
+        "prob": {"class": "softmax", "from": readout, **loss, **dropping(dropout)},
+        "output": {"class": "choice", "target": target, "beam_size": beam_size, "initial_output": 0, "from": "prob"},
+        "end": {"class": "compare", "value": 0, "from": "output"},
+    }
+    return {
+        f"{name}_beam": {"class": "rec", "from": [], "target": target, "max_seq_len": max_length, "unit": unit},
+        name: {"class": "decide", "from": f"{name}_beam"},
+    }
+
+
+def limit_for(encoder: str) -> str:
+    return f"max_len_from('base:{encoder}') * 2 + 10"

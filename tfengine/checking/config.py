@@ -1,0 +1,80 @@
+"""The whole check of a config."""
+
+from collections.abc import Iterator
+
+from tfengine.checking.files import compare_checkpoints, compare_data, described_datasets
+from tfengine.checking.keys import Notebook, checked_settings
+from tfengine.checking.networks import checked_plans, rows_of, unused_layers
+from tfengine.checking.report import Finding, Report
+from tfengine.config import Config
+from tfengine.config.extern_data import declared_extern_data
+from tfengine.config.settings import Settings
+from tfengine.config.source import ConfigSource
+from tfengine.config.stages import Stage, Stages
+from tfengine.errors import CheckpointError, ConfigError, OptionError
+from tfengine.network.planning import NetworkPlan
+from tfengine.network.registry import Registry
+from tfengine.tensor import TensorDict
+from tfengine.training.checkpoints import Start, inference_start, training_start
+
+
+def check_config(config: Config, registry: Registry) -> Report:
+    notebook = Notebook(report := Report(config.path), ConfigSource(config.path))
+    settings = checked_settings(config, notebook)
+    datasets = described_datasets(settings, notebook)
+    with notebook.noting("network"):
+        extern_data = _extern_data(settings, datasets)
+        start, everything = _start(settings, notebook), list[NetworkPlan]()
+        for first, last, stage, is_final in _networks(Stages(config, settings), settings, start):
+            prefix = "" if is_final else f"epoch {first}: "
+            plans = checked_plans(stage.settings, extern_data, registry, notebook, prefix=prefix)
+            everything += plans.values()
+            if "training" in plans and first <= max(start.epoch, 1) <= last and plans["training"].order:
+                compare_checkpoints(plans["training"], stage.settings, start, notebook)
+        report.networks = {mode: rows_of(plan) for mode, plan in plans.items()}
+        if plans and not any(fault.layer for fault in report.faults):
+            report.unused_layers = unused_layers(stage.settings.network.network or {}, everything, notebook)
+        for name, found in datasets.items() if "training" in plans else ():
+            is_for_inference = name in ("search_data", "forward_data")
+            compare_data(
+                name, found, plans["training"], () if is_for_inference else plans["training"].data_keys, notebook
+            )
+    for key, hint in notebook.source.unused_keys(config).items():
+        line = None if key in config.overrides else notebook.source.line_of_key(key)
+        report.unused_keys.append(
+            Finding(message=f'key "{key}" is unused: nothing reads it.{hint}', line=line, key=key)
+        )
+    return report
+
+
+def _extern_data(settings: Settings, datasets: dict[str, TensorDict]) -> TensorDict:
+    try:
+        extern_data = declared_extern_data(settings.network) or next(iter(datasets.values()), None)
+    except OptionError as error:
+        raise ConfigError(f'key "{error.option}": {error.problem}') from None
+    if extern_data is None:
+        raise ConfigError('key "extern_data": is not set, and no dataset can be read. The network was not checked.')
+    return extern_data
+
+
+def _start(settings: Settings, notebook: Notebook) -> Start:
+    try:
+        is_training = settings.run.task in ("train", "initialize_model")
+        return (training_start if is_training else inference_start)(settings.checkpoints)
+    except CheckpointError as error:
+        notebook.report.notes.append(f"no checkpoint was compared: {error}")
+    return Start(None, 0)
+
+
+def _networks(stages: Stages, settings: Settings, start: Start) -> Iterator[tuple[int, int, Stage, bool]]:
+    """Each distinct network with its first and last epoch, and whether it is the final one."""
+    most = max(start.epoch, len(stages.pretrain_networks), 1)
+    most = max(most, settings.checkpoints.num_epochs) if settings.stages.get_network else most
+    first, stage = 1, stages.enter(1)
+    if not stage.settings.network.network:
+        raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
+    for epoch in range(2, most + 1):
+        if not (following := stages.enter(epoch)).has_network_of(stage):
+            yield first, epoch - 1, stage, False
+            first, stage = epoch, following
+    yield first, most, stage, True

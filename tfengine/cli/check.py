@@ -1,0 +1,33 @@
+"""Check a config, and print what was found."""
+
+import contextlib
+import re
+import sys
+from dataclasses import replace
+
+from tfengine.checking.config import check_config
+from tfengine.checking.report import Finding, Report
+from tfengine.compat.dialect import ReturnnDialect
+from tfengine.compat.imports import legacy_imports
+from tfengine.config.loading import load_config
+from tfengine.errors import ConfigError
+from tfengine.layers import registry
+
+
+def check(path: str, overrides: dict[str, str], *, as_json: bool) -> int:
+    # What the config itself prints must not end up in the JSON.
+    with legacy_imports(), contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        try:
+            config = load_config(path, overrides)
+        except ConfigError as error:
+            place = re.match(rf"(?:{re.escape(path)}(?::(\d+))?: )?", str(error))
+            assert place
+            report = Report(path, [Finding(message=str(error)[place.end() :], line=int(place[1] or 0) or None)])
+        else:
+            report = check_config(config, replace(registry, dialect=ReturnnDialect(config)))
+    if as_json:
+        print(report.as_json())
+    else:
+        print("".join(f"{line}\n" for line in report.errors()), end="", file=sys.stderr, flush=True)
+        print("\n".join(report.description()))
+    return int(bool(report.faults))

@@ -1,0 +1,1 @@
+"""The shims. Each offers, in `__all__`, names that configs import from RETURNN."""

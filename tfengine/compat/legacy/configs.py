@@ -1,0 +1,13 @@
+"""The running config, and values that depend on the epoch."""
+
+import sys
+
+from tfengine.config import Config
+from tfengine.config.loading import MODULE_NAME
+from tfengine.config.pretraining import EpochValue as WrapEpochValue
+
+__all__ = ["WrapEpochValue", "get_global_config"]
+
+
+def get_global_config() -> Config:
+    return vars(sys.modules[MODULE_NAME])["__config__"]

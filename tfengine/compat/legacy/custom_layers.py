@@ -1,0 +1,212 @@
+"""Layer classes written against RETURNN's base classes.
+
+Such a class makes its variables and its output in its constructor. To learn its variables, the constructor first runs
+in a graph that is thrown away. In the real one, `tf.get_variable` then hands it the engine's.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.compat.legacy.data import Data
+from tfengine.compat.legacy.functions import DrawnInitializer
+from tfengine.errors import UserError
+from tfengine.layers import register_layer_class as register_native
+from tfengine.network.common_options import InputOptions
+from tfengine.network.contexts import Build, EmitContext, InferContext
+from tfengine.network.initializers import Draw, Initializer
+from tfengine.network.inputs import infer_input
+from tfengine.network.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.lengths import LengthScope
+from tfengine.network.out_type import OutType
+from tfengine.options import parse_nested
+from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+__all__ = [
+    "LayerBase",
+    "_ConcatInputLayer",
+    "auto_register_layer_classes",
+    "get_concat_sources_data_template",
+    "register_layer_class",
+]
+_UNSET: Any = object()
+
+
+class LayerBase:
+    layer_class: ClassVar[str | None] = None
+    recurrent: ClassVar[bool] = False
+    _rec_previous_layer = None
+
+    def __init__(self, *, name: str, network: Any, sources: Sequence[Any], output: Data, n_out: int | None = None):
+        self.name, self.network, self.sources, self.output = name, network, sources, output
+        self.params: dict[str, Raw] = {}
+
+    def var_creation_scope(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def add_param(self, param: Raw, axes_split_info: Sequence[Sequence[int]] | None = None) -> Raw:
+        if isinstance(param, tf.Variable):
+            raise UserError("makes a tf.Variable, which is not supported. Use tf.compat.v1.get_variable.")
+        name = getattr(param, "variable_name", param.name)
+        self.params[name], param.parts = param, axes_split_info
+        return param
+
+    @classmethod
+    def transform_config_dict(cls, d: dict[str, Any], network: Any, get_layer: Callable[[str], Any]) -> None:
+        """A class resolves here those of its own options that name layers."""
+
+    @classmethod
+    def get_out_data_from_opts(cls, *, sources: Sequence[Any], n_out: int | None = None, **options: Any) -> Tensor:
+        stated = parse_nested("out_type", OutType, options.get("out_type") or {})
+        return stated.applied_to(sources[0].output, sources[0].network._ctx, size=n_out)
+
+
+class _ConcatInputLayer(LayerBase):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.input_data = self.sources[0].output
+
+
+def get_concat_sources_data_template(src_layers: Sequence[Any], name: str | None = None) -> Data:
+    joined = infer_input([source.output for source in src_layers], InputOptions(), src_layers[0].network._ctx)
+    return Data.of(joined).copy_template(name)
+
+
+class _Adapter:
+    """The methods of a layer of ours that runs `legacy`."""
+
+    legacy: ClassVar[type[LayerBase]]
+    makes_features = True
+
+    def _options(self, get_layer: Callable[[str], Any]) -> dict[str, Any]:
+        options = {name: value for name, value in vars(self).items() if value is not _UNSET}
+        self.legacy.transform_config_dict(options, network=None, get_layer=get_layer)
+        return options
+
+    def references(self) -> dict[str, str]:
+        names: list[str] = []
+        self._options(names.append)
+        return {name: name for name in names}
+
+    def _arguments(self, x: Tensor | Sequence[Tensor], ctx: InferContext | EmitContext, size: int | None) -> Any:
+        sources = [ctx.dialect.layer(source, ctx) for source in ([x] if isinstance(x, Tensor) else x)]
+        options = self._options(lambda name: ctx.dialect.layer(ctx.refs[name], ctx))
+        network = ctx.dialect.layer(None, ctx).network
+        return {**options, "name": ctx.name, "network": network, "sources": sources} | ({"n_out": size} if size else {})
+
+    def infer(self, x: Tensor | Sequence[Tensor], ctx: InferContext) -> Plan:
+        sources, size = [x] if isinstance(x, Tensor) else x, ctx.requested_dim.size if ctx.requested_dim else None
+        if self.legacy.recurrent and sources and ctx.steps_through(sources[0]):
+            raise UserError("keeps a state from step to step, which needs a class derived from tfengine.layers.Layer.")
+        described = self.legacy.get_out_data_from_opts(**self._arguments(x, ctx, size))
+        output, params = ctx.dialect.described(described, sources, ctx), dict[str, Param]()
+        with tf.Graph().as_default():
+            trial, stand_ins = _trial(sources, ctx)
+
+            def declare(name: str, shape: Sequence[int], initializer: Any, trainable: bool | None) -> Raw:
+                params[name] = Param([int(size) for size in shape], _draw(initializer), trainable is not False)
+                return tf.compat.v1.placeholder(tf.float32, shape)
+
+            built = self._construct(stand_ins[0] if isinstance(x, Tensor) else stand_ins, output, trial, size, declare)
+            given = [lengths for source in (*stand_ins, *trial.refs.values()) for lengths in source.lengths.values()]
+        # An axis whose lengths the layer has computed is its own.
+        own = [dim for dim, lengths in built.output.lengths.items() if not any(lengths is other for other in given)]
+        own += [dim for dim in output.dynamic_dims if not trial.build.scope.knows(dim) and dim not in own]
+        renamed = {dim: ctx.new_dim(f"own{output.axis(dim)}", None) for dim in own}
+        params = {
+            name: dataclasses.replace(param, parts=getattr(built.params.get(name), "parts", None))
+            for name, param in params.items()
+        }
+        return Plan(
+            output=output.replacing(renamed),
+            params=params,
+            axes=tuple(renamed.values()),
+            details=size,
+            needs_whole_sequences=self.legacy.recurrent,
+        )
+
+    def emit(self, plan: Plan, x: Tensor | Sequence[Tensor], ctx: EmitContext) -> Raw:
+        built = self._construct(x, plan.output, ctx, plan.details, lambda name, *_: tf.identity(ctx.params[name]))
+        raw = built.output.raw_tensor
+        for dim in plan.axes:
+            size = tf.shape(raw)[plan.output.axis(dim)]
+            ctx.build.scope.define(dim, built.output.lengths.get(dim, tf.fill([ctx.size(batch_dim)], size)), size)
+        return raw
+
+    def _construct(self, x: Any, output: Tensor, ctx: EmitContext, size: int | None, supply: Any) -> LayerBase:
+        def getter(*_: Any, name: str, shape: Any = None, initializer: Any = None, **options: Any) -> Raw:
+            value = supply(name, np.shape(initializer) if shape is None else shape, initializer, options["trainable"])
+            value.variable_name = name
+            return value
+
+        scope = tf.compat.v1.VariableScope(False, custom_getter=getter)
+        with tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False):
+            built = self.legacy(**self._arguments(x, ctx, size), output=Data.of(output.copy_template()))
+        if built.output.raw_tensor is None:
+            raise UserError(f"{self.legacy.__name__} sets no self.output.placeholder.")
+        return built
+
+
+def _trial(sources: Sequence[Tensor], ctx: InferContext) -> tuple[EmitContext, list[Tensor]]:
+    """Placeholders for all that a layer reads."""
+    placeholder, everything = tf.compat.v1.placeholder, [*sources, *ctx.refs.values()]
+    lengths = {dim: placeholder(tf.int32, [None]) for x in everything for dim in x.dynamic_dims}
+    values = [
+        x.with_value(placeholder(x.dtype, x.batch_shape), {dim: lengths[dim] for dim in x.dynamic_dims})
+        for x in everything
+    ]
+    build = Build(training=True, seed=0, step=placeholder(tf.int64, []), scope=LengthScope(values), variables={})
+    shared = {name: getattr(ctx, name) for name in ("path", "behavior_version", "batch_invariant", "dialect")}
+    refs = dict(zip(ctx.refs, values[len(sources) :], strict=True))
+    return EmitContext(**shared, refs=refs, build=build, params={}, variable_names={}), values[: len(sources)]
+
+
+def _draw(initializer: Any) -> Initializer | Draw:
+    if isinstance(initializer, DrawnInitializer):
+        return initializer.spelling
+    if not callable(initializer):
+        return "glorot_uniform" if initializer is None else np.asarray(initializer)
+
+    def draw(shape: Sequence[int], random: np.random.Generator) -> Any:
+        with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+            graph.seed = int(random.integers(2**31))
+            made: Any = initializer() if inspect.isclass(initializer) else initializer
+            return session.run(made(list(shape), tf.float32))
+
+    return draw
+
+
+def register_layer_class(layer_class: type[Any]) -> None:
+    """The named parameters of the class's constructors become its options."""
+    if issubclass(layer_class, BaseLayer):
+        register_native(layer_class)
+        return
+    own = [cls for cls in layer_class.__mro__ if cls not in (LayerBase, _ConcatInputLayer, object)]
+    parameters: dict[str, inspect.Parameter] = {}
+    for cls in reversed([cls for cls in own if "__init__" in vars(cls)]):
+        parameters |= inspect.signature(vars(cls)["__init__"]).parameters
+    fields = [
+        (name, Any) if parameter.default is parameter.empty else (name, Any, _UNSET)
+        for name, parameter in parameters.items()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        and name not in ("self", "name", "network", "sources", "output", "n_out")
+    ]
+    bases = (_Adapter, Layer if issubclass(layer_class, _ConcatInputLayer) else MultiSourceLayer)
+    names = {"legacy": layer_class, "layer_class": layer_class.layer_class}
+    register_native(
+        dataclasses.make_dataclass(
+            layer_class.__name__, fields, bases=bases, namespace=names, frozen=True, kw_only=True
+        )
+    )
+
+
+def auto_register_layer_classes(vars_values: Iterable[Any] | Mapping[str, Any]) -> None:
+    for value in list(vars_values.values() if isinstance(vars_values, Mapping) else vars_values):
+        if isinstance(value, type) and issubclass(value, LayerBase) and value.layer_class:
+            register_layer_class(value)

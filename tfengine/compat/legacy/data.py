@@ -1,0 +1,165 @@
+"""RETURNN's `Data`: a `Tensor` whose axes are known by position."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfengine.backend import tf
+from tfengine.errors import suggest
+from tfengine.network.contexts import LayerContext
+from tfengine.network.layout import arrange, padding_mask, shape_of
+from tfengine.tensor import Dim, Tensor, TensorDict, batch_dim
+from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
+from tfengine.tensor.tensor import Raw
+
+__all__ = ["Data", "Dim", "DimensionTag", "FeatureDim", "SpatialDim", "Tensor", "TensorDict", "batch_dim"]
+
+
+def DimensionTag(
+    kind: Any = Dim.Types.Unspecified, description: str | None = None, dimension: int | None = None
+) -> Dim:
+    return Dim(dimension, name=description, kind=kind)
+
+
+DimensionTag.Types = Dim.Types  # type: ignore[attr-defined]
+
+
+def SpatialDim(description: str, dimension: int | None = None) -> Dim:
+    return Dim(dimension, name=description, kind=Dim.Types.Spatial)
+
+
+def FeatureDim(description: str, dimension: int | None) -> Dim:
+    return Dim(dimension, name=description, kind=Dim.Types.Feature)
+
+
+@dataclass(frozen=True)
+class LengthsOf:
+    """Stands for an axis's lengths while there is no graph, so that a description can still refer to them."""
+
+    dim: Dim
+
+
+class Data(Tensor):
+    def __init__(
+        self, name: str, *, placeholder: Raw = None, size_placeholder: Mapping[int, Any] | None = None, **options: Any
+    ) -> None:
+        super().__init__(name, raw_tensor=placeholder, **options)
+        self.size_placeholder = size_placeholder or {}
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Data":
+        """A layer that has left its loop sees the steps as its time."""
+        data = cls.__new__(cls)
+        vars(data).update(vars(x), lengths=dict(x.lengths))
+        if x.time_dim is None and x.dynamic_dims and x.dynamic_dims[0] != x.feature_dim:
+            data._time_dim = x.dynamic_dims[0]
+        return data
+
+    def __getattr__(self, name: str) -> Any:
+        known = [other for other in dir(type(self)) if not other.startswith("_")]
+        raise AttributeError(f'"{name}" of RETURNN\'s Data is not supported. {suggest(name, known, most=8)}')
+
+    def _axis_of(self, dim: Dim | None) -> int | None:
+        return self.dims.index(dim) if dim in self.dims else None
+
+    batch_dim_axis = property(lambda self: self._axis_of(batch_dim))
+    time_dim_axis = property(lambda self: self._axis_of(self.time_dim))
+    feature_dim_axis = property(lambda self: self._axis_of(self.feature_dim))
+    ndim = property(lambda self: len(self.shape))
+    batch_ndim = property(lambda self: len(self.dims))
+    dim_tags = property(lambda self: self.dims)
+    is_batch_major = property(lambda self: self.batch_dim_axis == 0)
+    is_time_major = property(lambda self: self.time_dim_axis == 0)
+
+    @property
+    def size_placeholder(self) -> Mapping[int, Any]:
+        """By the axis's position without the batch axis."""
+        dims = self.without([batch_dim]).dims
+        return {axis: self.lengths.get(dim, LengthsOf(dim)) for axis, dim in enumerate(dims) if dim.is_dynamic()}
+
+    @size_placeholder.setter
+    def size_placeholder(self, sizes: Mapping[int, Any]) -> None:
+        dims = self.without([batch_dim]).dims
+        named = {dims[axis]: size.dim for axis, size in sizes.items() if isinstance(size, LengthsOf)}
+        self.lengths = {dims[axis]: size for axis, size in sizes.items() if not isinstance(size, LengthsOf)}
+        vars(self).update(vars(self.replacing(named)), raw_tensor=self.raw_tensor)
+
+    def have_batch_axis(self) -> bool:
+        return batch_dim in self.dims
+
+    def have_time_axis(self) -> bool:
+        return self.time_dim is not None
+
+    def get_axis_from_description(self, axis: Axes) -> int:
+        return self.axis(resolve_axis(self, axis))
+
+    def get_time_dim_tag(self) -> Dim:
+        return resolve_axis(self, "T")
+
+    def get_dynamic_axes(self) -> list[int]:
+        return list(map(self.axis, self.dynamic_dims))
+
+    def get_dynamic_size(self, axis: int) -> Raw:
+        return self.lengths.get(self.dims[axis], LengthsOf(self.dims[axis]))
+
+    def get_sequence_lengths(self) -> Raw:
+        time = self.get_time_dim_tag()
+        return (
+            self.get_dynamic_size(self.axis(time)) if time.is_dynamic() else tf.fill([self.get_batch_dim()], time.size)
+        )
+
+    def get_sequence_mask(self) -> Raw:
+        mask = tf.sequence_mask(self.get_sequence_lengths(), self.time_dimension())
+        return tf.transpose(mask) if self.axis(self.get_time_dim_tag()) < self.axis(batch_dim) else mask
+
+    def get_sequence_mask_broadcast(self, axis: int | None = None) -> Raw:
+        return padding_mask(self, [self.get_time_dim_tag() if axis is None else self.dims[axis]])
+
+    def get_dim(self, axis: int) -> Raw:
+        return shape_of(self.raw_tensor)[axis]
+
+    def get_batch_dim(self) -> Raw:
+        return self.get_dim(self.axis(batch_dim))
+
+    def time_dimension(self) -> Raw:
+        return self.get_dim(self.axis(self.get_time_dim_tag()))
+
+    def copy(self, name: str | None = None) -> "Data":
+        return Data.of(copy.copy(self).with_name(name or self.name))
+
+    def copy_template(self, name: str | None = None, dtype: str | None = None) -> "Data":
+        template = super().copy_template().with_name(name or self.name)
+        return Data.of(template.with_type(dtype or self.dtype, self.sparse_dim))
+
+    def _in_order(self, dims: Sequence[Dim]) -> "Data":
+        raw = None if self.raw_tensor is None else arrange(self.raw_tensor, self.dims, dims)
+        return Data.of(self.with_dims(dims).with_value(raw))
+
+    def copy_as_batch_major(self) -> "Data":
+        return self._in_order(with_batch_axis(self, 0).dims)
+
+    def copy_as_time_major(self) -> "Data":
+        return self._in_order(sorted(self.dims, key=lambda dim: dim != self.get_time_dim_tag()))
+
+    def copy_with_feature_last(self) -> "Data":
+        return self._in_order(sorted(self.dims, key=lambda dim: dim == self.feature_dim))
+
+    def get_placeholder_as_batch_major(self) -> Raw:
+        return self.copy_as_batch_major().raw_tensor
+
+    def get_placeholder_as_time_major(self) -> Raw:
+        return self.copy_as_time_major().raw_tensor
+
+
+def with_known_axes(described: Tensor, sources: Sequence[Tensor], ctx: LayerContext) -> Tensor:
+    """A plain `Tensor`. Each dynamic axis that was given by a None alone is the next one of the sources."""
+    known = dict.fromkeys(dim for x in sources for dim in x.dynamic_dims)
+    unused = [dim for dim in known if dim not in described.dims]
+    changes = {}
+    for axis, dim in enumerate(described.dims):
+        if dim.generated and dim.name.startswith(f"{described.name}:") and all(dim not in x.dims for x in sources):
+            own = Dim.generate(ctx.path, f"axis{axis}", dim.size, dim.kind)
+            changes[dim] = unused.pop(0) if dim.is_dynamic() and unused else own
+    x = described.replacing(changes)
+    return Tensor(ctx.path, x.dims, x.dtype, sparse_dim=x.sparse_dim, time_dim=x.time_dim, feature_dim=x.feature_dim)

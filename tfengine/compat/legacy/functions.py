@@ -1,0 +1,146 @@
+"""Helpers on TensorFlow values that configs import from RETURNN. Formulas see them without an import."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.layers.activations import safe_exp, safe_log
+from tfengine.layers.linear import project
+from tfengine.network.beams import DEAD
+from tfengine.network.initializers import Initializer, initial_value
+from tfengine.network.layout import shape_of
+from tfengine.tensor.tensor import Raw
+
+__all__ = [
+    "batch_gather",
+    "dot",
+    "dropout",
+    "expand_dims_unbroadcast",
+    "filter_ended_scores",
+    "flatten_with_seq_len_mask",
+    "get_initializer",
+    "get_rnnt_linear_aligned_output",
+    "get_shape",
+    "get_shape_dim",
+    "get_shared_vocab",
+    "nd_indices",
+    "safe_exp",
+    "safe_log",
+    "sequence_mask",
+    "tile_transposed",
+    "to_int32_64",
+    "where_bc",
+]
+
+
+def where_bc(condition: Raw, x: Raw, y: Raw, name: str | None = None) -> Raw:
+    return tf.where(condition, x, y, name)
+
+
+def get_shape(x: Raw) -> list[Any]:
+    return shape_of(tf.convert_to_tensor(x))
+
+
+def get_shape_dim(x: Raw, axis: int) -> Raw:
+    return get_shape(x)[axis]
+
+
+def dot(a: Raw, b: Raw, transpose_b: bool = False) -> Raw:
+    return project(a, b, transposed=transpose_b)
+
+
+def batch_gather(x: Raw, indices: Raw) -> Raw:
+    return tf.gather(x, indices, batch_dims=1)
+
+
+def to_int32_64(x: Raw) -> Raw:
+    return x if x.dtype in (tf.int32, tf.int64) else tf.cast(x, tf.int32)
+
+
+def sequence_mask(lengths: Raw, maxlen: Raw = None) -> Raw:
+    return tf.sequence_mask(lengths, maxlen)
+
+
+def expand_dims_unbroadcast(x: Raw, axis: int, dim: Raw) -> Raw:
+    return tf.repeat(tf.expand_dims(x, axis), dim, axis)
+
+
+def tile_transposed(x: Raw, axis: int, multiples: Raw) -> Raw:
+    return tf.repeat(x, multiples, axis)
+
+
+def nd_indices(indices: Raw, batch_axis: int = 0) -> Raw:
+    """Each index with its place in the batch in front, for `tf.gather_nd`."""
+    rows = tf.range(tf.shape(indices)[batch_axis], dtype=indices.dtype)
+    rows = tf.reshape(rows, [-1 if axis == batch_axis else 1 for axis in range(len(indices.shape))])
+    pair = [tf.broadcast_to(rows, tf.shape(indices)), indices]
+    return tf.stack(pair if batch_axis == 0 else pair[::-1], -1)
+
+
+def flatten_with_seq_len_mask(
+    x: Raw, seq_lens: Raw, batch_dim_axis: int = 0, time_dim_axis: int = 1, time_major: bool | None = None
+) -> Raw:
+    """The valid frames, sequence by sequence."""
+    leading = [1, 0] if time_major else [batch_dim_axis, time_dim_axis]
+    x = tf.transpose(x, [*leading, *(axis for axis in range(len(x.shape)) if axis not in leading)])
+    return tf.boolean_mask(x, tf.sequence_mask(seq_lens, tf.shape(x)[1]))
+
+
+def dropout(
+    x: Raw,
+    keep_prob: Raw,
+    noise_shape: Sequence[int | None] | None = None,
+    seed: int | None = None,
+    apply_correction_factor: bool = True,
+) -> Raw:
+    sizes = noise_shape or [None] * len(x.shape)
+    shape = [whole if size is None else size for size, whole in zip(sizes, shape_of(x), strict=True)]
+    kept = x * tf.cast(tf.random.uniform(shape, seed=seed) < keep_prob, x.dtype)
+    return kept / keep_prob if apply_correction_factor else kept
+
+
+def filter_ended_scores(x: Raw, end_flags: Raw, batch_dim: Raw = None, dim: Raw = None) -> Raw:
+    """A row that has ended can go on only with label 0. The sizes, if given, are checked."""
+    shape = [whole if size is None else size for size, whole in zip((batch_dim, dim), shape_of(x), strict=True)]
+    return tf.where(end_flags[:, None], tf.one_hot(0, shape[1], 0.0, DEAD), tf.reshape(x, shape))
+
+
+def get_shared_vocab(vocab_strings: Sequence[str]) -> Raw:
+    return tf.constant(list(vocab_strings))
+
+
+class DrawnInitializer:
+    """An initialiser in the spelling of a layer dict, in the form that `tf.get_variable` takes."""
+
+    def __init__(self, spelling: Initializer, seed: int | None) -> None:
+        self.spelling, self._seed = spelling, seed
+
+    def __call__(self, shape: Sequence[int], dtype: Any = None, partition_info: Any = None) -> Raw:
+        return tf.constant(initial_value(self.spelling, shape, np.random.default_rng(self._seed)), dtype)
+
+
+def get_initializer(s: Initializer, seed: int | None = None, eval_local_ns: Any = None) -> DrawnInitializer:
+    """RETURNN's layers all pass `eval_local_ns`. A spelling that uses one of its names is reported as unknown."""
+    return DrawnInitializer(s, seed)
+
+
+def get_rnnt_linear_aligned_output(
+    input_lens: Raw,
+    targets: Raw,
+    target_lens: Raw,
+    blank_label_idx: int,
+    pad_value: int = 0,
+    targets_consume_time: bool = False,
+) -> tuple[Raw, Raw]:
+    """The labels spread evenly among blanks, and the lengths of that."""
+    lengths = input_lens if targets_consume_time else input_lens + target_lens
+    room, counts = (tf.cast(x, tf.float32)[:, None] for x in (tf.maximum(lengths, target_lens), target_lens))
+    numbers = tf.range(tf.shape(targets)[1])
+    places = tf.cast(tf.round(tf.cast(numbers + 1, tf.float32) * ((room + 1) / (counts + 1))), tf.int32) - 1
+    frames = tf.range(tf.reduce_max(lengths))
+    hits = tf.equal(places[:, None], frames[:, None]) & (numbers < target_lens[:, None])[:, None]
+    labels = tf.reduce_sum(tf.where(hits, targets[:, None], 0), 2)
+    aligned = tf.where(tf.reduce_any(hits, 2), labels, blank_label_idx)
+    return tf.where(frames < lengths[:, None], aligned, pad_value), lengths

@@ -1,0 +1,71 @@
+"""What `self` and `self.network` are in a config's code."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.compat.legacy.data import Data
+from tfengine.config import Config
+from tfengine.errors import UserError, suggest
+from tfengine.network.contexts import EmitContext, LayerContext
+from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+
+class _View:
+    def __getattr__(self, name: str) -> Any:
+        known = [other for other in dir(self) if not other.startswith("_")]
+        kind = "network" if isinstance(self, NetworkView) else "layer"
+        raise AttributeError(f'"{name}" of RETURNN\'s {kind} is not supported. {suggest(name, known)}')
+
+
+class NetworkView(_View):
+    def __init__(self, ctx: LayerContext, config: Config) -> None:
+        self._ctx, self._config = ctx, config
+        self.random = np.random.RandomState(zlib.crc32(f"{config.typed_value('random_seed')}/{ctx.path}".encode()))
+
+    @property
+    def _emitting(self) -> EmitContext:
+        if not isinstance(self._ctx, EmitContext):
+            raise UserError("the network has no values yet while a layer's output is only described.")
+        return self._ctx
+
+    def get_config(self) -> Config:
+        return self._config
+
+    @property
+    def train_flag(self) -> bool:
+        return self._emitting.training
+
+    @property
+    def global_train_step(self) -> Raw:
+        return self._emitting.build.step
+
+    def cond_on_train(self, fn_train: Callable[[], Any], fn_eval: Callable[[], Any]) -> Any:
+        """Training and evaluation have ops of their own, so only one of the two is built."""
+        return fn_train() if self.train_flag else fn_eval()
+
+    def get_data_batch_dim(self) -> Raw:
+        return self._emitting.size(batch_dim)
+
+    def get_rec_step_index(self) -> Raw:
+        if not self._emitting.build.loop_steps:
+            raise UserError('the layer is not run step by step. Keep it in its loop with "collocate_with".')
+        return self._emitting.build.loop_steps[-1]
+
+
+class LayerView(_View):
+    def __init__(
+        self,
+        output: Tensor | None,
+        ctx: LayerContext,
+        sources: Sequence[Tensor],
+        config: Config,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.name, self.network = ctx.name, NetworkView(ctx, config)
+        self.output = Data.of(output) if output else None
+        self.sources = [LayerView(x, ctx, (), config, {"name": x.name}) for x in sources]
+        vars(self).update(options)

@@ -1,0 +1,28 @@
+"""Checkpoints of other models that some variables start from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pretrained:
+    """The options of a sub-network's `load_on_init`, and of an entry of `preload_from_files`."""
+
+    filename: str
+    params_prefix: str = ""
+    load_if_prefix: str = ""
+    ignore_missing: bool = False
+    ignore_params: Sequence[str] | set[str] = ()
+    ignore_params_prefixes: Sequence[str] | set[str] = ()
+    var_name_mapping: Mapping[str, str] | None = None
+    custom_missing_load_func: Callable[..., Any] | None = None
+
+    def stored_name(self, variable: str) -> str | None:
+        """The name that the checkpoint has for a variable. None if it is not to come from there."""
+        name = variable.removeprefix(self.params_prefix)
+        if self.load_if_prefix not in name:
+            return None
+        name = name.replace(self.load_if_prefix, "")
+        is_ignored = name in self.ignore_params or name.startswith(tuple(self.ignore_params_prefixes))
+        return None if is_ignored else (self.var_name_mapping or {}).get(name, name)

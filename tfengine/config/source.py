@@ -1,0 +1,93 @@
+"""A config file as text: where its keys and layers stand, and which names nothing reads."""
+
+import ast
+import functools
+import re
+import types
+from pathlib import Path
+
+from tfengine.config.config import Config
+from tfengine.config.settings import known_keys
+from tfengine.errors import ConfigError, nearest
+
+
+class ConfigSource:
+    def __init__(self, path: str) -> None:
+        try:
+            source = Path(path).read_bytes()
+        except OSError as error:
+            raise ConfigError(f"{path}: cannot read the config: {error.strerror}. Check the path.") from None
+        try:
+            # Python itself handles a UTF-8 mark and coding lines, but not what Windows calls "Unicode".
+            self.tree = ast.parse(source.decode("utf-16") if source[:2] in (b"\xff\xfe", b"\xfe\xff") else source, path)
+        except (SyntaxError, ValueError) as error:
+            place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path
+            problem = getattr(error, "msg", error)
+            raise ConfigError(f"{place}: SyntaxError: {problem}. A config is a Python file, saved as UTF-8.") from None
+
+    @functools.cached_property
+    def _lines_of_keys(self) -> dict[str, int]:
+        """Of the last assignment outside functions."""
+        lines, pending = dict[str, int](), list[ast.AST](self.tree.body)
+        while pending:
+            node = pending.pop()
+            is_assigned = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) or (isinstance(node, ast.Name) and is_assigned):
+                lines.setdefault(node.id if isinstance(node, ast.Name) else node.name, node.lineno)
+            else:
+                pending += ast.iter_child_nodes(node)
+        return lines
+
+    def line_of_key(self, key: str) -> int | None:
+        return self._lines_of_keys.get(key)
+
+    def unused_keys(self, config: Config) -> dict[str, str]:
+        """The names that the file or the command line sets and nothing reads, each with any known key that is near."""
+        nodes, known = list(ast.walk(self.tree)), known_keys()
+        read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        # A formula or a function may look a key up by its name, once the network is built.
+        texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+        read |= {name for text in texts for name in re.findall(r"""typed_(?:value\(|dict\[)['"](\w+)""", text)}
+        read |= {str(node.args[0].value) for node in nodes if _looks_up(node)}  # type: ignore[attr-defined]
+        unused = {}
+        for key, value in config.typed_dict.items():
+            is_set = key in self._lines_of_keys or key in config.overrides
+            is_value = not key.startswith("_") and not isinstance(value, types.ModuleType | type)
+            if is_set and is_value and key not in known | read | config.keys_asked_for:
+                is_new = key not in self._lines_of_keys
+                match = nearest(key, known) if is_new else nearest(key, known - {"epoch"}, cutoff=0.8)
+                unused[key] = f' Did you mean "{match}"?' if match else ""
+        return unused
+
+    def line_of_layer(self, layer: str, option: str | None) -> int | None:
+        """The line of a layer's entry, or of its option, if the file spells it out exactly once."""
+        *scopes, name = layer.partition("#")[0].split("/")
+        roots: list[ast.AST] = [self.tree]
+        for scope in scopes:  # the sub-network's dict may stand elsewhere in the file
+            inner: list[ast.AST] = [value for root in roots for _, value in _entries(root, scope)]
+            roots = inner if any(_entries(root, name) for root in inner) else roots
+        found = [entry for root in roots for entry in _entries(root, name) if isinstance(entry[1], ast.Dict | ast.Call)]
+        if len(found) > 1 and not scopes:  # a loop's own "output", say
+            nested = {id(key) for _, value in found for key, _ in _entries(value, name)}
+            found = [entry for entry in found if id(entry[0]) not in nested]
+        if len(found) != 1:
+            return None
+        key, value = found[0]
+        options = [node for node in getattr(value, "keys", ()) if option and getattr(node, "value", None) == option]
+        return (options or [key])[0].lineno
+
+
+def _looks_up(node: ast.AST) -> bool:
+    if not (isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant)):
+        return False
+    return isinstance(node.func, ast.Attribute) and hasattr(Config, node.func.attr)
+
+
+def _entries(root: ast.AST, name: str) -> list[tuple[ast.expr, ast.expr]]:
+    pairs: list[tuple[ast.expr | None, ast.expr]] = []
+    for node in ast.walk(root):
+        if isinstance(node, ast.Dict):
+            pairs += zip(node.keys, node.values, strict=True)
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            pairs.append((node.targets[0].slice, node.value))
+    return [(key, value) for key, value in pairs if isinstance(key, ast.Constant) and key.value == name]

@@ -1,0 +1,118 @@
+"""The network and the settings of each epoch, as `pretrain`, `get_network` and a network's "#config" give them."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfengine.config.config import Config
+from tfengine.config.pretraining import CopyMode, Network, Pretraining
+from tfengine.config.settings import (
+    CheckpointSettings,
+    RankSettings,
+    Settings,
+    StageSettings,
+    read_settings,
+)
+from tfengine.errors import ConfigError, OptionError
+from tfengine.options import call_with, check_option, option_types, parse_options
+
+_FIXED = {key for group in (CheckpointSettings, RankSettings, StageSettings) for key in option_types(group)}
+_FIXED |= {"network", "learning_rate_file", "log", "log_verbosity", "task"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    settings: Settings
+    is_pretraining: bool
+    follows_pretraining: bool
+    learning_rate: float | None
+    """That of "#config", which holds for this epoch alone."""
+    copy_mode: CopyMode
+    """What becomes of a parameter whose shape differs from that of the epoch before."""
+    copies_outputs: bool
+
+    def has_network_of(self, other: "Stage") -> bool:
+        return are_alike(self.settings.network.network, other.settings.network.network)
+
+
+class Stages:
+    def __init__(self, config: Config, settings: Settings) -> None:
+        self._config, self._settings, self._replaced = config, settings, dict[str, Any]()
+
+    @functools.cached_property
+    def _pretraining(self) -> Pretraining | None:
+        keys = self._settings.stages
+        given = {
+            "construction_algo": keys.pretrain_construction_algo,
+            "repetitions": keys.pretrain_repetitions,
+            "copy_output_layer": keys.pretrain_copy_output_layer,
+        }
+        given |= keys.pretrain if isinstance(keys.pretrain, Mapping) else {}
+        options = {name: value for name, value in given.items() if value is not None}
+        return parse_options(Pretraining, options) if keys.pretrain else None
+
+    @functools.cached_property
+    def pretrain_networks(self) -> list[Network]:
+        try:
+            return self._pretraining.networks(self._settings.network.network or {}) if self._pretraining else []
+        except OptionError as error:
+            raise ConfigError(f'key "pretrain", {error}') from None
+
+    def enter(self, epoch: int) -> Stage:
+        """From now on, the config's own code also sees the keys of this epoch."""
+        self._override({})
+        network, count = self._network(epoch), len(self.pretrain_networks)
+        pretraining = self._pretraining if epoch <= count else None
+        try:
+            keys = dict(check_option("#config", network.get("#config", {}), Mapping[str, Any]))
+            rate = check_option("#config", keys.pop("learning_rate", None), float | None)
+            usual = pretraining.copy_param_mode if pretraining else None
+            mode = check_option("#copy_param_mode", network.get("#copy_param_mode", usual), CopyMode | None)
+            if fixed := set(keys) & _FIXED:
+                raise OptionError("#config", f'"{min(fixed)}" cannot change within a run. Set it in the config itself.')
+        except OptionError as error:
+            raise ConfigError(f"the network of epoch {epoch}, {error}") from None
+        self._override(keys)
+        settings = read_settings(self._config) if keys else self._settings
+        return Stage(
+            settings=replace(
+                settings,
+                network=replace(settings.network, network=network),
+                checkpoints=self._settings.checkpoints,
+                rates=replace(settings.rates, learning_rate_file=self._settings.rates.learning_rate_file),
+            ),
+            is_pretraining=pretraining is not None,
+            follows_pretraining=0 < count == epoch - 1,
+            learning_rate=rate,
+            copy_mode=mode or "ifpossible",
+            copies_outputs=not pretraining or pretraining.copy_output_layer not in (False, "reset"),
+        )
+
+    def _network(self, epoch: int) -> Mapping[str, Any]:
+        networks, make = self.pretrain_networks, self._settings.stages.get_network
+        if epoch <= len(networks) or (networks and not make):
+            return networks[min(epoch, len(networks)) - 1]
+        network = call_with("get_network", make, epoch=epoch) if make else self._settings.network.network or {}
+        if not isinstance(network, Mapping):
+            raise ConfigError(f'key "get_network": gives {network!r} for epoch {epoch}. Return a dict of layers.')
+        return network
+
+    def _override(self, keys: Mapping[str, Any]) -> None:
+        values = self._config.typed_dict
+        for key, before in self._replaced.items():
+            values[key] = before
+        self._replaced = {key: values.get(key) for key in keys}
+        values.update(keys)
+
+
+def are_alike(one: Any, other: Any) -> bool:
+    """`==` for values that may hold arrays."""
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(are_alike(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(are_alike, one, other))
+    has_array = isinstance(one, np.ndarray) or isinstance(other, np.ndarray)
+    return one is other or bool(np.array_equal(one, other) if has_array else one == other)

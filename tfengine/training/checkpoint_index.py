@@ -1,0 +1,85 @@
+"""The names and shapes in a TensorFlow checkpoint, read without TensorFlow.
+
+The .index file is a LevelDB table without compression. Its values are protocol buffers, whose field 2 is the shape.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfengine.errors import CheckpointError
+
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+_FOOTER_BYTES = 48
+
+
+def stored_shapes(prefix: str) -> dict[str, tuple[int, ...]]:
+    try:
+        table = Path(f"{prefix}.index").read_bytes()
+        if not table.endswith(_MAGIC):
+            raise ValueError("no table")
+        footer = _Bytes(table[-_FOOTER_BYTES:])
+        footer.number(), footer.number()  # the place of a block that TensorFlow leaves empty
+        entries = [entry for _, place in _block(table, footer) for entry in _block(table, _Bytes(place))]
+        return {name.decode(): _shape(value) for name, value in entries if name}
+    except (OSError, ValueError, IndexError) as error:
+        raise damaged(prefix) from error
+
+
+def damaged(prefix: str) -> CheckpointError:
+    return CheckpointError(
+        f"{prefix}: the checkpoint is damaged or incomplete. Restore its .index and .data files, "
+        "or move them away to use an earlier epoch."
+    )
+
+
+class _Bytes:
+    def __init__(self, content: bytes) -> None:
+        self._content, self._place = content, 0
+
+    def __bool__(self) -> bool:
+        return self._place < len(self._content)
+
+    def take(self, count: int) -> bytes:
+        if self._place + count > len(self._content):
+            raise ValueError("cut off")
+        self._place += count
+        return self._content[self._place - count : self._place]
+
+    def number(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            (byte,) = self.take(1)
+            value |= (byte & 127) << shift
+            if byte < 128:
+                return value
+        raise ValueError("no number")
+
+
+def _block(table: bytes, place: _Bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each key shares its first bytes with the one before."""
+    offset, size = place.number(), place.number()
+    if table[offset + size]:
+        raise ValueError("compressed")
+    block = table[offset : offset + size]
+    entries, key = _Bytes(block[: -4 * (int.from_bytes(block[-4:], "little") + 1)]), b""
+    while entries:
+        shared, own, value_size = entries.number(), entries.number(), entries.number()
+        key = key[:shared] + entries.take(own)
+        yield key, entries.take(value_size)
+
+
+def _fields(message: bytes, wanted: int) -> Iterator[int | bytes]:
+    content = _Bytes(message)
+    while content:
+        number, kind = divmod(content.number(), 8)
+        value = (
+            content.number() if kind == 0 else content.take(content.number() if kind == 2 else 8 if kind == 1 else 4)
+        )
+        if number == wanted:
+            yield value
+
+
+def _shape(entry: bytes) -> tuple[int, ...]:
+    axes = [axis for shape in _fields(entry, 2) if isinstance(shape, bytes) for axis in _fields(shape, 2)]
+    sizes = [next(_fields(axis, 1), 0) for axis in axes if isinstance(axis, bytes)]
+    return tuple(size for size in sizes if isinstance(size, int))
