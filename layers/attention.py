@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import final
+from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
@@ -81,6 +81,8 @@ class SelfAttentionLayer(Layer):
     attention_left_only: bool = False
     attention_dropout: float = 0.0
     key_shift: str | None = None
+    initial_state: Literal["keep_over_epoch"] | None = None
+    restrict_state_to_last_seq: bool = False
     forward_weights_init: Initializer = "glorot_uniform"
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
@@ -91,6 +93,8 @@ class SelfAttentionLayer(Layer):
             raise OptionError("num_heads", f'{self.num_heads} must divide "total_key_dim" and "n_out".')
         if steps and not self.attention_left_only:
             raise OptionError("attention_left_only", "must be True in a loop, whose later steps are not known.")
+        if self.initial_state and not self.attention_left_only:
+            raise OptionError("initial_state", 'needs "attention_left_only": True.')
         if (shift := ctx.refs.get("key_shift")) and shift.batch_shape[1:] != (self.total_key_dim // self.num_heads,):
             raise OptionError("key_shift", "needs a relative_positional_encoding with the size of one head's keys.")
         dims = [batch_dim, *([] if steps else [resolve_axis(x, "T")]), output.feature_dim or batch_dim]
@@ -101,6 +105,8 @@ class SelfAttentionLayer(Layer):
         return Plan(output=output.with_dims(dims), params=params, steps=steps, needs_whole_sequences=True)
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        if plan.steps and self.initial_state:
+            raise OptionError("initial_state", "is not supported for a layer that has to stay in its loop.")
         sizes = dict(zip(("keys", "values"), self._head_sizes(plan)[1:], strict=True))
         return {name: tf.zeros([ctx.size(batch_dim), self.num_heads, 0, size]) for name, size in sizes.items()}
 
@@ -116,6 +122,11 @@ class SelfAttentionLayer(Layer):
         if plan.steps:
             keys = ctx.state["keys"] = tf.concat([ctx.state["keys"], keys], -2)
             values = ctx.state["values"] = tf.concat([ctx.state["values"], values], -2)
+        elif self.initial_state:
+            keys, values = (
+                self._after_batch_before(own, first, ctx)
+                for own, first in zip((keys, values), self.first_state(plan, ctx).values(), strict=True)
+            )
         weights = tf.nn.softmax(self._energies(queries * sizes[0] ** -0.5, keys, plan, x, ctx))
         if self.attention_dropout and ctx.training:
             kept = ctx.uniform(tf.shape(weights), "attention") >= self.attention_dropout
@@ -123,9 +134,15 @@ class SelfAttentionLayer(Layer):
         heads = tf.matmul(weights, values)
         return tf.reshape(heads if plan.steps else tf.transpose(heads, [0, 2, 1, 3]), [*outer, plan.output.dim])
 
+    def _after_batch_before(self, own: Raw, first: Raw, ctx: EmitContext) -> Raw:
+        before, keep = ctx.from_batch_before(first)
+        joined = tf.concat([before, own], -2)
+        keep(own if self.restrict_state_to_last_seq else joined)
+        return joined
+
     def _energies(self, queries: Raw, keys: Raw, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         energies, places = tf.matmul(queries, keys, transpose_b=True), tf.range(tf.shape(keys)[-2])
-        distances = places - (places[-1:] if plan.steps else places)[:, None]
+        distances = places - places[tf.size(places) - tf.shape(queries)[-2] :, None]
         if table := ctx.refs.get("key_shift"):
             reach = table.raw_tensor.shape[0] // 2
             shifts = tf.gather(table.raw_tensor, tf.clip_by_value(distances, -reach, reach) + reach)

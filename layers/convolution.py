@@ -42,7 +42,7 @@ class _Sliding(Layer):
     @abstractmethod
     def windows(self) -> list[Window]: ...
 
-    def _infer_sliding(self, x: Tensor, dims: Sequence[Dim], feature: Dim, params: dict[str, Param]) -> Plan:
+    def _infer_sliding(self, x: Tensor, dims: Sequence[Dim], feature: Dim, params: dict[str, Param], name: str) -> Plan:
         if x.sparse or x.feature_dim is None or batch_dim not in x.dims:
             raise UserError('the input needs a batch axis and a feature axis. Embed labels with a "linear" layer.')
         if not 1 <= len(dims) == len(self.windows) <= 3 or any(dim not in x.spatial_dims for dim in dims):
@@ -51,6 +51,8 @@ class _Sliding(Layer):
                 'Give it one size for each, up to three, or choose among them with "in_spatial_dims".'
             )
         formulas = [window.output_dim(dim) for window, dim in zip(self.windows, dims, strict=True)]
+        # RETURNN's names for the axes that change, which published configs use.
+        formulas = [new if new in dims else new.with_alias(f"{name}:conv:s{n}") for n, new in enumerate(formulas)]
         named = self.out_spatial_dims or formulas
         if [dim.size for dim in named] != [dim.size for dim in formulas]:
             raise OptionError("out_spatial_dims", f"{list(named)} does not fit the output's axes, {formulas}.")
@@ -111,7 +113,7 @@ class ConvLayer(Activated, _Sliding):
     activation: Activation = None
     forward_weights_init: Initializer = "glorot_uniform"
     bias_init: Initializer = 0.0
-    auto_use_channel_first: Literal[False] = False
+    auto_use_channel_first: bool = False  # RETURNN's choice between two layouts of the same values
     input_expand_dims: int = 0
     input_split_feature_dim: int | None = None
     input_add_feature_dim: bool = False
@@ -133,7 +135,7 @@ class ConvLayer(Activated, _Sliding):
             params["bias"] = Param([ctx.out_size], self.bias_init)
         elif not isinstance(self.bias_init, float) or self.bias_init:
             log.warning(f'layer "{ctx.path}": "bias_init" has no effect without "with_bias": True.')
-        return self._infer_sliding(x, dims, ctx.out_dim, params)
+        return self._infer_sliding(x, dims, ctx.out_dim, params, ctx.name)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         x = self._with_added_axes(x, ctx)[0]
@@ -192,7 +194,7 @@ class PoolLayer(_Sliding):
     pool_size: Sequence[int]
     padding: Padding = "valid"
     strides: int | Sequence[int] | None = None
-    use_channel_first: Literal[False] = False
+    use_channel_first: bool = False  # RETURNN's choice between two layouts of the same values
 
     @property
     def windows(self) -> list[Window]:
@@ -203,7 +205,7 @@ class PoolLayer(_Sliding):
         check_range(self, "padding", least=0)
         input_size(x)
         dims = x.spatial_dims if self.in_spatial_dims is None else resolve_axes(x, self.in_spatial_dims)
-        return self._infer_sliding(x, dims, x.feature_dim or x.dims[-1], {})
+        return self._infer_sliding(x, dims, x.feature_dim or x.dims[-1], {}, ctx.name)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         def pool(raw: Raw) -> Raw:

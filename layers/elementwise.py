@@ -47,11 +47,16 @@ class _Identity(Layer):
 
 
 @final
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CopyLayer(_Identity):
-    """Its sources, joined along the feature axis."""
+    """Its sources, joined along the feature axis. The layers in `extra_deps` are built too."""
 
     layer_class = "copy"
+
+    extra_deps: Sequence[str] = ()
+
+    def references(self) -> dict[str, str]:
+        return {f"extra_deps {index}": name for index, name in enumerate(self.extra_deps)}
 
 
 @final

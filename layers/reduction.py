@@ -1,5 +1,6 @@
 """Reductions and softmaxes along any axis. Both leave out padding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
@@ -96,6 +97,9 @@ class SoftmaxOverSpatialLayer(Layer):
         dim = resolve_axis(x, self.axis)
         output = x.with_dims(sorted(x.dims, key=lambda other: other == dim))
         return Plan(output=output, axes=(dim,), needs_whole_sequences=dim.is_dynamic())
+
+    def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
+        return self.infer(known[0], ctx).output if len(known) == 1 else None
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)

@@ -41,7 +41,7 @@ class ChoiceLayer(MultiSourceLayer):
     makes_features = takes_extra_axes = chooses = True
 
     beam_size: int
-    input_type: Literal["prob", "log_prob", "logits"] = "prob"
+    input_type: Literal["prob", "log_prob", "logits", "regression"] = "prob"
     length_normalization: bool = True
     length_normalization_exponent: float = 1.0
     prob_scale: float = 1.0
@@ -62,6 +62,8 @@ class ChoiceLayer(MultiSourceLayer):
         return searching or bool(self.scheduled_sampling)
 
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
+        if self.input_type == "regression":
+            return super().guess_output([], ctx)
         return Tensor(ctx.path, [batch_dim], sparse_dim=ctx.requested_dim) if ctx.requested_dim else None
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
@@ -74,6 +76,10 @@ class ChoiceLayer(MultiSourceLayer):
             return Plan(output=ctx.refs["target"])
         if len(sources) != 1 or sources[0].dims != (batch_dim, sources[0].feature_dim):
             raise OptionError("from", "needs one source, with a score for each label: [B, labels].")
+        if self.input_type == "regression":
+            if self.beam_size > 1 or self.scheduled_sampling or self.cheating:
+                raise OptionError("input_type", '"regression" needs a "beam_size" of 1, and no sampling or cheating.')
+            return Plan(output=sources[0])
         labels = ctx.requested_dim or sources[0].dims[1]
         if labels.size != sources[0].dim:
             raise OptionError("target", f"has {labels.size} labels, but the source has {sources[0].dim} scores.")
@@ -83,6 +89,8 @@ class ChoiceLayer(MultiSourceLayer):
         if not sources:
             return ctx.refs["target"].raw_tensor
         x = sources[0]
+        if self.input_type == "regression":
+            return spread(x, plan.output, ctx.build.scope).raw_tensor
         scores = {"prob": safe_log, "logits": tf.nn.log_softmax, "log_prob": tf.identity}[self.input_type](x.raw_tensor)
         scores = arrange(scores, x.dims, [*plan.output.dims, x.dims[-1]])
         if ctx.beam:

@@ -21,6 +21,7 @@ class _CtcOptions:
     preprocess_collapse_repeated: bool = False
     ctc_merge_repeated: bool = True
     logits_normalize: bool = True
+    grad_wrt_softmax_in: bool = True
     ignore_longer_outputs_than_inputs: Literal[True] = True
 
 
@@ -77,7 +78,8 @@ class CtcLoss(Loss):
         losses = _losses(logits, frames_used, labels, trained, options.ctc_merge_repeated)
         if not options.logits_normalize:  # every path has one class in each frame, so the norms factor out
             is_used = tf.range(tf.shape(logits)[0])[:, None] < frames_used
-            losses -= tf.reduce_sum(tf.where(is_used, tf.reduce_logsumexp(logits, -1), 0.0), 0)
+            norms = tf.reduce_sum(tf.where(is_used, tf.reduce_logsumexp(logits, -1), 0.0), 0)
+            losses -= tf.stop_gradient(norms) if options.grad_wrt_softmax_in else norms
         best = _decode(logits, frames, 1 if ctx.training else self.beam_width)
         edits = tf.edit_distance(best, sparse_labels(labels, reference), normalize=False)
         return LossSums(value=tf.reduce_sum(losses), error=tf.reduce_sum(edits), count=count_frames(target))

@@ -21,7 +21,8 @@ from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.tensor import Raw
 
-_CONSTANTS = {"zeros": 0.0, "ones": 1.0}
+KEPT = "keep_over_epoch"
+_CONSTANTS = {"zeros": 0.0, "ones": 1.0, KEPT: 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,8 @@ class _Recurrent(Layer):
         return Plan(output=output, params=params, steps=steps, needs_whole_sequences=True)
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        if plan.steps and self.initial_state == KEPT:
+            raise OptionError("initial_state", f'"{KEPT}" is not supported for a layer that has to stay in its loop.')
         shape = [ctx.size(batch_dim), plan.output.dim]
         parts = self._initial_parts()
         return {
@@ -94,7 +97,11 @@ class _Recurrent(Layer):
             at_step = replace(ctx, build=replace(ctx.build, loop_steps=(*ctx.build.loop_steps, step)))
             return unit.step(rows, state, weights.recurrent, at_step.uniform, ctx)
 
-        outputs, last = packing.scan(cell, projected, list(self.first_state(plan, ctx).values()))
+        first = list(self.first_state(plan, ctx).values())
+        kept = list(map(ctx.from_batch_before, first)) if self.initial_state == KEPT else []
+        outputs, last = packing.scan(cell, projected, [before for before, _ in kept] or first)
+        for (_, keep), part in zip(kept, last, strict=False):
+            keep(part)
         ctx.state.update(zip(unit.state_names, last, strict=True))
         return packing.unpack(outputs)
 

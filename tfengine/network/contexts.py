@@ -10,7 +10,7 @@ from tfengine.errors import OptionError, UserError
 from tfengine.network.beams import Beam
 from tfengine.network.dialect import Dialect
 from tfengine.network.lengths import LengthScope
-from tfengine.tensor import Dim, Tensor
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
 
@@ -94,6 +94,8 @@ class Build:
     assignments: dict[str, Raw] = field(default_factory=dict)
     reports: list[SequenceReport] = field(default_factory=list)
     dumps: list[Dump] = field(default_factory=list)
+    kept: list[tuple[Raw, Raw]] = field(default_factory=list)
+    """Placeholders, each with the value that the engine feeds it in the next batch of the pass."""
 
     @property
     def depth(self) -> int:
@@ -145,6 +147,13 @@ class EmitContext(LayerContext):
         if self.build.depth:
             raise UserError("running statistics are not supported inside a loop. Use layer_norm there.")
         self.build.assignments[self.variable_names[param]] = value
+
+    def from_batch_before(self, first: Raw) -> tuple[Raw, Callable[[Raw], None]]:
+        """A state that goes from batch to batch, row by row, and the function that hands it on."""
+        before = tf.compat.v1.placeholder_with_default(first, [None, *(size or None for size in first.shape[1:])])
+        rows = before[: self.size(batch_dim)]
+        missing = [[0, self.size(batch_dim) - tf.shape(rows)[0]], *[[0, 0]] * (len(first.shape) - 1)]
+        return tf.ensure_shape(tf.pad(rows, missing), before.shape), lambda now: self.build.kept.append((before, now))
 
     def report(self, marked: Raw, problem: str, *, fatal: bool) -> None:
         """Have the sequences named for which `marked`, of shape [B], is true."""

@@ -45,6 +45,7 @@ class Emitted:
     """New values of the variables that are not trained."""
     reports: list[SequenceReport]
     dumps: list[Dump]
+    kept: list[tuple[Raw, Raw]]
 
 
 def make_placeholders(plan: NetworkPlan) -> TensorDict:
@@ -77,7 +78,15 @@ def emit_network(
             terms.append(sums.value * (loss.scale / normalizers.get(name, 1.0)))
     objective = tf.add_n(terms) if terms else None
     return Emitted(
-        values.outputs, values.beam_of, losses, objective, normalizers, build.assignments, build.reports, build.dumps
+        values.outputs,
+        values.beam_of,
+        losses,
+        objective,
+        normalizers,
+        build.assignments,
+        build.reports,
+        build.dumps,
+        build.kept,
     )
 
 

@@ -40,7 +40,7 @@ def infer_nodes(
         of_sweep = Faults(collects=True)
         for path, node in parsed.items():
             with of_sweep.noted(), blame(path, node.label, [specs[name] for name in node.sources if name in specs]):
-                needs = (*node.sources, *node.refs.values(), node.delayed, node.target)
+                needs = (*node.sources, *node.refs.values(), node.delayed, node.target, node.extent)
                 if not node.is_broken and all(need in specs for need in needs if need):
                     nodes[path] = _infer(node, specs, rules)
                     specs[path] = nodes[path].output

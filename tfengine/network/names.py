@@ -14,7 +14,7 @@ from typing import Any, Literal
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
 from tfengine.network.common_options import CommonOptions, InputOptions
-from tfengine.network.rewrites import HELPER, rewritten
+from tfengine.network.rewrites import HELPER, STEP_INDEX, rewritten
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
 
@@ -158,6 +158,9 @@ class Scope:
         head, slash, rest = name.partition("/")
         if name in self.layers or self.extra + name in self.layers:
             return self.entry(name)
+        if name == ":i" and self.loops:
+            self.layers = {**STEP_INDEX, **self.layers}
+            return self.entry(":i#index")
         if name.startswith("base:") and self.owner:
             return self.owner.scope.locate(name.removeprefix("base:"))
         if name.startswith("prev:") and self.loops:

@@ -8,6 +8,12 @@ from tfengine.options import check_option
 
 HELPER = "#"
 Layers = dict[str, Mapping[str, Any]]
+STEP_INDEX: Layers = {
+    ":i#one": {"class": "constant", "value": 1, "with_batch_dim": True},
+    ":i#count": {"class": "cumsum", "from": ":i#one"},
+    ":i#index": {"class": "eval", "eval": "source(0) - 1", "from": ":i#count"},
+}
+"""What ":i" stands for in a loop."""
 
 
 def rewritten(name: str, options: Mapping[str, Any], *, in_loop: bool) -> Layers:

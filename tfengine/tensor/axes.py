@@ -116,7 +116,10 @@ def _described(x: Tensor, description: str) -> tuple[Dim, ...]:
         return (_only([dim for dim in x.dims if dim.size == _number(argument, description)], x, description),)
     if colon and word in ("tag", "stag"):
         candidates = x.spatial_dims if word == "stag" else x.dims
-        return (_only([dim for dim in candidates if argument in dim.name.lower()], x, description),)
+        named = [dim for dim in candidates if argument in f"{dim.name} {dim.alias}".lower()]
+        if key := argument.partition("extern_data:")[2]:
+            named = [dim for dim in candidates if dim.name == f"{key}:time"]
+        return (_only(named, x, description),)
     if not colon and set(word) <= set("btf"):
         return resolve_axes(x, list(word))
     known = [*_GROUPS, "B", "T", "F", "dim:N", "tag:NAME", "stag:NAME"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import functools
 import math
@@ -50,6 +51,8 @@ class Dim:
     name: str
     kind: DimKind
     generated: bool
+    alias: str = ""
+    """Another name, by which a description such as "stag:pool" finds it."""
     _key: Hashable
     _operation: str | None
     _operands: tuple[Dim | int, ...]
@@ -78,6 +81,12 @@ class Dim:
         """An axis that the user did not name. The same arguments give the same Dim."""
         dim = cls(size, name=f"{owner}:{role}", kind=kind)
         vars(dim).update(generated=True, _key=(owner, role, size))
+        return dim
+
+    def with_alias(self, alias: str) -> Dim:
+        """The same axis."""
+        dim = copy.copy(self)
+        vars(dim).update(alias=alias)
         return dim
 
     @property

@@ -31,6 +31,7 @@ class Model:
     def __init__(self, plan: NetworkPlan, settings: RunSettings, context: DistributedContext) -> None:
         self.plan, self.settings, self.seed, self.context = plan, settings, settings.random_seed, context
         self.global_step, self.dump_files = 0, DumpFiles()
+        self.kept_states: dict[Raw, np.ndarray] = {}
         self.graph = tf.Graph()
         self.session = context.session(self.graph, session_config(settings, context.local_rank))
         with self.graph.as_default():
@@ -80,10 +81,15 @@ class Model:
                 f'layer "{layer}": "hdf_dump" needs a single rank. Or use tfengine forward.', layer=layer
             )
         dumps = [{key: fetches_of(x) for key, x in dump.values.items()} for dump in emitted.dumps]
-        return {"assignments": assignments, "reports": [report.marked for report in emitted.reports], "dumps": dumps}
+        return {
+            "assignments": assignments,
+            "reports": [report.marked for report in emitted.reports],
+            "dumps": dumps,
+            "kept": [now for _, now in emitted.kept],
+        }
 
     def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
-        feed = {self.global_train_step: step, **(extra_feed or {})}
+        feed = {self.global_train_step: step, **self.kept_states, **(extra_feed or {})}
         if batch is None:
             return self.session.run(fetches, feed)
         for key, x in self.inputs.items():

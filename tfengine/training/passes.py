@@ -62,7 +62,8 @@ class Pass:
     def __init__(self, title: str, provider: FeedDictDataProvider, emitted: Emitted, model: Model) -> None:
         self.title, self.result = title, PassResult(Scores(with_exp=model.settings.calculate_exp_loss))
         self._provider, self._emitted, self._settings, self._context = provider, emitted, model.settings, model.context
-        self._dump_files = model.dump_files
+        self._dump_files, self._kept_states = model.dump_files, model.kept_states
+        self._kept_states.clear()
         self._batches, self._progress = iter(provider), Progress(title)
 
     def __enter__(self) -> Self:
@@ -104,6 +105,7 @@ class Pass:
         for dump, fetched in zip(self._emitted.dumps, values["dumps"], strict=True):
             dataset = self._provider.dataset
             self._dump_files.add(dump, fetched, batch["seq_tag"], dataset_name=dataset.name, epoch=dataset.epoch)
+        self._kept_states.update(zip([before for before, _ in self._emitted.kept], values["kept"], strict=True))
         result.scores.add(values.get("losses", {}))
         # The frames that count are those of "data", or else of the first key with a time axis.
         timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]
