@@ -31,7 +31,10 @@ def sinusoids(positions: Raw, channels: int) -> Raw:
 @final
 @dataclass(frozen=True, kw_only=True)
 class GenericAttentionLayer(MultiSourceLayer):
-    """The sum of `base` over its time, with `weights`. Their further axes, such as heads, pair up by size."""
+    """The sum of the layer `base` over its time, with the layer `weights`.
+
+    Their further axes, such as heads, pair up by size. `auto_squeeze` drops those of size 1.
+    """
 
     layer_class = "generic_attention"
     takes_extra_axes = True
@@ -70,7 +73,11 @@ class GenericAttentionLayer(MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SelfAttentionLayer(Layer):
-    """Multi-head attention of a sequence to itself. In a loop it caches the keys and values of the steps so far."""
+    """Multi-head attention of a sequence to itself. In a loop it caches the keys and values of the steps so far.
+
+    `key_shift` names a `relative_positional_encoding` layer. With `initial_state`, each row also attends to that row of
+    the batches before it in the pass or, with `restrict_state_to_last_seq`, of the last one.
+    """
 
     layer_class = "self_attention"
     makes_features = True

@@ -100,7 +100,12 @@ class _Sliding(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class ConvLayer(Activated, _Sliding):
-    """A convolution. It has a bias by default from behavior_version 10 on."""
+    """A convolution over one to three axes: `in_spatial_dims`, by default all but batch and feature.
+
+    It has a bias by default from `behavior_version` 10 on. It reads the batch's padding, unless `use_time_mask` or
+    `batch_invariant` is set. `input_expand_dims`, `input_add_feature_dim` and `input_split_feature_dim` reshape the
+    input first. Features always come last, whatever layout `auto_use_channel_first` would have RETURNN choose on a GPU.
+    """
 
     layer_class = "conv"
     makes_features = True
@@ -186,7 +191,10 @@ class ConvLayer(Activated, _Sliding):
 @final
 @dataclass(frozen=True, kw_only=True)
 class PoolLayer(_Sliding):
-    """The maximum or mean of each window. `strides` defaults to `pool_size`."""
+    """The maximum or mean of each window. `strides` defaults to `pool_size`.
+
+    Axes, padding and `use_channel_first` are as for `conv`.
+    """
 
     layer_class = "pool"
 

@@ -42,7 +42,8 @@ class DotLayer(MultiSourceLayer):
     """The product of two sources, summed over `reduce`, or over `red1` of the first and `red2` of the second.
 
     The output has the axes that both share, then those of the first alone (`var1`), then of the second (`var2`).
-    Padding is left out of the sum.
+    Padding is left out of the sum. Before `behavior_version` 3, the defaults are those of a matrix product, and
+    `add_var2_if_empty` adds an axis of size 1.
     """
 
     layer_class = "dot"

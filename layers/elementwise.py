@@ -93,7 +93,12 @@ class ActivationLayer(Activated, Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class CombineLayer(Activated, MultiSourceLayer):
-    """Its sources combined from left to right, each broadcast along the axes that it lacks."""
+    """Its sources combined from left to right, each broadcast along the axes that it lacks.
+
+    `kind` is add, sub, mul, truediv, floordiv, mod, pow, average, maximum, minimum, squared_difference, logical_and or
+    logical_or. With "eval" it is an `eval` layer. From `behavior_version` 4 on, an outer product needs
+    `allow_broadcast_all_sources`.
+    """
 
     layer_class = "combine"
     takes_extra_axes = True
@@ -133,7 +138,10 @@ class CombineLayer(Activated, MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class CompareLayer(MultiSourceLayer):
-    """Whether each source stands in this relation to the next, and the last to `value`."""
+    """Whether each source stands in the relation `kind` to the next, and the last to `value`.
+
+    The relations are equal, not_equal, less, less_equal, greater and greater_equal.
+    """
 
     layer_class = "compare"
     takes_extra_axes = True

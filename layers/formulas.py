@@ -138,6 +138,8 @@ class EvalLayer(MultiSourceLayer):
         if raw is None:
             raise OptionError("eval", "gives None. Return the layer's value.")
         raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
+        if isinstance(self.out_type, Mapping) and "dtype" in self.out_type and raw.dtype.name != plan.output.dtype:
+            raw = tf.cast(raw, plan.output.dtype)
         for dim in plan.axes:
             size = tf.shape(raw)[plan.output.axis(dim)]
             if not ctx.build.scope.knows(dim):

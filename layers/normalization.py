@@ -119,10 +119,11 @@ class AccumulateMeanLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class BatchNormLayer(Layer):
-    """Normalise each feature: by the batch's statistics in training, by running ones otherwise.
+    """Normalises each feature: by the batch's statistics in training, and by running ones otherwise.
 
-    The options that are None have defaults that changed with behavior_version 12. `momentum` is the weight of the
-    new batch. With `batch_invariant`, padding never counts and the running statistics move only in training.
+    `momentum` is the weight of the new batch. With `behavior_version` 12, it goes from 0.99 to 0.1, `param_version`
+    from 0 to 2, `update_sample_only_in_training` and `delay_sample_update` from False to True, and `masked_time` has to
+    be given. With `batch_invariant`, padding never counts and the running statistics move only in training.
     """
 
     layer_class = "batch_norm"

@@ -77,7 +77,10 @@ class ReduceLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxOverSpatialLayer(Layer):
-    """A softmax over `axis`, which becomes the last. Padding weighs 0, also in a sequence of length 0."""
+    """A softmax over `axis`, which becomes the last. Padding weighs 0, also in a sequence of length 0.
+
+    `start`, or `window_start` and `window_size`, limit it to some frames. Each is a number or a layer.
+    """
 
     layer_class = "softmax_over_spatial"
     takes_extra_axes = True
@@ -113,7 +116,7 @@ class SoftmaxOverSpatialLayer(Layer):
 
     def _within_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
         bounds = {
-            name: align(ctx.refs[name], spec) if name in ctx.refs else getattr(self, name)
+            name: tf.cast(align(ctx.refs[name], spec), tf.int32) if name in ctx.refs else getattr(self, name)
             for name in self.reference_options
         }
         positions = tf.range(tf.shape(energy)[-1])

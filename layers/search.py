@@ -33,8 +33,13 @@ def _gumbel(shape: Raw, ctx: EmitContext) -> Raw:
 class ChoiceLayer(MultiSourceLayer):
     """In a search, the next label of each of the `beam_size` best hypotheses. Otherwise that of the target.
 
-    With `length_normalization`, the score of a hypothesis that has ended grows in proportion with each further step,
-    so that all compete by their score per label.
+    With `length_normalization`, the score of a hypothesis that has ended grows with each further step, so that all
+    compete by their score per label. `prob_scale` and `base_beam_score_scale` weigh the new and the earlier scores.
+    `random_sample_scale` adds Gumbel noise, so with 1 and a beam of 1 the search samples. `scheduled_sampling` samples
+    outside search too; as `{"gold_mixin_prob": 0.8}` it keeps that share of the target's labels. `cheating` keeps the
+    target as the last hypothesis, and with "exclusive" only there. With `keep_beams`, hypotheses do not compete with
+    each other. `custom_score_combine` gives the total scores [B, beam, labels] from `scores_in` and `scores_base`; its
+    `layer` has the `explicit_search_sources`. The `input_type` "regression" hands the source on as it is.
     """
 
     layer_class = "choice"

@@ -110,7 +110,11 @@ class WindowLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class MaskedFramesLayer(Layer):
-    """The frames where `mask` is true, moved together. The builder runs a masked_computation's `unit` on them."""
+    """Runs the layer dict `unit` on the frames where the layer `mask` is true, and gives those frames.
+
+    In a loop, it runs the unit only in those steps, and holds its output in between. `masked_from` names a layer that
+    has the chosen frames already.
+    """
 
     layer_class = "masked_computation"
     reference_options = ("mask",)

@@ -153,7 +153,10 @@ class SplitDimsLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class MergeDimsLayer(Layer):
-    """Merge `axes` into one: in the input's order or, with `keep_order`, in the order given."""
+    """Merges `axes` into one: in the input's order or, with `keep_order`, in the order given.
+
+    `keep_order` is on from `behavior_version` 6. The batch axis cannot be merged or split.
+    """
 
     layer_class = "merge_dims"
     takes_extra_axes = True

@@ -49,7 +49,7 @@ def parse_options(cls: type[T], options: Mapping[str, Any], *, also_known: Seque
     for field in dataclasses.fields(typing.cast(Any, cls)):
         required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
         if field.init and required and field.name not in options:
-            raise OptionError(field.name, f"missing. Set it to {_describe(annotations[field.name])}.")
+            raise OptionError(field.name, f"missing. Set it to {describe_type(annotations[field.name])}.")
     return cls(**{name: check_option(name, value, annotations[name]) for name, value in options.items()})
 
 
@@ -66,7 +66,7 @@ def check_option(name: str, value: Any, annotation: Any) -> Any:
     try:
         return _convert(value, annotation)
     except _MismatchError:
-        raise OptionError(name, f"expected {_describe(annotation)}, found {reprlib.repr(value)}.") from None
+        raise OptionError(name, f"expected {describe_type(annotation)}, found {reprlib.repr(value)}.") from None
 
 
 def check_range(options: object, *names: str, least: float, below: float = float("inf")) -> None:
@@ -145,12 +145,12 @@ def _convert_plain(value: Any, kind: type) -> Any:
     raise _MismatchError
 
 
-def _describe(annotation: Any) -> str:
+def describe_type(annotation: Any) -> str:
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if _is_union(annotation):
-        return " or ".join(dict.fromkeys(map(_describe, arguments)))
+        return " or ".join(dict.fromkeys(map(describe_type, arguments)))
     if origin is Literal:
         return f"one of {', '.join(map(repr, arguments))}"
     if origin is Sequence and arguments not in ((), (Any,)):
-        return f"a list (each item {_describe(arguments[0])})"
+        return f"a list (each item {describe_type(arguments[0])})"
     return "a value" if origin is Any else _TYPE_NAMES.get(origin) or f"a {origin.__name__}"

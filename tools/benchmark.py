@@ -1,6 +1,6 @@
 """Time tfengine beside its peers, in one run on one machine. Run it while nothing else does.
 
-    python tools/benchmark.py [blstm] [short_sequences] [ranks] [provider]
+    python tools/benchmark.py [blstm] [short_sequences] [g2p_attention] [g2p_transformer] [ranks] [provider]
 
 Engines are timed from outside, by when their checkpoints appear, which leaves out start-up and compiling.
 The peers are installed into environments of their own in the work folder, unless their Pythons are given.
@@ -15,13 +15,13 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import benchmark_data
-import h5py
-import numpy as np
+import workload_data
 
 from tfengine.distributed.supervisor import free_addresses
 
@@ -67,20 +67,15 @@ class Bench:
         rounds = [[timer() for timer in timers] for _ in range(self.repeats)]
         return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
-    def write_noise(self, name: str, count: int, shortest: int, longest: int) -> None:
-        if (self.work / name).exists():
-            return
-        random = np.random.default_rng(0)
-        lengths = random.integers(shortest, longest + 1, count)
-        with h5py.File(self.work / f"{name}.partial", "w") as file:
-            file["inputs"] = random.standard_normal((lengths.sum(), 40), "float32")
-            file["seqTags"] = np.array([f"seq-{index}" for index in range(count)], "S")
-            file["seqLengths"] = np.stack([lengths, lengths], 1).astype("int32")
-            file["targets/data/classes"] = random.integers(50, size=lengths.sum()).astype("int32")
-            file["targets/labels/classes"] = np.arange(50).astype("S")
-            file.create_group("targets/size").attrs["classes"] = [50, 1]
-            file.attrs.update(inputPattSize=40, numDims=1, numLabels=50, numSeqs=count, numTimesteps=lengths.sum())
-        (self.work / f"{name}.partial").rename(self.work / name)
+    def search_seconds(self, engine: Sequence[str], workload: str) -> float:
+        """The whole command, on the checkpoint of the last training."""
+        (self.work / "best.py").unlink(missing_ok=True)
+        options = (
+            "++task search ++load_epoch 3 ++num_epochs 3 ++search_output_file best.py ++search_output_file_format py"
+        )
+        began = time.perf_counter()
+        self.output_of([*engine, str(TOOLS / "workloads" / f"{workload}.py"), *options.split()])
+        return time.perf_counter() - began
 
 
 def blstm(bench: Bench) -> Iterator[str]:
@@ -100,6 +95,16 @@ def short_sequences(bench: Bench) -> Iterator[str]:
         *(functools.partial(bench.epoch_seconds, e, "short_sequences", epochs=2) for e in engines)
     )
     yield f"short_sequences, an epoch: tfengine {ours:.2f} s, RETURNN {theirs:.1f} s ({theirs / ours:.1f}x)"
+
+
+def pronunciation(workload: str, bench: Bench) -> Iterator[str]:
+    returnn = [bench.python_of("returnn"), "-m", "returnn"]
+    theirs, ours, our_search, their_search = bench.medians(
+        *(functools.partial(bench.epoch_seconds, engine, workload) for engine in (returnn, TFENGINE)),
+        *(functools.partial(bench.search_seconds, engine, workload) for engine in (TFENGINE, returnn)),
+    )
+    yield f"{workload}, an epoch: tfengine {ours:.1f} s, RETURNN {theirs:.1f} s ({theirs / ours:.2f}x)"
+    yield f"  search: tfengine {our_search:.1f} s, RETURNN {their_search:.1f} s ({their_search / our_search:.2f}x)"
 
 
 def ranks(bench: Bench) -> Iterator[str]:
@@ -146,11 +151,14 @@ def provider(bench: Bench) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (blstm, short_sequences, ranks, provider)}
+    parts: dict[str, Callable[[Bench], Iterator[str]]] = {"blstm": blstm, "short_sequences": short_sequences}
+    parts |= {name: functools.partial(pronunciation, name) for name in ("g2p_attention", "g2p_transformer")}
+    parts |= {"ranks": ranks, "provider": provider}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help="by default all")
     parser.add_argument("--work", type=Path, default=Path("out/benchmark"), help="the folder for data and peers")
     parser.add_argument("--repeats", type=int, default=3, help="each epoch time is the median of so many runs")
+    parser.add_argument("--dictionary", type=Path, metavar="FOLDER", help="as for examples/pronunciation; else made up")
     for peer in PEERS:
         parser.add_argument(f"--{peer}-python", metavar="PATH", help=f"a Python with {' '.join(PEERS[peer])}")
     options = parser.parse_args()
@@ -160,8 +168,7 @@ def main() -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", DISABLE_CUDA="1")
     options.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(options.work.resolve(), options.repeats, {peer: getattr(options, f"{peer}_python") for peer in PEERS})
-    bench.write_noise("noise-long.hdf", 256, 100, 100)
-    bench.write_noise("noise-short.hdf", 100_000, 5, 30)
+    workload_data.write_all(bench.work, options.dictionary)
     for name in options.parts or parts:
         for line in parts[name](bench):
             print(line, flush=True)

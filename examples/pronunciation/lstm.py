@@ -6,10 +6,10 @@ columns = {
     "data": {"column": "word", "vocab": "characters"},
     "classes": {"column": "phones", "vocab": {"build": "words", "eos_label": "</s>"}},
 }
-words = {"class": "ManifestDataset", "columns": columns}
-train = {**words, "path": "train.tsv", "seq_ordering": "laplace:.4000", "partition_epoch": 2}
-dev = {**words, "path": "dev.tsv"}
-eval_datasets = {"test": {**words, "path": "test.tsv"}} if config.value("task") == "search" else {}
+manifest = {"class": "ManifestDataset", "columns": columns}
+train = {**manifest, "path": "train.tsv", "seq_ordering": "laplace:.4000", "partition_epoch": 2}
+dev = {**manifest, "path": "dev.tsv"}
+search_data = {**manifest, "path": config.value("words", "test.tsv")}
 
 network = embedding(width=64) | blstm_encoder("embedding", depth=2, width=192) | attention_decoder(width=256)
 batch_invariant = True

@@ -20,6 +20,9 @@ def main() -> None:
     parser.add_argument("references", type=Path, help="such as test.tsv")
     parser.add_argument("hypotheses", type=Path, help="what tfengine search wrote for it, a line for each row")
     options = parser.parse_args()
+    for path in (options.references, options.hypotheses):
+        if not path.is_file():
+            sys.exit(f"{path}: is missing. README.rst has the commands that write it.")
     rows = [line.split("\t") for line in options.references.read_text(encoding="utf-8").splitlines()[1:]]
     lines = options.hypotheses.read_text(encoding="utf-8").splitlines()
     if len(lines) != len(rows):

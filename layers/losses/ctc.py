@@ -30,8 +30,10 @@ class _CtcOptions:
 class CtcLoss(Loss):
     """CTC, with the blank as the last class. Score and error are for each target label.
 
-    A sequence with too few frames for its labels adds no loss, and is named in the log. The error is the edit
-    distance of the greedy result or, outside training, of the best of `beam_width` hypotheses.
+    A sequence with too few frames for its labels adds no loss, and is named in the log. The error is the edit distance
+    of the greedy result or, outside training, of the best of `beam_width` hypotheses. `ctc_opts` takes
+    `ctc_merge_repeated`, `preprocess_collapse_repeated`, `logits_normalize` and `grad_wrt_softmax_in`. `use_native`
+    chooses between two of RETURNN's kernels for the same loss; here both values give that loss.
     """
 
     loss_class = "ctc"

@@ -26,7 +26,10 @@ def _count_wrong(scores: Raw, targets: Raw) -> Raw:
 @final
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropyLoss(Loss):
-    """Cross entropy with labels or with a distribution. The error is the share of frames with a wrong best class."""
+    """Cross entropy with labels or with a distribution. The error is the share of frames with a wrong best class.
+
+    Without `use_fused`, it works on a softmax's probabilities rather than its logits.
+    """
 
     loss_class = "ce"
 
@@ -93,7 +96,7 @@ class _ElementLoss(Loss):
 @final
 @dataclass(frozen=True, kw_only=True)
 class MeanSquaredErrorLoss(_ElementLoss):
-    """The squared difference. Labels count as one-hot vectors."""
+    """The squared difference, averaged over the features. Labels count as one-hot vectors."""
 
     loss_class = "mse"
 
@@ -104,7 +107,7 @@ class MeanSquaredErrorLoss(_ElementLoss):
 @final
 @dataclass(frozen=True, kw_only=True)
 class MeanL1Loss(_ElementLoss):
-    """The absolute difference."""
+    """The absolute difference, averaged over the features."""
 
     loss_class = "mean_l1"
 

@@ -122,7 +122,11 @@ class _Recurrent(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class RecLayer(_Recurrent):
-    """Run `unit` along `axis`, backwards if `direction` is -1. With a dict as its unit, it is a loop instead."""
+    """Runs `unit` along `axis`, backwards if `direction` is -1. With a dict of layers as its unit, it is a loop.
+
+    `unit_opts` are the options of the unit. `initial_state` is a number, or a dict with a layer or a number for each of
+    "c" and "h". With "keep_over_epoch", each row goes on from that row's last state in the batch before.
+    """
 
     layer_class = "rec"
 
@@ -139,7 +143,7 @@ class RecLayer(_Recurrent):
 @final
 @dataclass(frozen=True, kw_only=True)
 class RnnCellLayer(_Recurrent):
-    """The same, except that "lstmblock" is TensorFlow's cell, with its variables and its forget bias of 1."""
+    """Like `rec`, except that "lstmblock" has the variables and the forget bias of "standardlstm"."""
 
     layer_class = "rnn_cell"
 

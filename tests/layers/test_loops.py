@@ -68,6 +68,22 @@ def test_a_cycle_follows_its_formula():
         assert_close(found, np.reshape(states[1:], (-1, 3)))
 
 
+@pytest.mark.parametrize("hoists", [False, True])
+def test_the_state_and_the_number_of_the_step_before(hoists):
+    unit = {
+        "gru": {**STATEFUL["gru"], "from": "data:source"},
+        "state": {"class": "get_last_hidden_state", "n_out": 3, "from": "prev:gru"},
+        "number": {"class": "cast", "dtype": "float32", "from": ":i"},
+        "output": {
+            "class": "eval",
+            "eval": "source(0) - source(1) + source(2)",
+            "from": ["state", "prev:gru", "number"],
+        },
+    }
+    for found in Net(loop(unit), optimize_move_layers_out=hoists)(data=random_seqs(LENGTHS)).seqs:
+        assert_close(found, np.tile(np.r_[0.5, 1 : len(found)][: len(found), None], 3))
+
+
 def test_a_masked_computation_holds_its_output_and_its_state():
     unit = {
         "level": {"class": "reduce", "mode": "sum", "axis": "F"},

@@ -1,13 +1,16 @@
 """Beam search against scores that the same network gives to forced labels."""
 
 import itertools
+import types
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.networks import Net, assert_close, make_batch, random_seqs
 from tfengine.errors import NetworkError
 from tfengine.network.beams import DEAD
+from tfengine.network.dialect import Dialect
 
 STATES = {
     "lstm": {"class": "rnn_cell", "unit": "lstmblock", "n_out": 4},
@@ -73,6 +76,83 @@ def test_a_wide_beam_finds_every_sequence_with_its_forced_score(state):
         assert list(found.values()) == sorted(found.values(), reverse=True)
         for labels, score in found.items():
             assert_close(score, -forced(data=[x], classes=[labels]).losses["output/prob"]["value"])
+
+
+def random_decoder(seed, **choice):
+    """Three layers of random kinds and wiring between the labels, the attention and the softmax."""
+    random, network = np.random.default_rng(seed), decoder(**choice)
+    kinds = [
+        *STATES.values(),
+        {"class": "rec", "unit": "gru", "n_out": 4},
+        {"class": "rnn_cell", "unit": "zoneoutlstm", "unit_opts": {"zoneout_factor_cell": 0.3}, "n_out": 4},
+        {"class": "positional_encoding", "add_to_input": True},
+        {"class": "cumsum"},
+        {"class": "layer_norm"},
+        {"class": "eval", "eval": "tf.reverse(source(0), [-1])"},
+    ]
+    step, names = network["output"]["unit"], ["first", "second", "state"]
+    for number, name in enumerate(names):
+        earlier = ["prev:embed", *names[:number]][-2:]
+        sources = [*earlier, *map(str, random.choice(["prev:context", *(f"prev:{other}_in" for other in names)], 2))]
+        step[f"{name}_in"] = {"class": "linear", "activation": "tanh", "n_out": 4, "from": list(dict.fromkeys(sources))}
+        step[name] = {**kinds[random.integers(len(kinds))], "from": f"{name}_in"}
+    return network
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_decoder_searches_as_it_scores(seed):
+    """A wide beam is exhaustive, each score is the forced one, and a narrow beam ignores its batch mates."""
+    network, seqs = random_decoder(seed, beam_size=15, length_normalization=False), random_seqs([5, 2], seed=seed)
+    forced = Net(network, training=False, optimize_move_layers_out=bool(seed % 2))
+    forced.model.variables.write(forced.model.session, params_for(forced))
+    everything = {
+        labels[: labels.index(0) + 1] if 0 in labels else labels for labels in itertools.product(range(3), repeat=3)
+    }
+    narrow = searcher(random_decoder(seed, beam_size=2), batch_invariant=True)
+    for x, found, together in zip(seqs, hypotheses(searcher(network), seqs), hypotheses(narrow, seqs), strict=True):
+        assert set(found) == everything
+        for labels, score in found.items():
+            assert_close(score, -forced(data=[x], classes=[labels]).losses["output/prob"]["value"], 1e-4)
+        (alone,) = hypotheses(narrow, [x])
+        assert list(alone) == list(together)
+        assert_close(list(alone.values()), list(together.values()))
+
+
+def test_scheduled_sampling_mixes_samples_with_the_target():
+    x, count = random_seqs([3]), 3000
+    (exact,) = hypotheses(searcher(decoder(beam_size=3, limit=1, length_normalization=False)), x)
+    net = Net(decoder(beam_size=1, scheduled_sampling={"gold_mixin_prob": 0.4}), training=False)
+    net.model.variables.write(net.model.session, params_for(net))
+    drawn = np.concatenate(net(data=x * count, classes=[[2]] * count).seqs)
+    for (label,), score in exact.items():
+        assert abs(np.mean(drawn == label) - (0.6 * np.exp(score) + 0.4 * (label == 2))) < 0.04
+
+
+def test_a_function_combines_the_scores():
+    def without_repeats(layer, scores_in, scores_base, batch_dim, scores_beam_in, **_):
+        before = tf.reshape(layer.explicit_search_sources[0].raw_tensor, [batch_dim, scores_beam_in])
+        return scores_base + scores_in - 1e3 * tf.one_hot(before, 3)
+
+    class Showing(Dialect):
+        def layer(self, output, ctx, sources=(), **options):
+            return output or types.SimpleNamespace(**options)
+
+    options, seqs = {"beam_size": 15, "length_normalization": False}, random_seqs([4, 2])
+    combining = decoder(**options, custom_score_combine=without_repeats, explicit_search_sources=["prev:output"])
+    plain = hypotheses(searcher(decoder(**options)), seqs)
+    for found, expected in zip(hypotheses(searcher(combining, dialect=Showing()), seqs), plain, strict=True):
+        for labels, score in expected.items():
+            repeats = sum(one == other for one, other in itertools.pairwise([0, *labels]))
+            if len(labels) == 3:  # the steps after an end are scored too
+                assert_close(found[labels], score - 1e3 * repeats)
+
+
+def test_with_keep_beams_each_hypothesis_goes_on_by_itself():
+    network, seqs = decoder(beam_size=2, length_normalization=False, keep_beams=True), random_seqs([4, 2, 5])
+    del network["output"]["unit"]["end"]
+    firsts = hypotheses(searcher(decoder(beam_size=2, limit=1)), seqs)
+    for found, first in zip(hypotheses(searcher(network), seqs), firsts, strict=True):
+        assert [labels[:1] for labels in found] == list(first)
 
 
 def test_with_batch_invariant_a_search_does_not_depend_on_batch_mates():

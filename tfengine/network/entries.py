@@ -22,6 +22,12 @@ _SHARED_OPTIONS = ["from", *option_types(CommonOptions), *option_types(InputOpti
 
 @dataclass(frozen=True, kw_only=True)
 class SubnetworkOptions:
+    """A dict of layers, whose "output" is this layer's. Inside, "data" is its input and "base:<name>" a layer outside.
+
+    Without `concat_sources`, its inputs are "data:0" and so on. `load_on_init` names a checkpoint of the sub-network
+    alone, such as a language model, which supplies the variables that the model's own checkpoint lacks.
+    """
+
     subnetwork: Mapping[str, Any]
     concat_sources: bool = True
     load_on_init: str | Mapping[str, Any] | None = None

@@ -14,7 +14,7 @@ from tfengine.network.layout import arrange
 from tfengine.network.lengths import LengthScope
 from tfengine.network.nodes import Node, blame, step_dim
 from tfengine.network.scheduling import Body
-from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
 from tfengine.tensor.tensor import Raw
 
 Carried = dict[str, Any]
@@ -171,6 +171,8 @@ class LoopEmitter:
         for path, raw in carried["outputs"].items():
             if (node := self._nodes[path]).parsed.delayed:
                 values.outputs[path] = spread(self._spec(node).with_value(raw), lifted(node.output, self._extra), scope)
+                if path in outer.plan.state_readers:
+                    values.states[path] = dict(carried["states"].get(node.parsed.delayed, {}))
         return values
 
     def _laid_out(self, x: Tensor, node: Node, scope: LengthScope) -> Raw:
@@ -203,7 +205,7 @@ class LoopEmitter:
                 order = sorted(x.dims, key=lambda dim: (dim != beam.dim, dim != batch_dim))
                 moved = follow(arrange(x.raw_tensor, x.dims, order), parents)
                 values.outputs[path] = x.with_value(arrange(moved, order, x.dims))
-        for path in carried["states"]:
+        for path in (node.parsed.path for node in self._own if node.parsed.path in values.states):
             values.states[path] = {name: follow(raw, parents) for name, raw in values.states[path].items()}
         for key in ("outputs", "ended", "lengths"):
             carried[key] = tf.nest.map_structure(lambda raw: follow(raw, parents), carried[key])
@@ -213,6 +215,7 @@ class LoopEmitter:
         was_running, ends_now = ~carried["ended"], False
         if self._options.end:
             end = values.outputs[self._options.end]
+            end = squeeze(end, "auto")
             if end.dtype != "bool" or end.without(self._extra).dims != (batch_dim,):
                 raise UserError(f'the layer "end" has to give True or False for each sequence, found {end}.')
             ends_now = arrange(end.raw_tensor, end.dims, [*self._extra, batch_dim])

@@ -64,7 +64,8 @@ class NetworkPlan:
         """The keys of extern_data that the graph reads."""
         read = {need for path in Body("", self.order).paths() for need in self.nodes[path].parsed.needs}
         read |= {node.parsed.target for node in self.losses.values() if node.parsed.target}
-        return [key for key in self.extern_data if DATA_PREFIX + key in read]
+        keys = [key for key in self.extern_data if DATA_PREFIX + key in read]
+        return keys or list(self.extern_data)[:1]  # a language model that samples still needs the size of the batch
 
     @functools.cached_property
     def state_readers(self) -> set[str]:

@@ -1,10 +1,11 @@
 """Layers that are spelled in terms of others. A helper layer's name is that of its owner, "#", and its role."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tfengine.errors import OptionError
-from tfengine.options import check_option
+from tfengine.options import check_option, option_types, parse_options
 
 HELPER = "#"
 Layers = dict[str, Mapping[str, Any]]
@@ -14,6 +15,18 @@ STEP_INDEX: Layers = {
     ":i#index": {"class": "eval", "eval": "source(0) - 1", "from": ":i#count"},
 }
 """What ":i" stands for in a loop."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondOptions:
+    """The output of `true_layer` if `condition` holds, and else of `false_layer`. Each is a layer's name or dict.
+
+    Both are computed. Two dicts share the variables that have the same name, as in RETURNN.
+    """
+
+    condition: str | Mapping[str, Any]
+    true_layer: str | Mapping[str, Any]
+    false_layer: str | Mapping[str, Any]
 
 
 def rewritten(name: str, options: Mapping[str, Any], *, in_loop: bool) -> Layers:
@@ -38,11 +51,11 @@ def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _cond(name: str, options: Mapping[str, Any]) -> Layers:
-    """Both branches are computed, and a switch takes one."""
+    branches = parse_options(CondOptions, {key: options[key] for key in option_types(CondOptions) if key in options})
     layers: Layers = {}
     own = _without(options, "true_layer", "false_layer")
     for option, source in (("condition", "condition"), ("true_layer", "true_from"), ("false_layer", "false_from")):
-        given = own[source] = check_option(option, options.get(option), str | Mapping[str, Any])
+        given = own[source] = getattr(branches, option)
         if isinstance(given, Mapping):
             own[source] = f"{name}{HELPER}{option}"
             layers[own[source]] = given

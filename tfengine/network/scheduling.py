@@ -64,7 +64,8 @@ def _stepwise(nodes: Mapping[str, Node], loop: str, paths: list[str]) -> list[st
         for source in reads[path]:
             feeds[source].add(path)
     pinned = {path for path in paths if nodes[path].parsed.loops[-1] != loop or not _can_leave(nodes[path])}
-    pinned |= {source for path in paths if _reads_state(nodes[path]) for source in reads[path]}
+    with_state = {source for path in paths if _reads_state(nodes[path]) for source in reads[path]}
+    pinned |= with_state | {source for path in with_state if nodes[path].parsed.delayed for source in reads[path]}
     pinned |= {
         path for path in paths if nodes[path].parsed.delayed and any(nodes[other].parsed.mask for other in reads[path])
     }

@@ -1,0 +1,133 @@
+"""The example of each layer and loss class in docs/reference.rst. tests/layers/test_reference.py runs them."""
+
+from typing import Any
+
+EXTERN_DATA = {"data": {"dim": 6}, "classes": {"dim": 5, "sparse": True}}
+SOURCES: dict[str, dict[str, Any]] = {
+    "level": {"class": "reduce", "mode": "mean", "axis": "F", "from": "data"},
+    "loud": {"class": "compare", "kind": "greater", "value": 0, "from": "level"},
+    "chosen": {"class": "masked_computation", "mask": "loud", "unit": {"class": "copy"}, "from": "data"},
+    "strongest": {"class": "reduce", "mode": "argmax", "axis": "T", "from": "level"},
+    "weights": {"class": "softmax_over_spatial", "from": "level"},
+    "lstm": {"class": "rec", "unit": "lstm", "n_out": 4, "from": "data"},
+    "grid": {"class": "split_dims", "axis": "F", "dims": (2, 3), "from": "data"},
+    "decoder": {
+        "class": "rec",
+        "from": [],
+        "target": "classes",
+        "max_seq_len": 5,
+        "unit": {
+            "prob": {"class": "softmax", "target": "classes", "from": "prev:output"},
+            "output": {"class": "choice", "target": "classes", "beam_size": 2, "initial_output": 0, "from": "prob"},
+        },
+    },
+}
+"""Layers that the examples read."""
+
+_LINEAR = {"class": "linear", "n_out": 3, "from": "data"}
+LAYERS: dict[str, dict[str, Any]] = {
+    "accumulate_mean": {"exp_average": 0.01},
+    "activation": {"activation": "leaky_relu", "opts": {"alpha": 0.1}},
+    "batch_norm": {"momentum": 0.1, "masked_time": True},
+    "cast": {"dtype": "float32", "from": "loud"},
+    "choice": SOURCES["decoder"]["unit"]["output"],
+    "choice_get_beam_scores": {"from": "extra.search:decoder"},
+    "combine": {"kind": "sub", "from": ["data", "level"]},
+    "compare": {"kind": "less", "value": 0.5},
+    "concat": {"from": [("data", "F"), ("lstm", "F")]},
+    "cond": {"condition": "loud", "true_layer": _LINEAR, "false_layer": {**_LINEAR, "activation": "tanh"}, "from": []},
+    "constant": {"value": 1, "with_batch_dim": True, "from": []},
+    "conv": {"filter_size": (3,), "strides": 2, "padding": "same", "n_out": 8},
+    "copy": {"from": ["data", "lstm"]},
+    "cumsum": {},
+    "decide": {"from": "extra.search:decoder"},
+    "dot": {"reduce": "T", "from": ["data", "lstm"]},
+    "dropout": {"dropout": 0.1, "dropout_noise_shape": {"*": None}},
+    "eval": {"eval": "source(0) - scale * source(1)", "eval_locals": {"scale": 0.5}, "from": ["data", "level"]},
+    "expand_dims": {"axis": "F", "from": "level"},
+    "gather": {"axis": "T", "position": "strongest"},
+    "gather_nd": {"position": "strongest"},
+    "gating": {"activation": "identity"},
+    "generic_attention": {"weights": "weights", "base": "lstm", "from": []},
+    "get_last_hidden_state": {"key": "h", "n_out": 4, "from": "lstm"},
+    "hdf_dump": {"filename": "{dataset_name}.hdf", "dump_per_run": True, "is_output_layer": True},
+    "layer_norm": {},
+    "length": {},
+    "linear": {"activation": "relu", "n_out": 8},
+    "masked_computation": {"mask": "loud", "unit": {"class": "rec", "unit": "gru", "n_out": 4}},
+    "mel_filterbank": {"sampling_rate": 8000, "fft_size": 10, "nr_of_filters": 2},
+    "merge_dims": {"axes": "static", "from": "grid"},
+    "norm": {"axis": "T"},
+    "pad": {"axes": "T", "padding": (2, 0)},
+    "pool": {"mode": "max", "pool_size": (2,), "padding": "same"},
+    "positional_encoding": {"add_to_input": True},
+    "postfix_in_time": {"postfix": 0, "from": "data:classes"},
+    "prefix_in_time": {"prefix": 0, "from": "data:classes"},
+    "range_in_axis": {"axis": "T"},
+    "rec": {"unit": "nativelstm2", "n_out": 4, "direction": -1},
+    "reduce": {"mode": "max", "axis": "T"},
+    "reduce_out": {"mode": "max", "num_pieces": 2},
+    "reinterpret_data": {"enforce_batch_major": True, "from": "lstm"},
+    "relative_positional_encoding": {"n_out": 4, "clipping": 2},
+    "repeat": {"repetitions": 2},
+    "rnn_cell": {"unit": "zoneoutlstm", "unit_opts": {"zoneout_factor_cell": 0.1}, "n_out": 4},
+    "scatter_nd": {
+        "position": "data:classes",
+        "position_axis": "T",
+        "output_dim_via_time_from": "data",
+        "from": "strongest",
+    },
+    "self_attention": {"num_heads": 2, "total_key_dim": 8, "n_out": 8},
+    "seq_len_mask": {"mask_value": 0},
+    "shift_axis": {"axis": "T", "amount": 1, "adjust_size_info": False},
+    "slice": {"axis": "T", "slice_step": 3},
+    "slice_nd": {"start": "strongest", "size": 3},
+    "softmax": {"target": "classes"},
+    "softmax_over_spatial": {},
+    "split": {"num_splits": 2},
+    "split_dims": {"axis": "T", "dims": (-1, 2)},
+    "squeeze": {"axis": "auto"},
+    "stack": {"from": ["data", "level"]},
+    "stft": {"frame_size": 4, "frame_shift": 2, "from": "level"},
+    "subnetwork": {"subnetwork": {"output": _LINEAR}, "from": "lstm"},
+    "swap_axes": {"axis1": "dim:2", "axis2": "dim:3", "from": "grid"},
+    "switch": {"condition": "loud", "true_from": "data", "false_from": 0.0, "from": []},
+    "tile": {"multiples": {"F": 2}},
+    "top_k": {"axis": "F", "k": 2},
+    "transpose": {"perm": ["T", "B", "F"]},
+    "transposed_conv": {"filter_size": (2,), "n_out": 4},
+    "unmask": {"mask": "loud", "from": "chosen"},
+    "variable": {"shape": (6,), "init": 1.0, "from": []},
+    "window": {"window_size": 3},
+}
+
+_SOFTMAX = {"class": "softmax", "target": "classes", "from": "data"}
+_REBUILD = {"class": "linear", "target": "data", "from": "lstm"}
+LOSSES: dict[str, dict[str, Any]] = {
+    "as_is": {"class": "activation", "activation": "square", "from": "lstm"},
+    "bin_ce": {"class": "linear", "target": "classes", "from": "data"},
+    "ce": {**_SOFTMAX, "loss_opts": {"label_smoothing": 0.1}},
+    "ctc": {**_SOFTMAX, "loss_opts": {"beam_width": 1}},
+    "edit_distance": {"class": "decide", "target": "classes", "from": "extra.search:decoder"},
+    "expected_loss": {
+        "class": "copy",
+        "loss_opts": {"loss": {"class": "edit_distance"}, "loss_kind": "error"},
+        "from": "extra.search:decoder",
+    },
+    "l1": _REBUILD,
+    "mean_l1": _REBUILD,
+    "mse": _REBUILD,
+    "sampling_loss": {**_SOFTMAX, "use_transposed_weights": True, "loss_opts": {"num_sampled": 2}},
+}
+
+
+def example_of(name: str, *, is_loss: bool) -> dict[str, Any]:
+    if is_loss:
+        return {"class": LOSSES[name]["class"], "loss": name, **LOSSES[name]}
+    layer = {"class": name, **LAYERS[name]}
+    return layer if "from" in layer else {**layer, "from": "data"}
+
+
+def network_with(example: dict[str, Any]) -> dict[str, Any]:
+    is_step = example["class"] == "choice"
+    return {**SOURCES, "output": {"class": "copy", "from": "decoder"} if is_step else example}
