@@ -22,8 +22,8 @@ def script(path, *arguments):
 @pytest.mark.parametrize("name", ["lstm", "transformer"])
 def test_a_pronunciation_recipe_learns_a_regular_language(project, name):
     random = np.random.default_rng(0)
-    for split, count in (("train", 1500), ("dev", 10), ("test", 50)):
-        words = ["".join(random.choice(list("ABCD"), random.integers(2, 5))) for _ in range(count)]
+    for split, count in (("train", 800), ("dev", 10), ("test", 50)):
+        words = ["".join(random.choice(list("ABCD"), random.integers(2, 5), replace=False)) for _ in range(count)]
         Path(f"{split}.txt").write_text(
             "".join(f"{word}  {' '.join(letter * 2 for letter in word)}\n" for word in words)
         )

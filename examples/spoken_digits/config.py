@@ -16,21 +16,24 @@ dev = {"class": "ManifestDataset", "path": "dev.csv", "columns": columns}
 test_path = config.value("test_path", "test.csv")
 forward_data = {"class": "ManifestDataset", "path": test_path, "columns": columns}
 
-# Convolutions, the first two with a stride, hear the word. The greatest value of each filter sums it up.
-network = {}
-for number, strides in enumerate([2, 2, 1, 1], 1):
-    source = f"relu{number - 1}" if number > 1 else "data"
-    conv = {"class": "conv", "filter_size": (5,), "padding": "same", "strides": strides, "n_out": 96}
-    network[f"conv{number}"] = {**conv, "from": source}
-    network[f"norm{number}"] = {"class": "layer_norm", "from": f"conv{number}"}
-    network[f"relu{number}"] = {"class": "activation", "activation": "relu", "from": f"norm{number}"}
-# The LSTM gets a guess at the word in every frame, so that it does not change its mind while it spells.
+# Each listener has convolutions, the first two with a stride. The greatest value of each filter sums the word up.
+network, listeners = {}, ["a", "b", "c"]
+for name in listeners:
+    for number, strides in enumerate([2, 2, 1, 1], 1):
+        source = f"{name}_relu{number - 1}" if number > 1 else "data"
+        conv = {"class": "conv", "filter_size": (5,), "padding": "same", "strides": strides, "n_out": 96}
+        network[f"{name}_conv{number}"] = {**conv, "from": source}
+        network[f"{name}_norm{number}"] = {"class": "layer_norm", "from": f"{name}_conv{number}"}
+        network[f"{name}_relu{number}"] = {"class": "activation", "activation": "relu", "from": f"{name}_norm{number}"}
+    network[f"{name}_summary"] = {"class": "reduce", "mode": "max", "axis": "T", "from": f"{name}_relu4"}
+    # A loss on the whole word teaches the convolutions much faster than CTC alone.
+    loss = {"loss": "ce", "target": "word", "loss_scale": 4}
+    network[name] = {"class": "softmax", **loss, "dropout": 0.1, "from": f"{name}_summary"}
+# The LSTM gets their joint guess in every frame, so that it does not change its mind while it spells.
 network |= {
-    "summary": {"class": "reduce", "mode": "max", "axis": "T", "from": "relu4"},
-    # A second loss, on the whole word, teaches the convolutions much faster than CTC alone.
-    "word": {"class": "softmax", "loss": "ce", "target": "word", "loss_scale": 4, "dropout": 0.1, "from": "summary"},
+    "word": {"class": "combine", "kind": "average", "loss": "ce", "target": "word", "loss_scale": 0, "from": listeners},
     "context": {"class": "linear", "activation": None, "n_out": 32, "from": "word"},
-    "frames": {"class": "linear", "activation": None, "n_out": 32, "forward_weights_init": 0, "from": "relu1"},
+    "frames": {"class": "linear", "activation": None, "n_out": 32, "forward_weights_init": 0, "from": "a_relu1"},
     "both": {"class": "combine", "kind": "add", "from": ["frames", "context"]},
     "lstm": {"class": "rec", "unit": "nativelstm2", "n_out": 64, "from": "both"},
     "output": {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": "lstm"},

@@ -44,7 +44,7 @@ def kinds_behind(*ops):
     return {op.type for op in seen}
 
 def startup_callback(config):
-    run, leave, calls = tf.compat.v1.Session.run, Model.__exit__, open(f"calls{config.rank}", "w", buffering=1)
+    run, leave, calls = tf.compat.v1.Session.run, Model.close, open(f"calls{config.rank}", "w", buffering=1)
 
     def noting_run(session, fetches, *rest):
         kinds = kinds_behind(*(getattr(x, "op", x) for x in tf.nest.flatten(fetches)))
@@ -52,11 +52,11 @@ def startup_callback(config):
         print("s" * trains + "C" * bool(shares), end="", file=calls, flush=True)
         return run(session, fetches, *rest)
 
-    def noting_exit(model, *failure):
+    def noting_close(model, **options):
         np.savez(f"params{config.rank}", **model.parameters())
-        leave(model, *failure)
+        leave(model, **options)
 
-    tf.compat.v1.Session.run, Model.__exit__ = noting_run, noting_exit
+    tf.compat.v1.Session.run, Model.close = noting_run, noting_close
 """
 ALONE = ("++model", "alone/model", "++learning_rate_file", "alone/rates")
 
@@ -81,7 +81,7 @@ def test_ranks_train_like_one_process_with_larger_batches_and_resume_as_more(pro
         train, dev = {**sequences(27, 0), "seq_ordering": "random"}, sequences(11, 1)
         optimizer, gradient_clip_global_norm = {"class": "adam", "epsilon": 1e-3}, 2.0
         learning_rate_control, newbob_relative_error_threshold = "newbob", -0.5
-        network["embedding"] = {"class": "linear", "n_out": 2, "from": "data:classes"}
+        network["embedding"] = {"class": "linear", "n_out": 8200, "from": "data:classes"}  # goes through shared memory
         network["side"] = {**network["output"], "loss_opts": {"use_normalized_loss": True}, "from": "embedding"}
         """,
         base=SEQUENCES,

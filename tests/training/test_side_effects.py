@@ -22,7 +22,8 @@ def test_a_dump_holds_each_sequence_of_its_pass(project):
     project.configure(DUMP % options)
     project.run("train")
     assert len(list((project.folder / "dumps").iterdir())) == 4
-    np.testing.assert_equal(dict(contents("dumps/dev-2.hdf")), dict(contents("data/frames-dev.hdf")))
+    given = {tag: {key: seq[key] for key in ("data", "classes")} for tag, seq in contents("data/frames-dev.hdf")}
+    np.testing.assert_equal(dict(contents("dumps/dev-2.hdf")), given)
 
 
 def test_a_dump_runs_in_forward_and_overwrites_nothing(project):

@@ -1,5 +1,6 @@
 """DistributedContext: a rank's view of the job. It is handed to whoever needs it, and also serves one rank alone."""
 
+import functools
 import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from tfengine.backend import tf
 from tfengine.data.placement import Placement
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.options import DistributedOptions, without_prefix
+from tfengine.distributed.shared_memory import LEAST_FLOATS, SharedMemory
 from tfengine.distributed.transports import Transport
 from tfengine.distributed.watchdog import Watchdog
 from tfengine.errors import UserError
@@ -39,6 +41,7 @@ class DistributedContext:
         launch = transport.launch if transport else Launch()
         self.rank, self.num_ranks, self.local_rank = launch.rank, launch.num_ranks, launch.local_rank
         self.watchdog: Watchdog | None = None
+        self.shared_memory: SharedMemory | None = None
         self._transport = transport
         self._last_sync = time.monotonic()
         self._host_session: Any = None
@@ -75,9 +78,13 @@ class DistributedContext:
 
     def all_reduce(self, tensor: Raw, *, on_cpu: bool = False) -> Raw:
         """An op that sums over the ranks. Run it inside `waiting`."""
-        return (
-            self._transport.all_reduce(tensor, on_cpu=on_cpu or self.options.sync_on_cpu) if self._transport else tensor
-        )
+        if not (transport := self._transport):
+            return tensor
+        on_cpu = on_cpu or self.options.sync_on_cpu or not transport.config.device_count["GPU"]
+        is_large = tensor.dtype == tf.float32 and len(tensor.shape) == 1 and tensor.shape[0] >= LEAST_FLOATS
+        if self.shared_memory and self.options.shared_memory and on_cpu and is_large:
+            return self.shared_memory.all_reduce(tensor, functools.partial(transport.all_reduce, on_cpu=True))
+        return transport.all_reduce(tensor, on_cpu=on_cpu)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -150,5 +157,7 @@ class DistributedContext:
             self.watchdog.finish()
         if self._host_session is not None:
             self._host_session.close()
+        if self.shared_memory:
+            self.shared_memory.close()
         if self._transport:
             self._transport.close()

@@ -13,6 +13,7 @@ from tfengine.distributed.devices import session_config
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.leaving import leave, say_last_words
 from tfengine.distributed.options import DistributedOptions
+from tfengine.distributed.shared_memory import SharedMemory
 from tfengine.distributed.transports import LOOPBACK, HorovodTransport, TensorFlowTransport, Transport
 from tfengine.distributed.watchdog import LEAST_PATIENCE, Watchdog
 from tfengine.errors import UserError
@@ -31,6 +32,8 @@ def join(launch: Launch, options: DistributedOptions, settings: RunSettings) -> 
             TensorFlowTransport(launch, config) if launch.addresses else HorovodTransport(launch, config, patience)
         )
         context = DistributedContext(options, transport=transport)
+        if launch.num_local_ranks == launch.num_ranks:
+            context.shared_memory = SharedMemory.agreed(launch.rank, launch.num_ranks, context.gather)
         connections = _connect_to_rank_0(context, transport)
     finally:
         deadline.cancel()

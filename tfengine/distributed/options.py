@@ -15,6 +15,7 @@ class DistributedOptions:
     param_sync_step: int | None = None
     param_sync_time_diff: float | None = None
     sync_on_cpu: bool = False
+    shared_memory: bool = True
     dataset_distribution: Literal["shard", "random_seed_offset"] = "shard"
     timeout: float = 600.0
     avg_grad: bool = False
