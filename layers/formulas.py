@@ -2,8 +2,8 @@
 
 import ast
 import builtins
-import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
@@ -13,9 +13,11 @@ from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.network.alignment import common_layout, match_axes
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.expressions import free_names, parsed
 from tfengine.network.layer import MultiSourceLayer, Plan
 from tfengine.network.layout import align, arrange
 from tfengine.network.out_type import OutType
+from tfengine.network.rewrites import STEP_NUMBER
 from tfengine.options import call_offering, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
@@ -25,26 +27,11 @@ _FUNCTIONS = {"safe_log": safe_log, "safe_exp": safe_exp, "where_bc": lambda *va
 _ELEMENTWISE = {"source", *_FUNCTIONS, "exp", "log", "tanh", "sigmoid", "square", "maximum", "minimum", "stop_gradient"}
 
 
-@functools.cache
-def _parsed(formula: str) -> ast.Expression:
-    try:
-        return ast.parse(formula.strip(), mode="eval")
-    except SyntaxError as error:
-        raise OptionError("eval", f"is no Python expression: {error.msg}.") from None
-
-
-def _free_names(formula: str) -> set[str]:
-    nodes = list(ast.walk(_parsed(formula)))
-    names = {(node.id, isinstance(node.ctx, ast.Load)) for node in nodes if isinstance(node, ast.Name)}
-    bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {name for name, loads in names if not loads}
-    return {name for name, _ in names} - bound
-
-
 def _is_elementwise(formula: str | Callable[..., Any]) -> bool:
     """Then it does not matter which axes the values have. Other code may count on the batch axis coming first."""
     if callable(formula):
         return False
-    nodes = list(ast.walk(_parsed(formula)))
+    nodes = list(ast.walk(parsed(formula, "eval")))
     calls = [(ast.unparse(node.func).rpartition(".")[2], node.keywords) for node in nodes if isinstance(node, ast.Call)]
     is_indexed = any(isinstance(node, ast.Subscript) for node in nodes)
     return not is_indexed and all(name in _ELEMENTWISE and not keywords for name, keywords in calls)
@@ -62,7 +49,7 @@ class EvalLayer(MultiSourceLayer):
     """
 
     layer_class = "eval"
-    makes_features = takes_extra_axes = True
+    makes_features = takes_extra_axes = runs_users_code = True
 
     eval: str | Callable[..., Any]
     eval_locals: Mapping[str, Any] | None = None
@@ -73,10 +60,22 @@ class EvalLayer(MultiSourceLayer):
             raise OptionError("from", 'is empty. Name at least one source, or give an "out_type".')
         if isinstance(self.eval, str):
             self._borrowed_names(self.eval, ctx)
+            for index in map(int, re.findall(r"(?<![\w.])source\((\d{1,9})[,)]", self.eval)):
+                _check_index(index, sources)
         output, folds = self._output(sources, ctx), not _is_elementwise(self.eval)
         known = {root for x in sources for dim in x.dims for root in dim.dynamic_roots()}
         own = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
-        return Plan(output=output, axes=own, has_own_lengths=bool(own), folds_beam=folds, needs_whole_sequences=True)
+        # As it is, ":i" is a single number, which it can be only within the loop.
+        may_ask = callable(self.eval) or "auto_convert" in self.eval
+        counters = [index for index, x in enumerate(sources) if may_ask and x.name.endswith(STEP_NUMBER)]
+        return Plan(
+            output=output,
+            axes=own,
+            details=counters,
+            has_own_lengths=bool(own or counters),
+            folds_beam=folds,
+            needs_whole_sequences=True,
+        )
 
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
         can_tell = (known or self.out_type) and not callable(self.out_type)
@@ -98,7 +97,7 @@ class EvalLayer(MultiSourceLayer):
     def _borrowed_names(self, formula: str, ctx: LayerContext) -> dict[str, Any]:
         """What the formula needs from the dialect."""
         own = {"source", "self", "tf", *_FUNCTIONS, *(self.eval_locals or ())}
-        lacking = _free_names(formula) - own - set(vars(builtins))
+        lacking = free_names(formula, "eval") - own - set(vars(builtins))
         offered = ctx.dialect.functions() if lacking else {}
         for name in sorted(lacking - set(offered)):
             hint = suggest(name, {*own, *offered}, most=8)
@@ -114,15 +113,18 @@ class EvalLayer(MultiSourceLayer):
             as_data: bool = False,
             as_layer: bool = False,
         ) -> Any:
-            if not 0 <= index < len(sources):
-                raise OptionError("eval", f'there is no source({index}): "from" names {len(sources)}.')
+            _check_index(index, sources)
+            if not auto_convert and not (as_data or as_layer) and index in plan.details:
+                return tf.reshape(sources[index].raw_tensor, [-1])[0]
             x = _converted(sources[index], plan.output, ctx) if auto_convert and not as_layer else sources[index]
             if enforce_batch_major:
                 x = with_batch_axis(x, 0).with_value(arrange(x.raw_tensor, x.dims, with_batch_axis(x, 0).dims))
             return ctx.dialect.layer(x, ctx) if as_layer else ctx.dialect.data(x) if as_data else x.raw_tensor
 
         names: dict[str, Any] = {"source": source, **(self.eval_locals or {})}
-        wanted = _free_names(self.eval) if isinstance(self.eval, str) else inspect.signature(self.eval).parameters
+        wanted = (
+            free_names(self.eval, "eval") if isinstance(self.eval, str) else inspect.signature(self.eval).parameters
+        )
         if "self" in wanted or (callable(self.eval) and inspect.getfullargspec(self.eval).varkw):
             names["self"] = ctx.dialect.layer(plan.output, ctx, sources)
         if callable(self.eval):
@@ -134,7 +136,7 @@ class EvalLayer(MultiSourceLayer):
                 **self._borrowed_names(self.eval, ctx),
                 **names,
             }
-            raw = eval(compile(_parsed(self.eval), "<eval>", "eval"), names)
+            raw = eval(compile(parsed(self.eval, "eval"), "<eval>", "eval"), names)
         if raw is None:
             raise OptionError("eval", "gives None. Return the layer's value.")
         raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
@@ -145,6 +147,11 @@ class EvalLayer(MultiSourceLayer):
             if not ctx.build.scope.knows(dim):
                 ctx.build.scope.define(dim, tf.fill([ctx.size(batch_dim)], size), size)
         return raw
+
+
+def _check_index(index: int, sources: Sequence[Tensor]) -> None:
+    if not 0 <= index < len(sources):
+        raise OptionError("eval", f'there is no source({index}): "from" names {len(sources)}.')
 
 
 def _converted(x: Tensor, output: Tensor, ctx: EmitContext) -> Tensor:

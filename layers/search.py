@@ -73,6 +73,7 @@ class ChoiceLayer(MultiSourceLayer):
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         check_range(self, "beam_size", least=1)
+        self._gold_share()
         if not ctx.in_loop:
             raise UserError("has a meaning only inside the loop of a rec layer.")
         if self.explicit_search_sources and not self.custom_score_combine:
@@ -100,12 +101,13 @@ class ChoiceLayer(MultiSourceLayer):
         scores = arrange(scores, x.dims, [*plan.output.dims, x.dims[-1]])
         if ctx.beam:
             return self._extend(ctx.beam, scores, ctx)
-        options = self.scheduled_sampling if isinstance(self.scheduled_sampling, Mapping) else {}
         gold = tf.cast(ctx.refs["target"].raw_tensor, tf.int32)
-        is_gold = (
-            ctx.uniform(tf.shape(gold), "gold") < parse_nested("scheduled_sampling", _Sampling, options).gold_mixin_prob
-        )
+        is_gold = ctx.uniform(tf.shape(gold), "gold") < self._gold_share()
         return tf.where(is_gold, gold, tf.argmax(scores + _gumbel(tf.shape(scores), ctx), -1, tf.int32))
+
+    def _gold_share(self) -> float:
+        options = self.scheduled_sampling if isinstance(self.scheduled_sampling, Mapping) else {}
+        return parse_nested("scheduled_sampling", _Sampling, options).gold_mixin_prob
 
     def _extend(self, beam: Beam, scores: Raw, ctx: EmitContext) -> Raw:
         """`scores` is [beam, B, labels]. A hypothesis that has ended goes on with label 0, at no cost."""

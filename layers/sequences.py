@@ -53,7 +53,8 @@ class WindowLayer(Layer):
 
     layer_class = "window"
 
-    window_size: int
+    window_size: int | None = None
+    window_dim: Dim | None = None
     window_left: int | None = None
     window_right: int | None = None
     axis: Axes = "T"
@@ -61,17 +62,23 @@ class WindowLayer(Layer):
     stride: int = 1
 
     @property
+    def _size(self) -> int:
+        return self.window_size or (self.window_dim and self.window_dim.size) or 0
+
+    @property
     def _left(self) -> int:
-        right = self.window_size // 2 if self.window_right is None else self.window_right
-        return self.window_size - 1 - right if self.window_left is None else self.window_left
+        right = self._size // 2 if self.window_right is None else self.window_right
+        return self._size - 1 - right if self.window_left is None else self.window_left
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "window_size", "stride", least=1)
-        if not 0 <= self._left < self.window_size or self.window_right not in (None, self.window_size - 1 - self._left):
+        if not self._size or (self.window_dim and self.window_dim.size != self._size):
+            raise OptionError("window_size", 'is needed, unless there is a "window_dim", whose size it then has to be.')
+        if not 0 <= self._left < self._size or self.window_right not in (None, self._size - 1 - self._left):
             raise OptionError("window_size", 'must be "window_left" + 1 + "window_right".')
-        x, window = with_batch_axis(x, 0), ctx.new_dim("window", self.window_size)
+        x, window = with_batch_axis(x, 0), self.window_dim or ctx.new_dim("window", self._size)
         if self.axis == "T" and ctx.steps_through(x):
-            if (self._left, self.stride, self.padding) != (self.window_size - 1, 1, "same"):
+            if (self._left, self.stride, self.padding) != (self._size - 1, 1, "same"):
                 raise OptionError("window_right", 'must be 0 in a loop, with no stride and the padding "same".')
             return Plan(
                 output=x.with_dims([batch_dim, window, *x.dims[1:]], feature_dim=x.feature_dim),
@@ -79,13 +86,14 @@ class WindowLayer(Layer):
                 steps=True,
             )
         old = resolve_axis(x, self.axis)
-        new = (old if self.padding == "same" else old - (self.window_size - 1)).ceildiv_right(self.stride)
+        new = (old if self.padding == "same" else old - (self._size - 1)).ceildiv_right(self.stride)
         output = x.replacing({old: new})
         dims = [part for dim in output.dims for part in ([new, window] if dim == new else [dim])]
         if ctx.behavior_version >= 18:
             dims = [*([window, new] if self.stride == 1 else [new, window]), *output.without([new]).dims]
+        output = output.with_dims(dims, feature_dim=output.feature_dim)
         return Plan(
-            output=output.with_dims(dims, feature_dim=output.feature_dim),
+            output=output.with_feature_chosen_as(x) if old == x.feature_dim else output,
             axes=(old, new, window),
             needs_whole_sequences=True,
         )
@@ -97,13 +105,13 @@ class WindowLayer(Layer):
         dims = plan.output.dims
         if plan.steps:
             axis = dims.index(plan.axes[0])
-            older = tf.split(ctx.state["window"], [1, self.window_size - 1], axis)[1]
+            older = tf.split(ctx.state["window"], [1, self._size - 1], axis)[1]
             ctx.state["window"] = tf.concat([older, arrange(x.raw_tensor, x.dims, dims)], axis)
             return ctx.state["window"]
         old, new, window = plan.axes
         axis, left = x.axis(old), self._left if self.padding == "same" else 0
-        padded = tf.pad(x.raw_tensor, [[left, self.window_size] if dim == old else [0, 0] for dim in x.dims])
-        places = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self.window_size)
+        padded = tf.pad(x.raw_tensor, [[left, self._size] if dim == old else [0, 0] for dim in x.dims])
+        places = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self._size)
         return arrange(tf.gather(padded, places, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
 
 

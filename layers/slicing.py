@@ -151,7 +151,7 @@ class StackLayer(MultiSourceLayer):
         x = common_layout(sources, ctx)
         usual = x.axis(x.feature_dim) if x.feature_dim else len(x.dims)
         place = usual if self.axis is None else self.axis % (len(x.dims) + 1)
-        return Plan(output=x.with_dims([*x.dims[:place], new, *x.dims[place:]]), axes=(new,))
+        return Plan(output=x.with_dims([*x.dims[:place], new, *x.dims[place:]]).with_feature_chosen_as(x), axes=(new,))
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         layout = plan.output.without(plan.axes)
@@ -201,7 +201,9 @@ class SwapAxesLayer(_Reordering):
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         one, other = resolve_axis(x, self.axis1), resolve_axis(x, self.axis2)
-        return Plan(output=x.with_dims({one: other, other: one}.get(dim, dim) for dim in x.dims))
+        return Plan(
+            output=x.with_dims({one: other, other: one}.get(dim, dim) for dim in x.dims).with_feature_chosen_as(x)
+        )
 
 
 @final

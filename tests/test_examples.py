@@ -29,8 +29,9 @@ def test_a_pronunciation_recipe_learns_a_regular_language(project, name):
         )
     script("pronunciation/prepare.py", ".")
     project.configure(base=(EXAMPLES / "pronunciation" / f"{name}.py").read_text())
+    rates = [0.002, 0.002, 0.001, 0.001, 5e-4, 2e-4] if name == "lstm" else [5e-4] * 6 + [2e-4, 1e-4]
     project.run(
-        "train", "++num_epochs", 6, "++max_seqs", 32, "++learning_rates", [0.002, 0.002, 0.001, 0.001, 5e-4, 2e-4]
+        "train", "++num_epochs", len(rates), "++max_seqs", 16 * (1 + (name == "lstm")), "++learning_rates", rates
     )
     project.run("search", "++search_output_file", "found.txt")
     assert float(re.search(r"word error ([\d.]+)%", script("pronunciation/score.py", "test.tsv", "found.txt"))[1]) < 30

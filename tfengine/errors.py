@@ -44,6 +44,12 @@ class OptionError(UserError):
         return f'option "{self.option}": {self.problem}'
 
 
+class Stopped(BaseException):
+    """A signal asked the job to stop, and it has. The same command goes on from there."""
+
+    STATUS = 75  # EX_TEMPFAIL
+
+
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
     """The known name that `name` most likely misspells."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}

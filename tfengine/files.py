@@ -1,6 +1,8 @@
 """Write files whole or not at all."""
 
+import contextlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,11 +23,25 @@ def remove_scratch_files() -> None:
             scratch.unlink(missing_ok=True)
 
 
+def remove_stale_scratch_files(path: Path) -> None:
+    """What killed jobs left of files whose names begin like `path`. Only for the holder of its lock."""
+    pattern = re.compile(rf"\.{re.escape(path.name)}(\.pretrain)?(\.\d+(\.step\d+)?|\.learning_rates)?\.\d+\.partial.*")
+    for scratch in path.parent.iterdir():
+        if pattern.fullmatch(scratch.name):
+            scratch.unlink(missing_ok=True)
+
+
 def publish(scratch: Path, path: Path) -> None:
     """Give a finished file its final name, once its content is on the disk."""
     with scratch.open("rb+") as file:
         os.fsync(file.fileno())
     scratch.replace(path)
+    with contextlib.suppress(OSError):  # the new name has to outlast a power cut too. Some file systems refuse
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 @contextmanager

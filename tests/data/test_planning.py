@@ -56,6 +56,8 @@ def test_shapes(standard):
 
 
 def test_chunks_keep_each_label_with_its_four_frames(tmp_path):
+    """Fault D6."""
+
     def chunked(num_labels):
         seqs = {"data": [(np.arange(100.0) // 4)[:, None]], "classes": [np.arange(num_labels)]}
         path = write_hdf(tmp_path / f"{num_labels}.hdf", seqs, tags=["talk"], num_labels=50)
@@ -100,6 +102,7 @@ def test_values_for_whole_sequences_cannot_be_joined():
 
 
 def test_a_sequence_above_the_batch_size_goes_alone_and_is_reported(tmp_path, caplog):
+    """Fault D8."""
     path = write_hdf(tmp_path / "a.hdf", {"data": [np.ones((n, 1)) for n in (9, 5000, 9, 9)]})
     batches = read_all(init_dataset(path), planning={"batch_size": 2000})
     assert [batch["seq_tag"] for batch in batches] == [["s0"], ["s1"], ["s2", "s3"]]

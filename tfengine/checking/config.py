@@ -1,6 +1,7 @@
 """The whole check of a config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 
 from tfengine.checking.files import compare_checkpoints, compare_data, described_datasets
 from tfengine.checking.keys import Notebook, checked_settings
@@ -8,18 +9,29 @@ from tfengine.checking.networks import checked_plans, rows_of, unused_layers
 from tfengine.checking.report import Finding, Report
 from tfengine.config import Config
 from tfengine.config.extern_data import declared_extern_data
-from tfengine.config.settings import Settings
+from tfengine.config.settings import Settings, known_keys
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stage, Stages
-from tfengine.errors import CheckpointError, ConfigError, OptionError
+from tfengine.errors import CheckpointError, ConfigError, OptionError, UserError, nearest
+from tfengine.limits import applying
 from tfengine.network.planning import NetworkPlan
 from tfengine.network.registry import Registry
 from tfengine.tensor import TensorDict
 from tfengine.training.checkpoints import Start, inference_start, training_start
+from tfengine.training.optimizers import choose_optimizer
 
 
 def check_config(config: Config, registry: Registry) -> Report:
-    notebook = Notebook(report := Report(config.path), ConfigSource(config.path))
+    notebook = Notebook(Report(config.path), ConfigSource(config.path))
+    with ExitStack() as stack:
+        with notebook.noting("limits"):
+            stack.enter_context(applying(config.checked("limits", Mapping[str, float]) or {}))
+        _check(config, registry, notebook)
+    return notebook.report
+
+
+def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
+    report = notebook.report
     settings = checked_settings(config, notebook)
     datasets = described_datasets(settings, notebook)
     with notebook.noting("network"):
@@ -29,7 +41,8 @@ def check_config(config: Config, registry: Registry) -> Report:
             prefix = "" if is_final else f"epoch {first}: "
             plans = checked_plans(stage.settings, extern_data, registry, notebook, prefix=prefix)
             everything += plans.values()
-            if "training" in plans and first <= max(start.epoch, 1) <= last and plans["training"].order:
+            _check_stage(stage, settings, notebook, prefix)
+            if "training" in plans and first <= start.network_epoch <= last and plans["training"].order:
                 compare_checkpoints(plans["training"], stage.settings, start, notebook)
         report.networks = {mode: rows_of(plan) for mode, plan in plans.items()}
         if plans and not any(fault.layer for fault in report.faults):
@@ -44,7 +57,20 @@ def check_config(config: Config, registry: Registry) -> Report:
         report.unused_keys.append(
             Finding(message=f'key "{key}" is unused: nothing reads it.{hint}', line=line, key=key)
         )
-    return report
+
+
+def _check_stage(stage: Stage, settings: Settings, notebook: Notebook, prefix: str) -> None:
+    """The keys that "#config" sets."""
+    keys, known = (stage.settings.network.network or {}).get("#config", {}), known_keys()
+    for key in keys:
+        if key not in known and (meant := nearest(key, known, cutoff=0.85)):
+            message = f'{prefix}"#config" sets "{key}", which the engine does not read. Did you mean "{meant}"?'
+            notebook.report.unused_keys.append(Finding(message=message, key=key))
+    if keys and stage.settings.update != settings.update:
+        try:
+            choose_optimizer(stage.settings.update, settings.network.behavior_version)
+        except UserError as error:
+            notebook.note(error, "network", prefix=f'{prefix}"#config", ')
 
 
 def _extern_data(settings: Settings, datasets: dict[str, TensorDict]) -> TensorDict:
@@ -68,7 +94,7 @@ def _start(settings: Settings, notebook: Notebook) -> Start:
 
 def _networks(stages: Stages, settings: Settings, start: Start) -> Iterator[tuple[int, int, Stage, bool]]:
     """Each distinct network with its first and last epoch, and whether it is the final one."""
-    most = max(start.epoch, len(stages.pretrain_networks), 1)
+    most = max(start.network_epoch, len(stages.pretrain_networks))
     most = max(most, settings.checkpoints.num_epochs) if settings.stages.get_network else most
     first, stage = 1, stages.enter(1)
     if not stage.settings.network.network:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from tfengine.checking.keys import Notebook
 from tfengine.config.pretrained import Pretrained
 from tfengine.config.settings import Settings
-from tfengine.errors import DataError, UserError, suggest
+from tfengine.errors import CheckpointError, DataError, UserError, suggest
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.training.checkpoint_files import Shapes, check_variables, exists
@@ -88,7 +88,11 @@ def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, not
 
 def _compare_source(source: Pretrained, shapes: Shapes, key: str, notebook: Notebook) -> set[str]:
     names: Mapping[str, str] = {name: stored for name in shapes if (stored := source.stored_name(name))}
-    if exists(prefix := without_ending(source.filename)):
+    if not names and not source.ignore_missing:
+        notebook.note(
+            CheckpointError(f'no variable has "{source.load_if_prefix}" in its name. Correct the prefix.'), key
+        )
+    elif exists(prefix := without_ending(source.filename)):
         is_lenient = source.ignore_missing or source.custom_missing_load_func
         _compare(
             prefix, {names[name]: shapes[name] for name in names}, names.values() if is_lenient else (), key, notebook

@@ -7,13 +7,14 @@ from typing import Any
 
 from tfengine.checking.report import Finding, Report
 from tfengine.config import Config
-from tfengine.config.settings import Settings
+from tfengine.config.settings import Settings, checked_key
 from tfengine.config.source import ConfigSource
 from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.distributed.options import options_of
 from tfengine.errors import NetworkError, OptionError, UserError, explain, users_frame
 from tfengine.options import option_types
-from tfengine.training.checkpoints import Cleanup, Start
+from tfengine.training.checkpoints import Start
+from tfengine.training.cleanup import Cleanup
 from tfengine.training.optimizers import choose_optimizer
 from tfengine.training.start_values import preloads
 
@@ -69,7 +70,7 @@ def _group(config: Config, group: Any, notebook: Notebook) -> Any:
     values = {}
     for key, kind in option_types(group).items():
         with notebook.noting(key):
-            if (value := config.checked(key, kind)) is not None:
+            if (value := checked_key(config, key, kind)) is not None:
                 values[key] = value
     while True:
         try:

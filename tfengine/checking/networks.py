@@ -21,7 +21,8 @@ def checked_plans(
 ) -> dict[str, NetworkPlan]:
     """By mode. A plan is incomplete if its network has faults."""
     modes: dict[str, list[str] | None] = {"training": None}
-    if any(layer.get("class") == "choice" for _, layer in layers_in(settings.network.network or {})):
+    has_choice = any(layer.get("class") == "choice" for _, layer in layers_in(settings.network.network or {}))
+    if has_choice or settings.output.search_output_layer != "output":
         modes["search"] = [settings.output.search_output_layer]
     plans = {}
     for mode, outputs in modes.items():

@@ -8,18 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tfengine.config.settings import RunSettings
-from tfengine.errors import ConfigError, explain
+from tfengine.errors import ConfigError, Stopped, explain
 from tfengine.training.progress import CLEAR_LINE, PLAIN_ONLY
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return (f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        kind = "error: " if record.levelno == logging.ERROR else "warning: " * (record.levelno >= logging.WARNING)
+        return kind + record.getMessage()
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR:  # the caller prints it
+        if record.levelno == logging.ERROR:  # the caller prints it
             return
         if sys.stdout.isatty():
             if getattr(record, PLAIN_ONLY, False):
@@ -56,6 +57,10 @@ def logging_to(settings: RunSettings, rank: int) -> Iterator[None]:
         yield
     except Exception as error:
         logger.error(explain(error))
+        raise
+    except Stopped as stop:
+        for handler in handlers[1:]:
+            handler.handle(logging.makeLogRecord({"msg": stop, "levelno": logging.INFO}))
         raise
     finally:
         for handler in handlers:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from tfengine import __version__
 from tfengine.config.overrides import split_overrides
-from tfengine.errors import UserError, explain, suggest, users_frame
+from tfengine.errors import Stopped, UserError, explain, suggest, users_frame
 
 INSTALL_HOROVOD = "install-horovod"
 COMMANDS = {
     "check": ("report all faults of a config, or list its layers", "config.py --json"),
-    "train": ("train the network, or go on after its last finished epoch", "config.py ++num_epochs 20"),
+    "train": ("train the network, or go on where it stopped", "config.py ++num_epochs 20"),
     "eval": ("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20"),
     "forward": ("compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf"),
     "search": (
@@ -28,6 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         return _dispatch(arguments)
+    except Stopped as stop:
+        if str(stop):
+            print(f"{stop}. The same command goes on from there.", file=sys.stderr)
+        return Stopped.STATUS
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in arguments:
             raise

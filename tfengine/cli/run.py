@@ -4,6 +4,7 @@ import logging
 import os
 import traceback
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -23,14 +24,16 @@ from tfengine.distributed.joining import join
 from tfengine.distributed.launch import SUPERVISED, Launch, detect_launch
 from tfengine.distributed.options import DistributedOptions, asks_for_ranks, options_of
 from tfengine.distributed.supervisor import end_with_supervisor
-from tfengine.errors import ConfigError, NetworkError, explain
+from tfengine.errors import ConfigError, NetworkError, Stopped, explain
 from tfengine.layers import registry
+from tfengine.limits import applying
 from tfengine.options import call_with
 from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import evaluate
 from tfengine.training.forward import forward
 from tfengine.training.job import Job
 from tfengine.training.search import search
+from tfengine.training.signals import StopRequest
 from tfengine.training.trainer import initialize_model, train
 
 TASKS = {"train": train, "eval": evaluate, "forward": forward, "search": search, "initialize_model": initialize_model}
@@ -43,8 +46,9 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
         end_with_supervisor()
     launch = detect_launch(os.environ)
     take_share_of_cores(launch)
-    with legacy_imports():
+    with StopRequest() as stop, legacy_imports(), ExitStack() as stack:
         config = load_config(path, overrides, rank=launch.rank, num_ranks=launch.num_ranks)
+        stack.enter_context(applying(read_group(config, RunSettings).limits or {}))
         if launch.num_ranks == 1 and asks_for_ranks(read_group(config, RankSettings)):
             launch = detect_launch(os.environ, trust_allocation=True)
             config.rank, config.num_ranks = launch.rank, launch.num_ranks
@@ -58,7 +62,12 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
                 with context.rank_0_excused():
                     call_with("startup_callback", callback, config=config)
                 context.reconfigure(_rank_options(config, launch, is_final=True))
-            _run_task(config, context)
+            _run_task(config, context, stop)
+        except Stopped:
+            context.close()
+            if context.rank:
+                raise Stopped from None  # rank 0 speaks for all
+            raise
         except BaseException as error:
             if context.watchdog is None:
                 raise
@@ -88,7 +97,7 @@ def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Se
     return replace(settings, checkpoints=checkpoints, rates=replace(settings.rates, learning_rate_file=rate_file))
 
 
-def _run_task(config: Config, context: DistributedContext) -> None:
+def _run_task(config: Config, context: DistributedContext, stop: StopRequest) -> None:
     with logging_to(read_group(config, RunSettings), context.rank):
         warn_of_unknown_keys(config)
         settings = _with_files_of_rank_0(read_settings(config), context)
@@ -102,7 +111,7 @@ def _run_task(config: Config, context: DistributedContext) -> None:
                 context.from_rank_0(lambda: dump(settings))
             else:
                 classes = replace(registry, dialect=ReturnnDialect(config))
-                TASKS[settings.run.task](Job(settings, Stages(config, settings), classes, context, datasets))
+                TASKS[settings.run.task](Job(settings, Stages(config, settings), classes, context, datasets, stop))
         except NetworkError as error:
             line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if error.layer else None
             raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error

@@ -1,10 +1,14 @@
 """`++key value` pairs from the command line."""
 
 import ast
+import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from tfengine.errors import ConfigError
+
+_MOST_ITEMS = 1_000_000
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -29,11 +33,53 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
 def parse_value(key: str, text: str) -> Any:
     """A Python literal, or arithmetic on literals such as `[0.1] * 3`. Anything else, a path say, stays text."""
     try:
-        tree = ast.parse(text.strip(), mode="eval")
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text.strip(), mode="eval")
         if not any(isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Lambda) for node in ast.walk(tree)):
-            return eval(compile(tree, key, "eval"), {"__builtins__": {}})
-    except (SyntaxError, ValueError, TypeError, ArithmeticError, LookupError):
+            return _computed(key, tree.body)
+    except ConfigError:
+        raise
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, LookupError, RecursionError, MemoryError):
         pass
     if text.lstrip().startswith(("{", "[")):
         raise ConfigError(f'key "{key}": {text} is no Python literal. Check its brackets, and quote its strings.')
     return text
+
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+
+
+def _computed(key: str, node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=value) if value is not Ellipsis:
+            return value
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            kind = list if isinstance(node, ast.List) else tuple if isinstance(node, ast.Tuple) else set
+            return kind(_computed(key, item) for item in items)
+        case ast.Dict(keys=keys, values=values):
+            return {_computed(key, name): _computed(key, item) for name, item in zip(keys, values, strict=True)}
+        case ast.UnaryOp(op=op, operand=operand):
+            return _OPERATORS[type(op)](_computed(key, operand))
+        case ast.BinOp(op=op, left=left, right=right):
+            one, other = _computed(key, left), _computed(key, right)
+            if _size_of_result(op, one, other) > _MOST_ITEMS:
+                raise ConfigError(f'key "{key}": the value would be huge. Check its arithmetic.')
+            return _OPERATORS[type(op)](one, other)
+    raise ValueError("no literal")
+
+
+def _size_of_result(op: ast.operator, one: Any, other: Any) -> int:
+    if isinstance(op, ast.Pow) and isinstance(one, int) and isinstance(other, int):
+        return one.bit_length() * other * 1000
+    count, repeated = (one, other) if isinstance(one, int) else (other, one)
+    is_repeated = isinstance(op, ast.Mult) and isinstance(count, int) and isinstance(repeated, Sequence)
+    return count * len(repr(repeated)) // 10 + count if is_repeated else 0

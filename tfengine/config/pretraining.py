@@ -61,6 +61,9 @@ class Pretraining:
             return list(map(dict, networks))
         if algorithm == "no_network_modifications":
             return []
+        final = {name: layer for name, layer in final.items() if isinstance(layer, Mapping) and name[:1] != "#"}
+        if unknown := [name for name in self.input_layers if name not in final and not name.startswith("data")]:
+            raise OptionError("input_layers", f'the network has no layer "{unknown[0]}".')
         networks = list(self._grown(final)) if algorithm == "from_input" else list(self._shrunk(final))[::-1]
         # A step has to bring a layer that is trained.
         return [
@@ -90,9 +93,8 @@ class Pretraining:
             if is_smaller and not set(below) & set(self.input_layers):
                 yield network
 
-    def _grown(self, final: Network) -> Iterator[Network]:
+    def _grown(self, layers: Network) -> Iterator[Network]:
         """Each step adds the layers that read the latest ones. Those that are not trained come free at the start."""
-        layers = {name: layer for name, layer in final.items() if isinstance(layer, Mapping) and name[:1] != "#"}
 
         def readers(of: set[str]) -> set[str]:
             return {name for name, layer in layers.items() if name not in kept and of & set(_sources(layer))}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from tfengine.config.config import Config
+from tfengine.config.extent import check_extent
 from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.errors import OptionError
 from tfengine.options import check_range, option_types
@@ -28,9 +29,11 @@ class RunSettings:
     tf_log_memory_usage: bool = False
     debug_print_layer_output_template: bool = False
     calculate_exp_loss: bool = False
+    stall_warning_seconds: float = 300.0
+    limits: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
-        check_range(self, "random_seed", "log_verbosity", least=0)
+        check_range(self, "random_seed", "log_verbosity", "stall_warning_seconds", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,10 +122,12 @@ class UpdateSettings:
     decouple_constraints: bool = False
     dynamic_learning_rate: Callable[..., Any] | Mapping[str, float] | Literal[False] | None = None
     stop_on_nonfinite_train_score: bool = True
+    max_nonfinite_steps: int = 0
 
     def __post_init__(self) -> None:
         clips = ("gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm")
         check_range(self, *clips, "gradient_noise", "accum_grad_multiple_step", "optimizer_epsilon", least=0)
+        check_range(self, "max_nonfinite_steps", least=0)
         check_range(self, "momentum", least=0, below=1)
 
 
@@ -160,6 +165,8 @@ class CheckpointSettings:
     model: str | None = None
     num_epochs: int = 5
     save_interval: int = 1
+    save_interval_steps: int = 0
+    save_interval_seconds: float = 1800.0
     cleanup_old_models: bool | Mapping[str, Any] = False
     load: str | None = None
     load_epoch: int | None = None
@@ -171,7 +178,7 @@ class CheckpointSettings:
 
     def __post_init__(self) -> None:
         check_range(self, "save_interval", "start_epoch", least=1)
-        check_range(self, "num_epochs", least=0)
+        check_range(self, "num_epochs", "save_interval_steps", "save_interval_seconds", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,11 +237,16 @@ def read_settings(config: Config) -> Settings:
 
 def read_group(config: Config, group: type[T]) -> T:
     """One group of keys. A key that is None has its default."""
-    values = {key: config.checked(key, kind) for key, kind in option_types(group).items()}  # type: ignore[arg-type]
+    values = {key: checked_key(config, key, kind) for key, kind in option_types(group).items()}  # type: ignore[arg-type]
     try:
         return group(**{key: value for key, value in values.items() if value is not None})
     except OptionError as error:
         raise config.error(error.option, error.problem) from None
+
+
+def checked_key(config: Config, key: str, kind: Any) -> Any:
+    check_extent(key, config.typed_dict.get(key))
+    return config.checked(key, kind)
 
 
 def known_keys() -> set[str]:

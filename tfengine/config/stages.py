@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.config.config import Config
+from tfengine.config.extent import check_extent
 from tfengine.config.pretraining import CopyMode, Network, Pretraining
 from tfengine.config.settings import (
     CheckpointSettings,
@@ -41,6 +42,7 @@ class Stage:
 class Stages:
     def __init__(self, config: Config, settings: Settings) -> None:
         self._config, self._settings, self._replaced = config, settings, dict[str, Any]()
+        self._added: list[str] = []
 
     @functools.cached_property
     def _pretraining(self) -> Pretraining | None:
@@ -65,6 +67,7 @@ class Stages:
         """From now on, the config's own code also sees the keys of this epoch."""
         self._override({})
         network, count = self._network(epoch), len(self.pretrain_networks)
+        check_extent("network", network)
         pretraining = self._pretraining if epoch <= count else None
         try:
             keys = dict(check_option("#config", network.get("#config", {}), Mapping[str, Any]))
@@ -102,9 +105,11 @@ class Stages:
 
     def _override(self, keys: Mapping[str, Any]) -> None:
         values = self._config.typed_dict
-        for key, before in self._replaced.items():
-            values[key] = before
-        self._replaced = {key: values.get(key) for key in keys}
+        for key in self._added:
+            del values[key]
+        values.update(self._replaced)
+        self._replaced = {key: values[key] for key in keys if key in values}
+        self._added = [key for key in keys if key not in values]
         values.update(keys)
 
 

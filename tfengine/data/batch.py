@@ -41,12 +41,23 @@ class Pieces:
         return Pieces(self.keys, self.seq_idx[at], self.start[:, at], self.length[:, at], self.total[:, at])
 
 
+@dataclass(frozen=True)
+class Mark:
+    """Where a batch begins. Planning can start there, with no look at the sequences before."""
+
+    seq_idx: int = 0
+    frames: Mapping[str, int] | None = None
+    draws: int = 0
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
     """Each piece has a row of its own; or, given `offsets`, they share one row and begin at those frames."""
 
     pieces: Pieces
     offsets: Array | None = None
+    draws: int = 0
+    """How many random numbers the planner had used before it came to the first sequence."""
 
     @property
     def seq_idx(self) -> Array:
@@ -56,6 +67,11 @@ class Batch:
     @property
     def start_seq(self) -> int:
         return int(self.seq_idx[0])
+
+    @property
+    def mark(self) -> Mark:
+        frames = dict(zip(self.pieces.keys, self.pieces.start[:, 0].tolist(), strict=True))
+        return Mark(self.start_seq, frames, self.draws)
 
     @property
     def end_seq(self) -> int:

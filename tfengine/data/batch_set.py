@@ -2,12 +2,26 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
-from tfengine.data.batch import Batch
+from tfengine.data.batch import Batch, Mark
 from tfengine.data.planning import Planner
+from tfengine.errors import DataError
+
+STATE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Position:
+    """The number of the next batch, and that batch unless the epoch is over."""
+
+    number: int
+    batch: Batch | None
+    tag: str | None
 
 
 class BatchSetGenerator:
@@ -29,6 +43,11 @@ class BatchSetGenerator:
         self._position = 0
         self._count: int | None = None
         self.failure: BaseException | None = None
+
+    def rewind(self) -> None:
+        """Go back to the first batch of the first pass."""
+        self._passes = 0
+        self.reset()
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._planner.options.shuffle_batches:
@@ -68,6 +87,65 @@ class BatchSetGenerator:
 
     def get_current_batch_idx(self) -> int:
         return self._position
+
+    def position(self) -> Position:
+        batch = self._ahead[0] if self.has_more() else None
+        return Position(self._position, batch, self._planner.dataset.get_tag(batch.start_seq) if batch else None)
+
+    def state_at(self, position: Position) -> dict[str, Any]:
+        return {
+            "format": STATE_FORMAT,
+            "epoch": self._planner.dataset.epoch,
+            "options": self._options(),
+            "passes": self._passes,
+            "batch": position.number,
+            "mark": position.batch and asdict(position.batch.mark),
+            "tag": position.tag,
+        }
+
+    def go_to(self, state: Mapping[str, Any], *, strict: bool) -> None:
+        """Move the cursor to what `state_at` gave. After an error, it is at the first batch."""
+        dataset = self._planner.dataset
+        try:
+            self._check(state, strict=strict)
+            self._passes, self._position, self._ahead = state["passes"], state["batch"], deque()
+            if state["mark"] is None:
+                self._upcoming = iter(())
+            elif self._planner.options.shuffle_batches:
+                self._upcoming = itertools.islice(self, self._position, None)
+            else:
+                self._upcoming = self._planner.batches_from(Mark(**state["mark"]))
+            if (tag := self.position().tag) != state["tag"]:
+                found = f'"{tag}"' if tag is not None else "the end"
+                raise DataError(
+                    f'dataset "{dataset.name}": batch {self._position + 1} began with "{state["tag"]}" when the state '
+                    f"was saved, and now with {found}. The data or its order has changed."
+                )
+        except (LookupError, TypeError, DataError) as error:
+            self.rewind()
+            if isinstance(error, DataError):
+                raise
+            raise DataError(f"the state is not one that state_dict() gave ({error!r}).") from error
+
+    def _check(self, state: Mapping[str, Any], *, strict: bool) -> None:
+        dataset = self._planner.dataset
+        if state["format"] > STATE_FORMAT:
+            raise DataError(f"the state has format {state['format']}, from a newer tfengine. Upgrade tfengine.")
+        if state["epoch"] != dataset.epoch:
+            raise DataError(
+                f'dataset "{dataset.name}": is in epoch {dataset.epoch}, but the state is of epoch {state["epoch"]}. '
+                'Begin the epoch state["epoch"] first.'
+            )
+        for name, now in self._options().items() if strict else ():
+            if (before := state["options"].get(name, now)) != now:
+                raise DataError(
+                    f'dataset "{dataset.name}": {name} was {before} when the state was saved, and is {now} now. '
+                    "Set it back, or pass strict=False to go on from the same sequence."
+                )
+
+    def _options(self) -> dict[str, str]:
+        options = vars(self._planner.options) | {"chunking": self._planner.dataset.options.chunks()}
+        return {name: repr(value) for name, value in options.items() if name != "used_data_keys"}
 
     def completed_frac(self) -> float:
         """The share of the epoch that lies behind the cursor. It is 1 only at the end."""

@@ -23,6 +23,7 @@ from tfengine.data.ragged import Array, Seq, Spans
 from tfengine.data.reading import SeqReader
 from tfengine.data.tag_files import read_lengths, read_tag_list
 from tfengine.errors import DataError, OptionError, suggest
+from tfengine.limits import SEQ_LENGTH
 from tfengine.options import parse_options
 from tfengine.tensor import Tensor, TensorDict
 
@@ -302,14 +303,16 @@ class Dataset(abc.ABC):
         with blaming(self.name):
             return BatchSetGenerator(Planner(self, parse_options(BatchOptions, options)))
 
-    def length_blocks(self) -> Iterator[Pieces]:
-        """The epoch's whole sequences, in order, some at a time."""
-        first = 0
+    def length_blocks(self, first: int = 0) -> Iterator[Pieces]:
+        """The epoch's whole sequences from `first` on, in order, some at a time."""
         while (end := self.count_up_to(first + self.block_size)) > first:
             seq_idx = np.arange(first, end)
             with self.reading(first, end):
                 lengths = self.get_lengths(seq_idx)
-            yield Pieces.whole(seq_idx, lengths)
+            pieces = Pieces.whole(seq_idx, lengths)
+            if pieces.length.max(initial=0) > SEQ_LENGTH.value:
+                raise DataError(SEQ_LENGTH.exceeded(f"{self.place(first + pieces.length.max(0).argmax())}: has"))
+            yield pieces
             first = end
 
     def get_lengths(self, seq_idx: Array) -> dict[str, Array]:

@@ -6,12 +6,18 @@ import collections
 import gzip
 import io
 import json
+import os
 import pickle
+import pickletools
 import re
+import stat
+import warnings
 import zlib
 from pathlib import Path
 
+from tfengine.data.unpacking import blocks_of
 from tfengine.errors import DataError
+from tfengine.limits import LINE_LENGTH
 
 GZIP_MARK = b"\x1f\x8b"
 _MARKS = {
@@ -25,11 +31,16 @@ _MARKS = {
 def read_bytes(path: str) -> bytes:
     """A file's content, unpacked if it is gzipped."""
     try:
+        if os.path.exists(path) and stat.S_ISCHR(os.stat(path).st_mode) and not os.path.samefile(path, os.devnull):
+            raise DataError(f"{path}: is a device, which may never end. Name a file.")
         content = Path(path).read_bytes()
     except OSError as error:
         raise DataError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if not content.startswith(GZIP_MARK):
+        return content
     try:
-        return gzip.decompress(content) if content.startswith(GZIP_MARK) else content
+        with gzip.open(io.BytesIO(content)) as unpacked:
+            return b"".join(blocks_of(path, len(content), unpacked))
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path}: the gzip data is damaged ({error}). Copy or write the file again.") from None
 
@@ -54,6 +65,20 @@ def decode_text(place: str, content: bytes) -> str:
     return _with_line_feeds(text.replace("\ufeff", "").rstrip("\x1a"))
 
 
+def check_line_lengths(place: str, text: str) -> None:
+    """For formats with one record on each line."""
+    most, start = LINE_LENGTH.value, 0
+    while len(text) - start > most:
+        if (end := text.rfind("\n", start, start + most + 1)) < 0:
+            raise DataError(f"{place}:{text.count(chr(10), 0, start) + 1}: " + LINE_LENGTH.exceeded("this line has"))
+        start = end + 1
+
+
+def split_lines(place: str, text: str) -> list[str]:
+    check_line_lengths(place, text)
+    return text.split("\n")
+
+
 def _with_line_feeds(text: str) -> str:
     return re.sub("\r+\n|\r", "\n", text)
 
@@ -68,7 +93,7 @@ def parse_literal(place: str, text: str, example: str) -> object:
         pass
     try:
         return ast.literal_eval(f"({text}\n)")  # the brackets allow any indentation
-    except (SyntaxError, ValueError, TypeError, RecursionError) as error:
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         place = f"{place}:{error.lineno}" if isinstance(error, SyntaxError) else place
         raise DataError(
             f"{place}: expected only {example}, with straight quotes, plain numbers and no code. "
@@ -87,10 +112,24 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it would run {module}.{name}")
 
 
+def _check_claims(content: bytes) -> None:
+    """The loader allocates whatever size or memo place a pickle names, and hashes tuples however deep they are."""
+    tuples = 0
+    with warnings.catch_warnings(action="ignore"):
+        for opcode, argument, _ in pickletools.genops(content):
+            if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and isinstance(argument, int) and argument > len(content):
+                raise pickle.UnpicklingError("it claims more than it holds")
+            if opcode.name.startswith("TUPLE") or not opcode.name.endswith(("PUT", "GET", "MEMOIZE", "DUP", "MARK")):
+                tuples = tuples + 1 if opcode.name.startswith("TUPLE") else 0
+            if tuples > 20:
+                raise pickle.UnpicklingError("it is nested too deeply")
+
+
 def read_pickle(path: str, remedy: str) -> object:
     """Lists, dicts, strings and numbers alone."""
-    content = io.BytesIO(read_bytes(path))
+    content = read_bytes(path)
     try:
-        return _PlainUnpickler(content, encoding="utf-8").load()
+        _check_claims(content)
+        return _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
     except Exception as error:  # a damaged pickle raises errors of many kinds
         raise DataError(f"{path}: is no pickle of plain data ({error}). {remedy}") from None

@@ -1,6 +1,7 @@
 """What an HDF file holds and where, read once and checked. docs/data.rst describes the layout."""
 
 import logging
+import math
 import os
 from dataclasses import dataclass
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from tfengine.data.hdf_rows import StoredArray, fingerprint, unreadable
 from tfengine.data.ragged import Array
+from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
+from tfengine.limits import SEQ_LENGTH
 
 logger = logging.getLogger("tfengine.data")
 
@@ -93,6 +96,17 @@ class _Parser:
     def _array(self, name: str) -> StoredArray:
         if not isinstance(self._file.get(name), h5py.Dataset) or not self._file[name].shape:
             raise self._error(f'has no array "{name}"')
+        return self._within_limits(name)
+
+    def _within_limits(self, name: str) -> StoredArray:
+        """An array may claim any shape, as HDF5 fills in what was never written."""
+        array = self._file[name]
+        if not array.is_virtual and not array.external:
+            stored = min(array.id.get_storage_size(), os.path.getsize(array.file.filename))
+            is_read_whole = not name.startswith(("inputs", "targets/data/"))
+            if is_read_whole or not stored:
+                check_unpacked(f'{self._path}, "{name}"', math.prod(array.shape) * max(array.dtype.itemsize, 8), stored)
+        check_unpacked(f'{self._path}, a chunk of "{name}"', math.prod(array.chunks or ()) * array.dtype.itemsize, 0)
         return StoredArray.of(self._file, name)
 
     def _array_names(self) -> dict[str, str]:
@@ -127,6 +141,9 @@ class _Parser:
         np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
         if array.dtype.kind not in "biufc" and h5py.check_string_dtype(array.dtype) is None:
             raise self._error(f'"{name}" holds {array.dtype}, not numbers or strings')
+        if (longest := int(lengths.max(initial=0))) > SEQ_LENGTH.value:
+            raise DataError(f"{self._path}: " + SEQ_LENGTH.exceeded(f'sequence {lengths.argmax()} of "{name}" has'))
+        check_unpacked(f'{self._path}, a sequence of "{name}"', longest * array.row_bytes, os.path.getsize(self._path))
         claim = f'"seqLengths" claims {bounds[-1]} rows of "{name}", which has {array.shape[0]}'
         if bounds[-1] > array.shape[0]:
             raise self._error(claim)
@@ -142,7 +159,7 @@ class _Parser:
             size = sizes.get(name.removeprefix("targets/data/"), 0)
         try:
             count = int(np.ravel(size)[0])  # older files hold the size alone, newer ones the rank after it
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, IndexError, OverflowError):
             raise self._error(f'the size of "{name}" is {size!r}, not a number') from None
         return count if count > 1 else None  # writers put 1 where they know no size
 
@@ -150,5 +167,7 @@ class _Parser:
         labels = self._file.get("labels" if name == "inputs" else name.replace("/data/", "/labels/", 1))
         if not isinstance(labels, h5py.Dataset) or not labels.size:
             return []
+        if labels.shape:
+            self._within_limits(labels.name)
         values = np.ravel(labels[...])
         return decode_strings(values) if h5py.check_string_dtype(labels.dtype) else list(map(str, values))

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import weakref
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,34 @@ from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option, option_types
 
 _DEFAULT_MAX_SEQS = 32
-_READING: weakref.WeakValueDictionary[int, Generator[Any, None, None]] = weakref.WeakValueDictionary()
+
+
+class Batches(Iterator[dict[str, Any]]):
+    """One epoch. Its thread starts with the first batch, and ends with the last one or with `close`."""
+
+    def __init__(self, provider: FeedDictDataProvider, padding: Buckets | None, owned: Dataset | None) -> None:
+        self._provider, self._batches = provider, _run(provider, padding, owned)
+
+    def __next__(self) -> dict[str, Any]:
+        return next(self._batches)
+
+    def close(self) -> None:
+        self._batches.close()
+
+    @property
+    def closed(self) -> bool:
+        return inspect.getgeneratorstate(self._batches) == inspect.GEN_CLOSED
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._provider.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        if self.closed:
+            raise DataError("this epoch is over. Load the state into what a new call of batches() gives.")
+        self._provider.load_state_dict(state, strict=strict)
+
+
+_READING: weakref.WeakValueDictionary[int, Batches] = weakref.WeakValueDictionary()
 """The latest iterator over each dataset, by the dataset's id."""
 
 
@@ -36,7 +63,7 @@ def batches(
     reader: int = 0,
     num_readers: int = 1,
     **options: Any,
-) -> Generator[dict[str, Any], None, None]:
+) -> Batches:
     """`dataset` is anything that `init_dataset` takes. `options` are those of `generate_batches` and of the dataset.
 
     Ranks take turns at the batches, and so do a rank's readers. `equal_ranks` leaves out an incomplete last round.
@@ -79,7 +106,7 @@ def batches(
         limits, timed = BatchOptions(**planning), [key for key, tensor in tensors.items() if tensor.dynamic_dims]
         rows_vary = bool(limits.batch_size) or not limits.recurrent_net
         padding = Buckets(buckets, timed, most_rows=limits.most_seqs, rows_vary=rows_vary)
-    _READING[id(source)] = found = _run(provider, padding, None if source is dataset else source)
+    _READING[id(source)] = found = Batches(provider, padding, None if source is dataset else source)
     return found
 
 
@@ -92,7 +119,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
 def _not_in_use(dataset: Any) -> Any:
     """A dataset is in one epoch at a time, so one that an earlier call is still reading is copied."""
     reading = _READING.get(id(dataset))
-    if reading is None or inspect.getgeneratorstate(reading) == inspect.GEN_CLOSED:
+    if reading is None or reading.closed:
         return dataset
     try:
         return copy.deepcopy(dataset)

@@ -4,13 +4,13 @@ import dataclasses
 import itertools
 import logging
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
-from tfengine.data.batch import Batch, Pieces
+from tfengine.data.batch import Batch, Mark, Pieces
 from tfengine.data.batch_options import LIMITS, BatchOptions
 from tfengine.data.chunking import Chunker
 from tfengine.data.dataset_options import DatasetOptions
@@ -30,12 +30,35 @@ class Source(Protocol):
     def name(self) -> str: ...
     @property
     def seed(self) -> int: ...
+    @property
+    def epoch(self) -> int | None: ...
     def get_data_keys(self) -> list[str]: ...
     def count_up_to(self, most: int) -> int: ...
     def get_tag(self, seq_idx: int) -> str: ...
     def get_complete_frac(self, seq_idx: int) -> float: ...
     def place(self, seq_idx: int) -> str: ...
-    def length_blocks(self) -> Iterator[Pieces]: ...
+    def length_blocks(self, first: int) -> Iterator[Pieces]: ...
+
+
+class _Draws:
+    """The planner's random numbers, counted, so that a later planner can take up the stream at any sequence."""
+
+    def __init__(self, seed: int, used: int) -> None:
+        self._random, self.used = random.Random(seed), 0
+        self._firsts: deque[tuple[int, int]] = deque()
+        for _ in range(used):
+            self.draw(-1)
+
+    def draw(self, seq_idx: int) -> float:
+        if not self._firsts or self._firsts[-1][0] != seq_idx:
+            self._firsts.append((seq_idx, self.used))
+        self.used += 1
+        return self._random.random()
+
+    def used_before(self, seq_idx: int) -> int:
+        while self._firsts and self._firsts[0][0] < seq_idx:
+            self._firsts.popleft()
+        return self._firsts[0][1] if self._firsts else self.used
 
 
 class Planner:
@@ -47,15 +70,23 @@ class Planner:
         self._logged: set[str] = set()
 
     def __iter__(self) -> Iterator[Batch]:
+        return self.batches_from(Mark())
+
+    def batches_from(self, mark: Mark) -> Iterator[Batch]:
+        draws = _Draws(self.dataset.seed, mark.draws)
+        for batch in self._packed(mark, draws):
+            yield dataclasses.replace(batch, draws=draws.used_before(batch.start_seq)) if draws.used else batch
+
+    def _packed(self, mark: Mark, draws: _Draws) -> Iterator[Batch]:
         if not self.dataset.count_up_to(1):
             return
         self._warn_of_idle_options()
-        options = self.options
-        blocks = self._kept_pieces() if options.recurrent_net else map(self._with_context, self.dataset.length_blocks())
+        options, blocks = self.options, self.dataset.length_blocks(mark.seq_idx)
+        blocks = self._kept_pieces(blocks, draws) if options.recurrent_net else map(self._with_context, blocks)
         first = next(blocks, None)
         if first is None:
             return
-        blocks = itertools.chain([first], blocks)
+        blocks = itertools.chain([self._rest(first, mark) if mark.frames else first], blocks)
         batch_size = options.column("batch_size", first.keys)
         if options.recurrent_net:
             yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.most_seqs)
@@ -65,18 +96,27 @@ class Planner:
                 blocks, np.where(np.isinf(batch_size), batch_size.min(), batch_size), options.most_seqs
             )
 
-    def _kept_pieces(self) -> Iterator[Pieces]:
-        chunker, draws = self._chunker(), random.Random(self.dataset.seed)
+    def _rest(self, pieces: Pieces, mark: Mark) -> Pieces:
+        """Without the chunks or frames of the marked sequence that lie before the mark."""
+        frames = np.array([[(mark.frames or {}).get(key, 0)] for key in pieces.keys])
+        behind = np.where(pieces.seq_idx == mark.seq_idx, frames - pieces.start, 0)
+        if self.options.recurrent_net:
+            return pieces[np.flatnonzero((behind <= 0).all(axis=0))]
+        behind = np.clip(behind, 0, pieces.length)
+        return dataclasses.replace(pieces, start=pieces.start + behind, length=pieces.length - behind)
+
+    def _kept_pieces(self, blocks: Iterator[Pieces], draws: _Draws) -> Iterator[Pieces]:
+        chunker = self._chunker()
         varying = chunker is not None and self.dataset.options.chunking_variance > 0
         counts: Counter[str] = Counter()
         oversize: list[str] = []
         # Chunk sizes and drops take turns in one random stream, which forces a sequence at a time.
-        for pieces in _one_by_one(self.dataset.length_blocks()) if varying else self.dataset.length_blocks():
+        for pieces in _one_by_one(blocks) if varying else blocks:
             if chunker:
-                pieces = chunker.cut(pieces, draws.random() if varying else None)
+                pieces = chunker.cut(pieces, draws.draw(int(pieces.seq_idx[0])) if varying else None)
             pieces = self._within_limits(self._with_context(pieces), counts)
             if self.options.seq_drop or varying:
-                pieces = pieces[np.array([draws.random() for _ in range(len(pieces))]) >= self.options.seq_drop]
+                pieces = pieces[np.array(list(map(draws.draw, pieces.seq_idx.tolist()))) >= self.options.seq_drop]
             self._note_oversize(pieces, counts, oversize)
             yield pieces
         self._report(counts, oversize, chunker)

@@ -3,12 +3,12 @@
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from tfengine.data.batch_set import BatchSetGenerator
+from tfengine.data.batch_set import BatchSetGenerator, Position
 from tfengine.data.dataset import Dataset
 from tfengine.data.filling import META_KEYS, declared, fill_batch
 from tfengine.errors import OptionError
@@ -48,9 +48,10 @@ class FeedDictDataProvider:
         self.batch_slice = batch_slice
         self._thread: threading.Thread | None = None
         self._taken_frac = 0.0
-        # `_changed` guards the rest. Each batch waits with the share of the epoch that is done after it.
+        self._taken: Position | None = None
+        # `_changed` guards the rest. Each batch waits with the position after it, and the share of the epoch.
         self._changed = threading.Condition()
-        self._queue: deque[tuple[dict[str, Any], float]] = deque()
+        self._queue: deque[tuple[dict[str, Any], Position, float]] = deque()
         self._stopped = False
         self._exhausted = False
         self._failure: BaseException | None = None
@@ -137,6 +138,33 @@ class FeedDictDataProvider:
             return self.batches.completed_frac()
         return 1.0 if self.have_reached_end() else self._taken_frac
 
+    @property
+    def batches_behind(self) -> int:
+        """How many batches of the epoch, those of other ranks included, end with the last one that was taken."""
+        return self._taken.number if self._taken else 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was taken, as plain values. Batches in the queue do not count."""
+        if self._thread is None:
+            return self.batches.state_at(self.batches.position())
+        with self._changed:
+            self._changed.wait_for(lambda: self._taken or self._failure)
+            if self._taken is None:
+                raise self._failure or AssertionError
+            return self.batches.state_at(self._taken)
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Go on from that place, without reading what lies before it. Unless `strict`, the batching may differ."""
+        was_running = self._thread is not None and not self._stopped
+        self.stop_threads()
+        if self._thread:
+            self._thread.join()
+        self._queue.clear()
+        self._thread, self._taken, self._failure, self._stopped, self._exhausted = None, None, None, False, False
+        self.batches.go_to(state, strict=strict)
+        if was_running:
+            self.start_threads()
+
     def get_dataset_name(self) -> str:
         return self.dataset.name
 
@@ -166,9 +194,9 @@ class FeedDictDataProvider:
         batch = self.get_next_batch(consider_batch_slice=True)
         self.batches.advance(1)
         if batch is not None:
-            done = self.batches.completed_frac()
+            after, done = self.batches.position(), self.batches.completed_frac()
             with self._changed:
-                self._queue.append((batch, done))
+                self._queue.append((batch, after, done))
                 self._exhausted = not self.batches.has_more()
                 self._changed.notify_all()
 
@@ -176,12 +204,16 @@ class FeedDictDataProvider:
         if self._thread is None:
             self._enqueue_current_batch()
         with self._changed:
-            batch, self._taken_frac = self._queue.popleft()
+            batch, self._taken, self._taken_frac = self._queue.popleft()
             self._changed.notify_all()
         return batch
 
     def _produce(self) -> None:
         try:
+            first = self.batches.position()
+            with self._changed:
+                self._taken = self._taken or first
+                self._changed.notify_all()
             while self.batches.has_more():
                 with self._changed:
                     self._changed.wait_for(lambda: self._stopped or len(self._queue) < self.capacity)

@@ -1,14 +1,14 @@
 """Batches for PyTorch. Only this module imports it."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from tfengine.data.factory import init_dataset
-from tfengine.data.one_call import batches, split_options
+from tfengine.data.one_call import Batches, batches, split_options
 
 try:
     import torch
@@ -30,18 +30,40 @@ class BatchDataset(IterableDataset[dict[str, Any]]):
         # In shared memory, so that persistent workers see it change.
         self._epoch = torch.tensor(epoch)
         self._epoch.untyped_storage().share_memory_()
+        self._running: Batches | None = None
+        self._start: Mapping[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Call it before each pass. Epochs count from 1."""
         self._epoch.fill_(epoch)
 
+    def state_dict(self) -> dict[str, Any]:
+        """The place in the pass that runs in this process. torchdata's `StatefulDataLoader` asks each worker."""
+        return self._running.state_dict() if self._running else dict(self._start)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass goes on from there, unless `set_epoch` moves to another epoch first."""
+        self._running, self._start = None, state
+        if state:
+            self.set_epoch(state["epoch"])
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        worker = get_worker_info()
+        worker, number = get_worker_info(), int(self._epoch)
         reader, count = (worker.id, worker.num_workers) if worker else (0, 1)
-        epoch = batches(self.dataset, epoch=int(self._epoch), reader=reader, num_readers=count, **self._options)
-        with closing(epoch):
-            for batch in epoch:
-                yield {key: _converted(value) for key, value in batch.items()}
+        self._running = batches(self.dataset, epoch=number, reader=reader, num_readers=count, **self._options)
+        start, self._start = self._start, {}
+        if start.get("epoch") == number:
+            self._running.load_state_dict(start)
+        return _as_tensors(self._running)
+
+
+def _as_tensors(epoch: Batches) -> Iterator[dict[str, Any]]:
+    with closing(epoch):
+        for batch in epoch:
+            yield {key: _converted(value) for key, value in batch.items()}
 
 
 def _converted(value: Any) -> Any:

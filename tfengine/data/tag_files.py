@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text
+from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text, split_lines
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 
@@ -18,7 +18,7 @@ def read_tag_list(path: str) -> list[str]:
     """One tag on each line, without the spaces around it; or a pickled list of strings."""
     if is_pickle(path):
         return _checked_tags(path, read_pickle(path, _USE_TEXT))
-    return [tag for line in read_text(path).split("\n") if (tag := line.strip())]
+    return [tag for line in split_lines(path, read_text(path)) if (tag := line.strip())]
 
 
 def read_tag_lists(paths: str | Mapping[str, str], names: Sequence[str]) -> dict[str, list[str]]:

@@ -15,13 +15,13 @@ from tfengine.files import remove_scratch_files
 log = logging.getLogger(__name__)
 
 
-def say_last_words(message: str) -> None:
+def say_last_words(message: str, kind: str = "error: ") -> None:
     """Report an error, but wait only briefly: a full pipe or a hung disk may be the very trouble."""
 
     def say() -> None:
         with contextlib.suppress(OSError, ValueError):
-            print(f"error: {message}", file=sys.stderr, flush=True)
-            if log.hasHandlers():
+            print(kind + message, file=sys.stderr, flush=True)
+            if kind and log.hasHandlers():
                 log.error(message)
             sys.stdout.flush()
 
@@ -30,15 +30,15 @@ def say_last_words(message: str) -> None:
     speaker.join(1)
 
 
-def leave() -> NoReturn:
+def leave(status: int = 1) -> NoReturn:
     """Children go too: horovodrun waits for whoever holds a rank's output open."""
-    threading.Timer(1, os._exit, [1]).start()
+    threading.Timer(1, os._exit, [status]).start()
     for pid in list(_descendants(os.getpid())):
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
     with contextlib.suppress(OSError):
         remove_scratch_files()
-    os._exit(1)
+    os._exit(status)
 
 
 def _descendants(parent: int) -> Iterator[int]:

@@ -9,13 +9,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
 from tfengine.distributed.launch import SUPERVISED, detect_launch
 from tfengine.distributed.leaving import leave
-from tfengine.errors import UserError
+from tfengine.errors import Stopped, UserError
 
 _GRACE_SECONDS = 3.0
 
@@ -56,7 +56,8 @@ def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
             ranks.append(subprocess.Popen(command, env=environment, text=True, errors="replace", **pipes))  # type: ignore[call-overload]
             relays.append(threading.Thread(target=errors.relay, args=(rank, ranks[-1].stderr), daemon=True))
             relays[-1].start()
-        failure = _wait(ranks)
+        with _passing_signals_on(ranks) as received:
+            failure = _wait(ranks)
     finally:
         for process in ranks:
             process.stdin.close()  # a rank that still runs takes this as its cue, and cleans up
@@ -68,11 +69,34 @@ def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
             process.wait()
     for relay in relays:
         relay.join(_GRACE_SECONDS)
+    statuses = {process.returncode for process in ranks}
+    if Stopped.STATUS in statuses or (received and -signal.SIGTERM in statuses):
+        return Stopped.STATUS
     if failure and not errors.seen:
         rank, status = failure
         ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         raise UserError(f"rank {rank} {ending}.")
     return 1 if failure else 0
+
+
+@contextmanager
+def _passing_signals_on(ranks: Sequence[subprocess.Popen[str]]) -> Iterator[list[int]]:
+    """Always as SIGTERM: a rank that got a Ctrl-C of its own would take ours for the second."""
+    received: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+        for process in ranks:
+            process.terminate()
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def end_with_supervisor() -> None:

@@ -103,10 +103,13 @@ class Build:
 
     def uniform(self, shape: Raw, name: str, *, by_loop_step: bool = True) -> Raw:
         """Noise in [0, 1) that depends on nothing but the seed, the steps and the name."""
+        return tf.random.stateless_uniform(shape, self.seed_for(name, self.loop_steps * by_loop_step), alg="philox")
+
+    def seed_for(self, name: str, loop_steps: Sequence[Raw]) -> Raw:
         key = tf.constant(zlib.crc32(f"{self.seed}/{name}".encode()), tf.int64)
-        for loop_step in self.loop_steps if by_loop_step else ():
+        for loop_step in loop_steps:
             key = key * 65537 + tf.cast(loop_step, tf.int64)
-        return tf.random.stateless_uniform(shape, tf.stack([key, self.step]), alg="philox")
+        return tf.stack([key, self.step])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,7 +41,9 @@ def _max_seq_len(node: Node, values: Values) -> Any:
         return lengths if values.plan.settings.batch_invariant else tf.reduce_max(lengths)
 
     given = node.parsed.loop and node.parsed.loop.max_seq_len
-    return eval(given, {"max_len_from": max_len_from, "tf": tf}) if isinstance(given, str) else given
+    if not isinstance(given, str):
+        return given
+    return eval(given.strip(), {"max_len_from": max_len_from, "tf": values.plan.dialect.tensorflow(given)})
 
 
 def along_steps(node: Node, values: Values) -> Tensor:
@@ -62,8 +64,6 @@ def initial_output(node: Node, values: Values) -> Raw:
     shape = [values.build.scope.size(dim) for dim in spec.dims]
     if "initial_output" in node.parsed.refs:
         given = align(values.outputs[node.parsed.refs["initial_output"]], spec)
-    elif given is None and spec.sparse:
-        raise OptionError("initial_output", "missing. The first step needs a label to start from, such as 0.")
     elif given is None or isinstance(given, str):
         given = given == "ones"
     return tf.ensure_shape(tf.broadcast_to(tf.cast(given, spec.dtype), shape), spec.batch_shape)

@@ -1,5 +1,6 @@
 """Check one entry of a layer dict, and resolve the names in it."""
 
+import builtins
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from tfengine.config.pretrained import Pretrained
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.common_options import CommonOptions, InputOptions
+from tfengine.network.expressions import free_names
 from tfengine.network.layer import BaseLayer, Layer
 from tfengine.network.loss import Loss
 from tfengine.network.names import DATA_PREFIX, Entry, Scope, path_of
@@ -43,6 +45,11 @@ class LoopOptions:
     cheating: bool | Literal["exclusive"] | None = False
     size_target: str | None = None
     back_prop: bool | None = None
+
+    def __post_init__(self) -> None:
+        names = free_names(self.max_seq_len, "max_seq_len") if isinstance(self.max_seq_len, str) else set()
+        if unknown := names - {"max_len_from", "tf", *vars(builtins)}:
+            raise OptionError("max_seq_len", f'the name "{min(unknown)}" is unknown. Use max_len_from and tf.')
 
 
 class EntryParser:
@@ -158,7 +165,7 @@ class EntryParser:
         target = options.size_target or _target_name(_take(CommonOptions, dict(owner.options)))
         searches, sources = self._search and _has_choice(options.unit), scope.source_names(owner.options)
         driver: Entry | str | None = inner.input("source", sources) if sources else None
-        is_free = searches and scope.search != "along target" and not options.cheating
+        is_free = searches and scope.search != "along target" and not (options.cheating or options.size_target)
         if not driver and target and not is_free:
             driver = _find(scope, DATA_PREFIX + target, "target")
         end = inner.entry("end") if "end" in inner.layers and (is_free or not target) else None
@@ -194,6 +201,13 @@ class EntryParser:
         node = replace(node, common=replace(node.common, initial_output=initial))
         if not isinstance(initial, str) or initial in ("zeros", "ones"):
             return node
+        if initial in ("var", "apply(0)") and initial not in of.scope.layers:
+            raise NetworkError(
+                f'layer "{of.path}", option "initial_output": "{initial}" is not supported. Compute the value outside '
+                'the loop, with a "variable" layer say, and give its name as "base:<name>".',
+                layer=of.path,
+                option="initial_output",
+            )
         return replace(
             node, refs={**node.refs, "initial_output": self._need(_find(of.scope, initial, "initial_output"))}
         )
@@ -207,7 +221,7 @@ class EntryParser:
             name = given["reuse_layer"] if isinstance(given, Mapping) and list(given) == ["reuse_layer"] else given
             if name is not None and not isinstance(name, str):
                 raise OptionError("reuse_params", 'give a layer, or {"map": {"W": {"reuse_layer": LAYER}, "b": None}}.')
-            if name and isinstance(found := self._scope.locate(name), Entry):
+            if name and isinstance(found := _find(self._scope, name, "reuse_params", as_it_is=True), Entry):
                 self.later.append(found)
                 shared[param] = found.path
         return shared
@@ -233,9 +247,9 @@ def _take(cls: type[T], options: dict[str, Any]) -> T:
     return parse_options(cls, {key: options.pop(key) for key in option_types(cls) if key in options})  # type: ignore[arg-type]
 
 
-def _find(scope: Scope, name: str, option: str) -> Entry | str:
+def _find(scope: Scope, name: str, option: str, *, as_it_is: bool = False) -> Entry | str:
     try:
-        return scope.find(name)
+        return scope.locate(name) if as_it_is else scope.find(name)
     except (NetworkError, OptionError):
         raise
     except UserError as error:

@@ -109,7 +109,13 @@ def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
     stages = [(node.layer, node.layer.infer(x or sources, ctx))]
     if node.batch_norm:
         stages.append((node.batch_norm, node.batch_norm.infer(stages[0][1].output, ctx)))
-    planned = Node(node, stages[-1][1].output.with_name(node.path), x, stages, ctx.requested_dim)
+    layer, plan = stages[-1]
+    output, named = plan.output, node.common.out_dim
+    made = [dim for dim in output.dynamic_dims if not any(dim in source.dims for source in sources)]
+    if named and named.is_dynamic() and named not in output.dims and len(made) == 1 and not plan.has_own_lengths:
+        stages[-1] = layer, replace(plan, new_dims={**plan.new_dims, named: made[0]})
+        output = output.replacing({made[0]: named})
+    planned = Node(node, output.with_name(node.path), x, stages, ctx.requested_dim)
     for param in planned.params.values():
         parse_initializer(param.initializer)
     return replace(planned, output=_checked_output(planned.output, node))
@@ -117,7 +123,8 @@ def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
 
 def _infer_crossing(node: ParsedNode, sources: list[Tensor], specs: Specs) -> Tensor:
     if node.delayed:
-        return specs[node.delayed]
+        x = specs[node.delayed]  # what passes from step to step has to follow its sequence or hypothesis
+        return x if batch_dim in x.dims else x.with_dims([batch_dim, *x.dims])
     if node.kind == "stack":
         x, time = sources[0], specs[node.extent or ""].dims[1]
         if time in x.dims:

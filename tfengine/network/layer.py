@@ -57,6 +57,7 @@ class BaseLayer(ABC, Generic[Input]):
     reference_options: ClassVar[tuple[str, ...]] = ()
     """The options that may name another layer."""
     only_copies: ClassVar[bool] = False
+    runs_users_code: ClassVar[bool] = False
     reads_state: ClassVar[bool] = False
     chooses: ClassVar[bool] = False
     """It extends the hypotheses of a search, and reads its target otherwise."""

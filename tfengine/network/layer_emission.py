@@ -1,5 +1,6 @@
 """Add one layer to the graph: its input, its stages, and the checks of what it returns."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from tfengine.network.layer import BaseLayer, Plan
 from tfengine.network.layout import arrange, fill_padding
 from tfengine.network.nodes import Node, step_dim
 from tfengine.network.planning import NetworkPlan
+from tfengine.network.user_noise import stateless_noise
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -186,7 +188,8 @@ def _define_new_dims(stages: Sequence[tuple[BaseLayer[Any], Plan]], scope: Any) 
 
 
 def _checked(layer: BaseLayer[Any], plan: Plan, x: Any, ctx: EmitContext) -> Tensor:
-    raw = layer.emit(plan, x, ctx)
+    with stateless_noise(ctx) if layer.runs_users_code else contextlib.nullcontext():
+        raw = layer.emit(plan, x, ctx)
     raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
     if raw.dtype.name != plan.output.dtype or not raw.shape.is_compatible_with(plan.output.batch_shape):
         raise UserError(f"emit gave {raw.shape} {raw.dtype.name}, but infer stated {plan.output.describe()}.")

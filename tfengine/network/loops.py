@@ -145,7 +145,7 @@ class LoopEmitter:
         for path, before in carried["outputs"].items():
             node = self._nodes[path]
             source = self._nodes[node.parsed.delayed or path]
-            now = self._laid_out(values.outputs[source.parsed.path], source, scope)
+            now = self._laid_out(values.outputs[source.parsed.path], node, scope)
             is_inner = source.parsed.mask and not source.parsed.holds_output
             carried["outputs"][path] = self._where(source, values, now, before) if is_inner else now
         self._note_ends(step, values, carried)
@@ -214,10 +214,7 @@ class LoopEmitter:
     def _note_ends(self, step: Raw, values: Values, carried: Carried) -> None:
         was_running, ends_now = ~carried["ended"], False
         if self._options.end:
-            end = values.outputs[self._options.end]
-            end = squeeze(end, "auto")
-            if end.dtype != "bool" or end.without(self._extra).dims != (batch_dim,):
-                raise UserError(f'the layer "end" has to give True or False for each sequence, found {end}.')
+            end = squeeze(values.outputs[self._options.end], "auto")
             ends_now = arrange(end.raw_tensor, end.dims, [*self._extra, batch_dim])
         counts = was_running if self._options.include_eos else was_running & tf.logical_not(ends_now)
         carried["lengths"] += tf.cast(counts, tf.int32)
@@ -264,4 +261,6 @@ class LoopEmitter:
 
 def _stack(steps: Raw, shape: Sequence[Raw]) -> Raw:
     """Told the shape, since a list of no steps does not know it."""
-    return tf.raw_ops.TensorListStack(input_handle=steps.flow, element_shape=tf.stack(shape), element_dtype=steps.dtype)
+    return tf.raw_ops.TensorListStack(
+        input_handle=steps.flow, element_shape=tf.convert_to_tensor(shape, tf.int32), element_dtype=steps.dtype
+    )

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
 from tfengine.network.common_options import CommonOptions, InputOptions
-from tfengine.network.rewrites import HELPER, STEP_INDEX, rewritten
+from tfengine.network.rewrites import HELPER, STEP_INDEX, STEP_NUMBER, rewritten
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
 
@@ -121,6 +121,8 @@ class Scope:
 
     def root_names(self) -> list[str]:
         """The layers that are built although nothing reads them: the output, losses and marked layers."""
+        if odd := [name for name in self.layers if not isinstance(name, str)]:
+            raise NetworkError(f'the layer name {odd[0]!r} is no string. Write it in quotes.', layer=self.prefix[:-1])
         names = [] if self.extra else [name for name in sorted(self.layers) if HELPER not in name]
         return list(filter(self._is_root, names))
 
@@ -160,7 +162,7 @@ class Scope:
             return self.entry(name)
         if name == ":i" and self.loops:
             self.layers = {**STEP_INDEX, **self.layers}
-            return self.entry(":i#index")
+            return self.entry(STEP_NUMBER)
         if name.startswith("base:") and self.owner:
             return self.owner.scope.locate(name.removeprefix("base:"))
         if name.startswith("prev:") and self.loops:

@@ -1,10 +1,12 @@
 """Stage one: find the nodes that are needed, and put each after those that it reads."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from tfengine.errors import NetworkError, UserError
+from tfengine.limits import LAYERS
 from tfengine.network.entries import EntryParser
 from tfengine.network.faults import Faults
 from tfengine.network.names import Entry, Scope
@@ -19,17 +21,19 @@ def parse_network(
 ) -> dict[str, ParsedNode]:
     """What `roots` need and, `with_losses`, the roots of the sub-networks on the way."""
     done: dict[str, ParsedNode] = {}
-    pending, entered = list(roots), {scope}
+    pending, entered, most_layers = deque(roots), {scope}, LAYERS.value
     while pending:
         # Depth first with a stack of our own: a network may be deeper than Python's recursion limit.
         trail: Trail = {}
-        entry: Entry | None = pending.pop(0)
+        entry: Entry | None = pending.popleft()
         while entry or trail:
             if entry and entry.path in trail:
                 with faults.noted():
                     raise _cycle_error([*trail, entry.path])
                 trail[entry.path] = _broken(entry), trail[entry.path][1]
             elif entry and entry.path not in done:
+                if len(done) + len(trail) >= most_layers:
+                    raise NetworkError(LAYERS.exceeded("the network has"))
                 parsed, before, later = _parse(entry, registry, faults, with_losses)
                 trail[entry.path] = parsed, before
                 pending += later

@@ -14,8 +14,9 @@ from tfengine.network.names import DATA_PREFIX, EXTRA, Entry, Scope
 from tfengine.network.nodes import Node, blame
 from tfengine.network.parsing import parse_network, roots_of
 from tfengine.network.registry import Registry
+from tfengine.network.rewrites import HELPER
 from tfengine.network.scheduling import Body, schedule
-from tfengine.tensor import Tensor, TensorDict
+from tfengine.tensor import Tensor, TensorDict, batch_dim
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class NetworkPlan:
             self.settings.batch_invariant
             or any(plan.needs_whole_sequences for node in self.nodes.values() for _, plan in node.stages)
             or any(node.parsed.loss and node.parsed.loss.needs_whole_sequences for node in self.losses.values())
-            or any(node.parsed.in_subnetwork or node.parsed.is_copy for node in self.nodes.values())  # as in RETURNN
+            # As in RETURNN, where these are layers with a network of their own.
+            or any(n.parsed.in_subnetwork or (n.parsed.is_copy and HELPER in path) for path, n in self.nodes.items())
             or any(len(self.extern_data[key].dynamic_dims) != 1 for key in self.data_keys)
         )
 
@@ -126,6 +128,7 @@ def plan_network(
             _check_loss(node, specs[node.parsed.target or node.parsed.path])
     if len(nodes) < len(parsed):
         return plan
+    _check_loops(plan, faults)
     _check_variables(plan, faults)
     computed = list(nodes) if outputs is None else _needed(nodes, [entry.path for entry in roots])
     return replace(plan, order=schedule(nodes, computed))
@@ -147,6 +150,20 @@ def _needed(nodes: Mapping[str, Node], roots: Sequence[str]) -> list[str]:
             node = nodes[path].parsed
             pending += [*node.needs, node.delayed or "", (node.loop.end or "") if node.loop else ""]
     return [path for path in nodes if path in found]
+
+
+def _check_loops(plan: NetworkPlan, faults: Faults) -> None:
+    for node in plan.nodes.values():
+        parsed = node.parsed
+        if (parsed.delayed or parsed.holds_output) and node.output.sparse and parsed.common.initial_output is None:
+            owner = plan.nodes[parsed.delayed or parsed.path].parsed
+            with faults.noted(), blame(owner.path, owner.label):
+                raise OptionError("initial_output", "missing. The first step needs a label to start from, such as 0.")
+        if parsed.loop and parsed.loop.end:
+            end = plan.nodes[parsed.loop.end]
+            with faults.noted(), blame(end.parsed.path, end.parsed.label):
+                if end.output.dtype != "bool" or [dim for dim in end.output.dims if dim.size != 1] != [batch_dim]:
+                    raise UserError(f"has to give True or False for each sequence, found {end.output.describe()}.")
 
 
 def _check_loss(node: Node, target: Tensor) -> None:

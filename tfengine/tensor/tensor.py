@@ -179,6 +179,14 @@ class Tensor:
         result._check_dims()
         return result
 
+    def with_feature_chosen_as(self, before: Tensor) -> Tensor:
+        """If the features of `before` were simply its last static axis, so are this one's."""
+        result, usual = self.with_value(None), before.with_value(None)
+        usual._feature_dim = AUTO
+        if usual.feature_dim == before.feature_dim:
+            result._feature_dim = AUTO
+        return result
+
     def with_type(self, dtype: str, sparse_dim: Dim | None = None) -> Tensor:
         """A copy with another type and no value."""
         result = self.with_value(None)

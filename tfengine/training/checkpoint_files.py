@@ -1,10 +1,7 @@
-"""The files of one checkpoint: TensorFlow's bundle of parameters, and our optimizer state beside it."""
+"""The files of one checkpoint: TensorFlow's bundle of parameters, and our training state beside it."""
 
 import glob
-import tempfile
-import zipfile
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +11,13 @@ from tfengine.errors import CheckpointError, nearest
 from tfengine.files import publish, scratch_name
 from tfengine.training.checkpoint_index import damaged, stored_shapes
 from tfengine.training.conversions import Origin, origin_of
+from tfengine.training.state import STATE, NewerFormatError, TrainingState, read_state, write_state
 from tfengine.training.variables import Arrays
 
 Shapes = Mapping[str, tuple[int, ...]]
-STATE_FORMAT = 1
 _DATA = ".data-00000-of-00001"
-_STATE = ".state.npz"
-
-
-@dataclass(frozen=True)
-class OptimizerState:
-    updates: int
-    """How many updates the slots have seen."""
-    slots: Arrays
-    """By "<variable>/<optimizer>/<slot>"."""
+ENDINGS = (".index", _DATA, ".meta", STATE)
+"""In the order of removal. The state goes last, since it marks the files as ours."""
 
 
 def exists(prefix: str) -> bool:
@@ -35,7 +25,7 @@ def exists(prefix: str) -> bool:
     return Path(f"{prefix}.index").is_file()
 
 
-def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: OptimizerState | None = None) -> None:
+def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: TrainingState | None = None) -> None:
     for name, value in parameters.items():
         if not np.isfinite(value).all():
             raise CheckpointError(
@@ -46,10 +36,10 @@ def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: O
         Path(prefix).parent.mkdir(parents=True, exist_ok=True)
         _save_bundle(scratch, {**parameters, "global_step": np.array(global_step, np.int64)})
         if state:
-            _save_state(Path(scratch + _STATE), state)
+            write_state(Path(scratch + STATE), state)
         remove_checkpoint(prefix)
-        Path(f"{prefix}.meta").write_bytes(b"")  # RETURNN finds checkpoints by this file, and never reads it
-        for suffix in [_STATE] * bool(state) + [_DATA, ".index"]:
+        Path(f"{scratch}.meta").write_bytes(b"")  # RETURNN finds checkpoints by this file, and never reads it
+        for suffix in [STATE] * bool(state) + [_DATA, ".meta", ".index"]:
             publish(Path(scratch + suffix), Path(prefix + suffix))
     except (OSError, tf.errors.OpError) as error:
         raise _cannot_write(prefix, error) from error
@@ -58,21 +48,13 @@ def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: O
             Path(leftover).unlink()
 
 
-def check_writable(prefix: str) -> None:
-    try:
-        Path(prefix).parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=Path(prefix).parent).close()
-    except OSError as error:
-        raise _cannot_write(prefix, error) from error
-
-
 def _cannot_write(prefix: str, error: Exception) -> CheckpointError:
     reason = getattr(error, "strerror", None) or str(error).rpartition("; ")[2].splitlines()[0]
     return CheckpointError(f"{prefix}: cannot be written ({reason}). Check the folder and its free space.")
 
 
 def remove_checkpoint(prefix: str) -> None:
-    for suffix in (".index", _DATA, ".meta", _STATE):
+    for suffix in ENDINGS:
         Path(prefix + suffix).unlink(missing_ok=True)
 
 
@@ -101,20 +83,20 @@ def check_variables(prefix: str, shapes: Shapes, stored: Shapes, optional: Colle
     return origins
 
 
-def read_state(prefix: str) -> OptimizerState | None:
-    """None if the checkpoint came without, as RETURNN's do."""
-    path = prefix + _STATE
+def fault_of(prefix: str, *, with_state: bool) -> str | None:
+    """What is damaged, if anything. TensorFlow and the zip format both compare checksums as they read."""
     try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
-            version = int(arrays["format"])
-            if version <= STATE_FORMAT:
-                slots = {name.removeprefix("slots/"): arrays[name] for name in arrays if name.startswith("slots/")}
-                return OptimizerState(int(arrays["updates"]), slots)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise CheckpointError(f"{path}: is damaged. Restore it, or remove it to restart the optimizer.") from error
-    raise CheckpointError(f"{path}: has format {version}, from a newer tfengine. Upgrade tfengine.")
+        read_checkpoint(prefix, stored_shapes(prefix))
+    except CheckpointError:
+        return "its .index or .data file is damaged"
+    try:
+        if with_state and not read_state(prefix) and ".step" in Path(prefix).suffix:
+            return f"its {STATE} file is missing"
+    except NewerFormatError:
+        raise
+    except CheckpointError:
+        return f"its {STATE} file is damaged"
+    return None
 
 
 def _check_shapes(prefix: str, wanted: Shapes, stored: Shapes) -> None:
@@ -144,10 +126,3 @@ def _save_bundle(prefix: str, arrays: Arrays) -> None:
             prefix=prefix, tensor_names=list(arrays), shape_and_slices=[""] * len(feed), tensors=list(feed)
         )
         session.run(save, feed)
-
-
-def _save_state(path: Path, state: OptimizerState) -> None:
-    arrays = {f"slots/{name}": value for name, value in state.slots.items()}
-    arrays |= {"format": np.array(STATE_FORMAT), "updates": np.array(state.updates)}
-    with path.open("wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]

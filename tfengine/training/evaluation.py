@@ -5,7 +5,7 @@ import pprint
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
-from tfengine.errors import ConfigError, NetworkError
+from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.files import atomic_path
 from tfengine.training.feeding import make_provider
 from tfengine.training.job import Job
@@ -13,6 +13,7 @@ from tfengine.training.model import Model
 from tfengine.training.passes import Pass
 from tfengine.training.scores import Scores, loss_fetches
 from tfengine.training.setup import make_plan
+from tfengine.training.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +29,22 @@ class Evaluator:
         """True for the batch norm of old configs, whose statistics move outside training too."""
         return bool(self._emitted.assignments)
 
-    def score(self, name: str, dataset: Dataset, epoch: int) -> Scores:
+    def score(self, name: str, dataset: Dataset, epoch: int, stop: StopRequest | None = None) -> Scores:
+        """Raises `Stopped` if `stop` is made meanwhile."""
         model, context, settings = self._model, self._model.context, self._settings
         # Where each batch moves the statistics for the next, the batches cannot be split: rank 0 takes them all.
         part = slice(0 if context.rank else None) if self.changes_parameters else context.own_batches
         limit = settings.data.max_seq_length if name == "dev" else None  # as in RETURNN, whose rates follow it
         with context.rank_0_excused():
             provider = make_provider(dataset, epoch, model.plan, settings.data, {"max_seq_length": limit}, part)
-            step = model.runner(self._fetches)
             with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as run:
                 for batch in run:
-                    run.record(batch, step(batch))
+                    run.record(batch, model.run(self._fetches, batch, run.step_of_batch()))
+                    if stop and stop.is_made:
+                        run.result.is_cut_short = True
+                        break
+        if run.result.is_cut_short:
+            raise Stopped(f"stopped after epoch {epoch}, which is saved")
         if self.changes_parameters:
             statistics = {name: model.variables.values[name] for name in self._emitted.assignments}
             model.variables.write(model.session, context.from_rank_0(lambda: model.session.run(statistics)))
@@ -60,7 +66,7 @@ def evaluate(job: Job) -> None:
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         evaluator = Evaluator(model, settings)
-        scores = {name: evaluator.score(name, dataset, max(start.epoch, 1)) for name, dataset in datasets.items()}
+        scores = {name: evaluator.score(name, dataset, start.network_epoch) for name, dataset in datasets.items()}
     if (path := settings.output.eval_output_file) and context.rank == 0:
         table = {
             name: {

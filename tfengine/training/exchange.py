@@ -32,12 +32,12 @@ class _Buckets:
         }
 
 
-class DataFlag:
-    """Counts the ranks that have another batch, in the same session call as a larger collective."""
+class Ballot:
+    """Adds up a few flags of all ranks, in the same session call as a larger collective."""
 
-    def __init__(self, model: Model) -> None:
-        self.has_more = tf.compat.v1.placeholder(tf.int32, [])
-        self.count = model.context.all_reduce(self.has_more[None], on_cpu=True)[0]
+    def __init__(self, model: Model, size: int) -> None:
+        self.own = tf.compat.v1.placeholder(tf.int32, [size])
+        self.totals = model.context.all_reduce(self.own, on_cpu=True)
 
 
 class GradientSum:
@@ -46,8 +46,8 @@ class GradientSum:
     Two calls rather than one tell the watchdog a rank that computes from one that waits for the others.
     """
 
-    def __init__(self, model: Model, gradients: Gradients, *, divisor: int) -> None:
-        shapes, parts = model.variables.shapes, {}
+    def __init__(self, model: Model, gradients: Gradients, loss: Raw, *, divisor: int) -> None:
+        shapes, parts = model.variables.shapes, {":loss": tf.reshape(loss, [])}
         for name, gradient in gradients.items():
             parts[name] = tf.ensure_shape(dense(gradient), shapes[name])
             if isinstance(gradient, tf.IndexedSlices):
@@ -63,6 +63,7 @@ class GradientSum:
         self.clear = tf.group([buffers.assign(name, tf.zeros(shape)) for name, shape in buffers.shapes.items()])
         totals = [model.context.all_reduce(vector) for vector in buffers.values.values()]
         sums = buckets.split(total / divisor if divisor > 1 else total for total in totals)
+        self.loss = sums[":loss"]
         self.gradients: Gradients = {name: sums[name] for name in gradients}
         self.squared_norms = {name: sums[f"{name}:squares"] / divisor for name in gradients if f"{name}:reads" in sums}
         for name in self.squared_norms:

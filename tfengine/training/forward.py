@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfengine.config.settings import OutputSettings, Settings
 from tfengine.data.hdf_writer import HDFWriter
-from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError
 from tfengine.options import call_with
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.training.dumps import as_frames, fetches_of, one_sequence
 from tfengine.training.feeding import make_provider
+from tfengine.training.inference import open_journal, results_in_order
 from tfengine.training.job import Job
+from tfengine.training.journal import Entry
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
 from tfengine.training.setup import make_plan
@@ -47,47 +50,46 @@ def forward(job: Job) -> None:
     plan = make_plan(job, dataset, names, search=options.forward_use_search)
     path = context.from_rank_0(lambda: _hdf_path(options, start.epoch))
     batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}
-    provider = make_provider(dataset, max(start.epoch, 1), plan, settings.data, batching, context.own_batches)
+    provider = make_provider(dataset, start.network_epoch, plan, settings.data, batching, context.own_batches)
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         emitted = model.emit(training=False)
         outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
         if undecided := [name for name in names if plan.output_paths[name] in emitted.beams]:
             raise ConfigError(f'the output "{undecided[0]}" has several hypotheses. Take it from a "decide" layer.')
-        fetches = {name: fetches_of(x) for name, x in outputs.items()}
-        step = model.runner({"outputs": fetches, **model.side_effects(emitted)})
+        fetches = {"outputs": [fetches_of(x) for x in outputs.values()], **model.side_effects(emitted)}
+        run = Pass("forward", provider, emitted, model)
+
+        def compute(batch: Batch) -> Entry:
+            run.record(batch, values := model.run(fetches, batch, run.step_of_batch()))
+            arrays = [np.asarray(array) for raw, lengths in values["outputs"] for array in (raw, *lengths)]
+            return Entry(
+                {"tags": batch["seq_tag"]}, [x.astype(bytes) if path and x.dtype.hasobject else x for x in arrays]
+            )
+
         destination: AbstractContextManager[Sink | None] = nullcontext()
         if context.rank == 0 and path:
             destination = _to_hdf(path, outputs[names[0]], dataset.labels.get(settings.network.target))
         elif context.rank == 0:
             destination = _to_callback(options.forward_callback, model)
-        run = Pass("forward", provider, emitted, model)
-        # The callback may take its time. Reading and computing may not.
-        with context.rank_0_excused(), destination as sink, context.working(), run:
-            for tags, values in _results_of_all_ranks(run, step, context):
-                with context.rank_0_excused():
-                    for row, tag in enumerate(tags):
-                        if sink:
-                            sink(
-                                tag,
-                                TensorDict({name: one_sequence(x, values[name], row) for name, x in outputs.items()}),
-                            )
+        with (
+            open_journal(job, start, path, "output_file") as journal,
+            context.rank_0_excused(),
+            destination as sink,
+            closing(results_in_order(job, run, provider, journal, compute)) as entries,
+        ):
+            for entry in entries:
+                if sink:
+                    for tag, sequence in _sequences(entry, outputs):
+                        sink(tag, sequence)
     log.info(f"forward: {run.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
 
 
-def _results_of_all_ranks(
-    run: Pass, step: Callable[[Batch], Mapping[str, Any]], context: DistributedContext
-) -> Iterator[tuple[list[str], Mapping[str, Any]]]:
-    """The tags and outputs of each batch. Ranks take the batches in turn, so each round holds the next few."""
-    while True:
-        own = None
-        if run.has_more():
-            batch = run.take()
-            run.record(batch, values := step(batch))
-            own = batch["seq_tag"], values["outputs"]
-        if not (results := [result for result in context.gather(own) if result]):
-            return
-        yield from results
+def _sequences(entry: Entry, outputs: Mapping[str, Tensor]) -> Iterator[tuple[str, TensorDict]]:
+    arrays = iter(entry.arrays)
+    fetched = {name: (next(arrays), [next(arrays) for _ in x.lengths]) for name, x in outputs.items()}
+    for row, tag in enumerate(entry.facts["tags"]):
+        yield tag, TensorDict({name: one_sequence(x, fetched[name], row) for name, x in outputs.items()})
 
 
 def _hdf_path(options: OutputSettings, epoch: int) -> str | None:

@@ -79,6 +79,11 @@ def conditioned(
     return result
 
 
+def sum_of_values(gradient: Raw) -> Raw:
+    """It is finite only if every value is, and is cheaper than testing each."""
+    return tf.reduce_sum(_values(gradient))
+
+
 def _values(gradient: Raw) -> Raw:
     return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
 

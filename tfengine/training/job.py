@@ -8,6 +8,7 @@ from tfengine.distributed import DistributedContext
 from tfengine.network.registry import Registry
 from tfengine.training.checkpoints import Start, inference_start
 from tfengine.training.datasets import Datasets
+from tfengine.training.signals import StopRequest
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class Job:
     registry: Registry
     context: DistributedContext
     datasets: Datasets
+    stop: StopRequest
 
     def at_checkpoint(self) -> tuple["Job", Start]:
         """For a task that does not train: its checkpoint, and the job with the network of that epoch."""
-        start = self.context.from_rank_0(lambda: inference_start(self.settings.checkpoints))
-        return replace(self, settings=self.stages.enter(max(start.epoch, 1)).settings), start
+        start = self.context.from_rank_0(lambda: inference_start(self.settings.checkpoints, verify=True))
+        return replace(self, settings=self.stages.enter(start.network_epoch).settings), start

@@ -1,6 +1,7 @@
 """Learner: one network of a training run, with what trains and scores it."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import fields, replace
 
 from tfengine.config.settings import DataSettings
@@ -13,8 +14,11 @@ from tfengine.training.job import Job
 from tfengine.training.model import Model
 from tfengine.training.optimizers import choose_optimizer
 from tfengine.training.passes import Pass, PassResult
+from tfengine.training.pauses import Pauses
+from tfengine.training.resuming import resume_pass
 from tfengine.training.setup import make_plan
 from tfengine.training.start_values import carried_over
+from tfengine.training.state import RankState
 from tfengine.training.stepping import Stepper, make_stepper
 
 _BATCHING = (
@@ -57,16 +61,22 @@ class Learner:
         self.model.close()
         learner = Learner(self.job, stage, self)
         learner.model.set_values(lambda: (carried_over(values, self.model.plan, learner.model.plan, stage), step))
-        learner.stepper.updater.restore(None)
+        learner.stepper.updater.restore()
         return learner
 
-    def train(self, epoch: int, rate: float) -> PassResult:
+    def train(
+        self, epoch: int, rate: float, pauses: Pauses, save: Callable[[Pass], None], resumed: list[RankState]
+    ) -> PassResult:
+        """`resumed` are the states of the ranks that began this epoch, if any did."""
         settings, context = self.job.settings, self.job.context
         is_sliced = context.options.dataset_distribution == "shard" and not self.dataset.shards_itself
         limits, part = training_limits(settings.data), context.own_batches if is_sliced else None
         provider = make_provider(self.dataset, epoch, self.model.plan, settings.data, limits, part)
-        with Pass(f"epoch {epoch} train", provider, self.stepper.emitted, self.model) as run:
-            self.stepper.run_epoch(run, epoch=epoch, rate=rate)
+        run = Pass(f"epoch {epoch} train", provider, self.stepper.emitted, self.model)
+        if resumed:
+            resume_pass(run, provider, resumed, self.stepper)
+        with run:
+            self.stepper.run_epoch(run, pauses, save, epoch=epoch, rate=rate)
         return run.result
 
 

@@ -1,6 +1,5 @@
 """Model: a planned network with its graph, session and parameters."""
 
-import itertools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -63,18 +62,21 @@ class Model:
         arrays, self.global_step = self.context.from_rank_0(make)
         self.variables.write(self.session, arrays)
 
-    def emit(self, *, training: bool) -> Emitted:
+    def emit(self, *, training: bool, plan: NetworkPlan | None = None) -> Emitted:
         """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
-            seed = self.seed + (self.context.rank << 32)  # each rank drops other units
-            self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops in users' code
-            return emit_network(self.plan, self.inputs, values, training=training, seed=seed, step=step)
+            seed = self.seed + (self.context.rank << 32) * training  # each rank drops other units
+            self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops that keep a state
+            return emit_network(plan or self.plan, self.inputs, values, training=training, seed=seed, step=step)
 
     def side_effects(self, emitted: Emitted) -> dict[str, Any]:
         """What `run` has to fetch in every step of this pass."""
         with self.graph.as_default():
-            assignments = [self.variables.assign(name, value) for name, value in emitted.assignments.items()]
+            assignments = [
+                self.variables.assign(name, tf.where(tf.math.is_finite(value), value, self.variables.values[name]))
+                for name, value in emitted.assignments.items()
+            ]
         if emitted.dumps and self.context.num_ranks > 1:
             layer = emitted.dumps[0].layer
             raise NetworkError(
@@ -99,11 +101,6 @@ class Model:
             return self.session.run(fetches, feed)
         except tf.errors.OpError as error:
             raise self._explained(error, batch) from error
-
-    def runner(self, fetches: Any) -> Callable[[Batch], Any]:
-        """`run` for a pass that does not train. Each batch counts as a step, so that it gets noise of its own."""
-        steps = itertools.count(self.global_step)
-        return lambda batch: self.run(fetches, batch, next(steps))
 
     def _explained(self, error: Any, batch: Batch) -> UserError:
         op_name = error.node_def.name if error.node_def else ""

@@ -17,6 +17,7 @@ from tfengine.network.emission import Emitted
 from tfengine.training.model import Batch, Model, name_some
 from tfengine.training.progress import Progress
 from tfengine.training.scores import Scores
+from tfengine.training.stalls import StallWatch
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +33,27 @@ class PassResult:
     seconds_waiting: float = 0.0
     reported: dict[str, list[str]] = field(default_factory=dict)
     """By problem, the tags of the sequences that have it."""
+    skipped_steps: int = 0
+    is_cut_short: bool = False
+    is_resumed: bool = False
+
+    def as_state(self) -> dict[str, Any]:
+        """What a resumed pass needs. Times stay out, so that equal runs write equal files."""
+        totals = [[*key, total] for key, total in self.scores.totals.items()]
+        return {"steps": self.steps, "totals": totals, "reported": self.reported, "skipped_steps": self.skipped_steps}
+
+    def add_state(self, state: Mapping[str, Any]) -> None:
+        self.scores.totals.update({(layer, name): total for layer, name, total in state["totals"]})
+        self.steps, self.skipped_steps = state["steps"], state["skipped_steps"]
+        for problem, tags in state["reported"].items():
+            self.reported.setdefault(problem, []).extend(tags)
 
     def add_rank(self, other: "PassResult") -> None:
         """Counts add up. Times and steps are those of the rank with the most."""
         self.scores.totals.update(other.scores.totals)
         for name in ("frames", "padded_frames", "unused_seqs"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
-        for name in ("steps", "seconds", "seconds_waiting"):
+        for name in ("steps", "seconds", "seconds_waiting", "skipped_steps", "is_cut_short"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
         for problem, tags in other.reported.items():
             self.reported.setdefault(problem, []).extend(tags)
@@ -52,6 +67,7 @@ class PassResult:
             f"padding {1 - self.frames / self.padded_frames if self.padded_frames else 0:.1%}",
             f"waiting for data {self.seconds_waiting / seconds:.1%}",
             *([f"{self.unused_seqs} sequences left unused"] if self.unused_seqs else []),
+            *([f"{self.skipped_steps} skipped as not finite"] if self.skipped_steps else []),
         ]
         return " | ".join(", ".join(part) for part in (scores, figures) if part)
 
@@ -65,24 +81,32 @@ class Pass:
         self._dump_files, self._kept_states = model.dump_files, model.kept_states
         self._kept_states.clear()
         self._batches, self._progress = iter(provider), Progress(title)
+        self._watch = StallWatch(
+            model.settings.stall_warning_seconds,
+            lambda: (
+                f"{title}, step {self.result.steps + 1}"
+                + f", rank {model.context.rank}" * (model.context.num_ranks > 1)
+            ),
+        )
+        self._global_step = model.global_step
 
     def __enter__(self) -> Self:
         self._began, self._stack = time.monotonic(), ExitStack()
         self._stack.enter_context(self._provider)
         self._stack.enter_context(self._progress)
+        self._stack.enter_context(self._watch)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._stack:
             self.result.seconds = time.monotonic() - self._began
             unused: set[int] = set()
-            for batch in () if failure else self:  # another rank ran out of data first
+            for batch in () if failure or self.result.is_cut_short else self:  # another rank ran out of data first
                 unused.update(batch["seq_idx"])
                 self._context.note_progress()
             self.result.unused_seqs = len(unused)
         if not failure:
             self._conclude()
-            self._dump_files.end_pass()
 
     def __iter__(self) -> Iterator[Batch]:
         while self.has_more():
@@ -90,22 +114,34 @@ class Pass:
 
     def has_more(self) -> bool:
         began = time.monotonic()
+        self._watch.activity = f'the next batch of dataset "{self._provider.dataset.name}"'
         has_more = self._provider.have_more_data()
+        self._watch.activity = None
         self.result.seconds_waiting += time.monotonic() - began
         return has_more
 
     def take(self) -> Batch:
         return next(self._batches)
 
+    def position(self) -> dict[str, Any]:
+        """The provider's state after the last batch that was taken."""
+        return self._provider.state_dict()
+
+    def step_of_batch(self) -> int:
+        """Outside training, each batch counts as a step, so that it gets noise of its own on whichever rank."""
+        return self._global_step + self._provider.batches_behind - 1
+
     def record(self, batch: Batch, values: Mapping[str, Any]) -> None:
         """`values` are those of the model's side effects and, if there are any, of "losses"."""
         result, keys = self.result, self._provider.data_keys
         self._context.note_progress()
+        self._watch.note_progress()
         self._note_reports(values["reports"], batch["seq_tag"])
         for dump, fetched in zip(self._emitted.dumps, values["dumps"], strict=True):
             dataset = self._provider.dataset
             self._dump_files.add(dump, fetched, batch["seq_tag"], dataset_name=dataset.name, epoch=dataset.epoch)
-        self._kept_states.update(zip([before for before, _ in self._emitted.kept], values["kept"], strict=True))
+        self._kept_states.clear()
+        self._kept_states.update(zip([before for before, _ in self._emitted.kept], values["kept"], strict=False))
         result.scores.add(values.get("losses", {}))
         # The frames that count are those of "data", or else of the first key with a time axis.
         timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]
@@ -135,7 +171,10 @@ class Pass:
         self.result, *others = self._context.gather(self.result)
         for other in others:
             self.result.add_rank(other)
-        if not self.result.steps and not self.result.unused_seqs:
+        if self.result.is_cut_short:
+            return
+        self._dump_files.end_pass()
+        if not (self.result.steps or self.result.unused_seqs or self.result.is_resumed):
             raise DataError(
                 f'dataset "{self._provider.get_dataset_name()}": no sequence is left for {self.title}. '
                 "Check max_seq_length, min_seq_length and partition_epoch."

@@ -49,7 +49,7 @@ def read_history(path: str) -> History:
         return table
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (OSError, SyntaxError, ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError, OverflowError) as error:
         place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path
         raise CheckpointError(
             f"{place}: the learning-rate file is cut off or damaged ({getattr(error, 'msg', error)}). "

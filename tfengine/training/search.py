@@ -21,8 +21,10 @@ from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
 from tfengine.training.feeding import make_provider
 from tfengine.training.hypotheses import Found, Speller, edit_distance, write_hypotheses
+from tfengine.training.inference import open_journal, results_in_order
 from tfengine.training.job import Job
-from tfengine.training.model import Model
+from tfengine.training.journal import Entry
+from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
 from tfengine.training.setup import make_plan
 
@@ -40,34 +42,39 @@ def search(job: Job) -> None:
     path = plan.output_paths[options.search_output_layer]
     target = _target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
-    order, batching = _longest_first(dataset, max(start.epoch, 1)), {"recurrent_net": True}
+    order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     spell, end_labels = Speller(dataset.labels.get(target)), _end_labels(plan)
-    results, errors = list[Found](), Counter[str]()
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         emitted = model.emit(training=False)
         with model.graph.as_default():
-            step = model.runner({**_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)})
-        with Pass("search", provider, emitted, model) as run:
-            for batch in run:
-                run.record(batch, values := step(batch))
-                for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
-                    index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
-                    results.append(Found(index, batch["seq_tag"][row], list(map(spell, labels)), scores))
+            fetches = {**_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
+        run = Pass("search", provider, emitted, model)
+
+        def compute(batch: Batch) -> Entry:
+            run.record(batch, values := model.run(fetches, batch, run.step_of_batch()))
+            found, errors = [], Counter[str]()
+            for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
+                index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
+                found.append([int(index), batch["seq_tag"][row], list(map(spell, labels)), scores])
+                if has_references and f"{target}_seq_lens" in batch:
+                    reference = batch[target][row, : batch[f"{target}_seq_lens"][row]].tolist()
+                    errors.update(_count_errors(labels[0], reference, end_labels))
+            return Entry({"found": found, "errors": errors}, [])
+
+        file, results, errors = options.search_output_file, list[Found](), Counter[str]()
+        with open_journal(job, start, file, "search_output_file") as journal:
+            for entry in results_in_order(job, run, provider, journal, compute):
+                errors.update(entry.facts["errors"])
+                for found in entry.facts["found"] if context.rank == 0 else ():
+                    results.append(Found(*found))
                     log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
-                    if has_references and f"{target}_seq_lens" in batch:
-                        reference = batch[target][row, : batch[f"{target}_seq_lens"][row]].tolist()
-                        errors.update(_count_errors(labels[0], reference, end_labels))
-    shares = context.gather((results, errors))
-    log.info(
-        f"search: {_error_rates(sum((counts for _, counts in shares), Counter()))}{run.result.summary(dataset.name)}"
-    )
-    if file := options.search_output_file:
-        everything = [found for part, _ in shares for found in part]
-        context.from_rank_0(lambda: write_hypotheses(file, options.search_output_file_format, everything))
-        log.info(f"wrote {file}")
+            log.info(f"search: {_error_rates(errors)}{run.result.summary(dataset.name)}")
+            if file:
+                context.from_rank_0(lambda: write_hypotheses(file, options.search_output_file_format, results))
+                log.info(f"wrote {file}")
 
 
 def _check_output_file(options: OutputSettings) -> None:

@@ -1,56 +1,90 @@
 """The steps of a training epoch: on one rank, with averaged parameters, or with summed gradients."""
 
-import math
+import functools
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, final
 
 import numpy as np
 
+from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
-from tfengine.errors import NetworkError
-from tfengine.training.exchange import DataFlag, GradientSum, average_variables
+from tfengine.errors import NetworkError, Stopped
+from tfengine.tensor.tensor import Raw
+from tfengine.training.exchange import Ballot, GradientSum, average_variables
 from tfengine.training.gradients import loss_gradients
 from tfengine.training.model import Batch, Model, name_some
+from tfengine.training.nonfinite import Diagnosis
 from tfengine.training.optimizers import Optimizer
 from tfengine.training.passes import Pass
+from tfengine.training.pauses import Pauses, Votes
 from tfengine.training.scores import loss_fetches
 from tfengine.training.updater import Updater
+
+log = logging.getLogger(__name__)
 
 
 class Stepper(ABC):
     updater: Updater
 
     def __init__(self, model: Model, settings: UpdateSettings) -> None:
-        self._model, self._context, self._settings = model, model.context, settings
+        self.model, self._context, self._settings = model, model.context, settings
         self.emitted = model.emit(training=True)
         self._fetches = {"losses": loss_fetches(self.emitted), **model.side_effects(self.emitted)}
 
-    def run_epoch(self, run: Pass, *, epoch: int, rate: float) -> None:
-        """Each round ends with a synchronisation, at which the ranks also learn how many of them have data left."""
+    def run_epoch(self, run: Pass, pauses: Pauses, save: Callable[[Pass], None], *, epoch: int, rate: float) -> None:
+        """Each round ends with a synchronisation, at which the ranks also vote on how to go on."""
         context = self._context
         needed = 1 if context.options.dataset_distribution == "shard" else context.num_ranks
-        with_data = context.count(run.has_more())
-        while with_data >= needed:
-            with_data = self._run_round(run, epoch, rate)
+        own = pauses.votes(self.model.global_step, has_more=run.has_more())._replace(save=False)
+        votes = Votes(*context.sum(np.array(own, np.int32)))
+        while votes.has_more >= needed and not votes.stop:
+            votes = self._run_round(run, pauses, epoch, rate)
+            if votes.save and not votes.stop:
+                save(run)
+        if votes.stop:
+            save(run)
+            raise Stopped(f"stopped in epoch {epoch}, after step {run.result.steps}")
         self._finish_epoch()
 
     @abstractmethod
-    def _run_round(self, run: Pass, epoch: int, rate: float) -> int: ...
+    def _run_round(self, run: Pass, pauses: Pauses, epoch: int, rate: float) -> Votes: ...
 
     @abstractmethod
     def _finish_epoch(self) -> None: ...
 
-    def _record(self, run: Pass, batch: Batch, values: Mapping[str, Any]) -> None:
-        run.record(batch, values)
-        for layer, sums in values["losses"].items():
-            if self._settings.stop_on_nonfinite_train_score and not math.isfinite(sums.get("value", 0)):
-                raise NetworkError(
-                    f'layer "{layer}": the loss is {sums["value"]} in {run.title}, step {run.result.steps}, '
-                    f"on {name_some(batch['seq_tag'])}. This epoch is not saved. "
-                    "Lower the learning rate, or clip the gradients.",
-                    layer=layer,
-                )
+    def _all_losses(self) -> Raw:
+        values = [sums.value for sums in self.emitted.losses.values() if sums.value is not None]
+        return tf.add_n([tf.cast(value, tf.float32) for value in values])
+
+    @functools.cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return Diagnosis(self.model)
+
+    def _fault_in(self, batch: Batch | None) -> tuple[str, str] | None:
+        """The layer at fault in the step just made, and what to say of it."""
+        if batch and (fault := self._diagnosis.first_fault(batch, self.model.global_step - 1)):
+            return fault[0], f"{fault[1]} is not finite, on {name_some(batch['seq_tag'], 20)}"
+        return None
+
+    def _record(self, run: Pass, batch: Batch | None, values: Mapping[str, Any], faults: list[Any] | None) -> None:
+        """`faults` are what each rank has found, if the step was not finite."""
+        if batch:
+            run.record(batch, values if faults is None else {**values, "losses": {}, "kept": []})
+        if faults is None:
+            return
+        layer, problem = next(filter(None, faults), ("", "the sum of the gradients is not finite"))
+        place = f"{run.title}, step {run.result.steps}"
+        message = f'layer "{layer}", {place}: {problem}.' if layer else f"{place}: {problem}."
+        if run.result.skipped_steps >= (most := self._settings.max_nonfinite_steps):
+            remedy = f"raise max_nonfinite_steps from {most}" if most else "skip such steps with max_nonfinite_steps"
+            raise NetworkError(
+                f"{message}\n  No parameter has changed. Check the data, lower the learning rate, or {remedy}.",
+                layer=layer,
+            )
+        run.result.skipped_steps += 1
+        log.warning(f"{message} The step is skipped ({run.result.skipped_steps} of at most {most} in this epoch).")
 
 
 @final
@@ -61,25 +95,26 @@ class OwnUpdates(Stepper):
         super().__init__(model, settings)
         with model.graph.as_default():
             gradients = loss_gradients(model, self.emitted.objective)
-            self.updater = Updater(model, gradients, optimizer, settings)
+            self.updater = Updater(model, gradients, self._all_losses(), optimizer, settings)
             if self._context.num_ranks > 1:
-                self._flag = DataFlag(model)
+                self._ballot = Ballot(model, len(Votes._fields))
                 self._average = average_variables(model, [*self.updater.variable_names, *self.emitted.assignments])
 
-    def _run_round(self, run: Pass, epoch: int, rate: float) -> int:
+    def _run_round(self, run: Pass, pauses: Pauses, epoch: int, rate: float) -> Votes:
         is_alone = self._context.num_ranks == 1
         for batch in run:
-            self._record(run, batch, self.updater.step(self._fetches, batch, epoch=epoch, rate=rate))
-            if not is_alone and self._context.should_sync_now(epoch_step_idx=run.result.steps - 1):
+            values, is_finite = self.updater.step(self._fetches, batch, epoch=epoch, rate=rate)
+            self._record(run, batch, values, None if is_finite else [self._fault_in(batch)])
+            if is_alone or self._context.should_sync_now(epoch_step_idx=run.result.steps - 1):
                 break
+        own = pauses.votes(self.model.global_step, has_more=run.has_more())
         if is_alone:
-            return 0
-        feed = {self._flag.has_more: run.has_more()}
+            return own
         with self._context.waiting():
-            return self._model.session.run([self._flag.count, self._average], feed)[0]
+            return Votes(*self.model.session.run([self._ballot.totals, self._average], {self._ballot.own: own})[0])
 
     def _finish_epoch(self) -> None:
-        self._model.global_step = max(self._context.gather(self._model.global_step))
+        self.model.global_step = max(self._context.gather(self.model.global_step))
 
 
 @final
@@ -90,22 +125,24 @@ class SharedUpdates(Stepper):
         super().__init__(model, settings)
         self._divisor = self._context.num_ranks if self._context.options.avg_grad else 1
         with model.graph.as_default():
-            self._sum = GradientSum(model, loss_gradients(model, self.emitted.objective), divisor=self._divisor)
-            self._flag = DataFlag(model)
-            self.updater = Updater(model, self._sum.gradients, optimizer, settings, self._sum.squared_norms)
+            gradients = loss_gradients(model, self.emitted.objective)
+            self._sum = total = GradientSum(model, gradients, self._all_losses(), divisor=self._divisor)
+            self._ballot = Ballot(model, len(Votes._fields))
+            self.updater = Updater(model, total.gradients, total.loss, optimizer, settings, total.squared_norms)
             self._average_statistics = average_variables(model, self.emitted.assignments)
 
-    def _run_round(self, run: Pass, epoch: int, rate: float) -> int:
-        model, batch = self._model, run.take() if run.has_more() else None
+    def _run_round(self, run: Pass, pauses: Pauses, epoch: int, rate: float) -> Votes:
+        model, batch, values = self.model, run.take() if run.has_more() else None, {}
         normalizers = self._shared_normalizers(batch)
         if batch:
             values, _ = model.run([self._fetches, self._sum.store], batch, model.global_step, normalizers)
-            self._record(run, batch, values)
         else:
             model.session.run(self._sum.clear)
-        feed = {self._flag.has_more: run.has_more()}
+        feed = {self._ballot.own: pauses.votes(model.global_step + 1, has_more=run.has_more())}
         with self._context.waiting():
-            return self.updater.step(self._flag.count, None, epoch=epoch, rate=rate, extra_feed=feed)
+            totals, is_finite = self.updater.step(self._ballot.totals, None, epoch=epoch, rate=rate, extra_feed=feed)
+        self._record(run, batch, values, None if is_finite else self._context.gather(self._fault_in(batch)))
+        return Votes(*totals)
 
     def _shared_normalizers(self, batch: Batch | None) -> dict[Any, float]:
         """A normalised loss is divided by the frames of all ranks, which they have to agree on first."""
@@ -113,14 +150,14 @@ class SharedUpdates(Stepper):
         if not tensors:
             return {}
         counts = [self.emitted.losses[layer].count for layer in tensors]
-        own = self._model.run(counts, batch, self._model.global_step) if batch else [0] * len(counts)
+        own = self.model.run(counts, batch, self.model.global_step) if batch else [0] * len(counts)
         totals = np.maximum(self._context.sum(np.array(own, np.float64)), 1) / self._divisor
         return dict(zip(tensors.values(), totals, strict=True))
 
     def _finish_epoch(self) -> None:
         if self.emitted.assignments:
             with self._context.waiting():
-                self._model.session.run(self._average_statistics)
+                self.model.session.run(self._average_statistics)
 
 
 def make_stepper(model: Model, optimizer: Optimizer, settings: UpdateSettings) -> Stepper:

@@ -1,82 +1,96 @@
 """The epochs of a training run: train, save, score, and go on after a restart."""
 
+import contextlib
 import functools
+import gc
 import itertools
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
+from tfengine.config.fingerprint import changes, training_setup
 from tfengine.config.stages import Stage
-from tfengine.errors import suggest
-from tfengine.training.checkpoint_files import check_writable, read_state, write_checkpoint
-from tfengine.training.checkpoints import Cleanup, Start, epoch_prefix, saved_epochs, training_start
+from tfengine.errors import Stopped
+from tfengine.locks import locked
+from tfengine.training.checkpoint_files import write_checkpoint
+from tfengine.training.checkpoints import Start, checkpoint_of, saved_epochs, training_start
+from tfengine.training.cleanup import Cleanup, remove_step_checkpoints
 from tfengine.training.job import Job
 from tfengine.training.learner import Learner
-from tfengine.training.learning_rates import measure, rates_in_stage, requested_measures
+from tfengine.training.logbook import Logbook
 from tfengine.training.model import Model
-from tfengine.training.rate_file import EpochRecord, read_history, write_history
+from tfengine.training.passes import Pass
+from tfengine.training.pauses import Pauses
+from tfengine.training.resuming import rank_states, restore
 from tfengine.training.setup import make_plan
+from tfengine.training.state import RankState, TrainingState, read_state
 
 log = logging.getLogger(__name__)
 
 
 def train(job: Job) -> None:
     """The task "train"."""
-    start = job.context.from_rank_0(lambda: training_start(job.settings.checkpoints))
-    trainer = Trainer(job, Learner(job, job.stages.enter(max(start.epoch, 1))))
-    complete = False
-    try:
-        trainer.run(start)
-        complete = True
-    finally:
-        trainer.learner.model.close(complete=complete)
-        trainer.learner.job.datasets.close()
+    with _holding_model(job) as start:
+        trainer = Trainer(job, Learner(job, job.stages.enter(start.network_epoch)))
+        complete = False
+        try:
+            with job.stop.deferred():
+                trainer.run(start)
+            complete = True
+        finally:
+            trainer.learner.model.close(complete=complete)
+            trainer.learner.job.datasets.close()
 
 
 def initialize_model(job: Job) -> None:
     """The task "initialize_model": write the parameters that training would start from."""
-    context = job.context
-    start = context.from_rank_0(lambda: training_start(job.settings.checkpoints))
-    settings = job.stages.enter(max(start.epoch, 1)).settings
-    is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
-    plan = make_plan(replace(job, settings=settings), None if is_described else job.datasets.for_training())
-    prefix = settings.checkpoints.model or "model"
-    with Model(plan, settings.run, context) as model:
-        model.start_from(settings, start)
-        context.from_rank_0(lambda: write_checkpoint(prefix, model.parameters(), model.global_step))
+    with _holding_model(job) as start:
+        context, settings = job.context, job.stages.enter(start.network_epoch).settings
+        is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
+        plan = make_plan(replace(job, settings=settings), None if is_described else job.datasets.for_training())
+        prefix = settings.checkpoints.model or "model"
+        with Model(plan, settings.run, context) as model:
+            model.start_from(settings, start)
+            context.from_rank_0(lambda: write_checkpoint(prefix, model.parameters(), model.global_step))
     log.info(f"saved {prefix}")
+
+
+@contextlib.contextmanager
+def _holding_model(job: Job) -> Iterator[Start]:
+    settings = job.settings.checkpoints
+    with locked(settings.model, "model") if settings.model and not job.context.rank else contextlib.nullcontext():
+        yield job.context.from_rank_0(lambda: training_start(settings, verify=True))
 
 
 class Trainer:
     def __init__(self, job: Job, learner: Learner) -> None:
         """`learner` has the network of the checkpoint to start from."""
-        self.learner, self._stages, self._context, settings = learner, job.stages, job.context, job.settings
-        self._settings, self._prefix = settings, settings.checkpoints.model
-        self._cleanup = Cleanup.from_settings(settings.checkpoints)
-        # Without a file of scores, a restart would forget what Newbob has seen.
-        self._history_path = settings.rates.learning_rate_file or (self._prefix and f"{self._prefix}.learning_rates")
-        path = self._history_path
-        self._history = self._context.from_rank_0(lambda: read_history(path)) if path else {}
+        self.learner, self._stages, self._context, self._stop = learner, job.stages, job.context, job.stop
+        self._settings, self._prefix = job.settings.checkpoints, job.settings.checkpoints.model
+        self._cleanup = Cleanup.from_settings(self._settings)
+        self._logbook = Logbook(job.settings, job.context)
+        self._pauses = Pauses(self._settings, job.stop, 0)
 
     def run(self, start: Start) -> None:
-        last_epoch = self._settings.checkpoints.num_epochs
+        last_epoch = self._settings.num_epochs
         if not self._prefix:
             log.warning('key "model" is not set, so no checkpoint will be saved.')
-        self._resume(start)
+        resumed = self._resume(start)
         if last_epoch and start.epoch >= last_epoch:
             log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
             return
-        self._context.from_rank_0(lambda: self._prepare_folder(start))
-        self._forget_epochs_after(start)
+        self._warn_of_later_epochs(start)
+        self._logbook.forget_epochs_after(start.epoch, is_new_run=start.rank < (0, 0))
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
-            if epoch > 1:
+            if epoch > start.network_epoch:
                 self._enter(self._stages.enter(epoch), epoch)
-            self._train_epoch(epoch)
-            saves = epoch % self._settings.checkpoints.save_interval == 0 or epoch == last_epoch
+            self._train_epoch(epoch, resumed if epoch == start.epoch + 1 else [])
+            saves = bool(self._prefix) and (epoch % self._settings.save_interval == 0 or epoch == last_epoch)
             if saves:
                 self._save(epoch)
             self._score_epoch(epoch, is_saved=saves)
             if epoch == start.epoch + 1:
-                self._check_measure(epoch)
+                self._logbook.check_measure(epoch)
 
     def _enter(self, stage: Stage, epoch: int) -> None:
         if stage.has_network_of(self.learner.stage):
@@ -84,89 +98,95 @@ class Trainer:
         else:
             log.info(f"epoch {epoch} has another network")
             self.learner = self.learner.successor(stage)
+            gc.collect()  # a graph is full of cycles, and far larger than Python knows
 
-    def _resume(self, start: Start) -> None:
-        self.learner.model.start_from(self.learner.job.settings, start)
-        prefix = start.prefix if start.epoch else None
+    def _resume(self, start: Start) -> list[RankState]:
+        """Returns where the ranks were, if the checkpoint is from within an epoch."""
+        prefix, model = start.prefix if start.epoch or start.is_within_epoch else None, self.learner.model
         state = self._context.from_rank_0(lambda: read_state(prefix)) if prefix else None
-        if start.epoch and not state:
-            log.warning(f"{start.prefix} has no optimizer state beside it, so the optimizer starts afresh.")
-        self.learner.stepper.updater.restore(state)
-        if self._prefix and start.prefix == self._prefix_of(start.epoch) and start.epoch in self._history:
+        if state and state.setup and (changed := changes(state.setup, self._setup())):
+            log.warning("\n  ".join([f"the setup has changed since {prefix} was saved:", *changed]))
+        model.start_from(self.learner.job.settings, start)
+        if state:
+            restore(self.learner.stepper, state)
+        else:
+            self.learner.stepper.updater.restore()
+            if prefix:
+                log.warning(f"{prefix} has no optimizer state beside it, so the optimizer starts afresh.")
+        self._pauses.note_save(model.global_step)
+        is_own = self._prefix and start == self._checkpoint(start.network_epoch, start.steps)
+        if is_own and state:
+            self._logbook.complete_from(state.history)
+        if start.is_within_epoch:
+            log.info(f"epoch {start.network_epoch} goes on after step {start.steps}")
+        elif is_own and start.epoch in self._logbook.history:
             self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
+        return state.ranks if state and start.is_within_epoch else []
 
-    def _prefix_of(self, epoch: int) -> str:
-        return epoch_prefix(self._prefix or "", epoch, is_pretraining=self.learner.stage.is_pretraining)
+    def _setup(self) -> dict[str, str]:
+        return training_setup(self.learner.stage.settings) | {"ranks": str(self._context.num_ranks)}
 
-    def _prepare_folder(self, start: Start) -> None:
-        """Say now, rather than after an epoch, what is wrong with the place for checkpoints."""
-        if self._prefix:
-            check_writable(self._prefix_of(start.epoch + 1))
-        if later := [epoch for epoch in saved_epochs(self._prefix) if epoch > start.epoch]:
+    def _checkpoint(self, epoch: int, steps: int | None = None) -> Start:
+        return checkpoint_of(self._prefix or "", epoch, steps, is_pretraining=self.learner.stage.is_pretraining)
+
+    def _warn_of_later_epochs(self, start: Start) -> None:
+        if self._context.rank == 0 and (later := [n for n in saved_epochs(self._prefix) if n > start.epoch]):
             log.warning(
-                f"{self._prefix} has checkpoints up to epoch {later[-1]} from another run. They are overwritten as "
+                f"{self._prefix} has later checkpoints, up to epoch {later[-1]}. They are overwritten as "
                 'their epochs come. Remove the rest before you resume, or choose another "model".'
             )
 
-    def _forget_epochs_after(self, start: Start) -> None:
-        """Scores that are newer than the checkpoint belong to other parameters."""
-        stale = [epoch for epoch, record in self._history.items() if epoch > start.epoch and record.scores]
-        # A run that stopped between two saves leaves a few. More are another run's, and worth keeping.
-        if len(stale) > self._settings.checkpoints.save_interval or (stale and not start.epoch):
-            self._context.from_rank_0(lambda: write_history(f"{self._history_path}.old", self._history))
-            log.warning(f"{self._history_path} has scores of later epochs. It is kept as {self._history_path}.old.")
-        self._history = {epoch: record for epoch, record in self._history.items() if epoch not in stale}
-
-    def _train_epoch(self, epoch: int) -> None:
-        rate, recorded = rates_in_stage(epoch, self._history, self.learner.stage)
-        if epoch in self._history and self._history[epoch].learning_rate != recorded:
-            rate = recorded = self._history[epoch].learning_rate
-            log.warning(f"{self._history_path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
-        if rate != recorded:
-            log.warning(
-                f"epoch {epoch} has the learning rate {rate:g} of pretraining, but is recorded with {recorded:g}, as "
-                "in RETURNN. Set use_learning_rate_control_always = True to train with the second."
-            )
-        result = self.learner.train(epoch, rate)
+    def _train_epoch(self, epoch: int, resumed: list[RankState]) -> None:
+        rate, recorded = self._logbook.rates(epoch, self.learner.stage)
+        try:
+            result = self.learner.train(epoch, rate, self._pauses, functools.partial(self._save_step, epoch), resumed)
+        except Stopped as stop:
+            raise Stopped(str(stop) + ("" if self._prefix else ', with nothing saved as "model" is not set')) from None
         log.info(f"epoch {epoch} train: {result.summary('train')}, learning rate {rate:.3g}")
-        meta = {"epoch_num_train_steps": result.steps, "epoch_train_time_secs": round(result.seconds)}
-        self._history[epoch] = EpochRecord(recorded, result.scores.named("train"), meta)
-        self._write_history()
+        self._logbook.add_epoch(epoch, recorded, result)
 
     def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
         """Compute the scores that the epoch lacks, then clean up."""
-        scores, learner = self._history[epoch].scores, self.learner
+        scores, learner = self._logbook.history[epoch].scores, self.learner
         lacking = [
             name
             for name in learner.eval_datasets
             if not any(key.startswith((f"{name}_score", f"{name}_error")) for key in scores)
         ]
         if lacking:
+            stop = self._stop if is_saved else None
             for name in lacking:
-                scores.update(learner.evaluator.score(name, learner.eval_datasets[name], epoch).named(name))
+                scores.update(learner.evaluator.score(name, learner.eval_datasets[name], epoch, stop).named(name))
             if is_saved and learner.evaluator.changes_parameters:
                 self._save(epoch)
-            self._write_history()
-        if self._cleanup and self._prefix:
-            table = {number: record.scores for number, record in self._history.items()}
-            self._context.from_rank_0(functools.partial(self._cleanup.run, self._prefix, epoch, table))
+            self._logbook.write()
+        if is_saved:
+            self._context.from_rank_0(lambda: self._clean_up(epoch))
 
-    def _check_measure(self, epoch: int) -> None:
-        scores, requested = self._history[epoch].scores, requested_measures(self._settings.rates)
-        if requested and (used := measure(scores, self._settings.rates)) not in requested:
-            log.warning(
-                f'key "learning_rate_control_error_measure": there is no score "{requested[0]}", so "{used}" is used. '
-                + suggest(requested[0], scores)
-            )
+    def _clean_up(self, epoch: int) -> None:
+        assert self._prefix
+        remove_step_checkpoints(self._prefix, self._checkpoint(epoch))
+        if self._cleanup:
+            self._cleanup.run(self._prefix, epoch, {n: record.scores for n, record in self._logbook.history.items()})
 
-    def _save(self, epoch: int) -> None:
-        if self._prefix:
-            model, prefix, updater = self.learner.model, self._prefix_of(epoch), self.learner.stepper.updater
-            self._context.from_rank_0(
-                lambda: write_checkpoint(prefix, model.parameters(), model.global_step, updater.state())
-            )
-            log.debug(f"saved {prefix}")
+    def _save_step(self, epoch: int, run: Pass) -> None:
+        """Unless the newest checkpoint has just these parameters."""
+        if self._prefix and self._context.count(self._pauses.saved_step != self.learner.model.global_step):
+            self._save(epoch, run)
+        self._pauses.note_save(self.learner.model.global_step)
 
-    def _write_history(self) -> None:
-        if self._history_path:
-            self._context.from_rank_0(functools.partial(write_history, self._history_path, self._history))
+    def _save(self, epoch: int, run: Pass | None = None) -> None:
+        model, stepper = self.learner.model, self.learner.stepper
+        ranks = rank_states(stepper, run)
+        checkpoint = self._checkpoint(epoch, max(rank.facts["result"]["steps"] for rank in ranks) if run else None)
+
+        def write() -> None:
+            updater, history = stepper.updater, self._logbook.without_times()
+            state = TrainingState(updater.updates, updater.slots(), history, self._setup(), ranks)
+            write_checkpoint(str(checkpoint.prefix), model.parameters(), model.global_step, state)
+            if run and self._prefix:
+                remove_step_checkpoints(self._prefix, checkpoint)
+
+        self._context.from_rank_0(write)
+        self._pauses.note_save(model.global_step)
+        log.log(logging.INFO if run else logging.DEBUG, f"saved {checkpoint.prefix}")

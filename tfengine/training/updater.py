@@ -12,11 +12,10 @@ from tfengine.config.settings import UpdateSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import call_offering, parse_options
 from tfengine.tensor.tensor import Raw
-from tfengine.training.checkpoint_files import OptimizerState
-from tfengine.training.gradients import Gradients, conditioned, dense, with_l2
+from tfengine.training.gradients import Gradients, conditioned, dense, sum_of_values, with_l2
 from tfengine.training.model import Batch, Model
 from tfengine.training.optimizers import Optimizer, Update
-from tfengine.training.variables import Variables
+from tfengine.training.variables import Arrays, Variables
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +35,7 @@ class Updater:
         self,
         model: Model,
         gradients: Gradients,
+        loss: Raw,
         optimizer: Optimizer,
         settings: UpdateSettings,
         sparse_squares: Mapping[str, Raw] | None = None,
@@ -46,6 +46,11 @@ class Updater:
         self._slots, self._initial_values = Variables("slot"), dict[str, float]()
         self._epoch_rate, self._number = (tf.compat.v1.placeholder(tf.float32, []) for _ in range(2))
         self._epoch = tf.compat.v1.placeholder(tf.int64, [])
+        checked = [loss] * settings.stop_on_nonfinite_train_score
+        checked += [] if settings.gradient_nan_inf_filter else list(map(sum_of_values, gradients.values()))
+        self._is_finite = tf.math.is_finite(tf.add_n([tf.zeros([]), *checked]))
+        # Ops that wait for a branch which is not taken never run. Those that write wait for this one.
+        self._gate = tf.identity(tf.raw_ops.Switch(data=self._is_finite, pred=self._is_finite)[1])
         gradients, resets = gradients if settings.decouple_constraints else with_l2(model, gradients), list[Raw]()
         self.variable_names, self.updates = list(gradients), 0
         if self._period > 1:
@@ -54,40 +59,41 @@ class Updater:
         factor = optimizer.learning_rate_multiplier * (model.context.num_ranks if model.context.options.scale_lr else 1)
         rate = tf.cast(self._step_rate(), tf.float32) * factor
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
-        with tf.control_dependencies([tf.group(list(gradients.values()))]):
+        with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
             self._update = tf.group([self._apply(name, gradient, rate) for name, gradient in gradients.items()], resets)
 
     def step(
         self, fetches: Any, batch: Batch | None, *, epoch: int, rate: float, extra_feed: Mapping[Raw, Any] | None = None
-    ) -> Any:
-        """Make one step, and return the values of `fetches`."""
+    ) -> tuple[Any, bool]:
+        """Make one step. Returns the values of `fetches`, and False if nothing changed, as a value was not finite."""
         model = self._model
         updates_now = (model.global_step + 1) % self._period == 0
         feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
         op = self._update if updates_now else self._accumulate
-        results, _ = model.run([fetches, op], batch, model.global_step, feed)
+        results, is_finite, _ = model.run([fetches, self._is_finite, op], batch, model.global_step, feed)
         model.global_step += 1
-        self.updates += updates_now
-        return results
+        self.updates += bool(updates_now and is_finite)
+        return results, bool(is_finite)
 
-    def state(self) -> OptimizerState:
-        return OptimizerState(self.updates, self._slots.read(self._model.session))
+    def slots(self) -> Arrays:
+        """By "<variable>/<optimizer>/<slot>"."""
+        return self._slots.read(self._model.session)
 
-    def restore(self, state: OptimizerState | None) -> None:
-        """Slots that `state` lacks, as after a change of optimizer, start afresh."""
+    def restore(self, slots: Arrays | None = None, updates: int = 0) -> None:
+        """Slots that are not given, as after a change of optimizer, start afresh."""
         shapes = self._slots.shapes
-        kept = {name: value for name, value in state.slots.items() if shapes.get(name) == value.shape} if state else {}
+        kept = {name: value for name, value in (slots or {}).items() if shapes.get(name) == value.shape}
         fresh = {
             name: np.full(shapes[name], value, np.float32)
             for name, value in self._initial_values.items()
             if name not in kept
         }
-        if state and fresh:
+        if slots is not None and fresh:
             log.warning(
                 f'the saved optimizer state lacks {len(fresh)} slots, such as "{min(fresh)}". They start afresh.'
             )
         is_same_optimizer = not self._optimizer.slots() or any(f"/{self._optimizer.family}/" in name for name in kept)
-        self.updates = state.updates if state and is_same_optimizer else 0
+        self.updates = updates if is_same_optimizer else 0
         self._slots.write(self._model.session, kept | fresh)
 
     def _add_slot(self, variable: str, slot: str, initial_value: float) -> str:
@@ -103,8 +109,8 @@ class Updater:
         for name, gradient in gradients.items():
             slot = self._add_slot(name, "accumulation/sum", 0.0)
             sums[name] = self._slots.values[slot] + dense(gradient)
-            stores.append(self._slots.assign(slot, sums[name]))
-            with tf.control_dependencies([sums[name]]):
+            with tf.control_dependencies([sums[name], self._gate]):
+                stores.append(self._slots.assign(slot, sums[name]))
                 resets.append(self._slots.assign(slot, tf.zeros(self._slots.shapes[slot])))
         return sums, tf.group(stores), resets
 

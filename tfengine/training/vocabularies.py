@@ -13,7 +13,7 @@ from tfengine.data.file_content import read_text
 from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options
-from tfengine.training.checkpoints import Start, saved_epochs
+from tfengine.training.checkpoints import NUMBERING, Start, saved
 
 log = logging.getLogger(__name__)
 Vocabularies = Mapping[str, BuiltVocabulary]
@@ -49,10 +49,8 @@ def find_vocabularies(
     settings: CheckpointSettings, start: Start, build: Callable[[], Vocabularies], *, training: bool
 ) -> Vocabularies:
     """Those of the checkpoint that is loaded or of the run's others. They are built only for a new model."""
-    own = settings.model if saved_epochs(settings.model) else None
-    model = (
-        start.prefix if start.prefix == settings.model else re.sub(r"(\.pretrain)?\.\d{3,}$", "", start.prefix or "")
-    )
+    own = settings.model if saved(settings.model) else None
+    model = start.prefix if start.prefix == settings.model else re.sub(NUMBERING + "$", "", start.prefix or "")
     if not (model := model or own):
         return build()
     if os.path.exists(path := vocabulary_path(model)):
@@ -67,7 +65,7 @@ def find_vocabularies(
 
 def keep_vocabularies(model: str, vocabularies: Vocabularies) -> None:
     path = vocabulary_path(model)
-    if not (saved_epochs(model) and os.path.exists(path)):
+    if not (saved(model) and os.path.exists(path)):
         write_vocabularies(path, vocabularies)
     elif _labels(read_vocabularies(path)) != _labels(vocabularies):
         raise CheckpointError(f'{path}: has other labels than the checkpoint to start from. Choose a new "model".')

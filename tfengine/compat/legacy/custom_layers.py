@@ -82,7 +82,7 @@ class _Adapter:
     """The methods of a layer of ours that runs `legacy`."""
 
     legacy: ClassVar[type[LayerBase]]
-    makes_features = True
+    makes_features = runs_users_code = True
 
     def _options(self, get_layer: Callable[[str], Any]) -> dict[str, Any]:
         options = {name: value for name, value in vars(self).items() if value is not _UNSET}

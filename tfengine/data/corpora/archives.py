@@ -7,6 +7,7 @@ from typing import Any
 
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.file_content import decode_text, read_text
+from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
@@ -39,7 +40,10 @@ class Archive:
     def read(self, name: str) -> bytes:
         archive = self._zip()
         try:
-            return archive.read(name)
+            member = archive.getinfo(name)
+            check_unpacked(self.place(name), member.file_size, min(member.compress_size, os.path.getsize(self.path)))
+            with archive.open(member) as file:
+                return file.read(member.file_size + 1)  # without a size, all is unpacked before the claim is tested
         except KeyError:
             raise DataError(f"{self.path} has no file {name}. Add it, or correct its name.") from None
         except _DAMAGE as error:

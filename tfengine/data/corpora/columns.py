@@ -18,6 +18,7 @@ from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
+from tfengine.limits import SEQ_LENGTH
 from tfengine.tensor import Tensor
 
 AUDIO_DEFAULTS = {"features": "log_mel", "sample_rate": 16000}
@@ -206,4 +207,6 @@ def _load_array(path: str) -> Array:
         raise DataError(f"{path} is no whole .npy file of numbers ({error}). Write it with numpy.save.") from None
     if array.dtype.kind not in "biuf":
         raise DataError(f"{path} holds {array.dtype} values. Save real numbers.")
+    if array.ndim and len(array) > SEQ_LENGTH.value:
+        raise DataError(SEQ_LENGTH.exceeded(f"{path} has"))
     return np.asarray(array)

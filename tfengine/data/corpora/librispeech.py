@@ -14,6 +14,7 @@ from tfengine.data.corpora.curriculum import LibriSpeechStage
 from tfengine.data.corpora.speech import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.dataset import blaming
+from tfengine.data.file_content import split_lines
 from tfengine.errors import DataError, OptionError
 
 
@@ -60,7 +61,7 @@ class LibriSpeechCorpus(SpeechCorpus):
         clean = Cleaner("orth_post_process", given.orth_post_process)
         for archive, subset, name in self._transcripts():
             source = archive.place(name)
-            for number, line in enumerate(archive.read_text(name).split("\n"), 1):
+            for number, line in enumerate(split_lines(archive.place(name), archive.read_text(name)), 1):
                 if not line.strip():
                     continue
                 if not (match := re.fullmatch(r"(\d+)-(\d+)-(\d+)(?:\s+(.*))?", line.strip())):

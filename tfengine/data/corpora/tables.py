@@ -10,8 +10,9 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tfengine.data.file_content import read_text
+from tfengine.data.file_content import check_line_lengths, read_text
 from tfengine.errors import DataError, suggest
+from tfengine.limits import LINE_LENGTH
 
 _MOST_TITLE_LINES = 50
 _Records = Iterator[tuple[int, list[str]]]
@@ -36,6 +37,8 @@ class Table(NamedTuple):
 def read_table(path: str, needed: Collection[str], optional: Collection[str], header: Sequence[str] | None) -> Table:
     """`header` names the columns of a file that does not name them itself."""
     text = read_text(path)
+    check_line_lengths(path, text)
+    csv.field_size_limit(max(csv.field_size_limit(), min(LINE_LENGTH.value, 2**31 - 1)))
     if not text.strip():
         raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
     if path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")) or re.match(r'\s*\{\s*"', text):

@@ -5,7 +5,6 @@ import functools
 import gzip
 import mmap
 import os
-import shutil
 import tempfile
 import zlib
 from contextlib import ExitStack, suppress
@@ -16,9 +15,15 @@ import numpy as np
 from tfengine.data.corpora.bliss import is_bliss, transcripts
 from tfengine.data.file_content import GZIP_MARK, decode_text, read_bytes
 from tfengine.data.ragged import Array
+from tfengine.data.unpacking import blocks_of
 from tfengine.errors import DataError
+from tfengine.limits import LINE_LENGTH
 
 _BLOCK = 2**24
+
+
+class _EmptyError(Exception):
+    """A file of no size cannot be mapped."""
 
 
 class TextLines:
@@ -34,6 +39,8 @@ class TextLines:
         self._starts = np.append(0, ends[:-1] + 1)
         self.sizes: Array = ends - self._starts
         """In bytes, without the line break."""
+        if self.sizes.max() > LINE_LENGTH.value:
+            raise DataError(f"{path}:{self.sizes.argmax() + 1}: " + LINE_LENGTH.exceeded("this line has"))
         while (has_return := (self.sizes > 0) & (content[self._starts + self.sizes - 1] == ord("\r"))).any():
             self.sizes -= has_return
 
@@ -61,11 +68,11 @@ class TextLines:
     @functools.cached_property
     def _content(self) -> mmap.mmap:
         # Any trouble leads to decode_text, which mends the text or says what is wrong.
-        with suppress(OSError, EOFError, ValueError, zlib.error), ExitStack() as stack:
+        with suppress(OSError, EOFError, UnicodeError, _EmptyError, zlib.error), ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(open(self.path, "rb"))
             if os.pread(file.fileno(), 2, 0) == GZIP_MARK:
                 packed, file = gzip.GzipFile(fileobj=file), stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(packed, file)
+                file.writelines(blocks_of(self.path, os.path.getsize(self.path), packed))
             if _is_plain(content := _mapped(file)):
                 return content
         stored = read_bytes(self.path)
@@ -82,11 +89,13 @@ class TextLines:
 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
     file.flush()
+    if not os.fstat(file.fileno()).st_size:
+        raise _EmptyError
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _is_plain(content: mmap.mmap) -> bool:
-    """Raises a ValueError if it is not UTF-8."""
+    """Raises a UnicodeError if it is not UTF-8."""
     blocks = (content[at : at + _BLOCK] for at in range(0, len(content), _BLOCK))
     if any("\ufeff" in text or "\0" in text for text in codecs.iterdecode(blocks, "utf-8")):
         return False

@@ -11,7 +11,9 @@ import numpy as np
 
 from tfengine.data.corpora.extras import import_extra
 from tfengine.data.ragged import Array
+from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
+from tfengine.limits import SEQ_LENGTH
 
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that writes WAV to a pipe claims at least this many bytes
 _BLOCK = 2**20
@@ -42,11 +44,11 @@ class Recording(NamedTuple):
                 raise self._broken("it holds NaN or infinite samples")
             return samples, file.samplerate
 
-    @staticmethod
-    def _samples(file: Any) -> Array:
+    def _samples(self, file: Any) -> Array:
         """In blocks, since a damaged header may claim any size."""
         blocks = [file.read(_BLOCK, always_2d=True)]
         while len(blocks[-1]) == _BLOCK:
+            self._check_size(file, len(blocks) * _BLOCK)
             blocks.append(file.read(_BLOCK, always_2d=True))
         return np.concatenate(blocks)
 
@@ -73,6 +75,13 @@ class Recording(NamedTuple):
             raise self._broken("it is cut off")
         if not file.frames:
             raise self._broken("it holds no samples")
+        self._check_size(file, file.frames)
+
+    def _check_size(self, file: Any, samples: int) -> None:
+        if samples > SEQ_LENGTH.value:
+            raise DataError(SEQ_LENGTH.exceeded(f"{self.path} has"))
+        stored = os.path.getsize(self.path) if self.content is None else len(self.content)
+        check_unpacked(self.path, samples * file.channels * 8, stored)
 
     def _broken(self, cause: str) -> DataError:
         return DataError(f"{self.path} cannot be read as audio ({cause}). Replace it with WAV, FLAC, Ogg or MP3.")

@@ -4,7 +4,7 @@ import logging
 import re
 import reprlib
 
-from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text
+from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text, split_lines
 from tfengine.errors import DataError
 
 logger = logging.getLogger("tfengine.data")
@@ -20,9 +20,9 @@ def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = Fal
         return _checked(path, read_pickle(path, f"Save a dict such as {_EXAMPLE}."))
     text = read_text(path)
     # A list of symbols may begin with a brace too, but has no entry after it.
-    if re.match(r"\s*(#.*\n\s*)*\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text):
+    if re.match(r"\s*+(#.*+\s*+)*+\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text):
         return _checked(path, parse_literal(path, text, _EXAMPLE))
-    lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in text.split("\n")]
+    lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in split_lines(path, text)]
     return _checked(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))
 
 

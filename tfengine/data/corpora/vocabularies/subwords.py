@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tfengine.data.corpora.extras import import_extra
 from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
-from tfengine.data.file_content import read_bytes, read_text
+from tfengine.data.file_content import read_bytes, read_text, split_lines
 from tfengine.errors import DataError, OptionError
 
 _WORD_END, _GOES_ON = "</w>", "@@"
@@ -25,7 +25,7 @@ class BytePairEncoding(Vocabulary):
         super().__post_init__()
         self._ranks: dict[tuple[str, str], int] = {}
         self._end_is_attached = False
-        for number, line in enumerate(read_text(self.bpe_file).split("\n"), 1):
+        for number, line in enumerate(split_lines(self.bpe_file, read_text(self.bpe_file)), 1):
             match line.split():
                 case []:
                     pass

@@ -1,0 +1,79 @@
+"""Logbook: the rates and scores of a run's epochs, kept in step with their file."""
+
+import logging
+from dataclasses import replace
+
+from tfengine.config.settings import Settings
+from tfengine.config.stages import Stage
+from tfengine.distributed import DistributedContext
+from tfengine.errors import suggest
+from tfengine.training.learning_rates import measure, rates_in_stage, requested_measures
+from tfengine.training.passes import PassResult
+from tfengine.training.rate_file import EpochRecord, History, read_history, write_history
+
+log = logging.getLogger(__name__)
+_TIME = "epoch_train_time_secs"
+
+
+class Logbook:
+    def __init__(self, settings: Settings, context: DistributedContext) -> None:
+        self._settings, self._context, model = settings, context, settings.checkpoints.model
+        self._path = path = settings.rates.learning_rate_file or (model and f"{model}.learning_rates")
+        self.history: History = context.from_rank_0(lambda: read_history(path)) if path else {}
+
+    def write(self) -> None:
+        if self._path and self._context.rank == 0:
+            with self._context.rank_0_excused():
+                write_history(self._path, self.history)
+
+    def without_times(self) -> History:
+        """For a checkpoint, which equal runs have to write alike."""
+        return {
+            epoch: replace(record, meta={key: value for key, value in record.meta.items() if key != _TIME})
+            for epoch, record in self.history.items()
+            if record.scores
+        }
+
+    def complete_from(self, saved: History) -> None:
+        """Add what the checkpoint knows and the file lacks. Otherwise the file holds: users edit it."""
+        before = self.without_times()
+        for epoch, record in saved.items():
+            own = self.history.setdefault(epoch, record)
+            own.scores = record.scores | own.scores
+        if self.without_times() != before:
+            self.write()
+
+    def forget_epochs_after(self, last: int, *, is_new_run: bool) -> None:
+        """Scores that are newer than the checkpoint belong to other parameters."""
+        stale = [epoch for epoch, record in self.history.items() if epoch > last and record.scores]
+        # A run that stopped between two saves leaves a few. More are another run's, and worth keeping.
+        if len(stale) > self._settings.checkpoints.save_interval or (stale and is_new_run):
+            self._context.from_rank_0(lambda: write_history(f"{self._path}.old", self.history))
+            log.warning(f"{self._path} has scores of later epochs. It is kept as {self._path}.old.")
+        self.history = {epoch: record for epoch, record in self.history.items() if epoch not in stale}
+
+    def rates(self, epoch: int, stage: Stage) -> tuple[float, float]:
+        """The rate to train with, and the one to record."""
+        rate, recorded = rates_in_stage(epoch, self.history, stage)
+        if epoch in self.history and self.history[epoch].learning_rate != recorded:
+            rate = recorded = self.history[epoch].learning_rate
+            log.warning(f"{self._path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
+        if rate != recorded:
+            log.warning(
+                f"epoch {epoch} has the learning rate {rate:g} of pretraining, but is recorded with {recorded:g}, as "
+                "in RETURNN. Set use_learning_rate_control_always = True to train with the second."
+            )
+        return rate, recorded
+
+    def add_epoch(self, epoch: int, rate: float, result: PassResult) -> None:
+        meta = {"epoch_num_train_steps": result.steps, _TIME: round(result.seconds)}
+        self.history[epoch] = EpochRecord(rate, result.scores.named("train"), meta)
+        self.write()
+
+    def check_measure(self, epoch: int) -> None:
+        scores, requested = self.history[epoch].scores, requested_measures(self._settings.rates)
+        if requested and (used := measure(scores, self._settings.rates)) not in requested:
+            log.warning(
+                f'key "learning_rate_control_error_measure": there is no score "{requested[0]}", so "{used}" is used. '
+                + suggest(requested[0], scores)
+            )

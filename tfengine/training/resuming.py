@@ -1,0 +1,80 @@
+"""What each rank has of its own, taken for a checkpoint and given back after a restart."""
+
+import logging
+
+from tfengine.data import FeedDictDataProvider
+from tfengine.errors import DataError
+from tfengine.training.passes import Pass
+from tfengine.training.state import RankState, TrainingState
+from tfengine.training.stepping import OwnUpdates, Stepper
+from tfengine.training.variables import Arrays
+
+log = logging.getLogger(__name__)
+MOST_RANKS_WITH_OWN_SLOTS = 8
+
+
+def rank_states(stepper: Stepper, run: Pass | None) -> list[RankState]:
+    """Those of all ranks. `run` is the pass of the epoch, unless that is over."""
+    model, context = stepper.model, stepper.model.context
+    facts: dict[str, object] = {"global_step": model.global_step, "updates": stepper.updater.updates}
+    arrays = Arrays()
+    if context.rank and isinstance(stepper, OwnUpdates) and context.num_ranks <= MOST_RANKS_WITH_OWN_SLOTS:
+        arrays |= _grouped("slots", stepper.updater.slots())
+    if run:
+        facts |= {"position": run.position(), "result": run.result.as_state()}
+        kept = {str(number): model.kept_states.get(before) for number, (before, _) in enumerate(stepper.emitted.kept)}
+        arrays |= _grouped("kept", {number: value for number, value in kept.items() if value is not None})
+        if context.rank:
+            statistics = {name: model.variables.values[name] for name in stepper.emitted.assignments}
+            arrays |= _grouped("statistics", model.session.run(statistics))
+    return context.gather(RankState(facts, arrays))
+
+
+def restore(stepper: Stepper, state: TrainingState) -> None:
+    """With another number of ranks, all take the optimizer of rank 0."""
+    model, slots, updates = stepper.model, state.slots, state.updates
+    if len(state.ranks) == model.context.num_ranks:
+        own = state.ranks[model.context.rank]
+        if isinstance(stepper, OwnUpdates) and (own_slots := _group("slots", own.arrays)):
+            slots, updates = own_slots, own.facts["updates"]
+        if isinstance(stepper, OwnUpdates):
+            model.global_step = own.facts["global_step"]
+        shapes, statistics = model.variables.shapes, _group("statistics", own.arrays)
+        model.variables.write(model.session, {name: x for name, x in statistics.items() if name in shapes})
+    stepper.updater.restore(slots, updates)
+
+
+def resume_pass(run: Pass, provider: FeedDictDataProvider, states: list[RankState], stepper: Stepper) -> None:
+    """Put `run` where the states were taken. If the data has changed under them, the epoch starts over."""
+    context, problem = stepper.model.context, None
+    is_same_job = len(states) == context.num_ranks
+    furthest = max(states, key=lambda state: state.facts["position"]["batch"])
+    own = states[context.rank] if is_same_job or (not provider.batch_slice and context.rank < len(states)) else None
+    try:
+        if source := own or (furthest if provider.batch_slice else None):
+            provider.load_state_dict(source.facts["position"], strict=False)
+    except DataError as error:
+        problem = str(error)
+    if problem := next(filter(None, context.gather(problem)), None):
+        log.warning(f"{problem} So {run.title} starts over, from the saved parameters.")
+        provider.batches.rewind()
+        return
+    for state in states[context.rank :: context.num_ranks]:
+        run.result.add_state(state.facts["result"])
+    if not is_same_job:
+        run.result.steps, run.result.skipped_steps = (
+            furthest.facts["result"][key] for key in ("steps", "skipped_steps")
+        )
+    elif own:
+        kept = _group("kept", own.arrays)
+        for number, (before, _) in enumerate(stepper.emitted.kept):
+            if str(number) in kept:
+                stepper.model.kept_states[before] = kept[str(number)]
+
+
+def _grouped(group: str, arrays: Arrays) -> Arrays:
+    return {f"{group}/{name}": value for name, value in arrays.items()}
+
+
+def _group(group: str, arrays: Arrays) -> Arrays:
+    return {name.partition("/")[2]: value for name, value in arrays.items() if name.startswith(f"{group}/")}

@@ -1,0 +1,93 @@
+"""SIGTERM, SIGUSR1 and Ctrl-C, as a request to stop that training answers between two steps."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Self
+
+from tfengine.distributed.leaving import leave, say_last_words
+from tfengine.errors import Stopped
+
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+
+
+class StopRequest:
+    """Listens within `with`. Outside `deferred` there is nothing to save, so the job ends at once.
+
+    Python calls a handler only when TensorFlow returns, which may be never. So a thread hears the signals.
+    """
+
+    def __init__(self) -> None:
+        self.is_made = self._is_deferred = self._was_interrupted = False
+
+    def __enter__(self) -> Self:
+        self._undo = contextlib.ExitStack()
+        if threading.current_thread() is threading.main_thread():
+            ours, theirs = socket.socketpair()
+            theirs.setblocking(False)
+            listener = threading.Thread(target=self._listen, args=[ours], name="signals", daemon=True)
+            listener.start()
+            self._undo.callback(listener.join)
+            self._undo.callback(theirs.close)
+            self._undo.callback(theirs.shutdown, socket.SHUT_WR)  # a forked child may hold a copy
+            self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(theirs.fileno()))
+            for number in _SIGNALS:
+                self._undo.callback(signal.signal, number, signal.signal(number, self._handle))
+            _listening[:] = [self]
+            self._undo.callback(_listening.clear)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        self._is_deferred = True
+        try:
+            yield
+        finally:
+            self._is_deferred = False
+
+    def _handle(self, number: int, _: object) -> None:
+        if self._is_deferred:
+            self.is_made = True
+        elif number == signal.SIGINT:
+            raise KeyboardInterrupt
+
+    def _listen(self, connection: socket.socket) -> None:
+        with connection:
+            while received := connection.recv(1):
+                if received[0] in _SIGNALS:
+                    self._hear(signal.Signals(received[0]))
+
+    def _hear(self, number: signal.Signals) -> None:
+        is_interrupt = number == signal.SIGINT
+        if is_interrupt and self._was_interrupted:
+            say_last_words("interrupted", kind="")
+            leave(130)
+        self._was_interrupted |= is_interrupt
+        if self._is_deferred:
+            self.is_made = True
+            again = " Ctrl-C again leaves at once." * is_interrupt
+            say_last_words(f"{number.name}: stopping after this step.{again}", kind="")
+        elif not is_interrupt and not self.is_made:
+            say_last_words(f"stopped by {number.name}. The same command goes on from there.", kind="")
+            leave(Stopped.STATUS)
+
+
+_listening: list[StopRequest] = []
+
+
+def _leave_signals_to_child() -> None:
+    """A config's own multiprocessing ends its forked workers with SIGTERM, which is no request to us."""
+    if _listening:
+        _listening.clear()
+        signal.set_wakeup_fd(-1)
+        for number in _SIGNALS:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_leave_signals_to_child)

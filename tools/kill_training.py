@@ -1,0 +1,104 @@
+"""Kill a training with SIGKILL at random moments, restart it each time, and compare it with an unbroken run.
+
+python tools/kill_training.py --kills 100
+python tools/kill_training.py --kills 20 --transport tensorflow   # or horovod: two ranks, either of which is killed
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tfengine.training.rate_file import read_history
+
+CONFIG = Path(__file__).resolve().parent / "workloads" / "stateful.py"
+TFENGINE = [sys.executable, "-m", "tfengine", str(CONFIG)]
+COMMANDS = {
+    "none": TFENGINE,
+    "tensorflow": [*TFENGINE, "--nproc", "2"],
+    "horovod": [str(Path(sys.executable).with_name("horovodrun")), "-np", "2", *TFENGINE, "++distributed", "True"],
+}
+
+
+def start(command: list[str], folder: Path) -> subprocess.Popen[str]:
+    folder.mkdir(exist_ok=True)
+    for file in folder.glob("*.pid"):
+        file.unlink()
+    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def await_line(job: subprocess.Popen[str], *words: str) -> str:
+    """The output up to the first line with one of the words."""
+    assert job.stdout
+    output = ""
+    for line in iter(job.stdout.readline, ""):
+        output += line
+        if any(word in line for word in words):
+            break
+    return output
+
+
+def finish(job: subprocess.Popen[str], output: str = "") -> None:
+    output += job.communicate()[0]
+    if job.returncode:
+        sys.exit(f"error: the training failed:\n{output}")
+
+
+def run_until_killed(command: list[str], folder: Path, draws: random.Random, seconds: float) -> bool:
+    """False if it ended by itself. One kill in five comes while it loads the checkpoint and builds its graph."""
+    job, is_early = start(command, folder), draws.random() < 0.2
+    output = await_line(job, "network: ") if is_early else await_line(job, "saved ", "train: ", "dev: ")
+    time.sleep(draws.uniform(0, 1 if is_early else seconds))
+    if job.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(draws.choice(sorted(folder.glob("*.pid"))).read_text()), signal.SIGKILL)
+            output += job.communicate()[0]
+            if "passed over" in output:
+                sys.exit(f"error: a kill has left a damaged checkpoint:\n{output}")
+            return bool(job.returncode)
+    finish(job, output)
+    return False
+
+
+def result(folder: Path) -> dict[str, object]:
+    history = read_history(str(folder / "out" / "model.learning_rates"))
+    found: dict[str, object] = {f"epoch {n}": (record.learning_rate, record.scores) for n, record in history.items()}
+    files = [path for path in (folder / "out").iterdir() if not path.name.startswith("model.learning_rates")]
+    return found | {path.name: path.read_bytes() for path in files}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--transport", choices=COMMANDS, default="none")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("overrides", nargs="*", metavar="++KEY VALUE")
+    options = parser.parse_args()
+    command = [*COMMANDS[options.transport], "++num_epochs", str(3 + options.kills // 3), *options.overrides]
+    draws, kills = random.Random(options.seed), 0
+    with tempfile.TemporaryDirectory() as work:
+        whole, broken = Path(work, "whole"), Path(work, "broken")
+        output = await_line(job := start(command, whole), "epoch 1 dev")
+        began = time.monotonic()
+        finish(job, output)
+        seconds = (time.monotonic() - began) / options.kills
+        while kills < options.kills:
+            shutil.rmtree(broken, ignore_errors=True)
+            while kills < options.kills and run_until_killed(command, broken, draws, seconds):
+                kills += 1
+            finish(start(command, broken))
+            expected, found = result(whole), result(broken)
+            if different := [name for name in {*expected, *found} if expected.get(name) != found.get(name)]:
+                sys.exit(f"error: after {kills} kills, these differ: {', '.join(sorted(different))}")
+    print(f"{kills} kills: all checkpoints and scores are bit-identical to those of an unbroken run")
+
+
+if __name__ == "__main__":
+    main()
