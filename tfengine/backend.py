@@ -40,6 +40,12 @@ def tune_process() -> None:
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
+def registered_gradients() -> dict[str, Any]:
+    """Each use of `tf.custom_gradient` adds an entry here, which keeps its whole graph alive until it is deleted."""
+    load_tensorflow()
+    return sys.modules["tensorflow.python.framework.ops"]._gradient_registry._registry
+
+
 class _LazyTensorFlow:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # introspection must not start the import

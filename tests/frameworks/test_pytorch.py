@@ -23,6 +23,12 @@ for rank, own_workers in ((0, 0), (1, 1)):
             seen[epoch] += found["text"]
 assert sorted(seen[1]) == sorted(seen[2]) == sorted(map(str, range(41)))
 assert seen[1] != seen[2]
+whole, running = list(dataset), iter(dataset)
+next(running)
+resumed = BatchDataset(rows, rank=rank, **options)
+resumed.load_state_dict(dataset.state_dict())
+assert [batch["text"] for batch in resumed] == [batch["text"] for batch in whole[1:]]
+assert len(list(resumed)) == len(whole)
 assert "tensorflow" not in sys.modules
 """
 

@@ -122,7 +122,7 @@ class Scope:
     def root_names(self) -> list[str]:
         """The layers that are built although nothing reads them: the output, losses and marked layers."""
         if odd := [name for name in self.layers if not isinstance(name, str)]:
-            raise NetworkError(f'the layer name {odd[0]!r} is no string. Write it in quotes.', layer=self.prefix[:-1])
+            raise NetworkError(f"the layer name {odd[0]!r} is no string. Write it in quotes.", layer=self.prefix[:-1])
         names = [] if self.extra else [name for name in sorted(self.layers) if HELPER not in name]
         return list(filter(self._is_root, names))
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfengine.backend import tf
+from tfengine.backend import registered_gradients, tf
 from tfengine.config.settings import RunSettings, Settings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import session_config
@@ -31,7 +31,7 @@ class Model:
         self.plan, self.settings, self.seed, self.context = plan, settings, settings.random_seed, context
         self.global_step, self.dump_files = 0, DumpFiles()
         self.kept_states: dict[Raw, np.ndarray] = {}
-        self.graph = tf.Graph()
+        self.graph, self._own_gradients = tf.Graph(), set[str]()
         self.session = context.session(self.graph, session_config(settings, context.local_rank))
         with self.graph.as_default():
             self.inputs = make_placeholders(plan)
@@ -48,6 +48,8 @@ class Model:
 
     def close(self, *, complete: bool = True) -> None:
         self.session.close()
+        while self._own_gradients:
+            del registered_gradients()[self._own_gradients.pop()]
         self.dump_files.close(complete=complete)
 
     def parameters(self) -> Arrays:
@@ -68,7 +70,12 @@ class Model:
             values, step = self.variables.values, self.global_train_step
             seed = self.seed + (self.context.rank << 32) * training  # each rank drops other units
             self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops that keep a state
-            return emit_network(plan or self.plan, self.inputs, values, training=training, seed=seed, step=step)
+            before = set(registered_gradients())
+            emitted = emit_network(plan or self.plan, self.inputs, values, training=training, seed=seed, step=step)
+        self._own_gradients |= {
+            name for name in registered_gradients().keys() - before if name.startswith("CustomGradient-")
+        }
+        return emitted
 
     def side_effects(self, emitted: Emitted) -> dict[str, Any]:
         """What `run` has to fetch in every step of this pass."""

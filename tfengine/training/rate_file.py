@@ -49,11 +49,20 @@ def read_history(path: str) -> History:
         return table
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (OSError, SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError, OverflowError) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        MemoryError,
+        OverflowError,
+    ) as error:
         place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path
         raise CheckpointError(
             f"{place}: the learning-rate file is cut off or damaged ({getattr(error, 'msg', error)}). "
-            "Repair it, or move it away to start without its scores."
+            "Repair it, or move it away to go on with the scores in the checkpoint."
         ) from None
 
 

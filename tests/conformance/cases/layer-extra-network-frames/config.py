@@ -10,7 +10,22 @@ max_seqs = 6
 gradient_noise = 0
 learning_rate = 0.01
 num_epochs = 1
-def L(c, f="data", **k): return {"class": c, "from": f, **k}
-def lin(f="data", n=4, **k): return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
-network = dict(**{"h":lin(),"extra:h":lin(),"o":L("softmax","extra:h",loss="ce",target="classes"),"output":L("softmax","h",loss="ce")})
+
+
+def L(c, f="data", **k):
+    return {"class": c, "from": f, **k}
+
+
+def lin(f="data", n=4, **k):
+    return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
+
+
+network = dict(
+    **{
+        "h": lin(),
+        "extra:h": lin(),
+        "o": L("softmax", "extra:h", loss="ce", target="classes"),
+        "output": L("softmax", "h", loss="ce"),
+    }
+)
 network["unrelated"] = lin(is_output_layer=True)

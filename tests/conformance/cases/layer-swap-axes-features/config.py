@@ -10,7 +10,20 @@ max_seqs = 6
 gradient_noise = 0
 learning_rate = 0.01
 num_epochs = 1
-def L(c, f="data", **k): return {"class": c, "from": f, **k}
-def lin(f="data", n=4, **k): return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
-network = dict(a=L("split_dims",axis="F",dims=(2,3)),b=L("swap_axes","a",axis1=-1,axis2=-2),r=L("reduce","b",mode="max",axes="F"),output=L("copy","r"))
+
+
+def L(c, f="data", **k):
+    return {"class": c, "from": f, **k}
+
+
+def lin(f="data", n=4, **k):
+    return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
+
+
+network = dict(
+    a=L("split_dims", axis="F", dims=(2, 3)),
+    b=L("swap_axes", "a", axis1=-1, axis2=-2),
+    r=L("reduce", "b", mode="max", axes="F"),
+    output=L("copy", "r"),
+)
 network["unrelated"] = lin(is_output_layer=True)

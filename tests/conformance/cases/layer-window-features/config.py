@@ -10,7 +10,15 @@ max_seqs = 6
 gradient_noise = 0
 learning_rate = 0.01
 num_epochs = 1
-def L(c, f="data", **k): return {"class": c, "from": f, **k}
-def lin(f="data", n=4, **k): return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
-network = dict(b=L("window",axis="F",window_size=3),c=lin("b",5),output=L("merge_dims","c",axes="static"))
+
+
+def L(c, f="data", **k):
+    return {"class": c, "from": f, **k}
+
+
+def lin(f="data", n=4, **k):
+    return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
+
+
+network = dict(b=L("window", axis="F", window_size=3), c=lin("b", 5), output=L("merge_dims", "c", axes="static"))
 network["unrelated"] = lin(is_output_layer=True)

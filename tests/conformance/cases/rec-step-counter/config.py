@@ -10,7 +10,24 @@ max_seqs = 6
 gradient_noise = 0
 learning_rate = 0.01
 num_epochs = 1
-def L(c, f="data", **k): return {"class": c, "from": f, **k}
-def lin(f="data", n=4, **k): return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
-network = dict(output=L("rec",unit=dict(c={"class":"constant","value":1.0},t=L("combine",["prev:t","c"],kind="add",initial_output=0),output=L("combine",["data:source","t"],kind="mul"))))
+
+
+def L(c, f="data", **k):
+    return {"class": c, "from": f, **k}
+
+
+def lin(f="data", n=4, **k):
+    return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
+
+
+network = dict(
+    output=L(
+        "rec",
+        unit=dict(
+            c={"class": "constant", "value": 1.0},
+            t=L("combine", ["prev:t", "c"], kind="add", initial_output=0),
+            output=L("combine", ["data:source", "t"], kind="mul"),
+        ),
+    )
+)
 network["unrelated"] = lin(is_output_layer=True)

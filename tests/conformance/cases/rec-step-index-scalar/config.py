@@ -10,7 +10,23 @@ max_seqs = 6
 gradient_noise = 0
 learning_rate = 0.01
 num_epochs = 1
-def L(c, f="data", **k): return {"class": c, "from": f, **k}
-def lin(f="data", n=4, **k): return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
-network = dict(output=L("rec",unit=dict(a=lin(["data:source","prev:output"],3),output=L("eval",["a",":i"],eval="source(0)*tf.cast(source(1,auto_convert=False),tf.float32)"))))
+
+
+def L(c, f="data", **k):
+    return {"class": c, "from": f, **k}
+
+
+def lin(f="data", n=4, **k):
+    return L("linear", f, **{"activation": "tanh", "n_out": n, **k})
+
+
+network = dict(
+    output=L(
+        "rec",
+        unit=dict(
+            a=lin(["data:source", "prev:output"], 3),
+            output=L("eval", ["a", ":i"], eval="source(0)*tf.cast(source(1,auto_convert=False),tf.float32)"),
+        ),
+    )
+)
 network["unrelated"] = lin(is_output_layer=True)
