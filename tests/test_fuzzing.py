@@ -11,6 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from layer_examples import EXTERN_DATA, LAYERS, LOSSES, example_of, network_with
 
 from tfengine.config.overrides import parse_value, split_overrides
 from tfengine.config.settings import NetworkSettings
@@ -23,7 +24,6 @@ from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.axes import resolve_axis
 from tfengine.training.checkpoint_index import stored_shapes
 from tfengine.training.rate_file import read_history, write_history
-from tools.layer_examples import EXTERN_DATA, LAYERS, LOSSES, example_of, network_with
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 DATA = Path(__file__).parent / "conformance" / "data"

@@ -1,4 +1,4 @@
-"""Write docs/reference.rst from the declarations of the layers, losses and units: python -m tools.layer_reference"""
+"""Write docs/reference.rst from the declarations of the layers, losses and units: python tools/layer_reference.py"""
 
 import dataclasses
 import inspect
@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+from layer_examples import EXTERN_DATA, SOURCES, example_of, network_with
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.layers import FAMILIES, builtin_registry
@@ -17,13 +19,12 @@ from tfengine.network.planning import plan_network
 from tfengine.network.rewrites import CondOptions
 from tfengine.options import describe_type, option_types
 from tfengine.tensor import TensorDict
-from tools.layer_examples import EXTERN_DATA, SOURCES, example_of, network_with
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.rst"
 COMPOSED = {"subnetwork": SubnetworkOptions, "cond": CondOptions}
 _INTERNAL = {("split", "part"), ("top_k", "part"), ("concat", "axes")}
 _INTRODUCTION = """\
-.. Written by `python -m tools.layer_reference`. Change the docstrings or tools/layer_examples.py instead.
+.. Written by `python tools/layer_reference.py`. Change the docstrings or tools/layer_examples.py instead.
 
 Layer reference
 ===============

@@ -113,3 +113,32 @@ def test_an_index_is_read_as_tensorflow_reads_it(project):
     Path("many.index").write_bytes(Path("many.index").read_bytes()[5000:])
     with pytest.raises(CheckpointError, match="damaged"):
         stored_shapes("many")
+
+
+DECODER = """
+    unit = {
+        "prob": {"class": "softmax", "target": "classes", "loss": "ce", "from": "prev:output"},
+        "output": {"class": "choice", "target": "classes", "beam_size": 2, "initial_output": 0, "from": "prob"},
+        "end": {"class": "compare", "value": 0, "from": "output"},
+    }
+    network = {"output": {"class": "rec", "from": [], "target": "classes", "max_seq_len": 5, "unit": unit}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ('del unit["output"]["initial_output"]', 'layer "output/output" (choice), option "initial_output": missing'),
+        ('unit["output"]["initial_output"] = "apply(0)"', '"apply(0)" is not supported'),
+        ('unit["output"]["scheduled_sampling"] = {"gold_mixin": 0.2}', "gold_mixin_prob"),
+        ('unit["end"] = {"class": "copy", "from": "prob"}', "True or False for each sequence"),
+        ('unit["end"] = {"class": "eval", "eval": "source(1)", "from": "prob"}', "there is no source(1)"),
+        ('unit["prob"]["reuse_params"] = "nothing"', 'option "reuse_params"'),
+        ('network["output"]["max_seq_len"] = "max_len_frm(3)"', '"max_len_frm" is unknown'),
+        ('network["#config"] = {"optimizer": {"class": "adamm"}}', '"adam"'),
+        ('preload_from_files = {"a": {"filename": "a", "prefix": "z", "init_for_train": True}}', "no variable has"),
+    ],
+)
+def test_faults_that_training_would_meet_later(project, change, words):
+    project.configure(f"{DECODER}    {change}")
+    assert words in " ".join(fault["message"] for fault in check(project)["faults"])

@@ -1,14 +1,15 @@
+import layer_examples
+import layer_reference
 import numpy as np
 import pytest
 
 from tests.networks import Net, random_seqs
-from tools import layer_examples, layer_reference
 
 EXAMPLES = [(name, False) for name in layer_examples.LAYERS] + [(name, True) for name in layer_examples.LOSSES]
 
 
 def test_the_page_is_up_to_date():
-    assert layer_reference.PAGE.read_text() == layer_reference.page(), "run: python -m tools.layer_reference"
+    assert layer_reference.PAGE.read_text() == layer_reference.page(), "run: python tools/layer_reference.py"
 
 
 @pytest.mark.parametrize(("name", "is_loss"), EXAMPLES)

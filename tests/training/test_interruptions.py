@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from tfengine.errors import Stopped
@@ -84,6 +85,21 @@ def test_signals_at_many_steps_change_nothing(project, stop, extra):
     stop(2)
     project.run("train")
     assert outcome("out") == outcome("whole")
+
+
+def test_a_signal_to_every_process_of_the_job(project, after_batches):
+    project.configure(base=(TOOLS / "workloads" / "stateful.py").read_text())
+
+    def signal_all():
+        workers = [child for child in psutil.Process().children() if child.cwd() == os.getcwd()]
+        assert len(workers) == 2
+        for worker in workers:
+            worker.terminate()
+        assert not psutil.wait_procs(workers, timeout=0.3)[0]
+        signal.raise_signal(signal.SIGTERM)
+
+    after_batches(2, signal_all)
+    assert project.attempt("train", "config.py").code == 75
 
 
 def test_a_signal_during_evaluation(project, stop):

@@ -65,3 +65,19 @@ def test_running_out_of_memory_lists_the_batch(project):
     """)
     message = project.error("train")
     assert re.search(r'layer "huge" failed: out of memory.*\n  batch: data \[\d+, \d+, 6\].* with "', message), message
+
+
+@pytest.mark.parametrize(
+    ("formula", "name"),
+    [("tf.math.log(source(0) - 2)", "loop/odd"), ("tf.sqrt(tf.nn.relu(source(0)) * tf.nn.relu(-source(0)))", "loop")],
+)
+def test_the_layer_is_found_inside_a_loop(project, formula, name):
+    project.configure(f"""
+        unit = {{
+            "sum": {{"class": "linear", "activation": "tanh", "n_out": 3, "from": ["data:source", "prev:output"]}},
+            "odd": {{"class": "eval", "eval": "{formula}", "from": "sum"}},
+            "output": {{"class": "linear", "activation": "tanh", "n_out": 3, "from": "odd"}},
+        }}
+        network["loop"], network["output"]["from"] = {{"class": "rec", "unit": unit, "from": "hidden"}}, "loop"
+    """)
+    assert f'layer "{name}", epoch 1 train, step 1' in project.error("train")

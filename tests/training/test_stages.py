@@ -126,3 +126,8 @@ def test_a_checkpoint_loads_into_another_lstm_unit_and_batch_norm_version(projec
         project.run("eval", "++eval_output_file", "scores")
         scores.append(eval((project.folder / "scores").read_text())["dev"]["score"]["cost:output"])
     assert_close(*scores)
+
+
+def test_pretraining_passes_over_entries_that_are_no_layers(project):
+    project.configure('network["#info"], pretrain = "a note", "default"')
+    assert "epoch 2 dev" in project.run("train").out

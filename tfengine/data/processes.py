@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,14 @@ from typing import Any
 from tfengine.data.shipping import StaysBehind, import_hook, pack
 from tfengine.errors import DataError, explain, users_frame
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from tfengine.data.processes import serve; serve(int(sys.argv[1]))"
+_START = """
+import signal, sys
+for number in sys.argv[2].split():
+    signal.signal(int(number), signal.SIG_IGN)
+sys.path[:] = sys.argv[3:]
+from tfengine.data.processes import serve
+serve(int(sys.argv[1]))
+"""
 _SECONDS_TO_REST = 0.05
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -32,9 +40,11 @@ class Worker:
         self._owner, self._parent = owner, os.getpid()
         self._unanswered = 0
         self._pipe, theirs = Pipe()
+        # A scheduler signals every process of a job. A parent that handles that needs its workers until it has saved.
+        ignored = " ".join(str(n.value) for n in (signal.SIGTERM, signal.SIGUSR1) if callable(signal.getsignal(n)))
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-c", _START, str(theirs.fileno()), ignored, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**_ONE_THREAD, **os.environ},

@@ -70,7 +70,7 @@ def read_checkpoint(prefix: str, shapes: Shapes, optional: Collection[str] = ())
         step = int(reader.get_tensor("global_step")) if "global_step" in stored else 0
     except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
         raise damaged(prefix) from error
-    _check_shapes(prefix, {name: shapes[name] for name in arrays}, {name: x.shape for name, x in arrays.items()})
+    _check_shapes(prefix, {name: shapes[name] for name in arrays}, {name: np.shape(x) for name, x in arrays.items()})
     return arrays, step
 
 

@@ -110,9 +110,11 @@ class Model:
             raise self._explained(error, batch) from error
 
     def _explained(self, error: Any, batch: Batch) -> UserError:
-        op_name = error.node_def.name if error.node_def else ""
-        scopes = [re.sub(r"_\d+$", "", part) for part in op_name.split("/")] + op_name.split("/")
-        layer = next((path for path in self.plan.nodes if op_scope(path) in scopes), "")
+        # An op inside a loop has no `node_def`, but the message names it.
+        op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
+        paths = {op_scope(path): path for path in self.plan.nodes}
+        scopes = [scope for part in reversed(op_name.split("/")) for scope in (part, re.sub(r"_\d+$", "", part))]
+        layer = next((paths[scope] for scope in scopes if scope in paths), "")
         lines = [line for line in error.message.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
         lines = [
             line for line in lines if not line.startswith(("Graph execution", "Detected at", "Node:", "Original stack"))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
+from tfengine.network.scheduling import Body
 from tfengine.tensor.tensor import Raw
 from tfengine.training.gradients import sum_of_values
 from tfengine.training.model import Batch, Model
@@ -14,6 +15,7 @@ class Diagnosis:
         self._model, plan = model, model.plan
         checking = replace(plan, settings=replace(plan.settings, debug_add_check_numerics_on_output=True))
         self._emitted = emitted = model.emit(training=True, plan=checking)
+        self._stepwise = {path for item in plan.order if isinstance(item, Body) for path in item.paths()}
         outputs = {path: x.raw_tensor for path, x in emitted.outputs.items() if x.dtype.startswith("float")}
         with model.graph.as_default():
             self._losses = {name: _is_finite(x.value) for name, x in emitted.losses.items() if x.value is not None}
@@ -21,7 +23,7 @@ class Diagnosis:
             self._variables = self._finite_gradients(model.variables.values)
 
     def _finite_gradients(self, values: dict[str, Raw]) -> dict[str, Raw]:
-        values = {name: raw for name, raw in values.items() if raw.graph is self._model.graph}
+        values = {name: raw for name, raw in values.items() if raw is not None and raw.graph is self._model.graph}
         gradients = tf.gradients(self._emitted.objective, list(values.values()))
         return {name: _is_finite(found) for name, found in zip(values, gradients, strict=True) if found is not None}
 
@@ -36,7 +38,9 @@ class Diagnosis:
             return plan.losses[loss].parsed.path, "its loss"
         # Gradients flow backwards, so the last layer that has a bad one got it from a layer that reads it.
         if bad := [path for path, is_finite in outputs.items() if not is_finite]:
-            readers = [path for path, node in plan.nodes.items() if bad[-1] in node.parsed.sources]
+            readers = [path for path, node in plan.nodes.items() if bad[-1] in node.parsed.needs]
+            if within := [path for path in readers if path in self._stepwise]:
+                return plan.nodes[within[0]].parsed.loops[0].removesuffix(":loop"), "a gradient within its loop"
             if len(readers) == 1:
                 return readers[0], "the gradient that it passes back"
             return bad[-1], "the gradient of its output"

@@ -46,7 +46,7 @@ def write_state(path: Path, state: TrainingState) -> None:
         "ranks": [rank.facts for rank in state.ranks],
     }
     arrays = {"format": np.array(STATE_FORMAT), "updates": np.array(state.updates)}
-    arrays["facts"] = np.frombuffer(json.dumps(facts, sort_keys=True).encode(), np.uint8)
+    arrays["facts"] = np.frombuffer(json.dumps(facts, sort_keys=True, default=str).encode(), np.uint8)
     groups = {"slots": state.slots} | {f"rank{number}": rank.arrays for number, rank in enumerate(state.ranks)}
     arrays |= {f"{group}/{name}": members[name] for group, members in groups.items() for name in sorted(members)}
     with path.open("wb") as file:
