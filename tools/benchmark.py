@@ -135,7 +135,7 @@ def ranks(bench: Bench) -> Iterator[str]:
     yield f"  with the other core busy: {crowded:.2f} s, so this machine allows two ranks {alone / crowded:.0%}"
     for name, seconds, costs in zip(("TensorFlow", "Horovod"), together, _collective_costs(bench, two), strict=True):
         yield f"  two ranks through {name}: {seconds:.2f} s, {alone / 2 / seconds:.0%} of twice the speed"
-        yield "    an all-reduce: " + ", ".join(re.findall(r"cost (.*)", costs))
+        yield "    an all-reduce without shared memory: " + ", ".join(re.findall(r"cost (.*)", costs))
 
 
 def _collective_costs(bench: Bench, pinned: list[str]) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Run on two ranks by benchmark.py. Prints the milliseconds that an all-reduce of each size takes."""
+"""Run on two ranks by benchmark.py. Prints the milliseconds that the transport takes to sum each size."""
 
 import os
 import statistics
@@ -15,7 +15,7 @@ from tfengine.distributed.options import DistributedOptions
 def main() -> None:
     launch, settings = detect_launch(os.environ), RunSettings()
     take_share_of_cores(launch)
-    context = join(launch, DistributedOptions(), settings)
+    context = join(launch, DistributedOptions(shared_memory=False), settings)
     with (
         tf.Graph().as_default() as graph,
         context.session(graph, session_config(settings, launch.local_rank)) as session,

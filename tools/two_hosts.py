@@ -106,7 +106,10 @@ def check(transport: str, folder: Path, expected_scores: list[str]) -> None:
     while not (verdict := re.search(r"error: (rank 1 .*)", (folder / "log").read_text())):
         require(time.monotonic() - cut < TIMEOUT, "no error named rank 1 within the timeout", folder)
         time.sleep(0.05)
-    statuses, seconds = [job.wait(TIMEOUT) for job in jobs], time.monotonic() - cut
+    statuses = [job.wait(TIMEOUT) for job in jobs]
+    while any(map(processes_of, HOSTS)) and time.monotonic() - cut < TIMEOUT:
+        time.sleep(0.02)  # horovodrun may return while the system is still taking a rank down
+    seconds = time.monotonic() - cut
     require(all(statuses) and not any(map(processes_of, HOSTS)), "the job did not end whole, with an error", folder)
     require(seconds <= TIMEOUT, f"the job took {seconds:.1f} s to end", folder)
     print(f"{transport}: a cut link ended the job after {seconds:.1f} s (timeout {TIMEOUT} s): {verdict[1]}")
