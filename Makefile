@@ -2,14 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+MARKS ?= not thorough
 
-.PHONY: demo test test-data lint format
+.PHONY: demo test test-all test-data lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
 test: lint test-data $(VENV)/.installed-horovod
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 --ignore-glob 'tests/data/test_*'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 --ignore-glob 'tests/data/test_*' -m '$(MARKS)'
+
+test-all:
+	$(MAKE) test MARKS=
 
 # The data package has to work with NumPy and h5py alone, so its tests run where nothing else is installed.
 test-data: $(VENV)-data/.installed

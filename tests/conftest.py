@@ -1,4 +1,5 @@
 import os
+import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,3 +73,17 @@ class Project:
 def project(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, capsys)
+
+
+# What takes long and much resembles a test that stays. `make test` leaves these to `make test-all`.
+THOROUGH = re.compile(
+    r"test_a_pronunciation_recipe\w+\[transformer"
+    r"|(test_one_rank_in_trouble|test_rank_0_keeps|test_the_epoch_ends|test_all_ranks_skip)\w+\[.*tensorflow"
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases = [item for item in items if item.path.parent.name == "conformance"]
+    for item in {*cases[1::3], *cases[2::3], *(item for item in items if THOROUGH.match(item.name))}:
+        item.add_marker(pytest.mark.thorough)

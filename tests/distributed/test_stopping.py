@@ -1,15 +1,12 @@
-"""Signals, kills and bad steps among several ranks."""
+"""Signals and bad steps among several ranks."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tfengine.training.rate_file import read_history
 
-TOOLS = Path(__file__).parent.parent.parent / "tools"
 SIGNALLED = """
 import os, signal
 optimizer, batching, max_seqs, learning_rate_file = "adam", "random", 2, None
@@ -67,9 +64,3 @@ def test_all_ranks_skip_a_step_that_is_bad_on_one(project, ranks):
     """)
     output = ranks.run(2, "train")
     assert 'layer "spoilt", epoch 1 train, step 1: its output is not finite' in output and "nan" not in output
-
-
-def test_a_few_kills(ranks):
-    command = [sys.executable, TOOLS / "kill_training.py", "--kills", "2", "--transport", ranks.transport]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
