@@ -32,7 +32,11 @@ class Start:
         return max(self.epoch + self.is_within_epoch, 1)
 
     @property
-    def rank(self) -> tuple[int, int]:
+    def begins_training(self) -> bool:
+        return not self.epoch and not self.is_within_epoch
+
+    @property
+    def progress(self) -> tuple[int, int]:
         return self.epoch, -1 if self.steps is None else self.steps
 
 
@@ -51,7 +55,7 @@ def saved(model: str | None, ending: str = ".index") -> list[Start]:
         checkpoint_of(str(model), int(match[2]), match[3] and int(match[3]), is_pretraining=bool(match[1]))  # type: ignore[arg-type]
         for match in filter(None, map(pattern.fullmatch, files))
     ]
-    return sorted(found, key=lambda start: start.rank)
+    return sorted(found, key=lambda start: start.progress)
 
 
 def saved_epochs(model: str | None) -> dict[int, str]:

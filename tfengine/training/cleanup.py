@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def remove_step_checkpoints(model: str, newest: Start) -> None:
     """All but `newest` and the one before, which stands in if that is damaged. After an epoch's end, all."""
     steps = [start for start in saved(model, STATE) if start.is_within_epoch]
-    earlier = [start for start in steps if start.rank < newest.rank and exists(str(start.prefix))]
+    earlier = [start for start in steps if start.progress < newest.progress and exists(str(start.prefix))]
     for start in steps:
         if not (newest.is_within_epoch and start in (newest, *earlier[-1:])):
             remove_checkpoint(str(start.prefix))

@@ -35,10 +35,10 @@ def restore(stepper: Stepper, state: TrainingState) -> None:
     model, slots, updates = stepper.model, state.slots, state.updates
     if len(state.ranks) == model.context.num_ranks:
         own = state.ranks[model.context.rank]
-        if isinstance(stepper, OwnUpdates) and (own_slots := _group("slots", own.arrays)):
-            slots, updates = own_slots, own.facts["updates"]
         if isinstance(stepper, OwnUpdates):
             model.global_step = own.facts["global_step"]
+            if own_slots := _group("slots", own.arrays):
+                slots, updates = own_slots, own.facts["updates"]
         shapes, statistics = model.variables.shapes, _group("statistics", own.arrays)
         model.variables.write(model.session, {name: x for name, x in statistics.items() if name in shapes})
     stepper.updater.restore(slots, updates)

@@ -52,7 +52,7 @@ def preloads(settings: Settings, start: Start) -> dict[str, Pretrained]:
             source = parse_options(Pretrained, options, also_known=["prefix", "init_for_train"])
         except OptionError as error:
             raise ConfigError(f'key "preload_from_files", entry "{key}", {error}') from None
-        if (task in ("train", "initialize_model") and start.rank < (0, 0)) if for_training else task != "train":
+        if (task in ("train", "initialize_model") and start.begins_training) if for_training else task != "train":
             chosen[key] = source
     return chosen
 

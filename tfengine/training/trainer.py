@@ -80,7 +80,7 @@ class Trainer:
             log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
             return
         self._warn_of_later_epochs(start)
-        self._logbook.forget_epochs_after(start.epoch, is_new_run=start.rank < (0, 0))
+        self._logbook.forget_epochs_after(start.epoch, is_new_run=start.begins_training)
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
             if epoch > start.network_epoch:
                 self._enter(self._stages.enter(epoch), epoch)
@@ -102,7 +102,7 @@ class Trainer:
 
     def _resume(self, start: Start) -> list[RankState]:
         """Returns where the ranks were, if the checkpoint is from within an epoch."""
-        prefix, model = start.prefix if start.epoch or start.is_within_epoch else None, self.learner.model
+        prefix, model = None if start.begins_training else start.prefix, self.learner.model
         state = self._context.from_rank_0(lambda: read_state(prefix)) if prefix else None
         if state and state.setup and (changed := changes(state.setup, self._setup())):
             log.warning("\n  ".join([f"the setup has changed since {prefix} was saved:", *changed]))
