@@ -1,5 +1,6 @@
 """Check a config, and print what was found."""
 
+import argparse
 import contextlib
 import re
 import sys
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from tfengine.checking.config import check_config
 from tfengine.checking.report import Finding, Report
+from tfengine.cli.arguments import add_config, add_json
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import legacy_imports
 from tfengine.config.loading import load_config
@@ -14,7 +16,13 @@ from tfengine.errors import ConfigError
 from tfengine.layers import registry
 
 
-def check(path: str, overrides: dict[str, str], *, as_json: bool) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_json(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    path, overrides, as_json = options.config, options.overrides, options.json
     # What the config itself prints must not end up in the JSON.
     with legacy_imports(), contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         try:

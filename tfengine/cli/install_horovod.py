@@ -1,5 +1,6 @@
 """`tfengine install-horovod`."""
 
+import argparse
 import sys
 import time
 from pathlib import Path
@@ -8,6 +9,16 @@ from tfengine.distributed import horovod_build
 from tfengine.distributed.horovod_build import VERSION, BuildOptions
 from tfengine.errors import UserError
 from tfengine.training.progress import CLEAR_LINE, clock
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--mpi", action="store_true", help="also build for mpirun")
+    parser.add_argument("--nccl", action="store_true", help="reduce between GPUs with NCCL")
+
+
+def run(options: argparse.Namespace) -> int:
+    install_horovod(mpi=options.mpi, nccl=options.nccl)
+    return 0
 
 
 def install_horovod(*, mpi: bool, nccl: bool) -> None:

@@ -1,27 +1,15 @@
 """Parse the command line, and turn errors into short messages. Heavy imports wait until there is work to do."""
 
 import argparse
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 
 from tfengine import __version__
+from tfengine.cli.commands import COMMANDS
 from tfengine.config.overrides import split_overrides
 from tfengine.errors import Stopped, UserError, explain, suggest, users_frame
-
-INSTALL_HOROVOD = "install-horovod"
-COMMANDS = {
-    "check": ("report all faults of a config, or list its layers", "config.py --json"),
-    "train": ("train the network, or go on where it stopped", "config.py ++num_epochs 20"),
-    "eval": ("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20"),
-    "forward": ("compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf"),
-    "search": (
-        "find the best hypotheses for each sequence",
-        "config.py ++search_data dev ++search_output_file best.txt",
-    ),
-    "dump": ("store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf"),
-    INSTALL_HOROVOD: ("build Horovod for the installed TensorFlow, and try it", "--mpi"),
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,32 +28,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     rest, overrides = split_overrides(arguments)
-    command = _take_command(rest)
-    options = _parser(command).parse_args(rest)
-    if command == INSTALL_HOROVOD:
-        from tfengine.cli.install_horovod import install_horovod
-
-        if overrides:
-            raise UserError(f"{INSTALL_HOROVOD} reads no config. Remove ++{min(overrides)}.")
-        install_horovod(mpi=options.mpi, nccl=options.nccl)
-        return 0
-    if command == "check":
-        from tfengine.cli.check import check
-
-        return check(options.config, overrides, as_json=options.json)
-    if command and overrides.setdefault("task", command) != command:
-        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
-    if options.nproc < 1:
-        raise UserError(f"--nproc must be at least 1, found {options.nproc}.")
-    if options.nproc > 1:
-        from tfengine.distributed.supervisor import supervise
-
-        pairs = [f"++{key}={text}" for key, text in overrides.items()]
-        return supervise(options.nproc, [options.config, *pairs, *["--debug"] * options.debug])
-    from tfengine.cli.run import run_config
-
-    run_config(options.config, overrides, debug=options.debug)
-    return 0
+    name = _take_command(rest)
+    command = COMMANDS[name or "train"]
+    module, parser = importlib.import_module(f"tfengine.cli.{command.module}"), _parser(name)
+    module.add_arguments(parser)
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    parser.add_argument("--version", action="version", version=f"tfengine {__version__}")
+    if command.takes_overrides:
+        parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " [++KEY VALUE ...]"
+    options = parser.parse_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
+    if overrides and not command.takes_overrides:
+        raise UserError(f"{name} reads no config. Remove ++{min(overrides)}.")
+    return module.run(options)
 
 
 def _report(error: BaseException) -> int:
@@ -88,28 +62,15 @@ def _take_command(arguments: list[str]) -> str | None:
     return None
 
 
-def _parser(command: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tfengine", formatter_class=argparse.RawDescriptionHelpFormatter)
-    summary, example = COMMANDS[command or "train"]
-    parser.description = f"{summary[0].upper()}{summary[1:]}."
-    parser.epilog = f"example:\n  tfengine {command or 'train'} {example}"
-    if command is None:
-        listing = "\n".join(f"  {name:<17}{text}" for name, (text, _) in COMMANDS.items())
-        parser.description = (
-            f'Train sequence models. Without a command, the key "task" decides.\n\ncommands:\n{listing}'
-        )
-    if command == INSTALL_HOROVOD:
-        parser.prog = f"tfengine {command}"
-        parser.add_argument("--mpi", action="store_true", help="also build for mpirun")
-        parser.add_argument("--nccl", action="store_true", help="reduce between GPUs with NCCL")
-    else:
-        own = "--json" if command == "check" else "--nproc N"
-        parser.usage = f"tfengine {command or '[COMMAND]'} [{own}] [--debug] CONFIG [++KEY VALUE ...]"
-        parser.add_argument("config", metavar="CONFIG", help="a Python file; each ++KEY VALUE replaces one of its keys")
-    if command == "check":
-        parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    elif command != INSTALL_HOROVOD:
-        parser.add_argument("--nproc", type=int, default=1, metavar="N", help="run as N ranks on this host")
-    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
-    parser.add_argument("--version", action="version", version=f"tfengine {__version__}")
-    return parser
+def _parser(name: str | None) -> argparse.ArgumentParser:
+    command = COMMANDS[name or "train"]
+    description = f"{command.summary[0].upper()}{command.summary[1:]}."
+    if name is None:
+        listing = "\n".join(f"  {other:<17}{entry.summary}" for other, entry in COMMANDS.items())
+        description = f'Train sequence models. Without a command, the key "task" decides.\n\ncommands:\n{listing}'
+    return argparse.ArgumentParser(
+        prog=f"tfengine {name or '[COMMAND]'}",
+        description=description,
+        epilog=f"example:\n  tfengine {name or 'train'} {command.example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )

@@ -36,11 +36,13 @@ from tfengine.training.search import search
 from tfengine.training.signals import StopRequest
 from tfengine.training.trainer import initialize_model, train
 
+Task = Callable[[Job], None]
 TASKS = {"train": train, "eval": evaluate, "forward": forward, "search": search, "initialize_model": initialize_model}
 log = logging.getLogger(__name__)
 
 
-def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
+def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task | None = None) -> None:
+    """`task` runs instead of the one that the config names."""
     tune_process()
     if SUPERVISED in os.environ:
         end_with_supervisor()
@@ -62,7 +64,7 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool) -> None:
                 with context.rank_0_excused():
                     call_with("startup_callback", callback, config=config)
                 context.reconfigure(_rank_options(config, launch, is_final=True))
-            _run_task(config, context, stop)
+            _run_task(config, context, stop, task)
         except Stopped:
             context.close()
             if context.rank:
@@ -97,7 +99,7 @@ def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Se
     return replace(settings, checkpoints=checkpoints, rates=replace(settings.rates, learning_rate_file=rate_file))
 
 
-def _run_task(config: Config, context: DistributedContext, stop: StopRequest) -> None:
+def _run_task(config: Config, context: DistributedContext, stop: StopRequest, task: Task | None) -> None:
     with logging_to(read_group(config, RunSettings), context.rank):
         warn_of_unknown_keys(config)
         settings = _with_files_of_rank_0(read_settings(config), context)
@@ -107,11 +109,12 @@ def _run_task(config: Config, context: DistributedContext, stop: StopRequest) ->
             log.warning(f'"{name}" has no effect with the reduce_type "{context.options.reduce_type}".')
         datasets = Datasets(settings, context.placement)
         try:
-            if settings.run.task == "dump":
+            if task is None and settings.run.task == "dump":
                 context.from_rank_0(lambda: dump(settings))
             else:
                 classes = replace(registry, dialect=ReturnnDialect(config))
-                TASKS[settings.run.task](Job(settings, Stages(config, settings), classes, context, datasets, stop))
+                job = Job(settings, Stages(config, settings), classes, context, datasets, stop)
+                (task or TASKS[settings.run.task])(job)
         except NetworkError as error:
             line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if error.layer else None
             raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfengine.data.corpora.extras import import_extra
 from tfengine.data.ragged import Array
 from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
+from tfengine.extras import import_extra
 from tfengine.limits import SEQ_LENGTH
 
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that writes WAV to a pipe claims at least this many bytes

@@ -6,10 +6,10 @@ import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfengine.data.corpora.extras import import_extra
 from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
 from tfengine.data.file_content import read_bytes, read_text, split_lines
 from tfengine.errors import DataError, OptionError
+from tfengine.extras import import_extra
 
 _WORD_END, _GOES_ON = "</w>", "@@"
 _MOST_CACHED_WORDS = 200_000

@@ -1,0 +1,35 @@
+"""The table of commands. Each has a module in this package with `add_arguments(parser)` and `run(options)`.
+
+`run` returns the exit status. A module is imported only for its command, and keeps heavy imports inside `run`.
+"""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    summary: str
+    example: str
+    module: str
+    takes_overrides: bool = True
+    """Whether ++KEY VALUE is allowed. The pairs arrive as `options.overrides`."""
+
+
+COMMANDS = {
+    "check": Command("report all faults of a config, or list its layers", "config.py --json", "check"),
+    "train": Command("train the network, or go on where it stopped", "config.py ++num_epochs 20", "task"),
+    "eval": Command("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task"),
+    "forward": Command(
+        "compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf", "task"
+    ),
+    "search": Command(
+        "find the best hypotheses for each sequence",
+        "config.py ++search_data dev ++search_output_file best.txt",
+        "task",
+    ),
+    "dump": Command(
+        "store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf", "task"
+    ),
+    "install-horovod": Command(
+        "build Horovod for the installed TensorFlow, and try it", "--mpi", "install_horovod", takes_overrides=False
+    ),
+}
