@@ -6,7 +6,7 @@ from typing import Any, final
 import numpy as np
 
 from tfengine.data.corpora.audio.recordings import Header
-from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn, ValueColumn
+from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn, ValueColumn, cell_text
 from tfengine.data.corpora.corpus import Corpus, located, logger
 from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
 from tfengine.data.corpora.tables import Row, Table
@@ -61,6 +61,8 @@ class ManifestDataset(Corpus):
         tagged: dict[str, Row] = {}
         rows = ((table, row) for table in tables for row in table.rows)
         for number, (table, row) in enumerate(rows):
+            if not self._given.holds(row):
+                continue
             tag = self._tag(table, row, number)
             place = f'{row.path}:{row.line}: sequence "{tag}"' if tag else f"{row.path}:{row.line}"
             try:
@@ -107,6 +109,8 @@ class ManifestDataset(Corpus):
             return len(np.atleast_1d(self._stand_in(key)))
 
     def _report(self) -> None:
+        if not self._rows and not self.skipped:
+            raise DataError(f'{self._given.path}: no row lies in the "split" {self._given.split}. Widen it.')
         if not self._rows:
             raise DataError(f"{self._given.path}: all its rows are bad. The first: {self.skipped[0]}")
         for message in self.skipped[:_MOST_LOGGED]:
@@ -128,6 +132,11 @@ class ManifestDataset(Corpus):
 
     def source_of(self, index: int) -> str:
         return f"{self._rows[index].path}:{self._rows[index].line}"
+
+    def text_of(self, index: int, key: str) -> str:
+        """A cell as it is written, with the symbols that its vocabulary lacks."""
+        with self._locating(index):
+            return cell_text(self._rows[index].cells.get(self._columns[key].name))
 
     def corpus_tags(self, indices: Array) -> list[str]:
         return [self._tags[index] for index in indices.tolist()]

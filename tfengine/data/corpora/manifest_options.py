@@ -1,6 +1,8 @@
 """The options of ManifestDataset, and what follows from them without opening a recording."""
 
 import functools
+import hashlib
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfengine.data.corpora.columns import ColumnOptions, cell_text
-from tfengine.data.corpora.tables import Table, plain_name, read_table
+from tfengine.data.corpora.tables import Row, Table, plain_name, read_table
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.errors import DataError, OptionError
@@ -25,6 +27,7 @@ class ManifestOptions:
     columns: Mapping[str, Mapping[str, Any]]
     tag_column: str | None = None
     header: Sequence[str] | None = None
+    split: Sequence[float] | None = None
     skip_bad_rows: bool = False
     augment: bool = True
     vocabularies: Mapping[str, Vocabulary] | None = None
@@ -33,6 +36,8 @@ class ManifestOptions:
     def __post_init__(self) -> None:
         if not self.keys:
             raise OptionError("columns", 'is empty. Give a dict such as {"data": {"column": "path", "audio": {}}}.')
+        if self.split is not None and not (len(self.split) == 2 and 0 <= self.split[0] < self.split[1] <= 1):
+            raise OptionError("split", f"found {self.split}. Give two rising numbers from 0 to 1, such as (0, 0.9).")
 
     @functools.cached_property
     def keys(self) -> dict[str, ColumnOptions]:
@@ -62,6 +67,13 @@ class ManifestOptions:
     def may_lack(self, key: str) -> bool:
         return self.for_inference and not self.keys[key].is_input(key)
 
+    def holds(self, row: Row) -> bool:
+        """Whether a row lies in `split`. A faulty one always does, so that it is reported."""
+        if self.split is None or row.fault:
+            return True
+        column = self.keys.get("data", next(iter(self.keys.values()))).column
+        return self.split[0] <= place_in_split(row.cells.get(column)) < self.split[1]
+
     def read_tables(self) -> list[Table]:
         needed = [column.column for key, column in self.keys.items() if not self.may_lack(key)]
         needed += [self.tag_column] if self.tag_column else []
@@ -71,6 +83,12 @@ class ManifestOptions:
         if not any(table.rows for table in tables):
             raise DataError(f"{self.path}: has no rows. Write one for each sequence below the header.")
         return tables
+
+
+def place_in_split(cell: Any) -> float:
+    """From 0 to 1, by the content alone: rows with one input stay together, and new rows move no others."""
+    text = unicodedata.normalize("NFC", " ".join(str(cell).replace("\\", "/").split()))
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).digest()) / 2**48
 
 
 def build_vocabularies(manifests: Iterable[tuple[ManifestOptions, Sequence[Table]]]) -> dict[str, BuiltVocabulary]:

@@ -46,6 +46,11 @@ def read_table(path: str, needed: Collection[str], optional: Collection[str], he
             raise DataError(f'{path}: JSON Lines name their own columns. Remove the option "header".')
         return _json_table(path, text, needed, optional)
     lines = io.StringIO(text).readlines()
+    if header and len(header) == 1:  # plain text, whose commas and quotes part nothing
+        _require(path, header, needed)
+        named = _positions(path, header, [*needed, *optional])
+        texts = enumerate(map(str.strip, lines), 1)
+        return Table(named, [Row(path, at, dict.fromkeys(named, line)) for at, line in texts if line])
     start, delimiter, names = _find_header(path, lines, needed, header)
     positions = _positions(f"{path}:{start}", names, [*needed, *optional])
     rows, plain_names = [], list(map(plain_name, names))
