@@ -3,7 +3,7 @@
 Each result has a layer `name`, which is the block's output. The names of its other layers begin with `name`.
 """
 
-from tfengine.blocks.basic import embedding
+from tfengine.blocks.basic import conv_encoder, embedding
 from tfengine.blocks.recurrent import attention_decoder, blstm_encoder
 from tfengine.blocks.transformer import conformer_encoder, transformer_decoder, transformer_encoder
 
@@ -11,6 +11,7 @@ __all__ = [
     "attention_decoder",
     "blstm_encoder",
     "conformer_encoder",
+    "conv_encoder",
     "embedding",
     "transformer_decoder",
     "transformer_encoder",

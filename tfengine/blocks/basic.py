@@ -1,5 +1,6 @@
 """The parts that several blocks share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 Options = dict[str, Any]
@@ -19,6 +20,21 @@ def dropping(rate: float) -> Options:
 def embedding(source: str = "data", *, width: int, name: str = "embedding") -> Layers:
     """A vector for each label. It starts with unit variance, so that added positions do not drown it."""
     return {name: linear(source, width, with_bias=False, forward_weights_init="random_normal_initializer()")}
+
+
+def conv_encoder(
+    source: str, *, width: int, strides: Sequence[int] = (2, 1), kernel: int = 5, name: str = "encoder"
+) -> Layers:
+    """A convolution along time, layer norm and ReLU for each of `strides`."""
+    layers: Layers = {}
+    conv = {"class": "conv", "filter_size": (kernel,), "padding": "same", "n_out": width}
+    for number, stride in enumerate(strides, 1):
+        block = f"{name}{number}"
+        layers[f"{block}_conv"] = {**conv, "strides": stride, "from": source}
+        layers[f"{block}_norm"] = {"class": "layer_norm", "from": f"{block}_conv"}
+        source = name if number == len(strides) else block
+        layers[source] = {"class": "activation", "activation": "relu", "from": f"{block}_norm"}
+    return layers
 
 
 def decoder_loop(

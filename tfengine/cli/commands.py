@@ -15,6 +15,7 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "init": Command("write a config that fits your data", "ctc --data train.csv", "init", takes_overrides=False),
     "check": Command("report all faults of a config, or list its layers", "config.py --json", "check"),
     "train": Command("train the network, or go on where it stopped", "config.py ++num_epochs 20", "task"),
     "eval": Command("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task"),

@@ -1,0 +1,173 @@
+"""`tfengine init` on each sort of data."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.made_up import SPELLINGS, write_recordings, write_words
+from tfengine.data import init_dataset
+
+
+def write_sentences(path):
+    colours, things = ["red", "green", "blue"], ["cup", "door", "boat", "hat"]
+    rows = [
+        (f"{'the ' * count}{colour} {thing}", f"{'DET ' * count}ADJ NOUN", colour)
+        for count in range(1, 5)
+        for colour in colours
+        for thing in things
+    ]
+    Path(path).write_text("words,tags,label\n" + "".join(",".join(row) + "\n" for row in rows))
+
+
+def write_arrays(path):
+    random, rows = np.random.default_rng(0), ["features,text,tags,levels"]
+    for number in range(20):
+        np.save(f"{number}.npy", frames := 50 + random.normal(size=(12, 3)))
+        np.save(f"{number}-tags.npy", frames.argmax(1))
+        rows.append(f"{number}.npy,{'ab' if number % 2 else 'ba'},{number}-tags.npy,{' '.join(map(str, frames[:, 0]))}")
+    Path(path).write_text("\n".join(rows))
+
+
+def write_lines(path):
+    Path(path).write_text("".join(f'Line{number}, "so, {number * 7}\n' for number in range(30)))
+
+
+WRITERS = {
+    "audio.csv": write_recordings,
+    "words.tsv": write_words,
+    "sentences.csv": write_sentences,
+    "arrays.csv": write_arrays,
+    "lines.txt": write_lines,
+}
+CASES = [
+    *((kind, "audio.csv", "", "path:audio text:characters") for kind in ("ctc", "attention", "transformer")),
+    *((kind, "words.tsv", "", "word:characters phones:words") for kind in ("ctc", "attention", "transformer")),
+    *((kind, "arrays.csv", "", "features:numbers text:characters") for kind in ("ctc", "attention", "transformer")),
+    ("lm", "lines.txt", "", "text:characters"),
+    ("lm", "sentences.csv", "", "words:words"),
+    ("tagger", "sentences.csv", "--target tags", "words:words tags:words"),
+    ("tagger", "words.tsv", "", "word:characters phones:words"),
+    ("tagger", "arrays.csv", "", "features:numbers tags:numbers"),
+    ("classifier", "audio.csv", "", "path:audio text:labels"),
+    ("classifier", "sentences.csv", "", "words:words label:labels"),
+    ("classifier", "arrays.csv", "--input levels --target text", "levels:numbers text:labels"),
+]
+
+
+def init(project, kind, data, *options):
+    outcome = project.attempt("init", kind, "--data", data, "--json", *options)
+    assert outcome.code == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+def found(report):
+    def unit(column):
+        vocab = column.get("vocab", "audio" if "audio" in column else "numbers")
+        return vocab if isinstance(vocab, str) else vocab["build"]
+
+    return " ".join(f"{column['column']}:{unit(column)}" for column in report["columns"].values())
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(project):
+    Path("config.py").unlink()
+
+
+@pytest.mark.parametrize(("kind", "data", "options", "columns"), CASES)
+def test_the_config_fits_the_data(project, kind, data, options, columns):
+    WRITERS[data](data)
+    assert found(init(project, kind, data, *options.split())) == columns
+    assert project.run("check").err == ""
+    assert max(map(len, Path("config.py").read_text().splitlines())) <= 120
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "options"),
+    [pytest.param(*case[:3], marks=[] if case in (CASES[11], CASES[-1]) else pytest.mark.thorough) for case in CASES],
+)
+def test_the_config_trains_as_it_is(project, kind, data, options):
+    WRITERS[data](data)
+    init(project, kind, data, *options.split())
+    log = project.run("train", "++num_epochs", 4).out
+    scores = [
+        float(line.split("train_score ")[1].split()[0].rstrip(","))
+        for line in log.splitlines()
+        if "train_score " in line
+    ]
+    assert scores[-1] < scores[0]
+
+
+def test_dev_is_held_out_by_input_and_shares_no_row(project):
+    write_words("words.tsv")
+    Path("words.tsv").write_text(Path("words.tsv").read_text() * 2)  # each word twice
+    report = init(project, "attention", "words.tsv")
+    project.configure("print(repr([train, dev]))", base=Path("config.py").read_text())
+    words = []
+    for spec in eval(project.run("check").out.splitlines()[0]):
+        dataset = init_dataset(spec)
+        words.append([dataset.text_of(index, "data") for index in range(dataset.get_total_num_seqs())])
+    assert report["rows"] == {"train": len(words[0]), "dev": len(words[1])}
+    assert sorted(words[0] + words[1]) == sorted(SPELLINGS * 2) and not {*words[0]} & {*words[1]}
+    assert 0.08 < len(words[1]) / (2 * len(SPELLINGS)) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("change", "columns"),
+    [
+        (lambda text: text.partition("\n")[2], "column1:characters column2:words"),
+        (lambda text: text.replace("word\tphones", "Schreibung\tLautung"), "Schreibung:characters Lautung:words"),
+        (lambda text: "My words\n\n" + text.replace("\t", ";"), "word:characters phones:words"),
+        (lambda text: "\ufeff" + text.replace("\n", "\r\n"), "word:characters phones:words"),
+    ],
+)
+def test_headers_as_users_write_them(project, change, columns):
+    write_words("words.tsv")
+    Path("words.tsv").write_text(change(Path("words.tsv").read_text()))
+    report = init(project, "ctc", "words.tsv")
+    assert found(report) == columns and sum(report["rows"].values()) == len(SPELLINGS)
+
+
+def test_names_from_the_data_stay_text(project):
+    name = 'a"} and exit() #\\'
+    rows = [{name: word, "label": word[0]} for word in SPELLINGS]
+    Path("it's.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    init(project, "classifier", "it's.jsonl")
+    project.run("check")
+
+
+def test_a_given_dev_may_have_a_new_label(project):
+    write_sentences("train.csv")
+    Path("dev.csv").write_text("words,label\nthe pink cup,pink\n")
+    assert init(project, "classifier", "train.csv", "--dev", "dev.csv")["rows"] == {"train": 48, "dev": 1}
+    project.run("check")
+
+
+def test_nothing_is_overwritten(project):
+    write_words("words.tsv")
+    Path("config.py").write_text("mine")
+    outcome = project.attempt("init", "ctc", "--data", "words.tsv")
+    assert outcome.code == 1 and "config.py: exists" in outcome.err and Path("config.py").read_text() == "mine"
+    Path("out").mkdir()
+    Path("out/other.001.index").touch()
+    init(project, "ctc", "words.tsv", "--output", "other.py")
+    assert 'model = "out/other2"' in Path("other.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "message"),
+    [
+        ("ctc", "path,text\nabsent.wav,a\n", "t.csv:2: there is no audio file absent.wav"),
+        ("ctc", "text\na\nb\n", "has one column"),
+        ("ctc", "word,phones\na,b\n", "none can be held out"),
+        ("ctc", "word,phones\na,b\nc,d,e\n", "t.csv:3: the row has 3 cells"),
+        ("ctc", "word,x1,x2\nab,1,2\nba,3,4\n", "Name it with --target"),
+        ("tagger", "words,tags\na b,X Y\nb a,Y X\na b a,X Y\n", "t.csv:4: has 2 tags for 3 inputs"),
+        ("classifier", "text,label\na,x\nb,y\nc,z\n", "3 different values in 3 rows"),
+    ],
+)
+def test_bad_data_is_named_and_nothing_is_written(project, kind, content, message):
+    Path("t.csv").write_text(content)
+    outcome = project.attempt("init", kind, "--data", "t.csv")
+    assert outcome.code == 1 and message in outcome.err and not Path("config.py").exists()

@@ -1,0 +1,82 @@
+"""`tfengine init`."""
+
+import argparse
+import itertools
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import get_args
+
+from tfengine.cli.arguments import add_json
+from tfengine.data.survey import survey
+from tfengine.errors import UserError
+from tfengine.files import atomic_path
+from tfengine.starter.columns import Kind, choose_columns
+from tfengine.starter.facts import Facts, measure
+from tfengine.starter.writing import config_text, key_summary
+from tfengine.training.checkpoints import saved
+
+_MANY_ROWS = 10_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = (
+        "ctc, attention or transformer turn audio, text or arrays into text; lm models text; "
+        "tagger labels each word, character or frame; classifier labels each row"
+    )
+    parser.add_argument("kind", choices=get_args(Kind), metavar="KIND", help=kinds)
+    parser.add_argument("--data", required=True, metavar="FILE", help="CSV, TSV or JSON Lines; for lm also plain text")
+    parser.add_argument("--dev", metavar="FILE", help="held-out rows; by default a tenth of --data, at most 2,000")
+    parser.add_argument("--input", metavar="COLUMN", help="the column that the model reads")
+    parser.add_argument("--target", metavar="COLUMN", help="the column that the model learns to give")
+    parser.add_argument("--header", metavar="A,B", help="the names of the columns, for a file that has no header")
+    parser.add_argument("--output", default="config.py", metavar="FILE", help="the file to write (default: config.py)")
+    add_json(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    _refuse_to_overwrite(options.output)
+    header = [name.strip() for name in options.header.split(",")] if options.header else None
+    table = survey(options.data, header, [name for name in (options.input, options.target) if name])
+    if len(table.rows) >= _MANY_ROWS:
+        print(f"checking {len(table.rows):,} rows of {table.path}", file=sys.stderr, flush=True)
+    facts = measure(
+        options.kind, table, choose_columns(options.kind, table, options.input, options.target), options.dev
+    )
+    text = config_text(facts, _unused_model(options.output))
+    _refuse_to_overwrite(options.output)  # reading may have taken minutes
+    with atomic_path(options.output) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+    print(_as_json(facts, options.output) if options.json else _as_text(facts, options.output))
+    return 0
+
+
+def _refuse_to_overwrite(path: str) -> None:
+    if os.path.lexists(path):
+        raise UserError(f"{path}: exists. Remove it, or name another file with --output.")
+
+
+def _unused_model(config_path: str) -> str:
+    """Training would go on from another model's checkpoints."""
+    name = Path(config_path).stem
+    first = f"out/{'model' if name == 'config' else name}"
+    return next(model for n in itertools.count(1) if not saved(model := first if n == 1 else f"{first}{n}"))
+
+
+def _as_text(facts: Facts, path: str) -> str:
+    lines = [f"{facts.train['path']} has no header, so its first line is data."] if facts.header else []
+    for key, role in zip(facts.columns, ("input", "target"), strict=False):
+        column = facts.columns[key]
+        audio = f"audio at {column['audio']['sample_rate']} Hz, " if "audio" in column else ""
+        lines.append(f'{role:<8}"{column["column"]}": {audio}{key_summary(facts, key)}')
+    origin = "held out" if "split" in facts.dev else f"from {facts.dev['path']}"
+    lines.append(f"rows    {facts.num_train:,} to train on, {facts.num_dev:,} {origin} as dev")
+    return "\n".join([*lines, f"wrote {path}. Next: tfengine train {shlex.quote(path)}"])
+
+
+def _as_json(facts: Facts, path: str) -> str:
+    rows = {"train": facts.num_train, "dev": facts.num_dev}
+    fields = {"config": path, "columns": facts.columns, "header": facts.header, "sizes": facts.sizes, "rows": rows}
+    return json.dumps(fields, indent=1)
