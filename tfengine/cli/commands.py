@@ -30,6 +30,10 @@ COMMANDS = {
     "dump": Command(
         "store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf", "task"
     ),
+    "predict": Command("print the model's result for each file or text", 'config.py a.wav "some text"', "predict"),
+    "export": Command(
+        "write the model as a SavedModel, as ONNX or as safetensors", "config.py --output model.onnx", "export"
+    ),
     "install-horovod": Command(
         "build Horovod for the installed TensorFlow, and try it", "--mpi", "install_horovod", takes_overrides=False
     ),

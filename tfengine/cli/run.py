@@ -1,10 +1,12 @@
 """Load a config and run its task, as one rank among however many were started."""
 
+import functools
 import logging
 import os
+import sys
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +16,7 @@ from tfengine.cli.logs import logging_to
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import legacy_imports
 from tfengine.config import Config
-from tfengine.config.loading import load_config, warn_of_unknown_keys
+from tfengine.config.loading import FROM_DICT, load_config, warn_of_unknown_keys
 from tfengine.config.settings import RankSettings, RunSettings, Settings, read_group, read_settings
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stages
@@ -24,7 +26,7 @@ from tfengine.distributed.joining import join
 from tfengine.distributed.launch import SUPERVISED, Launch, detect_launch
 from tfengine.distributed.options import DistributedOptions, asks_for_ranks, options_of
 from tfengine.distributed.supervisor import end_with_supervisor
-from tfengine.errors import ConfigError, NetworkError, Stopped, explain
+from tfengine.errors import ConfigError, NetworkError, Stopped, UserError, explain
 from tfengine.layers import registry
 from tfengine.limits import applying
 from tfengine.options import call_with
@@ -46,10 +48,16 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task 
     tune_process()
     if SUPERVISED in os.environ:
         end_with_supervisor()
+    with StopRequest() as stop:
+        run_ranks(functools.partial(load_config, path, overrides), stop, debug=debug, task=task)
+
+
+def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, task: Task | None) -> None:
+    """`load` takes `rank` and `num_ranks`."""
     launch = detect_launch(os.environ)
     take_share_of_cores(launch)
-    with StopRequest() as stop, legacy_imports(), ExitStack() as stack:
-        config = load_config(path, overrides, rank=launch.rank, num_ranks=launch.num_ranks)
+    with legacy_imports(), ExitStack() as stack:
+        config = load(rank=launch.rank, num_ranks=launch.num_ranks)
         stack.enter_context(applying(read_group(config, RunSettings).limits or {}))
         if launch.num_ranks == 1 and asks_for_ranks(read_group(config, RankSettings)):
             launch = detect_launch(os.environ, trust_allocation=True)
@@ -77,6 +85,26 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task 
                 traceback.print_exc()
             context.watchdog.fail(explain(error))
         context.close()
+
+
+def run_for_output(path: str, overrides: dict[str, str], command: str, task: Task) -> None:
+    """For a command whose result is its standard output: the log, and what the config prints, go to standard error."""
+    if "task" in overrides:
+        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
+    tune_process()
+    with redirect_stdout(sys.stderr):
+        run_alone(functools.partial(load_config, path, {**overrides, "task": "search"}), task)
+
+
+def run_alone(load: Callable[[], Config], task: Task) -> None:
+    """For a task of one process that saves no state: it joins no ranks, and leaves signals as they are."""
+    with legacy_imports():
+        config = load()
+        with applying(read_group(config, RunSettings).limits or {}):
+            if callback := config.checked("startup_callback", Callable[..., Any]):
+                load_tensorflow()
+                call_with("startup_callback", callback, config=config)
+            _run_task(config, DistributedContext(), StopRequest(), task)
 
 
 def _rank_options(config: Config, launch: Launch, *, is_final: bool) -> DistributedOptions:
@@ -116,7 +144,8 @@ def _run_task(config: Config, context: DistributedContext, stop: StopRequest, ta
                 job = Job(settings, Stages(config, settings), classes, context, datasets, stop)
                 (task or TASKS[settings.run.task])(job)
         except NetworkError as error:
-            line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if error.layer else None
+            is_placed = error.layer and config.path != FROM_DICT
+            line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if is_placed else None
             raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error
         except ConfigError as error:
             raise ConfigError(f"{config.path}: {explain(error)}") from error

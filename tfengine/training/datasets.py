@@ -18,6 +18,7 @@ from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep
 log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]
 _KEYS = ("train", "dev", "eval")
+_INFERENCE = ("forward", "search", "look")
 
 
 class Datasets:
@@ -102,21 +103,26 @@ class Datasets:
         return self._make(spec, use, {"name": name} | {key: value for key, value in defaults.items() if value})
 
     def _make(self, spec: Any, use: Use, defaults: dict[str, Any]) -> Dataset:
+        spec = self.with_role(spec, use, defaults["name"])
+        placement = self._placement if use == "training" else ALONE
+        whole = {"chunking": None} if use in _INFERENCE else None
+        self._made.append(init_dataset(spec, whole, defaults, placement=placement))
+        return self._made[-1]
+
+    def with_role(self, spec: Any, use: Use, name: str) -> Any:
+        """A dataset's dict, with the model's vocabularies and with augmentation for training alone."""
         spec = change_corpora(spec, dict)  # calls the functions in it, once
         for manifest in manifests_that_build(spec):
             self._vocabularies = self._vocabularies or self._find_vocabularies(use)
             for key, recipe in manifest.recipes.items():
                 if key not in self._vocabularies or self._vocabularies[key].recipe != recipe:
                     raise ConfigError(
-                        f'dataset "{defaults["name"]}", key "{key}": the model has no such vocabulary. "vocab" must be '
+                        f'dataset "{name}", key "{key}": the model has no such vocabulary. "vocab" must be '
                         'as in the training data, when training began. To change it, choose a new "model".'
                     )
-        training, is_inference = use == "training", use in ("forward", "search", "look")
+        training, is_inference = use == "training", use in _INFERENCE
         role = functools.partial(assign_role, training=training, inference=is_inference, built=self._vocabularies)
-        placement = self._placement if training else ALONE
-        whole = {"chunking": None} if is_inference else None
-        self._made.append(init_dataset(change_corpora(spec, role), whole, defaults, placement=placement))
-        return self._made[-1]
+        return change_corpora(spec, role)
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:
         def build() -> Vocabularies:

@@ -20,8 +20,8 @@ def clock(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self, title: str, unit: str = "frames") -> None:
+        self._title, self._unit = title, unit
         self._has_bar = sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
         self._began = self._last_line = time.monotonic()
         self._last_bar = 0.0
@@ -47,5 +47,6 @@ class Progress:
 
     def _figures(self, done: float, frames: int, loss: float | None, now: float) -> str:
         seconds = max(now - self._began, 1e-9)
-        parts = [f"{done:.0%}", *([] if loss is None else [f"loss {loss:.4f}"]), f"{frames / seconds:,.0f} frames/s"]
+        speed = f"{frames / seconds:,.0f} {self._unit}/s"
+        parts = [f"{done:.0%}", *([] if loss is None else [f"loss {loss:.4f}"]), speed]
         return ", ".join([*parts, f"{clock(seconds * (1 - done) / done) if done else '?'} left"])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.config.settings import OutputSettings
 from tfengine.data import Dataset
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.errors import ConfigError, DataError
 from tfengine.layers.losses.ctc import CtcLoss
 from tfengine.network.beams import DEAD
@@ -40,17 +41,17 @@ def search(job: Job) -> None:
     job, start = job.at_checkpoint()
     settings, plan = job.settings, make_plan(job, dataset, [options.search_output_layer], search=True)
     path = plan.output_paths[options.search_output_layer]
-    target = _target_key(plan, path)
+    target = target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
     order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
-    spell, end_labels = Speller(dataset.labels.get(target)), _end_labels(plan)
+    spell, end_labels = _speller(dataset, target), end_labels_of(plan)
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         emitted = model.emit(training=False)
         with model.graph.as_default():
-            fetches = {**_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
+            fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
         run = Pass("search", provider, emitted, model)
 
         def compute(batch: Batch) -> Entry:
@@ -82,6 +83,12 @@ def _check_output_file(options: OutputSettings) -> None:
         raise ConfigError(f"{options.search_output_file}: exists. Remove it, or choose another ++search_output_file.")
 
 
+def _speller(dataset: Dataset, target: str) -> Callable[[Sequence[int]], str]:
+    """A vocabulary that a manifest has built knows whether it holds letters or words."""
+    vocabulary = getattr(dataset, "vocabularies", {}).get(target)
+    return vocabulary.decode if isinstance(vocabulary, BuiltVocabulary) else Speller(dataset.labels.get(target))
+
+
 def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
     """A batch runs until its last hypothesis ends, so like lengths go together. None if they cannot be sorted."""
     dataset.init_seq_order(epoch)
@@ -99,7 +106,7 @@ def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
     return order.tolist()
 
 
-def _target_key(plan: NetworkPlan, path: str) -> str:
+def target_key(plan: NetworkPlan, path: str) -> str:
     """The key whose labels the output has: the layer's own target, or the one with the same label axis."""
     node = plan.nodes[path]
     alike = [key for key, x in plan.extern_data.items() if x.sparse and x.sparse_dim == node.output.sparse_dim]
@@ -107,13 +114,13 @@ def _target_key(plan: NetworkPlan, path: str) -> str:
     return "".join(node.parsed.common.target or default)
 
 
-def _end_labels(plan: NetworkPlan) -> set[int]:
+def end_labels_of(plan: NetworkPlan) -> set[int]:
     loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
     values = [getattr(plan.nodes[loop.end].parsed.layer, "value", None) for loop in loops if loop.end]
     return {value for value in values if isinstance(value, int)}
 
 
-def _hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: OutputSettings) -> dict[str, Raw]:
+def emit_hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: OutputSettings) -> dict[str, Raw]:
     """Labels and their lengths. With scores, [beam, B], they hold all first hypotheses, then all second ones, ..."""
     output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
     if isinstance(loss, CtcLoss):

@@ -11,10 +11,11 @@ from tfengine.data.corpora.cleaners import Cleaner
 from tfengine.data.corpora.corpus import Corpus, logger
 from tfengine.data.corpora.lm_symbols import LmOptions, may_log
 from tfengine.data.corpora.text_lines import TextLines
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.dataset import blaming
 from tfengine.data.ragged import Array
 from tfengine.data.tag_files import read_tag_list
-from tfengine.errors import DataError, OptionError, suggest
+from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
 from tfengine.tensor import Dim, Tensor, TensorDict, batch_dim
 from tfengine.tensor.dim import DimKind
@@ -32,7 +33,7 @@ class LmDataset(Corpus):
         with blaming(self.name):
             self._clean = Cleaner("orth_post_process", given.orth_post_process)
             self._vocabulary = given.vocabulary()
-            self._start = self._start_label() if given.add_delayed_seq_data else None
+            self._start = given.start_label(self._vocabulary)
             self._use_vocabularies(dict.fromkeys(["data", *["delayed"] * given.add_delayed_seq_data], self._vocabulary))
             self._dtype = given.dtype or "int32"
             if len(self._vocabulary.labels) - 1 > np.iinfo(self._dtype).max:
@@ -49,13 +50,6 @@ class LmDataset(Corpus):
             self._firsts = list(itertools.accumulate(map(len, self._lines), initial=0))
             self._tags = self._listed_tags()
 
-    def _start_label(self) -> int:
-        symbol, ids = self._given.delayed_seq_data_start_symbol, self._vocabulary.ids
-        if symbol not in ids:
-            problem = f'"{symbol}" is not in the vocabulary. {suggest(symbol, ids, most=8)}'
-            raise OptionError("delayed_seq_data_start_symbol", problem)
-        return ids[symbol]
-
     def _listed_tags(self) -> list[str] | None:
         if not (paths := _as_list(self._given.seq_list_file or ())):
             return None
@@ -66,10 +60,7 @@ class LmDataset(Corpus):
         return [tag for tags in lists for tag in tags]
 
     def describe(self) -> TensorDict:
-        """Both keys have one time axis, so that a loss can pair them."""
-        dims = [batch_dim, Dim.generate("data", "time", None, DimKind.Spatial)]
-        labels = Dim.generate("data", "labels", len(self._vocabulary.labels), DimKind.Feature)
-        return TensorDict({key: Tensor(key, dims, self._dtype, sparse_dim=labels) for key in self.vocabularies})
+        return describe_text(self._given, self._vocabulary)
 
     def get_total_num_seqs(self) -> int:
         return len(self._sizes)
@@ -121,6 +112,14 @@ class LmDataset(Corpus):
         if self.num_skipped:
             logger.warning('dataset "%s": skipped %d of %d lines.', self.name, self.num_skipped, len(order))
         return order[valid]
+
+
+def describe_text(options: LmOptions, vocabulary: Vocabulary) -> TensorDict:
+    """Both keys have one time axis, so that a loss can pair them."""
+    dims = [batch_dim, Dim.generate("data", "time", None, DimKind.Spatial)]
+    labels = Dim.generate("data", "labels", len(vocabulary.labels), DimKind.Feature)
+    keys = ["data", *["delayed"] * options.add_delayed_seq_data]
+    return TensorDict({key: Tensor(key, dims, options.dtype or "int32", sparse_dim=labels) for key in keys})
 
 
 def _as_list(paths: str | Sequence[str]) -> Sequence[str]:

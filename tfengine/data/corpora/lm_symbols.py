@@ -12,7 +12,7 @@ from tfengine.data.corpora.orthography import Orthography
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.files import read_vocabulary
 from tfengine.data.file_content import parse_literal, read_text
-from tfengine.errors import DataError, OptionError
+from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import parse_nested
 
 File = str | Callable[[], Any] | None
@@ -57,6 +57,14 @@ class LmOptions:
         if idle := [name for name in _FOR_SYMBOL_FILES if getattr(self, name) not in (None, defaults[name])]:
             logger.warning('LmDataset: "orth_vocab" alone cuts the text, so %s cannot apply.', ", ".join(idle))
         return make_vocabulary(self.orth_vocab, "orth_vocab")
+
+    def start_label(self, vocabulary: Vocabulary) -> int | None:
+        """What the key "delayed" begins with, if there is that key."""
+        symbol, ids = self.delayed_seq_data_start_symbol, vocabulary.ids
+        if self.add_delayed_seq_data and symbol not in ids:
+            problem = f'"{symbol}" is not in the vocabulary. {suggest(symbol, ids, most=8)}'
+            raise OptionError("delayed_seq_data_start_symbol", problem)
+        return ids[symbol] if self.add_delayed_seq_data else None
 
 
 def may_log(limit: bool | int, count: int) -> bool:

@@ -6,11 +6,11 @@ from typing import Any, final
 import numpy as np
 
 from tfengine.data.corpora.audio.recordings import Header
-from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn, ValueColumn, cell_text
+from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn, cell_text
 from tfengine.data.corpora.corpus import Corpus, located, logger
 from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
 from tfengine.data.corpora.tables import Row, Table
-from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.tensor import TensorDict
@@ -45,14 +45,8 @@ class ManifestDataset(Corpus):
         self._tags = self._index(tables)
 
     def _make_column(self, key: str, tables: Sequence[Table], built: Mapping[str, Vocabulary]) -> Column:
-        options = self._given.keys[key]
         try:
-            if options.audio is not None:
-                return AudioColumn(options.column, options.audio, self._given.augment)
-            if options.vocab is not None:
-                return TextColumn(options.column, built.get(key) or make_vocabulary(options.vocab))
-            rows = [row for table in tables for row in table.rows if not row.fault]
-            return ValueColumn(key, options, rows, {t.rows[0].path for t in tables if t.rows and t.decimal_comma})
+            return self._given.make_column(key, lambda: tables, built)
         except OptionError as error:
             raise DataError(f'dataset "{self.name}", key "{key}", {error}') from None
 

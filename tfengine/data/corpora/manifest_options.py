@@ -4,14 +4,14 @@ import functools
 import hashlib
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tfengine.data.corpora.columns import ColumnOptions, cell_text
+from tfengine.data.corpora.columns import AudioColumn, Column, ColumnOptions, TextColumn, ValueColumn, cell_text
 from tfengine.data.corpora.tables import Row, Table, plain_name, read_table
-from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.errors import DataError, OptionError
 from tfengine.options import parse_options
@@ -73,6 +73,17 @@ class ManifestOptions:
             return True
         column = self.keys.get("data", next(iter(self.keys.values()))).column
         return self.split[0] <= place_in_split(row.cells.get(column)) < self.split[1]
+
+    def make_column(self, key: str, tables: Callable[[], Sequence[Table]], built: Mapping[str, Vocabulary]) -> Column:
+        """Only a column of numbers asks for the tables, whose cells give its shape."""
+        options = self.keys[key]
+        if options.audio is not None:
+            return AudioColumn(options.column, options.audio, self.augment)
+        if options.vocab is not None:
+            return TextColumn(options.column, built.get(key) or make_vocabulary(options.vocab))
+        read = tables()
+        rows = [row for table in read for row in table.rows if not row.fault]
+        return ValueColumn(key, options, rows, {t.rows[0].path for t in read if t.rows and t.decimal_comma})
 
     def read_tables(self) -> list[Table]:
         needed = [column.column for key, column in self.keys.items() if not self.may_lack(key)]

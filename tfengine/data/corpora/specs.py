@@ -24,7 +24,7 @@ def change_corpora(spec: Any, change: Change) -> Any:
         _refuse_own_vocabulary(spec)
     if not isinstance(spec, Mapping):
         return spec
-    if _class_name(spec) in CLASSES:
+    if class_name(spec) in CLASSES:
         return change(dict(spec))
     changed = dict(spec)
     for name, value in spec.items():
@@ -43,7 +43,7 @@ def _make_changed(make: Callable[..., Any], change: Change, *arguments: Any) -> 
     return change_corpora(make(*arguments), change)
 
 
-def _class_name(spec: Mapping[str, Any]) -> str:
+def class_name(spec: Mapping[str, Any]) -> str:
     return str(getattr(spec.get("class"), "__name__", spec.get("class")))
 
 
@@ -68,10 +68,10 @@ def manifests_that_build(spec: Any) -> list[ManifestOptions]:
 
     def visit_makers(item: Any) -> None:
         if isinstance(item, Mapping) and callable(item.get(_MAKER)) and "files" in item:
-            with blaming(item.get("name") or _class_name(item)):
+            with blaming(item.get("name") or class_name(item)):
                 files = list_files(item["files"])
             visit_makers(item[_MAKER](files))
-        elif isinstance(item, Mapping) and _class_name(item) not in CLASSES:
+        elif isinstance(item, Mapping) and class_name(item) not in CLASSES:
             for value in item.values():
                 visit_makers(value)
 
@@ -81,7 +81,7 @@ def manifests_that_build(spec: Any) -> list[ManifestOptions]:
 
 def _manifest_options(corpus: Mapping[str, Any]) -> ManifestOptions | None:
     known = option_types(ManifestOptions)
-    if _class_name(corpus) != "ManifestDataset" or not {"path", "columns"} <= corpus.keys():
+    if class_name(corpus) != "ManifestDataset" or not {"path", "columns"} <= corpus.keys():
         return None  # the constructor names what is missing
     with blaming(corpus.get("name") or str(corpus["path"])):
         return parse_options(ManifestOptions, {name: value for name, value in corpus.items() if name in known})
@@ -89,7 +89,7 @@ def _manifest_options(corpus: Mapping[str, Any]) -> ManifestOptions | None:
 
 def assign_role(corpus: dict[str, Any], *, training: bool, inference: bool, built: Mapping[str, Any]) -> dict[str, Any]:
     """A `Change` that augments training data alone, and hands manifests the vocabularies that were built."""
-    if isinstance(corpus.get("audio"), Mapping) or _class_name(corpus) == "ManifestDataset":
+    if isinstance(corpus.get("audio"), Mapping) or class_name(corpus) == "ManifestDataset":
         corpus["augment"] = training and corpus.get("augment") is not False
     if manifest := _manifest_options(corpus):
         corpus["for_inference"] = inference

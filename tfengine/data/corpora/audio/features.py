@@ -25,8 +25,8 @@ class AudioFeatures:
         self._masking = given.masking() if augment else None
         self._distortion = given.distortion() if augment else None
         width = given.num_filters * (given.with_delta + 1)
-        self._mean = _statistic("norm_mean", given.norm_mean, width)
-        self._deviation = _statistic("norm_std_dev", given.norm_std_dev, width)
+        self.mean = _statistic("norm_mean", given.norm_mean, width)
+        self.deviation = _statistic("norm_std_dev", given.norm_std_dev, width)
         self.shape = (None, *([given.num_channels] if given.num_channels else []), width * (given.join_frames or 1))
         has_function = given.pre_process or given.post_process or callable(given.features)
         self.has_plain_lengths = not (has_function or self._distortion)
@@ -36,7 +36,7 @@ class AudioFeatures:
         rate = self.options.sample_rate or header.rate
         count = resampled_length(header.num_samples, header.rate * speed, rate)
         if self.options.features != "raw":
-            count = self._framing(rate).count(count)
+            count = self.framing(rate).count(count)
         return -(-count // (self.options.join_frames or 1))
 
     def speed(self, tag: str, seq_random: SeqRandom) -> float:
@@ -53,9 +53,9 @@ class AudioFeatures:
             deltas = [spectra.derivative(features, order + 1) for order in range(options.with_delta)]
             features = np.concatenate([features, *deltas], axis=-1)
         if options.norm_mean is not None:
-            features = features - (features.mean(axis=0) if self._mean is None else self._mean)
+            features = features - (features.mean(axis=0) if self.mean is None else self.mean)
         if options.norm_std_dev is not None:
-            features = features / (features.std(axis=0).clip(0.01) if self._deviation is None else self._deviation)
+            features = features / (features.std(axis=0).clip(0.01) if self.deviation is None else self.deviation)
         if self._masking:
             features = self._masking.apply(features, random)
         if joined := options.join_frames:
@@ -92,9 +92,9 @@ class AudioFeatures:
         if options.features == "raw":
             return signal[..., None]
         extra.pop("center", None)
-        return spectra.KINDS[options.features](signal, self._framing(rate), options.num_filters, **extra)
+        return spectra.KINDS[options.features](signal, self.framing(rate), options.num_filters, **extra)
 
-    def _framing(self, rate: int) -> spectra.Framing:
+    def framing(self, rate: int) -> spectra.Framing:
         options = self.options
         window, step = int(options.window_len * rate), int(options.step_len * rate)
         size = 2 * options.num_filters if options.features == "linear_spectrogram" else window

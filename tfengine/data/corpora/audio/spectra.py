@@ -48,7 +48,7 @@ def hann(width: int, size: int) -> Array:
 
 
 @functools.cache
-def _mel_filters(rate: int, size: int, count: int, lowest: float, highest: float) -> Array:
+def mel_filters(rate: int, size: int, count: int, lowest: float, highest: float) -> Array:
     """Triangles of equal area, [bins, count], on Slaney's scale: linear up to 1 kHz, which is 15, then logarithmic."""
     growth = math.log(6.4) / 27
     first, last = (
@@ -63,7 +63,7 @@ def _mel_filters(rate: int, size: int, count: int, lowest: float, highest: float
 
 def _mel_power(signal: Array, framing: Framing, count: int, fmin: float = 0, fmax: float | None = None) -> Array:
     spectrum = framing.transform(signal)
-    filters = _mel_filters(framing.rate, framing.size, count, fmin, fmax or framing.rate / 2)
+    filters = mel_filters(framing.rate, framing.size, count, fmin, fmax or framing.rate / 2)
     return (spectrum.real**2 + spectrum.imag**2) @ filters
 
 

@@ -47,7 +47,7 @@ class Vocabulary:
         self.pad_label_id = self._find("pad_label", self.pad_label)
         self.control_symbol_ids = self._find_all("control_symbols", self.control_symbols)
         self.user_defined_symbol_ids = self._find_all("user_defined_symbols", self.user_defined_symbols)
-        self._postfix = [
+        self.postfix = [
             index for item in self.seq_postfix or () if (index := self._find("seq_postfix", item)) is not None
         ]
 
@@ -82,7 +82,7 @@ class Vocabulary:
 
     def get_seq(self, text: str) -> list[int]:
         """The ids of a text, followed by `seq_postfix`."""
-        return self.get_seq_indices(self.split(text)) + self._postfix
+        return self.get_seq_indices(self.split(text)) + self.postfix
 
     def get_seq_indices(self, symbols: Sequence[str]) -> list[int]:
         if (unknown := self.unknown_label_id) is not None:
@@ -95,14 +95,18 @@ class Vocabulary:
                 'Correct the text, or give the vocabulary an "unknown_label".'
             ) from None
 
+    @property
+    def silent_ids(self) -> set[int | None]:
+        return {self.bos_label_id, self.eos_label_id, self.pad_label_id} - {self.unknown_label_id}
+
     def decode(self, ids: Iterable[int]) -> str:
         """The text of some ids, without `seq_postfix` and the labels for start, end and padding."""
         kept = [int(index) for index in ids]
         if wrong := [index for index in kept if not 0 <= index < len(self.labels)]:
             raise DataError(f"{wrong[0]} is no id of a vocabulary of {len(self.labels)}. Remove CTC's blank first.")
-        if self._postfix and kept[-len(self._postfix) :] == self._postfix:
-            del kept[-len(self._postfix) :]
-        silent = {self.bos_label_id, self.eos_label_id, self.pad_label_id} - {self.unknown_label_id}
+        if self.postfix and kept[-len(self.postfix) :] == self.postfix:
+            del kept[-len(self.postfix) :]
+        silent = self.silent_ids
         return self.join([self.labels[index] for index in kept if index not in silent])
 
 

@@ -1,0 +1,66 @@
+"""`tfengine.train` and `tfengine.load`."""
+
+import functools
+import os
+import signal
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+from tfengine.cli.run import TASKS, run_alone, run_ranks
+from tfengine.config import Config
+from tfengine.config.loading import config_from_dict, load_config
+from tfengine.errors import ConfigError, Stopped
+from tfengine.shipping.predictor import Predictor
+from tfengine.training.signals import StopRequest
+
+ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
+# A running config has the process's import hook and log handlers to itself.
+_one_at_a_time = threading.RLock()
+
+
+def train(config: ConfigLike) -> None:
+    """Train the config's network or go on where it stopped, as `tfengine train` does.
+
+    `config` is the path of a config file, or a dict of its keys. Ctrl-C saves after the current step.
+    """
+    with _one_at_a_time, _Interrupts() as stop:
+        try:
+            run_ranks(functools.partial(_read, config, {"task": "train"}), stop, debug=False, task=TASKS["train"])
+        except Stopped as stopped:
+            raise KeyboardInterrupt(f"{stopped}. The same call goes on from there.") from None
+
+
+def load(config: ConfigLike, epoch: int | str | None = None) -> Predictor:
+    """The trained model of a config, given as a path or a dict. `epoch` is its key `load_epoch`."""
+    chosen = {} if epoch is None else {"load_epoch": epoch, "load": None}
+    loaded: list[Predictor] = []
+    with _one_at_a_time:
+        read = functools.partial(_read, config, {"task": "search", **chosen})
+        run_alone(read, lambda job: loaded.append(Predictor(job)))
+    return loaded[0]
+
+
+def _read(config: ConfigLike, changes: Mapping[str, Any], **ranks: int) -> Config:
+    if isinstance(config, Mapping):
+        return config_from_dict({**config, **changes}, **ranks)
+    if not isinstance(config, str | os.PathLike):
+        raise ConfigError(f"found a {type(config).__name__} as the config. Give the path of a file, or a dict of keys.")
+    return load_config(os.fspath(config), {key: str(value) for key, value in changes.items()}, **ranks)
+
+
+class _Interrupts(StopRequest):
+    """Hears Ctrl-C alone and never ends the process, which belongs to the caller and may be a notebook's kernel."""
+
+    def __enter__(self) -> Self:
+        self._undo = ExitStack()
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            self._undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._handle))
+        return self
+
+    def _handle(self, number: int, frame: object) -> None:
+        if self.is_made:
+            raise KeyboardInterrupt
+        super()._handle(number, frame)

@@ -1,0 +1,51 @@
+"""Write a trained model in a format that other programs read."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from tfengine.cli.arguments import add_config, add_json
+from tfengine.errors import UserError
+
+_ENDINGS = {".onnx": "onnx", ".safetensors": "safetensors"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument(
+        "--format",
+        choices=["savedmodel", *_ENDINGS.values()],
+        type=lambda name: name.lower().replace("_", "").replace("-", ""),
+        help="by default what the ending of --output says, or else savedmodel",
+    )
+    parser.add_argument("-o", "--output", metavar="PATH", help='by default in a folder "export" beside the checkpoint')
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+    add_json(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    by_ending = _ENDINGS.get(Path(options.output or "").suffix.lower())
+    chosen = options.format or by_ending or "savedmodel"
+    if by_ending not in (None, chosen):
+        raise UserError(f"--format {chosen} contradicts the ending of {options.output}. Change one of them.")
+    from tfengine.cli.run import run_for_output
+    from tfengine.shipping.export import export
+
+    report: dict[str, Any] = {}
+    run_for_output(
+        options.config,
+        options.overrides,
+        options.command,
+        lambda job: report.update(export(job, chosen, options.output, overwrite=options.overwrite)),
+    )
+    print(json.dumps(report, indent=1) if options.json else _in_words(report))
+    return 0
+
+
+def _in_words(report: dict[str, Any]) -> str:
+    shapes = " and on ".join(", ".join(f"{key} {shape}" for key, shape in one.items()) for one in report["compared_on"])
+    return (
+        f"equal to the engine within {report['largest_difference']:.1e}, on {shapes}\n"
+        f"wrote {report['path']} ({report['format']}, {report['bytes'] / 1e6:.2f} MB)"
+    )

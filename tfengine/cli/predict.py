@@ -1,0 +1,62 @@
+"""Print a model's result for each file or text on the command line."""
+
+import argparse
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+from tfengine.cli.arguments import add_config
+from tfengine.errors import UserError
+
+if TYPE_CHECKING:
+    from tfengine.training.job import Job
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a recording, a text or a .npy file; for a network with several inputs, a JSON object by key",
+    )
+    parser.add_argument("--json", action="store_true", help="print a JSON object on each line, with the scores")
+
+
+def run(options: argparse.Namespace) -> int:
+    from tfengine.cli.run import run_for_output
+    from tfengine.shipping.predictor import Engine, results
+    from tfengine.training.progress import Progress
+
+    lines: list[str] = []
+
+    def predict(job: "Job") -> None:
+        engine = Engine(job)
+        has_several = len(engine.head.keys) > 1 and engine.head.kind != "language model"
+        items = [_as_dict(text) if has_several else text for text in options.inputs]
+        with Progress("predict", unit="inputs") as progress:
+            for text, details in zip(options.inputs, results(engine, items), strict=True):
+                lines.append(_as_json(text, details) if options.json else _as_line(text, details["result"]))
+                progress.update(len(lines) / len(items), len(lines), None)
+
+    run_for_output(options.config, options.overrides, options.command, predict)
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    return 0
+
+
+def _as_dict(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip().startswith("{") else text
+    except ValueError as error:
+        raise UserError(f"{text}: is no JSON object ({error}). Put double quotes around keys and strings.") from None
+
+
+def _as_json(text: str, details: dict[str, Any]) -> str:
+    return json.dumps({"input": text, **details}, ensure_ascii=False, default=lambda array: array.tolist())
+
+
+def _as_line(text: str, result: Any) -> str:
+    if not isinstance(result, str):
+        result = f"{result:.4f}" if isinstance(result, float) else json.dumps(result.tolist(), default=repr)
+    return "\t".join(" ".join(part.replace("\t", " ").splitlines()) for part in (text, result))

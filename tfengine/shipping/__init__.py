@@ -1,0 +1,1 @@
+"""Use a trained model: predict from raw inputs, and export it."""

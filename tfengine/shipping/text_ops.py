@@ -1,0 +1,75 @@
+"""Vocabularies as TensorFlow ops: from labels to text, and from text to labels."""
+
+import re
+from collections.abc import Callable, Collection
+
+from tfengine.backend import tf
+from tfengine.data.corpora.raw_inputs import RawKey
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
+from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
+from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets
+from tfengine.tensor.tensor import Raw
+
+
+def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collection[int]) -> Raw:
+    """The text [B] of labels [B, T], as `Vocabulary.decode` gives it."""
+    for ending in [*([label] for label in end_labels), vocabulary.postfix]:
+        if ending:
+            shifted = tf.pad(labels, [[0, 0], [len(ending), 0]], constant_values=-1)
+            last = tf.gather(shifted, lengths[:, None] + tf.range(len(ending)), batch_dims=1)
+            lengths -= len(ending) * tf.cast(tf.reduce_all(tf.equal(last, ending), 1), tf.int32)
+    silent = vocabulary.silent_ids
+    table = [b"" if index in silent else _piece(vocabulary, label) for index, label in enumerate(vocabulary.labels)]
+    pieces = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]), tf.gather(table, labels), "")
+    is_reversed = isinstance(vocabulary, SentencePieces) and vocabulary.reverse
+    text = tf.strings.reduce_join(tf.reverse(pieces, [1]) if is_reversed else pieces, 1)
+    text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
+    if isinstance(vocabulary, SentencePieces):
+        return tf.strings.regex_replace(text, "^ ", "")
+    return tf.strings.regex_replace(text, " $", "") if _gap(vocabulary) else text
+
+
+def _gap(vocabulary: Vocabulary) -> str:
+    label = min(vocabulary.labels, key=lambda label: not label.isalnum())
+    return " " if vocabulary.join([label, label]) == f"{label} {label}" else ""
+
+
+def _piece(vocabulary: Vocabulary, label: str) -> bytes:
+    """What one label adds to a text."""
+    if isinstance(vocabulary, Utf8ByteTargets):
+        return label.encode("latin-1")
+    if isinstance(vocabulary, SentencePieces):
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", label):
+            return bytes.fromhex(byte[1])
+        return (" " * label.startswith("\u2581") + vocabulary.join([label])).encode()
+    if isinstance(vocabulary, BytePairEncoding):
+        return (label.removesuffix("@@") if label.endswith("@@") else f"{label} ").encode()
+    # With a letter behind it, the label shows its gap, or that it stands for a space.
+    return vocabulary.join([label, "x"]).removesuffix("x").encode()
+
+
+def make_reader(raw: RawKey) -> tuple[Callable[[Raw], tuple[Raw, Raw]], Raw] | None:
+    """A function from texts [B] to labels and lengths, and its table. None if plain ops cannot cut such text."""
+    vocabulary = raw.vocabulary
+    if vocabulary is None or not raw.is_cell or not raw.tensor.dynamic_dims:
+        return None
+    if type(vocabulary) not in (Vocabulary, CharacterTargets, BuiltVocabulary):
+        return None
+    is_spelled, unknown = len(vocabulary.split("ab")) == 2, vocabulary.unknown_label_id
+    entries = tf.lookup.KeyValueTensorInitializer(list(vocabulary.ids), list(vocabulary.ids.values()))
+    table = tf.lookup.StaticHashTable(entries, -1 if unknown is None else unknown)
+
+    def read(text: Raw) -> tuple[Raw, Raw]:
+        symbols = tf.strings.split(text)
+        if is_spelled:
+            symbols = tf.strings.unicode_split(tf.strings.reduce_join(symbols, 1, separator=" "), "UTF-8")
+        ids = table.lookup(symbols.flat_values)
+        strangers = tf.boolean_mask(symbols.flat_values, ids < 0)
+        with tf.control_dependencies([tf.Assert(tf.size(strangers) == 0, ["not in the vocabulary:", strangers])]):
+            labels = symbols.with_flat_values(tf.identity(ids))
+        if vocabulary.postfix:
+            labels = tf.concat([labels, tf.tile([vocabulary.postfix], [tf.size(text), 1])], 1)
+        return labels.to_tensor(), tf.cast(labels.row_lengths(), tf.int32)
+
+    return read, table
