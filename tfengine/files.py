@@ -10,6 +10,13 @@ from pathlib import Path
 _folders_in_use: set[Path] = set()
 
 
+def cannot_write(path: object, error: Exception) -> str:
+    """The message for a failed write. Libraries put the system's reason at the end of their own text."""
+    number = getattr(error, "errno", None)
+    reason = os.strerror(number) if number else (str(error).rpartition("; ")[2].splitlines() or ["unknown"])[0]
+    return f"{path}: cannot be written ({reason}). Check the folder and its free space."
+
+
 def scratch_name(path: Path) -> Path:
     """A hidden name beside `path`: a rename is atomic only within one file system."""
     _folders_in_use.add(path.parent.absolute())
@@ -25,7 +32,9 @@ def remove_scratch_files() -> None:
 
 def remove_stale_scratch_files(path: Path) -> None:
     """What killed jobs left of files whose names begin like `path`. Only for the holder of its lock."""
-    pattern = re.compile(rf"\.{re.escape(path.name)}(\.pretrain)?(\.\d+(\.step\d+)?|\.learning_rates)?\.\d+\.partial.*")
+    pattern = re.compile(
+        rf"\.{re.escape(path.name)}(\.pretrain)?(\.\d+(\.step\d+)?|\.learning_rates|\.metrics\.jsonl(\.old)?)?\.\d+\.partial.*"
+    )
     for scratch in path.parent.iterdir():
         if pattern.fullmatch(scratch.name):
             scratch.unlink(missing_ok=True)

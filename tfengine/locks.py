@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfengine.errors import UserError
-from tfengine.files import remove_stale_scratch_files
+from tfengine.files import cannot_write, remove_stale_scratch_files
 
 log = logging.getLogger(__name__)
 _held: set[Path] = set()  # the system lets a process take its own lock again
@@ -26,7 +26,7 @@ def locked(path: str, key: str) -> Iterator[None]:
         target.parent.mkdir(parents=True, exist_ok=True)
         descriptor = None if file in _held else _acquire(file)
     except OSError as error:
-        raise UserError(f"{path}: cannot be written ({error.strerror}). Check the folder and its free space.") from None
+        raise UserError(cannot_write(path, error)) from None
     if descriptor is None:
         holder = _name() if file in _held else file.read_text(errors="replace").strip()
         raise UserError(f'{path}: is in use by another job ({holder}). Wait for it, or choose another "{key}".')

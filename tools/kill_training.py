@@ -14,8 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
+from tfengine.monitoring.events import event_of, split_events
+from tfengine.monitoring.metrics import read_metrics
 from tfengine.training.rate_file import read_history
 
 CONFIG = Path(__file__).resolve().parent / "workloads" / "stateful.py"
@@ -70,7 +73,12 @@ def run_until_killed(command: list[str], folder: Path, draws: random.Random, sec
 def result(folder: Path) -> dict[str, object]:
     history = read_history(str(folder / "out" / "model.learning_rates"))
     found: dict[str, object] = {f"epoch {n}": (record.learning_rate, record.scores) for n, record in history.items()}
-    files = [path for path in (folder / "out").iterdir() if not path.name.startswith("model.learning_rates")]
+    records = read_metrics(folder / "out" / "model.metrics.jsonl")
+    found["figures"] = [replace(r, time=0, figures=r.figures | {"frames_per_second": 0}) for r in records]
+    events = [event for path in folder.glob("out/model.tensorboard/*") for event in split_events(path.read_bytes())]
+    found["events match the figures"] = events == list(map(event_of, records))
+    timed = ("model.learning_rates", "model.metrics.jsonl", "model.tensorboard")
+    files = [path for path in (folder / "out").iterdir() if not path.name.startswith(timed)]
     return found | {path.name: path.read_bytes() for path in files}
 
 
@@ -97,7 +105,7 @@ def main() -> None:
             expected, found = result(whole), result(broken)
             if different := [name for name in {*expected, *found} if expected.get(name) != found.get(name)]:
                 sys.exit(f"error: after {kills} kills, these differ: {', '.join(sorted(different))}")
-    print(f"{kills} kills: all checkpoints and scores are bit-identical to those of an unbroken run")
+    print(f"{kills} kills: all checkpoints, scores and figures are bit-identical to those of an unbroken run")
 
 
 if __name__ == "__main__":

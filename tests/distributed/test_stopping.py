@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tfengine.monitoring.metrics import read_metrics
 from tfengine.training.rate_file import read_history
 
 SIGNALLED = """
@@ -27,12 +28,15 @@ def startup_callback(config):
 
 def files(folder):
     found = {path.name: path.read_bytes() for path in Path(folder).glob("model.0*")}
+    records = read_metrics(f"{folder}/model.metrics.jsonl")
+    found["figures"] = [(record.step, record.figures | {"frames_per_second": 0}) for record in records]
     return found, [record.scores for record in read_history(f"{folder}/model.learning_rates").values()]
 
 
 def test_a_signal_to_one_rank_stops_all_and_the_job_goes_on_exactly(project, ranks):
     options = {"reduce_type": "param", "param_sync_step": 2} if ranks.transport == "horovod" else {}
-    project.configure(f"{SIGNALLED}distributed = {options}")
+    smooth = 'moving_average_decay, learning_rate_schedule = 0.9, {"warmup_steps": 2, "decay": "cosine"}'
+    project.configure(f"{SIGNALLED}distributed = {options}\n{smooth}")
     ranks.run(2, "train", "++model", "whole/model")
     output = ranks.finish(job := ranks.start(2, "train", "++stop_at", 2))
     assert job.returncode == 75 or "Exit code: 75" in output, output

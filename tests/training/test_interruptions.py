@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from tfengine.errors import Stopped
+from tfengine.monitoring.metrics import read_metrics
 from tfengine.training import checkpoint_files
 from tfengine.training.passes import Pass
 from tfengine.training.rate_file import read_history
@@ -21,6 +22,7 @@ TOOLS = Path(__file__).parent.parent.parent / "tools"
 STATEFUL = """
     optimizer, batching, accum_grad_multiple_step, learning_rate_file = {"class": "adam"}, "random", 3, None
     network["hidden"].update(dropout=0.2, batch_norm=True)
+    moving_average_decay, metrics_interval_steps = 0.9, 4
 """
 
 
@@ -30,8 +32,11 @@ class Killed(BaseException):
 
 def outcome(folder):
     history = read_history(f"{folder}/model.learning_rates")
-    files = {path.name: path.read_bytes() for path in Path(folder).iterdir() if "learning_rates" not in path.name}
-    return files, {epoch: (record.learning_rate, record.scores) for epoch, record in history.items()}
+    timed = re.compile("learning_rates|metrics|tensorboard")
+    files = {path.name: path.read_bytes() for path in Path(folder).iterdir() if not timed.search(path.name)}
+    records = read_metrics(f"{folder}/model.metrics.jsonl")
+    figures = [(r.span, r.dataset, r.step, r.figures | {"frames_per_second": 0}) for r in records]
+    return files, {epoch: (record.learning_rate, record.scores) for epoch, record in history.items()}, figures
 
 
 @pytest.fixture
@@ -66,7 +71,7 @@ def kill():
 @pytest.mark.parametrize(
     "extra",
     [
-        "",
+        'learning_rate_schedule = {"warmup_steps": 2, "decay": "cosine"}',
         'save_interval, chunking, seq_drop, num_epochs = 2, "5:3", 0.2, 3',
         'network["hidden"] = {"class": "linear", "n_out": 3, "activation": "tanh", "from": "data"}; batch_size = 23',
         'network["hidden"] = {"class": "rec", "n_out": 3, "initial_state": "keep_over_epoch", "from": "data"}'
@@ -74,7 +79,7 @@ def kill():
         'pretrain = {"construction_algo": lambda idx, net_dict: None if idx else '
         '{**net_dict, "hidden": {**net_dict["hidden"], "n_out": 2}}}',
     ],
-    ids=["plain", "chunks", "joined frames", "kept states", "pretraining"],
+    ids=["schedule", "chunks", "joined frames", "kept states", "pretraining"],
 )
 def test_signals_at_many_steps_change_nothing(project, stop, extra):
     project.configure(f"{STATEFUL}    {extra}")

@@ -55,6 +55,8 @@ def checked_settings(config: Config, notebook: Notebook) -> Settings:
         with notebook.noting(key):
             refuse_unsupported_keys(config, [key])
     settings = Settings(**{name: _group(config, group, notebook) for name, group in option_types(Settings).items()})
+    for error in settings.conflicts():
+        notebook.note(config.error(error.option, error.problem))
     with notebook.noting("optimizer"):
         choose_optimizer(settings.update, settings.network.behavior_version)
     with notebook.noting("cleanup_old_models"):

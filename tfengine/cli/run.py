@@ -123,8 +123,7 @@ def _rank_options(config: Config, launch: Launch, *, is_final: bool) -> Distribu
 
 def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Settings:
     """Rank 0 alone has files, but whether it saves decides which collectives all ranks run."""
-    checkpoints, rate_file = context.from_rank_0(lambda: (settings.checkpoints, settings.rates.learning_rate_file))
-    return replace(settings, checkpoints=checkpoints, rates=replace(settings.rates, learning_rate_file=rate_file))
+    return replace(settings, checkpoints=context.from_rank_0(lambda: settings.checkpoints))
 
 
 def _run_task(config: Config, context: DistributedContext, stop: StopRequest, task: Task | None) -> None:

@@ -18,6 +18,7 @@ _MOST_ITEMS, _MOST_CHARACTERS, _MOST_DEPTH = 50, 80, 40
 def training_setup(settings: Settings) -> dict[str, str]:
     return fingerprint(
         {**vars(settings.network), **vars(settings.data), **vars(settings.update)}
+        | {"moving_average_decay": settings.update.moving_average_decay or None}  # older states lack the key
         | {"random_seed": settings.run.random_seed}
     )
 

@@ -1,15 +1,16 @@
 """Every config key that the engine reads, with its type and default. docs/config.rst explains them."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from tfengine.config.config import Config
 from tfengine.config.extent import check_extent
+from tfengine.config.schedule import Schedule
 from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.errors import OptionError
-from tfengine.options import check_range, option_types
+from tfengine.options import check_range, option_types, parse_nested
 
 LATEST_BEHAVIOR_VERSION = 38
 T = TypeVar("T")
@@ -26,6 +27,9 @@ class RunSettings:
     log: str | Sequence[str] = ()
     log_verbosity: int = 3
     log_batch_size: bool = False
+    log_grad_norm: bool = False
+    tf_log_dir: bool | str = True
+    metrics_interval_steps: int = 10
     tf_log_memory_usage: bool = False
     debug_print_layer_output_template: bool = False
     calculate_exp_loss: bool = False
@@ -33,7 +37,7 @@ class RunSettings:
     limits: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
-        check_range(self, "random_seed", "log_verbosity", "stall_warning_seconds", least=0)
+        check_range(self, "random_seed", "log_verbosity", "stall_warning_seconds", "metrics_interval_steps", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,12 +127,13 @@ class UpdateSettings:
     dynamic_learning_rate: Callable[..., Any] | Mapping[str, float] | Literal[False] | None = None
     stop_on_nonfinite_train_score: bool = True
     max_nonfinite_steps: int = 0
+    moving_average_decay: float = 0.0
 
     def __post_init__(self) -> None:
         clips = ("gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm")
         check_range(self, *clips, "gradient_noise", "accum_grad_multiple_step", "optimizer_epsilon", least=0)
         check_range(self, "max_nonfinite_steps", least=0)
-        check_range(self, "momentum", least=0, below=1)
+        check_range(self, "momentum", "moving_average_decay", least=0, below=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +141,7 @@ class RateSettings:
     learning_rate: float = 1.0
     learning_rates: float | Sequence[float] | Mapping[int, float] = ()
     min_learning_rate: float = 0.0
-    learning_rate_file: str | None = None
+    learning_rate_schedule: Mapping[str, Any] | None = None
     learning_rate_control: Literal[
         "constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch"
     ] = "constant"
@@ -158,6 +163,10 @@ class RateSettings:
     def __post_init__(self) -> None:
         check_range(self, "learning_rate", "learning_rates", "min_learning_rate", least=0)
         check_range(self, "newbob_multi_num_epochs", "newbob_multi_update_interval", least=1)
+        self.schedule()
+
+    def schedule(self) -> Schedule:
+        return parse_nested("learning_rate_schedule", Schedule, self.learning_rate_schedule or {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,8 +177,12 @@ class CheckpointSettings:
     save_interval_steps: int = 0
     save_interval_seconds: float = 1800.0
     cleanup_old_models: bool | Mapping[str, Any] = False
+    learning_rate_file: str | None = None
+    best_epoch_measure: str | None = None
+    early_stopping_patience: int = 0
+    early_stopping_min_delta: float = 0.0
     load: str | None = None
-    load_epoch: int | None = None
+    load_epoch: int | Literal["best", "average"] | None = None
     epoch: int | None = None
     start_epoch: int | Literal["auto"] = "auto"
     import_model_train_epoch1: str | None = None
@@ -179,6 +192,13 @@ class CheckpointSettings:
     def __post_init__(self) -> None:
         check_range(self, "save_interval", "start_epoch", least=1)
         check_range(self, "num_epochs", "save_interval_steps", "save_interval_seconds", least=0)
+        check_range(self, "early_stopping_patience", "early_stopping_min_delta", least=0)
+        if self.early_stopping_min_delta and not self.early_stopping_patience:
+            raise OptionError("early_stopping_min_delta", 'needs "early_stopping_patience". Set that, or remove this.')
+
+    @property
+    def rate_file(self) -> str | None:
+        return self.learning_rate_file or (self.model and f"{self.model}.learning_rates")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,10 +249,22 @@ class Settings:
     output: OutputSettings
     ranks: RankSettings
 
+    def conflicts(self) -> Iterator[OptionError]:
+        """Keys of different groups that a training cannot follow together."""
+        checkpoints = self.checkpoints
+        if self.rates.schedule().follows_epochs and not checkpoints.num_epochs:
+            yield OptionError("learning_rate_schedule", 'a cosine needs an end. Set "total_steps", or "num_epochs".')
+        has_dev = self.data.dev or "dev" in (self.data.eval_datasets or {})
+        if checkpoints.early_stopping_patience and not (has_dev or checkpoints.best_epoch_measure):
+            yield OptionError("early_stopping_patience", 'needs a score to watch. Set "dev", or "best_epoch_measure".')
+
 
 def read_settings(config: Config) -> Settings:
     refuse_unsupported_keys(config)
-    return Settings(**{name: read_group(config, group) for name, group in option_types(Settings).items()})
+    settings = Settings(**{name: read_group(config, group) for name, group in option_types(Settings).items()})
+    for error in settings.conflicts() if settings.run.task == "train" else ():
+        raise config.error(error.option, error.problem)
+    return settings
 
 
 def read_group(config: Config, group: type[T]) -> T:
@@ -246,7 +278,8 @@ def read_group(config: Config, group: type[T]) -> T:
 
 def checked_key(config: Config, key: str, kind: Any) -> Any:
     check_extent(key, config.typed_dict.get(key))
-    return config.checked(key, kind)
+    # In RETURNN's configs, this None says "no events" rather than "as by default".
+    return config.checked(key, kind, False if key == "tf_log_dir" and config.has(key) else None)
 
 
 def known_keys() -> set[str]:

@@ -21,7 +21,7 @@ from tfengine.errors import ConfigError, OptionError
 from tfengine.options import call_with, check_option, option_types, parse_options
 
 _FIXED = {key for group in (CheckpointSettings, RankSettings, StageSettings) for key in option_types(group)}
-_FIXED |= {"network", "learning_rate_file", "log", "log_verbosity", "task"}
+_FIXED |= {"network", "log", "log_verbosity", "task", "tf_log_dir", "metrics_interval_steps"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,6 @@ class Stages:
                 settings,
                 network=replace(settings.network, network=network),
                 checkpoints=self._settings.checkpoints,
-                rates=replace(settings.rates, learning_rate_file=self._settings.rates.learning_rate_file),
             ),
             is_pretraining=pretraining is not None,
             follows_pretraining=0 < count == epoch - 1,

@@ -19,11 +19,11 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
         pretrain_greedy init_new_network_callback get_model train_step forward_step model_outputs
         distributed_tf torch_distributed tf_distributed
         gradient_clip_avg_norm gradient_clip_global_norm_tag global_norm_tag grad_norm_to_clip_to_zero
-        maximize_grad_norm extra_updates optimizer_use_locking log_grad_norm
+        maximize_grad_norm extra_updates optimizer_use_locking
         param_variational_noise param_dropout train_in_eval eval_use_train_flag
         use_last_best_model reinit_network_each_epoch save_epoch1_initial_model init_train_epoch_posthook
         inc_seq_length shuffle_frames_of_nseqs update_batch_size conv_pad_seq_len_to_power use_dummy_datasets
-        eval_output_file_per_seq dry_run dataset_random_seed_offset reset_updater_vars_mod_step tf_log_dir
+        eval_output_file_per_seq dry_run dataset_random_seed_offset reset_updater_vars_mod_step
         store_tf_profile store_metadata_mod_step debug_save_updater_vars
         debug_grad_summaries
         debug_print_layer_output debug_print_layer_output_shape debug_runtime_sanity_checks

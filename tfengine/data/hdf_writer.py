@@ -11,7 +11,7 @@ import numpy as np
 
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
-from tfengine.files import atomic_path
+from tfengine.files import atomic_path, cannot_write
 
 _BUFFER_BYTES = 4 << 20
 _BYTES_PER_SEQ = 256
@@ -148,5 +148,4 @@ def reporting_write_errors(path: str) -> Iterator[None]:
     except OSError as error:
         if hasattr(error, "__notes__"):  # a dataset has noted where it failed to read
             raise
-        reason = os.strerror(error.errno) if error.errno else error
-        raise DataError(f"{path}: cannot be written ({reason}). Check the folder and its free space.") from None
+        raise DataError(cannot_write(path, error)) from None

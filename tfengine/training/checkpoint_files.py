@@ -8,7 +8,7 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.errors import CheckpointError, nearest
-from tfengine.files import publish, scratch_name
+from tfengine.files import cannot_write, publish, scratch_name
 from tfengine.training.checkpoint_index import damaged, stored_shapes
 from tfengine.training.conversions import Origin, origin_of
 from tfengine.training.state import STATE, NewerFormatError, TrainingState, read_state, write_state
@@ -42,15 +42,10 @@ def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: T
         for suffix in [STATE] * bool(state) + [_DATA, ".meta", ".index"]:
             publish(Path(scratch + suffix), Path(prefix + suffix))
     except (OSError, tf.errors.OpError) as error:
-        raise _cannot_write(prefix, error) from error
+        raise CheckpointError(cannot_write(prefix, error)) from error
     finally:
         for leftover in glob.glob(glob.escape(scratch) + "*"):
             Path(leftover).unlink()
-
-
-def _cannot_write(prefix: str, error: Exception) -> CheckpointError:
-    reason = getattr(error, "strerror", None) or str(error).rpartition("; ")[2].splitlines()[0]
-    return CheckpointError(f"{prefix}: cannot be written ({reason}). Check the folder and its free space.")
 
 
 def remove_checkpoint(prefix: str) -> None:

@@ -3,12 +3,15 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tfengine.config.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, ConfigError
+from tfengine.training.average_note import AVERAGE, epoch_of_average
+from tfengine.training.best import best_first, judged_epochs
 from tfengine.training.checkpoint_files import exists, fault_of
+from tfengine.training.rate_file import read_history
 
 log = logging.getLogger(__name__)
 NUMBERING = r"(\.pretrain)?\.(\d{3}|[1-9]\d{3,})(?:\.step(\d{6,}))?"
@@ -74,10 +77,15 @@ def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Sta
         return _newest_whole(own, with_state=True) if verify else own[-1]
     if settings.import_model_train_epoch1:
         return Start(_existing("import_model_train_epoch1", settings.import_model_train_epoch1), 0)
-    return _named_start(settings, settings.load_epoch) or Start(None, 0)
+    # A word in `load_epoch` is about what this training is going to produce.
+    return _named_start(settings, None if isinstance(settings.load_epoch, str) else settings.load_epoch) or Start(
+        None, 0
+    )
 
 
 def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
+    if isinstance(settings.load_epoch, str):
+        return _start_by_word(settings, settings.load_epoch)
     if start := _named_start(settings, settings.load_epoch or settings.epoch):
         return start
     own = saved(settings.model)
@@ -92,6 +100,28 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     raise CheckpointError(
         f"there is no checkpoint in {where}. Train first, name one with ++load PATH, or set allow_random_model_init."
     )
+
+
+def _start_by_word(settings: CheckpointSettings, word: str) -> Start:
+    if settings.load or not settings.model:
+        remedy = 'Set one of "load" and "load_epoch" to None' if settings.load else 'Set "model"'
+        raise ConfigError(f'key "load_epoch": "{word}" chooses among the checkpoints of "model". {remedy}.')
+    if word == "average":
+        if not exists(prefix := settings.model + AVERAGE):
+            raise CheckpointError(f"{prefix}: there is no such checkpoint. Run tfengine average first.")
+        return Start(prefix, epoch_of_average(prefix))
+    if not (epochs := saved_epochs(settings.model)):
+        raise CheckpointError(f"{settings.model}: no epoch is finished, so there is no best one. Train first.")
+    best = best_saved(settings, epochs, 1)[0]
+    return Start(epochs[best], best)
+
+
+def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int) -> list[int]:
+    """At most so many of the saved `epochs`, the best first."""
+    ranked = best_first(judged_epochs(read_history(settings.rate_file or ""), settings))
+    if not (chosen := [epoch for epoch in ranked if epoch in epochs][:count]):
+        raise CheckpointError(f"{settings.rate_file}: has no scores of a saved epoch. Train on to add them.")
+    return chosen
 
 
 def _newest_whole(candidates: Sequence[Start], *, with_state: bool) -> Start:
@@ -114,7 +144,7 @@ def _named_start(settings: CheckpointSettings, epoch: int | None) -> Start | Non
     number = re.search(NUMBERING + "$", prefix)
     if number and number[3] and not epoch:
         return Start(prefix, int(number[2]) - 1, int(number[3]))
-    return Start(prefix, epoch or (int(number[2]) if number else 0))
+    return Start(prefix, epoch or (int(number[2]) if number else epoch_of_average(prefix)))
 
 
 def _own(settings: CheckpointSettings, epoch: int) -> Start:

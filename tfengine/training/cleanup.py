@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from tfengine.config.settings import CheckpointSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
+from tfengine.training.best import best_first, judged_epochs, judging_score
 from tfengine.training.checkpoint_files import exists, remove_checkpoint
 from tfengine.training.checkpoints import Start, saved
+from tfengine.training.rate_file import History
 from tfengine.training.state import STATE
 
 log = logging.getLogger(__name__)
@@ -55,10 +57,16 @@ class Cleanup:
                 kept.update(epoch for _, epoch in ranked[: self.keep_best_n])
         return kept & set(epochs)
 
-    def run(self, model: str, last_epoch: int, scores: Mapping[int, Mapping[str, float]]) -> None:
+    def run(self, settings: CheckpointSettings, last_epoch: int, history: History) -> None:
         """A checkpoint without our state file beside it is another program's, and stays."""
-        ours = [start for start in saved(model, STATE) if not start.is_within_epoch and start.epoch <= last_epoch]
-        kept = self.kept([start.epoch for start in ours if exists(str(start.prefix))], scores)
+        ours = [
+            start for start in saved(settings.model, STATE) if not start.is_within_epoch and start.epoch <= last_epoch
+        ]
+        epochs = [start.epoch for start in ours if exists(str(start.prefix))]
+        kept = self.kept(epochs, {epoch: record.scores for epoch, record in history.items()})
+        wants_best = settings.early_stopping_patience or settings.best_epoch_measure or settings.load_epoch == "best"
+        if (wants_best or self.keep_best_n) and judging_score(history, settings):
+            kept.update([epoch for epoch in best_first(judged_epochs(history, settings)) if epoch in epochs][:1])
         for start in ours:
             if start.epoch not in kept:
                 remove_checkpoint(str(start.prefix))

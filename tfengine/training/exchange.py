@@ -71,8 +71,9 @@ class GradientSum:
             self.gradients[name] = tf.IndexedSlices(tf.gather(sums[name], rows), rows, tf.constant(shapes[name]))
 
 
-def average_variables(model: Model, names: Iterable[str]) -> Raw:
-    """An op that replaces these variables by their mean over the ranks."""
-    buckets, context = _Buckets({name: model.variables.values[name] for name in names}), model.context
+def average_variables(model: Model, names: Iterable[str], variables: Variables | None = None) -> Raw:
+    """An op that replaces these variables, by default the model's, by their mean over the ranks."""
+    variables, context = variables or model.variables, model.context
+    buckets = _Buckets({name: variables.values[name] for name in names})
     means = buckets.split(context.all_reduce(vector) / context.num_ranks for vector in buckets.vectors)
-    return tf.group([model.variables.assign(name, mean) for name, mean in means.items()])
+    return tf.group([variables.assign(name, mean) for name, mean in means.items()])

@@ -48,14 +48,8 @@ def conditioned(
     As in RETURNN, the norm of a sparse gradient is taken before equal rows are added. Where ranks have added them
     already, `sparse_squares` holds the squared norm from before.
     """
-
-    def squared_norm(name: str, gradient: Raw) -> Raw:
-        if not isinstance(gradient, tf.IndexedSlices):
-            return 2 * tf.nn.l2_loss(gradient)
-        return sparse_squares[name] if name in sparse_squares else 2 * tf.nn.l2_loss(gradient.values)
-
     if limit := settings.gradient_clip_global_norm:
-        factor = limit / tf.maximum(tf.sqrt(tf.add_n([squared_norm(*item) for item in gradients.items()])), limit)
+        factor = limit / tf.maximum(global_norm(gradients, sparse_squares), limit)
     result = {}
     for name, gradient in gradients.items():
         if settings.gradient_noise:  # the same on all ranks
@@ -70,7 +64,7 @@ def conditioned(
             )
         values = _values(gradient)
         if most := settings.gradient_clip_norm:
-            values *= most / tf.maximum(tf.sqrt(squared_norm(name, gradient)), most)
+            values *= most / tf.maximum(global_norm({name: gradient}, sparse_squares), most)
         if limit:
             values *= factor
         if settings.gradient_nan_inf_filter:
@@ -79,8 +73,18 @@ def conditioned(
     return result
 
 
-def sum_of_values(gradient: Raw) -> Raw:
+def global_norm(gradients: Gradients, sparse_squares: Mapping[str, Raw]) -> Raw:
     """It is finite only if every value is, and is cheaper than testing each."""
+    halves = [
+        sparse_squares[name] / 2
+        if name in sparse_squares and isinstance(gradient, tf.IndexedSlices)
+        else tf.nn.l2_loss(_values(gradient))
+        for name, gradient in gradients.items()
+    ]
+    return tf.sqrt(2 * tf.add_n(halves))
+
+
+def sum_of_values(gradient: Raw) -> Raw:
     return tf.reduce_sum(_values(gradient))
 
 

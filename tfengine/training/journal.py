@@ -15,6 +15,7 @@ import numpy as np
 
 from tfengine.config.fingerprint import changes
 from tfengine.errors import UserError
+from tfengine.files import cannot_write
 from tfengine.locks import locked
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Journal:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
-            raise UserError(f"{self._path}: cannot be written ({error.strerror}). Check the free space.") from None
+            raise UserError(cannot_write(self._path, error)) from None
 
     def _read(self) -> Iterator[Entry]:
         end, total = 0, self._path.stat().st_size

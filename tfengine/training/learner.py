@@ -1,7 +1,6 @@
 """Learner: one network of a training run, with what trains and scores it."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import fields, replace
 
 from tfengine.config.settings import DataSettings
@@ -14,12 +13,11 @@ from tfengine.training.job import Job
 from tfengine.training.model import Model
 from tfengine.training.optimizers import choose_optimizer
 from tfengine.training.passes import Pass, PassResult
-from tfengine.training.pauses import Pauses
 from tfengine.training.resuming import resume_pass
 from tfengine.training.setup import make_plan
 from tfengine.training.start_values import carried_over
 from tfengine.training.state import RankState
-from tfengine.training.stepping import Stepper, make_stepper
+from tfengine.training.stepping import Epoch, Stepper, make_stepper
 
 _BATCHING = (
     "batch_size",
@@ -64,19 +62,17 @@ class Learner:
         learner.stepper.updater.restore()
         return learner
 
-    def train(
-        self, epoch: int, rate: float, pauses: Pauses, save: Callable[[Pass], None], resumed: list[RankState]
-    ) -> PassResult:
+    def train(self, epoch: Epoch, resumed: list[RankState]) -> PassResult:
         """`resumed` are the states of the ranks that began this epoch, if any did."""
         settings, context = self.job.settings, self.job.context
         is_sliced = context.options.dataset_distribution == "shard" and not self.dataset.shards_itself
         limits, part = training_limits(settings.data), context.own_batches if is_sliced else None
-        provider = make_provider(self.dataset, epoch, self.model.plan, settings.data, limits, part)
-        run = Pass(f"epoch {epoch} train", provider, self.stepper.emitted, self.model)
+        provider = make_provider(self.dataset, epoch.number, self.model.plan, settings.data, limits, part)
+        run = Pass(f"epoch {epoch.number} train", provider, self.stepper.emitted, self.model)
         if resumed:
             resume_pass(run, provider, resumed, self.stepper)
         with run:
-            self.stepper.run_epoch(run, pauses, save, epoch=epoch, rate=rate)
+            self.stepper.run_epoch(run, epoch)
         return run.result
 
 

@@ -7,6 +7,7 @@ from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import suggest
+from tfengine.training.best import best_first, epochs_without_gain, judged_epochs, judging_score
 from tfengine.training.learning_rates import measure, rates_in_stage, requested_measures
 from tfengine.training.passes import PassResult
 from tfengine.training.rate_file import EpochRecord, History, read_history, write_history
@@ -17,8 +18,8 @@ _TIME = "epoch_train_time_secs"
 
 class Logbook:
     def __init__(self, settings: Settings, context: DistributedContext) -> None:
-        self._settings, self._context, model = settings, context, settings.checkpoints.model
-        self._path = path = settings.rates.learning_rate_file or (model and f"{model}.learning_rates")
+        self._settings, self._context = settings, context
+        self._path = path = settings.checkpoints.rate_file
         self.history: History = context.from_rank_0(lambda: read_history(path)) if path else {}
 
     def write(self) -> None:
@@ -43,14 +44,34 @@ class Logbook:
         if self.without_times() != before:
             self.write()
 
-    def forget_epochs_after(self, last: int, *, is_new_run: bool) -> None:
-        """Scores that are newer than the checkpoint belong to other parameters."""
+    def forget_epochs_after(self, last: int, *, is_new_run: bool) -> bool:
+        """Scores that are newer than the checkpoint belong to other parameters. True if they are another run's."""
         stale = [epoch for epoch, record in self.history.items() if epoch > last and record.scores]
         # A run that stopped between two saves leaves a few. More are another run's, and worth keeping.
-        if len(stale) > self._settings.checkpoints.save_interval or (stale and is_new_run):
+        is_other_run = len(stale) > self._settings.checkpoints.save_interval or bool(stale and is_new_run)
+        if is_other_run:
             self._context.from_rank_0(lambda: write_history(f"{self._path}.old", self.history))
             log.warning(f"{self._path} has scores of later epochs. It is kept as {self._path}.old.")
         self.history = {epoch: record for epoch, record in self.history.items() if epoch not in stale}
+        return is_other_run
+
+    def best_epoch(self) -> int:
+        return best_first(judged_epochs(self.history, self._settings.checkpoints))[0]
+
+    def reason_to_stop(self, last: int) -> str | None:
+        """It follows from the scores alone, so all ranks agree on it, and so does a resumed run."""
+        settings = self._settings.checkpoints
+        history = {epoch: record for epoch, record in self.history.items() if epoch <= last and record.scores}
+        if not (settings.early_stopping_patience and history):
+            return None
+        scores = judged_epochs(history, settings)
+        if (count := epochs_without_gain(scores, settings.early_stopping_min_delta)) < settings.early_stopping_patience:
+            return None
+        best = best_first(scores)[0]
+        return (
+            f"stopped early after epoch {last}: {judging_score(history, settings)} has not improved for {count} "
+            f"epoch{'s' * (count > 1)}. The best is epoch {best} with {scores[best]:.4f}; ++load_epoch best loads it."
+        )
 
     def rates(self, epoch: int, stage: Stage) -> tuple[float, float]:
         """The rate to train with, and the one to record."""

@@ -23,10 +23,24 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
+class RecentSteps:
+    """The steps since the last record of figures. A checkpoint has them, so that a restart changes no record."""
+
+    scores: Scores = field(default_factory=lambda: Scores(with_exp=False))
+    norms: list[float] = field(default_factory=list)
+    step: int = 0
+
+    def clear(self) -> None:
+        self.scores.totals.clear()
+        self.norms.clear()
+
+
+@dataclass
 class PassResult:
     scores: Scores
     steps: int = 0
     frames: int = 0
+    own_frames: int = 0
     padded_frames: int = 0
     unused_seqs: int = 0
     seconds: float = 0.0
@@ -36,14 +50,32 @@ class PassResult:
     skipped_steps: int = 0
     is_cut_short: bool = False
     is_resumed: bool = False
+    done: float = 0.0
+    """The share of the data that has been taken."""
+    rate: float = 0.0
+    """That of the last step."""
+    norm_sum: float = 0.0
+    norm_count: int = 0
+    recent: RecentSteps = field(default_factory=RecentSteps)
+
+    @property
+    def gradient_norm(self) -> float:
+        return self.norm_sum / (self.norm_count or 1)
 
     def as_state(self) -> dict[str, Any]:
         """What a resumed pass needs. Times stay out, so that equal runs write equal files."""
-        totals = [[*key, total] for key, total in self.scores.totals.items()]
-        return {"steps": self.steps, "totals": totals, "reported": self.reported, "skipped_steps": self.skipped_steps}
+        names = ("steps", "reported", "skipped_steps", "done", "rate", "norm_sum", "norm_count")
+        recent = vars(self.recent) | {"scores": self.recent.scores.as_state()}
+        return {name: getattr(self, name) for name in names} | {"totals": self.scores.as_state(), "recent": recent}
 
     def add_state(self, state: Mapping[str, Any]) -> None:
-        self.scores.totals.update({(layer, name): total for layer, name, total in state["totals"]})
+        self.scores.add_state(state["totals"])
+        self.done, self.rate = max(self.done, state.get("done", 0.0)), state.get("rate", 0.0)
+        self.norm_sum += state.get("norm_sum", 0.0)
+        self.norm_count += state.get("norm_count", 0)
+        if (recent := state.get("recent")) and recent["norms"]:
+            self.recent = RecentSteps(norms=list(recent["norms"]), step=recent["step"])
+            self.recent.scores.add_state(recent["scores"])
         self.steps, self.skipped_steps = state["steps"], state["skipped_steps"]
         for problem, tags in state["reported"].items():
             self.reported.setdefault(problem, []).extend(tags)
@@ -117,6 +149,8 @@ class Pass:
         self._watch.activity = f'the next batch of dataset "{self._provider.dataset.name}"'
         has_more = self._provider.have_more_data()
         self._watch.activity = None
+        # Only now is the share the same in each run: before, it depends on how far the provider's thread has got.
+        self.result.done = max(self.result.done, self._provider.get_complete_frac())
         self.result.seconds_waiting += time.monotonic() - began
         return has_more
 
@@ -147,7 +181,7 @@ class Pass:
         timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]
         lengths = batch[f"{timed[0]}_seq_lens"] if timed else np.ones(len(batch["seq_tag"]), int)
         result.steps += 1
-        result.frames += int(lengths.sum())
+        result.own_frames = result.frames = result.frames + int(lengths.sum())
         result.padded_frames += int(lengths.max()) * len(lengths)
         loss = result.scores.main()
         self._progress.update(self._provider.get_complete_frac(), result.frames, loss)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfengine.errors import CheckpointError
-from tfengine.files import atomic_path
+from tfengine.files import atomic_path, cannot_write
 
 _META = ":meta:"
 
@@ -33,9 +33,7 @@ def write_history(path: str, history: History) -> None:
         with atomic_path(path) as scratch:
             scratch.write_text("\n".join([*lines, "}\n"]), encoding="utf-8")
     except OSError as error:
-        raise CheckpointError(
-            f"{path}: cannot be written ({error.strerror}). Check the folder and its free space."
-        ) from None
+        raise CheckpointError(cannot_write(path, error)) from None
 
 
 def read_history(path: str) -> History:

@@ -42,6 +42,8 @@ def restore(stepper: Stepper, state: TrainingState) -> None:
         shapes, statistics = model.variables.shapes, _group("statistics", own.arrays)
         model.variables.write(model.session, {name: x for name, x in statistics.items() if name in shapes})
     stepper.updater.restore(slots, updates)
+    trained = {name: x for name, x in state.trained.items() if model.variables.shapes.get(name) == x.shape}
+    model.variables.write(model.session, trained)
 
 
 def resume_pass(run: Pass, provider: FeedDictDataProvider, states: list[RankState], stepper: Stepper) -> None:

@@ -29,6 +29,12 @@ class Scores:
     def add(self, sums: BatchSums) -> None:
         self.totals.update({(layer, field): float(value) for layer in sums for field, value in sums[layer].items()})
 
+    def as_state(self) -> list[list[Any]]:
+        return [[*key, total] for key, total in self.totals.items()]
+
+    def add_state(self, state: list[list[Any]]) -> None:
+        self.totals.update({(layer, name): total for layer, name, total in state})
+
     def means(self, field: str) -> dict[str, float]:
         """By layer, the mean of "value" or "error"."""
         means = {

@@ -37,6 +37,8 @@ class TrainingState:
     history: History = field(default_factory=dict)
     setup: dict[str, str] = field(default_factory=dict)
     ranks: list[RankState] = field(default_factory=list)
+    trained: Arrays = field(default_factory=dict)
+    """The parameters for which the checkpoint itself has the moving average."""
 
 
 def write_state(path: Path, state: TrainingState) -> None:
@@ -47,7 +49,8 @@ def write_state(path: Path, state: TrainingState) -> None:
     }
     arrays = {"format": np.array(STATE_FORMAT), "updates": np.array(state.updates)}
     arrays["facts"] = np.frombuffer(json.dumps(facts, sort_keys=True, default=str).encode(), np.uint8)
-    groups = {"slots": state.slots} | {f"rank{number}": rank.arrays for number, rank in enumerate(state.ranks)}
+    groups = {"slots": state.slots, "trained": state.trained}
+    groups |= {f"rank{number}": rank.arrays for number, rank in enumerate(state.ranks)}
     arrays |= {f"{group}/{name}": members[name] for group, members in groups.items() for name in sorted(members)}
     with path.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
@@ -88,4 +91,5 @@ def _parse(arrays: Any, version: int) -> TrainingState:
         {int(epoch): EpochRecord(**record) for epoch, record in facts["history"].items()},
         facts["setup"],
         [RankState(own, group(f"rank{number}")) for number, own in enumerate(facts["ranks"])],
+        group("trained"),
     )

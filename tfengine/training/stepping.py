@@ -4,6 +4,7 @@ import functools
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, final
 
 import numpy as np
@@ -15,14 +16,27 @@ from tfengine.tensor.tensor import Raw
 from tfengine.training.exchange import Ballot, GradientSum, average_variables
 from tfengine.training.gradients import loss_gradients
 from tfengine.training.model import Batch, Model, name_some
+from tfengine.training.monitor import Monitor
 from tfengine.training.nonfinite import Diagnosis
 from tfengine.training.optimizers import Optimizer
 from tfengine.training.passes import Pass
-from tfengine.training.pauses import Pauses, Votes
+from tfengine.training.pauses import WHOLE_EPOCH, Pauses, Votes
 from tfengine.training.scores import loss_fetches
 from tfengine.training.updater import Updater
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epoch:
+    """What the steps of an epoch need to know of the training around them."""
+
+    number: int
+    rate: Callable[[int, float], float]
+    """That of an update, by its number and by the share of the epoch that lies before it."""
+    pauses: Pauses
+    save: Callable[[Pass], None]
+    monitor: Monitor
 
 
 class Stepper(ABC):
@@ -33,23 +47,23 @@ class Stepper(ABC):
         self.emitted = model.emit(training=True)
         self._fetches = {"losses": loss_fetches(self.emitted), **model.side_effects(self.emitted)}
 
-    def run_epoch(self, run: Pass, pauses: Pauses, save: Callable[[Pass], None], *, epoch: int, rate: float) -> None:
+    def run_epoch(self, run: Pass, epoch: Epoch) -> None:
         """Each round ends with a synchronisation, at which the ranks also vote on how to go on."""
         context = self._context
         needed = 1 if context.options.dataset_distribution == "shard" else context.num_ranks
-        own = pauses.votes(self.model.global_step, has_more=run.has_more())._replace(save=False)
+        own = _own_votes(run, epoch, self.model.global_step)._replace(save=False)
         votes = Votes(*context.sum(np.array(own, np.int32)))
         while votes.has_more >= needed and not votes.stop:
-            votes = self._run_round(run, pauses, epoch, rate)
+            votes = self._run_round(run, epoch, votes)
             if votes.save and not votes.stop:
-                save(run)
+                epoch.save(run)
         if votes.stop:
-            save(run)
-            raise Stopped(f"stopped in epoch {epoch}, after step {run.result.steps}")
+            epoch.save(run)
+            raise Stopped(f"stopped in epoch {epoch.number}, after step {run.result.steps}")
         self._finish_epoch()
 
     @abstractmethod
-    def _run_round(self, run: Pass, pauses: Pauses, epoch: int, rate: float) -> Votes: ...
+    def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes: ...
 
     @abstractmethod
     def _finish_epoch(self) -> None: ...
@@ -68,13 +82,19 @@ class Stepper(ABC):
             return fault[0], f"{fault[1]} is not finite, on {name_some(batch['seq_tag'], 20)}"
         return None
 
-    def _record(self, run: Pass, batch: Batch | None, values: Mapping[str, Any], faults: list[Any] | None) -> None:
+    def _record(
+        self, run: Pass, epoch: Epoch, batch: Batch | None, values: Mapping[str, Any], faults: list[Any] | None
+    ) -> None:
         """`faults` are what each rank has found, if the step was not finite."""
         if batch:
             run.record(batch, values if faults is None else {**values, "losses": {}, "kept": []})
         if faults is None:
+            run.result.rate, norm = self.updater.last_step
+            run.result.norm_sum += norm
+            run.result.norm_count += 1
+            epoch.monitor.note_step(run.result, values.get("losses", {}), norm, self.model.global_step)
             return
-        layer, problem = next(filter(None, faults), ("", "the sum of the gradients is not finite"))
+        layer, problem = next(filter(None, faults), ("", "the norm of the gradients is not finite"))
         place = f"{run.title}, step {run.result.steps}"
         message = f'layer "{layer}", {place}: {problem}.' if layer else f"{place}: {problem}."
         if run.result.skipped_steps >= (most := self._settings.max_nonfinite_steps):
@@ -99,15 +119,18 @@ class OwnUpdates(Stepper):
             if self._context.num_ranks > 1:
                 self._ballot = Ballot(model, len(Votes._fields))
                 self._average = average_variables(model, [*self.updater.variable_names, *self.emitted.assignments])
+                if (moving := self.updater.average.variables).handles:
+                    self._average = tf.group(self._average, average_variables(model, moving.handles, moving))
 
-    def _run_round(self, run: Pass, pauses: Pauses, epoch: int, rate: float) -> Votes:
+    def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes:
         is_alone = self._context.num_ranks == 1
         for batch in run:
-            values, is_finite = self.updater.step(self._fetches, batch, epoch=epoch, rate=rate)
-            self._record(run, batch, values, None if is_finite else [self._fault_in(batch)])
+            rate = epoch.rate(self.updater.updates + 1, run.result.done)
+            values, is_finite = self.updater.step(self._fetches, batch, epoch=epoch.number, rate=rate)
+            self._record(run, epoch, batch, values, None if is_finite else [self._fault_in(batch)])
             if is_alone or self._context.should_sync_now(epoch_step_idx=run.result.steps - 1):
                 break
-        own = pauses.votes(self.model.global_step, has_more=run.has_more())
+        own = _own_votes(run, epoch, self.model.global_step)
         if is_alone:
             return own
         with self._context.waiting():
@@ -131,17 +154,21 @@ class SharedUpdates(Stepper):
             self.updater = Updater(model, total.gradients, total.loss, optimizer, settings, total.squared_norms)
             self._average_statistics = average_variables(model, self.emitted.assignments)
 
-    def _run_round(self, run: Pass, pauses: Pauses, epoch: int, rate: float) -> Votes:
+    def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes:
         model, batch, values = self.model, run.take() if run.has_more() else None, {}
         normalizers = self._shared_normalizers(batch)
         if batch:
             values, _ = model.run([self._fetches, self._sum.store], batch, model.global_step, normalizers)
         else:
             model.session.run(self._sum.clear)
-        feed = {self._ballot.own: pauses.votes(model.global_step + 1, has_more=run.has_more())}
+        feed = {self._ballot.own: _own_votes(run, epoch, model.global_step + 1)}
+        # The ranks stand at different places in the data, but need the same rate.
+        rate = epoch.rate(self.updater.updates + 1, int(before.done) / (WHOLE_EPOCH * self._context.num_ranks))
         with self._context.waiting():
-            totals, is_finite = self.updater.step(self._ballot.totals, None, epoch=epoch, rate=rate, extra_feed=feed)
-        self._record(run, batch, values, None if is_finite else self._context.gather(self._fault_in(batch)))
+            totals, is_finite = self.updater.step(
+                self._ballot.totals, None, epoch=epoch.number, rate=rate, extra_feed=feed
+            )
+        self._record(run, epoch, batch, values, None if is_finite else self._context.gather(self._fault_in(batch)))
         return Votes(*totals)
 
     def _shared_normalizers(self, batch: Batch | None) -> dict[Any, float]:
@@ -158,6 +185,11 @@ class SharedUpdates(Stepper):
         if self.emitted.assignments:
             with self._context.waiting():
                 self.model.session.run(self._average_statistics)
+
+
+def _own_votes(run: Pass, epoch: Epoch, step: int) -> Votes:
+    has_more = run.has_more()
+    return epoch.pauses.votes(step, has_more=has_more, done=run.result.done)
 
 
 def make_stepper(model: Model, optimizer: Optimizer, settings: UpdateSettings) -> Stepper:

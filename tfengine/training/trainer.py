@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,11 +20,14 @@ from tfengine.training.job import Job
 from tfengine.training.learner import Learner
 from tfengine.training.logbook import Logbook
 from tfengine.training.model import Model
+from tfengine.training.monitor import Monitor
 from tfengine.training.passes import Pass
 from tfengine.training.pauses import Pauses
 from tfengine.training.resuming import rank_states, restore
 from tfengine.training.setup import make_plan
 from tfengine.training.state import RankState, TrainingState, read_state
+from tfengine.training.stepping import Epoch
+from tfengine.training.variables import Arrays
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +74,7 @@ class Trainer:
         self._cleanup = Cleanup.from_settings(self._settings)
         self._logbook = Logbook(job.settings, job.context)
         self._pauses = Pauses(self._settings, job.stop, 0)
+        self._monitor = Monitor(job.settings, job.context.rank)
 
     def run(self, start: Start) -> None:
         last_epoch = self._settings.num_epochs
@@ -79,18 +84,38 @@ class Trainer:
         if last_epoch and start.epoch >= last_epoch:
             log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
             return
+        if not start.is_within_epoch and (reason := self._logbook.reason_to_stop(start.epoch)):
+            log.info(f"{reason} Raise early_stopping_patience to train on.")
+            return
         self._warn_of_later_epochs(start)
-        self._logbook.forget_epochs_after(start.epoch, is_new_run=start.begins_training)
+        is_other_run = self._logbook.forget_epochs_after(start.epoch, is_new_run=start.begins_training)
+        with self._context.rank_0_excused():
+            self._monitor.go_back_to(start, self.learner.model.global_step, keep_old=is_other_run)
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
             if epoch > start.network_epoch:
                 self._enter(self._stages.enter(epoch), epoch)
             self._train_epoch(epoch, resumed if epoch == start.epoch + 1 else [])
-            saves = bool(self._prefix) and (epoch % self._settings.save_interval == 0 or epoch == last_epoch)
-            if saves:
-                self._save(epoch)
-            self._score_epoch(epoch, is_saved=saves)
+            with self.learner.stepper.updater.average.in_place():
+                reason = self._finish_epoch(epoch)
             if epoch == start.epoch + 1:
                 self._logbook.check_measure(epoch)
+            if reason:
+                log.info(reason)
+                return
+
+    def _finish_epoch(self, epoch: int) -> str | None:
+        """Save and score it. Returns the reason to stop early, if there is one."""
+        settings = self._settings
+        saves = bool(self._prefix) and (epoch % settings.save_interval == 0 or epoch == settings.num_epochs)
+        if saves:
+            self._save(epoch)
+        self._score_epoch(epoch, is_saved=saves)
+        reason = self._logbook.reason_to_stop(epoch)
+        is_needed = reason or (settings.early_stopping_patience and self._logbook.best_epoch() == epoch)
+        if is_needed and self._prefix and not saves:
+            self._save(epoch)
+            self._context.from_rank_0(lambda: self._clean_up(epoch))
+        return reason
 
     def _enter(self, stage: Stage, epoch: int) -> None:
         if stage.has_network_of(self.learner.stage):
@@ -120,7 +145,8 @@ class Trainer:
         if start.is_within_epoch:
             log.info(f"epoch {start.network_epoch} goes on after step {start.steps}")
         elif is_own and start.epoch in self._logbook.history:
-            self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
+            with self.learner.stepper.updater.average.in_place():
+                self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
         return state.ranks if state and start.is_within_epoch else []
 
     def _setup(self) -> dict[str, str]:
@@ -138,11 +164,23 @@ class Trainer:
 
     def _train_epoch(self, epoch: int, resumed: list[RankState]) -> None:
         rate, recorded = self._logbook.rates(epoch, self.learner.stage)
+        settings = self.learner.stage.settings
+        schedule, epochs = settings.rates.schedule(), self._settings.num_epochs or math.inf
+        plan = Epoch(
+            number=epoch,
+            rate=lambda update, done: rate * schedule.factor(update, (epoch - 1 + done) / epochs),
+            pauses=self._pauses,
+            save=functools.partial(self._save_step, epoch),
+            monitor=self._monitor,
+        )
+        self._monitor.begin_epoch(epoch)
         try:
-            result = self.learner.train(epoch, rate, self._pauses, functools.partial(self._save_step, epoch), resumed)
+            result = self.learner.train(plan, resumed)
         except Stopped as stop:
             raise Stopped(str(stop) + ("" if self._prefix else ', with nothing saved as "model" is not set')) from None
-        log.info(f"epoch {epoch} train: {result.summary('train')}, learning rate {rate:.3g}")
+        norm = f", gradient norm {result.gradient_norm:.4g}" * settings.run.log_grad_norm
+        log.info(f"epoch {epoch} train: {result.summary('train')}{norm}, learning rate {result.rate:.3g}")
+        self._monitor.end_epoch(result, self.learner.model.global_step)
         self._logbook.add_epoch(epoch, recorded, result)
 
     def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
@@ -156,7 +194,10 @@ class Trainer:
         if lacking:
             stop = self._stop if is_saved else None
             for name in lacking:
-                scores.update(learner.evaluator.score(name, learner.eval_datasets[name], epoch, stop).named(name))
+                found = learner.evaluator.score(name, learner.eval_datasets[name], epoch, stop).named(name)
+                self._monitor.note_scores(name, found, epoch, learner.model.global_step)
+                scores.update(found)
+            self._monitor.sync()
             if is_saved and learner.evaluator.changes_parameters:
                 self._save(epoch)
             self._logbook.write()
@@ -167,7 +208,7 @@ class Trainer:
         assert self._prefix
         remove_step_checkpoints(self._prefix, self._checkpoint(epoch))
         if self._cleanup:
-            self._cleanup.run(self._prefix, epoch, {n: record.scores for n, record in self._logbook.history.items()})
+            self._cleanup.run(self._settings, epoch, self._logbook.history)
 
     def _save_step(self, epoch: int, run: Pass) -> None:
         """Unless the newest checkpoint has just these parameters."""
@@ -180,13 +221,15 @@ class Trainer:
         ranks = rank_states(stepper, run)
         checkpoint = self._checkpoint(epoch, max(rank.facts["result"]["steps"] for rank in ranks) if run else None)
 
-        def write() -> None:
+        def write(trained: Arrays) -> None:
             updater, history = stepper.updater, self._logbook.without_times()
-            state = TrainingState(updater.updates, updater.slots(), history, self._setup(), ranks)
+            state = TrainingState(updater.updates, updater.slots(), history, self._setup(), ranks, trained)
+            self._monitor.sync()
             write_checkpoint(str(checkpoint.prefix), model.parameters(), model.global_step, state)
             if run and self._prefix:
                 remove_step_checkpoints(self._prefix, checkpoint)
 
-        self._context.from_rank_0(write)
+        with stepper.updater.average.in_place() as trained:
+            self._context.from_rank_0(lambda: write(trained))
         self._pauses.note_save(model.global_step)
         log.log(logging.INFO if run else logging.DEBUG, f"saved {checkpoint.prefix}")

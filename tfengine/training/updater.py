@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from tfengine.config.settings import UpdateSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import call_offering, parse_options
 from tfengine.tensor.tensor import Raw
-from tfengine.training.gradients import Gradients, conditioned, dense, sum_of_values, with_l2
+from tfengine.training.gradients import Gradients, conditioned, dense, global_norm, sum_of_values, with_l2
 from tfengine.training.model import Batch, Model
+from tfengine.training.moving_average import MovingAverage
 from tfengine.training.optimizers import Optimizer, Update
 from tfengine.training.variables import Arrays, Variables
 
@@ -26,6 +27,12 @@ class _Sawtooth:
 
     interval: int
     decay: float
+
+
+class StepFigures(NamedTuple):
+    rate: float
+    gradient_norm: float
+    """That of the step's own gradients: before L2, accumulation, noise and clipping."""
 
 
 class Updater:
@@ -47,7 +54,10 @@ class Updater:
         self._epoch_rate, self._number = (tf.compat.v1.placeholder(tf.float32, []) for _ in range(2))
         self._epoch = tf.compat.v1.placeholder(tf.int64, [])
         checked = [loss] * settings.stop_on_nonfinite_train_score
-        checked += [] if settings.gradient_nan_inf_filter else list(map(sum_of_values, gradients.values()))
+        norm = global_norm(gradients, sparse_squares or {})
+        if not settings.gradient_nan_inf_filter:
+            # Clipping each element also tames values whose squares overflow, so there the norm cannot be the test.
+            checked += map(sum_of_values, gradients.values()) if settings.gradient_clip else [norm]
         self._is_finite = tf.math.is_finite(tf.add_n([tf.zeros([]), *checked]))
         # Ops that wait for a branch which is not taken never run. Those that write wait for this one.
         self._gate = tf.identity(tf.raw_ops.Switch(data=self._is_finite, pred=self._is_finite)[1])
@@ -58,9 +68,12 @@ class Updater:
         gradients = conditioned(gradients, settings, model, sparse_squares or {})
         factor = optimizer.learning_rate_multiplier * (model.context.num_ranks if model.context.options.scale_lr else 1)
         rate = tf.cast(self._step_rate(), tf.float32) * factor
+        self._figures, self.last_step = tf.stack([rate, norm]), StepFigures(0.0, 0.0)
+        self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._number)
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
         with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
-            self._update = tf.group([self._apply(name, gradient, rate) for name, gradient in gradients.items()], resets)
+            updates = [self.average.after(name, self._apply(name, value, rate)) for name, value in gradients.items()]
+            self._update = tf.group(updates, resets)
 
     def step(
         self, fetches: Any, batch: Batch | None, *, epoch: int, rate: float, extra_feed: Mapping[Raw, Any] | None = None
@@ -70,7 +83,10 @@ class Updater:
         updates_now = (model.global_step + 1) % self._period == 0
         feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
         op = self._update if updates_now else self._accumulate
-        results, is_finite, _ = model.run([fetches, self._is_finite, op], batch, model.global_step, feed)
+        results, is_finite, figures, _ = model.run(
+            [fetches, self._is_finite, self._figures, op], batch, model.global_step, feed
+        )
+        self.last_step = StepFigures(*figures.tolist())
         model.global_step += 1
         self.updates += bool(updates_now and is_finite)
         return results, bool(is_finite)
@@ -80,7 +96,8 @@ class Updater:
         return self._slots.read(self._model.session)
 
     def restore(self, slots: Arrays | None = None, updates: int = 0) -> None:
-        """Slots that are not given, as after a change of optimizer, start afresh."""
+        """Slots that are not given, as after a change of optimizer, start afresh. The model has its values by now."""
+        self.average.begin()
         shapes = self._slots.shapes
         kept = {name: value for name, value in (slots or {}).items() if shapes.get(name) == value.shape}
         fresh = {

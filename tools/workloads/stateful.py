@@ -45,4 +45,5 @@ network = {
 batch_size, max_seqs, seq_drop = 100, 4, 0.05
 optimizer, learning_rate, accum_grad_multiple_step, gradient_noise = {"class": "adam"}, 0.01, 3, 0.01
 learning_rate_control, newbob_learning_rate_decay = "newbob_rel", 0.9
+learning_rate_schedule, moving_average_decay = {"warmup_steps": 5, "decay": "cosine"}, 0.9
 model, save_interval_steps, cleanup_old_models = "out/model", 7, True

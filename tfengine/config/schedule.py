@@ -1,0 +1,39 @@
+"""The key `learning_rate_schedule`: a factor on the epoch's rate, for each update."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from tfengine.errors import OptionError
+from tfengine.options import check_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    warmup_steps: int = 0
+    decay: Literal["cosine", "inverse_sqrt"] | None = None
+    total_steps: int | None = None
+    final_factor: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range(self, "warmup_steps", least=int(self.decay == "inverse_sqrt"))
+        check_range(self, "total_steps", least=self.warmup_steps + 1)
+        check_range(self, "final_factor", least=0, below=1)
+        if self.total_steps and self.decay != "cosine":
+            raise OptionError("total_steps", 'is for "decay": "cosine" alone. Remove it.')
+        if self.final_factor and not self.decay:
+            raise OptionError("final_factor", 'needs a "decay". Set one, or remove it.')
+
+    @property
+    def follows_epochs(self) -> bool:
+        return self.decay == "cosine" and not self.total_steps
+
+    def factor(self, update: int, done: float) -> float:
+        """For an update, counted from 1. `done` is the share of all epochs' data that lies before it."""
+        warmup = min(update / (self.warmup_steps or 1), 1)
+        if self.decay == "inverse_sqrt":
+            return warmup * max(min(math.sqrt(self.warmup_steps / update), 1), self.final_factor)
+        if self.total_steps:
+            done = max(update - self.warmup_steps, 0) / (self.total_steps - self.warmup_steps)
+        height = (1 + math.cos(math.pi * min(done, 1))) / 2 if self.decay else 1
+        return warmup * (self.final_factor + (1 - self.final_factor) * height)

@@ -1,0 +1,76 @@
+"""Monitor: turns the steps and passes of a training into records of figures."""
+
+import statistics
+import time
+from pathlib import Path
+from typing import Literal
+
+from tfengine.config.settings import Settings
+from tfengine.monitoring.metrics import METRICS, Record
+from tfengine.monitoring.recorder import Recorder
+from tfengine.training.checkpoints import Start
+from tfengine.training.passes import PassResult
+from tfengine.training.scores import BatchSums
+
+
+class Monitor:
+    """Only that of rank 0 writes. It adds no collective, so records of steps are of that rank's batches."""
+
+    def __init__(self, settings: Settings, rank: int) -> None:
+        self._interval = settings.run.metrics_interval_steps
+        self._recorder = None if rank else _recorder(settings.checkpoints.model, settings.run.tf_log_dir)
+        self.begin_epoch(0)
+
+    def go_back_to(self, start: Start, step: int, *, keep_old: bool) -> None:
+        def holds(record: Record) -> bool:
+            is_begun = start.is_within_epoch and record.epoch == start.epoch + 1 and record.span == "steps"
+            return record.epoch <= start.epoch or (is_begun and record.step <= step)
+
+        if self._recorder:
+            self._recorder.go_back(holds, keep_old=keep_old)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self._epoch, self._since, self._frames = epoch, time.monotonic(), 0
+
+    def note_step(self, result: PassResult, losses: BatchSums, norm: float, step: int) -> None:
+        """After each step that was not skipped."""
+        if self._recorder and self._interval:
+            recent = result.recent
+            recent.scores.add(losses)
+            recent.norms.append(norm)
+            recent.step = step
+            if step % self._interval == 0:
+                self._add_steps(result)
+
+    def end_epoch(self, result: PassResult, step: int) -> None:
+        if result.recent.norms:
+            self._add_steps(result)
+        figures = {"learning_rate": result.rate, "gradient_norm": result.gradient_norm}
+        figures |= {"frames_per_second": result.frames / result.seconds} if result.frames else {}
+        self._add("epoch", "train", self._epoch, step, result.scores.named("train") | figures)
+
+    def note_scores(self, dataset: str, scores: dict[str, float], epoch: int, step: int) -> None:
+        self._add("epoch", dataset, epoch, step, scores)
+
+    def sync(self) -> None:
+        if self._recorder:
+            self._recorder.sync()
+
+    def _add_steps(self, result: PassResult) -> None:
+        recent, now = result.recent, time.monotonic()
+        figures = {"learning_rate": result.rate, "gradient_norm": statistics.fmean(recent.norms)}
+        if result.own_frames > self._frames:
+            figures["frames_per_second"] = (result.own_frames - self._frames) / max(now - self._since, 1e-9)
+        self._add("steps", "train", self._epoch, recent.step, recent.scores.named("train") | figures)
+        recent.clear()
+        self._since, self._frames = now, result.own_frames
+
+    def _add(self, span: Literal["steps", "epoch"], name: str, epoch: int, step: int, values: dict[str, float]) -> None:
+        if self._recorder:
+            self._recorder.add(Record(span, name, epoch, step, round(time.time(), 3), values))
+
+
+def _recorder(model: str | None, tf_log_dir: str | bool) -> Recorder | None:
+    folder = tf_log_dir if isinstance(tf_log_dir, str) else tf_log_dir and model and f"{model}.tensorboard"
+    metrics = f"{model}{METRICS}" if model else folder and f"{folder}/model{METRICS}"
+    return Recorder(Path(metrics), Path(folder) if folder else None) if metrics else None
