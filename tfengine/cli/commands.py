@@ -17,6 +17,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "init": Command("write a config that fits your data", "ctc --data train.csv", "init", takes_overrides=False),
     "check": Command("report all faults of a config, or list its layers", "config.py --json", "check"),
+    "inspect": Command("describe a config's datasets, an HDF file or a checkpoint", "config.py --samples 5", "inspect"),
     "train": Command("train the network, or go on where it stopped", "config.py ++num_epochs 20", "task"),
     "eval": Command("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task"),
     "forward": Command(
@@ -27,6 +28,7 @@ COMMANDS = {
         "config.py ++search_data dev ++search_output_file best.txt",
         "task",
     ),
+    "score": Command("give error rates, BLEU and chrF of hypotheses", "best.txt dev.csv --examples 5", "score"),
     "dump": Command(
         "store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf", "task"
     ),

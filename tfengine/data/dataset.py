@@ -315,6 +315,13 @@ class Dataset(abc.ABC):
             yield pieces
             first = end
 
+    def stretches(self, frames: int = 20_000) -> Iterator[tuple[Array, dict[str, Array]]]:
+        """The epoch's `seq_idx` and lengths, few enough at a time to read into memory."""
+        for block in self.length_blocks():
+            groups = np.cumsum(block.length.max(axis=0)) // frames
+            for at in np.split(np.arange(len(block)), np.flatnonzero(np.diff(groups)) + 1):
+                yield block.seq_idx[at], dict(zip(block.keys, block.length[:, at], strict=True))
+
     def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
         order = self.get_current_seq_order()
         lengths = self.corpus_lengths(order[seq_idx])

@@ -20,8 +20,6 @@ from tfengine.errors import DataError
 from tfengine.files import atomic_path
 from tfengine.tensor import Tensor
 
-_FRAMES_PER_READ = 20_000
-
 
 def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None = None, overwrite: bool = False) -> int:
     """Store the whole corpus once or, given `epoch`, that epoch in its order. Returns the number of sequences.
@@ -60,14 +58,6 @@ def _begun(dataset: Dataset, epoch: int | None) -> Iterator[None]:
         dataset.close()
 
 
-def _stretches(dataset: Dataset) -> Iterator[tuple[Array, dict[str, Array]]]:
-    """The epoch's `seq_idx` and lengths, few enough at a time to fit in memory."""
-    for block in dataset.length_blocks():
-        groups = np.cumsum(block.length.max(axis=0)) // _FRAMES_PER_READ
-        for at in np.split(np.arange(len(block)), np.flatnonzero(np.diff(groups)) + 1):
-            yield block.seq_idx[at], dict(zip(block.keys, block.length[:, at], strict=True))
-
-
 class _Export:
     """Reads the epoch into `spool` as it is made."""
 
@@ -81,7 +71,7 @@ class _Export:
         self._labels, self._spool = dataset.labels, spool
         self._frames = dict.fromkeys(keys, 0)
         self.num_seqs, self._tag_bytes = 0, 1
-        for seq_idx, lengths in _stretches(dataset):
+        for seq_idx, lengths in dataset.stretches():
             arrays = self._read(dataset, seq_idx, lengths)
             pickle.dump(arrays, spool, pickle.HIGHEST_PROTOCOL)
             self.num_seqs += len(seq_idx)

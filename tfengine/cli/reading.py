@@ -1,0 +1,64 @@
+"""What the commands share that only read: opening a config, and printing what came from users' files."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from typing import NamedTuple
+
+from tfengine.compat.imports import legacy_imports
+from tfengine.config.loading import load_config, warn_of_unknown_keys
+from tfengine.config.settings import Settings, read_settings
+from tfengine.config.stages import Stages
+from tfengine.errors import ConfigError, UserError, explain, suggest
+from tfengine.limits import applying
+from tfengine.training.datasets import Datasets
+
+
+class OpenConfig(NamedTuple):
+    settings: Settings
+    stages: Stages
+    datasets: Datasets
+
+    def dataset_names(self) -> list[str]:
+        data = self.settings.data
+        return [name for name in ("train", "dev", "eval") if getattr(data, name)] + list(data.eval_datasets or {})
+
+    def checked_name(self, name: str) -> str:
+        if name not in self.dataset_names():
+            raise ConfigError(f'has no dataset "{name}". {suggest(name, self.dataset_names())}')
+        return name
+
+
+@contextmanager
+def opened(path: str, overrides: Mapping[str, str]) -> Iterator[OpenConfig]:
+    """This writes no log file. What the config prints goes to standard error, and so stays out of a report."""
+    with legacy_imports(), redirect_stdout(sys.stderr):
+        config = load_config(path, overrides)
+        warn_of_unknown_keys(config)
+        settings = read_settings(config)
+        datasets = Datasets(settings)
+        try:
+            with applying(settings.run.limits or {}):
+                yield OpenConfig(settings, Stages(config, settings), datasets)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {explain(error)}") from error
+        finally:
+            datasets.close()
+
+
+def refuse_unused(path: str, what: str, options: Mapping[str, object]) -> None:
+    for name, value in options.items():
+        if value not in (None, {}, []):
+            raise UserError(f"{path} is {what}, so {name} does not apply. Remove it.")
+
+
+def show(report: str) -> None:
+    """Control codes in the data must not reach a terminal, nor a letter that it lacks end the command."""
+    report = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: f"\\u{ord(code[0]):04x}", report)
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(report.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # `head` has seen enough. Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

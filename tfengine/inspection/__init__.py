@@ -1,0 +1,1 @@
+"""`tfengine inspect`: what is in a dataset or a checkpoint."""

@@ -1,0 +1,51 @@
+"""The variables of a checkpoint."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfengine.counting import counting
+from tfengine.inspection.values import Moments, Statistics
+from tfengine.training.checkpoint_files import exists, read_checkpoint
+from tfengine.training.checkpoint_index import stored_shapes
+from tfengine.training.checkpoints import saved, without_ending
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    size: int
+    bytes: int
+    values: Statistics
+
+
+@dataclass(frozen=True)
+class CheckpointReport:
+    checkpoint: str
+    step: int
+    parameters: int
+    bytes: int
+    variables: list[Variable]
+
+
+def find_checkpoint(path: str) -> str | None:
+    """By its prefix, by one of its files, or as the newest of a model."""
+    prefix = without_ending(path).removesuffix(".state.npz")
+    return prefix if exists(prefix) else next((start.prefix for start in reversed(saved(path))), None)
+
+
+def inspect_checkpoint(prefix: str) -> CheckpointReport:
+    shapes = {name: shape for name, shape in stored_shapes(prefix).items() if name != "global_step"}
+    (arrays, step), variables = read_checkpoint(prefix, shapes), []
+    with counting("variables", len(arrays)) as advance:
+        for name in sorted(arrays):
+            array, moments = np.asarray(arrays[name]), Moments()
+            if array.dtype.kind not in "OSUc":
+                moments.add(array)
+            variables.append(
+                Variable(name, array.shape, array.dtype.name, array.size, array.nbytes, moments.statistics())
+            )
+            advance(1)
+    return CheckpointReport(prefix, step, sum(v.size for v in variables), sum(v.bytes for v in variables), variables)

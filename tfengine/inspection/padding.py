@@ -1,0 +1,75 @@
+"""How much of each batch would be padding, by the real planner and with no data read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from tfengine.counting import counting
+from tfengine.data import Dataset
+from tfengine.data.ragged import Array
+from tfengine.tensor import TensorDict
+
+
+@dataclass(frozen=True)
+class Padding:
+    ordering: str
+    is_configured: bool
+    batches: int
+    shares: dict[str, float]
+    """For each key with a time axis."""
+
+
+@final
+class _Lengths(Dataset):
+    """Stands in for a dataset, so that each ordering costs no second reading."""
+
+    block_size = 65536
+
+    def __init__(self, original: Dataset, lengths: Mapping[str, Array], tags: Sequence[str], **options: Any) -> None:
+        super().__init__(name=original.name, **options)
+        self._tensors = {key: original.tensor(key) for key in lengths}
+        self._lengths, self._tags = lengths, tags
+
+    def describe(self) -> TensorDict:
+        return TensorDict(self._tensors)
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._tags)
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        return [self._tags[index] for index in indices.tolist()]
+
+    def corpus_lengths(self, indices: Array) -> dict[str, Array]:
+        return {key: lengths[indices] for key, lengths in self._lengths.items()}
+
+    def read_seq(self, index: int) -> Mapping[str, Any]:
+        raise AssertionError("planning reads lengths alone")
+
+
+def padding_by_ordering(
+    dataset: Dataset, lengths: Mapping[str, Array], tags: Sequence[str], batching: Mapping[str, Any], chunking: Any
+) -> list[Padding]:
+    """For one pass over all sequences. `chunking` applies unless the dataset has its own."""
+    timed = [key for key in lengths if dataset.tensor(key).dynamic_dims]
+    given = dataset.options
+    own = given.seq_ordering if isinstance(given.seq_ordering, str) else given.seq_ordering(epoch=1)
+    size = 1000 if len(tags) >= 4000 else 100
+    binned = [f"{method}:.{size}" for method in ("laplace", "sort_bin_shuffle", "sort_bin_shuffle_x2")]
+    orderings = dict.fromkeys(["default", "reverse", "random", "sorted", "sorted_reverse", *binned, own])
+    kept = ("min_chunk_size", "chunking_variance", "context_window", "fixed_random_seed", "random_seed_offset")
+    options = {name: getattr(given, name) for name in kept} | {"chunking": given.chunking or chunking}
+    results = []
+    with counting(f'orderings of dataset "{dataset.name}"', len(orderings)) as advance:
+        for ordering in orderings if timed and tags else ():
+            stand_in = _Lengths(dataset, lengths, tags, seq_ordering=ordering, **options)
+            stand_in.init_seq_order(1)
+            count, frames, padded = 0, np.zeros(len(timed)), np.zeros(len(timed))
+            for batch in stand_in.generate_batches(recurrent_net=True, **batching):
+                rows = np.array([batch.lengths(key) for key in timed])
+                count, frames, padded = count + 1, frames + rows.sum(1), padded + rows.max(1) * rows.shape[1]
+            shares = (padded - frames) / np.maximum(padded, 1)
+            results.append(Padding(ordering, ordering == own, count, dict(zip(timed, shares.tolist(), strict=True))))
+            advance(1)
+    return results

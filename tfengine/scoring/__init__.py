@@ -1,0 +1,1 @@
+"""`tfengine score`: hold hypotheses against references."""

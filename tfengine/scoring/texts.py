@@ -1,0 +1,65 @@
+"""Texts from two sides, and which belong together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfengine.errors import DataError
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Texts:
+    source: str
+    texts: Sequence[str]
+    taggings: Sequence[Sequence[str]] = ()
+    """Each names all the texts. A manifest has several columns that may have served as tags."""
+
+    def name_of(self, index: int) -> str:
+        return self.taggings[0][index] if self.taggings else f"line {index + 1}"
+
+
+class Pair(NamedTuple):
+    name: str
+    reference: str
+    hypothesis: str
+
+
+def pair_up(hypotheses: Texts, references: Texts) -> list[Pair]:
+    """By tag if both sides have tags, and else by position."""
+    if hypotheses.taggings and references.taggings:
+        return _by_tag(hypotheses, references)
+    count = min(len(hypotheses.texts), len(references.texts))
+    for side, role, other in ((references, "references", "hypothesis"), (hypotheses, "hypotheses", "reference")):
+        left = [index for index in range(count, len(side.texts)) if side.taggings or side.texts[index]]
+        if left:
+            raise DataError(
+                f"{hypotheses.source} has {len(hypotheses.texts)} hypotheses, but {references.source} has "
+                f"{len(references.texts)} references. In their order, these {role} have no {other}: "
+                f"{_listed([side.name_of(index) for index in left])}. Score against the data that was searched."
+            )
+    named = references if references.taggings else hypotheses
+    return [Pair(named.name_of(index), references.texts[index], hypotheses.texts[index]) for index in range(count)]
+
+
+def _by_tag(hypotheses: Texts, references: Texts) -> list[Pair]:
+    found = dict(zip(hypotheses.taggings[0], hypotheses.texts, strict=True))
+    tags = max(references.taggings, key=lambda tagging: len(found.keys() & tagging))
+    for source, tagging in ((hypotheses.source, hypotheses.taggings[0]), (references.source, tags)):
+        if repeated := [tag for tag, count in Counter(tagging).items() if count > 1]:
+            raise DataError(f"{source}: has more than one text for {_listed(repeated)}. Keep one for each.")
+    known = set(tags)
+    lonely = {
+        f"references in {references.source} have no hypothesis": [tag for tag in tags if tag not in found],
+        f"hypotheses in {hypotheses.source} have no reference": [tag for tag in found if tag not in known],
+    }
+    if faults := [f"{len(names)} of the {problem}: {_listed(names)}." for problem, names in lonely.items() if names]:
+        raise DataError("\n  ".join([*faults, "Score against the data that was searched."]))
+    return [Pair(tag, text, found[tag]) for tag, text in zip(tags, references.texts, strict=True)]
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(f'"{name}"' for name in names[:_MOST_NAMED]) + more
