@@ -91,6 +91,11 @@ def activate(activation: Activation, spec: Tensor, raw: Raw, ctx: EmitContext, *
     return activation_function(activation)(raw, **options)
 
 
+def is_tame(activation: Activation) -> bool:
+    """Whether it is known to be finite at 0, with its slope, and to keep frames apart."""
+    return activation is None or activation in (*_IN_NN.split(), "identity", "sigmoid", "log_sigmoid", "tanh")
+
+
 class Activated:
     """Mixin that checks a layer's `activation` when its options are parsed."""
 

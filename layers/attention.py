@@ -1,19 +1,22 @@
 """Attention, and the encodings of positions that go with it."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.dot import contract
-from tfengine.layers.linear import input_size, project, with_features
+from tfengine.layers.linear import input_size, with_features
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.padding import needed_rows
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis
@@ -26,6 +29,13 @@ def sinusoids(positions: Raw, channels: int) -> Raw:
     rates = tf.exp(tf.range(count, dtype=tf.float32) * (-math.log(1e4) / max(count - 1, 1)))
     angles = tf.cast(positions, tf.float32)[..., None] * rates
     return tf.concat([tf.sin(angles), tf.cos(angles), *[tf.zeros_like(angles[..., :1])] * (channels % 2)], -1)
+
+
+def _multiply(formula: str, left: Raw, right: Raw, ctx: EmitContext) -> Raw:
+    """As `einsum`, for the last three axes. Those before them are a batch."""
+    of_left, of_right, of_result = re.split(",|->", formula)
+    factors = [(raw, [*range(len(raw.shape) - 3), *axes]) for raw, axes in ((left, of_left), (right, of_right))]
+    return ctx.arithmetic.contract(factors[0], factors[1], [*range(len(left.shape) - 3), *of_result])
 
 
 @final
@@ -63,11 +73,13 @@ class GenericAttentionLayer(MultiSourceLayer):
         output = Tensor(ctx.path, [batch_dim, *shared, *kept, base.feature_dim])
         return Plan(output=output, axes=(summed,), details=same, needs_whole_sequences=True)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return all(plan.details[time] == time for time in plan.details if time.is_dynamic())
+
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         weights = ctx.refs["weights"]
-        return contract(
-            weights.with_value(fill_padding(weights, 0, plan.axes)), ctx.refs["base"], plan.details, plan.output.dims
-        )
+        weights = weights.with_value(fill_padding(weights, 0, plan.axes))
+        return contract(weights, ctx.refs["base"], plan.details, plan.output.dims, ctx)
 
 
 @final
@@ -115,45 +127,49 @@ class SelfAttentionLayer(Layer):
         if plan.steps and self.initial_state:
             raise OptionError("initial_state", "is not supported for a layer that has to stay in its loop.")
         sizes = dict(zip(("keys", "values"), self._head_sizes(plan)[1:], strict=True))
-        return {name: tf.zeros([ctx.size(batch_dim), self.num_heads, 0, size]) for name, size in sizes.items()}
+        return {name: tf.zeros([ctx.size(batch_dim), 0, self.num_heads, size]) for name, size in sizes.items()}
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return not self.initial_state
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         sizes, leading = self._head_sizes(plan), plan.output.dims[:-1]
-        raw = project(arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims]), ctx.params["QKV"])
+        raw = arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims])
+        raw = ctx.arithmetic.project(raw, ctx.params["QKV"], needed=needed_rows(x, leading, ctx))
         outer = shape_of(raw)[:-1]
-        raw = tf.reshape(raw, [*outer, self.num_heads, sum(sizes)])
-        # All three are [..., heads, positions, features].
+        # All three are [..., positions, heads, features].
         queries, keys, values = tf.split(
-            raw[..., None, :] if plan.steps else tf.transpose(raw, [0, 2, 1, 3]), sizes, -1
+            tf.reshape(raw, [*outer, *[1] * plan.steps, self.num_heads, sum(sizes)]), sizes, -1
         )
         if plan.steps:
-            keys = ctx.state["keys"] = tf.concat([ctx.state["keys"], keys], -2)
-            values = ctx.state["values"] = tf.concat([ctx.state["values"], values], -2)
+            keys = ctx.state["keys"] = tf.concat([ctx.state["keys"], keys], -3)
+            values = ctx.state["values"] = tf.concat([ctx.state["values"], values], -3)
         elif self.initial_state:
             keys, values = (
                 self._after_batch_before(own, first, ctx)
                 for own, first in zip((keys, values), self.first_state(plan, ctx).values(), strict=True)
             )
-        weights = tf.nn.softmax(self._energies(queries * sizes[0] ** -0.5, keys, plan, x, ctx))
+        weights = tf.nn.softmax(self._energies(queries * sizes[0] ** -0.5, keys, plan, ctx))
+        if not ctx.build.depth:
+            ctx.build.attention[ctx.path] = weights
         if self.attention_dropout and ctx.training:
             kept = ctx.uniform(tf.shape(weights), "attention") >= self.attention_dropout
             weights *= tf.cast(kept, tf.float32) / (1 - self.attention_dropout)
-        heads = tf.matmul(weights, values)
-        return tf.reshape(heads if plan.steps else tf.transpose(heads, [0, 2, 1, 3]), [*outer, plan.output.dim])
+        return tf.reshape(_multiply("hqk,khf->qhf", weights, values, ctx), [*outer, plan.output.dim])
 
     def _after_batch_before(self, own: Raw, first: Raw, ctx: EmitContext) -> Raw:
         before, keep = ctx.from_batch_before(first)
-        joined = tf.concat([before, own], -2)
+        joined = tf.concat([before, own], -3)
         keep(own if self.restrict_state_to_last_seq else joined)
         return joined
 
-    def _energies(self, queries: Raw, keys: Raw, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        energies, places = tf.matmul(queries, keys, transpose_b=True), tf.range(tf.shape(keys)[-2])
-        distances = places - places[tf.size(places) - tf.shape(queries)[-2] :, None]
+    def _energies(self, queries: Raw, keys: Raw, plan: Plan, ctx: EmitContext) -> Raw:
+        energies, places = _multiply("qhf,khf->hqk", queries, keys, ctx), tf.range(tf.shape(keys)[-3])
+        distances = places - places[tf.size(places) - tf.shape(queries)[-3] :, None]
         if table := ctx.refs.get("key_shift"):
             reach = table.raw_tensor.shape[0] // 2
             shifts = tf.gather(table.raw_tensor, tf.clip_by_value(distances, -reach, reach) + reach)
-            energies += tf.einsum("...qf,qkf->...qk", queries, shifts)
+            energies += _multiply("qhf,qkf->hqk", queries, shifts, ctx)
         if plan.steps:
             return energies
         lengths = ctx.build.scope.lengths(plan.output.dims[1])
@@ -185,6 +201,9 @@ class PositionalEncodingLayer(Layer):
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
         return {"position": tf.zeros([ctx.size(batch_dim)], tf.int32)}
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return True
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         dims, counted = plan.output.dims, plan.axes[:1]
         if plan.steps:
@@ -215,6 +234,9 @@ class RelativePositionalEncodingLayer(MultiSourceLayer):
         output = Tensor(ctx.path, [ctx.new_dim("distance", 2 * self.clipping + 1), ctx.out_dim])
         table = Param([2 * self.clipping + 1, ctx.out_size], self.forward_weights_init)
         return Plan(output=output, params={} if self.fixed else {"encoding_matrix": table})
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return True
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         return (

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST, Activated, Activation, activate
@@ -19,7 +20,7 @@ from tfengine.layers.windows import Padding, Window, make_windows
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.network.layout import arrange, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axes
@@ -144,7 +145,9 @@ class ConvLayer(Activated, _Sliding):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         x = self._with_added_axes(x, ctx)[0]
-        raw = self._slide(plan, x, ctx, (0, 0), lambda padded: self._convolve(padded, ctx.params["W"]))
+        raw = self._slide(
+            plan, x, ctx, (0, 0), lambda padded: ctx.arithmetic.product(self._convolve, padded, ctx.params["W"])
+        )
         if "bias" in ctx.params:
             raw = tf.nn.bias_add(raw, ctx.params["bias"])
         return activate(self.activation, plan.output, raw, ctx)

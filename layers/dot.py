@@ -1,11 +1,9 @@
 """Products that sum over axes."""
 
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
-from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.alignment import match_axes
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
@@ -27,13 +25,13 @@ class _Roles(NamedTuple):
     own_right: tuple[Dim, ...]
 
 
-def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Sequence[Dim]) -> Raw:
+def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Sequence[Dim], ctx: EmitContext) -> Raw:
     """Multiply, and sum over the axes that `output` lacks. `same` maps axes of `right` to those of `left`."""
     right_dims = [same.get(dim, dim) for dim in right.dims]
-    letters = dict(zip(dict.fromkeys([*left.dims, *right_dims]), string.ascii_letters, strict=False))
-    kept = [dim for dim in output if dim in letters]
-    words = ["".join(map(letters.__getitem__, dims)) for dims in (left.dims, right_dims, kept)]
-    return arrange(tf.einsum("{},{}->{}".format(*words), left.raw_tensor, right.raw_tensor), kept, output)
+    kept = [dim for dim in output if dim in left.dims or dim in right_dims]
+    return arrange(
+        ctx.arithmetic.contract((left.raw_tensor, left.dims), (right.raw_tensor, right_dims), kept), kept, output
+    )
 
 
 @final
@@ -67,13 +65,16 @@ class DotLayer(MultiSourceLayer):
         time = next((x.time_dim for x in sources if x.time_dim in dims), None)
         return Plan(output=Tensor(ctx.path, dims, left.dtype, time_dim=time), details=roles)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return all(ours == theirs for ours, theirs in plan.details.shared.items() if ours.is_dynamic())
+
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (left, right), roles = sources, plan.details
         left, right = (
             x.with_value(fill_padding(x, 0, list(dims)))
             for x, dims in ((left, roles.summed.values()), (right, roles.summed))
         )
-        return contract(left, right, roles.summed | roles.shared, plan.output.dims)
+        return contract(left, right, roles.summed | roles.shared, plan.output.dims, ctx)
 
     def _is_positional(self, ctx: LayerContext) -> bool:
         """Before behavior_version 3 the defaults are those of a matrix product."""

@@ -8,7 +8,7 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
-from tfengine.layers.activations import Activated, Activation, activate
+from tfengine.layers.activations import Activated, Activation, activate, is_tame
 from tfengine.network.alignment import common_layout
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
@@ -85,6 +85,9 @@ class ActivationLayer(Activated, Layer):
         output = x.with_dims(sorted(x.dims, key=lambda dim: dim == x.feature_dim))
         return Plan(output=output, needs_whole_sequences=output.dims[-1].is_dynamic())
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return is_tame(self.activation) and not (self.opts or plan.needs_whole_sequences)
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         raw = arrange(x.raw_tensor, x.dims, plan.output.dims)
         return activate(self.activation, plan.output, raw, ctx, **self.opts or {})
@@ -125,6 +128,11 @@ class CombineLayer(Activated, MultiSourceLayer):
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
         return common_layout(known, ctx, allow_outer=True) if known else super().guess_output(known, ctx)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return (
+            _KINDS[self.kind] in ("add", "subtract", "multiply") and is_tame(self.activation) and bool(plan.output.dim)
+        )
+
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         output = plan.output
         raw = functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in sources])
@@ -155,6 +163,9 @@ class CompareLayer(MultiSourceLayer):
         if not sources or len(sources) + (self.value is not None) < 2:
             raise OptionError("value", "missing. Give a value, or a second source.")
         return Plan(output=common_layout(sources, ctx).with_type("bool"))
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return True
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         values = [align(x, plan.output) for x in sources]

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.extra_axes import spread
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.network.layout import arrange, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis

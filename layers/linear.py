@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import final
 
-from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.activations import Activated, Activation, activate
+from tfengine.layers.activations import Activated, Activation, activate, is_tame
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import arrange, shape_of
+from tfengine.network.layout import arrange
+from tfengine.network.padding import needed_rows
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -29,16 +29,6 @@ def with_features(x: Tensor, dim: Dim) -> Tensor:
         return x.with_type("float32").with_dims([*x.dims, dim], feature_dim=dim)
     keeps_axis = dim.generated and dim.size == x.dim
     return x.replacing({} if keeps_axis else {x.feature_dim: dim})
-
-
-def project(raw: Raw, weights: Raw, bias: Raw | None = None, *, transposed: bool = False) -> Raw:
-    """[..., in] times [in, out], as one matrix product. Integers select rows."""
-    if raw.dtype.is_integer:
-        result = tf.gather(tf.transpose(weights) if transposed else weights, tf.cast(raw, tf.int32))
-        return result if bias is None else result + bias
-    result = tf.matmul(tf.reshape(raw, [-1, raw.shape[-1]]), weights, transpose_b=transposed)
-    result = result if bias is None else tf.nn.bias_add(result, bias)
-    return tf.reshape(result, [*shape_of(raw)[:-1], result.shape[-1]])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +56,19 @@ class _Affine(Activated, Layer):
         def features_last(tensor: Tensor) -> list[Dim]:
             return sorted(tensor.dims, key=lambda dim: dim == tensor.feature_dim)
 
-        raw = arrange(x.raw_tensor, x.dims, features_last(x))
-        raw = project(raw, ctx.params["W"], ctx.params.get("b"), transposed=self.use_transposed_weights)
-        return activate(activation, plan.output, arrange(raw, features_last(plan.output), plan.output.dims), ctx)
+        raw = ctx.arithmetic.project(
+            arrange(x.raw_tensor, x.dims, features_last(x)),
+            ctx.params["W"],
+            ctx.params.get("b"),
+            transposed=self.use_transposed_weights,
+            relu=activation == "relu",
+            needed=needed_rows(x, features_last(x)[:-1], ctx),
+        )
+        raw = arrange(raw, features_last(plan.output), plan.output.dims)
+        return raw if activation == "relu" else activate(activation, plan.output, raw, ctx)
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return is_tame(getattr(self, "activation", None))
 
 
 @final

@@ -39,12 +39,15 @@ class LayerNormLayer(Layer):
         axes = tuple(dim for dim in x.dims if dim == x.feature_dim)
         return Plan(output=x, params={"scale": Param(shape, 1.0), "bias": Param(shape, 0.0)}, axes=axes)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return self.epsilon > 0
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        axis = x.axis(plan.axes[0])
-        centred = x.raw_tensor - tf.reduce_mean(x.raw_tensor, axis, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), axis, keepdims=True)
-        scale, bias = (tf.reshape(ctx.params[name], _feature_shape(x)) for name in ("scale", "bias"))
-        return centred * tf.math.rsqrt(variance + self.epsilon) * scale + bias
+        order = sorted(x.dims, key=lambda dim: dim in plan.axes)
+        raw = arrange(x.raw_tensor, x.dims, order)
+        return arrange(
+            ctx.arithmetic.layer_norm(raw, ctx.params["scale"], ctx.params["bias"], self.epsilon), order, x.dims
+        )
 
 
 @final

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import align, arrange, count_valid, fill_padding, shape_of
+from tfengine.network.layout import align, arrange, count_valid, fill_padding
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -104,6 +105,9 @@ class SoftmaxOverSpatialLayer(Layer):
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
         return self.infer(known[0], ctx).output if len(known) == 1 else None
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return self.use_time_mask is not False
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)
         if self.energy_factor:
@@ -143,6 +147,9 @@ class ReduceOutLayer(Layer):
         if x.feature_dim is None or self.num_pieces < 1 or (x.dim or 0) % self.num_pieces:
             raise OptionError("num_pieces", f"{self.num_pieces} must divide the number of features.")
         return Plan(output=x.replacing({x.feature_dim: x.feature_dim // self.num_pieces}), axes=(x.feature_dim,))
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return True
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         axis, shape = x.axis(plan.axes[0]), shape_of(x.raw_tensor)

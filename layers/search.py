@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import safe_log
@@ -11,7 +12,7 @@ from tfengine.network.beams import DEAD, Beam
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.extra_axes import spread
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import arrange, shape_of
+from tfengine.network.layout import arrange
 from tfengine.options import call_offering, check_range, parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
@@ -90,6 +91,9 @@ class ChoiceLayer(MultiSourceLayer):
         if labels.size != sources[0].dim:
             raise OptionError("target", f"has {labels.size} labels, but the source has {sources[0].dim} scores.")
         return Plan(output=Tensor(ctx.path, [batch_dim], sparse_dim=labels))
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return self.base_beam_score_scale == 1 and not self.custom_score_combine
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         if not sources:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import arrange, fill_padding, shape_of
+from tfengine.network.layout import arrange, fill_padding
 from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, unit_axes, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -137,6 +138,9 @@ class SplitDimsLayer(Layer):
             )
         return old.ceildiv_right(known)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return _keeps_dynamic_axes(plan, x)
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old, *parts = plan.axes
         order = [old if dim in parts else dim for dim in plan.output.dims if dim not in parts[1:]]
@@ -190,6 +194,9 @@ class MergeDimsLayer(Layer):
         )
         return Plan(output=output, axes=dims, new_dims={merged: product} if merged.is_dynamic() else {})
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return _keeps_dynamic_axes(plan, x)
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         if not plan.axes:
             return x.raw_tensor
@@ -199,3 +206,7 @@ class MergeDimsLayer(Layer):
         )
         shape, end = shape_of(raw), position + len(plan.axes)
         return tf.reshape(raw, [*shape[:position], functools.reduce(operator.mul, shape[position:end]), *shape[end:]])
+
+
+def _keeps_dynamic_axes(plan: Plan, x: Tensor | None) -> bool:
+    return x is not None and all(dim in plan.output.dims for dim in x.dims if dim.size is None)

@@ -62,7 +62,11 @@ class TransposedConvLayer(Activated, Layer):
         raw = arrange(x.raw_tensor, x.dims, [*order, *x.without(order).dims])
         shape = [ctx.size(batch_dim), *map(ctx.size, plan.details), *[1] * is_flat, plan.output.dim]
         strides, weights = [*(self.strides or self.filter_size), 1][:2], ctx.params["W_native_transposed_conv"]
-        raw = tf.nn.conv2d_transpose(raw[:, :, None] if is_flat else raw, weights, shape, strides, self.padding.upper())
+        raw = ctx.arithmetic.product(
+            lambda *factors: tf.nn.conv2d_transpose(*factors, shape, strides, self.padding.upper()),
+            raw[:, :, None] if is_flat else raw,
+            weights,
+        )
         raw, cut = raw[:, :, 0] if is_flat else raw, self.remove_padding
         raw = raw[(slice(None), *[slice(cut, -cut)] * len(plan.axes))] if cut else raw
         return activate(self.activation, plan.output, raw + ctx.params["bias"] if self.with_bias else raw, ctx)

@@ -17,6 +17,11 @@ def cannot_write(path: object, error: Exception) -> str:
     return f"{path}: cannot be written ({reason}). Check the folder and its free space."
 
 
+def cache_folder() -> Path:
+    """For what takes long to build, and can be built again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfengine")
+
+
 def scratch_name(path: Path) -> Path:
     """A hidden name beside `path`: a rename is atomic only within one file system."""
     _folders_in_use.add(path.parent.absolute())

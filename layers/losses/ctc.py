@@ -37,6 +37,7 @@ class CtcLoss(Loss):
     """
 
     loss_class = "ctc"
+    ignores_padding = True
     needs_whole_sequences = True
 
     beam_width: int = 100

@@ -37,6 +37,7 @@ class EditDistanceLoss(_Distances):
     """An error between two sequences of labels, with no gradient. Outside search, a loop's output is its target."""
 
     loss_class = "edit_distance"
+    ignores_padding = True
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
         return LossSums(value=None, error=tf.reduce_sum(self.edits(output, target)), count=count_frames(target))

@@ -1,9 +1,10 @@
 """Pick the valid frames of an output and its target, so that a loss never sees padding."""
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.contexts import EmitContext
-from tfengine.network.layout import arrange, count_valid, padding_mask, shape_of
+from tfengine.network.layout import arrange, count_valid, padding_mask
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 

@@ -32,6 +32,7 @@ class CrossEntropyLoss(Loss):
     """
 
     loss_class = "ce"
+    ignores_padding = True
 
     input_type: Literal["prob", "logits"] = "prob"
     label_smoothing: float = 0.0

@@ -7,8 +7,7 @@ from typing import Any, final
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.layers.linear import project
-from tfengine.layers.recurrent.unit import Initializers, Noise, Unit, Weights
+from tfengine.layers.recurrent.unit import Initializers, Project, Unit, Weights
 from tfengine.network.contexts import EmitContext
 from tfengine.network.layer import Param
 from tfengine.tensor.tensor import Raw
@@ -53,7 +52,7 @@ class NormLstm(Unit):
         return Weights(ctx.params["W_ff"], ctx.params.get("bias_ff"), ctx.params)
 
     def step(
-        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
         params: Mapping[str, Raw] = recurrent
 

@@ -1,21 +1,23 @@
 """Layers that run a recurrent unit: along a time axis, or one step at a time inside a loop."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, final
 
+from tfengine.arithmetic.packing import Packing
+from tfengine.arithmetic.plain import LstmWeights
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
-from tfengine.layers.linear import input_size, project, with_features
-from tfengine.layers.recurrent.lstm import lstm
-from tfengine.layers.recurrent.packing import Packing
+from tfengine.layers.linear import input_size, with_features
 from tfengine.layers.recurrent.unit import Initializers, Unit
 from tfengine.layers.recurrent.units import UNITS, StandardLstm
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.layout import arrange
+from tfengine.network.padding import needed_rows
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
@@ -74,29 +76,32 @@ class _Recurrent(Layer):
             for name in self._parse_unit().state_names
         }
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return True
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         unit, order = self._parse_unit(), sorted(x.dims, key=lambda dim: dim == x.feature_dim)
         raw, weights = arrange(x.raw_tensor, x.dims, order), ctx.once(lambda: unit.weights(ctx))
         if plan.steps:
             state = [ctx.state[name] for name in unit.state_names]
-            output, state = unit.step(
-                project(raw, weights.input, weights.bias), state, weights.recurrent, ctx.uniform, ctx
-            )
+            project = functools.partial(ctx.arithmetic.project, needed=needed_rows(x, plan.output.dims[:-1], ctx))
+            output, state = unit.step(project(raw, weights.input, weights.bias), state, weights.recurrent, project, ctx)
             ctx.state.update(zip(unit.state_names, state, strict=True))
             return output
         time = plan.output.dims[0]
         packing = Packing(ctx.build.scope.lengths(time), tf.shape(raw)[order.index(time)], reverse=self.direction == -1)
-        if x.sparse:  # the padding's label is looked up too: sparse optimizers update the rows that were read
-            projected = packing.pack(project(raw, weights.input, weights.bias), time_major=order[0] == time)
-        else:
-            projected = project(packing.pack(raw, time_major=order[0] == time), weights.input, weights.bias)
         if unit.is_plain_lstm and not self.initial_state and not ctx.keeps_state:
-            return packing.unpack(lstm(projected, weights.recurrent, packing, differentiable=ctx.training))
+            return ctx.arithmetic.lstm(
+                raw, LstmWeights(*weights), packing, time_major=order[0] == time, training=ctx.training
+            )
 
         def cell(rows: Raw, state: Sequence[Raw], step: Raw) -> tuple[Raw, list[Raw]]:
             at_step = replace(ctx, build=replace(ctx.build, loop_steps=(*ctx.build.loop_steps, step)))
-            return unit.step(rows, state, weights.recurrent, at_step.uniform, ctx)
+            return unit.step(rows, state, weights.recurrent, ctx.arithmetic.project, at_step)
 
+        projected = ctx.arithmetic.project_packed(
+            raw, weights.input, weights.bias, packing, time_major=order[0] == time
+        )
         first = list(self.first_state(plan, ctx).values())
         kept = list(map(ctx.from_batch_before, first)) if self.initial_state == KEPT else []
         outputs, last = packing.scan(cell, projected, [before for before, _ in kept] or first)

@@ -9,8 +9,8 @@ from tfengine.network.initializers import Draw, Initializer, stacked
 from tfengine.network.layer import Param
 from tfengine.tensor.tensor import Raw
 
-Noise = Callable[[Raw, str], Raw]
-"""Uniform noise of a shape and for a role, new in each step."""
+Project = Callable[[Raw, Raw], Raw]
+"""A part of the state times a matrix."""
 
 
 class Initializers(NamedTuple):
@@ -46,6 +46,6 @@ class Unit(ABC):
 
     @abstractmethod
     def step(
-        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
         """The output and the new state, from the projected input. All may have any axes before the features."""

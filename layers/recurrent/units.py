@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, final
 
 from tfengine.backend import tf
-from tfengine.layers.linear import project
 from tfengine.layers.recurrent.norm_lstm import NormLstm
-from tfengine.layers.recurrent.unit import Initializers, Noise, Unit, Weights
+from tfengine.layers.recurrent.unit import Initializers, Project, Unit, Weights
 from tfengine.network.contexts import EmitContext
 from tfengine.network.layer import Param
 from tfengine.options import check_range
@@ -32,12 +31,9 @@ class _Lstm(Unit):
     is_plain_lstm = True
 
     def step(
-        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
-        candidate, *gates = tf.split(x + project(state[1], recurrent), 4, -1)
-        input_gate, forget_gate, output_gate = map(tf.sigmoid, gates)
-        cell = tf.tanh(candidate) * input_gate + state[0] * forget_gate
-        output = tf.tanh(cell) * output_gate
+        output, cell = ctx.arithmetic.lstm_cell(x, project(state[1], recurrent), state[0])
         return output, [cell, output]
 
 
@@ -118,12 +114,12 @@ class ZoneoutLstm(_OneKernelLstm):
         check_range(self, "zoneout_factor_cell", "zoneout_factor_output", least=0, below=1)
 
     def step(
-        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
-        output, fresh = super().step(x, state, recurrent, noise, ctx)
+        output, fresh = super().step(x, state, recurrent, project, ctx)
         mixed, factors = [], (self.zoneout_factor_cell, self.zoneout_factor_output)
         for name, old, new, factor in zip(self.state_names, state, fresh, factors, strict=True):
-            share_of_old = tf.cast(noise(tf.shape(new), name) < factor, tf.float32) if ctx.training else factor
+            share_of_old = tf.cast(ctx.uniform(tf.shape(new), name) < factor, tf.float32) if ctx.training else factor
             mixed.append(tf.ensure_shape(new + share_of_old * (old - new), new.shape))
         emits_state = ctx.behavior_version >= 17 if self.use_zoneout_output is None else self.use_zoneout_output
         return mixed[1] if emits_state else output, mixed
@@ -152,7 +148,7 @@ class Gru(Unit):
         return Weights(tf.concat(for_input, 1), tf.concat(biases, 0), recurrent)
 
     def step(
-        self, x: Raw, state: Sequence[Raw], recurrent: Any, noise: Noise, ctx: EmitContext
+        self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
         (old,), width = state, state[0].shape[-1]
         for_gates, for_candidate = tf.split(x, [2 * width, width], -1)

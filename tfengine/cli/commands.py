@@ -36,6 +36,12 @@ COMMANDS = {
     "export": Command(
         "write the model as a SavedModel, as ONNX or as safetensors", "config.py --output model.onnx", "export"
     ),
+    "profile": Command(
+        "time some training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile"
+    ),
+    "build-kernels": Command(
+        "compile the kernels for this CPU now, rather than on first use", "", "build_kernels", takes_overrides=False
+    ),
     "install-horovod": Command(
         "build Horovod for the installed TensorFlow, and try it", "--mpi", "install_horovod", takes_overrides=False
     ),

@@ -23,6 +23,8 @@ class RunSettings:
     startup_callback: Callable[..., Any] | None = None
     device: Literal["cpu", "gpu", "cuda"] | None = None
     tf_session_opts: Mapping[str, Any] | None = None
+    native_kernels: bool | None = None
+    mixed_precision: Literal["bfloat16", "float16"] | None = None
     random_seed: int = 42
     log: str | Sequence[str] = ()
     log_verbosity: int = 3

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfengine.errors import UserError
-from tfengine.files import atomic_path
+from tfengine.files import atomic_path, cache_folder
 
 VERSION = "0.28.1"
 SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
@@ -64,7 +64,7 @@ class BuildOptions:
         packages = importlib.metadata.packages_distributions().get("tensorflow") or ["tensorflow"]
         builds = sorted({f"{name}-{importlib.metadata.version(name)}" for name in packages})
         name = "-".join([*builds, sysconfig.get_config_var("SOABI"), *["mpi"] * self.mpi, *["nccl"] * self.nccl])
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfengine", release, name)
+        return cache_folder() / release / name
 
 
 def cached_wheel(options: BuildOptions) -> Path | None:

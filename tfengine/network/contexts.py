@@ -3,8 +3,9 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.beams import Beam
@@ -89,6 +90,7 @@ class Build:
     step: Raw
     scope: LengthScope
     variables: Mapping[str, Raw]
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
     loop_steps: tuple[Raw, ...] = ()
     """Inside the bodies of loops, the step of each."""
     assignments: dict[str, Raw] = field(default_factory=dict)
@@ -96,6 +98,10 @@ class Build:
     dumps: list[Dump] = field(default_factory=list)
     kept: list[tuple[Raw, Raw]] = field(default_factory=list)
     """Placeholders, each with the value that the engine feeds it in the next batch of the pass."""
+    attention: dict[str, Raw] = field(default_factory=dict)
+    """By layer, the weights of a self-attention on whole sequences: [B, heads, queries, keys]."""
+    masks: dict[Any, Raw] = field(default_factory=dict)
+    """What `needed_rows` has made so far."""
 
     @property
     def depth(self) -> int:
@@ -123,6 +129,13 @@ class EmitContext(LayerContext):
     """Another layer reads the state. On a whole sequence, put the last one into `state`."""
     source_states: Sequence[Mapping[str, Raw]] = ()
     beam: Beam | None = None
+    skips_padding: bool = False
+    running: Tensor | None = None
+    """In a step of a loop, which sequences or hypotheses have not ended."""
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.build.arithmetic
 
     @property
     def training(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network import crossings
@@ -46,6 +47,7 @@ class Emitted:
     reports: list[SequenceReport]
     dumps: list[Dump]
     kept: list[tuple[Raw, Raw]]
+    attention: Mapping[str, Raw]
 
 
 def make_placeholders(plan: NetworkPlan) -> TensorDict:
@@ -59,10 +61,24 @@ def make_placeholders(plan: NetworkPlan) -> TensorDict:
 
 
 def emit_network(
-    plan: NetworkPlan, inputs: TensorDict, variables: Mapping[str, Raw], *, training: bool, seed: int, step: Raw
+    plan: NetworkPlan,
+    inputs: TensorDict,
+    variables: Mapping[str, Raw],
+    *,
+    training: bool,
+    seed: int,
+    step: Raw,
+    arithmetic: Arithmetic | None = None,
 ) -> Emitted:
     """`variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness."""
-    build = Build(training=training, seed=seed, step=step, scope=LengthScope(inputs.values()), variables=variables)
+    build = Build(
+        training=training,
+        seed=seed,
+        step=step,
+        scope=LengthScope(inputs.values()),
+        variables=variables,
+        arithmetic=arithmetic or Arithmetic(),
+    )
     values = Values(plan, build, {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()})
     for item in plan.order:
         _emit_item(item, values)
@@ -87,6 +103,7 @@ def emit_network(
         build.reports,
         build.dumps,
         build.kept,
+        build.attention,
     )
 
 

@@ -6,8 +6,9 @@ all steps or hypotheses, such as an encoder, is broadcast rather than copied.
 
 from collections.abc import Sequence
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
-from tfengine.network.layout import arrange, shape_of
+from tfengine.network.layout import arrange
 from tfengine.network.lengths import LengthScope
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw

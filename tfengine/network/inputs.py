@@ -4,12 +4,13 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.alignment import common_layout
 from tfengine.network.common_options import InputOptions
 from tfengine.network.contexts import Build, InferContext
-from tfengine.network.layout import align, shape_of
+from tfengine.network.layout import align
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axes
 from tfengine.tensor.tensor import Raw

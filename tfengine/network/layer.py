@@ -84,6 +84,10 @@ class BaseLayer(ABC, Generic[Input]):
         """The names of the layers that it reads besides its sources. They arrive as `ctx.refs`."""
         return {option: name for option in self.reference_options if isinstance(name := getattr(self, option), str)}
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        """Whether no valid frame depends on padding, and zeros there do no harm. `x` is a `Layer`'s input."""
+        return self.only_copies
+
     def reads_sources(self, *, searching: bool) -> bool:
         return True
 

@@ -38,6 +38,8 @@ class Values:
     states: dict[str, State] = field(default_factory=dict)
     beam: Beam | None = None
     """Within a step of a search."""
+    running: Tensor | None = None
+    """Within a step, which sequences or hypotheses have not ended."""
     beam_of: dict[str, Beam] = field(default_factory=dict)
     """After a search, the nodes whose batch axis holds its hypotheses."""
     loss_inputs: dict[str, Tensor] = field(default_factory=dict)
@@ -131,6 +133,8 @@ class Values:
             build=build,
             refs=dict(zip(parsed.refs, inputs[count:], strict=True)),
             beam=beam,
+            skips_padding=parsed.path in self.plan.free_of_padding,
+            running=self.running,
             state=self.states.setdefault(parsed.path, {}),
             keeps_state=parsed.path in self.plan.state_readers,
             source_states=[self.states.get(path, {}) for path in parsed.sources],

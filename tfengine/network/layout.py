@@ -4,17 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.alignment import match_axes
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
-
-
-def shape_of(raw: Raw) -> list[Any]:
-    """Each size as an int where it is known, else as a scalar tensor."""
-    dynamic = tf.shape(raw)
-    return [dynamic[axis] if size is None else size for axis, size in enumerate(raw.shape)]
 
 
 def arrange(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:

@@ -120,7 +120,11 @@ class LoopEmitter:
     def _goes_on(self, step: Raw, carried: Carried, _: Any) -> Raw:
         if not self._options.is_open:
             return step < self._scope.size(self._steps)
-        return tf.reduce_any(~carried["ended"] & (carried["scores"] > DEAD / 2 if self._extra else True))
+        return tf.reduce_any(self._running(carried["ended"], carried.get("scores")).raw_tensor)
+
+    def _running(self, ended: Raw, scores: Raw | None) -> Tensor:
+        raw = ~ended if scores is None else ~ended & (scores > DEAD / 2)
+        return Tensor("running", [*self._extra, batch_dim], "bool").with_value(raw)
 
     def _step(self, step: Raw, carried: Carried, records: dict[str, Raw]) -> tuple[Raw, Carried, dict[str, Raw]]:
         shapes, carried = (
@@ -166,6 +170,7 @@ class LoopEmitter:
             values.beam = Beam(
                 dim, self._width, carried["scores"], LengthScope(parent=scope, repeats=self._width), carried["ended"]
             )
+        values.running = self._running(carried["ended"], carried.get("scores"))
         for path, (spec, sequence) in self._sequences.items():
             values.outputs[path] = scope.bind(spec, tf.ensure_shape(sequence.read(step), spec.batch_shape))
         for path, raw in carried["outputs"].items():
@@ -209,7 +214,7 @@ class LoopEmitter:
             values.states[path] = {name: follow(raw, parents) for name, raw in values.states[path].items()}
         for key in ("outputs", "ended", "lengths"):
             carried[key] = tf.nest.map_structure(lambda raw: follow(raw, parents), carried[key])
-        beam.ended = carried["ended"]
+        beam.ended, values.running = carried["ended"], self._running(carried["ended"], beam.scores)
 
     def _note_ends(self, step: Raw, values: Values, carried: Carried) -> None:
         was_running, ends_now = ~carried["ended"], False

@@ -12,6 +12,7 @@ from tfengine.network.inference import infer_nodes
 from tfengine.network.layer import Param
 from tfengine.network.names import DATA_PREFIX, EXTRA, Entry, Scope
 from tfengine.network.nodes import Node, blame
+from tfengine.network.padding import free_of_padding
 from tfengine.network.parsing import parse_network, roots_of
 from tfengine.network.registry import Registry
 from tfengine.network.rewrites import HELPER
@@ -73,6 +74,10 @@ class NetworkPlan:
         """The nodes whose state another layer reads."""
         parsed = [node.parsed for node in self.nodes.values()]
         return {source for node in parsed if node.layer and node.layer.reads_state for source in node.sources}
+
+    @functools.cached_property
+    def free_of_padding(self) -> set[str]:
+        return free_of_padding(self.nodes)
 
     @functools.cached_property
     def losses(self) -> dict[str, Node]:

@@ -1,5 +1,6 @@
 """Model: a planned network with its graph, session and parameters."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -18,6 +19,7 @@ from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
 from tfengine.training.checkpoints import Start
 from tfengine.training.dumps import DumpFiles, fetches_of
+from tfengine.training.hardware import choose_arithmetic
 from tfengine.training.start_values import start_values
 from tfengine.training.variables import Arrays, Variables
 
@@ -31,8 +33,12 @@ class Model:
         self.plan, self.settings, self.seed, self.context = plan, settings, settings.random_seed, context
         self.global_step, self.dump_files = 0, DumpFiles()
         self.kept_states: dict[Raw, np.ndarray] = {}
+        self.traces: list[Any] | None = None
+        """While this is a list, each run adds the times and sizes of its ops."""
         self.graph, self._own_gradients = tf.Graph(), set[str]()
-        self.session = context.session(self.graph, session_config(settings, context.local_rank))
+        config = session_config(settings, context.local_rank)
+        self.arithmetic = choose_arithmetic(settings, config)
+        self.session = context.session(self.graph, config)
         with self.graph.as_default():
             self.inputs = make_placeholders(plan)
             self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
@@ -71,7 +77,15 @@ class Model:
             seed = self.seed + (self.context.rank << 32) * training  # each rank drops other units
             self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops that keep a state
             before = set(registered_gradients())
-            emitted = emit_network(plan or self.plan, self.inputs, values, training=training, seed=seed, step=step)
+            emitted = emit_network(
+                plan or self.plan,
+                self.inputs,
+                values,
+                training=training,
+                seed=seed,
+                step=step,
+                arithmetic=self.arithmetic,
+            )
         self._own_gradients |= {
             name for name in registered_gradients().keys() - before if name.startswith("CustomGradient-")
         }
@@ -100,21 +114,36 @@ class Model:
     def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
         feed = {self.global_train_step: step, **self.kept_states, **(extra_feed or {})}
         if batch is None:
-            return self.session.run(fetches, feed)
+            return self._call(fetches, feed)
         for key, x in self.inputs.items():
             feed[x.raw_tensor] = np.moveaxis(batch[key], 0, x.axis(batch_dim))
             feed.update(dict.fromkeys(x.lengths.values(), batch.get(f"{key}_seq_lens")))
         try:
-            return self.session.run(fetches, feed)
+            return self._call(fetches, feed)
         except tf.errors.OpError as error:
             raise self._explained(error, batch) from error
+
+    def layer_of(self, op_name: str) -> str:
+        """The path of the layer that an op belongs to, or to whose gradient. Empty if there is none."""
+        scopes = [scope for part in reversed(op_name.split("/")) for scope in (part, re.sub(r"_\d+$", "", part))]
+        return next((self._paths[scope] for scope in scopes if scope in self._paths), "")
+
+    @functools.cached_property
+    def _paths(self) -> dict[str, str]:
+        return {op_scope(path): path for path in self.plan.nodes}
+
+    def _call(self, fetches: Any, feed: Mapping[Raw, Any]) -> Any:
+        if self.traces is None:
+            return self.session.run(fetches, feed)
+        options, metadata = tf.compat.v1.RunOptions(trace_level="FULL_TRACE"), tf.compat.v1.RunMetadata()
+        results = self.session.run(fetches, feed, options, metadata)
+        self.traces.append(metadata.step_stats)
+        return results
 
     def _explained(self, error: Any, batch: Batch) -> UserError:
         # An op inside a loop has no `node_def`, but the message names it.
         op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
-        paths = {op_scope(path): path for path in self.plan.nodes}
-        scopes = [scope for part in reversed(op_name.split("/")) for scope in (part, re.sub(r"_\d+$", "", part))]
-        layer = next((paths[scope] for scope in scopes if scope in paths), "")
+        layer = self.layer_of(op_name)
         lines = [line for line in error.message.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
         lines = [
             line for line in lines if not line.startswith(("Graph execution", "Detected at", "Node:", "Original stack"))

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tfengine.arithmetic.plain import Arithmetic, shape_of
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.layers.linear import project
 from tfengine.network.beams import DEAD
 from tfengine.network.initializers import Initializer, initial_value
-from tfengine.network.layout import shape_of
 from tfengine.tensor.tensor import Raw
 
 __all__ = [
@@ -48,7 +47,7 @@ def get_shape_dim(x: Raw, axis: int) -> Raw:
 
 
 def dot(a: Raw, b: Raw, transpose_b: bool = False) -> Raw:
-    return project(a, b, transposed=transpose_b)
+    return Arithmetic().project(a, b, transposed=transpose_b)
 
 
 def batch_gather(x: Raw, indices: Raw) -> Raw:

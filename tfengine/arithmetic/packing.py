@@ -28,7 +28,7 @@ class Packing:
         self.counts = tf.reduce_sum(tf.cast(running, tf.int32), 1)
         self.offsets = tf.cumsum(self.counts, exclusive=True)
         step, rank = tf.unstack(tf.cast(tf.where(running), tf.int32), axis=1)
-        self._lengths, self._order = lengths, order
+        self.lengths, self.reverse, self._order = lengths, reverse, order
         self._sequence = tf.gather(order, rank)
         self._time = tf.gather(sorted_lengths, rank) - 1 - step if reverse else step
 
@@ -69,7 +69,7 @@ class Packing:
         )
         # With the first state in front as step -1, a sequence's last state stands at the step that is its length.
         rows = tf.gather(
-            tf.concat([[0], self.offsets + self.batch_size], 0), self._lengths
+            tf.concat([[0], self.offsets + self.batch_size], 0), self.lengths
         ) + tf.math.invert_permutation(self._order)
         return outputs, [tf.gather(tf.concat(parts, 0), rows) for parts in zip(first, states, strict=True)]
 

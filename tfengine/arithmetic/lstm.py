@@ -7,8 +7,8 @@ The caller projects the inputs of all steps at once, and the weights' gradient i
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tfengine.arithmetic.packing import Packing, join_steps, step_list, take_rows
 from tfengine.backend import tf
-from tfengine.layers.recurrent.packing import Packing, join_steps, step_list, take_rows
 from tfengine.tensor.tensor import Raw
 
 
@@ -24,16 +24,14 @@ class _Trace(NamedTuple):
     output_before: Raw
 
 
-def lstm(projected: Raw, weights: Raw, packing: Packing, *, differentiable: bool) -> Raw:
-    """Packed outputs [rows, H] from packed projected inputs [rows, 4H] and recurrent weights [H, 4H].
-
-    The four blocks of columns are: candidate, input gate, forget gate, output gate.
-    """
+def packed_lstm(projected: Raw, weights: Raw, packing: Packing, precision: str, *, differentiable: bool) -> Raw:
+    """Packed outputs [rows, H] from packed projected inputs [rows, 4H] and recurrent weights [H, 4H]."""
     if not differentiable:
-        return _forward(projected, weights, packing, keep_trace=False)[0]
+        return _forward(projected, tf.cast(weights, precision), packing, keep_trace=False)[0]
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def run(projected: Raw, weights: Raw) -> tuple[Raw, Callable[[Raw], tuple[Raw, Raw]]]:
+        weights = tf.cast(weights, precision)
         outputs, trace = _forward(projected, weights, packing, keep_trace=True)
         return outputs, lambda d_outputs: _backward(d_outputs, weights, packing, _Trace(*trace))
 
@@ -48,7 +46,7 @@ def _forward(projected: Raw, weights: Raw, packing: Packing, *, keep_trace: bool
     def body(step: Raw, output: Raw, cell: Raw, outputs: Raw, trace: list[Raw]) -> tuple[Raw, ...]:
         count = tf.gather(packing.counts, step)
         output_before, cell_before = take_rows(output, 0, count), take_rows(cell, 0, count)
-        recurrent = tf.slice(tf.matmul(output_before, spaced), [0, 0], [-1, 4 * width])
+        recurrent = tf.slice(_matmul(output_before, spaced), [0, 0], [-1, 4 * width])
         blocks = tf.split(recurrent + packing.rows_at(projected, step), 4, axis=1)
         candidate = tf.tanh(blocks[0])
         input_gate, forget_gate, output_gate = map(tf.sigmoid, blocks[1:])
@@ -84,11 +82,17 @@ def _backward(d_outputs: Raw, weights: Raw, packing: Packing, trace: _Trace) -> 
             tf.raw_ops.SigmoidGrad(y=at.output_gate, dy=d_output * at.squashed_cell),
         ]
         d_step = tf.concat(blocks, 1)
-        return step - 1, tf.matmul(d_step, transposed), d_cell * at.forget_gate, d_blocks.write(step, d_step)
+        return step - 1, _matmul(d_step, transposed), d_cell * at.forget_gate, d_blocks.write(step, d_step)
 
     nothing = take_rows(packing.zeros(width), 0, tf.minimum(packing.steps, 0))
     start = (packing.steps - 1, nothing, nothing, step_list(packing.steps, 4 * width))
     d_projected = join_steps(
         tf.while_loop(lambda step, *_: step >= 0, body, start, parallel_iterations=1)[-1], 4 * width
     )
-    return d_projected, tf.matmul(join_steps(trace.output_before, width), d_projected, transpose_a=True)
+    before = join_steps(trace.output_before, width)
+    return d_projected, _matmul(before, tf.cast(d_projected, weights.dtype), transpose_a=True)
+
+
+def _matmul(left: Raw, right: Raw, *, transpose_a: bool = False) -> Raw:
+    """In the precision of `right`."""
+    return tf.cast(tf.matmul(tf.cast(left, right.dtype), right, transpose_a=transpose_a), tf.float32)

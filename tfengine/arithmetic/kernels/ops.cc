@@ -1,0 +1,189 @@
+// The ops: each checks its shapes and calls a kernel. native.py has their gradients.
+#include "binding.h"
+#include "contraction.h"
+#include "layer_norm.h"
+#include "lstm.h"
+
+namespace {
+
+// The rows that a mask marks. A mask without axes marks all.
+class MarkedRows {
+ public:
+  MarkedRows(const Array& mask, Index rows) : marks_(static_cast<const bool*>(mask.data)), rows_(rows) {
+    require(mask.shape.empty() || mask.size == rows, "the mask does not fit the rows");
+    has_all_ = mask.shape.empty() || std::all_of(marks_, marks_ + rows, [](bool mark) { return mark; });
+  }
+
+  Matrix of(const Array& x) {
+    if (has_all_) return Matrix::dense(x.floats(), rows_, x.width());
+    std::vector<Index>& offsets = tables_.emplace_back();
+    for (Index row = 0; row < rows_; row++)
+      if (marks_[row]) offsets.push_back(row * x.width());
+    return {x.floats(), {Index(offsets.size()), 0, offsets.data()}, {x.width(), 1}};
+  }
+
+  void clear_others(const Array& x) const {
+    const Index width = x.width();
+    in_parallel(has_all_ ? 0 : rows_, 4 * run_for(width), [&](Index first, Index end) {
+      for (Index row = first; row < end; row++)
+        if (!marks_[row]) std::fill_n(x.floats() + row * width, width, 0.f);
+    });
+  }
+
+ private:
+  const bool* marks_;
+  Index rows_;
+  bool has_all_;
+  std::deque<std::vector<Index>> tables_;
+};
+
+// Options: whether the weights are transposed, and whether a ReLU follows. The bias may be empty.
+void product(Call& call) {
+  Array x = call.input(0), weights = call.input(1), bias = call.input(2);
+  Matrix right = Matrix::dense(weights.floats(), weights.rows(), weights.width());
+  if (call.options.at(0)) right = right.transposed();
+  require(x.width() == right.rows.size, "the input does not fit the weights");
+  require(!bias.size || bias.size == right.columns.size, "the bias does not fit the weights");
+  MarkedRows rows(call.input(3), x.rows());
+  Array y = call.output(0, x.with_width(right.columns.size));
+  rows.clear_others(y);
+  multiply(rows.of(x), right, rows.of(y), {bias.size ? bias.floats() : nullptr, bool(call.options.at(1))});
+}
+
+// Options: whether the weights are transposed, and whether there is a bias.
+void weight_gradient(Call& call) {
+  Array x = call.input(0), d_y = call.input(1);
+  require(x.rows() == d_y.rows(), "the gradient does not fit the input");
+  MarkedRows rows(call.input(2), x.rows());
+  Matrix left = rows.of(x), right = rows.of(d_y);
+  Array d_bias = call.output(1, {call.options.at(1) ? d_y.width() : 0});
+  if (d_bias.size) sum_rows(right, d_bias.floats());
+  if (call.options.at(0)) std::swap(left, right);
+  Array d_weights = call.output(0, {left.columns.size, right.columns.size});
+  multiply(left.transposed(), right, Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size));
+}
+
+// Options: a number for each axis of the left factor, then of the right one, then of the result.
+void contraction(Call& call) {
+  Array factors[] = {call.input(0), call.input(1)};
+  const size_t ends[] = {factors[0].shape.size(), factors[0].shape.size() + factors[1].shape.size(), call.options.size()};
+  require(ends[1] <= ends[2], "the factors have too many axes");
+  std::vector<SharedAxis> axes(ends[2]);
+  Shape shape;
+  for (size_t tensor = 0, first = 0; tensor < 3; first = ends[tensor++]) {
+    Index stride = 1;
+    for (size_t place = ends[tensor]; place-- > first;) {
+      SharedAxis& axis = axes.at(call.options[place]);
+      Index size = tensor < 2 ? factors[tensor].shape[place - first] : axis.size;
+      require(!axis.strides[0] || axis.size == size, "the sources differ in the size of an axis that they share");
+      axis.size = size, axis.strides[tensor] = stride, stride *= std::max<Index>(size, 1);
+      if (tensor == 2) shape.insert(shape.begin(), size);
+    }
+  }
+  Array result = call.output(0, shape);
+  if (factors[0].size && factors[1].size) contract(factors[0].floats(), factors[1].floats(), result.floats(), axes);
+  else std::fill_n(result.floats(), result.size, 0.f);
+}
+
+Recurrence recurrence_of(const Array& counts, const Array& weights, const Array& gates) {
+  Recurrence recurrence(static_cast<const std::int32_t*>(counts.data), counts.size, weights.rows());
+  require(weights.width() == 4 * weights.rows() && gates.shape == Shape{recurrence.rows(), weights.width()},
+          "the input does not fit the lengths and the weights");
+  return recurrence;
+}
+
+void lstm(Call& call) {
+  Array gates = call.output_from(1, 0), weights = call.input(1);
+  Recurrence recurrence = recurrence_of(call.input(2), weights, gates);
+  Array outputs = call.output(0, gates.with_width(weights.rows())), cells = call.output(2, outputs.shape);
+  recurrence.forward(weights.floats(), gates.floats(), cells.floats(), outputs.floats());
+}
+
+void lstm_gradient(Call& call) {
+  Array gates = call.output_from(0, 0), d_outputs = call.output_from(2, 5), weights = call.input(1);
+  Array outputs = call.input(3), cells = call.input(4);
+  require(d_outputs.shape == outputs.shape, "the gradient does not fit the output");
+  recurrence_of(call.input(2), weights, gates)
+      .backward(weights.floats(), gates.floats(), cells.floats(), outputs.floats(), d_outputs.floats(),
+                call.output(1, weights.shape).floats());
+}
+
+// One step, whose gates are the sum of the first two inputs.
+void cell(Call& call) {
+  Array gates = call.output_from(2, 0), more = call.input(1), before = call.input(2);
+  const Index width = before.width();
+  require(gates.shape == more.shape && gates.shape == before.with_width(4 * width), "the input does not fit the state");
+  float *outputs = call.output(0, before.shape).floats(), *cells = call.output(1, before.shape).floats();
+  in_parallel(before.rows(), run_for(4 * width), [&](Index first, Index end) {
+    for (Index at = first * width; at < end * width; at += width) {
+      float *sums = gates.floats() + 4 * at, *others = more.floats() + 4 * at;
+      std::transform(sums, sums + 4 * width, others, sums, std::plus<>());
+      cell_forward(width, sums, before.floats() + at, cells + at, outputs + at);
+    }
+  });
+}
+
+void cell_gradient(Call& call) {
+  Array gates = call.output_from(0, 0), d_cells = call.output_from(1, 4);
+  Array before = call.input(1), cells = call.input(2), d_outputs = call.input(3);
+  require(d_cells.shape == cells.shape && d_outputs.shape == cells.shape, "the gradient does not fit the state");
+  const Index width = cells.width();
+  in_parallel(cells.rows(), run_for(4 * width), [&](Index first, Index end) {
+    for (Index at = first * width; at < end * width; at += width)
+      cell_backward(width, gates.floats() + 4 * at, before.floats() + at, cells.floats() + at, d_outputs.floats() + at,
+                    d_cells.floats() + at, gates.floats() + 4 * at);
+  });
+}
+
+void layer_norm(Call& call) {
+  Array x = call.input(0), scale = call.input(1), bias = call.input(2), y = call.output(0, x.shape);
+  const Index width = x.width();
+  const float epsilon = *call.input(3).floats();
+  require(scale.size == width && bias.size == width, "the input does not fit the scale");
+  in_parallel(x.rows(), run_for(width), [&](Index first, Index end) {
+    for (Index at = first * width; at < end * width; at += width)
+      norm_forward(width, epsilon, x.floats() + at, scale.floats(), bias.floats(), y.floats() + at);
+  });
+}
+
+void layer_norm_gradient(Call& call) {
+  Array x = call.input(0), scale = call.input(1), d_y = call.input(3), d_x = call.output(0, x.shape);
+  const Index width = x.width(), run = std::max<Index>(run_for(width), 32), runs = divided_up(x.rows(), run);
+  const float epsilon = *call.input(2).floats();
+  require(d_y.shape == x.shape, "the gradient does not fit the input");
+  std::vector<float> d_scales(runs * width), d_biases(runs * width);  // added in order afterwards, to be repeatable
+  in_parallel(x.rows(), run, [&](Index first, Index end) {
+    for (Index at = first * width; at < end * width; at += width)
+      norm_backward(width, epsilon, x.floats() + at, scale.floats(), d_y.floats() + at, d_x.floats() + at,
+                    &d_scales[first / run * width], &d_biases[first / run * width]);
+  });
+  sum_rows(Matrix::dense(d_scales.data(), runs, width), call.output(1, {width}).floats());
+  sum_rows(Matrix::dense(d_biases.data(), runs, width), call.output(2, {width}).floats());
+}
+
+[[maybe_unused]] const bool defined[] = {
+    define_op<product>("TfengineProduct", {"x: float", "weights: float", "bias: float", "mask: bool"}, {"y: float"}),
+    define_op<weight_gradient>("TfengineWeightGradient", {"x: float", "d_y: float", "mask: bool"},
+                               {"d_weights: float", "d_bias: float"}),
+    define_op<contraction>("TfengineContraction", {"left: float", "right: float"}, {"result: float"}),
+    define_op<lstm>("TfengineLstm", {"projected: float", "weights: float", "counts: int32"},
+                    {"outputs: float", "gates: float", "cells: float"}),
+    define_op<lstm_gradient>(
+        "TfengineLstmGradient",
+        {"gates: float", "weights: float", "counts: int32", "outputs: float", "cells: float", "d_outputs: float"},
+        {"d_projected: float", "d_weights: float", "scratch: float"}),
+    define_op<cell>("TfengineCell", {"of_input: float", "of_state: float", "before: float"},
+                    {"output: float", "cell: float", "gates: float"}),
+    define_op<cell_gradient>("TfengineCellGradient",
+                             {"gates: float", "before: float", "cell: float", "d_output: float", "d_cell: float"},
+                             {"d_gates: float", "d_before: float"}),
+    define_op<layer_norm>("TfengineLayerNorm", {"x: float", "scale: float", "bias: float", "epsilon: float"},
+                          {"y: float"}),
+    define_op<layer_norm_gradient>("TfengineLayerNormGradient",
+                                   {"x: float", "scale: float", "epsilon: float", "d_y: float"},
+                                   {"d_x: float", "d_scale: float", "d_bias: float"}),
+};
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) void tfengine_use_threads(int count) { Threads::shared().resize(count); }

@@ -1,0 +1,232 @@
+// Matrix products on any choice of rows and columns, so that padding and transposes cost nothing.
+//
+// Each element is summed in one fixed order, whatever the number of threads and whatever else is in the batch.
+#pragma once
+#include <array>
+#include <memory>
+
+#include "threads.h"
+
+constexpr int TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, PANEL = TILE_VECTORS * LANES;  // a tile fills the registers
+constexpr Index BLOCK_ROWS = 288, BLOCK_DEPTH = 384;                                      // a block fits the L2 cache
+
+// Where the elements along an axis lie: at `offsets` or, without them, `stride` apart.
+struct Axis {
+  Index size, stride;
+  const Index* offsets = nullptr;
+  Index start = 0;
+
+  Index at(Index index) const { return offsets ? offsets[index] : start + index * stride; }
+  bool is_dense() const { return size < 2 || (!offsets && stride == 1); }
+  Axis part(Index first, Index count) const {
+    return {std::min(count, size - first), stride, offsets ? offsets + first : nullptr, start + first * stride};
+  }
+};
+
+struct Matrix {
+  float* data;
+  Axis rows, columns;
+
+  static Matrix dense(float* data, Index rows, Index columns) { return {data, {rows, columns}, {columns, 1}}; }
+  Matrix transposed() const { return {data, columns, rows}; }
+  float* at(Index row, Index column) const { return data + rows.at(row) + columns.at(column); }
+};
+
+class Buffer {
+ public:
+  explicit Buffer(Index floats) : vectors_(new Vector[divided_up(floats, LANES)]) {}
+  float* data() const { return reinterpret_cast<float*>(vectors_.get()); }
+
+ private:
+  std::unique_ptr<Vector[]> vectors_;
+};
+
+// Copies a matrix into rows that lie `stride` apart, each filled up with zeros to whole vectors.
+inline void pack(Matrix from, float* to, Index stride) {
+  const Index rows = from.rows.size, columns = from.columns.size;
+  if (from.columns.is_dense()) {
+    for (Index row = 0; row < rows; row++) {
+      const float *source = from.at(row, 0), *later = from.at(std::min(row + 8, rows - 1), 0);
+      for (Index column = 0; column < columns; column += LANES) {
+        __builtin_prefetch(later + column);
+        store(to + row * stride + column, load(source + column, columns - column));
+      }
+    }
+  } else if (from.rows.is_dense()) {
+    for (Index column = 0; column < columns; column += LANES) {
+      const float *sources[LANES], *later[LANES];
+      for (int lane = 0; lane < LANES; lane++) {
+        sources[lane] = column + lane < columns ? from.at(0, column + lane) : nullptr;
+        later[lane] = from.at(0, std::min(column + LANES + lane, columns - 1));
+      }
+      for (Index row = 0; row < rows; row += LANES) {
+        Vector square[LANES];
+#pragma GCC unroll 16
+        for (int lane = 0; lane < LANES; lane++) {
+          __builtin_prefetch(later[lane] + row, 0, 2);
+          square[lane] = sources[lane] ? load(sources[lane] + row, rows - row) : Vector{};
+        }
+        transpose(square);
+#pragma GCC unroll 16
+        for (int lane = 0; lane < LANES; lane++)
+          if (row + lane < rows) store(to + (row + lane) * stride + column, square[lane]);
+      }
+    }
+  } else {
+    for (Index row = 0; row < rows; row++)
+      for (Index column = 0; column < divided_up(columns, LANES) * LANES; column++)
+        to[row * stride + column] = column < columns ? *from.at(row, column) : 0;
+  }
+}
+
+// What becomes of a sum on its way to the result.
+struct Finish {
+  const float* bias = nullptr;
+  bool relu = false, accumulates = false;
+};
+
+// Some columns of the right factor, packed `PANEL` floats to a row.
+struct Panel {
+  const float* data;
+  Index depth, first_column, columns;
+};
+
+template <int ROWS, int VECTORS>
+void multiply_tile(float* const* left, const Panel& right, float* const* result, const Finish& finish) {
+  Vector sums[ROWS][VECTORS] = {};
+  const float* factors[ROWS];
+#pragma GCC unroll 6
+  for (int row = 0; row < ROWS; row++) {
+    factors[row] = left[row];
+    for (int column = 0; column < VECTORS * LANES; column += 16)
+      __builtin_prefetch(result[row] + right.first_column + column, 1);
+  }
+  const Vector* weights = reinterpret_cast<const Vector*>(right.data);
+  for (Index inner = 0, depth = right.depth; inner < depth; inner++, weights += TILE_VECTORS) {
+#pragma GCC unroll 6
+    for (int row = 0; row < ROWS; row++) {
+      Vector factor = all(factors[row][inner]);
+#pragma GCC unroll 4
+      for (int vector = 0; vector < VECTORS; vector++) sums[row][vector] += factor * weights[vector];
+    }
+  }
+  const auto [bias, relu, accumulates] = finish;
+  const Index first = right.first_column, rest = right.columns - (VECTORS - 1) * LANES;
+#pragma GCC unroll 6
+  for (int row = 0; row < ROWS; row++) {
+#pragma GCC unroll 4
+    for (int vector = 0; vector < VECTORS; vector++) {
+      Index column = first + vector * LANES, count = vector + 1 < VECTORS ? LANES : rest;
+      Vector sum = sums[row][vector];
+      if (accumulates) sum += load(result[row] + column, count);
+      if (bias) sum += load(bias + column, count);
+      if (relu) sum = sum < Vector{} ? Vector{} : sum;
+      store(result[row] + column, sum, count);
+    }
+  }
+}
+
+template <int... shape>
+constexpr auto tiles_of(std::integer_sequence<int, shape...>) {
+  return std::array{multiply_tile<shape / TILE_VECTORS + 1, shape % TILE_VECTORS + 1>...};
+}
+
+inline void multiply_rows(Index rows, float* const* left, const Panel& right, float* const* result, Finish finish) {
+  static constexpr auto tiles = tiles_of(std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>());
+  for (Index row = 0, count; row < rows; row += count) {
+    count = rows - row > 2 * TILE_ROWS ? TILE_ROWS : rows - row > TILE_ROWS ? (rows - row) / 2 : rows - row;
+    tiles[(count - 1) * TILE_VECTORS + (right.columns - 1) / LANES](left + row, right, result + row, finish);
+  }
+}
+
+// On one thread, and with at most `BLOCK_ROWS` rows. The columns of the result have to be dense.
+inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix& result, Finish finish) {
+  constexpr Index STRIDE = BLOCK_DEPTH + 16;  // so that the rows of a tile lie in different sets of the cache
+  thread_local Buffer left_copy(BLOCK_ROWS * STRIDE), right_copy(BLOCK_DEPTH * PANEL);
+  const Index rows = left.rows.size, depth = left.columns.size;
+  const Index part = depth > BLOCK_DEPTH ? divided_up(depth, divided_up(depth, BLOCK_DEPTH) * 16) * 16 : BLOCK_DEPTH;
+  float *left_rows[BLOCK_ROWS], *result_rows[BLOCK_ROWS];
+  for (Index row = 0; row < rows; row++) result_rows[row] = result.at(row, 0);
+  for (Index inner = 0; inner < depth || inner == 0; inner += part) {
+    Matrix piece{left.data, left.rows, left.columns.part(inner, part)};
+    bool is_copied = !piece.columns.is_dense() || !depth;
+    if (is_copied && depth) pack(piece, left_copy.data(), STRIDE);
+    for (Index row = 0; row < rows; row++) left_rows[row] = is_copied ? left_copy.data() + row * STRIDE : piece.at(row, 0);
+    Finish now = inner + part >= depth ? finish : Finish{};
+    now.accumulates = inner > 0;
+    for (Index column = 0; column < right.columns.size; column += PANEL) {
+      Matrix panel{right.data, right.rows.part(inner, part), right.columns.part(column, PANEL)};
+      if (depth) pack(panel, right_copy.data(), PANEL);
+      multiply_rows(rows, left_rows, {right_copy.data(), panel.rows.size, column, panel.columns.size}, result_rows, now);
+    }
+  }
+}
+
+// A batch of products. For each, `batch` has the offsets into the two factors and the result.
+inline void multiply(Matrix left, Matrix right, Matrix result, Finish finish = {},
+                     const std::array<Axis, 3>& batch = {Axis{1, 0}, Axis{1, 0}, Axis{1, 0}}) {
+  const Index rows = left.rows.size, columns = right.columns.size, panels = divided_up(columns, PANEL);
+  const Index products = batch[0].size, threads = Threads::shared().count();
+  if (!rows || !columns || !products) return;
+  // Large blocks copy less, and small ones share out better.
+  const Index work = (rows + 8) * divided_up(columns, LANES) * (left.columns.size + 8), least_work = 1 << 16;
+  const Index wanted = threads == 1 ? 1 : std::min(divided_up(4 * threads, products), divided_up(work, least_work));
+  Index down = divided_up(rows, BLOCK_ROWS), across = 1;
+  while (down * across < wanted) {
+    if (across < panels && columns / across > rows / down) {
+      do across++;
+      while (panels % across && panels < 4 * across);
+    } else if (rows / down > 4 * TILE_ROWS) {
+      down++;
+    } else {
+      break;
+    }
+  }
+  const Index height = divided_up(rows, down * TILE_ROWS) * TILE_ROWS, width = divided_up(panels, across) * PANEL;
+  down = divided_up(rows, height), across = divided_up(columns, width);
+  in_parallel(products * down * across, divided_up(least_work, work), [&](Index first, Index end) {
+    for (Index task = first; task < end; task++) {
+      Index product = task / (down * across), row = task / across % down * height, column = task % across * width;
+      multiply_block({left.data + batch[0].at(product), left.rows.part(row, height), left.columns},
+                     {right.data + batch[1].at(product), right.rows, right.columns.part(column, width)},
+                     {result.data + batch[2].at(product), result.rows.part(row, height), result.columns.part(column, width)},
+                     {finish.bias ? finish.bias + column : nullptr, finish.relu});
+    }
+  });
+}
+
+inline void sum_rows(const Matrix& x, float* sums) {
+  in_parallel(x.columns.size, divided_up(run_for(x.rows.size), 256) * 256, [&](Index first, Index end) {
+    std::fill(sums + first, sums + end, 0.f);
+    for (Index row = 0; row < x.rows.size; row++) {
+      const float* values = x.at(row, 0);
+      for (Index column = first; column < end; column += LANES)
+        store(sums + column, load(sums + column, end - column) + load(values + column, end - column), end - column);
+    }
+  });
+}
+
+// A right factor that is packed once, for many small products.
+class PackedMatrix {
+ public:
+  explicit PackedMatrix(const Matrix& x)
+      : depth_(x.rows.size), columns_(x.columns.size), panels_(depth_ * divided_up(columns_, PANEL) * PANEL) {
+    in_parallel(columns_, divided_up(run_for(depth_), PANEL) * PANEL, [&](Index first, Index end) {
+      for (Index column = first; column < end; column += PANEL)
+        pack({x.data, x.rows, x.columns.part(column, PANEL)}, panels_.data() + column * depth_, PANEL);
+    });
+  }
+
+  // Going `backwards` every other time starts with the panels that are still in the cache.
+  void multiply(Index rows, float* const* left, float* const* result, Finish finish, bool backwards) const {
+    for (Index index = 0, count = divided_up(columns_, PANEL); index < count; index++) {
+      Index column = (backwards ? count - 1 - index : index) * PANEL;
+      Panel panel{panels_.data() + column * depth_, depth_, column, std::min<Index>(PANEL, columns_ - column)};
+      multiply_rows(rows, left, panel, result, finish);
+    }
+  }
+
+ private:
+  Index depth_, columns_;
+  Buffer panels_;
+};

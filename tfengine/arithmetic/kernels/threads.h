@@ -1,0 +1,111 @@
+// Spreads tasks over the cores. TensorFlow's C API offers no way into its own pool.
+//
+// The caller works too, and waits only for tasks that a helper has begun, so a helper that wakes late costs nothing.
+#pragma once
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "vectors.h"
+
+class Threads {
+ public:
+  using Task = std::function<void(Index)>;
+
+  static Threads& shared() {
+    static Threads* threads = new Threads;  // never destroyed, as helpers still wait in it when the process ends
+    return *threads;
+  }
+
+  Index count() const { return count_; }
+
+  void resize(int count) {
+    std::lock_guard lock(mutex_);
+    for (count_ = count; started_ < count - 1; started_++) std::thread(&Threads::help, this).detach();
+  }
+
+  void run(Index tasks, const Task& task) {
+    if (tasks < 2 || count_ < 2) {
+      for (Index index = 0; index < tasks; index++) task(index);
+      return;
+    }
+    Job job{task, tasks};
+    std::fegetenv(&job.floating_point);
+    {
+      std::lock_guard lock(mutex_);
+      jobs_.push_back(&job);
+      working_++, changes_++;
+    }
+    wakeup_.notify_all();
+    job.work();
+    {
+      std::lock_guard lock(mutex_);
+      jobs_.erase(std::find(jobs_.begin(), jobs_.end(), &job));
+      working_--, changes_++;
+      if (!jobs_.empty()) wakeup_.notify_one();
+    }
+    while (job.helpers) std::this_thread::yield();
+  }
+
+ private:
+  struct Job {
+    const Task& task;
+    Index tasks;
+    std::atomic<Index> next{0}, helpers{0};
+    std::fenv_t floating_point{};  // TensorFlow flushes denormals, and a result must not depend on its thread
+
+    void work() {
+      for (Index index; (index = next++) < tasks;) task(index);
+    }
+  };
+
+  Job* open_job() const {
+    for (Job* job : jobs_)
+      if (working_ < count_ && job->next < job->tasks) return job;
+    return nullptr;
+  }
+
+  void help() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      if (Job* job = open_job()) {
+        job->helpers++, working_++;
+        lock.unlock();
+        std::fesetenv(&job->floating_point);
+        job->work();
+        job->helpers--;
+        lock.lock();
+        working_--;
+        continue;
+      }
+      // Waking a thread takes as long as a small product, so it first looks out for the next one.
+      Index seen = changes_;
+      lock.unlock();
+      auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+      while (changes_ == seen && std::chrono::steady_clock::now() < until) std::this_thread::yield();
+      lock.lock();
+      if (changes_ == seen) wakeup_.wait(lock);
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable wakeup_;
+  std::vector<Job*> jobs_;
+  std::atomic<Index> count_{1}, changes_{0};
+  Index started_ = 0, working_ = 0;
+};
+
+// Calls `body(first, end)` for runs of `run` items.
+template <typename Body>
+void in_parallel(Index items, Index run, const Body& body) {
+  Threads::shared().run(divided_up(items, run), [&](Index task) { body(task * run, std::min(items, (task + 1) * run)); });
+}
+
+// How many items of so many floats make a task that is worth handing over.
+inline Index run_for(Index floats) { return divided_up(1 << 14, std::max<Index>(floats, 1)); }

@@ -1,0 +1,140 @@
+"""The heavy operations as compiled kernels for a CPU, with their gradients. The sources are in `kernels/`."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+from tfengine.arithmetic.packing import Packing
+from tfengine.arithmetic.plain import Arithmetic, Factor
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+
+Shape = Sequence[int | None]
+
+
+@final
+@dataclass(frozen=True)
+class NativeArithmetic(Arithmetic):
+    """Needs `compiling.load_kernels` first."""
+
+    skips_rows = True
+
+    def __post_init__(self) -> None:
+        _register_gradients()
+
+    def project(
+        self,
+        x: Raw,
+        weights: Raw,
+        bias: Raw | None = None,
+        *,
+        transposed: bool = False,
+        relu: bool = False,
+        needed: Raw | None = None,
+    ) -> Raw:
+        if x.dtype != tf.float32:
+            return super().project(x, weights, bias, transposed=transposed, relu=relu)
+        return _product(x, weights, bias, True if needed is None else needed, transposed=transposed, relu=relu)
+
+    def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
+        names = list(dict.fromkeys([*left[1], *right[1]]))
+        lone = [name for name in names if (name in left[1]) + (name in right[1]) + (name in output) < 2]
+        if lone or left[0].dtype != tf.float32 or any(len(set(axes)) < len(axes) for _, axes in (left, right)):
+            return super().contract(left, right, output)
+        return _contraction(left[0], right[0], *(list(map(names.index, axes)) for axes in (left[1], right[1], output)))
+
+    def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
+        return _run("LayerNorm", [x, scale, bias, epsilon], [x.shape])[0]
+
+    def lstm_cell(self, of_input: Raw, of_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
+        output, cell, _ = _run("Cell", [of_input, of_state, cell], [cell.shape, cell.shape, of_state.shape])
+        return output, cell
+
+    def _recurrence(self, projected: Raw, weights: Raw, packing: Packing, *, training: bool) -> Raw:
+        states = [None, weights.shape[0]]
+        return _run("Lstm", [projected, weights, packing.counts], [states, projected.shape, states])[0]
+
+
+def _run(name: str, inputs: Sequence[Any], shapes: Sequence[Shape], options: Sequence[int] = ()) -> list[Raw]:
+    attribute = tf.compat.v1.AttrValue(list=tf.compat.v1.AttrValue.ListValue(i=map(int, options)))
+    op = tf.compat.v1.get_default_graph().create_op(
+        f"Tfengine{name}", list(map(tf.convert_to_tensor, inputs)), attrs={"options": attribute}
+    )
+    for output, shape in zip(op.outputs, shapes, strict=True):
+        output.set_shape(shape)
+    return op.outputs
+
+
+def _product(x: Raw, weights: Raw, bias: Raw | None, needed: Raw, *, transposed: bool, relu: bool = False) -> Raw:
+    shape = [*x.shape[:-1], weights.shape[0 if transposed else 1]]
+    return _run("Product", [x, weights, [] if bias is None else bias, needed], [shape], [transposed, relu])[0]
+
+
+def _product_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
+    (x, weights, bias, needed), (transposed, relu) = op.inputs, op.get_attr("options")
+    d_y = _shaped_like(op.outputs[0], d_y)
+    if relu:
+        d_y = tf.raw_ops.ReluGrad(gradients=d_y, features=op.outputs[0])
+    has_bias = bias.shape[0] != 0
+    d_weights, d_bias = _run("WeightGradient", [x, d_y, needed], [weights.shape, bias.shape], [transposed, has_bias])
+    return [
+        _product(d_y, weights, None, needed, transposed=not transposed),
+        d_weights,
+        d_bias if has_bias else None,
+        None,
+    ]
+
+
+def _contraction(left: Raw, right: Raw, *axes: Sequence[int]) -> Raw:
+    sizes = dict(zip([*axes[0], *axes[1]], [*left.shape, *right.shape], strict=True))
+    sizes |= {axis: size for axis, size in zip(axes[0], left.shape, strict=True) if size is not None}
+    return _run("Contraction", [left, right], [[sizes[axis] for axis in axes[2]]], [*axes[0], *axes[1], *axes[2]])[0]
+
+
+def _contraction_gradient(op: Any, d_result: Raw) -> list[Raw]:
+    (left, right), axes = op.inputs, op.get_attr("options")
+    first, second = len(left.shape), len(left.shape) + len(right.shape)
+    of_left, of_right, of_result = axes[:first], axes[first:second], axes[second:]
+    d_result = _shaped_like(op.outputs[0], d_result)
+    return [
+        _contraction(d_result, right, of_result, of_right, of_left),
+        _contraction(d_result, left, of_result, of_left, of_right),
+    ]
+
+
+def _layer_norm_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
+    x, scale, bias, epsilon = op.inputs
+    return [*_run("LayerNormGradient", [x, scale, epsilon, d_y], [x.shape, scale.shape, bias.shape]), None]
+
+
+def _cell_gradient(op: Any, d_output: Raw | None, d_cell: Raw | None, _: Raw) -> list[Raw]:
+    before, (_, cell, gates) = op.inputs[2], op.outputs
+    incoming = [tf.zeros_like(cell) if gradient is None else gradient for gradient in (d_output, d_cell)]
+    d_gates, d_before = _run("CellGradient", [gates, before, cell, *incoming], [gates.shape, before.shape])
+    return [d_gates, d_gates, d_before]
+
+
+def _lstm_gradient(op: Any, d_outputs: Raw, *_: Raw) -> list[Raw | None]:
+    (_, weights, counts), (outputs, gates, cells) = op.inputs, op.outputs
+    inputs, shapes = [gates, weights, counts, outputs, cells, d_outputs], [gates.shape, weights.shape, outputs.shape]
+    return [*_run("LstmGradient", inputs, shapes)[:2], None]
+
+
+def _shaped_like(value: Raw, gradient: Raw) -> Raw:
+    gradient = tf.convert_to_tensor(gradient)
+    gradient.set_shape(value.shape)
+    return gradient
+
+
+@functools.cache
+def _register_gradients() -> None:
+    gradients = {
+        "Product": _product_gradient,
+        "Contraction": _contraction_gradient,
+        "LayerNorm": _layer_norm_gradient,
+        "Cell": _cell_gradient,
+        "Lstm": _lstm_gradient,
+    }
+    for name, gradient in gradients.items():
+        tf.RegisterGradient(f"Tfengine{name}")(gradient)

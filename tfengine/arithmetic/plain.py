@@ -1,0 +1,96 @@
+"""The heavy operations as plain TensorFlow ops. Every other form is tested against these."""
+
+import string
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from tfengine.arithmetic.lstm import packed_lstm
+from tfengine.arithmetic.packing import Packing
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+
+Factor = tuple[Raw, Sequence[Hashable]]
+"""A value, and a name for each of its axes."""
+
+
+class LstmWeights(NamedTuple):
+    """The four blocks of columns are: candidate, input gate, forget gate, output gate."""
+
+    input: Raw
+    bias: Raw
+    recurrent: Raw
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """All values are float32 outside these methods. Within them, products take their factors in `precision`."""
+
+    precision: str = "float32"
+    skips_rows: ClassVar[bool] = False
+    """Whether `project` gains from being told which rows are needed."""
+
+    def project(
+        self,
+        x: Raw,
+        weights: Raw,
+        bias: Raw | None = None,
+        *,
+        transposed: bool = False,
+        relu: bool = False,
+        needed: Raw | None = None,
+    ) -> Raw:
+        """[..., in] times [in, out]. Integers select rows. Where `needed`, [...], is false, the result may be 0."""
+        if x.dtype.is_integer:
+            result = tf.gather(tf.transpose(weights) if transposed else weights, tf.cast(x, tf.int32))
+            result = result if bias is None else result + bias
+        else:
+            rows = tf.reshape(x, [-1, x.shape[-1]])
+            rows = self.product(lambda *factors: tf.matmul(*factors, transpose_b=transposed), rows, weights)
+            rows = rows if bias is None else tf.nn.bias_add(rows, bias)
+            result = tf.reshape(rows, [*shape_of(x)[:-1], rows.shape[-1]])
+        return tf.nn.relu(result) if relu else result
+
+    def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
+        """Multiply, and sum over the axes that `output` lacks."""
+        letters = dict(zip(dict.fromkeys([*left[1], *right[1]]), string.ascii_letters, strict=False))
+        words = ["".join(map(letters.__getitem__, axes)) for axes in (left[1], right[1], output)]
+        return self.product(lambda *factors: tf.einsum("{},{}->{}".format(*words), *factors), left[0], right[0])
+
+    def product(self, multiply: Callable[[Raw, Raw], Raw], left: Raw, right: Raw) -> Raw:
+        """Any other product, such as a convolution."""
+        if self.precision == "float32" or left.dtype != tf.float32:
+            return multiply(left, right)
+        return tf.cast(multiply(tf.cast(left, self.precision), tf.cast(right, self.precision)), tf.float32)
+
+    def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
+        """Over the last axis."""
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + epsilon) * scale + bias
+
+    def lstm_cell(self, of_input: Raw, of_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
+        """The output and the cell of one step, from the two projections that make its gates."""
+        candidate, *gates = tf.split(of_input + of_state, 4, -1)
+        input_gate, forget_gate, output_gate = map(tf.sigmoid, gates)
+        cell = tf.tanh(candidate) * input_gate + cell * forget_gate
+        return tf.tanh(cell) * output_gate, cell
+
+    def lstm(self, x: Raw, weights: LstmWeights, packing: Packing, *, time_major: bool, training: bool) -> Raw:
+        """[T, B, H] with zeros in the padding, from a state of zeros."""
+        projected = self.project_packed(x, weights.input, weights.bias, packing, time_major=time_major)
+        return packing.unpack(self._recurrence(projected, weights.recurrent, packing, training=training))
+
+    def project_packed(self, x: Raw, weights: Raw, bias: Raw | None, packing: Packing, *, time_major: bool) -> Raw:
+        if x.dtype.is_integer:  # the padding's label is looked up too: sparse optimizers update the rows that were read
+            return packing.pack(self.project(x, weights, bias), time_major=time_major)
+        return self.project(packing.pack(x, time_major=time_major), weights, bias)
+
+    def _recurrence(self, projected: Raw, weights: Raw, packing: Packing, *, training: bool) -> Raw:
+        return packed_lstm(projected, weights, packing, self.precision, differentiable=training)
+
+
+def shape_of(raw: Raw) -> list[Raw]:
+    """Each size as an int where it is known, else as a scalar tensor."""
+    dynamic = tf.shape(raw)
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(raw.shape)]

@@ -1,0 +1,17 @@
+"""`tfengine build-kernels`."""
+
+import argparse
+
+from tfengine.arithmetic.compiling import compile_kernels, load_kernels
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"{parser.epilog}\n\nCXX names the compiler, and XDG_CACHE_HOME the folder for the result."
+
+
+def run(options: argparse.Namespace) -> int:
+    print("compiling, which takes some seconds", flush=True)
+    path = compile_kernels()
+    load_kernels(threads=1)
+    print(f"built {path}")
+    return 0

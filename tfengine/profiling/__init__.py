@@ -1,0 +1,1 @@
+"""`tfengine profile`: where the time and the memory of a training step go."""
