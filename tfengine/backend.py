@@ -2,11 +2,19 @@
 
 import ctypes
 import functools
+import gc
 import os
 import platform
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
+
+
+_owns_process = False
+_UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy")
+"""TensorFlow imports these if it can, which doubles its own time. Its graphs need none of them."""
 
 
 @functools.cache
@@ -22,15 +30,32 @@ def load_tensorflow() -> Any:
     with tempfile.TemporaryFile() as messages:
         os.dup2(messages.fileno(), 2)
         try:
-            import tensorflow
+            with _in_haste() if _owns_process else nullcontext():
+                import tensorflow
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
     return tensorflow
 
 
+@contextmanager
+def _in_haste() -> Iterator[None]:
+    hidden = [name for name in _UNNEEDED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # what an import makes stays to the end, so the collector need never look at it
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
 def tune_process() -> None:
     """Settings that speed up a CPU but hold for the whole process, so only the command line makes them."""
+    global _owns_process
+    _owns_process = True
     # oneDNN's ops hand even tiny products to a thread pool, which slows the loops of recurrent layers.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):

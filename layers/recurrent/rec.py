@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, final
 
-from tfengine.arithmetic.packing import Packing
+from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import LstmWeights
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
@@ -89,19 +89,15 @@ class _Recurrent(Layer):
             ctx.state.update(zip(unit.state_names, state, strict=True))
             return output
         time = plan.output.dims[0]
-        packing = Packing(ctx.build.scope.lengths(time), tf.shape(raw)[order.index(time)], reverse=self.direction == -1)
+        frames = Frames(raw, ctx.build.scope.lengths(time), time_major=order[0] == time, reverse=self.direction == -1)
         if unit.is_plain_lstm and not self.initial_state and not ctx.keeps_state:
-            return ctx.arithmetic.lstm(
-                raw, LstmWeights(*weights), packing, time_major=order[0] == time, training=ctx.training
-            )
+            return ctx.arithmetic.lstm(frames, LstmWeights(*weights), training=ctx.training)
 
         def cell(rows: Raw, state: Sequence[Raw], step: Raw) -> tuple[Raw, list[Raw]]:
             at_step = replace(ctx, build=replace(ctx.build, loop_steps=(*ctx.build.loop_steps, step)))
             return unit.step(rows, state, weights.recurrent, ctx.arithmetic.project, at_step)
 
-        projected = ctx.arithmetic.project_packed(
-            raw, weights.input, weights.bias, packing, time_major=order[0] == time
-        )
+        packing, projected = ctx.arithmetic.project_packed(frames, weights.input, weights.bias)
         first = list(self.first_state(plan, ctx).values())
         kept = list(map(ctx.from_batch_before, first)) if self.initial_state == KEPT else []
         outputs, last = packing.scan(cell, projected, [before for before, _ in kept] or first)

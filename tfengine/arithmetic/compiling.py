@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from tfengine.backend import tf
@@ -34,17 +35,29 @@ def compile_kernels() -> Path:
     if not shutil.which(compiler[0]):
         raise UserError(f'there is no C++ compiler "{compiler[0]}". Install g++, or set CXX.')
     for_processor = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
-    command = [*compiler, *_FLAGS.split(), for_processor, f"-I{tf.sysconfig.get_include()}", str(_SOURCES / "ops.cc")]
-    path = library_path()
+    path, source = library_path(), str(_SOURCES / "ops.cc")
     try:
-        with atomic_path(path) as scratch:
-            command += ["-o", str(scratch), *tf.sysconfig.get_link_flags()]
-            if (done := subprocess.run(command, capture_output=True, text=True, errors="replace")).returncode:
-                lines = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
-                raise UserError(f"{compiler[0]} failed: {' '.join(lines[:1])[:300]}. Set CXX to a compiler for C++17.")
+        with atomic_path(path) as scratch, tempfile.TemporaryDirectory() as folder:
+            options = [*_FLAGS.split(), for_processor, f"-I{tf.sysconfig.get_include()}"]
+            _run(compiler, *options, source, "-o", str(scratch), *_link_flags(compiler, folder))
     except OSError as error:
         raise UserError(f"{path.parent} cannot be written ({error.strerror}). Set XDG_CACHE_HOME.") from None
     return path
+
+
+def _link_flags(compiler: list[str], folder: str) -> list[str]:
+    """Reading TensorFlow's library takes the linker far longer than all else. An empty one of its name will do."""
+    if platform.system() != "Linux":
+        return tf.sysconfig.get_link_flags()
+    name, stand_in = f"libtensorflow_framework.so.{tf.version.VERSION.partition('.')[0]}", f"{folder}/stand-in.so"
+    _run(compiler, "-shared", "-xc++", os.devnull, f"-Wl,-soname,{name}", "-o", stand_in)
+    return ["-Wl,--no-as-needed", stand_in]
+
+
+def _run(compiler: list[str], *arguments: str) -> None:
+    if (done := subprocess.run([*compiler, *arguments], capture_output=True, text=True, errors="replace")).returncode:
+        lines = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
+        raise UserError(f"{compiler[0]} failed: {' '.join(lines[:1])[:300]}. Set CXX to a compiler for C++17.")
 
 
 def load_kernels(threads: int) -> None:

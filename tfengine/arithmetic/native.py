@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
-from tfengine.arithmetic.packing import Packing
-from tfengine.arithmetic.plain import Arithmetic, Factor
+from tfengine.arithmetic.packing import Frames
+from tfengine.arithmetic.plain import Arithmetic, Factor, LstmWeights
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
@@ -38,9 +38,10 @@ class NativeArithmetic(Arithmetic):
         return _product(x, weights, bias, True if needed is None else needed, transposed=transposed, relu=relu)
 
     def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
-        names = list(dict.fromkeys([*left[1], *right[1]]))
-        lone = [name for name in names if (name in left[1]) + (name in right[1]) + (name in output) < 2]
-        if lone or left[0].dtype != tf.float32 or any(len(set(axes)) < len(axes) for _, axes in (left, right)):
+        sizes = dict(zip([*left[1], *right[1]], [*left[0].shape, *right[0].shape], strict=True))
+        names = list(sizes)
+        is_product = all(sizes[name] == 1 or (name in left[1]) + (name in right[1]) + (name in output) > 1 for name in names)
+        if not is_product or left[0].dtype != tf.float32 or any(len(set(axes)) < len(axes) for _, axes in (left, right)):
             return super().contract(left, right, output)
         return _contraction(left[0], right[0], *(list(map(names.index, axes)) for axes in (left[1], right[1], output)))
 
@@ -51,9 +52,11 @@ class NativeArithmetic(Arithmetic):
         output, cell, _ = _run("Cell", [of_input, of_state, cell], [cell.shape, cell.shape, of_state.shape])
         return output, cell
 
-    def _recurrence(self, projected: Raw, weights: Raw, packing: Packing, *, training: bool) -> Raw:
-        states = [None, weights.shape[0]]
-        return _run("Lstm", [projected, weights, packing.counts], [states, projected.shape, states])[0]
+    def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
+        raw, states = x.time_first(), [None, None, weights.recurrent.shape[0]]
+        projected = self.project(raw, weights.input, weights.bias, needed=x.valid())
+        inputs = [projected, weights.recurrent, x.lengths]
+        return _run("Lstm", inputs, [states, projected.shape, states], [x.reverse])[0]
 
 
 def _run(name: str, inputs: Sequence[Any], shapes: Sequence[Shape], options: Sequence[int] = ()) -> list[Raw]:
@@ -89,7 +92,7 @@ def _product_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
 def _contraction(left: Raw, right: Raw, *axes: Sequence[int]) -> Raw:
     sizes = dict(zip([*axes[0], *axes[1]], [*left.shape, *right.shape], strict=True))
     sizes |= {axis: size for axis, size in zip(axes[0], left.shape, strict=True) if size is not None}
-    return _run("Contraction", [left, right], [[sizes[axis] for axis in axes[2]]], [*axes[0], *axes[1], *axes[2]])[0]
+    return _run("Contraction", [left, right], [[sizes.get(axis, 1) for axis in axes[2]]], [*axes[0], *axes[1], *axes[2]])[0]
 
 
 def _contraction_gradient(op: Any, d_result: Raw) -> list[Raw]:
@@ -116,9 +119,9 @@ def _cell_gradient(op: Any, d_output: Raw | None, d_cell: Raw | None, _: Raw) ->
 
 
 def _lstm_gradient(op: Any, d_outputs: Raw, *_: Raw) -> list[Raw | None]:
-    (_, weights, counts), (outputs, gates, cells) = op.inputs, op.outputs
-    inputs, shapes = [gates, weights, counts, outputs, cells, d_outputs], [gates.shape, weights.shape, outputs.shape]
-    return [*_run("LstmGradient", inputs, shapes)[:2], None]
+    (_, weights, lengths), (outputs, gates, cells) = op.inputs, op.outputs
+    inputs, shapes = [gates, weights, lengths, outputs, cells, d_outputs], [gates.shape, weights.shape, outputs.shape]
+    return [*_run("LstmGradient", inputs, shapes, op.get_attr("options"))[:2], None]
 
 
 def _shaped_like(value: Raw, gradient: Raw) -> Raw:

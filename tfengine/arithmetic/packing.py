@@ -6,12 +6,32 @@ for ended sequences. Direction and memory layout are settled by the one gather t
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
 Cell = Callable[[Raw, Sequence[Raw], Raw], tuple[Raw, Sequence[Raw]]]
 """From a step's input, the state and the number of the step, the output and the new state."""
+
+
+class Frames(NamedTuple):
+    """Padded sequences, [T, B, ...] or [B, T, ...], and the direction in which to go through them."""
+
+    raw: Raw
+    lengths: Raw
+    time_major: bool
+    reverse: bool
+
+    def padded_steps(self) -> Raw:
+        return tf.shape(self.raw)[0 if self.time_major else 1]
+
+    def time_first(self) -> Raw:
+        return self.raw if self.time_major else tf.transpose(self.raw, [1, 0, *range(2, len(self.raw.shape))])
+
+    def valid(self) -> Raw:
+        """[T, B]"""
+        return tf.range(self.padded_steps())[:, None] < self.lengths
 
 
 class Packing:
@@ -28,7 +48,7 @@ class Packing:
         self.counts = tf.reduce_sum(tf.cast(running, tf.int32), 1)
         self.offsets = tf.cumsum(self.counts, exclusive=True)
         step, rank = tf.unstack(tf.cast(tf.where(running), tf.int32), axis=1)
-        self.lengths, self.reverse, self._order = lengths, reverse, order
+        self._lengths, self._order = lengths, order
         self._sequence = tf.gather(order, rank)
         self._time = tf.gather(sorted_lengths, rank) - 1 - step if reverse else step
 
@@ -69,7 +89,7 @@ class Packing:
         )
         # With the first state in front as step -1, a sequence's last state stands at the step that is its length.
         rows = tf.gather(
-            tf.concat([[0], self.offsets + self.batch_size], 0), self.lengths
+            tf.concat([[0], self.offsets + self.batch_size], 0), self._lengths
         ) + tf.math.invert_permutation(self._order)
         return outputs, [tf.gather(tf.concat(parts, 0), rows) for parts in zip(first, states, strict=True)]
 

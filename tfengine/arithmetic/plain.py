@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from tfengine.arithmetic.lstm import packed_lstm
-from tfengine.arithmetic.packing import Packing
+from tfengine.arithmetic.packing import Frames, Packing
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
@@ -76,18 +76,16 @@ class Arithmetic:
         cell = tf.tanh(candidate) * input_gate + cell * forget_gate
         return tf.tanh(cell) * output_gate, cell
 
-    def lstm(self, x: Raw, weights: LstmWeights, packing: Packing, *, time_major: bool, training: bool) -> Raw:
+    def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
         """[T, B, H] with zeros in the padding, from a state of zeros."""
-        projected = self.project_packed(x, weights.input, weights.bias, packing, time_major=time_major)
-        return packing.unpack(self._recurrence(projected, weights.recurrent, packing, training=training))
+        packing, projected = self.project_packed(x, weights.input, weights.bias)
+        return packing.unpack(packed_lstm(projected, weights.recurrent, packing, self.precision, differentiable=training))
 
-    def project_packed(self, x: Raw, weights: Raw, bias: Raw | None, packing: Packing, *, time_major: bool) -> Raw:
-        if x.dtype.is_integer:  # the padding's label is looked up too: sparse optimizers update the rows that were read
-            return packing.pack(self.project(x, weights, bias), time_major=time_major)
-        return self.project(packing.pack(x, time_major=time_major), weights, bias)
-
-    def _recurrence(self, projected: Raw, weights: Raw, packing: Packing, *, training: bool) -> Raw:
-        return packed_lstm(projected, weights, packing, self.precision, differentiable=training)
+    def project_packed(self, x: Frames, weights: Raw, bias: Raw | None) -> tuple[Packing, Raw]:
+        packing = Packing(x.lengths, x.padded_steps(), reverse=x.reverse)
+        if x.raw.dtype.is_integer:  # the padding's label is looked up too: sparse optimizers update the rows read
+            return packing, packing.pack(self.project(x.raw, weights, bias), time_major=x.time_major)
+        return packing, self.project(packing.pack(x.raw, time_major=x.time_major), weights, bias)
 
 
 def shape_of(raw: Raw) -> list[Raw]:

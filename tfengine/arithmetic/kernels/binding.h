@@ -116,7 +116,7 @@ bool define_op(const char* name, std::initializer_list<const char*> inputs, std:
     Call call(context, *static_cast<Options*>(options));
     try {
       compute(call);
-    } catch (const std::invalid_argument& error) {
+    } catch (const std::logic_error& error) {
       call.fail(TF_INVALID_ARGUMENT, error.what());
     } catch (const std::bad_alloc&) {
       call.fail(TF_RESOURCE_EXHAUSTED, "out of memory");

@@ -6,18 +6,15 @@
 
 // One step of one sequence. `gates` come in as sums, and leave activated.
 inline void cell_forward(Index width, float* gates, const float* cell_before, float* cell, float* output) {
-  for (Index unit = 0; unit < width; unit += LANES) {
-    const Index count = width - unit;
-    Vector gate[4];
-#pragma GCC unroll 4
-    for (int block = 0; block < 4; block++) {
-      Vector sum = load(gates + block * width + unit, count);
-      gate[block] = block ? sigmoid(sum) : tanh(sum);
-    }
-    for (int block = 0; block < 4; block++) store(gates + block * width + unit, gate[block], count);
-    Vector now = gate[0] * gate[1] + load(cell_before + unit, count) * gate[2];
+  // Short loops let the processor overlap their rounds.
+  for (Index at = 0, count; (count = width - at) > 0; at += LANES) store(gates + at, tanh(load(gates + at, count)), count);
+  for (Index at = width, count; (count = 4 * width - at) > 0; at += LANES)
+    store(gates + at, sigmoid(load(gates + at, count)), count);
+  for (Index unit = 0, count; (count = width - unit) > 0; unit += LANES) {
+    auto gate = [&](int block) { return load(gates + block * width + unit, count); };
+    Vector now = gate(0) * gate(1) + load(cell_before + unit, count) * gate(2);
     store(cell + unit, now, count);
-    store(output + unit, tanh(now) * gate[3], count);
+    store(output + unit, tanh(now) * gate(3), count);
   }
 }
 
@@ -38,76 +35,92 @@ inline void cell_backward(Index width, const float* gates, const float* cell_bef
   }
 }
 
-// Whole sequences, packed step by step with the longest first: `counts[t]` of them run at step t.
+// Whole sequences, as [time, sequence, ...]. Padding costs nothing, and gets zeros.
 // Each thread takes a group of sequences through all steps, so none waits for another.
 class Recurrence {
  public:
-  Recurrence(const std::int32_t* counts, Index steps, Index width)
-      : counts_(counts), steps_(steps), width_(width), starts_(steps + 1), zeros_(width) {
-    std::partial_sum(counts, counts + steps, starts_.begin() + 1);
-    const Index sequences = steps ? counts[0] : 0, threads = Threads::shared().count();
-    groups_ = std::min(divided_up(sequences, GROUP * threads) * threads, divided_up(sequences, TILE_ROWS));
+  Recurrence(const std::int32_t* lengths, Index sequences, Index frames, Index width, bool reverse)
+      : lengths_(lengths), sequences_(sequences), frames_(frames), width_(width), reverse_(reverse), zeros_(width) {
+    std::vector<Index> order(sequences);
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
+    const Index threads = Threads::shared().count();
+    groups_.resize(std::min(divided_up(sequences, GROUP * threads) * threads, divided_up(sequences, TILE_ROWS)));
+    for (Index rank = 0; rank < sequences; rank++) groups_[rank % groups_.size()].push_back(order[rank]);
   }
-
-  Index rows() const { return starts_.back(); }
 
   void forward(float* weights, float* gates, float* cells, float* outputs) const {
     const PackedMatrix packed(Matrix::dense(weights, width_, 4 * width_));
-    Threads::shared().run(groups_, [&](Index group) {
+    Threads::shared().run(groups_.size(), [&](Index index) {
+      const Group& group = groups_[index];
       float *before[GROUP], *sums[GROUP];
-      for (Index step = 0, members; step < steps_ && (members = running(group, step)); step++) {
+      for (Index step = 0, members; (members = running(group, step)); step++) {
         for (Index member = 0; member < members && step; member++) {
-          before[member] = outputs + row(group, member, step - 1) * width_;
-          sums[member] = gates + row(group, member, step) * 4 * width_;
+          before[member] = outputs + at(group[member], step - 1);
+          sums[member] = gates + 4 * at(group[member], step);
         }
         if (step) packed.multiply(members, before, sums, {nullptr, false, true}, step % 2);
         for (Index member = 0; member < members; member++) {
-          Index at = row(group, member, step) * width_;
-          cell_forward(width_, gates + 4 * at, cell_before(cells, group, member, step), cells + at, outputs + at);
+          Index now = at(group[member], step);
+          cell_forward(width_, gates + 4 * now, cell_before(cells, group[member], step), cells + now, outputs + now);
         }
       }
+      clear_padding(group, outputs, width_);
     });
   }
 
   // `gates` and `d_outputs` are overwritten: the first with its gradient.
-  void backward(float* weights, float* gates, const float* cells, float* outputs, float* d_outputs, float* d_weights) const {
+  void backward(float* weights, float* gates, const float* cells, float* outputs, float* d_outputs,
+                float* d_weights) const {
     const PackedMatrix packed(Matrix::dense(weights, width_, 4 * width_).transposed());
-    Threads::shared().run(groups_, [&](Index group) {
-      std::vector<float> d_cells(GROUP * width_);
+    Threads::shared().run(groups_.size(), [&](Index index) {
+      const Group& group = groups_[index];
+      std::vector<float> d_cells(group.size() * width_);
       float *d_gates[GROUP], *d_before[GROUP];
-      for (Index step = steps_ - 1; step >= 0; step--) {
+      for (Index step = lengths_[group[0]] - 1; step >= 0; step--) {
         const Index members = running(group, step);
         for (Index member = 0; member < members; member++) {
-          Index at = row(group, member, step) * width_;
-          d_gates[member] = gates + 4 * at;
-          cell_backward(width_, d_gates[member], cell_before(cells, group, member, step), cells + at, d_outputs + at,
+          Index now = at(group[member], step);
+          d_gates[member] = gates + 4 * now;
+          cell_backward(width_, d_gates[member], cell_before(cells, group[member], step), cells + now, d_outputs + now,
                         &d_cells[member * width_], d_gates[member]);
-          if (step) d_before[member] = d_outputs + row(group, member, step - 1) * width_;
+          if (step) d_before[member] = d_outputs + at(group[member], step - 1);
         }
         if (step) packed.multiply(members, d_gates, d_before, {nullptr, false, true}, step % 2);
       }
+      clear_padding(group, gates, 4 * width_);
     });
-    std::vector<Index> earlier;  // for each row from the second step on, that of the step before
-    for (Index step = 1; step < steps_; step++)
-      for (Index rank = 0; rank < counts_[step]; rank++) earlier.push_back((starts_[step - 1] + rank) * width_);
+    std::vector<Index> earlier, later;
+    for (Index step = 1; step < frames_; step++)
+      for (Index sequence = 0; sequence < sequences_; sequence++)
+        if (step < lengths_[sequence]) earlier.push_back(at(sequence, step - 1)), later.push_back(4 * at(sequence, step));
     const Index pairs = earlier.size();
-    multiply({outputs, {width_, 1}, {pairs, 0, earlier.data()}},
-             Matrix::dense(gates + (rows() - pairs) * 4 * width_, pairs, 4 * width_),
+    multiply({outputs, {width_, 1}, {pairs, 0, earlier.data()}}, {gates, {pairs, 0, later.data()}, {4 * width_, 1}},
              Matrix::dense(d_weights, width_, 4 * width_));
   }
 
  private:
+  using Group = std::vector<Index>;  // the longest first
   static constexpr Index GROUP = 72;
 
-  // The groups take turns at the sequences, so that they get like lengths.
-  Index row(Index group, Index member, Index step) const { return starts_[step] + member * groups_ + group; }
-  Index running(Index group, Index step) const { return divided_up(counts_[step] - group, groups_); }
-  const float* cell_before(const float* cells, Index group, Index member, Index step) const {
-    return step ? cells + row(group, member, step - 1) * width_ : zeros_.data();
+  Index at(Index sequence, Index step) const {
+    return ((reverse_ ? lengths_[sequence] - 1 - step : step) * sequences_ + sequence) * width_;
+  }
+  Index running(const Group& group, Index step) const {
+    return std::count_if(group.begin(), group.end(), [&](Index sequence) { return step < lengths_[sequence]; });
+  }
+  const float* cell_before(const float* cells, Index sequence, Index step) const {
+    return step ? cells + at(sequence, step - 1) : zeros_.data();
+  }
+  void clear_padding(const Group& group, float* values, Index width) const {
+    for (Index sequence : group)
+      for (Index frame = std::max(lengths_[sequence], 0); frame < frames_; frame++)
+        std::fill_n(values + (frame * sequences_ + sequence) * width, width, 0.f);
   }
 
-  const std::int32_t* counts_;
-  Index steps_, width_, groups_;
-  std::vector<Index> starts_;
+  const std::int32_t* lengths_;
+  Index sequences_, frames_, width_;
+  bool reverse_;
+  std::vector<Group> groups_;
   std::vector<float> zeros_;
 };

@@ -85,16 +85,20 @@ void contraction(Call& call) {
   else std::fill_n(result.floats(), result.size, 0.f);
 }
 
-Recurrence recurrence_of(const Array& counts, const Array& weights, const Array& gates) {
-  Recurrence recurrence(static_cast<const std::int32_t*>(counts.data), counts.size, weights.rows());
-  require(weights.width() == 4 * weights.rows() && gates.shape == Shape{recurrence.rows(), weights.width()},
-          "the input does not fit the lengths and the weights");
-  return recurrence;
+// The first three inputs are the gates, the weights and the lengths. Options: whether it runs backwards.
+Recurrence recurrence_of(Call& call, const Array& gates) {
+  Array weights = call.input(1), given = call.input(2);
+  const auto* lengths = static_cast<const std::int32_t*>(given.data);
+  require(weights.width() == 4 * weights.rows() && gates.shape == Shape{gates.shape.at(0), given.size, weights.width()},
+          "the input does not fit the weights");
+  require(std::all_of(lengths, lengths + given.size, [&](Index length) { return length <= gates.shape[0]; }),
+          "a sequence is longer than the input");
+  return {lengths, given.size, gates.shape[0], weights.rows(), bool(call.options.at(0))};
 }
 
 void lstm(Call& call) {
   Array gates = call.output_from(1, 0), weights = call.input(1);
-  Recurrence recurrence = recurrence_of(call.input(2), weights, gates);
+  Recurrence recurrence = recurrence_of(call, gates);
   Array outputs = call.output(0, gates.with_width(weights.rows())), cells = call.output(2, outputs.shape);
   recurrence.forward(weights.floats(), gates.floats(), cells.floats(), outputs.floats());
 }
@@ -103,7 +107,7 @@ void lstm_gradient(Call& call) {
   Array gates = call.output_from(0, 0), d_outputs = call.output_from(2, 5), weights = call.input(1);
   Array outputs = call.input(3), cells = call.input(4);
   require(d_outputs.shape == outputs.shape, "the gradient does not fit the output");
-  recurrence_of(call.input(2), weights, gates)
+  recurrence_of(call, gates)
       .backward(weights.floats(), gates.floats(), cells.floats(), outputs.floats(), d_outputs.floats(),
                 call.output(1, weights.shape).floats());
 }
@@ -166,11 +170,11 @@ void layer_norm_gradient(Call& call) {
     define_op<weight_gradient>("TfengineWeightGradient", {"x: float", "d_y: float", "mask: bool"},
                                {"d_weights: float", "d_bias: float"}),
     define_op<contraction>("TfengineContraction", {"left: float", "right: float"}, {"result: float"}),
-    define_op<lstm>("TfengineLstm", {"projected: float", "weights: float", "counts: int32"},
+    define_op<lstm>("TfengineLstm", {"projected: float", "weights: float", "lengths: int32"},
                     {"outputs: float", "gates: float", "cells: float"}),
     define_op<lstm_gradient>(
         "TfengineLstmGradient",
-        {"gates: float", "weights: float", "counts: int32", "outputs: float", "cells: float", "d_outputs: float"},
+        {"gates: float", "weights: float", "lengths: int32", "outputs: float", "cells: float", "d_outputs: float"},
         {"d_projected: float", "d_weights: float", "scratch: float"}),
     define_op<cell>("TfengineCell", {"of_input: float", "of_state: float", "before: float"},
                     {"output: float", "cell: float", "gates: float"}),

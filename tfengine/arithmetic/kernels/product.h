@@ -92,15 +92,10 @@ struct Panel {
 };
 
 template <int ROWS, int VECTORS>
-void multiply_tile(float* const* left, const Panel& right, float* const* result, const Finish& finish) {
+void multiply_tile(float* const* left, const Panel& right, Vector (*tile)[TILE_VECTORS]) {
   Vector sums[ROWS][VECTORS] = {};
   const float* factors[ROWS];
-#pragma GCC unroll 6
-  for (int row = 0; row < ROWS; row++) {
-    factors[row] = left[row];
-    for (int column = 0; column < VECTORS * LANES; column += 16)
-      __builtin_prefetch(result[row] + right.first_column + column, 1);
-  }
+  std::copy_n(left, ROWS, factors);
   const Vector* weights = reinterpret_cast<const Vector*>(right.data);
   for (Index inner = 0, depth = right.depth; inner < depth; inner++, weights += TILE_VECTORS) {
 #pragma GCC unroll 6
@@ -110,20 +105,9 @@ void multiply_tile(float* const* left, const Panel& right, float* const* result,
       for (int vector = 0; vector < VECTORS; vector++) sums[row][vector] += factor * weights[vector];
     }
   }
-  const auto [bias, relu, accumulates] = finish;
-  const Index first = right.first_column, rest = right.columns - (VECTORS - 1) * LANES;
-#pragma GCC unroll 6
-  for (int row = 0; row < ROWS; row++) {
-#pragma GCC unroll 4
-    for (int vector = 0; vector < VECTORS; vector++) {
-      Index column = first + vector * LANES, count = vector + 1 < VECTORS ? LANES : rest;
-      Vector sum = sums[row][vector];
-      if (accumulates) sum += load(result[row] + column, count);
-      if (bias) sum += load(bias + column, count);
-      if (relu) sum = sum < Vector{} ? Vector{} : sum;
-      store(result[row] + column, sum, count);
-    }
-  }
+#pragma GCC unroll 24
+  for (int place = 0; place < ROWS * VECTORS; place++)
+    tile[place / VECTORS][place % VECTORS] = sums[place / VECTORS][place % VECTORS];
 }
 
 template <int... shape>
@@ -133,9 +117,23 @@ constexpr auto tiles_of(std::integer_sequence<int, shape...>) {
 
 inline void multiply_rows(Index rows, float* const* left, const Panel& right, float* const* result, Finish finish) {
   static constexpr auto tiles = tiles_of(std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>());
+  const Index first = right.first_column, end = first + right.columns;
   for (Index row = 0, count; row < rows; row += count) {
     count = rows - row > 2 * TILE_ROWS ? TILE_ROWS : rows - row > TILE_ROWS ? (rows - row) / 2 : rows - row;
-    tiles[(count - 1) * TILE_VECTORS + (right.columns - 1) / LANES](left + row, right, result + row, finish);
+    for (Index place = row; place < row + count; place++)
+      for (Index column = first; column < end; column += 16) __builtin_prefetch(result[place] + column, 1);
+    Vector tile[TILE_ROWS][TILE_VECTORS];
+    tiles[(count - 1) * TILE_VECTORS + (right.columns - 1) / LANES](left + row, right, tile);
+    for (Index place = 0; place < count; place++) {
+      float* target = result[row + place];
+      for (Index column = first, vector = 0; column < end; column += LANES) {
+        Vector sum = tile[place][vector++];
+        if (finish.accumulates) sum += load(target + column, end - column);
+        if (finish.bias) sum += load(finish.bias + column, end - column);
+        if (finish.relu) sum = sum < Vector{} ? Vector{} : sum;
+        store(target + column, sum, end - column);
+      }
+    }
   }
 }
 

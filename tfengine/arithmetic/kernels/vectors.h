@@ -95,11 +95,15 @@ INLINE float sum_of_lanes(Vector x) {
 // exp(x) - 1, from x = n log(2) + r and the Taylor series in r. NaN stays NaN.
 INLINE Vector exp_minus_one(Vector x) {
   const Vector limit = all(80), rounder = all(3 << 22);  // adding `rounder` leaves an integer in the low bits
-  x = x > limit ? limit : x;
-  x = x < -limit ? -limit : x;
+#ifdef __AVX512F__
+  x = _mm512_max_ps(-limit, _mm512_min_ps(limit, x));
+#else
+  x = x > limit ? limit : x < -limit ? -limit : x;
+#endif
   Vector shifted = x * 1.44269504f + rounder, n = shifted - rounder;
   Vector r = x - n * 0.693145752f - n * 1.42860682e-6f;  // log(2) in two parts, of which n times the first is exact
   Vector series = all(1.f / 5040);
+#pragma GCC unroll 6
   for (float factor : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f}) series = series * r + factor;
   Vector power = (Vector)(((Integers)shifted - (Integers)rounder + 127) << 23);
   return power * (series * r) + (power - 1.f);
