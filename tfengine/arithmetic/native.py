@@ -40,8 +40,14 @@ class NativeArithmetic(Arithmetic):
     def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
         sizes = dict(zip([*left[1], *right[1]], [*left[0].shape, *right[0].shape], strict=True))
         names = list(sizes)
-        is_product = all(sizes[name] == 1 or (name in left[1]) + (name in right[1]) + (name in output) > 1 for name in names)
-        if not is_product or left[0].dtype != tf.float32 or any(len(set(axes)) < len(axes) for _, axes in (left, right)):
+        is_product = all(
+            sizes[name] == 1 or (name in left[1]) + (name in right[1]) + (name in output) > 1 for name in names
+        )
+        if (
+            not is_product
+            or left[0].dtype != tf.float32
+            or any(len(set(axes)) < len(axes) for _, axes in (left, right))
+        ):
             return super().contract(left, right, output)
         return _contraction(left[0], right[0], *(list(map(names.index, axes)) for axes in (left[1], right[1], output)))
 
@@ -92,7 +98,9 @@ def _product_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
 def _contraction(left: Raw, right: Raw, *axes: Sequence[int]) -> Raw:
     sizes = dict(zip([*axes[0], *axes[1]], [*left.shape, *right.shape], strict=True))
     sizes |= {axis: size for axis, size in zip(axes[0], left.shape, strict=True) if size is not None}
-    return _run("Contraction", [left, right], [[sizes.get(axis, 1) for axis in axes[2]]], [*axes[0], *axes[1], *axes[2]])[0]
+    return _run(
+        "Contraction", [left, right], [[sizes.get(axis, 1) for axis in axes[2]]], [*axes[0], *axes[1], *axes[2]]
+    )[0]
 
 
 def _contraction_gradient(op: Any, d_result: Raw) -> list[Raw]:

@@ -79,7 +79,9 @@ class Arithmetic:
     def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
         """[T, B, H] with zeros in the padding, from a state of zeros."""
         packing, projected = self.project_packed(x, weights.input, weights.bias)
-        return packing.unpack(packed_lstm(projected, weights.recurrent, packing, self.precision, differentiable=training))
+        return packing.unpack(
+            packed_lstm(projected, weights.recurrent, packing, self.precision, differentiable=training)
+        )
 
     def project_packed(self, x: Frames, weights: Raw, bias: Raw | None) -> tuple[Packing, Raw]:
         packing = Packing(x.lengths, x.padded_steps(), reverse=x.reverse)

@@ -29,7 +29,9 @@ def session_config(settings: RunSettings, local_rank: int) -> Any:
         config.gpu_options.allow_growth = True
         config.gpu_options.visible_device_list = str(local_rank % gpus)
     # On a CPU, TensorFlow's graph optimizer takes seconds and gains nothing.
-    config.graph_options.rewrite_options.disable_meta_optimizer = not (gpus or "graph_options" in (settings.tf_session_opts or {}))
+    config.graph_options.rewrite_options.disable_meta_optimizer = not (
+        gpus or "graph_options" in (settings.tf_session_opts or {})
+    )
     try:
         config.MergeFrom(tf.compat.v1.ConfigProto(**settings.tf_session_opts or {}))
     except (TypeError, ValueError) as error:
