@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-
 _owns_process = False
 _UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy")
 """TensorFlow imports these if it can, which doubles its own time. Its graphs need none of them."""

@@ -19,6 +19,8 @@ COMMANDS = {
     "check": Command("report all faults of a config, or list its layers", "config.py --json", "check"),
     "inspect": Command("describe a config's datasets, an HDF file or a checkpoint", "config.py --samples 5", "inspect"),
     "train": Command("train the network, or go on where it stopped", "config.py ++num_epochs 20", "task"),
+    "plot": Command("draw learning curves, attention weights or the network", "config.py -o curves.png", "plot"),
+    "average": Command("write the mean of the best or last checkpoints", "config.py --best 3", "average"),
     "eval": Command("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task"),
     "forward": Command(
         "compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf", "task"

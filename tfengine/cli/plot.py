@@ -1,0 +1,144 @@
+"""Draw learning curves, attention weights or the network."""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from tfengine.cli.arguments import add_json
+from tfengine.errors import ConfigError, UserError
+
+if TYPE_CHECKING:
+    from tfengine.training.job import Job
+
+_OWN_OPTIONS = {"curves": ("figure", "steps"), "attention": ("seq", "data", "layer"), "network": ("unfold",)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="a config; for curves also a model's prefix, folder or file of figures"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="PATH", help="a .png or .svg; by default the terminal, attention.png or network.png"
+    )
+    add_json(parser)
+    curves = parser.add_argument_group("learning curves, the default")
+    curves.add_argument("--figure", action="append", metavar="NAME", help="only this, such as dev_error; may repeat")
+    curves.add_argument("--steps", action="store_true", help="by step rather than by epoch")
+    attention = parser.add_argument_group("attention")
+    attention.add_argument("--attention", action="store_true", help="draw the attention weights on one sequence")
+    attention.add_argument("--seq", metavar="TAG", help="its tag, or its number from 1; by default the first")
+    attention.add_argument(
+        "--data", metavar="NAME", help="one of the config's datasets, or an HDF file; by default dev"
+    )
+    attention.add_argument("--layer", action="append", metavar="NAME", help="only this; may hold * and may repeat")
+    network = parser.add_argument_group("network")
+    network.add_argument("--network", action="store_true", help="draw the network as a diagram")
+    network.add_argument("--unfold", action="store_true", help="draw each of several blocks that are alike")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.attention and options.network:
+        raise UserError("--attention and --network make a picture each. Run the command once for each.")
+    subject = "attention" if options.attention else "network" if options.network else "curves"
+    for other, names in _OWN_OPTIONS.items():
+        if other != subject and (given := [name for name in names if getattr(options, name)]):
+            remedy = "Remove it." if other == "curves" else f"Add --{other}, or remove it."
+            raise UserError(f"--{given[0]} is for drawing {other}. {remedy}")
+    if subject != "curves" and len(options.runs) > 1:
+        raise UserError(f"--{subject} takes one config, found {len(options.runs)}.")
+    output = options.output or (None if subject == "curves" or options.json else f"{subject}.png")
+    if output:
+        from tfengine.plotting.pictures import check_output
+
+        check_output(output)
+    report = {"curves": _curves, "attention": _attention, "network": _network}[subject](options, output)
+    if options.json:
+        print(json.dumps(report | {"output": output}))
+    elif output:
+        print(f"wrote {output}")
+    return 0
+
+
+def _curves(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
+    from tfengine.plotting.charts import draw_curves
+    from tfengine.plotting.curves import files_of, panels_of, read_figures
+    from tfengine.plotting.terminal import draw_in_text
+
+    if options.overrides and not any(map(_is_config, options.runs)):
+        raise UserError(f"++{min(options.overrides)} is for a config, and no RUN is one. Remove it.")
+    files = {run: _files_in(run, options.overrides) if _is_config(run) else files_of(run) for run in options.runs}
+    figures = {run: read_figures(run, *own, by_step=options.steps) for run, own in files.items()}
+    panels = panels_of(figures, options.figure or (), by_step=options.steps)
+    if output:
+        draw_curves(panels, output)
+    elif not options.json:
+        shown = [panel for panel in panels if options.figure or panel.is_score or panel.quantity == "learning_rate"]
+        coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        print(draw_in_text(shown or panels, min(shutil.get_terminal_size().columns, 120), coloured=coloured))
+    curves = [
+        {"run": curve.run, "figure": curve.name, f"{panel.axis}s": [*curve.points], "values": [*curve.points.values()]}
+        for panel in panels
+        for curve in panel.curves
+    ]
+    return {"curves": curves}
+
+
+def _is_config(run: str) -> bool:
+    """By its ending, since a file of figures must never be run."""
+    return run.endswith((".py", ".config"))
+
+
+def _files_in(path: str, overrides: dict[str, str]) -> tuple[str | None, str | None]:
+    from tfengine.compat.imports import legacy_imports
+    from tfengine.config.loading import load_config
+    from tfengine.config.settings import CheckpointSettings, RunSettings, read_group
+    from tfengine.training.monitor import metrics_path
+
+    with legacy_imports(), contextlib.redirect_stdout(sys.stderr):
+        config = load_config(path, overrides)
+    settings = read_group(config, CheckpointSettings)
+    files = metrics_path(settings.model, read_group(config, RunSettings).tf_log_dir), settings.rate_file
+    if not any(files):
+        raise ConfigError(f'{path}: key "model": is not set, so no figures were kept. Set it, and train.')
+    return files
+
+
+def _with_job(options: argparse.Namespace, work: Callable[["Job"], dict[str, Any]]) -> dict[str, Any]:
+    from tfengine.cli.run import run_for_output
+
+    report: dict[str, Any] = {}
+    run_for_output(options.runs[0], options.overrides, options.command, lambda job: report.update(work(job)))
+    return report
+
+
+def _attention(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
+    from tfengine.plotting.attention import attention_of
+    from tfengine.plotting.heatmaps import draw_attention
+
+    def work(job: "Job") -> dict[str, Any]:
+        tag, layers = attention_of(job, options.data, options.seq, options.layer or ())
+        if output:
+            draw_attention(layers, f"sequence {tag}", output)
+        return {"seq": tag, "layers": [vars(layer) | {"weights": layer.weights.tolist()} for layer in layers]}
+
+    return _with_job(options, work)
+
+
+def _network(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
+    from tfengine.plotting.diagram import draw_network
+    from tfengine.plotting.network_graph import folded, graph_of
+
+    def work(job: "Job") -> dict[str, Any]:
+        graph = graph_of(job) if options.unfold else folded(graph_of(job))
+        if output:
+            count = sum(box.parameters for box in graph.boxes.values())
+            draw_network(graph, f"{options.runs[0]}: {count:,} parameters", output)
+        return asdict(graph)
+
+    return _with_job(options, work)

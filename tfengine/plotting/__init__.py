@@ -1,0 +1,1 @@
+"""`tfengine plot`: learning curves, attention weights and diagrams. Only pictures need matplotlib."""
