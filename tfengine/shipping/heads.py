@@ -78,10 +78,13 @@ class Head:
 
 def _batch_major(name: str, x: Tensor) -> dict[str, Raw]:
     order = sorted(x.dims, key=lambda dim: (dim != batch_dim, dim not in x.dynamic_dims, dim == x.feature_dim))
-    raw = x.raw_tensor if x.dtype in ("bool", "string") else fill_padding(x, 0)
+    raw = x.raw_tensor if x.dtype == "string" else fill_padding(x, 0)
+    raw = arrange(raw, x.dims, order)
+    if raw.dtype.is_complex:  # neither JSON nor ONNX has such numbers
+        raw = tf.stack([tf.math.real(raw), tf.math.imag(raw)], -1)
     lengths = [x.lengths[dim] for dim in order if dim in x.lengths]
     named = {f"{name}_seq_lens{number + 1 if number else ''}": value for number, value in enumerate(lengths)}
-    return {name: arrange(raw, x.dims, order), **named}
+    return {name: raw, **named}
 
 
 def find_head(job: Job, extern_data: TensorDict) -> Head:

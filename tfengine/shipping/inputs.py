@@ -4,7 +4,8 @@ import io
 import logging
 import os
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -123,14 +124,29 @@ class Inputs:
             wanted = "text" if key in self.vocabularies else f"numbers or a .npy file, as {self._why_not_raw}"
             raise DataError(f'is a recording, but the key "{key}" takes {wanted}.')
         if raw:
-            return raw.prepare(item)
+            return _prepare_text(raw.prepare, item)
         if vocabulary := self.vocabularies.get(key):
-            return _numbers(tensor, np.array(vocabulary.get_seq(item), np.int32))
+            return _numbers(tensor, _prepare_text(lambda text: np.array(vocabulary.get_seq(text), np.int32), item))
         try:
             np.array(item.split(), float)
         except ValueError:
             raise DataError(f'the key "{key}" takes numbers or a .npy file, as {self._why_not_raw}.') from None
         return _numbers(tensor, item)
+
+
+def _prepare_text(prepare: Callable[[str], Array], text: str) -> Array:
+    """A dataset's remedy for an unknown symbol is to change the vocabulary, for which it is too late."""
+    try:
+        return prepare(text)
+    except DataError as error:
+        problem, has_remedy, _ = str(error).partition(" Correct the text")
+        if not has_remedy:
+            raise
+    for other in (text.upper(), text.lower()):
+        with suppress(DataError):
+            prepare(other)
+            raise UserError(f'{text}: {problem} Did you mean "{other}"?')
+    raise DataError(f"{problem} Use the symbols of the training data.")
 
 
 def _vocabulary_of(names: list[str]) -> Vocabulary:

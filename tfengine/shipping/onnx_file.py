@@ -69,6 +69,8 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], plan: Netwo
         if node.op == "EnsureShape":  # only a hint for TensorFlow
             node.op = "Identity"
             del node.attr["shape"]
+        if "_lower_using_switch_merge" in node.attr:  # tf2onnx knows a loop only while it is one op
+            node.attr["_lower_using_switch_merge"].b = False
     with _messages_of("tf2onnx") as messages:
         try:
             model = converter.convert.from_graph_def(definition, "tfengine", inputs, outputs, opset=OPSET)[0]
