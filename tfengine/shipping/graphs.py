@@ -38,8 +38,10 @@ def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ct
             inputs[f"{key}_seq_lens"] = placeholder(tf.int32, [None])
         lengths = dict.fromkeys(x.dynamic_dims, inputs[f"{key}_seq_lens"])
         data[key] = x.with_value(arrange(raw, order, x.dims), lengths)
-    emitted = emit_network(plan, data, variables, training=False, seed=seed, step=tf.constant(0, tf.int64))
-    outputs = head.emit(emitted, decode_ctc=decode_ctc)
+    with tf.name_scope("network"):  # tf2onnx confuses ops that have the same bare name inside and outside a loop
+        emitted = emit_network(plan, data, variables, training=False, seed=seed, step=tf.constant(0, tf.int64))
+    with tf.name_scope("result"):
+        outputs = head.emit(emitted, decode_ctc=decode_ctc)
     return Ends(inputs, {name: tf.identity(raw) for name, raw in outputs.items()})
 
 

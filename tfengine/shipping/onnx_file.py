@@ -142,7 +142,8 @@ def _sorted(nodes: list[Any]) -> list[Any]:
     needs = {}
     for number, node in enumerate(nodes):
         inner = [other for attribute in node.attribute for other in _nested_nodes(attribute.g)]
-        needs[number] = [makers[name] for reader in (node, *inner) for name in reader.input if name in makers]
+        from_outside = {name for other in inner for name in other.input} - {x for other in inner for x in other.output}
+        needs[number] = [makers[name] for name in (*node.input, *sorted(from_outside)) if name in makers]
     return [nodes[number] for number in graphlib.TopologicalSorter(needs).static_order()]
 
 
