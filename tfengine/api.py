@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
-from tfengine.cli.run import TASKS, run_alone, run_ranks
+from tfengine.cli.run import run_alone, run_ranks
 from tfengine.config import Config
 from tfengine.config.loading import config_from_dict, load_config
 from tfengine.errors import ConfigError, Stopped
@@ -20,26 +20,25 @@ ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 _one_at_a_time = threading.RLock()
 
 
-def train(config: ConfigLike) -> None:
+def train(config: ConfigLike) -> list[dict[str, float]]:
     """Train the config's network or go on where it stopped, as `tfengine train` does.
 
     `config` is the path of a config file, or a dict of its keys. Ctrl-C saves after the current step.
+    Returns a dict for each finished epoch, with `epoch`, `learning_rate` and the scores.
     """
     with _one_at_a_time, _Interrupts() as stop:
         try:
-            run_ranks(functools.partial(_read, config, {"task": "train"}), stop, debug=False, task=TASKS["train"])
+            figures = run_ranks(functools.partial(_read, config, {"task": "train"}), stop, debug=False, task=None)
         except Stopped as stopped:
             raise KeyboardInterrupt(f"{stopped}. The same call goes on from there.") from None
+    return figures["epochs"] if figures else []
 
 
 def load(config: ConfigLike, epoch: int | str | None = None) -> Predictor:
     """The trained model of a config, given as a path or a dict. `epoch` is its key `load_epoch`."""
     chosen = {} if epoch is None else {"load_epoch": epoch, "load": None}
-    loaded: list[Predictor] = []
     with _one_at_a_time:
-        read = functools.partial(_read, config, {"task": "search", **chosen})
-        run_alone(read, lambda job: loaded.append(Predictor(job)))
-    return loaded[0]
+        return run_alone(functools.partial(_read, config, {"task": "search", **chosen}), Predictor)
 
 
 def _read(config: ConfigLike, changes: Mapping[str, Any], **ranks: int) -> Config:

@@ -11,7 +11,7 @@ from tfengine.training.datasets import Datasets
 log = logging.getLogger(__name__)
 
 
-def dump(settings: Settings) -> None:
+def dump(settings: Settings) -> dict[str, object]:
     path, overwrite = settings.output.output_file, settings.output.forward_override_hdf_output
     if not path:
         raise ConfigError('key "output_file": is not set. Pass ++output_file data.hdf.')
@@ -20,3 +20,4 @@ def dump(settings: Settings) -> None:
     dataset = Datasets(settings).for_dump()
     count = write_hdf(dataset, path, overwrite=overwrite)
     log.info('wrote %d sequences of "%s" to %s', count, dataset.name, path)
+    return {"file": path, "sequences": count}

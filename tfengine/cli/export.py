@@ -1,6 +1,7 @@
 """Write a trained model in a format that other programs read."""
 
 import argparse
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,8 @@ def run(options: argparse.Namespace) -> int:
     from tfengine.cli.run import run_for_output
     from tfengine.shipping.export import export
 
-    report: dict[str, Any] = {}
-    run_for_output(
-        options.config,
-        options.overrides,
-        options.command,
-        lambda job: report.update(export(job, chosen, options.output, overwrite=options.overwrite)),
-    )
+    task = functools.partial(export, format_name=chosen, output=options.output, overwrite=options.overwrite)
+    report = run_for_output(options.config, options.overrides, options.command, task)
     print(json.dumps(report, indent=1) if options.json else _in_words(report))
     return 0
 

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tfengine.cli.arguments import add_config
+from tfengine.cli.strict_json import strict_json
 from tfengine.errors import UserError
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ def run(options: argparse.Namespace) -> int:
         items = [_as_dict(text) if has_several else text for text in options.inputs]
         with Progress("predict", unit="inputs") as progress:
             for text, details in zip(options.inputs, results(engine, items), strict=True):
-                lines.append(_as_json(text, details) if options.json else _as_line(text, details["result"]))
+                lines.append(
+                    strict_json({"input": text, **details}) if options.json else _as_line(text, details["result"])
+                )
                 progress.update(len(lines) / len(items), len(lines), None)
 
     run_for_output(options.config, options.overrides, options.command, predict)
@@ -52,11 +55,7 @@ def _as_dict(text: str) -> Any:
         raise UserError(f"{text}: is no JSON object ({error}). Put double quotes around keys and strings.") from None
 
 
-def _as_json(text: str, details: dict[str, Any]) -> str:
-    return json.dumps({"input": text, **details}, ensure_ascii=False, default=lambda array: array.tolist())
-
-
 def _as_line(text: str, result: Any) -> str:
     if not isinstance(result, str):
-        result = f"{result:.4f}" if isinstance(result, float) else json.dumps(result.tolist(), default=repr)
+        result = f"{result:.4f}" if isinstance(result, float) else strict_json(result)
     return "\t".join(" ".join(part.replace("\t", " ").splitlines()) for part in (text, result))

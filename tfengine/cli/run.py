@@ -38,21 +38,28 @@ from tfengine.training.search import search
 from tfengine.training.signals import StopRequest
 from tfengine.training.trainer import initialize_model, train
 
-Task = Callable[[Job], None]
-TASKS = {"train": train, "eval": evaluate, "forward": forward, "search": search, "initialize_model": initialize_model}
+Task = Callable[[Job], Any]
+"""What it returns, such as its figures, comes back to the caller on rank 0."""
+TASKS: dict[str, Task] = {
+    "train": train,
+    "eval": evaluate,
+    "forward": forward,
+    "search": search,
+    "initialize_model": initialize_model,
+}
 log = logging.getLogger(__name__)
 
 
-def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task | None = None) -> None:
+def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task | None = None) -> Any:
     """`task` runs instead of the one that the config names."""
     tune_process()
     if SUPERVISED in os.environ:
         end_with_supervisor()
     with StopRequest() as stop:
-        run_ranks(functools.partial(load_config, path, overrides), stop, debug=debug, task=task)
+        return run_ranks(functools.partial(load_config, path, overrides), stop, debug=debug, task=task)
 
 
-def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, task: Task | None) -> None:
+def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, task: Task | None) -> Any:
     """`load` takes `rank` and `num_ranks`."""
     launch = detect_launch(os.environ)
     take_share_of_cores(launch)
@@ -72,7 +79,7 @@ def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, ta
                 with context.rank_0_excused():
                     call_with("startup_callback", callback, config=config)
                 context.reconfigure(_rank_options(config, launch, is_final=True))
-            _run_task(config, context, stop, task)
+            result = _run_task(config, context, stop, task)
         except Stopped:
             context.close()
             if context.rank:
@@ -85,18 +92,19 @@ def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, ta
                 traceback.print_exc()
             context.watchdog.fail(explain(error))
         context.close()
+        return None if context.rank else result
 
 
-def run_for_output(path: str, overrides: dict[str, str], command: str, task: Task) -> None:
+def run_for_output(path: str, overrides: dict[str, str], command: str, task: Task) -> Any:
     """For a command whose result is its standard output: the log, and what the config prints, go to standard error."""
     if "task" in overrides:
         raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
     tune_process()
     with redirect_stdout(sys.stderr):
-        run_alone(functools.partial(load_config, path, {**overrides, "task": "search"}), task)
+        return run_alone(functools.partial(load_config, path, {**overrides, "task": "search"}), task)
 
 
-def run_alone(load: Callable[[], Config], task: Task) -> None:
+def run_alone(load: Callable[[], Config], task: Task) -> Any:
     """For a task of one process that saves no state: it joins no ranks, and leaves signals as they are."""
     with legacy_imports():
         config = load()
@@ -104,7 +112,7 @@ def run_alone(load: Callable[[], Config], task: Task) -> None:
             if callback := config.checked("startup_callback", Callable[..., Any]):
                 load_tensorflow()
                 call_with("startup_callback", callback, config=config)
-            _run_task(config, DistributedContext(), StopRequest(), task)
+            return _run_task(config, DistributedContext(), StopRequest(), task)
 
 
 def _rank_options(config: Config, launch: Launch, *, is_final: bool) -> DistributedOptions:
@@ -126,7 +134,7 @@ def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Se
     return replace(settings, checkpoints=context.from_rank_0(lambda: settings.checkpoints))
 
 
-def _run_task(config: Config, context: DistributedContext, stop: StopRequest, task: Task | None) -> None:
+def _run_task(config: Config, context: DistributedContext, stop: StopRequest, task: Task | None) -> Any:
     with logging_to(read_group(config, RunSettings), context.rank):
         warn_of_unknown_keys(config)
         settings = _with_files_of_rank_0(read_settings(config), context)
@@ -137,11 +145,10 @@ def _run_task(config: Config, context: DistributedContext, stop: StopRequest, ta
         datasets = Datasets(settings, context.placement)
         try:
             if task is None and settings.run.task == "dump":
-                context.from_rank_0(lambda: dump(settings))
-            else:
-                classes = replace(registry, dialect=ReturnnDialect(config))
-                job = Job(settings, Stages(config, settings), classes, context, datasets, stop)
-                (task or TASKS[settings.run.task])(job)
+                return context.from_rank_0(lambda: dump(settings))
+            classes = replace(registry, dialect=ReturnnDialect(config))
+            job = Job(settings, Stages(config, settings), classes, context, datasets, stop)
+            return (task or TASKS[settings.run.task])(job)
         except NetworkError as error:
             is_placed = error.layer and config.path != FROM_DICT
             line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if is_placed else None

@@ -1,14 +1,18 @@
 """The commands that run one of a config's tasks, and a config that is run without a command."""
 
 import argparse
+import contextlib
+import sys
 
-from tfengine.cli.arguments import add_config
+from tfengine.cli.arguments import add_config, add_json
+from tfengine.cli.strict_json import strict_json
 from tfengine.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument("--nproc", type=int, default=1, metavar="N", help="run as N ranks on this host")
+    add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -21,8 +25,13 @@ def run(options: argparse.Namespace) -> int:
         from tfengine.distributed.supervisor import supervise
 
         pairs = [f"++{key}={text}" for key, text in overrides.items()]
-        return supervise(options.nproc, [options.config, *pairs, *["--debug"] * options.debug])
+        return supervise(
+            options.nproc, [options.config, *pairs, *["--debug"] * options.debug, *["--json"] * options.json]
+        )
     from tfengine.cli.run import run_config
 
-    run_config(options.config, overrides, debug=options.debug)
+    with contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext():
+        figures = run_config(options.config, overrides, debug=options.debug)
+    if options.json and figures is not None:
+        print(strict_json(figures, indent=1))
     return 0

@@ -1,5 +1,6 @@
 """Hold an export against the engine, on a batch of one sequence and on a padded batch of three."""
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,12 +66,13 @@ class Comparison:
         """`run` takes a batch to the export."""
         for seqs in in_two_batches(sample_seqs(self.engine)):
             batch = padded(seqs, self.engine.head.plan.extern_data)
-            self.check_outputs(run(batch), seqs)
+            self.check_outputs(functools.partial(run, batch), seqs)
             self.shapes.append({key: list(batch[key].shape) for key in seqs[0]})
 
-    def check_outputs(self, found: Outputs, seqs: Sequence[Seq]) -> None:
+    def check_outputs(self, run: Callable[[], Outputs], seqs: Sequence[Seq]) -> None:
+        """The engine goes first: if the network fails on these sequences, that is no fault of the export."""
         expected = self.engine.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
-        for name in found:
+        for name in (found := run()):
             if problem := self._problem(name, found, expected):
                 raise MismatchError(
                     f'the export\'s "{name}" {problem} for a batch of {len(seqs)}, so nothing was written. '

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfengine.backend import tf
 from tfengine.errors import UserError
-from tfengine.files import publish, scratch_name
+from tfengine.files import cannot_write, publish, scratch_name
 from tfengine.shipping import onnx_file, saved_model, weights
 from tfengine.shipping.comparison import Comparison
 from tfengine.shipping.predictor import Engine
@@ -49,6 +50,8 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
             log.info("comparing it with the engine")
             chosen.check(engine, scratch, comparison)
         _publish(scratch, path)
+    except (OSError, tf.errors.OpError) as error:
+        raise UserError(cannot_write(path, error)) from error
     finally:
         engine.close()
         _remove(scratch)

@@ -1,6 +1,8 @@
 """Export as a SavedModel: plain ops, with the search and the vocabularies."""
 
+import functools
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from tfengine.backend import tf
 from tfengine.shipping import audio_ops, text_ops
 from tfengine.shipping.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.shipping.description import describe
-from tfengine.shipping.graphs import emit_plain, needed_part
+from tfengine.shipping.graphs import cannot_hold, emit_plain, needed_part
 from tfengine.shipping.predictor import Engine, Outputs
 from tfengine.tensor.tensor import Raw
 from tfengine.training.search import end_labels_of
@@ -96,7 +98,12 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
     loaded, key = tf.saved_model.load(str(path)), engine.head.plan.data_keys[0]
 
     def run(batch: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
-        outputs = loaded.signatures[signature](**{name: tf.constant(values) for name, values in batch.items()})
+        try:
+            outputs = loaded.signatures[signature](**{name: tf.constant(values) for name, values in batch.items()})
+        except tf.errors.OpError as error:
+            place = re.findall(r"{{node (\S+)}}", error.message)[:1]
+            reason = f"it fails outside the engine ({type(error).__name__})"
+            raise cannot_hold(engine.head.plan, "".join(place), "a SavedModel", reason, "See --debug.") from error
         return {name: values.numpy() for name, values in outputs.items()}
 
     comparison.check(run)
@@ -107,10 +114,12 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
             seqs = [engine.inputs.prepare((noise, rate), [key]) for noise in chosen]
             lengths = np.array(list(map(len, chosen)), np.int32)
             audio = np.stack([np.pad(noise, (0, lengths.max() - len(noise))) for noise in chosen])
-            comparison.check_outputs(run({"audio": audio, "audio_seq_lens": lengths}, "from_audio"), seqs)
+            comparison.check_outputs(
+                functools.partial(run, {"audio": audio, "audio_seq_lens": lengths}, "from_audio"), seqs
+            )
     if "from_text" in loaded.signatures and raw and (vocabulary := raw.vocabulary):
         ids = [index for index, label in enumerate(vocabulary.labels) if list(vocabulary.split(label)) == [label]]
         texts = [vocabulary.join([vocabulary.labels[i] for i in random.choice(ids, length // 4)]) for length in LENGTHS]
         for chosen in in_two_batches(texts):
             seqs = [engine.inputs.prepare(text, [key]) for text in chosen]
-            comparison.check_outputs(run({"text": chosen}, "from_text"), seqs)
+            comparison.check_outputs(functools.partial(run, {"text": chosen}, "from_text"), seqs)

@@ -2,6 +2,7 @@
 
 import logging
 import pprint
+from typing import Any
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
@@ -52,7 +53,7 @@ class Evaluator:
         return run.result.scores
 
 
-def evaluate(job: Job) -> None:
+def evaluate(job: Job) -> dict[str, Any]:
     """The task "eval"."""
     context = job.context
     with context.rank_0_excused():
@@ -78,3 +79,5 @@ def evaluate(job: Job) -> None:
         with atomic_path(path) as scratch:
             scratch.write_text(pprint.pformat(table) + "\n", encoding="utf-8")
         log.info(f"wrote {path}")
+    named = {key: value for name, result in scores.items() for key, value in result.named(name).items()}
+    return {"checkpoint": start.prefix, "epoch": start.epoch, **named}

@@ -40,7 +40,7 @@ class ForwardCallback:
         """Called once, after the last sequence, unless something failed."""
 
 
-def forward(job: Job) -> None:
+def forward(job: Job) -> dict[str, Any]:
     """All ranks compute. Rank 0 alone writes the file or calls the callback, in the order of a single process."""
     with job.context.rank_0_excused():
         dataset = job.datasets.for_forward()
@@ -83,6 +83,7 @@ def forward(job: Job) -> None:
                     for tag, sequence in _sequences(entry, outputs):
                         sink(tag, sequence)
     log.info(f"forward: {run.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
+    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": path, **run.result.figures()}
 
 
 def _sequences(entry: Entry, outputs: Mapping[str, Tensor]) -> Iterator[tuple[str, TensorDict]]:

@@ -90,6 +90,9 @@ class PassResult:
         for problem, tags in other.reported.items():
             self.reported.setdefault(problem, []).extend(tags)
 
+    def figures(self) -> dict[str, float]:
+        return {"steps": self.steps, "frames": self.frames, "seconds": self.seconds}
+
     def summary(self, dataset: str) -> str:
         seconds = self.seconds or 1
         scores = [f"{name} {value:.4f}" for name, value in self.scores.named(dataset).items()]

@@ -32,7 +32,7 @@ from tfengine.training.setup import make_plan
 log = logging.getLogger(__name__)
 
 
-def search(job: Job) -> None:
+def search(job: Job) -> dict[str, Any]:
     """The ranks take turns at the batches, and rank 0 writes what all have found."""
     context, options = job.context, job.settings.output
     context.from_rank_0(lambda: _check_output_file(options))
@@ -72,10 +72,13 @@ def search(job: Job) -> None:
                 for found in entry.facts["found"] if context.rank == 0 else ():
                     results.append(Found(*found))
                     log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
-            log.info(f"search: {_error_rates(errors)}{run.result.summary(dataset.name)}")
+            rates = _error_rates(errors)
+            in_words = ", ".join(f"{name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
+            log.info(f"search: {in_words}{' | ' * bool(rates)}{run.result.summary(dataset.name)}")
             if file:
                 context.from_rank_0(lambda: write_hypotheses(file, options.search_output_file_format, results))
                 log.info(f"wrote {file}")
+    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": file, **rates, **run.result.figures()}
 
 
 def _check_output_file(options: OutputSettings) -> None:
@@ -157,8 +160,8 @@ def _count_errors(hypothesis: list[int], reference: list[int], end_labels: set[i
     return {"edits": edits, "tokens": len(reference), "wrong": int(edits > 0), "sequences": 1}
 
 
-def _error_rates(errors: Counter[str]) -> str:
+def _error_rates(errors: Counter[str]) -> dict[str, float]:
     if not errors["sequences"]:
-        return ""
+        return {}
     tokens, sequences = errors["edits"] / max(errors["tokens"], 1), errors["wrong"] / errors["sequences"]
-    return f"token error {tokens:.2%}, sequence error {sequences:.2%} | "
+    return {"token_error": tokens, "sequence_error": sequences}

@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from tfengine.config.fingerprint import changes, training_setup
 from tfengine.config.stages import Stage
@@ -32,8 +33,8 @@ from tfengine.training.variables import Arrays
 log = logging.getLogger(__name__)
 
 
-def train(job: Job) -> None:
-    """The task "train"."""
+def train(job: Job) -> dict[str, Any]:
+    """The task "train". Returns the scores of each epoch, those of earlier runs too."""
     with _holding_model(job) as start:
         trainer = Trainer(job, Learner(job, job.stages.enter(start.network_epoch)))
         complete = False
@@ -44,6 +45,7 @@ def train(job: Job) -> None:
         finally:
             trainer.learner.model.close(complete=complete)
             trainer.learner.job.datasets.close()
+    return {"epochs": trainer.epochs()}
 
 
 def initialize_model(job: Job) -> None:
@@ -116,6 +118,10 @@ class Trainer:
             self._save(epoch)
             self._context.from_rank_0(lambda: self._clean_up(epoch))
         return reason
+
+    def epochs(self) -> list[dict[str, float]]:
+        records = sorted(self._logbook.without_times().items())
+        return [{"epoch": epoch, "learning_rate": record.learning_rate, **record.scores} for epoch, record in records]
 
     def _enter(self, stage: Stage, epoch: int) -> None:
         if stage.has_network_of(self.learner.stage):

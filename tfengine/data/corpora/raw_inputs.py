@@ -21,6 +21,7 @@ from tfengine.data.corpora.tables import Row
 from tfengine.data.corpora.translation import TranslationOptions
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.dataset import blaming
+from tfengine.data.datasets.file_lists import list_files
 from tfengine.data.ordering import random_for_tag
 from tfengine.data.ragged import Array
 from tfengine.options import option_types, parse_options
@@ -51,6 +52,9 @@ def raw_keys(spec: Any) -> dict[str, RawKey]:
             return _CORPORA[name](spec)
     if name == "MultiProcDataset":
         return raw_keys(spec.get("dataset"))
+    if name == "DistributeFilesDataset" and {"files", "get_sub_epoch_dataset"} <= spec.keys():
+        with blaming(spec.get("name") or name):
+            return raw_keys(spec["get_sub_epoch_dataset"](list_files(spec["files"])[:1]))
     if name not in ("MetaDataset", "CombinedDataset"):
         return {}
     parts = {part: raw_keys(inner) for part, inner in spec.get("datasets", {}).items()}
