@@ -31,12 +31,21 @@ def files():
     return set(Path().rglob("*"))
 
 
-def test_a_saved_search_runs_from_text_to_text_without_us(project, use):
+@pytest.mark.thorough
+def test_a_saved_model_needs_none_of_our_code(project, use):
+    use("words")
+    project.run("export")
+    found = subprocess.run([sys.executable, "-c", WITHOUT_US, "ab", "b"], check=True, capture_output=True)
+    assert json.loads(found.stdout) == tfengine.load("config.py").predict(["ab", "b"])
+    assert b"gradient" not in found.stderr
+
+
+def test_a_saved_search_runs_from_text_to_text(project, use):
     use("words")
     report, texts = json.loads(project.run("export", "--json").out), ["b", " ab  a", "ä", "a b", "bä"]
     assert report["compared_on"] == [{"data": [1, 4]}, {"data": [3, 3]}]
-    found = subprocess.run([sys.executable, "-c", WITHOUT_US, *texts], check=True, capture_output=True).stdout
-    assert json.loads(found) == tfengine.load("config.py").predict(texts)
+    found = tf.saved_model.load(report["path"]).signatures["from_text"](text=tf.constant(texts))["text"]
+    assert [text.decode() for text in found.numpy()] == tfengine.load("config.py").predict(texts)
     description = json.loads(Path(report["path"], "assets.extra/model.json").read_text())
     assert description["vocabularies"] == {"data": [" ", "a", "b", "ä"], "classes": ["</s>", "A", "B", "E"]}
 

@@ -123,6 +123,8 @@ class Inputs:
         if item.lower().endswith(_AUDIO_ENDINGS) and os.path.isfile(item):
             wanted = "text" if key in self.vocabularies else f"numbers or a .npy file, as {self._why_not_raw}"
             raise DataError(f'is a recording, but the key "{key}" takes {wanted}.')
+        if os.path.splitext(item)[1] and os.path.isfile(item):
+            log.warning(f"{item} is taken as a text, not as a file. For a file of texts, use tfengine search.")
         if raw:
             return _prepare_text(raw.prepare, item)
         if vocabulary := self.vocabularies.get(key):

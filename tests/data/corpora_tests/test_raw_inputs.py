@@ -26,7 +26,7 @@ def first_line(path):
             {**LM_CHARS, "add_delayed_seq_data": True},
             lambda: dict.fromkeys(["data", "delayed"], first_line("lines.txt")),
         ),
-        ({**MT, "source_postfix": " one"}, lambda: {"data": first_line("mt/source.train")}),
+        ({**MT, "source_postfix": " one"}, lambda: {"data": TEXTS[0]}),
     ],
     ids=["ogg zip", "librispeech", "lm", "translation"],
 )
