@@ -1,6 +1,5 @@
 """A network as a graph of plain TensorFlow ops, which the exporters translate."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
 from tfengine.network.emission import emit_network
-from tfengine.network.layer_emission import op_scope
 from tfengine.network.layout import arrange
-from tfengine.network.planning import NetworkPlan
 from tfengine.shipping.heads import Head
 from tfengine.tensor import TensorDict, batch_dim
 from tfengine.tensor.tensor import Raw
+from tfengine.training.model import Model
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
@@ -45,12 +43,12 @@ def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ct
     return Ends(inputs, {name: tf.identity(raw) for name, raw in outputs.items()})
 
 
-def needed_part(graph: Any, ends: list[Raw], plan: NetworkPlan, file_format: str) -> Any:
+def needed_part(graph: Any, ends: list[Raw], model: Model, file_format: str) -> Any:
     """The GraphDef that computes `ends`. It has no links to this process: neither Python ops nor our gradients."""
     definition = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), [raw.op.name for raw in ends])
     for name, node in all_nodes(definition):
         if node.op in _PYTHON_OPS:
-            raise cannot_hold(plan, name, file_format, "it calls Python", "Write it with TensorFlow's ops.")
+            raise cannot_hold(model, name, file_format, "it calls Python", "Write it with TensorFlow's ops.")
         if "_gradient_op_type" in node.attr:
             del node.attr["_gradient_op_type"]
     return definition
@@ -68,11 +66,9 @@ def all_nodes(definition: Any) -> Iterator[tuple[str, Any]]:
             pending += [(f"{name}/{inner.name}", inner) for inner in body]
 
 
-def cannot_hold(plan: NetworkPlan, op_name: str, file_format: str, reason: str, remedy: str) -> NetworkError:
+def cannot_hold(model: Model, op_name: str, file_format: str, reason: str, remedy: str) -> NetworkError:
     """An error that names the layer whose op it is."""
-    paths = {op_scope(path): path for path in plan.nodes}
-    scopes = [scope for part in reversed(op_name.split("/")) for scope in (part, re.sub(r"_\d+$", "", part))]
-    path = next((paths[scope] for scope in scopes if scope in paths), "")
+    path = model.layer_of(op_name)
     layer = path.removesuffix(":loop").removesuffix(":all")
-    place = f'layer "{layer}" ({plan.nodes[path].parsed.label})' if path else "the network"
+    place = f'layer "{layer}" ({model.plan.nodes[path].parsed.label})' if path else "the network"
     return NetworkError(f"{place}: {file_format} cannot hold it, as {reason}. {remedy}", layer=layer)

@@ -16,13 +16,13 @@ from tfengine.backend import load_tensorflow, tf
 from tfengine.data.ragged import Array
 from tfengine.errors import NetworkError, UserError
 from tfengine.extras import import_extra
-from tfengine.network.planning import NetworkPlan
 from tfengine.shipping.comparison import Comparison
 from tfengine.shipping.description import describe
 from tfengine.shipping.graphs import Ends, all_nodes, cannot_hold, emit_plain, needed_part
 from tfengine.shipping.heads import searching_layers
 from tfengine.shipping.onnx_recurrence import Gap, lstm_nodes, with_portable_recurrence
 from tfengine.shipping.predictor import Engine, Outputs
+from tfengine.training.model import Model
 
 OPSET = 17
 _REMEDY = "Pass --format savedmodel."
@@ -56,14 +56,14 @@ def write(engine: Engine, path: Path) -> None:
         ends = emit_plain(portable, variables, engine.model.seed, decode_ctc=False)
     inputs = [*ends.inputs.values(), *(raw for gap in gaps for raw in gap.results)]
     outputs = [*ends.outputs.values(), *(raw for gap in gaps for raw in gap.arguments)]
-    definition = needed_part(graph, [*inputs, *outputs], head.plan, "ONNX")
-    model = _convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], head.plan)
+    definition = needed_part(graph, [*inputs, *outputs], engine.model, "ONNX")
+    model = _convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], engine.model)
     _finish(model.graph, ends, gaps)
     libraries().onnx.helper.set_model_props(model, {"tfengine": json.dumps(describe(engine))})
     path.write_bytes(model.SerializeToString())
 
 
-def _convert(definition: Any, inputs: list[str], outputs: list[str], plan: NetworkPlan) -> Any:
+def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Model) -> Any:
     onnx, _, converter = libraries()
     for _, node in all_nodes(definition):
         if node.op == "EnsureShape":  # only a hint for TensorFlow
@@ -77,10 +77,10 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], plan: Netwo
         except Exception as error:  # it raises many kinds, and tells only its log where
             place = re.search(r"""convert node ['"]([^'"]+)""", "\n".join(messages))
             reason = f"tf2onnx fails on it ({str(error).partition(chr(10))[0][:200]})"
-            raise cannot_hold(plan, place[1] if place else "", "ONNX", reason, _REMEDY) from error
+            raise cannot_hold(source, place[1] if place else "", "ONNX", reason, _REMEDY) from error
     for node in _nested_nodes(model.graph):
         if not onnx.defs.has(node.op_type, node.domain):
-            raise cannot_hold(plan, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY)
+            raise cannot_hold(source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY)
     return model
 
 
@@ -159,7 +159,7 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
         except Exception as error:  # its errors have no common base
             place = re.search(r"[\w./]*layer\.[\w./]+", str(error))
             reason = f"onnxruntime refuses it ({str(error).rpartition(' : ')[2].strip().partition(chr(10))[0][:200]})"
-            raise cannot_hold(engine.head.plan, place[0] if place else "", "ONNX", reason, _REMEDY) from error
+            raise cannot_hold(engine.model, place[0] if place else "", "ONNX", reason, _REMEDY) from error
 
     def run(batch: Mapping[str, Array]) -> Outputs:
         with explained():

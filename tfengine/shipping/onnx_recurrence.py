@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tfengine.backend import tf
-from tfengine.layers.linear import project
 from tfengine.layers.recurrent.rec import RecLayer, RnnCellLayer
 from tfengine.layers.recurrent.unit import Unit, Weights
 from tfengine.network.contexts import EmitContext, InferContext
@@ -87,12 +86,13 @@ class _Portable(Layer):
     def _as_loop(self, x: Raw, lengths: Raw, first: list[Raw], unit: Unit, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
         """Over all padded frames. A sequence keeps its state in those that it does not have."""
         weights, is_reversed = unit.weights(ctx), self.layer.direction == -1
+        project = ctx.arithmetic.project
         projected = project(x, weights.input, weights.bias)
         steps = tf.shape(projected)[0]
 
         def body(step: Raw, state: list[Raw], outputs: Raw) -> tuple[Raw, list[Raw], Raw]:
             frame = steps - 1 - step if is_reversed else step
-            output, new = unit.step(tf.gather(projected, frame), state, weights.recurrent, ctx.uniform, ctx)
+            output, new = unit.step(tf.gather(projected, frame), state, weights.recurrent, project, ctx)
             runs = (frame < lengths)[:, None]
             kept = [tf.ensure_shape(tf.where(runs, now, old), old.shape) for now, old in zip(new, state, strict=True)]
             return step + 1, kept, outputs.write(step, tf.where(runs, output, 0.0))

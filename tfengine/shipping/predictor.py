@@ -5,6 +5,7 @@ import os
 import reprlib
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -27,11 +28,13 @@ _MOST_SEQS = 64
 class Engine:
     """The network of a job's checkpoint, as the tasks run it."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, in_float32: bool = False) -> None:
+        """`in_float32` overrules the key `mixed_precision`, for a comparison with an export."""
         self.job, self.start = job, start = job.at_checkpoint()
         self.inputs = Inputs(job)
         self.head = find_head(job, self.inputs.extern_data)
-        self.model = Model(self.head.plan, job.settings.run, job.context)
+        settings = replace(job.settings.run, mixed_precision=None) if in_float32 else job.settings.run
+        self.model = Model(self.head.plan, settings, job.context)
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)
         emitted = self.model.emit(training=False)

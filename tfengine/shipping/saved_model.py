@@ -41,7 +41,7 @@ def _network(engine: Engine, variables: Named) -> tuple[Callable[[Named], Named]
         slots = {name: tf.compat.v1.placeholder(tf.float32, variable.shape) for name, variable in variables.items()}
         ends = emit_plain(head, slots, engine.model.seed)
     everything = [*ends.outputs.values(), *ends.inputs.values(), *slots.values()]
-    definition = needed_part(graph, everything, head.plan, "a SavedModel")
+    definition = needed_part(graph, everything, engine.model, "a SavedModel")
     vocabulary = engine.inputs.vocabularies.get(head.target)
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]
@@ -103,7 +103,7 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
         except tf.errors.OpError as error:
             place = re.findall(r"{{node (\S+)}}", error.message)[:1]
             reason = f"it fails outside the engine ({type(error).__name__})"
-            raise cannot_hold(engine.head.plan, "".join(place), "a SavedModel", reason, "See --debug.") from error
+            raise cannot_hold(engine.model, "".join(place), "a SavedModel", reason, "See --debug.") from error
         return {name: values.numpy() for name, values in outputs.items()}
 
     comparison.check(run)
