@@ -54,6 +54,18 @@ def test_the_folder_of_events_can_be_moved_or_left_out(project):
     )
 
 
+def test_a_kill_before_the_last_scores_are_in_the_rate_file(project):
+    project.configure(base=RAMP)
+    project.run("train")
+    whole, rates = Path("out/model.metrics.jsonl").read_text(), Path("out/model.learning_rates")
+    rates.write_text(rates.read_text().replace("'dev_score': -44.0,", ""))
+    assert "epoch 2 dev" in project.run("train").out and Path("out/model.metrics.jsonl").read_text() == whole
+    assert points(EventAccumulator("out/model.tensorboard"), "epoch/dev_score") == [(5, -19), (10, -44)]
+    project.run("train", "++start_epoch", 1, "++num_epochs", 1)
+    assert Path("out/model.metrics.jsonl.old").read_text() == whole
+    assert points(EventAccumulator("out/model.tensorboard"), "epoch/dev_score") == [(5, -19)]
+
+
 def record_steps(folder, steps, *, back_to):
     recorder = Recorder(folder / "model.metrics.jsonl", folder / "events")
     recorder.go_back(lambda record: record.step <= back_to, keep_old=False)

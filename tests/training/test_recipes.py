@@ -1,6 +1,8 @@
 """Rate schedules, the moving average, early stopping and the best epoch, on a loss whose gradient is known."""
 
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +105,24 @@ def test_a_small_gain_does_not_count(project):
 def test_bad_keys_are_refused_before_training(project, extra, words):
     project.configure(extra)
     assert words in project.error("train") and words in project.error("check")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("options", "speed"), [({}, 4), ({"reduce_type": "param", "param_sync_step": 2}, 2)])
+def test_two_ranks_agree_on_the_average_and_on_when_to_stop(project, options, speed):
+    """One rank's gradient is 1 and the other's 3."""
+    project.configure(
+        f"""
+        train["data"] = [{{"data": np.array([[x, 0]], "float32")}} for x in (1, 3, 1, 3)]
+        distributed = {options} | {{"dataset_distribution": "shard"}}
+        num_epochs, learning_rate, moving_average_decay, early_stopping_patience = 20, 0.25, 0.1, 1
+        """,
+        base=DESCENT,
+    )
+    command = [sys.executable, "-m", "tfengine", "train", "config.py", "--nproc", "2"]
+    printed, averages = subprocess.run(command, check=True, capture_output=True, text=True).stdout, [3.25]
+    for n in range(1, 41):
+        averages.append(0.1 * averages[-1] + 0.9 * (3.25 - 0.25 * speed * n))
+    last = int(np.argmin(np.square(averages[::2]))) + 1
+    assert f"stopped early after epoch {last}" in printed
+    assert weight(project, f"model.{last:03d}") == pytest.approx(averages[2 * last], abs=1e-5)

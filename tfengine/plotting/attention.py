@@ -69,7 +69,7 @@ def _chosen_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
     given = {node.refs["weights"] for node in nodes if node.label == "generic_attention"}
     known = [
         node.path
-        for node in nodes
+        for node in sorted(nodes, key=lambda node: len(node.loops))
         if node.label in ("self_attention", "softmax_over_spatial") or (node.path in given and node.layer)
     ]
     if not known:

@@ -8,6 +8,7 @@ from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import suggest
 from tfengine.training.best import best_first, epochs_without_gain, judged_epochs, judging_score
+from tfengine.training.checkpoints import Start
 from tfengine.training.learning_rates import measure, rates_in_stage, requested_measures
 from tfengine.training.passes import PassResult
 from tfengine.training.rate_file import EpochRecord, History, read_history, write_history
@@ -44,16 +45,22 @@ class Logbook:
         if self.without_times() != before:
             self.write()
 
-    def forget_epochs_after(self, last: int, *, is_new_run: bool) -> bool:
-        """Scores that are newer than the checkpoint belong to other parameters. True if they are another run's."""
-        stale = [epoch for epoch, record in self.history.items() if epoch > last and record.scores]
-        # A run that stopped between two saves leaves a few. More are another run's, and worth keeping.
-        is_other_run = len(stale) > self._settings.checkpoints.save_interval or bool(stale and is_new_run)
-        if is_other_run:
+    def has_other_run(self, start: Start) -> bool:
+        """A run that stopped between two saves leaves a few later epochs. More are another run's, and worth keeping."""
+        return len(self._epochs_after(start)) > (
+            0 if start.begins_training else self._settings.checkpoints.save_interval
+        )
+
+    def forget_epochs_after(self, start: Start) -> None:
+        """Scores that are newer than the checkpoint belong to other parameters."""
+        if self.has_other_run(start):
             self._context.from_rank_0(lambda: write_history(f"{self._path}.old", self.history))
             log.warning(f"{self._path} has scores of later epochs. It is kept as {self._path}.old.")
-        self.history = {epoch: record for epoch, record in self.history.items() if epoch not in stale}
-        return is_other_run
+        for epoch in self._epochs_after(start):
+            del self.history[epoch]
+
+    def _epochs_after(self, start: Start) -> list[int]:
+        return [epoch for epoch, record in self.history.items() if epoch > start.epoch and record.scores]
 
     def best_epoch(self) -> int:
         return best_first(judged_epochs(self.history, self._settings.checkpoints))[0]

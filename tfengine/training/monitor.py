@@ -1,7 +1,9 @@
 """Monitor: turns the steps and passes of a training into records of figures."""
 
+import functools
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -19,15 +21,18 @@ class Monitor:
     def __init__(self, settings: Settings, rank: int) -> None:
         self._interval = settings.run.metrics_interval_steps
         self._recorder = None if rank else _recorder(settings.checkpoints.model, settings.run.tf_log_dir)
+        self._go_back: Callable[[], None] | None = None
         self.begin_epoch(0)
 
     def go_back_to(self, start: Start, step: int, *, keep_old: bool) -> None:
+        """This waits for the first record, so that a run with nothing left to do changes no file."""
+
         def holds(record: Record) -> bool:
             is_begun = start.is_within_epoch and record.epoch == start.epoch + 1 and record.span == "steps"
             return record.epoch <= start.epoch or (is_begun and record.step <= step)
 
         if self._recorder:
-            self._recorder.go_back(holds, keep_old=keep_old)
+            self._go_back = functools.partial(self._recorder.go_back, holds, keep_old=keep_old)
 
     def begin_epoch(self, epoch: int) -> None:
         self._epoch, self._since, self._frames = epoch, time.monotonic(), 0
@@ -66,6 +71,9 @@ class Monitor:
         self._since, self._frames = now, result.own_frames
 
     def _add(self, span: Literal["steps", "epoch"], name: str, epoch: int, step: int, values: dict[str, float]) -> None:
+        if self._go_back:
+            self._go_back()
+            self._go_back = None
         if self._recorder:
             self._recorder.add(Record(span, name, epoch, step, round(time.time(), 3), values))
 

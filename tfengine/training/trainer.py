@@ -90,9 +90,7 @@ class Trainer:
             log.info(f"{reason} Raise early_stopping_patience to train on.")
             return
         self._warn_of_later_epochs(start)
-        is_other_run = self._logbook.forget_epochs_after(start.epoch, is_new_run=start.begins_training)
-        with self._context.rank_0_excused():
-            self._monitor.go_back_to(start, self.learner.model.global_step, keep_old=is_other_run)
+        self._logbook.forget_epochs_after(start)
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
             if epoch > start.network_epoch:
                 self._enter(self._stages.enter(epoch), epoch)
@@ -145,6 +143,7 @@ class Trainer:
             if prefix:
                 log.warning(f"{prefix} has no optimizer state beside it, so the optimizer starts afresh.")
         self._pauses.note_save(model.global_step)
+        self._monitor.go_back_to(start, model.global_step, keep_old=self._logbook.has_other_run(start))
         is_own = self._prefix and start == self._checkpoint(start.network_epoch, start.steps)
         if is_own and state:
             self._logbook.complete_from(state.history)
