@@ -97,6 +97,12 @@ def test_the_config_trains_as_it_is(project, kind, data, options):
         if "train_score " in line
     ]
     assert scores[-1] < scores[0]
+    searched = project.run("search", "++search_output_file", "best.txt").out
+    scored = json.loads(project.attempt("score", "best.txt", "config.py", "--json").out)
+    assert kind == "lm" or f"sequence error {scored['sentence_error']:.2%}" in searched
+    if kind in ("tagger", "classifier"):  # the loss counts its errors by other code
+        error = float(log.rpartition("dev_error ")[2].split()[0])
+        assert scored["words"]["rate"] == pytest.approx(error, abs=1e-4)
 
 
 def test_dev_is_held_out_by_input_and_shares_no_row(project):

@@ -14,6 +14,7 @@ from tfengine.data import Dataset
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.errors import ConfigError, DataError
 from tfengine.layers.losses.ctc import CtcLoss
+from tfengine.layers.losses.framewise import CrossEntropyLoss
 from tfengine.network.beams import DEAD
 from tfengine.network.emission import Emitted
 from tfengine.network.layout import arrange
@@ -60,8 +61,9 @@ def search(job: Job) -> dict[str, Any]:
             for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
                 index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
                 found.append([int(index), batch["seq_tag"][row], list(map(spell, labels)), scores])
-                if has_references and f"{target}_seq_lens" in batch:
-                    reference = batch[target][row, : batch[f"{target}_seq_lens"][row]].tolist()
+                if has_references and batch[target].ndim == 1 + (f"{target}_seq_lens" in batch):
+                    length = batch[f"{target}_seq_lens"][row] if batch[target].ndim > 1 else 1
+                    reference = np.atleast_1d(batch[target][row])[:length].tolist()
                     errors.update(_count_errors(labels[0], reference, end_labels))
             return Entry({"found": found, "errors": errors}, [])
 
@@ -131,10 +133,16 @@ def emit_hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: Out
         return {"labels": best.to_tensor(), "lengths": best.row_lengths()}
     if options.ctc_beam_size:
         raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')
+    if isinstance(loss, CrossEntropyLoss) and not output.sparse and batch_dim in output.dims:
+        steps = [dim for dim in output.dims if dim not in (batch_dim, output.feature_dim)]
+        if output.feature_dim and steps in ([], [output.time_dim]):  # a classifier or a tagger
+            best = tf.argmax(arrange(output.raw_tensor, output.dims, [batch_dim, *steps, output.feature_dim]), -1)
+            lengths = output.lengths[steps[0]] if steps else tf.ones_like(best)
+            return {"labels": best if steps else best[:, None], "lengths": lengths}
     if not output.sparse or output.time_dim is None or set(output.dims) != {batch_dim, output.time_dim}:
         raise ConfigError(
             f'key "search_output_layer": {output} is not a sequence of labels. '
-            'Name a loop whose output is a "choice", a "decide" layer, or a layer with a CTC loss.'
+            'Name a loop whose output is a "choice", a "decide" layer, or a layer with a CTC or "ce" loss.'
         )
     labels = arrange(output.raw_tensor, output.dims, [batch_dim, output.time_dim])
     scores = {"scores": emitted.beams[path].scores} if path in emitted.beams else {}
