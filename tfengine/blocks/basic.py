@@ -35,31 +35,3 @@ def conv_encoder(
         source = name if number == len(strides) else block
         layers[source] = {"class": "activation", "activation": "relu", "from": f"{block}_norm"}
     return layers
-
-
-def decoder_loop(
-    step: Layers,
-    readout: str,
-    *,
-    name: str,
-    target: str,
-    beam_size: int,
-    max_length: int | str,
-    label_smoothing: float,
-    dropout: float,
-) -> Layers:
-    """Complete one step's layers, which read "prev:output", to a loop that ends with label 0."""
-    loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
-    unit = step | {
-        "prob": {"class": "softmax", "from": readout, **loss, **dropping(dropout)},
-        "output": {"class": "choice", "target": target, "beam_size": beam_size, "initial_output": 0, "from": "prob"},
-        "end": {"class": "compare", "value": 0, "from": "output"},
-    }
-    return {
-        f"{name}_beam": {"class": "rec", "from": [], "target": target, "max_seq_len": max_length, "unit": unit},
-        name: {"class": "decide", "from": f"{name}_beam"},
-    }
-
-
-def limit_for(encoder: str) -> str:
-    return f"max_len_from('base:{encoder}') * 2 + 10"

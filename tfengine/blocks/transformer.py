@@ -1,8 +1,10 @@
 """Blocks of self-attention. All normalise the input of each residual branch, and their own output."""
 
 from dataclasses import dataclass, field
+from typing import Unpack
 
-from tfengine.blocks.basic import Layers, Options, decoder_loop, dropping, embedding, limit_for, linear
+from tfengine.blocks.basic import Layers, Options, dropping, embedding, linear
+from tfengine.blocks.decoding import LoopOptions, attention_weights, decoder_loop
 
 
 @dataclass
@@ -41,13 +43,11 @@ class _Stack:
         """Returns the layers for keys and values, which belong outside the loop."""
         size = self.width // self.heads
         split = {"class": "split_dims", "axis": "F", "dims": (self.heads, size)}
-        axes = {"red1": "F", "red2": "F", "var1": "T", "var2": None, "add_var2_if_empty": False}
         self.branch(
             name,
             query=self.linear(),
             queries=split,
-            energy={"class": "dot", "from": [f"base:{prefix}_keys", f"{name}_queries"], **axes},
-            weights={"class": "softmax_over_spatial", "energy_factor": size**-0.5},
+            **attention_weights(f"{name}_queries", f"{prefix}_keys", size, prefix=f"{name}_"),
             heads={"class": "generic_attention", "weights": f"{name}_weights", "base": f"base:{prefix}_values"},
             joined={"class": "merge_dims", "axes": ["static:0", "F"]},
             out=self.linear(),
@@ -115,11 +115,8 @@ def transformer_decoder(
     width: int,
     heads: int = 4,
     dropout: float = 0.1,
-    label_smoothing: float = 0.1,
-    target: str = "classes",
-    beam_size: int = 4,
-    max_length: int | str | None = None,
     name: str = "output",
+    **loop: Unpack[LoopOptions],
 ) -> Layers:
     """A causal Transformer that attends to `encoder`. With None, it is a language model."""
     stack = _Stack("embedding", width, heads, dropout, embedding("prev:output", width=width))
@@ -131,13 +128,4 @@ def transformer_decoder(
             outside |= stack.cross_attention(f"cross{number}", encoder, f"{name}{number}")
         stack.feed_forward(f"ff{number}", "relu")
     stack.put("readout", {"class": "layer_norm"})
-    return outside | decoder_loop(
-        stack.layers,
-        "readout",
-        name=name,
-        target=target,
-        beam_size=beam_size,
-        max_length=max_length or (limit_for(encoder) if encoder else 100),
-        label_smoothing=label_smoothing,
-        dropout=0.0,
-    )
+    return outside | decoder_loop(stack.layers, encoder, name, **loop)

@@ -1,0 +1,48 @@
+"""What the decoders share: one step of attention, and the loop around a step."""
+
+from typing import TypedDict
+
+from tfengine.blocks.basic import Layers, dropping
+
+
+class LoopOptions(TypedDict, total=False):
+    """`decoder_loop` has their defaults."""
+
+    label_smoothing: float
+    target: str
+    beam_size: int
+    max_length: int | str | None
+
+
+def attention_weights(query: str, keys: str, size: int, *, prefix: str = "") -> Layers:
+    """The layers "energy" and "weights", for one step's query and all `keys` of `size` features outside the loop."""
+    axes = {"red1": "F", "red2": "F", "var1": "T", "var2": None, "add_var2_if_empty": False}
+    return {
+        "energy": {"class": "dot", "from": [f"base:{keys}", query], **axes},
+        "weights": {"class": "softmax_over_spatial", "energy_factor": size**-0.5, "from": f"{prefix}energy"},
+    }
+
+
+def decoder_loop(
+    step: Layers,
+    encoder: str | None,
+    name: str,
+    *,
+    dropout: float = 0.0,
+    label_smoothing: float = 0.1,
+    target: str = "classes",
+    beam_size: int = 4,
+    max_length: int | str | None = None,
+) -> Layers:
+    """Complete one step's layers, which lead from "prev:output" to "readout", to a loop that ends with label 0."""
+    limit = max_length or (f"max_len_from('base:{encoder}') * 2 + 10" if encoder else 100)
+    loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
+    unit = step | {
+        "prob": {"class": "softmax", "from": "readout", **loss, **dropping(dropout)},
+        "output": {"class": "choice", "target": target, "beam_size": beam_size, "initial_output": 0, "from": "prob"},
+        "end": {"class": "compare", "value": 0, "from": "output"},
+    }
+    return {
+        f"{name}_beam": {"class": "rec", "from": [], "target": target, "max_seq_len": limit, "unit": unit},
+        name: {"class": "decide", "from": f"{name}_beam"},
+    }
