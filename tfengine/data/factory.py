@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfengine.data import corpora, datasets
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.hdf_dataset import HDFDataset
 from tfengine.data.placement import ALONE, Placement
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import option_types, parse_options
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.hdf_index import FileIndex, Stream, decode_strings, read_index
 from tfengine.data.hdf_rows import RowReader, StoredArray, unreadable
 from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
 from tfengine.tensor import Tensor, TensorDict

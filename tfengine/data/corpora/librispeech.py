@@ -13,8 +13,8 @@ from tfengine.data.corpora.cleaners import Cleaner
 from tfengine.data.corpora.curriculum import LibriSpeechStage
 from tfengine.data.corpora.speech import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
-from tfengine.data.dataset import blaming
 from tfengine.data.file_content import split_lines
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError
 
 

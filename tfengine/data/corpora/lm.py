@@ -12,8 +12,8 @@ from tfengine.data.corpora.corpus import Corpus, logger
 from tfengine.data.corpora.lm_symbols import LmOptions, may_log
 from tfengine.data.corpora.text_lines import TextLines
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.dataset import blaming
 from tfengine.data.ragged import Array
+from tfengine.data.seq_store import blaming
 from tfengine.data.tag_files import read_tag_list
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option

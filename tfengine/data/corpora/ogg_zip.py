@@ -11,8 +11,8 @@ from tfengine.data.corpora.archives import Archive
 from tfengine.data.corpora.cleaners import Cleaner
 from tfengine.data.corpora.speech import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.vocabularies import make_vocabulary
-from tfengine.data.dataset import blaming
 from tfengine.data.file_content import parse_literal, read_text
+from tfengine.data.seq_store import blaming
 from tfengine.data.tag_files import read_tag_list
 from tfengine.errors import DataError, OptionError
 

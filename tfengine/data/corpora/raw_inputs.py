@@ -20,10 +20,10 @@ from tfengine.data.corpora.specs import class_name
 from tfengine.data.corpora.tables import Row
 from tfengine.data.corpora.translation import TranslationOptions
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
-from tfengine.data.dataset import blaming
 from tfengine.data.datasets.file_lists import list_files
 from tfengine.data.ordering import random_for_tag
 from tfengine.data.ragged import Array
+from tfengine.data.seq_store import blaming
 from tfengine.options import option_types, parse_options
 from tfengine.tensor import Tensor
 

@@ -7,8 +7,9 @@ from typing import Any
 from tfengine.data.corpora import CLASSES
 from tfengine.data.corpora.manifest import ManifestDataset
 from tfengine.data.corpora.manifest_options import ManifestOptions
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.datasets.file_lists import list_files
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfengine.data.dataset import blaming
 from tfengine.data.datasets import mixing
 from tfengine.data.datasets.router import Router
 from tfengine.data.datasets.wrapper import ORDER_OPTIONS, SHARD_OPTIONS
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict

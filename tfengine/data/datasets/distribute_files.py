@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import at_least
 from tfengine.data.datasets.file_lists import list_files, share_out, size_in_bytes
 from tfengine.data.datasets.router import Router
@@ -15,6 +15,7 @@ from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, logger
 from tfengine.data.factory import init_dataset, user_classes
 from tfengine.data.placement import Placement
 from tfengine.data.processes import Worker
+from tfengine.data.seq_store import blaming
 from tfengine.data.shipping import StaysBehind
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option

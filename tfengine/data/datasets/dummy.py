@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.dataset import blaming
 from tfengine.data.datasets.generated import GeneratedDataset
 from tfengine.data.datasets.sizes import parse_sizes
 from tfengine.data.ragged import Seq
+from tfengine.data.seq_store import blaming
 from tfengine.errors import OptionError
 from tfengine.options import check_option
 

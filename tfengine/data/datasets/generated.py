@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import DatasetOptions, at_least
 from tfengine.data.datasets.sizes import tensors_of
+from tfengine.data.seq_store import blaming
 from tfengine.tensor import TensorDict
 
 

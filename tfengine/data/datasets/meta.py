@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, warn_of_idle_order
 from tfengine.data.ragged import Array, Spans
+from tfengine.data.seq_store import blaming
 from tfengine.data.tag_files import read_lengths, read_tag_lists
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option

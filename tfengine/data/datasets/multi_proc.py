@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import DatasetOptions, at_least
 from tfengine.data.datasets.postprocessing import PostprocessingDataset
 from tfengine.data.datasets.router import Router
 from tfengine.data.datasets.wrapper import EPOCH_OPTIONS
 from tfengine.data.ragged import Array
+from tfengine.data.seq_store import blaming
 from tfengine.errors import OptionError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.dataset import blaming
 from tfengine.data.dataset_options import at_least
 from tfengine.data.datasets.mapping import Lane, Mapped, run_in_workers
 from tfengine.data.datasets.replay import Replay
@@ -16,6 +15,7 @@ from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper
 from tfengine.data.ordering import random_for_tag
 from tfengine.data.processes import Pool
 from tfengine.data.ragged import Array, Seq
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, UserError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict, batch_dim

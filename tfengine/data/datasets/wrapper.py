@@ -4,10 +4,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from tfengine.data.dataset import Dataset, blaming
+from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.datasets.sizes import parse_sizes, plain_tensor, resized
 from tfengine.data.factory import init_dataset
+from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option
 from tfengine.tensor import Tensor, TensorDict

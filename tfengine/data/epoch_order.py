@@ -1,0 +1,154 @@
+"""The middle part of a Dataset: which sequences an epoch has, and in what order."""
+
+import functools
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.ordering import parse_ordering, random_for_tag
+from tfengine.data.placement import ALONE, Placement
+from tfengine.data.ragged import Array
+from tfengine.data.seq_store import SeqStore, blaming
+from tfengine.data.tag_files import read_lengths, read_tag_list
+from tfengine.errors import DataError
+
+logger = logging.getLogger("tfengine.data")
+
+
+class EpochOrder(SeqStore):
+    """Derive from `Dataset`, not from this."""
+
+    placement: Placement = ALONE
+    epoch: int | None = None
+    _order: Array | None = None
+
+    def init_seq_order(
+        self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
+    ) -> bool:
+        """Begin an epoch, counted from 1. Tags or corpus indices, if given, replace the dataset's own order."""
+        # A wrapper may ask for lengths first, and then give the order: what was decoded for them still holds.
+        self._reader.start_over(keep_seqs=epoch == self.epoch and (seq_list is not None or seq_order is not None))
+        self.epoch, self._order = epoch, None
+        if seq_order is not None:
+            order = np.array(seq_order, np.int64)
+            if order.size and not 0 <= order.min() <= order.max() < self.get_total_num_seqs():
+                raise DataError(f'dataset "{self.name}": seq_order must lie in 0 to {self.get_total_num_seqs() - 1}.')
+        elif seq_list is not None:
+            if (unknown := next((tag for tag in seq_list if tag not in self._index_of_tag), None)) is not None:
+                raise DataError(f'dataset "{self.name}": has no sequence "{unknown}". Remove it from the list.')
+            order = np.array([self._index_of_tag[tag] for tag in seq_list], np.int64)
+        else:
+            with blaming(self.name):
+                order = self._arrange(epoch or 1)
+        self._order = order
+        self._reader.start_over(keep_seqs=True)
+        return True
+
+    def _arrange(self, epoch: int) -> Array:
+        options, total = self.order_options, self.get_total_num_seqs()
+        if not total and self.placement.may_be_empty:
+            return np.arange(0)
+        if not total:
+            raise DataError(f'dataset "{self.name}": {self._why_empty()}')
+        order = self._full_order(epoch, total)
+        if options.unique_seq_tags:
+            identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
+            order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
+        order = np.tile(order[options.part(epoch, len(order))], options.repeat_epoch or 1)
+        if options.seq_list_filter_file:
+            order = order[self._passes_filter[order]]
+            if not len(order) and not self.placement.may_be_empty:
+                raise DataError(
+                    f'dataset "{self.name}": {options.seq_list_filter_file} lists no sequence of epoch {epoch}. '
+                    f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
+                )
+        return order
+
+    def _why_empty(self) -> str:
+        return "has no sequences. Check its files and options."
+
+    @property
+    def order_options(self) -> DatasetOptions:
+        return self.options.as_stored() if self.placement.whole else self.options
+
+    def _full_order(self, epoch: int, total: int) -> Array:
+        method = self.order_options.seq_ordering
+        ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
+        return ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)
+
+    def _sort_lengths(self) -> Array:
+        if self.options.seq_order_seq_lens_file:
+            return self._listed_lengths
+        lengths = self.corpus_lengths(np.arange(self.get_total_num_seqs()))
+        return lengths.get("data", next(iter(lengths.values())))
+
+    @functools.cached_property
+    def _listed_lengths(self) -> Array:
+        return read_lengths(str(self.options.seq_order_seq_lens_file), self.get_all_tags())
+
+    @functools.cached_property
+    def _passes_filter(self) -> Array:
+        path = str(self.options.seq_list_filter_file)
+        listed, tags = dict.fromkeys(read_tag_list(path)), [tag.strip() for tag in self.get_all_tags()]
+        known = set(tags)
+        if unknown := [tag for tag in listed if tag not in known]:
+            logger.info(
+                'dataset "%s": lacks %d of the tags in %s, such as "%s".', self.name, len(unknown), path, unknown[0]
+            )
+        return np.array([tag in listed for tag in tags])
+
+    @functools.cached_property
+    def _index_of_tag(self) -> dict[str, int]:
+        return {tag: index for index, tag in enumerate(self.get_all_tags())}
+
+    def get_current_seq_order(self) -> Array:
+        """The corpus index of each `seq_idx`."""
+        if self._order is None:
+            raise DataError(f'dataset "{self.name}": has no order yet. Call init_seq_order(epoch=...) first.')
+        return self._order
+
+    @property
+    def num_seqs(self) -> int:
+        return len(self.get_current_seq_order())
+
+    @property
+    def knows_num_seqs(self) -> bool:
+        """False if `num_seqs` has to run through the epoch to count."""
+        return True
+
+    def count_up_to(self, most: int) -> int:
+        """`min(most, num_seqs)`, without counting further than that."""
+        return min(most, self.num_seqs)
+
+    @property
+    def estimated_num_seqs(self) -> int | None:
+        """`num_seqs` once that is known, and until then the option of this name."""
+        return self.options.estimated_num_seqs if self._order is None else self.num_seqs
+
+    @property
+    def seed(self) -> int:
+        """The seed of the current epoch."""
+        return self.seed_of(self.epoch or 1)
+
+    def seed_of(self, epoch: int, epochs_per_seed: int = 1) -> int:
+        return (self.options.seed(epoch, epochs_per_seed) + self.placement.seed_offset) % 2**32
+
+    @property
+    def augmentation_seed(self) -> tuple[int, int]:
+        """The seed and the epoch, or 0 in its place if the seed is fixed."""
+        return self.seed, (self.epoch or 1) if self.options.fixed_random_seed is None else 0
+
+    def seq_random(self, tag: str) -> np.random.Generator:
+        """Draws for augmenting one sequence, the same in any order and process."""
+        return random_for_tag(*self.augmentation_seed, tag)
+
+    def get_complete_frac(self, seq_idx: int) -> float:
+        """The share of the epoch that is done with this sequence."""
+        return min((seq_idx + 1) / (self.estimated_num_seqs or seq_idx + 2), 1.0)
+
+    def announce(self, seq_idx: Array) -> None:
+        """These sequences will be read soon, so workers may begin with them."""
+        if self.seqs_ahead:
+            self._reader.announce(self, self.get_current_seq_order()[seq_idx].tolist())
