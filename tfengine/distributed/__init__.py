@@ -1,5 +1,8 @@
-"""Several ranks that work on one model, through Horovod or TensorFlow's own collectives."""
+"""Several ranks that work on one model, through Horovod, TensorFlow's own collectives or a user's transport."""
 
 from tfengine.distributed.context import DistributedContext
+from tfengine.distributed.host_transport import HostTransport
+from tfengine.distributed.launch import Launch
+from tfengine.distributed.transports import Transport
 
-__all__ = ["DistributedContext"]
+__all__ = ["DistributedContext", "HostTransport", "Launch", "Transport"]

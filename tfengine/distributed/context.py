@@ -49,6 +49,8 @@ class DistributedContext:
 
     def reconfigure(self, options: DistributedOptions) -> None:
         """Take the options that a startup callback has changed."""
+        if options.transport is not self.options.transport:
+            raise UserError('startup_callback: comes too late to choose the "transport". Set it in the config itself.')
         self.options = options
         if self.watchdog:
             self.watchdog.timeout = options.timeout

@@ -1,6 +1,7 @@
 """Bring the ranks of a job together, within a deadline."""
 
 import contextlib
+import functools
 import json
 import secrets
 import socket
@@ -28,9 +29,8 @@ def join(launch: Launch, options: DistributedOptions, settings: RunSettings) -> 
     deadline.daemon = True
     deadline.start()
     try:
-        transport = (
-            TensorFlowTransport(launch, config) if launch.addresses else HorovodTransport(launch, config, patience)
-        )
+        usual = TensorFlowTransport if launch.addresses else functools.partial(HorovodTransport, patience=patience)
+        transport = (options.transport or usual)(launch, config)
         context = DistributedContext(options, transport=transport)
         if launch.num_local_ranks == launch.num_ranks:
             context.shared_memory = SharedMemory.agreed(launch.rank, launch.num_ranks, context.gather)

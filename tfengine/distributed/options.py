@@ -1,10 +1,12 @@
 """The key `distributed`, and RETURNN's `horovod_*` keys that mean the same."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfengine.config.settings import RankSettings
+from tfengine.distributed.transports import Transport
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
 
@@ -20,10 +22,18 @@ class DistributedOptions:
     timeout: float = 600.0
     avg_grad: bool = False
     scale_lr: bool = False
+    transport: Any = None
+    """A subclass of `Transport`, in place of the one that goes with the launcher."""
 
     def __post_init__(self) -> None:
         check_range(self, "param_sync_step", "timeout", least=1)
         check_range(self, "param_sync_time_diff", least=0)
+        if self.transport is not None:
+            if not isinstance(self.transport, type) or not issubclass(self.transport, Transport):
+                raise OptionError("transport", f"found {self.transport!r}. Give a subclass of Transport.")
+            if inspect.isabstract(self.transport):
+                lacking = ", ".join(sorted(self.transport.__abstractmethods__))
+                raise OptionError("transport", f"{self.transport.__name__} must define {lacking}.")
 
     def without_effect(self) -> list[str]:
         """The options that are set but belong to the other reduce type."""

@@ -1,4 +1,4 @@
-"""The two ways to add up a tensor over all ranks. Everything else that ranks share is built on that one op."""
+"""The ways to add up a tensor over all ranks. Everything else that ranks share is built on that one op."""
 
 import contextlib
 import importlib
@@ -30,9 +30,11 @@ class Transport(ABC):
     def all_reduce(self, tensor: Raw, *, on_cpu: bool) -> Raw:
         """Add an op to the graph that sums a tensor of fixed shape over the ranks."""
 
-    @abstractmethod
     def own_addresses(self) -> list[str]:
         """Names under which other hosts may reach this one, the most likely first."""
+        if not self.launch.addresses:
+            return [socket.gethostname()]
+        return [self.launch.addresses[self.launch.rank].rpartition(":")[0].strip("[]")]
 
     def session(self, graph: Any, config: Any) -> Any:
         """A session that can run the collectives in `graph`."""
@@ -81,7 +83,7 @@ class TensorFlowTransport(Transport):
     def __init__(self, launch: Launch, config: Any) -> None:
         super().__init__(launch, config)
         self._has_gpu = bool(config.device_count["GPU"])
-        self._host, _, port = launch.addresses[launch.rank].rpartition(":")
+        port = launch.addresses[launch.rank].rpartition(":")[2]
         # Otherwise gRPC would reach the other ranks through the site's web proxy.
         os.environ.setdefault("no_grpc_proxy", ",".join({address.rpartition(":")[0] for address in launch.addresses}))
         try:
@@ -103,9 +105,6 @@ class TensorFlowTransport(Transport):
                 input=tensor, ordering_token=[], merge_op="Add", final_op="Id", **group
             )
         return tf.ensure_shape(total, tensor.shape)
-
-    def own_addresses(self) -> list[str]:
-        return [self._host.strip("[]")]
 
     def session(self, graph: Any, config: Any) -> Any:
         return tf.compat.v1.Session(self._server.target, graph, self._joined(config))
