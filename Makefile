@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 MARKS ?= not thorough
 
-.PHONY: demo test test-all test-data lint format
+.PHONY: demo docs test test-all test-data lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
-test: lint test-data $(VENV)/.installed-horovod
+test: lint docs test-data $(VENV)/.installed-horovod
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 --ignore-glob 'tests/data/test_*' -m '$(MARKS)'
+
+# Reads every page anew: one that is unchanged may link to one that is gone.
+docs: $(VENV)/.installed-dev
+	$(BIN)/sphinx-build -W --fresh-env --quiet docs build/docs
 
 test-all:
 	$(MAKE) test MARKS=

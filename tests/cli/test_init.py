@@ -1,6 +1,7 @@
 """`tfengine init` on each sort of data."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -91,11 +92,7 @@ def test_the_config_trains_as_it_is(project, kind, data, options):
     WRITERS[data](data)
     init(project, kind, data, *options.split())
     log = project.run("train", "++num_epochs", 4).out
-    scores = [
-        float(line.split("train_score ")[1].split()[0].rstrip(","))
-        for line in log.splitlines()
-        if "train_score " in line
-    ]
+    scores = [float(score) for score in re.findall(r"train: train_score\S* ([\d.]+)", log)]
     assert scores[-1] < scores[0]
     searched = project.run("search", "++search_output_file", "best.txt").out
     scored = json.loads(project.attempt("score", "best.txt", "config.py", "--json").out)

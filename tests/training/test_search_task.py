@@ -75,7 +75,9 @@ def test_greedy_ctc_and_its_error_rates(project):
 
 def test_an_output_that_is_not_labels(project):
     project.run("train")
-    assert "is not a sequence of labels" in project.error("search", "++search_data", "dev", "++search_output_layer", "hidden")
+    assert "is not a sequence of labels" in project.error(
+        "search", "++search_data", "dev", "++search_output_layer", "hidden"
+    )
 
 
 WRAPPED = {

@@ -30,16 +30,10 @@ def _dispatch(arguments: list[str]) -> int:
     rest, overrides = split_overrides(arguments)
     name = _take_command(rest)
     command = COMMANDS[name or "train"]
-    module, parser = importlib.import_module(f"tfengine.cli.{command.module}"), _parser(name)
-    module.add_arguments(parser)
-    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
-    parser.add_argument("--version", action="version", version=f"tfengine {__version__}")
-    if command.takes_overrides:
-        parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " [++KEY VALUE ...]"
-    options = parser.parse_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
+    options = make_parser(name).parse_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
     if overrides and not command.takes_overrides:
         raise UserError(f"{name} reads no config. Remove ++{min(overrides)}.")
-    return module.run(options)
+    return importlib.import_module(f"tfengine.cli.{command.module}").run(options)
 
 
 def _report(error: BaseException) -> int:
@@ -62,15 +56,21 @@ def _take_command(arguments: list[str]) -> str | None:
     return None
 
 
-def _parser(name: str | None) -> argparse.ArgumentParser:
+def make_parser(name: str | None) -> argparse.ArgumentParser:
     command = COMMANDS[name or "train"]
     description = f"{command.summary[0].upper()}{command.summary[1:]}."
     if name is None:
         listing = "\n".join(f"  {other:<17}{entry.summary}" for other, entry in COMMANDS.items())
         description = f'Train sequence models. Without a command, the key "task" decides.\n\ncommands:\n{listing}'
-    return argparse.ArgumentParser(
+    parser = argparse.ArgumentParser(
         prog=f"tfengine {name or '[COMMAND]'}",
         description=description,
         epilog=f"example:\n  tfengine {name or 'train'} {command.example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    importlib.import_module(f"tfengine.cli.{command.module}").add_arguments(parser)
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    parser.add_argument("--version", action="version", version=f"tfengine {__version__}")
+    if command.takes_overrides:
+        parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " [++KEY VALUE ...]"
+    return parser
