@@ -57,7 +57,8 @@ def _pick_input(table: Survey, free: Sequence[SurveyedColumn]) -> SurveyedColumn
 
 
 def _pick(table: Survey, columns: Sequence[SurveyedColumn], names: Sequence[str], option: str) -> SurveyedColumn:
-    main = [column for column in columns if plain_name(column.name) not in ASIDE_NAMES] or columns
+    main = [column for column in columns if plain_name(column.name) not in ASIDE_NAMES]
+    main = main or [column for column in columns if plain_name(column.name) in ("tag", "speaker", "speakerid")]
     if chosen := by_name(columns, names) or (main[0] if len(main) == 1 else None):
         return chosen
     listed = ", ".join(f'"{name}"' for name in table.columns)
