@@ -147,8 +147,32 @@ def test_the_examples_of_the_provider(project, capsys):
     assert "torch.Size([" in capsys.readouterr().out and Path("out.hdf").exists()
 
 
+def test_the_examples_of_shipping(project, capsys):
+    from_python, saved_model, onnx = blocks(PAGES["shipping"], "python")
+    base = """\
+columns = {"data": %s, "classes": {"column": "text", "vocab": "characters"}}
+train = dev = {"class": "ManifestDataset", "path": "train.csv", "columns": columns}
+network = {"output": {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": "data"}}
+model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000, 20, 20, 0.001
+"""
+    write_recordings("train.csv", range(1))
+    shutil.copy("recordings/1_tone_0.wav", "a.wav")
+    project.configure(base=base % '{"column": "path", "audio": {}}')
+    exec(from_python, {"samples": np.sin(np.arange(4000))})
+    project.run("export", "-o", "model.onnx")
+    exec(onnx, {"features": np.ones((9, 40), "float32")})
+    assert capsys.readouterr().out in ("\n", *(f"{letter}\n" for letter in "onetw"))  # all frames are alike
+    shutil.rmtree("out")
+    Path("train.csv").write_text("word,text\nHELLO,a\n")
+    project.configure(base=base % '{"column": "word", "vocab": "characters"}')
+    project.run("train")
+    project.run("export")
+    exec(saved_model, {})
+    assert "dtype=string" in capsys.readouterr().out
+
+
 def test_no_page_has_python_examples_that_do_not_run():
-    elsewhere = {"tutorial", "add-layer", "add-dataset", "add-transport", "data", "reference"}
+    elsewhere = {"tutorial", "add-layer", "add-dataset", "add-transport", "data", "shipping", "reference"}
     assert {page for page, text in PAGES.items() if blocks(text, "python")} == {*CONFIGS, *elsewhere}
 
 
