@@ -89,6 +89,11 @@ def test_bad_input(runs, options, words):
     assert words in runs.error("plot", *options.split())
 
 
+def test_endings_in_capitals(runs):
+    shutil.copy(FIXTURE, "RUN.JSONL")
+    assert "dev: last -44" in runs.attempt("plot", "RUN.JSONL").out
+
+
 def test_only_pictures_need_the_extra(runs, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "pip install matplotlib" in runs.error("plot", "-o", "curves.png")

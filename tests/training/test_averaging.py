@@ -12,7 +12,7 @@ from tfengine.training.checkpoint_files import write_checkpoint
 from tfengine.training.checkpoints import Start, inference_start
 from tfengine.training.rate_file import EpochRecord, write_history
 
-DEV_SCORES = {1: 0.3, 2: 0.9, 3: 0.4, 4: 0.1, 5: 0.5}
+DEV_SCORES = {1: 0.11, 2: 0.9, 3: 0.115, 4: 0.1, 5: 0.13}
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def run(project):
 @pytest.mark.parametrize(
     ("options", "epochs"),
     [
-        ("", [3, 4, 5]),
+        ("", [1, 3, 4]),
         ("--best 2", [1, 4]),
         ("--last 2", [4, 5]),
         ("--epochs 1 2", [1, 2]),

@@ -91,7 +91,7 @@ def _curves(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
 
 def _is_config(run: str) -> bool:
     """By its ending, since a file of figures must never be run."""
-    return run.endswith((".py", ".config"))
+    return run.lower().endswith((".py", ".config"))
 
 
 def _files_in(path: str, overrides: dict[str, str]) -> tuple[str | None, str | None]:

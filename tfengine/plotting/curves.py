@@ -45,7 +45,7 @@ class Panel:
 def files_of(run: str) -> tuple[str | None, str | None]:
     """The file of figures and that of rates. `run` is one of them, the prefix of a model, or its folder."""
     if os.path.isfile(run):
-        return (run, None) if ".jsonl" in Path(run).suffixes else (None, run)
+        return (run, None) if ".jsonl" in Path(run.lower()).suffixes else (None, run)
     if os.path.isdir(run):
         names = [str(path).removesuffix(end) for end in (METRICS, RATES) for path in Path(run).glob(f"*{end}")]
         if len(models := sorted(set(names))) > 1:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tfengine.errors import NetworkError
 from tfengine.network.names import DATA_PREFIX
 from tfengine.network.planning import NetworkPlan, plan_network
 from tfengine.network.rewrites import HELPER
@@ -57,7 +58,10 @@ def graph_of(job: Job) -> Graph:
     graph, output = _graph_of_plan(plan), settings.output.search_output_layer
     if output not in (settings.network.network or {}) or all(x.layer_class != "choice" for x in graph.boxes.values()):
         return graph
-    search = _graph_of_plan(plan_network(settings.network, plan.extern_data, job.registry, [output], search=True))
+    try:
+        search = _graph_of_plan(plan_network(settings.network, plan.extern_data, job.registry, [output], search=True))
+    except NetworkError:  # it is made for training alone
+        return graph
     return Graph(search.boxes | graph.boxes, [*dict.fromkeys(graph.arrows + search.arrows)])
 
 

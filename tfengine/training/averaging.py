@@ -22,6 +22,7 @@ from tfengine.training.vocabularies import Vocabularies, read_vocabularies, voca
 
 log = logging.getLogger(__name__)
 USUAL_COUNT = 4  # as many as `cleanup_old_models` keeps by default
+_MOST_WORSE = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,16 +83,20 @@ def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], st
     score = judging_score(history, settings)
     if choice.last or not (choice.best or score or settings.best_epoch_measure):
         ranked, chosen_by = sorted(saved, reverse=True), "the last"
-        wanted = range(max(saved), 0, -settings.save_interval)[:count]
+        wanted = list(range(ranked[0], ranked[0] - count, -1))
+        near = [epoch for epoch in ranked if 2 * epoch > ranked[0]]
     else:
         ranked, chosen_by = best_saved(settings, saved, len(saved)), f"the best by {score}"
-        wanted = best_first(judged_epochs(history, settings))[:count]  # type: ignore[assignment]
+        scores = judged_epochs(history, settings)
+        wanted, best = best_first(scores)[:count], scores[ranked[0]]
+        near = [epoch for epoch in ranked if scores[epoch] <= best + _MOST_WORSE * abs(best)]
     if settings.save_interval == 1 and (lost := [epoch for epoch in wanted if epoch not in saved]):
         key = "keep_last_n" if choice.last else "keep_best_n"
         log.warning(f'epoch {lost[0]} is no longer saved, so another stands in. See {key} of "cleanup_old_models".')
-    if not count:  # much earlier epochs would drag the mean down
-        first, shapes = ranked[0], stored_shapes(saved[ranked[0]])
-        ranked = [epoch for epoch in ranked if 2 * epoch > first and stored_shapes(saved[epoch]) == shapes]
+    if not count:  # much worse epochs would drag the mean down
+        ranked = [epoch for epoch in near if stored_shapes(saved[epoch]) == stored_shapes(saved[near[0]])]
+        if len(ranked) == 1:
+            log.info(f"no other saved epoch comes near epoch {ranked[0]}, so it stands alone. --best N takes more.")
     return [saved[epoch] for epoch in sorted(ranked[: count or USUAL_COUNT])], chosen_by
 
 
