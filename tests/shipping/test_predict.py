@@ -115,3 +115,5 @@ def test_bad_input_is_named_and_nothing_is_printed(project, use):
     assert """AB: 'A' is not in the vocabulary. Did you mean "ab"?""" in project.error("predict", "AB")
     assert '0.wav: is a recording, but the key "data" takes text' in project.error("predict", "0.wav")
     assert "' ': is empty" in project.error("predict", " ")
+    use("words", UNTRAINED + 'columns["data"]["vocab"] = {"build": "characters", "unknown_label": "?"}')
+    assert 'aB: has 1 symbol that the vocabulary lacks. Did you mean "ab"?' in project.run("predict", "aB").err

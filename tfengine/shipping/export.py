@@ -36,7 +36,7 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
     """Returns the figures of the report."""
     chosen = FORMATS[format_name]
     chosen.import_libraries()
-    engine = Engine(job, in_float32=True)
+    engine = Engine(job, for_export=True)
     checkpoint = Path(engine.start.prefix or job.settings.checkpoints.model or "model")
     path = Path(output).expanduser() if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
     _check_place(path, is_folder=not chosen.ending, overwrite=overwrite)

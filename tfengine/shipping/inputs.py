@@ -126,9 +126,11 @@ class Inputs:
         if os.path.splitext(item)[1] and os.path.isfile(item):
             log.warning(f"{item} is taken as a text, not as a file. For a file of texts, use tfengine search.")
         if raw:
-            return _prepare_text(raw.prepare, item)
+            return _prepare_text(raw.prepare, item, raw.vocabulary)
         if vocabulary := self.vocabularies.get(key):
-            return _numbers(tensor, _prepare_text(lambda text: np.array(vocabulary.get_seq(text), np.int32), item))
+            return _numbers(
+                tensor, _prepare_text(lambda text: np.array(vocabulary.get_seq(text), np.int32), item, None)
+            )
         try:
             np.array(item.split(), float)
         except ValueError:
@@ -136,19 +138,25 @@ class Inputs:
         return _numbers(tensor, item)
 
 
-def _prepare_text(prepare: Callable[[str], Array], text: str) -> Array:
-    """A dataset's remedy for an unknown symbol is to change the vocabulary, for which it is too late."""
+def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabulary | None) -> Array:
+    """Points out unknown symbols, and whether it is only their case that is wrong."""
+    unknown = vocabulary.unknown_label_id if vocabulary else None
+
+    def hint() -> str:
+        for other in (text.upper(), text.lower()):
+            with suppress(DataError):
+                if unknown not in np.atleast_1d(prepare(other)).tolist():
+                    return f'Did you mean "{other}"?'
+        return "Use the symbols of the training data."
+
     try:
-        return prepare(text)
-    except DataError as error:
+        ids = prepare(text)
+    except DataError as error:  # its remedy is to change the vocabulary, for which it is too late
         problem, has_remedy, _ = str(error).partition(" Correct the text")
-        if not has_remedy:
-            raise
-    for other in (text.upper(), text.lower()):
-        with suppress(DataError):
-            prepare(other)
-            raise UserError(f'{text}: {problem} Did you mean "{other}"?')
-    raise DataError(f"{problem} Use the symbols of the training data.")
+        raise DataError(f"{problem} {hint()}" if has_remedy else problem) from None
+    if unknown is not None and (count := int((ids == unknown).sum())):
+        log.warning(f"{text}: has {count} symbol{'s' * (count > 1)} that the vocabulary lacks. {hint()}")
+    return ids
 
 
 def _vocabulary_of(names: list[str]) -> Vocabulary:

@@ -25,6 +25,7 @@ from tfengine.shipping.predictor import Engine, Outputs
 from tfengine.training.model import Model
 
 OPSET = 17
+_OP_OF_LAYER = r"[\w./]*layer\.[\w./]+"
 _REMEDY = "Pass --format savedmodel."
 
 
@@ -66,18 +67,21 @@ def write(engine: Engine, path: Path) -> None:
 def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Model) -> Any:
     onnx, _, converter = libraries()
     for _, node in all_nodes(definition):
-        if node.op == "EnsureShape":  # only a hint for TensorFlow
+        if node.op in ("EnsureShape", "PlaceholderWithDefault"):  # only hints of shapes, for TensorFlow
             node.op = "Identity"
             del node.attr["shape"]
+            if "dtype" in node.attr:
+                node.attr["T"].type = node.attr["dtype"].type
+                del node.attr["dtype"]
         if "_lower_using_switch_merge" in node.attr:  # tf2onnx knows a loop only while it is one op
             node.attr["_lower_using_switch_merge"].b = False
     with _messages_of("tf2onnx") as messages:
         try:
             model = converter.convert.from_graph_def(definition, "tfengine", inputs, outputs, opset=OPSET)[0]
         except Exception as error:  # it raises many kinds, and tells only its log where
-            place = re.search(r"""convert node ['"]([^'"]+)""", "\n".join(messages))
+            place = re.search(_OP_OF_LAYER, "\n".join([str(error), *(m for m in messages if "convert node" in m)]))
             reason = f"tf2onnx fails on it ({str(error).partition(chr(10))[0][:200]})"
-            raise cannot_hold(source, place[1] if place else "", "ONNX", reason, _REMEDY) from error
+            raise cannot_hold(source, place[0] if place else "", "ONNX", reason, _REMEDY) from error
     for node in _nested_nodes(model.graph):
         if not onnx.defs.has(node.op_type, node.domain):
             raise cannot_hold(source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY)
@@ -157,7 +161,7 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
         try:
             yield
         except Exception as error:  # its errors have no common base
-            place = re.search(r"[\w./]*layer\.[\w./]+", str(error))
+            place = re.search(_OP_OF_LAYER, str(error))
             reason = f"onnxruntime refuses it ({str(error).rpartition(' : ')[2].strip().partition(chr(10))[0][:200]})"
             raise cannot_hold(engine.model, place[0] if place else "", "ONNX", reason, _REMEDY) from error
 

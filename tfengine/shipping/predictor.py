@@ -28,12 +28,14 @@ _MOST_SEQS = 64
 class Engine:
     """The network of a job's checkpoint, as the tasks run it."""
 
-    def __init__(self, job: Job, *, in_float32: bool = False) -> None:
-        """`in_float32` overrules the key `mixed_precision`, for a comparison with an export."""
+    def __init__(self, job: Job, *, for_export: bool = False) -> None:
         self.job, self.start = job, start = job.at_checkpoint()
         self.inputs = Inputs(job)
         self.head = find_head(job, self.inputs.extern_data)
-        settings = replace(job.settings.run, mixed_precision=None) if in_float32 else job.settings.run
+        settings = job.settings.run
+        if for_export:  # which computes in float32. In a search, other rounding would reorder hypotheses that tie
+            native = False if self.head.kind == "search" else settings.native_kernels
+            settings = replace(settings, mixed_precision=None, native_kernels=native)
         self.model = Model(self.head.plan, settings, job.context)
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)

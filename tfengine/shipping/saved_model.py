@@ -119,6 +119,7 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
             )
     if "from_text" in loaded.signatures and raw and (vocabulary := raw.vocabulary):
         ids = [index for index, label in enumerate(vocabulary.labels) if list(vocabulary.split(label)) == [label]]
+        ids = [index for index in ids if index != vocabulary.unknown_label_id] or ids
         texts = [vocabulary.join([vocabulary.labels[i] for i in random.choice(ids, length // 4)]) for length in LENGTHS]
         for chosen in in_two_batches(texts):
             seqs = [engine.inputs.prepare(text, [key]) for text in chosen]
