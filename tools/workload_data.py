@@ -26,11 +26,15 @@ def write_all(folder: Path, dictionary: Path | None) -> None:
         part: _read(dictionary / f"{part}.txt") if dictionary else _made_up(n, random) for part, n in counts.items()
     }
     phones = ["</s>", *sorted({phone for _, sounds in splits["train"] for phone in sounds})]
-    for part, entries in splits.items():
+    (folder / "tiny").mkdir(exist_ok=True)
+    files = {f"g2p-{part}.hdf": entries for part, entries in splits.items()} | {
+        "tiny/g2p-train.hdf": splits["train"][::170]
+    }
+    for file, entries in files.items():
         letters = np.array([LETTERS.index(letter) for word, _ in entries for letter in word], "int32")
         labels = np.array([phones.index(phone) for _, sounds in entries for phone in (*sounds, "</s>")])
         lengths = np.array([(len(word), len(sounds) + 1) for word, sounds in entries])
-        _write(folder / f"g2p-{part}.hdf", letters, len(LETTERS), labels, phones, lengths)
+        _write(folder / file, letters, len(LETTERS), labels, phones, lengths)
 
 
 def _read(path: Path) -> list[Entry]:

@@ -33,9 +33,11 @@ def plain_outputs(seqs, p, unit, direction):
 
 
 @pytest.mark.parametrize("direction", [1, -1])
-@pytest.mark.parametrize("unit", ["lstm", "standardlstm", "zoneoutlstm"])
-def test_outputs_and_gradients_on_ragged_batches(unit, direction):
-    net = Net(lstm_network(unit, direction))
+@pytest.mark.parametrize(
+    ("unit", "native"), [("lstm", True), ("lstm", False), ("standardlstm", True), ("zoneoutlstm", True)]
+)
+def test_outputs_and_gradients_on_ragged_batches(unit, native, direction):
+    net = Net(lstm_network(unit, direction), run={"native_kernels": native})
     params = {name: value.astype("float64") for name, value in net.params.items()}
     for lengths in ([3, 0, 6, 1, 6, 2], [1], [0, 0], [4, 4]):
         seqs = random_seqs(lengths)
@@ -55,7 +57,10 @@ def test_outputs_and_gradients_on_ragged_batches(unit, direction):
 
 
 def test_a_width_whose_weights_are_spaced_out():
-    net, seqs = Net(lstm_network("lstm", 1, width=256), training=False), random_seqs([3, 2])
+    net, seqs = (
+        Net(lstm_network("lstm", 1, width=256), training=False, run={"native_kernels": False}),
+        random_seqs([3, 2]),
+    )
     for found, expected in zip(net(data=seqs).seqs, plain_outputs(seqs, net.params, "lstm", 1), strict=True):
         assert_close(found, expected)
 

@@ -94,7 +94,8 @@ class Packing:
         return outputs, [tf.gather(tf.concat(parts, 0), rows) for parts in zip(first, states, strict=True)]
 
     def zeros(self, width: int) -> Raw:
-        return tf.zeros([self.batch_size, width])
+        """With no fixed number of rows, as a state in a loop loses some."""
+        return tf.compat.v1.placeholder_with_default(tf.zeros([self.batch_size, width]), [None, width])
 
     def _positions(self, time_major: bool) -> Raw:
         if time_major:

@@ -15,6 +15,7 @@ class _Stack:
     width: int
     heads: int
     dropout: float
+    recompute: bool
     layers: Layers = field(default_factory=dict)
 
     def put(self, name: str, options: Options) -> None:
@@ -22,11 +23,13 @@ class _Stack:
 
     def branch(self, name: str, **steps: Options) -> None:
         """Each step reads the one before, unless it names its sources."""
-        below = self.top
+        below, before = self.top, set(self.layers)
         self.put(f"{name}_norm", {"class": "layer_norm"})
         for role, options in steps.items():
             self.layers[f"{name}_{role}"], self.top = {"from": self.top, **options}, f"{name}_{role}"
         self.put(f"{name}_drop", {"class": "copy", **dropping(self.dropout)})
+        for within in self.layers.keys() - before if self.recompute else ():
+            self.layers[within] = {**self.layers[within], "recompute": True}
         self.layers[name], self.top = {"class": "combine", "kind": "add", "from": [below, self.top]}, name
 
     def linear(self, factor: int = 1, activation: str | None = None) -> Options:
@@ -59,10 +62,17 @@ class _Stack:
 
 
 def transformer_encoder(
-    source: str, *, depth: int, width: int, heads: int = 4, dropout: float = 0.1, name: str = "encoder"
+    source: str,
+    *,
+    depth: int,
+    width: int,
+    heads: int = 4,
+    dropout: float = 0.1,
+    recompute: bool = False,
+    name: str = "encoder",
 ) -> Layers:
     """A Transformer with sinusoids for positions. `source` has `width` features."""
-    stack = _Stack(source, width, heads, dropout)
+    stack = _Stack(source, width, heads, dropout, recompute)
     stack.put(f"{name}_placed", {"class": "positional_encoding", "add_to_input": True})
     for number in range(1, depth + 1):
         stack.self_attention(f"{name}{number}_self")
@@ -80,10 +90,11 @@ def conformer_encoder(
     kernel: int = 15,
     strides: tuple[int, ...] = (2, 2),
     dropout: float = 0.1,
+    recompute: bool = False,
     name: str = "encoder",
 ) -> Layers:
     """A convolution for each of `strides`, then Conformer blocks with relative positions, and layer norm throughout."""
-    stack = _Stack(source, width, heads, dropout)
+    stack = _Stack(source, width, heads, dropout, recompute)
     conv = {"class": "conv", "padding": "same", "with_bias": True, "n_out": width}
     for number, stride in enumerate(strides, 1):
         stack.put(f"{name}_front{number}", {**conv, "filter_size": (3,), "strides": stride, "activation": "swish"})
@@ -119,7 +130,7 @@ def transformer_decoder(
     **loop: Unpack[LoopOptions],
 ) -> Layers:
     """A causal Transformer that attends to `encoder`. With None, it is a language model."""
-    stack = _Stack("embedding", width, heads, dropout, embedding("prev:output", width=width))
+    stack = _Stack("embedding", width, heads, dropout, recompute, embedding("prev:output", width=width))
     stack.put("placed", {"class": "positional_encoding", "add_to_input": True})
     outside: Layers = {}
     for number in range(1, depth + 1):

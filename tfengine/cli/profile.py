@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # the log, and what the config prints
         run_config(
             options.config,
-            options.overrides,
+            {**options.overrides, "task": "train"},
             debug=options.debug,
             task=lambda job: found.append(measuring.measure(job, options.steps)),
         )

@@ -38,6 +38,7 @@ class CommonOptions:
     loss_only_on_non_search: bool = False
     L2: float | None = None
     trainable: bool = True
+    recompute: bool = False
     batch_norm: bool | Mapping[str, Any] | None = None
     param_device: str | None = None
     is_output_layer: bool | None = None

@@ -114,6 +114,7 @@ class EntryParser:
             shared_params=self._shared_params(common.reuse_params),
             trainable=all(o.options.get("trainable", True) and o.scope.layers.get("#trainable", True) for o in owners),
             l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
+            is_recomputed=not inner and _is_recomputed(owners),
             in_subnetwork=len(owners) > 1,
             is_copy=any(HELPER in owner.name or owner.scope.extra for owner in owners),
             pretrained=next(filter(None, map(_pretrained, owners[1:])), None),
@@ -254,6 +255,14 @@ def _find(scope: Scope, name: str, option: str, *, as_it_is: bool = False) -> En
         raise
     except UserError as error:
         raise OptionError(option, str(error)) from None
+
+
+def _is_recomputed(owners: list[Entry]) -> bool:
+    """On a sub-network, the option holds for all in it but its output, from which what follows is computed again."""
+    return any(
+        owner.options.get("recompute") and (depth == 0 or any(within.name != "output" for within in owners[:depth]))
+        for depth, owner in enumerate(owners)
+    )
 
 
 def _pretrained(owner: Entry) -> Pretrained | None:

@@ -64,6 +64,7 @@ class ParsedNode:
     """For parameters that another layer owns, its path. "*" stands for all."""
     trainable: bool = True
     l2: float = 0.0
+    is_recomputed: bool = False
     in_subnetwork: bool = False
     is_copy: bool = False
     """Another node may have variables of the same names, which the two then share."""

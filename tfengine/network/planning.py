@@ -136,7 +136,10 @@ def plan_network(
     _check_loops(plan, faults)
     _check_variables(plan, faults)
     computed = list(nodes) if outputs is None else _needed(nodes, [entry.path for entry in roots])
-    return replace(plan, order=schedule(nodes, computed))
+    plan = replace(plan, order=schedule(nodes, computed))
+    if outputs is None:
+        _check_recomputation(plan, faults)
+    return plan
 
 
 def _entries_with_effects(scope: Scope, registry: Registry) -> list[Entry]:
@@ -169,6 +172,13 @@ def _check_loops(plan: NetworkPlan, faults: Faults) -> None:
             with faults.noted(), blame(end.parsed.path, end.parsed.label):
                 if end.output.dtype != "bool" or [dim for dim in end.output.dims if dim.size != 1] != [batch_dim]:
                     raise UserError(f"has to give True or False for each sequence, found {end.output.describe()}.")
+
+
+def _check_recomputation(plan: NetworkPlan, faults: Faults) -> None:
+    for path in (path for item in plan.order if isinstance(item, Body) for path in item.paths()):
+        if (node := plan.nodes[path].parsed).is_recomputed and not node.searching:
+            with faults.noted(), blame(path, node.label):
+                raise OptionError("recompute", "is not supported for a layer that has to stay in its loop. Remove it.")
 
 
 def _check_loss(node: Node, target: Tensor) -> None:

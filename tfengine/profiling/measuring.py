@@ -39,7 +39,8 @@ class Measurement:
 
     classes: dict[str, str]
     parameter_bytes: dict[str, int]
-    first_step_seconds: float = 0.0
+    start_seconds: float = 0.0
+    """Building the graph, and the first step."""
     step_seconds: list[float] = field(default_factory=list)
     waiting_seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
@@ -60,7 +61,9 @@ def measure(job: Job, steps: int) -> Measurement:
 
 
 def _measure(learner: Learner, epoch: int, steps: int) -> Measurement:
+    began = time.perf_counter()
     model, settings, updater = learner.model, learner.job.settings, learner.stepper.updater
+    building = time.perf_counter() - began
     nodes, fetches = model.plan.nodes, loss_fetches(learner.stepper.emitted)
     found = Measurement({path: node.parsed.label for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
     for name, variable in model.plan.variables.items():
@@ -77,7 +80,7 @@ def _measure(learner: Learner, epoch: int, steps: int) -> Measurement:
     with provider, Progress("profile") as progress:
         if (first := next(stream := iter(provider), None)) is None:
             raise DataError(f'dataset "{learner.dataset.name}": has no batch. Check max_seq_length and min_seq_length.')
-        found.first_step_seconds = step(first)
+        found.start_seconds = building + step(first)
         asked = time.perf_counter()
         for batch in itertools.islice(itertools.chain(stream, [first]), steps):
             found.waiting_seconds.append(time.perf_counter() - asked)

@@ -8,6 +8,7 @@ from tfengine.config.settings import UpdateSettings
 from tfengine.errors import NetworkError
 from tfengine.tensor.tensor import Raw
 from tfengine.training.model import Model
+from tfengine.training.recomputation import gradients_with_recomputation
 
 Gradients = dict[str, Raw]
 """By variable. That of an embedding is sparse: an `IndexedSlices`, which may hold a row several times."""
@@ -18,10 +19,17 @@ def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
     if objective is None:
         raise NetworkError('there is nothing to train for. Give a layer a loss, such as "loss": "ce".')
     names = [name for name, variable in model.plan.variables.items() if variable.trainable]
-    found = tf.gradients(objective, [model.variables.values[name] for name in names])
+    values, scale = [model.variables.values[name] for name in names], model.loss_scale
+    objective = objective * scale.placeholder if scale else objective
+    if marked := {path for path, node in model.plan.nodes.items() if node.parsed.is_recomputed}:
+        found = gradients_with_recomputation(objective, values, lambda op_name: model.layer_of(op_name) in marked)
+    else:
+        found = tf.gradients(objective, values)
     gradients = {name: gradient for name, gradient in zip(names, found, strict=True) if gradient is not None}
     if not gradients:
         raise NetworkError('no loss depends on a trainable parameter. Check "trainable" and the layers\' "from".')
+    if scale:
+        return {name: _with_values(value, _values(value) / scale.placeholder) for name, value in gradients.items()}
     return gradients
 
 

@@ -6,8 +6,10 @@ import os
 from typing import Any
 
 from tfengine.arithmetic.compiling import load_kernels
+from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_fault
 from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.plain import Arithmetic
+from tfengine.backend import tf
 from tfengine.config.settings import RunSettings
 from tfengine.errors import ConfigError, UserError
 
@@ -18,7 +20,9 @@ def choose_arithmetic(settings: RunSettings, session_config: Any) -> Arithmetic:
     has_gpu, precision = session_config.device_count["GPU"], settings.mixed_precision or "float32"
     if settings.native_kernels and (has_gpu or settings.mixed_precision):
         raise ConfigError('key "native_kernels": they compute in float32 on a CPU. Remove the key.')
-    if has_gpu or settings.mixed_precision or settings.native_kernels is False:
+    if has_gpu:
+        return _for_gpu(precision, session_config.SerializeToString())
+    if settings.mixed_precision or settings.native_kernels is False:
         return Arithmetic(precision)
     try:
         load_kernels(session_config.intra_op_parallelism_threads or _cores())
@@ -28,6 +32,14 @@ def choose_arithmetic(settings: RunSettings, session_config: Any) -> Arithmetic:
         _warn_once(f"going on with plain TensorFlow ops, which are slower, as {error}")
         return Arithmetic()
     return NativeArithmetic()
+
+
+@functools.cache
+def _for_gpu(precision: str, session_config: bytes) -> Arithmetic:
+    if fault := lstm_fault(CudnnArithmetic(precision), tf.compat.v1.ConfigProto.FromString(session_config)):
+        log.warning(f"LSTMs use plain TensorFlow ops rather than cuDNN, as {fault}.")
+        return Arithmetic(precision)
+    return CudnnArithmetic(precision)
 
 
 def _cores() -> int:

@@ -20,6 +20,7 @@ from tfengine.tensor.tensor import Raw
 from tfengine.training.checkpoints import Start
 from tfengine.training.dumps import DumpFiles, fetches_of
 from tfengine.training.hardware import choose_arithmetic
+from tfengine.training.loss_scale import LossScale
 from tfengine.training.start_values import start_values
 from tfengine.training.variables import Arrays, Variables
 
@@ -42,6 +43,7 @@ class Model:
         with self.graph.as_default():
             self.inputs = make_placeholders(plan)
             self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
+            self.loss_scale = LossScale() if settings.mixed_precision == "float16" else None
             self.variables = Variables("parameter")
             for name, variable in plan.variables.items():
                 self.variables.add(name, variable.param.shape, variable.device)
@@ -113,6 +115,8 @@ class Model:
 
     def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
         feed = {self.global_train_step: step, **self.kept_states, **(extra_feed or {})}
+        if self.loss_scale:
+            feed[self.loss_scale.placeholder] = self.loss_scale.factor
         if batch is None:
             return self._call(fetches, feed)
         for key, x in self.inputs.items():

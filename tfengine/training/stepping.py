@@ -89,6 +89,8 @@ class Stepper(ABC):
         if batch:
             run.record(batch, values if faults is None else {**values, "losses": {}, "kept": []})
         if faults is None:
+            if self.updater.last_step is None:
+                return
             run.result.rate, norm = self.updater.last_step
             run.result.norm_sum += norm
             run.result.norm_count += 1

@@ -55,6 +55,8 @@ class Updater:
         self._epoch = tf.compat.v1.placeholder(tf.int64, [])
         checked = [loss] * settings.stop_on_nonfinite_train_score
         norm = global_norm(gradients, sparse_squares or {})
+        if model.loss_scale and settings.gradient_nan_inf_filter:
+            raise ConfigError('key "gradient_nan_inf_filter": would hide the overflows of "float16". Use "bfloat16".')
         if not settings.gradient_nan_inf_filter:
             # Clipping each element also tames values whose squares overflow, so there the norm cannot be the test.
             checked += map(sum_of_values, gradients.values()) if settings.gradient_clip else [norm]
@@ -68,7 +70,9 @@ class Updater:
         gradients = conditioned(gradients, settings, model, sparse_squares or {})
         factor = optimizer.learning_rate_multiplier * (model.context.num_ranks if model.context.options.scale_lr else 1)
         rate = tf.cast(self._step_rate(), tf.float32) * factor
-        self._figures, self.last_step = tf.stack([rate, norm]), StepFigures(0.0, 0.0)
+        self._figures = tf.stack([rate, norm, loss])
+        self.last_step: StepFigures | None = None
+        """None if the step only lowered the loss scale."""
         self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._number)
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
         with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
@@ -78,7 +82,7 @@ class Updater:
     def step(
         self, fetches: Any, batch: Batch | None, *, epoch: int, rate: float, extra_feed: Mapping[Raw, Any] | None = None
     ) -> tuple[Any, bool]:
-        """Make one step. Returns the values of `fetches`, and False if nothing changed, as a value was not finite."""
+        """Returns the values of `fetches`, and False for a fault: a value was not finite, so nothing has changed."""
         model = self._model
         updates_now = (model.global_step + 1) % self._period == 0
         feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
@@ -86,18 +90,25 @@ class Updater:
         results, is_finite, figures, _ = model.run(
             [fetches, self._is_finite, self._figures, op], batch, model.global_step, feed
         )
-        self.last_step = StepFigures(*figures.tolist())
+        used_rate, norm, loss = figures.tolist()
+        self.last_step = StepFigures(used_rate, norm)
         model.global_step += 1
         self.updates += bool(updates_now and is_finite)
+        if model.loss_scale and np.isfinite(loss) and model.loss_scale.note_step(overflowed=not is_finite):
+            self.last_step = self.last_step if is_finite else None
+            return results, True
         return results, bool(is_finite)
 
     def slots(self) -> Arrays:
         """By "<variable>/<optimizer>/<slot>"."""
-        return self._slots.read(self._model.session)
+        scale = self._model.loss_scale
+        return self._slots.read(self._model.session) | (scale.as_slots() if scale else {})
 
     def restore(self, slots: Arrays | None = None, updates: int = 0) -> None:
         """Slots that are not given, as after a change of optimizer, start afresh. The model has its values by now."""
         self.average.begin()
+        if self._model.loss_scale:
+            self._model.loss_scale.restore(slots or {})
         shapes = self._slots.shapes
         kept = {name: value for name, value in (slots or {}).items() if shapes.get(name) == value.shape}
         fresh = {

@@ -120,8 +120,8 @@ void cell(Call& call) {
   float *outputs = call.output(0, before.shape).floats(), *cells = call.output(1, before.shape).floats();
   in_parallel(before.rows(), run_for(4 * width), [&](Index first, Index end) {
     for (Index at = first * width; at < end * width; at += width) {
-      float *sums = gates.floats() + 4 * at, *others = more.floats() + 4 * at;
-      std::transform(sums, sums + 4 * width, others, sums, std::plus<>());
+      float* sums = gates.floats() + 4 * at;
+      add_to(sums, more.floats() + 4 * at, 4 * width);
       cell_forward(width, sums, before.floats() + at, cells + at, outputs + at);
     }
   });

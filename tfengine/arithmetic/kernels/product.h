@@ -196,11 +196,7 @@ inline void multiply(Matrix left, Matrix right, Matrix result, Finish finish = {
 inline void sum_rows(const Matrix& x, float* sums) {
   in_parallel(x.columns.size, divided_up(run_for(x.rows.size), 256) * 256, [&](Index first, Index end) {
     std::fill(sums + first, sums + end, 0.f);
-    for (Index row = 0; row < x.rows.size; row++) {
-      const float* values = x.at(row, 0);
-      for (Index column = first; column < end; column += LANES)
-        store(sums + column, load(sums + column, end - column) + load(values + column, end - column), end - column);
-    }
+    for (Index row = 0; row < x.rows.size; row++) add_to(sums + first, x.at(row, first), end - first);
   });
 }
 

@@ -56,6 +56,11 @@ INLINE void store(float* to, Vector x, Index count = LANES) {
 #endif
 }
 
+INLINE void add_to(float* sums, const float* values, Index size) {
+  for (Index at = 0, count; (count = size - at) > 0; at += LANES)
+    store(sums + at, load(sums + at, count) + load(values + at, count), count);
+}
+
 // The lanes of both in turn, from the lane `first` on.
 template <int first, int... lane>
 INLINE Vector interleave(Vector a, Vector b, std::integer_sequence<int, lane...>) {

@@ -1,0 +1,57 @@
+"""The layer option `recompute`: the backward pass reads fresh copies of a layer's values, so the first can be freed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+
+Op = Any
+_READ_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
+
+
+def gradients_with_recomputation(objective: Raw, values: Sequence[Raw], is_marked: Callable[[str], bool]) -> list[Raw]:
+    """As `tf.gradients`. `is_marked` takes the name of an op."""
+    graph, seed = objective.graph, tf.ones_like(objective)
+    forward = graph.get_operations()
+    gradients = tf.gradients(objective, values, seed)
+    dropped = {op for op in forward if is_marked(op.name) and _is_worth_dropping(op)}
+    copies, carry_gradients = dict[Op, Op](), {seed.op}
+    for op in graph.get_operations()[len(forward) :]:
+        arrived = [x.op for x in op.inputs if x.op in carry_gradients]
+        stale = [(index, x) for index, x in enumerate(op.inputs) if x.op in dropped]
+        if arrived:
+            carry_gradients.add(op)
+        if not stale or op.type in _READ_ONLY_SHAPES:
+            continue
+        if not arrived:  # it would run at once, and its result would be kept instead
+            dropped.add(op)
+            continue
+        for index, x in stale:
+            op._update_input(index, _copy(x.op, dropped, copies, after=arrived).outputs[x.value_index])
+    return gradients
+
+
+def _is_worth_dropping(op: Op) -> bool:
+    """Masks, lengths and other small values stay. A loop's copy would begin before its turn, so loops stay too."""
+    is_large = any(x.dtype.is_floating and x.shape.rank != 0 for x in op.outputs)
+    return is_large and bool(op.inputs) and "While" not in op.type and not op.op_def.is_stateful
+
+
+def _copy(wanted: Op, dropped: set[Op], copies: dict[Op, Op], *, after: list[Op]) -> Op:
+    """The copies wait for the gradient that needs them."""
+    pending = [wanted]
+    while pending:
+        op = pending[-1]
+        if missing := [x.op for x in op.inputs if x.op in dropped and x.op not in copies]:
+            pending += missing
+            continue
+        if pending.pop() not in copies:
+            inputs = [copies[x.op].outputs[x.value_index] if x.op in copies else x for x in op.inputs]
+            with tf.control_dependencies(after):
+                copies[op] = op.graph.create_op(
+                    op.type, inputs, name=f"gradients/again/{op.name}", attrs=op.node_def.attr
+                )
+            for old, new in zip(op.outputs, copies[op].outputs, strict=True):
+                new.set_shape(old.shape)
+    return copies[wanted]
