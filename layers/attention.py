@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.dot import contract
-from tfengine.layers.linear import input_size, with_features
+from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
@@ -121,13 +122,28 @@ class SelfAttentionLayer(Layer):
             raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
         parts = [[input_size(x)], [self.total_key_dim, self.total_key_dim, ctx.out_size]]
         params = {"QKV": Param(list(map(sum, parts)), self.forward_weights_init, parts=parts)}
-        return Plan(output=output.with_dims(dims), params=params, steps=steps, needs_whole_sequences=True)
+        return Plan(
+            output=output.with_dims(dims),
+            params=params,
+            steps=steps,
+            details=steps and ctx.searching,
+            needs_whole_sequences=True,
+        )
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
         if plan.steps and self.initial_state:
             raise OptionError("initial_state", "is not supported for a layer that has to stay in its loop.")
+        if self._keeps_lineage(plan, ctx):
+            return {"lineage": tf.zeros([ctx.size(batch_dim), 0], tf.int32)}
         sizes = dict(zip(("keys", "values"), self._head_sizes(plan)[1:], strict=True))
         return {name: tf.zeros([ctx.size(batch_dim), 0, self.num_heads, size]) for name, size in sizes.items()}
+
+    def first_shared_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        return {"store": tf.zeros([0] * 4)} if self._keeps_lineage(plan, ctx) else {}
+
+    def _keeps_lineage(self, plan: Plan, ctx: EmitContext) -> bool:
+        """Rather than a cache for each hypothesis, which a search has to copy in each step."""
+        return plan.details and isinstance(ctx.arithmetic, NativeArithmetic) and not (ctx.training or self.key_shift)
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return not self.initial_state
@@ -135,7 +151,16 @@ class SelfAttentionLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         sizes, leading = self._head_sizes(plan), plan.output.dims[:-1]
         raw = arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims])
-        raw = ctx.arithmetic.project(raw, ctx.params["QKV"], needed=needed_rows(x, leading, ctx))
+        raw = projector(x, leading, ctx)(raw, ctx.params["QKV"])
+        if isinstance(ctx.arithmetic, NativeArithmetic) and self._keeps_lineage(plan, ctx):
+            output, ctx.state["lineage"], ctx.shared_state["store"] = ctx.arithmetic.cached_attention(
+                raw,
+                ctx.state["lineage"],
+                ctx.shared_state["store"],
+                [self.num_heads, *sizes[1:]],
+                needed_rows(x, leading, ctx),
+            )
+            return output
         outer = shape_of(raw)[:-1]
         # All three are [..., positions, heads, features].
         queries, keys, values = tf.split(

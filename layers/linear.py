@@ -1,5 +1,6 @@
 """Affine maps and embeddings."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import final
 
@@ -31,6 +32,17 @@ def with_features(x: Tensor, dim: Dim) -> Tensor:
     return x.replacing({} if keeps_axis else {x.feature_dim: dim})
 
 
+def projector(x: Tensor, rows: Sequence[Dim], ctx: EmitContext) -> Callable[..., Raw]:
+    """`Arithmetic.project` with all that is known about the rows of `x`, or of a state that has the same."""
+    parts = list(x.feature_dim.summands()) if x.feature_dim else []
+
+    def project(raw: Raw, *weights: Raw | None, **options: bool) -> Raw:
+        recurring = (parts if sum(parts) == raw.shape[-1] else raw.shape[-1:]) if ctx.running and ctx.beam else ()
+        return ctx.arithmetic.project(raw, *weights, needed=needed_rows(x, rows, ctx), recurring=recurring, **options)
+
+    return project
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Affine(Activated, Layer):
     makes_features = True
@@ -56,13 +68,12 @@ class _Affine(Activated, Layer):
         def features_last(tensor: Tensor) -> list[Dim]:
             return sorted(tensor.dims, key=lambda dim: dim == tensor.feature_dim)
 
-        raw = ctx.arithmetic.project(
+        raw = projector(x, features_last(x)[:-1], ctx)(
             arrange(x.raw_tensor, x.dims, features_last(x)),
             ctx.params["W"],
             ctx.params.get("b"),
             transposed=self.use_transposed_weights,
             relu=activation == "relu",
-            needed=needed_rows(x, features_last(x)[:-1], ctx),
         )
         raw = arrange(raw, features_last(plan.output), plan.output.dims)
         return raw if activation == "relu" else activate(activation, plan.output, raw, ctx)

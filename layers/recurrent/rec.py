@@ -1,6 +1,5 @@
 """Layers that run a recurrent unit: along a time axis, or one step at a time inside a loop."""
 
-import functools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +9,13 @@ from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import LstmWeights
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
-from tfengine.layers.linear import input_size, with_features
+from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.layers.recurrent.unit import Initializers, Unit
 from tfengine.layers.recurrent.units import UNITS, StandardLstm
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.layout import arrange
-from tfengine.network.padding import needed_rows
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
@@ -84,7 +82,7 @@ class _Recurrent(Layer):
         raw, weights = arrange(x.raw_tensor, x.dims, order), ctx.once(lambda: unit.weights(ctx))
         if plan.steps:
             state = [ctx.state[name] for name in unit.state_names]
-            project = functools.partial(ctx.arithmetic.project, needed=needed_rows(x, plan.output.dims[:-1], ctx))
+            project = projector(x, plan.output.dims[:-1], ctx)
             output, state = unit.step(project(raw, weights.input, weights.bias), state, weights.recurrent, project, ctx)
             ctx.state.update(zip(unit.state_names, state, strict=True))
             return output

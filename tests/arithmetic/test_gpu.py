@@ -18,7 +18,7 @@ from tfengine.training.optimizers import Adam
 from tfengine.training.stepping import make_stepper
 
 WORKLOADS = Path(__file__).parents[2] / "tools" / "workloads"
-HOST_OPS = set()
+HOST_OPS = {"EditDistance", "RaggedTensorToSparse"}  # for the error of the layer "decision"
 
 
 def has_gpu_kernel(node):

@@ -117,3 +117,14 @@ def test_training_without_a_compiler(compiler, cause, project, monkeypatch):
     for name, value in project.checkpoint("native/model.002").items():
         assert_close(project.checkpoint("out/model.002")[name], value)
     assert not list(project.folder.glob("tfengine/*"))
+
+
+def test_rows_with_parts_in_common():
+    picks = np.random.default_rng(3).integers(9, size=(2, 40))
+
+    def compute(form, labels, contexts, weights, bias):
+        x = tf.concat([tf.gather(labels + 0, picks[0]), tf.gather(contexts + 0, picks[1])], 1)
+        x += tf.one_hot([289] + [-1] * 39, 290)  # rows that begin alike may still differ
+        return form.project(x, weights, bias, relu=True, recurring=[90, 200])
+
+    assert_like_plain(compute, (9, 90), (9, 200), (290, 270), (270,))

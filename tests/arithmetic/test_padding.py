@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.networks import Net, assert_close, plan, random_seqs
+from tests.networks import EXTERN_DATA, Net, assert_close, make_batch, plan, random_seqs
 from tfengine.blocks import (
     attention_decoder,
     blstm_encoder,
@@ -58,3 +58,25 @@ def test_what_feeds_a_reader_of_padding_is_computed_in_full(reader):
     native, plain = (Net(network, run={"native_kernels": choice})(**DATA) for choice in (True, False))
     assert_close(np.concatenate(native.seqs), np.concatenate(plain.seqs))
     assert np.ptp(native.padded[1, -1]) == 0 < np.ptp(plain.padded[1, -1])
+
+
+@pytest.mark.parametrize(
+    "decoder", [attention_decoder(width=64, max_length=19), transformer_decoder(depth=2, width=64, max_length=19)]
+)
+def test_a_search_finds_the_same(decoder):
+    network = {"encoder": LINEAR} | decoder | {"output": {"class": "copy", "from": "output_beam"}}
+    found = []
+    for choice in (True, False):
+        net = Net(
+            network,
+            {**EXTERN_DATA, "classes": {"dim": 20, "sparse": True}},
+            training=False,
+            search=True,
+            run={"native_kernels": choice},
+        )
+        fetches = [net.output.raw_tensor, *net.output.lengths.values(), net.emitted.beams["output"].scores]
+        found.append(net.model.run(fetches, make_batch(data=random_seqs([5, 2, 7])), 0))
+    (labels, lengths, scores), (plain_labels, plain_lengths, plain_scores) = found
+    assert lengths.max() > 16 and lengths.tolist() == plain_lengths.tolist()
+    np.testing.assert_array_equal(labels, plain_labels)
+    assert_close(scores, plain_scores)

@@ -32,10 +32,23 @@ class NativeArithmetic(Arithmetic):
         transposed: bool = False,
         relu: bool = False,
         needed: Raw | None = None,
+        recurring: Sequence[int] = (),
     ) -> Raw:
         if x.dtype != tf.float32:
             return super().project(x, weights, bias, transposed=transposed, relu=relu)
-        return _product(x, weights, bias, True if needed is None else needed, transposed=transposed, relu=relu)
+        return _product(x, weights, bias, True if needed is None else needed, [transposed, relu, *recurring])
+
+    def cached_attention(self, x: Raw, lineage: Raw, store: Raw, sizes: Sequence[int], needed: Raw | None) -> list[Raw]:
+        """A step of self-attention in a search, with no gradient. Returns its output, `lineage` and `store`.
+
+        `x` has a query, a key and a value for each head. `sizes` are the heads, and the sizes of a key and a value.
+        Only the small `lineage`, [..., steps], has to follow its hypothesis. `store` begins empty.
+        """
+        inputs, shape = [x, lineage, store, True if needed is None else needed], [*x.shape[:-1], sizes[0] * sizes[2]]
+        output, store = _run("CachedAttention", inputs, [shape, [None] * 4], sizes)
+        rows = tf.shape(x)[:-1]
+        own = tf.reshape(tf.range(tf.reduce_prod(rows)), rows)
+        return [output, tf.concat([lineage, own[..., None]], -1), store]
 
     def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
         sizes = dict(zip([*left[1], *right[1]], [*left[0].shape, *right[0].shape], strict=True))
@@ -75,20 +88,20 @@ def _run(name: str, inputs: Sequence[Any], shapes: Sequence[Shape], options: Seq
     return op.outputs
 
 
-def _product(x: Raw, weights: Raw, bias: Raw | None, needed: Raw, *, transposed: bool, relu: bool = False) -> Raw:
-    shape = [*x.shape[:-1], weights.shape[0 if transposed else 1]]
-    return _run("Product", [x, weights, [] if bias is None else bias, needed], [shape], [transposed, relu])[0]
+def _product(x: Raw, weights: Raw, bias: Raw | None, needed: Raw, options: Sequence[int]) -> Raw:
+    shape = [*x.shape[:-1], weights.shape[0 if options[0] else 1]]
+    return _run("Product", [x, weights, [] if bias is None else bias, needed], [shape], options)[0]
 
 
 def _product_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
-    (x, weights, bias, needed), (transposed, relu) = op.inputs, op.get_attr("options")
+    (x, weights, bias, needed), (transposed, relu, *_) = op.inputs, op.get_attr("options")
     d_y = _shaped_like(op.outputs[0], d_y)
     if relu:
         d_y = tf.raw_ops.ReluGrad(gradients=d_y, features=op.outputs[0])
     has_bias = bias.shape[0] != 0
     d_weights, d_bias = _run("WeightGradient", [x, d_y, needed], [weights.shape, bias.shape], [transposed, has_bias])
     return [
-        _product(d_y, weights, None, needed, transposed=not transposed),
+        _product(d_y, weights, None, needed, [not transposed, False]),
         d_weights,
         d_bias if has_bias else None,
         None,

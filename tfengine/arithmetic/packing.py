@@ -41,6 +41,7 @@ class Packing:
     """
 
     def __init__(self, lengths: Raw, padded_steps: Raw, *, reverse: bool) -> None:
+        lengths = tf.compat.v1.placeholder_with_default(lengths, [None])  # a constant would fix the shapes in a loop
         self.batch_size, self.padded_steps = tf.size(lengths), padded_steps
         sorted_lengths, order = tf.math.top_k(lengths, self.batch_size)
         self.steps = tf.reduce_max(tf.concat([lengths, [0]], 0))
@@ -94,8 +95,7 @@ class Packing:
         return outputs, [tf.gather(tf.concat(parts, 0), rows) for parts in zip(first, states, strict=True)]
 
     def zeros(self, width: int) -> Raw:
-        """With no fixed number of rows, as a state in a loop loses some."""
-        return tf.compat.v1.placeholder_with_default(tf.zeros([self.batch_size, width]), [None, width])
+        return tf.zeros([self.batch_size, width])
 
     def _positions(self, time_major: bool) -> Raw:
         if time_major:

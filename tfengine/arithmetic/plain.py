@@ -39,8 +39,13 @@ class Arithmetic:
         transposed: bool = False,
         relu: bool = False,
         needed: Raw | None = None,
+        recurring: Sequence[int] = (),
     ) -> Raw:
-        """[..., in] times [in, out]. Integers select rows. Where `needed`, [...], is false, the result may be 0."""
+        """[..., in] times [in, out]. Integers select rows.
+
+        Two hints allow less work. Where `needed`, [...], is false, the result may be 0. `recurring` are the sizes of
+        parts of `x` that may be the same in many rows.
+        """
         if x.dtype.is_integer:
             result = tf.gather(tf.transpose(weights) if transposed else weights, tf.cast(x, tf.int32))
             result = result if bias is None else result + bias

@@ -126,6 +126,7 @@ def transformer_decoder(
     width: int,
     heads: int = 4,
     dropout: float = 0.1,
+    recompute: bool = False,
     name: str = "output",
     **loop: Unpack[LoopOptions],
 ) -> Layers:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.network.lengths import LengthScope
 from tfengine.tensor import Dim
@@ -29,8 +30,9 @@ class Beam:
 
 def follow(raw: Raw, parents: Raw) -> Raw:
     """Reorder [beam, B, ...] so that each hypothesis has the value of its parent."""
-    sequences = tf.broadcast_to(tf.range(tf.shape(parents)[1]), tf.shape(parents))
-    return tf.ensure_shape(tf.gather_nd(raw, tf.stack([parents, sequences], -1)), [None, None, *raw.shape[2:]])
+    size, batch_size, *rest = shape_of(raw)
+    rows = tf.gather(tf.reshape(raw, [size * batch_size, *rest]), parents * batch_size + tf.range(batch_size))
+    return tf.ensure_shape(rows, [None, None, *raw.shape[2:]])
 
 
 def in_order(size: int, batch_size: Raw) -> Raw:

@@ -125,6 +125,8 @@ class EmitContext(LayerContext):
     variable_names: Mapping[str, str]
     state: dict[str, Raw] = field(default_factory=dict)
     """A layer that steps finds the state of the step before here, and replaces its entries."""
+    shared_state: dict[str, Raw] = field(default_factory=dict)
+    """Like `state`, but one for all hypotheses of a search, which leaves it as it is."""
     keeps_state: bool = False
     """Another layer reads the state. On a whole sequence, put the last one into `state`."""
     source_states: Sequence[Mapping[str, Raw]] = ()

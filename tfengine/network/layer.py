@@ -80,6 +80,9 @@ class BaseLayer(ABC, Generic[Input]):
         """For a plan that `steps`: each part of the state, batch first. An axis of size 0 may grow."""
         return {}
 
+    def first_shared_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        return {}
+
     def references(self) -> dict[str, str]:
         """The names of the layers that it reads besides its sources. They arrive as `ctx.refs`."""
         return {option: name for option in self.reference_options if isinstance(name := getattr(self, option), str)}

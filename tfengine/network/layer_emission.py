@@ -36,6 +36,7 @@ class Values:
     build: Build
     outputs: dict[str, Tensor]
     states: dict[str, State] = field(default_factory=dict)
+    shared_states: dict[str, State] = field(default_factory=dict)
     beam: Beam | None = None
     """Within a step of a search."""
     running: Tensor | None = None
@@ -136,6 +137,7 @@ class Values:
             skips_padding=parsed.path in self.plan.free_of_padding,
             running=self.running,
             state=self.states.setdefault(parsed.path, {}),
+            shared_state=self.shared_states.get(parsed.path, {}),
             keeps_state=parsed.path in self.plan.state_readers,
             source_states=[self.states.get(path, {}) for path in parsed.sources],
         )

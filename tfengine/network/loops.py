@@ -18,7 +18,7 @@ from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
 from tfengine.tensor.tensor import Raw
 
 Carried = dict[str, Any]
-"""What passes from step to step. All of it begins with the axes [beam, B] in a search, and else with [B]."""
+"""What passes from step to step. All but "shared" begins with the axes [beam, B] in a search, and else with [B]."""
 
 
 class LoopEmitter:
@@ -96,6 +96,7 @@ class LoopEmitter:
             "ended": self._limits <= 0,
             "lengths": tf.zeros([batch_size], tf.int32),
         }
+        shared = {}
         for node in self._own:
             with blame(node.parsed.path, node.parsed.label):
                 if node.parsed.delayed or node.parsed.holds_output:
@@ -106,6 +107,7 @@ class LoopEmitter:
                 if node.steps:
                     layer, plan = node.stages[0]
                     carried["states"][node.parsed.path] = layer.first_state(plan, outer.context(node))
+                    shared[node.parsed.path] = layer.first_shared_state(plan, outer.context(node))
         if self._extra:
             carried = tf.nest.map_structure(lambda raw: tf.repeat(raw[None], self._width, 0), carried)
             carried["scores"] = tf.where(in_order(self._width, batch_size) > 0, DEAD, 0.0)
@@ -114,7 +116,7 @@ class LoopEmitter:
             lambda raw: tf.compat.v1.placeholder_with_default(
                 raw, [None] * len(self._extra) + [size or None for size in raw.shape[len(self._extra) :]]
             ),
-            carried,
+            carried | {"shared": shared},
         )
 
     def _goes_on(self, step: Raw, carried: Carried, _: Any) -> Raw:
@@ -170,6 +172,7 @@ class LoopEmitter:
             values.beam = Beam(
                 dim, self._width, carried["scores"], LengthScope(parent=scope, repeats=self._width), carried["ended"]
             )
+        values.shared_states = carried["shared"]
         values.running = self._running(carried["ended"], carried.get("scores"))
         for path, (spec, sequence) in self._sequences.items():
             values.outputs[path] = scope.bind(spec, tf.ensure_shape(sequence.read(step), spec.batch_shape))

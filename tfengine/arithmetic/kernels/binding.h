@@ -59,16 +59,20 @@ class Call {
     return hold(TF_AllocateOutput(context_, index, TF_FLOAT, shape.data(), shape.size(), bytes, status_.get()));
   }
 
-  // An output that begins as this input. It is the input's own memory, unless another op still needs that.
-  Array output_from(int index, int source) {
-    Shape shape = input(source).shape;
-    TF_DeleteTensor(held_.back()), held_.pop_back();  // a second reference would prevent the reuse
+  // An output that begins as this input, and may be longer. It is the input's own memory, if no other op needs that.
+  Array output_from(int index, int source, Shape shape = {}) {
+    if (shape.empty()) {
+      shape = input(source).shape;
+      TF_DeleteTensor(held_.back()), held_.pop_back();  // a second reference would prevent the reuse
+    }
     int reused = -1;
     Array result = hold(TF_ForwardInputOrAllocateOutput(context_, &source, 1, index, shape.data(), shape.size(), &reused,
                                                         status_.get()));
     if (reused < 0) {
-      const float* from = input(source).floats();
-      in_parallel(result.size, 1 << 16, [&](Index first, Index end) { std::copy(from + first, from + end, result.floats() + first); });
+      Array from = input(source);
+      in_parallel(std::min(from.size, result.size), 1 << 16, [&](Index first, Index end) {
+        std::copy(from.floats() + first, from.floats() + end, result.floats() + first);
+      });
     }
     return result;
   }

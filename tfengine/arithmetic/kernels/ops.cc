@@ -3,6 +3,7 @@
 #include "contraction.h"
 #include "layer_norm.h"
 #include "lstm.h"
+#include "search.h"
 
 namespace {
 
@@ -22,6 +23,8 @@ class MarkedRows {
     return {x.floats(), {Index(offsets.size()), 0, offsets.data()}, {x.width(), 1}};
   }
 
+  bool has(Index row) const { return has_all_ || marks_[row]; }
+
   void clear_others(const Array& x) const {
     const Index width = x.width();
     in_parallel(has_all_ ? 0 : rows_, 4 * run_for(width), [&](Index first, Index end) {
@@ -37,7 +40,8 @@ class MarkedRows {
   std::deque<std::vector<Index>> tables_;
 };
 
-// Options: whether the weights are transposed, and whether a ReLU follows. The bias may be empty.
+// Options: whether the weights are transposed, whether a ReLU follows and, in a search, the sizes of the input's parts.
+// The bias may be empty.
 void product(Call& call) {
   Array x = call.input(0), weights = call.input(1), bias = call.input(2);
   Matrix right = Matrix::dense(weights.floats(), weights.rows(), weights.width());
@@ -47,7 +51,11 @@ void product(Call& call) {
   MarkedRows rows(call.input(3), x.rows());
   Array y = call.output(0, x.with_width(right.columns.size));
   rows.clear_others(y);
-  multiply(rows.of(x), right, rows.of(y), {bias.size ? bias.floats() : nullptr, bool(call.options.at(1))});
+  const Matrix left = rows.of(x), result = rows.of(y);
+  const Finish finish{bias.size ? bias.floats() : nullptr, bool(call.options.at(1))};
+  const std::vector<Index> parts(call.options.begin() + 2, call.options.end());
+  const bool is_wide = y.width() >= 256;  // or else comparing rows takes as long as multiplying them
+  if (parts.empty() || !is_wide || !multiply_distinct(left, right, result, finish, parts)) multiply(left, right, result, finish);
 }
 
 // Options: whether the weights are transposed, and whether there is a bias.
@@ -139,6 +147,32 @@ void cell_gradient(Call& call) {
   });
 }
 
+// A step of self-attention. `store` is [steps, rows, heads, key + value], and is never reordered. Instead, `lineage`
+// names each row's ancestor at each earlier step. Options: the heads, and the sizes of a key and of a value.
+void cached_attention(Call& call) {
+  const Index heads = call.options.at(0), key_size = call.options.at(1), value_size = call.options.at(2);
+  Array x = call.input(0), lineage = call.input(1);
+  const Index rows = x.rows(), step = lineage.width(), entry = key_size + value_size;
+  const auto* ancestors = static_cast<const std::int32_t*>(lineage.data);
+  require(x.width() == heads * (key_size + entry) && lineage.rows() == rows, "the input does not fit the heads");
+  Array store = call.output_from(1, 2, {step < 8 ? 8 : Index(1) << (std::ilogb(step) + 1), rows, heads, entry});
+  Array output = call.output(0, x.with_width(heads * value_size));
+  MarkedRows needed(call.input(3), rows);
+  needed.clear_others(output);
+  in_parallel(rows, run_for(x.width() * (step + 1)), [&](Index row, Index end) {
+    std::vector<const float*> past(step + 1);
+    std::vector<float> weights(step + 1);
+    for (; row < end; row++)
+      for (Index head = 0; head < heads && needed.has(row); head++) {
+        auto stored = [&](Index step, Index row) { return store.floats() + ((step * rows + row) * heads + head) * entry; };
+        const float* query = x.floats() + (row * heads + head) * (key_size + entry);
+        std::copy_n(query + key_size, entry, stored(step, row));
+        for (Index then = 0; then <= step; then++) past[then] = stored(then, then < step ? ancestors[row * step + then] : row);
+        attend(query, past, key_size, value_size, weights, output.floats() + (row * heads + head) * value_size);
+      }
+  });
+}
+
 void layer_norm(Call& call) {
   Array x = call.input(0), scale = call.input(1), bias = call.input(2), y = call.output(0, x.shape);
   const Index width = x.width();
@@ -181,6 +215,8 @@ void layer_norm_gradient(Call& call) {
     define_op<cell_gradient>("TfengineCellGradient",
                              {"gates: float", "before: float", "cell: float", "d_output: float", "d_cell: float"},
                              {"d_gates: float", "d_before: float"}),
+    define_op<cached_attention>("TfengineCachedAttention", {"x: float", "lineage: int32", "store: float", "mask: bool"},
+                                {"output: float", "new_store: float"}),
     define_op<layer_norm>("TfengineLayerNorm", {"x: float", "scale: float", "bias: float", "epsilon: float"},
                           {"y: float"}),
     define_op<layer_norm_gradient>("TfengineLayerNormGradient",

@@ -130,8 +130,7 @@ inline void multiply_rows(Index rows, float* const* left, const Panel& right, fl
         Vector sum = tile[place][vector++];
         if (finish.accumulates) sum += load(target + column, end - column);
         if (finish.bias) sum += load(finish.bias + column, end - column);
-        if (finish.relu) sum = sum < Vector{} ? Vector{} : sum;
-        store(target + column, sum, end - column);
+        store(target + column, finish.relu ? relu(sum) : sum, end - column);
       }
     }
   }

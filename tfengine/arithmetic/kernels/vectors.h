@@ -114,6 +114,8 @@ INLINE Vector exp_minus_one(Vector x) {
   return power * (series * r) + (power - 1.f);
 }
 
+INLINE Vector relu(Vector x) { return x < Vector{} ? Vector{} : x; }
+
 INLINE Vector sigmoid(Vector x) { return 1.f / (2.f + exp_minus_one(-x)); }
 
 INLINE Vector tanh(Vector x) {
