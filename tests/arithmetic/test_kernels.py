@@ -23,7 +23,7 @@ def results(arithmetic, compute, shapes, threads=3):
         feed = {x: random.standard_normal(shape) for x, shape in zip(inputs, shapes, strict=True)}
         outputs = tf.nest.flatten(compute(arithmetic, *inputs))
         pulls = [tf.random.stateless_normal(tf.shape(output), [1, index]) for index, output in enumerate(outputs)]
-        return session.run([*outputs, *tf.gradients(outputs, inputs, pulls)], feed)
+        return session.run([*outputs, *map(tf.convert_to_tensor, tf.gradients(outputs, inputs, pulls))], feed)
 
 
 def assert_like_plain(compute, *shapes):
@@ -123,7 +123,7 @@ def test_rows_with_parts_in_common():
     picks = np.random.default_rng(3).integers(9, size=(2, 40))
 
     def compute(form, labels, contexts, weights, bias):
-        x = tf.concat([tf.gather(labels + 0, picks[0]), tf.gather(contexts + 0, picks[1])], 1)
+        x = tf.concat([tf.gather(labels, picks[0]), tf.gather(contexts, picks[1])], 1)
         x += tf.one_hot([289] + [-1] * 39, 290)  # rows that begin alike may still differ
         return form.project(x, weights, bias, relu=True, recurring=[90, 200])
 
