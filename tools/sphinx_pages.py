@@ -25,6 +25,8 @@ def link_pages(app: Sphinx, tree: nodes.document) -> None:
             found = addnodes.pending_xref("", *link.children, **page, refexplicit=True, refdoc=app.env.docname)
             found.source, found.line = link.parent.source, link.parent.line
             link.replace_self(found)
+        elif address.startswith("data:"):  # a layer's source, which docutils takes for an address
+            link.replace_self(link.children)
         elif address and ":" not in address:
             log.warning(f"the built site has no {address}. Link to a whole page.", location=link)
 

@@ -1,6 +1,7 @@
 """Choose the columns that a kind of model reads, and how each becomes a key."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -90,9 +91,9 @@ def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedCo
         if kind == "tagger":
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
         return {"column": source.name, "audio": {"sample_rate": _sample_rate(table, source), "spec_augment": True}}
-    if source.sort == "arrays" or (source.sort == "numbers" and any(set(text) & set(".,") for text in source.texts)):
-        return {"column": source.name, "dtype": "float32"}
-    if source.sort == "numbers" and not all(source.texts):  # a JSON list of fractions is no text
+    # Whole numbers are symbols.
+    has_fractions = source.sort == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)
+    if source.sort == "arrays" or has_fractions:
         return {"column": source.name, "dtype": "float32"}
     if kind == "tagger" and _is_text(target):
         return _text(table, source, _units_that_pair(source, target)[0], _UNKNOWN)
