@@ -14,10 +14,13 @@ import pytest
 
 from tests.conftest import BASE_CONFIG
 from tests.made_up import write_recordings, write_words
+from tfengine.backend import tf
 from tfengine.cli.commands import COMMANDS
 from tfengine.cli.main import make_parser
 from tfengine.config.overrides import split_overrides
 from tfengine.data import write_hdf
+from tfengine.distributed import DistributedContext, HostTransport, Launch
+from tfengine.errors import UserError
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = {path.stem: path.read_text() for path in [*sorted(DOCS.glob("*.rst")), DOCS.parent / "README.rst"]}
@@ -97,6 +100,18 @@ def test_two_ranks_on_the_added_transport_train_like_one_process(project):
     together, alone = project.checkpoint("out/model.001"), project.checkpoint("alone/model.001")
     for name in alone:
         np.testing.assert_allclose(together[name], alone[name], atol=1e-5)
+
+
+def test_an_error_in_a_transport_keeps_its_cause(monkeypatch):
+    class Cut(HostTransport):
+        def sum(self, values, *, channel, turn):
+            raise OSError("the wire is cut")
+
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    context = DistributedContext(transport=Cut(Launch(num_ranks=2), tf.compat.v1.ConfigProto()))
+    with pytest.raises(UserError, match=r"failed: Cut: .*OSError: the wire is cut$"):
+        context.count(True)
+    context.close()
 
 
 @pytest.mark.parametrize(("value", "message"), [("'folder'", "Give a subclass"), ("HostTransport", "must define sum")])

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -96,7 +97,9 @@ class DistributedContext:
                 yield
         except tf.errors.OpError as error:
             time.sleep(3)  # most likely a peer is gone. Let the watchdog say which
-            raise UserError(f"a step that all ranks share failed: {error.message.strip().splitlines()[-1]}") from error
+            own = re.search(r"UserError: (.*)", error.message)  # raised in Python, by a user's transport
+            cause = own[1] if own else error.message.strip().splitlines()[-1]
+            raise UserError(f"a step that all ranks share failed: {cause}") from error
         self._last_sync = time.monotonic()
 
     # On the host
