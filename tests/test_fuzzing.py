@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 from layer_examples import EXTERN_DATA, LAYERS, LOSSES, example_of, network_with
 
+from tfengine.checkpoints.index import stored_shapes
+from tfengine.checkpoints.rate_file import read_history, write_history
 from tfengine.config.overrides import parse_value, split_overrides
 from tfengine.config.settings import NetworkSettings
 from tfengine.data import batches
@@ -22,8 +24,6 @@ from tfengine.layers import registry
 from tfengine.network.planning import plan_network
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.axes import resolve_axis
-from tfengine.training.checkpoint_index import stored_shapes
-from tfengine.training.rate_file import read_history, write_history
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 DATA = Path(__file__).parent / "conformance" / "data"

@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 from tests.data.corpora_tests.samples import as_lists, encoded, read_epoch, sound
+from tfengine.checkpoints.vocabularies import read_vocabularies, write_vocabularies
 from tfengine.config.loading import load_config
 from tfengine.config.settings import read_settings
 from tfengine.data import FeedDictDataProvider
 from tfengine.data.placement import Placement
 from tfengine.errors import UserError
 from tfengine.training.datasets import Datasets
-from tfengine.training.vocabularies import read_vocabularies, write_vocabularies
 
 FIXTURE = Path(__file__).parent / "data" / "corpora_tests" / "format-1.vocabularies.json"
 EXAMPLE = Path(__file__).parents[1] / "examples" / "spoken_digits"

@@ -3,7 +3,7 @@
 import csv
 import itertools
 
-from tfengine.training.vocabularies import read_vocabularies, vocabulary_path
+from tfengine.checkpoints.vocabularies import read_vocabularies, vocabulary_path
 
 
 class Accuracy:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import DATA
+from tfengine.checkpoints.index import stored_shapes
 from tfengine.errors import CheckpointError
-from tfengine.training.checkpoint_index import stored_shapes
 
 WORKLOADS = Path(__file__).parents[2] / "tools" / "workloads"
 FAULTY = """\
@@ -105,7 +105,7 @@ def test_an_index_is_read_as_tensorflow_reads_it(project):
     import numpy as np
     import tensorflow as tf
 
-    from tfengine.training.checkpoint_files import write_checkpoint
+    from tfengine.checkpoints.files import write_checkpoint
 
     write_checkpoint("many", {f"layer{n}/{'x' * 200}": np.zeros([n % 3, 200][: n % 4], "f") for n in range(1500)}, 0)
     for prefix in ("many", str(DATA / "seq2seq-lm")):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfengine.counting import counting
+from tfengine.checkpoints.files import write_checkpoint
 from tfengine.data import batches, write_hdf
 from tfengine.inspection.values import Moments
-from tfengine.training.checkpoint_files import write_checkpoint
+from tfengine.progress import counting
 
 LENGTHS = [3, 30, 4, 12, 12, 25, 7, 3]
 SEQS = [

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tfengine.checkpoints.rate_file import read_history
 from tfengine.monitoring.metrics import read_metrics
-from tfengine.training.rate_file import read_history
 
 SIGNALLED = """
 import os, signal

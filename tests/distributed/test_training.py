@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tfengine.training.rate_file import read_history
+from tfengine.checkpoints.rate_file import read_history
 
 # Sequences of 2 to 40 frames, so that the ranks' batches differ much in size (fault R5).
 SEQUENCES = """

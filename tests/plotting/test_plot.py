@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from tfengine.checkpoints.rate_file import EpochRecord, write_history
 from tfengine.plotting.layout import lay_out
 from tfengine.plotting.network_graph import Arrow, Box, Graph
-from tfengine.training.rate_file import EpochRecord, write_history
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "metrics-format-1.jsonl"
 TRANSFORMER = """

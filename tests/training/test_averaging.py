@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tfengine.checkpoints.choosing import inference_start
+from tfengine.checkpoints.files import write_checkpoint
+from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.rate_file import EpochRecord, write_history
 from tfengine.config.settings import CheckpointSettings
-from tfengine.training.checkpoint_files import write_checkpoint
-from tfengine.training.checkpoints import Start, inference_start
-from tfengine.training.rate_file import EpochRecord, write_history
 
 DEV_SCORES = {1: 0.11, 2: 0.9, 3: 0.115, 4: 0.1, 5: 0.13}
 

@@ -12,11 +12,11 @@ import numpy as np
 import psutil
 import pytest
 
+from tfengine.checkpoints import files as checkpoint_files
+from tfengine.checkpoints.rate_file import read_history
 from tfengine.errors import Stopped
 from tfengine.monitoring.metrics import read_metrics
-from tfengine.training import checkpoint_files
 from tfengine.training.passes import Pass
-from tfengine.training.rate_file import read_history
 
 TOOLS = Path(__file__).parent.parent.parent / "tools"
 STATEFUL = """

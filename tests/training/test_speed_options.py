@@ -8,10 +8,10 @@ import pytest
 
 from tests.networks import Net, assert_close, make_batch, plan, random_seqs
 from tfengine.blocks import attention_decoder, blstm_encoder, transformer_encoder
+from tfengine.checkpoints.state import read_state
 from tfengine.errors import NetworkError
 from tfengine.training import loss_scale
 from tfengine.training.gradients import dense, loss_gradients
-from tfengine.training.state import read_state
 
 MIXED = """
 optimizer = {"class": "adam"}

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tests.networks import assert_close
+from tfengine.checkpoints.files import write_checkpoint
+from tfengine.checkpoints.rate_file import read_history
 from tfengine.config.pretraining import Pretraining
-from tfengine.training.checkpoint_files import write_checkpoint
-from tfengine.training.rate_file import read_history
 
 GROWING = """
 network["hidden"] = {"class": "rec", "unit": "nativelstm2", "n_out": 4, "from": "data", "dropout": 0.1}

@@ -7,6 +7,8 @@ from tfengine.checking.files import compare_checkpoints, compare_data, described
 from tfengine.checking.keys import Notebook, checked_settings
 from tfengine.checking.networks import checked_plans, rows_of, unused_layers
 from tfengine.checking.report import Finding, Report
+from tfengine.checkpoints.choosing import inference_start, training_start
+from tfengine.checkpoints.names import Start
 from tfengine.config import Config
 from tfengine.config.extern_data import declared_extern_data
 from tfengine.config.settings import Settings, known_keys
@@ -17,7 +19,6 @@ from tfengine.limits import applying
 from tfengine.network.planning import NetworkPlan
 from tfengine.network.registry import Registry
 from tfengine.tensor import TensorDict
-from tfengine.training.checkpoints import Start, inference_start, training_start
 from tfengine.training.optimizers import choose_optimizer
 
 

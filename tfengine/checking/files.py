@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping
 
 from tfengine.checking.keys import Notebook
+from tfengine.checkpoints.files import Shapes, check_variables, exists
+from tfengine.checkpoints.index import stored_shapes
+from tfengine.checkpoints.names import Start, without_ending
 from tfengine.config.pretrained import Pretrained
 from tfengine.config.settings import Settings
 from tfengine.errors import CheckpointError, DataError, UserError, suggest
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import Tensor, TensorDict
-from tfengine.training.checkpoint_files import Shapes, check_variables, exists
-from tfengine.training.checkpoint_index import stored_shapes
-from tfengine.training.checkpoints import Start, without_ending
 from tfengine.training.datasets import Datasets
 from tfengine.training.start_values import preloads, shapes_of, with_own_source
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfengine.checking.report import Finding, Report
+from tfengine.checkpoints.cleanup import Cleanup
+from tfengine.checkpoints.names import Start
 from tfengine.config import Config
 from tfengine.config.settings import Settings, checked_key
 from tfengine.config.source import ConfigSource
@@ -13,8 +15,6 @@ from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_key
 from tfengine.distributed.options import options_of
 from tfengine.errors import NetworkError, OptionError, UserError, explain, users_frame
 from tfengine.options import option_types
-from tfengine.training.checkpoints import Start
-from tfengine.training.cleanup import Cleanup
 from tfengine.training.optimizers import choose_optimizer
 from tfengine.training.start_values import preloads
 

@@ -26,8 +26,8 @@ def run(options: argparse.Namespace) -> int:
     for name in ("last", "best"):
         if (count := getattr(options, name)) is not None and count < 1:
             raise UserError(f"--{name} must be at least 1, found {count}.")
+    from tfengine.checkpoints.averaging import Average, Choice, average
     from tfengine.cli.run import run_for_output
-    from tfengine.training.averaging import Average, Choice, average
 
     choice = Choice(last=options.last, best=options.best, epochs=options.epochs, checkpoints=options.checkpoints)
     written: list[Average] = []

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
+from tfengine.checkpoints.names import saved
 from tfengine.cli.arguments import add_json
 from tfengine.data.survey import survey
 from tfengine.errors import UserError
@@ -16,7 +17,6 @@ from tfengine.files import atomic_path
 from tfengine.starter.columns import Kind, choose_columns
 from tfengine.starter.facts import Facts, measure
 from tfengine.starter.writing import config_text, key_summary
-from tfengine.training.checkpoints import saved
 
 _MANY_ROWS = 10_000
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfengine.distributed import horovod_build
 from tfengine.distributed.horovod_build import VERSION, BuildOptions
 from tfengine.errors import UserError
-from tfengine.training.progress import CLEAR_LINE, clock
+from tfengine.progress import CLEAR_LINE, clock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

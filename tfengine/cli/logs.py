@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfengine.config.settings import RunSettings
 from tfengine.errors import ConfigError, Stopped, explain
-from tfengine.training.progress import CLEAR_LINE, PLAIN_ONLY
+from tfengine.progress import CLEAR_LINE, PLAIN_ONLY
 
 
 class _Formatter(logging.Formatter):

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from tfengine.cli.run import run_for_output
+    from tfengine.progress import Progress
     from tfengine.shipping.predictor import Engine, results
-    from tfengine.training.progress import Progress
 
     lines: list[str] = []
 

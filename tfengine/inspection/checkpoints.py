@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfengine.counting import counting
+from tfengine.checkpoints.files import exists, read_checkpoint
+from tfengine.checkpoints.index import stored_shapes
+from tfengine.checkpoints.names import saved, without_ending
 from tfengine.inspection.values import Moments, Statistics
-from tfengine.training.checkpoint_files import exists, read_checkpoint
-from tfengine.training.checkpoint_index import stored_shapes
-from tfengine.training.checkpoints import saved, without_ending
+from tfengine.progress import counting
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.counting import counting
 from tfengine.data import Dataset
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array, Spans
 from tfengine.inspection.padding import Padding, padding_by_ordering
 from tfengine.inspection.values import Moments, Statistics
+from tfengine.progress import counting
 from tfengine.training.hypotheses import Speller
 
 _BINS = 10

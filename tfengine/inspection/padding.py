@@ -6,9 +6,9 @@ from typing import Any, final
 
 import numpy as np
 
-from tfengine.counting import counting
 from tfengine.data import Dataset
 from tfengine.data.ragged import Array
+from tfengine.progress import counting
 from tfengine.tensor import TensorDict
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfengine.checkpoints.rate_file import read_history
 from tfengine.errors import UserError, suggest
 from tfengine.monitoring.metrics import METRICS, read_metrics
-from tfengine.training.rate_file import read_history
 
 RATES = ".learning_rates"
 Figures = dict[str, dict[int, float]]

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfengine.checkpoints.choosing import training_start
 from tfengine.errors import ConfigError, DataError
-from tfengine.training.checkpoints import training_start
+from tfengine.progress import Progress
 from tfengine.training.feeding import make_provider, training_limits
 from tfengine.training.job import Job
 from tfengine.training.learner import Learner
 from tfengine.training.model import Batch, Model
-from tfengine.training.progress import Progress
 from tfengine.training.scores import loss_fetches
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfengine.counting import counting
 from tfengine.errors import DataError
 from tfengine.extras import import_extra
+from tfengine.progress import counting
 from tfengine.scoring.texts import Pair
 
 _BLOCK = 500

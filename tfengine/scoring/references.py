@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.counting import counting
 from tfengine.data import Dataset
 from tfengine.data.corpora.columns import cell_text
 from tfengine.data.corpora.corpus import located
@@ -15,6 +14,7 @@ from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.file_content import read_text
 from tfengine.data.survey import ASIDE_NAMES, LABEL_NAMES, TEXT_NAMES, Survey, SurveyedColumn, by_name, survey
 from tfengine.errors import DataError
+from tfengine.progress import counting
 from tfengine.scoring.hypotheses import lines_of
 from tfengine.scoring.texts import Texts
 from tfengine.training.hypotheses import Speller

@@ -15,8 +15,8 @@ from tfengine.network.planning import NetworkPlan, plan_network
 from tfengine.network.scheduling import Body
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 from tfengine.tensor.tensor import Raw
+from tfengine.training.decoding import emit_hypotheses, target_key
 from tfengine.training.job import Job
-from tfengine.training.search import emit_hypotheses, target_key
 
 Kind = Literal["ctc", "search", "tagger", "classifier", "language model", "values"]
 

@@ -16,9 +16,9 @@ from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.network.beams import DEAD
 from tfengine.shipping.heads import find_head
 from tfengine.shipping.inputs import Inputs, padded
+from tfengine.training.decoding import end_labels_of
 from tfengine.training.job import Job
 from tfengine.training.model import Model
-from tfengine.training.search import end_labels_of
 
 Details = dict[str, Any]
 Outputs = Mapping[str, Array]

@@ -16,7 +16,7 @@ from tfengine.shipping.description import describe
 from tfengine.shipping.graphs import cannot_hold, emit_plain, needed_part
 from tfengine.shipping.predictor import Engine, Outputs
 from tfengine.tensor.tensor import Raw
-from tfengine.training.search import end_labels_of
+from tfengine.training.decoding import end_labels_of
 
 Named = dict[str, Raw]
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tfengine.backend import tf
+from tfengine.checkpoints.files import read_checkpoint
 from tfengine.extras import import_extra
 from tfengine.network.planning import plan_network
 from tfengine.shipping.comparison import Comparison
 from tfengine.shipping.description import describe
 from tfengine.shipping.graphs import emit_plain
 from tfengine.shipping.predictor import Engine
-from tfengine.training.checkpoint_files import read_checkpoint
 from tfengine.training.start_values import shapes_of
 
 

@@ -16,6 +16,8 @@ from tfengine.tensor.shorthand import Shorthand
 
 Raw: TypeAlias = Any
 """A NumPy array or a TensorFlow tensor."""
+Arrays = dict[str, np.ndarray]
+"""The values of variables, by name."""
 
 
 class _Default(enum.Enum):

@@ -4,6 +4,9 @@ import functools
 import logging
 from typing import Any, Literal
 
+from tfengine.checkpoints.choosing import inference_start, training_start
+from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
 from tfengine.data.corpora.manifest_options import build_vocabularies
@@ -12,8 +15,6 @@ from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, Placement
 from tfengine.errors import CheckpointError, ConfigError, UserError
 from tfengine.tensor import TensorDict
-from tfengine.training.checkpoints import Start, inference_start, training_start
-from tfengine.training.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 
 log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]

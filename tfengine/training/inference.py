@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tfengine.checkpoints.names import Start
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
-from tfengine.training.checkpoints import Start
 from tfengine.training.job import Job
 from tfengine.training.journal import Entry, Journal, journal_of
 from tfengine.training.model import Batch

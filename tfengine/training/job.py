@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from tfengine.checkpoints.choosing import inference_start
+from tfengine.checkpoints.names import Start
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stages
 from tfengine.distributed import DistributedContext
 from tfengine.network.registry import Registry
-from tfengine.training.checkpoints import Start, inference_start
 from tfengine.training.datasets import Datasets
 from tfengine.training.signals import StopRequest
 

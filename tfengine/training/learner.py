@@ -3,6 +3,7 @@
 import functools
 from dataclasses import fields, replace
 
+from tfengine.checkpoints.state import RankState
 from tfengine.config.settings import DataSettings
 from tfengine.config.stages import Stage, are_alike
 from tfengine.data import Dataset
@@ -16,7 +17,6 @@ from tfengine.training.passes import Pass, PassResult
 from tfengine.training.resuming import resume_pass
 from tfengine.training.setup import make_plan
 from tfengine.training.start_values import carried_over
-from tfengine.training.state import RankState
 from tfengine.training.stepping import Epoch, Stepper, make_stepper
 
 _BATCHING = (

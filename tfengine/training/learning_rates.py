@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 
+from tfengine.checkpoints.best import measure
+from tfengine.checkpoints.rate_file import EpochRecord, History
 from tfengine.config.settings import RateSettings
 from tfengine.config.stages import Stage
-from tfengine.training.rate_file import EpochRecord, History
 
 
 def rates_in_stage(epoch: int, history: History, stage: Stage) -> tuple[float, float]:
@@ -52,30 +53,6 @@ def listed_rates(settings: RateSettings) -> Mapping[int, float]:
     if isinstance(rates, Mapping):
         return rates
     return dict(enumerate([rates] if isinstance(rates, int | float) else rates, 1))
-
-
-def requested_measures(settings: RateSettings) -> list[str]:
-    """The keys that `learning_rate_control_error_measure` stands for."""
-    names = settings.learning_rate_control_error_measure
-    return [key for name in ([names] if isinstance(names, str) else names) for key in (name, f"{name}_output")]
-
-
-def measure(scores: Mapping[str, float], settings: RateSettings) -> str | None:
-    """The key of the score that the control follows."""
-    keys = sorted(scores)
-    candidates = [
-        *requested_measures(settings),
-        *("dev_score", "dev_score_output"),
-        *(
-            key
-            for start in ("dev_score_output/output", "dev_score_output/", "dev_")
-            for key in keys
-            if key.startswith(start)
-        ),
-        *("train_score", "train_score_output"),
-        *keys,
-    ]
-    return next((key for key in candidates if key in scores), None)
 
 
 def _apply(change: float | Callable[[float], float], rate: float) -> float:

@@ -3,15 +3,22 @@
 import logging
 from dataclasses import replace
 
+from tfengine.checkpoints.best import (
+    best_first,
+    epochs_without_gain,
+    judged_epochs,
+    judging_score,
+    measure,
+    requested_measures,
+)
+from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.rate_file import EpochRecord, History, read_history, write_history
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import suggest
-from tfengine.training.best import best_first, epochs_without_gain, judged_epochs, judging_score
-from tfengine.training.checkpoints import Start
-from tfengine.training.learning_rates import measure, rates_in_stage, requested_measures
+from tfengine.training.learning_rates import rates_in_stage
 from tfengine.training.passes import PassResult
-from tfengine.training.rate_file import EpochRecord, History, read_history, write_history
 
 log = logging.getLogger(__name__)
 _TIME = "epoch_train_time_secs"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.training.variables import Arrays
+from tfengine.tensor.tensor import Arrays
 
 _FIRST, _LEAST, _MOST = 2.0**10, 2.0**-14, 2.0**24  # a loss is a sum over frames, so the factor may fall below 1
 _STEPS_TO_DOUBLE = 1000

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.backend import registered_gradients, tf
+from tfengine.checkpoints.names import Start
 from tfengine.config.settings import RunSettings, Settings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import session_config
@@ -16,13 +17,12 @@ from tfengine.network.emission import Emitted, emit_network, make_placeholders
 from tfengine.network.layer_emission import op_scope
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import batch_dim
-from tfengine.tensor.tensor import Raw
-from tfengine.training.checkpoints import Start
+from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.training.dumps import DumpFiles, fetches_of
 from tfengine.training.hardware import choose_arithmetic
 from tfengine.training.loss_scale import LossScale
 from tfengine.training.start_values import start_values
-from tfengine.training.variables import Arrays, Variables
+from tfengine.training.variables import Variables
 
 Batch = Mapping[str, Any]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+from tfengine.checkpoints.names import Start
 from tfengine.config.settings import Settings
 from tfengine.monitoring.metrics import METRICS, Record
 from tfengine.monitoring.recorder import Recorder
-from tfengine.training.checkpoints import Start
 from tfengine.training.passes import PassResult
 from tfengine.training.scores import BatchSums
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tfengine.backend import tf
-from tfengine.tensor.tensor import Raw
+from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.training.model import Model
-from tfengine.training.variables import Arrays, Variables
+from tfengine.training.variables import Variables
 
 
 class MovingAverage:

@@ -14,8 +14,8 @@ import numpy as np
 from tfengine.data import FeedDictDataProvider
 from tfengine.errors import DataError, NetworkError
 from tfengine.network.emission import Emitted
+from tfengine.progress import Progress
 from tfengine.training.model import Batch, Model, name_some
-from tfengine.training.progress import Progress
 from tfengine.training.scores import Scores
 from tfengine.training.stalls import StallWatch
 

@@ -2,12 +2,12 @@
 
 import logging
 
+from tfengine.checkpoints.state import RankState, TrainingState
 from tfengine.data import FeedDictDataProvider
 from tfengine.errors import DataError
+from tfengine.tensor.tensor import Arrays
 from tfengine.training.passes import Pass
-from tfengine.training.state import RankState, TrainingState
 from tfengine.training.stepping import OwnUpdates, Stepper
-from tfengine.training.variables import Arrays
 
 log = logging.getLogger(__name__)
 MOST_RANKS_WITH_OWN_SLOTS = 8

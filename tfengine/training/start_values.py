@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfengine.backend import tf
+from tfengine.checkpoints.files import Shapes, read_checkpoint
+from tfengine.checkpoints.names import Start, existing_prefix
 from tfengine.config.pretrained import Pretrained
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
@@ -17,9 +19,7 @@ from tfengine.network.layer import Param
 from tfengine.network.nodes import blame
 from tfengine.network.planning import NetworkPlan
 from tfengine.options import call_with, check_option, parse_options
-from tfengine.training.checkpoint_files import Shapes, read_checkpoint
-from tfengine.training.checkpoints import Start, existing_prefix
-from tfengine.training.variables import Arrays
+from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tfengine.checkpoints.choosing import training_start
+from tfengine.checkpoints.cleanup import Cleanup, remove_step_checkpoints
+from tfengine.checkpoints.files import write_checkpoint
+from tfengine.checkpoints.names import Start, checkpoint_of, saved_epochs
+from tfengine.checkpoints.state import RankState, TrainingState, read_state
 from tfengine.config.fingerprint import changes, training_setup
 from tfengine.config.stages import Stage
 from tfengine.errors import Stopped
 from tfengine.locks import locked
-from tfengine.training.checkpoint_files import write_checkpoint
-from tfengine.training.checkpoints import Start, checkpoint_of, saved_epochs, training_start
-from tfengine.training.cleanup import Cleanup, remove_step_checkpoints
+from tfengine.tensor.tensor import Arrays
 from tfengine.training.job import Job
 from tfengine.training.learner import Learner
 from tfengine.training.logbook import Logbook
@@ -26,9 +29,7 @@ from tfengine.training.passes import Pass
 from tfengine.training.pauses import Pauses
 from tfengine.training.resuming import rank_states, restore
 from tfengine.training.setup import make_plan
-from tfengine.training.state import RankState, TrainingState, read_state
 from tfengine.training.stepping import Epoch
-from tfengine.training.variables import Arrays
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import call_offering, parse_options
-from tfengine.tensor.tensor import Raw
+from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.training.gradients import Gradients, conditioned, dense, global_norm, sum_of_values, with_l2
 from tfengine.training.model import Batch, Model
 from tfengine.training.moving_average import MovingAverage
 from tfengine.training.optimizers import Optimizer, Update
-from tfengine.training.variables import Arrays, Variables
+from tfengine.training.variables import Variables
 
 log = logging.getLogger(__name__)
 

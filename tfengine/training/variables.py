@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.tensor.tensor import Raw
-
-Arrays = dict[str, np.ndarray]
+from tfengine.tensor.tensor import Arrays, Raw
 
 
 class Variables:

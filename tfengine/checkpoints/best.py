@@ -1,11 +1,35 @@
-"""Which epochs are the best, for `load_epoch = "best"`, early stopping, averaging and clean-up."""
+"""Which score judges an epoch, and which epochs are the best by it."""
 
 import math
+from collections.abc import Mapping
 
+from tfengine.checkpoints.rate_file import History
 from tfengine.config.settings import CheckpointSettings, RateSettings
 from tfengine.errors import ConfigError, suggest
-from tfengine.training.learning_rates import measure
-from tfengine.training.rate_file import History
+
+
+def requested_measures(settings: RateSettings) -> list[str]:
+    """The keys that `learning_rate_control_error_measure` stands for."""
+    names = settings.learning_rate_control_error_measure
+    return [key for name in ([names] if isinstance(names, str) else names) for key in (name, f"{name}_output")]
+
+
+def measure(scores: Mapping[str, float], settings: RateSettings) -> str | None:
+    """The key of the score that the learning rate's control follows."""
+    keys = sorted(scores)
+    candidates = [
+        *requested_measures(settings),
+        *("dev_score", "dev_score_output"),
+        *(
+            key
+            for start in ("dev_score_output/output", "dev_score_output/", "dev_")
+            for key in keys
+            if key.startswith(start)
+        ),
+        *("train_score", "train_score_output"),
+        *keys,
+    ]
+    return next((key for key in candidates if key in scores), None)
 
 
 def judging_score(history: History, settings: CheckpointSettings) -> str | None:

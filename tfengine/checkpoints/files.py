@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from tfengine.backend import tf
+from tfengine.checkpoints.conversions import Origin, origin_of
+from tfengine.checkpoints.index import damaged, stored_shapes
+from tfengine.checkpoints.state import STATE, NewerFormatError, TrainingState, read_state, write_state
 from tfengine.errors import CheckpointError, nearest
 from tfengine.files import cannot_write, publish, scratch_name
-from tfengine.training.checkpoint_index import damaged, stored_shapes
-from tfengine.training.conversions import Origin, origin_of
-from tfengine.training.state import STATE, NewerFormatError, TrainingState, read_state, write_state
-from tfengine.training.variables import Arrays
+from tfengine.tensor.tensor import Arrays
 
 Shapes = Mapping[str, tuple[int, ...]]
 _DATA = ".data-00000-of-00001"

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tfengine.checkpoints.rate_file import EpochRecord, History
 from tfengine.errors import CheckpointError
-from tfengine.training.rate_file import EpochRecord, History
-from tfengine.training.variables import Arrays
+from tfengine.tensor.tensor import Arrays
 
 STATE = ".state.npz"
 STATE_FORMAT = 2

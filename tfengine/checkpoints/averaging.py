@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average, is_average, write_note
+from tfengine.checkpoints.best import best_first, judged_epochs, judging_score
+from tfengine.checkpoints.choosing import best_saved
+from tfengine.checkpoints.files import exists, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.index import stored_shapes
+from tfengine.checkpoints.names import NUMBERING, existing_prefix, saved_epochs, without_ending
+from tfengine.checkpoints.rate_file import read_history
+from tfengine.checkpoints.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
 from tfengine.config.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, ConfigError, UserError
 from tfengine.locks import locked
-from tfengine.training.average_note import AVERAGE, epoch_of_average, is_average, write_note
-from tfengine.training.best import best_first, judged_epochs, judging_score
-from tfengine.training.checkpoint_files import exists, read_checkpoint, write_checkpoint
-from tfengine.training.checkpoint_index import stored_shapes
-from tfengine.training.checkpoints import NUMBERING, best_saved, existing_prefix, saved_epochs, without_ending
-from tfengine.training.rate_file import read_history
-from tfengine.training.variables import Arrays
-from tfengine.training.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
+from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
 USUAL_COUNT = 4  # as many as `cleanup_old_models` keeps by default

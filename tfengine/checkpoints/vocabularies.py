@@ -7,13 +7,13 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
+from tfengine.checkpoints.names import NUMBERING, Start, saved
 from tfengine.config.settings import CheckpointSettings
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.data.file_content import read_text
 from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options
-from tfengine.training.checkpoints import NUMBERING, Start, saved
 
 log = logging.getLogger(__name__)
 Vocabularies = Mapping[str, BuiltVocabulary]

@@ -5,14 +5,14 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfengine.checkpoints.best import best_first, judged_epochs, judging_score
+from tfengine.checkpoints.files import exists, remove_checkpoint
+from tfengine.checkpoints.names import Start, saved
+from tfengine.checkpoints.rate_file import History
+from tfengine.checkpoints.state import STATE
 from tfengine.config.settings import CheckpointSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
-from tfengine.training.best import best_first, judged_epochs, judging_score
-from tfengine.training.checkpoint_files import exists, remove_checkpoint
-from tfengine.training.checkpoints import Start, saved
-from tfengine.training.rate_file import History
-from tfengine.training.state import STATE
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,11 @@
-"""Show how far a pass over a dataset has got: as a bar in a terminal, and as plain lines in logs and pipes."""
+"""Show how far long work has got: as a bar in a terminal, and as plain lines in logs and pipes."""
 
 import logging
 import shutil
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 CLEAR_LINE = "\r\x1b[K"
@@ -11,6 +13,7 @@ PLAIN_ONLY = "plain_only"
 """Marks a log record that a terminal is spared, because it has the bar."""
 
 _BAR_SECONDS, _LINE_SECONDS, _BAR_WIDTH = 0.1, 30.0, 20
+_QUIET_SECONDS, _COUNT_SECONDS = 2.0, 10.0
 log = logging.getLogger(__name__)
 
 
@@ -20,6 +23,8 @@ def clock(seconds: float) -> str:
 
 
 class Progress:
+    """For a pass of the network, beside its log."""
+
     def __init__(self, title: str, unit: str = "frames") -> None:
         self._title, self._unit = title, unit
         self._has_bar = sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
@@ -50,3 +55,25 @@ class Progress:
         speed = f"{frames / seconds:,.0f} {self._unit}/s"
         parts = [f"{done:.0%}", *([] if loss is None else [f"loss {loss:.4f}"]), speed]
         return ", ".join([*parts, f"{clock(seconds * (1 - done) / done) if done else '?'} left"])
+
+
+@contextmanager
+def counting(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """For work without a log. Yields a function to call with each amount that is done.
+
+    It writes to standard error, so that a report in a pipe stays clean. Short work shows nothing.
+    """
+    is_terminal, done, due = sys.stderr.isatty(), 0, time.monotonic() + _QUIET_SECONDS
+
+    def advance(amount: int) -> None:
+        nonlocal done, due
+        done += amount
+        if (now := time.monotonic()) >= due:
+            due = now + (_BAR_SECONDS if is_terminal else _COUNT_SECONDS)
+            line = f"{title}: {done:,}" + (f" of {total:,} ({done / total:.0%})" if total else "")
+            print(CLEAR_LINE + line if is_terminal else line + "\n", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield advance
+    finally:
+        print(CLEAR_LINE * is_terminal, end="", file=sys.stderr, flush=True)

@@ -1,68 +1,18 @@
-"""The checkpoints of a run, `<model>.001` and so on, and which one to start from."""
+"""Which checkpoint a task starts from."""
 
 import logging
-import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
+from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average
+from tfengine.checkpoints.best import best_first, judged_epochs
+from tfengine.checkpoints.files import exists, fault_of
+from tfengine.checkpoints.names import NUMBERING, Start, existing_prefix, saved, saved_epochs
+from tfengine.checkpoints.rate_file import read_history
 from tfengine.config.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, ConfigError
-from tfengine.training.average_note import AVERAGE, epoch_of_average
-from tfengine.training.best import best_first, judged_epochs
-from tfengine.training.checkpoint_files import exists, fault_of
-from tfengine.training.rate_file import read_history
 
 log = logging.getLogger(__name__)
-NUMBERING = r"(\.pretrain)?\.(\d{3}|[1-9]\d{3,})(?:\.step(\d{6,}))?"
-
-
-@dataclass(frozen=True)
-class Start:
-    """The checkpoint to load, if any, the epoch that counts as finished, and the steps made in the next."""
-
-    prefix: str | None
-    epoch: int
-    steps: int | None = None
-
-    @property
-    def is_within_epoch(self) -> bool:
-        return self.steps is not None
-
-    @property
-    def network_epoch(self) -> int:
-        """The epoch whose network the checkpoint has."""
-        return max(self.epoch + self.is_within_epoch, 1)
-
-    @property
-    def begins_training(self) -> bool:
-        return not self.epoch and not self.is_within_epoch
-
-    @property
-    def progress(self) -> tuple[int, int]:
-        return self.epoch, -1 if self.steps is None else self.steps
-
-
-def checkpoint_of(model: str, epoch: int, steps: int | None = None, *, is_pretraining: bool) -> Start:
-    """That of the end of an epoch or, with `steps`, from within it."""
-    prefix = f"{model}{'.pretrain' * is_pretraining}.{epoch:03d}"
-    return Start(prefix, epoch) if steps is None else Start(f"{prefix}.step{steps:06d}", epoch - 1, steps)
-
-
-def saved(model: str | None, ending: str = ".index") -> list[Start]:
-    """The checkpoints that have a file with this ending, the oldest first."""
-    folder, name = os.path.split(model or "")
-    pattern = re.compile(re.escape(name) + NUMBERING + re.escape(ending))
-    files = sorted(os.listdir(folder or "."), reverse=True) if model and os.path.isdir(folder or ".") else []
-    found = [
-        checkpoint_of(str(model), int(match[2]), match[3] and int(match[3]), is_pretraining=bool(match[1]))  # type: ignore[arg-type]
-        for match in filter(None, map(pattern.fullmatch, files))
-    ]
-    return sorted(found, key=lambda start: start.progress)
-
-
-def saved_epochs(model: str | None) -> dict[int, str]:
-    return {start.epoch: str(start.prefix) for start in saved(model) if not start.is_within_epoch}
 
 
 def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
@@ -162,14 +112,3 @@ def _own(settings: CheckpointSettings, epoch: int) -> Start:
 
 def _existing(key: str, path: str) -> str:
     return existing_prefix(f'key "{key}"', path)
-
-
-def without_ending(path: str) -> str:
-    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
-
-
-def existing_prefix(owner: str, path: str) -> str:
-    prefix = without_ending(path)
-    if not exists(prefix):
-        raise CheckpointError(f"{owner}: there is no checkpoint {prefix} (no file {prefix}.index). Check the path.")
-    return prefix
