@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import signal
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -48,6 +49,7 @@ class Stopped(BaseException):
     """A signal asked the job to stop, and it has. The same command goes on from there."""
 
     STATUS = 75  # EX_TEMPFAIL
+    SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:

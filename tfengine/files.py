@@ -1,6 +1,7 @@
 """Write files whole or not at all."""
 
 import contextlib
+import errno
 import os
 import re
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ _folders_in_use: set[Path] = set()
 def cannot_write(path: object, error: Exception) -> str:
     """The message for a failed write. Libraries put the system's reason at the end of their own text."""
     number = getattr(error, "errno", None)
+    number = errno.ENOTDIR if number == errno.EEXIST else number  # what mkdir says of a file in a folder's place
     reason = os.strerror(number) if number else (str(error).rpartition("; ")[2].splitlines() or ["unknown"])[0]
     return f"{path}: cannot be written ({reason}). Check the folder and its free space."
 

@@ -83,6 +83,7 @@ def test_a_checkpoint(project):
         "values": values,
     }
     assert project.attempt("inspect", "out/model").out.startswith("out/model.002: step 14, 2 variables, 9 parameters")
+    assert report(project, "out")["checkpoint"] == "out/model.002"
     assert "--limit does not apply" in project.attempt("inspect", "out/model", "--limit", 1).err
     Path("out/model.001.index").write_text("cut")
     assert "damaged" in project.attempt("inspect", "out/model.001").err

@@ -127,4 +127,4 @@ def test_bad_input(project, content, arguments, message):
 def test_a_missing_library_gives_the_install_command(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
     outcome = project.attempt("score", "hyp.txt", "ref.txt")
-    assert outcome.code == 1 and "pip install" in outcome.err and "sacrebleu" in outcome.err
+    assert outcome.code == 1 and "pip install jiwer sacrebleu," in outcome.err

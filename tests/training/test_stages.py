@@ -9,6 +9,7 @@ from tests.networks import assert_close
 from tfengine.checkpoints.files import write_checkpoint
 from tfengine.checkpoints.rate_file import read_history
 from tfengine.config.pretraining import Pretraining
+from tfengine.errors import OptionError
 
 GROWING = """
 network["hidden"] = {"class": "rec", "unit": "nativelstm2", "n_out": 4, "from": "data", "dropout": 0.1}
@@ -37,6 +38,12 @@ def test_each_step_brings_one_more_trained_layer(algorithm):
 def test_repetitions_by_step():
     networks = Pretraining(repetitions={"default": 2, 0: 3, "final": 0}).networks(chain("a", "b", "c", "output"))
     assert list(map(len, networks)) == [2, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(("given", "step"), [({3: 2}, 3), ({-4: 2}, -4), ([1, 1, 1, 2], 3)])
+def test_repetitions_of_a_step_that_does_not_exist(given, step):
+    with pytest.raises(OptionError, match=f"entry for step {step}, but the steps are 0 to 2"):
+        Pretraining(repetitions=given).networks(chain("a", "b", "c", "output"))
 
 
 @pytest.mark.parametrize("stop", [1, 2, 4])

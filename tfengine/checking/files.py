@@ -1,6 +1,6 @@
 """Hold a config against its data and its checkpoints, where those exist."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from tfengine.checking.keys import Notebook
 from tfengine.checkpoints.files import Shapes, check_variables, exists
@@ -18,8 +18,7 @@ from tfengine.training.start_values import preloads, shapes_of, with_own_source
 def described_datasets(settings: Settings, notebook: Notebook) -> dict[str, TensorDict]:
     """By name, what each dataset says of itself."""
     data, output = settings.data, settings.output
-    specs = {name: name for name in ("train", "dev", "eval") if getattr(data, name)}
-    specs |= {name: name for name in data.eval_datasets or {}}
+    specs = {name: name for name in data.dataset_names()}
     others = {"search_data": output.search_data, "forward_data": output.forward_data}
     specs |= {key: spec for key, spec in others.items() if not isinstance(spec, str) or spec not in ("eval", *specs)}
     datasets, described = Datasets(settings), {}
@@ -87,12 +86,12 @@ def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, not
 
 
 def _compare_source(source: Pretrained, shapes: Shapes, key: str, notebook: Notebook) -> set[str]:
-    names: Mapping[str, str] = {name: stored for name in shapes if (stored := source.stored_name(name))}
-    if not names and not source.ignore_missing:
-        notebook.note(
-            CheckpointError(f'no variable has "{source.load_if_prefix}" in its name. Correct the prefix.'), key
-        )
-    elif exists(prefix := without_ending(source.filename)):
+    try:
+        names = source.stored_names(shapes)
+    except CheckpointError as error:
+        notebook.note(error, key)
+        return set()
+    if exists(prefix := without_ending(source.filename)):
         is_lenient = source.ignore_missing or source.custom_missing_load_func
         _compare(
             prefix, {names[name]: shapes[name] for name in names}, names.values() if is_lenient else (), key, notebook

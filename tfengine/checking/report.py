@@ -1,8 +1,8 @@
 """What a check has found, as data and as text."""
 
-import dataclasses
-import json
 from dataclasses import dataclass, field
+
+from tfengine.tables import table_lines
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +47,6 @@ class Report:
         if not any(fault.message.endswith(known.message) for known in self.faults):
             self.faults.append(fault)
 
-    def as_json(self) -> str:
-        return json.dumps({"ok": not self.faults, **dataclasses.asdict(self)}, indent=1)
-
     def errors(self) -> list[str]:
         ordered = sorted(self.faults, key=lambda fault: fault.line or float("inf"))
         return [f"error: {self._placed(fault)}" for fault in ordered]
@@ -66,6 +63,5 @@ class Report:
 
 def _table(mode: str, rows: list[LayerRow]) -> list[str]:
     table = [["layer", "class", "parameters", "place", "axes"], *(row.cells() for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligned = (f"  {a:{widths[0]}}  {b:{widths[1]}}  {c:>{widths[2]}}  {d:{widths[3]}}  {e}" for a, b, c, d, e in table)
+    aligned = (f"  {line}" for line in table_lines(table, right=[2]))
     return [f"{mode}: {len(rows)} layers, {sum(row.parameters for row in rows):,} parameters", *aligned, ""]

@@ -55,6 +55,7 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
         if re.search(NUMBERING + "$", prefix):
             raise CheckpointError(f"{prefix}: would be taken for an epoch's checkpoint. Choose another --output.")
     sources, chosen_by = _chosen(settings, choice)
+    _check_distinct(sources)
     _check_alike(sources)
     vocabularies = _shared_vocabularies(sources)
     parameters, step = _mean(sources)
@@ -99,6 +100,12 @@ def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], st
         if len(ranked) == 1:
             log.info(f"no other saved epoch comes near epoch {ranked[0]}, so it stands alone. --best N takes more.")
     return [saved[epoch] for epoch in sorted(ranked[: count or USUAL_COUNT])], chosen_by
+
+
+def _check_distinct(sources: Sequence[str]) -> None:
+    places = [os.path.realpath(f"{source}.index") for source in sources]
+    if repeated := [source for at, source in enumerate(sources) if places[at] in places[:at]]:
+        raise CheckpointError(f"{repeated[0]}: is named twice, so nothing was written. Name each checkpoint once.")
 
 
 def _check_alike(sources: Sequence[str]) -> None:

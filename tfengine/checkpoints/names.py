@@ -54,6 +54,12 @@ def saved(model: str | None, ending: str = ".index") -> list[Start]:
     return sorted(found, key=lambda start: start.progress)
 
 
+def models_in(folder: str) -> list[str]:
+    """The prefixes that have checkpoints there."""
+    matches = (re.fullmatch(rf"(.+?){NUMBERING}\.index", name) for name in os.listdir(folder))
+    return sorted({os.path.join(folder, match[1]) for match in matches if match})
+
+
 def saved_epochs(model: str | None) -> dict[int, str]:
     return {start.epoch: str(start.prefix) for start in saved(model) if not start.is_within_epoch}
 

@@ -4,11 +4,12 @@ import argparse
 import contextlib
 import re
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from tfengine.checking.config import check_config
 from tfengine.checking.report import Finding, Report
 from tfengine.cli.arguments import add_config, add_json
+from tfengine.cli.printing import show, strict_json, visible
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import legacy_imports
 from tfengine.config.loading import load_config
@@ -34,8 +35,8 @@ def run(options: argparse.Namespace) -> int:
         else:
             report = check_config(config, replace(registry, dialect=ReturnnDialect(config)))
     if as_json:
-        print(report.as_json())
+        show(strict_json({"ok": not report.faults, **asdict(report)}))
     else:
         print("".join(f"{line}\n" for line in report.errors()), end="", file=sys.stderr, flush=True)
-        print("\n".join(report.description()))
+        show(visible("\n".join(report.description())))
     return int(bool(report.faults))

@@ -2,11 +2,11 @@
 
 import argparse
 import functools
-import json
 from pathlib import Path
 from typing import Any
 
-from tfengine.cli.arguments import add_config, add_json
+from tfengine.cli.arguments import add_config, add_json, add_output, add_overwrite
+from tfengine.cli.printing import show, strict_json
 from tfengine.errors import UserError
 
 _ENDINGS = {".onnx": "onnx", ".safetensors": "safetensors"}
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=lambda name: name.lower().replace("_", "").replace("-", ""),
         help="by default what the ending of --output says, or else savedmodel",
     )
-    parser.add_argument("-o", "--output", metavar="PATH", help='by default in a folder "export" beside the checkpoint')
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+    add_output(parser, 'by default in a folder "export" beside the checkpoint')
+    add_overwrite(parser)
     add_json(parser)
 
 
@@ -35,13 +35,13 @@ def run(options: argparse.Namespace) -> int:
 
     task = functools.partial(export, format_name=chosen, output=options.output, overwrite=options.overwrite)
     report = run_for_output(options.config, options.overrides, options.command, task)
-    print(json.dumps(report, indent=1) if options.json else _in_words(report))
+    show(strict_json(report) if options.json else _as_text(report))
     return 0
 
 
-def _in_words(report: dict[str, Any]) -> str:
+def _as_text(report: dict[str, Any]) -> str:
     shapes = " and on ".join(", ".join(f"{key} {shape}" for key, shape in one.items()) for one in report["compared_on"])
     return (
         f"equal to the engine within {report['largest_difference']:.1e}, on {shapes}\n"
-        f"wrote {report['path']} ({report['format']}, {report['bytes'] / 1e6:.2f} MB)"
+        f"wrote {report['path']} ({report['format']}, {report['bytes'] / 1e6:,.2f} MB)"
     )

@@ -1,19 +1,18 @@
 """`tfengine init`."""
 
 import argparse
+import functools
 import itertools
-import json
-import os
 import shlex
 import sys
 from pathlib import Path
 from typing import get_args
 
 from tfengine.checkpoints.names import saved
-from tfengine.cli.arguments import add_json
+from tfengine.cli.arguments import add_json, add_output, add_overwrite
+from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.writing import check_output, write_text
 from tfengine.data.survey import survey
-from tfengine.errors import UserError
-from tfengine.files import atomic_path
 from tfengine.starter.columns import Kind, choose_columns
 from tfengine.starter.facts import Facts, measure
 from tfengine.starter.writing import config_text, key_summary
@@ -32,12 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", metavar="COLUMN", help="the column that the model reads")
     parser.add_argument("--target", metavar="COLUMN", help="the column that the model learns to give")
     parser.add_argument("--header", metavar="A,B", help="the names of the columns, for a file that has no header")
-    parser.add_argument("--output", default="config.py", metavar="FILE", help="the file to write (default: config.py)")
+    add_output(parser, "the config to write (default: config.py)", "config.py")
+    add_overwrite(parser)
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    _refuse_to_overwrite(options.output)
+    check = functools.partial(
+        check_output, options.output, overwrite=options.overwrite, inputs=[options.data, options.dev]
+    )
+    check()
     header = [name.strip() for name in options.header.split(",")] if options.header else None
     table = survey(options.data, header, [name for name in (options.input, options.target) if name])
     if len(table.rows) >= _MANY_ROWS:
@@ -46,16 +49,10 @@ def run(options: argparse.Namespace) -> int:
         options.kind, table, choose_columns(options.kind, table, options.input, options.target), options.dev
     )
     text = config_text(facts, _unused_model(options.output))
-    _refuse_to_overwrite(options.output)  # reading may have taken minutes
-    with atomic_path(options.output) as scratch:
-        scratch.write_text(text, encoding="utf-8")
-    print(_as_json(facts, options.output) if options.json else _as_text(facts, options.output))
+    check()  # reading may have taken minutes
+    write_text(options.output, text)
+    show(_as_json(facts, options.output) if options.json else visible(_as_text(facts, options.output)))
     return 0
-
-
-def _refuse_to_overwrite(path: str) -> None:
-    if os.path.lexists(path):
-        raise UserError(f"{path}: exists. Remove it, or name another file with --output.")
 
 
 def _unused_model(config_path: str) -> str:
@@ -79,4 +76,4 @@ def _as_text(facts: Facts, path: str) -> str:
 def _as_json(facts: Facts, path: str) -> str:
     rows = {"train": facts.num_train, "dev": facts.num_dev}
     fields = {"config": path, "columns": facts.columns, "header": facts.header, "sizes": facts.sizes, "rows": rows}
-    return json.dumps(fields, indent=1)
+    return strict_json(fields)

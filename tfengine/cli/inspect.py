@@ -2,14 +2,14 @@
 
 import argparse
 import dataclasses
-import json
 import os
 from typing import Any
 
 import h5py
 
-from tfengine.cli.arguments import add_json, count
-from tfengine.cli.reading import opened, refuse_unused, show
+from tfengine.cli.arguments import add_json, count, is_config, positive
+from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.reading import opened, refuse_unused
 from tfengine.data import HDFDataset
 from tfengine.errors import ConfigError, UserError
 from tfengine.inspection.checkpoints import find_checkpoint, inspect_checkpoint
@@ -18,16 +18,22 @@ from tfengine.inspection.report import checkpoint_text, datasets_text
 from tfengine.training.feeding import training_limits
 
 _SAMPLES, _HDF_BATCH_SIZE = 3, 5000
-_TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".gz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a config, an HDF file, a checkpoint, or a model for its newest")
+    parser.add_argument(
+        "path",
+        metavar="PATH",
+        help="a config (.py, .config), an HDF file, a checkpoint, or a model's prefix or folder for its newest",
+    )
     parser.add_argument("--dataset", action="append", metavar="NAME", help="only this dataset of the config")
     parser.add_argument("--samples", type=count, metavar="N", help=f"show N sequences (default: {_SAMPLES})")
-    parser.add_argument("--limit", type=count, metavar="N", help="read only the first N sequences of each dataset")
+    parser.add_argument("--limit", type=positive, metavar="N", help="read only the first N sequences of each dataset")
     parser.add_argument(
-        "--batch-size", type=count, metavar="N", help=f"for the padding; by default the config's, or {_HDF_BATCH_SIZE}"
+        "--batch-size",
+        type=positive,
+        metavar="N",
+        help=f"for the padding; by default the config's, or {_HDF_BATCH_SIZE}",
     )
     add_json(parser)
 
@@ -36,33 +42,36 @@ def run(options: argparse.Namespace) -> int:
     path = options.path
     for_data = {"--samples": options.samples, "--limit": options.limit, "--batch-size": options.batch_size}
     for_configs = {"--dataset": options.dataset, "++KEY": options.overrides}
-    for name in ("--limit", "--batch-size"):
-        if for_data[name] == 0:
-            raise UserError(f"{name} must be at least 1.")
     if prefix := find_checkpoint(path):
         refuse_unused(path, "a checkpoint", for_data | for_configs)
         report = inspect_checkpoint(prefix)
-        show(json.dumps(dataclasses.asdict(report)) if options.json else checkpoint_text(report))
+        show(strict_json(dataclasses.asdict(report)) if options.json else visible(checkpoint_text(report)))
         return 0
     if not os.path.isfile(path):
         raise UserError(f"{path}: there is no such file or checkpoint. Name a config, an HDF file or a checkpoint.")
-    if path.lower().endswith(_TABLES):
-        raise UserError(f"{path}: only a config says how to read this. Write one with tfengine init, and inspect that.")
     extent = {"samples": _SAMPLES if options.samples is None else options.samples, "limit": options.limit}
     if h5py.is_hdf5(path) or path.lower().endswith((".hdf", ".hdf5", ".h5")):
         refuse_unused(path, "an HDF file", for_configs)
         batching = {"batch_size": options.batch_size or _HDF_BATCH_SIZE}
         reports = [inspect_dataset(HDFDataset([path], name=path), batching=batching, **extent)]
-    else:
+    elif is_config(path):
         reports = _of_config(options, extent)
-    show(json.dumps({"datasets": list(map(dataclasses.asdict, reports))}) if options.json else datasets_text(reports))
+    else:
+        raise UserError(
+            f"{path}: only a config (.py, .config) says how to read this. tfengine init writes one."
+        )
+    show(
+        strict_json({"datasets": list(map(dataclasses.asdict, reports))})
+        if options.json
+        else visible(datasets_text(reports))
+    )
     return 0
 
 
 def _of_config(options: argparse.Namespace, extent: dict[str, Any]) -> list[DatasetReport]:
     with opened(options.path, options.overrides) as config:
         data, reports = config.settings.data, []
-        if not (names := [config.checked_name(name) for name in options.dataset or config.dataset_names()]):
+        if not (names := [config.checked_name(name) for name in options.dataset or data.dataset_names()]):
             raise ConfigError('has no datasets. Set the key "train", "dev" or "eval".')
         for name in names:
             batching: dict[str, Any] = {"batch_size": options.batch_size or data.batch_size}

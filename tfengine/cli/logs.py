@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tfengine.cli.printing import encodable
 from tfengine.config.settings import RunSettings
 from tfengine.errors import ConfigError, Stopped, explain
 from tfengine.progress import CLEAR_LINE, PLAIN_ONLY
@@ -27,8 +28,7 @@ class _Console(logging.Handler):
                 return
             print(CLEAR_LINE, end="", flush=True)
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        encoding = stream.encoding or "utf-8"  # a name that the terminal cannot show must not end the run
-        print(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(encodable(self.format(record), stream), file=stream, flush=True)
 
 
 def _file_handler(path: str) -> logging.Handler:

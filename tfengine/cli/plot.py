@@ -2,15 +2,14 @@
 
 import argparse
 import contextlib
-import json
 import os
 import shutil
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from tfengine.cli.arguments import add_json
+from tfengine.cli.arguments import add_json, add_output, is_config
+from tfengine.cli.printing import show, strict_json
 from tfengine.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
@@ -23,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "runs", nargs="+", metavar="RUN", help="a config; for curves also a model's prefix, folder or file of figures"
     )
-    parser.add_argument(
-        "-o", "--output", metavar="PATH", help="a .png or .svg; by default the terminal, attention.png or network.png"
-    )
+    add_output(parser, "a .png or .svg; by default the terminal, attention.png or network.png")
     add_json(parser)
     curves = parser.add_argument_group("learning curves, the default")
     curves.add_argument("--figure", action="append", metavar="NAME", help="only this, such as dev_error; may repeat")
@@ -59,9 +56,9 @@ def run(options: argparse.Namespace) -> int:
         check_output(output)
     report = {"curves": _curves, "attention": _attention, "network": _network}[subject](options, output)
     if options.json:
-        print(json.dumps(report | {"output": output}))
+        show(strict_json(report | {"output": output}))
     elif output:
-        print(f"wrote {output}")
+        show(f"wrote {output}")
     return 0
 
 
@@ -70,9 +67,9 @@ def _curves(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
     from tfengine.plotting.curves import files_of, panels_of, read_figures
     from tfengine.plotting.terminal import draw_in_text
 
-    if options.overrides and not any(map(_is_config, options.runs)):
+    if options.overrides and not any(map(is_config, options.runs)):
         raise UserError(f"++{min(options.overrides)} is for a config, and no RUN is one. Remove it.")
-    files = {run: _files_in(run, options.overrides) if _is_config(run) else files_of(run) for run in options.runs}
+    files = {run: _files_in(run, options.overrides) if is_config(run) else files_of(run) for run in options.runs}
     figures = {run: read_figures(run, *own, by_step=options.steps) for run, own in files.items()}
     panels = panels_of(figures, options.figure or (), by_step=options.steps)
     if output:
@@ -80,18 +77,13 @@ def _curves(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
     elif not options.json:
         shown = [panel for panel in panels if options.figure or panel.is_score or panel.quantity == "learning_rate"]
         coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        print(draw_in_text(shown or panels, min(shutil.get_terminal_size().columns, 120), coloured=coloured))
+        show(draw_in_text(shown or panels, min(shutil.get_terminal_size().columns, 120), coloured=coloured))
     curves = [
         {"run": curve.run, "figure": curve.name, f"{panel.axis}s": [*curve.points], "values": [*curve.points.values()]}
         for panel in panels
         for curve in panel.curves
     ]
     return {"curves": curves}
-
-
-def _is_config(run: str) -> bool:
-    """By its ending, since a file of figures must never be run."""
-    return run.lower().endswith((".py", ".config"))
 
 
 def _files_in(path: str, overrides: dict[str, str]) -> tuple[str | None, str | None]:
@@ -109,15 +101,8 @@ def _files_in(path: str, overrides: dict[str, str]) -> tuple[str | None, str | N
     return files
 
 
-def _with_job(options: argparse.Namespace, work: Callable[["Job"], dict[str, Any]]) -> dict[str, Any]:
-    from tfengine.cli.run import run_for_output
-
-    report: dict[str, Any] = {}
-    run_for_output(options.runs[0], options.overrides, options.command, lambda job: report.update(work(job)))
-    return report
-
-
 def _attention(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
+    from tfengine.cli.run import run_for_output
     from tfengine.plotting.attention import attention_of
     from tfengine.plotting.heatmaps import draw_attention
 
@@ -125,12 +110,13 @@ def _attention(options: argparse.Namespace, output: str | None) -> dict[str, Any
         tag, layers = attention_of(job, options.data, options.seq, options.layer or ())
         if output:
             draw_attention(layers, f"sequence {tag}", output)
-        return {"seq": tag, "layers": [vars(layer) | {"weights": layer.weights.tolist()} for layer in layers]}
+        return {"seq": tag, "layers": list(map(vars, layers))}
 
-    return _with_job(options, work)
+    return run_for_output(options.runs[0], options.overrides, options.command, work)
 
 
 def _network(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
+    from tfengine.cli.run import run_for_output
     from tfengine.plotting.diagram import draw_network
     from tfengine.plotting.network_graph import folded, graph_of
 
@@ -141,4 +127,4 @@ def _network(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
             draw_network(graph, f"{options.runs[0]}: {count:,} parameters", output)
         return asdict(graph)
 
-    return _with_job(options, work)
+    return run_for_output(options.runs[0], options.overrides, options.command, work)

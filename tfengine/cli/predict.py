@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import sys
 from typing import TYPE_CHECKING, Any
 
 from tfengine.cli.arguments import add_config
-from tfengine.cli.strict_json import strict_json
+from tfengine.cli.printing import show, strict_json, visible
 from tfengine.errors import UserError
 
 if TYPE_CHECKING:
@@ -38,13 +37,14 @@ def run(options: argparse.Namespace) -> int:
         with Progress("predict", unit="inputs") as progress:
             for text, details in zip(options.inputs, results(engine, items), strict=True):
                 lines.append(
-                    strict_json({"input": text, **details}) if options.json else _as_line(text, details["result"])
+                    strict_json({"input": text, **details}, indent=None)
+                    if options.json
+                    else _as_line(text, details["result"])
                 )
                 progress.update(len(lines) / len(items), len(lines), None)
 
     run_for_output(options.config, options.overrides, options.command, predict)
-    encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    show("\n".join(lines))
     return 0
 
 
@@ -57,5 +57,5 @@ def _as_dict(text: str) -> Any:
 
 def _as_line(text: str, result: Any) -> str:
     if not isinstance(result, str):
-        result = f"{result:.4f}" if isinstance(result, float) else strict_json(result)
-    return "\t".join(" ".join(part.replace("\t", " ").splitlines()) for part in (text, result))
+        result = f"{result:.4f}" if isinstance(result, float) else strict_json(result, indent=None)
+    return "\t".join(visible(" ".join(part.replace("\t", " ").splitlines())) for part in (text, result))

@@ -1,7 +1,5 @@
-"""What the commands share that only read: opening a config, and printing what came from users' files."""
+"""Open a config for a command that only reads its data."""
 
-import os
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -21,13 +19,9 @@ class OpenConfig(NamedTuple):
     stages: Stages
     datasets: Datasets
 
-    def dataset_names(self) -> list[str]:
-        data = self.settings.data
-        return [name for name in ("train", "dev", "eval") if getattr(data, name)] + list(data.eval_datasets or {})
-
     def checked_name(self, name: str) -> str:
-        if name not in self.dataset_names():
-            raise ConfigError(f'has no dataset "{name}". {suggest(name, self.dataset_names())}')
+        if name not in (names := self.settings.data.dataset_names()):
+            raise ConfigError(f'has no dataset "{name}". {suggest(name, names)}')
         return name
 
 
@@ -52,13 +46,3 @@ def refuse_unused(path: str, what: str, options: Mapping[str, object]) -> None:
     for name, value in options.items():
         if value not in (None, {}, []):
             raise UserError(f"{path} is {what}, so {name} does not apply. Remove it.")
-
-
-def show(report: str) -> None:
-    """Control codes in the data must not reach a terminal, nor a letter that it lacks end the command."""
-    report = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: f"\\u{ord(code[0]):04x}", report)
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(report.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # `head` has seen enough. Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfengine.backend import load_tensorflow, tune_process
+from tfengine.cli.arguments import with_task
 from tfengine.cli.dump import dump
 from tfengine.cli.logs import logging_to
 from tfengine.compat.dialect import ReturnnDialect
@@ -26,7 +27,7 @@ from tfengine.distributed.joining import join
 from tfengine.distributed.launch import SUPERVISED, Launch, detect_launch
 from tfengine.distributed.options import DistributedOptions, asks_for_ranks, options_of
 from tfengine.distributed.supervisor import end_with_supervisor
-from tfengine.errors import ConfigError, NetworkError, Stopped, UserError, explain
+from tfengine.errors import ConfigError, NetworkError, Stopped, explain
 from tfengine.layers import registry
 from tfengine.limits import applying
 from tfengine.options import call_with
@@ -97,11 +98,10 @@ def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, ta
 
 def run_for_output(path: str, overrides: dict[str, str], command: str, task: Task) -> Any:
     """For a command whose result is its standard output: the log, and what the config prints, go to standard error."""
-    if "task" in overrides:
-        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
+    overrides = with_task(overrides, command, "search")
     tune_process()
     with redirect_stdout(sys.stderr):
-        return run_alone(functools.partial(load_config, path, {**overrides, "task": "search"}), task)
+        return run_alone(functools.partial(load_config, path, overrides), task)
 
 
 def run_alone(load: Callable[[], Config], task: Task) -> Any:

@@ -2,14 +2,13 @@
 
 import argparse
 import dataclasses
-import json
-import os
 from typing import get_args
 
-from tfengine.cli.arguments import add_json, count
-from tfengine.cli.reading import opened, refuse_unused, show
+from tfengine.cli.arguments import add_json, add_output, add_overwrite, count, is_config
+from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.reading import opened, refuse_unused
+from tfengine.cli.writing import check_output, write_text
 from tfengine.errors import UserError
-from tfengine.files import atomic_path
 from tfengine.scoring import metrics, references
 from tfengine.scoring.hypotheses import Format, read_hypotheses
 from tfengine.scoring.report import as_text
@@ -27,31 +26,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lowercase", action="store_true", help="let case not count")
     parser.add_argument("--merge-pieces", action="store_true", help="join BPE and SentencePiece pieces to words first")
     parser.add_argument("--examples", type=count, default=3, metavar="N", help="align the N worst (default: 3)")
-    parser.add_argument("--output", metavar="FILE", help="also write the report to this new file")
+    add_output(parser, "also write the report to this file")
+    add_overwrite(parser)
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     metrics.import_libraries()  # before any long reading
-    if options.output and os.path.lexists(options.output):
-        raise UserError(f"{options.output}: exists. Remove it, or choose another --output.")
+    if options.output:
+        check_output(options.output, overwrite=options.overwrite, inputs=[options.hypotheses, options.references])
+    elif options.overwrite:
+        raise UserError("--overwrite is for --output. Add that, or remove it.")
 
     def tidy(text: str) -> str:
         return metrics.normalized(text, lowercase=options.lowercase, merge_pieces=options.merge_pieces)
 
     pairs = pair_up(read_hypotheses(options.hypotheses, options.format), _references(options))
     scores = metrics.score([Pair(name, tidy(wanted), tidy(found)) for name, wanted, found in pairs], options.examples)
-    report = json.dumps(dataclasses.asdict(scores)) if options.json else as_text(scores)
+    report = strict_json(dataclasses.asdict(scores)) if options.json else visible(as_text(scores))
     if options.output:
-        with atomic_path(options.output) as scratch:
-            scratch.write_text(report + "\n", encoding="utf-8", errors="backslashreplace")
+        write_text(options.output, report + "\n")
     show(report)
     return 0
 
 
 def _references(options: argparse.Namespace) -> Texts:
     path = options.references
-    if not path.endswith((".py", ".config")):
+    if not is_config(path):
         refuse_unused(path, "no config", {"--dataset": options.dataset, "++KEY": options.overrides})
         return references.from_file(path, options.column)
     refuse_unused(path, "a config", {"--column": options.column})

@@ -4,23 +4,19 @@ import argparse
 import contextlib
 import sys
 
-from tfengine.cli.arguments import add_config, add_json
-from tfengine.cli.strict_json import strict_json
-from tfengine.errors import UserError
+from tfengine.cli.arguments import add_config, add_json, positive, with_task
+from tfengine.cli.printing import show, strict_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
-    parser.add_argument("--nproc", type=int, default=1, metavar="N", help="run as N ranks on this host")
+    parser.add_argument("--nproc", type=positive, default=1, metavar="N", help="run as N ranks on this host")
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    command, overrides = options.command, options.overrides
-    if command and overrides.setdefault("task", command) != command:
-        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
-    if options.nproc < 1:
-        raise UserError(f"--nproc must be at least 1, found {options.nproc}.")
+    command = options.command
+    overrides = with_task(options.overrides, command, command) if command else options.overrides
     if options.nproc > 1:
         from tfengine.distributed.supervisor import supervise
 
@@ -33,5 +29,5 @@ def run(options: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext():
         figures = run_config(options.config, overrides, debug=options.debug)
     if options.json and figures is not None:
-        print(strict_json(figures, indent=1))
+        show(strict_json(figures))
     return 0

@@ -1,8 +1,10 @@
 """Checkpoints of other models that some variables start from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from tfengine.errors import CheckpointError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +20,14 @@ class Pretrained:
     var_name_mapping: Mapping[str, str] | None = None
     custom_missing_load_func: Callable[..., Any] | None = None
 
-    def stored_name(self, variable: str) -> str | None:
-        """The name that the checkpoint has for a variable. None if it is not to come from there."""
+    def stored_names(self, variables: Iterable[str]) -> dict[str, str]:
+        """For each variable that is to come from the checkpoint, its name there."""
+        names = {name: stored for name in variables if (stored := self._stored_name(name))}
+        if not names and not self.ignore_missing:
+            raise CheckpointError(f'no variable has "{self.load_if_prefix}" in its name. Correct the prefix.')
+        return names
+
+    def _stored_name(self, variable: str) -> str | None:
         name = variable.removeprefix(self.params_prefix)
         if self.load_if_prefix not in name:
             return None

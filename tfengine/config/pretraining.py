@@ -45,6 +45,11 @@ class Pretraining:
 
     def _counts(self, steps: int) -> list[int]:
         given = self.repetitions or 1
+        mentioned = given if isinstance(given, Mapping) else () if isinstance(given, int) else range(len(given))
+        if unknown := [step for step in mentioned if isinstance(step, int) and not -steps <= step < steps]:
+            raise OptionError(
+                "repetitions", f"has an entry for step {unknown[0]}, but the steps are 0 to {steps - 1}. Remove it."
+            )
         if isinstance(given, Mapping):
             named = {steps - 1 if step == "final" else step: count for step, count in given.items()}
             return [named.get(step, named.get(step - steps, named.get("default", 1))) for step in range(steps)]

@@ -108,6 +108,10 @@ class DataSettings:
         if self.max_seqs < 1 and self.max_seqs != -1:
             raise OptionError("max_seqs", f"must be at least 1, or -1 for no limit, found {self.max_seqs}.")
 
+    def dataset_names(self) -> list[str]:
+        own = [name for name in ("train", "dev", "eval") if getattr(self, name)]
+        return list(dict.fromkeys([*own, *(self.eval_datasets or ())]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateSettings:

@@ -46,6 +46,11 @@ class EpochOrder(SeqStore):
         self._reader.start_over(keep_seqs=True)
         return True
 
+    @property
+    def takes_given_order(self) -> bool:
+        """False if `init_seq_order` refuses `seq_list` and `seq_order`."""
+        return True
+
     def _arrange(self, epoch: int) -> Array:
         options, total = self.order_options, self.get_total_num_seqs()
         if not total and self.placement.may_be_empty:

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from tfengine.data.shipping import StaysBehind, import_hook, pack
-from tfengine.errors import DataError, explain, users_frame
+from tfengine.errors import DataError, Stopped, explain, users_frame
 
 _START = """
 import signal, sys
@@ -41,7 +41,9 @@ class Worker:
         self._unanswered = 0
         self._pipe, theirs = Pipe()
         # A scheduler signals every process of a job. A parent that handles that needs its workers until it has saved.
-        ignored = " ".join(str(n.value) for n in (signal.SIGTERM, signal.SIGUSR1) if callable(signal.getsignal(n)))
+        ignored = " ".join(
+            str(n.value) for n in Stopped.SIGNALS if n != signal.SIGINT and callable(signal.getsignal(n))
+        )
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(theirs.fileno()), ignored, *map(str, sys.path)],

@@ -91,7 +91,7 @@ def _passing_signals_on(ranks: Sequence[subprocess.Popen[str]]) -> Iterator[list
         for process in ranks:
             process.terminate()
 
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)}
+    before = {number: signal.signal(number, pass_on) for number in Stopped.SIGNALS}
     try:
         yield received
     finally:

@@ -1,12 +1,14 @@
 """The variables of a checkpoint."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfengine.checkpoints.files import exists, read_checkpoint
 from tfengine.checkpoints.index import stored_shapes
-from tfengine.checkpoints.names import saved, without_ending
+from tfengine.checkpoints.names import models_in, saved, without_ending
+from tfengine.errors import UserError
 from tfengine.inspection.values import Moments, Statistics
 from tfengine.progress import counting
 
@@ -31,7 +33,11 @@ class CheckpointReport:
 
 
 def find_checkpoint(path: str) -> str | None:
-    """By its prefix, by one of its files, or as the newest of a model."""
+    """By its prefix, by one of its files, or as the newest of a model, which its folder may stand for."""
+    if os.path.isdir(path) and not saved(path) and (models := models_in(path)):
+        if len(models) > 1:
+            raise UserError(f"{path}: holds several models. Name one: {', '.join(models)}.")
+        path = models[0]
     prefix = without_ending(path).removesuffix(".state.npz")
     return prefix if exists(prefix) else next((start.prefix for start in reversed(saved(path))), None)
 

@@ -1,12 +1,12 @@
 """What was found, as text."""
 
-import itertools
 import json
 from collections.abc import Iterable, Sequence
 
 from tfengine.inspection.checkpoints import CheckpointReport
 from tfengine.inspection.datasets import DatasetReport, Key, Labels, Lengths
 from tfengine.inspection.values import Statistics
+from tfengine.tables import table_lines
 
 _BAR, _MOST_NAMED, _SAMPLE_WIDTH = 40, 8, 100
 
@@ -17,7 +17,9 @@ def checkpoint_text(report: CheckpointReport) -> str:
         shape = str(list(variable.shape))
         rows.append([variable.name, shape, variable.dtype, f"{variable.size:,}", *_figures(variable.values)])
     totals = f"{len(report.variables)} variables, {report.parameters:,} parameters, {report.bytes / 1e6:,.2f} MB"
-    return "\n".join([f"{report.checkpoint}: step {report.step:,}, {totals}", *_table(rows, left=3)])
+    return "\n".join(
+        [f"{report.checkpoint}: step {report.step:,}, {totals}", *table_lines(rows, right=range(3, len(rows[0])))]
+    )
 
 
 def datasets_text(reports: Sequence[DatasetReport]) -> str:
@@ -41,7 +43,7 @@ def _dataset_lines(report: DatasetReport, train: DatasetReport | None) -> Iterab
         for entry in report.padding:
             shares = [f"{share:.1%}" for share in entry.shares.values()]
             rows.append([entry.ordering, f"{entry.batches:,}", *shares, "in use" * entry.is_configured])
-        yield from (f"    {line}" for line in _table(rows, left=1))
+        yield from (f"    {line}" for line in table_lines(rows, right=range(1, len(rows[0]))))
 
 
 def _key_lines(key: Key, in_train: Key | None) -> Iterable[str]:
@@ -59,7 +61,7 @@ def _length_lines(lengths: Lengths) -> Iterable[str]:
     yield f"lengths: {lengths.least:,} to {lengths.greatest:,}, {middle}, {lengths.total:,} in all"
     most = max(count for *_, count in lengths.histogram)
     rows = [[str(low) if low == high else f"{low}-{high}", f"{count:,}"] for low, high, count in lengths.histogram]
-    for line, (*_, count) in zip(_table(rows, left=0), lengths.histogram, strict=True):
+    for line, (*_, count) in zip(table_lines(rows, right=(0, 1)), lengths.histogram, strict=True):
         yield f"  {line} {'#' * -(-count * _BAR // most)}".rstrip()
 
 
@@ -90,15 +92,3 @@ def _figures(values: Statistics) -> list[str]:
     numbers = (values.mean, values.deviation, values.least, values.greatest)
     fault = f"{values.not_finite:,} NOT FINITE" if values.not_finite else ""
     return [*("-" if number is None else f"{number:.4g}" for number in numbers), fault]
-
-
-def _table(rows: Sequence[Sequence[str]], *, left: int) -> list[str]:
-    """The first `left` columns are flush left."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if at < left else cell.rjust(width)
-            for at, cell, width in zip(itertools.count(), row, widths)
-        ).rstrip()
-        for row in rows
-    ]

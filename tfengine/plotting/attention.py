@@ -91,6 +91,11 @@ def _chosen_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
 
 
 def _batch_of(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) -> Batch:
+    if not dataset.takes_given_order:
+        raise DataError(
+            f'dataset "{dataset.name}": makes its own order, so no sequence can be picked. '
+            "Name another with --data, such as an HDF file from tfengine dump."
+        )
     tags = dataset.get_all_tags()
     if seq in tags:
         index = tags.index(seq)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfengine.checkpoints.rate_file import read_history
-from tfengine.errors import UserError, suggest
+from tfengine.errors import CheckpointError, UserError, suggest
 from tfengine.monitoring.metrics import METRICS, read_metrics
 
 RATES = ".learning_rates"
@@ -45,7 +45,16 @@ class Panel:
 def files_of(run: str) -> tuple[str | None, str | None]:
     """The file of figures and that of rates. `run` is one of them, the prefix of a model, or its folder."""
     if os.path.isfile(run):
-        return (run, None) if ".jsonl" in Path(run.lower()).suffixes else (None, run)
+        if ".jsonl" in Path(run.lower()).suffixes:
+            return run, None
+        try:
+            read_history(run)
+        except CheckpointError:
+            raise UserError(
+                f"{run}: is no whole learning-rate file. Name one, a config (.py, .config), a .jsonl file of figures, "
+                "or a model's prefix or folder."
+            ) from None
+        return None, run
     if os.path.isdir(run):
         names = [str(path).removesuffix(end) for end in (METRICS, RATES) for path in Path(run).glob(f"*{end}")]
         if len(models := sorted(set(names))) > 1:

@@ -49,7 +49,10 @@ class Scores:
 
 
 def import_libraries() -> tuple[Any, Any]:
-    return import_extra("jiwer", "score", "tfengine score"), import_extra("sacrebleu", "score", "tfengine score")
+    jiwer, sacrebleu = (
+        import_extra(name, "score", "tfengine score", install="jiwer sacrebleu") for name in ("jiwer", "sacrebleu")
+    )
+    return jiwer, sacrebleu
 
 
 def normalized(text: str, *, lowercase: bool, merge_pieces: bool) -> str:

@@ -1,8 +1,7 @@
 """Scores as text."""
 
-import unicodedata
-
 from tfengine.scoring.metrics import Errors, Example, Scores
+from tfengine.tables import width_of
 
 _WIDTH = 110
 
@@ -31,14 +30,9 @@ def _aligned(example: Example) -> list[str]:
     titles = ["  ref ", "  hyp ", "      "]
     lines, rows = [example.name], titles
     for reference, hypothesis, mark in example.alignment:
-        width = max(_width(reference), _width(hypothesis))
-        if rows is not titles and _width(rows[0]) + width > _WIDTH:
+        width = max(width_of(reference), width_of(hypothesis))
+        if rows is not titles and width_of(rows[0]) + width > _WIDTH:
             lines, rows = lines + rows, titles
         cells = (reference or "*" * width, hypothesis or "*" * width, mark)
-        rows = [f"{row} {cell}{' ' * (width - _width(cell))}" for row, cell in zip(rows, cells, strict=True)]
+        rows = [f"{row} {cell}{' ' * (width - width_of(cell))}" for row, cell in zip(rows, cells, strict=True)]
     return [*(line.rstrip() for line in lines + rows), ""]
-
-
-def _width(text: str) -> int:
-    """In a terminal's columns."""
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

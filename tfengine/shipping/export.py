@@ -38,7 +38,7 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
     chosen.import_libraries()
     engine = Engine(job, for_export=True)
     checkpoint = Path(engine.start.prefix or job.settings.checkpoints.model or "model")
-    path = Path(output).expanduser() if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
+    path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
     _check_place(path, is_folder=not chosen.ending, overwrite=overwrite)
     new_folders = [folder for folder in path.parents if not folder.exists()]
     scratch, comparison = scratch_name(path), Comparison(engine)

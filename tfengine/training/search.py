@@ -11,7 +11,7 @@ import numpy as np
 from tfengine.config.settings import OutputSettings
 from tfengine.data import Dataset
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
-from tfengine.errors import ConfigError, DataError
+from tfengine.errors import ConfigError
 from tfengine.network.beams import DEAD
 from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_key
 from tfengine.training.feeding import make_provider
@@ -90,14 +90,10 @@ def _speller(dataset: Dataset, target: str) -> Callable[[Sequence[int]], str]:
 def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
     """A batch runs until its last hypothesis ends, so like lengths go together. None if they cannot be sorted."""
     dataset.init_seq_order(epoch)
-    if not dataset.knows_num_seqs:
+    if not (dataset.knows_num_seqs and dataset.takes_given_order):
         return None
     order = np.sort(dataset.get_current_seq_order())
-    try:
-        dataset.init_seq_order(epoch, seq_order=order.tolist())
-    except DataError:  # it makes its own order
-        dataset.init_seq_order(epoch)
-        return None
+    dataset.init_seq_order(epoch, seq_order=order.tolist())
     lengths = dataset.get_lengths(np.arange(len(order)))
     order = order[np.argsort(-lengths.get("data", next(iter(lengths.values()))), kind="stable")]
     dataset.init_seq_order(epoch, seq_order=order.tolist())

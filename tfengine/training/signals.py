@@ -11,8 +11,6 @@ from typing import Self
 from tfengine.distributed.leaving import leave, say_last_words
 from tfengine.errors import Stopped
 
-_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
-
 
 class StopRequest:
     """Listens within `with`. Outside `deferred` there is nothing to save, so the job ends at once.
@@ -34,7 +32,7 @@ class StopRequest:
             self._undo.callback(theirs.close)
             self._undo.callback(theirs.shutdown, socket.SHUT_WR)  # a forked child may hold a copy
             self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(theirs.fileno()))
-            for number in _SIGNALS:
+            for number in Stopped.SIGNALS:
                 self._undo.callback(signal.signal, number, signal.signal(number, self._handle))
             _listening[:] = [self]
             self._undo.callback(_listening.clear)
@@ -60,7 +58,7 @@ class StopRequest:
     def _listen(self, connection: socket.socket) -> None:
         with connection:
             while received := connection.recv(1):
-                if received[0] in _SIGNALS:
+                if received[0] in Stopped.SIGNALS:
                     self._hear(signal.Signals(received[0]))
 
     def _hear(self, number: signal.Signals) -> None:
@@ -86,7 +84,7 @@ def _leave_signals_to_child() -> None:
     if _listening:
         _listening.clear()
         signal.set_wakeup_fd(-1)
-        for number in _SIGNALS:
+        for number in Stopped.SIGNALS:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 

@@ -80,9 +80,10 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
 
 def _loaded(source: Pretrained, shapes: Shapes, owner: str) -> Arrays:
     prefix = existing_prefix(owner, source.filename)
-    names = {name: stored for name in shapes if (stored := source.stored_name(name))}
-    if not names and not source.ignore_missing:
-        raise CheckpointError(f'{owner}: no variable has "{source.load_if_prefix}" in its name. Correct the prefix.')
+    try:
+        names = source.stored_names(shapes)
+    except CheckpointError as error:
+        raise CheckpointError(f"{owner}: {error}") from None
     wanted, fill = {stored: shapes[name] for name, stored in names.items()}, source.custom_missing_load_func
     found = read_checkpoint(prefix, wanted, optional=wanted if source.ignore_missing or fill else ())[0]
     for stored in sorted(wanted.keys() - found.keys()) if fill else ():

@@ -77,11 +77,15 @@ class MultiProcDataset(Router):
             order[at] = self.parts[number].get_current_seq_order()[inner]
         return order
 
+    @property
+    def takes_given_order(self) -> bool:
+        return self._copies[0].takes_given_order
+
     def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
         first = self._copies[0]
         first.init_seq_order(epoch, seq_list, seq_order)
         shards = self._dedicated and seq_list is None and seq_order is None
-        self.parts = self._copies if not self.placement.whole and (shards or _takes_an_order(first)) else [first]
+        self.parts = self._copies if not self.placement.whole and (shards or first.takes_given_order) else [first]
         if shards:
             for part in self.parts[1:]:
                 part.init_seq_order(epoch)
@@ -94,8 +98,3 @@ class MultiProcDataset(Router):
 def _maps(dataset: Dataset) -> bool:
     """Whether a function draws from one generator throughout the epoch, which ties its draws to the worker."""
     return isinstance(dataset, PostprocessingDataset) or any(map(_maps, dataset.nested()))
-
-
-def _takes_an_order(dataset: Dataset) -> bool:
-    own = dataset.map_seq is not None if isinstance(dataset, PostprocessingDataset) else not isinstance(dataset, Router)
-    return own and all(map(_takes_an_order, dataset.nested()))

@@ -97,6 +97,10 @@ class PostprocessingDataset(Wrapper):
         self._pool.close()
         super().close()
 
+    @property
+    def takes_given_order(self) -> bool:
+        return self.map_seq is not None and self.dataset.takes_given_order
+
     def init_seq_order(
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:

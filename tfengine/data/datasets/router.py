@@ -62,6 +62,10 @@ class Router(Wrapper):
     def nested(self) -> list[Dataset]:
         return self.parts
 
+    @property
+    def takes_given_order(self) -> bool:
+        return False
+
     def init_seq_order(
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:

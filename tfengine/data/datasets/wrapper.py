@@ -57,6 +57,10 @@ class Wrapper(Dataset):
                 logger.warning('dataset "%s": %s has no effect. Move it to the outermost dataset.', part.name, option)
         return part
 
+    @property
+    def takes_given_order(self) -> bool:
+        return all(part.takes_given_order for part in self.nested())
+
     def refuse_given_order(self, seq_list: object, seq_order: object) -> None:
         if seq_list is not None or seq_order is not None:
             raise DataError(

@@ -1,0 +1,35 @@
+"""Print a command's report, as text or as JSON. Either may hold anything that users' files do."""
+
+import json
+import os
+import re
+import sys
+from typing import Any, TextIO
+
+
+def show(report: str) -> None:
+    try:
+        print(encodable(report, sys.stdout), flush=True)
+    except BrokenPipeError:  # `head` has seen enough. Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def encodable(text: str, stream: TextIO) -> str:
+    """A letter that the terminal lacks must not end the command."""
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def visible(text: str) -> str:
+    """Control codes in the data must not reach a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: f"\\u{ord(code[0]):04x}", text)
+
+
+def strict_json(value: Any, *, indent: int | None = 1) -> str:
+    """JSON that every parser reads: arrays become lists, and numbers that are not finite become null."""
+    plain = json.loads(json.dumps(value, default=_as_plain), parse_constant=lambda _: None)
+    return visible(json.dumps(plain, indent=indent, ensure_ascii=(sys.stdout.encoding or "utf-8").lower() != "utf-8"))
+
+
+def _as_plain(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value.tolist()

@@ -1,0 +1,27 @@
+"""Write the file that a command's --output names."""
+
+import os
+from collections.abc import Iterable
+
+from tfengine.errors import UserError
+from tfengine.files import atomic_path, cannot_write
+
+
+def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) -> None:
+    """Before any long work. Not even --overwrite replaces one of the command's own `inputs`."""
+    if os.path.isdir(path) or path.endswith(os.sep):
+        raise UserError(f"{path}: is a folder. Name a file as --output.")
+    if os.path.exists(path) and any(
+        os.path.exists(one) and os.path.samefile(one, path) for one in filter(None, inputs)
+    ):
+        raise UserError(f"{path}: is an input of this command. Choose another --output.")
+    if os.path.lexists(path) and not overwrite:
+        raise UserError(f"{path}: exists. Choose another --output, or pass --overwrite.")
+
+
+def write_text(path: str, text: str) -> None:
+    try:
+        with atomic_path(path) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise UserError(cannot_write(path, error)) from None

@@ -1,0 +1,20 @@
+"""Line up text in a terminal."""
+
+import unicodedata
+from collections.abc import Container, Sequence
+
+
+def width_of(text: str) -> int:
+    """In a terminal's columns."""
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+
+
+def table_lines(rows: Sequence[Sequence[str]], *, right: Container[int]) -> list[str]:
+    """The columns whose numbers are in `right` are flush right."""
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
+
+    def filled(at: int, cell: str) -> str:
+        gap = " " * (widths[at] - width_of(cell))
+        return gap + cell if at in right else cell + gap
+
+    return ["  ".join(filled(at, cell) for at, cell in enumerate(row)).rstrip() for row in rows]
