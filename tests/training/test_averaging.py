@@ -78,6 +78,13 @@ network, model, num_epochs = {"output": {"class": "softmax", "loss": "ce", "from
     assert "dev_error 0.0000" in project.run("eval", "++load", "kept/mean").out
 
 
+def test_an_average_keeps_no_labels_of_the_one_that_it_replaces(run):
+    stale = Path("out/model.average.vocabularies.json")
+    stale.write_text("{}")
+    run.run("average")
+    assert not stale.exists()
+
+
 def test_format_1_of_the_note_opens(run):
     run.run("average")
     shutil.copy(

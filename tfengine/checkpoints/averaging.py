@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -64,6 +65,8 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
         write_note(prefix, sources, max(map(_epoch_of, sources)))
         if vocabularies:
             write_vocabularies(vocabulary_path(prefix), vocabularies)
+        else:  # those of an earlier average would give the labels wrong names
+            Path(vocabulary_path(prefix)).unlink(missing_ok=True)
     return Average(prefix, sources, chosen_by)
 
 

@@ -57,9 +57,7 @@ def run(options: argparse.Namespace) -> int:
     elif is_config(path):
         reports = _of_config(options, extent)
     else:
-        raise UserError(
-            f"{path}: only a config (.py, .config) says how to read this. tfengine init writes one."
-        )
+        raise UserError(f"{path}: only a config (.py, .config) says how to read this. tfengine init writes one.")
     show(
         strict_json({"datasets": list(map(dataclasses.asdict, reports))})
         if options.json

@@ -11,9 +11,7 @@ def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) ->
     """Before any long work. Not even --overwrite replaces one of the command's own `inputs`."""
     if os.path.isdir(path) or path.endswith(os.sep):
         raise UserError(f"{path}: is a folder. Name a file as --output.")
-    if os.path.exists(path) and any(
-        os.path.exists(one) and os.path.samefile(one, path) for one in filter(None, inputs)
-    ):
+    if os.path.realpath(path) in [os.path.realpath(one) for one in inputs if one]:
         raise UserError(f"{path}: is an input of this command. Choose another --output.")
     if os.path.lexists(path) and not overwrite:
         raise UserError(f"{path}: exists. Choose another --output, or pass --overwrite.")

@@ -41,9 +41,8 @@ class Worker:
         self._unanswered = 0
         self._pipe, theirs = Pipe()
         # A scheduler signals every process of a job. A parent that handles that needs its workers until it has saved.
-        ignored = " ".join(
-            str(n.value) for n in Stopped.SIGNALS if n != signal.SIGINT and callable(signal.getsignal(n))
-        )
+        handled = [number for number in Stopped.SIGNALS if callable(signal.getsignal(number))]
+        ignored = " ".join(str(number.value) for number in handled if number != signal.SIGINT)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(theirs.fileno()), ignored, *map(str, sys.path)],
