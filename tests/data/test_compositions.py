@@ -42,6 +42,18 @@ def test_sequences_are_the_recorded_ones_and_batches_hold_them(name):
     dataset.close()
 
 
+@pytest.mark.parametrize("name", SPECS)
+def test_a_dataset_knows_whether_it_takes_an_order(name):
+    dataset = init_dataset(SPECS[name])
+    try:
+        was_taken = dataset.init_seq_order(1, seq_order=[0])
+    except DataError as error:
+        assert "makes its own order" in str(error) or "no fixed list" in str(error)
+        was_taken = False
+    assert dataset.takes_given_order == was_taken
+    dataset.close()
+
+
 def ten_sequences(kind, **options):
     write_file("ten.hdf", TEN)
     halves = {"x": hdf("first"), "y": hdf("second")}
