@@ -94,6 +94,9 @@ class ReinterpretDataLayer(Layer):
             raise OptionError("set_sparse", f'labels are whole numbers, found {x}. Convert it with a "cast" layer.')
         return x.with_type(x.dtype, labels)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return all(old == new or old.is_static() for old, new in plan.details.items())
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         order, scope = [*x.without(plan.axes).dims, *plan.axes], ctx.build.scope
         raw = arrange(x.raw_tensor, x.dims, order)

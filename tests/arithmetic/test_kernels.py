@@ -13,6 +13,7 @@ from tfengine.arithmetic import compiling
 from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights
+from tfengine.errors import UserError
 
 
 def results(arithmetic, compute, shapes, threads=3):
@@ -105,7 +106,17 @@ def test_narrower_vectors(narrower, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize(("compiler", "cause"), [("no-such-compiler", "Install g++"), ("false", "false failed")])
+def test_second_derivatives_name_the_remedy():
+    def compute(arithmetic, x, scale):
+        return tf.gradients(arithmetic.layer_norm(x, scale, scale, 1e-3) ** 2, x)
+
+    with pytest.raises(UserError, match="native_kernels = False"):
+        results(NativeArithmetic(), compute, [(2, 3), (3,)])
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"), [("no-such-compiler", "Install g++"), ("false", "false failed"), ('"c++', "left open")]
+)
 def test_training_without_a_compiler(compiler, cause, project, monkeypatch):
     project.run("train", "++model", "native/model", "++learning_rate_file", "None")
     monkeypatch.setenv("CXX", compiler)

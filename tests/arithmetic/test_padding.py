@@ -61,6 +61,29 @@ def test_what_feeds_a_reader_of_padding_is_computed_in_full(reader):
 
 
 @pytest.mark.parametrize(
+    "mixer",
+    [
+        {"class": "reinterpret_data", "from": "short", "size_base": "long"},
+        {"class": "combine", "kind": "add", "from": ["long", "short"]},
+        {"class": "copy", "from": ["long", "short"]},
+    ],
+)
+def test_padding_that_becomes_valid_frames_is_computed(mixer):
+    halved = {"class": "pool", "mode": "max", "pool_size": (2,), "from": "data"}
+    network = {
+        "rounded_up": {**halved, "padding": "same"},
+        "rounded_down": {**halved, "padding": "valid"},
+        "long": {**LINEAR, "from": "rounded_up"},
+        "short": {**LINEAR, "from": "rounded_down"},
+        "output": mixer,
+    }
+    seqs = random_seqs([5, 3, 8])
+    native, plain = (Net(network, run={"native_kernels": choice})(data=seqs) for choice in (True, False))
+    assert list(map(len, plain.seqs)) == [3, 2, 4]
+    assert_close(np.concatenate(native.seqs), np.concatenate(plain.seqs))
+
+
+@pytest.mark.parametrize(
     "decoder", [attention_decoder(width=64, max_length=19), transformer_decoder(depth=2, width=64, max_length=19)]
 )
 def test_a_search_finds_the_same(decoder):

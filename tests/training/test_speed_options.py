@@ -10,7 +10,7 @@ from tests.networks import Net, assert_close, make_batch, plan, random_seqs
 from tfengine.blocks import attention_decoder, blstm_encoder, transformer_encoder
 from tfengine.checkpoints.state import read_state
 from tfengine.errors import NetworkError
-from tfengine.training import loss_scale
+from tfengine.training import loss_scale, recomputation
 from tfengine.training.gradients import dense, loss_gradients
 
 MIXED = """
@@ -48,6 +48,25 @@ def test_the_loss_scale_backs_off_grows_and_resumes(project, monkeypatch):
         np.testing.assert_array_equal(value, whole[name])
 
 
+def test_an_overflow_drops_what_was_summed_for_its_update(project):
+    project.configure("""
+        import tensorflow as tf
+        mixed_precision, accum_grad_multiple_step, max_seqs, num_epochs = "float16", 2, 1, 1
+        train = {"class": "DummyDataset", "input_dim": 6, "output_dim": 5, "num_seqs": 2}
+
+        def overflow_on_the_second_step(source, self, **_):
+            factor = tf.where(self.network.global_train_step > 0, 1e30, 1.0)
+            return tf.custom_gradient(lambda x: (x, lambda gradient: gradient * factor))(source(0))
+
+        network["spike"] = {"class": "eval", "from": "hidden", "eval": overflow_on_the_second_step}
+        network["output"]["from"] = "spike"
+    """)
+    project.run("train")
+    state = read_state("out/model.001")
+    sums = [value for name, value in state.slots.items() if name.endswith("accumulation/sum")]
+    assert state.updates == 0 and len(sums) == 4 and not any(value.any() for value in sums)
+
+
 @pytest.mark.parametrize("key", ["gradient_nan_inf_filter", "native_kernels"])
 def test_what_does_not_go_with_float16(key, project):
     assert f'key "{key}"' in project.error("train", "++mixed_precision", "float16", f"++{key}", "True")
@@ -82,7 +101,9 @@ def test_recomputing_gives_the_same_gradients_in_less_memory(native):
 
 
 @pytest.mark.parametrize("native", [True, False])
-def test_recomputing_a_subnetwork_keeps_its_output(native):
+def test_recomputing_a_subnetwork_keeps_its_output(native, monkeypatch):
+    monkeypatch.setattr(recomputation.log, "warning", (warnings := []).append)
+
     def network(choice):
         inner = blstm_encoder("data", depth=1, width=3) | {"output": {"class": "linear", "n_out": 3, "from": "encoder"}}
         block = {"class": "subnetwork", "subnetwork": inner, "recompute": choice}
@@ -93,6 +114,7 @@ def test_recomputing_a_subnetwork_keeps_its_output(native):
     kept, again = (gradients_and_peak(network(choice), native_kernels=native)[0] for choice in (False, True))
     for name, value in kept.items():
         assert_close(again[name], value)
+    assert len(warnings) == (0 if native else 2) and all('layer "block/' in warning for warning in warnings)
 
 
 def test_recomputing_within_a_loop_is_refused():

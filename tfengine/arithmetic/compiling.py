@@ -31,9 +31,7 @@ def library_path() -> Path:
 
 
 def compile_kernels() -> Path:
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    if not shutil.which(compiler[0]):
-        raise UserError(f'there is no C++ compiler "{compiler[0]}". Install g++, or set CXX.')
+    compiler = _compiler()
     for_processor = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
     path, source = library_path(), str(_SOURCES / "ops.cc")
     try:
@@ -43,6 +41,16 @@ def compile_kernels() -> Path:
     except OSError as error:
         raise UserError(f"{path.parent} cannot be written ({error.strerror}). Set XDG_CACHE_HOME.") from None
     return path
+
+
+def _compiler() -> list[str]:
+    try:
+        command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    except ValueError:
+        raise UserError("CXX is no command, as a quote in it is left open. Correct it.") from None
+    if not shutil.which(command[0]):
+        raise UserError(f'there is no C++ compiler "{command[0]}". Install g++, or set CXX.')
+    return command
 
 
 def _link_flags(compiler: list[str], folder: str) -> list[str]:

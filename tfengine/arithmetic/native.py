@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, Factor, LstmWeights
 from tfengine.backend import tf
+from tfengine.errors import UserError
 from tfengine.tensor.tensor import Raw
 
 Shape = Sequence[int | None]
@@ -151,6 +152,10 @@ def _shaped_like(value: Raw, gradient: Raw) -> Raw:
     return gradient
 
 
+def _refuse_second_derivative(*_: Any) -> NoReturn:
+    raise UserError("the compiled kernels have no second derivatives. Set native_kernels = False.")
+
+
 @functools.cache
 def _register_gradients() -> None:
     gradients = {
@@ -159,6 +164,6 @@ def _register_gradients() -> None:
         "LayerNorm": _layer_norm_gradient,
         "Cell": _cell_gradient,
         "Lstm": _lstm_gradient,
-    }
+    } | {f"{name}Gradient": _refuse_second_derivative for name in ("Weight", "LayerNorm", "Cell", "Lstm")}
     for name, gradient in gradients.items():
         tf.RegisterGradient(f"Tfengine{name}")(gradient)

@@ -15,8 +15,10 @@ from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
-def free_of_padding(nodes: Mapping[str, Node]) -> set[str]:
-    in_full, pending = set[str](), [path for path, node in nodes.items() if _reads_padding(node, nodes)]
+def free_of_padding(nodes: Mapping[str, Node], extern_data: Mapping[str, Tensor]) -> set[str]:
+    outputs = {DATA_PREFIX + key: x for key, x in extern_data.items()} | {path: x.output for path, x in nodes.items()}
+    pending = [path for path, node in nodes.items() if _reads_padding(node, nodes) or _mixes_lengths(node, outputs)]
+    in_full = set[str]()
     while pending:
         if (path := pending.pop()) in nodes and path not in in_full:
             in_full.add(path)
@@ -35,6 +37,13 @@ def _reads_padding(node: Node, nodes: Mapping[str, Node]) -> bool:
         loop = nodes[parsed.extent or ""].parsed.loop
         return not (parsed.sources[0].startswith(DATA_PREFIX) or (loop and loop.driver == parsed.sources[0]))
     return not all(layer.ignores_padding(plan, node.input) for layer, plan in node.stages)
+
+
+def _mixes_lengths(node: Node, outputs: Mapping[str, Tensor]) -> bool:
+    """Two axes of different lengths may pair up. Then the padding of the one lies among valid frames of the other."""
+    sources = [set(outputs[path].dynamic_dims) for path in node.parsed.sources if path in outputs]
+    unshared = set().union(*sources) - set.intersection(*sources) if sources else set()
+    return not unshared <= set((node.input or node.output).dims)
 
 
 def needed_rows(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw | None:

@@ -77,7 +77,7 @@ class NetworkPlan:
 
     @functools.cached_property
     def free_of_padding(self) -> set[str]:
-        return free_of_padding(self.nodes)
+        return free_of_padding(self.nodes, self.extern_data)
 
     @functools.cached_property
     def losses(self) -> dict[str, Node]:

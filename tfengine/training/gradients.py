@@ -22,7 +22,7 @@ def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
     values, scale = [model.variables.values[name] for name in names], model.loss_scale
     objective = objective * scale.placeholder if scale else objective
     if marked := {path for path, node in model.plan.nodes.items() if node.parsed.is_recomputed}:
-        found = gradients_with_recomputation(objective, values, lambda op_name: model.layer_of(op_name) in marked)
+        found = gradients_with_recomputation(objective, values, model.layer_of, marked)
     else:
         found = tf.gradients(objective, values)
     gradients = {name: gradient for name, gradient in zip(names, found, strict=True) if gradient is not None}

@@ -1,21 +1,28 @@
 """The layer option `recompute`: the backward pass reads fresh copies of a layer's values, so the first can be freed."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
+log = logging.getLogger(__name__)
 Op = Any
 _READ_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 
 
-def gradients_with_recomputation(objective: Raw, values: Sequence[Raw], is_marked: Callable[[str], bool]) -> list[Raw]:
-    """As `tf.gradients`. `is_marked` takes the name of an op."""
+def gradients_with_recomputation(
+    objective: Raw, values: Sequence[Raw], layer_of: Callable[[str], str], marked: Collection[str]
+) -> list[Raw]:
+    """As `tf.gradients`. `layer_of` takes the name of an op, and `marked` are the layers with the option."""
     graph, seed = objective.graph, tf.ones_like(objective)
     forward = graph.get_operations()
     gradients = tf.gradients(objective, values, seed)
-    dropped = {op for op in forward if is_marked(op.name) and _is_worth_dropping(op)}
+    candidates = [op for op in forward if layer_of(op.name) in marked]
+    for layer in sorted({layer_of(op.name) for op in candidates if _is_recurrence(op)}):
+        log.warning(f'layer "{layer}": "recompute" leaves out its recurrence, which keeps its values of all steps.')
+    dropped = set(filter(_is_worth_dropping, candidates))
     copies, carry_gradients = dict[Op, Op](), {seed.op}
     for op in graph.get_operations()[len(forward) :]:
         arrived = [x.op for x in op.inputs if x.op in carry_gradients]
@@ -32,10 +39,15 @@ def gradients_with_recomputation(objective: Raw, values: Sequence[Raw], is_marke
     return gradients
 
 
+def _is_recurrence(op: Op) -> bool:
+    """A loop's copy would begin before its turn, and cuDNN's op has a state."""
+    return "While" in op.type or op.type.startswith("CudnnRNN")
+
+
 def _is_worth_dropping(op: Op) -> bool:
-    """Masks, lengths and other small values stay. A loop's copy would begin before its turn, so loops stay too."""
+    """Masks, lengths and other small values stay."""
     is_large = any(x.dtype.is_floating and x.shape.rank != 0 for x in op.outputs)
-    return is_large and bool(op.inputs) and "While" not in op.type and not op.op_def.is_stateful
+    return is_large and bool(op.inputs) and not _is_recurrence(op) and not op.op_def.is_stateful
 
 
 def _copy(wanted: Op, dropped: set[Op], copies: dict[Op, Op], *, after: list[Op]) -> Op:

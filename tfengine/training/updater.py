@@ -19,6 +19,7 @@ from tfengine.training.optimizers import Optimizer, Update
 from tfengine.training.variables import Variables
 
 log = logging.getLogger(__name__)
+_SUM = "accumulation/sum"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,9 +96,17 @@ class Updater:
         model.global_step += 1
         self.updates += bool(updates_now and is_finite)
         if model.loss_scale and np.isfinite(loss) and model.loss_scale.note_step(overflowed=not is_finite):
-            self.last_step = self.last_step if is_finite else None
+            if not is_finite:
+                self._skip(updates_now)
             return results, True
         return results, bool(is_finite)
+
+    def _skip(self, was_to_update: bool) -> None:
+        """What was summed for a skipped update goes too, or the next one would be twice as large."""
+        self.last_step = None
+        if was_to_update:
+            sums = {name: shape for name, shape in self._slots.shapes.items() if name.endswith(_SUM)}
+            self._slots.write(self._model.session, {name: np.zeros(shape, np.float32) for name, shape in sums.items()})
 
     def slots(self) -> Arrays:
         """By "<variable>/<optimizer>/<slot>"."""
@@ -135,7 +144,7 @@ class Updater:
         """The sums with this step's gradients, the op that stores them, and the ops that empty the store."""
         sums, stores, resets = {}, [], []
         for name, gradient in gradients.items():
-            slot = self._add_slot(name, "accumulation/sum", 0.0)
+            slot = self._add_slot(name, _SUM, 0.0)
             sums[name] = self._slots.values[slot] + dense(gradient)
             with tf.control_dependencies([sums[name], self._gate]):
                 stores.append(self._slots.assign(slot, sums[name]))

@@ -102,7 +102,8 @@ void multiply_tile(float* const* left, const Panel& right, Vector (*tile)[TILE_V
     for (int row = 0; row < ROWS; row++) {
       Vector factor = all(factors[row][inner]);
 #pragma GCC unroll 4
-      for (int vector = 0; vector < VECTORS; vector++) sums[row][vector] += factor * weights[vector];
+      for (int vector = 0; vector < VECTORS; vector++)
+        sums[row][vector] = multiply_add(factor, weights[vector], sums[row][vector]);
     }
   }
 #pragma GCC unroll 24

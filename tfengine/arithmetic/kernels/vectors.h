@@ -4,7 +4,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <utility>
-#ifdef __AVX512F__
+#if defined(__AVX512F__) || defined(__FMA__)
 #include <immintrin.h>
 #endif
 
@@ -28,6 +28,17 @@ typedef std::int32_t Integers __attribute__((vector_size(4 * LANES)));
 constexpr Index divided_up(Index size, Index part) { return (size + part - 1) / part; }
 
 INLINE Vector all(float x) { return x - Vector{}; }
+
+// Left to itself, GCC fuses the two in some loops and not in others, and then they round differently.
+INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, sum);
+#elif defined(__FMA__)
+  return _mm256_fmadd_ps(a, b, sum);
+#else
+  return a * b + sum;
+#endif
+}
 
 // At most `count` floats. The other lanes are 0.
 INLINE Vector load(const float* from, Index count = LANES) {
