@@ -6,7 +6,7 @@ The peers are installed into environments of their own in the work folder, unles
 import argparse
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import benchmark_data
@@ -16,7 +16,7 @@ import benchmark_ranks
 import workload_data
 from bench import PEERS, TFENGINE, Bench
 
-PARTS: dict[str, Callable[[Bench], Iterator[str]]] = {
+PARTS: dict[str, Callable[[Bench], Iterable[str]]] = {
     **{name: functools.partial(benchmark_race.training, name) for name in benchmark_race.WEIGHTS_PER_FRAME},
     "start_up": benchmark_race.start_up,
     "growth": benchmark_options.growth,

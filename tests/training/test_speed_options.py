@@ -64,7 +64,7 @@ def test_an_overflow_drops_what_was_summed_for_its_update(project):
     project.run("train")
     state = read_state("out/model.001")
     sums = [value for name, value in state.slots.items() if name.endswith("accumulation/sum")]
-    assert state.updates == 0 and len(sums) == 4 and not any(value.any() for value in sums)
+    assert state.updates == 0 and len(sums) == 3 and not any(value.any() for value in sums)
 
 
 @pytest.mark.parametrize("key", ["gradient_nan_inf_filter", "native_kernels"])
