@@ -59,9 +59,9 @@ def tune_process() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         # Keep freed memory: by default it goes back to the system, and every step faults it in again.
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
-            ctypes.CDLL(None).mallopt(option, megabytes << 20)
+        trim_threshold, top_pad, most_mappings = -1, -2, -4
+        for option, value in ((trim_threshold, 2**31 - 1), (top_pad, 64 << 20), (most_mappings, 0)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def registered_gradients() -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +35,11 @@ def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: T
     scratch = str(scratch_name(Path(prefix)))
     try:
         Path(prefix).parent.mkdir(parents=True, exist_ok=True)
-        _save_bundle(scratch, {**parameters, "global_step": np.array(global_step, np.int64)})
-        if state:
-            write_state(Path(scratch + STATE), state)
+        with ThreadPoolExecutor(1) as beside:  # checksums take most of the time of both
+            writing = beside.submit(write_state, Path(scratch + STATE), state) if state else None
+            _save_bundle(scratch, {**parameters, "global_step": np.array(global_step, np.int64)})
+            if writing:
+                writing.result()
         remove_checkpoint(prefix)
         Path(f"{scratch}.meta").write_bytes(b"")  # RETURNN finds checkpoints by this file, and never reads it
         for suffix in [STATE] * bool(state) + [_DATA, ".meta", ".index"]:
@@ -112,10 +115,9 @@ def _check_shapes(prefix: str, wanted: Shapes, stored: Shapes) -> None:
 
 
 def _save_bundle(prefix: str, arrays: Arrays) -> None:
-    with (
-        tf.Graph().as_default(),
-        tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0})) as session,
-    ):
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, inter_op_parallelism_threads=-1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
         feed = {tf.compat.v1.placeholder(value.dtype): value for value in arrays.values()}
         save = tf.raw_ops.SaveV2(
             prefix=prefix, tensor_names=list(arrays), shape_and_slices=[""] * len(feed), tensors=list(feed)

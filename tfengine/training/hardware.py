@@ -1,4 +1,4 @@
-"""Choose the form of the arithmetic that suits the machine and the config."""
+"""Choose the form of the arithmetic, and the threads, that suit the machine and the config."""
 
 import functools
 import logging
@@ -32,6 +32,13 @@ def choose_arithmetic(settings: RunSettings, session_config: Any) -> Arithmetic:
         _warn_once(f"going on with plain TensorFlow ops, which are slower, as {error}")
         return Arithmetic()
     return NativeArithmetic()
+
+
+def fit_thread_pools(config: Any, settings: RunSettings) -> None:
+    """The kernels fill few cores on their own. There, TensorFlow's threads only get in their way."""
+    if _cores() <= 2 and not {"inter_op_parallelism_threads", "experimental"} & set(settings.tf_session_opts or {}):
+        config.inter_op_parallelism_threads = -1  # one op after another, in the calling thread
+        config.experimental.disable_thread_spinning = True
 
 
 @functools.cache

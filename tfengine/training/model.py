@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.backend import registered_gradients, tf
 from tfengine.checkpoints.names import Start
 from tfengine.config.settings import RunSettings, Settings
@@ -19,7 +20,7 @@ from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.training.dumps import DumpFiles, fetches_of
-from tfengine.training.hardware import choose_arithmetic
+from tfengine.training.hardware import choose_arithmetic, fit_thread_pools
 from tfengine.training.loss_scale import LossScale
 from tfengine.training.start_values import start_values
 from tfengine.training.variables import Variables
@@ -39,6 +40,8 @@ class Model:
         self.graph, self._own_gradients = tf.Graph(), set[str]()
         config = session_config(settings, context.local_rank)
         self.arithmetic = choose_arithmetic(settings, config)
+        if isinstance(self.arithmetic, NativeArithmetic) and context.num_ranks == 1:
+            fit_thread_pools(config, settings)
         self.session = context.session(self.graph, config)
         with self.graph.as_default():
             self.inputs = make_placeholders(plan)
