@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 _owns_process = False
-_UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy")
+_UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
 """TensorFlow imports these if it can, which doubles its own time. Its graphs need none of them."""
 
 

@@ -4,6 +4,7 @@ The peers are installed into environments of their own in the work folder, unles
 """
 
 import argparse
+import compileall
 import functools
 import os
 from collections.abc import Callable, Iterable
@@ -14,7 +15,7 @@ import benchmark_options
 import benchmark_race
 import benchmark_ranks
 import workload_data
-from bench import PEERS, TFENGINE, Bench
+from bench import PEERS, TFENGINE, TOOLS, Bench
 
 PARTS: dict[str, Callable[[Bench], Iterable[str]]] = {
     **{name: functools.partial(benchmark_race.training, name) for name in benchmark_race.WEIGHTS_PER_FRAME},
@@ -44,6 +45,8 @@ def main() -> None:
     bench = Bench(options.work.resolve(), options.repeats, {peer: getattr(options, f"{peer}_python") for peer in PEERS})
     workload_data.write_all(bench.work, options.dictionary)
     bench.run([*TFENGINE, "build-kernels"])
+    for package in ("tfengine", "layers"):  # pip has done so for the peers
+        compileall.compile_dir(TOOLS.parent / package, quiet=1)
     for name in options.parts or PARTS:
         for line in PARTS[name](bench):
             print(line, flush=True)
