@@ -1,5 +1,6 @@
 """The base for a transport of a user's own that adds up NumPy arrays."""
 
+import contextlib
 import itertools
 import threading
 import weakref
@@ -47,7 +48,8 @@ class HostTransport(Transport):
                 result.set_result(np.asarray(total, values.dtype).reshape(values.shape))
             except Exception as error:
                 result.set_exception(UserError(f"{type(self).__name__}: {explain(error)}"))
-            self._sessions[signal.graph]().run(signal)
+            with contextlib.suppress(tf.errors.CancelledError):  # the job may end before this call has returned
+                self._sessions[signal.graph]().run(signal)
 
         def start(values: np.ndarray) -> bool:
             pending.append(Future())
