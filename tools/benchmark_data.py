@@ -55,7 +55,7 @@ def time_ours(path: str) -> Figures:
 
 
 def time_first_batch(path: str) -> Figures:
-    """From before the import. The peak resident size includes pages of the file, which the system can reclaim."""
+    """From before the import."""
     began = time.perf_counter()
     epoch = our_epoch(path, 1)
     next(epoch)

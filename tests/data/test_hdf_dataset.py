@@ -143,6 +143,12 @@ def test_files_of_two_kinds(tmp_path):
         HDFDataset([write_standard(tmp_path), other])
 
 
+def test_reads_that_return_less_than_was_asked(standard, monkeypatch):
+    preadv = os.preadv
+    monkeypatch.setattr(os, "preadv", lambda file, targets, offset: preadv(file, [targets[0][:7]], offset))
+    assert_reads(standard(seq_ordering="random"), standard_seqs())
+
+
 @pytest.mark.parametrize("was_read", [False, True])
 def test_a_file_that_shrinks_during_the_run(standard, was_read):
     dataset = standard()

@@ -199,9 +199,9 @@ MEMORY_SCRIPT = """
 import os, pathlib, sys
 from tfengine.data import batches, init_dataset
 
-def private_megabytes(pid):
+def resident_megabytes(pid):
     lines = pathlib.Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
 
 def children():
     threads = pathlib.Path("/proc/self/task").glob("*/children")
@@ -209,15 +209,14 @@ def children():
 
 dataset = init_dataset(sys.argv[1], {"num_workers": int(sys.argv[2]), "seq_ordering": "random"})
 for epoch in (1, 2, 3):
-    peak = max(private_megabytes("self") for batch in batches(dataset, epoch=epoch, batch_size=5000))
-    print(max([peak, *map(private_megabytes, children())]))
+    peak = max(resident_megabytes("self") for batch in batches(dataset, epoch=epoch, batch_size=5000))
+    print(max([peak, *map(resident_megabytes, children())]))
 """
 
 
 @pytest.mark.parametrize(("count", "chunks"), [(1, None), (4, None), (4, (500, 128))])
-def test_private_memory_follows_the_queue_and_not_the_file(tmp_path, count, chunks):
-    """Fault D7."""
-    """The file holds 256 MB of zeros, but takes almost no room on the disk."""
+def test_memory_follows_the_queue_and_not_the_file(tmp_path, count, chunks):
+    """Fault D7. The file holds 256 MB of zeros, but takes almost no room on the disk."""
     with h5py.File(tmp_path / "big.hdf", "w") as file:
         file.create_dataset("inputs", (500_000, 128), "float32", chunks=chunks)[-1] = 1
         file["seqLengths"], file["seqTags"] = np.full((1000, 1), 500), np.arange(1000).astype("S")

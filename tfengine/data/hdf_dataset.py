@@ -50,7 +50,7 @@ class HDFDataset(Dataset):
                 logger.warning('dataset "%s": %s holds no sequences.', self.name, index.path)
         self._streams = self._indexes[0].streams
         arrays = [index.streams[key].array for index in self._indexes for key in self._streams]
-        self._is_mapped = all(array.offset is not None for array in arrays)
+        self._is_plain = all(array.offset is not None for array in arrays)
         self._first_index = np.cumsum([0, *(index.num_seqs for index in self._indexes)])
         self._readers: dict[int, RowReader] = {}
         self._held_tags: dict[int, Array] = {}
@@ -101,8 +101,8 @@ class HDFDataset(Dataset):
 
     @property
     def seqs_ahead(self) -> int:
-        """Mapped arrays need no decoding, and copying from them takes less time than a worker's answer would."""
-        return 0 if self._is_mapped else super().seqs_ahead
+        """Plain arrays need no decoding, and reading them takes less time than a worker's answer would."""
+        return 0 if self._is_plain else super().seqs_ahead
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         if self.seqs_ahead:

@@ -1,8 +1,8 @@
 """Read scattered ranges of rows from the arrays of one HDF file."""
 
 import math
-import mmap
 import os
+import weakref
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,13 +49,16 @@ def fingerprint(file: str | int) -> tuple[int, int]:
 
 
 class RowReader:
-    """Holds a file open for as long as it lives. Plain arrays are mapped into memory; h5py reads the rest."""
+    """Holds a file open for as long as it lives. Plain arrays are read directly; h5py reads the rest.
+
+    Mapping the file would be a little faster, but the process would seem to grow to the size of the corpus.
+    """
 
     def __init__(self, path: str, expected: tuple[int, int]) -> None:
         self._path, self._expected = path, expected
         self._check_unchanged(path)
-        with open(path, "rb") as file:
-            self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
         self._arrays: dict[str, h5py.Dataset] = {}
 
     def _check_unchanged(self, path: str) -> None:
@@ -66,12 +69,21 @@ class RowReader:
         """The rows of `spans`, end to end, in a new array."""
         if array.offset is None:
             return self._read_runs(array, spans)
-        if self._memory.size() != self._expected[0]:
-            # Touching a mapped page past the file's end would kill the process.
+        rows = np.empty((spans.length.sum(), *array.shape[1:]), array.dtype)
+        if not rows.size:
+            return rows
+        target, descriptor = rows.reshape(-1).view(np.uint8).data, self._descriptor
+        start, length = (part.astype(np.int64) * array.row_bytes for part in spans)
+        # Ranges that follow one another are one read.
+        firsts = np.flatnonzero(np.append(True, start[1:] != (start + length)[:-1]))
+        begins = packed_starts(length)[firsts].tolist()
+        ends, offsets = [*begins[1:], rows.nbytes], (array.offset + start[firsts]).tolist()
+        for begin, end, offset in zip(begins, ends, offsets, strict=True):
+            while begin < end and (count := os.preadv(descriptor, (target[begin:end],), offset)):
+                begin, offset = begin + count, offset + count
+        if fingerprint(descriptor)[0] != self._expected[0]:
             raise OSError("its size has changed since it was first read")
-        # Opaque rows need no alignment, which HDF5 does not promise.
-        rows = np.frombuffer(self._memory, (np.void, array.row_bytes), array.shape[0], array.offset)
-        return rows.take(spans.rows()).view(array.dtype).reshape(-1, *array.shape[1:])
+        return rows
 
     def _read_runs(self, array: StoredArray, spans: Spans) -> Array:
         """Ranges that overlap or lie close together form a run, which is one read."""
