@@ -9,12 +9,14 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
 TOOLS = Path(__file__).resolve().parent
 PEERS = {
-    "returnn": ["tensorflow-cpu==2.22.0", "returnn==1.20261022.211313", "dm-tree", "h5py", "setuptools"],
+    # The same build as ours: that for the CPU alone is 120 MB smaller in memory, whichever engine imports it.
+    "returnn": [f"tensorflow=={version('tensorflow')}", "returnn==1.20261022.211313", "dm-tree", "h5py", "setuptools"],
     "torch": ["torch==2.13.0", "numpy", "h5py"],
 }
 TFENGINE = [sys.executable, "-m", "tfengine"]
