@@ -42,7 +42,11 @@ def test_twice_in_one_process_and_off_the_main_thread(project, capsys):
         tfengine.load(CONFIG, epoch=7)
 
 
-def test_an_interrupt_saves_and_is_raised_as_usual(project):
+def test_an_interrupt_saves_and_is_raised_as_usual(project, request):
+    # A suite that was started in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupting(epoch, **_):
         if epoch == 2:
             signal.raise_signal(signal.SIGINT)
