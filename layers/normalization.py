@@ -170,6 +170,8 @@ class BatchNormLayer(Layer):
         modern = ctx.behavior_version >= 12
         masked = ctx.batch_invariant or self.masked_time is not False
         mean, variance, count = _moments(x, [dim for dim in x.dims if dim != x.feature_dim], masked=masked)
+        if ctx.shares_statistics:
+            mean, variance, count = _moments_of_all_ranks(mean, variance, count, ctx)
         only_in_training = _or(self.update_sample_only_in_training, modern) or ctx.batch_invariant
         observed, delayed = [mean, variance], _or(self.delay_sample_update, modern)
         if self._is_fused_in_returnn(ctx):  # TensorFlow's fused op has rules of its own
@@ -218,3 +220,15 @@ def _moments(x: Tensor, dims: Sequence[Dim], *, masked: bool) -> tuple[Raw, Raw,
 
     mean = mean_of(x.raw_tensor)
     return mean, mean_of(tf.square(x.raw_tensor - tf.stop_gradient(mean))), count
+
+
+def _moments_of_all_ranks(mean: Raw, variance: Raw, count: Raw, ctx: EmitContext) -> tuple[Raw, Raw, Raw]:
+    """Merge each rank's moments with one all-reduce. In float64, the mean's square does not cancel the variance."""
+    shape = mean.shape
+    mean, variance, count = (tf.cast(tf.reshape(raw, [-1]), tf.float64) for raw in (mean, variance, count))
+    own = tf.stack([tf.broadcast_to(count, mean.shape), count * mean, count * (variance + tf.square(mean))])
+    counts, sums, squares = tf.unstack(ctx.sum_statistics(own))
+    mean = sums / tf.maximum(counts, 1)
+    variance = tf.maximum(squares / tf.maximum(counts, 1) - tf.square(mean), 0)
+    mean, variance = (tf.reshape(tf.cast(raw, tf.float32), shape) for raw in (mean, variance))
+    return mean, variance, tf.cast(counts[0], tf.float32)

@@ -91,6 +91,8 @@ class Build:
     scope: LengthScope
     variables: Mapping[str, Raw]
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    sum_over_ranks: Callable[[Raw], Raw] | None = None
+    """Sums a tensor of fixed shape over all ranks, with a gradient. Set if ranks share batch statistics."""
     loop_steps: tuple[Raw, ...] = ()
     """Inside the bodies of loops, the step of each."""
     assignments: dict[str, Raw] = field(default_factory=dict)
@@ -165,6 +167,19 @@ class EmitContext(LayerContext):
         if self.build.depth:
             raise UserError("running statistics are not supported inside a loop. Use layer_norm there.")
         self.build.assignments[self.variable_names[param]] = value
+
+    def sum_statistics(self, own: Raw) -> Raw:
+        """Sum statistics of the batch, of a fixed shape, over the ranks that share theirs. Otherwise return `own`."""
+        if not self.build.sum_over_ranks:
+            return own
+        if self.build.depth:
+            raise UserError('"sync_batch_norm" is not supported inside a loop. Use layer_norm there.')
+        return self.build.sum_over_ranks(own)
+
+    @property
+    def shares_statistics(self) -> bool:
+        """Whether `sum_statistics` reaches other ranks."""
+        return self.build.sum_over_ranks is not None
 
     def from_batch_before(self, first: Raw) -> tuple[Raw, Callable[[Raw], None]]:
         """A state that goes from batch to batch, row by row, and the function that hands it on."""

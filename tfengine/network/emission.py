@@ -69,6 +69,7 @@ def emit_network(
     seed: int,
     step: Raw,
     arithmetic: Arithmetic | None = None,
+    sum_over_ranks: Callable[[Raw], Raw] | None = None,
 ) -> Emitted:
     """`variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness."""
     build = Build(
@@ -78,6 +79,7 @@ def emit_network(
         scope=LengthScope(inputs.values()),
         variables=variables,
         arithmetic=arithmetic or Arithmetic(),
+        sum_over_ranks=sum_over_ranks,
     )
     values = Values(plan, build, {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()})
     for item in plan.order:
