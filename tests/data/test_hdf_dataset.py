@@ -122,6 +122,7 @@ def test_memory_does_not_follow_the_corpus(tmp_path, storage):
         (lambda path: os.truncate(path, 3000), "is truncated"),
         (lambda path: Path(path).write_text("tag,length\n"), "not an HDF5 file"),
         (lambda path: edit(path, {"inputs": np.ones((73, 3))}), 'claims 74 rows of "inputs", which has 73'),
+        (lambda path: edit(path, {"inputs": np.ones((75, 3))}), 'claims 74 rows of "inputs", which has 75'),
         (lambda path: edit(path, {"seqLengths": None}), 'no array "seqLengths"'),
         (lambda path: edit(path, {"seqLengths": np.ones((0, 3))}), "must hold 0 strings"),
         (lambda path: edit(path, {"seqLengths": np.ones((10, 2))}), "a column for each"),
@@ -157,6 +158,23 @@ def test_a_file_that_shrinks_during_the_run(standard, was_read):
     os.truncate(dataset.files[0], 100)
     with pytest.raises(DataError, match=r"standard.hdf: .*has changed"):
         read_all(dataset)
+
+
+@pytest.mark.parametrize("storage", [{}, {"compression": "gzip"}])
+def test_a_file_that_is_rewritten_at_the_same_size(tmp_path, storage):
+    path = Path(write_hdf(tmp_path / "a.hdf", standard_seqs(), **storage))
+    os.utime(path, (1, 1))
+    read_all(dataset := init_dataset(path))
+    path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(DataError, match=r"a.hdf: has changed"):
+        read_all(dataset)
+
+
+def test_a_file_that_is_replaced_by_a_rename_is_read_to_its_end(tmp_path):
+    path = write_standard(tmp_path)
+    read_all(dataset := init_dataset(path))
+    os.replace(write_hdf(tmp_path / "new.hdf", {"data": [[1]]}), path)
+    assert_reads(dataset, standard_seqs())
 
 
 def test_a_damaged_chunk(tmp_path):

@@ -1,5 +1,6 @@
 """Dataset: a corpus (`SeqStore`), its order in the current epoch (`EpochOrder`), and reading it in that order."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -43,6 +44,16 @@ class Dataset(EpochOrder):
     def nested(self) -> list["Dataset"]:
         """The datasets inside this one. By default, the attributes that are datasets."""
         return [value for value in vars(self).values() if isinstance(value, Dataset)]
+
+    def own_files(self) -> list[str]:
+        """The paths that this class reads, without those of its parts and of the options that all datasets have."""
+        return []
+
+    def source_files(self) -> list[str]:
+        """Every file that this dataset and those inside it read, each once."""
+        listed = [self.options.seq_list_filter_file, self.options.seq_order_seq_lens_file]
+        inner = [path for dataset in self.nested() for path in dataset.source_files()]
+        return list(dict.fromkeys(os.fspath(path) for path in (*self.own_files(), *listed, *inner) if path))
 
     def set_placement(self, placement: Placement) -> None:
         self.placement = placement

@@ -72,9 +72,10 @@ class DatasetOptions:
         sizes = window if isinstance(window, Mapping) else {"data": window}
         return {key: ((size - 1) // 2, size // 2) for key, size in sizes.items() if size > 1}
 
-    def as_stored(self) -> Self:
-        """These options without those that reorder, split or repeat the corpus."""
-        return replace(self, seq_ordering="default", partition_epoch=1, repeat_epoch=1, _num_shards=1, _shard_index=0)
+    def whole(self, *, keeps_order: bool) -> Self:
+        """These options without those that partition or repeat the corpus, and by choice reorder or shard it."""
+        once = replace(self, partition_epoch=1, repeat_epoch=1)
+        return once if keeps_order else replace(once, seq_ordering="default", _num_shards=1, _shard_index=0)
 
     def seed(self, epoch: int, epochs_per_seed: int = 1) -> int:
         """The seed of an epoch. The parts of a partitioned epoch share it, so that they never overlap."""

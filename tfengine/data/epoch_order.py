@@ -76,11 +76,13 @@ class EpochOrder(SeqStore):
 
     @property
     def order_options(self) -> DatasetOptions:
-        return self.options.as_stored() if self.placement.whole else self.options
+        return self.options.whole(keeps_order=self.placement.keeps_order) if self.placement.whole else self.options
 
     def _full_order(self, epoch: int, total: int) -> Array:
         method = self.order_options.seq_ordering
         ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
+        if self.placement.whole and ordering.method == "random_sample":
+            return np.arange(total)
         return ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)
 
     def _sort_lengths(self) -> Array:

@@ -59,6 +59,9 @@ class HDFDataset(Dataset):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_readers": {}, "_held_tags": {}}
 
+    def own_files(self) -> list[str]:
+        return self.files
+
     def describe(self) -> TensorDict:
         return TensorDict({key: _tensor(key, stream) for key, stream in self._streams.items()})
 
@@ -143,7 +146,7 @@ class HDFDataset(Dataset):
                 if len(self._readers) >= _MOST_OPEN_FILES:
                     # Batches visit files in cycles, where closing the oldest would close the one needed next.
                     self._readers.popitem()
-                reader = self._readers[number] = RowReader(index.absolute_path, index.fingerprint)
+                reader = self._readers[number] = RowReader(index.absolute_path, index.stamp)
             return reader.read(array, spans)
         except OSError as error:
             raise DataError(f'dataset "{self.name}": {unreadable(index.path, error)}') from None

@@ -1,6 +1,5 @@
 """What an HDF file holds and where, read once and checked. docs/data.rst describes the layout."""
 
-import logging
 import math
 import os
 from dataclasses import dataclass
@@ -8,13 +7,12 @@ from dataclasses import dataclass
 import h5py
 import numpy as np
 
-from tfengine.data.hdf_rows import StoredArray, fingerprint, unreadable
+from tfengine.data.file_stamp import FileStamp
+from tfengine.data.hdf_rows import StoredArray, open_hdf, unreadable
 from tfengine.data.ragged import Array
 from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
 from tfengine.limits import SEQ_LENGTH
-
-logger = logging.getLogger("tfengine.data")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +39,7 @@ class Stream:
 class FileIndex:
     path: str
     absolute_path: str
-    fingerprint: tuple[int, int]
+    stamp: FileStamp
     tags: StoredArray
     streams: dict[str, Stream]
     labels: dict[str, list[str]]
@@ -59,19 +57,19 @@ def decode_strings(strings: Array) -> list[str]:
 def read_index(path: str) -> FileIndex:
     try:
         with open(path, "rb") as raw:
-            identity = fingerprint(raw.fileno())
+            stamp = FileStamp.of(path, raw.fileno())
     except OSError as error:
         raise DataError(f"{path}: cannot be opened ({error.strerror}). Check the path.") from None
-    if not identity[0]:
+    if not stamp.size:
         raise DataError(f"{path}: is empty. Copy or write the file again.")
     try:
         if not h5py.is_hdf5(path):
             raise DataError(f"{path}: is not an HDF5 file. Check the path; a compressed file must be unpacked first.")
-        with h5py.File(path, "r") as file:
-            return _Parser(path, file).parse(identity)
+        with open_hdf(path) as file:
+            return _Parser(path, file).parse(stamp)
     except (OSError, KeyError, RuntimeError) as error:  # what h5py raises for a damaged file
         if "truncated" in str(error):
-            raise DataError(f"{path}: is truncated, at {identity[0]} bytes. Copy or write the file again.") from None
+            raise DataError(f"{path}: is truncated, at {stamp.size} bytes. Copy or write the file again.") from None
         raise unreadable(path, error) from None
 
 
@@ -79,7 +77,7 @@ class _Parser:
     def __init__(self, path: str, file: h5py.File) -> None:
         self._path, self._file = path, file
 
-    def parse(self, identity: tuple[int, int]) -> FileIndex:
+    def parse(self, stamp: FileStamp) -> FileIndex:
         names = self._array_names()
         lengths, tags = self._lengths(list(names)), self._array("seqTags")
         if not len(lengths):  # writers make an array only when its first rows come
@@ -88,7 +86,7 @@ class _Parser:
             raise self._error(f'"seqTags" must hold {len(lengths)} strings, but has {tags.shape} of {tags.dtype}')
         streams = {key: self._stream(name, lengths[:, column]) for column, (key, name) in enumerate(names.items())}
         labels = {key: found for key, name in names.items() if (found := self._labels(name))}
-        return FileIndex(self._path, os.path.abspath(self._path), identity, tags, streams, labels)
+        return FileIndex(self._path, os.path.abspath(self._path), stamp, tags, streams, labels)
 
     def _error(self, problem: str) -> DataError:
         return DataError(f"{self._path}: {problem}. Write the file again, in the layout of an HDFDataset.")
@@ -144,11 +142,8 @@ class _Parser:
         if (longest := int(lengths.max(initial=0))) > SEQ_LENGTH.value:
             raise DataError(f"{self._path}: " + SEQ_LENGTH.exceeded(f'sequence {lengths.argmax()} of "{name}" has'))
         check_unpacked(f'{self._path}, a sequence of "{name}"', longest * array.row_bytes, os.path.getsize(self._path))
-        claim = f'"seqLengths" claims {bounds[-1]} rows of "{name}", which has {array.shape[0]}'
-        if bounds[-1] > array.shape[0]:
-            raise self._error(claim)
-        if bounds[-1] < array.shape[0]:
-            logger.warning("%s: %s. The rest is not read.", self._path, claim)
+        if bounds[-1] != array.shape[0]:
+            raise self._error(f'"seqLengths" claims {bounds[-1]} rows of "{name}", which has {array.shape[0]}')
         return Stream(array, bounds, self._num_labels(name))
 
     def _num_labels(self, name: str) -> int | None:

@@ -1,5 +1,6 @@
 """Read scattered ranges of rows from the arrays of one HDF file."""
 
+import io
 import math
 import os
 import weakref
@@ -9,6 +10,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from tfengine.data.file_stamp import FileStamp
 from tfengine.data.ragged import Array, Spans, packed_starts
 from tfengine.errors import DataError
 
@@ -43,9 +45,25 @@ class StoredArray:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
 
-def fingerprint(file: str | int) -> tuple[int, int]:
-    status = os.stat(file)
-    return status.st_size, status.st_mtime_ns
+def open_hdf(path: str) -> h5py.File:
+    """For reading, also on a file system without locks.
+
+    Locking is not simply off, since HDF5 would then refuse the file to other code in this process that does lock.
+    """
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if "lock" not in str(error):
+            raise
+        if isinstance(error, BlockingIOError):
+            raise DataError(f"{path}: another process is writing it. Wait until that has finished.") from None
+    return h5py.File(path, "r", locking=False)
+
+
+def _seek_and_read(descriptor: int, buffers: tuple[memoryview], offset: int) -> int:
+    """`os.preadv` for systems that lack it. They have no fork either, so no other process shares the position."""
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return io.FileIO(descriptor, closefd=False).readinto(buffers[0]) or 0
 
 
 class RowReader:
@@ -54,21 +72,21 @@ class RowReader:
     Mapping the file would be a little faster, but the process would seem to grow to the size of the corpus.
     """
 
-    def __init__(self, path: str, expected: tuple[int, int]) -> None:
-        self._path, self._expected = path, expected
-        self._check_unchanged(path)
-        self._descriptor = os.open(path, os.O_RDONLY)
+    def __init__(self, path: str, stamp: FileStamp) -> None:
+        self._path, self._stamp = path, stamp
+        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         weakref.finalize(self, os.close, self._descriptor)
         self._arrays: dict[str, h5py.Dataset] = {}
 
-    def _check_unchanged(self, path: str) -> None:
-        if fingerprint(path) != self._expected:
-            raise OSError("it has changed since it was first read")
-
     def read(self, array: StoredArray, spans: Spans) -> Array:
         """The rows of `spans`, end to end, in a new array."""
-        if array.offset is None:
-            return self._read_runs(array, spans)
+        try:
+            return self._read_runs(array, spans) if array.offset is None else self._read_plain(array, spans)
+        finally:
+            self._stamp.check(self._descriptor)
+
+    def _read_plain(self, array: StoredArray, spans: Spans) -> Array:
+        assert array.offset is not None
         rows = np.empty((spans.length.sum(), *array.shape[1:]), array.dtype)
         if not rows.size:
             return rows
@@ -78,11 +96,10 @@ class RowReader:
         firsts = np.flatnonzero(np.append(True, start[1:] != (start + length)[:-1]))
         begins = packed_starts(length)[firsts].tolist()
         ends, offsets = [*begins[1:], rows.nbytes], (array.offset + start[firsts]).tolist()
+        read_at = getattr(os, "preadv", _seek_and_read)
         for begin, end, offset in zip(begins, ends, offsets, strict=True):
-            while begin < end and (count := os.preadv(descriptor, (target[begin:end],), offset)):
+            while begin < end and (count := read_at(descriptor, (target[begin:end],), offset)):
                 begin, offset = begin + count, offset + count
-        if fingerprint(descriptor)[0] != self._expected[0]:
-            raise OSError("its size has changed since it was first read")
         return rows
 
     def _read_runs(self, array: StoredArray, spans: Spans) -> Array:
@@ -91,8 +108,8 @@ class RowReader:
         if not len(start):
             return np.empty((0, *array.shape[1:]), array.dtype)
         if array.name not in self._arrays:
-            self._check_unchanged(self._path)
-            self._arrays[array.name] = h5py.File(self._path, "r")[array.name]
+            self._stamp.check(self._path)
+            self._arrays[array.name] = open_hdf(self._path)[array.name]
         gap = _GAP_STRINGS if array.dtype.hasobject else _GAP_BYTES // max(array.row_bytes, 1)
         order = np.argsort(start)
         reach = np.maximum.accumulate((start + length)[order])

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Placement:
     """`seed_offset` is added to the seed of the dataset and of every dataset inside it.
 
-    With `whole`, an epoch is the entire corpus once, as stored, whatever the options say of order and parts.
+    With `whole`, an epoch is the entire corpus once, whatever the options say of partitions, repetition and sampling.
+    It is in the stored order and unsharded, unless `keeps_order` is set too.
     `is_share` marks a dataset over some of a corpus's files, which is no longer split among ranks.
     """
 
@@ -16,6 +17,11 @@ class Placement:
     seed_offset: int = 0
     whole: bool = False
     is_share: bool = False
+    keeps_order: bool = False
+
+    @property
+    def as_stored(self) -> bool:
+        return self.whole and not self.keeps_order
 
     @property
     def may_be_empty(self) -> bool:

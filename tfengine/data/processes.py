@@ -25,6 +25,8 @@ sys.path[:] = sys.argv[3:]
 from tfengine.data.processes import serve
 serve(int(sys.argv[1]))
 """
+HAS_WORKERS = sys.platform != "win32"
+"""A worker inherits a file descriptor, which Windows does not offer."""
 _SECONDS_TO_REST = 0.05
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -37,6 +39,8 @@ class Worker:
     """Runs calls in a child process, in order. The child ends when this is closed or collected, or its parent ends."""
 
     def __init__(self, owner: str) -> None:
+        if not HAS_WORKERS:
+            raise DataError(f"{owner}: worker processes are not supported on Windows. Set num_workers to 0.")
         self._owner, self._parent = owner, os.getpid()
         self._unanswered = 0
         self._pipe, theirs = Pipe()

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]
 _KEYS = ("train", "dev", "eval")
 _INFERENCE = ("forward", "search", "look")
+_EVERY_SEQ = Placement(whole=True, keeps_order=True)
 
 
 class Datasets:
@@ -105,10 +106,10 @@ class Datasets:
 
     def _make(self, spec: Any, use: Use, defaults: dict[str, Any]) -> Dataset:
         spec = self.with_role(spec, use, defaults["name"])
-        placement = self._placement if use == "training" else ALONE
-        whole = {"chunking": None} if use in _INFERENCE else None
-        self._made.append(init_dataset(spec, whole, defaults, placement=placement))
-        return self._made[-1]
+        placement = {"training": self._placement, "forward": _EVERY_SEQ, "search": _EVERY_SEQ}.get(use, ALONE)
+        dataset = init_dataset(spec, None, defaults, placement=placement)
+        self._made.append(dataset)
+        return init_dataset(dataset, {"chunking": None}) if use in _INFERENCE else dataset
 
     def with_role(self, spec: Any, use: Use, name: str) -> Any:
         """A dataset's dict, with the model's vocabularies and with augmentation for training alone."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfengine.data.datasets import mixing
 from tfengine.data.datasets.router import Router
-from tfengine.data.datasets.wrapper import ORDER_OPTIONS, SHARD_OPTIONS
+from tfengine.data.datasets.wrapper import ORDER_OPTIONS, SHARD_OPTIONS, given_options
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array
 from tfengine.data.seq_store import blaming
@@ -120,11 +120,11 @@ class CombinedDataset(Router):
     def _refuse_joint_order(self, samples: bool) -> None:
         # "sorted" is the default for a dev set, where the order does not matter.
         given = {
-            **self.given(*ORDER_OPTIONS, *SHARD_OPTIONS),
+            **given_options(self.order_options, (*ORDER_OPTIONS, *SHARD_OPTIONS)),
             "sampling_sizes": samples,
-            "seq_ordering": self.options.seq_ordering not in ("default", "sorted"),
+            "seq_ordering": not self.placement.whole and self.options.seq_ordering not in ("default", "sorted"),
         }
-        if (names := [name for name, value in given.items() if value]) and not self.placement.whole:
+        if names := [name for name, value in given.items() if value]:
             raise DataError(
                 f'dataset "{self.name}", option "{names[0]}": cannot apply, since the parts are mixed as they are read '
                 f"({self._mixing or 'one has map_seq_stream'}). Move it into the parts."

@@ -1,6 +1,7 @@
 """DistributeFilesDataset: a corpus of many files, of which each sub-epoch opens only its share."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,12 +10,12 @@ import numpy as np
 
 from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import at_least
-from tfengine.data.datasets.file_lists import list_files, share_out, size_in_bytes
+from tfengine.data.datasets.file_lists import list_files, paths_in, share_out, size_in_bytes
 from tfengine.data.datasets.router import Router
 from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, logger
 from tfengine.data.factory import init_dataset, user_classes
 from tfengine.data.placement import Placement
-from tfengine.data.processes import Worker
+from tfengine.data.processes import HAS_WORKERS, Worker
 from tfengine.data.seq_store import blaming
 from tfengine.data.shipping import StaysBehind
 from tfengine.errors import DataError, OptionError
@@ -52,7 +53,7 @@ class DistributeFilesDataset(Router):
         super().__init__(**options)
         with blaming(self.name):
             self._spec_of = check_option("get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any])
-            self._in_child = check_option("use_worker_proc", use_worker_proc, bool)
+            self._in_child = check_option("use_worker_proc", use_worker_proc, bool) and HAS_WORKERS
             preload = int(self._in_child) if preload_next_n_sub_epochs is None else preload_next_n_sub_epochs
             self._preload = at_least(0, "preload_next_n_sub_epochs", preload)
             self.buffer_size = check_option("buffer_size", buffer_size, int)
@@ -74,6 +75,8 @@ class DistributeFilesDataset(Router):
             if (sample := self.make_part(self._spec_of([entry]), self.name)).get_data_keys():
                 break
         self._refuse_partitions(sample)
+        list_file = [files] if isinstance(files, str | os.PathLike) else []
+        self._source_files = list(dict.fromkeys([*paths_in([list_file, self.files]), *sample.source_files()]))
         self._tensors, self.labels, self._parts_shard = sample.describe(), sample.labels, sample.shards_itself
 
     def _refuse_partitions(self, dataset: Dataset) -> None:
@@ -84,6 +87,10 @@ class DistributeFilesDataset(Router):
             )
         for part in dataset.nested():
             self._refuse_partitions(part)
+
+    def source_files(self) -> list[str]:
+        """The same in every sub-epoch: the entries, and what the dataset of the first one reads besides."""
+        return list(self._source_files)
 
     def describe(self) -> TensorDict:
         return self._tensors

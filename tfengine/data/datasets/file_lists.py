@@ -27,15 +27,19 @@ def list_files(files: Any) -> list[Any]:
     return list(files)
 
 
-def size_in_bytes(entry: Any) -> int:
+def paths_in(entry: Any) -> list[str]:
     if isinstance(entry, Mapping | list | tuple):
-        return sum(map(size_in_bytes, entry.values() if isinstance(entry, Mapping) else entry))
+        return [path for item in (entry.values() if isinstance(entry, Mapping) else entry) for path in paths_in(item)]
     if not isinstance(entry, str | os.PathLike):
         raise OptionError("files", f"holds {reprlib.repr(entry)}, which is no path.")
+    return [os.fspath(entry)]
+
+
+def size_in_bytes(entry: Any) -> int:
     try:
-        return os.path.getsize(entry)
+        return sum(map(os.path.getsize, paths_in(entry)))
     except OSError as error:
-        raise DataError(f"{entry}: cannot be opened ({error.strerror}). Check the path.") from None
+        raise DataError(f"{error.filename}: cannot be opened ({error.strerror}). Check the path.") from None
 
 
 def share_out(sizes: Sequence[int], count: int) -> list[slice]:

@@ -58,6 +58,10 @@ class MetaDataset(Wrapper):
     def nested(self) -> list[Dataset]:
         return list(self.datasets.values())
 
+    def own_files(self) -> list[str]:
+        lists = self._list_file.values() if isinstance(self._list_file, Mapping) else [self._list_file]
+        return [path for path in (*lists, self._lens_file) if path]
+
     def describe(self) -> TensorDict:
         return self._tensors
 

@@ -48,7 +48,7 @@ class MultiProcDataset(Router):
             self.parts = [first, *(self._copy(dataset, defaults, number, copies) for number in range(1, copies))]
         self._copies = self.parts
         self.use_workers(num_workers // copies, buffer_size)
-        self.labels = first.labels
+        self.labels = dict(first.labels)
 
     def _copy(self, spec: Any, defaults: dict[str, Any], number: int, count: int) -> Dataset:
         if self._dedicated:
@@ -85,7 +85,7 @@ class MultiProcDataset(Router):
         first = self._copies[0]
         first.init_seq_order(epoch, seq_list, seq_order)
         shards = self._dedicated and seq_list is None and seq_order is None
-        self.parts = self._copies if not self.placement.whole and (shards or first.takes_given_order) else [first]
+        self.parts = self._copies if not self.placement.as_stored and (shards or first.takes_given_order) else [first]
         if shards:
             for part in self.parts[1:]:
                 part.init_seq_order(epoch)

@@ -44,7 +44,7 @@ class Wrapper(Dataset):
         return max((part.seqs_ahead for part in self.nested()), default=0)
 
     def given(self, *names: str) -> dict[str, Any]:
-        return _given(self.options, names)
+        return given_options(self.options, names)
 
     def make_part(self, spec: Any, name: str, defaults: Mapping[str, Any] | None = None) -> Dataset:
         """A part inherits `random_seed_offset`, `num_workers` and `defaults`, unless it has its own."""
@@ -93,7 +93,7 @@ class Wrapper(Dataset):
             return TensorDict({key: resized("data_dims", tensor, sizes) for key, tensor in tensors.items()})
 
 
-def _given(options: DatasetOptions, names: Sequence[str]) -> dict[str, Any]:
+def given_options(options: DatasetOptions, names: Sequence[str]) -> dict[str, Any]:
     """Those of these options that have an effect."""
     values = {name: getattr(options, name) for name in names}
     idle = dict.fromkeys(("partition_epoch", "repeat_epoch"), (None, 0, 1))
@@ -104,7 +104,7 @@ def _given(options: DatasetOptions, names: Sequence[str]) -> dict[str, Any]:
 
 def warn_of_idle_order(idle: Dataset, decider: Dataset, names: Sequence[str] = ORDER_OPTIONS) -> None:
     """RETURNN's configs run with these options in the wrong place, so they are no error."""
-    for option, value in _given(idle.options, names).items():
+    for option, value in given_options(idle.options, names).items():
         if value != getattr(decider.options, option):
             logger.warning(
                 'dataset "%s": %s has no effect, since "%s" makes the order. Move it there.',

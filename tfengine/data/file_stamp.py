@@ -1,0 +1,30 @@
+"""Notice that a data file has been rewritten since it was indexed."""
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+from tfengine.errors import DataError
+
+
+@dataclass(frozen=True)
+class FileStamp:
+    """A file's size and modification time. Take it before indexing, and `check` it after each read."""
+
+    path: str
+    size: int
+    mtime_ns: int
+
+    @classmethod
+    def of(cls, path: str, descriptor: int | None = None) -> Self:
+        status = os.stat(path if descriptor is None else descriptor)
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    def check(self, file: str | int) -> None:
+        """`file` is a path or a descriptor. An open file that was replaced by a rename still has its old content."""
+        status = os.stat(file)
+        if status.st_size != self.size or status.st_mtime_ns != self.mtime_ns:
+            raise DataError(
+                f"{self.path}: has changed since it was first read. Start the job again, "
+                "and write new data under a new name while a job runs."
+            )
