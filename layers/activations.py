@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
 from tfengine.network.contexts import EmitContext
+from tfengine.network.expressions import evaluate
 from tfengine.network.layout import fill_padding
+from tfengine.network.logits import CARRYING, logits_of
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -36,9 +38,9 @@ def clip_passing_gradient(x: Raw, low: float, high: float = math.inf) -> Raw:
 
 
 def safe_log(x: Raw, eps: float = 1e-20) -> Raw:
-    for op_type, exact in (("Softmax", tf.nn.log_softmax), ("Sigmoid", tf.math.log_sigmoid), ("Exp", tf.identity)):
-        if (before := input_of(x, op_type)) is not None:
-            return exact(before)
+    """The exact logarithm if `x` has its logits beside it, and else that of at least `eps`."""
+    if (logits := logits_of(x)) and logits.activation != "log_softmax":
+        return logits.log_probabilities()
     return tf.math.log(clip_passing_gradient(x, eps))
 
 
@@ -53,6 +55,7 @@ def _tensorflow_function(module: str, name: str) -> Callable[..., Raw]:
 FUNCTIONS: dict[str, Callable[..., Raw]] = {
     **{name: _tensorflow_function("nn", name) for name in _IN_NN.split()},
     **{name: _tensorflow_function("math", name) for name in _IN_MATH.split()},
+    **CARRYING,
     "neg": _tensorflow_function("math", "negative"),
     "identity": lambda x: x,
     "none": lambda x: x,
@@ -76,8 +79,8 @@ def activation_function(activation: Activation) -> Callable[..., Raw]:
             return FUNCTIONS[formula]
         formula = names.sub(r"\g<0>(x)", formula)
     try:
-        return eval(f"lambda x: {formula}", {"tf": tf, **FUNCTIONS})
-    except SyntaxError:
+        return evaluate(f"lambda x: {formula}", "activation", {"tf": tf, **FUNCTIONS})
+    except OptionError:
         raise OptionError("activation", f'"{activation}" is neither a name nor a formula in x.') from None
 
 

@@ -13,7 +13,7 @@ from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.network.alignment import common_layout, match_axes
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.expressions import free_names, parsed
+from tfengine.network.expressions import evaluate, free_names, parsed
 from tfengine.network.layer import MultiSourceLayer, Plan
 from tfengine.network.layout import align, arrange
 from tfengine.network.out_type import OutType
@@ -136,7 +136,7 @@ class EvalLayer(MultiSourceLayer):
                 **self._borrowed_names(self.eval, ctx),
                 **names,
             }
-            raw = eval(compile(parsed(self.eval, "eval"), "<eval>", "eval"), names)
+            raw = evaluate(self.eval, "eval", names)
         if raw is None:
             raise OptionError("eval", "gives None. Return the layer's value.")
         raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)

@@ -196,7 +196,7 @@ class RepeatLayer(Layer):
             )
         new = old * self.repetitions if isinstance(self.repetitions, int) else ctx.new_dim("repeated", None)
         output = x.with_dims([batch_dim, old, *x.without([batch_dim, old]).dims]).replacing({old: new})
-        return Plan(output=output, axes=(old, new), has_own_lengths=isinstance(self.repetitions, str))
+        return Plan(output=output, axes=(old, new), has_own_lengths=isinstance(self.repetitions, str), rearranges=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         (old, new), counts = plan.axes, with_batch_axis(whole_numbers("repetitions", self.repetitions, ctx.refs), 0)

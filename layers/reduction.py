@@ -11,6 +11,7 @@ from tfengine.layers.activations import LOWEST
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
 from tfengine.network.layout import align, arrange, count_valid, fill_padding
+from tfengine.network.logits import log_softmax, softmax
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -115,7 +116,7 @@ class SoftmaxOverSpatialLayer(Layer):
         energy = self._within_bounds(energy, plan.output, ctx)
         dims = plan.axes if ctx.batch_invariant or self.use_time_mask is not False else ()
         energy = fill_padding(ctx.bind(plan.output, energy), LOWEST, dims)
-        result, outside = (tf.nn.log_softmax(energy), LOWEST) if self.log_space else (tf.nn.softmax(energy), 0)
+        result, outside = (log_softmax(energy), LOWEST) if self.log_space else (softmax(energy), 0)
         return fill_padding(ctx.bind(plan.output, result), outside, dims)
 
     def _within_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:

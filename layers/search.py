@@ -13,6 +13,7 @@ from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.extra_axes import spread
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.layout import arrange
+from tfengine.network.logits import carried
 from tfengine.options import call_offering, check_range, parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
@@ -223,7 +224,7 @@ class DecideLayer(MultiSourceLayer):
             rows += tf.argmax(tf.where(tf.math.is_nan(scores), 0.0, scores), 0, tf.int32) * tf.size(rows)
         for old, new in plan.details.items():
             ctx.build.scope.define(new, tf.gather(all_lengths[old], rows), tf.shape(raw)[plan.axes.index(old)])
-        return tf.gather(raw, rows)
+        return carried(raw, lambda value: tf.gather(value, rows), plan.axes, plan.axes)
 
 
 @final

@@ -134,7 +134,10 @@ class MaskedFramesLayer(Layer):
         time = resolve_axis(x, "T")
         output = x.with_dims([batch_dim, time, *x.without([batch_dim, time]).dims])
         return Plan(
-            output=output.replacing({time: ctx.new_dim("time", None)}), axes=output.dims, needs_whole_sequences=True
+            output=output.replacing({time: ctx.new_dim("time", None)}),
+            axes=output.dims,
+            rearranges=True,
+            needs_whole_sequences=True,
         )
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:

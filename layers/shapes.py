@@ -42,7 +42,7 @@ class SqueezeLayer(Layer):
             raise OptionError("axis", f'{self.axis!r} selects the axis "batch", whose size is not 1.')
         if not dims and not self.allow_no_op and self.axis not in ("auto", ()):
             raise OptionError("axis", f'{self.axis!r} selects nothing. If that is fine, set "allow_no_op": True.')
-        return Plan(output=x.without(dims), axes=dims)
+        return Plan(output=x.without(dims), axes=dims, rearranges=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         raw = x.raw_tensor
@@ -84,7 +84,7 @@ class ExpandDimsLayer(Layer):
         is_time = isinstance(self.axis, str) and not is_feature and x.time_dim is None
         dims = [*x.dims[:position], dim, *x.dims[position:]]
         output = x.with_dims(dims, time_dim=dim if is_time else AUTO, feature_dim=dim if is_feature else AUTO)
-        return Plan(output=output, axes=(dim,))
+        return Plan(output=output, axes=(dim,), rearranges=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         raw, dims = arrange(x.raw_tensor, x.dims, plan.output.dims), plan.output.dims
@@ -125,7 +125,8 @@ class SplitDimsLayer(Layer):
         dims = [*x.dims[:position], *parts, *x.dims[position + 1 :]]
         output = x.with_dims(dims, time_dim=time, feature_dim=parts[-1] if old == x.feature_dim else AUTO)
         named = {part: rest for part in parts if part.is_dynamic() and part != rest}
-        return Plan(output=output, axes=(old, *parts), new_dims=named)
+        is_exact = old.is_static() and not self.pad_to_multiples
+        return Plan(output=output, axes=(old, *parts), new_dims=named, rearranges=is_exact)
 
     def _rest(self, old: Dim, sizes: list[int]) -> Dim:
         """What is left for the part of size -1."""
@@ -192,7 +193,9 @@ class MergeDimsLayer(Layer):
             time_dim=(None if x.feature_dim in dims else merged) if x.time_dim in dims else AUTO,
             feature_dim=merged if x.feature_dim in dims else AUTO,
         )
-        return Plan(output=output, axes=dims, new_dims={merged: product} if merged.is_dynamic() else {})
+        return Plan(
+            output=output, axes=dims, new_dims={merged: product} if merged.is_dynamic() else {}, rearranges=True
+        )
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return _keeps_dynamic_axes(plan, x)

@@ -49,7 +49,7 @@ class SliceLayer(Layer):
             new = (old - (start - (end or 0))).ceildiv_right(step)
         else:
             new = ctx.new_dim("slice", len(range(old.size or end or 0)[self._slice]), old.kind)
-        return Plan(output=x.replacing({old: new}), axes=(old, new))
+        return Plan(output=x.replacing({old: new}), axes=(old, new), rearranges=old.is_static() or new.is_dynamic())
 
     @property
     def _slice(self) -> slice:
@@ -90,9 +90,8 @@ class SplitLayer(Layer):
         if not self.part.isdigit() or (index := int(self.part)) >= len(sizes):
             raise UserError(f'there is no part "{self.part}". They run from 0 to {len(sizes) - 1}.')
         new = self.out_dims[index] if self.out_dims else ctx.new_dim("part", sizes[index], old.kind)
-        return Plan(
-            output=x.replacing({old: new}), axes=(old,), details=slice(sum(sizes[:index]), sum(sizes[: index + 1]))
-        )
+        part = slice(sum(sizes[:index]), sum(sizes[: index + 1]))
+        return Plan(output=x.replacing({old: new}), axes=(old,), details=part, rearranges=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         return _cut(x, plan.axes[0], plan.details) if plan.axes else x.raw_tensor
@@ -176,7 +175,7 @@ class TileLayer(Layer):
         new = {dim: named.get(dim, dim * count) for dim, count in counts.items() if dim.is_static()}
         if any(dim.size is None or new[dim].size != dim.size * count for dim, count in counts.items()):
             raise OptionError("multiples", 'needs static axes, whose new sizes are those of any "out_dims".')
-        return Plan(output=x.replacing(new), details=counts)
+        return Plan(output=x.replacing(new), details=counts, rearranges=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         return tf.tile(x.raw_tensor, [plan.details.get(dim, 1) for dim in x.dims])

@@ -7,6 +7,7 @@ from tfengine.errors import OptionError
 from tfengine.network.extra_axes import lifted, spread
 from tfengine.network.layer_emission import Values
 from tfengine.network.layout import align, arrange, fit_axis
+from tfengine.network.logits import carried
 from tfengine.network.nodes import Node, step_dim
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -55,7 +56,7 @@ def along_steps(node: Node, values: Values) -> Tensor:
     if not loop or loop.is_open or node.parsed.sources[0] != loop.driver:
         raw = fit_axis(raw, 0, size)
     spec = lifted(node.output, [steps])
-    return scope.bind(spec, tf.ensure_shape(raw, spec.batch_shape))
+    return scope.bind(spec, carried(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims))
 
 
 def initial_output(node: Node, values: Values) -> Raw:
@@ -79,7 +80,7 @@ def stacked(node: Node, values: Values) -> Tensor:
     (source,), scope = node.parsed.sources, values.build.scope
     x, loop = values.outputs[source], values.plan.nodes[node.parsed.extent or ""].parsed.loop
     if loop and not loop.passes_gradients:
-        x = x.with_value(tf.stop_gradient(x.raw_tensor))
+        x = x.with_value(carried(x.raw_tensor, tf.stop_gradient, x.dims, x.dims))
     if beam := values.beam_of.get(source):
         values.beam_of[node.parsed.path] = beam
         return beam.scope.bind(node.output, x.raw_tensor)

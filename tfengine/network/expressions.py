@@ -1,9 +1,16 @@
 """Options that hold a Python expression."""
 
 import ast
+import copy
 import functools
+import re
+from collections.abc import Mapping
+from typing import Any
 
 from tfengine.errors import OptionError
+from tfengine.network.logits import CARRYING
+
+_CARRYING = "__carrying"
 
 
 @functools.lru_cache(1024)
@@ -21,3 +28,18 @@ def free_names(formula: str, option: str) -> set[str]:
     names = {(node.id, isinstance(node.ctx, ast.Load)) for node in nodes if isinstance(node, ast.Name)}
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {name for name, loads in names if not loads}
     return {name for name, _ in names} - bound
+
+
+def evaluate(formula: str, option: str, names: Mapping[str, Any]) -> Any:
+    """In the formula, `tf.nn.softmax`, `tf.sigmoid` and the like carry their logits."""
+    tree = _CarryLogits().visit(copy.deepcopy(parsed(formula, option)))
+    return eval(compile(ast.fix_missing_locations(tree), f"<{option}>", "eval"), {**names, _CARRYING: CARRYING})
+
+
+class _CarryLogits(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        self.generic_visit(node)
+        name = re.fullmatch(r"tf\.(?:nn\.|math\.)?(\w+)", ast.unparse(node.func))
+        if name and name[1] in CARRYING and node.args and all(given.arg == "axis" for given in node.keywords):
+            node.func = ast.Subscript(ast.Name(_CARRYING, ast.Load()), ast.Constant(name[1]), ast.Load())
+        return node

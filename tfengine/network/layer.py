@@ -42,6 +42,8 @@ class Plan:
     """`emit` defines the lengths of a new axis. They belong to one step, so the layer cannot leave a loop."""
     folds_beam: bool = False
     """Although the class takes extra axes, in a search this layer needs the hypotheses within the batch axis."""
+    rearranges: bool = False
+    """Each element of the output is one of the input, so the layer can move logits as it moves their value."""
     needs_whole_sequences: bool = False
     """If no layer says so, batches are filled with frames regardless of where sequences begin and end."""
 

@@ -14,6 +14,7 @@ from tfengine.network.extra_axes import fold, lifted, spread, unfold
 from tfengine.network.inputs import drop, dropout_dims, join
 from tfengine.network.layer import BaseLayer, Plan
 from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.logits import carried, logits_of, with_logits
 from tfengine.network.nodes import Node, step_dim
 from tfengine.network.planning import NetworkPlan
 from tfengine.network.user_noise import stateless_noise
@@ -157,7 +158,8 @@ class Values:
         if not x.dtype.startswith("float") or batch_dim not in x.dims:
             return x
         if (key := x.raw_tensor.ref()) not in self._inputs:
-            self._inputs[key] = fill_padding(x, 0, [dim for dim in x.dims if not self.beam or dim != self.beam.dim])
+            raw = fill_padding(x, 0, [dim for dim in x.dims if not self.beam or dim != self.beam.dim])
+            self._inputs[key] = with_logits(raw, logits_of(x.raw_tensor))
         return x.with_value(self._inputs[key])
 
     def _input(self, node: Node, sources: list[Tensor], extra: Sequence[Dim], build: Build) -> Tensor:
@@ -180,11 +182,10 @@ class Values:
 
 
 def _after_check(x: Tensor) -> Raw:
-    """The value, once all its valid frames are known to be finite. A loss still has to find a softmax's logits."""
+    """The value, once all its valid frames are known to be finite."""
     valid = fill_padding(x, 0) if batch_dim in x.dims else x.raw_tensor
     with tf.control_dependencies([tf.debugging.check_numerics(valid, "the output is not finite")]):
-        op = x.raw_tensor.op
-        return tf.nn.softmax(tf.identity(op.inputs[0])) if op.type == "Softmax" else tf.identity(x.raw_tensor)
+        return carried(x.raw_tensor, tf.identity, x.dims, x.dims)
 
 
 def _define_new_dims(stages: Sequence[tuple[BaseLayer[Any], Plan]], scope: Any) -> None:
@@ -200,4 +201,8 @@ def _checked(layer: BaseLayer[Any], plan: Plan, x: Any, ctx: EmitContext) -> Ten
     if raw.dtype.name != plan.output.dtype or not raw.shape.is_compatible_with(plan.output.batch_shape):
         raise UserError(f"emit gave {raw.shape} {raw.dtype.name}, but infer stated {plan.output.describe()}.")
     raw.set_shape(plan.output.batch_shape)
+    if plan.rearranges and (logits := logits_of(x.raw_tensor)) and not logits_of(raw):
+        with_logits(raw, logits.moved(layer.emit(plan, x.with_value(logits.raw), ctx), x.dims, plan.output.dims))
+    if logits := logits_of(raw):
+        logits.raw.set_shape(plan.output.batch_shape)
     return ctx.bind(plan.output, raw)

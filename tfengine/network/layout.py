@@ -8,12 +8,17 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.alignment import match_axes
+from tfengine.network.logits import carried
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
 def arrange(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
     """`raw`, whose axes are `dims`, in another order. Dims that it lacks become axes of size 1."""
+    return carried(raw, lambda value: _arranged(value, dims, order), dims, order)
+
+
+def _arranged(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
     permutation = [dims.index(dim) for dim in order if dim in dims]
     if permutation != sorted(permutation):
         raw = tf.transpose(raw, permutation)

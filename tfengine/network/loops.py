@@ -8,10 +8,11 @@ from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.beams import DEAD, Beam, backtrack, follow, in_order
 from tfengine.network.crossings import along_steps, initial_output
-from tfengine.network.extra_axes import fold, lifted, spread
+from tfengine.network.extra_axes import fold, followed, lifted, spread, unstacked
 from tfengine.network.layer_emission import Values
 from tfengine.network.layout import arrange
 from tfengine.network.lengths import LengthScope
+from tfengine.network.logits import Logits, logits_of
 from tfengine.network.nodes import Node, blame, step_dim
 from tfengine.network.scheduling import Body
 from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
@@ -33,7 +34,9 @@ class LoopEmitter:
         self._own = [self._nodes[item] for item in body.items if isinstance(item, str) and self._is_own(item)]
         self._width = max((getattr(node.parsed.layer, "beam_size", 1) for node in self._own), default=1)
         self._extra = [Dim.generate(body.loop, "beam", None)] if options.searches else []
-        self._through_softmax, self._is_normalized = set[str](), False  # known once a step is in the graph
+        # These two are known once a step is in the graph.
+        self._recorded_logits: dict[str, Logits] = {}
+        self._is_normalized = False
         inside = set(body.paths())
         readers = [node.parsed for path, node in self._nodes.items() if path not in inside]
         self._kept = list(
@@ -75,7 +78,8 @@ class LoopEmitter:
             self._extra,
         )
 
-    def _unstacked_inputs(self) -> dict[str, tuple[Tensor, Raw]]:
+    def _unstacked_inputs(self) -> dict[str, Callable[[Raw], Raw]]:
+        """For each sequence that the body reads, the function that gives one of its steps."""
         outer, wanted = self._outer, {}
         for node in map(self._nodes.__getitem__, self._body.paths()):
             if node.parsed.kind == "step" and node.parsed.extent == self._body.loop:
@@ -83,10 +87,7 @@ class LoopEmitter:
             for path in (*node.parsed.needs, node.parsed.delayed):
                 if path in outer.outputs and self._steps in outer.outputs[path].dims:
                     wanted[path] = outer.outputs[path]
-        return {
-            path: (self._nodes[path].output, tf.TensorArray(x.dtype, tf.shape(x.raw_tensor)[0]).unstack(x.raw_tensor))
-            for path, x in wanted.items()
-        }
+        return {path: unstacked(x) for path, x in wanted.items()}
 
     def _initial(self) -> Carried:
         outer, batch_size = self._outer, self._scope.size(batch_dim)
@@ -174,8 +175,8 @@ class LoopEmitter:
             )
         values.shared_states = carried["shared"]
         values.running = self._running(carried["ended"], carried.get("scores"))
-        for path, (spec, sequence) in self._sequences.items():
-            values.outputs[path] = scope.bind(spec, tf.ensure_shape(sequence.read(step), spec.batch_shape))
+        for path, read in self._sequences.items():
+            values.outputs[path] = scope.bind(self._nodes[path].output, read(step))
         for path, raw in carried["outputs"].items():
             if (node := self._nodes[path]).parsed.delayed:
                 values.outputs[path] = spread(self._spec(node).with_value(raw), lifted(node.output, self._extra), scope)
@@ -210,9 +211,7 @@ class LoopEmitter:
         parents, beam.parents = beam.parents, None
         for path, x in values.outputs.items():
             if beam.dim in x.dims and path != chooser:
-                order = sorted(x.dims, key=lambda dim: (dim != beam.dim, dim != batch_dim))
-                moved = follow(arrange(x.raw_tensor, x.dims, order), parents)
-                values.outputs[path] = x.with_value(arrange(moved, order, x.dims))
+                values.outputs[path] = followed(x, beam.dim, parents)
         for path in (node.parsed.path for node in self._own if node.parsed.path in values.states):
             values.states[path] = {name: follow(raw, parents) for name, raw in values.states[path].items()}
         for key in ("outputs", "ended", "lengths"):
@@ -230,10 +229,10 @@ class LoopEmitter:
 
     def _recorded(self, path: str, values: Values) -> Raw:
         raw = self._laid_out(values.outputs[path], self._nodes[path], values.build.scope)
-        if raw.op.type != "Softmax":
+        if not (logits := logits_of(raw)):
             return raw
-        self._through_softmax.add(path)  # taken after the loop, so that a loss finds the logits
-        return raw.op.inputs[0]
+        self._recorded_logits[path] = logits  # one record serves for both: the value is made again after the loop
+        return logits.raw
 
     def _final_scores(self, carried: Carried) -> Raw:
         scores = carried["scores"]
@@ -260,9 +259,10 @@ class LoopEmitter:
         for path in self._kept:
             spec = self._spec(self._nodes[path])
             raw = all_steps(path, spec.dims)
-            raw = tf.nn.softmax(raw) if path in self._through_softmax else raw
-            x = lifted(spec, [self._steps]).with_value(tf.gather_nd(raw, places) if beam else raw)
-            x = spread(x, lifted(self._nodes[path].output, [self._steps, *self._extra]), scope)
+            raw, stacked = tf.gather_nd(raw, places) if beam else raw, lifted(spec, [self._steps])
+            if (of_step := self._recorded_logits.get(path)) and (logits := of_step.moved(raw, spec.dims, stacked.dims)):
+                raw = logits.activated()
+            x = spread(stacked.with_value(raw), lifted(self._nodes[path].output, [self._steps, *self._extra]), scope)
             outer.outputs[path] = fold(x, beam.dim, scope, beam.scope) if beam else x
             outer.beam_of.update({path: beam} if beam else {})
 

@@ -11,11 +11,16 @@ from tfengine.tensor.tensor import Raw
 
 @dataclass(frozen=True, kw_only=True)
 class LossSums:
-    """Sums over a batch. An epoch's score is the total of `value` over the total of `count`; so is its error."""
+    """Sums over a batch. An epoch's score is the total of `value` over the total of `count`.
+
+    Its error is the total of `error` over that of `count` and `unscored`.
+    """
 
     value: Raw | None
     error: Raw | None
     count: Raw
+    unscored: Raw | None = None
+    """How many more frames or labels `error` covers than `value`, such as those that CTC has too few frames for."""
 
 
 @dataclass(frozen=True, kw_only=True)
