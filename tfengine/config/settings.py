@@ -52,7 +52,7 @@ class NetworkSettings:
     default_input: str = "data"
     target: str = "classes"
     behavior_version: int = 0
-    batch_invariant: bool = False
+    batch_invariant: bool = True
     optimize_move_layers_out: bool = True
     search_train_network_layers: Sequence[str] | None = None
     flat_net_construction: bool = True  # asks RETURNN not to recurse, which we never do
