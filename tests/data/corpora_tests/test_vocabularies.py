@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import re
+import unicodedata
 
 import pytest
 import sentencepiece
@@ -54,15 +55,29 @@ def test_sentence_pieces_equal_the_library(scratch):
     ["{\n \né\n'\n", "{\n'{': 0,\n' ': 1,\n'\\xe9': 2,\n\"'\": 3,\n}\n", json.dumps({"{": 0, " ": 1, "é": 2, "'": 3})],
 )
 def test_files_as_users_save_them(scratch, text):
-    for name, content in saved_otherwise(text).items():
+    forms = saved_otherwise(text) | {"empty-rows": f"{text}\n\n".encode()}
+    for name, content in forms.items():
         (scratch / name).write_bytes(content)
         assert make_vocabulary({"class": "CharacterTargets", "vocab_file": name}).labels == list("{ é'"), name
 
 
-def test_an_empty_line_that_returnn_would_number_is_reported(scratch, caplog):
-    (scratch / "v").write_text("a\n\nb\n\n")
-    assert make_vocabulary({"vocab_file": "v"}).labels == ["a", "b"]
-    assert "v:2: this empty line gets no id" in caplog.text
+@pytest.mark.parametrize("text_form", ["NFC", "NFD"])
+@pytest.mark.parametrize("file_form", ["NFC", "NFD"])
+def test_accents_count_the_same_in_any_form(scratch, file_form, text_form):
+    def ids(text, symbols, **options):
+        (scratch / "v").write_text(unicodedata.normalize(file_form, symbols))
+        return make_vocabulary({"vocab_file": "v", **options}).get_seq(unicodedata.normalize(text_form, text))
+
+    assert ids("café 한", "UNK\n한\ncafé\n") == [2, 1]
+    assert ids("éa\u0958", "@\na\né\n\u0958\n", **{"class": "CharacterTargets"}) == [2, 1, 3]
+    assert ids("éa", "@\na\ne\n\u0301\n", **{"class": "CharacterTargets"}) == [2, 3, 1]
+    (scratch / "codes").write_text("#version: 0.2\n" + {"NFC": "é a</w>", "NFD": "e \u0301\ne\u0301 a</w>"}[file_form])
+    assert ids("éa béa", "UNK\nb@@\néa\n", bpe_file="codes") == [2, 1, 2]
+
+
+def test_both_forms_of_a_symbol_keep_their_ids():
+    vocabulary = make_vocabulary({"labels": ["e\u0301", "\xe9", "a"]})
+    assert vocabulary.get_seq("a e\u0301 \xe9") == [2, 1, 1] and vocabulary.num_labels == 3
 
 
 class Trap:
@@ -74,6 +89,9 @@ class Trap:
     ("name", "content", "message"),
     [
         ("v.txt", b"a\nb\na\n", 'v.txt:3: "a" is also on line 1'),
+        ("v.txt", b"a\n\nb\n", "v.txt:2: this line is empty"),
+        ("v.txt", b"\na\n", "v.txt:1: this line is empty"),
+        ("v.txt", b"{'a': 2, 'b': 1,\n'a': 0}", 'v.txt:2: "a" already has the id 2'),
         ("v.txt", b"{'a': 0, 'b': 2}", "no symbol has the id 1"),
         ("v.txt", b"{'a': 0, 'b': 0.5}", "holds {'b': 0.5}"),
         ("v.txt", b"{'a': 0,\n'b' 1}", "v.txt:2: expected only"),

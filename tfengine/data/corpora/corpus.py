@@ -55,6 +55,14 @@ class Corpus(Dataset):
     def source_of(self, index: int) -> str:
         """The file, and the line if there is one, that holds a sequence."""
 
+    @abc.abstractmethod
+    def text_of(self, index: int, key: str) -> str:
+        """The text that a key of `vocabularies` is made from, with the symbols that the vocabulary lacks."""
+
+    def require(self, key: str) -> None:
+        if key in self._lacking:
+            raise DataError(f'dataset "{self.name}": the key "{key}" is needed, but missing. {self._lacking[key]}')
+
     @contextmanager
     def _locating(self, index: int) -> Iterator[None]:
         try:
@@ -71,6 +79,6 @@ class Corpus(Dataset):
         return super()._sort_lengths() if self.options.seq_order_seq_lens_file else self._own_sort_lengths()
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
-        for key in spans.keys() & self._lacking.keys():
-            raise DataError(f'dataset "{self.name}": the key "{key}" is needed, but missing. {self._lacking[key]}')
+        for key in spans:
+            self.require(key)
         return super().read_rows(seq_idx, spans)

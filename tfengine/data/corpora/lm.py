@@ -80,6 +80,10 @@ class LmDataset(Corpus):
         prefix = self._given.tag_prefix or "line-"
         return [self._tags[index] if self._tags else f"{prefix}{index}" for index in indices.tolist()]
 
+    def text_of(self, index: int, key: str) -> str:
+        file, line = self._find(index)
+        return self._clean(file[line])
+
     def _ids(self, index: int) -> list[int]:
         file, line = self._find(index)
         with self._locating(index):

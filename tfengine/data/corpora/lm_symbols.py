@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -111,17 +112,22 @@ class SymbolTable(Vocabulary):
             return {}
         path, example = _path(self.options.orth_replace_map_file), '{"kitten": "small cat"}'
         text = re.sub(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', r"\1", read_text(path), flags=re.DOTALL)
-        entries = parse_literal(path, text, example)
+        entries = parse_literal(path, unicodedata.normalize("NFC", text), example)
         if not isinstance(entries, dict) or not all(isinstance(value, str) for value in entries.values()):
             raise DataError(f"{path}: holds {reprlib.repr(entries)}. Write a dict such as {example}.")
         plain = Orthography(word_based=self.options.word_based)
         return {old: plain.split(" ".join(new.split()) if plain.word_based else new) for old, new in entries.items()}
 
+    @property
+    def end_label_id(self) -> int | None:
+        return self.eos_label_id if self.eos_label in self._rules.postfix else None
+
     def split(self, text: str) -> Sequence[str]:
-        symbols = self._rules.parse(text)
+        symbols: Sequence[str] = self._rules.parse(unicodedata.normalize("NFC", text))
         if self._replacements:
             symbols = [new for symbol in symbols for new in self._replacements.get(symbol, (symbol,))]
         if not all(map(self.ids.__contains__, symbols)):
+            symbols = symbols if self._rules.word_based else self.known_characters(symbols)
             symbols = [new for old in symbols if (new := old if old in self.ids else self._stand_in(old)) is not None]
         space = self._space
         return [now for before, now in zip([None, *symbols], symbols, strict=False) if not before == now == space]

@@ -128,7 +128,6 @@ class ManifestDataset(Corpus):
         return f"{self._rows[index].path}:{self._rows[index].line}"
 
     def text_of(self, index: int, key: str) -> str:
-        """A cell as it is written, with the symbols that its vocabulary lacks."""
         with self._locating(index):
             return cell_text(self._rows[index].cells.get(self._columns[key].name))
 

@@ -138,12 +138,14 @@ def _language_model(spec: Mapping[str, Any]) -> dict[str, RawKey]:
 def _translation(spec: Mapping[str, Any]) -> dict[str, RawKey]:
     options = _options(TranslationOptions, spec)
 
-    def side(key: str, postfix: str) -> RawKey:
-        vocabulary = options.vocabulary(key)
-        return _text_key(key, vocabulary, lambda text: vocabulary.get_seq_indices((text.strip() + postfix).split()))
+    def side(key: str) -> RawKey:
+        vocabulary, postfix = options.vocabulary(key), options.postfix(key)
+        return _text_key(
+            key, vocabulary, lambda text: vocabulary.get_seq_indices(vocabulary.split(text.strip() + postfix))
+        )
 
-    source = {"data": side("data", options.source_postfix)}
-    return source if options.source_only else {**source, "classes": side("classes", options.target_postfix)}
+    source = {"data": side("data")}
+    return source if options.source_only else {**source, "classes": side("classes")}
 
 
 _CORPORA: dict[str, Callable[[Mapping[str, Any]], dict[str, RawKey]]] = {

@@ -80,6 +80,9 @@ class SpeechCorpus(Corpus):
     def source_of(self, index: int) -> str:
         return self._utterances[index].source
 
+    def text_of(self, index: int, key: str) -> str:
+        return self._target_text(self._utterances[index].text)
+
     def corpus_tags(self, indices: Array) -> list[str]:
         return [self._utterances[index].tag for index in indices.tolist()]
 

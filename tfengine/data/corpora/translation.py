@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -39,7 +39,14 @@ class TranslationOptions:
             if wrong := unknown.keys() - _SIDES.keys():
                 raise OptionError("unknown_label", f'has the key "{min(wrong)}". Use "data" and "classes".')
             unknown = unknown.get(key)
-        return Vocabulary(vocab_file=os.path.join(self.path, f"{_SIDES[key]}.vocab.pkl"), unknown_label=unknown)
+        vocabulary = Vocabulary(vocab_file=os.path.join(self.path, f"{_SIDES[key]}.vocab.pkl"), unknown_label=unknown)
+        ending = vocabulary.split(postfix := self.postfix(key))
+        if postfix[:1].isspace() and all(word in vocabulary.ids for word in ending):
+            vocabulary.postfix = vocabulary.get_seq_indices(ending)  # so that decoding leaves it out
+        return vocabulary
+
+    def postfix(self, key: str) -> str:
+        return self.source_postfix if key == "data" else self.target_postfix
 
     def lines(self, key: str) -> TextLines:
         path = os.path.join(self.path, f"{_SIDES[key]}.{self.file_postfix}")
@@ -58,7 +65,6 @@ class TranslationDataset(Corpus):
         if given.search_without_reference:
             self._lacking = {"classes": 'Set "search_without_reference" to False.'}
         self._files = {key: given.lines(key) for key in keys if key not in self._lacking}
-        self._postfixes = {"data": given.source_postfix, "classes": given.target_postfix}
         count = max(map(_without_empty_end, self._files.values()))
         if any(len(file) < count for file in self._files.values()):
             counts = " but ".join(f"{file.path} has {_without_empty_end(file)} lines" for file in self._files.values())
@@ -87,8 +93,14 @@ class TranslationDataset(Corpus):
     def corpus_tags(self, indices: Array) -> list[str]:
         return [f"line-{index}" for index in indices.tolist()]
 
-    def _words(self, key: str, index: int) -> list[str]:
-        return (self._files[key][self._lines[index]] + self._postfixes[key]).split() if key in self._files else []
+    def text_of(self, index: int, key: str) -> str:
+        self.require(key)
+        return self._files[key][self._lines[index]]
+
+    def _words(self, key: str, index: int) -> Sequence[str]:
+        if key not in self._files:
+            return []
+        return self.vocabularies[key].split(self._files[key][self._lines[index]] + self._given.postfix(key))
 
     def read_seq(self, index: int) -> dict[str, Array]:
         seq = {}

@@ -1,13 +1,12 @@
 """The file formats of vocabularies. Each reader gives the id of every symbol."""
 
-import logging
+import ast
 import re
 import reprlib
 
 from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text, split_lines
 from tfengine.errors import DataError
 
-logger = logging.getLogger("tfengine.data")
 _EXAMPLE = '{"a": 0, "b": 1}'
 
 
@@ -21,23 +20,37 @@ def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = Fal
     text = read_text(path)
     # A list of symbols may begin with a brace too, but has no entry after it.
     if re.match(r"\s*+(#.*+\s*+)*+\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text):
-        return _checked(path, parse_literal(path, text, _EXAMPLE))
+        ids = _checked(path, parse_literal(path, text, _EXAMPLE))
+        _refuse_repeated_keys(path, text, ids)
+        return ids
     lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in split_lines(path, text)]
     return _checked(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))
 
 
 def _listed_lines(path: str, lines: list[str]) -> dict[str, int]:
-    first_lines: dict[str, int] = {}
-    for number, symbol in enumerate(lines, 1):
-        if symbol and first_lines.setdefault(symbol, number) != number:
-            raise DataError(f'{path}:{number}: "{symbol}" is also on line {first_lines[symbol]}. Rename or remove one.')
-    if first_lines and max(first_lines.values()) > len(first_lines):
-        logger.warning(
-            "%s:%d: this empty line gets no id. RETURNN gives it one: for a model from there, put a symbol on it.",
-            path,
-            lines.index("") + 1,
-        )
-    return {symbol: index for index, symbol in enumerate(first_lines)}
+    """A symbol's id is its line, from 0."""
+    ids: dict[str, int] = {}
+    for index, symbol in enumerate(lines):
+        if symbol and index > len(ids):
+            raise DataError(
+                f"{path}:{len(ids) + 1}: this line is empty, so the ids after it are unclear. "
+                "Put an unused symbol on it if it has an id, as it has in a model from RETURNN. Otherwise remove it."
+            )
+        if symbol and ids.setdefault(symbol, index) != index:
+            raise DataError(f'{path}:{index + 1}: "{symbol}" is also on line {ids[symbol] + 1}. Rename one of them.')
+    return ids
+
+
+def _refuse_repeated_keys(path: str, text: str, ids: dict[str, int]) -> None:
+    """A parser keeps only the last id of a symbol that a dict lists twice."""
+    if len(re.findall(r"""["']\s*:\s*\d""", text)) <= len(ids):
+        return
+    entries = ast.parse(f"({text}\n)", mode="eval").body
+    first_ids: dict[object, object] = {}
+    for key, value in zip(getattr(entries, "keys", ()), getattr(entries, "values", ()), strict=True):
+        symbol, index = getattr(key, "value", None), getattr(value, "value", None)
+        if first_ids.setdefault(symbol, index) != index:
+            raise DataError(f'{path}:{key.lineno}: "{symbol}" already has the id {first_ids[symbol]}. Rename one.')
 
 
 def _numbered_lines(path: str, lines: list[str]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import reprlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ _MOST_CACHED_WORDS = 200_000
 @dataclass(kw_only=True, eq=False, repr=False)
 class BytePairEncoding(Vocabulary):
     """Applies the merges in `bpe_file`, which subword-nmt writes. "@@" marks a piece that does not end its word."""
+
+    has_pieces = True
 
     bpe_file: str
 
@@ -42,12 +45,14 @@ class BytePairEncoding(Vocabulary):
             raise DataError(f"{self.bpe_file}: holds no merges. Give the codes that subword-nmt has learned.")
         self._halves = {left + right: (left, right) for left, right in reversed(self._ranks)}
         self._cache: dict[str, list[str]] = {}
+        # The merges apply to text in the form that they were learned from.
+        self._merges_are_composed = all(unicodedata.is_normalized("NFC", merged) for merged in self._halves)
 
     def split(self, text: str) -> Sequence[str]:
         """A class name stays whole, and so do its members, as in "$city { new york }"."""
         pieces: list[str] = []
         after_class = in_braces = False
-        for word in text.split():
+        for word in super().split(text):
             is_class = word.startswith("$") and word != "$"
             in_braces = (in_braces and not word.startswith("}")) or (after_class and word.startswith("{"))
             after_class = is_class or in_braces
@@ -59,7 +64,7 @@ class BytePairEncoding(Vocabulary):
 
     def _pieces(self, word: str) -> list[str]:
         if (pieces := self._cache.get(word)) is None:
-            *inner, last = self._merged(word)
+            *inner, last = self._merged(word if self._merges_are_composed else unicodedata.normalize("NFD", word))
             pieces = [piece for part in inner for piece in self._known(part, _GOES_ON)] + self._known(last, "")
             if len(self._cache) < _MOST_CACHED_WORDS:
                 self._cache[word] = pieces
@@ -82,14 +87,17 @@ class BytePairEncoding(Vocabulary):
     def _known(self, part: str, mark: str) -> list[str]:
         """Undo merges until the vocabulary has the pieces."""
         halves = self._halves.get(part if mark else part + _WORD_END)
-        if part + mark in self.ids or not halves:
-            return [part + mark]
+        piece = unicodedata.normalize("NFC", part + mark)
+        if piece in self.ids or not halves:
+            return [piece]
         return self._known(halves[0], _GOES_ON) + self._known(halves[1].removesuffix(_WORD_END), mark)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SentencePieces(Vocabulary):
     """A SentencePiece model, which also names the special labels."""
+
+    has_pieces = True
 
     model_file: str
     add_bos: bool = False
@@ -115,6 +123,13 @@ class SentencePieces(Vocabulary):
             if getattr(self, name) and index == -1:
                 raise OptionError(name, f"{self.model_file} has no such label. Remove the option.")
         return {model.id_to_piece(index): index for index in range(model.vocab_size())}
+
+    def _composed(self, ids: dict[str, int]) -> dict[str, int]:
+        return ids  # the model has a normalisation of its own
+
+    @property
+    def end_label_id(self) -> int | None:
+        return self.eos_label_id if self.add_eos and not self.postfix else super().end_label_id
 
     def split(self, text: str) -> Sequence[str]:
         ids = self._model.encode(text, add_bos=self.add_bos, add_eos=self.add_eos, reverse=self.reverse)

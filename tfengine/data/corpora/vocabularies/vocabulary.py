@@ -1,5 +1,6 @@
 """Vocabularies of words, characters and bytes, under RETURNN's names and options."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,6 +18,8 @@ class Vocabulary:
 
     usual_unknown_label: ClassVar[str] = "UNK"
     has_spaces: ClassVar[bool] = False
+    has_pieces: ClassVar[bool] = False
+    """Whether the symbols are subword pieces, whose marks `join` removes."""
 
     vocab_file: str | None = None
     labels: Any = None
@@ -32,7 +35,7 @@ class Vocabulary:
     seq_postfix: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
-        self.ids = self._load()
+        self.ids = self._composed(self._load())
         # Of several symbols with one id, the last in the alphabet names it.
         names = {index: symbol for symbol, index in sorted(self.ids.items())}
         self.labels = [names[index] for index in range(len(names))]
@@ -62,8 +65,17 @@ class Vocabulary:
             raise OptionError("labels", "must be a list of strings that has each symbol once.")
         return {symbol: index for index, symbol in enumerate(labels)}
 
+    def _composed(self, ids: dict[str, int]) -> dict[str, int]:
+        """Symbols in NFC, as text is looked up. One whose NFC form is taken stays as it is, and keeps its id."""
+        composed: dict[str, int] = {}
+        for symbol, index in ids.items():
+            name = unicodedata.normalize("NFC", symbol)
+            composed[symbol if name in ids or name in composed else name] = index
+        return composed
+
     def _find(self, option: str, label: Label | None) -> int | None:
         if isinstance(label, str):
+            label = label if label in self.ids else unicodedata.normalize("NFC", label)
             if label not in self.ids:
                 raise OptionError(option, f'"{label}" is not in the vocabulary. {suggest(label, self.ids, most=8)}')
             return self.ids[label]
@@ -75,7 +87,22 @@ class Vocabulary:
         return {name: self._find(option, label) for name, label in (labels or {}).items()}
 
     def split(self, text: str) -> Sequence[str]:
-        return text.split()
+        return unicodedata.normalize("NFC", text).split()
+
+    def known_characters(self, characters: Sequence[str]) -> Sequence[str]:
+        """Respell characters in NFC for a vocabulary that lists a letter and its accent apart, or only together."""
+        if all(map(self.ids.__contains__, characters)):
+            return characters
+        symbols: list[str] = []
+        for character in characters:
+            parts = unicodedata.normalize("NFD", character)
+            if character in self.ids:
+                symbols.append(character)
+            elif symbols and unicodedata.combining(character[0]) and symbols[-1] + character in self.ids:
+                symbols[-1] += character  # NFC keeps some letters in two parts, such as Devanagari's with a nukta
+            else:
+                symbols += parts if len(character) == 1 and all(part in self.ids for part in parts) else [character]
+        return symbols
 
     def join(self, symbols: Sequence[str]) -> str:
         return " ".join(symbols)
@@ -99,15 +126,24 @@ class Vocabulary:
     def silent_ids(self) -> set[int | None]:
         return {self.bos_label_id, self.eos_label_id, self.pad_label_id} - {self.unknown_label_id}
 
+    @property
+    def end_label_id(self) -> int | None:
+        """The label that `get_seq` ends every sequence with."""
+        return self.postfix[-1] if self.postfix else None
+
     def decode(self, ids: Iterable[int]) -> str:
-        """The text of some ids, without `seq_postfix` and the labels for start, end and padding."""
+        """The text of some ids. Every command turns labels into text this way."""
+        return self.join(self.symbols(ids))
+
+    def symbols(self, ids: Iterable[int]) -> list[str]:
+        """The names of some ids, without `seq_postfix` and the labels for start, end and padding."""
         kept = [int(index) for index in ids]
         if wrong := [index for index in kept if not 0 <= index < len(self.labels)]:
             raise DataError(f"{wrong[0]} is no id of a vocabulary of {len(self.labels)}. Remove CTC's blank first.")
         if self.postfix and kept[-len(self.postfix) :] == self.postfix:
             del kept[-len(self.postfix) :]
         silent = self.silent_ids
-        return self.join([self.labels[index] for index in kept if index not in silent])
+        return [self.labels[index] for index in kept if index not in silent]
 
 
 class CharacterTargets(Vocabulary):
@@ -115,7 +151,7 @@ class CharacterTargets(Vocabulary):
     has_spaces = True
 
     def split(self, text: str) -> Sequence[str]:
-        return text
+        return self.known_characters(unicodedata.normalize("NFC", text))
 
     def join(self, symbols: Sequence[str]) -> str:
         return "".join(symbols)
