@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -15,13 +14,16 @@ from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options
 
-log = logging.getLogger(__name__)
 Vocabularies = Mapping[str, BuiltVocabulary]
 _VERSION = 1
 
 
 def vocabulary_path(model: str) -> str:
     return f"{model}.vocabularies.json"
+
+
+def vocabulary_path_of(prefix: str) -> str:
+    return vocabulary_path(re.sub(NUMBERING + "$", "", prefix))
 
 
 def write_vocabularies(path: str, vocabularies: Vocabularies) -> None:
@@ -56,8 +58,7 @@ def find_vocabularies(
     if os.path.exists(path := vocabulary_path(model)):
         return read_vocabularies(path)
     if training and model != own:
-        log.warning(f"there is no {path}, so the labels are numbered afresh and may not be those of {start.prefix}.")
-        return build()
+        return build()  # whether the loaded variables fit these labels shows once there is a network
     raise CheckpointError(
         f'{path}: is missing, so the labels of {start.prefix or model} are unknown. Restore it, or name a "vocab_file".'
     )

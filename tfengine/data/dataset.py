@@ -11,6 +11,7 @@ from tfengine.data.batch import Pieces
 from tfengine.data.batch_options import BatchOptions
 from tfengine.data.batch_set import BatchSetGenerator
 from tfengine.data.epoch_order import EpochOrder
+from tfengine.data.labels import LabelMap, are_named, check_vocabulary
 from tfengine.data.placement import Placement
 from tfengine.data.planning import Planner
 from tfengine.data.ragged import Array, Seq, Spans
@@ -32,6 +33,36 @@ class Dataset(EpochOrder):
 
     handed_on: Sequence[str] = ()
     """The options that the constructor has passed to other datasets, so that a later change would have no effect."""
+
+    own_order_options: Sequence[str] = ()
+    """Options of the class itself that are set, and that have an effect only where it makes the order."""
+
+    _label_maps: Sequence[tuple[str, LabelMap]] = ()
+
+    # Labels
+
+    def label_names(self, key: str) -> list[str]:
+        """Empty unless the ids or the columns of the key have real names."""
+        names, tensor = self.labels.get(key, []), self._description.get(key)
+        fits = tensor is not None and (tensor.sparse or tensor.dim == len(names))
+        return list(names) if fits and are_named(names) else []
+
+    def adopt_labels(self, key: str, wanted: Sequence[str], owner: str) -> None:
+        """From now on, give the key the ids that its labels have in `wanted`. `owner` names their source."""
+        if not (names := self.label_names(key)) or not are_named(wanted):
+            return
+        place = f'dataset "{self.name}", key "{key}"'
+        if label_map := LabelMap.between(names, wanted, place, owner):
+            if vocabulary := self.vocabularies.get(key):
+                check_vocabulary(place, vocabulary, wanted, owner)
+            self._label_maps = (*self._label_maps, (key, label_map))
+        if label_map or len(wanted) > len(names):
+            self.labels = {**self.labels, key: list(wanted)}
+
+    def incomplete_keys(self) -> dict[str, str]:
+        """The keys that some sequences lack, each with the name of a part that lacks it."""
+        inner = [dataset.incomplete_keys() for dataset in self.nested()]
+        return {key: part for keys in inner for key, part in keys.items() if key in self._description}
 
     # Among other datasets, workers and ranks
 
@@ -106,6 +137,14 @@ class Dataset(EpochOrder):
     def epoch_tags(self) -> list[str]:
         return self.get_tags(np.arange(self.num_seqs))
 
+    def rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        """`read_rows`, with the ids of the adopted labels."""
+        rows = self.read_rows(seq_idx, spans)
+        for key, label_map in self._label_maps:
+            if key in rows:
+                rows[key] = label_map.apply(rows[key])
+        return rows
+
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         """For each key, one span of frames from each of these sequences, end to end."""
         seqs, rows = self._whole_seqs(seq_idx), {}
@@ -128,7 +167,7 @@ class Dataset(EpochOrder):
     def get_seqs(self, seq_idx: Array) -> list[Seq]:
         """Whole sequences in the described shapes. The caller owns the arrays."""
         lengths = self.get_lengths(seq_idx)
-        rows = self.read_rows(seq_idx, {key: Spans(np.zeros_like(n), n) for key, n in lengths.items()})
+        rows = self.rows(seq_idx, {key: Spans(np.zeros_like(n), n) for key, n in lengths.items()})
         columns = {
             key: np.split(rows[key], np.cumsum(lengths[key])[:-1]) if tensor.shape else rows[key]
             for key, tensor in self._description.items()

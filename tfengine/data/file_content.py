@@ -80,7 +80,10 @@ def split_lines(place: str, text: str) -> list[str]:
 
 
 def _with_line_feeds(text: str) -> str:
-    return re.sub("\r+\n|\r", "\n", text)
+    """Where line feeds end the lines, a carriage return within one is white space."""
+    if "\r" not in text:
+        return text
+    return re.sub("\r+(\n|\\Z)", "\n", text).replace("\r", " ") if "\n" in text else text.replace("\r", "\n")
 
 
 def parse_literal(place: str, text: str, example: str) -> object:

@@ -71,7 +71,7 @@ def fill_batch(batch: Batch, dataset: Dataset, tensors: Mapping[str, Tensor], *,
     # A row of joined sequences goes by the name of its last one.
     named = batch.seq_idx[-batch.num_slices :]
     with dataset.reading(batch.start_seq, batch.end_seq):
-        rows, tags = dataset.read_rows(batch.seq_idx, spans), dataset.get_tags(named)
+        rows, tags = dataset.rows(batch.seq_idx, spans), dataset.get_tags(named)
     result: dict[str, Any] = {}
     for key, tensor in tensors.items():
         values = _checked(rows[key], spans[key], key, tensor, batch, dataset)

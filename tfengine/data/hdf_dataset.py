@@ -9,6 +9,7 @@ import numpy as np
 from tfengine.data.dataset import Dataset
 from tfengine.data.hdf_index import FileIndex, Stream, decode_strings, read_index
 from tfengine.data.hdf_rows import RowReader, StoredArray, unreadable
+from tfengine.data.labels import LabelMap, are_named
 from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
 from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError
@@ -54,7 +55,20 @@ class HDFDataset(Dataset):
         self._first_index = np.cumsum([0, *(index.num_seqs for index in self._indexes)])
         self._readers: dict[int, RowReader] = {}
         self._held_tags: dict[int, Array] = {}
-        self.labels = self._indexes[0].labels
+        self.labels = dict(self._indexes[0].labels)
+        self._file_label_maps = {key: self._map_labels(key) for key in self._streams}
+
+    def _map_labels(self, key: str) -> list[LabelMap | None]:
+        """For each file, the way from its ids to those of the first file that names the labels."""
+        first = next((index for index in self._indexes if are_named(index.labels.get(key, ()))), None)
+        if first:
+            self.labels[key] = first.labels[key]
+        if not first or not (wanted := self.label_names(key)):
+            return [None] * len(self._indexes)
+        return [
+            LabelMap.between(index.labels.get(key, ()), wanted, f'{index.path}, key "{key}"', first.path)
+            for index in self._indexes
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_readers": {}, "_held_tags": {}}
@@ -118,7 +132,8 @@ class HDFDataset(Dataset):
         for number, at, local in self._by_file(indices):
             stream = self._indexes[number].streams[key]
             in_file = Spans(stream.bounds[local] + spans.start[at], spans.length[at])
-            parts.append((at, self._read_file(number, stream.array, in_file)))
+            part, label_map = self._read_file(number, stream.array, in_file), self._file_label_maps[key][number]
+            parts.append((at, label_map.apply(part) if label_map else part))
         if len(parts) == 1:
             return parts[0][1]
         dtype = np.result_type(*{part.dtype for _, part in parts})
@@ -174,5 +189,3 @@ def _check_alike(first: FileIndex, other: FileIndex) -> None:
                 f'{other.path}: has {found} for the key "{key}", but {first.path} has {stream.summary()}. '
                 "List only files of one kind."
             )
-        if key in first.labels and other.labels.get(key, first.labels[key]) != first.labels[key]:
-            logger.warning('%s: names the labels of "%s" otherwise than %s does.', other.path, key, first.path)

@@ -83,7 +83,7 @@ class _Export:
     def _read(self, dataset: Dataset, seq_idx: Array, lengths: Mapping[str, Array]) -> dict[str, Array]:
         """The next rows of each array in the file."""
         spans = {key: Spans(np.zeros_like(lengths[key]), lengths[key]) for key in self._tensors}
-        rows, tags = dataset.read_rows(seq_idx, spans), dataset.get_tags(seq_idx)
+        rows, tags = dataset.rows(seq_idx, spans), dataset.get_tags(seq_idx)
         columns = [lengths[key] for key in self._tensors]
         if list(self._tensors) == ["data"]:
             columns.append(np.zeros_like(seq_idx))  # RETURNN expects a column for targets even without any

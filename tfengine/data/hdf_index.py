@@ -9,6 +9,7 @@ import numpy as np
 
 from tfengine.data.file_stamp import FileStamp
 from tfengine.data.hdf_rows import StoredArray, open_hdf, unreadable
+from tfengine.data.labels import DUMMY_LABEL
 from tfengine.data.ragged import Array
 from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
@@ -165,4 +166,5 @@ class _Parser:
         if labels.shape:
             self._within_limits(labels.name)
         values = np.ravel(labels[...])
-        return decode_strings(values) if h5py.check_string_dtype(labels.dtype) else list(map(str, values))
+        names = decode_strings(values) if h5py.check_string_dtype(labels.dtype) else list(map(str, values))
+        return [] if set(names) == {DUMMY_LABEL} else names

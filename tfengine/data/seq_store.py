@@ -39,6 +39,8 @@ class SeqStore(abc.ABC):
     """Derive from `Dataset`, not from this."""
 
     options: DatasetOptions = DatasetOptions()
+    vocabularies: Mapping[str, Any] = {}
+    """The `Vocabulary` of each key that is made from text."""
     buffer_size: int = 16
     """How many sequences each worker decodes ahead."""
 

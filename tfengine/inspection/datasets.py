@@ -82,7 +82,7 @@ def inspect_dataset(
             tags += dataset.get_tags(seq_idx)
             shown += _samples(dataset, seq_idx[: samples - len(shown)])
             spans = {key: Spans(np.zeros_like(lengths[key]), lengths[key]) for key in (*counts, *moments)}
-            for key, rows in dataset.read_rows(seq_idx, spans).items():
+            for key, rows in dataset.rows(seq_idx, spans).items():
                 if key in counts:
                     labels, numbers = np.unique(rows, return_counts=True)
                     counts[key].update(dict(zip(labels.tolist(), numbers.tolist(), strict=True)))

@@ -10,11 +10,15 @@ from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, k
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
 from tfengine.data.corpora.manifest_options import build_vocabularies
+from tfengine.data.corpora.raw_inputs import raw_keys
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build
 from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, Placement
+from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, ConfigError, UserError
+from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import TensorDict
+from tfengine.training.labels import ModelLabels, check_targets_are_complete
 
 log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]
@@ -26,11 +30,12 @@ _EVERY_SEQ = Placement(whole=True, keeps_order=True)
 class Datasets:
     """Makes the datasets of one task. `placement` applies to the training set alone."""
 
-    def __init__(self, settings: Settings, placement: Placement = ALONE) -> None:
-        self._settings, self._placement = settings, placement
+    def __init__(self, settings: Settings, placement: Placement = ALONE, labels: ModelLabels | None = None) -> None:
+        self._settings, self._placement, self.labels = settings, placement, labels or ModelLabels()
         self._vocabularies: Vocabularies = {}
         self._made: list[Dataset] = []
         self._training: Dataset | None = None
+        self._scored: list[Dataset] = []
 
     def close(self) -> None:
         """End the worker processes of all datasets made here."""
@@ -51,6 +56,7 @@ class Datasets:
         datasets = {name: self._named(name, "evaluation", chunked=data.chunk_eval) for name in names}
         for name, spec in (data.eval_datasets or {}).items():
             datasets[name] = self._make(spec, "evaluation", {"name": name})
+        self._scored += datasets.values()
         return datasets
 
     def for_forward(self) -> Dataset:
@@ -71,10 +77,50 @@ class Datasets:
         """The training data is what shaped the model. Where that is not at hand, `dataset` stands in for it."""
         if dataset is not self._training and self._settings.data.train:
             try:
-                return TensorDict(self._named("train", "evaluation", chunked=False).describe())
+                return TensorDict(self._train_for_reference.describe())
             except (UserError, OSError) as error:
                 log.info(f'"extern_data" comes from dataset "{dataset.name}", as "train" cannot be read: {error}')
         return TensorDict(dataset.describe())
+
+    def settle_labels(self, plan: NetworkPlan, context: DistributedContext) -> None:
+        """Give the datasets made so far the labels of the model that `plan` describes. All ranks call it."""
+        settings = self._settings
+        initializes = settings.run.task == "initialize_model"
+        if self._training or initializes:
+            start = functools.partial(training_start, settings.checkpoints)
+            self.labels.settle_for_training(plan, settings, start, self._training, context)
+        else:
+            self.labels.settle_for_inference(plan, settings, self._start_if_any, self._labels_of_train, context)
+        for dataset in self._made:
+            self.labels.apply_to(dataset)
+        for dataset in filter(None, (self._training, *self._scored)):
+            check_targets_are_complete(plan, dataset)
+        if initializes and context.rank == 0:
+            self.labels.store(settings.checkpoints.model or "model")
+
+    def _start_if_any(self) -> Start:
+        """A task that needs a checkpoint reports its lack by itself."""
+        try:
+            return inference_start(self._settings.checkpoints)
+        except CheckpointError:
+            return Start(None, 0)
+
+    @functools.cached_property
+    def _train_for_reference(self) -> Dataset:
+        return self._named("train", "evaluation", chunked=False)
+
+    def _labels_of_train(self) -> dict[str, list[str]]:
+        """Empty if no dataset has names to compare, or if "train" is not at hand. A corpus is not read for them."""
+        keys = {key for dataset in self._made for key in dataset.labels if dataset.label_names(key)}
+        if not keys or not self._settings.data.train:
+            return {}
+        try:
+            if raw := raw_keys(self.with_role(self._settings.data.train, "look", "train")):
+                return {key: entry.vocabulary.labels for key, entry in raw.items() if entry.vocabulary}
+            return {key: names for key in keys if (names := self._train_for_reference.label_names(key))}
+        except (UserError, OSError) as error:
+            log.debug(f'dataset "train" cannot be read for its labels: {error}')
+            return {}
 
     def _for_inference(self, spec: Any, use: Use) -> Dataset:
         if spec == "eval" and not self._settings.data.eval:

@@ -37,7 +37,7 @@ class Learner:
         settings, datasets = stage.settings, job.datasets
         self._optimizer = choose_optimizer(settings.update, settings.network.behavior_version)
         if not _make_the_same_datasets(settings.data, job.settings.data):
-            datasets, before = Datasets(settings, job.context.placement), None
+            datasets, before = Datasets(settings, job.context.placement, datasets.labels), None
             job.datasets.close()
         self.job, self.stage = replace(job, settings=settings, datasets=datasets), stage
         with job.context.rank_0_excused():
@@ -65,6 +65,8 @@ class Learner:
     def train(self, epoch: Epoch, resumed: list[RankState]) -> PassResult:
         """`resumed` are the states of the ranks that began this epoch, if any did."""
         settings, context = self.job.settings, self.job.context
+        if settings.checkpoints.model and context.rank == 0:
+            self.job.datasets.labels.store(settings.checkpoints.model)
         is_sliced = context.options.dataset_distribution == "shard" and not self.dataset.shards_itself
         limits, part = training_limits(settings.data), context.own_batches if is_sliced else None
         provider = make_provider(self.dataset, epoch.number, self.model.plan, settings.data, limits, part)

@@ -112,7 +112,7 @@ class Pass:
 
     def __init__(self, title: str, provider: FeedDictDataProvider, emitted: Emitted, model: Model) -> None:
         self.title, self.result = title, PassResult(Scores(with_exp=model.settings.calculate_exp_loss))
-        self._provider, self._emitted, self._settings, self._context = provider, emitted, model.settings, model.context
+        self._provider, self.emitted, self._settings, self._context = provider, emitted, model.settings, model.context
         self._dump_files, self._kept_states = model.dump_files, model.kept_states
         self._kept_states.clear()
         self._batches, self._progress = iter(provider), Progress(title)
@@ -157,6 +157,12 @@ class Pass:
         self.result.seconds_waiting += time.monotonic() - began
         return has_more
 
+    def skip_batch(self) -> None:
+        """For a batch whose result an earlier run has left."""
+        self._context.note_progress()
+        self._watch.note_progress()
+        self.result.is_resumed = True
+
     def take(self) -> Batch:
         return next(self._batches)
 
@@ -174,11 +180,11 @@ class Pass:
         self._context.note_progress()
         self._watch.note_progress()
         self._note_reports(values["reports"], batch["seq_tag"])
-        for dump, fetched in zip(self._emitted.dumps, values["dumps"], strict=True):
+        for dump, fetched in zip(self.emitted.dumps, values["dumps"], strict=True):
             dataset = self._provider.dataset
             self._dump_files.add(dump, fetched, batch["seq_tag"], dataset_name=dataset.name, epoch=dataset.epoch)
         self._kept_states.clear()
-        self._kept_states.update(zip([before for before, _ in self._emitted.kept], values["kept"], strict=False))
+        self._kept_states.update(zip([before for before, _ in self.emitted.kept], values["kept"], strict=False))
         result.scores.add(values.get("losses", {}))
         # The frames that count are those of "data", or else of the first key with a time axis.
         timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]
@@ -195,7 +201,7 @@ class Pass:
             )
 
     def _note_reports(self, marks: list[np.ndarray], all_tags: list[str]) -> None:
-        for report, marked in zip(self._emitted.reports, marks, strict=True):
+        for report, marked in zip(self.emitted.reports, marks, strict=True):
             if marked.any():
                 # A batch of joined frames has one row for many tags.
                 tags = [all_tags[row] for row in np.flatnonzero(marked)] if len(all_tags) == len(marked) else all_tags

@@ -53,7 +53,9 @@ class CombinedDataset(Router):
             self._sample_sizes = self._parse_sample_sizes(sampling_sizes)
         self.parts = list(self.datasets.values())
         self._keys = [{key: own for (part, own), key in mapped.items() if part == name} for name in self.datasets]
-        sources = {key: (self.datasets[name], own) for (name, own), key in mapped.items()}
+        # Of the parts with a key, the last of those that name the most labels describes it.
+        ranked = sorted(mapped, key=lambda source: len(self.datasets[source[0]].label_names(source[1])))
+        sources = {mapped[name, own]: (self.datasets[name], own) for name, own in ranked}
         self._tensors = self.map_keys(sources, data_dims, data_dtypes)
         for (name, own), key in mapped.items():
             if (found := self.datasets[name].tensor(own)).shape != self._tensors[key].shape:
@@ -61,6 +63,7 @@ class CombinedDataset(Router):
                     f'dataset "{self.name}", key "{key}": is {found.describe()} in "{name}", but '
                     f'{self._tensors[key].describe()} in "{sources[key][0].name}". Map them to different keys.'
                 )
+            self.datasets[name].adopt_labels(own, self.label_names(key), f'dataset "{sources[key][0].name}"')
         self._planned: Array | None = None
 
     def _parse_sample_sizes(self, value: Any) -> list[int] | None:
@@ -78,6 +81,14 @@ class CombinedDataset(Router):
 
     def key_in(self, number: int, key: str) -> str | None:
         return self._keys[number].get(key)
+
+    def incomplete_keys(self) -> dict[str, str]:
+        lacking = {}
+        for part, keys in zip(self.parts, self._keys, strict=True):
+            inner = part.incomplete_keys()
+            lacking |= {key: inner[own] for key, own in keys.items() if own in inner}
+            lacking |= {key: part.name for key in self._tensors if key not in keys}
+        return lacking
 
     def get_total_num_seqs(self) -> int:
         return sum(part.get_total_num_seqs() for part in self.parts)

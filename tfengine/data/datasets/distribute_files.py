@@ -77,7 +77,24 @@ class DistributeFilesDataset(Router):
         self._refuse_partitions(sample)
         list_file = [files] if isinstance(files, str | os.PathLike) else []
         self._source_files = list(dict.fromkeys([*paths_in([list_file, self.files]), *sample.source_files()]))
-        self._tensors, self.labels, self._parts_shard = sample.describe(), sample.labels, sample.shards_itself
+        self._tensors, self.labels, self._parts_shard = sample.describe(), dict(sample.labels), sample.shards_itself
+        self._first_labels = {key: (sample.label_names(key), paths_in(entry)[0]) for key in self._tensors}
+        self.vocabularies, self._incomplete_keys = sample.vocabularies, sample.incomplete_keys()
+        self._later_labels: dict[str, list[str]] = {}
+
+    def incomplete_keys(self) -> dict[str, str]:
+        return self._incomplete_keys
+
+    def _with_first_labels(self, part: Dataset) -> Dataset:
+        for key, (wanted, path) in self._first_labels.items():
+            if wanted:
+                part.adopt_labels(key, wanted, path)
+            elif (names := part.label_names(key)) and self._later_labels.setdefault(key, names) != names:
+                raise DataError(
+                    f'dataset "{self.name}", key "{key}": the files name their labels differently, and {path} names '
+                    "none to map them to. List a file with the labels first."
+                )
+        return part
 
     def _refuse_partitions(self, dataset: Dataset) -> None:
         if (dataset.options.partition_epoch or 1) > 1:
@@ -149,7 +166,7 @@ class DistributeFilesDataset(Router):
         super().close()
         ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))
         self._prepared.keep_only(range(epoch, ahead.stop))
-        self.parts = [self._take(epoch)] if self._files_of(epoch) else []
+        self.parts = [self._with_first_labels(self._take(epoch))] if self._files_of(epoch) else []
         if not self.parts:
             logger.warning(
                 'dataset "%s": its %d files leave none for this rank or shard in epoch %d.',

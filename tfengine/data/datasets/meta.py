@@ -62,6 +62,10 @@ class MetaDataset(Wrapper):
         lists = self._list_file.values() if isinstance(self._list_file, Mapping) else [self._list_file]
         return [path for path in (*lists, self._lens_file) if path]
 
+    def incomplete_keys(self) -> dict[str, str]:
+        inner = {name: part.incomplete_keys() for name, part in self.datasets.items()}
+        return {key: inner[name][own] for key, (name, own) in self._sources.items() if own in inner[name]}
+
     def describe(self) -> TensorDict:
         return self._tensors
 
@@ -129,6 +133,4 @@ class MetaDataset(Wrapper):
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         # Key by key, since two keys may want different frames of one source.
         sources = {key: self._sources[key] for key in spans}
-        return {
-            key: self.datasets[name].read_rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()
-        }
+        return {key: self.datasets[name].rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()}

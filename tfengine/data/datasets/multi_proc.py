@@ -48,7 +48,7 @@ class MultiProcDataset(Router):
             self.parts = [first, *(self._copy(dataset, defaults, number, copies) for number in range(1, copies))]
         self._copies = self.parts
         self.use_workers(num_workers // copies, buffer_size)
-        self.labels = dict(first.labels)
+        self.labels, self.vocabularies = dict(first.labels), first.vocabularies
 
     def _copy(self, spec: Any, defaults: dict[str, Any], number: int, count: int) -> Dataset:
         if self._dedicated:

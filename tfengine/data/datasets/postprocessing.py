@@ -18,7 +18,7 @@ from tfengine.data.ragged import Array, Seq
 from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, UserError
 from tfengine.options import check_option
-from tfengine.tensor import TensorDict, batch_dim
+from tfengine.tensor import Tensor, TensorDict, batch_dim
 
 # RETURNN's seeds for the workers of a stream.
 _SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
@@ -58,13 +58,24 @@ class PostprocessingDataset(Wrapper):
         self._keeps_count = bool(
             map_seq or (getattr(self._function, "preserves_num_seqs", False) if preserves is None else preserves)
         )
-        self.labels = dict(self.dataset.labels) if map_outputs is None else {}
+        self.labels = {
+            key: names
+            for key, names in self.dataset.labels.items()
+            if map_outputs is None or _are_same_labels(self._tensors.get(key), self.dataset.describe().get(key))
+        }
+        self.vocabularies = {key: value for key, value in self.dataset.vocabularies.items() if key in self.labels}
         self.buffer_size = max(self.buffer_size, buf_size)
         self._num_lanes, self._in_child = num_workers, num_workers > 0
         self._pool, self._replay = Pool(), Replay()
 
     def describe(self) -> TensorDict:
         return self._tensors
+
+    def adopt_labels(self, key: str, wanted: Sequence[str], owner: str) -> None:
+        """Before the function, which may know labels by their ids."""
+        if key in self.labels:
+            self.dataset.adopt_labels(key, wanted, owner)
+            self.labels, self._replay = {**self.labels, key: self.dataset.labels[key]}, Replay()
 
     def get_total_num_seqs(self) -> int:
         return self.dataset.get_total_num_seqs() if self._keeps_count else len(self.get_all_tags())
@@ -189,6 +200,10 @@ class PostprocessingDataset(Wrapper):
     def _whole_seqs(self, seq_idx: Array) -> list[Seq]:
         self._replay.held.move_on_to(seq_idx.tolist())
         return [self._replay.seq(at, self._start, self.name) for at in seq_idx.tolist()]
+
+
+def _are_same_labels(result: Tensor | None, source: Tensor | None) -> bool:
+    return result is not None and source is not None and result.sparse and source.sparse and result.dim == source.dim
 
 
 def _with_batch_axes(map_outputs: Any) -> TensorDict:

@@ -127,7 +127,7 @@ class Router(Wrapper):
         return tags.tolist()
 
     def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
-        # Where a key without a time axis is missing, zeros stand in for it.
+        # Where features without a time axis are missing, zeros stand in for them.
         lengths = {
             key: np.full(len(seq_idx), (*tensor.shape, 1)[0] or 0, np.int64)
             for key, tensor in self._description.items()
@@ -149,13 +149,19 @@ class Router(Wrapper):
 
     def _gather(self, key: str, spans: Spans, shares: list[tuple[int, Array, Array]]) -> Array:
         found = [
-            (at, self.parts[number].read_rows(inner, {own: Spans(spans.start[at], spans.length[at])})[own])
+            (at, self.parts[number].rows(inner, {own: Spans(spans.start[at], spans.length[at])})[own])
             for number, at, inner in shares
             if (own := self.key_in(number, key))
         ]
         if len(found) == len(shares) == 1:
             return found[0][1]
         tensor, found = self._description[key], [(at, rows) for at, rows in found if len(rows)]
+        lacking = [number for number, _, _ in shares if not self.key_in(number, key)]
+        if lacking and tensor.sparse and not tensor.dynamic_dims:
+            raise DataError(
+                f'dataset "{self.name}": "{self.parts[lacking[0]].name}" lacks the key "{key}", and no label can stand '
+                'in for a missing one. Give every part that key in "data_map", or leave the part out.'
+            )
         dtype = np.result_type(*(rows.dtype for _, rows in found)) if found else numpy_dtype(tensor)
         joined = np.zeros((spans.length.sum(), *(size or 0 for size in tensor.shape[1:])), dtype)
         starts = packed_starts(spans.length)

@@ -83,6 +83,9 @@ class Wrapper(Dataset):
     def map_keys(self, sources: Mapping[str, tuple[Dataset, str]], data_dims: Any, data_dtypes: Any) -> TensorDict:
         """Describe keys that come from parts, and take over the names of their labels."""
         self.labels = {key: part.labels[own] for key, (part, own) in sources.items() if own in part.labels}
+        self.vocabularies = {
+            key: part.vocabularies[own] for key, (part, own) in sources.items() if own in part.vocabularies
+        }
         with blaming(self.name):
             sizes = parse_sizes("data_dims", data_dims)
             dtypes = check_option("data_dtypes", data_dtypes or {}, Mapping[str, str])

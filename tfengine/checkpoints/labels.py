@@ -1,0 +1,77 @@
+"""The file `<model>.labels.json`: what the ids of each key meant in training. docs/data.rst describes it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tfengine.checkpoints.names import NUMBERING
+from tfengine.checkpoints.vocabularies import read_vocabularies, vocabulary_path
+from tfengine.data.file_content import read_text
+from tfengine.errors import CheckpointError
+from tfengine.files import atomic_path
+from tfengine.options import parse_options
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyLabels:
+    names: Sequence[str]
+    dim: int | None = None
+    variables: Sequence[str] | None = None
+    """Those that the ids index, such as an embedding or an output layer. None if that is unknown."""
+
+
+Labels = Mapping[str, KeyLabels]
+
+
+def labels_path(model: str) -> str:
+    return f"{model}.labels.json"
+
+
+def write_labels(model: str, labels: Labels) -> None:
+    """Without any, an earlier model's file is removed."""
+    if not labels:
+        Path(labels_path(model)).unlink(missing_ok=True)
+        return
+    content = {"version": _VERSION, "keys": {key: asdict(labels[key]) for key in sorted(labels)}}
+    with atomic_path(labels_path(model)) as scratch:
+        scratch.write_text(json.dumps(content, indent=1) + "\n", "ascii")
+
+
+def read_labels(path: str) -> Labels:
+    text = read_text(path)
+    try:
+        content = json.loads(text)
+        if (version := content["version"]) == _VERSION:
+            return {key: parse_options(KeyLabels, entry) for key, entry in content["keys"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise CheckpointError(f"{path}: is damaged ({error}). Restore it from a copy of the model.") from None
+    raise CheckpointError(f"{path}: has the version {version!r}, not {_VERSION}. Install a newer tfengine.")
+
+
+def labels_of(prefix: str) -> Labels:
+    """Those of a checkpoint. A model without the file may still have built vocabularies."""
+    for model in (prefix, re.sub(NUMBERING + "$", "", prefix)):
+        if os.path.exists(path := labels_path(model)):
+            return read_labels(path)
+        if os.path.exists(path := vocabulary_path(model)):
+            return {key: KeyLabels(names=built.labels) for key, built in read_vocabularies(path).items()}
+    return {}
+
+
+def shared_labels(prefixes: Sequence[str]) -> Labels:
+    """The labels of checkpoints that are to be averaged."""
+    shared: dict[str, KeyLabels] = {}
+    owners: dict[str, str] = {}
+    for prefix in prefixes:
+        for key, labels in labels_of(prefix).items():
+            if key in shared and list(shared[key].names) != list(labels.names):
+                raise CheckpointError(
+                    f"{owners[key]}: has other labels than {prefix}, so nothing was written. Leave it out."
+                )
+            shared[key], owners[key] = labels, prefix
+    return shared
