@@ -1,9 +1,15 @@
-"""Update rules. Each is a frozen dataclass of its options, and applies TensorFlow's fused op of that name."""
+"""Update rules. Each is a frozen dataclass of its options, and applies TensorFlow's fused op of that name.
+
+The gradient of an embedding is sparse. Only the rows that were read are then updated, state included, except by Adam.
+Where the fused op for that has no GPU kernel, the rule is spelt out on the gathered rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, final
+
+import numpy as np
 
 from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
@@ -51,12 +57,32 @@ def _unique_rows(gradient: Raw) -> tuple[Raw, Raw]:
 
 
 def _fused(op: str, update: Update, **arguments: Any) -> Raw:
-    """The gradient of an embedding is sparse. Only the rows that were read are then updated, state included."""
     arguments |= {"var": update.variable, "lr": update.rate, **update.slots}
     if not isinstance(update.gradient, tf.IndexedSlices):
         return getattr(tf.raw_ops, f"ResourceApply{op}")(grad=update.gradient, **arguments)
     rows, values = _unique_rows(update.gradient)
     return getattr(tf.raw_ops, f"ResourceSparseApply{op}")(grad=values, indices=rows, **arguments)
+
+
+class _Rows:
+    """A sparse update: the summed `gradient` of each row that was read, and those rows of the `slots`."""
+
+    def __init__(self, update: Update) -> None:
+        self._update = update
+        self._rows, self.gradient = _unique_rows(update.gradient)
+        self.slots = {
+            name: tf.raw_ops.ResourceGather(resource=handle, indices=self._rows, dtype=tf.float32)
+            for name, handle in update.slots.items()
+        }
+
+    def write(self, step: Raw, **slots: Raw) -> Raw:
+        """Subtract `step` from the variable's rows, and replace those of the slots."""
+        writes = [
+            tf.raw_ops.ResourceScatterUpdate(resource=self._update.slots[name], indices=self._rows, updates=value)
+            for name, value in slots.items()
+        ]
+        move = tf.raw_ops.ResourceScatterSub(resource=self._update.variable, indices=self._rows, updates=step)
+        return tf.group(move, writes)
 
 
 @final
@@ -71,13 +97,18 @@ class GradientDescent(Optimizer):
         return {"accum": 0.0} if self.momentum else {}
 
     def apply(self, update: Update) -> Raw:
+        if isinstance(update.gradient, tf.IndexedSlices):
+            return self._sparse(_Rows(update), update.rate)
         if self.momentum:
             return _fused("Momentum", update, momentum=self.momentum, use_nesterov=self.use_nesterov)
-        gradient = update.gradient
-        if isinstance(gradient, tf.IndexedSlices):
-            rows, values = _unique_rows(gradient)
-            return tf.raw_ops.ResourceScatterSub(resource=update.variable, indices=rows, updates=values * update.rate)
-        return tf.raw_ops.ResourceApplyGradientDescent(var=update.variable, alpha=update.rate, delta=gradient)
+        return tf.raw_ops.ResourceApplyGradientDescent(var=update.variable, alpha=update.rate, delta=update.gradient)
+
+    def _sparse(self, rows: _Rows, rate: Raw) -> Raw:
+        if not self.momentum:
+            return rows.write(rows.gradient * rate)
+        accum = rows.slots["accum"] * self.momentum + rows.gradient
+        step = rows.gradient * rate + accum * self.momentum * rate if self.use_nesterov else accum * rate
+        return rows.write(step, accum=accum)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,8 +170,20 @@ class RmsProp(Optimizer):
         return {"ms": 1.0, "mom": 0.0} | ({"mg": 0.0} if self.centered else {})
 
     def apply(self, update: Update) -> Raw:
+        if isinstance(update.gradient, tf.IndexedSlices):
+            return self._sparse(_Rows(update), update.rate)
         op = "CenteredRMSProp" if self.centered else "RMSProp"
         return _fused(op, update, rho=self.decay, momentum=self.momentum, epsilon=self.epsilon)
+
+    def _sparse(self, rows: _Rows, rate: Raw) -> Raw:
+        share = 1 - np.float32(self.decay)  # rounded as in the fused op
+        means = {"ms": rows.slots["ms"] * self.decay + tf.square(rows.gradient) * share}
+        variance = means["ms"] + self.epsilon
+        if self.centered:
+            means["mg"] = rows.slots["mg"] * self.decay + rows.gradient * share
+            variance -= tf.square(means["mg"])
+        step = rows.slots["mom"] * self.momentum + tf.math.rsqrt(variance) * rate * rows.gradient
+        return rows.write(step, mom=step, **means)
 
 
 @final
