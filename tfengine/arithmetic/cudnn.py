@@ -5,6 +5,7 @@ from typing import Any, final
 
 import numpy as np
 
+from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights
 from tfengine.backend import tf
@@ -13,7 +14,7 @@ from tfengine.tensor.tensor import Raw
 
 @final
 @dataclass(frozen=True)
-class CudnnArithmetic(Arithmetic):
+class CudnnArithmetic(GpuArithmetic):
     def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
         if x.raw.dtype.is_integer:
             return super().lstm(x, weights, training=training)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
 from tfengine.arithmetic.packing import Frames, Packing
 from tfengine.backend import tf
@@ -47,7 +48,7 @@ class Arithmetic:
         parts of `x` that may be the same in many rows.
         """
         if x.dtype.is_integer:
-            result = tf.gather(tf.transpose(weights) if transposed else weights, tf.cast(x, tf.int32))
+            result = self.embed(tf.transpose(weights) if transposed else weights, tf.cast(x, tf.int32))
             result = result if bias is None else result + bias
         else:
             rows = tf.reshape(x, [-1, x.shape[-1]])
@@ -55,6 +56,10 @@ class Arithmetic:
             rows = rows if bias is None else tf.nn.bias_add(rows, bias)
             result = tf.reshape(rows, [*shape_of(x)[:-1], rows.shape[-1]])
         return tf.nn.relu(result) if relu else result
+
+    def embed(self, table: Raw, labels: Raw) -> Raw:
+        """The rows of `table` that the int32 `labels` name. A label outside it fails the step."""
+        return tf.gather(table, labels)
 
     def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
         """Multiply, and sum over the axes that `output` lacks."""
@@ -93,6 +98,33 @@ class Arithmetic:
         if x.raw.dtype.is_integer:  # the padding's label is looked up too: sparse optimizers update the rows read
             return packing, packing.pack(self.project(x.raw, weights, bias), time_major=x.time_major)
         return packing, self.project(packing.pack(x.raw, time_major=x.time_major), weights, bias)
+
+    def ctc_loss(self, logits: Raw, frames: Raw, labels: Labels, *, merge_repeated: bool) -> Raw:
+        """The loss of each sequence, [B], from logits [T, B, classes] whose last class is the blank.
+
+        Each sequence has enough `frames` for its labels, and T is larger than all of them.
+        """
+        # TensorFlow's op refuses an empty target. It gets a stand-in and no frames, and its one path is added.
+        is_empty = tf.equal(labels.lengths, 0)
+        values = tf.pad(tf.where(is_empty[:, None], 0, labels.values), [[0, 0], [0, 1]])
+        losses = tf.compat.v1.nn.ctc_loss(
+            Labels(values, tf.maximum(labels.lengths, 1)).to_sparse(),
+            logits,
+            tf.where(is_empty, 0, frames),
+            ctc_merge_repeated=merge_repeated,
+            ignore_longer_outputs_than_inputs=True,
+        )
+        blank_frames = tf.where(is_empty & (tf.range(tf.shape(logits)[0])[:, None] < frames))
+        blanks = tf.nn.log_softmax(tf.gather_nd(logits, blank_frames))[:, -1]
+        return losses - tf.math.unsorted_segment_sum(blanks, blank_frames[:, 1], tf.size(frames))
+
+    def ctc_greedy(self, logits: Raw, frames: Raw, *, merge_repeated: bool) -> Labels:
+        """The labels of the path that takes the best class in each frame. The arguments are those of `ctc_loss`."""
+        return Labels.from_sparse(tf.nn.ctc_greedy_decoder(logits, frames, merge_repeated)[0][0])
+
+    def edit_distance(self, hypotheses: Labels, references: Labels) -> Raw:
+        """The Levenshtein distance of each pair, [B], as float32."""
+        return tf.edit_distance(hypotheses.to_sparse(), references.to_sparse(), normalize=False)
 
 
 def shape_of(raw: Raw) -> list[Raw]:
