@@ -5,10 +5,12 @@ import errno
 import os
 import re
 from collections.abc import Iterator
+from concurrent import futures
 from contextlib import contextmanager
 from pathlib import Path
 
 _folders_in_use: set[Path] = set()
+_background_writes: set[futures.Future[None]] = set()
 
 
 def cannot_write(path: object, error: Exception) -> str:
@@ -35,6 +37,16 @@ def remove_scratch_files() -> None:
     for folder in list(_folders_in_use):
         for scratch in folder.glob(f".*.{os.getpid()}.partial*"):
             scratch.unlink(missing_ok=True)
+
+
+def note_background_write(write: futures.Future[None]) -> None:
+    _background_writes.add(write)
+    write.add_done_callback(_background_writes.discard)
+
+
+def wait_for_background_writes(seconds: float) -> None:
+    """For a process that has to end without unwinding its stack, and should not lose a checkpoint by that."""
+    futures.wait(_background_writes.copy(), seconds)
 
 
 def remove_stale_scratch_files(path: Path) -> None:

@@ -133,7 +133,7 @@ def test_saving_by_steps_and_by_time_keeps_the_newest_two(project, after_batches
 def test_a_kill_between_any_two_writes_of_a_save(project, monkeypatch):
     """Fault S3. The folder is copied at each such moment, and each copy trains on."""
     project.configure(
-        STATEFUL + "    cleanup_old_models = {'keep_last_n': 1, 'keep_best_n': 0}; save_interval_steps = 9"
+        STATEFUL + "    cleanup_old_models = {'keep_last_n': 1, 'keep_best_n': 0}; save_interval_steps = 3"
     )
     copies, publish = [], checkpoint_files.publish
 

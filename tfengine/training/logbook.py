@@ -1,5 +1,6 @@
 """Logbook: the rates and scores of a run's epochs, kept in step with their file."""
 
+import functools
 import logging
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from tfengine.checkpoints.best import (
 )
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.rate_file import EpochRecord, History, read_history, write_history
+from tfengine.checkpoints.writer import BackgroundWriter
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
@@ -25,21 +27,24 @@ _TIME = "epoch_train_time_secs"
 
 
 class Logbook:
-    def __init__(self, settings: Settings, context: DistributedContext) -> None:
-        self._settings, self._context = settings, context
+    def __init__(self, settings: Settings, context: DistributedContext, writer: BackgroundWriter) -> None:
+        self._settings, self._context, self._writer = settings, context, writer
         self._path = path = settings.checkpoints.rate_file
         self.history: History = context.from_rank_0(lambda: read_history(path)) if path else {}
 
     def write(self) -> None:
         if self._path and self._context.rank == 0:
-            with self._context.rank_0_excused():
-                write_history(self._path, self.history)
+            self._writer.submit(functools.partial(write_history, self._path, self.snapshot()))
+
+    def snapshot(self) -> History:
+        """A copy that later epochs leave as it is."""
+        return {epoch: EpochRecord(r.learning_rate, dict(r.scores), dict(r.meta)) for epoch, r in self.history.items()}
 
     def without_times(self) -> History:
         """For a checkpoint, which equal runs have to write alike."""
         return {
             epoch: replace(record, meta={key: value for key, value in record.meta.items() if key != _TIME})
-            for epoch, record in self.history.items()
+            for epoch, record in self.snapshot().items()
             if record.scores
         }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.writer import BackgroundWriter
 from tfengine.config.settings import Settings
 from tfengine.monitoring.metrics import METRICS, Record
 from tfengine.monitoring.recorder import Recorder
@@ -18,8 +19,8 @@ from tfengine.training.scores import BatchSums
 class Monitor:
     """Only that of rank 0 writes. It adds no collective, so records of steps are of that rank's batches."""
 
-    def __init__(self, settings: Settings, rank: int) -> None:
-        self._interval = settings.run.metrics_interval_steps
+    def __init__(self, settings: Settings, rank: int, writer: BackgroundWriter) -> None:
+        self._interval, self._writer = settings.run.metrics_interval_steps, writer
         self._recorder = None if rank else _recorder(settings.checkpoints.model, settings.run.tf_log_dir)
         self._go_back: Callable[[], None] | None = None
         self.begin_epoch(0)
@@ -39,6 +40,7 @@ class Monitor:
 
     def note_step(self, result: PassResult, losses: BatchSums, norm: float, step: int) -> None:
         """After each step that was not skipped."""
+        self._writer.raise_if_failed()  # now, and not only at the next save
         if self._recorder and self._interval:
             recent = result.recent
             recent.scores.add(losses)
@@ -59,7 +61,7 @@ class Monitor:
 
     def sync(self) -> None:
         if self._recorder:
-            self._recorder.sync()
+            self._writer.submit(self._recorder.sync)
 
     def _add_steps(self, result: PassResult) -> None:
         recent, now = result.recent, time.monotonic()
@@ -72,10 +74,11 @@ class Monitor:
 
     def _add(self, span: Literal["steps", "epoch"], name: str, epoch: int, step: int, values: dict[str, float]) -> None:
         if self._go_back:
-            self._go_back()
+            self._writer.submit(self._go_back)
             self._go_back = None
         if self._recorder:
-            self._recorder.add(Record(span, name, epoch, step, round(time.time(), 3), values))
+            record = Record(span, name, epoch, step, round(time.time(), 3), dict(values))
+            self._writer.submit(functools.partial(self._recorder.add, record))
 
 
 def metrics_path(model: str | None, tf_log_dir: str | bool) -> str | None:

@@ -1,5 +1,6 @@
 """What each rank has of its own, taken for a checkpoint and given back after a restart."""
 
+import copy
 import logging
 
 from tfengine.checkpoints.state import RankState, TrainingState
@@ -18,10 +19,12 @@ def rank_states(stepper: Stepper, run: Pass | None) -> list[RankState]:
     model, context = stepper.model, stepper.model.context
     facts: dict[str, object] = {"global_step": model.global_step, "updates": stepper.updater.updates}
     arrays = Arrays()
+    if not run and not isinstance(stepper, OwnUpdates):  # between epochs, ranks that share their updates are all alike
+        return [RankState(facts, arrays)] * context.num_ranks
     if context.rank and isinstance(stepper, OwnUpdates) and context.num_ranks <= MOST_RANKS_WITH_OWN_SLOTS:
         arrays |= _grouped("slots", stepper.updater.slots())
     if run:
-        facts |= {"position": run.position(), "result": run.result.as_state()}
+        facts |= copy.deepcopy({"position": run.position(), "result": run.result.as_state()})  # the pass goes on
         kept = {str(number): model.kept_states.get(before) for number, (before, _) in enumerate(stepper.emitted.kept)}
         arrays |= _grouped("kept", {number: value for number, value in kept.items() if value is not None})
         if context.rank:

@@ -15,11 +15,12 @@ from tfengine.checkpoints.cleanup import Cleanup, remove_step_checkpoints
 from tfengine.checkpoints.files import write_checkpoint
 from tfengine.checkpoints.names import Start, checkpoint_of, saved_epochs
 from tfengine.checkpoints.state import RankState, TrainingState, read_state
+from tfengine.checkpoints.writer import BackgroundWriter
 from tfengine.config.fingerprint import changes, training_setup
 from tfengine.config.stages import Stage
+from tfengine.distributed import DistributedContext
 from tfengine.errors import Stopped
 from tfengine.locks import locked
-from tfengine.tensor.tensor import Arrays
 from tfengine.training.job import Job
 from tfengine.training.learner import Learner
 from tfengine.training.logbook import Logbook
@@ -37,10 +38,11 @@ log = logging.getLogger(__name__)
 def train(job: Job) -> dict[str, Any]:
     """The task "train". Returns the scores of each epoch, those of earlier runs too."""
     with _holding_model(job) as start:
-        trainer = Trainer(job, Learner(job, job.stages.enter(start.network_epoch)))
+        writer = BackgroundWriter()
+        trainer = Trainer(job, Learner(job, job.stages.enter(start.network_epoch)), writer)
         complete = False
         try:
-            with job.stop.deferred():
+            with job.stop.deferred(), _writing(writer, job.context):
                 trainer.run(start)
             complete = True
         finally:
@@ -69,15 +71,27 @@ def _holding_model(job: Job) -> Iterator[Start]:
         yield job.context.from_rank_0(lambda: training_start(settings, verify=True))
 
 
+@contextlib.contextmanager
+def _writing(writer: BackgroundWriter, context: DistributedContext) -> Iterator[None]:
+    """No rank reports that it is done, or has stopped with nothing lost, before rank 0's files are on the disk."""
+    with writer:
+        try:
+            yield
+        except Stopped:
+            context.from_rank_0(writer.wait)
+            raise
+        context.from_rank_0(writer.wait)
+
+
 class Trainer:
-    def __init__(self, job: Job, learner: Learner) -> None:
+    def __init__(self, job: Job, learner: Learner, writer: BackgroundWriter) -> None:
         """`learner` has the network of the checkpoint to start from."""
         self.learner, self._stages, self._context, self._stop = learner, job.stages, job.context, job.stop
         self._settings, self._prefix = job.settings.checkpoints, job.settings.checkpoints.model
         self._cleanup = Cleanup.from_settings(self._settings)
-        self._logbook = Logbook(job.settings, job.context)
+        self._writer, self._logbook = writer, Logbook(job.settings, job.context, writer)
         self._pauses = Pauses(self._settings, job.stop, 0)
-        self._monitor = Monitor(job.settings, job.context.rank)
+        self._monitor = Monitor(job.settings, job.context.rank, writer)
 
     def run(self, start: Start) -> None:
         last_epoch = self._settings.num_epochs
@@ -115,7 +129,7 @@ class Trainer:
         is_needed = reason or (settings.early_stopping_patience and self._logbook.best_epoch() == epoch)
         if is_needed and self._prefix and not saves:
             self._save(epoch)
-            self._context.from_rank_0(lambda: self._clean_up(epoch))
+            self._clean_up(epoch)
         return reason
 
     def epochs(self) -> list[dict[str, float]]:
@@ -208,13 +222,15 @@ class Trainer:
                 self._save(epoch)
             self._logbook.write()
         if is_saved:
-            self._context.from_rank_0(lambda: self._clean_up(epoch))
+            self._clean_up(epoch)
 
     def _clean_up(self, epoch: int) -> None:
         assert self._prefix
-        remove_step_checkpoints(self._prefix, self._checkpoint(epoch))
+        if self._context.rank:
+            return
+        self._writer.submit(functools.partial(remove_step_checkpoints, self._prefix, self._checkpoint(epoch)))
         if self._cleanup:
-            self._cleanup.run(self._settings, epoch, self._logbook.history)
+            self._writer.submit(functools.partial(self._cleanup.run, self._settings, epoch, self._logbook.snapshot()))
 
     def _save_step(self, epoch: int, run: Pass) -> None:
         """Unless the newest checkpoint has just these parameters."""
@@ -223,19 +239,24 @@ class Trainer:
         self._pauses.note_save(self.learner.model.global_step)
 
     def _save(self, epoch: int, run: Pass | None = None) -> None:
-        model, stepper = self.learner.model, self.learner.stepper
-        ranks = rank_states(stepper, run)
-        checkpoint = self._checkpoint(epoch, max(rank.facts["result"]["steps"] for rank in ranks) if run else None)
-
-        def write(trained: Arrays) -> None:
-            updater, history = stepper.updater, self._logbook.without_times()
-            state = TrainingState(updater.updates, updater.slots(), history, self._setup(), ranks, trained)
-            self._monitor.sync()
-            write_checkpoint(str(checkpoint.prefix), model.parameters(), model.global_step, state)
-            if run and self._prefix:
-                remove_step_checkpoints(self._prefix, checkpoint)
-
-        with stepper.updater.average.in_place() as trained:
-            self._context.from_rank_0(lambda: write(trained))
+        """Rank 0 copies the values, and the writer does the rest while all ranks train on."""
+        with self._context.rank_0_excused():
+            self._writer.wait()  # so that at most one copy waits in memory
+        model, updater = self.learner.model, self.learner.stepper.updater
+        ranks = rank_states(self.learner.stepper, run)
         self._pauses.note_save(model.global_step)
-        log.log(logging.INFO if run else logging.DEBUG, f"saved {checkpoint.prefix}")
+        if self._context.rank:
+            return
+        checkpoint = self._checkpoint(epoch, max(rank.facts["result"]["steps"] for rank in ranks) if run else None)
+        with self._context.rank_0_excused(), updater.average.in_place() as trained:
+            parameters, step, history = model.parameters(), model.global_step, self._logbook.without_times()
+            state = TrainingState(updater.updates, updater.slots(), history, self._setup(), ranks, trained)
+
+        def write() -> None:
+            write_checkpoint(str(checkpoint.prefix), parameters, step, state)
+            if checkpoint.is_within_epoch and self._prefix:
+                remove_step_checkpoints(self._prefix, checkpoint)
+            log.log(logging.INFO if checkpoint.is_within_epoch else logging.DEBUG, f"saved {checkpoint.prefix}")
+
+        self._monitor.sync()
+        self._writer.submit(write)
