@@ -74,10 +74,12 @@ registry = builtin_registry()
 def register_layer_class(cls: _LayerClass) -> _LayerClass:
     """Let networks name `cls` by its `layer_class`. Its annotated attributes are its options."""
     registry.add_layer(cls)
+    cls.runs_users_code = True
     return cls
 
 
 def register_loss_class(cls: _LossClass) -> _LossClass:
     """Let layers name `cls` by its `loss_class`. Its annotated attributes are its `loss_opts`."""
     registry.add_loss(cls)
+    cls.runs_users_code = True
     return cls

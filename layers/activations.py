@@ -8,9 +8,13 @@ from typing import Any, TypeAlias
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
 from tfengine.network.contexts import EmitContext
-from tfengine.network.expressions import evaluate
-from tfengine.network.layout import fill_padding
+from tfengine.network.expressions import evaluate, is_elementwise
+from tfengine.network.layer import Plan
+from tfengine.network.layout import fill_padding, zero_padding
+from tfengine.network.locality import vouched
 from tfengine.network.logits import CARRYING, logits_of
+from tfengine.network.singularities import with_finite_padding
+from tfengine.network.users_code import run_users_code
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -26,6 +30,9 @@ _IN_MATH = (
     "sigmoid sign sin sqrt square tan tanh"
 )
 
+_SINGULAR = {"exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sqrt", "tan"}
+_SOFTMAXES = ("softmax", "log_softmax")
+
 
 def input_of(raw: Raw, op_type: str) -> Raw | None:
     """What `raw` was computed from, if an op of this type made it. That gives a loss the logits of a softmax."""
@@ -39,13 +46,15 @@ def clip_passing_gradient(x: Raw, low: float, high: float = math.inf) -> Raw:
 
 def safe_log(x: Raw, eps: float = 1e-20) -> Raw:
     """The exact logarithm if `x` has its logits beside it, and else that of at least `eps`."""
-    if (logits := logits_of(x)) and logits.activation != "log_softmax":
-        return logits.log_probabilities()
-    return tf.math.log(clip_passing_gradient(x, eps))
+    if (logits := logits_of(x)) and (exact := logits.logarithm()) is not None:
+        return exact
+    with vouched():
+        return tf.math.log(clip_passing_gradient(x, eps))
 
 
 def safe_exp(x: Raw, eps: float = 1e-20) -> Raw:
-    return tf.exp(clip_passing_gradient(x, math.log(eps), -math.log(eps)))
+    with vouched():
+        return CARRYING["exp"](clip_passing_gradient(x, math.log(eps), -math.log(eps)))
 
 
 def _tensorflow_function(module: str, name: str) -> Callable[..., Raw]:
@@ -86,21 +95,40 @@ def activation_function(activation: Activation) -> Callable[..., Raw]:
 
 def activate(activation: Activation, spec: Tensor, raw: Raw, ctx: EmitContext, **options: Any) -> Raw:
     """Apply an activation to `raw`, which `spec` describes. A softmax runs over the feature axis, or else the last."""
-    if activation in ("softmax", "log_softmax"):
-        dim = spec.feature_dim or spec.dims[-1]
-        options.setdefault("axis", spec.axis(dim))
-        if ctx.batch_invariant:
-            raw = fill_padding(ctx.bind(spec, raw), LOWEST, [dim])
-    return activation_function(activation)(raw, **options)
+    function, x = activation_function(activation), ctx.bind(spec.with_type(raw.dtype.name), raw)
+    if activation in _SOFTMAXES:
+        axis = options.pop("axis", spec.axis(spec.feature_dim or spec.dims[-1]))
+        if not (ctx.batch_invariant and spec.dims[axis].is_dynamic()):
+            return function(raw, axis, **options)
+        # Not LOWEST, which would overflow in a layer that reads the logarithms.
+        return zero_padding(x.with_value(function(fill_padding(x, -1e20, [spec.dims[axis]]), axis, **options)))
+    if is_tame(activation):
+        return function(raw, **options)
+    if isinstance(activation, str) and activation in _SINGULAR:
+        return with_finite_padding(lambda inputs: function(inputs[0].raw_tensor, **options), [x], spec, ctx)
+    return run_users_code(lambda inputs, _: function(inputs[0].raw_tensor, **options), [x], spec, ctx)
 
 
 def is_tame(activation: Activation) -> bool:
     """Whether it is known to be finite at 0, with its slope, and to keep frames apart."""
-    return activation is None or activation in (*_IN_NN.split(), "identity", "sigmoid", "log_sigmoid", "tanh")
+    return not activation or (isinstance(activation, str) and activation in FUNCTIONS.keys() - _SINGULAR)
+
+
+def _is_framewise(activation: Activation) -> bool:
+    if callable(activation):
+        return False
+    return not activation or "(" not in activation or is_elementwise(activation, "activation")
 
 
 class Activated:
-    """Mixin that checks a layer's `activation` when its options are parsed."""
+    """Mixin for a layer with activations, which are checked when its options are parsed."""
 
     def __post_init__(self) -> None:
-        activation_function(getattr(self, "activation", None))
+        for activation in self._activations():
+            activation_function(activation)
+
+    def _activations(self) -> list[Activation]:
+        return [getattr(self, "activation", None)]
+
+    def is_framewise(self, plan: Plan) -> bool:
+        return all(map(_is_framewise, self._activations())) and super().is_framewise(plan)  # type: ignore[misc]

@@ -170,11 +170,11 @@ class SelfAttentionLayer(Layer):
             keys = ctx.state["keys"] = tf.concat([ctx.state["keys"], keys], -3)
             values = ctx.state["values"] = tf.concat([ctx.state["values"], values], -3)
         elif self.initial_state:
-            keys, values = (
-                self._after_batch_before(own, first, ctx)
-                for own, first in zip((keys, values), self.first_state(plan, ctx).values(), strict=True)
-            )
-        weights = tf.nn.softmax(self._energies(queries * sizes[0] ** -0.5, keys, plan, ctx))
+            keys, values, gaps = self._after_batch_before(keys, values, plan, ctx)
+        energies = self._energies(queries * sizes[0] ** -0.5, keys, plan, ctx)
+        if self.initial_state and ctx.batch_invariant:
+            energies = tf.where(tf.range(tf.shape(keys)[1]) >= gaps[:, None, None, None], energies, LOWEST)
+        weights = tf.nn.softmax(energies)
         if not ctx.build.depth:
             ctx.build.attention[ctx.path] = weights
         if self.attention_dropout and ctx.training:
@@ -182,11 +182,23 @@ class SelfAttentionLayer(Layer):
             weights *= tf.cast(kept, tf.float32) / (1 - self.attention_dropout)
         return tf.reshape(_multiply("hqk,khf->qhf", weights, values, ctx), [*outer, plan.output.dim])
 
-    def _after_batch_before(self, own: Raw, first: Raw, ctx: EmitContext) -> Raw:
-        before, keep = ctx.from_batch_before(first)
-        joined = tf.concat([before, own], -3)
-        keep(own if self.restrict_state_to_last_seq else joined)
-        return joined
+    def _after_batch_before(self, keys: Raw, values: Raw, plan: Plan, ctx: EmitContext) -> tuple[Raw, Raw, Raw]:
+        """The kept keys and values with these after them, and how much padding comes first in each row.
+
+        With `batch_invariant`, what is kept ends with its last valid frame, so no padding lies between two batches.
+        """
+        firsts = [*self.first_state(plan, ctx).values(), tf.zeros([ctx.size(batch_dim)], tf.int32)]
+        (*before, counts), keepers = zip(*map(ctx.from_batch_before, firsts), strict=True)
+        joined = [tf.concat(parts, 1) for parts in zip(before, (keys, values), strict=True)]
+        lengths, kept_size = ctx.build.scope.lengths(plan.output.dims[1]), tf.shape(before[0])[1]
+        kept, new_counts = ([keys, values], lengths) if self.restrict_state_to_last_seq else (joined, counts + lengths)
+        if ctx.batch_invariant:
+            ends = lengths if self.restrict_state_to_last_seq else kept_size + lengths
+            places = tf.maximum(ends[:, None] + tf.range(-tf.reduce_max(new_counts), 0), 0)
+            kept = [tf.gather(raw, places, batch_dims=1) for raw in kept]
+        for keep, raw in zip(keepers, [*kept, new_counts], strict=True):
+            keep(raw)
+        return joined[0], joined[1], kept_size - counts
 
     def _energies(self, queries: Raw, keys: Raw, plan: Plan, ctx: EmitContext) -> Raw:
         energies, places = _multiply("qhf,khf->hqk", queries, keys, ctx), tf.range(tf.shape(keys)[-3])

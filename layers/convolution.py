@@ -1,8 +1,4 @@
-"""Convolution and pooling over one to three axes.
-
-By default both read the padding of a batch, as they do in RETURNN, whose checkpoints were trained that way.
-With `batch_invariant`, each sequence gets the result that it would get alone.
-"""
+"""Convolution and pooling over one to three axes."""
 
 import logging
 import math
@@ -78,8 +74,7 @@ class _Sliding(Layer):
         """
         first = len(x.dims) - len(plan.axes) - 1
         order = [*plan.output.dims[:first], *plan.axes, *(dim for dim in x.dims if dim == x.feature_dim)]
-        masked = ctx.batch_invariant or self.use_time_mask
-        raw = fill_padding(x, fills[1] if ctx.batch_invariant else fills[0], plan.axes) if masked else x.raw_tensor
+        raw = fill_padding(x, fills[1] if ctx.batch_invariant else fills[0], self._masked_axes(plan, ctx))
         raw = arrange(raw, x.dims, order)
         outputs = [ctx.size(dim) for dim in plan.output.dims[first:-1]]
         for axis, (window, dim, size) in enumerate(zip(self.windows, plan.axes, outputs, strict=True), first):
@@ -89,6 +84,12 @@ class _Sliding(Layer):
         raw = op(tf.reshape(raw, [math.prod(shape[:first]), *shape[first:-1], x.dim]))
         raw = raw[(slice(None), *(slice(size) for size in outputs))]
         return tf.reshape(raw, [*shape[:first], *outputs, raw.shape[-1]])
+
+    def _masked_axes(self, plan: Plan, ctx: EmitContext) -> list[Dim]:
+        dynamic = {dim: window for dim, window in zip(plan.axes, self.windows, strict=True) if dim.is_dynamic()}
+        if ctx.batch_invariant:
+            return [dim for dim, window in dynamic.items() if window.passes_the_end]
+        return list(dynamic) if self.use_time_mask else []
 
     def _strided(self, op: Callable[[list[int], list[int]], Raw]) -> Raw:
         """`op(strides, dilations)`. TensorFlow takes either, but not both at once."""
@@ -103,9 +104,10 @@ class _Sliding(Layer):
 class ConvLayer(Activated, _Sliding):
     """A convolution over one to three axes: `in_spatial_dims`, by default all but batch and feature.
 
-    It has a bias by default from `behavior_version` 10 on. It reads the batch's padding, unless `use_time_mask` or
-    `batch_invariant` is set. `input_expand_dims`, `input_add_feature_dim` and `input_split_feature_dim` reshape the
-    input first. Features always come last, whatever layout `auto_use_channel_first` would have RETURNN choose on a GPU.
+    It has a bias by default from `behavior_version` 10 on. `input_expand_dims`, `input_add_feature_dim` and
+    `input_split_feature_dim` reshape the input first. Features always come last, whatever layout
+    `auto_use_channel_first` would have RETURNN choose on a GPU. Only with `batch_invariant = False` does it read the
+    batch's padding, and then not if `use_time_mask` is set.
     """
 
     layer_class = "conv"
@@ -226,7 +228,7 @@ class PoolLayer(_Sliding):
         if self.mode == "max":
             raw = self._slide(plan, x, ctx, (LOWEST, 0 if self.padding == "same_static" else LOWEST), pool)
             # A window wholly in the padding would overflow the next layer.
-            return tf.where(raw > LOWEST, raw, 0.0) if ctx.batch_invariant or self.use_time_mask else raw
+            return tf.where(raw > LOWEST, raw, 0.0) if self._masked_axes(plan, ctx) else raw
         raw = self._slide(plan, x, ctx, (0, 0), pool)
         if self.padding != "same":
             return raw

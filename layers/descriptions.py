@@ -9,6 +9,7 @@ from tfengine.errors import OptionError
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
 from tfengine.network.layout import arrange, fit_axis
+from tfengine.network.padding import as_if_alone
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -99,7 +100,8 @@ class ReinterpretDataLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         order, scope = [*x.without(plan.axes).dims, *plan.axes], ctx.build.scope
-        raw = arrange(x.raw_tensor, x.dims, order)
+        resized = [old for old, new in plan.details.items() if old != new and scope.knows(new)]
+        raw = arrange(as_if_alone(x, resized, ctx), x.dims, order)
         for old, new in plan.details.items():
             if not scope.knows(new):
                 scope.define(new, scope.lengths(old), scope.size(old))

@@ -3,8 +3,8 @@
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, final
+from dataclasses import dataclass, replace
+from typing import Any, Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
@@ -13,7 +13,9 @@ from tfengine.network.alignment import common_layout
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.layout import align, arrange
+from tfengine.network.singularities import with_finite_padding
 from tfengine.tensor import Tensor
+from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw
 
 _KINDS = {
@@ -83,7 +85,8 @@ class ActivationLayer(Activated, Layer):
             is_real = x.dtype == "complex64" and self.activation == "abs"
             return Plan(output=x.with_type("float32") if is_real else x)
         output = x.with_dims(sorted(x.dims, key=lambda dim: dim == x.feature_dim))
-        return Plan(output=output, needs_whole_sequences=output.dims[-1].is_dynamic())
+        dim = resolve_axis(output, (self.opts or {}).get("axis", -1))
+        return Plan(output=output, axes=(dim,), needs_whole_sequences=output.dims[-1].is_dynamic())
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return is_tame(self.activation) and not (self.opts or plan.needs_whole_sequences)
@@ -135,7 +138,12 @@ class CombineLayer(Activated, MultiSourceLayer):
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         output = plan.output
-        raw = functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in sources])
+
+        def combined(inputs: Sequence[Tensor]) -> Raw:
+            return functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in inputs])
+
+        is_singular = _KINDS[self.kind] in ("truediv", "floordiv", "floormod", "pow")
+        raw = with_finite_padding(combined, sources, output, ctx) if is_singular else combined(sources)
         if self.kind == "average":
             raw /= len(sources)
         if self.with_bias and output.feature_dim:
@@ -148,16 +156,32 @@ class CombineLayer(Activated, MultiSourceLayer):
 class CompareLayer(MultiSourceLayer):
     """Whether each source stands in the relation `kind` to the next, and the last to `value`.
 
-    The relations are equal, not_equal, less, less_equal, greater and greater_equal.
+    The relations are equal, not_equal, less, less_equal, greater and greater_equal. On a `choice`, the `value`
+    "end_label" is the label that its target's vocabulary ends sequences with, or 0 if the data has no vocabulary.
     """
 
     layer_class = "compare"
     takes_extra_axes = True
 
     kind: str = "equal"
-    value: bool | int | float | None = None
+    value: bool | int | float | Literal["end_label"] | None = None
+
+    def with_end_label(self, label: int | None, *, ends_search: bool) -> "CompareLayer":
+        if self.value == "end_label":
+            return replace(self, value=label or 0)
+        if ends_search and self.kind in ("equal", "==") and label not in (None, self.value):
+            raise OptionError(
+                "value",
+                f"ends hypotheses with label {self.value}, but the target's vocabulary ends sequences with {label}. "
+                'Set it to "end_label".',
+            )
+        return self
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        if self.value == "end_label":
+            raise OptionError(
+                "value", '"end_label" needs a "choice" layer as the one source. Give the label\'s number.'
+            )
         if _COMPARISONS.get(self.kind, self.kind) not in _COMPARISONS.values():
             raise OptionError("kind", f'"{self.kind}" is unknown. {suggest(self.kind, _COMPARISONS.values())}')
         if not sources or len(sources) + (self.value is not None) < 2:
@@ -232,6 +256,9 @@ class GatingLayer(Activated, Layer):
 
     activation: Activation
     gate_activation: Activation = "sigmoid"
+
+    def _activations(self) -> list[Activation]:
+        return [self.activation, self.gate_activation]
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         if x.feature_dim is None or (x.dim or 1) % 2:

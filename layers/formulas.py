@@ -1,6 +1,5 @@
 """The eval layer: a formula, or a function, of its sources."""
 
-import ast
 import builtins
 import inspect
 import re
@@ -13,7 +12,7 @@ from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.network.alignment import common_layout, match_axes
 from tfengine.network.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.expressions import evaluate, free_names, parsed
+from tfengine.network.expressions import evaluate, free_names, is_elementwise
 from tfengine.network.layer import MultiSourceLayer, Plan
 from tfengine.network.layout import align, arrange
 from tfengine.network.out_type import OutType
@@ -24,17 +23,6 @@ from tfengine.tensor.axes import with_batch_axis
 from tfengine.tensor.tensor import Raw
 
 _FUNCTIONS = {"safe_log": safe_log, "safe_exp": safe_exp, "where_bc": lambda *values: tf.where(*values)}
-_ELEMENTWISE = {"source", *_FUNCTIONS, "exp", "log", "tanh", "sigmoid", "square", "maximum", "minimum", "stop_gradient"}
-
-
-def _is_elementwise(formula: str | Callable[..., Any]) -> bool:
-    """Then it does not matter which axes the values have. Other code may count on the batch axis coming first."""
-    if callable(formula):
-        return False
-    nodes = list(ast.walk(parsed(formula, "eval")))
-    calls = [(ast.unparse(node.func).rpartition(".")[2], node.keywords) for node in nodes if isinstance(node, ast.Call)]
-    is_indexed = any(isinstance(node, ast.Subscript) for node in nodes)
-    return not is_indexed and all(name in _ELEMENTWISE and not keywords for name, keywords in calls)
 
 
 @final
@@ -62,7 +50,8 @@ class EvalLayer(MultiSourceLayer):
             self._borrowed_names(self.eval, ctx)
             for index in map(int, re.findall(r"(?<![\w.])source\((\d{1,9})[,)]", self.eval)):
                 _check_index(index, sources)
-        output, folds = self._output(sources, ctx), not _is_elementwise(self.eval)
+        output = self._output(sources, ctx)
+        folds = callable(self.eval) or not is_elementwise(self.eval, "eval")  # it may count on the batch coming first
         known = {root for x in sources for dim in x.dims for root in dim.dynamic_roots()}
         own = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
         # As it is, ":i" is a single number, which it can be only within the loop.

@@ -63,6 +63,16 @@ def with_one_more(x: Tensor, axis: Dim) -> Tensor:
     return x.with_value(tf.pad(x.raw_tensor, [[0, int(dim == axis and dim.is_dynamic())] for dim in x.dims]))
 
 
+def gather_or_zeros(x: Tensor, axis: Dim, positions: Tensor, order: Sequence[Dim], ctx: EmitContext) -> Raw:
+    """As `gather`. With `batch_invariant`, a position past the end of its sequence gives zeros."""
+    if not (ctx.batch_invariant and axis.is_dynamic() and batch_dim in x.dims):
+        return gather(with_one_more(x, axis), axis, positions, order)
+    positions = per_sequence(positions, axis, ctx)
+    inside = positions.raw_tensor < limits_of(axis, positions, ctx)
+    raw = gather(with_one_more(x, axis), axis, positions.with_value(tf.where(inside, positions.raw_tensor, 0)), order)
+    return tf.where(arrange(inside, positions.dims, order), raw, tf.zeros([], raw.dtype))
+
+
 def per_sequence(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
     """Positions that are held against the lengths of `axis` need a batch axis."""
     if not axis.is_dynamic() or batch_dim in positions.dims:
@@ -76,6 +86,7 @@ class GatherLayer(MultiSourceLayer):
     """The elements at `position`, a number or a layer, along `axis`.
 
     Axes that source and position share pair up. `clip_to_valid` moves positions into each sequence's range.
+    Without it, a position past the end of a sequence gives zeros.
     """
 
     layer_class = "gather"
@@ -99,7 +110,7 @@ class GatherLayer(MultiSourceLayer):
             positions = positions.with_value(tf.maximum(tf.minimum(positions.raw_tensor, last), 0))
         elif batch_dim in positions.dims:
             positions = positions.with_value(fill_padding(positions, 0))
-        return gather(with_one_more(sources[0], axis), axis, positions, plan.output.dims)
+        return gather_or_zeros(sources[0], axis, positions, plan.output.dims, ctx)
 
 
 @final
@@ -123,7 +134,7 @@ class GatherNdLayer(MultiSourceLayer):
         (axis,), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
         if batch_dim in positions.dims:
             positions = positions.with_value(fill_padding(positions, 0))
-        return gather(with_one_more(sources[0], axis), axis, positions, plan.output.dims)
+        return gather_or_zeros(sources[0], axis, positions, plan.output.dims, ctx)
 
 
 @final
@@ -209,12 +220,15 @@ class ScatterNdLayer(Layer):
         order = [*others, old, *x.without(positions.dims).dims]
         values = spread(x, x.with_dims(order), ctx.build.scope).raw_tensor
         places = arrange(positions.raw_tensor, positions.dims, [*others, old])
-        inside, outer = (places >= 0) & (places < size), shape_of(places)[:-1]
+        spec, outer = ctx.bind(positions.with_dims([*others, old]).with_type("bool"), places), shape_of(places)[:-1]
+        inside = (places >= 0) & (places < (limits_of(new, spec, ctx) if ctx.batch_invariant else size))
         if not self.filter_invalid_indices:
-            spec = ctx.bind(positions.with_dims([*others, old]), inside).with_type("bool").with_value(inside)
-            check = tf.debugging.Assert(tf.reduce_all(fill_padding(spec, True)), ["a position lies outside the output"])
+            are_inside = tf.reduce_all(fill_padding(spec.with_value(inside), True))
+            check = tf.debugging.Assert(are_inside, ["a position lies outside the output"])
             with tf.control_dependencies([check]):
                 places = tf.identity(places)
+        if ctx.batch_invariant and batch_dim in others:
+            inside = fill_padding(spec.with_value(inside), False)
         rows = tf.reshape(tf.range(tf.reduce_prod(outer)), [*outer, 1])
         sums = tf.math.unsorted_segment_sum(values, tf.where(inside, rows * size + places, -1), tf.size(rows) * size)
         rest = order[len(others) + 1 :]
@@ -224,7 +238,10 @@ class ScatterNdLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class TopKLayer(Layer):
-    """The `k` greatest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions."""
+    """The `k` greatest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions.
+
+    A sequence shorter than `k` is followed by zeros.
+    """
 
     layer_class = "top_k"
     takes_extra_axes = True
@@ -244,6 +261,11 @@ class TopKLayer(Layer):
         return Plan(output=output.with_type("int32", axis) if self.part else output, axes=(axis,))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (axis,) = plan.axes
+        if axis.is_dynamic():  # so that a short sequence has k values also without a longer one beside it
+            x = x.with_value(tf.pad(x.raw_tensor, [[0, self.k * (dim == axis)] for dim in x.dims]))
         raw = fill_padding(x, tf.as_dtype(x.dtype).min, plan.axes)
         best = tf.math.top_k(arrange(raw, x.dims, [*x.without(plan.axes).dims, *plan.axes]), self.k, self.sorted)
-        return best.indices if self.part else best.values
+        if self.part or not ctx.batch_invariant:
+            return best.indices if self.part else best.values
+        return tf.where(best.indices < limits_of(axis, plan.output, ctx), best.values, tf.zeros([], x.dtype))

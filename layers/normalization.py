@@ -12,7 +12,7 @@ from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, Param, Plan
 from tfengine.network.layout import arrange, count_valid, fill_padding
 from tfengine.options import check_range
-from tfengine.tensor import Dim, Tensor
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw
 
@@ -55,7 +55,7 @@ class LayerNormLayer(Layer):
 class NormLayer(Layer):
     """Normalises over `axis` (or `axes`), then applies a `scale` and a `bias` that have the axes `param_shape`.
 
-    Padding counts, as in RETURNN, unless `batch_invariant` is set.
+    Padding counts only with `batch_invariant = False`.
     """
 
     layer_class = "norm"
@@ -91,7 +91,8 @@ class NormLayer(Layer):
 class AccumulateMeanLayer(Layer):
     """A moving average of the input's mean over `axes`. Each training step moves it by the share `exp_average`.
 
-    It starts from `initial_value`, by default 0 or, with `is_prob_distribution`, the uniform distribution.
+    A frozen layer keeps its value. It starts from `initial_value`, by default 0 or, with `is_prob_distribution`, the
+    uniform distribution.
     """
 
     layer_class = "accumulate_mean"
@@ -113,9 +114,10 @@ class AccumulateMeanLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old = ctx.params["mean_1"]
-        if ctx.training:
-            new = tf.reshape(_moments(x, plan.axes, masked=True)[0], old.shape)
-            ctx.assign("mean_1", old + self.exp_average * (new - old))
+        if ctx.learns_statistics:
+            mean, _, count = _batch_moments(x, plan.axes, ctx, masked=True)
+            weight = self.exp_average * tf.minimum(tf.reshape(count, []), 1)  # a batch with no frames says nothing
+            ctx.assign("mean_1", old + weight * (tf.reshape(mean, old.shape) - old))
         return old
 
 
@@ -124,9 +126,15 @@ class AccumulateMeanLayer(Layer):
 class BatchNormLayer(Layer):
     """Normalises each feature: by the batch's statistics in training, and by running ones otherwise.
 
+    Padding never counts, and the running statistics move only in training. A frozen layer keeps them, and normalises by
+    them in training too. Where the running ones would serve, `force_sample` takes those of each sequence.
+
     `momentum` is the weight of the new batch. With `behavior_version` 12, it goes from 0.99 to 0.1, `param_version`
-    from 0 to 2, `update_sample_only_in_training` and `delay_sample_update` from False to True, and `masked_time` has to
-    be given. With `batch_invariant`, padding never counts and the running statistics move only in training.
+    from 0 to 2, and `delay_sample_update` from False to True.
+
+    With `batch_invariant = False`, it is RETURNN's: padding counts if `masked_time` is False, dev data moves the
+    statistics unless `update_sample_only_in_training` is set, and freezing does not hold them. From `behavior_version`
+    12 on, the first option then has to be given, and the second is on by default.
     """
 
     layer_class = "batch_norm"
@@ -167,12 +175,14 @@ class BatchNormLayer(Layer):
 
     def _statistics(self, x: Tensor, running: list[Raw], ctx: EmitContext) -> list[Raw]:
         """The mean and variance to normalise by. Also moves the running ones."""
-        modern = ctx.behavior_version >= 12
+        modern, dims = ctx.behavior_version >= 12, [dim for dim in x.dims if dim != x.feature_dim]
+        if ctx.batch_invariant and not ctx.learns_statistics:
+            if not self.force_sample:
+                return running
+            return self._mixed(_moments(x, [dim for dim in dims if dim != batch_dim], masked=True)[:2], running)
         masked = ctx.batch_invariant or self.masked_time is not False
-        mean, variance, count = _moments(x, [dim for dim in x.dims if dim != x.feature_dim], masked=masked)
-        if ctx.shares_statistics:
-            mean, variance, count = _moments_of_all_ranks(mean, variance, count, ctx)
-        only_in_training = _or(self.update_sample_only_in_training, modern) or ctx.batch_invariant
+        mean, variance, count = _batch_moments(x, dims, ctx, masked=masked)
+        only_in_training = _or(self.update_sample_only_in_training, modern)
         observed, delayed = [mean, variance], _or(self.delay_sample_update, modern)
         if self._is_fused_in_returnn(ctx):  # TensorFlow's fused op has rules of its own
             only_in_training, observed[1] = True, variance * count / tf.maximum(count - 1, 1)
@@ -183,13 +193,11 @@ class BatchNormLayer(Layer):
             for name, value in zip(("mean", "variance"), updated, strict=True):
                 ctx.assign(self._prefix(ctx) + name, tf.reshape(value, ctx.params[self._prefix(ctx) + name].shape))
             running = running if delayed else updated
-        if not (ctx.training or self.force_sample):
-            return running
+        return self._mixed([mean, variance], running) if ctx.training or self.force_sample else running
+
+    def _mixed(self, observed: Sequence[Raw], running: Sequence[Raw]) -> list[Raw]:
         share = self.use_sample
-        return [
-            (1 - share) * new + share * old if share else new
-            for new, old in zip((mean, variance), running, strict=True)
-        ]
+        return [(1 - share) * new + share * old if share else new for new, old in zip(observed, running, strict=True)]
 
     def _is_fused_in_returnn(self, ctx: LayerContext) -> bool:
         plain = self.use_std and self.use_shift and not self.use_sample and not self.force_sample
@@ -220,6 +228,11 @@ def _moments(x: Tensor, dims: Sequence[Dim], *, masked: bool) -> tuple[Raw, Raw,
 
     mean = mean_of(x.raw_tensor)
     return mean, mean_of(tf.square(x.raw_tensor - tf.stop_gradient(mean))), count
+
+
+def _batch_moments(x: Tensor, dims: Sequence[Dim], ctx: EmitContext, *, masked: bool) -> tuple[Raw, Raw, Raw]:
+    own = _moments(x, dims, masked=masked)
+    return _moments_of_all_ranks(*own, ctx) if ctx.shares_statistics else own
 
 
 def _moments_of_all_ranks(mean: Raw, variance: Raw, count: Raw, ctx: EmitContext) -> tuple[Raw, Raw, Raw]:

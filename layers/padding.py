@@ -10,6 +10,7 @@ from tfengine.layers.indexing import gather, limits_of, per_sequence, whole_numb
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
 from tfengine.network.layout import align, arrange, fill_padding, fit_axis
+from tfengine.network.padding import as_if_alone
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes, resolve_axis, with_batch_axis
@@ -31,8 +32,8 @@ def _delayed(x: Tensor, old: Dim, output: Tensor, new: Dim, shift: Tensor, value
 class PadLayer(Layer):
     """Adds `padding` to each of `axes`: one number, a pair for left and right, or a pair for each axis.
 
-    With `handle_dynamic_dims`, which is on from `behavior_version` 21 and with `batch_invariant`, the right side
-    follows each sequence's own end rather than the batch's.
+    The right side follows each sequence's own end. With `batch_invariant = False` it follows the batch's, unless
+    `handle_dynamic_dims` is set, as it is by default from `behavior_version` 21 on.
     """
 
     layer_class = "pad"
@@ -57,7 +58,7 @@ class PadLayer(Layer):
             raise OptionError("out_dims", f"{list(named)} does not fit the padded axes, {formulas}.")
         defined = {dim: formula for dim, formula in zip(named, formulas, strict=True) if dim.is_dynamic()}
         output = x.replacing(dict(zip(dims, named, strict=True)))
-        return Plan(output=output, new_dims=defined, details=list(zip(dims, named, pairs, strict=True)))
+        return Plan(output=output, axes=dims, new_dims=defined, details=list(zip(dims, named, pairs, strict=True)))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         is_ragged = ctx.behavior_version >= 21 if self.handle_dynamic_dims is None else self.handle_dynamic_dims
@@ -140,8 +141,7 @@ class PostfixInTimeLayer(Layer):
 class ShiftAxisLayer(Layer):
     """Moves the frames by `amount` places along `axis`, to the right if it is positive.
 
-    With `pad`, `pad_value` fills the gap. With `adjust_size_info`, lengths follow the frames as far as the batch's
-    size allows.
+    With `pad`, `pad_value` fills the gap. With `adjust_size_info`, a shift to the left shortens the sequence.
     """
 
     layer_class = "shift_axis"
@@ -235,6 +235,7 @@ class SeqLenMaskLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         own, measured = plan.axes
-        return fill_padding(
-            x.with_value(x.raw_tensor, {own: ctx.build.scope.lengths(measured)}), self.mask_value, [own]
-        )
+        if ctx.batch_invariant and own == measured:  # no layer sees the padding, and -inf there would spoil gradients
+            return x.raw_tensor
+        raw = fill_padding(x.with_value(x.raw_tensor, {own: ctx.build.scope.lengths(measured)}), self.mask_value, [own])
+        return as_if_alone(x.with_value(raw), [own], ctx)

@@ -1,5 +1,6 @@
 """Reductions and softmaxes along any axis. Both leave out padding."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
@@ -8,9 +9,10 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
+from tfengine.layers.indexing import with_one_more
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import align, arrange, count_valid, fill_padding
+from tfengine.network.layout import align, arrange, count_valid, fill_padding, zero_padding
 from tfengine.network.logits import log_softmax, softmax
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
@@ -21,7 +23,10 @@ from tfengine.tensor.tensor import Raw
 @final
 @dataclass(frozen=True, kw_only=True)
 class ReduceLayer(Layer):
-    """Reduce over `axis` (or `axes`). A position counts with the batch axis first, or at `enforce_batch_dim_axis`."""
+    """Reduce over `axis` (or `axes`). A position counts with the batch axis first, or at `enforce_batch_dim_axis`.
+
+    Padding is left out, unless both `use_time_mask` and `batch_invariant` are False.
+    """
 
     layer_class = "reduce"
     takes_extra_axes = True
@@ -52,6 +57,8 @@ class ReduceLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         masked = ctx.batch_invariant or self.use_time_mask is not False
+        if ctx.batch_invariant and self.mode not in ("sum", "mean", "avg", "any", "all"):
+            x = functools.reduce(with_one_more, filter(Dim.is_dynamic, plan.axes), x)  # an empty axis has no maximum
         raw = fill_padding(x, self._neutral(x), plan.axes) if masked else x.raw_tensor
         axes = [x.axis(dim) for dim in plan.axes]
         if self.mode.startswith("arg"):
@@ -63,7 +70,10 @@ class ReduceLayer(Layer):
             result = tf.cast(tf.squeeze(tf.reduce_sum(raw, axes, keepdims=True) / count, axes), raw.dtype)
         else:
             result = tf.reduce_mean(raw, axes)
-        return arrange(result, x.without(plan.axes).dims, plan.output.dims)
+        rest = ctx.bind(x.without(plan.axes), result)
+        if ctx.batch_invariant and self.mode in ("max", "min", "logsumexp") and any(map(Dim.is_dynamic, plan.axes)):
+            result = zero_padding(rest)  # the neutral value would overflow in the next layer
+        return arrange(result, rest.dims, plan.output.dims)
 
     def _laid_out(self, x: Tensor) -> Tensor:
         if self.enforce_batch_dim_axis is not None or has_position([self.axis, self.axes]):
@@ -115,8 +125,10 @@ class SoftmaxOverSpatialLayer(Layer):
             energy *= self.energy_factor
         energy = self._within_bounds(energy, plan.output, ctx)
         dims = plan.axes if ctx.batch_invariant or self.use_time_mask is not False else ()
-        energy = fill_padding(ctx.bind(plan.output, energy), LOWEST, dims)
-        result, outside = (log_softmax(energy), LOWEST) if self.log_space else (softmax(energy), 0)
+        # Padding ranks below the frames outside the bounds, which share the weight if no frame is inside.
+        energy = fill_padding(ctx.bind(plan.output, energy), energy.dtype.min if ctx.batch_invariant else LOWEST, dims)
+        result = log_softmax(energy) if self.log_space else softmax(energy)
+        outside = LOWEST if self.log_space and not ctx.batch_invariant else 0
         return fill_padding(ctx.bind(plan.output, result), outside, dims)
 
     def _within_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:

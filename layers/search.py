@@ -119,10 +119,7 @@ class ChoiceLayer(MultiSourceLayer):
         labels, so_far = scores.shape[-1], beam.scores * self.base_beam_score_scale
         if self.length_normalization:
             step = tf.cast(tf.maximum(ctx.build.loop_steps[-1], 1), tf.float32)
-            grows = beam.ended
-            if ctx.batch_invariant:  # alone, the search would have stopped by now
-                grows &= tf.reduce_any(~beam.ended & (beam.scores > DEAD / 2), 0)
-            so_far *= tf.where(grows, ((step + 1) / step) ** self.length_normalization_exponent, 1.0)
+            so_far *= tf.where(beam.ended, ((step + 1) / step) ** self.length_normalization_exponent, 1.0)
         scores = tf.broadcast_to(scores * self.prob_scale, [*tf.unstack(tf.shape(so_far)), labels])
         if self.random_sample_scale:
             scores += self.random_sample_scale * _gumbel(tf.shape(scores), ctx)
@@ -131,9 +128,13 @@ class ChoiceLayer(MultiSourceLayer):
         totals = self._combined(scores, so_far, beam, ctx) if self.custom_score_combine else so_far + scores
         best, places = self._best(totals, beam, ctx)
         # The loop's beam is as wide as its widest choice.
-        beam.scores = tf.transpose(tf.where(tf.range(beam.size) < self.beam_size, tf.maximum(best, DEAD), DEAD))
-        beam.parents, beam.is_normalized = tf.transpose(places // labels), self.length_normalization
-        return tf.transpose(places % labels)
+        best = tf.transpose(tf.where(tf.range(beam.size) < self.beam_size, tf.maximum(best, DEAD), DEAD))
+        places = tf.transpose(places)
+        if beam.finished is not None:
+            best = tf.where(beam.finished, beam.scores, best)
+            places = tf.where(beam.finished, [[place * labels] for place in range(beam.size)], places)
+        beam.scores, beam.parents, beam.is_normalized = best, places // labels, self.length_normalization
+        return places % labels
 
     def _best(self, totals: Raw, beam: Beam, ctx: EmitContext) -> tuple[Raw, Raw]:
         """From [B, beam, labels], the new scores and their places among all continuations, each [B, beam]."""
@@ -146,14 +147,16 @@ class ChoiceLayer(MultiSourceLayer):
             if self.cheating == "exclusive":
                 flat = tf.where(tf.equal(tf.range(beam.size * labels), gold), DEAD, flat)
         if self.keep_beams:  # each hypothesis keeps its place, and gets its share of the beam in labels
-            alive = tf.maximum(tf.reduce_max(tf.math.count_nonzero(beam.scores > DEAD / 2, 0, dtype=tf.int32)), 1)
+            alive = tf.maximum(tf.math.count_nonzero(beam.scores > DEAD / 2, 0, dtype=tf.int32), 1)[:, None]
+            if not ctx.batch_invariant:
+                alive = tf.fill(tf.shape(alive), tf.reduce_max(alive))
             share, slots = tf.maximum(self.beam_size // alive, 1), tf.range(beam.size)
             ranked = tf.math.top_k(tf.reshape(flat, tf.shape(totals)), min(beam.size, labels)).indices
             ranks = tf.minimum(slots % share, ranked.shape[-1] - 1)
             chosen = tf.gather(
                 tf.reshape(ranked, [-1, beam.size * ranked.shape[-1]]),
                 slots // share * ranked.shape[-1] + ranks,
-                axis=1,
+                batch_dims=1,
             )
             places = slots // share * labels + chosen
             best = tf.where(slots % share < labels, tf.gather(flat, places, batch_dims=1), DEAD)

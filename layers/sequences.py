@@ -9,6 +9,7 @@ from tfengine.layers.indexing import gather
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
 from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.padding import as_if_alone
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
@@ -39,9 +40,13 @@ class CumsumLayer(Layer):
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
         return {"sum": _zeros(plan.output, ctx)}
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return not self.reverse
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         if not plan.steps:
-            return tf.cumsum(x.raw_tensor, x.axis(plan.axes[0]), reverse=self.reverse)
+            raw = as_if_alone(x, plan.axes, ctx) if self.reverse else x.raw_tensor
+            return tf.cumsum(raw, x.axis(plan.axes[0]), reverse=self.reverse)
         ctx.state["sum"] += arrange(x.raw_tensor, x.dims, plan.output.dims)
         return ctx.state["sum"]
 
@@ -110,7 +115,8 @@ class WindowLayer(Layer):
             return ctx.state["window"]
         old, new, window = plan.axes
         axis, left = x.axis(old), self._left if self.padding == "same" else 0
-        padded = tf.pad(x.raw_tensor, [[left, self._size] if dim == old else [0, 0] for dim in x.dims])
+        raw = as_if_alone(x, [old], ctx) if self.padding == "same" and left < self._size - 1 else x.raw_tensor
+        padded = tf.pad(raw, [[left, self._size] if dim == old else [0, 0] for dim in x.dims])
         places = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self._size)
         return arrange(tf.gather(padded, places, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
 

@@ -10,6 +10,7 @@ from typing import Literal, final
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.layers.indexing import gather, with_one_more
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, Plan
 from tfengine.network.layout import arrange, fill_padding
@@ -110,8 +111,6 @@ class SplitDimsLayer(Layer):
         sizes = [part if isinstance(part, int) else part.size or -1 for part in self.dims]
         if old == batch_dim or not sizes or sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
             raise OptionError("dims", f"cannot split {old} into {self.dims}. Give positive sizes, and -1 at most once.")
-        if old.is_dynamic() and ctx.batch_invariant and math.prod(sizes[: sizes.index(-1) if -1 in sizes else 0]) > 1:
-            raise OptionError("dims", "the result would depend on padding. With batch_invariant, put -1 first.")
         rest = self._rest(old, sizes)
         kind = DimKind.Feature if old == x.feature_dim else DimKind.Spatial
         parts = [
@@ -144,6 +143,8 @@ class SplitDimsLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old, *parts = plan.axes
+        if ctx.batch_invariant and _pads_inside(parts):
+            return self._split_each_sequence(plan, x, ctx)
         order = [old if dim in parts else dim for dim in plan.output.dims if dim not in parts[1:]]
         raw = fill_padding(x, self.pad_value, [old]) if ctx.batch_invariant else x.raw_tensor
         raw, position = arrange(raw, x.dims, order), order.index(old)
@@ -153,6 +154,16 @@ class SplitDimsLayer(Layer):
             paddings = [[0, missing if dim == old else 0] for dim in order]
             raw = tf.pad(raw, paddings, constant_values=tf.cast(self.pad_value, raw.dtype))
         return tf.reshape(raw, [*shape[:position], *sizes, *shape[position + 1 :]])
+
+    def _split_each_sequence(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        old, *parts = plan.axes
+        dims, places = [batch_dim, *parts], 0
+        for part in parts:
+            lengths = arrange(ctx.build.scope.lengths(part), [batch_dim], dims)
+            places = places * lengths + arrange(tf.range(ctx.size(part)), [part], dims)
+        filled = fill_padding(with_one_more(x, old), self.pad_value, [old])
+        positions = Tensor("places", dims, raw_tensor=tf.minimum(places, ctx.size(old)))
+        return gather(x.with_value(filled), old, positions, plan.output.dims)
 
 
 @final
@@ -180,10 +191,6 @@ class MergeDimsLayer(Layer):
             return Plan(output=x)
         if batch_dim in dims:
             raise OptionError("axes", "merging the batch axis is not supported.")
-        if ctx.batch_invariant and any(dim.is_dynamic() for dim in [dim for dim in dims if dim.size != 1][1:]):
-            raise OptionError(
-                "axes", "padding would end up inside. With batch_invariant, only the first may be dynamic."
-            )
         product = merged = functools.reduce(operator.mul, dims)
         if (named := ctx.requested_dim) and named.size == product.size and not named.generated:
             merged = named
@@ -208,7 +215,25 @@ class MergeDimsLayer(Layer):
             x.raw_tensor, x.dims, [*plan.output.dims[:position], *plan.axes, *plan.output.dims[position + 1 :]]
         )
         shape, end = shape_of(raw), position + len(plan.axes)
-        return tf.reshape(raw, [*shape[:position], functools.reduce(operator.mul, shape[position:end]), *shape[end:]])
+        raw = tf.reshape(raw, [*shape[:position], functools.reduce(operator.mul, shape[position:end]), *shape[end:]])
+        if not (ctx.batch_invariant and _pads_inside(plan.axes)):
+            return raw
+        merged = plan.output.dims[position]
+        return gather(plan.output.with_value(raw), merged, _valid_places(merged, plan.axes, ctx), plan.output.dims)
+
+
+def _pads_inside(dims: Sequence[Dim]) -> bool:
+    """Whether these axes, read as one, have padding between their valid frames."""
+    return any(dim.is_dynamic() for dim in [dim for dim in dims if dim.size != 1][1:])
+
+
+def _valid_places(merged: Dim, parts: Sequence[Dim], ctx: EmitContext) -> Tensor:
+    """[B, merged]: where each sequence's frames lie in the padded `parts`, read as one axis."""
+    rest, places, stride = tf.range(ctx.size(merged))[None], 0, 1
+    for part in reversed(parts):
+        lengths = tf.maximum(ctx.build.scope.lengths(part), 1)[:, None]
+        rest, places, stride = rest // lengths, places + rest % lengths * stride, stride * ctx.size(part)
+    return Tensor("places", [batch_dim, merged], raw_tensor=places)
 
 
 def _keeps_dynamic_axes(plan: Plan, x: Tensor | None) -> bool:

@@ -12,6 +12,7 @@ from tfengine.network.alignment import common_layout
 from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.layout import align, arrange, fit_axis
+from tfengine.network.padding import as_if_alone
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
@@ -55,10 +56,14 @@ class SliceLayer(Layer):
     def _slice(self) -> slice:
         return slice(self.slice_start, self.slice_end, self.slice_step)
 
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return plan.rearranges
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old, new = plan.axes
-        raw = _cut(x, old, self._slice)
-        return fit_axis(raw, x.axis(old), new.size) if old.is_dynamic() and new.is_static() else raw
+        if plan.rearranges:
+            return _cut(x, old, self._slice)
+        return fit_axis(_cut(x.with_value(as_if_alone(x, [old], ctx)), old, self._slice), x.axis(old), new.size)
 
 
 @final

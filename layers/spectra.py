@@ -23,7 +23,8 @@ from tfengine.tensor.tensor import Raw
 class StftLayer(Layer):
     """The complex spectrum of a signal with one channel, in Hann windows of `frame_size` every `frame_shift` samples.
 
-    `fft_size` defaults to the window's. `use_time_mask` zeroes the padding first.
+    `fft_size` defaults to the window's. No window reaches past the end of its sequence. `use_time_mask` zeroes the
+    batch's padding first.
     """
 
     layer_class = "stft"

@@ -12,6 +12,7 @@ from tfengine.network.contexts import EmitContext, InferContext
 from tfengine.network.initializers import Initializer
 from tfengine.network.layer import Layer, Param, Plan
 from tfengine.network.layout import arrange
+from tfengine.network.padding import as_if_alone
 from tfengine.options import check_range
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -22,7 +23,7 @@ from tfengine.tensor.tensor import Raw
 class TransposedConvLayer(Activated, Layer):
     """Stretches one or two axes by `strides`, which defaults to `filter_size`.
 
-    `remove_padding` then cuts so many frames from both ends. Like `conv`, it reads the batch's padding.
+    `remove_padding` then cuts so many frames from both ends.
     """
 
     layer_class = "transposed_conv"
@@ -59,7 +60,7 @@ class TransposedConvLayer(Activated, Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         order, is_flat = [batch_dim, *plan.axes], len(plan.axes) == 1
-        raw = arrange(x.raw_tensor, x.dims, [*order, *x.without(order).dims])
+        raw = arrange(as_if_alone(x, plan.axes, ctx), x.dims, [*order, *x.without(order).dims])
         shape = [ctx.size(batch_dim), *map(ctx.size, plan.details), *[1] * is_flat, plan.output.dim]
         strides, weights = [*(self.strides or self.filter_size), 1][:2], ctx.params["W_native_transposed_conv"]
         raw = ctx.arithmetic.product(

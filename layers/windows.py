@@ -28,6 +28,11 @@ class Window:
         """How many frames the window spans beyond its first."""
         return (self.size - 1) * self.dilation
 
+    @property
+    def passes_the_end(self) -> bool:
+        """Whether a valid output may cover frames beyond the end of its sequence."""
+        return self.reach > 0 if self.padding in ("same", "same_static") else self.padding not in ("valid", 0)
+
     def output_dim(self, dim: Dim) -> Dim:
         if self.padding in ("same", "same_static"):
             return dim.ceildiv_right(self.stride)
@@ -38,7 +43,7 @@ class Window:
         """For "same" with a stride, this depends on the length: an int, or a tensor of one or many."""
         if self.padding not in ("same", "same_static"):
             return self.padding if isinstance(self.padding, int) else 0
-        if self.stride == 1:
+        if self.stride == 1 or self.reach < 2:
             return self.reach // 2
         if self.padding == "same_static" and dynamic:
             return max(self.reach + 1 - self.stride, 0) // 2

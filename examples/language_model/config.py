@@ -34,7 +34,6 @@ def search_data():
 
 
 search_do_eval = False
-batch_invariant = True
 batch_size = 1500
 optimizer = {"class": "adam", "epsilon": 1e-8}
 learning_rates = [0.003] * 4 + [0.001, 0.0003]

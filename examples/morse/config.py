@@ -5,7 +5,6 @@ import itertools
 from morse import LETTERS, MorseDataset, random_words
 
 behavior_version = 21
-batch_invariant = True
 
 train = {"class": MorseDataset, "words": random_words(4000), "seq_ordering": "laplace:.400"}
 dev = {"class": MorseDataset, "words": random_words(200)}

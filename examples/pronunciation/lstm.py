@@ -12,7 +12,6 @@ dev = {**manifest, "path": "dev.tsv"}
 search_data = {**manifest, "path": config.value("words", "test.tsv")}
 
 network = embedding(width=64) | blstm_encoder("embedding", depth=2, width=192) | attention_decoder(width=256)
-batch_invariant = True
 
 batch_size, max_seqs = 1200, 128
 optimizer = {"class": "adam", "epsilon": 1e-8}

@@ -13,7 +13,6 @@ search_data = {**manifest, "path": config.value("words", "test.tsv")}
 
 size = {"depth": 3, "width": 128}
 network = embedding(width=128) | transformer_encoder("embedding", **size) | transformer_decoder(**size)
-batch_invariant = True
 
 batch_size, max_seqs = 1200, 128
 optimizer = {"class": "adam", "beta2": 0.98, "epsilon": 1e-8}

@@ -18,7 +18,6 @@ for number in range(2):
     network |= {f"forwards{number}": {**lstm, "direction": 1}, f"backwards{number}": {**lstm, "direction": -1}}
     below = [f"forwards{number}", f"backwards{number}"]
 network["output"] = {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": below}
-batch_invariant = True
 
 batch_size = 1600
 max_seqs = 32

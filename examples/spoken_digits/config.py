@@ -38,7 +38,6 @@ network |= {
     "lstm": {"class": "rec", "unit": "nativelstm2", "n_out": 64, "from": "both"},
     "output": {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": "lstm"},
 }
-batch_invariant = True
 
 batch_size = forward_batch_size = 3000
 max_seqs = 32

@@ -18,7 +18,6 @@ forward_data = {"class": "ManifestDataset", "path": test_path, "columns": column
 
 network = conformer_encoder("data", depth=2, width=64, strides=(2,))
 network["output"] = {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": "encoder"}
-batch_invariant = True
 
 batch_size, max_seqs = 3000, 32
 optimizer = {"class": "adam", "beta2": 0.98, "epsilon": 1e-8}

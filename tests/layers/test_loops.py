@@ -47,8 +47,8 @@ def test_step_by_step_equals_the_whole_sequence(name, hoists):
         "layer": {**STATEFUL[name], "from": "in"},
         "output": {"class": "activation", "activation": "square", "loss": "as_is", "from": "layer"},
     }
-    whole, seqs = Net(layers, batch_invariant=True), random_seqs(LENGTHS)
-    stepwise = with_params_of(Net(loop(layers), batch_invariant=True, optimize_move_layers_out=hoists), whole)
+    whole, seqs = Net(layers), random_seqs(LENGTHS)
+    stepwise = with_params_of(Net(loop(layers), optimize_move_layers_out=hoists), whole)
     assert any(isinstance(item, Body) for item in stepwise.model.plan.order) != hoists
     expected, found = whole(data=seqs), stepwise(data=seqs, fill=1e4)
     for one, other in zip(found.seqs, expected.seqs, strict=True):

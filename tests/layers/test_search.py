@@ -108,7 +108,7 @@ def test_a_random_decoder_searches_as_it_scores(seed):
     everything = {
         labels[: labels.index(0) + 1] if 0 in labels else labels for labels in itertools.product(range(3), repeat=3)
     }
-    narrow = searcher(random_decoder(seed, beam_size=2), batch_invariant=True)
+    narrow = searcher(random_decoder(seed, beam_size=2))
     for x, found, together in zip(seqs, hypotheses(searcher(network), seqs), hypotheses(narrow, seqs), strict=True):
         assert set(found) == everything
         for labels, score in found.items():
@@ -155,8 +155,8 @@ def test_with_keep_beams_each_hypothesis_goes_on_by_itself():
         assert [labels[:1] for labels in found] == list(first)
 
 
-def test_with_batch_invariant_a_search_does_not_depend_on_batch_mates():
-    net = searcher(decoder(beam_size=3, limit="max_len_from('base:keys') + 1"), batch_invariant=True)
+def test_a_search_does_not_depend_on_batch_mates():
+    net = searcher(decoder(beam_size=3, limit="max_len_from('base:keys') + 1"))
     seqs = random_seqs([9, 1, 4, 0])
     for x, together in zip(seqs, hypotheses(net, seqs), strict=True):
         (alone,) = hypotheses(net, [x])

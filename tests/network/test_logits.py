@@ -32,7 +32,7 @@ def routes(activation):
 @pytest.mark.parametrize("activation", EXACT)
 def test_safe_log_is_exact(activation, route):
     network = {**routes(activation)[route], "output": {**LOG, "from": "last"}}
-    net = Net(network, batch_invariant=True, debug_add_check_numerics_on_output=route == "moved")
+    net = Net(network, debug_add_check_numerics_on_output=route == "moved")
     for found in net(data=[np.tile(ROW, (length, 1)) for length in (1, 3)]).seqs:
         assert_close(found, np.tile(EXACT[activation], (len(found), 1)))
 

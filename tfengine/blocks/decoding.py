@@ -12,6 +12,7 @@ class LoopOptions(TypedDict, total=False):
     target: str
     beam_size: int
     max_length: int | str | None
+    end_label: int | None
 
 
 def attention_weights(query: str, keys: str, size: int, *, prefix: str = "") -> Layers:
@@ -33,14 +34,18 @@ def decoder_loop(
     target: str = "classes",
     beam_size: int = 4,
     max_length: int | str | None = None,
+    end_label: int | None = None,
 ) -> Layers:
-    """Complete one step's layers, which lead from "prev:output" to "readout", to a loop that ends with label 0."""
+    """Complete one step's layers, which lead from "prev:output" to "readout", to a loop.
+
+    It ends with `end_label`: by default the label that the target's vocabulary appends, or 0 if there is none.
+    """
     limit = max_length or (f"max_len_from('base:{encoder}') * 2 + 10" if encoder else 100)
     loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
     unit = step | {
         "prob": {"class": "softmax", "from": "readout", **loss, **dropping(dropout)},
         "output": {"class": "choice", "target": target, "beam_size": beam_size, "initial_output": 0, "from": "prob"},
-        "end": {"class": "compare", "value": 0, "from": "output"},
+        "end": {"class": "compare", "value": "end_label" if end_label is None else end_label, "from": "output"},
     }
     return {
         f"{name}_beam": {"class": "rec", "from": [], "target": target, "max_seq_len": limit, "unit": unit},

@@ -22,6 +22,8 @@ class Beam:
     scope: LengthScope
     ended: Raw = None
     """Within the loop, which hypotheses had ended before this step."""
+    finished: Raw = None
+    """With `batch_invariant`, [B]: the sequences whose search would have stopped before this step, if run alone."""
     parents: Raw = None
     """Set by a choice: for each new hypothesis, the one that it continues. The builder then reorders all values."""
     is_normalized: bool = False

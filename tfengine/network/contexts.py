@@ -95,6 +95,8 @@ class Build:
     """Sums a tensor of fixed shape over all ranks, with a gradient. Set if ranks share batch statistics."""
     loop_steps: tuple[Raw, ...] = ()
     """Inside the bodies of loops, the step of each."""
+    row: Raw | None = None
+    """Where users' code runs once for each sequence, that sequence's place in the batch."""
     assignments: dict[str, Raw] = field(default_factory=dict)
     reports: list[SequenceReport] = field(default_factory=list)
     dumps: list[Dump] = field(default_factory=list)
@@ -115,7 +117,7 @@ class Build:
 
     def seed_for(self, name: str, loop_steps: Sequence[Raw]) -> Raw:
         key = tf.constant(zlib.crc32(f"{self.seed}/{name}".encode()), tf.int64)
-        for loop_step in loop_steps:
+        for loop_step in loop_steps if self.row is None else (*loop_steps, self.row):
             key = key * 65537 + tf.cast(loop_step, tf.int64)
         return tf.stack([key, self.step])
 
@@ -134,6 +136,8 @@ class EmitContext(LayerContext):
     source_states: Sequence[Mapping[str, Raw]] = ()
     beam: Beam | None = None
     skips_padding: bool = False
+    is_frozen: bool = False
+    """The layer is not trained, or the layer that owns its parameters is not."""
     running: Tensor | None = None
     """In a step of a loop, which sequences or hypotheses have not ended."""
 
@@ -144,6 +148,11 @@ class EmitContext(LayerContext):
     @property
     def training(self) -> bool:
         return self.build.training
+
+    @property
+    def learns_statistics(self) -> bool:
+        """Whether this batch may move running statistics. Without `batch_invariant`, a frozen layer's move too."""
+        return self.training and not (self.is_frozen and self.batch_invariant)
 
     def bind(self, spec: Tensor, raw: Raw) -> Tensor:
         """`spec` with a value, and with the lengths of its dynamic axes."""
@@ -163,7 +172,12 @@ class EmitContext(LayerContext):
             return compute()
 
     def assign(self, param: str, value: Raw) -> None:
-        """Set a parameter that is not trained, such as a running mean, at the end of the step."""
+        """Set a parameter that is not trained, such as a running mean, at the end of the step.
+
+        With `batch_invariant`, that happens only in training, and not in a frozen layer.
+        """
+        if self.batch_invariant and not self.learns_statistics:
+            return
         if self.build.depth:
             raise UserError("running statistics are not supported inside a loop. Use layer_norm there.")
         self.build.assignments[self.variable_names[param]] = value

@@ -4,9 +4,10 @@ from typing import Any
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.network.expressions import is_elementwise
 from tfengine.network.extra_axes import lifted, spread
 from tfengine.network.layer_emission import Values
-from tfengine.network.layout import align, arrange, fit_axis
+from tfengine.network.layout import align, arrange, fit_axis, zero_padding
 from tfengine.network.logits import carried
 from tfengine.network.nodes import Node, step_dim
 from tfengine.tensor import Tensor, batch_dim
@@ -34,28 +35,37 @@ def begin_loop(node: Node, values: Values) -> Tensor:
 
 
 def _max_seq_len(node: Node, values: Values) -> Any:
-    def max_len_from(name: str) -> Raw:
-        x = values.outputs[node.parsed.refs[name]]
-        if x.time_dim is None:
-            raise OptionError("max_seq_len", f'"{name}" has no time axis.')
-        lengths = values.build.scope.lengths(x.time_dim)
-        return lengths if values.plan.settings.batch_invariant else tf.reduce_max(lengths)
-
-    given = node.parsed.loop and node.parsed.loop.max_seq_len
+    given, scope = node.parsed.loop and node.parsed.loop.max_seq_len, values.build.scope
     if not isinstance(given, str):
         return given
-    return eval(given.strip(), {"max_len_from": max_len_from, "tf": values.plan.dialect.tensorflow(given)})
+    lengths = {}
+    for name, path in node.parsed.refs.items():
+        if (time := values.outputs[path].time_dim) is None:
+            raise OptionError("max_seq_len", f'"{name}" has no time axis.')
+        lengths[name] = scope.lengths(time)
+
+    def limit(measured: dict[str, Raw]) -> Raw:
+        names = {"max_len_from": measured.__getitem__, "tf": values.plan.dialect.tensorflow(given)}
+        return tf.cast(eval(given.strip(), names), tf.int32)
+
+    if not values.plan.settings.batch_invariant:
+        return limit({name: tf.reduce_max(raw) for name, raw in lengths.items()})
+    if not lengths or is_elementwise(given, "max_seq_len"):
+        return limit(lengths)
+    return tf.map_fn(limit, lengths, fn_output_signature=tf.int32)
 
 
 def along_steps(node: Node, values: Values) -> Tensor:
     """The sequence that a "step" node reads, steps first, cut or padded to the loop's."""
     x, scope, steps = values.outputs[node.parsed.sources[0]], values.build.scope, step_dim(node.parsed.extent or "")
     assert x.time_dim
-    raw, size = arrange(x.raw_tensor, x.dims, [x.time_dim, *node.output.dims]), scope.size(steps)
-    loop = values.plan.nodes[node.parsed.extent or ""].parsed.loop
-    if not loop or loop.is_open or node.parsed.sources[0] != loop.driver:
-        raw = fit_axis(raw, 0, size)
-    spec = lifted(node.output, [steps])
+    loop, spec = values.plan.nodes[node.parsed.extent or ""].parsed.loop, lifted(node.output, [steps])
+    assert loop
+    is_driver = node.parsed.sources[0] == loop.driver
+    raw = zero_padding(x, [x.time_dim]) if values.plan.settings.batch_invariant and not is_driver else x.raw_tensor
+    raw = arrange(raw, x.dims, [x.time_dim, *node.output.dims])
+    if loop.is_open or not is_driver:
+        raw = carried(raw, lambda value: fit_axis(value, 0, scope.size(steps)), spec.dims, spec.dims)
     return scope.bind(spec, carried(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims))
 
 

@@ -48,6 +48,7 @@ class Emitted:
     dumps: list[Dump]
     kept: list[tuple[Raw, Raw]]
     attention: Mapping[str, Raw]
+    arithmetic: Arithmetic
 
 
 def make_placeholders(plan: NetworkPlan) -> TensorDict:
@@ -106,6 +107,7 @@ def emit_network(
         build.dumps,
         build.kept,
         build.attention,
+        build.arithmetic,
     )
 
 

@@ -11,6 +11,12 @@ from tfengine.errors import OptionError
 from tfengine.network.logits import CARRYING
 
 _CARRYING = "__carrying"
+_ELEMENTWISE = {
+    *("source", "max_len_from", "safe_log", "safe_exp", "where_bc", "stop_gradient", "identity", "cast", "to_float"),
+    *("exp", "log", "log1p", "sqrt", "rsqrt", "square", "pow", "abs", "sign", "floor", "ceil", "round", "sin", "cos"),
+    *("tanh", "sigmoid", "log_sigmoid", "relu", "relu6", "elu", "selu", "gelu", "swish", "softplus", "softsign"),
+    *("maximum", "minimum", "clip_by_value"),
+}
 
 
 @functools.lru_cache(1024)
@@ -28,6 +34,15 @@ def free_names(formula: str, option: str) -> set[str]:
     names = {(node.id, isinstance(node.ctx, ast.Load)) for node in nodes if isinstance(node, ast.Name)}
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {name for name, loads in names if not loads}
     return {name for name, _ in names} - bound
+
+
+def is_elementwise(formula: str, option: str) -> bool:
+    """Then it does not matter which axes the values have."""
+    nodes = list(ast.walk(parsed(formula, option)))
+    calls = [(ast.unparse(node.func).rpartition(".")[2], node.keywords) for node in nodes if isinstance(node, ast.Call)]
+    if any(isinstance(node, ast.Subscript | ast.MatMult | ast.IfExp | ast.BoolOp) for node in nodes):
+        return False
+    return all(name in _ELEMENTWISE and not keywords for name, keywords in calls)
 
 
 def evaluate(formula: str, option: str, names: Mapping[str, Any]) -> Any:

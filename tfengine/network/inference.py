@@ -6,6 +6,7 @@ of the layers that say enough about themselves, and sweeps are repeated until no
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
@@ -14,7 +15,7 @@ from tfengine.network.dialect import Dialect
 from tfengine.network.faults import Faults
 from tfengine.network.initializers import parse_initializer
 from tfengine.network.inputs import infer_input
-from tfengine.network.layer import Layer
+from tfengine.network.layer import BaseLayer, Layer, Plan
 from tfengine.network.nodes import Node, ParsedNode, blame
 from tfengine.network.out_type import check_out_type
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -107,6 +108,9 @@ def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
     ctx = _context(node, specs, rules)
     x = infer_input(sources, node.input_options, ctx) if isinstance(node.layer, Layer) else None
     stages = [(node.layer, node.layer.infer(x or sources, ctx))]
+    if x and ctx.batch_invariant and _needs_lengths(node.layer, stages[0][1], x):
+        x = x.with_dims([batch_dim, *x.dims])
+        stages = [(node.layer, node.layer.infer(x, ctx))]
     if node.batch_norm:
         stages.append((node.batch_norm, node.batch_norm.infer(stages[0][1].output, ctx)))
     layer, plan = stages[-1]
@@ -119,6 +123,12 @@ def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
     for param in planned.params.values():
         parse_initializer(param.initializer)
     return replace(planned, output=_checked_output(planned.output, node))
+
+
+def _needs_lengths(layer: BaseLayer[Any], plan: Plan, x: Tensor) -> bool:
+    """Positions, say, are the same for all sequences. What a layer makes of their ends is not."""
+    reads_ends = any(dim in plan.axes for dim in x.dynamic_dims) and not layer.ignores_padding(plan, x)
+    return reads_ends and batch_dim not in x.dims
 
 
 def _infer_crossing(node: ParsedNode, sources: list[Tensor], specs: Specs) -> Tensor:

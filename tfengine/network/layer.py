@@ -45,7 +45,7 @@ class Plan:
     rearranges: bool = False
     """Each element of the output is one of the input, so the layer can move logits as it moves their value."""
     needs_whole_sequences: bool = False
-    """If no layer says so, batches are filled with frames regardless of where sequences begin and end."""
+    """A batch may not join sequences end to end, whatever `batch_invariant` says."""
 
 
 class BaseLayer(ABC, Generic[Input]):
@@ -60,6 +60,7 @@ class BaseLayer(ABC, Generic[Input]):
     """The options that may name another layer."""
     only_copies: ClassVar[bool] = False
     runs_users_code: ClassVar[bool] = False
+    """`emit` is not known to mask padding or to keep sequences apart, so the builder sees to that."""
     reads_state: ClassVar[bool] = False
     chooses: ClassVar[bool] = False
     """It extends the hypotheses of a search, and reads its target otherwise."""
@@ -92,6 +93,14 @@ class BaseLayer(ABC, Generic[Input]):
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         """Whether no valid frame depends on padding, and zeros there do no harm. `x` is a `Layer`'s input."""
         return self.only_copies
+
+    def is_framewise(self, plan: Plan) -> bool:
+        """Whether it gives the same on sequences that are joined end to end, as a mean of all frames does too."""
+        return not self.runs_users_code and (batch_dim in plan.axes or not any(map(Dim.is_dynamic, plan.axes)))
+
+    def with_end_label(self, label: int | None, *, ends_search: bool) -> "BaseLayer[Input]":
+        """For a layer that reads a choice: `label` ends the target's sequences, if that is known."""
+        return self
 
     def reads_sources(self, *, searching: bool) -> bool:
         return True

@@ -1,6 +1,5 @@
 """Add one layer to the graph: its input, its stages, and the checks of what it returns."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,11 +12,13 @@ from tfengine.network.contexts import Build, EmitContext, InferContext
 from tfengine.network.extra_axes import fold, lifted, spread, unfold
 from tfengine.network.inputs import drop, dropout_dims, join
 from tfengine.network.layer import BaseLayer, Plan
-from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.layout import arrange, fill_padding, zero_padding
 from tfengine.network.logits import carried, logits_of, with_logits
 from tfengine.network.nodes import Node, step_dim
+from tfengine.network.padding import mixes_lengths
 from tfengine.network.planning import NetworkPlan
 from tfengine.network.user_noise import stateless_noise
+from tfengine.network.users_code import run_users_code
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -62,6 +63,7 @@ class Values:
             dialect=self.plan.dialect,
             params={name: self.build.variables[full_name] for name, full_name in names.items()},
             variable_names=names,
+            is_frozen=self.plan.is_frozen(path),
             **fields,
         )
 
@@ -121,15 +123,15 @@ class Values:
             requested_dim=node.requested_dim,
         )
         plan = layer.infer(x.copy_template(), as_sequence)
-        output, spec = _checked(layer, plan, x, ctx), lifted(node.output, [steps])
+        output, spec = _emit_stage(layer, plan, x, ctx), lifted(node.output, [steps])
         order = lifted(node.stages[0][1].output, [steps]).dims
         return self.build.scope.bind(spec, arrange(output.raw_tensor, output.dims, order))
 
     def _emit(self, node: Node, inputs: list[Tensor], extra: Sequence[Dim], build: Build, beam: Beam | None) -> Tensor:
         parsed, count = node.parsed, len(node.parsed.sources)
         sources = inputs[:count]
-        if self.plan.settings.batch_invariant and parsed.layer and not parsed.layer.only_copies:
-            sources = list(map(self._with_clean_padding, sources))
+        if self.plan.settings.batch_invariant and mixes_lengths(node, self.plan.outputs):
+            sources = [x.with_value(zero_padding(x, x.without(extra).dims)) for x in sources]
         ctx = self.context(
             node,
             build=build,
@@ -147,20 +149,11 @@ class Values:
             self.loss_inputs[parsed.path] = x
         _define_new_dims(node.stages, build.scope)
         for layer, plan in node.stages:
-            x = _checked(layer, replace(plan, output=lifted(plan.output, extra)), x, ctx)
+            x = _emit_stage(layer, replace(plan, output=lifted(plan.output, extra)), x, ctx)
         raw = x.raw_tensor
         if self.plan.settings.checks_numerics and raw.dtype.is_floating:
             raw = _after_check(x)
         return ctx.bind(lifted(node.output, extra), raw)
-
-    def _with_clean_padding(self, x: Tensor) -> Tensor:
-        """A logarithm or a division can make the padding infinite, and 0 times that would put NaN into gradients."""
-        if not x.dtype.startswith("float") or batch_dim not in x.dims:
-            return x
-        if (key := x.raw_tensor.ref()) not in self._inputs:
-            raw = fill_padding(x, 0, [dim for dim in x.dims if not self.beam or dim != self.beam.dim])
-            self._inputs[key] = with_logits(raw, logits_of(x.raw_tensor))
-        return x.with_value(self._inputs[key])
 
     def _input(self, node: Node, sources: list[Tensor], extra: Sequence[Dim], build: Build) -> Tensor:
         """The two directions of an LSTM, say, read the same input. It is made once."""
@@ -194,9 +187,23 @@ def _define_new_dims(stages: Sequence[tuple[BaseLayer[Any], Plan]], scope: Any) 
             scope.define(dim, scope.lengths(formula), scope.size(formula))
 
 
-def _checked(layer: BaseLayer[Any], plan: Plan, x: Any, ctx: EmitContext) -> Tensor:
-    with stateless_noise(ctx) if layer.runs_users_code else contextlib.nullcontext():
-        raw = layer.emit(plan, x, ctx)
+def _emit_stage(layer: BaseLayer[Any], plan: Plan, x: Tensor | list[Tensor], ctx: EmitContext) -> Tensor:
+    if not layer.runs_users_code:
+        return ctx.bind(plan.output, _checked(layer, plan, x, ctx))
+    sources, single = ([x], x) if isinstance(x, Tensor) else (x, None)
+    if plan.steps or layer.chooses or layer.decides or layer.reads_state or layer.ignores_padding(plan, single):
+        with stateless_noise(ctx):
+            return ctx.bind(plan.output, _checked(layer, plan, x, ctx))
+
+    def compute(inputs: list[Tensor], within: EmitContext) -> Raw:
+        refs = dict(zip(ctx.refs, inputs[len(sources) :], strict=True))
+        return _checked(layer, plan, inputs[0] if single else inputs[: len(sources)], replace(within, refs=refs))
+
+    return ctx.bind(plan.output, run_users_code(compute, [*sources, *ctx.refs.values()], plan.output, ctx))
+
+
+def _checked(layer: BaseLayer[Any], plan: Plan, x: Any, ctx: EmitContext) -> Raw:
+    raw = layer.emit(plan, x, ctx)
     raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
     if raw.dtype.name != plan.output.dtype or not raw.shape.is_compatible_with(plan.output.batch_shape):
         raise UserError(f"emit gave {raw.shape} {raw.dtype.name}, but infer stated {plan.output.describe()}.")
@@ -205,4 +212,4 @@ def _checked(layer: BaseLayer[Any], plan: Plan, x: Any, ctx: EmitContext) -> Ten
         with_logits(raw, logits.moved(layer.emit(plan, x.with_value(logits.raw), ctx), x.dims, plan.output.dims))
     if logits := logits_of(raw):
         logits.raw.set_shape(plan.output.batch_shape)
-    return ctx.bind(plan.output, raw)
+    return raw

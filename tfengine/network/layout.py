@@ -8,7 +8,7 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.alignment import match_axes
-from tfengine.network.logits import carried
+from tfengine.network.logits import carried, logits_of, with_logits
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -62,6 +62,14 @@ def fill_padding(x: Tensor, value: Any, dims: Sequence[Dim] | None = None) -> Ra
     """The value of `x` with `value` in its padding."""
     mask = padding_mask(x, dims)
     return x.raw_tensor if mask is None else tf.where(mask, x.raw_tensor, tf.cast(value, x.dtype))
+
+
+def zero_padding(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw:
+    """The value of `x` with zeros in its padding, and with its logits. Without a batch axis it has no padding."""
+    mask = padding_mask(x, dims) if batch_dim in x.dims else None
+    if mask is None:
+        return x.raw_tensor
+    return with_logits(tf.where(mask, x.raw_tensor, tf.zeros([], x.dtype)), logits_of(x.raw_tensor))
 
 
 def count_valid(x: Tensor, dims: Sequence[Dim]) -> Raw:

@@ -12,7 +12,7 @@ from tfengine.backend import tf
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
-Normalizer = Literal["softmax", "log_softmax", "sigmoid", "exp"]
+Normalizer = Literal["softmax", "log_softmax", "sigmoid", "log_sigmoid", "exp"]
 _ATTRIBUTE = "tfengine_logits"
 
 
@@ -31,10 +31,13 @@ class Logits:
             return with_logits(getattr(tf.math, self.activation)(self.raw), self)
         return with_logits(getattr(tf.nn, self.activation)(self.raw, self.axis), self)
 
-    def log_probabilities(self) -> Raw:
-        if self.axis is not None:
-            return tf.nn.log_softmax(self.raw, self.axis)
-        return tf.math.log_sigmoid(self.raw) if self.activation == "sigmoid" else self.raw
+    def logarithm(self) -> Raw | None:
+        """Of the value. None if that is a logarithm itself."""
+        if self.activation == "softmax":
+            return log_softmax(self.raw, self.axis)
+        if self.activation == "sigmoid":
+            return log_sigmoid(self.raw)
+        return self.raw if self.activation == "exp" else None
 
     def moved(self, raw: Raw, before: Sequence[Dim], after: Sequence[Dim]) -> "Logits | None":
         """The same logits as `raw`, whose axes are `after`. None if the axis of a softmax is gone."""
@@ -81,6 +84,10 @@ def sigmoid(x: Raw) -> Raw:
     return Logits("sigmoid", tf.convert_to_tensor(x)).activated()
 
 
+def log_sigmoid(x: Raw) -> Raw:
+    return Logits("log_sigmoid", tf.convert_to_tensor(x)).activated()
+
+
 def exp(x: Raw) -> Raw:
     return Logits("exp", tf.convert_to_tensor(x)).activated()
 
@@ -96,6 +103,7 @@ CARRYING: dict[str, Callable[..., Raw]] = {
     "softmax": softmax,
     "log_softmax": log_softmax,
     "sigmoid": sigmoid,
+    "log_sigmoid": log_sigmoid,
     "exp": exp,
 }
 """TensorFlow's functions of these names, with the logits beside the result."""

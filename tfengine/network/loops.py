@@ -58,7 +58,7 @@ class LoopEmitter:
         if options.searches and not (
             options.is_open or options.include_eos or self._outer.plan.settings.batch_invariant
         ):
-            self._limits += 1  # RETURNN scores one frame of padding, where the batch has one
+            self._limits += 1  # reproduces RETURNN, which scores one frame of padding, where the batch has one
         size = 0 if self._options.is_open else scope.size(self._steps)
         dtypes = {path: self._nodes[path].output.dtype for path in self._kept}
         dtypes |= {":parents": "int32"} if self._extra else {}
@@ -175,6 +175,8 @@ class LoopEmitter:
             )
         values.shared_states = carried["shared"]
         values.running = self._running(carried["ended"], carried.get("scores"))
+        if values.beam and outer.plan.settings.batch_invariant:
+            values.beam.finished = ~tf.reduce_any(values.running.raw_tensor, 0)
         for path, read in self._sequences.items():
             values.outputs[path] = scope.bind(self._nodes[path].output, read(step))
         for path, raw in carried["outputs"].items():
@@ -258,6 +260,13 @@ class LoopEmitter:
             scope.define(self._steps, scope.lengths(self._steps) if beam else lengths, count)
         for path in self._kept:
             spec = self._spec(self._nodes[path])
+            if changing := [
+                dim for dim in self._nodes[path].output.dynamic_dims if not (beam.scope if beam else scope).knows(dim)
+            ]:
+                raise UserError(
+                    f'"{path}" is read outside the loop, but the length of {changing[0]} changes with each step. '
+                    "Reduce that axis inside the loop."
+                )
             raw = all_steps(path, spec.dims)
             raw, stacked = tf.gather_nd(raw, places) if beam else raw, lifted(spec, [self._steps])
             if (of_step := self._recorded_logits.get(path)) and (logits := of_step.moved(raw, spec.dims, stacked.dims)):

@@ -30,6 +30,7 @@ class Loss(ABC):
     loss_class: ClassVar[str]
     needs_target: ClassVar[bool] = True
     needs_whole_sequences: ClassVar[bool] = False
+    runs_users_code: ClassVar[bool] = False
     ignores_padding: ClassVar[bool] = False
     scores_search: ClassVar[bool] = False
     """It has a meaning for what a search has found."""

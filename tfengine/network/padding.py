@@ -1,6 +1,6 @@
 """Find the layers that need not compute their padding, as no result depends on it.
 
-Existing configs count on what a convolution, say, finds there. So all that feeds such a layer is computed in full.
+Without `batch_invariant`, a convolution, say, reads what it finds there. All that feeds it is then computed in full.
 """
 
 import functools
@@ -8,16 +8,19 @@ from collections.abc import Mapping, Sequence
 
 from tfengine.backend import tf
 from tfengine.network.contexts import EmitContext
-from tfengine.network.layout import arrange
+from tfengine.network.layout import arrange, zero_padding
 from tfengine.network.names import DATA_PREFIX
 from tfengine.network.nodes import Node
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
-def free_of_padding(nodes: Mapping[str, Node], extern_data: Mapping[str, Tensor]) -> set[str]:
-    outputs = {DATA_PREFIX + key: x for key, x in extern_data.items()} | {path: x.output for path, x in nodes.items()}
-    pending = [path for path, node in nodes.items() if _reads_padding(node, nodes) or _mixes_lengths(node, outputs)]
+def free_of_padding(nodes: Mapping[str, Node], outputs: Mapping[str, Tensor], *, batch_invariant: bool) -> set[str]:
+    """`outputs` describes all nodes and keys of extern_data."""
+    if batch_invariant:
+        pending = [path for path, node in nodes.items() if _is_unmasked(node)]
+    else:
+        pending = [path for path, node in nodes.items() if _reads_padding(node, nodes) or mixes_lengths(node, outputs)]
     in_full = set[str]()
     while pending:
         if (path := pending.pop()) in nodes and path not in in_full:
@@ -27,11 +30,19 @@ def free_of_padding(nodes: Mapping[str, Node], extern_data: Mapping[str, Tensor]
     return nodes.keys() - in_full
 
 
+def _is_unmasked(node: Node) -> bool:
+    """With `batch_invariant`, layers mask the padding that they can see, but not a loop's rows that have ended."""
+    parsed = node.parsed
+    if parsed.loss and parsed.loss.runs_users_code and not parsed.loss.ignores_padding:
+        return True
+    return bool(parsed.loops) and not all(layer.ignores_padding(plan, node.input) for layer, plan in node.stages)
+
+
 def _reads_padding(node: Node, nodes: Mapping[str, Node]) -> bool:
     parsed = node.parsed
     if parsed.loss and not parsed.loss.ignores_padding:
         return True
-    if parsed.loop:  # as in RETURNN, a search along a sequence may score a frame of its padding
+    if parsed.loop:  # a search along a sequence may score a frame of its padding
         return parsed.loop.searches and not parsed.loop.is_open
     if parsed.kind == "step":  # it may be shorter than the loop
         loop = nodes[parsed.extent or ""].parsed.loop
@@ -39,11 +50,16 @@ def _reads_padding(node: Node, nodes: Mapping[str, Node]) -> bool:
     return not all(layer.ignores_padding(plan, node.input) for layer, plan in node.stages)
 
 
-def _mixes_lengths(node: Node, outputs: Mapping[str, Tensor]) -> bool:
+def mixes_lengths(node: Node, outputs: Mapping[str, Tensor]) -> bool:
     """Two axes of different lengths may pair up. Then the padding of the one lies among valid frames of the other."""
     sources = [set(outputs[path].dynamic_dims) for path in node.parsed.sources if path in outputs]
     unshared = set().union(*sources) - set.intersection(*sources) if sources else set()
     return not unshared <= set((node.input or node.output).dims)
+
+
+def as_if_alone(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw:
+    """For a layer that reads past the ends of these axes: with `batch_invariant` it finds zeros there."""
+    return zero_padding(x, dims) if ctx.batch_invariant else x.raw_tensor
 
 
 def needed_rows(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw | None:

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from tfengine.config.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.dialect import Dialect
+from tfengine.network.endings import with_end_labels
 from tfengine.network.faults import Faults
 from tfengine.network.inference import infer_nodes
+from tfengine.network.joining import is_recurrent, works_along_time
 from tfengine.network.layer import Param
 from tfengine.network.names import DATA_PREFIX, EXTRA, Entry, Scope
 from tfengine.network.nodes import Node, blame
 from tfengine.network.padding import free_of_padding
 from tfengine.network.parsing import parse_network, roots_of
 from tfengine.network.registry import Registry
-from tfengine.network.rewrites import HELPER
-from tfengine.network.scheduling import Body, schedule
+from tfengine.network.scheduling import Body, changing_axes, schedule
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 
 
@@ -40,6 +41,7 @@ class NetworkPlan:
     dialect: Dialect
     reached: frozenset[str]
     """The paths of all nodes that something reads, broken ones too."""
+    end_labels: Mapping[str, int]
 
     def variable_name(self, path: str, param: str) -> str:
         """The name in checkpoints, which is RETURNN's."""
@@ -62,6 +64,12 @@ class NetworkPlan:
         return variables
 
     @functools.cached_property
+    def outputs(self) -> dict[str, Tensor]:
+        """What each node and each key of extern_data gives, by path."""
+        data = {DATA_PREFIX + key: x for key, x in self.extern_data.items()}
+        return data | {path: node.output for path, node in self.nodes.items()}
+
+    @functools.cached_property
     def data_keys(self) -> list[str]:
         """The keys of extern_data that the graph reads."""
         read = {need for path in Body("", self.order).paths() for need in self.nodes[path].parsed.needs}
@@ -77,7 +85,7 @@ class NetworkPlan:
 
     @functools.cached_property
     def free_of_padding(self) -> set[str]:
-        return free_of_padding(self.nodes, self.extern_data)
+        return free_of_padding(self.nodes, self.outputs, batch_invariant=self.settings.batch_invariant)
 
     @functools.cached_property
     def losses(self) -> dict[str, Node]:
@@ -92,14 +100,23 @@ class NetworkPlan:
 
     @property
     def needs_whole_sequences(self) -> bool:
-        return (
-            self.settings.batch_invariant
-            or any(plan.needs_whole_sequences for node in self.nodes.values() for _, plan in node.stages)
-            or any(node.parsed.loss and node.parsed.loss.needs_whole_sequences for node in self.losses.values())
-            # As in RETURNN, where these are layers with a network of their own.
-            or any(n.parsed.in_subnetwork or (n.parsed.is_copy and HELPER in path) for path, n in self.nodes.items())
+        """Otherwise batches are filled with frames, regardless of where sequences begin and end."""
+        losses = [node.parsed.loss for node in self.losses.values() if node.parsed.loss]
+        if (
+            any(map(is_recurrent, self.nodes.values()))
+            or any(loss.needs_whole_sequences for loss in losses)
             or any(len(self.extern_data[key].dynamic_dims) != 1 for key in self.data_keys)
+        ):
+            return True
+        return self.settings.batch_invariant and (
+            any(works_along_time(node, self.outputs) for node in self.nodes.values())
+            or any(loss.runs_users_code for loss in losses)
         )
+
+    def is_frozen(self, path: str) -> bool:
+        names = [self.variable_name(path, param) for param in self.nodes[path].params]
+        owners = [self.variables[name].layer for name in names]
+        return not all(self.nodes[layer].parsed.trainable for layer in (path, *owners))
 
 
 def plan_network(
@@ -110,10 +127,12 @@ def plan_network(
     *,
     search: bool = False,
     faults: Faults | None = None,
+    end_labels: Mapping[str, int] | None = None,
 ) -> NetworkPlan:
     """Plan what the named output layers need or, by default, all that training needs.
 
-    If `faults` collects and has found any, the plan is incomplete.
+    If `faults` collects and has found any, the plan is incomplete. `end_labels` has, by key of the data, the label
+    that ends its sequences, where a vocabulary tells.
     """
     scope, faults = Scope(settings.network or {}, extern_data, settings, search=search), faults or Faults()
     entries = {name: _output_entry(scope, name) for name in outputs or ()}
@@ -124,10 +143,11 @@ def plan_network(
         roots = [*entries.values(), *_entries_with_effects(scope, registry)]
     if not (parsed := parse_network(scope, registry, roots, faults, with_losses=outputs is None)) and not faults.found:
         raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
+    parsed = with_end_labels(parsed, end_labels or {}, faults)
     specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
     nodes = infer_nodes(parsed, specs, settings, registry.dialect, faults)
     paths = {name: entry.path for name, entry in entries.items()}
-    plan = NetworkPlan(nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed))
+    plan = NetworkPlan(nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed), end_labels or {})
     for node in plan.losses.values():
         with faults.noted(), blame(node.parsed.path, node.parsed.label, [specs[path] for path in node.parsed.sources]):
             _check_loss(node, specs[node.parsed.target or node.parsed.path])
@@ -136,7 +156,7 @@ def plan_network(
     _check_loops(plan, faults)
     _check_variables(plan, faults)
     computed = list(nodes) if outputs is None else _needed(nodes, [entry.path for entry in roots])
-    plan = replace(plan, order=schedule(nodes, computed))
+    plan = replace(plan, order=schedule(nodes, computed, changing_axes(nodes, extern_data)))
     if outputs is None:
         _check_recomputation(plan, faults)
     return plan

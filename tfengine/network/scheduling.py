@@ -2,11 +2,12 @@
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from tfengine.errors import NetworkError
 from tfengine.network.nodes import Node
+from tfengine.tensor import Dim, Tensor
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,33 @@ class Body:
         return [path for item in self.items for path in (item.paths() if isinstance(item, Body) else [item])]
 
 
-def schedule(nodes: Mapping[str, Node], members: Sequence[str] | None = None, depth: int = 0) -> list[str | Body]:
+def changing_axes(nodes: Mapping[str, Node], extern_data: Mapping[str, Tensor]) -> set[Dim]:
+    """The dynamic axes that get their lengths anew in each step of a loop."""
+    known, changing = {root for x in extern_data.values() for root in _roots(x)}, set[Dim]()
+    for node in nodes.values():
+        if not node.parsed.delayed:  # what it holds back comes later
+            if node.parsed.loops and (not _can_leave(node) or _touches(node, nodes, changing)):
+                changing |= _roots(node.output) - known
+            known |= _roots(node.output)
+    return changing
+
+
+def _roots(x: Tensor) -> set[Dim]:
+    return {root for dim in x.dims for root in dim.dynamic_roots()}
+
+
+def _touches(node: Node, nodes: Mapping[str, Node], axes: Set[Dim]) -> bool:
+    read = [nodes[path].output for path in node.parsed.needs if path in nodes]
+    return any(_roots(x) & axes for x in (node.output, *read))
+
+
+def schedule(nodes: Mapping[str, Node], members: Sequence[str], changing: Set[Dim], depth: int = 0) -> list[str | Body]:
     """An order for `members`, all of which lie in the same `depth` loops, in which the deeper ones form bodies."""
-    members = list(nodes) if members is None else members
     inner: defaultdict[str, list[str]] = defaultdict(list)
     for path in members:
         if len(loops := nodes[path].parsed.loops) > depth:
             inner[loops[depth]].append(path)
-    bodies = {loop: _stepwise(nodes, loop, paths) for loop, paths in inner.items()}
+    bodies = {loop: _stepwise(nodes, loop, paths, changing) for loop, paths in inner.items()}
     unit_of = dict(zip(members, members, strict=True))
     unit_of |= {path: f"{loop} body" for loop, paths in bodies.items() for path in paths}
     needs: dict[str, dict[str, None]] = {unit: {} for unit in unit_of.values()}
@@ -44,7 +64,8 @@ def schedule(nodes: Mapping[str, Node], members: Sequence[str] | None = None, de
         raise NetworkError(f"a loop needs its own result, in the cycle {' -> '.join(error.args[1])}.") from None
     loops_of = {f"{loop} body": loop for loop in bodies}
     return [
-        Body(loop, schedule(nodes, bodies[loop], depth + 1)) if (loop := loops_of.get(unit)) else unit for unit in order
+        Body(loop, schedule(nodes, bodies[loop], changing, depth + 1)) if (loop := loops_of.get(unit)) else unit
+        for unit in order
     ]
 
 
@@ -53,7 +74,7 @@ def _runs_whole(nodes: Mapping[str, Node], loop: str) -> bool:
     return options is not None and (options.is_open or options.searches or not options.hoists)
 
 
-def _stepwise(nodes: Mapping[str, Node], loop: str, paths: list[str]) -> list[str]:
+def _stepwise(nodes: Mapping[str, Node], loop: str, paths: list[str], changing: Set[Dim]) -> list[str]:
     """Cycles, layers that only know how to step, and what lies between. All else peels off from either end."""
     if _runs_whole(nodes, loop):
         return paths
@@ -64,6 +85,7 @@ def _stepwise(nodes: Mapping[str, Node], loop: str, paths: list[str]) -> list[st
         for source in reads[path]:
             feeds[source].add(path)
     pinned = {path for path in paths if nodes[path].parsed.loops[-1] != loop or not _can_leave(nodes[path])}
+    pinned |= {path for path in paths if _touches(nodes[path], nodes, changing)}
     with_state = {source for path in paths if _reads_state(nodes[path]) for source in reads[path]}
     pinned |= with_state | {source for path in with_state if nodes[path].parsed.delayed for source in reads[path]}
     pinned |= {

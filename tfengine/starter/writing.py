@@ -31,7 +31,7 @@ def config_text(facts: Facts, model: str) -> str:
         [f'"""{_TITLES[facts.kind]}. Begun by `tfengine init {facts.kind}`, and yours to change."""'],
         [f"from tfengine.blocks import {', '.join(used)}"],
         _data_lines(facts, parts),
-        [*network, "batch_invariant = True  # padding changes no result"],
+        network,
         _training_lines(facts, passes * parts),
         [
             "# Checkpoints. The same `tfengine train` goes on from the newest.",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tfengine.config.extern_data import declared_extern_data
 from tfengine.data import Dataset
+from tfengine.data.corpora.spelling import end_labels
 from tfengine.errors import ConfigError, OptionError
 from tfengine.network.planning import NetworkPlan, plan_network
 from tfengine.training.job import Job
@@ -26,22 +27,12 @@ def make_plan(
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
     if extern_data is None:
         raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
-    plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search)
+    ends = end_labels(dataset) if dataset else None
+    plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends)
+    job.datasets.settle_labels(plan, job.context)
     count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
     log.info(f"network: {sum(bool(node.stages) for node in plan.nodes.values())} layers, {count:,} parameters")
     for node in plan.nodes.values():
         level = logging.INFO if settings.run.debug_print_layer_output_template else logging.DEBUG
         log.log(level, f"  {node.parsed.label} {node.output}")
-    if outputs is None and not plan.needs_whole_sequences:
-        _warn_of_mixed_sequences(plan)
     return plan
-
-
-def _warn_of_mixed_sequences(plan: NetworkPlan) -> None:
-    for path, node in plan.nodes.items():
-        if node.input and set(node.input.dynamic_dims) - set(node.output.dims):
-            log.warning(
-                f'layer "{path}" works along time, but this network has no recurrence, so its batches join sequences '
-                "end to end, as in RETURNN. Set batch_invariant = True to keep sequences apart."
-            )
-            return

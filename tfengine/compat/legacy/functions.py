@@ -1,5 +1,6 @@
 """Helpers on TensorFlow values that configs import from RETURNN. Formulas see them without an import."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.network.beams import DEAD
 from tfengine.network.initializers import Initializer, initial_value
+from tfengine.network.locality import vouched
 from tfengine.tensor.tensor import Raw
 
 __all__ = [
@@ -47,7 +49,8 @@ def get_shape_dim(x: Raw, axis: int) -> Raw:
 
 
 def dot(a: Raw, b: Raw, transpose_b: bool = False) -> Raw:
-    return Arithmetic().project(a, b, transposed=transpose_b)
+    with vouched() if a.shape[-1] and b.shape.is_fully_defined() else contextlib.nullcontext():
+        return Arithmetic().project(a, b, transposed=transpose_b)
 
 
 def batch_gather(x: Raw, indices: Raw) -> Raw:

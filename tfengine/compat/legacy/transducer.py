@@ -1,6 +1,7 @@
 """The transducer loss in plain TensorFlow ops, under the name of RETURNN's compiled one."""
 
 from tfengine.backend import tf
+from tfengine.network.locality import vouched
 from tfengine.tensor.tensor import Raw
 
 __all__ = ["rnnt_loss"]
@@ -9,6 +10,11 @@ _NEVER = -1e30
 
 def rnnt_loss(acts: Raw, labels: Raw, input_lengths: Raw, label_lengths: Raw, blank_label: int = 0) -> Raw:
     """Each sequence's loss, from log probabilities [B, T, U + 1, classes] and labels [B, U]."""
+    with vouched():
+        return _losses(acts, labels, input_lengths, label_lengths, blank_label)
+
+
+def _losses(acts: Raw, labels: Raw, input_lengths: Raw, label_lengths: Raw, blank_label: int) -> Raw:
     frames, states = tf.shape(acts)[1], tf.shape(acts)[2]
     labels = tf.pad(tf.cast(labels, tf.int32), [[0, 0], [0, 1]])[:, None, :states]
     emits, blanks = tf.gather(acts, tf.tile(labels, [1, frames, 1]), batch_dims=3), acts[..., blank_label]
