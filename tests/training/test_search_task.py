@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 import pytest
 
-from tfengine.training.hypotheses import Speller, edit_distance
+from tfengine.data.corpora.spelling import Speller, vocabulary_from_names
+from tfengine.training.hypotheses import edit_distance
 
 CASE = Path(__file__).parents[1] / "conformance" / "cases" / "search-beam-3-nbest"
 START = ("++load", "start", "++load_epoch", 1)
@@ -32,9 +33,11 @@ def test_edit_distance():
         assert edit_distance(a, b) == plain_edit_distance(a, b)
 
 
-@pytest.mark.parametrize(("names", "text"), [(None, "1 0"), (["a", "b"], "ba"), (["no", "a"], "a no")])
+@pytest.mark.parametrize(
+    ("names", "text"), [(None, "1 0"), (["a", "b"], "ba"), (["no", "a"], "a no"), (["a", "a", "bc"], "a a")]
+)
 def test_labels_as_text(names, text):
-    assert Speller(names)([1, 0]) == text
+    assert Speller(names and vocabulary_from_names(names)).text([1, 0]) == text
 
 
 def test_all_formats_hold_the_same_results_in_corpus_order(project):

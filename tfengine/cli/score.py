@@ -8,23 +8,47 @@ from tfengine.cli.arguments import add_json, add_output, add_overwrite, count, i
 from tfengine.cli.printing import show, strict_json, visible
 from tfengine.cli.reading import opened, refuse_unused
 from tfengine.cli.writing import check_output, write_text
+from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.errors import UserError
-from tfengine.scoring import metrics, references
+from tfengine.scoring import metrics
+from tfengine.scoring.bleu import Tokenizer
+from tfengine.scoring.dataset_references import end_labels_in, from_dataset
 from tfengine.scoring.hypotheses import Format, read_hypotheses
+from tfengine.scoring.normalization import normalized
+from tfengine.scoring.references import from_file
 from tfengine.scoring.report import as_text
-from tfengine.scoring.texts import Pair, Texts, pair_up
+from tfengine.scoring.texts import Texts, pair_up
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("hypotheses", metavar="HYPOTHESES", help="a file that tfengine search wrote")
     parser.add_argument(
-        "references", metavar="REFERENCES", help="lines of text, a manifest, or a config (.py, .config)"
+        "references",
+        metavar="REFERENCES",
+        nargs="+",
+        help="lines of text, a manifest, or a config (.py, .config); one for each set of references",
     )
-    parser.add_argument("--column", metavar="NAME", help="the manifest's column with the references")
+    parser.add_argument(
+        "--column",
+        metavar="NAME",
+        action="append",
+        help="the manifest's column with the references; repeat it for several",
+    )
     parser.add_argument("--dataset", metavar="NAME", help="the config's dataset; by default search_data, or else dev")
-    parser.add_argument("--format", choices=get_args(Format), help="that of the hypotheses; by default they tell")
-    parser.add_argument("--lowercase", action="store_true", help="let case not count")
-    parser.add_argument("--merge-pieces", action="store_true", help="join BPE and SentencePiece pieces to words first")
+    parser.add_argument(
+        "--format", choices=get_args(Format), help="the format of the hypotheses (default: detected from the file)"
+    )
+    parser.add_argument("--lowercase", action="store_true", help="ignore case")
+    parser.add_argument(
+        "--merge-pieces",
+        action=argparse.BooleanOptionalAction,
+        help="join BPE and SentencePiece pieces to words (default: in a file that has their marks)",
+    )
+    parser.add_argument(
+        "--tokenize",
+        choices=get_args(Tokenizer),
+        help="sacrebleu's tokenizer for BLEU (default: by the script of the references)",
+    )
     parser.add_argument("--examples", type=count, default=3, metavar="N", help="align the N worst (default: 3)")
     add_output(parser, "also write the report to this file")
     add_overwrite(parser)
@@ -34,15 +58,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     metrics.import_libraries()  # before any long reading
     if options.output:
-        check_output(options.output, overwrite=options.overwrite, inputs=[options.hypotheses, options.references])
+        check_output(options.output, overwrite=options.overwrite, inputs=[options.hypotheses, *options.references])
     elif options.overwrite:
         raise UserError("--overwrite is for --output. Add that, or remove it.")
 
-    def tidy(text: str) -> str:
-        return metrics.normalized(text, lowercase=options.lowercase, merge_pieces=options.merge_pieces)
+    hypotheses = read_hypotheses(options.hypotheses, options.format)
+    references, speller = _references(options)
 
-    pairs = pair_up(read_hypotheses(options.hypotheses, options.format), _references(options))
-    scores = metrics.score([Pair(name, tidy(wanted), tidy(found)) for name, wanted, found in pairs], options.examples)
+    def tidy(side: Texts) -> Texts:
+        texts = normalized(side.texts, speller, lowercase=options.lowercase, merge_pieces=options.merge_pieces)
+        return dataclasses.replace(side, texts=texts)
+
+    hypotheses = tidy(hypotheses)
+    scores = metrics.score([pair_up(hypotheses, tidy(side)) for side in references], options.examples, options.tokenize)
     report = strict_json(dataclasses.asdict(scores)) if options.json else visible(as_text(scores))
     if options.output:
         write_text(options.output, report + "\n")
@@ -50,12 +78,23 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _references(options: argparse.Namespace) -> Texts:
-    path = options.references
-    if not is_config(path):
-        refuse_unused(path, "no config", {"--dataset": options.dataset, "++KEY": options.overrides})
-        return references.from_file(path, options.column)
-    refuse_unused(path, "a config", {"--column": options.column})
+def _references(options: argparse.Namespace) -> tuple[list[Texts], Speller]:
+    """Each set of references, and how a config among them spells its labels."""
+    configs, files = list(filter(is_config, options.references)), [p for p in options.references if not is_config(p)]
+    if len(configs) > 1:
+        raise UserError(f"{configs[1]}: is a second config. Give further references as text files or manifests.")
+    if not configs:
+        refuse_unused(files[0], "no config", {"--dataset": options.dataset, "++KEY": options.overrides})
+    if not files:
+        refuse_unused(configs[0], "a config", {"--column": options.column})
+    listed = [from_file(path, column) for path in files for column in options.column or [None]]
+    if not configs:
+        return listed, Speller(None)
+    texts, speller = _from_config(configs[0], options)
+    return [texts, *listed], speller
+
+
+def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Speller]:
     with opened(path, options.overrides) as config:
         settings = config.settings
         spec = config.checked_name(options.dataset) if options.dataset else settings.output.search_data
@@ -63,4 +102,5 @@ def _references(options: argparse.Namespace) -> Texts:
             spec = "dev"
         dataset = config.datasets.for_reading("search_data", spec, has_targets=False)
         network = config.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings.network.network
-        return references.from_dataset(dataset, settings.network.target, references.end_labels_in(network or {}))
+        speller = Speller(vocabulary_of(dataset, settings.network.target), end_labels_in(network or {}))
+        return from_dataset(dataset, settings.network.target, speller), speller

@@ -1,1 +1,1 @@
-"""`tfengine score`: hold hypotheses against references."""
+"""`tfengine score`: compare hypotheses with references."""

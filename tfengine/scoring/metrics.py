@@ -1,7 +1,6 @@
 """Error rates by jiwer, and BLEU and chrF by sacrebleu."""
 
 import heapq
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 from tfengine.errors import DataError
 from tfengine.extras import import_extra
 from tfengine.progress import counting
+from tfengine.scoring.bleu import Tokenizer, bleu, tokenizer_for
 from tfengine.scoring.texts import Pair
 
 _BLOCK = 500
@@ -42,7 +42,7 @@ class Scores:
     sentence_error: float
     words: Errors
     characters: Errors
-    bleu: float
+    bleu: float | None
     chrf: float
     signatures: dict[str, str]
     examples: list[Example]
@@ -55,16 +55,13 @@ def import_libraries() -> tuple[Any, Any]:
     return jiwer, sacrebleu
 
 
-def normalized(text: str, *, lowercase: bool, merge_pieces: bool) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).split())
-    if merge_pieces:
-        text = text.replace(" ", "").replace("\u2581", " ") if "\u2581" in text else f"{text} ".replace("@@ ", "")
-    return " ".join((text.lower() if lowercase else text).split())
+def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Tokenizer | None = None) -> Scores:
+    """Each pairing has the same hypotheses, in the same order, with another set of references.
 
-
-def score(pairs: Sequence[Pair], num_examples: int) -> Scores:
-    """The examples are the pairs with the most word errors."""
+    Error rates count against the reference with the fewest word errors. The examples are the pairs with the most.
+    """
     jiwer, sacrebleu = import_libraries()
+    pairs = [_closest(jiwer, choices) for choices in zip(*pairings, strict=True)]
     references, hypotheses = [pair.reference for pair in pairs], [pair.hypothesis for pair in pairs]
     if not any(references):
         raise DataError("the references hold no word, so there is no error rate. Check their file or column.")
@@ -79,11 +76,17 @@ def score(pairs: Sequence[Pair], num_examples: int) -> Scores:
             examples += [_example(pair, steps) for pair, steps in chunks if pair.reference != pair.hypothesis]
             examples = heapq.nlargest(num_examples, examples, key=lambda example: example.errors)
             advance(len(pairs[block]))
-    metrics, values = {"bleu": sacrebleu.BLEU(force=True), "chrf": sacrebleu.CHRF()}, {}
-    with counting("BLEU and chrF", len(metrics)) as advance:
-        for name, metric in metrics.items():
-            values[name] = metric.corpus_score(hypotheses, [references]).score
-            advance(1)
+    # An empty reference is absent, unless its sentence has no other.
+    streams = [
+        [pair.reference or (None if closest.reference else "") for pair, closest in zip(pairing, pairs, strict=True)]
+        for pairing in pairings
+    ]
+    with counting("BLEU and chrF", 2) as advance:
+        bleu_score, signature = bleu(sacrebleu, hypotheses, streams, tokenizer or tokenizer_for(references))
+        advance(1)
+        chrf = sacrebleu.CHRF()
+        chrf_score = chrf.corpus_score(hypotheses, streams).score
+        advance(1)
     wrong = sum(pair.reference != pair.hypothesis for pair in pairs)
     return Scores(
         sentences=len(pairs),
@@ -91,10 +94,20 @@ def score(pairs: Sequence[Pair], num_examples: int) -> Scores:
         sentence_error=wrong / len(pairs),
         words=_errors(words),
         characters=_errors(characters),
-        **values,
-        signatures={name: str(metric.get_signature()) for name, metric in metrics.items()},
+        bleu=bleu_score,
+        chrf=chrf_score,
+        signatures={"bleu": signature, "chrf": str(chrf.get_signature())},
         examples=examples,
     )
+
+
+def _closest(jiwer: Any, choices: Sequence[Pair]) -> Pair:
+    def errors(pair: Pair) -> int:
+        aligned = jiwer.process_words(pair.reference, pair.hypothesis)
+        return sum(getattr(aligned, name) for name in _EDITS)
+
+    given = [pair for pair in choices if pair.reference] or choices[:1]
+    return given[0] if len(given) == 1 else min(given, key=errors)
 
 
 def _counts(aligned: Any) -> dict[str, int]:

@@ -8,13 +8,14 @@ _WIDTH = 110
 
 def as_text(scores: Scores) -> str:
     lines = [line for example in scores.examples for line in _aligned(example)]
+    bleu = "   none   no reference has four tokens;" if scores.bleu is None else f"{scores.bleu:7.2f}  "
     return "\n".join(
         [
             *lines,
             _rate("word error", scores.words),
             _rate("character error", scores.characters),
             f"sentence error  {scores.sentence_error:8.2%}  {scores.wrong_sentences:,} of {scores.sentences:,}",
-            f"BLEU            {scores.bleu:7.2f}   {scores.signatures['bleu']}",
+            f"BLEU            {bleu} {scores.signatures['bleu']}",
             f"chrF            {scores.chrf:7.2f}   {scores.signatures['chrf']}",
         ]
     )

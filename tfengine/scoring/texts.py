@@ -28,7 +28,7 @@ class Pair(NamedTuple):
 
 
 def pair_up(hypotheses: Texts, references: Texts) -> list[Pair]:
-    """By tag if both sides have tags, and else by position."""
+    """By tag if both sides have tags, and else by position. The pairs are in the order of the hypotheses."""
     if hypotheses.taggings and references.taggings:
         return _by_tag(hypotheses, references)
     count = min(len(hypotheses.texts), len(references.texts))
@@ -57,7 +57,8 @@ def _by_tag(hypotheses: Texts, references: Texts) -> list[Pair]:
     }
     if faults := [f"{len(names)} of the {problem}: {_listed(names)}." for problem, names in lonely.items() if names]:
         raise DataError("\n  ".join([*faults, "Score against the data that was searched."]))
-    return [Pair(tag, text, found[tag]) for tag, text in zip(tags, references.texts, strict=True)]
+    wanted = dict(zip(tags, references.texts, strict=True))
+    return [Pair(tag, wanted[tag], text) for tag, text in found.items()]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -17,8 +17,9 @@ from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.columns import ColumnOptions, ValueColumn
 from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
 from tfengine.data.corpora.specs import class_name
+from tfengine.data.corpora.spelling import vocabulary_of
 from tfengine.data.corpora.tables import Row
-from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import ConfigError, DataError, OptionError, UserError
@@ -95,8 +96,8 @@ class Inputs:
         sparse = {key: x.dim for key, x in self.extern_data.items() if x.sparse}
         for dataset in readable_datasets(job) if sparse else ():
             for key, names in dataset.labels.items():
-                if key in sparse and len(set(names)) == len(names) == sparse[key]:
-                    self.vocabularies.setdefault(key, _vocabulary_of(list(names)))
+                if key in sparse and len(names) == sparse[key] and (vocabulary := vocabulary_of(dataset, key)):
+                    self.vocabularies.setdefault(key, vocabulary)
             if self.vocabularies:
                 return
 
@@ -157,13 +158,6 @@ def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabu
     if unknown is not None and (count := int((ids == unknown).sum())):
         log.warning(f"{text}: has {count} symbol{'s' * (count > 1)} that the vocabulary lacks. {hint()}")
     return ids
-
-
-def _vocabulary_of(names: list[str]) -> Vocabulary:
-    if names == list(map(chr, range(256))):
-        return make_vocabulary({"class": "Utf8ByteTargets"})
-    are_letters = all(len(name) == 1 for name in names)
-    return make_vocabulary({"class": "CharacterTargets" if are_letters else "Vocabulary", "labels": names})
 
 
 def _numbers(tensor: Tensor, cell: Any) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data.corpora.corpus import located
+from tfengine.data.corpora.spelling import Speller
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.network.beams import DEAD
@@ -32,6 +33,8 @@ class Engine:
         self.job, self.start = job, start = job.at_checkpoint()
         self.inputs = Inputs(job)
         self.head = find_head(job, self.inputs.extern_data)
+        end_labels = end_labels_of(self.head.plan) if self.head.kind == "search" else ()
+        self._speller = Speller(self.inputs.vocabularies.get(self.head.target), end_labels)
         settings = job.settings.run
         if for_export:  # which computes in float32. In a search, other rounding would reorder hypotheses that tie
             native = False if self.head.kind == "search" else settings.native_kernels
@@ -54,11 +57,7 @@ class Engine:
         return outputs
 
     def spell(self, labels: Array | int) -> str:
-        """Labels without names are written as numbers. The label that ends a search is left out."""
-        ids, vocabulary = np.atleast_1d(labels).tolist(), self.inputs.vocabularies.get(self.head.target)
-        if ids and self.head.kind == "search" and ids[-1] in end_labels_of(self.head.plan):
-            ids.pop()
-        return vocabulary.decode(ids) if vocabulary else " ".join(map(str, ids))
+        return self._speller.text(np.atleast_1d(labels).tolist())
 
 
 class Predictor:

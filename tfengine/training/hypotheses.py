@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tfengine.data.corpora.spelling import Speller
 from tfengine.files import atomic_path
 
 
@@ -32,25 +34,21 @@ def write_hypotheses(path: str, file_format: str, results: Sequence[Found]) -> N
     ordered = sorted(results, key=lambda found: found.corpus_index)
     if file_format == "py":
         lines = ["{", *(f"{found.tag!r}: {found.as_python()!r}," for found in ordered), "}"]
-    else:
-        lines = [found.as_json() if file_format == "jsonl" else str(found.as_python()) for found in ordered]
+    elif file_format == "jsonl":
+        lines = [found.as_json() for found in ordered]
+    else:  # a line break among the labels would shift all later lines
+        lines = [re.sub("[\r\n]", " ", str(found.as_python())) for found in ordered]
     content = "".join(f"{line}\n" for line in lines).encode()
     with atomic_path(path) as scratch:
         scratch.write_bytes(gzip.compress(content) if path.endswith(".gz") else content)
 
 
-class Speller:
-    """Labels to text, as RETURNN joins them: letters as they are, all else with spaces. Without names, the numbers."""
-
-    def __init__(self, names: Sequence[str] | None) -> None:
-        self._names = names or ()
-        self._gap = "" if names and len(names) < 1000 and all(len(name) == 1 for name in names) else " "
-        self._is_bytes = list(self._names) == list(map(chr, range(256)))
-
-    def __call__(self, labels: Sequence[int]) -> str:
-        if self._is_bytes:
-            return bytes(labels).decode(errors="replace")
-        return self._gap.join(self._names[label] if label < len(self._names) else str(label) for label in labels)
+def count_errors(hypothesis: Sequence[int], reference: Sequence[int], speller: Speller) -> dict[str, int]:
+    """Start and end labels do not count. An unknown label in the reference stands for a word that no label matches."""
+    unknown = speller.vocabulary.unknown_label_id if speller.vocabulary else None
+    wanted = [-1 if label == unknown else label for label in speller.tokens(reference)]
+    edits = edit_distance(speller.tokens(hypothesis), wanted)
+    return {"edits": edits, "tokens": len(wanted), "wrong": int(edits > 0), "sequences": 1}
 
 
 def edit_distance(hypothesis: Sequence[int], reference: Sequence[int]) -> int:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from tfengine.config.settings import OutputSettings
 from tfengine.data import Dataset
-from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
+from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.errors import ConfigError
 from tfengine.network.beams import DEAD
 from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_key
 from tfengine.training.feeding import make_provider
-from tfengine.training.hypotheses import Found, Speller, edit_distance, write_hypotheses
+from tfengine.training.hypotheses import Found, count_errors, write_hypotheses
 from tfengine.training.inference import open_journal, results_in_order
 from tfengine.training.job import Job
 from tfengine.training.journal import Entry
@@ -40,7 +40,8 @@ def search(job: Job) -> dict[str, Any]:
     order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
-    spell, end_labels = _speller(dataset, target), end_labels_of(plan)
+    speller = Speller(vocabulary_of(dataset, target), end_labels_of(plan))
+    spell = speller.text if options.search_output_file_format == "jsonl" else speller.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         emitted = model.emit(training=False)
@@ -57,7 +58,7 @@ def search(job: Job) -> dict[str, Any]:
                 if has_references and batch[target].ndim == 1 + (f"{target}_seq_lens" in batch):
                     length = batch[f"{target}_seq_lens"][row] if batch[target].ndim > 1 else 1
                     reference = np.atleast_1d(batch[target][row])[:length].tolist()
-                    errors.update(_count_errors(labels[0], reference, end_labels))
+                    errors.update(count_errors(labels[0], reference, speller))
             return Entry({"found": found, "errors": errors}, [])
 
         file, results, errors = options.search_output_file, list[Found](), Counter[str]()
@@ -79,12 +80,6 @@ def search(job: Job) -> dict[str, Any]:
 def _check_output_file(options: OutputSettings) -> None:
     if options.search_output_file and Path(options.search_output_file).exists():
         raise ConfigError(f"{options.search_output_file}: exists. Remove it, or choose another ++search_output_file.")
-
-
-def _speller(dataset: Dataset, target: str) -> Callable[[Sequence[int]], str]:
-    """A vocabulary that a manifest has built knows whether it holds letters or words."""
-    vocabulary = getattr(dataset, "vocabularies", {}).get(target)
-    return vocabulary.decode if isinstance(vocabulary, BuiltVocabulary) else Speller(dataset.labels.get(target))
 
 
 def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
@@ -110,13 +105,6 @@ def _by_sequence(values: Mapping[str, Any], count: int) -> Iterator[tuple[list[l
         scores = values["scores"][:, row]
         filled = max(int((scores > DEAD / 2).sum()), 1)
         yield rows[row::count][:filled], scores[:filled].tolist()
-
-
-def _count_errors(hypothesis: list[int], reference: list[int], end_labels: set[int]) -> dict[str, int]:
-    """The label that ends a sequence does not count, whether or not either side has it."""
-    hypothesis, reference = (seq[:-1] if seq and seq[-1] in end_labels else seq for seq in (hypothesis, reference))
-    edits = edit_distance(hypothesis, reference)
-    return {"edits": edits, "tokens": len(reference), "wrong": int(edits > 0), "sequences": 1}
 
 
 def _error_rates(errors: Counter[str]) -> dict[str, float]:

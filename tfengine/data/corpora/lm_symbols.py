@@ -100,6 +100,7 @@ class SymbolTable(Vocabulary):
         self.eos_label = options.seq_end_symbol if options.seq_end_symbol in ids else None
         if options.auto_replace_unknown_symbol:
             needed = {"unknown_symbol": options.unknown_symbol}
+            self.unknown_label = options.unknown_symbol if options.unknown_symbol in ids else None
         else:
             needed = {"seq_end_symbol": options.seq_end_symbol} if options.seq_end_symbol in self._rules.postfix else {}
         for option, symbol in needed.items():
@@ -122,10 +123,17 @@ class SymbolTable(Vocabulary):
     def end_label_id(self) -> int | None:
         return self.eos_label_id if self.eos_label in self._rules.postfix else None
 
-    def split(self, text: str) -> Sequence[str]:
-        symbols: Sequence[str] = self._rules.parse(unicodedata.normalize("NFC", text))
+    def _symbols(self, text: str) -> Sequence[str]:
+        symbols = self._rules.parse(unicodedata.normalize("NFC", text))
         if self._replacements:
             symbols = [new for symbol in symbols for new in self._replacements.get(symbol, (symbol,))]
+        return symbols
+
+    def as_reference(self, text: str) -> str:
+        return self.join([symbol for symbol in self._symbols(text) if symbol != self.eos_label])
+
+    def split(self, text: str) -> Sequence[str]:
+        symbols = self._symbols(text)
         if not all(map(self.ids.__contains__, symbols)):
             symbols = symbols if self._rules.word_based else self.known_characters(symbols)
             symbols = [new for old in symbols if (new := old if old in self.ids else self._stand_in(old)) is not None]

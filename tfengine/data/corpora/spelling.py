@@ -1,13 +1,11 @@
-"""Find the vocabulary of any dataset's key, so that all commands turn its labels into the same text."""
+"""The one way from labels to text, and the vocabulary of any dataset's key."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets
+from tfengine.data.corpora.vocabularies.vocabulary import LabelNames, Utf8ByteTargets
 from tfengine.data.dataset import Dataset
-
-_USUAL_UNKNOWN_LABELS = ("<unk>", "<UNK>", "UNK", "[UNK]", "[UNKNOWN]")
-_MOST_LETTERS = 999  # RETURNN's files have spaces between the labels of a larger alphabet
 
 
 def vocabulary_of(dataset: Dataset, key: str) -> Vocabulary | None:
@@ -28,13 +26,37 @@ def _own_vocabulary(dataset: Dataset, key: str) -> Vocabulary | None:
     return vocabulary if vocabulary and vocabulary.labels == list(dataset.labels[key]) else None
 
 
-def vocabulary_from_names(names: Sequence[str]) -> Vocabulary | None:
-    """For labels of which only the names are known, as in an HDF file. None if the names do not tell them apart."""
-    names = list(names)
-    if names == list(map(chr, range(256))):
-        return Utf8ByteTargets()
-    if len(set(names)) < len(names):
-        return None
-    are_letters = len(names) <= _MOST_LETTERS and all(len(name) == 1 for name in names)
-    unknown = next((name for name in _USUAL_UNKNOWN_LABELS if name in names), None)
-    return (CharacterTargets if are_letters else Vocabulary)(labels=names, unknown_label=unknown)
+def vocabulary_from_names(names: Sequence[str]) -> Vocabulary:
+    return Utf8ByteTargets() if list(names) == list(map(chr, range(256))) else LabelNames(names)
+
+
+@dataclass(frozen=True)
+class Speller:
+    """Label ids to text, for predict, search, score and exports. Labels without names are written as numbers."""
+
+    vocabulary: Vocabulary | None
+    end_labels: Collection[int] = ()
+    """The labels at which the network's loop stops."""
+
+    def tokens(self, ids: Sequence[int]) -> list[int]:
+        """The ids without those for start, end and padding."""
+        kept = self._content(ids)
+        return kept[:-1] if kept and kept[-1] == ids[-1] and kept[-1] in self.end_labels else kept
+
+    def text(self, ids: Sequence[int]) -> str:
+        return self._joined(self.tokens(ids), keep_pieces=False)
+
+    def pieces(self, ids: Sequence[int]) -> str:
+        """For RETURNN's file formats, whose readers merge subword pieces and expect what `include_eos` adds."""
+        return self._joined(self._content(ids), keep_pieces=True)
+
+    def _content(self, ids: Sequence[int]) -> list[int]:
+        return self.vocabulary.content_ids(ids) if self.vocabulary else list(ids)
+
+    def _joined(self, ids: Sequence[int], *, keep_pieces: bool) -> str:
+        names = self.vocabulary.labels if self.vocabulary else []
+        symbols = [names[index] if 0 <= index < len(names) else str(index) for index in ids]
+        # An alignment has a blank beyond the vocabulary, and is no text.
+        if not self.vocabulary or not all(0 <= index < len(names) for index in ids):
+            return " ".join(symbols)
+        return " ".join(symbols) if keep_pieces and self.vocabulary.has_pieces else self.vocabulary.join(symbols)

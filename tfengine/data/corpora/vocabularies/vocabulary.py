@@ -10,6 +10,8 @@ from tfengine.errors import DataError, OptionError, suggest
 
 Label = str | int
 """A symbol, or its id."""
+_USUAL_UNKNOWN_LABELS = ("<unk>", "<UNK>", "UNK", "[UNK]", "[UNKNOWN]")
+_MOST_LETTERS = 999  # RETURNN's files have spaces between the labels of a larger alphabet
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -132,18 +134,22 @@ class Vocabulary:
         return self.postfix[-1] if self.postfix else None
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text of some ids. Every command turns labels into text this way."""
-        return self.join(self.symbols(ids))
-
-    def symbols(self, ids: Iterable[int]) -> list[str]:
-        """The names of some ids, without `seq_postfix` and the labels for start, end and padding."""
-        kept = [int(index) for index in ids]
+        """The text of some ids, without `seq_postfix` and the labels for start, end and padding."""
+        kept = self.content_ids(ids)
         if wrong := [index for index in kept if not 0 <= index < len(self.labels)]:
             raise DataError(f"{wrong[0]} is no id of a vocabulary of {len(self.labels)}. Remove CTC's blank first.")
+        return self.join([self.labels[index] for index in kept])
+
+    def content_ids(self, ids: Iterable[int]) -> list[int]:
+        """The ids that stand for text."""
+        kept, silent = [int(index) for index in ids], self.silent_ids
         if self.postfix and kept[-len(self.postfix) :] == self.postfix:
             del kept[-len(self.postfix) :]
-        silent = self.silent_ids
-        return [self.labels[index] for index in kept if index not in silent]
+        return [index for index in kept if index not in silent]
+
+    def as_reference(self, text: str) -> str:
+        """The text that a perfect model would give if the vocabulary lacked no symbol."""
+        return text
 
 
 class CharacterTargets(Vocabulary):
@@ -170,3 +176,21 @@ class Utf8ByteTargets(Vocabulary):
 
     def join(self, symbols: Sequence[str]) -> str:
         return "".join(symbols).encode("latin-1").decode(errors="replace")
+
+
+class LabelNames(Vocabulary):
+    """Labels of which only the names are known, as in an HDF file. Names may repeat."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        unknown = next((name for name in _USUAL_UNKNOWN_LABELS if name in names), None)
+        super().__init__(labels=list(dict.fromkeys(names)), unknown_label=unknown)
+        self.labels, self.num_labels = list(names), len(names)
+        self.ids = self._composed({name: index for index, name in reversed(list(enumerate(names)))})
+        self.unknown_label_id = self._find("unknown_label", unknown)
+        self._are_letters = len(names) <= _MOST_LETTERS and all(len(name) == 1 for name in names)
+
+    def split(self, text: str) -> Sequence[str]:
+        return self.known_characters(unicodedata.normalize("NFC", text)) if self._are_letters else super().split(text)
+
+    def join(self, symbols: Sequence[str]) -> str:
+        return ("" if self._are_letters else " ").join(symbols)
