@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import sacrebleu
 
 from tfengine.training.hypotheses import Found, write_hypotheses
 
@@ -74,9 +75,48 @@ def test_tags_pair_in_any_order(project):
     assert scores(project, "hyp", "ref.csv")["sentence_error"] == 0
 
 
+@pytest.mark.parametrize(
+    ("reference", "tokenizer"),
+    [
+        ("今天下午我们一起去 IBM 看书", "zh"),
+        ("今日は図書館で本を読みます", "char"),
+        ("วันนี้อากาศดีมาก", "char"),
+        ("we read the 书 in the library", "13a"),
+    ],
+)
+def test_bleu_tokenizes_by_script(project, reference, tokenizer):
+    Path("a.txt").write_text(reference[:-1] + "x", "utf-8")
+    Path("b.txt").write_text(reference, "utf-8")
+    found = scores(project, "a.txt", "b.txt")
+    expected = sacrebleu.corpus_bleu([reference[:-1] + "x"], [[reference]], tokenize=tokenizer).score
+    assert found["bleu"] == pytest.approx(expected) and expected > 50
+    assert f"tok:{tokenizer}" in found["signatures"]["bleu"]
+    assert "tok:intl" in project.attempt("score", "a.txt", "b.txt", "--tokenize", "intl").out
+
+
+def test_bleu_is_withheld_where_a_perfect_text_would_get_0(project):
+    Path("a.txt").write_text("yes\nno thanks\n")
+    assert scores(project, "a.txt", "a.txt")["bleu"] is None
+    assert "no reference has four tokens" in project.attempt("score", "a.txt", "a.txt").out
+
+
+def test_several_references(project):
+    others = ["the cat sat on a mat", "", "no"]
+    Path("other.txt").write_text("\n".join(others))
+    rows = [f"{tag},{text},{other}" for (tag, text), other in zip(REFERENCES.items(), others, strict=True)]
+    Path("both.csv").write_text("\n".join(["path,text,second", *rows]))
+    streams = [list(REFERENCES.values()), [other or None for other in others]]
+    expected = sacrebleu.corpus_bleu(list(HYPOTHESES.values()), streams).score
+    for references in (["config.py", "other.txt"], ["both.csv", "--column", "text", "--column", "second"]):
+        found = scores(project, "hyp.txt", *references)
+        assert found["bleu"] == pytest.approx(expected)
+        assert (found["words"]["errors"], found["words"]["total"]) == (2, 9)
+
+
 def test_case_and_pieces(project):
     write("hyp", "txt", {"a": "The c@@ at sat on the mat", "b": "\u2581good \u2581mor ning", "c": "YES"})
     assert scores(project, "hyp", "ref.txt")["sentence_error"] == 1
+    assert scores(project, "hyp", "ref.txt", "--lowercase", "--no-merge-pieces")["sentence_error"] == 2 / 3
     assert scores(project, "hyp", "ref.txt", "--lowercase", "--merge-pieces")["sentence_error"] == 0
 
 

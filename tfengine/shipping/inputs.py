@@ -17,15 +17,17 @@ from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.columns import ColumnOptions, ValueColumn
 from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
 from tfengine.data.corpora.specs import class_name
-from tfengine.data.corpora.spelling import vocabulary_of
+from tfengine.data.corpora.spelling import vocabulary_from_names, vocabulary_of
 from tfengine.data.corpora.tables import Row
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.labels import check_vocabulary
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import ConfigError, DataError, OptionError, UserError
 from tfengine.extras import import_extra
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.training.job import Job
+from tfengine.training.loaded_labels import LabelNames
 
 log = logging.getLogger(__name__)
 _AUDIO_ENDINGS = (".wav", ".flac", ".ogg", ".mp3")
@@ -100,6 +102,15 @@ class Inputs:
                     self.vocabularies.setdefault(key, vocabulary)
             if self.vocabularies:
                 return
+
+    def use_labels(self, labels: Mapping[str, LabelNames]) -> None:
+        """The model's own labels replace borrowed ones, and a vocabulary of the config has to agree with them."""
+        for key, (names, owner) in labels.items():
+            if key in self.raw and (vocabulary := self.raw[key].vocabulary):
+                check_vocabulary(f'key "{key}"', vocabulary, names, owner)
+            elif self.extern_data[key].sparse and len(names) == self.extern_data[key].dim:
+                known = self.vocabularies.get(key)
+                self.vocabularies[key] = known if known and known.labels == names else vocabulary_from_names(names)
 
     def prepare(self, item: Any, keys: Sequence[str], *, is_one_text: bool = False) -> Seq:
         """`item` is one input, or a dict with one for each key. With `is_one_text`, all keys come from the same."""

@@ -33,6 +33,8 @@ class Engine:
         self.job, self.start = job, start = job.at_checkpoint()
         self.inputs = Inputs(job)
         self.head = find_head(job, self.inputs.extern_data)
+        job.datasets.settle_labels(self.head.plan, job.context)
+        self.inputs.use_labels(job.datasets.labels.by_key)
         end_labels = end_labels_of(self.head.plan) if self.head.kind == "search" else ()
         self._speller = Speller(self.inputs.vocabularies.get(self.head.target), end_labels)
         settings = job.settings.run

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from tfengine.config.settings import OutputSettings
 from tfengine.data import Dataset
-from tfengine.data.corpora.spelling import Speller, vocabulary_of
-from tfengine.errors import ConfigError
+from tfengine.data.corpora.raw_inputs import raw_keys
+from tfengine.data.corpora.spelling import Speller, vocabulary_from_names, vocabulary_of
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.errors import ConfigError, UserError
 from tfengine.network.beams import DEAD
 from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_key
 from tfengine.training.feeding import make_provider
@@ -40,7 +43,7 @@ def search(job: Job) -> dict[str, Any]:
     order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
-    speller = Speller(vocabulary_of(dataset, target), end_labels_of(plan))
+    speller = Speller(_vocabulary(job, dataset, target), end_labels_of(plan))
     spell = speller.text if options.search_output_file_format == "jsonl" else speller.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
@@ -80,6 +83,18 @@ def search(job: Job) -> dict[str, Any]:
 def _check_output_file(options: OutputSettings) -> None:
     if options.search_output_file and Path(options.search_output_file).exists():
         raise ConfigError(f"{options.search_output_file}: exists. Remove it, or choose another ++search_output_file.")
+
+
+def _vocabulary(job: Job, dataset: Dataset, target: str) -> Vocabulary | None:
+    """That of the references, which `tfengine score` will use too. For data without any, that of the model."""
+    if target in dataset.get_data_keys():
+        return vocabulary_of(dataset, target)
+    stored = job.datasets.labels.by_key.get(target)
+    with suppress(UserError, OSError):  # a model is often used where its training data is not
+        raw = raw_keys(job.datasets.with_role(job.settings.data.train, "look", "train")).get(target)
+        if raw and raw.vocabulary and (not stored or raw.vocabulary.labels == list(stored.names)):
+            return raw.vocabulary
+    return vocabulary_from_names(stored.names) if stored else None
 
 
 def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.corpora.vocabularies.vocabulary import LabelNames, Utf8ByteTargets
+from tfengine.data.corpora.vocabularies.vocabulary import NamedLabels, Utf8ByteTargets
 from tfengine.data.dataset import Dataset
 
 
@@ -27,7 +27,7 @@ def _own_vocabulary(dataset: Dataset, key: str) -> Vocabulary | None:
 
 
 def vocabulary_from_names(names: Sequence[str]) -> Vocabulary:
-    return Utf8ByteTargets() if list(names) == list(map(chr, range(256))) else LabelNames(names)
+    return Utf8ByteTargets() if list(names) == list(map(chr, range(256))) else NamedLabels(names)
 
 
 @dataclass(frozen=True)

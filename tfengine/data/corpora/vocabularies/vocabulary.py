@@ -178,7 +178,7 @@ class Utf8ByteTargets(Vocabulary):
         return "".join(symbols).encode("latin-1").decode(errors="replace")
 
 
-class LabelNames(Vocabulary):
+class NamedLabels(Vocabulary):
     """Labels of which only the names are known, as in an HDF file. Names may repeat."""
 
     def __init__(self, names: Sequence[str]) -> None:
