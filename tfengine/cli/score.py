@@ -102,5 +102,6 @@ def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Speller
             spec = "dev"
         dataset = config.datasets.for_reading("search_data", spec, has_targets=False)
         network = config.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings.network.network
-        speller = Speller(vocabulary_of(dataset, settings.network.target), end_labels_in(network or {}))
+        vocabulary = vocabulary_of(dataset, settings.network.target)
+        speller = Speller(vocabulary, end_labels_in(network or {}, vocabulary))
         return from_dataset(dataset, settings.network.target, speller), speller

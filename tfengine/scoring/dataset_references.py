@@ -81,14 +81,16 @@ def _keys_with(corpus: Corpus, vocabulary: Vocabulary | None) -> Sequence[str]:
     return sorted(keys, key=lambda key: corpus.vocabularies[key] is not vocabulary)
 
 
-def end_labels_in(network: Mapping[str, Any]) -> set[int]:
+def end_labels_in(network: Mapping[str, Any], vocabulary: Vocabulary | None) -> set[int]:
     """The labels at which the network's loops stop."""
     found: set[int] = set()
     for layer in (layer for layer in network.values() if isinstance(layer, Mapping)):
         for inner in (layer.get("unit"), layer.get("subnetwork")):
             if isinstance(inner, Mapping):
-                found |= end_labels_in(inner)
+                found |= end_labels_in(inner, vocabulary)
                 match inner.get("end"):
                     case {"value": int(label)}:
                         found.add(label)
+                    case {"value": "end_label"}:
+                        found.add((vocabulary and vocabulary.end_label_id) or 0)
     return found

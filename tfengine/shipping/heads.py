@@ -1,6 +1,6 @@
 """What a network's result is, and the ops that give it as named, batch-major arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -87,13 +87,13 @@ def _batch_major(name: str, x: Tensor) -> dict[str, Raw]:
     return {name: raw, **named}
 
 
-def find_head(job: Job, extern_data: TensorDict) -> Head:
+def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) -> Head:
     settings, options = job.settings.network, job.settings.output
     if not settings.network:
         raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
     is_chosen = options.search_output_layer != "output"
     layer = options.search_output_layer if is_chosen else options.forward_output_layer or "output"
-    plan = plan_network(settings, extern_data, job.registry, [layer], search=True)
+    plan = plan_network(settings, extern_data, job.registry, [layer], search=True, end_labels=end_labels)
     node = plan.nodes[plan.output_paths[layer]]
     output, target = node.output, target_key(plan, plan.output_paths[layer])
     head = Head("values", plan, layer, target, options)
@@ -131,10 +131,12 @@ def _as_language_model(job: Job, head: Head) -> Head | None:
     sources = {key for key in plan.extern_data if DATA_PREFIX + key in read}
     if not (text and text.sparse and text.dynamic_dims) or sources - (set() if searching_layers(plan) else own):
         return None
-    for name, node in plan_network(plan.settings, plan.extern_data, job.registry).losses.items():
+    for name, node in plan_network(
+        plan.settings, plan.extern_data, job.registry, end_labels=plan.end_labels
+    ).losses.items():
         loss = node.parsed.loss
         if loss and loss.loss_class == "ce" and node.parsed.target == DATA_PREFIX + head.target:
-            scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name])
+            scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name], end_labels=plan.end_labels)
             gives_logits = getattr(loss, "input_type", None) == "logits"
             return replace(head, kind="language model", plan=scoring, layer=name, gives_logits=gives_logits)
     return None

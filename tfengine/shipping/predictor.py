@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data.corpora.corpus import located
-from tfengine.data.corpora.spelling import Speller
+from tfengine.data.corpora.spelling import Speller, end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.network.beams import DEAD
@@ -32,11 +32,11 @@ class Engine:
     def __init__(self, job: Job, *, for_export: bool = False) -> None:
         self.job, self.start = job, start = job.at_checkpoint()
         self.inputs = Inputs(job)
-        self.head = find_head(job, self.inputs.extern_data)
+        self.head = find_head(job, self.inputs.extern_data, end_labels_by_key(self.inputs.vocabularies))
         job.datasets.settle_labels(self.head.plan, job.context)
         self.inputs.use_labels(job.datasets.labels.by_key)
-        end_labels = end_labels_of(self.head.plan) if self.head.kind == "search" else ()
-        self._speller = Speller(self.inputs.vocabularies.get(self.head.target), end_labels)
+        loop_ends = end_labels_of(self.head.plan) if self.head.kind == "search" else ()
+        self._speller = Speller(self.inputs.vocabularies.get(self.head.target), loop_ends)
         settings = job.settings.run
         if for_export:  # which computes in float32. In a search, other rounding would reorder hypotheses that tie
             native = False if self.head.kind == "search" else settings.native_kernels

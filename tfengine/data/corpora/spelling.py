@@ -1,6 +1,6 @@
 """The one way from labels to text, and the vocabulary of any dataset's key."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfengine.data.corpora.vocabularies import Vocabulary
@@ -16,13 +16,16 @@ def vocabulary_of(dataset: Dataset, key: str) -> Vocabulary | None:
 
 
 def end_labels(dataset: Dataset) -> dict[str, int]:
-    """By key, the label that its vocabulary appends to every sequence."""
-    vocabularies = {key: _own_vocabulary(dataset, key) for key in dataset.labels}
-    return {key: found.end_label_id for key, found in vocabularies.items() if found and found.end_label_id is not None}
+    return end_labels_by_key({key: found for key in dataset.labels if (found := _own_vocabulary(dataset, key))})
+
+
+def end_labels_by_key(vocabularies: Mapping[str, Vocabulary]) -> dict[str, int]:
+    """The label that each vocabulary appends to every sequence, where there is one."""
+    return {key: found.end_label_id for key, found in vocabularies.items() if found.end_label_id is not None}
 
 
 def _own_vocabulary(dataset: Dataset, key: str) -> Vocabulary | None:
-    vocabulary = getattr(dataset, "vocabularies", {}).get(key)
+    vocabulary = dataset.vocabularies.get(key)
     return vocabulary if vocabulary and vocabulary.labels == list(dataset.labels[key]) else None
 
 
