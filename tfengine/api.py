@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
-from tfengine.cli.run import run_alone, run_ranks
+from tfengine.cli.run import load_for_rank, run_alone, run_ranks
 from tfengine.config import Config
-from tfengine.config.loading import config_from_dict, load_config
+from tfengine.config.loading import config_from_dict
+from tfengine.distributed import Launch
 from tfengine.errors import ConfigError, Stopped
 from tfengine.shipping.predictor import Predictor
 from tfengine.training.signals import StopRequest
@@ -41,12 +42,12 @@ def load(config: ConfigLike, epoch: int | str | None = None) -> Predictor:
         return run_alone(functools.partial(_read, config, {"task": "search", **chosen}), Predictor)
 
 
-def _read(config: ConfigLike, changes: Mapping[str, Any], **ranks: int) -> Config:
+def _read(config: ConfigLike, changes: Mapping[str, Any], launch: Launch) -> Config:
     if isinstance(config, Mapping):
-        return config_from_dict({**config, **changes}, **ranks)
+        return config_from_dict({**config, **changes}, rank=launch.rank, num_ranks=launch.num_ranks)
     if not isinstance(config, str | os.PathLike):
         raise ConfigError(f"found a {type(config).__name__} as the config. Give the path of a file, or a dict of keys.")
-    return load_config(os.fspath(config), {key: str(value) for key, value in changes.items()}, **ranks)
+    return load_for_rank(os.fspath(config), {key: str(value) for key, value in changes.items()}, launch)
 
 
 class _Interrupts(StopRequest):

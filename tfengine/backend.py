@@ -7,11 +7,12 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 _owns_process = False
+_on_load: list[Callable[[], None]] = []
 _UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
 """TensorFlow imports these if it can, which doubles its own time. Its graphs need none of them."""
 
@@ -19,6 +20,27 @@ _UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
 @functools.cache
 def load_tensorflow() -> Any:
     """Import TensorFlow without its start-up messages. Set TF_CPP_MIN_LOG_LEVEL=0 to see them."""
+    tensorflow = _import_quietly()
+    while _on_load:
+        _on_load.pop(0)()
+    return tensorflow
+
+
+@contextmanager
+def when_loaded(callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` now if TensorFlow is imported, or else as soon as the block imports it."""
+    if "tensorflow" in sys.modules:
+        callback()
+    else:
+        _on_load.append(callback)
+    try:
+        yield
+    finally:
+        if callback in _on_load:
+            _on_load.remove(callback)
+
+
+def _import_quietly() -> Any:
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         import tensorflow
 

@@ -7,6 +7,8 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 
+from tfengine.tensorflow_errors import describe_failure, is_from_tensorflow
+
 
 class UserError(ValueError):
     """Bad input. The message gives the place, what was found, and the remedy."""
@@ -49,7 +51,8 @@ class Stopped(BaseException):
     """A signal asked the job to stop, and it has. The same command goes on from there."""
 
     STATUS = 75  # EX_TEMPFAIL
-    SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+    # Windows, where the provider runs too, has no SIGUSR1.
+    SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name))
 
 
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
@@ -72,7 +75,9 @@ def suggest(name: object, known: Iterable[str], *, most: int = 30) -> str:
 def explain(error: BaseException) -> str:
     """An error in a few lines. One that we did not raise on purpose gets its type and its place in the user's code."""
     text = str(error)
-    if not isinstance(error, UserError):
+    if is_from_tensorflow(error):
+        text = describe_failure(error)
+    elif not isinstance(error, UserError):
         text = f"{type(error).__name__}: {text.strip().partition(chr(10))[0]}".removesuffix(": ")
     frame = users_frame(error)
     place = f"{frame.filename}:{frame.lineno}: " if frame else ""

@@ -14,7 +14,24 @@ PLAIN_ONLY = "plain_only"
 
 _BAR_SECONDS, _LINE_SECONDS, _BAR_WIDTH = 0.1, 30.0, 20
 _QUIET_SECONDS, _COUNT_SECONDS = 2.0, 10.0
+_shares_output = False
 log = logging.getLogger(__name__)
+
+
+def has_terminal() -> bool:
+    """Whether standard output can show a bar."""
+    return sys.stdout.isatty() and not _shares_output
+
+
+@contextmanager
+def sharing_output() -> Iterator[None]:
+    """Draw no bar: a launcher merges this output with that of other ranks, even if it looks like a terminal."""
+    global _shares_output
+    _shares_output = True
+    try:
+        yield
+    finally:
+        _shares_output = False
 
 
 def clock(seconds: float) -> str:
@@ -27,7 +44,7 @@ class Progress:
 
     def __init__(self, title: str, unit: str = "frames") -> None:
         self._title, self._unit = title, unit
-        self._has_bar = sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
+        self._has_bar = has_terminal() and log.isEnabledFor(logging.INFO)
         self._began = self._last_line = time.monotonic()
         self._last_bar = 0.0
 

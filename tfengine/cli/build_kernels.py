@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfengine.arithmetic.compiling import compile_kernels, load_kernels
+from tfengine.arithmetic.compiling import kernel_library, load_kernels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     print("compiling, which takes some seconds", flush=True)
-    path = compile_kernels()
+    path = kernel_library().compile(replace=True)
     load_kernels(threads=1)
     print(f"built {path}")
     return 0

@@ -12,34 +12,55 @@ class Command(NamedTuple):
     module: str
     takes_overrides: bool = True
     """Whether ++KEY VALUE is allowed. The pairs arrive as `options.overrides`."""
+    uses_gpu: bool = False
+    """If not, TensorFlow gets to see none."""
 
 
 COMMANDS = {
     "init": Command("write a config that fits your data", "ctc --data train.csv", "init", takes_overrides=False),
     "check": Command("report all faults of a config, or list its layers", "config.py --json", "check"),
     "inspect": Command("describe a config's datasets, an HDF file or a checkpoint", "config.py --samples 5", "inspect"),
-    "train": Command("train the network, or go on where it stopped", "config.py ++num_epochs 20", "task"),
-    "plot": Command("draw learning curves, attention weights or the network", "config.py -o curves.png", "plot"),
+    "train": Command(
+        "train the network, or go on where it stopped", "config.py ++num_epochs 20", "task", uses_gpu=True
+    ),
+    "plot": Command(
+        "draw learning curves, attention weights or the network", "config.py -o curves.png", "plot", uses_gpu=True
+    ),
     "average": Command("write the mean of the best or last checkpoints", "config.py --best 3", "average"),
-    "eval": Command("score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task"),
+    "eval": Command(
+        "score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task", uses_gpu=True
+    ),
     "forward": Command(
-        "compute the network's output for each sequence", "config.py ++forward_data dev ++output_file out.hdf", "task"
+        "compute the network's output for each sequence",
+        "config.py ++forward_data dev ++output_file out.hdf",
+        "task",
+        uses_gpu=True,
     ),
     "search": Command(
         "find the best hypotheses for each sequence",
         "config.py ++search_data dev ++search_output_file best.txt",
         "task",
+        uses_gpu=True,
     ),
     "score": Command("give error rates, BLEU and chrF of hypotheses", "best.txt dev.csv --examples 5", "score"),
     "dump": Command(
         "store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf", "task"
     ),
-    "predict": Command("print the model's result for each file or text", 'config.py a.wav "some text"', "predict"),
+    "predict": Command(
+        "print the model's result for each file or text", 'config.py a.wav "some text"', "predict", uses_gpu=True
+    ),
     "export": Command(
         "write the model as a SavedModel, as ONNX or as safetensors", "config.py --output model.onnx", "export"
     ),
     "profile": Command(
-        "time some training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile"
+        "time some training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile", uses_gpu=True
+    ),
+    "doctor": Command(
+        "check the installation and the hardware, in about a minute",
+        "--nproc 4",
+        "doctor",
+        takes_overrides=False,
+        uses_gpu=True,
     ),
     "build-kernels": Command(
         "compile the kernels for this CPU now, rather than on first use", "", "build_kernels", takes_overrides=False

@@ -1,70 +1,127 @@
 """Where log lines go: progress to standard output, warnings to standard error, and both to the files in `log`."""
 
+import contextlib
 import logging
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfengine.cli.printing import encodable
 from tfengine.config.settings import RunSettings
+from tfengine.distributed import DistributedContext
+from tfengine.distributed.watchdog import FROM_RANK
 from tfengine.errors import ConfigError, Stopped, explain
-from tfengine.progress import CLEAR_LINE, PLAIN_ONLY
+from tfengine.files import cannot_write
+from tfengine.progress import CLEAR_LINE, PLAIN_ONLY, has_terminal
+from tfengine.training.hardware import ABOUT_RANK
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        kind = "error: " if record.levelno == logging.ERROR else "warning: " * (record.levelno >= logging.WARNING)
-        return kind + record.getMessage()
+class _LogFile:
+    """A line that does not fit on the disk is lost, with one warning. The job goes on, and so may the file later."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._has_warned = path.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime())), False
+        try:
+            Path(self._path).parent.mkdir(parents=True, exist_ok=True)
+            self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            problem = f"cannot write to {self._path} ({error.strerror})"
+            raise ConfigError(f'key "log": {problem}. Choose another path.') from None
+
+    def write(self, line: str) -> None:
+        try:
+            self._file.write(f"{line}\n".encode(errors="backslashreplace"))
+        except OSError as error:
+            if not self._has_warned:
+                _print(f"warning: {cannot_write(self._path, error)} The job goes on without this log.", is_warning=True)
+            self._has_warned = True
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # NFS may report a full disk only now
+            self._file.close()
 
 
-class _Console(logging.Handler):
+class _Rank0Log(logging.Handler):
+    """Ranks tend to warn alike, so a warning is shown only as often as the rank with the most of it has raised it."""
+
+    def __init__(self, files: Sequence[_LogFile]) -> None:
+        super().__init__()
+        self._files = files
+        self._raised, self._shown = Counter[tuple[int, str]](), Counter[str]()
+
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.ERROR:  # the caller prints it
-            return
-        if sys.stdout.isatty():
-            if getattr(record, PLAIN_ONLY, False):
+        line, rank = record.getMessage(), getattr(record, FROM_RANK, 0)
+        if record.levelno == logging.WARNING:
+            self._raised[rank, line] += 1
+            if self._raised[rank, line] <= self._shown[line]:
                 return
+            self._shown[line] += 1
+            line = f"warning: {line} (rank {rank})" if rank else f"warning: {line}"
+        elif record.levelno >= logging.ERROR:
+            line = f"error: {line}"
+        for file in self._files:
+            file.write(line)
+        is_covered_by_bar = getattr(record, PLAIN_ONLY, False) and has_terminal()
+        # The caller prints an error, and another rank its own line.
+        if record.levelno < logging.ERROR and not is_covered_by_bar and not getattr(record, ABOUT_RANK, 0):
+            _print(line, is_warning=record.levelno == logging.WARNING)
+
+
+class _OtherRankLog(logging.Handler):
+    def __init__(self, context: DistributedContext) -> None:
+        super().__init__()
+        self._context = context
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING and self._context.watchdog:
+            self._context.watchdog.forward_warning(record.getMessage())
+        elif getattr(record, ABOUT_RANK, None) == self._context.rank:
+            _print(record.getMessage(), is_warning=False)
+
+
+def _print(line: str, *, is_warning: bool) -> None:
+    # The watchdog's thread prints the other ranks' warnings, and has to outlive a closed pipe.
+    is_main = threading.current_thread() is threading.main_thread()
+    with contextlib.nullcontext() if is_main else contextlib.suppress(OSError):
+        if has_terminal():
             print(CLEAR_LINE, end="", flush=True)
-        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        print(encodable(self.format(record), stream), file=stream, flush=True)
+        stream = sys.stderr if is_warning else sys.stdout
+        print(encodable(line, stream) + "\n", end="", file=stream, flush=True)
 
 
-def _file_handler(path: str) -> logging.Handler:
-    path = path.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime()))
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        return logging.FileHandler(path, encoding="utf-8")
-    except OSError as error:
-        raise ConfigError(f'key "log": cannot write to {path} ({error.strerror}). Choose another path.') from None
-
-
-@contextmanager
-def logging_to(settings: RunSettings, rank: int) -> Iterator[None]:
-    """Rank 0 logs for all ranks."""
-    paths = [] if rank else [settings.log] if isinstance(settings.log, str) else settings.log
-    handlers = [_Console(), *(_file_handler(path) for path in paths if path not in ("", "stdout"))]
+@contextlib.contextmanager
+def logging_to(settings: RunSettings, context: DistributedContext) -> Iterator[None]:
+    """Rank 0 logs for all ranks. Unless the block fails, it ends only when they have all sent their warnings."""
+    paths = [settings.log] if isinstance(settings.log, str) else settings.log
     logger, verbosity = logging.getLogger("tfengine"), settings.log_verbosity
-    level, propagate = logger.level, logger.propagate
-    chosen = logging.DEBUG if verbosity >= 4 else logging.INFO if verbosity >= 1 else logging.WARNING
-    logger.setLevel(logging.ERROR if rank else chosen)
-    logger.propagate = False
-    for handler in handlers:
-        handler.setFormatter(_Formatter())
+    with contextlib.ExitStack() as undo:
+        own_paths = [path for path in paths if path not in ("", "stdout") and not context.rank]
+        files = [undo.enter_context(contextlib.closing(_LogFile(path))) for path in own_paths]
+        handler = _OtherRankLog(context) if context.rank else _Rank0Log(files)
+        undo.callback(setattr, logger, "propagate", logger.propagate)
+        undo.callback(logger.setLevel, logger.level)
+        undo.callback(logger.removeHandler, handler)
+        logger.propagate = False
+        logger.setLevel(_level_of(verbosity))
         logger.addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        logger.error(explain(error))
-        raise
-    except Stopped as stop:
-        for handler in handlers[1:]:
-            handler.handle(logging.makeLogRecord({"msg": stop, "levelno": logging.INFO}))
-        raise
-    finally:
-        for handler in handlers:
-            logger.removeHandler(handler)
-            handler.close()
-        logger.setLevel(level)
-        logger.propagate = propagate
+        context.count(True)  # no rank may warn before rank 0 listens
+        try:
+            yield
+        except Exception as error:
+            logger.error(explain(error))
+            raise
+        except Stopped as stop:
+            context.finish()
+            for file in files:
+                file.write(str(stop))
+            raise
+        context.finish()
+
+
+def _level_of(verbosity: int) -> int:
+    if verbosity >= 4:
+        return logging.DEBUG
+    return logging.INFO if verbosity >= 1 else logging.WARNING

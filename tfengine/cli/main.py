@@ -5,11 +5,15 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from tfengine import __version__
+from tfengine.backend import when_loaded
 from tfengine.cli.commands import COMMANDS
 from tfengine.config.overrides import split_overrides
 from tfengine.errors import Stopped, UserError, explain, suggest, users_frame
+from tfengine.gpus import hide_gpus
+from tfengine.tensorflow_errors import is_out_of_memory
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,14 +37,15 @@ def _dispatch(arguments: list[str]) -> int:
     options = make_parser(name).parse_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
     if overrides and not command.takes_overrides:
         raise UserError(f"{name} reads no config. Remove ++{min(overrides)}.")
-    return importlib.import_module(f"tfengine.cli.{command.module}").run(options)
+    with nullcontext() if command.uses_gpu else when_loaded(hide_gpus):
+        return importlib.import_module(f"tfengine.cli.{command.module}").run(options)
 
 
 def _report(error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
         print("interrupted", file=sys.stderr)
         return 130
-    is_clear = isinstance(error, UserError | OSError) or users_frame(error)
+    is_clear = isinstance(error, UserError | OSError) or users_frame(error) or is_out_of_memory(error)
     print(f"error: {explain(error)}" + ("" if is_clear else "\n  Run with --debug for the traceback."), file=sys.stderr)
     return 1
 

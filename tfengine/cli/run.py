@@ -5,8 +5,8 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,18 +22,22 @@ from tfengine.config.settings import RankSettings, RunSettings, Settings, read_g
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stages
 from tfengine.distributed import DistributedContext
-from tfengine.distributed.devices import take_share_of_cores
+from tfengine.distributed.cores import limiting_numpy_threads, take_share_of_cores, thread_count
+from tfengine.distributed.devices import guarding_gpus, own_gpu
 from tfengine.distributed.joining import join
 from tfengine.distributed.launch import SUPERVISED, Launch, detect_launch
 from tfengine.distributed.options import DistributedOptions, asks_for_ranks, options_of
+from tfengine.distributed.output import whole_lines
 from tfengine.distributed.supervisor import end_with_supervisor
 from tfengine.errors import ConfigError, NetworkError, Stopped, explain
+from tfengine.gpus import use_only
 from tfengine.layers import registry
 from tfengine.limits import applying
 from tfengine.options import call_with
 from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import evaluate
 from tfengine.training.forward import forward
+from tfengine.training.hardware import log_device
 from tfengine.training.job import Job
 from tfengine.training.search import search
 from tfengine.training.signals import StopRequest
@@ -57,29 +61,34 @@ def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task 
     if SUPERVISED in os.environ:
         end_with_supervisor()
     with StopRequest() as stop:
-        return run_ranks(functools.partial(load_config, path, overrides), stop, debug=debug, task=task)
+        return run_ranks(functools.partial(load_for_rank, path, overrides), stop, debug=debug, task=task)
 
 
-def run_ranks(load: Callable[..., Config], stop: StopRequest, *, debug: bool, task: Task | None) -> Any:
-    """`load` takes `rank` and `num_ranks`."""
+def load_for_rank(path: str, overrides: Mapping[str, str], launch: Launch) -> Config:
+    with guarding_gpus(path, overrides, launch.local_rank):
+        return load_config(path, overrides, rank=launch.rank, num_ranks=launch.num_ranks)
+
+
+def run_ranks(load: Callable[[Launch], Config], stop: StopRequest, *, debug: bool, task: Task | None) -> Any:
     launch = detect_launch(os.environ)
-    take_share_of_cores(launch)
+    is_pinned = take_share_of_cores(launch)
     with legacy_imports(), ExitStack() as stack:
-        config = load(rank=launch.rank, num_ranks=launch.num_ranks)
+        if launch.num_ranks > 1:
+            stack.enter_context(whole_lines(launch))
+        config = load(launch)
         stack.enter_context(applying(read_group(config, RunSettings).limits or {}))
         if launch.num_ranks == 1 and asks_for_ranks(read_group(config, RankSettings)):
             launch = detect_launch(os.environ, trust_allocation=True)
             config.rank, config.num_ranks = launch.rank, launch.num_ranks
-            take_share_of_cores(launch)
+            is_pinned = take_share_of_cores(launch)
         callback = config.checked("startup_callback", Callable[..., Any])
-        options = _rank_options(config, launch, is_final=callback is None)
-        context = join(launch, options, read_group(config, RunSettings))
+        context = join(launch, _rank_options(config), read_group(config, RunSettings), is_pinned=is_pinned)
+        stack.enter_context(limiting_numpy_threads(context.threads or thread_count(launch)))
         try:
             if callback:
-                load_tensorflow()
                 with context.rank_0_excused():
-                    call_with("startup_callback", callback, config=config)
-                context.reconfigure(_rank_options(config, launch, is_final=True))
+                    _start_up(callback, config, launch)
+                context.reconfigure(_rank_options(config))
             result = _run_task(config, context, stop, task)
         except Stopped:
             context.close()
@@ -101,28 +110,29 @@ def run_for_output(path: str, overrides: dict[str, str], command: str, task: Tas
     overrides = with_task(overrides, command, "search")
     tune_process()
     with redirect_stdout(sys.stderr):
-        return run_alone(functools.partial(load_config, path, overrides), task)
+        return run_alone(functools.partial(load_for_rank, path, overrides), task)
 
 
-def run_alone(load: Callable[[], Config], task: Task) -> Any:
+def run_alone(load: Callable[[Launch], Config], task: Task) -> Any:
     """For a task of one process that saves no state: it joins no ranks, and leaves signals as they are."""
     with legacy_imports():
-        config = load()
-        with applying(read_group(config, RunSettings).limits or {}):
+        config = load(launch := Launch())
+        with applying(read_group(config, RunSettings).limits or {}), limiting_numpy_threads(thread_count(launch)):
             if callback := config.checked("startup_callback", Callable[..., Any]):
-                load_tensorflow()
-                call_with("startup_callback", callback, config=config)
+                _start_up(callback, config, launch)
             return _run_task(config, DistributedContext(), StopRequest(), task)
 
 
-def _rank_options(config: Config, launch: Launch, *, is_final: bool) -> DistributedOptions:
-    """Until `is_final`, the startup callback may still ask for ranks."""
+def _start_up(callback: Callable[..., Any], config: Config, launch: Launch) -> None:
+    """The callback may use TensorFlow, which must not open other cards. It may also still change `device`."""
+    load_tensorflow()
+    with suppress(ConfigError):
+        use_only(own_gpu(read_group(config, RunSettings), launch.local_rank))
+    call_with("startup_callback", callback, config=config)
+
+
+def _rank_options(config: Config) -> DistributedOptions:
     settings = read_group(config, RankSettings)
-    if is_final and launch.num_ranks > 1 and launch.launcher != "--nproc" and not asks_for_ranks(settings):
-        raise ConfigError(
-            f"{config.path}: {launch.launcher} started {launch.num_ranks} ranks, but the config is for one process. "
-            "To have them train one model, add `distributed = {}` or pass ++distributed True."
-        )
     try:
         return options_of(settings)
     except ConfigError as error:
@@ -135,11 +145,12 @@ def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Se
 
 
 def _run_task(config: Config, context: DistributedContext, stop: StopRequest, task: Task | None) -> Any:
-    with logging_to(read_group(config, RunSettings), context.rank):
+    with logging_to(read_group(config, RunSettings), context):
         warn_of_unknown_keys(config)
         settings = _with_files_of_rank_0(read_settings(config), context)
         if context.num_ranks > 1:
             log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")
+            log_device(settings.run, context)
         for name in context.options.without_effect():
             log.warning(f'"{name}" has no effect with the reduce_type "{context.options.reduce_type}".')
         datasets = Datasets(settings, context.placement)

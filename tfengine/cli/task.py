@@ -21,9 +21,8 @@ def run(options: argparse.Namespace) -> int:
         from tfengine.distributed.supervisor import supervise
 
         pairs = [f"++{key}={text}" for key, text in overrides.items()]
-        return supervise(
-            options.nproc, [options.config, *pairs, *["--debug"] * options.debug, *["--json"] * options.json]
-        )
+        flags = [f"--{name}" for name in ("debug", "json") if getattr(options, name)]
+        return supervise(options.nproc, ["-m", "tfengine", options.config, *pairs, *flags])
     from tfengine.cli.run import run_config
 
     with contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext():

@@ -1,6 +1,7 @@
 """DistributedContext: a rank's view of the job. It is handed to whoever needs it, and also serves one rank alone."""
 
 import functools
+import hmac
 import pickle
 import re
 import time
@@ -12,28 +13,38 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.data.placement import Placement
+from tfengine.distributed.collectives import Collectives
 from tfengine.distributed.launch import Launch
+from tfengine.distributed.nccl import Nccl
 from tfengine.distributed.options import DistributedOptions, without_prefix
+from tfengine.distributed.secret import HOW_TO_SHARE, sign
 from tfengine.distributed.shared_memory import LEAST_FLOATS, SharedMemory
 from tfengine.distributed.transports import Transport
 from tfengine.distributed.watchdog import Watchdog
 from tfengine.errors import UserError
 from tfengine.options import parse_options
 from tfengine.tensor.tensor import Raw
+from tfengine.tensorflow_errors import describe_failure, is_out_of_memory
 
 T = TypeVar("T")
 SEED_STRIDE = 16127
 _LARGEST_MESSAGE = 1 << 22  # in int32
+_SIGNATURE_BYTES = 32
 
 
 class DistributedContext:
-    """`options` are the entries of `distributed`, or the `horovod_*` keys. With no transport, there is one rank."""
+    """`options` are the entries of `distributed`, or the `horovod_*` keys. With no transport, there is one rank.
+
+    `key` signs the ranks' messages, and `threads` is this rank's share of the cores.
+    """
 
     def __init__(
         self,
         options: Mapping[str, Any] | DistributedOptions | None = None,
         *,
         transport: Transport | None = None,
+        key: bytes = b"",
+        threads: int | None = None,
         **more: Any,
     ) -> None:
         if not isinstance(options, DistributedOptions):
@@ -43,7 +54,12 @@ class DistributedContext:
         self.rank, self.num_ranks, self.local_rank = launch.rank, launch.num_ranks, launch.local_rank
         self.watchdog: Watchdog | None = None
         self.shared_memory: SharedMemory | None = None
-        self._transport = transport
+        self.threads = threads
+        self.nccl: Nccl | None = None
+        self.transport_takes_gpu_sums = False
+        self.host_fallback: str | None = None
+        """Why ranks with GPUs sum in host memory, unless `sync_on_cpu` asks for it."""
+        self._transport, self._key = transport, key
         self._last_sync = time.monotonic()
         self._host_session: Any = None
         self._host_sums: dict[tuple[str, int], tuple[Raw, Raw]] = {}
@@ -79,15 +95,33 @@ class DistributedContext:
     def session(self, graph: Any, config: Any) -> Any:
         return self._transport.session(graph, config) if self._transport else tf.compat.v1.Session("", graph, config)
 
-    def all_reduce(self, tensor: Raw, *, on_cpu: bool = False) -> Raw:
-        """An op that sums over the ranks. Run it inside `waiting`."""
+    def collectives(self) -> Collectives:
+        """For the sums of one session call. Run them inside `waiting`."""
+        return Collectives(self._all_reduce)
+
+    def _all_reduce(self, tensor: Raw, *, on_cpu: bool) -> Raw:
         if not (transport := self._transport):
             return tensor
-        on_cpu = on_cpu or self.options.sync_on_cpu or not transport.config.device_count["GPU"]
+        if not on_cpu and self._sums_on_gpu:
+            return self.nccl.all_reduce(tensor) if self.nccl else transport.all_reduce(tensor, on_cpu=False)
         is_large = tensor.dtype == tf.float32 and len(tensor.shape) == 1 and tensor.shape[0] >= LEAST_FLOATS
-        if self.shared_memory and self.options.shared_memory and on_cpu and is_large:
-            return self.shared_memory.all_reduce(tensor, functools.partial(transport.all_reduce, on_cpu=True))
-        return transport.all_reduce(tensor, on_cpu=on_cpu)
+        if self.shared_memory and self.options.shared_memory and is_large:
+            with tf.device("/cpu:0"):
+                return self.shared_memory.all_reduce(tensor, functools.partial(transport.all_reduce, on_cpu=True))
+        return transport.all_reduce(tensor, on_cpu=True)
+
+    @property
+    def _sums_on_gpu(self) -> bool:
+        return bool(self.nccl or self.transport_takes_gpu_sums) and not self.options.sync_on_cpu
+
+    def describe_transport(self) -> str:
+        """How sums travel, for the log."""
+        assert self._transport
+        if self._sums_on_gpu and (self.nccl or self._transport.has_nccl):
+            return f"NCCL for gradients, {self._transport.name} for the rest"
+        if self.shared_memory and self.options.shared_memory and not self._sums_on_gpu:
+            return f"{self._transport.name}, with shared memory for large sums"
+        return self._transport.name
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -96,9 +130,11 @@ class DistributedContext:
             with self.watchdog.doing("waiting") if self.watchdog else nullcontext():
                 yield
         except tf.errors.OpError as error:
+            if is_out_of_memory(error):
+                raise
             time.sleep(3)  # most likely a peer is gone. Let the watchdog say which
-            own = re.search(r"UserError: (.*)", error.message)  # raised in Python, by a user's transport
-            cause = own[1] if own else error.message.strip().splitlines()[-1]
+            own = re.search(r"UserError: (.*)", error.message)  # raised in Python, by a `HostTransport`
+            cause = own[1] if own else describe_failure(error)
             raise UserError(f"a step that all ranks share failed: {cause}") from error
         self._last_sync = time.monotonic()
 
@@ -112,9 +148,9 @@ class DistributedContext:
             self._host_session = self.session(tf.Graph(), self._transport.config)
         key = (values.dtype.name, len(values))
         if key not in self._host_sums:
-            with self._host_session.graph.as_default():
+            with self._host_session.graph.as_default(), tf.device("/cpu:0"):
                 feed = tf.compat.v1.placeholder(values.dtype, values.shape)
-                self._host_sums[key] = feed, self.all_reduce(feed, on_cpu=True)
+                self._host_sums[key] = feed, self._all_reduce(feed, on_cpu=True)
         feed, total = self._host_sums[key]
         with self.waiting():
             return self._host_session.run(total, {feed: values})
@@ -127,7 +163,8 @@ class DistributedContext:
         """Every rank's value, on every rank. Each fills its own stretch of a message that is otherwise zero."""
         if not self._transport:
             return [value]
-        own = np.frombuffer(pickle.dumps(value), np.uint8)
+        pickled = pickle.dumps(value)
+        own = np.frombuffer(sign(self._key, pickled) + pickled, np.uint8)
         sizes = self.sum(np.where(np.arange(self.num_ranks) == self.rank, float(len(own)), 0.0))
         ends = np.cumsum(sizes).astype(np.int64)
         # Few sizes, since each needs an op of its own.
@@ -137,7 +174,14 @@ class DistributedContext:
         content[ends[self.rank] - len(own) : ends[self.rank]] = own
         for part in message:
             part[:] = self.sum(part)
-        return [pickle.loads(part.data) for part in np.split(content, ends)[:-1]]
+        return [self._unpickle(part.data, rank) for rank, part in enumerate(np.split(content, ends)[:-1])]
+
+    def _unpickle(self, message: memoryview, rank: int) -> Any:
+        """Unpickling can run code, and not every transport keeps strangers out."""
+        signature, pickled = message[:_SIGNATURE_BYTES], message[_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(signature, sign(self._key, pickled)):
+            raise UserError(f"a message from rank {rank} is not signed with this job's secret. {HOW_TO_SHARE}")
+        return pickle.loads(pickled)
 
     def from_rank_0(self, work: Callable[[], T]) -> T:
         """Rank 0 does the work, for however long it takes, and all ranks get the result."""
@@ -147,7 +191,11 @@ class DistributedContext:
 
     def rank_0_excused(self) -> AbstractContextManager[None]:
         """Within the block, rank 0 does not count as stalled: its watchdog keeps the others waiting."""
-        return self.watchdog.doing("excused") if self.watchdog and self.rank == 0 else nullcontext()
+        return nullcontext() if self.rank else self.excused()
+
+    def excused(self) -> AbstractContextManager[None]:
+        """Within the block, this rank does not count as stalled."""
+        return self.watchdog.doing("excused") if self.watchdog else nullcontext()
 
     def working(self) -> AbstractContextManager[None]:
         """Suspends an excuse."""
@@ -157,12 +205,15 @@ class DistributedContext:
         if self.watchdog:
             self.watchdog.note_progress()
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        """Wait until all ranks are done. By then their warnings have reached rank 0."""
         if self.watchdog:
             self.watchdog.finish()
+
+    def close(self) -> None:
+        self.finish()
         if self._host_session is not None:
             self._host_session.close()
-        if self.shared_memory:
-            self.shared_memory.close()
-        if self._transport:
-            self._transport.close()
+        for part in (self.nccl, self.shared_memory, self._transport):
+            if part:
+                part.close()

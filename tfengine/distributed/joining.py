@@ -1,85 +1,126 @@
 """Bring the ranks of a job together, within a deadline."""
 
 import contextlib
-import functools
-import json
-import secrets
+import os
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tfengine.config.settings import RunSettings
 from tfengine.distributed.context import DistributedContext
-from tfengine.distributed.devices import session_config
+from tfengine.distributed.cores import thread_count
+from tfengine.distributed.devices import limit_threads, session_config
+from tfengine.distributed.handshake import LOOPBACK, Door, knock
+from tfengine.distributed.horovod_transport import HorovodTransport
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.leaving import leave, say_last_words
+from tfengine.distributed.nccl import Nccl, keep_nccl_private
 from tfengine.distributed.options import DistributedOptions
+from tfengine.distributed.secret import job_key
 from tfengine.distributed.shared_memory import SharedMemory
-from tfengine.distributed.transports import LOOPBACK, HorovodTransport, TensorFlowTransport, Transport
+from tfengine.distributed.tcp_transport import TcpTransport
+from tfengine.distributed.transports import Transport
 from tfengine.distributed.watchdog import LEAST_PATIENCE, Watchdog
 from tfengine.errors import UserError
 
+_NCCL_SECONDS = 600.0  # its op may have to be compiled
+_NCCL_HANGS = (
+    f"NCCL did not start within {_NCCL_SECONDS:g} s. NCCL_DEBUG=INFO shows where it waits. Often "
+    'NCCL_SOCKET_IFNAME has to name the interface between the hosts. "sync_on_cpu" does without NCCL.'
+)
 
-def join(launch: Launch, options: DistributedOptions, settings: RunSettings) -> DistributedContext:
+
+def join(
+    launch: Launch, options: DistributedOptions, settings: RunSettings, *, is_pinned: bool = False
+) -> DistributedContext:
+    """`is_pinned` says that this rank has cores of its own."""
     if launch.num_ranks == 1:
         return DistributedContext(options)
-    config = session_config(settings, launch.local_rank)
+    key = job_key(launch, os.environ)
+    config = session_config(settings, launch.local_rank, threads=os.cpu_count())
     patience = max(options.timeout, LEAST_PATIENCE)  # hosts differ by many seconds in how fast they start
-    deadline = threading.Timer(patience, _give_up, [launch, patience])
-    deadline.daemon = True
-    deadline.start()
-    try:
-        usual = TensorFlowTransport if launch.addresses else functools.partial(HorovodTransport, patience=patience)
-        transport = (options.transport or usual)(launch, config)
-        context = DistributedContext(options, transport=transport)
-        if launch.num_local_ranks == launch.num_ranks:
+    keep_nccl_private(launch)
+    transports: list[Transport] = []
+
+    def explain_wait() -> str:
+        absent = transports[0].absent_ranks() if transports else f"one of the {launch.num_ranks} ranks"
+        return f"{absent} did not join within {patience:g} s. Check that {launch.launcher} starts every rank."
+
+    with _deadline(patience, explain_wait):
+        transports.append(transport := _make_transport(launch, options, config, key, patience))
+        transport.connect()
+        threads = thread_count(launch, is_pinned=is_pinned)
+        limit_threads(config, threads)  # before the first session, which fixes the thread pools
+        context = DistributedContext(options, transport=transport, key=key, threads=threads)
+        if launch.is_on_one_host:
             context.shared_memory = SharedMemory.agreed(launch.rank, launch.num_ranks, context.gather)
-        connections = _connect_to_rank_0(context, transport)
-    finally:
-        deadline.cancel()
+        connections = _connect_to_rank_0(context, transport, key)
     context.watchdog = Watchdog(launch.rank, connections, options.timeout, speaks=launch.local_rank == 0)
+    _choose_path_between_gpus(context, transport)
     return context
 
 
-def _connect_to_rank_0(context: DistributedContext, transport: Transport) -> dict[int, socket.socket]:
-    """The watchdog's connections. Their port and password travel through the transport."""
+def _make_transport(launch: Launch, options: DistributedOptions, config: Any, key: bytes, patience: float) -> Transport:
+    if options.transport:
+        return options.transport(launch, config)
+    if launch.addresses:
+        return TcpTransport(launch, config, key)
+    return HorovodTransport(launch, config, patience)
+
+
+def _choose_path_between_gpus(context: DistributedContext, transport: Transport) -> None:
+    """NCCL if it works for all ranks, or else host memory. A user's transport gets every sum itself."""
+    config, options = transport.config, context.options
+    has_gpu = bool(config.device_count["GPU"])
+    card = (socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), config.gpu_options.visible_device_list)
+    cards = context.gather(card if has_gpu else None)
+    if not any(cards) or options.sync_on_cpu:
+        return
+    if not all(cards):
+        context.host_fallback = f"rank {cards.index(None)} has no GPU."
+    elif options.transport:
+        context.transport_takes_gpu_sums = True
+    elif transport.has_nccl:
+        # Ours finds shared cards by trying, as Slurm gives each task's own card the same number. Horovod would abort.
+        if len(set(cards)) == len(cards):
+            context.transport_takes_gpu_sums = True
+        else:
+            context.host_fallback = "NCCL needs a GPU for each rank. Start no more ranks on a host than it has GPUs."
+    else:
+        try:
+            with context.excused(), _deadline(_NCCL_SECONDS, lambda: _NCCL_HANGS):
+                context.nccl = Nccl.agreed(transport.launch, config, context.gather)
+        except UserError as error:
+            context.host_fallback = f"NCCL does not start: {error}"
+
+
+def _connect_to_rank_0(context: DistributedContext, transport: Transport, key: bytes) -> dict[int, socket.socket]:
+    """The watchdog's connections. Their port travels through the transport."""
     if context.rank:
-        hosts, port, password = context.gather(("", 0, ""))[0]
-        if not (connection := _reach(hosts, port)):
-            raise UserError(f"rank {context.rank} cannot reach rank 0 at {' or '.join(hosts)}, port {port}.")
-        connection.sendall(json.dumps([password, context.rank]).encode().ljust(64))
-        return {0: connection}
-    is_one_host = transport.launch.num_local_ranks == context.num_ranks
-    everywhere = {"family": socket.AF_INET6, "dualstack_ipv6": True} if socket.has_dualstack_ipv6() else {}
-    where = (LOOPBACK if is_one_host else "", 0)
-    with socket.create_server(where, backlog=context.num_ranks, **({} if is_one_host else everywhere)) as server:  # type: ignore[arg-type]
-        password, connections = secrets.token_hex(16), dict[int, socket.socket]()
-        context.gather(([LOOPBACK] if is_one_host else transport.own_addresses(), server.getsockname()[1], password))
-        while len(connections) < context.num_ranks - 1:
-            connection, _ = server.accept()
-            connection.settimeout(5)
-            with contextlib.suppress(OSError, ValueError, TypeError):
-                given, rank = json.loads(connection.recv(64, socket.MSG_WAITALL))
-                if secrets.compare_digest(given, password):
-                    connections[rank] = connection
-                    continue
-            connection.close()
-    return connections
+        hosts, port = context.gather(([""], 0))[0]
+        for host in hosts:
+            with contextlib.suppress(OSError):
+                return {0: knock(host, port, key, "watchdog", context.rank)}
+        raise UserError(f"rank {context.rank} cannot reach rank 0 at {' or '.join(hosts)}, port {port}.")
+    is_local = transport.launch.is_on_one_host
+    with Door(LOOPBACK if is_local else None, 0, key, "watchdog") as door:
+        context.gather(([LOOPBACK] if is_local else transport.own_addresses(), door.port))
+        return door.admit(range(1, context.num_ranks))
 
 
-def _reach(hosts: Sequence[str], port: int) -> socket.socket | None:
-    for host in hosts:
-        with contextlib.suppress(OSError):
-            return socket.create_connection((host.strip("[]"), port), timeout=3)
-    return None
+@contextlib.contextmanager
+def _deadline(seconds: float, explain_wait: Callable[[], str]) -> Iterator[None]:
+    """Ends the process if the block takes longer, wherever it is stuck."""
 
+    def give_up() -> None:
+        say_last_words(explain_wait())
+        leave()
 
-def _give_up(launch: Launch, patience: float) -> None:
-    absent = f"one of the {launch.num_ranks} ranks"
-    for rank, address in enumerate(launch.addresses):
-        host, _, port = address.rpartition(":")
-        if rank != launch.rank and not _reach([host], int(port)):
-            absent = f"rank {rank} at {address}"
-            break
-    say_last_words(f"{absent} did not join within {patience:g} s. Check that {launch.launcher} starts every rank.")
-    leave()
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

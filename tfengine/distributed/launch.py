@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfengine.errors import UserError
 
@@ -25,7 +26,11 @@ class Launch:
     local_rank: int = 0
     num_local_ranks: int = 1
     addresses: Sequence[str] = ()
-    """Each rank's host and port, for TensorFlow's collectives."""
+    """Each rank's `host:port`. Empty under the launchers that go with Horovod."""
+
+    @property
+    def is_on_one_host(self) -> bool:
+        return self.num_local_ranks == self.num_ranks
 
 
 def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = False) -> Launch:
@@ -46,6 +51,8 @@ def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = Fa
                 )
         if environment.get("TF_CONFIG", "").strip() not in ("", "{}"):
             return _from_tf_config("TF_CONFIG", environment["TF_CONFIG"])
+        if _is_interactive_shell(environment):
+            return Launch()
         if has_step or ("SLURM_PROCID" in environment and (trust_allocation or int(environment["SLURM_PROCID"]))):
             return _from_slurm(environment)
         if "RANK" in environment and int(environment.get("WORLD_SIZE", 1)) > 1:
@@ -55,6 +62,18 @@ def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = Fa
     except (KeyError, ValueError) as error:
         raise UserError(f"the launcher's variables are incomplete or malformed ({error}). Check them.") from None
     return Launch()
+
+
+def _is_interactive_shell(environment: Mapping[str, str]) -> bool:
+    """`srun -n4 --pty bash` describes four tasks, but only the first has a terminal in which to start anything."""
+    if "SLURM_PTY_PORT" not in environment or environment.get("SLURM_PROCID", "0") != "0":
+        return False
+    try:
+        _, *arguments = Path(f"/proc/{environment['SLURM_TASK_PID']}/cmdline").read_bytes().split(b"\0")
+    except (KeyError, OSError):
+        return True
+    # A task that was given a script or a command runs that as every rank.
+    return all(argument.startswith(b"-") for argument in arguments if argument)
 
 
 def _from_addresses(launcher: str, rank: int, addresses: Sequence[str]) -> Launch:

@@ -12,6 +12,8 @@ from typing import NoReturn
 
 from tfengine.files import remove_scratch_files
 
+WRITE_SECONDS = 60.0
+"""How long rank 0 of a failed job may take to finish the checkpoint that it is writing."""
 log = logging.getLogger(__name__)
 
 

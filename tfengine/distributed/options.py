@@ -22,12 +22,15 @@ class DistributedOptions:
     timeout: float = 600.0
     avg_grad: bool = False
     scale_lr: bool = False
+    sync_batch_norm: bool = False
     transport: Any = None
     """A subclass of `Transport`, in place of the one that goes with the launcher."""
 
     def __post_init__(self) -> None:
         check_range(self, "param_sync_step", "timeout", least=1)
         check_range(self, "param_sync_time_diff", least=0)
+        if self.sync_batch_norm and self.reduce_type != "grad":
+            raise OptionError("sync_batch_norm", 'needs ranks that share every step. Use the reduce_type "grad".')
         if self.transport is not None:
             if not isinstance(self.transport, type) or not issubclass(self.transport, Transport):
                 raise OptionError("transport", f"found {self.transport!r}. Give a subclass of Transport.")

@@ -34,6 +34,8 @@ class SharedMemory:
         descriptor, name = None, f"tfengine-{secrets.token_hex(16)}"
         with contextlib.suppress(OSError, AttributeError):
             descriptor = None if rank else os.memfd_create(name)
+            if descriptor is not None:
+                os.fchmod(descriptor, 0o600)
         path, name = gather((f"/proc/{os.getpid()}/fd/{descriptor}", name))[0]
         with contextlib.suppress(OSError):
             if rank and name in os.readlink(path):

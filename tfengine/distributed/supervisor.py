@@ -2,7 +2,7 @@
 
 import json
 import os
-import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -11,55 +11,46 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO
 
 from tfengine.distributed.launch import SUPERVISED, detect_launch
-from tfengine.distributed.leaving import leave
+from tfengine.distributed.leaving import WRITE_SECONDS, leave
+from tfengine.distributed.output import MergedOutput
+from tfengine.distributed.secret import SECRET_VARIABLE
 from tfengine.errors import Stopped, UserError
+from tfengine.files import wait_for_background_writes
 
 _GRACE_SECONDS = 3.0
 
 
-class _ErrorStreams:
-    """Passes the ranks' standard error on. Ranks tend to fail alike, so each error is shown once, with its rank."""
-
-    def __init__(self) -> None:
-        self.seen: set[str] = set()
-        self._lock = threading.Lock()
-
-    def relay(self, rank: int, stream: IO[str]) -> None:
-        is_repeat = False
-        for line in stream:
-            with self._lock:
-                if line.startswith("error: "):
-                    is_repeat = line in self.seen
-                    self.seen.add(line)
-                    line = re.sub(r"^error: (?!ranks? \d)", f"error: rank {rank}: ", line)
-                if not is_repeat:
-                    print(line, end="", file=sys.stderr, flush=True)
-
-
-def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
-    """Run `tfengine *arguments` once for each rank. Returns the job's exit status."""
+def supervise(num_ranks: int, program: Sequence[str]) -> int:
+    """Run `python *program` once for each rank. Returns the job's exit status."""
     if (outer := detect_launch(os.environ)).num_ranks > 1:
         raise UserError(
             f"{outer.launcher} has started {outer.num_ranks} ranks already. Have it start all, without --nproc."
         )
-    addresses, errors = free_addresses(num_ranks), _ErrorStreams()
-    ranks, relays = [], []
+    addresses, output, secret = free_addresses(num_ranks), MergedOutput(), secrets.token_hex(32)
+    ranks: list[subprocess.Popen[bytes]] = []
     try:
         for rank in range(num_ranks):
             cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
-            environment = {**os.environ, SUPERVISED: "1", "TF_CONFIG": json.dumps(cluster)}
-            command = [sys.executable, "-m", "tfengine", *arguments]
-            pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
-            ranks.append(subprocess.Popen(command, env=environment, text=True, errors="replace", **pipes))  # type: ignore[call-overload]
-            relays.append(threading.Thread(target=errors.relay, args=(rank, ranks[-1].stderr), daemon=True))
-            relays[-1].start()
+            # Rank 0 keeps a terminal, for its progress bar.
+            has_terminal = rank == 0 and sys.stdout.isatty()
+            process = subprocess.Popen(
+                [sys.executable, *program],
+                env={**os.environ, SUPERVISED: "1", SECRET_VARIABLE: secret, "TF_CONFIG": json.dumps(cluster)},
+                stdin=subprocess.PIPE,
+                stdout=None if has_terminal else subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+            ranks.append(process)
+            output.follow(rank, process)
         with _passing_signals_on(ranks) as received:
             failure = _wait(ranks)
+            _let_finish_writing(ranks[0])
     finally:
         for process in ranks:
+            assert process.stdin
             process.stdin.close()  # a rank that still runs takes this as its cue, and cleans up
         for process in ranks:
             with suppress(subprocess.TimeoutExpired):
@@ -67,12 +58,11 @@ def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # the children of a rank that was killed, too
             process.wait()
-    for relay in relays:
-        relay.join(_GRACE_SECONDS)
+    output.finish(_GRACE_SECONDS)
     statuses = {process.returncode for process in ranks}
     if Stopped.STATUS in statuses or (received and -signal.SIGTERM in statuses):
         return Stopped.STATUS
-    if failure and not errors.seen:
+    if failure and not output.errors:
         rank, status = failure
         ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         raise UserError(f"rank {rank} {ending}.")
@@ -80,7 +70,7 @@ def supervise(num_ranks: int, arguments: Sequence[str]) -> int:
 
 
 @contextmanager
-def _passing_signals_on(ranks: Sequence[subprocess.Popen[str]]) -> Iterator[list[int]]:
+def _passing_signals_on(ranks: Sequence[subprocess.Popen[bytes]]) -> Iterator[list[int]]:
     """Always as SIGTERM: a rank that got a Ctrl-C of its own would take ours for the second."""
     received: list[int] = []
 
@@ -103,14 +93,23 @@ def end_with_supervisor() -> None:
     """In a rank: leave as soon as the supervisor is gone, even if it was killed. It holds our standard input open."""
 
     def watch() -> None:
-        while os.read(0, 1):
-            pass
+        if os.read(0, 1):  # see `_let_finish_writing`
+            wait_for_background_writes(WRITE_SECONDS)
         leave()
 
     threading.Thread(target=watch, name="supervisor", daemon=True).start()
 
 
-def _wait(ranks: Sequence[subprocess.Popen[str]]) -> tuple[int, int] | None:
+def _let_finish_writing(rank_0: subprocess.Popen[bytes]) -> None:
+    """After another rank has failed, ask rank 0 to leave once its checkpoint is written. A frozen one cannot."""
+    assert rank_0.stdin
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if rank_0.poll() is None and not os.waitid(os.P_PID, rank_0.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
+            os.write(rank_0.stdin.fileno(), b"\n")
+            rank_0.wait(WRITE_SECONDS)
+
+
+def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> tuple[int, int] | None:
     """The first rank that failed, and its status. The others get a moment to say what they know."""
     failure, deadline = None, float("inf")
     while time.monotonic() < deadline:

@@ -7,6 +7,7 @@ Rank 0 judges. The others only judge rank 0, by its silence.
 
 import contextlib
 import json
+import logging
 import os
 import selectors
 import socket
@@ -16,11 +17,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
-from tfengine.distributed.leaving import leave, say_last_words
+from tfengine.distributed.leaving import WRITE_SECONDS, leave, say_last_words
+from tfengine.files import wait_for_background_writes
 
 Activity = Literal["working", "waiting", "excused", "done"]
 LEAST_PATIENCE = 30.0
+FROM_RANK = "from_rank"
+"""The attribute of a log record that another rank has sent."""
 _GRACE_SECONDS = 5.0
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -92,6 +97,10 @@ class Watchdog:
         for peer in self._peers.values():
             peer.connection.close()
 
+    def forward_warning(self, message: str) -> None:
+        """Hand a warning of this rank to rank 0, which keeps the log."""
+        self._send({"warning": message})
+
     def fail(self, message: str) -> NoReturn:
         """End the job because of an error on this rank."""
         verdict = f"rank {self._rank}: {message}"
@@ -158,7 +167,10 @@ class Watchdog:
                 self._end(message["verdict"], speak=self._speaks)
             if "over" in message:
                 return True
-            peer.status = Status(**message)
+            if "warning" in message:
+                log.warning(message["warning"], extra={FROM_RANK: rank})
+            else:
+                peer.status = Status(**message)
         return False
 
     def _send(self, message: Mapping[str, Any]) -> None:
@@ -174,4 +186,5 @@ class Watchdog:
         if self._rank == 0:
             self._send({"verdict": verdict})
             time.sleep(0.3)  # so that it arrives before the hang-up does
+            wait_for_background_writes(WRITE_SECONDS)
         leave()

@@ -2,8 +2,6 @@
 
 import itertools
 import re
-import resource
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +11,7 @@ from tfengine.checkpoints.choosing import training_start
 from tfengine.errors import ConfigError, DataError
 from tfengine.progress import Progress
 from tfengine.training.feeding import make_provider, training_limits
+from tfengine.training.hardware import peak_memory
 from tfengine.training.job import Job
 from tfengine.training.learner import Learner
 from tfengine.training.model import Batch, Model
@@ -44,6 +43,8 @@ class Measurement:
     step_seconds: list[float] = field(default_factory=list)
     waiting_seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
+    """Of the GPU's memory if the steps ran on one, or else of the host's."""
+    has_gpu: bool = False
     ops: list[OpRun] = field(default_factory=list)
 
 
@@ -88,9 +89,7 @@ def _measure(learner: Learner, epoch: int, steps: int) -> Measurement:
             batches.append(batch)
             progress.update(len(batches) / steps / 2, 0, None)
             asked = time.perf_counter()
-        found.peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
+        found.peak_bytes, found.has_gpu = peak_memory(on_gpu=model.has_gpu), model.has_gpu
         model.traces = []
         for number, batch in enumerate(batches, 1):
             step(batch)

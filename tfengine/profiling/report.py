@@ -28,6 +28,7 @@ def figures(measurement: Measurement) -> dict[str, Any]:
         "waiting_for_data_ms": 1000 * statistics.mean(measurement.waiting_seconds),
         "start_ms": 1000 * measurement.start_seconds,
         "peak_memory_mb": measurement.peak_bytes / 1e6,
+        "device": "GPU" if measurement.has_gpu else "CPU",
         "layers": [{"layer": name, "class": measurement.classes.get(name, ""), **layers[name]} for name in slowest],
         "ops": [{"op": kind, "ms": nanoseconds / 1e6 / steps} for kind, nanoseconds in by_kind.most_common()],
     }
@@ -37,7 +38,7 @@ def describe(report: Mapping[str, Any], top: int) -> Iterator[str]:
     yield (
         f"{report['step_ms']:.1f} ms a step, and {report['waiting_for_data_ms']:.1f} ms waiting for data "
         f"(mean of {report['steps']}; the graph and a first step took {report['start_ms']:,.0f} ms). "
-        f"Peak memory {report['peak_memory_mb']:,.0f} MB."
+        f"Peak {'GPU memory' if report['device'] == 'GPU' else 'memory'} {report['peak_memory_mb']:,.0f} MB."
     )
     layers = report["layers"]
     rows = [*layers[:top], *([_total(f"{len(layers) - top} more", layers[top:])] if len(layers) > top else [])]

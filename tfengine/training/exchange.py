@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from tfengine.backend import tf
+from tfengine.distributed.collectives import Collectives
 from tfengine.tensor.tensor import Raw
 from tfengine.training.gradients import Gradients, dense
 from tfengine.training.model import Model
@@ -35,9 +36,10 @@ class _Buckets:
 class Ballot:
     """Adds up a few flags of all ranks, in the same session call as a larger collective."""
 
-    def __init__(self, model: Model, size: int) -> None:
-        self.own = tf.compat.v1.placeholder(tf.int32, [size])
-        self.totals = model.context.all_reduce(self.own, on_cpu=True)
+    def __init__(self, collectives: Collectives, size: int) -> None:
+        with tf.device("/cpu:0"):
+            self.own = tf.compat.v1.placeholder(tf.int32, [size])
+            self.totals = collectives.sum(self.own, on_cpu=True)
 
 
 class GradientSum:
@@ -46,7 +48,9 @@ class GradientSum:
     Two calls rather than one tell the watchdog a rank that computes from one that waits for the others.
     """
 
-    def __init__(self, model: Model, gradients: Gradients, loss: Raw, *, divisor: int) -> None:
+    def __init__(
+        self, model: Model, collectives: Collectives, gradients: Gradients, loss: Raw, *, divisor: int
+    ) -> None:
         shapes, parts = model.variables.shapes, {":loss": tf.reshape(loss, [])}
         for name, gradient in gradients.items():
             parts[name] = tf.ensure_shape(dense(gradient), shapes[name])
@@ -61,7 +65,7 @@ class GradientSum:
             buffers.add(str(index), vector.shape)
         self.store = tf.group([buffers.assign(str(index), vector) for index, vector in enumerate(buckets.vectors)])
         self.clear = tf.group([buffers.assign(name, tf.zeros(shape)) for name, shape in buffers.shapes.items()])
-        totals = [model.context.all_reduce(vector) for vector in buffers.values.values()]
+        totals = [collectives.sum(vector) for vector in buffers.values.values()]
         sums = buckets.split(total / divisor if divisor > 1 else total for total in totals)
         self.loss = sums[":loss"]
         self.gradients: Gradients = {name: sums[name] for name in gradients}
@@ -71,9 +75,11 @@ class GradientSum:
             self.gradients[name] = tf.IndexedSlices(tf.gather(sums[name], rows), rows, tf.constant(shapes[name]))
 
 
-def average_variables(model: Model, names: Iterable[str], variables: Variables | None = None) -> Raw:
+def average_variables(
+    model: Model, collectives: Collectives, names: Iterable[str], variables: Variables | None = None
+) -> Raw:
     """An op that replaces these variables, by default the model's, by their mean over the ranks."""
     variables, context = variables or model.variables, model.context
     buckets = _Buckets({name: variables.values[name] for name in names})
-    means = buckets.split(context.all_reduce(vector) / context.num_ranks for vector in buckets.vectors)
+    means = buckets.split(collectives.sum(vector) / context.num_ranks for vector in buckets.vectors)
     return tf.group([variables.assign(name, mean) for name, mean in means.items()])

@@ -19,13 +19,19 @@ from tfengine.network.layer_emission import op_scope
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Arrays, Raw
+from tfengine.tensorflow_errors import describe_failure
 from tfengine.training.dumps import DumpFiles, fetches_of
-from tfengine.training.hardware import choose_arithmetic, fit_thread_pools
+from tfengine.training.hardware import choose_arithmetic, fit_thread_pools, log_device
 from tfengine.training.loss_scale import LossScale
 from tfengine.training.start_values import start_values
 from tfengine.training.variables import Variables
 
 Batch = Mapping[str, Any]
+_KEYS_FOR_MEMORY = {
+    "train": "batch_size, max_seqs or max_seq_length (accum_grad_multiple_step makes up for smaller batches)",
+    "forward": "forward_batch_size, batch_size or max_seqs",
+    "search": "batch_size, max_seqs or the beam_size",
+}
 
 
 class Model:
@@ -37,10 +43,13 @@ class Model:
         self.kept_states: dict[Raw, np.ndarray] = {}
         self.traces: list[Any] | None = None
         """While this is a list, each run adds the times and sizes of its ops."""
+        config = session_config(settings, context.local_rank, context.threads)
         self.graph, self._own_gradients = tf.Graph(), set[str]()
-        config = session_config(settings, context.local_rank)
+        self.has_gpu = bool(config.device_count["GPU"])
+        if context.num_ranks == 1:  # several ranks have done so when they joined
+            log_device(settings, context)
         self.arithmetic = choose_arithmetic(settings, config)
-        if isinstance(self.arithmetic, NativeArithmetic) and context.num_ranks == 1:
+        if isinstance(self.arithmetic, NativeArithmetic):
             fit_thread_pools(config, settings)
         self.session = context.session(self.graph, config)
         with self.graph.as_default():
@@ -75,7 +84,9 @@ class Model:
         arrays, self.global_step = self.context.from_rank_0(make)
         self.variables.write(self.session, arrays)
 
-    def emit(self, *, training: bool, plan: NetworkPlan | None = None) -> Emitted:
+    def emit(
+        self, *, training: bool, plan: NetworkPlan | None = None, sum_over_ranks: Callable[[Raw], Raw] | None = None
+    ) -> Emitted:
         """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
@@ -90,6 +101,7 @@ class Model:
                 seed=seed,
                 step=step,
                 arithmetic=self.arithmetic,
+                sum_over_ranks=sum_over_ranks,
             )
         self._own_gradients |= {
             name for name in registered_gradients().keys() - before if name.startswith("CustomGradient-")
@@ -151,13 +163,9 @@ class Model:
         # An op inside a loop has no `node_def`, but the message names it.
         op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
         layer = self.layer_of(op_name)
-        lines = [line for line in error.message.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-        lines = [
-            line for line in lines if not line.startswith(("Graph execution", "Detected at", "Node:", "Original stack"))
-        ]
-        problem = lines[0] if lines else type(error).__name__
-        if isinstance(error, tf.errors.ResourceExhaustedError):
-            problem = "out of memory. Lower batch_size, max_seqs or max_seq_length."
+        problem = describe_failure(
+            error, keys_to_lower=_KEYS_FOR_MEMORY.get(self.settings.task, "batch_size or max_seqs")
+        )
         shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in self.inputs)
         place = f'layer "{layer}"' if layer else "the network"
         return NetworkError(

@@ -4,6 +4,7 @@ import functools
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -44,16 +45,19 @@ class Stepper(ABC):
 
     def __init__(self, model: Model, settings: UpdateSettings) -> None:
         self.model, self._context, self._settings = model, model.context, settings
-        self.emitted = model.emit(training=True)
+        self._in_network = self._context.collectives()
+        """The sums by which ranks share batch statistics, in the forward and the backward pass."""
+        shares_statistics = self._context.num_ranks > 1 and self._context.options.sync_batch_norm
+        sum_over_ranks = self._in_network.sum_with_gradient if shares_statistics else None
+        self.emitted = model.emit(training=True, sum_over_ranks=sum_over_ranks)
         self._fetches = {"losses": loss_fetches(self.emitted), **model.side_effects(self.emitted)}
 
     def run_epoch(self, run: Pass, epoch: Epoch) -> None:
         """Each round ends with a synchronisation, at which the ranks also vote on how to go on."""
         context = self._context
-        needed = 1 if context.options.dataset_distribution == "shard" else context.num_ranks
         own = _own_votes(run, epoch, self.model.global_step)._replace(save=False)
         votes = Votes(*context.sum(np.array(own, np.int32)))
-        while votes.has_more >= needed and not votes.stop:
+        while votes.has_more and not votes.stop:
             votes = self._run_round(run, epoch, votes)
             if votes.save and not votes.stop:
                 epoch.save(run)
@@ -119,10 +123,16 @@ class OwnUpdates(Stepper):
             gradients = loss_gradients(model, self.emitted.objective)
             self.updater = Updater(model, gradients, self._all_losses(), optimizer, settings)
             if self._context.num_ranks > 1:
-                self._ballot = Ballot(model, len(Votes._fields))
-                self._average = average_variables(model, [*self.updater.variable_names, *self.emitted.assignments])
-                if (moving := self.updater.average.variables).handles:
-                    self._average = tf.group(self._average, average_variables(model, moving.handles, moving))
+                collectives = self._context.collectives()
+                self._ballot = Ballot(collectives, len(Votes._fields))
+                names, moving = (
+                    [*self.updater.variable_names, *self.emitted.assignments],
+                    self.updater.average.variables,
+                )
+                self._average = tf.group(
+                    average_variables(model, collectives, names),
+                    average_variables(model, collectives, moving.handles, moving),
+                )
 
     def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes:
         is_alone = self._context.num_ranks == 1
@@ -151,18 +161,19 @@ class SharedUpdates(Stepper):
         self._divisor = self._context.num_ranks if self._context.options.avg_grad else 1
         with model.graph.as_default():
             gradients = loss_gradients(model, self.emitted.objective)
-            self._sum = total = GradientSum(model, gradients, self._all_losses(), divisor=self._divisor)
-            self._ballot = Ballot(model, len(Votes._fields))
+            collectives = self._context.collectives()
+            self._ballot = Ballot(collectives, len(Votes._fields))
+            self._sum = total = GradientSum(model, collectives, gradients, self._all_losses(), divisor=self._divisor)
             self.updater = Updater(model, total.gradients, total.loss, optimizer, settings, total.squared_norms)
-            self._average_statistics = average_variables(model, self.emitted.assignments)
+            self._average_statistics = average_variables(model, self._context.collectives(), self.emitted.assignments)
+        # Counting frames is a call of its own, which must not reach a collective.
+        needs_own_ops = self.emitted.normalizers and self._in_network.last
+        counted = model.emit(training=True) if needs_own_ops else self.emitted
+        self._counts = [counted.losses[layer].count for layer in self.emitted.normalizers]
 
     def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes:
-        model, batch, values = self.model, run.take() if run.has_more() else None, {}
-        normalizers = self._shared_normalizers(batch)
-        if batch:
-            values, _ = model.run([self._fetches, self._sum.store], batch, model.global_step, normalizers)
-        else:
-            model.session.run(self._sum.clear)
+        model, batch = self.model, run.take() if run.has_more() else None
+        values = self._store_gradients(batch, self._shared_normalizers(batch))
         feed = {self._ballot.own: _own_votes(run, epoch, model.global_step + 1)}
         # The ranks stand at different places in the data, but need the same rate.
         rate = epoch.rate(self.updater.updates + 1, int(before.done) / (WHOLE_EPOCH * self._context.num_ranks))
@@ -173,13 +184,27 @@ class SharedUpdates(Stepper):
         self._record(run, epoch, batch, values, None if is_finite else self._context.gather(self._fault_in(batch)))
         return Votes(*totals)
 
+    def _store_gradients(self, batch: Batch | None, normalizers: Mapping[Raw, float]) -> Mapping[str, Any]:
+        """Returns the values of the step. A rank without a batch adds zeros to every sum."""
+        model, shared = self.model, self._in_network
+        with self._context.waiting() if shared.last else nullcontext():
+            if batch:
+                fetches = [self._fetches, self._sum.store, shared.last]
+                return model.run(fetches, batch, model.global_step, normalizers)[0]
+            model.session.run([self._sum.clear, shared.last, self._shared_assignments], shared.zero_inputs())
+        return {}
+
+    @functools.cached_property
+    def _shared_assignments(self) -> list[Raw]:
+        """The running statistics that need nothing but the sums over the ranks, and so move on an idle rank too."""
+        return [op for op in self._fetches["assignments"] if self._in_network.determines(op)]
+
     def _shared_normalizers(self, batch: Batch | None) -> dict[Any, float]:
         """A normalised loss is divided by the frames of all ranks, which they have to agree on first."""
         tensors = self.emitted.normalizers
         if not tensors:
             return {}
-        counts = [self.emitted.losses[layer].count for layer in tensors]
-        own = self.model.run(counts, batch, self.model.global_step) if batch else [0] * len(counts)
+        own = self.model.run(self._counts, batch, self.model.global_step) if batch else [0] * len(tensors)
         totals = np.maximum(self._context.sum(np.array(own, np.float64)), 1) / self._divisor
         return dict(zip(tensors.values(), totals, strict=True))
 

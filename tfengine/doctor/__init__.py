@@ -1,0 +1,1 @@
+"""`tfengine doctor`: checks of an installation and of the hardware under it."""
