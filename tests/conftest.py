@@ -78,8 +78,8 @@ def project(tmp_path, monkeypatch, capsys):
 # What takes long and much resembles a test that stays. `make test` leaves these to `make test-all`.
 THOROUGH = re.compile(
     r"test_a_pronunciation_recipe\w+\[transformer|test_the_conformer_learns|test_the_short_form\w+\[kill"
-    r"|(test_one_rank_in_trouble|test_rank_0_keeps|test_the_epoch_ends|test_all_ranks_skip)\w+\[.*tensorflow"
-    r"|(test_a_signal_to_one_rank|test_horovod_keys|test_averaging_after_each)\w+\[tensorflow"
+    r"|(test_one_rank_in_trouble|test_rank_0_keeps|test_the_epoch_ends|test_all_ranks_skip)\w+\[.*tcp"
+    r"|(test_a_signal_to_one_rank|test_horovod_keys|test_averaging_after_each)\w+\[tcp"
 )
 
 

@@ -1,6 +1,5 @@
 """The benchmark's part `ranks`."""
 
-import json
 import os
 import re
 import subprocess
@@ -8,8 +7,6 @@ import sys
 from collections.abc import Iterator
 
 from bench import TFENGINE, TOOLS, Bench, Run
-
-from tfengine.distributed.supervisor import free_addresses
 
 HOROVODRUN = [sys.executable, "-m", "horovod.runner.launch", "--gloo", "-np", "2"]
 
@@ -36,19 +33,16 @@ def run(bench: Bench) -> Iterator[str]:
         lambda: bench.epoch([*one, *TFENGINE], "blstm"),
         beside_another,
         lambda: bench.epoch([*two, *TFENGINE, "--nproc", "2"], "blstm"),
-        lambda: bench.epoch([*two, *HOROVODRUN, *TFENGINE], "blstm", "++distributed", "True"),
+        lambda: bench.epoch([*two, *HOROVODRUN, *TFENGINE], "blstm"),
     )
     alone, crowded, *together = (run.seconds for run in runs)
     yield f"blstm, an epoch: one rank on one core {alone:.2f} s"
     yield f"  with the other core busy: {crowded:.2f} s, so this machine allows two ranks {alone / crowded:.0%}"
-    for name, seconds, costs in zip(("TensorFlow", "Horovod"), together, _collective_costs(bench, two), strict=True):
+    for name, seconds, costs in zip(("TCP", "Horovod"), together, _collective_costs(bench, two), strict=True):
         yield f"  two ranks through {name}: {seconds:.2f} s, {alone / 2 / seconds:.0%} of twice the speed"
         yield "    an all-reduce without shared memory: " + ", ".join(re.findall(r"cost (.*)", costs))
 
 
 def _collective_costs(bench: Bench, pinned: list[str]) -> tuple[str, str]:
-    script, workers = [sys.executable, str(TOOLS / "collective_costs.py")], free_addresses(2)
-    tasks = [{"cluster": {"worker": workers}, "task": {"type": "worker", "index": rank}} for rank in (0, 1)]
-    with subprocess.Popen([*pinned, *script], env={**os.environ, "TF_CONFIG": json.dumps(tasks[1])}):
-        through_tensorflow = bench.run([*pinned, *script], {"TF_CONFIG": json.dumps(tasks[0])}).output
-    return through_tensorflow, bench.run([*pinned, *HOROVODRUN, *script]).output
+    script = [sys.executable, str(TOOLS / "collective_costs.py")]
+    return bench.run([*pinned, *script]).output, bench.run([*pinned, *HOROVODRUN, *script]).output

@@ -6,6 +6,7 @@ The hosts are network namespaces on this machine, so this needs root and iproute
 import json
 import os
 import re
+import secrets
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 TIMEOUT = 8
+SECRET = secrets.token_hex(32)
 ADDRESSES = ("10.203.0.1", "10.203.0.2")
 HOSTS = tuple(f"tfengine-{os.getpid()}-{number}" for number in (0, 1))
 CONFIG = f"""
@@ -72,7 +74,7 @@ def start(transport: str, folder: Path, *overrides: str) -> list[subprocess.Pope
     else:
         cluster = {"worker": [f"{address}:2222" for address in ADDRESSES]}
         tasks = [{"cluster": cluster, "task": {"type": "worker", "index": rank}} for rank in (0, 1)]
-        jobs = [(train, {"TF_CONFIG": json.dumps(task)}) for task in tasks]
+        jobs = [(train, {"TF_CONFIG": json.dumps(task), "TFENGINE_SECRET": SECRET}) for task in tasks]
     with (folder / "log").open("w") as log:
         return [
             subprocess.Popen(
@@ -122,7 +124,7 @@ def main() -> None:
         (Path(name) / "config.py").write_text(CONFIG)
         alone = [sys.executable, "-m", "tfengine", "config.py", "++max_seqs", "8", "++num_epochs", "3"]
         expected = scores_in(subprocess.run(alone, cwd=name, check=True, capture_output=True, text=True).stdout)
-        for transport in ("tensorflow", "horovod"):
+        for transport in ("tcp", "horovod"):
             with two_hosts():
                 check(transport, Path(name), expected)
 

@@ -52,6 +52,6 @@ class Ranks:
         return [process for process in here if process.pid != os.getpid() and "config.py" in process.cmdline()]
 
 
-@pytest.fixture(params=["tensorflow", "horovod"])
+@pytest.fixture(params=["tcp", "horovod"])
 def ranks(request, project):
     return Ranks(request.param)

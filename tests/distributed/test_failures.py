@@ -97,7 +97,7 @@ def test_a_rank_that_never_joins_is_named(project):
     assert done.returncode and f"rank 1 at {addresses[1]} did not join" in done.stderr
 
 
-@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
 def test_local_ranks_listen_on_loopback_keep_to_their_cores_and_end_with_their_supervisor(project, ranks):
     project.configure("""
         import os, socket
@@ -123,7 +123,7 @@ def test_local_ranks_listen_on_loopback_keep_to_their_cores_and_end_with_their_s
     assert len(os.sched_getaffinity(0)) == 1 or not set(cores[0]) & set(cores[1])
 
 
-@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
 def test_an_error_on_all_ranks_is_shown_once(project, ranks):
     project.configure("1 / 0")
     assert re.fullmatch(

@@ -45,7 +45,7 @@ def test_a_signal_to_one_rank_stops_all_and_the_job_goes_on_exactly(project, ran
     assert files("out") == files("whole")
 
 
-@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
 def test_a_signal_to_the_supervisor_and_another_number_of_ranks(project, ranks):
     project.configure(
         f"{SIGNALLED}learning_rate, network['hidden']['dropout'], network['hidden']['batch_norm'] = 0, 0, False"

@@ -174,7 +174,7 @@ def test_forward_gives_one_complete_output(project, ranks):
         np.testing.assert_allclose(together["inputs"], alone["inputs"], atol=1e-6)
 
 
-@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
 def test_four_ranks_with_timed_averaging_and_a_dev_set_that_cannot_be_split(project, ranks):
     """The old batch norm moves its statistics from one dev batch to the next. Only rank 0 names a model."""
     project.configure(
