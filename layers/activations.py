@@ -34,11 +34,6 @@ _SINGULAR = {"exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sqrt", "tan
 _SOFTMAXES = ("softmax", "log_softmax")
 
 
-def input_of(raw: Raw, op_type: str) -> Raw | None:
-    """What `raw` was computed from, if an op of this type made it. That gives a loss the logits of a softmax."""
-    return raw.op.inputs[0] if raw.op.type == op_type else None
-
-
 def clip_passing_gradient(x: Raw, low: float, high: float = math.inf) -> Raw:
     clip = tf.grad_pass_through(lambda value: tf.clip_by_value(value, low, high))
     return clip(x)

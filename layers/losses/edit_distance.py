@@ -6,9 +6,9 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.losses.frames import count_frames, frame_dims, sparse_labels
+from tfengine.layers.losses.frames import count_frames, label_sequences
+from tfengine.network.beams import DEAD
 from tfengine.network.contexts import EmitContext
-from tfengine.network.layout import arrange
 from tfengine.network.loss import Loss, LossSums
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
@@ -23,12 +23,8 @@ class _Distances(Loss):
             raise OptionError("loss", problem)
 
     @staticmethod
-    def edits(output: Tensor, target: Tensor) -> Raw:
-        def sparse(x: Tensor) -> Raw:
-            labels = tf.cast(arrange(x.raw_tensor, x.dims, frame_dims(x)), tf.int32)
-            return sparse_labels(labels, tf.sequence_mask(x.lengths[x.dynamic_dims[0]], tf.shape(labels)[1]))
-
-        return tf.edit_distance(sparse(output), sparse(target), normalize=False)
+    def edits(output: Tensor, target: Tensor, ctx: EmitContext) -> Raw:
+        return ctx.arithmetic.edit_distance(label_sequences(output), label_sequences(target))
 
 
 @final
@@ -40,7 +36,8 @@ class EditDistanceLoss(_Distances):
     ignores_padding = True
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        return LossSums(value=None, error=tf.reduce_sum(self.edits(output, target)), count=count_frames(target))
+        edits = tf.reduce_sum(self.edits(output, target, ctx))
+        return LossSums(value=None, error=edits, count=count_frames(target))
 
 
 @final
@@ -69,8 +66,10 @@ class ExpectedLoss(_Distances):
         if self.norm_scores:
             total = tf.reduce_logsumexp(scores, 0)
             scores -= tf.stop_gradient(total) if self.norm_scores_stop_gradient else total
-        edits = tf.reshape(self.edits(output, target), tf.shape(scores))
-        mean = tf.reduce_mean(edits, 0) * float(self.subtract_average_loss)
+        edits = tf.reshape(self.edits(output, target, ctx), tf.shape(scores))
+        filled = tf.cast(ctx.beam.scores > DEAD / 2, tf.float32)  # a beam may be wider than all there is to find
+        mean = tf.reduce_sum(edits * filled, 0) / tf.maximum(tf.reduce_sum(filled, 0), 1.0)
+        mean *= float(self.subtract_average_loss)
         value = tf.reduce_sum(tf.exp(scores) * (edits - mean))
         if self.loss_correction_grad_only:
             value += tf.stop_gradient(tf.reduce_sum(tf.exp(scores) * mean))

@@ -1,10 +1,13 @@
 """Pick the valid frames of an output and its target, so that a loss never sees padding."""
 
+from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.contexts import EmitContext
 from tfengine.network.layout import arrange, count_valid, padding_mask
+from tfengine.network.logits import feature_logits
+from tfengine.network.loss import LossSums
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -22,9 +25,53 @@ def count_frames(x: Tensor) -> Raw:
     return tf.reduce_sum(count_valid(x, dims))
 
 
-def sparse_labels(labels: Raw, kept: Raw) -> Raw:
-    """The kept labels of each sequence, moved together."""
-    return tf.ragged.boolean_mask(labels, kept).to_sparse()
+def row_sums(value: Raw, error: Raw, rows: Raw, target: Tensor) -> LossSums:
+    """The score is per frame, and the error per row. With a further axis, a frame has several `rows`."""
+    count = count_frames(target)
+    if len(frame_dims(target)) <= (2 if target.time_dim or target.dynamic_dims else 1):
+        return LossSums(value=value, error=error, count=count)
+    return LossSums(value=value, error=error, count=count, unscored=tf.cast(tf.shape(rows)[0], tf.float32) - count)
+
+
+def label_sequences(x: Tensor) -> Labels:
+    """`x` is sparse, with a batch axis and a dynamic one."""
+    values = tf.cast(arrange(x.raw_tensor, x.dims, frame_dims(x)), tf.int32)
+    return Labels(values, x.lengths[x.dynamic_dims[0]])
+
+
+def report_where(wrong: Raw, x: Tensor, problem: str, ctx: EmitContext) -> None:
+    """Fail the step for the sequences in which `wrong`, which has the axes of `x`, is true outside the padding."""
+    mask = padding_mask(x)
+    others = [axis for axis, dim in enumerate(x.dims) if dim != batch_dim]
+    marked = tf.reduce_any(wrong if mask is None else wrong & mask, others)
+    ctx.report(marked if batch_dim in x.dims else marked[None], problem, fatal=True)
+
+
+def within_classes(target: Tensor, ctx: EmitContext) -> Tensor:
+    """Report a label outside the classes, which `one_hot` and a GPU's `gather` would turn into zeros.
+
+    Returns the target with a valid label in its place, so that the step gets as far as the report.
+    """
+    if not target.sparse or target.dim is None:
+        return target
+    labels = tf.cast(target.raw_tensor, tf.int32) if target.dtype not in ("int32", "int64") else target.raw_tensor
+    clipped = tf.minimum(tf.maximum(labels, 0), target.dim - 1)
+    problem = f'the target "{target.name}" has a label outside 0 to {target.dim - 1}. Correct it, or its "dim"'
+    report_where(tf.not_equal(labels, clipped), target, problem, ctx)
+    return target.with_value(tf.cast(clipped, target.dtype))
+
+
+def require_probabilities(output: Tensor, remedy: str, ctx: EmitContext) -> None:
+    """The logarithm of a negative value would be clipped, and give a loss that means nothing."""
+    problem = f'the loss needs probabilities, but the output is negative. Use the activation "softmax", or {remedy}'
+    report_where(output.raw_tensor < 0, output, problem, ctx)
+
+
+def refuse_second_softmax(output: Tensor, option: str) -> None:
+    """For an `option` that declares the output to be logits."""
+    if feature_logits(output, "softmax") is not None:
+        problem = f'"{option}" says that the output holds logits, but it holds the probabilities of a softmax'
+        raise OptionError("loss_opts", f"{problem}. Remove that option, or the softmax.")
 
 
 def check_frames(output: Tensor, target: Tensor) -> None:
@@ -56,9 +103,9 @@ class Frames:
         return self._rows(self._output, raw, self._dims)
 
     def of_target(self, target: Tensor) -> Raw:
-        """[N] labels or [N, F] values. A sequence whose target has another length is reported."""
+        """[N] labels or [N, F] values. A sequence whose target has another length, or a wrong label, is reported."""
         pairs = dict(zip(frame_dims(self._output), frame_dims(target), strict=True))
-        raw = target.raw_tensor
+        raw = within_classes(target, self._ctx).raw_tensor
         for (ours, theirs), size in zip([(dim, pairs[dim]) for dim in self._dims], self._shape, strict=True):
             if ours != theirs and (ours.is_dynamic() or theirs.is_dynamic()):
                 differs = tf.not_equal(

@@ -7,10 +7,19 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.activations import clip_passing_gradient, input_of
-from tfengine.layers.losses.frames import Frames, check_frames, count_frames
+from tfengine.layers.activations import clip_passing_gradient
+from tfengine.layers.losses.frames import (
+    Frames,
+    check_frames,
+    count_frames,
+    refuse_second_softmax,
+    require_probabilities,
+    row_sums,
+    within_classes,
+)
 from tfengine.network.contexts import EmitContext
 from tfengine.network.layout import fill_padding
+from tfengine.network.logits import feature_logits, logits_of
 from tfengine.network.loss import Loss, LossSums
 from tfengine.options import check_range
 from tfengine.tensor import Tensor
@@ -28,6 +37,7 @@ def _count_wrong(scores: Raw, targets: Raw) -> Raw:
 class CrossEntropyLoss(Loss):
     """Cross entropy with labels or with a distribution. The error is the share of frames with a wrong best class.
 
+    The output holds probabilities, comes from a `log_softmax`, or holds logits and says so in `input_type`.
     Without `use_fused`, it works on a softmax's probabilities rather than its logits.
     """
 
@@ -50,9 +60,7 @@ class CrossEntropyLoss(Loss):
             raise OptionError("loss_opts", "label smoothing and the focal factor need a sparse target.")
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        frames, logits = Frames(output, ctx), output.raw_tensor
-        if self.input_type == "prob":
-            logits = input_of(logits, "Softmax") if self.use_fused and output.dims[-1] == output.feature_dim else None
+        frames, logits = Frames(output, ctx), self._logits(output, ctx)
         scores, targets = frames.of_output(logits), frames.of_target(target)
         if logits is not None and target.sparse and not self.label_smoothing:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
@@ -60,12 +68,24 @@ class CrossEntropyLoss(Loss):
             wanted, entropy = self._smoothed(targets, scores.shape[1]) if target.sparse else (targets, 0.0)
             if logits is None:
                 losses = -tf.reduce_sum(wanted * tf.math.log(clip_passing_gradient(scores, 1e-20)), 1) - entropy
+            elif not target.sparse:  # the fused op's gradient is right only for targets that sum to 1
+                losses = -tf.reduce_sum(wanted * tf.nn.log_softmax(scores), 1)
             else:
                 losses = tf.nn.softmax_cross_entropy_with_logits(wanted, scores) - entropy
         if self.focal_loss_factor:
             probs = scores if logits is None else tf.nn.softmax(scores)
-            losses *= (1 - tf.gather(probs, targets, batch_dims=1)) ** self.focal_loss_factor
-        return LossSums(value=tf.reduce_sum(losses), error=_count_wrong(scores, targets), count=count_frames(target))
+            # At 0, the power's slope is infinite for a factor below 1.
+            losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
+        return row_sums(tf.reduce_sum(losses), _count_wrong(scores, targets), scores, target)
+
+    def _logits(self, output: Tensor, ctx: EmitContext) -> Raw | None:
+        """None if the loss has to work on the probabilities."""
+        if self.input_type == "logits" or feature_logits(output, "log_softmax") is not None:
+            refuse_second_softmax(output, "input_type")
+            return output.raw_tensor
+        if (logits := feature_logits(output, "softmax")) is None:
+            require_probabilities(output, '"loss_opts": {"input_type": "logits"}', ctx)
+        return logits if self.use_fused else None
 
     def _smoothed(self, labels: Raw, classes: int) -> tuple[Raw, float]:
         """The smoothed distributions and their entropy, which is taken off so that a perfect output scores 0."""
@@ -85,19 +105,24 @@ class _ElementLoss(Loss):
         values, targets = frames.of_output(), frames.of_target(target)
         dense = tf.one_hot(targets, target.dim) if target.sparse else targets
         value = tf.reduce_sum(self.elements(values, dense)) / values.shape[1]
-        return LossSums(value=value, error=self.error(values, dense), count=count_frames(target))
+        return row_sums(value, self.error(values, dense), values, target)
 
     @abstractmethod
     def elements(self, values: Raw, targets: Raw) -> Raw: ...
 
     def error(self, values: Raw, targets: Raw) -> Raw:
-        return _count_wrong(values, targets)
+        """A single feature has no best class."""
+        return _count_wrong(values, targets) if values.shape[1] > 1 else tf.reduce_sum(tf.abs(values - targets))
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class MeanSquaredErrorLoss(_ElementLoss):
-    """The squared difference, averaged over the features. Labels count as one-hot vectors."""
+    """The squared difference, averaged over the features. Labels count as one-hot vectors.
+
+    The error is the share of frames whose largest feature is not the target's. For a single feature, it is the
+    absolute difference. "mean_l1" and "l1" have the same error.
+    """
 
     loss_class = "mse"
 
@@ -130,7 +155,7 @@ class L1Loss(_ElementLoss):
 @final
 @dataclass(frozen=True, kw_only=True)
 class BinaryCrossEntropyLoss(_ElementLoss):
-    """Binary cross entropy. The layer's output is taken as logits, whatever its activation."""
+    """Binary cross entropy. The output holds logits, or comes from a sigmoid, a softmax or their logarithm."""
 
     loss_class = "bin_ce"
 
@@ -140,7 +165,9 @@ class BinaryCrossEntropyLoss(_ElementLoss):
         check_frames(output, self._as_values(output, target))
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        return super().emit(output, self._as_values(output, target).with_value(target.raw_tensor), ctx)
+        values = self._as_values(output, target)
+        raw = target.raw_tensor if values is target else within_classes(target, ctx).raw_tensor
+        return super().emit(output.with_value(self._logits(output)), values.with_value(raw), ctx)
 
     def elements(self, values: Raw, targets: Raw) -> Raw:
         return tf.nn.weighted_cross_entropy_with_logits(
@@ -149,6 +176,15 @@ class BinaryCrossEntropyLoss(_ElementLoss):
 
     def error(self, values: Raw, targets: Raw) -> Raw:
         return tf.reduce_sum(tf.cast(tf.not_equal(values > 0, targets > 0.5), tf.float32)) / values.shape[1]
+
+    @staticmethod
+    def _logits(output: Tensor) -> Raw:
+        if (logits := feature_logits(output, "sigmoid", "log_sigmoid")) is not None:
+            return logits
+        if (made := logits_of(output.raw_tensor)) and made.activation in ("softmax", "log_softmax"):
+            log_probs = tf.nn.log_softmax(made.raw, made.axis)
+            return log_probs - tf.math.log(clip_passing_gradient(-tf.math.expm1(log_probs), 1e-20))
+        return output.raw_tensor
 
     @staticmethod
     def _as_values(output: Tensor, target: Tensor) -> Tensor:

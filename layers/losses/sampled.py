@@ -6,7 +6,7 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.losses.frames import Frames, check_frames, count_frames
+from tfengine.layers.losses.frames import Frames, check_frames, row_sums
 from tfengine.layers.losses.framewise import CrossEntropyLoss
 from tfengine.network.contexts import EmitContext
 from tfengine.network.loss import Loss, LossSums
@@ -21,8 +21,8 @@ class SamplingLoss(Loss):
     """The sampled softmax or, with `nce_loss`, noise-contrastive estimation, over `num_sampled` distinct labels.
 
     It needs a `softmax` layer with `use_transposed_weights`. The sampler "log_uniform" expects frequent labels first.
-    `use_full_softmax` gives plain cross entropy, for evaluation. In training, the error is among the sampled labels,
-    so that the full softmax is never computed.
+    In training, the error is among the sampled labels, so that the full softmax is never computed. Outside training,
+    score and error are the exact ones of "ce". `use_full_softmax` gives those in training too.
     """
 
     loss_class = "sampling_loss"
@@ -42,20 +42,20 @@ class SamplingLoss(Loss):
             raise OptionError("loss_opts", '"sampling_loss" needs a sparse target with at least "num_sampled" labels.')
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        full, x = CrossEntropyLoss().emit(output, target, ctx), ctx.refs["input"]
-        if self.use_full_softmax:
-            return full
+        if self.use_full_softmax or not ctx.training:
+            return CrossEntropyLoss().emit(output, target, ctx)
+        x = ctx.refs["input"]
         if x.sparse or "W" not in ctx.params or ctx.params["W"].shape != (output.dim, x.dim):
             raise OptionError("loss", '"sampling_loss" needs a softmax layer with "use_transposed_weights": True.')
         frames = Frames(x, ctx)
-        logits = self._logits(frames.of_output(), frames.of_target(target), ctx)
+        logits = self._logits(frames.of_output(), frames.of_target(target), ctx) - self.nce_log_norm_term
         if self.nce_loss:
             is_right = tf.one_hot(tf.zeros_like(logits[:, 0], tf.int32), self.num_sampled + 1)
-            losses = tf.nn.sigmoid_cross_entropy_with_logits(is_right, logits - self.nce_log_norm_term)
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(is_right, logits)
         else:
             losses = -tf.nn.log_softmax(logits)[:, 0]
-        error = tf.math.count_nonzero(tf.argmax(logits, 1), dtype=tf.float32) if ctx.training else full.error
-        return LossSums(value=tf.reduce_sum(losses), error=error, count=count_frames(target))
+        error = tf.math.count_nonzero(tf.argmax(logits, 1), dtype=tf.float32)
+        return row_sums(tf.reduce_sum(losses), error, logits, target)
 
     def _logits(self, rows: Raw, labels: Raw, ctx: EmitContext) -> Raw:
         """[N, 1 + sampled], the right label first. Each is less the logarithm of its chance to be in the sample."""

@@ -67,6 +67,16 @@ def test_the_sampled_softmax_estimates_the_full_one(in_loop):
     assert 0.8 * values[0][0] < np.mean(values[1]) < 1.01 * values[0][0]
 
 
+@pytest.mark.parametrize("options", [{}, {"nce_loss": True}], ids=str)
+def test_outside_training_a_sampled_loss_is_exact(options):
+    net = Net(
+        sampled(num_sampled=2, **options), {"data": {"dim": 4}, "classes": {"dim": 30, "sparse": True}}, training=False
+    )
+    result = net(data=random_seqs([9]), classes=[range(9)])
+    assert_close(result.losses["output"]["value"], -np.log(result.seqs[0].diagonal()).sum())
+    assert result.losses["output"]["error"] == (result.seqs[0].argmax(1) != range(9)).sum()
+
+
 def test_the_sampled_loss_needs_its_layout():
     network = sampled(num_sampled=2)
     network["output"]["use_transposed_weights"] = False

@@ -30,8 +30,8 @@ def emit_hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: Out
     """Labels and their lengths. With scores, [beam, B], they hold all first hypotheses, then all second ones, ..."""
     output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
     if isinstance(loss, CtcLoss):
-        best = tf.RaggedTensor.from_sparse(loss.decode(output, options.ctc_beam_size or loss.beam_width))
-        return {"labels": best.to_tensor(), "lengths": best.row_lengths()}
+        decoded = loss.decode(output, options.ctc_beam_size, emitted.arithmetic)
+        return {"labels": decoded.values, "lengths": decoded.lengths}
     if options.ctc_beam_size:
         raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')
     if isinstance(loss, CrossEntropyLoss) and not output.sparse and batch_dim in output.dims:

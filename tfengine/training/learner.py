@@ -7,6 +7,7 @@ from tfengine.checkpoints.state import RankState
 from tfengine.config.settings import DataSettings
 from tfengine.config.stages import Stage, are_alike
 from tfengine.data import Dataset
+from tfengine.errors import DataError
 from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.feeding import make_provider, training_limits
@@ -75,6 +76,11 @@ class Learner:
             resume_pass(run, provider, resumed, self.stepper)
         with run:
             self.stepper.run_epoch(run, epoch)
+        if run.result.scores.is_nothing_scored():
+            raise DataError(
+                f"{run.title}: every sequence has too few frames for its labels, so nothing was learnt. "
+                "Lower the network's strides or pooling, or use larger units as labels."
+            )
         return run.result
 
 

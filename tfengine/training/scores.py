@@ -37,14 +37,25 @@ class Scores:
 
     def means(self, field: str) -> dict[str, float]:
         """By layer, the mean of "value" or "error"."""
-        means = {
-            layer: total / (self.totals[layer, "count"] or 1)
-            for (layer, name), total in sorted(self.totals.items())
-            if name == field
-        }
+        layers = sorted(layer for layer, name in self.totals if name == field)
+        means = {layer: self._mean(layer, field) for layer in layers}
         if self._with_exp and field == "value":
             means |= {f"{layer}:exp": math.exp(min(mean, 700)) for layer, mean in means.items()}
         return means
+
+    def is_nothing_scored(self) -> bool:
+        """Whether each loss has left out all labels, as CTC does if every sequence has too few frames."""
+        layers = [layer for layer, name in self.totals if name == "value"]
+        return bool(layers) and all(map(self._is_unscored, layers))
+
+    def _is_unscored(self, layer: str) -> bool:
+        return bool(self.totals[layer, "unscored"]) and not self.totals[layer, "count"]
+
+    def _mean(self, layer: str, field: str) -> float:
+        if field == "value" and self._is_unscored(layer):
+            return math.inf
+        count = self.totals[layer, "count"] + (self.totals[layer, "unscored"] if field == "error" else 0)
+        return self.totals[layer, field] / (count or 1)
 
     def main(self) -> float | None:
         """The score to show while the pass runs."""

@@ -18,14 +18,14 @@ num_epochs = 2
 
 
 network = {
-    "lstm": {"class": "rec", "unit": "nativelstm2", "n_out": 3, "from": "data"},
+    "hidden": {"class": "linear", "activation": "tanh", "n_out": 3, "from": "data"},
     "logits": {
         "class": "linear",
         "activation": None,
         "n_out": 5,
         "loss": "ce",
         "loss_opts": {"input_type": "logits"},
-        "from": "lstm",
+        "from": "hidden",
     },
     "sigmoid": {
         "class": "linear",
@@ -33,10 +33,12 @@ network = {
         "n_out": 5,
         "loss": "ce",
         "loss_opts": {"label_smoothing": 0.1},
-        "from": "lstm",
+        "from": "hidden",
     },
-    "dense": {"class": "softmax", "loss": "ce", "target": "values", "from": "lstm"},
-    "onehot": {"class": "linear", "activation": "tanh", "n_out": 5, "loss": "mse", "from": "lstm"},
+    # RETURNN's gradient is right only for targets that sum to 1.
+    "shares": {"class": "activation", "activation": "softmax", "from": "data:values"},
+    "dense": {"class": "softmax", "loss": "ce", "n_out": 3, "target": "layer:shares", "from": "hidden"},
+    "onehot": {"class": "linear", "activation": "tanh", "n_out": 5, "loss": "mse", "from": "hidden"},
     "weighted": {
         "class": "linear",
         "activation": None,
@@ -44,9 +46,9 @@ network = {
         "loss": "bin_ce",
         "target": "values",
         "loss_opts": {"pos_weight": 2.0},
-        "from": "lstm",
+        "from": "hidden",
     },
-    "scores": {"class": "linear", "activation": None, "n_out": 5, "from": "lstm"},
+    "scores": {"class": "linear", "activation": None, "n_out": 5, "from": "hidden"},
     "probs": {"class": "activation", "activation": "softmax", "from": "scores"},
     "output": {
         "class": "copy",
