@@ -6,7 +6,7 @@ ORDERS = [
     ({"seq_ordering": "reverse"}, 1, [9, 8, 7, 6, 5, 4, 3, 2, 1, 0]),
     ({"seq_ordering": "sorted"}, 1, [5, 2, 9, 0, 7, 3, 4, 8, 1, 6]),
     ({"seq_ordering": "sorted_reverse"}, 1, [6, 1, 8, 3, 4, 0, 7, 2, 9, 5]),
-    ({"seq_ordering": "default_every_n:3"}, 1, [0, 3, 6, 1, 4, 7, 2, 5, 8]),
+    ({"seq_ordering": "default_every_n:3"}, 1, [0, 3, 6, 1, 4, 7, 2, 5, 8, 9]),  # RETURNN leaves out the 9
     ({"seq_ordering": "random"}, 1, [2, 9, 6, 4, 0, 3, 1, 7, 8, 5]),
     ({"seq_ordering": "random_sample"}, 1, [5, 8, 9, 5, 0, 0, 1, 7, 6, 9]),
     ({"seq_ordering": "laplace"}, 1, [2, 9, 0, 4, 6, 1, 8, 3, 7, 5]),

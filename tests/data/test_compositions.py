@@ -118,10 +118,48 @@ def test_keys_of_one_name_in_two_parts_may_differ_in_length():
     assert batch["classes"].dtype == np.int64
 
 
-def test_options_in_the_wrong_place_are_reported(caplog):
-    init_dataset(meta(hdf("b", chunking="4:2"), seq_order_control_dataset="x", partition_epoch=2))
-    assert "chunking has no effect" in caplog.text
-    assert "partition_epoch has no effect" in caplog.text
+SOME = ["b0", "b2", "b4", "b7", "b9"]
+FILTER = {"seq_list_filter_file": "some.txt"}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        meta(hdf("b", **FILTER)),
+        meta(y=hdf("b-backwards", **FILTER), seq_ordering="sorted"),
+        meta(y=hdf("b-backwards", **FILTER), seq_order_control_dataset="x"),
+        meta(y=mapped(hdf("b-backwards", **FILTER))),
+        meta(meta(hdf("b", **FILTER))),
+        meta(seq_order_control_dataset="x", **FILTER),
+        meta(y=hdf("d", seq_list_filter_file="others.txt"), seq_list_file={"x": "b.txt", "y": "d.txt"}),
+        mapped(**FILTER),
+    ],
+)
+def test_a_filter_applies_wherever_it_stands(files, spec):
+    (files / "b.txt").write_text("\n".join(["b1", *SOME]))
+    (files / "d.txt").write_text("d2\nd1\nd8\nd3\nd0\nd5\n")
+    assert sorted(tags_of(spec)) == SOME
+
+
+@pytest.mark.parametrize("spec", [meta(seq_order_control_dataset="x"), mapped(hdf("b"))])
+def test_a_wrapper_hands_its_order_to_the_part_that_makes_it(spec):
+    options = {"partition_epoch": 2, "seq_ordering": "random"}
+    assert tags_of(spec, epoch=2, **options) == tags_of(hdf("b"), epoch=2, **options)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [hdf("b", partition_epoch=3, seq_ordering="random_sample"), combined(sampling_sizes=2), mapped(repeat_epoch=2)],
+)
+def test_a_whole_pass_has_each_sequence_once(spec):
+    dataset = init_dataset(spec, placement=Placement(whole=True, keeps_order=True))
+    assert sorted(tags_of(dataset, epoch=2)) == sorted(dataset.get_all_tags())
+
+
+def test_a_dataset_lists_its_files():
+    spec = combined(meta(hdf("b", **FILTER), seq_lens_file="lens.json"), distributed(files="files.txt"))
+    hdf_files = {f"{name}.hdf" for name in (*compositions.SIZES, "b-backwards")}
+    assert sorted(init_dataset(spec).source_files()) == sorted({"some.txt", "lens.json", "files.txt", *hdf_files})
 
 
 def test_an_option_that_comes_too_late_for_a_wrapper_is_refused():
@@ -253,6 +291,16 @@ def test_a_failed_constructor_is_collected_quietly(monkeypatch):
         (meta(seq_order_control_dataset="q"), '"q" is not in data_map'),
         (meta(data_dims={"data": (3, 2)}), '"data_dims"'),
         (meta(seq_list_file={"x": "some.txt"}), 'no list for the dataset "y"'),
+        (meta(hdf("b", chunking="4:2")), '"chunking": has no effect inside'),
+        (mapped(hdf("b", context_window=3)), '"context_window": has no effect inside'),
+        (meta(hdf("b", seq_ordering="random")), '"seq_ordering": has no effect'),
+        (
+            meta(y=mapped(hdf("b", partition_epoch=2)), seq_order_control_dataset="x"),
+            '"partition_epoch": has no effect',
+        ),
+        (meta(hdf("b", _num_shards=2)), '"_num_shards": has no effect'),
+        (multi(hdf("b", partition_epoch=2), partition_epoch=3), '"partition_epoch": is 3, but 2'),
+        (mapped(seq_ordering="reverse"), "\"seq_ordering\": is 'reverse', but 'random'"),
         (combined(hdf("b-backwards")), "Map them to different keys"),
         (combined(seq_ordering="interleave", partition_epoch=2), '"partition_epoch": cannot apply'),
         (combined(interleave_gumbel_scale=1.0), '"interleave_gumbel_scale"'),
@@ -273,13 +321,3 @@ def test_a_failed_constructor_is_collected_quietly(monkeypatch):
 def test_bad_option(spec, message):
     with pytest.raises(DataError, match=message):
         tags_of(spec)
-
-
-def test_order_options_in_a_part_that_does_not_order_are_reported(caplog):
-    init_dataset(meta(hdf("b", seq_ordering="random"), seq_order_control_dataset="x"))
-    assert not caplog.messages
-    init_dataset(meta(hdf("b", seq_ordering="random", seq_list_filter_file="some.txt"), name="train"))
-    assert caplog.messages == [
-        f'dataset "train_x": {option} has no effect, since "train" makes the order. Move it there.'
-        for option in ("seq_ordering", "seq_list_filter_file")
-    ]

@@ -71,15 +71,29 @@ def test_chunks_keep_each_label_with_its_four_frames(tmp_path):
         chunked(31)
 
 
-def test_a_key_with_step_zero_goes_whole_into_every_chunk(caplog):
+def test_a_key_with_step_zero_goes_whole_into_every_chunk():
     def chunks(chunking):
         (batch,) = read_all(init_dataset({"class": Counting, "size": 3, "chunking": chunking}))
         return batch["seq_idx"], batch["parity"].tolist()
 
     assert chunks((1, {"data": 1, "parity": 0})) == ([0, 1, 1, 2, 2, 2], [0, 1, 1, 0, 0, 0])
-    assert not caplog.text
-    assert chunks(1) == ([0, 1, 2], [0, 1, 0])
-    assert "only the first chunk of 2 sequences" in caplog.text
+    assert chunks(1) == chunks({"data": 1}) == ([0, 1, 1, 2, 2, 2], [0, 1, 1, 0, 0, 0])
+
+
+@pytest.mark.parametrize("frames_key", ["data", "features"])
+@pytest.mark.parametrize("value", [7, [7], [], [1, 2, 3]])
+def test_chunks_cover_every_frame_beside_a_value_for_the_sequence(frames_key, value):
+    keys = {
+        frames_key: {"dim": 1},
+        "classes": {"shape": np.shape(value) if np.size(value) != 1 else (), "dtype": "int32"},
+    }
+    if value in ([7], []):  # as an HDF file stores one label, and as a part lacks a key
+        keys["classes"]["shape"] = (None,)
+    rows = [{frames_key: np.arange(n, dtype="f")[:, None], "classes": value} for n in (1, 2, 9, 12)]
+    (batch,) = read_all(init_dataset({"class": "SequenceDataset", "data": rows, "keys": keys, "chunking": 4}))
+    expected = np.concatenate([row[frames_key] for row in rows])
+    np.testing.assert_equal(np.concatenate(unpadded([batch], frames_key)), expected)
+    assert batch["classes"].tolist() == [value] * 8
 
 
 def test_context_is_zero_beyond_the_sequence(standard):
@@ -118,9 +132,11 @@ def test_reports_are_few_and_come_once(caplog):
 
 
 def test_options_without_effect_are_reported(standard, caplog):
-    list(plan(standard(chunking=4), recurrent_net=False, max_seq_length={"clases": 3}))
-    assert 'Did you mean "classes"?' in caplog.text
+    list(plan(standard(chunking=4), recurrent_net=False, max_seq_length={"text": 3}))
+    assert 'names the key "text"' in caplog.text
     assert "disables max_seq_length, chunking" in caplog.text
+    with pytest.raises(DataError, match='Did you mean "classes"'):
+        list(plan(standard(), max_seq_length={"clases": 3}))
 
 
 @pytest.mark.parametrize("option", [{"batch_size": 0}, {"batch_size": -5}, {"max_seqs": 0}, {"seq_drop": 2}])

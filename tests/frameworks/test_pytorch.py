@@ -1,5 +1,8 @@
+import json
 import subprocess
 import sys
+
+from tests.data.compositions import SIZES, write_files
 
 # In a process of its own: the loader forks, which is unsafe once another test has started TensorFlow's threads.
 SCRIPT = """
@@ -36,3 +39,40 @@ assert "tensorflow" not in sys.modules
 def test_loader_workers_and_ranks_never_repeat_a_sequence():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+
+
+RANK = """
+import json, sys
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+from tfengine.data import batches
+from tfengine.data.pytorch import BatchDataset
+
+files = {"class": "DistributeFilesDataset", "files": ["a.hdf", "f.hdf", "e.hdf"], "distrib_shard_files": True}
+sources = ["b.hdf", files | {"get_sub_epoch_dataset": ",".join, "use_worker_proc": False}]
+datasets = [BatchDataset(source, max_seqs=4) for source in sources]
+dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=int(sys.argv[1]), world_size=2)
+found = [[batch["seq_tag"] for batch in DataLoader(dataset, batch_size=None, num_workers=1)] for dataset in datasets]
+assert len(list(batches("b.hdf", num_ranks=1, max_seqs=4))) == 3
+try:
+    batches("b.hdf")
+except ValueError as error:
+    print(json.dumps([str(error), *found]))
+dist.destroy_process_group()
+"""
+
+
+def test_under_torch_distributed_ranks_share_the_rows_in_equal_steps(tmp_path):
+    write_files(tmp_path)
+    commands = [[sys.executable, "-c", RANK, str(rank), tmp_path / "store"] for rank in range(2)]
+    jobs = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) for command in commands]
+    try:
+        (refusal, *first), (_, *second) = (json.loads(job.communicate(timeout=300)[0]) for job in jobs)
+    finally:
+        for job in jobs:
+            job.kill()
+    assert "would read the same rows" in refusal
+    for names, one, other in zip(["b", "aef"], first, second, strict=True):
+        assert len(one) == len(other)
+        expected = [f"{name}{n}" for name in names for n in range(SIZES[name])]
+        assert sorted(tag for tags in one + other for tag in tags) == sorted(expected)

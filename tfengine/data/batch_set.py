@@ -3,12 +3,13 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tfengine.data.batch import Batch, Mark
+from tfengine.data.equal_steps import Resizing
 from tfengine.data.planning import Planner
 from tfengine.errors import DataError
 
@@ -33,7 +34,16 @@ class BatchSetGenerator:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._passes = 0
+        self._resizing: Resizing | None = None
         self.reset()
+
+    def resize(self, resizing: Resizing) -> None:
+        self._resizing = resizing
+        self.rewind()
+
+    @property
+    def _is_planned_whole(self) -> bool:
+        return self._planner.options.shuffle_batches or self._resizing is not None
 
     def reset(self) -> None:
         """Go back to the first batch. With `shuffle_batches`, each pass has another order."""
@@ -50,17 +60,21 @@ class BatchSetGenerator:
         self.reset()
 
     def __iter__(self) -> Iterator[Batch]:
-        if not self._planner.options.shuffle_batches:
+        if not self._is_planned_whole:
             yield from self._planner
             return
         batches = list(self._planner)
+        if self._planner.options.shuffle_batches:
+            random = np.random.RandomState([self._planner.dataset.seed % 2**32, self._passes])
+            batches = [batches[index] for index in random.permutation(len(batches))]
+        if self._resizing:
+            batches = self._resizing.apply(batches)
         self._count = len(batches)
-        random = np.random.RandomState([self._planner.dataset.seed % 2**32, self._passes])
-        yield from (batches[index] for index in random.permutation(len(batches)))
+        yield from batches
 
     def __len__(self) -> int:
         if self._count is None:
-            self._count = sum(1 for _ in self._planner)
+            self._count = self._resizing.count if self._resizing else sum(1 for _ in self._planner)
         return self._count
 
     def peek_next_n(self, n: int) -> list[Batch]:
@@ -101,17 +115,19 @@ class BatchSetGenerator:
             "batch": position.number,
             "mark": position.batch and asdict(position.batch.mark),
             "tag": position.tag,
-        }
+        } | ({"num_batches": self._resizing.count} if self._resizing else {})
 
     def go_to(self, state: Mapping[str, Any], *, strict: bool) -> None:
         """Move the cursor to what `state_at` gave. After an error, it is at the first batch."""
         dataset = self._planner.dataset
         try:
             self._check(state, strict=strict)
+            if self._resizing and "num_batches" not in state:  # its run left out the last round
+                self._resizing = replace(self._resizing, seed=None)
             self._passes, self._position, self._ahead = state["passes"], state["batch"], deque()
             if state["mark"] is None:
                 self._upcoming = iter(())
-            elif self._planner.options.shuffle_batches:
+            elif self._is_planned_whole:
                 self._upcoming = itertools.islice(self, self._position, None)
             else:
                 self._upcoming = self._planner.batches_from(Mark(**state["mark"]))
@@ -151,6 +167,6 @@ class BatchSetGenerator:
         """The share of the epoch that lies behind the cursor. It is 1 only at the end."""
         if not self.has_more():
             return 1.0
-        if self._planner.options.shuffle_batches:
+        if self._is_planned_whole:
             return self._position / len(self)
         return self._planner.dataset.get_complete_frac(self._ahead[0].start_seq - 1) if self._position else 0.0

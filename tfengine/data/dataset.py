@@ -34,8 +34,8 @@ class Dataset(EpochOrder):
     handed_on: Sequence[str] = ()
     """The options that the constructor has passed to other datasets, so that a later change would have no effect."""
 
-    own_order_options: Sequence[str] = ()
-    """Options of the class itself that are set, and that have an effect only where it makes the order."""
+    lent_placement: tuple[Placement, Placement] | None = None
+    """The dataset's own placement, and the one that a call of `batches` has put in its place."""
 
     _label_maps: Sequence[tuple[str, LabelMap]] = ()
 

@@ -21,6 +21,8 @@ class EpochOrder(SeqStore):
     """Derive from `Dataset`, not from this."""
 
     placement: Placement = ALONE
+    own_order_options: Sequence[str] = ()
+    """Options of the class itself that are set, and that have an effect only where it makes the order."""
     epoch: int | None = None
     _order: Array | None = None
 
@@ -62,14 +64,39 @@ class EpochOrder(SeqStore):
             identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
             order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
         order = np.tile(order[options.part(epoch, len(order))], options.repeat_epoch or 1)
-        if options.seq_list_filter_file:
-            order = order[self._passes_filter[order]]
-            if not len(order) and not self.placement.may_be_empty:
-                raise DataError(
-                    f'dataset "{self.name}": {options.seq_list_filter_file} lists no sequence of epoch {epoch}. '
-                    f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
-                )
+        return self._filtered(order, epoch)
+
+    def _filtered(self, order: Array, epoch: int) -> Array:
+        if not (files := self.filter_files()):
+            return order
+        order = order[self._passes_filter[order]]
+        if not len(order) and not self.placement.may_be_empty:
+            raise DataError(
+                f'dataset "{self.name}": {" with ".join(files)} lists no sequence of epoch {epoch}. '
+                f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
+            )
         return order
+
+    def filter_files(self) -> list[str]:
+        """Each `seq_list_filter_file` that holds sequences of this dataset out."""
+        return [self.options.seq_list_filter_file] if self.options.seq_list_filter_file else []
+
+    def passes_filters(self, tags: Sequence[str]) -> Array:
+        """For each tag, whether all of `filter_files` list it."""
+        if not (path := self.options.seq_list_filter_file):
+            return np.ones(len(tags), bool)
+        listed, stripped = dict.fromkeys(read_tag_list(path)), [tag.strip() for tag in tags]
+        known = set(stripped)
+        if unknown := [tag for tag in listed if tag not in known]:
+            logger.info(
+                'dataset "%s": lacks %d of the tags in %s, such as "%s".', self.name, len(unknown), path, unknown[0]
+            )
+        return np.array([tag in listed for tag in stripped], bool)
+
+    @property
+    def order_maker(self) -> "EpochOrder":
+        """The dataset whose options decide the order: this one, or one inside it."""
+        return self
 
     def _why_empty(self) -> str:
         return "has no sequences. Check its files and options."
@@ -97,14 +124,7 @@ class EpochOrder(SeqStore):
 
     @functools.cached_property
     def _passes_filter(self) -> Array:
-        path = str(self.options.seq_list_filter_file)
-        listed, tags = dict.fromkeys(read_tag_list(path)), [tag.strip() for tag in self.get_all_tags()]
-        known = set(tags)
-        if unknown := [tag for tag in listed if tag not in known]:
-            logger.info(
-                'dataset "%s": lacks %d of the tags in %s, such as "%s".', self.name, len(unknown), path, unknown[0]
-            )
-        return np.array([tag in listed for tag in tags])
+        return self.passes_filters(self.get_all_tags())
 
     @functools.cached_property
     def _index_of_tag(self) -> dict[str, int]:

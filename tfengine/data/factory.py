@@ -72,7 +72,19 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
     options = {**defaults, **spec, **extra}
     kind = options.pop("class", None)
     with blaming(options.get("name") or getattr(kind, "__name__", kind) or "?"):
-        return _construct(_find_class(kind), options)
+        dataset = _construct(_find_class(kind), options)
+        _check_ordering_applies(dataset, {**spec, **extra}.get("seq_ordering", "default"))
+    return dataset
+
+
+def _check_ordering_applies(dataset: Dataset, written: Any) -> None:
+    """A default gives way to the ordering of a part. One that the user wrote on the wrapper must not."""
+    maker = dataset.order_maker
+    if maker is not dataset and written != "default" and maker.options.seq_ordering not in ("default", written):
+        raise OptionError(
+            "seq_ordering",
+            f"is {written!r}, but {maker.options.seq_ordering!r} in the part that makes the order. Remove one.",
+        )
 
 
 def holds_dicts(value: Any) -> bool:

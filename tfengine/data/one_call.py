@@ -4,15 +4,16 @@ import copy
 import inspect
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from tfengine.data.batch_options import BatchOptions
+from tfengine.data.batch_set import BatchSetGenerator
 from tfengine.data.buckets import Buckets
 from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import at_least
 from tfengine.data.factory import init_dataset
 from tfengine.data.provider import FeedDictDataProvider
+from tfengine.data.ranks import equal_plan, place, torch_rank
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option, option_types
 
@@ -52,9 +53,9 @@ def batches(
     dataset: Any,
     *,
     epoch: int = 1,
-    rank: int = 0,
-    num_ranks: int = 1,
-    equal_ranks: bool = False,
+    rank: int | None = None,
+    num_ranks: int | None = None,
+    equal_ranks: bool | Literal["split"] | None = None,
     data_keys: Sequence[str] | None = None,
     enforce_min_len1: bool = False,
     buckets: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
@@ -66,32 +67,33 @@ def batches(
 ) -> Batches:
     """`dataset` is anything that `init_dataset` takes. `options` are those of `generate_batches` and of the dataset.
 
-    Ranks take turns at the batches, and so do a rank's readers. `equal_ranks` leaves out an incomplete last round.
+    Ranks take turns at the batches, and so do a rank's readers. By default the rank is that of the dataset's placement.
     """
     at_least(1, "epoch", epoch)
     at_least(0, "num_workers", num_workers)
-    for name, number, count in (("rank", rank, num_ranks), ("reader", reader, num_readers)):
-        if at_least(0, name, number) >= at_least(1, f"num_{name}s", count):
-            raise OptionError(name, f"must be below num_{name}s, which is {count}, found {number}.")
+    if at_least(0, "reader", reader) >= at_least(1, "num_readers", num_readers):
+        raise OptionError("reader", f"must be below num_readers, which is {num_readers}, found {reader}.")
+    if check_option("equal_ranks", equal_ranks, bool | Literal["split"] | None) is None and torch_rank():
+        equal_ranks = "split"
     planning, own = split_options(options)
     planning = {"recurrent_net": True, "batch_size": None, **planning}
     if not planning["batch_size"]:
         planning.setdefault("max_seqs", _DEFAULT_MAX_SEQS)
     source = init_dataset(_not_in_use(dataset), own)
-    if (placement := replace(source.placement, rank=rank, num_ranks=num_ranks)) != source.placement:
-        source.set_placement(placement)
-    if source.shards_itself:
-        if equal_ranks:
-            raise OptionError("equal_ranks", "cannot apply where each rank has files of its own. Remove it.")
-        rank, num_ranks = 0, 1
+    place(source, rank, num_ranks)
+    rank, num_ranks = (0, 1) if source.shards_itself else (source.placement.rank, source.placement.num_ranks)
     source.use_workers(num_workers)
     keys = check_option("data_keys", data_keys or source.get_data_keys(), Sequence[str])
-    source.init_seq_order(epoch)
     if not source.get_data_keys():  # an empty list describes nothing
         keys, buckets = (), None
     tensors = {key: source.tensor(key) for key in keys}
-    plan = source.generate_batches(**{"used_data_keys": list(tensors), **planning})
-    end = len(plan) // num_ranks * num_ranks if equal_ranks and num_ranks > 1 else None
+
+    def make_plan() -> BatchSetGenerator:
+        source.init_seq_order(epoch)
+        return source.generate_batches(**{"used_data_keys": list(tensors), **planning})
+
+    evens_out = equal_ranks and source.placement.num_ranks > 1
+    plan = equal_plan(source, make_plan, splits=equal_ranks == "split") if evens_out else make_plan()
     provider = FeedDictDataProvider(
         dataset=source,
         batches=plan,
@@ -99,7 +101,7 @@ def batches(
         data_keys=tensors,
         capacity=capacity,
         enforce_min_len1=enforce_min_len1,
-        batch_slice=slice(rank + reader * num_ranks, end, num_ranks * num_readers),
+        batch_slice=slice(rank + reader * num_ranks, None, num_ranks * num_readers),
     )
     padding = None
     if buckets is not None:

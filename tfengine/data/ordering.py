@@ -44,7 +44,8 @@ class Ordering:
             case "reverse":
                 return np.arange(num_seqs)[::-1]
             case "default_every_n":
-                return np.arange(num_seqs - num_seqs % self.count).reshape(self.count, -1).T.ravel()
+                even = num_seqs - num_seqs % self.count
+                return np.append(np.arange(even).reshape(self.count, -1).T.ravel(), np.arange(even, num_seqs))
             case "random":
                 return random.permutation(num_seqs)
             case "random_sample":

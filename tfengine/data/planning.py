@@ -15,7 +15,8 @@ from tfengine.data.batch_options import LIMITS, BatchOptions
 from tfengine.data.chunking import Chunker
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.packing import pack_frames, pack_rows
-from tfengine.errors import DataError, OptionError, suggest
+from tfengine.errors import DataError, OptionError, nearest, suggest
+from tfengine.tensor import Tensor
 
 logger = logging.getLogger("tfengine.data")
 _MOST_NAMED = 5
@@ -33,6 +34,7 @@ class Source(Protocol):
     @property
     def epoch(self) -> int | None: ...
     def get_data_keys(self) -> list[str]: ...
+    def tensor(self, key: str) -> Tensor: ...
     def count_up_to(self, most: int) -> int: ...
     def get_tag(self, seq_idx: int) -> str: ...
     def get_complete_frac(self, seq_idx: int) -> float: ...
@@ -123,9 +125,12 @@ class Planner:
 
     def _chunker(self) -> Chunker | None:
         chunking, keys = self.dataset.options.chunks(), self.dataset.get_data_keys()
+        if not chunking:
+            return None
+        untimed = [key for key in keys if not self.dataset.tensor(key).dynamic_dims]
         used = [key for key in keys if key in (self.options.used_data_keys or ())]
         try:
-            return Chunker(chunking, used or keys, self.dataset.place) if chunking else None
+            return Chunker(chunking, used or keys, untimed, self.dataset.place)
         except OptionError as error:
             raise DataError(f'dataset "{self.dataset.name}", {error}') from None
 
@@ -161,18 +166,20 @@ class Planner:
         if counts["batch_size"] > 1:
             more = ", ..." if counts["batch_size"] > len(oversize) else "."
             self._log(f"{counts['batch_size']} {unit} exceed batch_size: {', '.join(oversize)}{more}")
-        if chunker and chunker.cut_short:
-            self._log(
-                f"chunking kept only the first chunk of {chunker.cut_short} sequences, because a key has too few "
-                "frames for more. To repeat that key in every chunk, give it the step 0 and the min_chunk_size 0."
-            )
 
     def _warn_of_idle_options(self) -> None:
         keys = self.dataset.get_data_keys()
         per_key = {name: self.options.limit(name) for name in LIMITS}
         for name, value in {**per_key, "context_window": self.dataset.options.context()}.items():
-            for key in value if isinstance(value, Mapping) else ():
-                if key not in keys:
+            if not isinstance(value, Mapping):
+                continue
+            for key in value:
+                if key not in keys and (meant := nearest(key, set(keys) - set(value), cutoff=0.75)):
+                    raise DataError(
+                        f'dataset "{self.dataset.name}": {name} names the key "{key}", which it lacks. '
+                        f'Did you mean "{meant}"?'
+                    )
+                if key not in keys:  # the same limits may serve data with and without targets
                     self._log(f'{name} names the key "{key}", which this dataset lacks. {suggest(key, keys)}')
         if not self.options.recurrent_net:
             given = [name for name in (*LIMITS[1:], "seq_drop") if _has_effect(getattr(self.options, name))]

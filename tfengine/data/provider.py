@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfengine.data.batch import Batch
 from tfengine.data.batch_set import BatchSetGenerator, Position
 from tfengine.data.dataset import Dataset
 from tfengine.data.filling import META_KEYS, declared, fill_batch
@@ -49,9 +50,10 @@ class FeedDictDataProvider:
         self._thread: threading.Thread | None = None
         self._taken_frac = 0.0
         self._taken: Position | None = None
-        # `_changed` guards the rest. Each batch waits with the position after it, and the share of the epoch.
+        self._taken_plan: Batch | None = None
+        # `_changed` guards the rest. Each batch waits with its plan, the position after it, and the share of the epoch.
         self._changed = threading.Condition()
-        self._queue: deque[tuple[dict[str, Any], Position, float]] = deque()
+        self._queue: deque[tuple[dict[str, Any], Batch, Position, float]] = deque()
         self._stopped = False
         self._exhausted = False
         self._failure: BaseException | None = None
@@ -143,6 +145,14 @@ class FeedDictDataProvider:
         """How many batches of the epoch, those of other ranks included, end with the last one that was taken."""
         return self._taken.number if self._taken else 0
 
+    def count_new_seqs(self) -> int:
+        """How many sequences begin in the batch that was taken last. Later chunks of a sequence do not count."""
+        if self._taken_plan is None:
+            return 0
+        pieces, context = self._taken_plan.pieces, self.dataset.options.context()
+        first_frames = [[-context.get(key, (0, 0))[0]] for key in pieces.keys]
+        return int((pieces.start == first_frames).all(axis=0).sum())
+
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was taken, as plain values. Batches in the queue do not count."""
         if self._thread is None:
@@ -192,11 +202,12 @@ class FeedDictDataProvider:
 
     def _enqueue_current_batch(self) -> None:
         batch = self.get_next_batch(consider_batch_slice=True)
+        (planned,) = self.batches.peek_next_n(1)
         self.batches.advance(1)
         if batch is not None:
             after, done = self.batches.position(), self.batches.completed_frac()
             with self._changed:
-                self._queue.append((batch, after, done))
+                self._queue.append((batch, planned, after, done))
                 self._exhausted = not self.batches.has_more()
                 self._changed.notify_all()
 
@@ -204,7 +215,7 @@ class FeedDictDataProvider:
         if self._thread is None:
             self._enqueue_current_batch()
         with self._changed:
-            batch, self._taken, self._taken_frac = self._queue.popleft()
+            batch, self._taken_plan, self._taken, self._taken_frac = self._queue.popleft()
             self._changed.notify_all()
         return batch
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfengine.data.factory import init_dataset
 from tfengine.data.one_call import Batches, batches, split_options
+from tfengine.data.ranks import own_placement, torch_rank
 
 try:
     import torch
@@ -21,6 +22,7 @@ class BatchDataset(IterableDataset[dict[str, Any]]):
     """Yields `batches(dataset, **options)` as tensors. Give a `DataLoader` `batch_size=None`.
 
     The loader's workers take turns at the batches, so any number of them gives the same batches in the same order.
+    Under `torch.distributed`, each rank gets batches of its own, and all get as many.
     """
 
     def __init__(self, dataset: Any, *, epoch: int = 1, **options: Any) -> None:
@@ -34,7 +36,15 @@ class BatchDataset(IterableDataset[dict[str, Any]]):
         self._start: Mapping[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None}
+        return vars(self) | {"_running": None, "_options": self._options_of_rank()}
+
+    def _options_of_rank(self) -> dict[str, Any]:
+        """A spawned worker is in no process group, so it gets these with its copy."""
+        if not (in_torch := torch_rank()):
+            return self._options
+        is_placed = own_placement(self.dataset).num_ranks > 1 or {"rank", "num_ranks"} & self._options.keys()
+        ranks = {} if is_placed else {"rank": in_torch[0], "num_ranks": in_torch[1]}
+        return {"equal_ranks": "split", **ranks, **self._options}
 
     def set_epoch(self, epoch: int) -> None:
         """Call it before each pass. Epochs count from 1."""
@@ -53,7 +63,8 @@ class BatchDataset(IterableDataset[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker, number = get_worker_info(), int(self._epoch)
         reader, count = (worker.id, worker.num_workers) if worker else (0, 1)
-        self._running = batches(self.dataset, epoch=number, reader=reader, num_readers=count, **self._options)
+        options = self._options_of_rank()
+        self._running = batches(self.dataset, epoch=number, reader=reader, num_readers=count, **options)
         start, self._start = self._start, {}
         if start.get("epoch") == number:
             self._running.load_state_dict(start)

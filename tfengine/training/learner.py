@@ -1,12 +1,17 @@
 """Learner: one network of a training run, with what trains and scores it."""
 
 import functools
+import logging
+from collections.abc import Callable
 from dataclasses import fields, replace
 
 from tfengine.checkpoints.state import RankState
 from tfengine.config.settings import DataSettings
 from tfengine.config.stages import Stage, are_alike
-from tfengine.data import Dataset
+from tfengine.data import Dataset, FeedDictDataProvider
+from tfengine.data.placement import Placement
+from tfengine.data.takeover import Takeover, common_position, is_taken_over
+from tfengine.distributed.context import SEED_STRIDE
 from tfengine.errors import DataError
 from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import Evaluator
@@ -20,6 +25,7 @@ from tfengine.training.setup import make_plan
 from tfengine.training.start_values import carried_over
 from tfengine.training.stepping import Epoch, Stepper, make_stepper
 
+log = logging.getLogger(__name__)
 _BATCHING = (
     "batch_size",
     "max_seqs",
@@ -68,12 +74,23 @@ class Learner:
         settings, context = self.job.settings, self.job.context
         if settings.checkpoints.model and context.rank == 0:
             self.job.datasets.labels.store(settings.checkpoints.model)
-        is_sliced = context.options.dataset_distribution == "shard" and not self.dataset.shards_itself
-        limits, part = training_limits(settings.data), context.own_batches if is_sliced else None
-        provider = make_provider(self.dataset, epoch.number, self.model.plan, settings.data, limits, part)
-        run = Pass(f"epoch {epoch.number} train", provider, self.stepper.emitted, self.model)
+        title, open_share = f"epoch {epoch.number} train", functools.partial(self._open_share, epoch.number)
+        positions = [state.facts["position"] for state in resumed]
+        common = common_position(positions) if resumed and self._is_sliced else None
+        if common:  # so that the ranks plan the same batches, even if the batching has changed
+            resumed = [replace(state, facts=state.facts | {"position": common}) for state in resumed]
+        is_split = self._is_sliced or self.dataset.shards_itself
+        if resumed and is_split and not common and (len(resumed) != context.num_ranks or is_taken_over(positions)):
+            if run := self._take_over(title, open_share, resumed):
+                return self._run(run, epoch)
+            resumed = []
+        provider = open_share(context.rank, context.num_ranks)
+        run = Pass(title, provider, self.stepper.emitted, self.model)
         if resumed:
             resume_pass(run, provider, resumed, self.stepper)
+        return self._run(run, epoch)
+
+    def _run(self, run: Pass, epoch: Epoch) -> PassResult:
         with run:
             self.stepper.run_epoch(run, epoch)
         if run.result.scores.is_nothing_scored():
@@ -82,6 +99,39 @@ class Learner:
                 "Lower the network's strides or pooling, or use larger units as labels."
             )
         return run.result
+
+    @property
+    def _is_sliced(self) -> bool:
+        return self.job.context.options.dataset_distribution == "shard" and not self.dataset.shards_itself
+
+    def _open_share(self, epoch: int, rank: int, num_ranks: int) -> FeedDictDataProvider:
+        """The batches of that rank, which need not be this one."""
+        data, by_seed = self.job.settings.data, self.job.context.options.dataset_distribution == "random_seed_offset"
+        if (placement := Placement(rank, num_ranks, rank * SEED_STRIDE if by_seed else 0)) != self.dataset.placement:
+            self.dataset.set_placement(placement)
+        part = slice(rank, None, num_ranks) if self._is_sliced else None
+        return make_provider(self.dataset, epoch, self.model.plan, data, training_limits(data), part)
+
+    def _take_over(
+        self, title: str, open_share: Callable[[int, int], FeedDictDataProvider], resumed: list[RankState]
+    ) -> Pass | None:
+        """None if the data has changed, so that the epoch has to start over."""
+        context, problem = self.job.context, None
+        try:
+            rest = Takeover(open_share, [state.facts["position"] for state in resumed], context.rank, context.num_ranks)
+        except DataError as error:
+            problem = str(error)
+        if problem := next(filter(None, context.gather(problem)), None):
+            log.warning(f"{problem} So {title} starts over, from the saved parameters.")
+            return None
+        run, results = Pass(title, rest, self.stepper.emitted, self.model), [state.facts["result"] for state in resumed]
+        for result in results[context.rank :: context.num_ranks]:
+            run.result.add_state(result)
+        run.result.steps, run.result.skipped_steps = (
+            max(r[key] for r in results) for key in ("steps", "skipped_steps")
+        )
+        run.result.done = min(result.get("done", 0.0) for result in results)
+        return run
 
 
 def _make_the_same_datasets(one: DataSettings, other: DataSettings) -> bool:

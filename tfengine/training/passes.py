@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data import FeedDictDataProvider
+from tfengine.data.takeover import Takeover
 from tfengine.errors import DataError, NetworkError
 from tfengine.network.emission import Emitted
 from tfengine.progress import Progress
@@ -39,10 +40,10 @@ class RecentSteps:
 class PassResult:
     scores: Scores
     steps: int = 0
+    seqs: int = 0
     frames: int = 0
     own_frames: int = 0
     padded_frames: int = 0
-    unused_seqs: int = 0
     seconds: float = 0.0
     seconds_waiting: float = 0.0
     reported: dict[str, list[str]] = field(default_factory=dict)
@@ -64,13 +65,14 @@ class PassResult:
 
     def as_state(self) -> dict[str, Any]:
         """What a resumed pass needs. Times stay out, so that equal runs write equal files."""
-        names = ("steps", "reported", "skipped_steps", "done", "rate", "norm_sum", "norm_count")
+        names = ("steps", "seqs", "reported", "skipped_steps", "done", "rate", "norm_sum", "norm_count")
         recent = vars(self.recent) | {"scores": self.recent.scores.as_state()}
         return {name: getattr(self, name) for name in names} | {"totals": self.scores.as_state(), "recent": recent}
 
     def add_state(self, state: Mapping[str, Any]) -> None:
         self.scores.add_state(state["totals"])
         self.done, self.rate = max(self.done, state.get("done", 0.0)), state.get("rate", 0.0)
+        self.seqs += state.get("seqs", 0)
         self.norm_sum += state.get("norm_sum", 0.0)
         self.norm_count += state.get("norm_count", 0)
         if (recent := state.get("recent")) and recent["norms"]:
@@ -83,7 +85,7 @@ class PassResult:
     def add_rank(self, other: "PassResult") -> None:
         """Counts add up. Times and steps are those of the rank with the most."""
         self.scores.totals.update(other.scores.totals)
-        for name in ("frames", "padded_frames", "unused_seqs"):
+        for name in ("frames", "padded_frames", "seqs"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in ("steps", "seconds", "seconds_waiting", "skipped_steps", "is_cut_short"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
@@ -98,10 +100,10 @@ class PassResult:
         scores = [f"{name} {value:.4f}" for name, value in self.scores.named(dataset).items()]
         figures = [
             f"{self.steps} step{'s' * (self.steps != 1)} in {self.seconds:.1f} s",
+            f"{self.seqs:,} sequence{'s' * (self.seqs != 1)}",
             f"{self.frames / seconds:,.0f} frames/s",
             f"padding {1 - self.frames / self.padded_frames if self.padded_frames else 0:.1%}",
             f"waiting for data {self.seconds_waiting / seconds:.1%}",
-            *([f"{self.unused_seqs} sequences left unused"] if self.unused_seqs else []),
             *([f"{self.skipped_steps} skipped as not finite"] if self.skipped_steps else []),
         ]
         return " | ".join(", ".join(part) for part in (scores, figures) if part)
@@ -110,7 +112,7 @@ class PassResult:
 class Pass:
     """Within `with`, take batches and `record` each. Afterwards `result` holds the totals of all ranks."""
 
-    def __init__(self, title: str, provider: FeedDictDataProvider, emitted: Emitted, model: Model) -> None:
+    def __init__(self, title: str, provider: FeedDictDataProvider | Takeover, emitted: Emitted, model: Model) -> None:
         self.title, self.result = title, PassResult(Scores(with_exp=model.settings.calculate_exp_loss))
         self._provider, self.emitted, self._settings, self._context = provider, emitted, model.settings, model.context
         self._dump_files, self._kept_states = model.dump_files, model.kept_states
@@ -135,11 +137,6 @@ class Pass:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._stack:
             self.result.seconds = time.monotonic() - self._began
-            unused: set[int] = set()
-            for batch in () if failure or self.result.is_cut_short else self:  # another rank ran out of data first
-                unused.update(batch["seq_idx"])
-                self._context.note_progress()
-            self.result.unused_seqs = len(unused)
         if not failure:
             self._conclude()
 
@@ -164,7 +161,9 @@ class Pass:
         self.result.is_resumed = True
 
     def take(self) -> Batch:
-        return next(self._batches)
+        batch = next(self._batches)
+        self.result.seqs += self._provider.count_new_seqs()
+        return batch
 
     def position(self) -> dict[str, Any]:
         """The provider's state after the last batch that was taken."""
@@ -206,7 +205,7 @@ class Pass:
                 # A batch of joined frames has one row for many tags.
                 tags = [all_tags[row] for row in np.flatnonzero(marked)] if len(all_tags) == len(marked) else all_tags
                 if report.fatal:
-                    place = f'dataset "{self._provider.get_dataset_name()}", sequence {name_some(tags)}'
+                    place = f'dataset "{self._provider.dataset.name}", sequence {name_some(tags)}'
                     raise NetworkError(f'layer "{report.layer}", {place}: {report.problem}.', layer=report.layer)
                 self.result.reported.setdefault(f'layer "{report.layer}": {report.problem}', []).extend(tags)
 
@@ -217,10 +216,10 @@ class Pass:
         if self.result.is_cut_short:
             return
         self._dump_files.end_pass()
-        if not (self.result.steps or self.result.unused_seqs or self.result.is_resumed):
+        if not (self.result.steps or self.result.is_resumed):
             raise DataError(
-                f'dataset "{self._provider.get_dataset_name()}": no sequence is left for {self.title}. '
-                "Check max_seq_length, min_seq_length and partition_epoch."
+                f'dataset "{self._provider.dataset.name}": no sequence is left for {self.title}. '
+                "Check its files and filters, max_seq_length, min_seq_length and partition_epoch."
             )
         for problem, tags in self.result.reported.items():
             log.warning(f"{self.title}, {problem}: {len(tags)} sequence{'s' * (len(tags) > 1)}, {name_some(tags)}")

@@ -49,7 +49,7 @@ class CombinedDataset(Router):
                 raise OptionError(
                     "interleave_gumbel_scale", 'needs the seq_ordering "interleave". Set that, or remove it.'
                 )
-            self.datasets = self.named_parts(datasets, [name for name, _ in mapped])
+            self.datasets = self.named_parts(datasets, [name for name, _ in mapped], {})
             self._sample_sizes = self._parse_sample_sizes(sampling_sizes)
         self.parts = list(self.datasets.values())
         self._keys = [{key: own for (part, own), key in mapped.items() if part == name} for name in self.datasets]

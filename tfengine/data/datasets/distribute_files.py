@@ -10,7 +10,7 @@ import numpy as np
 
 from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import at_least
-from tfengine.data.datasets.file_lists import list_files, paths_in, share_out, size_in_bytes
+from tfengine.data.datasets.file_lists import balance, list_files, paths_in, share_out, size_in_bytes
 from tfengine.data.datasets.router import Router
 from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, logger
 from tfengine.data.factory import init_dataset, user_classes
@@ -141,14 +141,15 @@ class DistributeFilesDataset(Router):
     def _files_of(self, epoch: int) -> list[Any]:
         options, order = self.order_options, np.arange(len(self.files))
         parts, shards, shard = options.partition_epoch or 1, options._num_shards, options._shard_index
-        if self.distrib_shard_files:
-            shards, shard = shards * self.placement.num_ranks, shard + shards * self.placement.rank
         if options.seq_ordering == "random":
             # Ranks that share out the files must agree on their order, whatever their own seeds.
             seed = options.seed(epoch) % 2**32 if self.shards_itself else self.seed_of(epoch)
             order = np.random.RandomState(seed).permutation(order)
-        share = share_out(self._sizes[order].tolist(), shards * parts)[shard * parts + (epoch - 1) % parts]
-        return [self.files[number] for number in order[share]]
+        # A sub-epoch has the same files for any number of ranks, which may change within a pass.
+        order = order[share_out(self._sizes[order].tolist(), shards * parts)[shard * parts + (epoch - 1) % parts]]
+        if self.distrib_shard_files:
+            order = order[balance(self._sizes[order].tolist(), self.placement.num_ranks)[self.placement.rank]]
+        return [self.files[number] for number in order]
 
     def _recipe(self, epoch: int) -> Callable[[], Dataset]:
         placement = replace(self.placement, rank=0, num_ranks=1) if self.distrib_shard_files else self.placement

@@ -1,5 +1,6 @@
 """The files of a `DistributeFilesDataset`: read their list, and share them out by size."""
 
+import heapq
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -62,3 +63,14 @@ def share_out(sizes: Sequence[int], count: int) -> list[slice]:
         cuts.append(position + stays)
         held, target = 0 if stays else size, left / later
     return [slice(*ends) for ends in zip(cuts, [*cuts[1:], len(sizes)], strict=True)]
+
+
+def balance(sizes: Sequence[int], count: int) -> list[list[int]]:
+    """The positions in `count` shares. Each file, the largest first, joins the share that is smallest so far."""
+    shares: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0, 0, number) for number in range(count)]
+    for position in sorted(range(len(sizes)), key=lambda position: -sizes[position]):
+        load, files, number = loads[0]
+        shares[number].append(position)
+        heapq.heapreplace(loads, (load + sizes[position], files + 1, number))
+    return [sorted(share) for share in shares]

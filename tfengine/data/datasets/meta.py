@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, warn_of_idle_order
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, refuse_idle_order
+from tfengine.data.epoch_order import EpochOrder
 from tfengine.data.ragged import Array, Spans
 from tfengine.data.seq_store import blaming
 from tfengine.data.tag_files import read_lengths, read_tag_lists
@@ -43,17 +44,41 @@ class MetaDataset(Wrapper):
                 raise OptionError(
                     "seq_order_control_dataset", f'"{control}" is not in data_map. {suggest(control, names)}'
                 )
-        self.datasets = self.named_parts(datasets, names, self.given(*SHARD_OPTIONS) if control else None)
         self._is_controlled = bool(control)
         self._leader = control or self._sources.get("data", names)[0]
+        self.datasets = self.named_parts(datasets, names, {control: self._for_control()} if control else {})
         if control:
             self.handed_on = EPOCH_OPTIONS
-            warn_of_idle_order(self, self.datasets[control])
-        for part in self.nested():
-            warn_of_idle_order(part, self.datasets[control] if control else self, ("seq_ordering", *ORDER_OPTIONS))
+        for name, part in self.datasets.items():
+            if name != control:
+                refuse_idle_order(part, self.order_maker)
         sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
         self._tensors = self.map_keys(sources, data_dims, data_dtypes)
         self.block_size = min(part.block_size for part in self.nested())
+
+    def _for_control(self) -> dict[str, Any]:
+        """The options that the controlling part takes over. The filter is applied here, with those of the parts."""
+        options = self.given("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS)
+        options.pop("seq_list_filter_file", None)
+        if options.get("seq_ordering") == "sorted":  # the default for a dev set, where the order does not matter
+            del options["seq_ordering"]
+        return options
+
+    @property
+    def order_maker(self) -> EpochOrder:
+        return self.datasets[self._leader].order_maker if self._is_controlled else self
+
+    def filter_files(self) -> list[str]:
+        inner = [path for part in self.nested() for path in part.filter_files()]
+        return list(dict.fromkeys([*super().filter_files(), *inner]))
+
+    def passes_filters(self, tags: Sequence[str]) -> Array:
+        passes = super().passes_filters(tags)
+        for name, part in self.datasets.items():
+            if part.filter_files():
+                own = dict(zip(self._listed[self._leader], self._listed[name], strict=True)) if self._list_file else {}
+                passes &= part.passes_filters([own.get(tag, tag) for tag in tags])
+        return passes
 
     def nested(self) -> list[Dataset]:
         return list(self.datasets.values())
@@ -103,6 +128,9 @@ class MetaDataset(Wrapper):
                 super().init_seq_order(epoch, seq_list=tags)
             else:
                 self.epoch, self._order = epoch, leader.get_current_seq_order()
+            if len(tags) and self.filter_files() != leader.filter_files():
+                self._order = self._filtered(self.get_current_seq_order(), epoch or 1)
+                tags, others = self.corpus_tags(self._order), self.datasets
         else:
             super().init_seq_order(epoch, seq_list, seq_order)
             tags = self.corpus_tags(self.get_current_seq_order())

@@ -8,7 +8,7 @@ from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import DatasetOptions, at_least
 from tfengine.data.datasets.postprocessing import PostprocessingDataset
 from tfengine.data.datasets.router import Router
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, Delegating
 from tfengine.data.ragged import Array
 from tfengine.data.seq_store import blaming
 from tfengine.errors import OptionError
@@ -16,7 +16,7 @@ from tfengine.options import check_option
 from tfengine.tensor import TensorDict
 
 
-class MultiProcDataset(Router):
+class MultiProcDataset(Router, Delegating):
     """As a rule this is `dataset` with `num_workers`. Options given here are defaults for `dataset`.
 
     Where RETURNN's result depends on its workers, each worker has a copy of `dataset`, and the copies take turns.

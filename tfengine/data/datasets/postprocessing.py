@@ -11,7 +11,7 @@ import numpy as np
 from tfengine.data.dataset_options import at_least
 from tfengine.data.datasets.mapping import Lane, Mapped, run_in_workers
 from tfengine.data.datasets.replay import Replay
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, SHARD_OPTIONS, Wrapper, logger, warn_of_idle_order
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Delegating, logger
 from tfengine.data.ordering import random_for_tag
 from tfengine.data.processes import Pool
 from tfengine.data.ragged import Array, Seq
@@ -24,7 +24,7 @@ from tfengine.tensor import Tensor, TensorDict, batch_dim
 _SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
 
 
-class PostprocessingDataset(Wrapper):
+class PostprocessingDataset(Delegating):
     """`map_seq` turns one `TensorDict` into another, and `map_seq_stream` one iterator of them into another."""
 
     handed_on = EPOCH_OPTIONS
@@ -52,9 +52,10 @@ class PostprocessingDataset(Wrapper):
             if map_seq and preserves is not None:
                 raise OptionError(option, 'needs "map_seq_stream". Remove it.')
             buf_size, num_workers = at_least(1, "buf_size", buf_size), at_least(0, "num_workers", num_workers)
-            self.dataset = self.make_part(dataset, self.name, self.given("seq_ordering", *SHARD_OPTIONS))
+            self.dataset = self.make_part(
+                dataset, self.name, self.given("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS)
+            )
             self._tensors = self.dataset.describe() if map_outputs is None else _with_batch_axes(map_outputs)
-        warn_of_idle_order(self, self.dataset)
         self._keeps_count = bool(
             map_seq or (getattr(self._function, "preserves_num_seqs", False) if preserves is None else preserves)
         )

@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 from tfengine.data.dataset import Dataset
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.datasets.sizes import parse_sizes, plain_tensor, resized
+from tfengine.data.epoch_order import EpochOrder
 from tfengine.data.factory import init_dataset
+from tfengine.data.ragged import Array
 from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option
@@ -24,7 +26,7 @@ ORDER_OPTIONS = (
     "seq_order_seq_lens_file",
 )
 EPOCH_OPTIONS = ("seq_ordering", "random_seed_offset", *ORDER_OPTIONS, *SHARD_OPTIONS)
-_BATCHING_OPTIONS = ("chunking", "context_window")
+_BATCHING_OPTIONS = ("chunking", "context_window", "min_chunk_size", "chunking_variance")
 
 
 class Wrapper(Dataset):
@@ -52,9 +54,19 @@ class Wrapper(Dataset):
         part = init_dataset(spec, default_kwargs=inherited, placement=self.placement)
         if self.options.num_workers:
             part.use_workers(self.options.num_workers)
-        for option in _BATCHING_OPTIONS:
-            if getattr(part.options, option) and not getattr(self.options, option):
-                logger.warning('dataset "%s": %s has no effect. Move it to the outermost dataset.', part.name, option)
+        outer = self.given(*_BATCHING_OPTIONS)
+        for option, value in given_options(part.options, _BATCHING_OPTIONS).items():
+            if value and value != outer.get(option):
+                raise DataError(
+                    f'dataset "{part.name}", option "{option}": has no effect inside a {type(self).__name__}. '
+                    "Move it to the outermost dataset."
+                )
+        for option in sorted(inherited.keys() & {*ORDER_OPTIONS, *SHARD_OPTIONS}):
+            if (own := getattr(part.options, option)) != inherited[option]:
+                raise DataError(
+                    f'dataset "{self.name}", option "{option}": is {inherited[option]!r}, but {own!r} in the dataset '
+                    "that makes its order. Set it there alone."
+                )
         return part
 
     @property
@@ -69,16 +81,18 @@ class Wrapper(Dataset):
             )
 
     def named_parts(
-        self, datasets: Any, used: list[str], defaults: Mapping[str, Any] | None = None
+        self, datasets: Any, used: list[str], defaults: Mapping[str, Mapping[str, Any]]
     ) -> dict[str, Dataset]:
-        """The entries of the option "datasets" that "data_map" names."""
+        """The entries of the option "datasets" that "data_map" names. `defaults` are by part."""
         with blaming(self.name):
             specs = check_option("datasets", datasets, Mapping[str, Any])
             if not used:
                 raise OptionError("data_map", "is empty. Map at least one key.")
             if unknown := [name for name in used if name not in specs]:
                 raise OptionError("data_map", f'"{unknown[0]}" is not in "datasets". {suggest(unknown[0], specs)}')
-        return {name: self.make_part(specs[name], f"{self.name}_{name}", defaults) for name in sorted(set(used))}
+        return {
+            name: self.make_part(specs[name], f"{self.name}_{name}", defaults.get(name)) for name in sorted(set(used))
+        }
 
     def map_keys(self, sources: Mapping[str, tuple[Dataset, str]], data_dims: Any, data_dtypes: Any) -> TensorDict:
         """Describe keys that come from parts, and take over the names of their labels."""
@@ -105,14 +119,30 @@ def given_options(options: DatasetOptions, names: Sequence[str]) -> dict[str, An
     }
 
 
-def warn_of_idle_order(idle: Dataset, decider: Dataset, names: Sequence[str] = ORDER_OPTIONS) -> None:
-    """RETURNN's configs run with these options in the wrong place, so they are no error."""
-    for option, value in given_options(idle.options, names).items():
-        if value != getattr(decider.options, option):
-            logger.warning(
-                'dataset "%s": %s has no effect, since "%s" makes the order. Move it there.',
-                *(idle.name, option, decider.name),
-            )
+def refuse_idle_order(idle: Dataset, maker: EpochOrder) -> None:
+    """`idle` is given its order. Its filter applies all the same, and so may options that `maker` has too."""
+    names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
+    given = given_options(idle.order_maker.options, names)
+    differing = [name for name, value in given.items() if value != getattr(maker.options, name)]
+    if differing := [*differing, *idle.order_maker.own_order_options]:
+        raise DataError(
+            f'dataset "{idle.name}", option "{differing[0]}": has no effect, since "{maker.name}" makes the order. '
+            f'Remove it, move it there, or name this part in "seq_order_control_dataset".'
+        )
+
+
+class Delegating(Wrapper):
+    """A wrapper whose order and tags are those of its first part."""
+
+    @property
+    def order_maker(self) -> EpochOrder:
+        return self.nested()[0].order_maker
+
+    def filter_files(self) -> list[str]:
+        return self.nested()[0].filter_files()
+
+    def passes_filters(self, tags: Sequence[str]) -> Array:
+        return self.nested()[0].passes_filters(tags)
 
 
 def _renamed(tensor: Tensor, key: str, dtype: str | None) -> Tensor:

@@ -1,0 +1,45 @@
+"""Bring an epoch to a given number of batches, so that all ranks take as many steps."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfengine.data.batch import Batch
+
+
+@dataclass(frozen=True)
+class Resizing:
+    count: int
+    seed: int | None
+    """Chooses the batches to leave out. With None they are the last."""
+
+    def apply(self, batches: list[Batch]) -> list[Batch]:
+        """Leave out a surplus, or make up for a lack by splitting the batches with the most rows."""
+        if len(batches) < self.count:
+            return _split(batches, self.count)
+        if self.seed is None:
+            return batches[: self.count]
+        kept = np.random.RandomState(self.seed).permutation(len(batches))[: self.count]
+        return [batches[number] for number in np.sort(kept)]
+
+
+def _split(batches: Sequence[Batch], count: int) -> list[Batch]:
+    parts = [1] * len(batches)
+    largest = [(-float(len(batch.pieces)), number) for number, batch in enumerate(batches)]
+    heapq.heapify(largest)
+    for _ in range(count - len(batches)):
+        number = largest[0][1]
+        parts[number] += 1
+        heapq.heapreplace(largest, (-len(batches[number].pieces) / parts[number], number))
+    return [
+        _part(batch, slice(len(batch.pieces) * part // total, len(batch.pieces) * (part + 1) // total))
+        for batch, total in zip(batches, parts, strict=True)
+        for part in range(total)
+    ]
+
+
+def _part(batch: Batch, at: slice) -> Batch:
+    offsets = None if batch.offsets is None else batch.offsets[at] - batch.offsets[at][0]
+    return replace(batch, pieces=batch.pieces[at], offsets=offsets)
