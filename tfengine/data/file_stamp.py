@@ -1,6 +1,7 @@
 """Notice that a data file has been rewritten since it was indexed."""
 
 import os
+import stat
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,9 +21,23 @@ class FileStamp:
         status = os.stat(path if descriptor is None else descriptor)
         return cls(path, status.st_size, status.st_mtime_ns)
 
+    @classmethod
+    def if_readable(cls, path: str) -> Self | None:
+        """None for a pipe, and for a missing file, which its reader reports."""
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return cls(path, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
     def check(self, file: str | int) -> None:
         """`file` is a path or a descriptor. An open file that was replaced by a rename still has its old content."""
-        status = os.stat(file)
+        try:
+            status = os.stat(file)
+        except OSError as error:
+            raise DataError(
+                f"{self.path}: cannot be read ({error.strerror}). Leave it there while a job runs."
+            ) from None
         if status.st_size != self.size or status.st_mtime_ns != self.mtime_ns:
             raise DataError(
                 f"{self.path}: has changed since it was first read. Start the job again, "

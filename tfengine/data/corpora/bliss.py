@@ -1,6 +1,5 @@
 """The transcripts of a corpus in Bliss, RASR's XML format."""
 
-import mmap
 import re
 from xml.etree import ElementTree
 
@@ -10,7 +9,7 @@ from tfengine.errors import DataError
 _START = re.compile(rb"[^<\w]*(<\?xml\s|<!--.*?-->\s*<|<!DOCTYPE corpus|<corpus[\s>])", re.DOTALL)
 
 
-def is_bliss(content: bytes | mmap.mmap) -> bool:
+def is_bliss(content: bytes) -> bool:
     """Without its zero bytes, the start reads alike in every encoding."""
     start = content[:16384].replace(b"\0", b"")
     return bool(_START.match(start) and re.search(rb"<(\w+:)?corpus[\s>]", start))

@@ -46,7 +46,8 @@ class LmDataset(Corpus):
                 raise OptionError("corpus_file", "is empty. Give at least one file.")
             sizes = [_sizes(file) for file in self._files]
             self._lines = [np.flatnonzero(size >= given.skip_empty_lines) for size in sizes]
-            self._sizes = np.concatenate([size[lines] for size, lines in zip(sizes, self._lines, strict=True)])
+            kept = [size[lines] for size, lines in zip(sizes, self._lines, strict=True)]
+            self._sizes = np.concatenate(kept, dtype=np.int64)
             self._firsts = list(itertools.accumulate(map(len, self._lines), initial=0))
             self._tags = self._listed_tags()
 
