@@ -147,6 +147,12 @@ def test_a_wrapper_hands_its_order_to_the_part_that_makes_it(spec):
     assert tags_of(spec, epoch=2, **options) == tags_of(hdf("b"), epoch=2, **options)
 
 
+@pytest.mark.parametrize("outer", [{}, {"_num_shards": 2}])
+def test_the_options_of_the_part_that_gives_data_apply(outer):
+    options = {"partition_epoch": 2, "seq_ordering": "random"}
+    assert tags_of(meta(hdf("b", **options), **outer), epoch=2) == tags_of(hdf("b", **options, **outer), epoch=2)
+
+
 @pytest.mark.parametrize(
     "spec",
     [hdf("b", partition_epoch=3, seq_ordering="random_sample"), combined(sampling_sizes=2), mapped(repeat_epoch=2)],
@@ -293,12 +299,14 @@ def test_a_failed_constructor_is_collected_quietly(monkeypatch):
         (meta(seq_list_file={"x": "some.txt"}), 'no list for the dataset "y"'),
         (meta(hdf("b", chunking="4:2")), '"chunking": has no effect inside'),
         (mapped(hdf("b", context_window=3)), '"context_window": has no effect inside'),
-        (meta(hdf("b", seq_ordering="random")), '"seq_ordering": has no effect'),
+        (meta(y=hdf("b", seq_ordering="random")), '"seq_ordering": has no effect'),
+        (meta(hdf("b", seq_ordering="random"), seq_ordering="reverse"), "is 'reverse', but 'random'"),
+        (meta(hdf("b", partition_epoch=2), partition_epoch=3), '"partition_epoch": is 3, but 2'),
         (
             meta(y=mapped(hdf("b", partition_epoch=2)), seq_order_control_dataset="x"),
             '"partition_epoch": has no effect',
         ),
-        (meta(hdf("b", _num_shards=2)), '"_num_shards": has no effect'),
+        (meta(y=hdf("b", _num_shards=2)), '"_num_shards": has no effect'),
         (multi(hdf("b", partition_epoch=2), partition_epoch=3), '"partition_epoch": is 3, but 2'),
         (mapped(seq_ordering="reverse"), "\"seq_ordering\": is 'reverse', but 'random'"),
         (combined(hdf("b-backwards")), "Map them to different keys"),

@@ -90,7 +90,8 @@ def test_chunks_cover_every_frame_beside_a_value_for_the_sequence(frames_key, va
     if value in ([7], []):  # as an HDF file stores one label, and as a part lacks a key
         keys["classes"]["shape"] = (None,)
     rows = [{frames_key: np.arange(n, dtype="f")[:, None], "classes": value} for n in (1, 2, 9, 12)]
-    (batch,) = read_all(init_dataset({"class": "SequenceDataset", "data": rows, "keys": keys, "chunking": 4}))
+    dataset = init_dataset({"class": "SequenceDataset", "data": rows, "keys": keys, "chunking": 4})
+    (batch,) = read_all(dataset, planning={"batch_size": 100})
     expected = np.concatenate([row[frames_key] for row in rows])
     np.testing.assert_equal(np.concatenate(unpadded([batch], frames_key)), expected)
     assert batch["classes"].tolist() == [value] * 8

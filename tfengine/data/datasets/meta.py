@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.dataset import Dataset
-from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, refuse_idle_order
+from tfengine.data.datasets.wrapper import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, given_options
 from tfengine.data.epoch_order import EpochOrder
 from tfengine.data.ragged import Array, Spans
 from tfengine.data.seq_store import blaming
@@ -44,14 +44,21 @@ class MetaDataset(Wrapper):
                 raise OptionError(
                     "seq_order_control_dataset", f'"{control}" is not in data_map. {suggest(control, names)}'
                 )
-        self._is_controlled = bool(control)
         self._leader = control or self._sources.get("data", names)[0]
         self.datasets = self.named_parts(datasets, names, {control: self._for_control()} if control else {})
+        if not (control or self._list_file) and _idle_options(self.datasets[self._leader], self):
+            control = self._leader  # the only way for its options to apply
+            if defaults := self._for_control():
+                self.datasets[control] = self.make_part(datasets[control], f"{self.name}_{control}", defaults)
+        self._is_controlled = bool(control)
         if control:
             self.handed_on = EPOCH_OPTIONS
         for name, part in self.datasets.items():
-            if name != control:
-                refuse_idle_order(part, self.order_maker)
+            if name != control and (idle := _idle_options(part, self.order_maker)):
+                raise DataError(
+                    f'dataset "{part.name}", option "{idle[0]}": has no effect, since "{self.order_maker.name}" makes '
+                    'the order. Remove it, move it there, or name this part in "seq_order_control_dataset".'
+                )
         sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
         self._tensors = self.map_keys(sources, data_dims, data_dtypes)
         self.block_size = min(part.block_size for part in self.nested())
@@ -162,3 +169,11 @@ class MetaDataset(Wrapper):
         # Key by key, since two keys may want different frames of one source.
         sources = {key: self._sources[key] for key in spans}
         return {key: self.datasets[name].rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()}
+
+
+def _idle_options(part: Dataset, maker: EpochOrder) -> list[str]:
+    """Those that are lost if `maker` gives the part its order. A filter applies all the same."""
+    names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
+    given = given_options(part.order_maker.options, names)
+    differing = [name for name, value in given.items() if value != getattr(maker.options, name)]
+    return [*differing, *part.order_maker.own_order_options]

@@ -119,18 +119,6 @@ def given_options(options: DatasetOptions, names: Sequence[str]) -> dict[str, An
     }
 
 
-def refuse_idle_order(idle: Dataset, maker: EpochOrder) -> None:
-    """`idle` is given its order. Its filter applies all the same, and so may options that `maker` has too."""
-    names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
-    given = given_options(idle.order_maker.options, names)
-    differing = [name for name, value in given.items() if value != getattr(maker.options, name)]
-    if differing := [*differing, *idle.order_maker.own_order_options]:
-        raise DataError(
-            f'dataset "{idle.name}", option "{differing[0]}": has no effect, since "{maker.name}" makes the order. '
-            f'Remove it, move it there, or name this part in "seq_order_control_dataset".'
-        )
-
-
 class Delegating(Wrapper):
     """A wrapper whose order and tags are those of its first part."""
 
