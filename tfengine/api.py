@@ -39,12 +39,14 @@ def load(config: ConfigLike, epoch: int | str | None = None) -> Predictor:
     """The trained model of a config, given as a path or a dict. `epoch` is its key `load_epoch`."""
     chosen = {} if epoch is None else {"load_epoch": epoch, "load": None}
     with _one_at_a_time:
-        return run_alone(functools.partial(_read, config, {"task": "search", **chosen}), Predictor)
+        return run_alone(functools.partial(_read, config, {"task": "search", **chosen}), Predictor, "predict")
 
 
 def _read(config: ConfigLike, changes: Mapping[str, Any], launch: Launch) -> Config:
     if isinstance(config, Mapping):
-        return config_from_dict({**config, **changes}, rank=launch.rank, num_ranks=launch.num_ranks)
+        made = config_from_dict(config, rank=launch.rank, num_ranks=launch.num_ranks)
+        made.update(changes)
+        return made
     if not isinstance(config, str | os.PathLike):
         raise ConfigError(f"found a {type(config).__name__} as the config. Give the path of a file, or a dict of keys.")
     return load_for_rank(os.fspath(config), {key: str(value) for key, value in changes.items()}, launch)

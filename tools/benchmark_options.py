@@ -8,7 +8,8 @@ from bench import TFENGINE, Bench, Run, workload_file
 
 
 def _profile(bench: Bench, workload: str, figure: str, *options: str) -> Run:
-    command = [*TFENGINE, "profile", workload_file(workload), "--json", "--steps", "4", "++model", "None", *options]
+    command = [*TFENGINE, "profile", workload_file(workload), "--json", "--steps", "4", *options]
+    command += ["++model", "untrained/model"]  # a profile would start from the checkpoints of another part
     report = json.loads(bench.run(command).output)
     return Run(report[figure] / 1000, report["peak_memory_mb"])
 

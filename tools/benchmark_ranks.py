@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,7 +20,8 @@ def run(bench: Bench) -> Iterator[str]:
     def beside_another() -> Run:
         """Cores share caches, power and often more, so even processes that never talk slow each other."""
         other = ["taskset", "--cpu-list", f"{second}", *TFENGINE, str(TOOLS / "workloads" / "blstm.py")]
-        endless = ["++model", "None", "++num_epochs", "1000", "++log_verbosity", "0"]
+        endless = ["++model", "beside/model", "++num_epochs", "1000", "++save_interval", "1000", "++log_verbosity", "0"]
+        shutil.rmtree(bench.work / "beside", ignore_errors=True)
         with subprocess.Popen([*other, *endless], cwd=bench.work, stderr=subprocess.DEVNULL) as process:
             try:
                 run = bench.epoch([*one, *TFENGINE], "blstm")

@@ -80,8 +80,9 @@ def test_unused_layers_and_keys_are_listed(project):
         print("noise")
     """)
     report = check(project, "++widht", 3)
+    assert ["++widht has no effect" in fault["message"] for fault in report["faults"]] == [True]
     assert [entry["layer"] for entry in report["unused_layers"]] == ["spare"]
-    assert [entry["key"] for entry in report["unused_keys"]] == ["truncation", "learning_rat", "widht"]
+    assert [entry["key"] for entry in report["unused_keys"]] == ["truncation", "learning_rat"]
 
 
 def test_the_checkpoint_is_compared_variable_by_variable(project):

@@ -50,7 +50,7 @@ def test_a_signal_to_the_supervisor_and_another_number_of_ranks(project, ranks):
     project.configure(
         f"{SIGNALLED}learning_rate, network['hidden']['dropout'], network['hidden']['batch_norm'] = 0, 0, False"
     )
-    whole = project.run("train", "++model", "None").out
+    whole = project.run("train", "++model", "whole/model", "++learning_rate_file", "None").out
     output = ranks.finish(job := ranks.start(2, "train", "++stop_at", 1, "++from_outside", True))
     assert job.returncode == 75 and "stopped" in output, output
     resumed = project.run("train")

@@ -24,10 +24,11 @@ def state_of_process():
     return builtins.__import__, signal.getsignal(signal.SIGINT), tf.executing_eagerly(), float(tf.ones([]) + 1)
 
 
-def test_twice_in_one_process_and_off_the_main_thread(project, capsys):
+def test_twice_in_one_process_and_off_the_main_thread(project):
     before = state_of_process()
-    first = tfengine.train({**CONFIG, "learning_rat": 3})
-    assert '"learning_rat" is unknown and has no effect. Did you mean "learning_rate"?' in capsys.readouterr().err
+    with pytest.raises(UserError, match=r'"learning_rat": is unknown.* Did you mean "learning_rate"'):
+        tfengine.train({**CONFIG, "learning_rat": 3})
+    first = tfengine.train(CONFIG)
     with ThreadPoolExecutor(1) as thread:
         epochs = thread.submit(tfengine.train, {**CONFIG, "num_epochs": 3}).result()
         early, late = (thread.submit(tfengine.load, CONFIG, epoch=epoch).result() for epoch in (1, 3))

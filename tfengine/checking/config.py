@@ -11,6 +11,7 @@ from tfengine.checkpoints.choosing import inference_start, training_start
 from tfengine.checkpoints.names import Start
 from tfengine.config import Config
 from tfengine.config.extern_data import declared_extern_data
+from tfengine.config.ignored_keys import ignored_keys
 from tfengine.config.settings import Settings, known_keys
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stage, Stages
@@ -34,6 +35,8 @@ def check_config(config: Config, registry: Registry) -> Report:
 def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
     report = notebook.report
     settings = checked_settings(config, notebook)
+    for error in ignored_keys(config, settings, None):
+        notebook.note(error)
     datasets = described_datasets(settings, notebook)
     with notebook.noting("network"):
         extern_data = _extern_data(settings, datasets)
@@ -54,10 +57,9 @@ def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
                 name, found, plans["training"], () if is_for_inference else plans["training"].data_keys, notebook
             )
     for key, hint in notebook.source.unused_keys(config).items():
-        line = None if key in config.overrides else notebook.source.line_of_key(key)
-        report.unused_keys.append(
-            Finding(message=f'key "{key}" is unused: nothing reads it.{hint}', line=line, key=key)
-        )
+        if not any(fault.key == key for fault in report.faults):
+            message = f'key "{key}" is unused: nothing reads it.{hint}'
+            report.unused_keys.append(Finding(message=message, line=notebook.source.line_of_key(key), key=key))
 
 
 def _check_stage(stage: Stage, settings: Settings, notebook: Notebook, prefix: str) -> None:

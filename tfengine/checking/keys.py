@@ -9,7 +9,7 @@ from tfengine.checking.report import Finding, Report
 from tfengine.checkpoints.cleanup import Cleanup
 from tfengine.checkpoints.names import Start
 from tfengine.config import Config
-from tfengine.config.settings import Settings, checked_key
+from tfengine.config.settings import Settings, checked_key, keys_of, make_group
 from tfengine.config.source import ConfigSource
 from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.distributed.options import options_of
@@ -70,13 +70,13 @@ def checked_settings(config: Config, notebook: Notebook) -> Settings:
 
 def _group(config: Config, group: Any, notebook: Notebook) -> Any:
     values = {}
-    for key, kind in option_types(group).items():
+    for key, kind in keys_of(group).items():
         with notebook.noting(key):
             if (value := checked_key(config, key, kind)) is not None:
                 values[key] = value
     while True:
         try:
-            return group(**values)
+            return make_group(config, group, values)
         except OptionError as error:
             notebook.note(config.error(error.option, error.problem))
             del values[error.option]

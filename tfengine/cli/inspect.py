@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _of_config(options: argparse.Namespace, extent: dict[str, Any]) -> list[DatasetReport]:
-    with opened(options.path, options.overrides) as config:
+    with opened(options.path, options.overrides, "inspect") as config:
         data, reports = config.settings.data, []
         if not (names := [config.checked_name(name) for name in options.dataset or data.dataset_names()]):
             raise ConfigError('has no datasets. Set the key "train", "dev" or "eval".')

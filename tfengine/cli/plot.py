@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfengine.cli.arguments import add_json, add_output, is_config
 from tfengine.cli.printing import show, strict_json
-from tfengine.errors import ConfigError, UserError
+from tfengine.errors import UserError
 
 if TYPE_CHECKING:
     from tfengine.training.job import Job
@@ -88,17 +88,15 @@ def _curves(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
 
 def _files_in(path: str, overrides: dict[str, str]) -> tuple[str | None, str | None]:
     from tfengine.compat.imports import legacy_imports
+    from tfengine.config.ignored_keys import refuse_ignored_keys
     from tfengine.config.loading import load_config
-    from tfengine.config.settings import CheckpointSettings, RunSettings, read_group
-    from tfengine.training.monitor import metrics_path
+    from tfengine.config.settings import read_settings
+    from tfengine.monitoring.metrics import METRICS
 
     with legacy_imports(), contextlib.redirect_stdout(sys.stderr):
         config = load_config(path, overrides)
-    settings = read_group(config, CheckpointSettings)
-    files = metrics_path(settings.model, read_group(config, RunSettings).tf_log_dir), settings.rate_file
-    if not any(files):
-        raise ConfigError(f'{path}: key "model": is not set, so no figures were kept. Set it, and train.')
-    return files
+    refuse_ignored_keys(config, settings := read_settings(config), "plot")
+    return settings.checkpoints.model + METRICS, settings.checkpoints.rate_file
 
 
 def _attention(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
@@ -112,7 +110,7 @@ def _attention(options: argparse.Namespace, output: str | None) -> dict[str, Any
             draw_attention(layers, f"sequence {tag}", output)
         return {"seq": tag, "layers": list(map(vars, layers))}
 
-    return run_for_output(options.runs[0], options.overrides, options.command, work)
+    return run_for_output(options.runs[0], options.overrides, "plot --attention", work)
 
 
 def _network(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
@@ -127,4 +125,4 @@ def _network(options: argparse.Namespace, output: str | None) -> dict[str, Any]:
             draw_network(graph, f"{options.runs[0]}: {count:,} parameters", output)
         return asdict(graph)
 
-    return run_for_output(options.runs[0], options.overrides, options.command, work)
+    return run_for_output(options.runs[0], options.overrides, "plot --network", work)

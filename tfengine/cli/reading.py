@@ -6,7 +6,8 @@ from contextlib import contextmanager, redirect_stdout
 from typing import NamedTuple
 
 from tfengine.compat.imports import legacy_imports
-from tfengine.config.loading import load_config, warn_of_unknown_keys
+from tfengine.config.ignored_keys import refuse_ignored_keys
+from tfengine.config.loading import load_config
 from tfengine.config.settings import Settings, read_settings
 from tfengine.config.stages import Stages
 from tfengine.errors import ConfigError, UserError, explain, suggest
@@ -26,12 +27,12 @@ class OpenConfig(NamedTuple):
 
 
 @contextmanager
-def opened(path: str, overrides: Mapping[str, str]) -> Iterator[OpenConfig]:
+def opened(path: str, overrides: Mapping[str, str], command: str) -> Iterator[OpenConfig]:
     """This writes no log file. What the config prints goes to standard error, and so stays out of a report."""
     with legacy_imports(), redirect_stdout(sys.stderr):
         config = load_config(path, overrides)
-        warn_of_unknown_keys(config)
         settings = read_settings(config)
+        refuse_ignored_keys(config, settings, command)
         datasets = Datasets(settings)
         try:
             with applying(settings.run.limits or {}):

@@ -17,7 +17,8 @@ from tfengine.cli.logs import logging_to
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import legacy_imports
 from tfengine.config import Config
-from tfengine.config.loading import FROM_DICT, load_config, warn_of_unknown_keys
+from tfengine.config.ignored_keys import refuse_ignored_keys
+from tfengine.config.loading import FROM_DICT, load_config
 from tfengine.config.settings import RankSettings, RunSettings, Settings, read_group, read_settings
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stages
@@ -56,7 +57,7 @@ log = logging.getLogger(__name__)
 
 
 def run_config(path: str, overrides: dict[str, str], *, debug: bool, task: Task | None = None) -> Any:
-    """`task` runs instead of the one that the config names."""
+    """`task`, that of `tfengine profile`, runs instead of the one that the config names."""
     tune_process()
     if SUPERVISED in os.environ:
         end_with_supervisor()
@@ -89,7 +90,7 @@ def run_ranks(load: Callable[[Launch], Config], stop: StopRequest, *, debug: boo
                 with context.rank_0_excused():
                     _start_up(callback, config, launch)
                 context.reconfigure(_rank_options(config))
-            result = _run_task(config, context, stop, task)
+            result = _run_task(config, context, stop, task, "profile" if task else None)
         except Stopped:
             context.close()
             if context.rank:
@@ -110,17 +111,17 @@ def run_for_output(path: str, overrides: dict[str, str], command: str, task: Tas
     overrides = with_task(overrides, command, "search")
     tune_process()
     with redirect_stdout(sys.stderr):
-        return run_alone(functools.partial(load_for_rank, path, overrides), task)
+        return run_alone(functools.partial(load_for_rank, path, overrides), task, command)
 
 
-def run_alone(load: Callable[[Launch], Config], task: Task) -> Any:
+def run_alone(load: Callable[[Launch], Config], task: Task, command: str) -> Any:
     """For a task of one process that saves no state: it joins no ranks, and leaves signals as they are."""
     with legacy_imports():
         config = load(launch := Launch())
         with applying(read_group(config, RunSettings).limits or {}), limiting_numpy_threads(thread_count(launch)):
             if callback := config.checked("startup_callback", Callable[..., Any]):
                 _start_up(callback, config, launch)
-            return _run_task(config, DistributedContext(), StopRequest(), task)
+            return _run_task(config, DistributedContext(), StopRequest(), task, command)
 
 
 def _start_up(callback: Callable[..., Any], config: Config, launch: Launch) -> None:
@@ -144,10 +145,13 @@ def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Se
     return replace(settings, checkpoints=context.from_rank_0(lambda: settings.checkpoints))
 
 
-def _run_task(config: Config, context: DistributedContext, stop: StopRequest, task: Task | None) -> Any:
+def _run_task(
+    config: Config, context: DistributedContext, stop: StopRequest, task: Task | None, command: str | None
+) -> Any:
     with logging_to(read_group(config, RunSettings), context):
-        warn_of_unknown_keys(config)
-        settings = _with_files_of_rank_0(read_settings(config), context)
+        settings = read_settings(config)
+        refuse_ignored_keys(config, settings, command or settings.run.task)
+        settings = _with_files_of_rank_0(settings, context)
         if context.num_ranks > 1:
             log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")
             log_device(settings.run, context)

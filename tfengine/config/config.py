@@ -20,6 +20,8 @@ class Config:
     Afterwards it replaces whatever the file set.
     """
 
+    LOOKUPS = frozenset(["has", "typed_value", "opt_typed_value", "value", "int", "float", "bool", "is_true", "list"])
+
     def __init__(
         self,
         *,
@@ -32,12 +34,20 @@ class Config:
         self.typed_dict: dict[str, Any] = {}
         self.overrides = dict(overrides or {})
         self.keys_asked_for: builtins.set[str] = builtins.set()
+        self.answered: builtins.set[str] = builtins.set()
+        """The overrides whose values the file has asked for."""
+        self.asked_by_file: builtins.set[str] = builtins.set()
+        self.assigned_by_file: builtins.set[str] = builtins.set()
+        self.default_model = "models/model"
 
-    def apply_overrides(self) -> None:
-        for key, text in self.overrides.items():
-            # Where the file has text, so has the override, even if it looks like a number.
-            keep_text = isinstance(self.typed_dict.get(key), str) and not text.lstrip().startswith(("{", "["))
-            self.typed_dict[key] = text if keep_text and text != "None" else parse_value(key, text)
+    def override_for(self, key: str, replaced: Any) -> Any:
+        """The value of `++key`, read as the same kind of value as the one that it replaces."""
+        text = self.overrides[key]
+        if isinstance(replaced, str) and text != "None" and not text.lstrip().startswith(("{", "[")):
+            return text
+        if isinstance(replaced, builtins.bool) and text.lower() in _TRUTH:
+            return _TRUTH[text.lower()]
+        return parse_value(key, text)
 
     def has(self, key: str) -> builtins.bool:
         self.keys_asked_for.add(key)
@@ -55,7 +65,10 @@ class Config:
         """The value as the file gave it."""
         if not self.has(key):
             return default
-        return self.typed_dict[key] if key in self.typed_dict else parse_value(key, self.overrides[key])
+        if key in self.typed_dict:
+            return self.typed_dict[key]
+        self.answered.add(key)
+        return parse_value(key, self.overrides[key])
 
     opt_typed_value = typed_value
 

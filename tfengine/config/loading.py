@@ -1,61 +1,72 @@
 """Run a config file."""
 
-import logging
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
 from tfengine.config.config import Config
+from tfengine.config.default_model import model_of_dict, model_of_file
 from tfengine.config.settings import known_keys
 from tfengine.config.source import ConfigSource
-from tfengine.errors import ConfigError, explain, nearest
+from tfengine.errors import ConfigError, explain
 
 MODULE_NAME = "__tfengine_config__"
 FROM_DICT = "<dict>"
 """The path of a config that has no file."""
-log = logging.getLogger(__name__)
 
 
 def load_config(path: str, overrides: Mapping[str, str] | None = None, *, rank: int = 0, num_ranks: int = 1) -> Config:
     """Run the file, then apply the overrides."""
     tree = ConfigSource(path).tree
     config = Config(path=path, overrides=overrides, rank=rank, num_ranks=num_ranks)
+    config.default_model = model_of_file(path)
     # A real module, so that dataclasses and pickle can find what the file defines.
     module = sys.modules[MODULE_NAME] = types.ModuleType(MODULE_NAME)
     config.typed_dict = vars(module)
     config.typed_dict.update(config=config, __config__=config, __file__=str(Path(path).absolute()))
     if (folder := str(Path(path).absolute().parent)) not in sys.path:
         sys.path.append(folder)  # so that it can import the files beside it, wherever the command is run
+    own = config.overrides.keys() - known_keys()
     try:
-        exec(compile(tree, path, "exec"), config.typed_dict)
+        exec(compile(tree, path, "exec"), config.typed_dict, _Overriding(config, own) if own else config.typed_dict)
     except Exception as error:
         raise ConfigError(explain(error)) from error
-    config.apply_overrides()
+    config.asked_by_file, config.assigned_by_file = set(config.keys_asked_for), set(config.typed_dict)
+    for key in config.overrides:
+        if not (key in own and key in config.answered and key in config.typed_dict):
+            config.typed_dict[key] = config.override_for(key, config.typed_dict.get(key))
     return config
+
+
+class _Overriding(MutableMapping[str, Any]):
+    """The file's globals. One that is no key gets its override as it is assigned, so what is built on it follows."""
+
+    def __init__(self, config: Config, names: set[str]) -> None:
+        self._config, self._names, self._values = config, names, config.typed_dict
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name in self._names and name in self._config.overrides and name not in self._config.answered:
+            value = self._config.override_for(name, value)
+        self._values[name] = value
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __delitem__(self, name: str) -> None:
+        del self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
 
 
 def config_from_dict(keys: Mapping[str, Any], *, rank: int = 0, num_ranks: int = 1) -> Config:
     config = Config(path=FROM_DICT, rank=rank, num_ranks=num_ranks)
     config.update(keys)
+    if not keys.get("model"):
+        config.default_model = model_of_dict(keys)
     return config
-
-
-def _warn_of_keys_in_dict(keys: Iterable[str]) -> None:
-    """A dict has no helper variables, so every key that is not ours is a slip."""
-    for key in sorted(set(keys) - (known := known_keys())):
-        hint = f' Did you mean "{match}"?' if (match := nearest(key, known)) else ""
-        log.warning(f'{FROM_DICT}: key "{key}" is unknown and has no effect.{hint}')
-
-
-def warn_of_unknown_keys(config: Config) -> None:
-    """Name the keys that nothing reads and that look like a slip."""
-    if config.path == FROM_DICT:
-        return _warn_of_keys_in_dict(config.typed_dict)
-    source = ConfigSource(config.path)
-    for key, hint in source.unused_keys(config).items():
-        if source.line_of_key(key) is None:
-            log.warning(f'command line: key "{key}" is unknown and has no effect.{hint}')
-        elif hint:
-            log.warning(f'{config.path}: key "{key}" is unknown and has no effect.{hint}')

@@ -1,6 +1,6 @@
 """Every config key that the engine reads, with its type and default. docs/config.rst explains them."""
 
-import dataclasses
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -15,6 +15,14 @@ from tfengine.options import check_range, option_types, parse_nested
 LATEST_BEHAVIOR_VERSION = 38
 T = TypeVar("T")
 PerKey = int | Mapping[str, int]
+
+
+def _refuse_test_scores(key: str, measures: Sequence[str]) -> None:
+    for name in measures:
+        if re.match(r"eval_(score|error)", name):
+            raise OptionError(
+                key, f'"{name}" is of the test set, which must not shape the model. Use a score of "dev".'
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +178,20 @@ class RateSettings:
         check_range(self, "learning_rate", "learning_rates", "min_learning_rate", least=0)
         check_range(self, "newbob_multi_num_epochs", "newbob_multi_update_interval", least=1)
         self.schedule()
+        _refuse_test_scores("learning_rate_control_error_measure", self.measures)
+
+    @property
+    def measures(self) -> Sequence[str]:
+        names = self.learning_rate_control_error_measure
+        return [names] if isinstance(names, str) else names
+
+    @property
+    def listed(self) -> Mapping[int, float]:
+        """`learning_rates`, by epoch."""
+        rates = self.learning_rates
+        if isinstance(rates, Mapping):
+            return rates
+        return dict(enumerate([rates] if isinstance(rates, int | float) else rates, 1))
 
     def schedule(self) -> Schedule:
         return parse_nested("learning_rate_schedule", Schedule, self.learning_rate_schedule or {})
@@ -177,7 +199,7 @@ class RateSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointSettings:
-    model: str | None = None
+    model: str = "models/model"  # a config that sets none has its `default_model`
     num_epochs: int = 5
     save_interval: int = 1
     save_interval_steps: int = 0
@@ -194,8 +216,12 @@ class CheckpointSettings:
     import_model_train_epoch1: str | None = None
     allow_random_model_init: bool = False
     preload_from_files: Mapping[str, Mapping[str, Any]] | None = None
+    accept_changed_setup: bool = False
+    overridden: frozenset[str] = frozenset()
+    """No key, but the keys that the command line has set."""
 
     def __post_init__(self) -> None:
+        _refuse_test_scores("best_epoch_measure", [self.best_epoch_measure or ""])
         check_range(self, "save_interval", "start_epoch", least=1)
         check_range(self, "num_epochs", "save_interval_steps", "save_interval_seconds", least=0)
         check_range(self, "early_stopping_patience", "early_stopping_min_delta", least=0)
@@ -203,8 +229,8 @@ class CheckpointSettings:
             raise OptionError("early_stopping_min_delta", 'needs "early_stopping_patience". Set that, or remove this.')
 
     @property
-    def rate_file(self) -> str | None:
-        return self.learning_rate_file or (self.model and f"{self.model}.learning_rates")
+    def rate_file(self) -> str:
+        return self.learning_rate_file or f"{self.model}.learning_rates"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,11 +301,19 @@ def read_settings(config: Config) -> Settings:
 
 def read_group(config: Config, group: type[T]) -> T:
     """One group of keys. A key that is None has its default."""
-    values = {key: checked_key(config, key, kind) for key, kind in option_types(group).items()}  # type: ignore[arg-type]
+    values = {key: checked_key(config, key, kind) for key, kind in keys_of(group).items()}
     try:
-        return group(**{key: value for key, value in values.items() if value is not None})
+        return make_group(config, group, {key: value for key, value in values.items() if value is not None})
     except OptionError as error:
         raise config.error(error.option, error.problem) from None
+
+
+def make_group(config: Config, group: type[T], values: Mapping[str, Any]) -> T:
+    """`values` are the checked keys that are set."""
+    if group is CheckpointSettings:
+        model = values.get("model") or config.default_model
+        values = {**values, "model": model, "overridden": frozenset(config.overrides)}
+    return group(**values)
 
 
 def checked_key(config: Config, key: str, kind: Any) -> Any:
@@ -288,6 +322,10 @@ def checked_key(config: Config, key: str, kind: Any) -> Any:
     return config.checked(key, kind, False if key == "tf_log_dir" and config.has(key) else None)
 
 
+def keys_of(group: type) -> dict[str, Any]:
+    """The annotation of each config key in a group."""
+    return {key: kind for key, kind in option_types(group).items() if key != "overridden"}
+
+
 def known_keys() -> set[str]:
-    groups = option_types(Settings).values()
-    return {field.name for group in groups for field in dataclasses.fields(group)} | set(UNSUPPORTED_KEYS)
+    return {key for group in option_types(Settings).values() for key in keys_of(group)} | set(UNSUPPORTED_KEYS)

@@ -2,11 +2,11 @@
 
 import ast
 import functools
-import re
 import types
 from pathlib import Path
 
 from tfengine.config.config import Config
+from tfengine.config.digests import LOOKUP
 from tfengine.config.settings import known_keys
 from tfengine.errors import ConfigError, nearest
 
@@ -42,20 +42,19 @@ class ConfigSource:
         return self._lines_of_keys.get(key)
 
     def unused_keys(self, config: Config) -> dict[str, str]:
-        """The names that the file or the command line sets and nothing reads, each with any known key that is near."""
+        """The names that the file sets and nothing reads, each with a hint at any known key that is near."""
         nodes, known = list(ast.walk(self.tree)), known_keys()
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         # A formula or a function may look a key up by its name, once the network is built.
         texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-        read |= {name for text in texts for name in re.findall(r"""typed_(?:value\(|dict\[)['"](\w+)""", text)}
+        read |= {name for text in texts for name in LOOKUP.findall(text)}
         read |= {str(node.args[0].value) for node in nodes if _looks_up(node)}  # type: ignore[attr-defined]
         unused = {}
         for key, value in config.typed_dict.items():
-            is_set = key in self._lines_of_keys or key in config.overrides
+            is_set = key in self._lines_of_keys and key not in config.overrides
             is_value = not key.startswith("_") and not isinstance(value, types.ModuleType | type)
             if is_set and is_value and key not in known | read | config.keys_asked_for:
-                is_new = key not in self._lines_of_keys
-                match = nearest(key, known) if is_new else nearest(key, known - {"epoch"}, cutoff=0.8)
+                match = nearest(key, known - {"epoch"}, cutoff=0.8)
                 unused[key] = f' Did you mean "{match}"?' if match else ""
         return unused
 

@@ -44,6 +44,16 @@ class Stages:
         self._config, self._settings, self._replaced = config, settings, dict[str, Any]()
         self._added: list[str] = []
 
+    @property
+    def namespace(self) -> Mapping[str, Any]:
+        """The config's globals."""
+        return self._config.typed_dict
+
+    @property
+    def last_epoch(self) -> int:
+        """An epoch that has the final network."""
+        return max(self._settings.checkpoints.num_epochs, len(self.pretrain_networks) + 1)
+
     @functools.cached_property
     def _pretraining(self) -> Pretraining | None:
         keys = self._settings.stages
@@ -78,6 +88,12 @@ class Stages:
                 raise OptionError("#config", f'"{min(fixed)}" cannot change within a run. Set it in the config itself.')
         except OptionError as error:
             raise ConfigError(f"the network of epoch {epoch}, {error}") from None
+        if shadowed := keys.keys() & self._config.overrides.keys():
+            won = self._won_by_overrides(shadowed)
+            keys = {key: value for key, value in keys.items() if key not in won}
+        is_rate_given = "learning_rate" in self._config.overrides.keys() - self._config.answered
+        if rate is not None and is_rate_given and self._won_by_overrides({"learning_rate"}):
+            raise ConfigError('++learning_rate has no effect: the "#config" of the network sets the rate. Change that.')
         self._override(keys)
         settings = read_settings(self._config) if keys else self._settings
         return Stage(
@@ -92,6 +108,12 @@ class Stages:
             copy_mode=mode or "ifpossible",
             copies_outputs=not pretraining or pretraining.copy_output_layer not in (False, "reset"),
         )
+
+    def _won_by_overrides(self, keys: set[str]) -> set[str]:
+        """An override yields to "#config" only in a training whose final network leaves the key to it."""
+        if self._settings.run.task != "train":
+            return keys - {"learning_rate"}
+        return keys & set(self._network(self.last_epoch).get("#config", {}))
 
     def _network(self, epoch: int) -> Mapping[str, Any]:
         networks, make = self.pretrain_networks, self._settings.stages.get_network

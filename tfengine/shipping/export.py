@@ -37,7 +37,7 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
     chosen = FORMATS[format_name]
     chosen.import_libraries()
     engine = Engine(job, for_export=True)
-    checkpoint = Path(engine.start.prefix or job.settings.checkpoints.model or "model")
+    checkpoint = Path(engine.start.prefix or job.settings.checkpoints.model)
     path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
     _check_place(path, is_folder=not chosen.ending, overwrite=overwrite)
     new_folders = [folder for folder in path.parents if not folder.exists()]

@@ -46,8 +46,8 @@ class Datasets:
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
         dataset = self._training = self._named("train", "training", chunked=True)
-        if self._vocabularies and (model := self._settings.checkpoints.model) and self._placement.rank == 0:
-            keep_vocabularies(model, self._vocabularies)
+        if self._vocabularies and self._placement.rank == 0:
+            keep_vocabularies(self._settings.checkpoints.model, self._vocabularies)
         return dataset
 
     def for_evaluation(self) -> dict[str, Dataset]:
@@ -96,7 +96,7 @@ class Datasets:
         for dataset in filter(None, (self._training, *self._scored)):
             check_targets_are_complete(plan, dataset)
         if initializes and context.rank == 0:
-            self.labels.store(settings.checkpoints.model or "model")
+            self.labels.store(settings.checkpoints.model)
 
     def _start_if_any(self) -> Start:
         """A task that needs a checkpoint reports its lack by itself."""

@@ -55,7 +55,7 @@ class ModelLabels:
         plan: NetworkPlan, settings: Settings, start: Start, train: Dataset | None
     ) -> tuple[dict[str, LabelNames], dict[str, KeyLabels]]:
         """The labels of the loaded variables, and what the run has stored so far."""
-        if (model := settings.checkpoints.model) and saved(model):
+        if saved(model := settings.checkpoints.model):
             return loaded_labels(plan, settings, start, built=()), dict(labels_of(model))
         vocabularies = train.vocabularies if train else {}
         built = [key for key, vocabulary in vocabularies.items() if isinstance(vocabulary, BuiltVocabulary)]

@@ -72,7 +72,7 @@ class Learner:
     def train(self, epoch: Epoch, resumed: list[RankState]) -> PassResult:
         """`resumed` are the states of the ranks that began this epoch, if any did."""
         settings, context = self.job.settings, self.job.context
-        if settings.checkpoints.model and context.rank == 0:
+        if context.rank == 0:
             self.job.datasets.labels.store(settings.checkpoints.model)
         title, open_share = f"epoch {epoch.number} train", functools.partial(self._open_share, epoch.number)
         positions = [state.facts["position"] for state in resumed]

@@ -81,13 +81,6 @@ class Monitor:
             self._writer.submit(functools.partial(self._recorder.add, record))
 
 
-def metrics_path(model: str | None, tf_log_dir: str | bool) -> str | None:
-    if model:
-        return model + METRICS
-    return f"{tf_log_dir}/model{METRICS}" if tf_log_dir and isinstance(tf_log_dir, str) else None
-
-
-def _recorder(model: str | None, tf_log_dir: str | bool) -> Recorder | None:
-    folder = tf_log_dir if isinstance(tf_log_dir, str) else tf_log_dir and model and f"{model}.tensorboard"
-    metrics = metrics_path(model, tf_log_dir)
-    return Recorder(Path(metrics), Path(folder) if folder else None) if metrics else None
+def _recorder(model: str, tf_log_dir: str | bool) -> Recorder:
+    folder = tf_log_dir if isinstance(tf_log_dir, str) else tf_log_dir and f"{model}.tensorboard"
+    return Recorder(Path(model + METRICS), Path(folder) if folder else None)

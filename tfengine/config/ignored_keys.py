@@ -1,0 +1,93 @@
+"""Refuse the overrides that would have no effect, and keys that are misspelt."""
+
+import logging
+from collections.abc import Iterator
+
+from tfengine.config.config import Config
+from tfengine.config.digests import Digest
+from tfengine.config.key_uses import KEYS_OF_COMMAND, idle_keys
+from tfengine.config.loading import FROM_DICT
+from tfengine.config.name_flow import is_looked_up_by_modules, keys_reached
+from tfengine.config.settings import Settings, known_keys
+from tfengine.config.source import ConfigSource
+from tfengine.config.unsupported import UNSUPPORTED_KEYS
+from tfengine.errors import ConfigError, nearest
+
+log = logging.getLogger(__name__)
+_SHORTEST_TYPO = 8
+"""Shorter names, such as `targets`, are too often a config's own."""
+
+
+def refuse_ignored_keys(config: Config, settings: Settings, command: str) -> None:
+    """`command` is one of `KEYS_OF_COMMAND`."""
+    for error in ignored_keys(config, settings, command):
+        raise error
+    for key, hint in ({} if config.path == FROM_DICT else ConfigSource(config.path).unused_keys(config)).items():
+        if hint:
+            log.warning(f'{config.path}: key "{key}" is unknown and has no effect.{hint}')
+
+
+def ignored_keys(config: Config, settings: Settings, command: str | None) -> Iterator[ConfigError]:
+    """With no `command`, an override has to have an effect on some command."""
+    if config.path == FROM_DICT:
+        yield from _unknown_in_dict(config)
+        return
+    source = ConfigSource(config.path)
+    for key in config.overrides:
+        if reason := _why_ignored(key, config, source, settings, command):
+            yield ConfigError(f"command line: ++{key} has no effect: {reason}")
+    unset = known_keys() - config.typed_dict.keys() - UNSUPPORTED_KEYS.keys()
+    unset -= {"num_inputs", "num_outputs"} if settings.network.extern_data else set()
+    for key in source.unused_keys(config):
+        meant = nearest(key, known_keys(), cutoff=0.9) if len(key) >= _SHORTEST_TYPO else None
+        if meant in unset and not is_looked_up_by_modules(key):
+            yield ConfigError(
+                f'{config.path}:{source.line_of_key(key)}: key "{key}": is unknown, and nothing reads it. '
+                f'Did you mean "{meant}"? If not, remove it.'
+            )
+
+
+def _unknown_in_dict(config: Config) -> Iterator[ConfigError]:
+    """A dict has no helper variables, so a key that is not ours is a typo, unless a function looks it up."""
+    unknown = config.typed_dict.keys() - known_keys() - config.keys_asked_for
+    if not unknown:
+        return
+    values = {key: value for key, value in config.typed_dict.items() if key not in unknown}
+    for key in sorted(unknown - Digest(values, {}, read_files=False).possible_lookups):
+        yield config.error(key, f"is unknown, and nothing reads it.{_hint(key)}")
+
+
+def _hint(key: str) -> str:
+    return f' Did you mean "{meant}"?' if (meant := nearest(key, known_keys())) else " Remove it."
+
+
+def _why_ignored(key: str, config: Config, source: ConfigSource, settings: Settings, command: str | None) -> str | None:
+    read = KEYS_OF_COMMAND[command] if command else known_keys()
+    idle = idle_keys(settings, command or settings.run.task)
+    if (key in read and key not in idle) or _asks_for_nothing(key, config, is_read=key in read):
+        return None
+    if (reached := keys_reached(key, config, source.tree)) is None or (reached & read) - idle.keys():
+        return None
+    if key in known_keys():
+        return idle[key] if key in read else f'{command} does not read "{key}". {_remedy(key, read)}'
+    if not reached:
+        return f'"{key}" is no key of tfengine, and no key of {config.path} depends on it.{_hint(key)}'
+    names = " and ".join(f'"{name}"' for name in sorted(reached))
+    if shadowed := sorted(reached & read):
+        return f"it sets only {names}, but {idle[shadowed[0]]}"
+    return f"it sets only {names}, which {command} does not read. Remove it."
+
+
+def _asks_for_nothing(key: str, config: Config, *, is_read: bool) -> bool:
+    """Whether the value switches off what is off anyway, as the `++max_seq_length 0` of a search does."""
+    value = config.typed_dict.get(key)
+    if key not in known_keys():
+        return key == "need_data" and not config.is_true(key)  # RETURNN's; we open only the datasets that a task needs
+    if key in UNSUPPORTED_KEYS or value is None or value is False or (key, value) == ("device", "cpu"):
+        return True
+    return not is_read and isinstance(value, int | float | str) and value in (0, "0", "", "false")
+
+
+def _remedy(key: str, read: set[str]) -> str:
+    meant = nearest(key, read, cutoff=0.7)
+    return f'Did you mean "{meant}"?' if meant else "Remove it."
