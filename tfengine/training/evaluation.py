@@ -35,9 +35,8 @@ class Evaluator:
         model, context, settings = self._model, self._model.context, self._settings
         # Where each batch moves the statistics for the next, the batches cannot be split: rank 0 takes them all.
         part = slice(0 if context.rank else None) if self.changes_parameters else context.own_batches
-        limit = settings.data.max_seq_length if name == "dev" else None  # as in RETURNN, whose rates follow it
         with context.rank_0_excused():
-            provider = make_provider(dataset, epoch, model.plan, settings.data, {"max_seq_length": limit}, part)
+            provider = make_provider(dataset, epoch, model.plan, settings.data, {}, part)
             with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as run:
                 for batch in run:
                     run.record(batch, model.run(self._fetches, batch, run.step_of_batch()))
