@@ -2,57 +2,72 @@
 
 import functools
 import os
+import re
 import types
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfengine.config.settings import Settings
+from tfengine.config.digests import Digest
 from tfengine.tensor import Dim, Tensor
 
 _MOST_ITEMS, _MOST_CHARACTERS, _MOST_DEPTH = 50, 80, 40
+_DIGEST = re.compile(r" ~[0-9a-f]{8}$")
 
 
-def training_setup(settings: Settings) -> dict[str, str]:
-    return fingerprint(
-        {**vars(settings.network), **vars(settings.data), **vars(settings.update)}
-        | {"moving_average_decay": settings.update.moving_average_decay or None}  # older states lack the key
-        | {"random_seed": settings.run.random_seed}
-    )
+def fingerprint(
+    values: Mapping[str, Any], namespace: Mapping[str, Any], without: Collection[str] = ()
+) -> dict[str, str]:
+    """Where a text cannot tell all, as of a file or a function, " ~" and a checksum follow it.
+
+    `namespace` holds the config's globals. Those in `without` do not count where a function reads them.
+    """
+    texts = {}
+    for key, value in values.items():
+        for path, item in _entries(key, value, _MOST_DEPTH):
+            text, digest = _text(item, _MOST_DEPTH), Digest(item, namespace, without=without)
+            text = text if len(text) <= _MOST_CHARACTERS else f"{text[:40]}... (#{_digest(text)})"
+            texts[path] = text if digest.is_plain else f"{text} ~{digest}"
+    return texts
 
 
-def fingerprint(values: Mapping[str, Any], *, with_times: bool = False) -> dict[str, str]:
-    """A path stands with the size of its file and, `with_times`, with when that was changed."""
-    text = functools.partial(_text, with_times=with_times)
-    return dict(item for key, value in values.items() for item in _entries(key, value, _MOST_DEPTH, text))
+def without_digests(texts: Mapping[str, str]) -> dict[str, str]:
+    return {path: _DIGEST.sub("", text) for path, text in texts.items()}
 
 
-def changes(before: Mapping[str, str], now: Mapping[str, str], most: int = 8) -> list[str]:
-    paths = [path for path in sorted({*before, *now}) if before.get(path) != now.get(path)]
-    lines = [f"{path}: {before.get(path, 'not set')} -> {now.get(path, 'not set')}" for path in paths]
-    return lines[:most] + [f"and {len(lines) - most} more"] * (len(lines) > most)
+def changed_paths(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Where there is a checksum, that decides."""
+
+    def identity(text: str) -> str:
+        return digest[0] if (digest := _DIGEST.search(text)) else text
+
+    return [path for path in sorted({*before, *now}) if identity(before.get(path, "")) != identity(now.get(path, ""))]
 
 
-def _entries(path: str, value: Any, depth: int, describe: Callable[[Any, int], str]) -> Iterator[tuple[str, str]]:
+def describe_changes(before: Mapping[str, str], now: Mapping[str, str], paths: Sequence[str], most: int) -> list[str]:
+    lines = []
+    for path in paths[:most]:
+        old, new = (_DIGEST.sub("", side.get(path, "not set")) for side in (before, now))
+        lines.append(f"{path}: {old} -> {new}" if old != new else f"{path}: {new} holds or reads other values")
+    return lines + [f"and {len(paths) - most} more"] * (len(paths) > most)
+
+
+def _entries(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping) and depth:
         for key, item in value.items():
-            yield from _entries(
-                f"{path}/{key if isinstance(key, str) else describe(key, 1)}", item, depth - 1, describe
-            )
+            yield from _entries(f"{path}/{key if isinstance(key, str) else _text(key, 1)}", item, depth - 1)
     elif value is not None:
-        text = describe(value, depth)
-        yield path, text if len(text) <= _MOST_CHARACTERS else f"{text[:40]}... (#{_digest(text)})"
+        yield path, value
 
 
-def _text(value: Any, depth: int, *, with_times: bool) -> str:
-    """The same in each process, so it holds no address and no order of a set."""
-    inner = functools.partial(_text, depth=depth - 1, with_times=with_times)
+def _text(value: Any, depth: int) -> str:
+    """The same in each process, so it holds no address and no order of a set. Stored setups are compared by it."""
+    inner = functools.partial(_text, depth=depth - 1)
     if isinstance(value, str | os.PathLike):
         is_file = len(name := os.fspath(value)) < 1000 and ("." in name or "/" in name) and os.path.isfile(name)
-        changed = f", changed at {os.path.getmtime(name)}" if is_file and with_times else ""
-        return repr(name) + (f" ({os.path.getsize(name):,} bytes{changed})" if is_file else "")
+        return repr(name) + (f" ({os.path.getsize(name):,} bytes)" if is_file else "")
     if value is None or isinstance(value, int | float | bytes | np.generic):
         return str(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:

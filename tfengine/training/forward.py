@@ -14,10 +14,10 @@ from tfengine.errors import ConfigError
 from tfengine.options import call_with
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.training.dumps import as_frames, fetches_of, one_sequence
+from tfengine.training.entry_file import Entry
 from tfengine.training.feeding import make_provider
 from tfengine.training.inference import open_journal, results_in_order
 from tfengine.training.job import Job
-from tfengine.training.journal import Entry
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
 from tfengine.training.setup import make_plan
@@ -73,7 +73,7 @@ def forward(job: Job) -> dict[str, Any]:
         elif context.rank == 0:
             destination = _to_callback(options.forward_callback, model)
         with (
-            open_journal(job, start, path, "output_file") as journal,
+            open_journal(job, model, start, path, "output_file") as journal,
             context.rank_0_excused(),
             destination as sink,
             closing(results_in_order(job, run, provider, journal, compute)) as entries,
@@ -97,10 +97,6 @@ def _hdf_path(options: OutputSettings, epoch: int) -> str | None:
     """None if a callback gets the outputs."""
     path = options.output_file or f"dump-fwd-epoch-{epoch}.hdf"
     if options.forward_callback is not None:
-        if options.output_file:
-            log.warning(
-                f'{path} is not written: "forward_callback" gets the outputs. Pass ++forward_callback None for HDF.'
-            )
         return None
     if Path(path).exists() and not options.forward_override_hdf_output:
         raise ConfigError(f"{path}: exists. Choose another ++output_file, or pass ++forward_override_hdf_output True.")

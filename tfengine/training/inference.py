@@ -1,35 +1,50 @@
 """What forward and search share: the ranks take turns at the batches, and rank 0 gets the results in order."""
 
 import contextlib
+import hashlib
 import logging
 import zlib
-from collections.abc import Callable, Generator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Generator
+
+import numpy as np
 
 from tfengine.checkpoints.names import Start
+from tfengine.config.digests import is_users_class
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
+from tfengine.training.entry_file import Entry
 from tfengine.training.job import Job
-from tfengine.training.journal import Entry, Journal, journal_of
-from tfengine.training.model import Batch
+from tfengine.training.journal import Journal, journal_of
+from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
 
 log = logging.getLogger(__name__)
 
 
 def open_journal(
-    job: Job, start: Start, output: str | None, key: str
+    job: Job, model: Model, start: Start, output: str | None, key: str
 ) -> contextlib.AbstractContextManager[Journal | None]:
     """Rank 0's, if there is an output file."""
     if not output or job.context.rank:
         return contextlib.nullcontext()
-    settings = job.settings
-    index = zlib.crc32(Path(f"{start.prefix}.index").read_bytes()) if start.prefix else None  # it holds checksums
-    values = {**vars(settings.network), **vars(settings.data), **vars(settings.output)}
-    values |= {"checkpoint": f"{start.prefix} #{index}", "preload_from_files": settings.checkpoints.preload_from_files}
-    values |= {"random_seed": settings.run.random_seed, "task": settings.run.task, "forward_override_hdf_output": None}
-    return journal_of(output, key, fingerprint(values, with_times=True))
+    settings, namespace = job.settings, job.stages.namespace
+    values = {**vars(settings.network), **vars(settings.output), "forward_override_hdf_output": None}
+    # The batches' content is compared one by one. The datasets' options also say how labels are spelled.
+    values |= {name: getattr(settings.data, name) for name in ("train", "dev", "eval", "eval_datasets")}
+    values |= {name: getattr(settings.run, name) for name in ("random_seed", "task", "mixed_precision")}
+    values |= {"checkpoint": start.prefix and f"{start.prefix}.index", "epoch": start.network_epoch}
+    values["preload_from_files"] = settings.checkpoints.preload_from_files
+    values["classes"] = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
+    return journal_of(output, key, fingerprint(values, namespace) | {"graph": f"its ops ~{_graph_checksum(model)}"})
+
+
+def _graph_checksum(model: Model) -> str:
+    """Of the kinds of its ops and the values of its constants, wherever the config's code has got those from."""
+    total = 0
+    for op in model.graph.get_operations():
+        constant = op.get_attr("value").SerializeToString() if op.type == "Const" else b""
+        total += zlib.crc32(op.type.encode() + constant)
+    return f"{total % 2**32:08x}"
 
 
 def results_in_order(
@@ -39,33 +54,44 @@ def results_in_order(
     journal: Journal | None,
     compute: Callable[[Batch], Entry],
 ) -> Generator[Entry, None, None]:
-    """The entry of each batch: first those that an earlier run has left in the journal. Do not enter `run` before."""
-    context, position = job.context, None
-    with context.rank_0_excused():
-        for entry in journal.entries() if journal else ():
-            position = entry.facts["position"]
-            yield entry
-    if position := context.gather(position)[0]:
-        log.info(f"{run.title} goes on after batch {position['batch']}")
-        provider.load_state_dict(position)
-        run.result.is_resumed = True
+    """The entry of each batch, on rank 0. Do not enter `run` before.
+
+    All batches are read. One is computed unless the journal has the result for just that content.
+    """
+    context = job.context
+    if run.emitted.kept or run.emitted.dumps:  # a state between batches, and an "hdf_dump" file, need every batch run
+        journal = None
+    finished = context.gather(set(journal.offsets if journal else ()))[0]
+    if finished:
+        log.info(f"{run.title} goes on after batch {len(finished)}")
+
+    def next_entry() -> Entry | None:
+        if not run.has_more():
+            return None
+        batch = run.take()
+        place = {"number": provider.batches_behind, "key": f"{provider.batches_behind} {_checksum(batch)}"}
+        if place["key"] in finished:
+            run.skip_batch()
+            return Entry(place, [])
+        entry = compute(batch)
+        entry.facts.update(place)
+        return entry
+
     with context.working(), run:
-        while entries := sorted(filter(None, context.gather(_next_entry(run, compute))), key=_batch_number):
+        while entries := sorted(filter(None, context.gather(next_entry())), key=lambda entry: entry.facts["number"]):
             with context.rank_0_excused():  # a callback may take its time. Reading and computing may not
                 for entry in entries:
-                    yield entry
-                    if journal:
+                    is_new = entry.facts["key"] not in finished
+                    if journal and is_new:
                         journal.add(entry)
+                    if is_new or journal:
+                        yield journal.read(entry.facts["key"]) if journal and not is_new else entry
 
 
-def _next_entry(run: Pass, compute: Callable[[Batch], Entry]) -> Entry | None:
-    if not run.has_more():
-        return None
-    entry = compute(run.take())
-    entry.facts["position"] = run.position()
-    return entry
-
-
-def _batch_number(entry: Entry) -> int:
-    position: Mapping[str, Any] = entry.facts["position"]
-    return int(position["batch"])
+def _checksum(batch: Batch) -> str:
+    digest = hashlib.sha1(usedforsecurity=False)
+    for name in sorted(batch):
+        array = np.asarray(batch[name])
+        digest.update(f"{name} {array.shape} {array.dtype}".encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+    return digest.hexdigest()

@@ -1,97 +1,56 @@
 """Journal: the finished batches of a forward pass or a search, kept beside its output until that is whole."""
 
 import contextlib
-import io
-import json
 import logging
-import struct
-import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
 
-import numpy as np
-
-from tfengine.config.fingerprint import changes
-from tfengine.errors import UserError
-from tfengine.files import cannot_write
-from tfengine.locks import locked
+from tfengine.config.fingerprint import changed_paths, describe_changes
+from tfengine.locks import locked, verify_locks
+from tfengine.training.entry_file import Entry, EntryFile
 
 log = logging.getLogger(__name__)
-JOURNAL_FORMAT = 1
-_FRAME = struct.Struct("<QI")  # the size and the checksum of an entry
-
-
-@dataclass(frozen=True)
-class Entry:
-    facts: dict[str, Any]
-    arrays: list[np.ndarray]
-
-    def packed(self) -> bytes:
-        content = io.BytesIO()
-        content.write(json.dumps(self.facts).encode() + b"\n")
-        for array in self.arrays:
-            np.save(content, array, allow_pickle=False)
-        return _FRAME.pack(content.tell(), zlib.crc32(content.getbuffer())) + content.getvalue()
+JOURNAL_FORMAT = 2
 
 
 class Journal:
-    """First read `entries` to their end, and then `add`."""
+    """Each entry has a "key", which stands for the batch's number and content."""
 
-    def __init__(self, path: Path, file: BinaryIO, setup: Mapping[str, str]) -> None:
-        self._path, self._file, self._setup = path, file, {**setup, "journal format": str(JOURNAL_FORMAT)}
+    def __init__(self, file: EntryFile, setup: Mapping[str, str]) -> None:
+        self._file, setup = file, {**setup, "journal format": str(JOURNAL_FORMAT)}
+        self.offsets: dict[str, int] = {}
+        """By key, the batches that an earlier run of the same job has finished."""
+        entries = file.scan()
+        first = next(entries, None)
+        if first and not (paths := changed_paths(first[1].facts, setup)):
+            self.offsets = {entry.facts["key"]: offset for offset, entry in entries}
+        else:
+            if first:
+                changes = describe_changes(first[1].facts, setup, paths, 8)
+                log.warning("\n  ".join([f"{file.path} is from another setup, so the work starts over:", *changes]))
+            file.file.truncate(0)
+            file.add(Entry(setup, []))
+        self.has_batches = bool(self.offsets)
 
-    def entries(self) -> Iterator[Entry]:
-        """Those of an earlier run of the same job, up to the one that a kill has cut off."""
-        self._file.seek(0)
-        found = self._read()
-        if (first := next(found, None)) and first.facts == self._setup:
-            yield from found
-            return
-        if first:
-            changed = changes(first.facts, self._setup)
-            log.warning("\n  ".join([f"{self._path} is from another setup, so the work starts over:", *changed]))
-        self._file.truncate(0)
-        self.add(Entry(self._setup, []))
+    def read(self, key: str) -> Entry:
+        return self._file.read(self.offsets[key])
 
     def add(self, entry: Entry) -> None:
-        try:
-            rest = memoryview(entry.packed())
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise UserError(cannot_write(self._path, error)) from None
-
-    def _read(self) -> Iterator[Entry]:
-        end, total = 0, self._path.stat().st_size
-        while len(frame := self._file.read(_FRAME.size)) == _FRAME.size:
-            size, checksum = _FRAME.unpack(frame)
-            if not 0 < size <= total - end or zlib.crc32(raw := self._read_exactly(size)) != checksum:
-                break
-            end, content = self._file.tell(), io.BytesIO(raw)
-            entry = Entry(json.loads(content.readline()), [])
-            while content.tell() < size:
-                entry.arrays.append(np.load(content, allow_pickle=False))
-            yield entry
-        self._file.truncate(end)
-
-    def _read_exactly(self, size: int) -> bytes:
-        parts = []
-        while size and (part := self._file.read(size)):
-            parts.append(part)
-            size -= len(part)
-        return b"".join(parts)
+        verify_locks()
+        self._file.add(entry)
+        self.has_batches = True
 
 
 @contextlib.contextmanager
 def journal_of(output: str, key: str, setup: Mapping[str, str]) -> Iterator[Journal]:
-    """It is removed once the block has succeeded. `key` is the one that names `output`."""
+    """It is removed once the block has succeeded, and stays after any error. `key` is the one that names `output`."""
     path = Path(output).with_name(f".{Path(output).name}.journal")
     with locked(output, key), path.open("a+b", buffering=0) as file:
+        journal = Journal(EntryFile(path, file), setup)
         try:
-            yield Journal(path, file, setup)
-        except UserError:
-            path.unlink()  # once the input is corrected, these batches may no longer fit it
+            yield journal
+        except BaseException:
+            if not journal.has_batches:
+                path.unlink(missing_ok=True)
             raise
         path.unlink()

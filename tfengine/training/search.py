@@ -17,11 +17,11 @@ from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError, UserError
 from tfengine.network.beams import DEAD
 from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_key
+from tfengine.training.entry_file import Entry
 from tfengine.training.feeding import make_provider
 from tfengine.training.hypotheses import Found, count_errors, write_hypotheses
 from tfengine.training.inference import open_journal, results_in_order
 from tfengine.training.job import Job
-from tfengine.training.journal import Entry
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
 from tfengine.training.setup import make_plan
@@ -65,7 +65,7 @@ def search(job: Job) -> dict[str, Any]:
             return Entry({"found": found, "errors": errors}, [])
 
         file, results, errors = options.search_output_file, list[Found](), Counter[str]()
-        with open_journal(job, start, file, "search_output_file") as journal:
+        with open_journal(job, model, start, file, "search_output_file") as journal:
             for entry in results_in_order(job, run, provider, journal, compute):
                 errors.update(entry.facts["errors"])
                 for found in entry.facts["found"] if context.rank == 0 else ():
