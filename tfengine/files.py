@@ -52,7 +52,7 @@ def wait_for_background_writes(seconds: float) -> None:
 def remove_stale_scratch_files(path: Path) -> None:
     """What killed jobs left of files whose names begin like `path`. Only for the holder of its lock."""
     pattern = re.compile(
-        rf"\.{re.escape(path.name)}(\.pretrain)?(\.\d+(\.step\d+)?|\.learning_rates|\.metrics\.jsonl(\.old)?)?\.\d+\.partial.*"
+        rf"\.{re.escape(path.name)}(\.pretrain)?(\.\d+(\.step\d+)?|\.learning_rates|\.\w+\.json|\.metrics\.jsonl(\.old)?)?\.\d+\.partial.*"
     )
     for scratch in path.parent.iterdir():
         if pattern.fullmatch(scratch.name):

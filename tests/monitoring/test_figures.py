@@ -61,7 +61,9 @@ def test_a_kill_before_the_last_scores_are_in_the_rate_file(project):
     rates.write_text(rates.read_text().replace("'dev_score': -44.0,", ""))
     assert "epoch 2 dev" in project.run("train").out and Path("out/model.metrics.jsonl").read_text() == whole
     assert points(EventAccumulator("out/model.tensorboard"), "epoch/dev_score") == [(5, -19), (10, -44)]
-    project.run("train", "++start_epoch", 1, "++num_epochs", 1)
+    for index in Path("out").glob("*.index"):
+        index.unlink()
+    project.run("train", "++num_epochs", 1)
     assert Path("out/model.metrics.jsonl.old").read_text() == whole
     assert points(EventAccumulator("out/model.tensorboard"), "epoch/dev_score") == [(5, -19)]
 

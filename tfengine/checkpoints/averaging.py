@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average, is_average, write_note
-from tfengine.checkpoints.best import best_first, judged_epochs, judging_score
+from tfengine.checkpoints.best import best_first, by_setup, judged_epochs, judging_score
 from tfengine.checkpoints.choosing import best_saved
 from tfengine.checkpoints.files import exists, read_checkpoint, write_checkpoint
 from tfengine.checkpoints.index import stored_shapes
+from tfengine.checkpoints.labels import shared_labels, write_labels
 from tfengine.checkpoints.names import NUMBERING, existing_prefix, saved_epochs, without_ending
 from tfengine.checkpoints.rate_file import read_history
 from tfengine.checkpoints.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
 from tfengine.config.settings import CheckpointSettings
-from tfengine.errors import CheckpointError, ConfigError, UserError
+from tfengine.errors import CheckpointError, UserError
 from tfengine.locks import locked
 from tfengine.tensor.tensor import Arrays
 
@@ -45,8 +46,6 @@ class Average:
 
 
 def average(settings: CheckpointSettings, choice: Choice, output: str | None) -> Average:
-    if not settings.model and not (output and choice.checkpoints):
-        raise ConfigError('key "model": is not set. Set it, or pass --checkpoints and --output.')
     prefix = without_ending(output) if output else f"{settings.model}{AVERAGE}"
     if os.path.isdir(prefix) or prefix.endswith(os.sep):
         raise UserError(f"{prefix}: is a folder. Add a name, as in {os.path.join(prefix, 'average')}.")
@@ -58,11 +57,12 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
     sources, chosen_by = _chosen(settings, choice)
     _check_distinct(sources)
     _check_alike(sources)
-    vocabularies = _shared_vocabularies(sources)
+    vocabularies, labels = _shared_vocabularies(sources), shared_labels(sources)
     parameters, step = _mean(sources)
     with locked(prefix, "--output"):
         write_checkpoint(prefix, parameters, step)
         write_note(prefix, sources, max(map(_epoch_of, sources)))
+        write_labels(prefix, labels)
         if vocabularies:
             write_vocabularies(vocabulary_path(prefix), vocabularies)
         else:  # those of an earlier average would give the labels wrong names
@@ -84,12 +84,13 @@ def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], st
         raise CheckpointError(
             f'there are no {count} checkpoints: {listing} Ask for fewer, or see "cleanup_old_models".'
         )
-    history = read_history(settings.rate_file or "")
+    history = read_history(settings.rate_file)
     score = judging_score(history, settings)
     if choice.last or not (choice.best or score or settings.best_epoch_measure):
         ranked, chosen_by = sorted(saved, reverse=True), "the last"
         wanted = list(range(ranked[0], ranked[0] - count, -1))
-        near = [epoch for epoch in ranked if 2 * epoch > ranked[0]]
+        first = min(by_setup(history)[-1], default=0) if len(by_setup(history)) > 1 else 0
+        near = [epoch for epoch in ranked if 2 * epoch > ranked[0] and epoch >= min(first, ranked[0])]
     else:
         ranked, chosen_by = best_saved(settings, saved, len(saved)), f"the best by {score}"
         scores = judged_epochs(history, settings)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfengine.checkpoints.best import best_first, judged_epochs, judging_score
+from tfengine.checkpoints.best import best_first, by_setup, judged_epochs, judging_score
 from tfengine.checkpoints.files import exists, remove_checkpoint
 from tfengine.checkpoints.names import Start, saved
 from tfengine.checkpoints.rate_file import History
@@ -15,6 +15,7 @@ from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
 
 log = logging.getLogger(__name__)
+_OF_TEST_SET = ("eval_score", "eval_error")
 
 
 def remove_step_checkpoints(model: str, newest: Start) -> None:
@@ -63,7 +64,14 @@ class Cleanup:
             start for start in saved(settings.model, STATE) if not start.is_within_epoch and start.epoch <= last_epoch
         ]
         epochs = [start.epoch for start in ours if exists(str(start.prefix))]
-        kept = self.kept(epochs, {epoch: record.scores for epoch, record in history.items()})
+        scores = {
+            epoch: {
+                f"{key} {number}": value for key, value in record.scores.items() if not key.startswith(_OF_TEST_SET)
+            }
+            for number, run in enumerate(by_setup(history))
+            for epoch, record in run.items()
+        }
+        kept = self.kept(epochs, scores)
         wants_best = settings.early_stopping_patience or settings.best_epoch_measure or settings.load_epoch == "best"
         if (wants_best or self.keep_best_n) and judging_score(history, settings):
             kept.update([epoch for epoch in best_first(judged_epochs(history, settings)) if epoch in epochs][:1])

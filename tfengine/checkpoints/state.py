@@ -14,7 +14,7 @@ from tfengine.errors import CheckpointError
 from tfengine.tensor.tensor import Arrays
 
 STATE = ".state.npz"
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 
 
 class NewerFormatError(CheckpointError):
@@ -39,6 +39,13 @@ class TrainingState:
     ranks: list[RankState] = field(default_factory=list)
     trained: Arrays = field(default_factory=dict)
     """The parameters for which the checkpoint itself has the moving average."""
+    origin: dict[str, Any] | None = None
+    """The keys that said where the run began, such as `load`. None if that is unknown."""
+    updated: list[str] = field(default_factory=list)
+    """The variables that the run has trained."""
+    dumps: dict[str, Any] = field(default_factory=dict)
+    """By file, how far its `hdf_dump` layer has got."""
+    version: int = STATE_FORMAT
 
 
 def write_state(path: Path, state: TrainingState) -> None:
@@ -46,6 +53,9 @@ def write_state(path: Path, state: TrainingState) -> None:
         "history": {epoch: asdict(record) for epoch, record in state.history.items()},
         "setup": state.setup,
         "ranks": [rank.facts for rank in state.ranks],
+        "origin": state.origin,
+        "updated": state.updated,
+        "dumps": state.dumps,
     }
     arrays = {"format": np.array(STATE_FORMAT), "updates": np.array(state.updates)}
     arrays["facts"] = np.frombuffer(json.dumps(facts, sort_keys=True, default=str).encode(), np.uint8)
@@ -56,13 +66,13 @@ def write_state(path: Path, state: TrainingState) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def read_state(prefix: str) -> TrainingState | None:
+def read_state(prefix: str, *, with_arrays: bool = True) -> TrainingState | None:
     """None if the checkpoint came without, as RETURNN's do."""
     path = prefix + STATE
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
             if (version := int(arrays["format"])) <= STATE_FORMAT:
-                return _parse(arrays, version)
+                return _parse(arrays, version, with_arrays=with_arrays)
     except FileNotFoundError:
         return None
     except (
@@ -80,9 +90,9 @@ def read_state(prefix: str) -> TrainingState | None:
     raise NewerFormatError(f"{path}: has format {version}, from a newer tfengine. Upgrade tfengine.")
 
 
-def _parse(arrays: Any, version: int) -> TrainingState:
+def _parse(arrays: Any, version: int, *, with_arrays: bool) -> TrainingState:
     def group(name: str) -> Arrays:
-        return {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")}
+        return {key.partition("/")[2]: arrays[key] for key in arrays if with_arrays and key.startswith(f"{name}/")}
 
     facts = json.loads(arrays["facts"].tobytes()) if version > 1 else {"history": {}, "setup": {}, "ranks": []}
     return TrainingState(
@@ -92,4 +102,8 @@ def _parse(arrays: Any, version: int) -> TrainingState:
         facts["setup"],
         [RankState(own, group(f"rank{number}")) for number, own in enumerate(facts["ranks"])],
         group("trained"),
+        facts.get("origin"),
+        facts.get("updated", sorted({key.split("/", 1)[1].rsplit("/", 2)[0] for key in arrays if "slots/" in key})),
+        facts.get("dumps", {}),
+        version,
     )

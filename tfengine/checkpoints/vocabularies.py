@@ -51,7 +51,7 @@ def find_vocabularies(
     settings: CheckpointSettings, start: Start, build: Callable[[], Vocabularies], *, training: bool
 ) -> Vocabularies:
     """Those of the checkpoint that is loaded or of the run's others. They are built only for a new model."""
-    own = settings.model if saved(settings.model) else None
+    own = settings.model if saved(settings.model) else ""
     model = start.prefix if start.prefix == settings.model else re.sub(NUMBERING + "$", "", start.prefix or "")
     if not (model := model or own):
         return build()

@@ -1,10 +1,10 @@
-"""Write what `hdf_dump` layers see. The sequences wait in a nameless file, so the HDF file appears whole."""
+"""Write what `hdf_dump` layers see. The sequences wait in a spool file, so the HDF file appears whole."""
 
 import logging
 import math
 import os
-import pickle
 import tempfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,10 @@ from tfengine.errors import NetworkError
 from tfengine.network.contexts import Dump
 from tfengine.options import call_offering
 from tfengine.tensor import Tensor, TensorDict, batch_dim
+from tfengine.training.entry_file import Entry, EntryFile
 
 log = logging.getLogger(__name__)
+SPOOL_FORMAT = 1
 
 
 def fetches_of(x: Tensor) -> list[Any]:
@@ -43,17 +45,41 @@ def as_frames(x: Tensor) -> tuple[Array, Sequence[int] | None]:
 
 
 class _Spool(Dataset):
-    def __init__(self, path: str, dump: Dump) -> None:
+    """The sequences of one HDF file. Its first entry says how many that file had before this run."""
+
+    def __init__(self, dump: Dump, entries: EntryFile) -> None:
         super().__init__(name=dump.layer)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.dump, self._tags, self._offsets = dump, list[str](), list[int]()
-        self._file = tempfile.TemporaryFile(dir=Path(path).parent)  # noqa: SIM115
+        self.dump, self.entries, self._tags, self._offsets = dump, entries, list[str](), list[int]()
         self.labels = {"data": list(dump.labels)} if dump.labels else {}
+        self.is_written, self.is_in_checkpoint = False, False
+
+    def begin(self, earlier: Dataset | None) -> None:
+        tags = earlier.get_all_tags() if earlier else []
+        self.entries.file.truncate(0)
+        self.entries.add(Entry({"format": SPOOL_FORMAT, "inherited": len(tags)}, []))
+        for index, tag in enumerate(tags):
+            assert earlier
+            self.add(tag, dict(earlier.read_seq(index)))
+
+    def go_back(self, count: int | None) -> bool:
+        """Keep so many sequences of an earlier run's spool, by default the inherited ones. False if it lacks some."""
+        found = self.entries.scan()
+        if not (first := next(found, None)) or first[1].facts.get("format") != SPOOL_FORMAT:
+            return False
+        count = first[1].facts["inherited"] if count is None else count
+        places = [(offset, entry.facts["tag"]) for offset, entry in found]
+        if len(places) < count:
+            return False
+        if len(places) > count:
+            self.entries.file.truncate(places[count][0])
+        self._offsets, self._tags = [offset for offset, _ in places[:count]], [tag for _, tag in places[:count]]
+        return True
 
     def add(self, tag: str, seq: Seq) -> None:
+        arrays = [x.astype(bytes) if x.dtype.hasobject else x for x in map(np.asarray, seq.values())]
+        self._offsets.append(self.entries.add(Entry({"tag": tag, "keys": list(seq)}, arrays)))
         self._tags.append(tag)
-        self._offsets.append(self._file.seek(0, os.SEEK_END))
-        pickle.dump(seq, self._file)
+        self.is_written = self.is_in_checkpoint = False
 
     def describe(self) -> TensorDict:
         labels = {key: x.sparse_dim for key, x in self.dump.values.items() if x.sparse and x.dim}
@@ -71,55 +97,110 @@ class _Spool(Dataset):
         return [self._tags[index] for index in indices]
 
     def read_seq(self, index: int) -> Mapping[str, Any]:
-        self._file.seek(self._offsets[index])
-        return pickle.load(self._file)  # only ever what `add` has written
-
-    def close(self) -> None:
-        self._file.close()
+        entry = self.entries.read(self._offsets[index])
+        return dict(zip(entry.facts["keys"], entry.arrays, strict=True))
 
 
 class DumpFiles:
     """The files of one model. Call `end_pass` after each pass over a dataset, and `close` at the end."""
 
     def __init__(self) -> None:
-        self._open: dict[str, _Spool] = {}
+        self._spools: dict[str, _Spool] = {}
+        self._model: str | None = None
+
+    def keep_beside(self, model: str) -> None:
+        """For a training: the spools outlive the process, so that a restart can take them up."""
+        self._model = model
+
+    def resume(self, saved: Mapping[str, Any], dumps: Sequence[Dump]) -> list[str]:
+        """Go back to what `checkpoint` gave. Returns the layers whose sequences have been restored."""
+        by_layer = {dump.layer: dump for dump in dumps}
+        for path, facts in saved.items():
+            if facts["layer"] in by_layer and self._spool_path(path).exists():
+                spool = self._open(path, by_layer[facts["layer"]])
+                if spool.go_back(facts["count"]):
+                    spool.is_written, self._spools[path] = facts["is_written"], spool
+                else:
+                    spool.entries.file.close()
+        return [spool.dump.layer for spool in self._spools.values()]
+
+    def checkpoint(self) -> dict[str, Any]:
+        """What a checkpoint has to store. Call it once the checkpoint before is on the disk."""
+        for path, spool in list(self._spools.items()):
+            if spool.is_written and spool.is_in_checkpoint:
+                self._remove(path)
+            else:
+                os.fsync(spool.entries.file.fileno())
+                spool.is_in_checkpoint = spool.is_written
+        return {
+            path: {"layer": spool.dump.layer, "count": spool.get_total_num_seqs(), "is_written": spool.is_written}
+            for path, spool in self._spools.items()
+        }
 
     def add(self, dump: Dump, fetched: Mapping[str, Any], tags: Sequence[str], **of_pass: Any) -> None:
         if callable(dump.filename):
             path = os.fspath(call_offering("filename", dump.filename, of_pass))
         else:
             path = dump.filename.format(**of_pass) if dump.per_pass else dump.filename
-        if path not in self._open:
-            self._open[path] = self._begin(path, dump)
+        if path not in self._spools:
+            self._begin(path, dump)
+        elif self._spools[path].is_written:
+            _refuse_overwriting(path, dump)
         for row, tag in enumerate(tags):
             seq = {}
             for key, spec in dump.values.items():
                 seq[key], sizes = as_frames(one_sequence(spec, fetched[key], row))
                 seq |= {"sizes" if key == "data" else f"{key}_sizes": np.array(sizes, np.int32)} if sizes else {}
-            self._open[path].add(tag, seq)
+            self._spools[path].add(tag, seq)
 
-    def _begin(self, path: str, dump: Dump) -> _Spool:
-        exists = os.path.exists(path)
-        if exists and not dump.extends:
-            remedy = 'Remove it, put {dataset_name} and {epoch} into "filename", or set "extend_existing_file".'
-            raise NetworkError(f'layer "{dump.layer}": {path} exists. {remedy}', layer=dump.layer, option="filename")
-        spool = _Spool(path, dump)
-        if exists:
-            earlier = init_dataset(path)
-            for index, tag in enumerate(earlier.get_all_tags()):
-                spool.add(tag, dict(earlier.read_seq(index)))
-        return spool
+    def _begin(self, path: str, dump: Dump) -> None:
+        # A spool that is already there shows that a killed run of this model wrote the file, after its checkpoint.
+        is_own = self._model is not None and self._spool_path(path).exists()
+        if not is_own:
+            _refuse_overwriting(path, dump)
+        spool = self._spools[path] = self._open(path, dump)
+        if not (is_own and spool.go_back(None)):
+            _refuse_overwriting(path, dump)
+            spool.begin(init_dataset(path) if os.path.exists(path) else None)
+
+    def _spool_path(self, path: str) -> Path:
+        model = Path(self._model or "")
+        return model.with_name(f".{model.name}.{zlib.crc32(os.fsencode(path)):08x}.spool")
+
+    def _open(self, path: str, dump: Dump) -> _Spool:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        if self._model:
+            return _Spool(dump, EntryFile(self._spool_path(path), self._spool_path(path).open("a+b", buffering=0)))
+        nameless = tempfile.TemporaryFile(buffering=0, dir=Path(path).parent)  # noqa: SIM115
+        return _Spool(dump, EntryFile(Path(path), nameless))
+
+    def _remove(self, path: str) -> None:
+        self._spools.pop(path).entries.file.close()
+        if self._model:
+            self._spool_path(path).unlink(missing_ok=True)
 
     def end_pass(self) -> None:
-        self._write([path for path, spool in self._open.items() if spool.dump.per_pass])
+        self._write([path for path, spool in self._spools.items() if spool.dump.per_pass])
 
     def close(self, *, complete: bool) -> None:
-        self._write(list(self._open) if complete else [])
-        for spool in self._open.values():
-            spool.close()
+        try:
+            if complete:
+                self._write(list(self._spools))
+                for path in list(self._spools):
+                    self._remove(path)
+        finally:
+            for spool in self._spools.values():
+                spool.entries.file.close()
 
     def _write(self, paths: Sequence[str]) -> None:
         for path in paths:
-            count = write_hdf(self._open[path], path, overwrite=True)
-            self._open.pop(path).close()
-            log.info(f"wrote {count} sequences to {path}")
+            if not (spool := self._spools[path]).is_written:
+                count = write_hdf(spool, path, overwrite=True)
+                spool.is_written = True
+                log.info(f"wrote {count} sequences to {path}")
+
+
+def _refuse_overwriting(path: str, dump: Dump) -> None:
+    if os.path.exists(path) and not dump.extends:
+        remedy = 'Remove it, put {dataset_name} and {epoch} into "filename", or set "extend_existing_file".'
+        raise NetworkError(f'layer "{dump.layer}": {path} exists. {remedy}', layer=dump.layer, option="filename")

@@ -2,28 +2,52 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from tfengine.checkpoints.best import measure
+from tfengine.checkpoints.best import LAST_OF_SETUP, measure
 from tfengine.checkpoints.rate_file import EpochRecord, History
 from tfengine.config.settings import RateSettings
 from tfengine.config.stages import Stage
 
+CONFIGURED_RATE = "configured_learning_rate"
+"""In an epoch's record, what `configured_rate` gave for it at the time."""
 
-def rates_in_stage(epoch: int, history: History, stage: Stage) -> tuple[float, float]:
-    """The rate to train with, and the one to record. Pretraining and the epoch after it bypass the control."""
-    rates, given = stage.settings.rates, stage.learning_rate
+
+def rate_in_stage(epoch: int, history: History, stage: Stage) -> float:
+    """Pretraining and the epoch after it bypass the control. After an edit, the control starts from the new rate."""
+    rates, of_pretraining = stage.settings.rates, stage.settings.stages.pretrain_learning_rate
+    if stage.learning_rate is not None:
+        return stage.learning_rate
     if rates.use_learning_rate_control_always or not (stage.is_pretraining or stage.follows_pretraining):
-        rate = rate_for_epoch(epoch, history, rates) if given is None else given
-        return rate, rate
-    own = stage.settings.stages.pretrain_learning_rate if stage.is_pretraining else None
-    rate = rates.learning_rate if own is None else own
-    return rate, given or listed_rates(rates).get(epoch) or rate
+        is_edited = is_rate_edited(epoch, history, stage)
+        return configured_rate(epoch, rates) if is_edited else rate_for_epoch(epoch, history, rates)
+    if stage.is_pretraining and of_pretraining is not None:
+        return of_pretraining
+    return rates.listed.get(epoch, rates.learning_rate)
+
+
+def configured_rate(epoch: int, settings: RateSettings) -> float:
+    """The rate that the config gives an epoch, before any control."""
+    listed = settings.listed
+    reached = [number for number in listed if number <= epoch]
+    return listed[max(reached)] if reached else settings.learning_rate
+
+
+def is_rate_edited(epoch: int, history: History, stage: Stage) -> bool:
+    """Whether the config now gives the epoch before this one another rate than it did when that was trained."""
+    if epoch - 1 not in history:
+        return False
+    rate, stages = configured_rate(epoch - 1, stage.settings.rates), stage.settings.stages
+    if (before := history[epoch - 1].meta.get(CONFIGURED_RATE)) is not None:
+        return bool(before != rate)
+    # Files of RETURNN and of older releases do not say. There, some epoch has had the rate, unless networks set theirs.
+    is_staged = stages.get_network or (stages.pretrain and stage.settings.rates.use_learning_rate_control_always)
+    return not is_staged and not any(math.isclose(record.learning_rate, rate) for record in history.values())
 
 
 def rate_for_epoch(epoch: int, history: History, settings: RateSettings) -> float:
     """A listed rate comes first. After the list, the control starts from the last rate used."""
-    listed = listed_rates(settings)
+    listed = settings.listed
     if epoch in listed:
         return listed[epoch]
     known = {number: EpochRecord(rate) for number, rate in listed.items()} | history
@@ -48,13 +72,6 @@ def rate_for_epoch(epoch: int, history: History, settings: RateSettings) -> floa
     return _apply(settings.learning_rate_growth or settings.newbob_learning_rate_growth, rate)
 
 
-def listed_rates(settings: RateSettings) -> Mapping[int, float]:
-    rates = settings.learning_rates
-    if isinstance(rates, Mapping):
-        return rates
-    return dict(enumerate([rates] if isinstance(rates, int | float) else rates, 1))
-
-
 def _apply(change: float | Callable[[float], float], rate: float) -> float:
     return float(change(rate)) if callable(change) else rate * change
 
@@ -69,7 +86,7 @@ def _change_of_score(epoch: int, past: list[EpochRecord], settings: RateSettings
     changes = []
     for old, new in itertools.pairwise(past[-span - 1 :]):
         key = measure(new.scores, settings)
-        if key is None or key != measure(old.scores, settings):
+        if key is None or key != measure(old.scores, settings) or old.meta.get(LAST_OF_SETUP):
             return None
         change = new.scores[key] - old.scores[key]
         if settings.learning_rate_control != "newbob_abs" and change:

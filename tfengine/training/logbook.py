@@ -4,22 +4,15 @@ import functools
 import logging
 from dataclasses import replace
 
-from tfengine.checkpoints.best import (
-    best_first,
-    epochs_without_gain,
-    judged_epochs,
-    judging_score,
-    measure,
-    requested_measures,
-)
+from tfengine.checkpoints.best import LAST_OF_SETUP, best_first, epochs_without_gain, judged_epochs, judging_score
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.rate_file import EpochRecord, History, read_history, write_history
 from tfengine.checkpoints.writer import BackgroundWriter
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
-from tfengine.errors import suggest
-from tfengine.training.learning_rates import rates_in_stage
+from tfengine.errors import CheckpointError
+from tfengine.training.learning_rates import CONFIGURED_RATE, configured_rate, is_rate_edited, rate_in_stage
 from tfengine.training.passes import PassResult
 
 log = logging.getLogger(__name__)
@@ -30,10 +23,10 @@ class Logbook:
     def __init__(self, settings: Settings, context: DistributedContext, writer: BackgroundWriter) -> None:
         self._settings, self._context, self._writer = settings, context, writer
         self._path = path = settings.checkpoints.rate_file
-        self.history: History = context.from_rank_0(lambda: read_history(path)) if path else {}
+        self.history: History = context.from_rank_0(lambda: read_history(path))
 
     def write(self) -> None:
-        if self._path and self._context.rank == 0:
+        if self._context.rank == 0:
             self._writer.submit(functools.partial(write_history, self._path, self.snapshot()))
 
     def snapshot(self) -> History:
@@ -81,7 +74,7 @@ class Logbook:
         """It follows from the scores alone, so all ranks agree on it, and so does a resumed run."""
         settings = self._settings.checkpoints
         history = {epoch: record for epoch, record in self.history.items() if epoch <= last and record.scores}
-        if not (settings.early_stopping_patience and history):
+        if not (settings.early_stopping_patience and history) or history[max(history)].meta.get(LAST_OF_SETUP):
             return None
         scores = judged_epochs(history, settings)
         if (count := epochs_without_gain(scores, settings.early_stopping_min_delta)) < settings.early_stopping_patience:
@@ -92,28 +85,27 @@ class Logbook:
             f"epoch{'s' * (count > 1)}. The best is epoch {best} with {scores[best]:.4f}; ++load_epoch best loads it."
         )
 
-    def rates(self, epoch: int, stage: Stage) -> tuple[float, float]:
-        """The rate to train with, and the one to record."""
-        rate, recorded = rates_in_stage(epoch, self.history, stage)
-        if epoch in self.history and self.history[epoch].learning_rate != recorded:
-            rate = recorded = self.history[epoch].learning_rate
-            log.warning(f"{self._path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
-        if rate != recorded:
-            log.warning(
-                f"epoch {epoch} has the learning rate {rate:g} of pretraining, but is recorded with {recorded:g}, as "
-                "in RETURNN. Set use_learning_rate_control_always = True to train with the second."
+    def rate(self, epoch: int, stage: Stage) -> float:
+        """The epoch's learning rate. An entry of the file that has no scores yet sets it."""
+        rate, is_edited = rate_in_stage(epoch, self.history, stage), is_rate_edited(epoch, self.history, stage)
+        if epoch not in self.history or (entered := self.history[epoch].learning_rate) == rate:
+            return rate
+        if is_edited:
+            raise CheckpointError(
+                f"{self._path}: sets the learning rate of epoch {epoch} to {entered:g}, but the config has been "
+                f"changed to give {rate:g}. Remove that entry, or undo the change."
             )
-        return rate, recorded
+        log.warning(f"{self._path} sets the learning rate of epoch {epoch} to {entered:g}, over the config's.")
+        return entered
 
-    def add_epoch(self, epoch: int, rate: float, result: PassResult) -> None:
+    def add_epoch(self, epoch: int, rate: float, stage: Stage, result: PassResult) -> None:
         meta = {"epoch_num_train_steps": result.steps, _TIME: round(result.seconds)}
-        self.history[epoch] = EpochRecord(rate, result.scores.named("train"), meta)
+        configured = {CONFIGURED_RATE: configured_rate(epoch, stage.settings.rates)}
+        self.history[epoch] = EpochRecord(rate, result.scores.named("train"), meta | configured)
         self.write()
 
-    def check_measure(self, epoch: int) -> None:
-        scores, requested = self.history[epoch].scores, requested_measures(self._settings.rates)
-        if requested and (used := measure(scores, self._settings.rates)) not in requested:
-            log.warning(
-                f'key "learning_rate_control_error_measure": there is no score "{requested[0]}", so "{used}" is used. '
-                + suggest(requested[0], scores)
-            )
+    def end_setup(self, epoch: int) -> None:
+        """Later scores cannot be compared with those up to this epoch."""
+        if epoch in self.history:
+            self.history[epoch].meta[LAST_OF_SETUP] = True
+            self.write()

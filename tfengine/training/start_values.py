@@ -2,14 +2,17 @@
 
 import itertools
 import logging
+import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from tfengine.backend import tf
 from tfengine.checkpoints.files import Shapes, read_checkpoint
-from tfengine.checkpoints.names import Start, existing_prefix
+from tfengine.checkpoints.index import stored_shapes
+from tfengine.checkpoints.names import Start, existing_prefix, without_ending
+from tfengine.checkpoints.state import TrainingState, read_state
 from tfengine.config.pretrained import Pretrained
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
@@ -32,7 +35,9 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
     """The variables and the global step. `preload_from_files` comes first, then the checkpoint, then `load_on_init`."""
     shapes, arrays, step = shapes_of(plan), Arrays(), 0
     for key, source in preloads(settings, start).items():
-        arrays |= _loaded(source, shapes, f'key "preload_from_files", entry "{key}"')
+        loaded = _loaded(source, shapes, f'key "preload_from_files", entry "{key}"')
+        refuse_replacing_trained(key, source, loaded, settings, start)
+        arrays |= loaded
     if start.prefix:
         lacking = {name: shape for name, shape in shapes.items() if name not in arrays}
         stored, step = read_checkpoint(start.prefix, lacking, optional=with_own_source(plan))
@@ -55,6 +60,32 @@ def preloads(settings: Settings, start: Start) -> dict[str, Pretrained]:
         if (task in ("train", "initialize_model") and start.begins_training) if for_training else task != "train":
             chosen[key] = source
     return chosen
+
+
+def refuse_replacing_trained(
+    key: str, source: Pretrained, names: Collection[str], settings: Settings, start: Start
+) -> None:
+    """Outside training, a preload may only add to a checkpoint whose state shows what was trained."""
+    if not start.prefix or (start.begins_training and settings.run.task in ("train", "initialize_model")):
+        return
+    is_itself = os.path.realpath(without_ending(source.filename)) == os.path.realpath(start.prefix)
+    if is_itself or not (state := read_state(start.prefix, with_arrays=False)):
+        return
+    if replaced := sorted(set(names) & trained_variables(start.prefix, state)):
+        raise ConfigError(
+            f'key "preload_from_files", entry "{key}": would replace "{replaced[0]}", which {start.prefix} has '
+            'trained. Set "init_for_train": True if the training is to start from it, or narrow it by "prefix" or '
+            '"ignore_params".'
+        )
+
+
+def trained_variables(prefix: str, state: TrainingState) -> set[str]:
+    """Before format 3, the optimizer's slots tell. Plain SGD has none, and trained all that is not frozen."""
+    if state.version >= 3 or state.updated or not (state.updates and state.setup):
+        return set(state.updated)
+    frozen = [path for path, text in state.setup.items() if path.endswith("/trainable") and text == "False"]
+    layers = tuple(f"{path.split('/')[1]}/" for path in frozen)
+    return {name for name in stored_shapes(prefix) if not name.startswith(layers)}
 
 
 def with_own_source(plan: NetworkPlan) -> dict[str, Pretrained]:

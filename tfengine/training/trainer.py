@@ -10,26 +10,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfengine.checkpoints.choosing import training_start
+from tfengine.checkpoints.choosing import origin_of_run, training_start
 from tfengine.checkpoints.cleanup import Cleanup, remove_step_checkpoints
-from tfengine.checkpoints.files import write_checkpoint
-from tfengine.checkpoints.names import Start, checkpoint_of, saved_epochs
+from tfengine.checkpoints.files import exists, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.names import Start, checkpoint_of
 from tfengine.checkpoints.state import RankState, TrainingState, read_state
 from tfengine.checkpoints.writer import BackgroundWriter
-from tfengine.config.fingerprint import changes, training_setup
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
-from tfengine.errors import Stopped
+from tfengine.errors import CheckpointError, NetworkError, Stopped
 from tfengine.locks import locked
+from tfengine.network.planning import plan_network
 from tfengine.training.job import Job
 from tfengine.training.learner import Learner
 from tfengine.training.logbook import Logbook
+from tfengine.training.measures import check_measures, unknown_measures
 from tfengine.training.model import Model
 from tfengine.training.monitor import Monitor
 from tfengine.training.passes import Pass
 from tfengine.training.pauses import Pauses
 from tfengine.training.resuming import rank_states, restore
 from tfengine.training.setup import make_plan
+from tfengine.training.setup_changes import SetupChanges, training_setup
+from tfengine.training.start_values import trained_variables
 from tfengine.training.stepping import Epoch
 
 log = logging.getLogger(__name__)
@@ -57,17 +60,24 @@ def initialize_model(job: Job) -> None:
         context, settings = job.context, job.stages.enter(start.network_epoch).settings
         is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
         plan = make_plan(replace(job, settings=settings), None if is_described else job.datasets.for_training())
-        prefix = settings.checkpoints.model or "model"
+        prefix = settings.checkpoints.model
+        context.from_rank_0(lambda: _refuse_replacing(prefix, start))
         with Model(plan, settings.run, context) as model:
             model.start_from(settings, start)
             context.from_rank_0(lambda: write_checkpoint(prefix, model.parameters(), model.global_step))
     log.info(f"saved {prefix}")
 
 
+def _refuse_replacing(prefix: str, start: Start) -> None:
+    """Only earlier initial values are replaced."""
+    if exists(prefix) and (start.prefix == prefix or read_checkpoint(prefix, {})[1]):
+        raise CheckpointError(f'{prefix}: holds trained values or is loaded itself. Choose another "model".')
+
+
 @contextlib.contextmanager
 def _holding_model(job: Job) -> Iterator[Start]:
     settings = job.settings.checkpoints
-    with locked(settings.model, "model") if settings.model and not job.context.rank else contextlib.nullcontext():
+    with locked(settings.model, "model") if not job.context.rank else contextlib.nullcontext():
         yield job.context.from_rank_0(lambda: training_start(settings, verify=True))
 
 
@@ -92,11 +102,15 @@ class Trainer:
         self._writer, self._logbook = writer, Logbook(job.settings, job.context, writer)
         self._pauses = Pauses(self._settings, job.stop, 0)
         self._monitor = Monitor(job.settings, job.context.rank, writer)
+        self._setup = self._current_setup()
+        self._origin: dict[str, Any] | None = None
+        self._updated: set[str] = set()
 
     def run(self, start: Start) -> None:
         last_epoch = self._settings.num_epochs
-        if not self._prefix:
-            log.warning('key "model" is not set, so no checkpoint will be saved.')
+        self._refuse_unknown_measures(start)
+        if not self._stages.namespace.get("model"):
+            log.info(f'key "model" is not set, so the checkpoints are {self._prefix}.NNN')
         resumed = self._resume(start)
         if last_epoch and start.epoch >= last_epoch:
             log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
@@ -104,7 +118,6 @@ class Trainer:
         if not start.is_within_epoch and (reason := self._logbook.reason_to_stop(start.epoch)):
             log.info(f"{reason} Raise early_stopping_patience to train on.")
             return
-        self._warn_of_later_epochs(start)
         self._logbook.forget_epochs_after(start)
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
             if epoch > start.network_epoch:
@@ -112,22 +125,22 @@ class Trainer:
             self._train_epoch(epoch, resumed if epoch == start.epoch + 1 else [])
             with self.learner.stepper.updater.average.in_place():
                 reason = self._finish_epoch(epoch)
-            if epoch == start.epoch + 1:
-                self._logbook.check_measure(epoch)
             if reason:
                 log.info(reason)
                 return
 
     def _finish_epoch(self, epoch: int) -> str | None:
         """Save and score it. Returns the reason to stop early, if there is one."""
-        settings = self._settings
-        saves = bool(self._prefix) and (epoch % settings.save_interval == 0 or epoch == settings.num_epochs)
+        settings, stage = self._settings, self.learner.stage
+        saves = epoch % settings.save_interval == 0 or epoch == settings.num_epochs
         if saves:
             self._save(epoch)
         self._score_epoch(epoch, is_saved=saves)
+        if not (stage.is_pretraining or stage.settings.stages.get_network):
+            check_measures(stage.settings, self._logbook.history[epoch].scores)
         reason = self._logbook.reason_to_stop(epoch)
         is_needed = reason or (settings.early_stopping_patience and self._logbook.best_epoch() == epoch)
-        if is_needed and self._prefix and not saves:
+        if is_needed and not saves:
             self._save(epoch)
             self._clean_up(epoch)
         return reason
@@ -136,54 +149,98 @@ class Trainer:
         records = sorted(self._logbook.without_times().items())
         return [{"epoch": epoch, "learning_rate": record.learning_rate, **record.scores} for epoch, record in records]
 
+    def _refuse_unknown_measures(self, start: Start) -> None:
+        """A measure may be of a loss that only the final network has."""
+        job, plan = self.learner.job, self.learner.model.plan
+        if not (errors := unknown_measures(job.settings, plan.losses)):
+            return
+        if job.settings.stages.pretrain or job.settings.stages.get_network:
+            final = self._stages.enter(self._stages.last_epoch).settings
+            errors = unknown_measures(final, plan_network(final.network, plan.extern_data, job.registry, None).losses)
+            self._stages.enter(start.network_epoch)
+        if errors and plan.losses:
+            raise errors[0]
+
     def _enter(self, stage: Stage, epoch: int) -> None:
         if stage.has_network_of(self.learner.stage):
             self.learner.stage = stage
         else:
             log.info(f"epoch {epoch} has another network")
+            self._updated |= set(self.learner.stepper.updater.variable_names)
             self.learner = self.learner.successor(stage)
+            self.learner.model.dump_files.keep_beside(self._prefix)
+            self._setup = self._current_setup()
             gc.collect()  # a graph is full of cycles, and far larger than Python knows
 
     def _resume(self, start: Start) -> list[RankState]:
         """Returns where the ranks were, if the checkpoint is from within an epoch."""
         prefix, model = None if start.begins_training else start.prefix, self.learner.model
+        is_own = start == self._checkpoint(start.network_epoch, start.steps)
         state = self._context.from_rank_0(lambda: read_state(prefix)) if prefix else None
-        if state and state.setup and (changed := changes(state.setup, self._setup())):
-            log.warning("\n  ".join([f"the setup has changed since {prefix} was saved:", *changed]))
         model.start_from(self.learner.job.settings, start)
+        is_new_setup = state and self._context.from_rank_0(lambda: self._compare_setup(start, state, is_own=is_own))
         if state:
             restore(self.learner.stepper, state)
         else:
             self.learner.stepper.updater.restore()
             if prefix:
                 log.warning(f"{prefix} has no optimizer state beside it, so the optimizer starts afresh.")
+        self._origin = origin_of_run(self._settings, state if is_own else None)
+        self._updated = trained_variables(str(prefix), state) if state and is_own and not self._context.rank else set()
         self._pauses.note_save(model.global_step)
         self._monitor.go_back_to(start, model.global_step, keep_old=self._logbook.has_other_run(start))
-        is_own = self._prefix and start == self._checkpoint(start.network_epoch, start.steps)
+        model.dump_files.keep_beside(self._prefix)
         if is_own and state:
             self._logbook.complete_from(state.history)
+            self._resume_dumps(start, state)
+        if is_new_setup:
+            self._logbook.end_setup(start.epoch)
         if start.is_within_epoch:
             log.info(f"epoch {start.network_epoch} goes on after step {start.steps}")
-        elif is_own and start.epoch in self._logbook.history:
+        elif is_own and start.epoch in self._logbook.history and not is_new_setup:
             with self.learner.stepper.updater.average.in_place():
                 self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
         return state.ranks if state and start.is_within_epoch else []
 
-    def _setup(self) -> dict[str, str]:
-        return training_setup(self.learner.stage.settings) | {"ranks": str(self._context.num_ranks)}
+    def _compare_setup(self, start: Start, state: TrainingState, *, is_own: bool) -> bool:
+        """Refuse or report what has changed. Returns whether the stored scores can no longer be compared."""
+        settings, plan = self.learner.stage.settings, self.learner.model.plan
+        changes = SetupChanges.since(start, state, self._setup)
+        if is_own:
+            changes.refuse(settings, plan)
+        if warning := changes.warning():
+            log.warning(warning)
+        return is_own and bool(changes.of_meaning(settings, plan))
+
+    def _resume_dumps(self, start: Start, state: TrainingState) -> None:
+        dumps = self.learner.stepper.emitted.dumps
+        restored = self.learner.model.dump_files.resume(state.dumps, dumps)
+        lost = [dump.layer for dump in dumps if dump.layer not in restored]
+        if lost and start.steps and not self._settings.accept_changed_setup:
+            raise NetworkError(
+                f'layer "{lost[0]}": what it saw before {start.prefix} was not kept, so its file would lack that. '
+                "To resume all the same, pass ++accept_changed_setup True.",
+                layer=lost[0],
+            )
+        if restored and not start.is_within_epoch and start.epoch in state.history:
+            # The passes after the checkpoint are made again, for their sequences.
+            self._logbook.history[start.epoch].scores = dict(state.history[start.epoch].scores)
+
+    def _current_setup(self) -> dict[str, str]:
+        """Rank 0's. It is taken once for each network, since it reads files."""
+        if self._context.rank:
+            return {}
+        learner = self.learner
+        with self._context.rank_0_excused():
+            datasets = {"train": learner.dataset, **learner.eval_datasets}
+            setup = training_setup(learner.stage.settings, self._stages.namespace, datasets)
+        return setup | {"ranks": str(self._context.num_ranks)}
 
     def _checkpoint(self, epoch: int, steps: int | None = None) -> Start:
-        return checkpoint_of(self._prefix or "", epoch, steps, is_pretraining=self.learner.stage.is_pretraining)
-
-    def _warn_of_later_epochs(self, start: Start) -> None:
-        if self._context.rank == 0 and (later := [n for n in saved_epochs(self._prefix) if n > start.epoch]):
-            log.warning(
-                f"{self._prefix} has later checkpoints, up to epoch {later[-1]}. They are overwritten as "
-                'their epochs come. Remove the rest before you resume, or choose another "model".'
-            )
+        return checkpoint_of(self._prefix, epoch, steps, is_pretraining=self.learner.stage.is_pretraining)
 
     def _train_epoch(self, epoch: int, resumed: list[RankState]) -> None:
-        rate, recorded = self._logbook.rates(epoch, self.learner.stage)
+        rate = self._logbook.rate(epoch, self.learner.stage)
         settings = self.learner.stage.settings
         schedule, epochs = settings.rates.schedule(), self._settings.num_epochs or math.inf
         plan = Epoch(
@@ -194,14 +251,11 @@ class Trainer:
             monitor=self._monitor,
         )
         self._monitor.begin_epoch(epoch)
-        try:
-            result = self.learner.train(plan, resumed)
-        except Stopped as stop:
-            raise Stopped(str(stop) + ("" if self._prefix else ', with nothing saved as "model" is not set')) from None
+        result = self.learner.train(plan, resumed)
         norm = f", gradient norm {result.gradient_norm:.4g}" * settings.run.log_grad_norm
         log.info(f"epoch {epoch} train: {result.summary('train')}{norm}, learning rate {result.rate:.3g}")
         self._monitor.end_epoch(result, self.learner.model.global_step)
-        self._logbook.add_epoch(epoch, recorded, result)
+        self._logbook.add_epoch(epoch, rate, self.learner.stage, result)
 
     def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
         """Compute the scores that the epoch lacks, then clean up."""
@@ -225,7 +279,6 @@ class Trainer:
             self._clean_up(epoch)
 
     def _clean_up(self, epoch: int) -> None:
-        assert self._prefix
         if self._context.rank:
             return
         self._writer.submit(functools.partial(remove_step_checkpoints, self._prefix, self._checkpoint(epoch)))
@@ -234,7 +287,7 @@ class Trainer:
 
     def _save_step(self, epoch: int, run: Pass) -> None:
         """Unless the newest checkpoint has just these parameters."""
-        if self._prefix and self._context.count(self._pauses.saved_step != self.learner.model.global_step):
+        if self._context.count(self._pauses.saved_step != self.learner.model.global_step):
             self._save(epoch, run)
         self._pauses.note_save(self.learner.model.global_step)
 
@@ -250,11 +303,21 @@ class Trainer:
         checkpoint = self._checkpoint(epoch, max(rank.facts["result"]["steps"] for rank in ranks) if run else None)
         with self._context.rank_0_excused(), updater.average.in_place() as trained:
             parameters, step, history = model.parameters(), model.global_step, self._logbook.without_times()
-            state = TrainingState(updater.updates, updater.slots(), history, self._setup(), ranks, trained)
+            state = TrainingState(
+                updater.updates,
+                updater.slots(),
+                history,
+                self._setup,
+                ranks,
+                trained,
+                origin=self._origin,
+                updated=sorted({*self._updated, *updater.variable_names}),
+                dumps=model.dump_files.checkpoint(),
+            )
 
         def write() -> None:
             write_checkpoint(str(checkpoint.prefix), parameters, step, state)
-            if checkpoint.is_within_epoch and self._prefix:
+            if checkpoint.is_within_epoch:
                 remove_step_checkpoints(self._prefix, checkpoint)
             log.log(logging.INFO if checkpoint.is_within_epoch else logging.DEBUG, f"saved {checkpoint.prefix}")
 
