@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 MARKS ?= not thorough
+PATCHES := tfengine/distributed/horovod_patches
 
-.PHONY: demo docs test test-all test-data lint format
+.PHONY: demo docs test test-all test-cluster test-data lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
@@ -18,6 +19,10 @@ docs: $(VENV)/.installed-dev
 
 test-all:
 	$(MAKE) test MARKS=
+
+# Not part of CI. Needs root: installs Open MPI, Slurm and an ssh server, and runs them in namespaces of their own.
+test-cluster: $(VENV)/.installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" tests/cluster/run.sh
 
 # The data package has to work with NumPy and h5py alone, so its tests run where nothing else is installed.
 test-data: $(VENV)-data/.installed
@@ -45,8 +50,8 @@ $(VENV)/.installed-dev: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install --editable '.[all,dev]'
 	touch $@ $(VENV)/.installed
 
-# The wheel is cached for the user, so it is built once for each version of TensorFlow.
-$(VENV)/.installed-horovod: $(VENV)/.installed-dev
+# The wheel is cached for the user, so it is built once for each version of TensorFlow and of the patches.
+$(VENV)/.installed-horovod: $(VENV)/.installed-dev $(wildcard $(PATCHES)/*.py $(PATCHES)/added/*.*)
 	$(BIN)/tfengine install-horovod
 	touch $@
 

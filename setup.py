@@ -9,5 +9,12 @@ layers = [f"tfengine.{name}" for name in find_packages(include=["layers", "layer
 setup(
     packages=core + layers,
     package_dir={"tfengine": "tfengine", "tfengine.layers": "layers"},
-    package_data={"tfengine": ["py.typed", "arithmetic/kernels/*", "distributed/nccl_op/*"]},
+    package_data={
+        "tfengine": [
+            "py.typed",
+            "arithmetic/kernels/*",
+            "distributed/nccl_op/*",
+            "distributed/horovod_patches/added/*.h",
+        ]
+    },
 )

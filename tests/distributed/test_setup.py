@@ -1,4 +1,4 @@
-"""Options, launchers and the Horovod installer: what needs no second process."""
+"""Options and launchers: what needs no second process."""
 
 import json
 import re
@@ -8,7 +8,6 @@ import pytest
 
 from tfengine.config.settings import RankSettings
 from tfengine.distributed import DistributedContext
-from tfengine.distributed.horovod_build import unpack_and_fix
 from tfengine.distributed.launch import Launch, detect_launch, expand_hosts
 from tfengine.distributed.options import DistributedOptions, options_of
 from tfengine.distributed.watchdog import Status, find_stall
@@ -104,17 +103,3 @@ def test_slurm():
 def test_what_counts_as_a_stall(statuses, verdict):
     found = find_stall({rank: Status(*status) for rank, status in enumerate(statuses)}, 5)
     assert found.startswith(verdict) if verdict else found is None
-
-
-def test_the_installer_names_missing_tools_before_it_builds(project, monkeypatch):
-    monkeypatch.setenv("PATH", str(project.folder))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder))
-    outcome = project.attempt("install-horovod", "--mpi")
-    assert (outcome.code, outcome.out) == (1, "")
-    assert all(tool in outcome.err for tool in ("C++ compiler", "CMake", "mpicxx"))
-
-
-def test_the_installer_refuses_another_archive(tmp_path):
-    (tmp_path / "horovod.tar.gz").write_bytes(b"not the release")
-    with pytest.raises(UserError, match="SHA-256"):
-        unpack_and_fix(tmp_path / "horovod.tar.gz", tmp_path)

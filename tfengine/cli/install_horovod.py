@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tfengine.distributed import horovod_build
 from tfengine.distributed.horovod_build import VERSION, BuildOptions
+from tfengine.distributed.horovod_cuda import find_toolkit, tensorflow_cuda_major
 from tfengine.errors import UserError
 from tfengine.progress import CLEAR_LINE, clock
 
@@ -14,29 +15,38 @@ from tfengine.progress import CLEAR_LINE, clock
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mpi", action="store_true", help="also build for mpirun")
     parser.add_argument("--nccl", action="store_true", help="reduce between GPUs with NCCL")
+    parser.add_argument(
+        "--target", type=Path, metavar="FOLDER", help="install there, for PYTHONPATH, not into the environment"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    install_horovod(mpi=options.mpi, nccl=options.nccl)
+    install_horovod(mpi=options.mpi, nccl=options.nccl, target=options.target)
     return 0
 
 
-def install_horovod(*, mpi: bool, nccl: bool) -> None:
-    options = BuildOptions(mpi=mpi, nccl=nccl)
+def install_horovod(*, mpi: bool, nccl: bool, target: Path | None = None) -> None:
+    cuda = find_toolkit(tensorflow_cuda_major()) if nccl else None
+    if cuda:
+        print(f"using the CUDA compiler in {cuda.cuda_home} and NCCL in {cuda.nccl_home}", flush=True)
+    options = BuildOptions(mpi=mpi, cuda=cuda)
     if wheel := horovod_build.cached_wheel(options):
         print(f"using the wheel built earlier, {wheel}", flush=True)
     else:
         options.check_tools()
         print(f"downloading and building Horovod {VERSION}, which takes some minutes", flush=True)
         wheel = _build_with_progress(options)
-    horovod_build.install(wheel)
-    print("installed; trying an all-reduce on two ranks, through Gloo on the CPU", flush=True)
+    print("trying it on two ranks before it is installed", flush=True)
     try:
-        horovod_build.prove()
+        horovod_build.try_out(wheel, options, lambda result: print(result, flush=True))
     except UserError:
         wheel.unlink()  # so that the next try builds anew
         raise
-    print("Horovod works. Train with: horovodrun -np 2 tfengine train config.py ++distributed True")
+    horovod_build.install(wheel, target)
+    if target:
+        print(f"Horovod works. To use it, put {target} on PYTHONPATH and {target / 'bin'} on PATH.")
+    else:
+        print("Horovod works. Train with: horovodrun -np 2 tfengine train config.py")
 
 
 def _build_with_progress(options: BuildOptions) -> Path:

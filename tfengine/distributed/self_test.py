@@ -1,18 +1,55 @@
-"""What `tfengine install-horovod` runs on two ranks to prove the build."""
+"""What `tfengine install-horovod` runs on two ranks to prove a build. Its argument: the fewest GPUs to use."""
 
+import ctypes
+import importlib.util
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 
+from tfengine.backend import load_tensorflow, tf, tune_process
 from tfengine.config.settings import RunSettings
+from tfengine.distributed.devices import session_config
 from tfengine.distributed.joining import join
 from tfengine.distributed.launch import detect_launch
 from tfengine.distributed.options import DistributedOptions
+from tfengine.errors import UserError
+
+
+def check_symbols() -> None:
+    """Resolve every symbol now. Lazily, one that only a GPU's code path calls would fail in the first step."""
+    load_tensorflow()
+    package = importlib.util.find_spec("horovod")
+    assert package and package.origin
+    try:
+        ctypes.CDLL(str(next(Path(package.origin).parent.glob("tensorflow/mpi_lib*"))), os.RTLD_NOW)
+    except OSError as error:
+        raise UserError(f"it does not link: {str(error).rpartition('.so: ')[2]}") from error
+
+
+def check_sums(device: str) -> None:
+    """As in training: join, build a loop, and sum its result over the ranks. Then a sum on the host."""
+    launch, settings = detect_launch(os.environ), RunSettings(device=device)
+    context = join(launch, DistributedOptions(timeout=60), settings)
+    with tf.Graph().as_default() as graph:
+        start = tf.constant([1.0, 10.0]) * (context.rank + 1)
+        _, doubled = tf.while_loop(lambda step, _: step < 3, lambda step, value: (step + 1, 2 * value), [0, start])
+        total = context.all_reduce(doubled)
+    with context.session(graph, session_config(settings, launch.local_rank)) as session, context.waiting():
+        sums = session.run(total).tolist()
+    sums += context.sum(np.array([context.rank + 1.0])).tolist()
+    context.close()
+    if sums != (expected := [24.0, 240.0, 3.0]):
+        raise UserError(f"the all-reduce gave {sums}, not {expected}.")
+
 
 if __name__ == "__main__":
-    context = join(detect_launch(os.environ), DistributedOptions(timeout=60), RunSettings())
-    total = context.sum(np.array([1.0, 10.0]) * (context.rank + 1)).tolist()
-    context.close()
-    if total != [3.0, 30.0]:
-        sys.exit(f"error: the all-reduce gave {total}, not [3.0, 30.0].")
+    tune_process()
+    try:
+        check_symbols()
+        has_gpus = len(tf.config.list_physical_devices("GPU")) >= int(sys.argv[1])
+        check_sums("gpu" if has_gpus else "cpu")
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    print(f"passed: all symbols resolve, and two ranks sum the result of a loop on the {'GPU' if has_gpus else 'CPU'}")

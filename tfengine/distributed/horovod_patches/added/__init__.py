@@ -1,0 +1,1 @@
+"""Files that tfengine adds to Horovod's launcher, as `horovod.runner.added`. They run without tfengine."""
