@@ -89,7 +89,7 @@ def test_the_added_dataset_is_read(project):
 
 
 def test_two_ranks_on_the_added_transport_train_like_one_process(project):
-    page, sizes = PAGES["add-transport"], "batch_size, batch_invariant, num_epochs = 10_000, True, 1\n"
+    page, sizes = PAGES["add-transport"], "batch_size, num_epochs = 10_000, 1\n"
     # One string, as the ranks print at the same moment and separate arguments interleave.
     proof = "FolderTransport.close = lambda self: print(f'files: {len(list(FOLDER.iterdir()))}')\n"
     project.configure(sizes + "max_seqs = 2\n" + "".join(blocks(page, "python")) + proof)

@@ -1,7 +1,7 @@
 """Kill a training with SIGKILL at random moments, restart it each time, and compare it with an unbroken run.
 
 python tools/kill_training.py --kills 100
-python tools/kill_training.py --kills 20 --transport tensorflow   # or horovod: two ranks, either of which is killed
+python tools/kill_training.py --kills 20 --transport tcp   # or horovod: two ranks, either of which is killed
 """
 
 import argparse
@@ -25,8 +25,8 @@ CONFIG = Path(__file__).resolve().parent / "workloads" / "stateful.py"
 TFENGINE = [sys.executable, "-m", "tfengine", str(CONFIG)]
 COMMANDS = {
     "none": TFENGINE,
-    "tensorflow": [*TFENGINE, "--nproc", "2"],
-    "horovod": [str(Path(sys.executable).with_name("horovodrun")), "-np", "2", *TFENGINE, "++distributed", "True"],
+    "tcp": [*TFENGINE, "--nproc", "2"],
+    "horovod": [str(Path(sys.executable).with_name("horovodrun")), "-np", "2", *TFENGINE],
 }
 
 

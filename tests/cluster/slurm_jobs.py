@@ -73,7 +73,8 @@ def log():
 def await_in(job, condition):
     def check():
         is_over = field(job, "JobState") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
-        assert (result := condition()) or not is_over, log()
+        result = condition()
+        assert result or not is_over, log()
         return result
 
     wait_until(check)

@@ -119,7 +119,7 @@ def test_a_secret_that_could_be_guessed_is_refused(secret):
 
 
 def test_a_horovodrun_that_gives_no_secret_is_refused():
-    with pytest.raises(UserError, match="admits anyone.*install-horovod"):
+    with pytest.raises(UserError, match=r"admits anyone.*install-horovod"):
         job_key(Launch("horovodrun", 0, 2), {"TFENGINE_SECRET": "s" * 32})
 
 

@@ -70,11 +70,10 @@ def startup_callback(config):
     assert Path("trouble").exists() and Path("out/model.003.index").exists()
 
 
-def test_horovodrun_with_a_config_for_one_process(project):
-    """Fault R7."""
-    command = [Path(sys.executable).with_name("horovodrun"), "-np", "2", sys.executable, "-m", "tfengine", "config.py"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert done.returncode and "horovodrun started 2 ranks, but the config is for one process" in done.stderr
+def test_a_horovod_that_admits_anyone_is_refused(project, monkeypatch):
+    monkeypatch.setenv("HOROVOD_RANK", "0")
+    monkeypatch.setenv("HOROVOD_SIZE", "2")
+    assert re.search("admits anyone.*tfengine install-horovod", project.error("train"))
     assert not Path("out").exists()
 
 
@@ -82,6 +81,7 @@ def test_ranks_without_their_transport(project, monkeypatch):
     """Fault R7."""
     for name, value in {"RANK": "0", "SIZE": "2", "LOCAL_RANK": "0", "LOCAL_SIZE": "1"}.items():
         monkeypatch.setenv(f"OMPI_COMM_WORLD_{name}", value)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(project.folder))
     monkeypatch.setitem(sys.modules, "horovod.tensorflow", None)
     assert "tfengine install-horovod" in project.error("train", "++use_horovod", True)
     assert not Path("out").exists()
@@ -91,34 +91,18 @@ def test_a_rank_that_never_joins_is_named(project):
     addresses = free_addresses(2)
     task = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": 0}}
     command = [sys.executable, "-m", "tfengine", "config.py", "++distributed", "{'timeout': 5}"]
-    done = subprocess.run(
-        command, env={**os.environ, "TF_CONFIG": json.dumps(task)}, capture_output=True, text=True, timeout=120
-    )
+    environment = {**os.environ, "TF_CONFIG": json.dumps(task), "XDG_CONFIG_HOME": str(project.folder)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode and f"rank 1 at {addresses[1]} did not join" in done.stderr
 
 
 @pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
-def test_local_ranks_listen_on_loopback_keep_to_their_cores_and_end_with_their_supervisor(project, ranks):
-    project.configure("""
-        import os, socket
-        num_epochs = 100000
-
-        def startup_callback(config):
-            for descriptor in map(int, os.listdir("/proc/self/fd")):
-                try:
-                    found = socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM)
-                    if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                        print("listens on", found.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16), flush=True)
-                except OSError:
-                    pass
-    """)
-    job, seen = ranks.start(2, "train"), []
-    while "epoch 1 train" not in (line := job.stdout.readline()) and line:
-        seen.append(line)
+def test_local_ranks_keep_to_their_cores_and_end_with_their_supervisor(project, ranks):
+    job = ranks.start(2, "train", "++num_epochs", 100_000)
+    assert any("epoch 1 train" in line for line in job.stdout)
     cores = [process.cpu_affinity() for process in psutil.Process(job.pid).children()]
     job.kill()
     ranks.finish(job)
-    assert [line.strip() for line in seen if "listens" in line] == ["listens on b'lo\\x00'"] * 2
     assert sorted({*cores[0], *cores[1]}) == sorted(os.sched_getaffinity(0))
     assert len(os.sched_getaffinity(0)) == 1 or not set(cores[0]) & set(cores[1])
 
@@ -129,3 +113,22 @@ def test_an_error_on_all_ranks_is_shown_once(project, ranks):
     assert re.fullmatch(
         r"error: rank [01]: config.py:10: ZeroDivisionError: division by zero\n", ranks.failure(2, "train")
     )
+
+
+def test_lines_stay_whole_and_the_log_has_the_warnings_of_every_rank(project, ranks):
+    project.configure("""
+        import logging
+        log = "out/log"
+
+        def chatter(source, **_):
+            logging.getLogger("tfengine.config").warning(f"seen by {config.rank} alone")
+            for _ in range(100):
+                print(*[config.rank] * 300)
+            return source(0)
+
+        network["chatty"], network["output"]["from"] = {"class": "eval", "eval": chatter, "from": "hidden"}, "chatty"
+    """)
+    lines = re.findall(r"^(?:\[\d\]<stdout>:)?(.*[01] [01] [01].*)$", ranks.run(2, "train"), re.MULTILINE)
+    assert set(lines) == {" ".join(rank * 300) for rank in "01"}
+    log = Path("out/log").read_text()
+    assert "seen by 0 alone" in log and "seen by 1 alone (rank 1)" in log

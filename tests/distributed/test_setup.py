@@ -1,7 +1,9 @@
 """Options and launchers: what needs no second process."""
 
 import json
+import os
 import re
+import subprocess
 import time
 
 import pytest
@@ -59,14 +61,21 @@ def test_horovod_keys():
 @pytest.mark.parametrize(
     "names", ["HOROVOD_RANK HOROVOD_SIZE", "PMI_RANK PMI_SIZE", "SLURM_PROCID SLURM_NTASKS", "RANK WORLD_SIZE"]
 )
-@pytest.mark.parametrize("flags", [[], ["--nproc", "2"]])
-def test_a_second_rank_never_takes_itself_for_the_first(project, monkeypatch, names, flags):
+def test_a_second_rank_never_takes_itself_for_the_first(project, monkeypatch, names):
     """Fault R7."""
     for name, value in zip([*names.split(), "SLURM_NODELIST"], ["1", "2", "node"], strict=True):
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("os.sched_setaffinity", lambda *_: None)
-    assert re.search("started 2 ranks|torchrun", project.error("train", *flags))
+    assert re.search("started 2 ranks already|torchrun", project.error("train", "--nproc", "2"))
     assert not (project.folder / "out").exists()
+    if "WORLD_SIZE" not in names:
+        assert detect_launch(os.environ).rank == 1
+
+
+def test_the_shell_of_an_interactive_slurm_job_is_one_process():
+    step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_NODELIST": "n1", "SLURM_PTY_PORT": "1"}
+    for command, num_ranks in ((["sh"], 1), (["sh", "-c", "read line"], 4)):
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as task:
+            assert detect_launch(step | {"SLURM_TASK_PID": str(task.pid)}).num_ranks == num_ranks
 
 
 def test_tf_config():

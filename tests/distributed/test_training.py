@@ -25,7 +25,7 @@ network = {
     "output": {"class": "softmax", "loss": "ce", "from": "lstm"},
 }
 batch_size, max_seqs, num_epochs, learning_rate = 1000, 4, 2, 0.01
-model, learning_rate_file, distributed = "out/model", "out/rates", {}
+model, learning_rate_file = "out/model", "out/rates"
 """
 
 # Each rank notes its parameters at the end, and the session calls that train or hold collectives.
@@ -48,7 +48,7 @@ def startup_callback(config):
 
     def noting_run(session, fetches, *rest):
         kinds = kinds_behind(*(getattr(x, "op", x) for x in tf.nest.flatten(fetches)))
-        trains, shares = "ResourceApplyGradientDescent" in kinds, kinds & {"CollectiveReduceV2", "HorovodAllreduce"}
+        trains, shares = "ResourceApplyGradientDescent" in kinds, kinds & {"PyFunc", "HorovodAllreduce"}
         print("s" * trains + "C" * bool(shares), end="", file=calls, flush=True)
         return run(session, fetches, *rest)
 
@@ -96,10 +96,26 @@ def test_ranks_train_like_one_process_with_larger_batches_and_resume_as_more(pro
     assert_same_run(project, 3)
 
 
+def test_batch_norm_over_all_ranks_is_that_of_one_large_batch(project, ranks):
+    """In the last round, one rank has no batch."""
+    project.configure(
+        """
+        train, dev, distributed = sequences(19, 0), sequences(5, 1), {"sync_batch_norm": True}
+        network["norm"] = {"class": "batch_norm", "from": "lstm", "momentum": 0.3}
+        network["output"] |= {"from": "norm", "loss_opts": {"use_normalized_loss": True}}
+        learning_rate = 0.3
+        """,
+        base=SEQUENCES,
+    )
+    project.run("train", *ALONE, "++max_seqs", 8)
+    ranks.run(2, "train")
+    assert_same_run(project, 2)
+
+
 def test_horovod_keys_average_gradients_and_scale_the_rate(project, ranks):
     project.configure(
         """
-        del distributed, network["lstm"]["L2"]
+        del network["lstm"]["L2"]
         use_horovod, horovod_avg_grad, horovod_scale_lr = True, True, True
         train, momentum, accum_grad_multiple_step = sequences(24, 0), 0.5, 2
         """,
@@ -134,8 +150,8 @@ def test_averaging_after_each_step_of_sgd_is_half_the_summed_update(project, ran
         np.testing.assert_allclose(project.checkpoint("out/model.002")[name], value, atol=1e-5)
 
 
-@pytest.mark.parametrize(("reduce_type", "unused"), [("grad", [3, 3]), ("param", [1, 3])])
-def test_the_epoch_ends_when_one_rank_is_out_of_data(project, ranks, reduce_type, unused):
+@pytest.mark.parametrize("reduce_type", ["grad", "param"])
+def test_the_epoch_ends_when_all_ranks_are_out_of_data(project, ranks, reduce_type):
     """Fault R1: 7 and 4 batches in the first epoch, 3 and 0 in the second."""
     project.configure(
         f"""{SPY}
@@ -160,8 +176,8 @@ distributed |= {{"param_sync_step": 3}} if distributed["reduce_type"] == "param"
 """,
         base=SEQUENCES,
     )
-    output = ranks.run(2, "train")
-    assert list(map(int, re.findall(r"(\d+) sequences left unused", output))) == unused
+    ranks.run(2, "train")
+    assert [Path(f"calls{rank}").read_text().count("s") for rank in (0, 1)] == [10, 10 if reduce_type == "grad" else 4]
     assert_ranks_agree()
 
 
@@ -176,11 +192,11 @@ def test_forward_gives_one_complete_output(project, ranks):
 
 @pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
 def test_four_ranks_with_timed_averaging_and_a_dev_set_that_cannot_be_split(project, ranks):
-    """The old batch norm moves its statistics from one dev batch to the next. Only rank 0 names a model."""
+    """RETURNN's old batch norm moves its statistics from one dev batch to the next. Only rank 0 names a model."""
     project.configure(
         f"""{SPY}
 train, dev, max_seqs, num_epochs = sequences(30, 0), sequences(11, 1), 2, 1
-network["lstm"]["batch_norm"] = {{"momentum": 1.0}}
+network["lstm"]["batch_norm"], batch_invariant = {{"momentum": 1.0}}, False
 distributed, model = {{"reduce_type": "param", "param_sync_time_diff": 0.02}}, None if config.rank else model
 """,
         base=SEQUENCES,
@@ -188,14 +204,18 @@ distributed, model = {{"reduce_type": "param", "param_sync_time_diff": 0.02}}, N
     ranks.run(4, "train")
     np.testing.assert_equal(dict(np.load("params0.npz")), dict(np.load("params3.npz")))
     project.configure(
-        'dev, max_seqs = sequences(11, 1), 2\nnetwork["lstm"]["batch_norm"] = {"momentum": 1.0}', base=SEQUENCES
+        """
+        dev, max_seqs = sequences(11, 1), 2
+        network["lstm"]["batch_norm"], batch_invariant = {"momentum": 1.0}, False
+        """,
+        base=SEQUENCES,
     )
     assert f"dev_score {read_history('out/rates')[1].scores['dev_score']:.4f}" in project.run("eval").out
 
 
 def test_search_gives_the_file_of_one_process(project, ranks):
     shutil.copytree(Path(__file__).parents[1] / "conformance/cases/search-beam-3-nbest", ".", dirs_exist_ok=True)
-    options = ("++load", "start", "++load_epoch", 1, "++distributed", True, "++max_seqs", 2, "++search_output_file")
+    options = ("++load", "start", "++load_epoch", 1, "++max_seqs", 2, "++search_output_file")
     errors = re.search(r"token error.*?\|", project.run("search", *options, "one.txt").out)[0]
     assert errors in ranks.run(2, "search", *options, "two.txt")
     assert Path("two.txt").read_text() == Path("one.txt").read_text()

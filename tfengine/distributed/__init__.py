@@ -1,4 +1,4 @@
-"""Several ranks that work on one model, through Horovod, TensorFlow's own collectives or a user's transport."""
+"""Several ranks that work on one model, through Horovod, our own TCP and NCCL transport, or a user's transport."""
 
 from tfengine.distributed.context import DistributedContext
 from tfengine.distributed.host_transport import HostTransport

@@ -163,8 +163,7 @@ def _run(
     if process.returncode:
         with tempfile.NamedTemporaryFile("w", prefix="horovod-", suffix=".log", delete=False) as log:
             log.writelines(last_lines)
-        cause = next(
-            (line for line in last_lines if re.search(r"\berror\b", line, re.I)), "".join(list(last_lines)[-1:])
-        )
+        errors = (line for line in last_lines if re.search(r"\berror\b|Error: ", line, re.I))
+        cause = next(errors, "".join(list(last_lines)[-1:]))
         raise UserError(f"could not {purpose}: {cause.strip()[:300]}\n  The output is in {log.name}.")
     return "".join(last_lines)

@@ -1,6 +1,5 @@
 """What `tfengine install-horovod` runs on two ranks to prove a build. Its argument: the fewest GPUs to use."""
 
-import ctypes
 import importlib.util
 import os
 import sys
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfengine.backend import load_tensorflow, tf, tune_process
+from tfengine.backend import tf, tune_process
 from tfengine.config.settings import RunSettings
 from tfengine.distributed.devices import session_config
 from tfengine.distributed.joining import join
@@ -18,13 +17,12 @@ from tfengine.errors import UserError
 
 
 def check_symbols() -> None:
-    """Resolve every symbol now. Lazily, one that only a GPU's code path calls would fail in the first step."""
-    load_tensorflow()
+    """TensorFlow resolves every symbol as it loads a library, also those that only a GPU's code path calls."""
     package = importlib.util.find_spec("horovod")
     assert package and package.origin
     try:
-        ctypes.CDLL(str(next(Path(package.origin).parent.glob("tensorflow/mpi_lib*"))), os.RTLD_NOW)
-    except OSError as error:
+        tf.load_op_library(str(next(Path(package.origin).parent.glob("tensorflow/mpi_lib*"))))
+    except tf.errors.NotFoundError as error:
         raise UserError(f"it does not link: {str(error).rpartition('.so: ')[2]}") from error
 
 
