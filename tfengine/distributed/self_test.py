@@ -33,7 +33,7 @@ def check_sums(device: str) -> None:
     with tf.Graph().as_default() as graph:
         start = tf.constant([1.0, 10.0]) * (context.rank + 1)
         _, doubled = tf.while_loop(lambda step, _: step < 3, lambda step, value: (step + 1, 2 * value), [0, start])
-        total = context.all_reduce(doubled)
+        total = context.collectives().sum(doubled)
     with context.session(graph, session_config(settings, launch.local_rank)) as session, context.waiting():
         sums = session.run(total).tolist()
     sums += context.sum(np.array([context.rank + 1.0])).tolist()
