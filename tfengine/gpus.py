@@ -73,12 +73,19 @@ def describe_gpu(gpu: PhysicalDevice) -> str:
     """As in "GPU 2 (NVIDIA A100)". The number is the one in CUDA_VISIBLE_DEVICES, if that is set."""
     names, number = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","), number_of(gpu)
     name = names[number].strip() if number < len(names) and names[number] else number
-    return f"GPU {name} ({tf.config.experimental.get_device_details(gpu).get('device_name', 'unnamed')})"
+    return f"GPU {name} ({_details(gpu).get('device_name', 'of a plug-in')})"
 
 
 def uses_cuda(gpu: PhysicalDevice) -> bool:
     """False for the card of a device plug-in, which has no cuDNN."""
-    return "compute_capability" in tf.config.experimental.get_device_details(gpu)
+    return "compute_capability" in _details(gpu)
+
+
+def _details(gpu: PhysicalDevice) -> dict[str, Any]:
+    try:
+        return tf.config.experimental.get_device_details(gpu)
+    except tf.errors.NotFoundError:  # a plug-in knows none until the card is open
+        return {}
 
 
 def unused_driver_warning() -> str | None:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tfengine.doctor import checks
+from tfengine.doctor.findings import Finding
+
 BIN = Path(sys.executable).parent
 TRAIN = [BIN / "tfengine", "train", "config.py"]
 
@@ -116,3 +119,14 @@ def test_a_driver_without_a_usable_gpu_gets_a_warning_unless_the_cpu_is_asked_fo
     assert re.search(r"warning: .*NVIDIA driver.*extra \"gpu\"", project.run("train", "++num_epochs", 1).err)
     assert "NVIDIA" not in project.run("eval", "++num_epochs", 1, "++device", "cpu").err
     assert 'extra "gpu"' in project.error("eval", "++device", "gpu")
+
+
+def test_the_doctor_gives_a_remedy_for_cards_that_crash(project, monkeypatch, mock_gpus):
+    """The first kernel on a mock GPU is a segmentation fault, as with a bad driver."""
+    for name, value in {**mock_gpus, "MOCK_GPUS": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(checks, "_check_transports", lambda _: [Finding("all-reduce", "left out")])
+    outcome = project.attempt("doctor")
+    assert outcome.code == 1 and "GPU 0 (" in outcome.out
+    assert re.search(r"FAILED +device +its process crashed with SIG\w+\n +Update the NVIDIA driver", outcome.out)
+    assert re.search("FAILED +training", outcome.out) and "checks failed" in outcome.out
