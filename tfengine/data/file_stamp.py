@@ -8,7 +8,7 @@ from typing import Self
 from tfengine.errors import DataError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FileStamp:
     """A file's size and modification time. Take it before indexing, and `check` it after each read."""
 
@@ -43,3 +43,21 @@ class FileStamp:
                 f"{self.path}: has changed since it was first read. Start the job again, "
                 "and write new data under a new name while a job runs."
             )
+
+
+class WatchedFiles:
+    """The files that a corpus names and opens anew for each read. Their lengths were planned from the first one."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, FileStamp] = {}
+
+    def watch(self, path: str) -> str:
+        """Returns `path`. Raises if the file has changed since the first call."""
+        if known := self._stamps.get(path):
+            known.check(path)
+        elif stamp := FileStamp.if_readable(path):
+            self._stamps[path] = stamp
+        return path
+
+    def paths(self) -> list[str]:
+        return list(self._stamps)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.file_content import decode_text, read_text
+from tfengine.data.file_stamp import WatchedFiles
 from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
 
@@ -16,6 +17,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 class Archive:
     def __init__(self, path: str, *, is_zip: bool) -> None:
         self.path, self.is_zip = path, is_zip
+        self._files = WatchedFiles()
         self._opened: tuple[int, zipfile.ZipFile] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -25,7 +27,7 @@ class Archive:
         # After a fork, an inherited file would share its position with the parent.
         if not self._opened or self._opened[0] != os.getpid():
             try:
-                self._opened = os.getpid(), zipfile.ZipFile(self.path)
+                self._opened = os.getpid(), zipfile.ZipFile(self._files.watch(self.path))
             except _DAMAGE as error:
                 cause = getattr(error, "strerror", None) or error
                 raise DataError(f"{self.path}: cannot be read as zip ({cause}). Check the path and the file.") from None
@@ -47,10 +49,13 @@ class Archive:
         except KeyError:
             raise DataError(f"{self.path} has no file {name}. Add it, or correct its name.") from None
         except _DAMAGE as error:
+            self._files.watch(self.path)
             raise DataError(f"{self.place(name)} is damaged ({error}). Copy or write the archive again.") from None
 
     def read_text(self, name: str) -> str:
         return decode_text(self.place(name), self.read(name)) if self.is_zip else read_text(self.place(name))
 
     def recording(self, name: str) -> Recording:
-        return Recording(self.place(name), self.read(name) if self.is_zip else None)
+        if self.is_zip:
+            return Recording(self.place(name), self.read(name))
+        return Recording(self._files.watch(self.place(name)))

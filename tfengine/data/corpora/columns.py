@@ -16,6 +16,7 @@ from tfengine.data.corpora.audio.recordings import Header, Recording
 from tfengine.data.corpora.tables import Row
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
+from tfengine.data.file_stamp import WatchedFiles
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
 from tfengine.limits import SEQ_LENGTH
@@ -66,6 +67,8 @@ def cell_text(cell: Any) -> str:
 class Column(abc.ABC):
     description: dict[str, Any]
     """The arguments of its `Tensor`."""
+    files: WatchedFiles | None = None
+    """Set by a dataset. A model that predicts may be given new content under the same name."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -84,7 +87,8 @@ class Column(abc.ABC):
         return cell
 
     def _path(self, row: Row) -> str:
-        return os.path.join(os.path.dirname(row.path), os.path.expanduser(str(self._cell(row)).replace("\\", "/")))
+        path = os.path.join(os.path.dirname(row.path), os.path.expanduser(str(self._cell(row)).replace("\\", "/")))
+        return self.files.watch(path) if self.files else path
 
 
 @final
@@ -209,4 +213,7 @@ def _load_array(path: str) -> Array:
         raise DataError(f"{path} holds {array.dtype} values. Save real numbers.")
     if array.ndim and len(array) > SEQ_LENGTH.value:
         raise DataError(SEQ_LENGTH.exceeded(f"{path} has"))
-    return np.asarray(array)
+    try:  # not from the mapping, which gives SIGBUS if the file is truncated meanwhile
+        return np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise DataError(f"{path} has changed while it was read ({error}). Start the job again.") from None

@@ -2,6 +2,8 @@
 
 import abc
 import logging
+import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -18,6 +20,7 @@ from tfengine.options import option_types, parse_options
 
 T = TypeVar("T")
 logger = logging.getLogger("tfengine.data")
+_FILE_OPTION = re.compile(r"path|\w+_file|norm_mean|norm_std_dev")
 
 
 @contextmanager
@@ -27,6 +30,19 @@ def located(place: str) -> Iterator[None]:
         yield
     except DataError as error:
         raise DataError(f"{place}: {error}") from None
+
+
+def _named_files(value: Any) -> Iterator[str]:
+    """The files that options name, at any depth."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            if isinstance(item, Mapping) or _FILE_OPTION.fullmatch(str(name)):
+                yield from _named_files(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _named_files(item)
+    elif isinstance(value, str | os.PathLike) and os.path.isfile(value):
+        yield os.fspath(value)
 
 
 class Corpus(Dataset):
@@ -42,10 +58,15 @@ class Corpus(Dataset):
         own = {name: value for name, value in options.items() if name not in common}
         with blaming(self.name):
             parsed = parse_options(cls, own, also_known=list(common))
+        self._option_files = list(_named_files(own))
         if own.get("use_cache_manager"):
             # It only copies files to a local disk, and nearly every published config sets it.
             logger.warning('dataset "%s": "use_cache_manager" is not supported. Files are read in place.', self.name)
         return parsed
+
+    def own_files(self) -> list[str]:
+        vocabularies = [vocabulary.vocab_file for vocabulary in self.vocabularies.values()]
+        return [*self._option_files, *filter(None, vocabularies)]
 
     def _use_vocabularies(self, vocabularies: Mapping[str, Vocabulary]) -> None:
         self.vocabularies = vocabularies

@@ -50,6 +50,7 @@ class LmDataset(Corpus):
             self._sizes = np.concatenate(kept, dtype=np.int64)
             self._firsts = list(itertools.accumulate(map(len, self._lines), initial=0))
             self._tags = self._listed_tags()
+        self.own_order_options = [] if given.error_on_invalid_seq else ["error_on_invalid_seq"]
 
     def _listed_tags(self) -> list[str] | None:
         if not (paths := _as_list(self._given.seq_list_file or ())):
@@ -59,6 +60,9 @@ class LmDataset(Corpus):
         if found != needed:
             raise OptionError("seq_list_file", f"has {found} tags for {needed} sequences. List one for each.")
         return [tag for tags in lists for tag in tags]
+
+    def own_files(self) -> list[str]:
+        return [*(file.path for file in self._files), *super().own_files()]
 
     def describe(self) -> TensorDict:
         return describe_text(self._given, self._vocabulary)

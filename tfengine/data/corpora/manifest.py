@@ -11,6 +11,7 @@ from tfengine.data.corpora.corpus import Corpus, located, logger
 from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
 from tfengine.data.corpora.tables import Row, Table
 from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.file_stamp import WatchedFiles
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.tensor import TensorDict
@@ -38,6 +39,9 @@ class ManifestDataset(Corpus):
         self.builds_vocabulary = bool(given.recipes)
         self._columns = {key: self._make_column(key, tables, built) for key in given.keys}
         self._use_vocabularies({key: c.vocabulary for key, c in self._columns.items() if isinstance(c, TextColumn)})
+        self._files = WatchedFiles()
+        for column in self._columns.values():
+            column.files = self._files
         self._rows: list[Row] = []
         self._sizes: dict[str, list[int | Header]] = {key: [] for key in self._columns}
         self._lacking: dict[str, str] = {}
@@ -112,6 +116,9 @@ class ManifestDataset(Corpus):
         if self.skipped:
             total = len(self.skipped) + len(self._rows)
             logger.warning('dataset "%s": skipped %d of %d rows.', self.name, len(self.skipped), total)
+
+    def own_files(self) -> list[str]:
+        return [*super().own_files(), *self._files.paths()]
 
     def describe(self) -> TensorDict:
         return TensorDict(

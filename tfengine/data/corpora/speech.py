@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -56,6 +57,7 @@ class SpeechCorpus(Corpus):
         self._use_vocabularies({"classes": targets} if targets else {})
         self._audio = None if options.audio is None else AudioFeatures(options.audio, options.augment)
         self._stages = parse_stages(options.epoch_wise_filter, self.stage_class)
+        self.own_order_options = ["epoch_wise_filter"] if self._stages else []
         self._utterances = _subset(self._list_utterances(), options)
         self._headers = np.zeros((len(self._utterances), 2), np.int64)
 
@@ -64,6 +66,13 @@ class SpeechCorpus(Corpus):
 
     def _target_text(self, text: str) -> str:
         return text
+
+    def own_files(self) -> list[str]:
+        archives = [utterance.archive.path for utterance in self._utterances if utterance.archive.is_zip]
+        loose = [utterance for utterance in self._utterances if not utterance.archive.is_zip]
+        lists = [re.sub(r":\d+$", "", utterance.source) for utterance in loose]
+        recordings = [utterance.archive.place(utterance.file) for utterance in loose if self._audio]
+        return [*archives, *lists, *super().own_files(), *recordings]
 
     def describe(self) -> TensorDict:
         keys: dict[str, dict[str, Any]] = {"data": {"shape": self._audio.shape}} if self._audio else {}

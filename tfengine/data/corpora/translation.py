@@ -70,11 +70,15 @@ class TranslationDataset(Corpus):
             counts = " but ".join(f"{file.path} has {_without_empty_end(file)} lines" for file in self._files.values())
             raise DataError(f"{counts}. Each source line needs its target on the same line.")
         self._lines = np.arange(count)
+        self.own_order_options = ["seq_list_file"] if given.seq_list_file else []
         # A source without a target needs an output for each line, and a list counts on the lines' numbers.
         if len(self._files) > 1 and not given.seq_list_file:
             self._lines = np.flatnonzero(sum(file.stripped_sizes()[:count] for file in self._files.values()))
         if empty := count - len(self._lines):
             logger.warning('dataset "%s": left out %d lines that are empty in both files.', self.name, empty)
+
+    def own_files(self) -> list[str]:
+        return [*(file.path for file in self._files.values()), *super().own_files()]
 
     def describe(self) -> TensorDict:
         return TensorDict(
