@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tfengine.data import Dataset
+from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array, Spans
 from tfengine.inspection.padding import Padding, padding_by_ordering
 from tfengine.inspection.values import Moments, Statistics
 from tfengine.progress import counting
-from tfengine.training.hypotheses import Speller
 
 _BINS = 10
 
@@ -147,6 +147,5 @@ def _shown(dataset: Dataset, key: str, value: Array) -> str:
     if tensor.dtype == "string":
         return " ".join(map(str, flat.tolist()))
     if tensor.sparse:
-        vocabulary = getattr(dataset, "vocabularies", {}).get(key)
-        return (vocabulary.decode if vocabulary else Speller(dataset.labels.get(key)))(flat.tolist())
+        return Speller(vocabulary_of(dataset, key)).text(flat.tolist())
     return f"{list(value.shape)}: {' '.join(f'{number:.3g}' for number in flat[:6].tolist())}{' ...' * (flat.size > 6)}"
