@@ -1,7 +1,13 @@
-"""Line up text in a terminal."""
+"""Show users' text, and line it up in a terminal."""
 
+import re
 import unicodedata
 from collections.abc import Container, Sequence
+
+
+def visible(text: str) -> str:
+    """Escape the control codes that a terminal would obey, and the characters that XML forbids."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", text)
 
 
 def width_of(text: str) -> int:

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from tfengine.checkpoints.rate_file import EpochRecord, write_history
+from tfengine.plotting.attention import Attention
+from tfengine.plotting.heatmaps import draw_attention
 from tfengine.plotting.layout import lay_out
 from tfengine.plotting.network_graph import Arrow, Box, Graph
 
@@ -92,6 +94,15 @@ def test_bad_input(runs, options, words):
 def test_endings_in_capitals(runs):
     shutil.copy(FIXTURE, "RUN.JSONL")
     assert "dev: last -44" in runs.attempt("plot", "RUN.JSONL").out
+
+
+def test_control_codes_are_shown_as_escapes(runs):
+    write_history("a\x1b[0m", {1: EpochRecord(0.1, {"dev_score": 1.0})})
+    runs.run("plot", "a\x1b[0m", "-o", "curves.svg")
+    assert "a\\u001b[0m dev" in texts_in("curves.svg") and "\x1b" not in runs.run("plot", "a\x1b[0m").out
+    labels = ["\x00", "\uffff", "\n", "<"]
+    draw_attention([Attention("layer\x07", np.eye(4)[None], labels, labels)], "tag \udc80", "weights.svg")
+    assert {"\\u0000", "\\uffff", "\\n", "<", "layer\\u0007", "tag \\udc80"} <= set(texts_in("weights.svg"))
 
 
 def test_only_pictures_need_the_extra(runs, monkeypatch):

@@ -9,12 +9,13 @@ from dataclasses import asdict, replace
 from tfengine.checking.config import check_config
 from tfengine.checking.report import Finding, Report
 from tfengine.cli.arguments import add_config, add_json
-from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.printing import show, strict_json
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import legacy_imports
 from tfengine.config.loading import load_config
 from tfengine.errors import ConfigError
 from tfengine.layers import registry
+from tfengine.tables import visible
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,9 @@ import dataclasses
 import os
 
 from tfengine.cli.arguments import add_json, positive
-from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.printing import show, strict_json
 from tfengine.errors import UserError
+from tfengine.tables import visible
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,12 +10,13 @@ from typing import get_args
 
 from tfengine.checkpoints.names import saved
 from tfengine.cli.arguments import add_json, add_output, add_overwrite
-from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.printing import show, strict_json
 from tfengine.cli.writing import check_output, write_text
 from tfengine.data.survey import survey
 from tfengine.starter.columns import Kind, choose_columns
 from tfengine.starter.facts import Facts, measure
 from tfengine.starter.writing import config_text, key_summary
+from tfengine.tables import visible
 
 _MANY_ROWS = 10_000
 

@@ -8,13 +8,14 @@ from typing import Any
 import h5py
 
 from tfengine.cli.arguments import add_json, count, is_config, positive
-from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.printing import show, strict_json
 from tfengine.cli.reading import opened, refuse_unused
 from tfengine.data import HDFDataset
 from tfengine.errors import ConfigError, UserError
 from tfengine.inspection.checkpoints import find_checkpoint, inspect_checkpoint
 from tfengine.inspection.datasets import DatasetReport, inspect_dataset
 from tfengine.inspection.report import checkpoint_text, datasets_text
+from tfengine.tables import visible
 from tfengine.training.feeding import training_limits
 
 _SAMPLES, _HDF_BATCH_SIZE = 3, 5000

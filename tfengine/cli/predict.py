@@ -5,8 +5,9 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from tfengine.cli.arguments import add_config
-from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.printing import show, strict_json
 from tfengine.errors import UserError
+from tfengine.tables import visible
 
 if TYPE_CHECKING:
     from tfengine.training.job import Job

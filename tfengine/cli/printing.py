@@ -2,9 +2,10 @@
 
 import json
 import os
-import re
 import sys
 from typing import Any, TextIO
+
+from tfengine.tables import visible
 
 
 def show(report: str) -> None:
@@ -18,11 +19,6 @@ def encodable(text: str, stream: TextIO) -> str:
     """A letter that the terminal lacks must not end the command."""
     encoding = stream.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def visible(text: str) -> str:
-    """Control codes in the data must not reach a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: f"\\u{ord(code[0]):04x}", text)
 
 
 def strict_json(value: Any, *, indent: int | None = 1) -> str:

@@ -5,7 +5,7 @@ import dataclasses
 from typing import get_args
 
 from tfengine.cli.arguments import add_json, add_output, add_overwrite, count, is_config
-from tfengine.cli.printing import show, strict_json, visible
+from tfengine.cli.printing import show, strict_json
 from tfengine.cli.reading import opened, refuse_unused
 from tfengine.cli.writing import check_output, write_text
 from tfengine.data.corpora.spelling import Speller, vocabulary_of
@@ -18,6 +18,7 @@ from tfengine.scoring.normalization import normalized
 from tfengine.scoring.references import from_file
 from tfengine.scoring.report import as_text
 from tfengine.scoring.texts import Texts, pair_up
+from tfengine.tables import visible
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
