@@ -146,3 +146,22 @@ def test_stacked_diamonds_are_planned_in_a_few_sweeps(monkeypatch):
         plan(loop(diamonds("prev:output") | {"a0": {"class": "activation", "activation": "tanhh"}}))
     with pytest.raises(NetworkError, match='cycle "output/output" -> "output/sum39" -> '):
         plan(loop(diamonds("output")))
+
+
+STRETCHES = {
+    "size": {"class": "eval", "eval": "source(0) + 1", "from": ":i"},
+    "stretch": {"class": "slice_nd", "start": 1, "size": "size", "from": "base:data:data"},
+    "scaled": {"class": "eval", "eval": "2 * source(0)", "from": "stretch"},
+    "output": {"class": "reduce", "mode": "mean", "axis": "stag:slice", "from": "scaled"},
+}
+
+
+def test_what_reads_an_axis_that_changes_with_each_step_stays_in_the_loop():
+    seqs = random_seqs([4, 2])
+    for x, found in zip(seqs, Net({"output": {"class": "rec", "unit": STRETCHES}})(data=seqs).seqs, strict=True):
+        assert_close(found, np.array([2 * x[1 : size + 1].sum(0) / size for size in range(1, len(x) + 1)]))
+
+
+def test_such_an_axis_cannot_be_read_outside():
+    with pytest.raises(NetworkError, match=r'"loop/scaled" is read outside the loop.*changes with each step'):
+        Net({"loop": {"class": "rec", "unit": STRETCHES}, "output": {"class": "copy", "from": "loop/scaled"}})

@@ -155,8 +155,16 @@ def test_with_keep_beams_each_hypothesis_goes_on_by_itself():
         assert [labels[:1] for labels in found] == list(first)
 
 
-def test_a_search_does_not_depend_on_batch_mates():
-    net = searcher(decoder(beam_size=3, limit="max_len_from('base:keys') + 1"))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"base_beam_score_scale": 0.9, "limit": "tf.reduce_min([max_len_from('base:keys'), 6])"},
+        {"custom_score_combine": lambda scores_in, scores_base, **_: scores_in + scores_base - 1, "keep_beams": True},
+    ],
+)
+def test_a_search_does_not_depend_on_batch_mates(options):
+    net = searcher(decoder(**{"beam_size": 3, "limit": "max_len_from('base:keys') + 1", **options}))
     seqs = random_seqs([9, 1, 4, 0])
     for x, together in zip(seqs, hypotheses(net, seqs), strict=True):
         (alone,) = hypotheses(net, [x])
@@ -196,3 +204,13 @@ def test_the_hypotheses_of_two_searches_cannot_be_joined():
     network["output"] = {"class": "combine", "kind": "add", "from": ["a_scores", "b_scores"]}
     with pytest.raises(NetworkError, match="decide"):
         searcher(network)
+
+
+def test_hypotheses_end_with_the_vocabularys_end_label():
+    network = decoder(beam_size=20, length_normalization=False)
+    with pytest.raises(NetworkError, match=r'"output/end".*label 0.*ends sequences with 2'):
+        searcher(network, end_labels={"classes": 2})
+    network["output"]["unit"]["end"]["value"] = "end_label"
+    (found,) = hypotheses(searcher(network, end_labels={"classes": 2}), random_seqs([4]))
+    assert set(found) == {(2,), (0, 2), (1, 2), *itertools.product([0, 1], [0, 1], [0, 1, 2])}
+    assert_close(np.exp(list(found.values())).sum(), 1.0)

@@ -89,7 +89,7 @@ def test_what_newer_behavior_versions_demand():
     with pytest.raises(NetworkError, match='"from": missing'):
         plan({"output": {"class": "copy"}}, behavior_version=1)
     with pytest.raises(NetworkError, match="masked_time"):
-        plan({"output": {"class": "batch_norm", "from": "data"}}, behavior_version=12)
+        plan({"output": {"class": "batch_norm", "from": "data"}}, behavior_version=12, batch_invariant=False)
 
 
 @pytest.mark.parametrize("behavior_version", [0, 21])
