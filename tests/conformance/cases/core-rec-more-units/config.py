@@ -2,6 +2,7 @@
 # The units nativelstm and basiclstm, batch norm on a rec layer, and the l1 loss.
 # checks: forward train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {
     "data": {"dim": 6},
