@@ -6,7 +6,7 @@ from typing import Any
 
 from tfengine.backend import tf
 from tfengine.errors import UserError
-from tfengine.network.beams import DEAD, Beam, backtrack, follow, in_order
+from tfengine.network.beams import DEAD, Beam, backtrack, follow, in_order, stack_steps
 from tfengine.network.crossings import along_steps, initial_output
 from tfengine.network.extra_axes import fold, followed, lifted, spread, unstacked
 from tfengine.network.layer_emission import Values
@@ -248,8 +248,7 @@ class LoopEmitter:
         scope, outer, time = self._scope, self._outer, self._nodes[self._body.loop].output.dims[1]
 
         def all_steps(path: str, dims: Sequence[Dim]) -> Raw:
-            sizes = [scope.size(dim) for dim in dims]
-            return tf.reshape(_stack(records[path], sizes), [count, *sizes])
+            return stack_steps(records[path], count, [scope.size(dim) for dim in dims])
 
         beam, lengths = None, carried["lengths"]
         for dim in self._extra:
@@ -274,10 +273,3 @@ class LoopEmitter:
             x = spread(stacked.with_value(raw), lifted(self._nodes[path].output, [self._steps, *self._extra]), scope)
             outer.outputs[path] = fold(x, beam.dim, scope, beam.scope) if beam else x
             outer.beam_of.update({path: beam} if beam else {})
-
-
-def _stack(steps: Raw, shape: Sequence[Raw]) -> Raw:
-    """Told the shape, since a list of no steps does not know it."""
-    return tf.raw_ops.TensorListStack(
-        input_handle=steps.flow, element_shape=tf.convert_to_tensor(shape, tf.int32), element_dtype=steps.dtype
-    )
