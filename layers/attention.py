@@ -173,7 +173,7 @@ class SelfAttentionLayer(Layer):
             keys, values, gaps = self._after_batch_before(keys, values, plan, ctx)
         energies = self._energies(queries * sizes[0] ** -0.5, keys, plan, ctx)
         if self.initial_state and ctx.batch_invariant:
-            energies = tf.where(tf.range(tf.shape(keys)[1]) >= gaps[:, None, None, None], energies, LOWEST)
+            energies = tf.where(gaps[:, None, None], LOWEST, energies)
         weights = tf.nn.softmax(energies)
         if not ctx.build.depth:
             ctx.build.attention[ctx.path] = weights
@@ -183,22 +183,24 @@ class SelfAttentionLayer(Layer):
         return tf.reshape(_multiply("hqk,khf->qhf", weights, values, ctx), [*outer, plan.output.dim])
 
     def _after_batch_before(self, keys: Raw, values: Raw, plan: Plan, ctx: EmitContext) -> tuple[Raw, Raw, Raw]:
-        """The kept keys and values with these after them, and how much padding comes first in each row.
+        """The kept keys and values with these after them, and which places [B, keys] are gaps.
 
-        With `batch_invariant`, what is kept ends with its last valid frame, so no padding lies between two batches.
+        With `batch_invariant`, each kept row ends with its last valid frame. LOWEST marks the gap before its first.
         """
-        firsts = [*self.first_state(plan, ctx).values(), tf.zeros([ctx.size(batch_dim)], tf.int32)]
-        (*before, counts), keepers = zip(*map(ctx.from_batch_before, firsts), strict=True)
+        firsts, mark = self.first_state(plan, ctx).values(), LOWEST if ctx.batch_invariant else 0
+        before, keepers = zip(*(ctx.from_batch_before(first, mark) for first in firsts), strict=True)
         joined = [tf.concat(parts, 1) for parts in zip(before, (keys, values), strict=True)]
-        lengths, kept_size = ctx.build.scope.lengths(plan.output.dims[1]), tf.shape(before[0])[1]
-        kept, new_counts = ([keys, values], lengths) if self.restrict_state_to_last_seq else (joined, counts + lengths)
+        kept, gaps = [keys, values] if self.restrict_state_to_last_seq else joined, joined[0][:, :, 0, 0] <= LOWEST
         if ctx.batch_invariant:
-            ends = lengths if self.restrict_state_to_last_seq else kept_size + lengths
-            places = tf.maximum(ends[:, None] + tf.range(-tf.reduce_max(new_counts), 0), 0)
-            kept = [tf.gather(raw, places, batch_dims=1) for raw in kept]
-        for keep, raw in zip(keepers, [*kept, new_counts], strict=True):
+            padding = ctx.size(plan.output.dims[1]) - ctx.build.scope.lengths(plan.output.dims[1])
+            starts = 0 if self.restrict_state_to_last_seq else tf.math.count_nonzero(gaps, 1, dtype=tf.int32)
+            places = tf.range(tf.reduce_min(starts + padding), tf.shape(kept[0])[1]) - padding[:, None]
+            kept = [tf.gather(raw, tf.maximum(places, 0), batch_dims=1) for raw in kept]
+            kept = [tf.where(places[..., None, None] < 0, LOWEST, raw) for raw in kept]
+            joined = [tf.where(gaps[..., None, None], 0.0, raw) for raw in joined]
+        for keep, raw in zip(keepers, kept, strict=True):
             keep(raw)
-        return joined[0], joined[1], kept_size - counts
+        return joined[0], joined[1], gaps
 
     def _energies(self, queries: Raw, keys: Raw, plan: Plan, ctx: EmitContext) -> Raw:
         energies, places = _multiply("qhf,khf->hqk", queries, keys, ctx), tf.range(tf.shape(keys)[-3])

@@ -195,12 +195,16 @@ class EmitContext(LayerContext):
         """Whether `sum_statistics` reaches other ranks."""
         return self.build.sum_over_ranks is not None
 
-    def from_batch_before(self, first: Raw) -> tuple[Raw, Callable[[Raw], None]]:
-        """A state that goes from batch to batch, row by row, and the function that hands it on."""
+    def from_batch_before(self, first: Raw, fill: float = 0) -> tuple[Raw, Callable[[Raw], None]]:
+        """A state that goes from batch to batch, row by row, and the function that hands it on.
+
+        Rows that the batch before did not have hold `fill`.
+        """
         before = tf.compat.v1.placeholder_with_default(first, [None, *(size or None for size in first.shape[1:])])
         rows = before[: self.size(batch_dim)]
         missing = [[0, self.size(batch_dim) - tf.shape(rows)[0]], *[[0, 0]] * (len(first.shape) - 1)]
-        return tf.ensure_shape(tf.pad(rows, missing), before.shape), lambda now: self.build.kept.append((before, now))
+        rows = tf.pad(rows, missing, constant_values=fill)
+        return tf.ensure_shape(rows, before.shape), lambda now: self.build.kept.append((before, now))
 
     def report(self, marked: Raw, problem: str, *, fatal: bool) -> None:
         """Have the sequences named for which `marked`, of shape [B], is true."""
