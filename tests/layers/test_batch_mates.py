@@ -141,6 +141,29 @@ def test_users_classes_need_not_mask(monkeypatch):
     assert_as_if_alone({"output": subnetwork({"class": "peak"}, {"class": "centred"})}, (3, 5, 1), dialect=dialect)
 
 
+@pytest.mark.parametrize(
+    ("compute", "is_joined"),
+    [
+        (lambda x, _: tf.math.log(tf.nn.softmax(x.placeholder)), True),
+        (lambda x, _: tf.cumsum(x.placeholder, 1), False),
+        (lambda x, _: x.placeholder / tf.cast(x.get_sequence_lengths(), "float32")[:, None, None], False),
+        (lambda x, training: x.placeholder if training else tf.reverse(x.placeholder, [1]), False),
+    ],
+)
+def test_the_ops_of_a_class_written_for_returnn_tell_whether_sequences_are_joined(compute, is_joined, monkeypatch):
+    monkeypatch.setitem(layers.registry.layers, "own", None)
+
+    class Own(custom_layers._ConcatInputLayer):
+        layer_class = "own"
+
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.output.placeholder = compute(self.input_data, self.network.train_flag)
+
+    custom_layers.register_layer_class(Own)
+    assert plan({"output": {"class": "own"}}, dialect=ReturnnDialect(Config())).needs_whole_sequences != is_joined
+
+
 @pytest.mark.parametrize("last_only", [False, True])
 def test_attention_to_earlier_batches_leaves_out_their_padding(last_only):
     options = {"attention_left_only": True, "initial_state": "keep_over_epoch", "restrict_state_to_last_seq": last_only}
@@ -150,10 +173,10 @@ def test_attention_to_earlier_batches_leaves_out_their_padding(last_only):
     }
     whole = Net({**network, "output": {**network["output"], "attention_left_only": True}}, training=False)
     kept = Net({**network, "output": {**network["output"], **options}}, training=False)
-    batches = [random_seqs(lengths, seed=seed) for seed, lengths in enumerate([(2, 5), (4, 1), (3, 3)])]
+    batches = [random_seqs(lengths, seed=seed) for seed, lengths in enumerate([(2, 5), (4, 1, 2), (3, 3, 3, 3)])]
     found = [kept(data=seqs, fill=1e4).seqs for seqs in batches][-1]
     for row, output in enumerate(found):
-        past = np.concatenate([seqs[row] for seqs in batches[last_only:]])
+        past = np.concatenate([seqs[row] for seqs in batches[last_only:] if row < len(seqs)])
         assert_close(output, whole(data=[past]).seqs[0][-3:])
 
 

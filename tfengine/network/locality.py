@@ -51,6 +51,13 @@ def locality(ops: Iterable[Any]) -> Locality:
     return max((_of_op(op) for op in ops if f"/{_VOUCHED}" not in f"/{op.name}"), default=Locality.FINITE)
 
 
+def keeps_frames_apart(ops: Sequence[Any], lengths: Iterable[Raw]) -> bool:
+    """Whether the ops give the same on sequences that are joined end to end, which have other `lengths`."""
+    if any(raw.consumers() for raw in lengths):
+        return False
+    return all(_of_op(op) is not Locality.NONLOCAL for op in ops)
+
+
 def _of_op(op: Any) -> Locality:
     if op.type in _FINITE or all(map(_is_static, [*op.inputs, *op.outputs])):
         return Locality.FINITE

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from tfengine.network.initializers import Draw, Initializer
 from tfengine.network.inputs import infer_input
 from tfengine.network.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.lengths import LengthScope
+from tfengine.network.locality import keeps_frames_apart
 from tfengine.network.out_type import OutType
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
@@ -78,6 +79,11 @@ def get_concat_sources_data_template(src_layers: Sequence[Any], name: str | None
     return Data.of(joined).copy_template(name)
 
 
+class _Details(NamedTuple):
+    n_out: int | None
+    is_framewise: bool
+
+
 class _Adapter:
     """The methods of a layer of ours that runs `legacy`."""
 
@@ -106,15 +112,19 @@ class _Adapter:
             raise UserError("keeps a state from step to step, which needs a class derived from tfengine.layers.Layer.")
         described = self.legacy.get_out_data_from_opts(**self._arguments(x, ctx, size))
         output, params = ctx.dialect.described(described, sources, ctx), dict[str, Param]()
-        with tf.Graph().as_default():
-            trial, stand_ins = _trial(sources, ctx)
 
-            def declare(name: str, shape: Sequence[int], initializer: Any, trainable: bool | None) -> Raw:
-                params[name] = Param([int(size) for size in shape], _draw(initializer), trainable is not False)
-                return tf.compat.v1.placeholder(tf.float32, shape)
+        def declare(name: str, shape: Sequence[int], initializer: Any, trainable: bool | None) -> Raw:
+            params.setdefault(name, Param([int(size) for size in shape], _draw(initializer), trainable is not False))
+            return tf.compat.v1.placeholder(tf.float32, shape)
 
-            built = self._construct(stand_ins[0] if isinstance(x, Tensor) else stand_ins, output, trial, size, declare)
+        is_framewise = True
+        for training in (False, True):
+            with tf.Graph().as_default() as graph:
+                trial, stand_ins = _trial(sources, ctx, training=training)
+                first_op, inputs = len(graph.get_operations()), stand_ins[0] if isinstance(x, Tensor) else stand_ins
+                built = self._construct(inputs, output, trial, size, declare)
             given = [lengths for source in (*stand_ins, *trial.refs.values()) for lengths in source.lengths.values()]
+            is_framewise &= keeps_frames_apart(graph.get_operations()[first_op:], given)
         # An axis whose lengths the layer has computed is its own.
         own = [dim for dim, lengths in built.output.lengths.items() if not any(lengths is other for other in given)]
         own += [dim for dim in output.dynamic_dims if not trial.build.scope.knows(dim) and dim not in own]
@@ -127,12 +137,15 @@ class _Adapter:
             output=output.replacing(renamed),
             params=params,
             axes=tuple(renamed.values()),
-            details=size,
+            details=_Details(size, is_framewise),
             needs_whole_sequences=self.legacy.recurrent,
         )
 
+    def is_framewise(self, plan: Plan) -> bool:
+        return bool(plan.details.is_framewise)
+
     def emit(self, plan: Plan, x: Tensor | Sequence[Tensor], ctx: EmitContext) -> Raw:
-        built = self._construct(x, plan.output, ctx, plan.details, lambda name, *_: tf.identity(ctx.params[name]))
+        built = self._construct(x, plan.output, ctx, plan.details.n_out, lambda name, *_: tf.identity(ctx.params[name]))
         raw = built.output.raw_tensor
         for dim in plan.axes:
             size = tf.shape(raw)[plan.output.axis(dim)]
@@ -153,7 +166,7 @@ class _Adapter:
         return built
 
 
-def _trial(sources: Sequence[Tensor], ctx: InferContext) -> tuple[EmitContext, list[Tensor]]:
+def _trial(sources: Sequence[Tensor], ctx: InferContext, *, training: bool) -> tuple[EmitContext, list[Tensor]]:
     """Placeholders for all that a layer reads."""
     placeholder, everything = tf.compat.v1.placeholder, [*sources, *ctx.refs.values()]
     lengths = {dim: placeholder(tf.int32, [None]) for x in everything for dim in x.dynamic_dims}
@@ -161,7 +174,7 @@ def _trial(sources: Sequence[Tensor], ctx: InferContext) -> tuple[EmitContext, l
         x.with_value(placeholder(x.dtype, x.batch_shape), {dim: lengths[dim] for dim in x.dynamic_dims})
         for x in everything
     ]
-    build = Build(training=True, seed=0, step=placeholder(tf.int64, []), scope=LengthScope(values), variables={})
+    build = Build(training=training, seed=0, step=placeholder(tf.int64, []), scope=LengthScope(values), variables={})
     shared = {name: getattr(ctx, name) for name in ("path", "behavior_version", "batch_invariant", "dialect")}
     refs = dict(zip(ctx.refs, values[len(sources) :], strict=True))
     return EmitContext(**shared, refs=refs, build=build, params={}, variable_names={}), values[: len(sources)]
