@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tfengine.data.corpora.audio.recordings import ENDINGS
 from tfengine.data.corpora.columns import cell_text
 from tfengine.data.corpora.tables import Row, plain_name, read_table
 from tfengine.data.file_content import read_text
@@ -86,7 +87,7 @@ def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> Surveyed
 
 
 def _sort_of(cell: Any) -> Sort:
-    if isinstance(cell, str) and re.search(r"\.(wav|flac|ogg|opus|mp3|m4a|aiff?|sph|npy)$", cell, re.IGNORECASE):
+    if isinstance(cell, str) and cell.lower().endswith((*ENDINGS, ".npy")):
         return "arrays" if cell.lower().endswith(".npy") else "audio"
     if isinstance(cell, list) and cell and isinstance(cell[0], list):
         return "arrays"

@@ -13,7 +13,7 @@ import numpy as np
 from tfengine.config.extern_data import declared_extern_data
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
-from tfengine.data.corpora.audio.recordings import Recording
+from tfengine.data.corpora.audio.recordings import ENDINGS, Recording
 from tfengine.data.corpora.columns import ColumnOptions, ValueColumn
 from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
 from tfengine.data.corpora.specs import class_name
@@ -30,7 +30,6 @@ from tfengine.training.job import Job
 from tfengine.training.loaded_labels import LabelNames
 
 log = logging.getLogger(__name__)
-_AUDIO_ENDINGS = (".wav", ".flac", ".ogg", ".mp3")
 
 
 def dataset_specs(settings: Settings) -> dict[str, Any]:
@@ -132,7 +131,7 @@ class Inputs:
             return raw.prepare(Recording(os.path.expanduser(item)) if isinstance(item, str) else _in_memory(item))
         if not isinstance(item, str) or is_array_file:
             return _numbers(tensor, item)
-        if item.lower().endswith(_AUDIO_ENDINGS) and os.path.isfile(item):
+        if item.lower().endswith(ENDINGS) and os.path.isfile(item):
             wanted = "text" if key in self.vocabularies else f"numbers or a .npy file, as {self._why_not_raw}"
             raise DataError(f'is a recording, but the key "{key}" takes {wanted}.')
         if os.path.splitext(item)[1] and os.path.isfile(item):

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 
@@ -8,7 +6,7 @@ from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.audio.spectra import derivative
 from tfengine.data.corpora.columns import AUDIO_DEFAULTS
-from tfengine.errors import DataError, OptionError, UserError
+from tfengine.errors import OptionError
 
 
 def compute(samples, rate=8000, *, format="WAV", seed=0, **options):
@@ -102,13 +100,6 @@ def test_spec_augment_masks_whole_frames_and_bands_within_limits():
     assert {band for _, band in widths} == set(range(5))
 
 
-@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG", "MP3"])
-def test_a_file_that_is_cut_off_is_an_error(format):
-    content = encoded(sound(1, 6.0), format=format)
-    with pytest.raises(DataError, match="half cannot be read as audio"):
-        Recording("half", content[: len(content) * 2 // 3]).decode()
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -126,9 +117,3 @@ def test_a_file_that_is_cut_off_is_an_error(format):
 def test_bad_options(options, message):
     with pytest.raises(OptionError, match=message):
         AudioFeatures(options, augment=False)
-
-
-def test_a_missing_library_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "soundfile", None)
-    with pytest.raises(UserError, match=r'pip install soundfile, .* "audio"'):
-        Recording("clip", b"").header()

@@ -1,1 +1,1 @@
-"""From an audio file to features, with soundfile, soxr and NumPy."""
+"""From an audio file to features, with PyAV, soundfile, soxr and NumPy."""

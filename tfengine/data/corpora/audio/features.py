@@ -53,29 +53,33 @@ class AudioFeatures:
             deltas = [spectra.derivative(features, order + 1) for order in range(options.with_delta)]
             features = np.concatenate([features, *deltas], axis=-1)
         if options.norm_mean is not None:
-            features = features - (features.mean(axis=0) if self.mean is None else self.mean)
+            features = features - (features.mean(axis=0, dtype=float) if self.mean is None else self.mean)
         if options.norm_std_dev is not None:
-            features = features / (features.std(axis=0).clip(0.01) if self.deviation is None else self.deviation)
+            deviation = features.std(axis=0, dtype=float).clip(0.01) if self.deviation is None else self.deviation
+            features = features / deviation
         if self._masking:
             features = self._masking.apply(features, random)
         if joined := options.join_frames:
             features = np.concatenate([features, features[-1:].repeat(-len(features) % joined, axis=0)])
             features = features.reshape(len(features) // joined, *self.shape[1:])
-        features = features.astype(np.float32)
+        features = features.astype(np.float32, copy=callable(options.features))
         return options.post_process(features, seq_name=tag) if options.post_process else features
 
     def _signal(self, recording: Recording, random: np.random.Generator) -> tuple[Array, int]:
         options = self.options
-        samples, stored_rate = recording.decode()
+        samples, stored_rate = recording.decode(mix_down=not options.num_channels)
         if options.num_channels not in (None, samples.shape[1]):
             raise DataError(f'{recording.path} has {samples.shape[1]} channels. Correct "num_channels", or the file.')
         rate = options.sample_rate or stored_rate
-        signal = samples if options.num_channels else samples.mean(axis=1)
+        signal = samples if options.num_channels else samples[:, 0]
         signal = resample(signal, stored_rate * self._draw_speed(random), rate)
+        del samples
+        if options.pre_process or self._distortion or callable(options.features):
+            signal = signal.astype(np.float64)  # as functions that were written for RETURNN expect
         if options.preemphasis:
-            signal = np.concatenate([signal[:1], signal[1:] - options.preemphasis * signal[:-1]])
+            signal[1:] -= options.preemphasis * signal[:-1]
         if options.peak_normalization:
-            signal = signal / (np.abs(signal).max() or 1)
+            signal /= max(signal.max(), -signal.min()) or 1
         if self._distortion:
             signal = self._distortion.apply(signal, random)
         if options.pre_process:

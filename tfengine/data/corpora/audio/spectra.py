@@ -15,6 +15,7 @@ from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 
 _DELTA_WIDTH = 9
+_BLOCK_FRAMES = 1024
 
 
 class Framing(NamedTuple):
@@ -32,12 +33,24 @@ class Framing(NamedTuple):
             raise DataError(f'its {num_samples} samples do not fill a window of {self.size}. Set "center" to True.')
         return spare // self.step + 1
 
-    def cut(self, signal: Array) -> Array:
-        self.count(len(signal))
-        return sliding_window_view(np.pad(signal, self.size // 2 * self.center), self.size)[:: self.step]
+    def map(self, signal: Array, function: Callable[[Array], Array]) -> Array:
+        """Apply a function of float64 [frames, size] in blocks: all frames at once are many times the signal's size."""
+        count, margin, result = self.count(len(signal)), self.size // 2 * self.center, np.empty(0)
+        for first in range(0, count, _BLOCK_FRAMES):
+            start = first * self.step - margin
+            padded = np.zeros((min(_BLOCK_FRAMES, count - first) - 1) * self.step + self.size)
+            inside = signal[max(start, 0) : max(start + len(padded), 0)]
+            padded[max(-start, 0) :][: len(inside)] = inside
+            values = function(sliding_window_view(padded, self.size)[:: self.step])
+            result = result if first else np.empty((count, values.shape[1]), values.dtype)
+            result[first : first + len(values)] = values
+        return result
+
+    def spectrum(self, frames: Array) -> Array:
+        return np.fft.rfft(frames * hann(self.window, self.size))
 
     def transform(self, signal: Array) -> Array:
-        return np.fft.rfft(self.cut(signal) * hann(self.window, self.size))
+        return self.map(signal, self.spectrum)
 
 
 @functools.cache
@@ -62,15 +75,20 @@ def mel_filters(rate: int, size: int, count: int, lowest: float, highest: float)
 
 
 def _mel_power(signal: Array, framing: Framing, count: int, fmin: float = 0, fmax: float | None = None) -> Array:
-    spectrum = framing.transform(signal)
     filters = mel_filters(framing.rate, framing.size, count, fmin, fmax or framing.rate / 2)
-    return (spectrum.real**2 + spectrum.imag**2) @ filters
+
+    def power(frames: Array) -> Array:
+        spectrum = framing.spectrum(frames)
+        return (spectrum.real**2 + spectrum.imag**2) @ filters
+
+    return framing.map(signal, power)
 
 
 def _decibels(power: Array) -> Array:
-    """At most 80 dB below the recording's loudest value."""
-    levels = 10 * np.log10(np.maximum(power, 1e-10))
-    return np.maximum(levels, levels.max() - 80)
+    """At most 80 dB below the recording's loudest value. It overwrites `power`."""
+    levels = np.log10(np.maximum(power, 1e-10, out=power), out=power)
+    levels *= 10
+    return np.maximum(levels, levels.max() - 80, out=levels)
 
 
 def log_mel(signal: Array, framing: Framing, count: int, *, fmin: float = 0, fmax: float | None = None) -> Array:
@@ -97,12 +115,12 @@ def mfcc(
 ) -> Array:
     """Each frame's RMS energy takes the place of the first coefficient."""
     cosines = np.cos(np.outer(np.arange(n_mels) + 0.5, np.arange(1, count)) * np.pi / n_mels) * math.sqrt(2 / n_mels)
-    energy = np.sqrt(np.mean(framing.cut(signal) ** 2, axis=1, keepdims=True))
+    energy = framing.map(signal, lambda frames: np.sqrt(np.mean(frames**2, axis=1, keepdims=True)))
     return np.hstack([energy, _decibels(_mel_power(signal, framing, n_mels, fmin, fmax)) @ cosines])
 
 
 def linear_spectrogram(signal: Array, framing: Framing, count: int) -> Array:
-    return np.abs(framing.transform(signal))[:, 1 : count + 1]
+    return framing.map(signal, lambda frames: np.abs(framing.spectrum(frames)[:, 1 : count + 1]))
 
 
 KINDS: dict[str, Callable[..., Array]] = {

@@ -1,0 +1,66 @@
+"""WAV and its kin, by libsndfile, which finds any sample of them without decoding."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from tfengine.data.corpora.audio.decoder import BrokenAudioError, Decoder, Outline, audio_library
+from tfengine.data.ragged import Array
+
+MARKS = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST", b".snd", b"caff")
+"""The first bytes of such files."""
+
+_UNKNOWN_SIZE = 0x7FFF0000  # a program that writes WAV to a pipe claims at least this many bytes
+_BLOCK = 2**18
+
+
+class UncompressedDecoder(Decoder):
+    stated_length: int
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.channels, self.stated_length = file, file.channels, file.frames
+        self.rate = self.original_rate = file.samplerate
+
+    def blocks(self, first: int = 0, outline: Outline | None = None) -> Iterator[Array]:
+        if first:
+            self._file.seek(first)
+        while len(block := self._file.read(min(_BLOCK, self.stated_length - first), "float32", always_2d=True)):
+            yield block
+            first += len(block)
+
+    def outline(self, enough: float = math.inf) -> Outline:
+        return Outline(self.stated_length)
+
+
+@contextmanager
+def open_uncompressed(source: str | IO[bytes]) -> Iterator[UncompressedDecoder]:
+    soundfile = audio_library("soundfile")
+    try:
+        with soundfile.SoundFile(source) as file:
+            _check_whole(file)
+            yield UncompressedDecoder(file)
+    except soundfile.LibsndfileError as error:
+        raise BrokenAudioError(error.error_string.removeprefix("Error : ").rstrip(".")) from None
+    except TypeError:  # soundfile wants to be told the format of a .raw file
+        raise BrokenAudioError("its name ends in .raw") from None
+
+
+def _check_whole(file: Any) -> None:
+    """libsndfile reads a file that was cut off as a shorter one, and tells only its log."""
+    size = re.search(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+    if size and int(size[2]) < int(size[1]) < _UNKNOWN_SIZE:
+        raise BrokenAudioError("it is cut off")
+
+
+def checked_ogg_rate(source: str | IO[bytes]) -> int | None:
+    """Two things that FFmpeg keeps to itself: whether an Ogg file is cut off, and the rate before encoding."""
+    soundfile = audio_library("soundfile")
+    try:
+        header = soundfile.info(source)
+    except soundfile.LibsndfileError:  # it lacks some of Ogg's codecs
+        return None
+    if "lacks an end-of-stream bit" in header.extra_info and "Junk after" in header.extra_info:
+        raise BrokenAudioError("it is cut off")
+    return header.samplerate
