@@ -3,7 +3,7 @@ import pytest
 
 from tests.data.corpora import Counting, plan, read_all, standard_seqs, unpadded, write_hdf
 from tests.data.recorded import PLANS
-from tfengine.data import HDFDataset, init_dataset, shapes_for_batches
+from tfengine.data import HDFDataset, batches, init_dataset, shapes_for_batches
 from tfengine.errors import DataError
 
 
@@ -56,7 +56,6 @@ def test_shapes(standard):
 
 
 def test_chunks_keep_each_label_with_its_four_frames(tmp_path):
-    """Fault D6."""
 
     def chunked(num_labels):
         seqs = {"data": [(np.arange(100.0) // 4)[:, None]], "classes": [np.arange(num_labels)]}
@@ -111,13 +110,32 @@ def test_joined_frames_are_the_corpus_end_to_end(standard):
         np.testing.assert_equal(np.concatenate(unpadded(batches, key)), np.concatenate(standard_seqs()[key]))
 
 
+@pytest.mark.parametrize("limit", [{"max_seq_length": 8}, {"min_seq_length": 7}, {"seq_drop": 0.5}])
+def test_joined_frames_leave_out_what_rows_leave_out(standard, limit):
+    joined, rows = (read_all(standard(), planning={"recurrent_net": kind, **limit}) for kind in (False, True))
+    assert len(unpadded(rows, "data")) < 10
+    np.testing.assert_equal(*(np.concatenate(unpadded(found, "data")) for found in (joined, rows)))
+
+
+def test_a_limit_that_all_chunks_keep_leaves_joined_frames_alone(standard):
+    joined = read_all(standard(chunking=4), planning={"recurrent_net": False, "max_seq_length": 5})
+    np.testing.assert_equal(np.concatenate(unpadded(joined, "data")), np.concatenate(standard_seqs()["data"]))
+
+
+@pytest.mark.parametrize("keys", [["data"], ["data", "classes"]])
+def test_joining_invents_no_frames_and_no_labels(keys):
+    rows = [{"data": np.ones((3, 1)), "classes": np.ones(n, int)} for n in (3, 0, 9, 3, 1, 3)]
+    joined = list(batches(rows, recurrent_net=False, batch_size=7, data_keys=keys))
+    for key in keys:
+        np.testing.assert_equal(np.concatenate(unpadded(joined, key)), np.concatenate([row[key] for row in rows]))
+
+
 def test_values_for_whole_sequences_cannot_be_joined():
     with pytest.raises(DataError, match=r'"parity".*recurrent_net=True'):
         read_all(Counting(5), planning={"recurrent_net": False})
 
 
 def test_a_sequence_above_the_batch_size_goes_alone_and_is_reported(tmp_path, caplog):
-    """Fault D8."""
     path = write_hdf(tmp_path / "a.hdf", {"data": [np.ones((n, 1)) for n in (9, 5000, 9, 9)]})
     batches = read_all(init_dataset(path), planning={"batch_size": 2000})
     assert [batch["seq_tag"] for batch in batches] == [["s0"], ["s1"], ["s2", "s3"]]
@@ -135,7 +153,7 @@ def test_reports_are_few_and_come_once(caplog):
 def test_options_without_effect_are_reported(standard, caplog):
     list(plan(standard(chunking=4), recurrent_net=False, max_seq_length={"text": 3}))
     assert 'names the key "text"' in caplog.text
-    assert "disables max_seq_length, chunking" in caplog.text
+    assert "chunking does not apply" in caplog.text
     with pytest.raises(DataError, match='Did you mean "classes"'):
         list(plan(standard(), max_seq_length={"clases": 3}))
 

@@ -20,6 +20,10 @@ class Chunking:
     min_size: PerKey
     variance: float
 
+    def sizes(self, keys: Sequence[str]) -> Array:
+        """[keys, 1], with 0 for a key that has none."""
+        return _column(self.size, keys)
+
 
 def parse_chunking(value: Any, min_size: PerKey, variance: float) -> Chunking | None:
     """Read "size:step", (size, step) or a size alone. A size of 0 means no chunking."""

@@ -34,11 +34,11 @@ def _count_fitting(lengths: Array, batch_size: Array, max_pad: Array, max_seqs: 
     return int(min(max(fitting, 1), max_seqs))
 
 
-def pack_frames(blocks: Iterable[Pieces], batch_size: Array, max_seqs: float) -> Iterator[Batch]:
+def pack_frames(blocks: Iterable[Pieces], batch_size: Array, max_seqs: float, *, allows_gaps: bool) -> Iterator[Batch]:
     """One row of sequences end to end, cut where the batch is full.
 
-    As in RETURNN, all keys of a piece begin after the longest key of the piece before it, and a batch ends only
-    once it has one sequence more than `max_seqs`.
+    A batch ends once it has one sequence more than `max_seqs`, which gives RETURNN's batches. It also ends after a
+    piece whose keys differ in length. With `allows_gaps`, zeros fill the shorter keys up instead.
     """
     limits = [int(min(limit, 2**62)) for limit in batch_size[:, 0]]
     filled = [0] * len(limits)
@@ -52,7 +52,8 @@ def pack_frames(blocks: Iterable[Pieces], batch_size: Array, max_seqs: float) ->
                 pieces.append([seq_idx, offset, *start, *taken, *total])
                 start = [first + count for first, count in zip(start, taken, strict=True)]
                 filled = [offset + count for count in taken]
-                if seq_idx - pieces[0][0] >= max_seqs or any(map(int.__ge__, filled, limits)):
+                is_full = seq_idx - pieces[0][0] >= max_seqs or any(map(int.__ge__, filled, limits))
+                if is_full or (not allows_gaps and min(taken) < max(taken)):
                     yield _joined_batch(block.keys, pieces)
                     pieces, filled = [], [0] * len(limits)
     if pieces:

@@ -84,7 +84,9 @@ class Planner:
             return
         self._warn_of_idle_options()
         options, blocks = self.options, self.dataset.length_blocks(mark.seq_idx)
-        blocks = self._kept_pieces(blocks, draws) if options.recurrent_net else map(self._with_context, blocks)
+        blocks = self._kept_pieces(blocks, draws)
+        if not options.recurrent_net and options.used_data_keys:
+            blocks = map(self._used_keys, blocks)
         first = next(blocks, None)
         if first is None:
             return
@@ -94,9 +96,15 @@ class Planner:
             yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.most_seqs)
         else:
             # A key without a limit must still be cut where the others are.
-            yield from pack_frames(
-                blocks, np.where(np.isinf(batch_size), batch_size.min(), batch_size), options.most_seqs
-            )
+            batch_size = np.where(np.isinf(batch_size), batch_size.min(), batch_size)
+            yield from pack_frames(blocks, batch_size, options.most_seqs, allows_gaps=not options.used_data_keys)
+
+    def _used_keys(self, pieces: Pieces) -> Pieces:
+        """A longer key that nothing reads must not part the joined frames of the others."""
+        if not (keys := tuple(key for key in pieces.keys if key in (self.options.used_data_keys or ()))):
+            return pieces
+        rows = [pieces.keys.index(key) for key in keys]
+        return Pieces(keys, pieces.seq_idx, pieces.start[rows], pieces.length[rows], pieces.total[rows])
 
     def _rest(self, pieces: Pieces, mark: Mark) -> Pieces:
         """Without the chunks or frames of the marked sequence that lie before the mark."""
@@ -108,7 +116,7 @@ class Planner:
         return dataclasses.replace(pieces, start=pieces.start + behind, length=pieces.length - behind)
 
     def _kept_pieces(self, blocks: Iterator[Pieces], draws: _Draws) -> Iterator[Pieces]:
-        chunker = self._chunker()
+        chunker = self._chunker() if self.options.recurrent_net else None
         varying = chunker is not None and self.dataset.options.chunking_variance > 0
         counts: Counter[str] = Counter()
         oversize: list[str] = []
@@ -119,7 +127,8 @@ class Planner:
             pieces = self._within_limits(self._with_context(pieces), counts)
             if self.options.seq_drop or varying:
                 pieces = pieces[np.array(list(map(draws.draw, pieces.seq_idx.tolist()))) >= self.options.seq_drop]
-            self._note_oversize(pieces, counts, oversize)
+            if self.options.recurrent_net:
+                self._note_oversize(pieces, counts, oversize)
             yield pieces
         self._report(counts, oversize, chunker)
 
@@ -141,7 +150,10 @@ class Planner:
         return dataclasses.replace(pieces, start=pieces.start - left, length=pieces.length + left + right)
 
     def _within_limits(self, pieces: Pieces, counts: Counter[str]) -> Pieces:
-        long = (pieces.length > self.options.column("max_seq_length", pieces.keys)).any(axis=0)
+        lengths = pieces.length
+        if not self.options.recurrent_net and (chunking := self.dataset.options.chunks()):
+            lengths = np.minimum(lengths, chunking.sizes(pieces.keys))  # the limit is meant for chunks
+        long = (lengths > self.options.column("max_seq_length", pieces.keys)).any(axis=0)
         short = (pieces.length < self.options.column("min_seq_length", pieces.keys)).any(axis=0) & ~long
         counts.update(all=len(pieces), max_seq_length=int(long.sum()), min_seq_length=int(short.sum()))
         return pieces[np.flatnonzero(~(long | short))]
@@ -181,20 +193,13 @@ class Planner:
                     )
                 if key not in keys:  # the same limits may serve data with and without targets
                     self._log(f'{name} names the key "{key}", which this dataset lacks. {suggest(key, keys)}')
-        if not self.options.recurrent_net:
-            given = [name for name in (*LIMITS[1:], "seq_drop") if _has_effect(getattr(self.options, name))]
-            if idle := given + (["chunking"] if self.dataset.options.chunks() else []):
-                self._log(f"frames are joined across sequences (no recurrence), which disables {', '.join(idle)}.")
+        if not self.options.recurrent_net and self.dataset.options.chunks():
+            self._log("frames are joined across sequences and cut at batch_size, so chunking does not apply.")
 
     def _log(self, message: str) -> None:
         if message not in self._logged:
             self._logged.add(message)
             logger.warning('dataset "%s": %s', self.dataset.name, message)
-
-
-def _has_effect(limit: object) -> bool:
-    """Callers write "no limit" as 0, None or a huge number."""
-    return bool(limit) and not (isinstance(limit, int | float) and limit >= 2**31)
 
 
 def _one_by_one(blocks: Iterable[Pieces]) -> Iterator[Pieces]:

@@ -30,8 +30,9 @@ def make_provider(
     if epoch is not None:
         dataset.init_seq_order(epoch=epoch)
     keys = list(dict.fromkeys([*plan.data_keys, *also_read]))
+    lacks_keys = not dataset.incomplete_keys().keys().isdisjoint(keys)  # joined batches would end at each such row
     usual = {
-        "recurrent_net": plan.needs_whole_sequences,
+        "recurrent_net": plan.needs_whole_sequences or lacks_keys,
         "batch_size": settings.batch_size,
         "max_seqs": settings.max_seqs,
     }
