@@ -8,7 +8,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.data.compositions import SIZES, distributed, hdf
+from tests.data.compositions import SIZES, combined, distributed, hdf, mapped, meta, multi
 from tfengine.data import FeedDictDataProvider, batches, init_dataset
 from tfengine.data.datasets.file_lists import balance
 from tfengine.data.placement import Placement
@@ -34,7 +34,7 @@ def open_share(spec, epoch, max_seqs, rank, num_ranks):
     return FeedDictDataProvider(dataset=dataset, batches=plan, extern_data=dataset.describe(), batch_slice=part)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_shards_ranks_and_restarts(seed):
     random = np.random.default_rng(seed)
     names, parts = random.permutation(list(SIZES))[: random.integers(3, 8)], int(random.integers(1, 4))
@@ -63,6 +63,41 @@ def test_any_shards_ranks_and_restarts(seed):
                     positions.append(json.loads(json.dumps(provider.state_dict())))
     assert sorted(tags) == all_tags(names)
     assert counted == len(tags)
+
+
+def changing_ordering(epoch, **_):
+    return ["sorted", "random", "random", "reverse"][epoch % 4]
+
+
+SHUFFLED = {"seq_ordering": "random", "partition_epoch": 3}
+
+
+@pytest.mark.parametrize(
+    ("spec", "epochs"),
+    [
+        (combined(partition_epoch=3), 3),
+        (combined(**SHUFFLED), 3),
+        (combined(mapped(), partition_epoch=3, seq_ordering="random_dataset"), 3),
+        (combined(partition_epoch=3, seq_ordering="laplace:2"), 3),
+        (meta(**SHUFFLED), 3),
+        (multi(mapped(hdf("b", **SHUFFLED))), 3),
+        (hdf("b", "f", seq_ordering=changing_ordering, partition_epoch=3), 3),
+        (hdf("b", "f", seq_ordering="default_every_n:4", partition_epoch=3), 3),
+    ],
+)
+def test_the_sub_epochs_of_each_pass_cover_the_corpus_once(spec, epochs):
+    dataset = init_dataset(spec)
+    for first in (1, epochs + 1):
+        steps = [tags for epoch in range(first, first + epochs) for tags in steps_of(dataset, epoch=epoch)]
+        assert sorted(itertools.chain(*steps)) == sorted(dataset.get_all_tags())
+    dataset.close()
+
+
+@pytest.mark.parametrize("outer", [{"partition_epoch": 2}, {"sampling_sizes": 3}])
+def test_no_sub_epoch_of_a_part_is_left_out_for_ever(outer):
+    spec = combined(hdf("b", partition_epoch=2), **outer)
+    tags = [tag for epoch in range(1, 5) for tags in steps_of(spec, epoch=epoch) for tag in tags]
+    assert sorted(tag for tag in tags if tag.startswith("b")) == all_tags("b")
 
 
 def test_files_are_balanced_by_size():

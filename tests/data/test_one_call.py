@@ -216,7 +216,7 @@ for epoch in (1, 2, 3):
 
 @pytest.mark.parametrize(("count", "chunks"), [(1, None), (4, None), (4, (500, 128))])
 def test_memory_follows_the_queue_and_not_the_file(tmp_path, count, chunks):
-    """Fault D7. The file holds 256 MB of zeros, but takes almost no room on the disk."""
+    """The file holds 256 MB of zeros, but takes almost no room on the disk."""
     with h5py.File(tmp_path / "big.hdf", "w") as file:
         file.create_dataset("inputs", (500_000, 128), "float32", chunks=chunks)[-1] = 1
         file["seqLengths"], file["seqTags"] = np.full((1000, 1), 500), np.arange(1000).astype("S")

@@ -16,7 +16,6 @@ def test_order_is_the_recorded_one(standard, options, epoch, expected):
 
 @pytest.mark.parametrize("ordering", ["default", "sorted", "random", "laplace:3", "laplace:40", "sort_bin_shuffle_x2"])
 def test_sub_epochs_are_disjoint_and_cover_the_corpus(standard, ordering):
-    """Fault D3."""
     dataset = standard(seq_ordering=ordering, partition_epoch=3)
     first, second = ([tag for e in epochs for tag in epoch_tags(dataset, e)] for epochs in ((1, 2, 3), (4, 5, 6)))
     assert sorted(first) == sorted(second) == dataset.get_all_tags()

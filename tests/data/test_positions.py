@@ -59,7 +59,6 @@ def test_every_place_gives_the_rest_and_reads_nothing_else(options):
 
 
 def test_batches_in_the_queue_do_not_count():
-    """Fault S2."""
     whole, running = list(batches(Counting(), max_seqs=2)), batches(Counting(), max_seqs=2)
     list(itertools.islice(running, 5))
     while len(running._provider._queue) < 10:

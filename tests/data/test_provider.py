@@ -47,7 +47,6 @@ def test_batch_is_padded_and_cast(standard):
 
 
 def test_threaded_unthreaded_and_by_hand_agree(standard):
-    """Fault D2."""
     threaded = read_all(standard(seq_ordering="random"))
     unthreaded = provide(standard(seq_ordering="random"))
     np.testing.assert_equal(list(unthreaded), threaded)
@@ -200,7 +199,6 @@ def test_data_that_disagrees_with_extern_data(standard, extern_data, message):
 )
 @pytest.mark.parametrize("frame", [0, -1])
 def test_a_bad_value_is_named(tmp_path, key, value, spec, message, frame):
-    """Fault N5."""
     seqs = standard_seqs()
     seqs[key][3][frame] = value
     with pytest.raises(DataError, match=f'sequence "s3", key "{key}": has the {message}'):

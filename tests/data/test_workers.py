@@ -64,7 +64,6 @@ def by_tag(found):
 
 
 def test_augmentation_depends_only_on_seed_epoch_and_tag():
-    """Fault D4."""
     expected = [by_tag(list(batches(Noisy(50), epoch=epoch))) for epoch in (1, 2)]
     assert len({seq.tobytes() for epoch in expected for seq in epoch.values()}) == 100
     for count in (0, 1, 4):
@@ -132,13 +131,11 @@ def test_compressed_hdf_through_workers(tmp_path):
 
 @pytest.mark.parametrize("kind", [Counting, CountingWithIndex])
 def test_an_error_in_a_worker_keeps_its_type_and_names_the_sequence(kind):
-    """Fault D1."""
     with pytest.raises(KeyError, match=r'(?s)thirteen.*sequence "seq-13".*test_workers\.py'):
         list(batches(kind(100, raise_at_13), num_workers=2))
 
 
 def test_a_killed_worker_is_an_error():
-    """Fault D1."""
     with pytest.raises(DataError, match="killed by signal 9"):
         list(batches(Counting(100, die_at_13), num_workers=2))
 

@@ -84,6 +84,10 @@ class DatasetOptions:
         period = (self.partition_epoch or 1) * epochs_per_seed
         return (epoch - 1) // period + 1 + (self.random_seed_offset or 0)
 
+    def first_sub_epoch(self, epoch: int) -> int:
+        """The epoch that begins the pass which `epoch` belongs to."""
+        return epoch - (epoch - 1) % (self.partition_epoch or 1)
+
     def part(self, epoch: int, num_seqs: int) -> slice:
         """The stretch of a full order that belongs to this epoch and shard. Earlier ones take the remainder."""
         parts = self.partition_epoch or 1

@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -106,8 +107,20 @@ class EpochOrder(SeqStore):
         return self.options.whole(keeps_order=self.placement.keeps_order) if self.placement.whole else self.options
 
     def _full_order(self, epoch: int, total: int) -> Array:
-        method = self.order_options.seq_ordering
-        ordering = parse_ordering(method if isinstance(method, str) else method(epoch=epoch))
+        options = self.order_options
+        if isinstance(options.seq_ordering, str):
+            return self._ordered(options.seq_ordering, epoch, total)
+        # If the function changes its answer within a pass, the new ordering takes what earlier sub-epochs have left.
+        order, method = np.arange(0), None
+        for sub_epoch in range(options.first_sub_epoch(epoch), epoch + 1):
+            if (new_method := options.seq_ordering(epoch=sub_epoch)) != method or not len(order):
+                done = order[: replace(options, _shard_index=0).part(sub_epoch, total).start]
+                method, order = new_method, self._ordered(new_method, sub_epoch, total)
+                order = np.append(done, order[~np.isin(order, done)])
+        return order
+
+    def _ordered(self, method: str, epoch: int, total: int) -> Array:
+        ordering = parse_ordering(method)
         if self.placement.whole and ordering.method == "random_sample":
             return np.arange(total)
         return ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfengine.data.dataset import Dataset
 from tfengine.data.datasets import mixing
 from tfengine.data.datasets.router import Router
 from tfengine.data.datasets.wrapper import ORDER_OPTIONS, SHARD_OPTIONS, given_options
@@ -107,7 +108,7 @@ class CombinedDataset(Router):
     def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
         self.refuse_given_order(seq_list, seq_order)
         for part in self.parts:
-            part.init_seq_order(epoch)
+            part.init_seq_order(self._epoch_of(part, epoch))
         method, sizes = (None, None) if self.placement.whole else (self._mixing, self._sample_sizes)
         self._planned = None
         if method in ("interleave", "reversed") or not self.knows_num_seqs:
@@ -116,8 +117,8 @@ class CombinedDataset(Router):
         chosen = [np.arange(part.num_seqs) for part in self.parts]
         if sizes:
             chosen = [
-                (np.arange(n) + (epoch - 1) * n) % len(own) if len(own) else own
-                for own, n in zip(chosen, sizes, strict=True)
+                (np.arange(n) + (epoch - 1) // _sub_epochs(part) * n) % len(own) if len(own) else own
+                for part, own, n in zip(self.parts, chosen, sizes, strict=True)
             ]
         lineup = mixing.Lineup(self, self.parts, chosen, shuffle_parts=method == "random_dataset")
         lineup.init_seq_order(epoch)
@@ -125,8 +126,14 @@ class CombinedDataset(Router):
         self._planned = lineup.part_of[order]
         for number, part in enumerate(self.parts):
             wanted = lineup.seq_idx_of[order[self._planned == number]]
-            if not np.array_equal(wanted, np.arange(len(wanted))):
+            if not np.array_equal(wanted, np.arange(len(wanted))) or (part.epoch != epoch and part.takes_given_order):
                 part.init_seq_order(epoch, seq_order=part.get_current_seq_order()[wanted].tolist())
+
+    def _epoch_of(self, part: Dataset, epoch: int) -> int:
+        """A part keeps one order throughout a pass, or the sub-epochs would overlap."""
+        if _sub_epochs(part) > 1:  # each pass takes the next of them
+            return (epoch - 1) // (self.order_options.partition_epoch or 1) + 1
+        return self.order_options.first_sub_epoch(epoch)
 
     def _refuse_joint_order(self, samples: bool) -> None:
         # "sorted" is the default for a dev set, where the order does not matter.
@@ -165,3 +172,8 @@ class CombinedDataset(Router):
             case "reversed":
                 return lambda left, _: left[-1]
         return lambda left, _: left[0]
+
+
+def _sub_epochs(dataset: Dataset) -> int:
+    """The most that the dataset, or one inside it, is partitioned into."""
+    return max([dataset.options.partition_epoch or 1, *map(_sub_epochs, dataset.nested())])
