@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 from tests.made_up import SPELLINGS, write_recordings, write_words
 from tfengine.data import init_dataset
+from tfengine.data.corpora.columns import ColumnOptions
+from tfengine.data.corpora.manifest_options import place_in_split
+from tfengine.data.corpora.tables import Row
 
 
 def write_sentences(path):
@@ -105,11 +109,13 @@ def test_the_config_trains_as_it_is(project, kind, data, options):
 def test_dev_is_held_out_by_input_and_shares_no_row(project):
     write_words("words.tsv")
     Path("words.tsv").write_text(Path("words.tsv").read_text() * 2)  # each word twice
-    report = init(project, "attention", "words.tsv")
+    assert "--repeated-header" in project.attempt("init", "attention", "--data", "words.tsv").err
+    report = init(project, "attention", "words.tsv", "--repeated-header", "skip")
     project.configure("print(repr([train, dev]))", base=Path("config.py").read_text())
-    words = []
+    words, vocabularies = [], None
     for spec in eval(project.run("check").out.splitlines()[0]):
-        dataset = init_dataset(spec)
+        dataset = init_dataset({**spec, "vocabularies": vocabularies})
+        vocabularies = dataset.vocabularies
         words.append([dataset.text_of(index, "data") for index in range(dataset.get_total_num_seqs())])
     assert report["rows"] == {"train": len(words[0]), "dev": len(words[1])}
     assert sorted(words[0] + words[1]) == sorted(SPELLINGS * 2) and not {*words[0]} & {*words[1]}
@@ -145,6 +151,26 @@ def test_a_given_dev_may_have_a_new_label(project):
     Path("dev.csv").write_text("words,label\nthe pink cup,pink\n")
     assert init(project, "classifier", "train.csv", "--dev", "dev.csv")["rows"] == {"train": 48, "dev": 1}
     project.run("check")
+
+
+def test_held_out_rows_may_have_a_new_label_and_do_not_size_the_model(project):
+    rows = [f"word{number} too,{'ab'[number % 2]}" for number in range(40)]
+    last = max(range(40), key=lambda n: place_in_split(Row("", 0, {"x": f"word{n} too"}), ColumnOptions(column="x")))
+    rows[last] += "c"
+    Path("t.csv").write_text("\n".join(["text,label", *rows]))
+    report = init(project, "classifier", "t.csv")
+    assert report["sizes"] == {"data": report["rows"]["train"] + 2, "classes": 3}  # with "too" and <unk>
+    project.run("check")
+
+
+def test_parts_of_one_recording_are_split_and_scored(project):
+    soundfile.write("talk.flac", np.random.default_rng(0).uniform(-0.5, 0.5, 20 * 8000), 8000)
+    Path("t.csv").write_text("path,start,end,said\n" + "".join(f"talk.flac,{n},{n}.5,no {n}\n" for n in range(20)))
+    outcome = project.attempt("init", "ctc", "--data", "t.csv")
+    assert "51 to 51 frames" in outcome.out and 'by "start", "end"' in outcome.out and "18 to train on" in outcome.out
+    lines = [json.dumps({"tag": f"talk.flac@{n}-{n}.5", "text": f"no {n}"}) for n in reversed(range(20))]
+    Path("best.jsonl").write_text("\n".join(lines))
+    assert json.loads(project.attempt("score", "best.jsonl", "t.csv", "--json").out)["sentence_error"] == 0
 
 
 def test_nothing_is_overwritten(project):

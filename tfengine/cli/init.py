@@ -3,6 +3,7 @@
 import argparse
 import functools
 import itertools
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import get_args
 from tfengine.checkpoints.names import saved
 from tfengine.cli.arguments import add_json, add_output, add_overwrite
 from tfengine.cli.printing import show, strict_json
+from tfengine.cli.table_arguments import add_table_arguments, table_options
 from tfengine.cli.writing import check_output, write_text
 from tfengine.data.survey import survey
 from tfengine.starter.columns import Kind, choose_columns
@@ -31,10 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dev", metavar="FILE", help="held-out rows; by default a tenth of --data, at most 2,000")
     parser.add_argument("--input", metavar="COLUMN", help="the column that the model reads")
     parser.add_argument("--target", metavar="COLUMN", help="the column that the model learns to give")
-    parser.add_argument("--header", metavar="A,B", help="the names of the columns, for a file that has no header")
     add_output(parser, "the config to write (default: config.py)", "config.py")
     add_overwrite(parser)
     add_json(parser)
+    add_table_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -42,8 +44,7 @@ def run(options: argparse.Namespace) -> int:
         check_output, options.output, overwrite=options.overwrite, inputs=[options.data, options.dev]
     )
     check()
-    header = [name.strip() for name in options.header.split(",")] if options.header else None
-    table = survey(options.data, header, [name for name in (options.input, options.target) if name])
+    table = survey(options.data, table_options(options), [name for name in (options.input, options.target) if name])
     if len(table.rows) >= _MANY_ROWS:
         print(f"checking {len(table.rows):,} rows of {table.path}", file=sys.stderr, flush=True)
     facts = measure(
@@ -64,11 +65,13 @@ def _unused_model(config_path: str) -> str:
 
 
 def _as_text(facts: Facts, path: str) -> str:
-    lines = [f"{facts.train['path']} has no header, so its first line is data."] if facts.header else []
+    lines = [f"{facts.train['path']} has no header, so its first line is data."] if "header" in facts.layout else []
     for key, role in zip(facts.columns, ("input", "target"), strict=False):
         column = facts.columns[key]
         audio = f"audio at {column['audio']['sample_rate']} Hz, " if "audio" in column else ""
         lines.append(f'{role:<8}"{column["column"]}": {audio}{key_summary(facts, key)}')
+    if facts.part_columns:
+        lines.append(f"parts   of the recordings, by {', '.join(map(json.dumps, facts.part_columns))}")
     origin = "held out" if "split" in facts.dev else f"from {facts.dev['path']}"
     lines.append(f"rows    {facts.num_train:,} to train on, {facts.num_dev:,} {origin} as dev")
     return "\n".join([*lines, f"wrote {path}. Next: tfengine train {shlex.quote(path)}"])
@@ -76,5 +79,11 @@ def _as_text(facts: Facts, path: str) -> str:
 
 def _as_json(facts: Facts, path: str) -> str:
     rows = {"train": facts.num_train, "dev": facts.num_dev}
-    fields = {"config": path, "columns": facts.columns, "header": facts.header, "sizes": facts.sizes, "rows": rows}
+    fields = {
+        "config": path,
+        "columns": facts.columns,
+        "header": facts.layout.get("header"),
+        "sizes": facts.sizes,
+        "rows": rows,
+    }
     return strict_json(fields)

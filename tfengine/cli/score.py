@@ -7,6 +7,7 @@ from typing import get_args
 from tfengine.cli.arguments import add_json, add_output, add_overwrite, count, is_config
 from tfengine.cli.printing import show, strict_json
 from tfengine.cli.reading import opened, refuse_unused
+from tfengine.cli.table_arguments import add_table_arguments, table_options
 from tfengine.cli.writing import check_output, write_text
 from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.errors import UserError
@@ -54,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, "also write the report to this file")
     add_overwrite(parser)
     add_json(parser)
+    add_table_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -86,9 +88,11 @@ def _references(options: argparse.Namespace) -> tuple[list[Texts], Speller]:
         raise UserError(f"{configs[1]}: is a second config. Give further references as text files or manifests.")
     if not configs:
         refuse_unused(files[0], "no config", {"--dataset": options.dataset, "++KEY": options.overrides})
+    table = table_options(options)
     if not files:
-        refuse_unused(configs[0], "a config", {"--column": options.column})
-    listed = [from_file(path, column) for path in files for column in options.column or [None]]
+        layout = {f"--{name.replace('_', '-')}": value for name, value in table.layout().items()}
+        refuse_unused(configs[0], "a config", {"--column": options.column, **layout})
+    listed = [from_file(path, column, table) for path in files for column in options.column or [None]]
     if not configs:
         return listed, Speller(None)
     texts, speller = _from_config(configs[0], options)

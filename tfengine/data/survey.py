@@ -1,6 +1,6 @@
 """Find out what a manifest holds, when nobody has named its columns."""
 
-import csv
+import dataclasses
 import functools
 import io
 import itertools
@@ -15,7 +15,9 @@ from typing import Any, Literal
 
 from tfengine.data.corpora.audio.recordings import ENDINGS
 from tfengine.data.corpora.columns import cell_text
-from tfengine.data.corpora.tables import Row, plain_name, read_table
+from tfengine.data.corpora.delimited import DELIMITERS, cells_of
+from tfengine.data.corpora.parts import USUAL_PART_COLUMNS
+from tfengine.data.corpora.tables import Row, TableOptions, is_json, plain_name, read_table
 from tfengine.data.file_content import read_text
 from tfengine.errors import DataError, suggest
 
@@ -28,8 +30,19 @@ TEXT_NAMES = (
     *("pronunciation", "phones", "phonemes", "ipa", "text", "sentence"),
 )
 LABEL_NAMES = ("label", "labels", "tags", "class", "classes", "category", "intent", "sentiment", "nertags", "pos")
-ASIDE_NAMES = ("id", "seqtag", "tag", "index", "speaker", "speakerid", "clientid", "duration", "split", "samplerate")
-_KNOWN_NAMES = {*INPUT_NAMES, *TEXT_NAMES, *LABEL_NAMES, *ASIDE_NAMES, "path", "audio", "file", "filename"}
+ASIDE_NAMES: tuple[str, ...] = (
+    "id",
+    "seqtag",
+    "tag",
+    "index",
+    "speaker",
+    "speakerid",
+    "clientid",
+    "split",
+    "samplerate",
+)
+_KNOWN_NAMES = {*INPUT_NAMES, *TEXT_NAMES, *LABEL_NAMES, *ASIDE_NAMES, "path", "audio", "file", "filename", "duration"}
+ASIDE_NAMES += tuple(map(plain_name, USUAL_PART_COLUMNS))
 _LOOKED_AT = 500
 
 
@@ -56,8 +69,8 @@ class SurveyedColumn:
 @dataclass(frozen=True)
 class Survey:
     path: str
-    header: Sequence[str] | None
-    """The names that were given to a file that has none."""
+    options: TableOptions
+    """Its `header` has the names that were given to a file that has none."""
     rows: list[Row]
     columns: dict[str, SurveyedColumn]
 
@@ -68,18 +81,20 @@ class Survey:
         return self.columns.get(name, alike[0])
 
 
-def survey(path: str, header: Sequence[str] | None = None, mentioned: Collection[str] = ()) -> Survey:
+def survey(path: str, options: TableOptions, mentioned: Collection[str] = ()) -> Survey:
     """A row that has one of the `mentioned` names is the header, whatever it looks like."""
-    names, has_header = (list(header), False) if header else _names(path, {*_KNOWN_NAMES, *map(plain_name, mentioned)})
-    header = None if has_header else names
-    is_json = has_header and _is_json(path, read_text(path))
-    rows = read_table(path, () if is_json else names, names, header).rows
+    text, names = read_text(path), list(options.header or ())
+    if not names:
+        names, has_header = _names(path, text, {*_KNOWN_NAMES, *map(plain_name, mentioned)}, options)
+        options = options if has_header else dataclasses.replace(options, header=names)
+    parts = USUAL_PART_COLUMNS  # under the names by which a dataset looks them up
+    rows = read_table(path, () if is_json(path, text) else names, [*names, *parts], options).rows
     if not rows:
         raise DataError(f"{path}: has no rows. Write one for each sequence below the header.")
     for row in (row for row in rows if row.fault):
         raise DataError(f"{path}:{row.line}: {row.fault}")
     columns = {name: SurveyedColumn(name, [row.cells.get(name) for row in rows]) for name in names}
-    return Survey(path, header, rows, columns)
+    return Survey(path, options, rows, columns)
 
 
 def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> SurveyedColumn | None:
@@ -96,24 +111,20 @@ def _sort_of(cell: Any) -> Sort:
     return "numbers" if items and is_numeric else "text"
 
 
-def _is_json(path: str, text: str) -> bool:
-    return bool(re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE) or re.match(r'\s*\{\s*"', text))
-
-
-def _names(path: str, known: Collection[str]) -> tuple[list[str], bool]:
+def _names(path: str, text: str, known: Collection[str], options: TableOptions) -> tuple[list[str], bool]:
     """The names of the columns, and whether the file states them."""
-    text = read_text(path)
-    lines = list(itertools.islice((line for line in io.StringIO(text) if line.strip()), _LOOKED_AT))
+    below = itertools.islice(io.StringIO(text), options.skip_lines, None)
+    lines = list(itertools.islice(filter(str.strip, below), _LOOKED_AT))
     if not lines:
         raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
-    if _is_json(path, text):
+    if is_json(path, text):
         keys: dict[str, None] = {}
         for line in lines:
             with suppress(ValueError, TypeError, RecursionError):
                 keys |= dict.fromkeys(dict(json.loads(line)))
         return list(keys), True
-    is_table = bool(re.search(r"\.[ct]sv(\.gz)?$", path, re.IGNORECASE))
-    first, *others = _leading_rows(lines, is_table, known)
+    is_table = bool(options.delimiter or re.search(r"\.[ct]sv(\.gz)?$", path, re.IGNORECASE))
+    first, *others = _leading_rows(lines, is_table, known, options)
     if len(first) == 1:
         return (first, True) if is_table and plain_name(first[0]) in known else (["text"], False)
     if _is_header(first, others, known):
@@ -121,11 +132,11 @@ def _names(path: str, known: Collection[str]) -> tuple[list[str], bool]:
     return [f"column{number}" for number in range(1, len(first) + 1)], False
 
 
-def _leading_rows(lines: list[str], is_table: bool, known: Collection[str]) -> list[list[str]]:
+def _leading_rows(lines: list[str], is_table: bool, known: Collection[str], options: TableOptions) -> list[list[str]]:
     """The rows of the usual width, by the delimiter that cuts the most lines alike. That leaves titles out."""
     best: list[list[str]] = []
-    for delimiter in "\t,;|":
-        rows = [_cells(line, delimiter) for line in lines]
+    for delimiter in options.delimiter or DELIMITERS:
+        rows = [cells_of(line, delimiter, options.quoting) for line in lines]
         rows = [row for row in rows if any(row)]
         headed = [at for at, row in enumerate(rows[:10]) if sum(plain_name(cell) in known for cell in row) > 1]
         rows = rows[headed[0] :] if headed else rows
@@ -138,11 +149,7 @@ def _leading_rows(lines: list[str], is_table: bool, known: Collection[str]) -> l
             best = alike
     # A title that a spreadsheet has filled up with empty cells.
     best = list(itertools.dropwhile(lambda row: not any(row[1:]), best))
-    return best or [[_cells(lines[0], "\t")[0]]]
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))]
+    return best or [[cells_of(lines[0], "\t")[0]]]
 
 
 def _is_header(first: list[str], others: list[list[str]], known: Collection[str]) -> bool:

@@ -4,6 +4,8 @@ import re
 
 from tfengine.data.corpora.columns import cell_text
 from tfengine.data.corpora.corpus import located
+from tfengine.data.corpora.parts import PartOptions
+from tfengine.data.corpora.tables import TableOptions
 from tfengine.data.file_content import read_text
 from tfengine.data.survey import ASIDE_NAMES, LABEL_NAMES, TEXT_NAMES, Survey, SurveyedColumn, by_name, survey
 from tfengine.errors import DataError
@@ -11,11 +13,15 @@ from tfengine.scoring.hypotheses import lines_of
 from tfengine.scoring.texts import Texts
 
 
-def from_file(path: str, column: str | None) -> Texts:
-    """A manifest is known by its ending, or by a `column` being asked for."""
-    if column is None and not re.search(r"\.([ct]sv|jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE):
+def from_file(path: str, column: str | None, options: TableOptions) -> Texts:
+    """A manifest is known by its ending, or by a `column` or `options` being given."""
+    if (
+        column is None
+        and not options.layout()
+        and not re.search(r"\.([ct]sv|jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE)
+    ):
         return Texts(path, lines_of(path, read_text(path)))
-    table = survey(path, mentioned=[column] if column else [])
+    table = survey(path, options, mentioned=[column] if column else [])
     chosen = table.named(column, "--column") if column else _reference_column(table)
     texts = []
     for row, cell in zip(table.rows, chosen.cells, strict=True):
@@ -23,9 +29,14 @@ def from_file(path: str, column: str | None) -> Texts:
             texts.append(cell_text(cell))
     others = [other for other in table.columns.values() if other is not chosen]
     # In a ManifestDataset's own order of preference, and then whatever its "tag_column" may have named.
-    usual = [by_name(others, ("seqtag", "tag", "id")), *(other for other in others if other.sort == "audio")]
+    named = [_as_tags(other) for other in [by_name(others, ("seqtag", "tag", "id"))] if other]
+    recordings = [_as_part_tags(other, table) for other in others if other.sort == "audio"]
     numbered = [f"row-{number}" for number in range(len(texts))]
-    return Texts(path, texts, [*map(_as_tags, filter(None, usual)), numbered, *map(_as_tags, others)])
+    return Texts(path, texts, [*named, *recordings, numbered, *map(_as_tags, others)])
+
+
+def _as_part_tags(column: SurveyedColumn, table: Survey) -> list[str]:
+    return [tag + PartOptions().suffix(row) for tag, row in zip(_as_tags(column), table.rows, strict=True)]
 
 
 def _as_tags(column: SurveyedColumn) -> list[str]:

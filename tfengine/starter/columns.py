@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfengine.data.corpora.audio.recordings import Recording
+from tfengine.data.corpora.audio.recordings import ROUNDING_SECONDS, Part, Recording
 from tfengine.data.corpora.corpus import located
+from tfengine.data.corpora.parts import USUAL_PART_COLUMNS, PartOptions
 from tfengine.data.corpora.tables import plain_name
 from tfengine.data.survey import ASIDE_NAMES, INPUT_NAMES, LABEL_NAMES, TEXT_NAMES, Survey, SurveyedColumn, by_name
 from tfengine.errors import DataError
@@ -90,7 +91,10 @@ def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedCo
     if source.sort == "audio":
         if kind == "tagger":
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
-        return {"column": source.name, "audio": {"sample_rate": _sample_rate(table, source), "spec_augment": True}}
+        audio = {"sample_rate": _sample_rate(table, source), "spec_augment": True}
+        like_parts = [name for name in USUAL_PART_COLUMNS if plain_name(name) == plain_name(target.name)]
+        no_parts = dict.fromkeys(PartOptions().unasked_part_columns(like_parts).values(), False)
+        return {"column": source.name, "audio": audio, **no_parts}
     # Whole numbers are symbols.
     has_fractions = source.sort == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)
     if source.sort == "arrays" or has_fractions:
@@ -137,7 +141,8 @@ def _sample_rate(table: Survey, column: SurveyedColumn) -> int:
     rates = Counter[int]()
     for row in table.rows[:: len(table.rows) // 100 + 1]:
         with located(f"{table.path}:{row.line}"):
-            rates[Recording(_file(table, row.cells.get(column.name))).header().rate] += 1
+            start = Recording(_file(table, row.cells.get(column.name)), part=Part(duration=ROUNDING_SECONDS))
+            rates[start.header().rate] += 1
     return min(rates.most_common(1)[0][0], 16000)
 
 

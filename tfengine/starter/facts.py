@@ -1,14 +1,18 @@
 """Read the data as training will, so that a bad row shows now, and measure what decides the model's size."""
 
+import itertools
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from tfengine.data.corpora.columns import ColumnOptions
 from tfengine.data.corpora.manifest import ManifestDataset
 from tfengine.data.corpora.manifest_options import place_in_split
+from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.ragged import Array
 from tfengine.data.survey import Survey, survey
 from tfengine.errors import DataError
@@ -21,14 +25,16 @@ _MOST_DEV_ROWS = 2000
 class Facts:
     kind: Kind
     columns: Columns
-    header: list[str] | None
+    layout: dict[str, Any]
+    """The options that say how the manifests are laid out."""
+    part_columns: list[str]
     train: dict[str, Any]
     """The options that the training set does not share with `dev`."""
     dev: dict[str, Any]
     num_train: int
     num_dev: int
     lengths: Mapping[str, Array]
-    """By key, those of all rows of the training manifest."""
+    """By key, those of the training rows."""
     sizes: Mapping[str, int | None]
     """By key, the number of labels or features."""
     scale: tuple[float, float] | None
@@ -44,30 +50,35 @@ class Facts:
 
 
 def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None) -> Facts:
-    header = list(table.header) if table.header else None
-    if dev_path and kind in ("tagger", "classifier"):
-        columns = _open_to_new_labels(columns, table, survey(dev_path, header, table.columns))
-    dataset = _read(kind, table.path, columns=columns, header=header)
-    total = dataset.get_total_num_seqs()
+    """From the training rows alone, so that dev does not shape the model."""
+    layout, data = table.options.layout(), ColumnOptions(**columns["data"])
     train: dict[str, Any] = {"path": table.path}
-    if dev_path:
-        dev: dict[str, Any] = {"path": dev_path}
-        held_out = _read(kind, dev_path, columns=columns, header=header, vocabularies=dataset.vocabularies)
-        num_train, num_dev = total, held_out.get_total_num_seqs()
-    else:
-        border, num_dev = _border(table, columns["data"]["column"])
-        train, dev, num_train = {**train, "split": (0, border)}, {**train, "split": (border, 1)}, total - num_dev
-    lengths = dataset.corpus_lengths(np.arange(total))
+    dev: dict[str, Any] = {"path": dev_path}
+    is_held_out = np.zeros(len(table.rows), bool)
+    if not dev_path:
+        places = np.array([place_in_split(row, data) for row in table.rows])
+        is_held_out = places >= (border := _border(table.path, places))
+        train, dev = {**train, "split": (0, border)}, {**train, "split": (border, 1)}
+    if isinstance(columns.get("classes", {}).get("vocab"), str):
+        name = columns["classes"]["column"]
+        held_out = survey(dev_path, table.options, table.columns) if dev_path else table
+        trained = itertools.compress(table.columns[name].texts, ~is_held_out)
+        columns = _open_to_new_labels(columns, trained, held_out.named(name, "the target").texts)
+    dataset = _read(kind, **train, columns=columns, **layout)
+    num_dev = _read(kind, **dev, columns=columns, **layout, vocabularies=dataset.vocabularies).get_total_num_seqs()
+    lengths = dataset.corpus_lengths(np.arange(num_train := dataset.get_total_num_seqs()))
     sizes = {key: dataset.tensor(key).dim for key in columns}
     scale = _scale(table, dataset) if "dtype" in columns["data"] else None
-    return Facts(kind, columns, header, train, dev, num_train, num_dev, lengths, sizes, scale)
+    parts = [] if data.audio is None else list(data.unasked_part_columns({n for row in table.rows for n in row.cells}))
+    return Facts(kind, columns, layout, parts, train, dev, num_train, num_dev, lengths, sizes, scale)
 
 
 def _read(kind: Kind, path: str, **options: Any) -> ManifestDataset:
     try:
         dataset = ManifestDataset(path=path, augment=False, name=path, **options)
-    except DataError as error:  # there is no config yet in which to skip rows
-        raise DataError(str(error).partition(" To leave such rows out")[0]) from None
+    except DataError as error:  # there is no config yet in which to set an option
+        message = str(error).partition(" To leave such rows out")[0]
+        raise DataError(re.sub('set ".* beside "audio"', "rename the column", message)) from None
     if kind == "tagger":
         lengths = dataset.corpus_lengths(np.arange(dataset.get_total_num_seqs()))
         for index in np.flatnonzero(lengths["data"] != lengths["classes"]).tolist():
@@ -78,34 +89,28 @@ def _read(kind: Kind, path: str, **options: Any) -> ManifestDataset:
     return dataset
 
 
-def _open_to_new_labels(columns: Columns, train: Survey, dev: Survey) -> Columns:
+def _open_to_new_labels(columns: Columns, train: Iterable[str], dev: Iterable[str]) -> Columns:
     """A label that only dev has counts as an error of the model, rather than ending the run."""
     target = columns["classes"]
-    if not isinstance(unit := target.get("vocab"), str):
+    recipe = Recipe(build=target["vocab"])
+    known, needed = ({symbol for text in texts for symbol in recipe.split(text)} for texts in (train, dev))
+    if needed <= known:
         return columns
-    symbols = []
-    for table in (train, dev):
-        texts = table.named(target["column"], "the target").texts
-        symbols.append(
-            {*texts} if unit == "labels" else {*" ".join(texts).split()} if unit == "words" else {*"".join(texts)}
-        )
-    if symbols[1] <= symbols[0]:
-        return columns
-    return {**columns, "classes": {**target, "vocab": {"build": unit, "unknown_label": "<unk>"}}}
+    return {**columns, "classes": {**target, "vocab": {"build": recipe.build, "unknown_label": "<unk>"}}}
 
 
-def _border(table: Survey, column: str) -> tuple[float, int]:
-    """The roundest border that holds out about a tenth of the rows, and how many it does."""
-    places = np.sort([place_in_split(cell) for cell in table.columns[column].cells])
+def _border(path: str, places: Array) -> float:
+    """The roundest border that holds out about a tenth of the rows."""
+    places = np.sort(places)
     if places[0] == places[-1]:
-        raise DataError(f"{table.path}: has only one input, so none can be held out. Add rows, or pass --dev FILE.")
+        raise DataError(f"{path}: has only one input, so none can be held out. Add rows, or pass --dev FILE.")
     wanted = math.ceil(min(len(places) / 10, _MOST_DEV_ROWS))
     edge = max(places[-wanted], places[places > places[0]][0])
     for digits in range(2, 16):
         border = math.floor(edge * 10**digits) / 10**digits
         if (count := int((places >= border).sum())) <= 1.2 * (places >= edge).sum() and count < len(places):
             break
-    return border, count
+    return border
 
 
 def _scale(table: Survey, dataset: ManifestDataset) -> tuple[float, float]:

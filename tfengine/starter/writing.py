@@ -65,12 +65,12 @@ def _data_lines(facts: Facts, parts: int) -> list[str]:
     lines = ["columns = {"]
     for key, options in facts.columns.items():
         lines += [f"    # {key_summary(facts, key)}", f'    "{key}": {_literal(options)},']
-    header = f', "header": {_literal(facts.header)}' if facts.header else ""
+    layout = "".join(f', "{name}": {_literal(value)}' for name, value in facts.layout.items())
     order = {"seq_ordering": f"laplace:.{_max_seqs(facts) * 10}"} | ({"partition_epoch": parts} if parts > 1 else {})
     return [
         *lines,
         "}",
-        f'manifest = {{"class": "ManifestDataset", "columns": columns{header}}}',
+        f'manifest = {{"class": "ManifestDataset", "columns": columns{layout}}}',
         f"# {facts.num_train} rows to train on, in batches of like lengths, and {facts.num_dev} to measure progress.",
         f"train = {{**manifest, {_literal(facts.train | order)[1:]}",
         f"dev = {{**manifest, {_literal(facts.dev)[1:]}",

@@ -9,9 +9,8 @@ from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
-from tfengine.data.corpora.manifest_options import build_vocabularies
 from tfengine.data.corpora.raw_inputs import raw_keys
-from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build
+from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build, training_vocabularies
 from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, Placement
 from tfengine.distributed import DistributedContext
@@ -173,10 +172,7 @@ class Datasets:
         return change_corpora(spec, role)
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:
-        def build() -> Vocabularies:
-            manifests = manifests_that_build(self._settings.data.train)
-            return build_vocabularies((manifest, manifest.read_tables()) for manifest in manifests)
-
+        build = functools.partial(training_vocabularies, self._settings.data.train)
         settings = self._settings.checkpoints
         training = use == "training" or (use == "evaluation" and self._settings.run.task == "train")
         try:

@@ -23,7 +23,6 @@ FORMS = {
     "names": CLEAN.replace("id,text,score", '" ID" , Text ,SCORE'),
     "spaces": 'id, text, score\na , "b,  é" , 0.5\n b, """a"" b" ,-2 \n',
     "other-columns": ',score,note,text,id,\n0,0.5,x,"b, é",a,\n1,-2,,"""a"" b",b\n',
-    "joined": CLEAN.replace("\nb,", "\n\ufeffid,text,score\nb,"),
     "decomposed": CLEAN.replace("é", "e\u0301"),
     "json-lines": '{"id": "a", "Text": "b, é", "score": 0.5}\n{"score": "-2", "text": "\\"a\\" b", "id": "b"}\n',
 }
@@ -41,11 +40,6 @@ def test_tables_as_users_save_them(tmp_path, form):
         dataset = manifest(tmp_path / "m.csv", content, {**TEXT, "score": {}})
         assert as_lists(dataset) == EXPECTED, name
         assert dataset.labels == {"classes": list(' ",abé')}
-
-
-def test_quotes_in_a_tsv_swallow_no_rows(tmp_path):
-    dataset = manifest(tmp_path / "m.tsv", 'id\ttext\na\t"one\nb\ttwo"\n', TEXT)
-    assert [dataset.vocabularies["classes"].decode(seq["classes"]) for _, seq in as_lists(dataset)] == ['"one', 'two"']
 
 
 def test_a_table_without_a_header(tmp_path):

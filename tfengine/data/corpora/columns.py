@@ -11,8 +11,10 @@ from typing import Any, final
 
 import numpy as np
 
+from tfengine.data.corpora.audio.decoder import Outline
 from tfengine.data.corpora.audio.features import AudioFeatures, SeqRandom
-from tfengine.data.corpora.audio.recordings import Header, Recording
+from tfengine.data.corpora.audio.recordings import Header, PartError, Recording
+from tfengine.data.corpora.parts import PartOptions
 from tfengine.data.corpora.tables import Row
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
@@ -30,7 +32,7 @@ _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColumnOptions:
+class ColumnOptions(PartOptions):
     column: str
     audio: Mapping[str, Any] | None = None
     vocab: Any = None
@@ -41,6 +43,10 @@ class ColumnOptions:
     available_for_inference: bool | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in self.part_options().items() if self.audio is None else ():
+            if value is not True:
+                raise OptionError(name, 'names a part of a recording. Give it beside "audio".')
         if self.audio is not None and self.vocab is not None:
             raise OptionError("vocab", 'cannot be combined with "audio". Give the text a key of its own.')
         for name in ("dim", "shape", "sparse", "dtype") if self.audio is not None or self.vocab is not None else ():
@@ -93,22 +99,33 @@ class Column(abc.ABC):
 
 @final
 class AudioColumn(Column):
-    def __init__(self, name: str, options: Mapping[str, Any], augment: bool) -> None:
-        super().__init__(name)
-        options = {**AUDIO_DEFAULTS, **options}
+    def __init__(self, given: ColumnOptions, augment: bool) -> None:
+        super().__init__(given.column)
+        self._given, self._outlines = given, dict[str, Outline]()
+        options = {**AUDIO_DEFAULTS, **(given.audio or {})}
         scale = _LOG_MEL_SCALE if options["features"] == "log_mel" else {}
         self.features = AudioFeatures({**scale, **options}, augment)
         self.description = {"shape": self.features.shape}
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
-        return self.features.compute(Recording(self._path(row)), tag, seq_random)
+        return self.features.compute(self._recording(row), tag, seq_random)
 
     def measure(self, row: Row, tag: str, seq_random: SeqRandom, *, thorough: bool) -> Header:
+        try:
+            header = self._recording(row).header()
+        except PartError as error:
+            raise DataError(f"{error} {self._given.remedy(row)}".rstrip()) from None
         if thorough:
             self.read(row, tag, seq_random)
-        header = Recording(self._path(row)).header()
         self.features.num_frames(header)
         return header
+
+    def _recording(self, row: Row) -> Recording:
+        """A file with parts is outlined once, so that no part needs it decoded from its start."""
+        path, part = self._path(row), self._given.part_of(row)
+        if part.start and path not in self._outlines:
+            self._outlines[path] = Recording(path).make_outline()
+        return Recording(path, None, part, self._outlines.get(path))
 
 
 @final

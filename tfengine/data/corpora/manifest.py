@@ -1,6 +1,6 @@
 """ManifestDataset: a table with a row for each sequence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
@@ -13,7 +13,9 @@ from tfengine.data.corpora.tables import Row, Table
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.file_stamp import WatchedFiles
 from tfengine.data.ragged import Array
+from tfengine.data.tag_files import read_tag_list
 from tfengine.errors import DataError, OptionError, suggest
+from tfengine.progress import counting
 from tfengine.tensor import TensorDict
 
 _MOST_LOGGED = 5
@@ -35,7 +37,13 @@ class ManifestDataset(Corpus):
             raise DataError(
                 f'dataset "{self.name}": "vocabularies" has the key "{unknown[0]}". {suggest(unknown[0], given.keys)}'
             )
-        built = {**build_vocabularies([(given, tables)]), **(given.vocabularies or {})}
+        if given.recipes and given.split and given.split[0]:
+            raise DataError(
+                f'dataset "{self.name}": a vocabulary built from the "split" {given.split} would number its symbols '
+                'otherwise than the training rows\' does. Pass "vocabularies": train_set.vocabularies.'
+            )
+        rows = list(given.tagged_rows(tables))
+        built = {**build_vocabularies([(given, [row for _, row in rows])]), **(given.vocabularies or {})}
         self.builds_vocabulary = bool(given.recipes)
         self._columns = {key: self._make_column(key, tables, built) for key in given.keys}
         self._use_vocabularies({key: c.vocabulary for key, c in self._columns.items() if isinstance(c, TextColumn)})
@@ -46,7 +54,9 @@ class ManifestDataset(Corpus):
         self._sizes: dict[str, list[int | Header]] = {key: [] for key in self._columns}
         self._lacking: dict[str, str] = {}
         self.skipped: list[str] = []
-        self._tags = self._index(tables)
+        self._filter = set(read_tag_list(path)) if (path := self.options.seq_list_filter_file) else None
+        with counting(f"checking {given.path}", len(rows)) as advance:
+            self._tags = self._index(rows, advance)
 
     def _make_column(self, key: str, tables: Sequence[Table], built: Mapping[str, Vocabulary]) -> Column:
         try:
@@ -54,14 +64,11 @@ class ManifestDataset(Corpus):
         except OptionError as error:
             raise DataError(f'dataset "{self.name}", key "{key}", {error}') from None
 
-    def _index(self, tables: Sequence[Table]) -> list[str]:
+    def _index(self, rows: Sequence[tuple[str, Row]], advance: Callable[[int], None]) -> list[str]:
         """Keep the good rows with their sizes, and return their tags."""
         tagged: dict[str, Row] = {}
-        rows = ((table, row) for table in tables for row in table.rows)
-        for number, (table, row) in enumerate(rows):
-            if not self._given.holds(row):
-                continue
-            tag = self._tag(table, row, number)
+        for tag, row in rows:
+            advance(1)
             place = f'{row.path}:{row.line}: sequence "{tag}"' if tag else f"{row.path}:{row.line}"
             try:
                 with located(place):
@@ -78,11 +85,6 @@ class ManifestDataset(Corpus):
         self._rows = list(tagged.values())
         self._report()
         return list(tagged)
-
-    def _tag(self, table: Table, row: Row, number: int) -> str:
-        column = next((name for name in self._given.tag_columns if name in table.columns), None)
-        cell = row.cells.get(column) if column else f"row-{number}"
-        return "" if cell is None else str(cell).replace("\\", "/")
 
     @staticmethod
     def _check_row(row: Row, tag: str, namesake: Row | None) -> None:
@@ -101,6 +103,8 @@ class ManifestDataset(Corpus):
             with located(f'{place}, column "{column.name}"'):
                 return column.measure(row, tag, self.seq_random, thorough=self._given.skip_bad_rows)
         except DataError as error:
+            if self._filter is not None and tag not in self._filter:  # it may have symbols that training lacks
+                return len(np.atleast_1d(self._stand_in(key)))
             if not self._given.may_lack(key):
                 raise
             self._lacking.setdefault(key, str(error))

@@ -1,19 +1,24 @@
 """Reach the corpora in a dataset's dict, however deep they are nested, before any of them is made."""
 
 import functools
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfengine.data.corpora import CLASSES
 from tfengine.data.corpora.manifest import ManifestDataset
-from tfengine.data.corpora.manifest_options import ManifestOptions
+from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
+from tfengine.data.corpora.tables import Row
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.dataset import Dataset
 from tfengine.data.datasets.file_lists import list_files
 from tfengine.data.seq_store import blaming
+from tfengine.data.tag_files import read_tag_list, read_tag_lists
 from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 
 Change = Callable[[dict[str, Any]], dict[str, Any]]
+_TagLists = list[Callable[[], list[str]]]
 _MAKER = "get_sub_epoch_dataset"
 
 
@@ -59,25 +64,62 @@ def _refuse_own_vocabulary(dataset: Dataset) -> None:
 
 
 def manifests_that_build(spec: Any) -> list[ManifestOptions]:
-    """The manifests in `spec` that would build a vocabulary. No file is read."""
-    found: list[ManifestOptions] = []
+    """The manifests in `spec` that would build a vocabulary. None of them is read."""
+    return [manifest for manifest, _ in _builders(change_corpora(spec, dict), [])]
 
-    def note(corpus: dict[str, Any]) -> dict[str, Any]:
-        if (manifest := _manifest_options(corpus)) and manifest.recipes:
-            found.append(manifest)
-        return corpus
 
-    def visit_makers(item: Any) -> None:
-        if isinstance(item, Mapping) and callable(item.get(_MAKER)) and "files" in item:
-            with blaming(item.get("name") or class_name(item)):
-                files = list_files(item["files"])
-            visit_makers(item[_MAKER](files))
-        elif isinstance(item, Mapping) and class_name(item) not in CLASSES:
-            for value in item.values():
-                visit_makers(value)
+def training_vocabularies(spec: Any) -> dict[str, BuiltVocabulary]:
+    """Built from the rows that `spec` serves: not from those that a split, a filter or a list of tags holds out."""
 
-    visit_makers(change_corpora(spec, note))
-    return found
+    def served(manifest: ManifestOptions, lists: _TagLists) -> list[Row]:
+        rows = list(manifest.tagged_rows(manifest.read_tables()))
+        for tags in (set(read()) for read in lists):
+            rows = [(tag, row) for tag, row in rows if tag in tags]
+        return [row for _, row in rows]
+
+    builders = _builders(change_corpora(spec, dict), [])
+    return build_vocabularies((manifest, served(manifest, lists)) for manifest, lists in builders)
+
+
+def _builders(spec: Any, lists: _TagLists) -> Iterator[tuple[ManifestOptions, _TagLists]]:
+    """Each manifest that builds a vocabulary, with the lists that must have a row's tag for it to be served."""
+    if isinstance(spec, list | tuple):
+        for item in spec:
+            yield from _builders(item, lists)
+    if not isinstance(spec, Mapping):
+        return
+    lists = [*lists, *_filters(spec)]
+    if class_name(spec) in CLASSES:
+        if (manifest := _manifest_options(spec)) and manifest.recipes:
+            yield manifest, lists
+    elif callable(spec.get(_MAKER)) and "files" in spec:
+        with blaming(spec.get("name") or class_name(spec)):
+            files = list_files(spec["files"])
+        yield from _builders(spec[_MAKER](files), lists)
+    elif class_name(spec) == "MetaDataset" and isinstance(parts := spec.get("datasets"), Mapping):
+        shared = [*lists, *(read for part in parts.values() for read in _filters(part))]
+        for name, part in parts.items():
+            if paths := spec.get("seq_list_file"):
+                yield from _builders(part, [functools.partial(_listed_tags, paths, list(parts), name, shared)])
+            else:
+                yield from _builders(part, shared)
+    else:
+        for name, value in spec.items():
+            if name in ("dataset", "datasets") or isinstance(value, Mapping):
+                yield from _builders(value, lists)
+
+
+def _filters(spec: Any) -> _TagLists:
+    path = spec.get("seq_list_filter_file") if isinstance(spec, Mapping) else None
+    return [functools.partial(read_tag_list, os.fspath(path))] if isinstance(path, str | os.PathLike) else []
+
+
+def _listed_tags(paths: Any, names: Sequence[str], name: str, filters: _TagLists) -> list[str]:
+    """A part's tags in a MetaDataset's `seq_list_file`. A filter may name a sequence by any part's tag."""
+    listed = read_tag_lists(paths if isinstance(paths, Mapping) else os.fspath(paths), names)
+    kept = [set(read()) for read in filters]
+    seqs = zip(listed[name], zip(*listed.values(), strict=True), strict=True)
+    return [tag for tag, aliases in seqs if not any(tags.isdisjoint(aliases) for tags in kept)]
 
 
 def _manifest_options(corpus: Mapping[str, Any]) -> ManifestOptions | None:

@@ -7,15 +7,38 @@ import json
 import re
 import reprlib
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
 
+from tfengine.data.corpora.delimited import DELIMITERS, cells_of, find_delimiter, records
 from tfengine.data.file_content import check_line_lengths, read_text
-from tfengine.errors import DataError, suggest
+from tfengine.errors import DataError, OptionError, suggest
 from tfengine.limits import LINE_LENGTH
+from tfengine.options import check_range
 
 _MOST_TITLE_LINES = 50
-_Records = Iterator[tuple[int, list[str]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """How a file is laid out, where it does not show that itself. docs/corpora.rst explains each."""
+
+    header: Sequence[str] | None = None
+    delimiter: str | None = None
+    quoting: bool | None = None
+    skip_lines: int = 0
+    repeated_header: Literal["skip", "keep"] | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "skip_lines", least=0)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\n\r '):
+            raise OptionError("delimiter", f'found {self.delimiter!r}. Give one character, such as "," or "\\t".')
+
+    def layout(self) -> dict[str, Any]:
+        """The options that are set."""
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(TableOptions)}
+        return {name: value for name, (value, default) in values.items() if value != default}
 
 
 class Row(NamedTuple):
@@ -34,35 +57,53 @@ class Table(NamedTuple):
     decimal_comma: bool = False
 
 
-def read_table(path: str, needed: Collection[str], optional: Collection[str], header: Sequence[str] | None) -> Table:
-    """`header` names the columns of a file that does not name them itself."""
+def read_table(path: str, needed: Collection[str], optional: Collection[str], options: TableOptions) -> Table:
     text = read_text(path)
     check_line_lengths(path, text)
     csv.field_size_limit(max(csv.field_size_limit(), min(LINE_LENGTH.value, 2**31 - 1)))
     if not text.strip():
         raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
-    if path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")) or re.match(r'\s*\{\s*"', text):
-        if header:
-            raise DataError(f'{path}: JSON Lines name their own columns. Remove the option "header".')
+    if is_json(path, text):
+        if unused := options.layout():
+            raise DataError(f'{path}: JSON Lines have one layout. Remove the option "{min(unused)}".')
         return _json_table(path, text, needed, optional)
     lines = io.StringIO(text).readlines()
-    if header and len(header) == 1:  # plain text, whose commas and quotes part nothing
-        _require(path, header, needed)
-        named = _positions(path, header, [*needed, *optional])
-        texts = enumerate(map(str.strip, lines), 1)
-        return Table(named, [Row(path, at, dict.fromkeys(named, line)) for at, line in texts if line])
-    start, delimiter, names = _find_header(path, lines, needed, header)
+    start, delimiter, names = _find_header(path, lines, needed, options)
     positions = _positions(f"{path}:{start}", names, [*needed, *optional])
-    rows, plain_names = [], list(map(plain_name, names))
-    for line, cells in _records(path, lines, start, delimiter):
-        if not any(cells) or (plain_name(cells[0]) == plain_names[0] and list(map(plain_name, cells)) == plain_names):
-            continue  # files that were joined repeat the header
+    # A header in quotes shows how the file was written.
+    has_quoted_header = not options.header and lines[start - 1].lstrip().startswith('"')
+    quoting = True if options.quoting is None and has_quoted_header else options.quoting
+    repeated_header = options.repeated_header
+    if not delimiter:  # plain text
+        delimiter, quoting, repeated_header = "\0", bool(quoting), repeated_header or "keep"
+    rows = []
+    for line, cells in records(path, lines, start, delimiter, len(names), quoting):
+        if not any(cells):
+            continue
+        if repeated_header != "keep" and _is_header(cells, names, loosely=bool(options.header) and not rows):
+            if repeated_header == "skip":
+                continue
+            raise DataError(
+                f'{path}:{line}: this row reads like the header. Set "repeated_header" (--repeated-header) to "skip" '
+                'if it is one, as in files that were joined, or to "keep" if it is data.'
+            )
         fault = ""
         if len(cells) < len(names) or any(cells[len(names) :]):
             remedy = "Fill in the rest" if len(cells) < len(names) else f"Put a cell that holds {delimiter!r} in quotes"
             fault = f"the row has {len(cells)} cells, but the header has {len(names)}. {remedy}."
         rows.append(Row(path, line, {name: cells[at] for name, at in positions.items() if at < len(cells)}, fault))
     return Table(positions, rows, decimal_comma=delimiter == ";")
+
+
+def is_json(path: str, text: str) -> bool:
+    return bool(re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE) or re.match(r'\s*\{\s*"', text))
+
+
+def _is_header(cells: list[str], names: Sequence[str], *, loosely: bool) -> bool:
+    """`loosely` is for the first row of a file that is said to have no header."""
+    if loosely:
+        return list(map(plain_name, _trimmed(cells))) == list(map(plain_name, names))
+    return cells[0] == names[0] and _trimmed(cells) == list(names)
 
 
 def plain_name(name: str) -> str:
@@ -83,22 +124,37 @@ def _positions(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[
 
 
 def _find_header(
-    path: str, lines: list[str], needed: Collection[str], header: Sequence[str] | None
+    path: str, lines: list[str], needed: Collection[str], options: TableOptions
 ) -> tuple[int, str, Sequence[str]]:
     """The number of lines before the rows, the delimiter, and the names. The header is known by the needed names."""
-    delimiters = "\t,;|" if ".tsv" in path.lower() else ",\t;|"
+    skipped = options.skip_lines
+    if not any(map(str.strip, lines[skipped:])):
+        raise DataError(f'{path}: has nothing below line {skipped}. Lower "skip_lines".')
+    if names := options.header:
+        _require(path, names, needed)
+        delimiter = options.delimiter or (find_delimiter(path, lines[skipped:], len(names)) if names[1:] else "")
+        return skipped, delimiter, names
+    delimiters = options.delimiter or (DELIMITERS if ".tsv" in path.lower() else ",\t;|")
     candidates = [
-        (number, delimiter, _trimmed(next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))))
-        for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1)
+        (number, delimiter, _trimmed(cells_of(line, delimiter, options.quoting)))
+        for number, line in enumerate(lines[skipped : skipped + _MOST_TITLE_LINES], skipped + 1)
         for delimiter in delimiters
     ]
-    if header:
-        return 0, next((delimiter for _, delimiter, cells in candidates if len(cells) == len(header)), "\t"), header
     wanted = set(map(plain_name, needed))
     best = max(candidates, key=lambda c: (len(wanted & set(map(plain_name, c[2]))), -c[0] if wanted else 0, len(c[2])))
     if not wanted & set(map(plain_name, best[2])):
         best = max(candidates, key=lambda candidate: len(candidate[2]))
-    _require(f"{path}:{best[0]}", best[2], needed, ' If the file has no header, list its columns in "header".')
+    start, delimiter, names = best
+    if not names:
+        raise DataError(f'{path}: has no header in its first lines. Set "skip_lines" to the number of those above it.')
+    _require(f"{path}:{start}", names, needed, ' If the file has no header, list its columns in "header".')
+    for number, line in enumerate(lines[skipped : start - 1], skipped + 1):
+        # A title has fewer cells than a row.
+        if sum(map(bool, cells_of(line, delimiter))) >= len(names) and not re.fullmatch(r"sep=.\s*", line):
+            raise DataError(
+                f'{path}:{number}: this may be a row, but line {start} reads like the header. Set "skip_lines" '
+                f'(--skip-lines) to {start - 1} if that is the header, or list the columns in "header" (--header).'
+            )
     return best
 
 
@@ -110,36 +166,6 @@ def _require(place: str, names: Sequence[str], needed: Iterable[str], hint: str 
     for name in needed:
         if plain_name(name) not in map(plain_name, names):
             raise DataError(f'{place}: there is no column "{name}". {suggest(name, [n[:40] for n in names])}{hint}')
-
-
-def _records(path: str, lines: list[str], start: int, delimiter: str) -> Iterable[tuple[int, list[str]]]:
-    """In TSV, spreadsheets put quotes around a cell, but most programs write them only as part of the text."""
-    if delimiter != "\t":
-        return _quoted_records(path, lines, start, delimiter)
-    try:
-        records = list(_quoted_records(path, lines, start, delimiter))
-        if not any("\t" in cell and "\n" in cell for _, cells in records for cell in cells):
-            return records
-    except DataError:
-        pass
-    return ((at, [cell.strip() for cell in line.split("\t")]) for at, line in enumerate(lines[start:], start + 1))
-
-
-def _quoted_records(path: str, lines: list[str], start: int, delimiter: str) -> _Records:
-    """Each record's first line and its cells."""
-    # Spaces after a closing quote are no fault.
-    after_quote = re.compile(rf'(?<=[^"]") +(?={re.escape(delimiter)}|$)')
-    tidy = (after_quote.sub("", line) if '" ' in line else line for line in lines[start:])
-    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
-    first = start + 1
-    try:
-        for cells in reader:
-            yield first, [cell.strip() for cell in cells]
-            first = start + reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(
-            f'{path}:{first}: a quote is not closed where its cell ends ({error}). Write a quote in a cell as "".'
-        ) from None
 
 
 def _json_table(path: str, text: str, needed: Collection[str], optional: Collection[str]) -> Table:

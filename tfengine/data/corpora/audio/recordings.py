@@ -65,10 +65,10 @@ class Recording(NamedTuple):
     part: Part = Part()
     outline: Outline | None = None
 
-    def outlined(self) -> "Recording":
+    def make_outline(self) -> Outline:
         """This decodes a compressed file once."""
         with self._open() as decoder:
-            return self._replace(outline=decoder.outline())
+            return decoder.outline()
 
     def header(self) -> Header:
         """Of the part, as `decode` will give it."""
@@ -93,6 +93,7 @@ class Recording(NamedTuple):
             width = 1 if mix_down or channel is not None else decoder.channels
             content, count = bytearray(), 0  # it grows in place, whereas joining blocks would hold all samples twice
             for block in decoder.blocks(first, self.outline):
+                block = block[: int(min(most - count, len(block)))]
                 block = block if channel is None else block[:, channel : channel + 1]
                 if not np.isfinite(block).all():
                     raise BrokenAudioError("it holds NaN or infinite samples")
@@ -108,7 +109,7 @@ class Recording(NamedTuple):
     def _span(self, decoder: Decoder) -> tuple[int, float]:
         """The part's first sample, and how many from there on settle its length."""
         start, duration, _ = self.part
-        most = math.inf if duration is None else (duration + ROUNDING_SECONDS) * decoder.rate + 2
+        most = math.inf if duration is None else round((duration + ROUNDING_SECONDS) * decoder.rate) + 2
         return round(start * decoder.rate), most
 
     def _count(self, decoder: Decoder, total: int) -> int:
