@@ -39,8 +39,7 @@ class StallWatch:
         while self._seconds and not self._done.wait(self._seconds / 4):
             if (waited := time.monotonic() - self._since) > self._patience:
                 self._patience *= 2
-                # At this level, because any rank may be the one that stalls, and only rank 0 logs warnings.
-                log.critical(f"{self._title()}: has waited {waited:.0f} s for {self._describe()}")
+                log.warning(f"{self._title()}: has waited {waited:.0f} s for {self._describe()}")
 
     def _describe(self) -> str:
         stacks = {ident: traceback.extract_stack(frame) for ident, frame in sys._current_frames().items()}
