@@ -1,22 +1,27 @@
 """Where log lines go: progress to standard output, warnings to standard error, and both to the files in `log`."""
 
 import contextlib
+import errno
 import logging
+import os
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from tfengine.cli.printing import encodable
 from tfengine.config.settings import RunSettings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.watchdog import FROM_RANK
-from tfengine.errors import ConfigError, Stopped, explain
+from tfengine.errors import ConfigError, Stopped, UserError, explain
 from tfengine.files import cannot_write
 from tfengine.progress import CLEAR_LINE, PLAIN_ONLY, has_terminal
 from tfengine.training.hardware import ABOUT_RANK
+
+_lost_output: list[str] = []
 
 
 class _LogFile:
@@ -89,7 +94,21 @@ def _print(line: str, *, is_warning: bool) -> None:
         if has_terminal():
             print(CLEAR_LINE, end="", flush=True)
         stream = sys.stderr if is_warning else sys.stdout
-        print(encodable(line, stream) + "\n", end="", file=stream, flush=True)
+        try:
+            print(encodable(line, stream) + "\n", end="", file=stream, flush=True)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            _give_up(stream, error)
+
+
+def _give_up(stream: TextIO, error: OSError) -> None:
+    """A scheduler sends the output to a file. If that cannot grow, the job still finishes its work."""
+    with open(os.devnull, "wb") as nowhere:  # Python would try the unwritten text again, and fail at its exit
+        os.dup2(nowhere.fileno(), stream.fileno())
+    if stream is not sys.stderr:
+        _lost_output.append(cannot_write("standard output", error))
+        _print(f"warning: {_lost_output[0]} The job goes on without it.", is_warning=True)
 
 
 @contextlib.contextmanager
@@ -119,6 +138,8 @@ def logging_to(settings: RunSettings, context: DistributedContext) -> Iterator[N
                 file.write(str(stop))
             raise
         context.finish()
+    if _lost_output:
+        raise UserError(f"{_lost_output.pop()} The job is done and its files are whole, but what it printed is lost.")
 
 
 def _level_of(verbosity: int) -> int:
