@@ -91,6 +91,8 @@ def users_frame(error: BaseException) -> traceback.FrameSummary | None:
     )
 
 
+_LIBRARIES = (os.path.dirname(__file__) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<")
+
+
 def is_users_file(path: str) -> bool:
-    libraries = (os.path.dirname(__file__) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<")
-    return not path.startswith(libraries) and "site-packages" not in path and os.path.isfile(path)
+    return not path.startswith(_LIBRARIES) and "site-packages" not in path and os.path.isfile(path)

@@ -128,12 +128,17 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     epochs = [start for start in own if not start.is_within_epoch]
     settings = _without_origin(settings, epochs)
     _refuse_ignored_choice(settings)
+    # The file's own "num_epochs" sets no bound: the training may have had a higher one on its command line.
+    last = settings.num_epochs if "num_epochs" in settings.overridden else 0
     if isinstance(settings.load_epoch, str):
-        return _start_by_word(settings, settings.load_epoch)
-    if start := _named_start(settings, settings.load_epoch or settings.epoch):
-        return start
+        named: Start | None = _start_by_word(settings, settings.load_epoch)
+    else:
+        named = _named_start(settings, settings.load_epoch or settings.epoch)
+    if named and 0 < last < named.epoch:
+        raise ConfigError(f"++num_epochs has no effect, since {named.prefix} is asked for. Remove one of the two.")
+    if named:
+        return named
     if epochs:
-        last = settings.num_epochs if "num_epochs" in settings.overridden else 0
         if not (epochs := [start for start in epochs if not last or start.epoch <= last]):
             raise CheckpointError(f"{settings.model}: has no checkpoint up to epoch {last}. Remove ++num_epochs.")
         return _newest_whole(epochs, with_state=False) if verify else epochs[-1]

@@ -17,7 +17,7 @@ from tfengine.tensor import Dim, Tensor
 BYTES_TO_READ = 256 << 20
 """Files up to this size are read in full. Of larger ones, and of many, evenly spread blocks are read."""
 _BLOCK, _MOST_FILES, _SHORT_LIST, _MOST_DEPTH = 1 << 14, 1000, 50, 100
-LOOKUP = re.compile(r"""\b(?:typed_dict\[|(?:typed_value|value|int|float|bool|list|is_true|has)\()['"](\w+)""")
+LOOKUP = re.compile(r"""\b(?:typed_dict\[|(?:typed_value|value|int|float|bool|list|is_true|has)\()\s*['"](\w+)""")
 """How the text of a formula reads a key from `config`."""
 _CHANGING_METHODS = {"append", "extend", "add", "pop", "update", "setdefault", "clear", "remove", "insert"}
 

@@ -1,5 +1,6 @@
 """Refuse the overrides that would have no effect, and keys that are misspelt."""
 
+import functools
 import logging
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ from tfengine.config.config import Config
 from tfengine.config.digests import Digest
 from tfengine.config.key_uses import KEYS_OF_COMMAND, idle_keys
 from tfengine.config.loading import FROM_DICT
-from tfengine.config.name_flow import is_looked_up_by_modules, keys_reached
+from tfengine.config.name_flow import keys_reached, lookups_of_modules
 from tfengine.config.settings import Settings, known_keys
 from tfengine.config.source import ConfigSource
 from tfengine.config.unsupported import UNSUPPORTED_KEYS
@@ -32,15 +33,15 @@ def ignored_keys(config: Config, settings: Settings, command: str | None) -> Ite
     if config.path == FROM_DICT:
         yield from _unknown_in_dict(config)
         return
-    source = ConfigSource(config.path)
+    source, of_modules = ConfigSource(config.path), functools.cache(lookups_of_modules)
     for key in config.overrides:
-        if reason := _why_ignored(key, config, source, settings, command):
+        if (reason := _why_ignored(key, config, source, settings, command)) and key not in of_modules():
             yield ConfigError(f"command line: ++{key} has no effect: {reason}")
     unset = known_keys() - config.typed_dict.keys() - UNSUPPORTED_KEYS.keys()
     unset -= {"num_inputs", "num_outputs"} if settings.network.extern_data else set()
     for key in source.unused_keys(config):
         meant = nearest(key, known_keys(), cutoff=0.9) if len(key) >= _SHORTEST_TYPO else None
-        if meant in unset and not is_looked_up_by_modules(key):
+        if meant in unset and key not in of_modules():
             yield ConfigError(
                 f'{config.path}:{source.line_of_key(key)}: key "{key}": is unknown, and nothing reads it. '
                 f'Did you mean "{meant}"? If not, remove it.'

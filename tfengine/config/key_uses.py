@@ -16,8 +16,11 @@ from tfengine.config.settings import (
 _FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 _ANY = {"task", "limits"}
 _JOB = {*_ANY, "startup_callback", "log", "log_verbosity"}
-_NETWORK = {*keys_of(NetworkSettings), *keys_of(StageSettings), "num_epochs"} - {"pretrain_learning_rate"}
-_DATASETS = {"train", "dev", "eval", "eval_datasets", "window", "context_window"}
+_STAGES = {*keys_of(StageSettings)} - {"pretrain_learning_rate"}
+_NUMERICS = {"debug_add_check_numerics_on_output", "debug_add_check_numerics_ops"}
+_NETWORK = {*keys_of(NetworkSettings), *_STAGES} - _NUMERICS - {"search_train_network_layers"}
+_TRAINING_SET = {"train", "window", "context_window"}
+_DATASETS = {*_TRAINING_SET, "dev", "eval", "eval_datasets"}
 _CHUNKS = {"chunking", "chunk_eval", "min_chunk_size", "chunking_variance"}
 _TRAINING_BATCHES = {
     *("batching", "batch_size", "max_seqs", "max_seq_length", "min_seq_length", "max_pad_size", "seq_drop"),
@@ -27,27 +30,31 @@ _SCORES = {"model", "learning_rate_file", "best_epoch_measure"}
 _CHECKPOINT = {*_SCORES, "load", "load_epoch", "epoch", "num_epochs"}
 _FIRST_CHECKPOINT = {"model", "load", "load_epoch", "start_epoch", "import_model_train_epoch1"}
 _MODEL = {
-    *(*_JOB, *_NETWORK, *_DATASETS, "device", "tf_session_opts", "native_kernels", "mixed_precision", "random_seed"),
-    *("preload_from_files", "debug_print_layer_output_template"),
+    *(*_JOB, *_NETWORK, "device", "tf_session_opts", "native_kernels", "mixed_precision", "random_seed"),
+    "preload_from_files",
 }
-_TRAINED_MODEL = {*_MODEL, *_CHECKPOINT, "allow_random_model_init"}
+_PLAN = {"search_train_network_layers", "debug_print_layer_output_template"}
+_TRAINED_MODEL = {*_MODEL, *_DATASETS, *_NUMERICS, *_CHECKPOINT, "allow_random_model_init"}
 _PASS = {
     *("batch_size", "max_seqs", "enforce_min_len1", "log_batch_size", "tf_log_memory_usage", "stall_warning_seconds"),
-    *keys_of(RankSettings),
+    *("debug_print_layer_output_template", *keys_of(RankSettings)),
 }
-_STEPS = {*_MODEL, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings), "enforce_min_len1", "cache_size"}
-_HEAD = {"search_output_layer", "forward_output_layer", "ctc_beam_size", "search_data", "forward_data", "batch_size"}
+_STEPS = {
+    *(*_MODEL, *_PLAN, *_DATASETS, *_NUMERICS, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings)),
+    *("enforce_min_len1", "cache_size"),
+}
+_HEAD = {"search_output_layer", "forward_output_layer", "ctc_beam_size", "search_data", "forward_data"}
 
 KEYS_OF_COMMAND: dict[str, set[str]] = {
     "train": {
         *(*_STEPS, *_PASS, *_SCORES, *keys_of(RateSettings), "pretrain_learning_rate", "accept_changed_setup"),
-        *("save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
+        *("num_epochs", "save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
         *("early_stopping_patience", "early_stopping_min_delta"),
         *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
     },
-    "profile": _STEPS,
-    "initialize_model": {*_MODEL, *_FIRST_CHECKPOINT, *keys_of(RankSettings)},
-    "eval": {*_TRAINED_MODEL, *_PASS, *_CHUNKS, "calculate_exp_loss", "eval_output_file"},
+    "profile": _STEPS - {"max_nonfinite_steps"},
+    "initialize_model": {*_MODEL, *_PLAN, *_TRAINING_SET, *_FIRST_CHECKPOINT, *keys_of(RankSettings)},
+    "eval": {*_TRAINED_MODEL, *_PLAN, *_PASS, *_CHUNKS, "calculate_exp_loss", "eval_output_file"},
     "forward": {
         *(*_TRAINED_MODEL, *_PASS, "forward_data", "forward_batch_size", "forward_output_layer", "forward_callback"),
         *("forward_use_search", "output_file", "forward_override_hdf_output"),
@@ -60,20 +67,20 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *(*_JOB, *_DATASETS, *_CHECKPOINT, *keys_of(RankSettings)),
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
     },
-    "predict": {*_TRAINED_MODEL, *_HEAD},
+    "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size"},
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
-    "score": {*_ANY, *_DATASETS, *_CHECKPOINT, *_NETWORK, "search_data"},
-    "plot": {*_ANY, "model", "learning_rate_file"},
-    "plot --attention": {*_TRAINED_MODEL, "enforce_min_len1"},
-    "plot --network": {*_JOB, *_NETWORK, *_DATASETS, *_CHECKPOINT, "search_output_layer"},
+    "score": {*_ANY, *_DATASETS, *_CHECKPOINT, *_STAGES, "network", "target", "search_data"},
+    "plot": {"task", "model", "learning_rate_file"},
+    "plot --attention": {*_TRAINED_MODEL, *_PLAN, "enforce_min_len1"},
+    "plot --network": {*_JOB, *_NETWORK, *_PLAN, *_TRAINING_SET, *_CHECKPOINT, "search_output_layer"},
 }
 
 
 def idle_keys(settings: Settings, command: str) -> dict[str, str]:
     """The keys that the command would read but for the value of another, each with the reason and the remedy."""
-    groups = [_of_network, _of_optimizer, _of_rates, _of_data, _of_checkpoints, _of_output]
+    groups = [_of_network, _of_optimizer, _of_rates, _of_data, _of_checkpoints, _of_output, _of_ranks]
     return {key: reason for group in groups for keys, reason in group(settings, command) for key in keys}
 
 
@@ -88,11 +95,13 @@ def _of_network(settings: Settings, _: str) -> Idle:
     network, stages = settings.network, settings.stages
     if network.extern_data:
         yield ["num_inputs", "num_outputs", "sparse_input"], _because_of("extern_data")
+    elif network.num_outputs is None:
+        yield ["num_inputs", "sparse_input"], '"num_outputs" is not set, so the data describes itself. Set it too.'
     if stages.get_network and not stages.pretrain:
         yield ["network"], _because_of("get_network")
     options = [key for key in keys_of(StageSettings) if key.startswith("pretrain_")]
     if not stages.pretrain:
-        yield options, '"pretrain" is not set. Set it too.'
+        yield [*options, "use_learning_rate_control_always"], '"pretrain" is not set. Set it too.'
     elif isinstance(stages.pretrain, Mapping):
         given = [key for key in options if key.removeprefix("pretrain_") in stages.pretrain]
         yield given, '"pretrain" has that option too. Change it there.'
@@ -116,9 +125,7 @@ def _of_optimizer(settings: Settings, _: str) -> Idle:
 
 def _of_rates(settings: Settings, _: str) -> Idle:
     rates, control = settings.rates, settings.rates.learning_rate_control
-    is_scale = control != "constant" and rates.learning_rate_control_relative_error_relative_lr
-    is_for_pretraining = settings.stages.pretrain and not rates.use_learning_rate_control_always
-    if 1 in rates.listed and not is_scale and not is_for_pretraining:
+    if 1 in rates.listed:
         yield ["learning_rate"], _because_of("learning_rates")
     newbob = [key for key in keys_of(RateSettings) if key.startswith(("newbob_", "learning_rate_control_"))]
     of_multi_epoch = [key for key in newbob if "multi" in key or "grow_threshold" in key]
@@ -140,6 +147,12 @@ def _of_data(settings: Settings, command: str) -> Idle:
         for key, option in {"batching": "seq_ordering", "chunking": "chunking"}.items():
             if data.train.get(option) and not (key == "chunking" and data.chunk_eval):
                 yield [key], f'"train" has its own "{option}". Change it there.'
+    elif command in ("train", "profile") and hasattr(data.train, "init_seq_order"):
+        yield ["batching", "chunking"], '"train" is a finished dataset. Give it that option when making it.'
+    is_plain = isinstance(data.train, str) or (isinstance(data.train, Mapping) and not data.train.get("chunking"))
+    if not data.chunking:
+        unread = ["min_chunk_size", "chunking_variance"] if is_plain and command in ("train", "profile") else []
+        yield ["chunk_eval", *unread], '"chunking" is not set. Set it too.'
     if command == "eval" and not data.chunk_eval:
         yield ["chunking"], 'only the training data is chunked, unless "chunk_eval" is set. Set it too.'
     if command in ("forward", "search", "dump"):
@@ -182,3 +195,13 @@ def _of_output(settings: Settings, command: str) -> Idle:
         yield ["search_output_file_format"], "no file is written. Add ++search_output_file PATH."
     if command in ("predict", "export") and output.search_output_layer != "output":
         yield ["forward_output_layer"], _because_of("search_output_layer")
+
+
+def _of_ranks(settings: Settings, _: str) -> Idle:
+    ranks = settings.ranks
+    given = ranks.distributed if isinstance(ranks.distributed, Mapping) else {}
+    kind = given.get("reduce_type") or ranks.horovod_reduce_type or "grad"
+    unread = ["horovod_param_sync_step", "horovod_param_sync_time_diff"] if kind == "grad" else ["horovod_avg_grad"]
+    yield unread, f'the reduce_type "{kind}" does not read it. Choose the other, or remove it.'
+    if ranks.horovod_param_sync_time_diff is not None:
+        yield ["horovod_param_sync_step"], _because_of("horovod_param_sync_time_diff")

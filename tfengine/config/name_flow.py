@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from tfengine.config.config import Config
 from tfengine.config.digests import LOOKUP, global_reads, nested_code
@@ -39,21 +40,19 @@ def keys_reached(name: str, config: Config, tree: ast.Module) -> set[str] | None
     return following & known_keys()
 
 
-def is_looked_up_by_modules(name: str) -> bool:
-    """Whether any of the user's imported modules asks the config for it, which may happen long after loading."""
-    lookup = re.compile(rf"""(typed_dict\[|\.(typed_value|value|int|float|bool|list|is_true|has)\()\s*['"]{name}['"]""")
-    files = {vars(module).get("__file__") for key, module in sys.modules.copy().items() if _is_import(key, module)}
+def lookups_of_modules() -> set[str]:
+    """The names that the user's imported modules ask the config for, which may happen long after loading."""
+    modules = [module for name, module in sys.modules.copy().items() if not name.startswith("__")]
+    # Asking a lazy module in the usual way would import it.
+    spaces = [object.__getattribute__(module, "__dict__") for module in modules if issubclass(type(module), ModuleType)]
+    files = {space.get("__file__") for space in spaces}
     sources = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py") and is_users_file(file)]
-    texts = (source.read_text(errors="replace") for source in sources)
-    return any(lookup.search(text) and re.search(r"\bget_(global_)?config\b", text) for text in texts)
-
-
-def _is_import(name: str, module: object) -> bool:
-    return not name.startswith("__") and hasattr(module, "__dict__")
+    codes = [code for source in sources if re.search(rb"\bget_(global_)?config\b", code := source.read_bytes())]
+    return {str(key.value) for code in codes for key in _lookups(ast.parse(code)) if isinstance(key, ast.Constant)}
 
 
 def _is_read_out_of_sight(name: str, config: Config, tree: ast.Module, *, is_looked_up: bool) -> bool:
-    if (name in config.asked_by_file and not is_looked_up) or is_looked_up_by_modules(name):
+    if name in config.asked_by_file and not is_looked_up:
         return True
     nodes = list(ast.walk(tree))
     called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}

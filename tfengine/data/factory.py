@@ -21,7 +21,7 @@ from tfengine.options import option_types, parse_options
 _BUILT_IN = {"HDFDataset": "tfengine.data.hdf_dataset:HDFDataset", **datasets.CLASSES, **corpora.CLASSES}
 _NEEDS_RASR = """"{}" reads through the program RASR, which tfengine does not call.
   Replace the dataset on the command line, and leave the config as it is:
-    ++train train.hdf ++dev dev.hdf ++search_data test.hdf
+    ++train train.hdf ++dev dev.hdf, or for a search ++search_data test.hdf
     ++train '{{"class": "OggZipDataset", "path": "train.zip", "audio": {{...}}, "targets": {{...}}}}'"""
 
 
