@@ -9,6 +9,8 @@ from concurrent import futures
 from contextlib import contextmanager
 from pathlib import Path
 
+from tfengine.errors import UserError
+
 _folders_in_use: set[Path] = set()
 _background_writes: set[futures.Future[None]] = set()
 
@@ -83,3 +85,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         publish(scratch, final)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_whole(path: str, content: bytes) -> None:
+    try:
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise UserError(cannot_write(path, error)) from None

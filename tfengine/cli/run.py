@@ -19,6 +19,7 @@ from tfengine.compat.imports import legacy_imports
 from tfengine.config import Config
 from tfengine.config.ignored_keys import refuse_ignored_keys
 from tfengine.config.loading import FROM_DICT, load_config
+from tfengine.config.output_paths import refuse_overwriting_inputs
 from tfengine.config.settings import RankSettings, RunSettings, Settings, read_group, read_settings
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stages
@@ -148,9 +149,11 @@ def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Se
 def _run_task(
     config: Config, context: DistributedContext, stop: StopRequest, task: Task | None, command: str | None
 ) -> Any:
-    with logging_to(read_group(config, RunSettings), context):
+    run = read_group(config, RunSettings)
+    refuse_overwriting_inputs(config, command or run.task)
+    with logging_to(run, context):
         settings = read_settings(config)
-        refuse_ignored_keys(config, settings, command or settings.run.task)
+        refuse_ignored_keys(config, settings, command or run.task)
         settings = _with_files_of_rank_0(settings, context)
         if context.num_ranks > 1:
             log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from tfengine.errors import UserError
-from tfengine.files import atomic_path, cannot_write
+from tfengine.files import write_whole
 
 
 def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) -> None:
@@ -18,8 +18,4 @@ def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) ->
 
 
 def write_text(path: str, text: str) -> None:
-    try:
-        with atomic_path(path) as scratch:
-            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise UserError(cannot_write(path, error)) from None
+    write_whole(path, text.encode(errors="backslashreplace"))

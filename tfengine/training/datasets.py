@@ -7,6 +7,7 @@ from typing import Any, Literal
 from tfengine.checkpoints.choosing import inference_start, training_start
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
+from tfengine.config.output_paths import outputs_of, refuse_outputs_among
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
 from tfengine.data.corpora.raw_inputs import raw_keys
@@ -27,10 +28,21 @@ _EVERY_SEQ = Placement(whole=True, keeps_order=True)
 
 
 class Datasets:
-    """Makes the datasets of one task. `placement` applies to the training set alone."""
+    """Makes the datasets of one task. `placement` applies to the training set alone.
 
-    def __init__(self, settings: Settings, placement: Placement = ALONE, labels: ModelLabels | None = None) -> None:
+    Without `writes`, a new model's vocabularies are not stored.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        placement: Placement = ALONE,
+        labels: ModelLabels | None = None,
+        *,
+        writes: bool = True,
+    ) -> None:
         self._settings, self._placement, self.labels = settings, placement, labels or ModelLabels()
+        self._writes = writes
         self._vocabularies: Vocabularies = {}
         self._made: list[Dataset] = []
         self._training: Dataset | None = None
@@ -45,7 +57,7 @@ class Datasets:
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
         dataset = self._training = self._named("train", "training", chunked=True)
-        if self._vocabularies and self._placement.rank == 0:
+        if self._writes and self._vocabularies and self._placement.rank == 0:
             keep_vocabularies(self._settings.checkpoints.model, self._vocabularies)
         return dataset
 
@@ -154,6 +166,10 @@ class Datasets:
         placement = {"training": self._placement, "forward": _EVERY_SEQ, "search": _EVERY_SEQ}.get(use, ALONE)
         dataset = init_dataset(spec, None, defaults, placement=placement)
         self._made.append(dataset)
+        settings = self._settings
+        keys = {**vars(settings.run), **vars(settings.network), **vars(settings.checkpoints), **vars(settings.output)}
+        role = f'a file of dataset "{dataset.name}"'
+        refuse_outputs_among(outputs_of(keys, settings.run.task), dataset.source_files(), role)
         return init_dataset(dataset, {"chunking": None}) if use in _INFERENCE else dataset
 
     def with_role(self, spec: Any, use: Use, name: str) -> Any:

@@ -1,13 +1,15 @@
 """Score a model on datasets."""
 
 import logging
+import os
 import pprint
+import re
 from typing import Any
 
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
-from tfengine.files import atomic_path
+from tfengine.files import write_whole
 from tfengine.training.feeding import make_provider
 from tfengine.training.job import Job
 from tfengine.training.model import Model
@@ -55,6 +57,7 @@ class Evaluator:
 def evaluate(job: Job) -> dict[str, Any]:
     """The task "eval"."""
     context = job.context
+    context.from_rank_0(lambda: _check_output_file(job.settings.output.eval_output_file))
     with context.rank_0_excused():
         datasets = job.datasets.for_evaluation()
     if not datasets:
@@ -75,8 +78,15 @@ def evaluate(job: Job) -> dict[str, Any]:
             }
             for name, result in scores.items()
         }
-        with atomic_path(path) as scratch:
-            scratch.write_text(pprint.pformat(table) + "\n", encoding="utf-8")
+        write_whole(path, (pprint.pformat(table) + "\n").encode())
         log.info(f"wrote {path}")
     named = {key: value for name, result in scores.items() for key, value in result.named(name).items()}
     return {"checkpoint": start.prefix, "epoch": start.epoch, **named}
+
+
+def _check_output_file(path: str | None) -> None:
+    """Only earlier scores are replaced."""
+    if path and os.path.isfile(path):
+        with open(path, "rb") as file:
+            if not re.match(rb"$|\{\s*'.*':\s*\{\s*'(error|score)':", file.read(1000)):
+                raise ConfigError(f'key "eval_output_file": {path} exists, and holds no scores. Choose another path.')
