@@ -176,7 +176,7 @@ def test_a_run_without_checkpoints_builds_again(speech):
     ("change", "message"),
     [
         ('columns["classes"]["vocab"] = "words"', 'key "classes": the model has no such vocabulary'),
-        ("start_epoch, load = 1, 'other/model.003'", "has other labels than the checkpoint"),
+        ("start_epoch, load = 1, 'other/model.003'", "would overwrite them or mix with them"),
         ("from tfengine.data import init_dataset\ntrain = init_dataset(train)", "of its own"),
     ],
 )

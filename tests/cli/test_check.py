@@ -143,3 +143,30 @@ DECODER = """
 def test_faults_that_training_would_meet_later(project, change, words):
     project.configure(f"{DECODER}    {change}")
     assert words in " ".join(fault["message"] for fault in check(project)["faults"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del train",
+        'dev = "missing.hdf"',
+        'load = "missing/model.001"',
+        "start_epoch = 4",
+        'preload_from_files = {"a": {"filename": "missing/model.001", "init_for_train": True}}',
+        'batching = "shuffled"',
+        'chunking = "ten"',
+        'batch_size = {"dta": 50}',
+        "min_seq_length = 1000",
+        'network["hidden"]["trainable"] = network["output"]["trainable"] = False',
+        'dynamic_learning_rate = {"intervall": 5, "decay": 0.9}',
+        'mixed_precision, gradient_nan_inf_filter = "float16", True',
+        'mixed_precision, native_kernels = "bfloat16", True',
+        'model = "config.py/model"',
+        'log = "config.py"',
+        'learning_rate_file = "damaged"; open("damaged", "w").write("{1: Epoch")',
+    ],
+)
+def test_what_train_refuses_is_a_fault(project, change):
+    project.configure(change)
+    assert check(project)["faults"] and not Path("out").exists()
+    project.error("train")

@@ -12,11 +12,10 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.training.conftest import Killed, kill
 from tfengine.checkpoints import files as checkpoint_files
 from tfengine.checkpoints.rate_file import read_history
-from tfengine.errors import Stopped
 from tfengine.monitoring.metrics import read_metrics
-from tfengine.training.passes import Pass
 
 TOOLS = Path(__file__).parent.parent.parent / "tools"
 STATEFUL = """
@@ -26,10 +25,6 @@ STATEFUL = """
 """
 
 
-class Killed(BaseException):
-    pass
-
-
 def outcome(folder):
     history = read_history(f"{folder}/model.learning_rates")
     timed = re.compile("learning_rates|metrics|tensorboard")
@@ -37,35 +32,6 @@ def outcome(folder):
     records = read_metrics(f"{folder}/model.metrics.jsonl")
     figures = [(r.span, r.dataset, r.step, r.figures | {"frames_per_second": 0}) for r in records]
     return files, {epoch: (record.learning_rate, record.scores) for epoch, record in history.items()}, figures
-
-
-@pytest.fixture
-def after_batches(monkeypatch):
-    """Calls a function once, after so many more batches."""
-    plan, record = [], Pass.record
-
-    def counted(self, batch, values):
-        record(self, batch, values)
-        if plan and (action := plan.pop(0)):
-            action()
-
-    monkeypatch.setattr(Pass, "record", counted)
-    return lambda count, action: plan.__setitem__(slice(None), [None] * (count - 1) + [action])
-
-
-@pytest.fixture
-def stop(project, after_batches):
-    def stop_after(count, *overrides, number=signal.SIGTERM):
-        after_batches(count, lambda: signal.raise_signal(number))
-        stopped = project.attempt("train", "config.py", *overrides)
-        assert stopped.code == Stopped.STATUS == 75, stopped.err
-        return stopped
-
-    return stop_after
-
-
-def kill():
-    raise Killed
 
 
 @pytest.mark.parametrize(

@@ -7,20 +7,27 @@ from tfengine.checking.files import compare_checkpoints, compare_data, described
 from tfengine.checking.keys import Notebook, checked_settings
 from tfengine.checking.networks import checked_plans, rows_of, unused_layers
 from tfengine.checking.report import Finding, Report
+from tfengine.checking.training import check_training
 from tfengine.checkpoints.choosing import inference_start, training_start
 from tfengine.checkpoints.names import Start
 from tfengine.config import Config
 from tfengine.config.extern_data import declared_extern_data
 from tfengine.config.ignored_keys import ignored_keys
+from tfengine.config.output_paths import refuse_overwriting_inputs
 from tfengine.config.settings import Settings, known_keys
 from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stage, Stages
+from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, ConfigError, OptionError, UserError, nearest
 from tfengine.limits import applying
 from tfengine.network.planning import NetworkPlan
 from tfengine.network.registry import Registry
 from tfengine.tensor import TensorDict
+from tfengine.training.datasets import Datasets
+from tfengine.training.job import Job
+from tfengine.training.measures import unknown_measures
 from tfengine.training.optimizers import choose_optimizer
+from tfengine.training.signals import StopRequest
 
 
 def check_config(config: Config, registry: Registry) -> Report:
@@ -37,17 +44,24 @@ def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
     settings = checked_settings(config, notebook)
     for error in ignored_keys(config, settings, None):
         notebook.note(error)
-    datasets = described_datasets(settings, notebook)
+    with notebook.noting():
+        refuse_overwriting_inputs(config, settings.run.task)
+    if settings.run.task == "train" and not settings.data.train and config.typed_dict.keys() & {"task", "num_epochs"}:
+        notebook.note(config.error("train", 'is not set. Give a dataset, or set "task" to what the config is for.'))
+    datasets, stages = described_datasets(settings, notebook), Stages(config, settings)
     with notebook.noting("network"):
         extern_data = _extern_data(settings, datasets)
         start, everything = _start(settings, notebook), list[NetworkPlan]()
-        for first, last, stage, is_final in _networks(Stages(config, settings), settings, start):
+        for first, last, stage, is_final in _networks(stages, settings, start):
             prefix = "" if is_final else f"epoch {first}: "
             plans = checked_plans(stage.settings, extern_data, registry, notebook, prefix=prefix)
             everything += plans.values()
             _check_stage(stage, settings, notebook, prefix)
             if "training" in plans and first <= start.network_epoch <= last and plans["training"].order:
                 compare_checkpoints(plans["training"], stage.settings, start, notebook)
+        if settings.run.task == "train" and "training" in plans and not any(fault.layer for fault in report.faults):
+            for error in unknown_measures(stage.settings, {name for plan in everything for name in plan.losses}):
+                notebook.note(error)
         report.networks = {mode: rows_of(plan) for mode, plan in plans.items()}
         if plans and not any(fault.layer for fault in report.faults):
             report.unused_layers = unused_layers(stage.settings.network.network or {}, everything, notebook)
@@ -56,6 +70,10 @@ def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
             compare_data(
                 name, found, plans["training"], () if is_for_inference else plans["training"].data_keys, notebook
             )
+    if settings.run.task == "train" and "train" in datasets and not report.faults:
+        check_training(
+            Job(settings, stages, registry, DistributedContext(), Datasets(settings), StopRequest()), notebook
+        )
     for key, hint in notebook.source.unused_keys(config).items():
         if not any(fault.key == key for fault in report.faults):
             message = f'key "{key}" is unused: nothing reads it.{hint}'
@@ -92,6 +110,8 @@ def _start(settings: Settings, notebook: Notebook) -> Start:
         return (training_start if is_training else inference_start)(settings.checkpoints)
     except CheckpointError as error:
         notebook.report.notes.append(f"no checkpoint was compared: {error}")
+    except ConfigError as error:
+        notebook.note(error)
     return Start(None, 0)
 
 

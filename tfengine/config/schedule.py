@@ -1,4 +1,4 @@
-"""The key `learning_rate_schedule`: a factor on the epoch's rate, for each update."""
+"""Factors on the epoch's learning rate, for each update."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from tfengine.options import check_range
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """The key `learning_rate_schedule`."""
+
     warmup_steps: int = 0
     decay: Literal["cosine", "inverse_sqrt"] | None = None
     total_steps: int | None = None
@@ -37,3 +39,14 @@ class Schedule:
             done = max(update - self.warmup_steps, 0) / (self.total_steps - self.warmup_steps)
         height = (1 + math.cos(math.pi * min(done, 1))) / 2 if self.decay else 1
         return warmup * (self.final_factor + (1 - self.final_factor) * height)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sawtooth:
+    """`dynamic_learning_rate` as a dict: the rate decays with each step, and starts again after each interval."""
+
+    interval: int
+    decay: float
+
+    def __post_init__(self) -> None:
+        check_range(self, "interval", least=1)

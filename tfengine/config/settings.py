@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from tfengine.config.config import Config
 from tfengine.config.extent import check_extent
-from tfengine.config.schedule import Schedule
+from tfengine.config.schedule import Sawtooth, Schedule
 from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.errors import OptionError
 from tfengine.options import check_range, option_types, parse_nested
@@ -48,6 +48,8 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         check_range(self, "random_seed", "log_verbosity", "stall_warning_seconds", "metrics_interval_steps", least=0)
+        if self.native_kernels and self.mixed_precision:
+            raise OptionError("native_kernels", "they compute in float32 on a CPU. Remove the key.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +150,11 @@ class UpdateSettings:
         check_range(self, *clips, "gradient_noise", "accum_grad_multiple_step", "optimizer_epsilon", least=0)
         check_range(self, "max_nonfinite_steps", least=0)
         check_range(self, "momentum", "moving_average_decay", least=0, below=1)
+        self.sawtooth()
+
+    def sawtooth(self) -> Sawtooth | None:
+        given = self.dynamic_learning_rate
+        return parse_nested("dynamic_learning_rate", Sawtooth, given) if given and isinstance(given, Mapping) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,6 +293,8 @@ class Settings:
         checkpoints = self.checkpoints
         if self.rates.schedule().follows_epochs and not checkpoints.num_epochs:
             yield OptionError("learning_rate_schedule", 'a cosine needs an end. Set "total_steps", or "num_epochs".')
+        if self.run.mixed_precision == "float16" and self.update.gradient_nan_inf_filter:
+            yield OptionError("gradient_nan_inf_filter", 'would hide the overflows of "float16". Use "bfloat16".')
         has_dev = self.data.dev or "dev" in (self.data.eval_datasets or {})
         if checkpoints.early_stopping_patience and not (has_dev or checkpoints.best_epoch_measure):
             yield OptionError("early_stopping_patience", 'needs a score to watch. Set "dev", or "best_epoch_measure".')

@@ -29,7 +29,7 @@ _logged: weakref.WeakSet[DistributedContext] = weakref.WeakSet()
 
 def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
     has_gpu, precision = config.device_count["GPU"], settings.mixed_precision or "float32"
-    if settings.native_kernels and (has_gpu or settings.mixed_precision):
+    if settings.native_kernels and has_gpu:
         raise ConfigError('key "native_kernels": they compute in float32 on a CPU. Remove the key.')
     if has_gpu:
         gpu = tf.config.list_physical_devices("GPU")[int(config.gpu_options.visible_device_list or 0)]

@@ -8,9 +8,24 @@ from tfengine.checkpoints.best import LAST_OF_SETUP, measure
 from tfengine.checkpoints.rate_file import EpochRecord, History
 from tfengine.config.settings import RateSettings
 from tfengine.config.stages import Stage
+from tfengine.errors import CheckpointError
 
 CONFIGURED_RATE = "configured_learning_rate"
 """In an epoch's record, what `configured_rate` gave for it at the time."""
+
+
+def chosen_rate(epoch: int, history: History, stage: Stage) -> float:
+    """An entry of the file that has no scores yet sets the rate, unless the user has also asked for another."""
+    rate, checkpoints = rate_in_stage(epoch, history, stage), stage.settings.checkpoints
+    if epoch not in history or math.isclose(entered := history[epoch].learning_rate, rate):
+        return rate
+    is_first_of_override = "learning_rate" in checkpoints.overridden and epoch - 1 not in history
+    if is_first_of_override or is_rate_edited(epoch, history, stage) or stage.settings.rates.listed.get(epoch) == rate:
+        raise CheckpointError(
+            f"{checkpoints.rate_file}: sets the learning rate of epoch {epoch} to {entered:g}, but the config asks for "
+            f"{rate:g}. Remove that entry, or make them agree."
+        )
+    return entered
 
 
 def rate_in_stage(epoch: int, history: History, stage: Stage) -> float:

@@ -11,8 +11,7 @@ from tfengine.checkpoints.writer import BackgroundWriter
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
-from tfengine.errors import CheckpointError
-from tfengine.training.learning_rates import CONFIGURED_RATE, configured_rate, is_rate_edited, rate_in_stage
+from tfengine.training.learning_rates import CONFIGURED_RATE, chosen_rate, configured_rate, rate_in_stage
 from tfengine.training.passes import PassResult
 
 log = logging.getLogger(__name__)
@@ -86,17 +85,9 @@ class Logbook:
         )
 
     def rate(self, epoch: int, stage: Stage) -> float:
-        """The epoch's learning rate. An entry of the file that has no scores yet sets it."""
-        rate, is_edited = rate_in_stage(epoch, self.history, stage), is_rate_edited(epoch, self.history, stage)
-        if epoch not in self.history or (entered := self.history[epoch].learning_rate) == rate:
-            return rate
-        if is_edited:
-            raise CheckpointError(
-                f"{self._path}: sets the learning rate of epoch {epoch} to {entered:g}, but the config has been "
-                f"changed to give {rate:g}. Remove that entry, or undo the change."
-            )
-        log.warning(f"{self._path} sets the learning rate of epoch {epoch} to {entered:g}, over the config's.")
-        return entered
+        if (rate := chosen_rate(epoch, self.history, stage)) != rate_in_stage(epoch, self.history, stage):
+            log.warning(f"{self._path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
+        return rate
 
     def add_epoch(self, epoch: int, rate: float, stage: Stage, result: PassResult) -> None:
         meta = {"epoch_num_train_steps": result.steps, _TIME: round(result.seconds)}

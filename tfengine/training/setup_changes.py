@@ -25,7 +25,8 @@ _MODEL_KEYS = {
 # Options of layers that act only on the training steps, on the initial values, or in a search.
 _HARMLESS_IN_LAYER = re.compile(
     r"/(\w*dropout\w*|L2|trainable|loss_scale|param_variational_noise|recompute\w*|param_device|is_output_layer"
-    r"|optimize_move_layers_out|beam_size|length_normalization|max_seq_len|filename|param_version|loss_opts/use_normalized_loss)$"
+    r"|optimize_move_layers_out|beam_size|length_normalization|max_seq_len|filename|param_version"
+    r"|loss_opts/use_normalized_loss)$"
     r"|/(\w+_init|dropout_noise_shape)(/[^/]*)?$|/load_on_init/|/#"
 )
 _PLAIN_LSTM = re.compile(r"(native|standard|basic|cudnn)?lstm(p|2|block|blockfused)?")

@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfengine.backend import tf
 from tfengine.config.settings import UpdateSettings
-from tfengine.errors import ConfigError, OptionError
-from tfengine.options import call_offering, parse_options
+from tfengine.errors import ConfigError
+from tfengine.options import call_offering
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.training.gradients import Gradients, conditioned, dense, global_norm, sum_of_values, with_l2
 from tfengine.training.model import Batch, Model
@@ -20,14 +19,6 @@ from tfengine.training.variables import Variables
 
 log = logging.getLogger(__name__)
 _SUM = "accumulation/sum"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Sawtooth:
-    """`dynamic_learning_rate` as a dict: the rate decays with each step, and starts again after each interval."""
-
-    interval: int
-    decay: float
 
 
 class StepFigures(NamedTuple):
@@ -56,8 +47,6 @@ class Updater:
         self._epoch = tf.compat.v1.placeholder(tf.int64, [])
         checked = [loss] * settings.stop_on_nonfinite_train_score
         norm = global_norm(gradients, sparse_squares or {})
-        if model.loss_scale and settings.gradient_nan_inf_filter:
-            raise ConfigError('key "gradient_nan_inf_filter": would hide the overflows of "float16". Use "bfloat16".')
         if not settings.gradient_nan_inf_filter:
             # Clipping each element also tames values whose squares overflow, so there the norm cannot be the test.
             checked += map(sum_of_values, gradients.values()) if settings.gradient_clip else [norm]
@@ -182,10 +171,6 @@ class Updater:
             if rate is None:
                 raise ConfigError('key "dynamic_learning_rate": the function returns nothing. Return the rate.')
             return rate
-        if isinstance(schedule, Mapping) and schedule:
-            try:
-                sawtooth = parse_options(_Sawtooth, schedule)
-            except OptionError as error:
-                raise ConfigError(f'key "dynamic_learning_rate", {error}') from None
+        if sawtooth := self._settings.sawtooth():
             return self._epoch_rate * sawtooth.decay ** tf.cast(step % sawtooth.interval, tf.float32)
         return self._epoch_rate
