@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_CELL = re.compile(
-    r"(.*?)/(?:rnn/)?(?:(?:basic_)?lstm_cell|lstm_block_wrapper|lstm_fused_cell)/(kernel|weights|bias|biases)"
+_CELL_NAMES = (
+    "(?:rnn/)?(?:(?:basic_)?lstm_cell|lstm_block_wrapper|lstm_fused_cell)",
+    "cudnn/params_canonical/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell",
 )
+_CELL = re.compile(f"(.*?)/(?:{'|'.join(_CELL_NAMES)})/(kernel|weights|bias|biases)")
 _NATIVE = re.compile(r"(.*/rec)/(W|W_re|b)")
 _BATCH_NORM = re.compile(r"(.*/batch_norm)/(?:.*_)?(beta|gamma|mean|variance)")
 
@@ -31,19 +33,37 @@ def origin_of(name: str, stored: Collection[str]) -> Origin | None:
         return Origin(alike, lambda shape, value: value.reshape(shape)) if len(alike) == 1 else None
     if match := _CELL.fullmatch(name):
         scope, is_bias = match[1], match[2].startswith("bias")
-        if other := _cell_variable(scope, stored, is_bias=is_bias):
-            return Origin([other])
+        if cell := _cell_variable(scope, stored, is_bias=is_bias):
+            return cell
         parts = [f"{scope}/{part}" for part in (["b"] if is_bias else ["W", "W_re"])]
         joined = Origin(parts, lambda _, *values: _with_other_gate_order(np.concatenate(values)))
         return joined if all(part in stored for part in parts) else None
-    if (match := _NATIVE.fullmatch(name)) and (other := _cell_variable(match[1], stored, is_bias=match[2] == "b")):
-        return Origin([other], lambda shape, value: _with_other_gate_order(_rows(value, match[2])))
+    if (match := _NATIVE.fullmatch(name)) and (cell := _cell_variable(match[1], stored, is_bias=match[2] == "b")):
+        as_cell = cell.convert or (lambda _, value: value)
+        return Origin(cell.names, lambda *given: _with_other_gate_order(_rows(as_cell(*given), match[2])))
     return None
 
 
-def _cell_variable(scope: str, stored: Collection[str], *, is_bias: bool) -> str | None:
-    matches = filter(None, map(_CELL.fullmatch, stored))
-    return next((match[0] for match in matches if match[1] == scope and match[2].startswith("bias") == is_bias), None)
+def _cell_variable(scope: str, stored: Collection[str], *, is_bias: bool) -> Origin | None:
+    """The kernel or the bias, in the layout of TensorFlow's LSTMCell."""
+    for match in filter(None, map(_CELL.fullmatch, stored)):
+        if match[1] == scope and match[2].startswith("bias") == is_bias:
+            return Origin([match[0]])
+    parts = [f"{scope}/cudnn/CudnnRNNParamsToCanonical:{number}" for number in range(17)]
+    if [part in stored for part in parts] == [True] * 16 + [False]:  # any more would be a second layer or direction
+        return Origin(parts[:16], lambda _, *values: _from_cudnn(values, is_bias=is_bias))
+    return None
+
+
+def _from_cudnn(values: Sequence[np.ndarray], *, is_bias: bool) -> np.ndarray:
+    """cuDNN has 8 matrices, each [width, inputs] or flat, and then 8 biases.
+
+    Of each 8, the first half is for the input and the second for the state. Gates are input, forget, candidate, output.
+    """
+    width = values[-1].size
+    halves = np.split(np.stack(values[8:]), 2) if is_bias else (np.stack(values[:4]), np.stack(values[4:8]))
+    for_input, for_state = (half[[0, 2, 1, 3]].reshape(4 * width, -1).T for half in halves)
+    return (for_input + for_state)[0] if is_bias else np.concatenate([for_input, for_state])
 
 
 def _rows(value: np.ndarray, part: str) -> np.ndarray:

@@ -20,7 +20,8 @@ def stored_shapes(prefix: str) -> dict[str, tuple[int, ...]]:
         footer = _Bytes(table[-_FOOTER_BYTES:])
         footer.number(), footer.number()  # the place of a block that TensorFlow leaves empty
         entries = [entry for _, place in _block(table, footer) for entry in _block(table, _Bytes(place))]
-        return {name.decode(): _shape(value) for name, value in entries if name}
+        # The header has an empty key. A partitioned variable has one entry as a whole, and a binary key for each part.
+        return {name.decode(): _shape(value) for name, value in entries if name and name[0]}
     except (OSError, ValueError, IndexError) as error:
         raise damaged(prefix) from error
 
