@@ -30,11 +30,15 @@ def run(options: argparse.Namespace) -> int:
     chosen = options.format or by_ending or "savedmodel"
     if by_ending not in (None, chosen):
         raise UserError(f"--format {chosen} contradicts the ending of {options.output}. Change one of them.")
+    # A GPU rounds the factors of a float32 product to 10 bits, so a right export could fail its comparison.
+    overrides = {"device": "cpu", **options.overrides}
+    if overrides["device"] != "cpu":
+        raise UserError(f"export runs on the CPU. Remove ++device {overrides['device']}.")
     from tfengine.cli.run import run_for_output
     from tfengine.shipping.export import export
 
     task = functools.partial(export, format_name=chosen, output=options.output, overwrite=options.overwrite)
-    report = run_for_output(options.config, options.overrides, options.command, task)
+    report = run_for_output(options.config, overrides, options.command, task)
     show(strict_json(report) if options.json else _as_text(report))
     return 0
 

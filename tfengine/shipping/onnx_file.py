@@ -1,7 +1,9 @@
 """Export as ONNX. tf2onnx translates the ops, and onnxruntime runs the result."""
 
 import contextlib
+import functools
 import graphlib
+import importlib
 import json
 import logging
 import re
@@ -75,7 +77,7 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Mod
                 del node.attr["dtype"]
         if "_lower_using_switch_merge" in node.attr:  # tf2onnx knows a loop only while it is one op
             node.attr["_lower_using_switch_merge"].b = False
-    with _messages_of("tf2onnx") as messages:
+    with _messages_of("tf2onnx") as messages, _optimizing_for_a_cpu():
         try:
             model = converter.convert.from_graph_def(definition, "tfengine", inputs, outputs, opset=OPSET)[0]
         except Exception as error:  # it raises many kinds, and tells only its log where
@@ -86,6 +88,18 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Mod
         if not onnx.defs.has(node.op_type, node.domain):
             raise cannot_hold(source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY)
     return model
+
+
+@contextlib.contextmanager
+def _optimizing_for_a_cpu() -> Iterator[None]:
+    """tf2onnx runs TensorFlow's graph optimizer, which by default opens every card, whatever has been hidden."""
+    grappler: Any = importlib.import_module("tensorflow.python.grappler.cluster")
+    cpu = grappler.device_properties_pb2.NamedDevice(name="/device:CPU:0", properties={"type": "CPU"})
+    original, grappler.Cluster = grappler.Cluster, functools.partial(grappler.Cluster, devices=[cpu])
+    try:
+        yield
+    finally:
+        grappler.Cluster = original
 
 
 @contextlib.contextmanager
