@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import gather
@@ -149,11 +150,14 @@ class MaskedFramesLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         mask = ctx.refs["mask"]
         chosen = arrange(fill_padding(mask, False), mask.dims, sorted(mask.dims, key=lambda dim: dim != batch_dim))
-        frames = tf.ragged.boolean_mask(arrange(x.raw_tensor, x.dims, plan.axes), chosen).to_tensor()
-        ctx.build.scope.define(
-            plan.output.dims[1], tf.math.count_nonzero(chosen, 1, dtype=tf.int32), tf.shape(frames)[1]
-        )
-        return frames
+        raw, counts, taken = arrange(x.raw_tensor, x.dims, plan.axes), tf.cast(chosen, tf.int64), tf.where(chosen)
+        lengths = tf.cast(tf.reduce_sum(counts, 1), tf.int32)
+        longest = tf.maximum(tf.reduce_max(lengths), 0)
+        ctx.build.scope.define(plan.output.dims[1], lengths, longest)
+        # TensorFlow's ragged ops would do this on the host.
+        places = tf.stack([taken[:, 0], tf.gather_nd(tf.cumsum(counts, 1, exclusive=True), taken)], 1)
+        rows, _, *rest = shape_of(raw)
+        return tf.scatter_nd(tf.cast(places, tf.int32), tf.gather_nd(raw, taken), [rows, longest, *rest])
 
 
 @final

@@ -16,8 +16,9 @@ class GpuArithmetic(Arithmetic):
     def embed(self, table: Raw, labels: Raw) -> Raw:
         """A GPU's gather gives zeros for a label outside the table, where a CPU's fails."""
         least, most = tf.reduce_min(labels), tf.reduce_max(labels)
-        problem = [f"its input has labels outside 0 to {table.shape[0] - 1}. Least and largest:", least, most]
-        check = tf.raw_ops.Assert(condition=(least >= 0) & (most < table.shape[0]), data=problem)
+        with tf.init_scope():  # a string lives on the host, which would have to follow each step of a loop around it
+            problem = tf.constant(f"its input has labels outside 0 to {table.shape[0] - 1}. Least and largest:")
+        check = tf.raw_ops.Assert(condition=(least >= 0) & (most < table.shape[0]), data=[problem, least, most])
         with tf.control_dependencies([check]):
             checked = tf.identity(labels)
         return super().embed(table, checked)
