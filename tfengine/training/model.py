@@ -163,8 +163,8 @@ class Model:
         # An op inside a loop has no `node_def`, but the message names it.
         op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
         layer = self.layer_of(op_name)
-        if not layer and (body := re.search(r"{{function_node (\S+?)_while", error.message)):
-            layer = self.layer_of(body[1])  # a loop within one layer
+        if not layer and (body := re.search(r"{{function_node (\S+?)_while", str(error.__context__))):
+            layer = self.layer_of(body[1])  # a loop within one layer, which only the session's first error names
         problem = describe_failure(
             error, keys_to_lower=_KEYS_FOR_MEMORY.get(self.settings.task, "batch_size or max_seqs")
         )
