@@ -40,7 +40,8 @@ class Collectives:
         def summed(own: Raw) -> tuple[Raw, Callable[[Raw], Raw]]:
             return self.sum(own), lambda gradient: self.sum(tf.ensure_shape(gradient, tensor.shape))
 
-        return summed(tensor)
+        self._inputs.append(tf.identity(tensor))  # a custom gradient makes its result wait for its argument
+        return summed(self._inputs[-1])
 
     def zero_inputs(self) -> dict[Raw, Any]:
         """The feed with which a rank that has no batch takes part, and adds nothing."""
@@ -49,9 +50,10 @@ class Collectives:
     def determines(self, op: Raw) -> bool:
         """Whether `op` follows from these sums and the variables, so that it can run with `zero_inputs` alone."""
         sums = {total.op for total in self._sums}
+        ends = sums | {own.op for own in self._inputs}
         seen, pending = set(), [op]
         while pending:
             if (current := pending.pop()) not in seen:
                 seen.add(current)
-                pending += [] if current in sums else [*(x.op for x in current.inputs), *current.control_inputs]
+                pending += [] if current in ends else [*(x.op for x in current.inputs), *current.control_inputs]
         return bool(seen & sums) and all(current.type != "Placeholder" for current in seen)

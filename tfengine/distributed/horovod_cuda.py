@@ -29,6 +29,8 @@ class CudaToolkit:
             "HOROVOD_CUDA_HOME": str(self.cuda_home),
             "HOROVOD_NCCL_HOME": str(self.nccl_home),
             "HOROVOD_NCCL_LINK": "shared",
+            # conda-forge has CUDA's headers and libraries only there
+            "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, self.cuda_home.glob(f"targets/*-{sys.platform}"))),
         }
 
 
