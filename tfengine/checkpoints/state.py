@@ -45,6 +45,8 @@ class TrainingState:
     """The variables that the run has trained."""
     dumps: dict[str, Any] = field(default_factory=dict)
     """By file, how far its `hdf_dump` layer has got."""
+    old_pass: list[int] | None = None
+    """For sharded files: the epoch and the number of ranks at which a run of format 2 was taken over."""
     version: int = STATE_FORMAT
 
 
@@ -56,6 +58,7 @@ def write_state(path: Path, state: TrainingState) -> None:
         "origin": state.origin,
         "updated": state.updated,
         "dumps": state.dumps,
+        "old_pass": state.old_pass,
     }
     arrays = {"format": np.array(STATE_FORMAT), "updates": np.array(state.updates)}
     arrays["facts"] = np.frombuffer(json.dumps(facts, sort_keys=True, default=str).encode(), np.uint8)
@@ -105,5 +108,6 @@ def _parse(arrays: Any, version: int, *, with_arrays: bool) -> TrainingState:
         facts.get("origin"),
         facts.get("updated", sorted({key.split("/", 1)[1].rsplit("/", 2)[0] for key in arrays if "slots/" in key})),
         facts.get("dumps", {}),
+        facts.get("old_pass"),
         version,
     )

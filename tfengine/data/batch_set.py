@@ -1,6 +1,7 @@
 """A cursor over an epoch's planned batches."""
 
 import itertools
+import logging
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +14,8 @@ from tfengine.data.equal_steps import Resizing
 from tfengine.data.planning import Planner
 from tfengine.errors import DataError
 
-STATE_FORMAT = 1
+logger = logging.getLogger("tfengine.data")
+STATE_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -115,15 +117,17 @@ class BatchSetGenerator:
             "batch": position.number,
             "mark": position.batch and asdict(position.batch.mark),
             "tag": position.tag,
-        } | ({"num_batches": self._resizing.count} if self._resizing else {})
+            "num_batches": self._resizing and self._resizing.count,
+            "drops_tail": bool(self._resizing and self._resizing.seed is None),
+            "old_pass": list(old_pass) if (old_pass := self._planner.dataset.old_pass) else None,
+        }
 
     def go_to(self, state: Mapping[str, Any], *, strict: bool) -> None:
         """Move the cursor to what `state_at` gave. After an error, it is at the first batch."""
         dataset = self._planner.dataset
         try:
             self._check(state, strict=strict)
-            if self._resizing and "num_batches" not in state:  # its run left out the last round
-                self._resizing = replace(self._resizing, seed=None)
+            self._plan_as_before(state)
             self._passes, self._position, self._ahead = state["passes"], state["batch"], deque()
             if state["mark"] is None:
                 self._upcoming = iter(())
@@ -132,6 +136,14 @@ class BatchSetGenerator:
             else:
                 self._upcoming = self._planner.batches_from(Mark(**state["mark"]))
             if (tag := self.position().tag) != state["tag"]:
+                if state["format"] == 1 and strict:
+                    logger.warning(
+                        'dataset "%s": the state is from tfengine 0.1.0, and the order is another now. '
+                        "So the epoch starts over.",
+                        dataset.name,
+                    )
+                    self.rewind()
+                    return
                 found = f'"{tag}"' if tag is not None else "the end"
                 raise DataError(
                     f'dataset "{dataset.name}": batch {self._position + 1} began with "{state["tag"]}" when the state '
@@ -142,6 +154,19 @@ class BatchSetGenerator:
             if isinstance(error, DataError):
                 raise
             raise DataError(f"the state is not one that state_dict() gave ({error!r}).") from error
+
+    def _plan_as_before(self, state: Mapping[str, Any]) -> None:
+        """An epoch that began under format 1 ends with the shares of files, and the last round, that it had."""
+        dataset, old_pass = self._planner.dataset, state.get("old_pass")
+        if state["format"] == 1 and dataset.shards_itself and dataset.placement.num_ranks > 1:
+            old_pass = state["epoch"], dataset.placement.num_ranks
+        if old_pass and tuple(old_pass) != dataset.old_pass:
+            dataset.finish_old_pass(*old_pass)
+            dataset.init_seq_order(dataset.epoch)
+            count = state.get("num_batches")
+            self._resizing = replace(self._resizing, count=count) if self._resizing and count else None
+        if self._resizing and state.get("drops_tail", True):
+            self._resizing = replace(self._resizing, seed=None)
 
     def _check(self, state: Mapping[str, Any], *, strict: bool) -> None:
         dataset = self._planner.dataset

@@ -37,6 +37,9 @@ class Dataset(EpochOrder):
     lent_placement: tuple[Placement, Placement] | None = None
     """The dataset's own placement, and the one that a call of `batches` has put in its place."""
 
+    old_pass: tuple[int, int] | None = None
+    """The epoch and number of ranks that `finish_old_pass` was given."""
+
     _label_maps: Sequence[tuple[str, LabelMap]] = ()
 
     # Labels
@@ -91,6 +94,12 @@ class Dataset(EpochOrder):
         self._reader.start_over()
         for dataset in self.nested():
             dataset.set_placement(placement)
+
+    def finish_old_pass(self, epoch: int, num_ranks: int) -> None:
+        """So many ranks of tfengine 0.1.0 began the pass of that epoch. Its files keep the shares that they had."""
+        self.old_pass = epoch, num_ranks
+        for dataset in self.nested():
+            dataset.finish_old_pass(epoch, num_ranks)
 
     @property
     def shards_itself(self) -> bool:

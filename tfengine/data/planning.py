@@ -15,6 +15,7 @@ from tfengine.data.batch_options import LIMITS, BatchOptions
 from tfengine.data.chunking import Chunker
 from tfengine.data.dataset_options import DatasetOptions
 from tfengine.data.packing import pack_frames, pack_rows
+from tfengine.data.placement import Placement
 from tfengine.errors import DataError, OptionError, nearest, suggest
 from tfengine.tensor import Tensor
 
@@ -26,7 +27,13 @@ class Source(Protocol):
     """What planning needs of a dataset."""
 
     options: DatasetOptions
+    placement: Placement
+    old_pass: tuple[int, int] | None
 
+    @property
+    def shards_itself(self) -> bool: ...
+    def finish_old_pass(self, epoch: int, num_ranks: int) -> None: ...
+    def init_seq_order(self, epoch: int | None) -> bool: ...
     @property
     def name(self) -> str: ...
     @property

@@ -193,6 +193,9 @@ class Trainer:
         if is_own and state:
             self._logbook.complete_from(state.history)
             self._resume_dumps(start, state)
+            is_old = state.version == 2 and len(state.ranks) > 1 and self.learner.dataset.shards_itself
+            if old_pass := [start.network_epoch, len(state.ranks)] if is_old else state.old_pass:
+                self.learner.dataset.finish_old_pass(*old_pass)
         if is_new_setup:
             self._logbook.end_setup(start.epoch)
         if start.is_within_epoch:
@@ -313,6 +316,7 @@ class Trainer:
                 origin=self._origin,
                 updated=sorted({*self._updated, *updater.variable_names}),
                 dumps=model.dump_files.checkpoint(),
+                old_pass=list(self.learner.dataset.old_pass or ()) or None,
             )
 
         def write() -> None:

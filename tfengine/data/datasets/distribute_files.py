@@ -130,6 +130,10 @@ class DistributeFilesDataset(Router):
         self.close()
         self.placement = placement
 
+    def finish_old_pass(self, epoch: int, num_ranks: int) -> None:
+        self.close()
+        self.old_pass = epoch, num_ranks
+
     def use_workers(self, count: int, buffer_size: int = 0) -> None:
         Dataset.use_workers(self, count, buffer_size)  # remembered for the parts to come
         super().use_workers(count, buffer_size)
@@ -145,9 +149,16 @@ class DistributeFilesDataset(Router):
             # Ranks that share out the files must agree on their order, whatever their own seeds.
             seed = options.seed(epoch) % 2**32 if self.shards_itself else self.seed_of(epoch)
             order = np.random.RandomState(seed).permutation(order)
-        # A sub-epoch has the same files for any number of ranks, which may change within a pass.
-        order = order[share_out(self._sizes[order].tolist(), shards * parts)[shard * parts + (epoch - 1) % parts]]
-        if self.distrib_shard_files:
+        # A sub-epoch has the same files for any number of ranks, which may change within a pass. Only a pass that
+        # tfengine 0.1.0 began has a run of files for each of its ranks.
+        begun, old_ranks = (self.distrib_shard_files and self.old_pass) or (epoch, 1)
+        count = old_ranks if options.first_sub_epoch(begun) == options.first_sub_epoch(epoch) else 1
+        shares = share_out(self._sizes[order].tolist(), count * shards * parts)
+        runs = [order[share] for share in shares[shard * parts + (epoch - 1) % parts :: shards * parts]]
+        order = np.concatenate(runs)
+        if count == self.placement.num_ranks:
+            order = runs[self.placement.rank]
+        elif self.distrib_shard_files:
             order = order[balance(self._sizes[order].tolist(), self.placement.num_ranks)[self.placement.rank]]
         return [self.files[number] for number in order]
 
