@@ -99,11 +99,13 @@ def _for_each_sequence(
     static = output.without([batch_dim, *dynamic])
     order, count = [batch_dim, *dynamic, *static.dims], scope.size(batch_dim)
     found_logits: list[Logits | None] = []
+    name = tf.get_current_name_scope() or "sequence"
 
     def step(row: Raw, frames: Raw, sizes: Raw) -> tuple[Raw, Raw, Raw]:
         alone = _SequenceScope(scope, row)
         build = replace(ctx.build, scope=alone, row=row, masks={})
-        raw = compute([read(row, alone) for read in readers], replace(ctx, build=build, running=None))
+        with tf.name_scope(name):  # a loop's body starts without one, and an error finds its layer by it
+            raw = compute([read(row, alone) for read in readers], replace(ctx, build=build, running=None))
         raw = arrange(raw, output.dims, order)
         found_logits.append(logits := logits_of(raw))
         cuts = [slice(alone.lengths(dim)[0] if dim in own and alone.has_defined(dim) else None) for dim in dynamic]
