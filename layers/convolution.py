@@ -74,10 +74,13 @@ class _Sliding(Layer):
         """
         first = len(x.dims) - len(plan.axes) - 1
         order = [*plan.output.dims[:first], *plan.axes, *(dim for dim in x.dims if dim == x.feature_dim)]
-        raw = fill_padding(x, fills[1] if ctx.batch_invariant else fills[0], self._masked_axes(plan, ctx))
+        masked, windows = self._masked_axes(plan, ctx), dict(zip(plan.axes, self.windows, strict=True))
+        if ctx.batch_invariant:  # `pad` masks the others
+            masked = [dim for dim in masked if not windows[dim].starts_by_length]
+        raw = fill_padding(x, fills[1] if ctx.batch_invariant else fills[0], masked)
         raw = arrange(raw, x.dims, order)
         outputs = [ctx.size(dim) for dim in plan.output.dims[first:-1]]
-        for axis, (window, dim, size) in enumerate(zip(self.windows, plan.axes, outputs, strict=True), first):
+        for axis, ((dim, window), size) in enumerate(zip(windows.items(), outputs, strict=True), first):
             lengths = x.lengths.get(dim) if ctx.batch_invariant else None
             raw = window.pad(raw, axis, size, fills[1], dynamic=dim.is_dynamic(), lengths=lengths)
         shape = shape_of(raw)

@@ -1,5 +1,6 @@
 """The geometry that convolution and pooling share: which axes a window slides along, and how they are padded."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -33,6 +34,11 @@ class Window:
         """Whether a valid output may cover frames beyond the end of its sequence."""
         return self.reach > 0 if self.padding in ("same", "same_static") else self.padding not in ("valid", 0)
 
+    @property
+    def starts_by_length(self) -> bool:
+        """Whether the padding in front of a sequence depends on its length."""
+        return self.padding == "same" and self.stride > 1 and self.reach >= 2
+
     def output_dim(self, dim: Dim) -> Dim:
         if self.padding in ("same", "same_static"):
             return dim.ceildiv_right(self.stride)
@@ -51,14 +57,16 @@ class Window:
         return (total + abs(total)) // 4  # half of max(total, 0)
 
     def pad(self, raw: Raw, axis: int, outputs: Any, value: float, *, dynamic: bool, lengths: Raw | None) -> Raw:
-        """Pad so that `outputs` windows fit, and at least one. With `lengths`, pad each sequence as if alone."""
+        """Pad so that `outputs` windows fit, and at least one.
+
+        With `lengths`, a window that `starts_by_length` pads each sequence as if alone, over the batch's padding too.
+        """
         size = shape_of(raw)[axis]
         needed = (_at_least(outputs, 1) - 1) * self.stride + self.reach + 1
-        left = self.left_padding(size if lengths is None else lengths, dynamic=dynamic)
-        if lengths is None or isinstance(left, int):
-            return _pad_axis(raw, axis, left, _at_least(needed - left - size, 0), value)
-        padded = _pad_axis(raw, axis, self.reach, needed, value)
-        return tf.gather(padded, (self.reach - left)[:, None] + tf.range(needed), axis=axis, batch_dims=1)
+        if lengths is not None and self.starts_by_length:
+            return _pad_each_sequence(raw, axis, self.left_padding(lengths, dynamic=True), lengths, needed, value)
+        left = self.left_padding(size, dynamic=dynamic)
+        return _pad_axis(raw, axis, left, _at_least(needed - left - size, 0), value)
 
 
 def make_windows(
@@ -82,3 +90,13 @@ def _pad_axis(raw: Raw, axis: int, left: Any, right: Any, value: float) -> Raw:
         return raw
     paddings = [[left, right] if index == axis else [0, 0] for index in range(len(raw.shape))]
     return tf.pad(raw, paddings, constant_values=value)
+
+
+def _pad_each_sequence(raw: Raw, axis: int, left: Raw, lengths: Raw, new_size: Raw, value: float) -> Raw:
+    """`raw` is batch-major, `left` and `lengths` are [B]. One gather of whole frames shifts, masks and pads."""
+    shape = shape_of(raw)
+    count, as_column = math.prod(shape[:axis]), (slice(None), *[None] * axis)
+    total, places = count * shape[axis], tf.range(new_size) - left[as_column]
+    frames = _pad_axis(tf.reshape(raw, [total, *shape[axis + 1 :]]), 0, 0, 1, value)
+    starts = tf.reshape(tf.range(count) * shape[axis], [*shape[:axis], 1])
+    return tf.gather(frames, tf.where((places >= 0) & (places < lengths[as_column]), starts + places, total))
