@@ -9,7 +9,7 @@ from tests.data.corpora_tests.samples import encoded, sound
 
 SHARED = """\
 train = dev = {"class": "ManifestDataset", "path": "train.csv", "columns": columns}
-batch_size, num_epochs, learning_rate, optimizer, batch_invariant = 200, 2, 0.03, "adam", True
+batch_size, num_epochs, learning_rate, optimizer = 200, 2, 0.03, "adam"
 """
 CONFIGS = {
     "speech": """\

@@ -24,7 +24,7 @@ import tensorflow as tf
 signatures = tf.saved_model.load("out/export/words.006").signatures
 print(json.dumps([text.decode() for text in signatures["from_text"](text=tf.constant(sys.argv[1:]))["text"].numpy()]))
 """
-UNTRAINED = "model, allow_random_model_init, batch_invariant = None, True, True\n"
+UNTRAINED = "model, allow_random_model_init = None, True\n"
 
 
 def files():

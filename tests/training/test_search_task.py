@@ -97,7 +97,7 @@ WRAPPED = {
 @pytest.mark.parametrize("kind", WRAPPED)
 def test_wrapped_data_with_or_without_references(project, kind):
     shutil.copytree(CASE, project.folder, dirs_exist_ok=True)
-    project.configure(f"search_data = {WRAPPED[kind]}\nbatch_invariant = True", base=Path("config.py").read_text())
+    project.configure(f"search_data = {WRAPPED[kind]}", base=Path("config.py").read_text())
     project.run("search", *START, "++search_output_file", "wrapped.txt")
     project.run("search", *START, "++search_output_file", "plain.txt", "++search_data", "dev")
     wrapped, plain = (
