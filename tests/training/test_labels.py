@@ -40,11 +40,34 @@ def label_files(tmp_path, monkeypatch):
         write_file(name)
 
 
-def test_a_missing_transcript_is_no_empty_one(project):
+@pytest.mark.parametrize("loss", ["ctc", "ce"])
+def test_a_missing_transcript_is_no_empty_one(project, loss):
     spec = combined("abc.hdf", "cab.hdf")
     del spec["data_map"]["1", "classes"]
-    project.configure(f"train = {spec}\nnetwork['output']['loss'] = 'ctc'", base=CONFIG)
+    project.configure(f"train = {spec}\nnetwork['output']['loss'] = {loss!r}", base=CONFIG)
     assert '"train_1": lacks the key "classes"' in project.error("train")
+
+
+def test_parts_for_different_tasks_score_only_their_own_frames(project):
+    project.configure(
+        """
+        def part(*lengths):
+            return [{"data": [[1.0]] * n, "classes": [1] * n} for n in lengths]
+
+        data_map = {(name, key): key + name for name in "ab" for key in ("data", "classes")}
+        dev = {"class": "CombinedDataset", "datasets": {"a": part(2, 3), "b": part(9, 1)}, "data_map": data_map}
+        extern_data = {key: (1, 2) if "data" in key else (2, 1) for key in data_map.values()}
+        layer = {"class": "softmax", "loss": "ce", "forward_weights_init": 0.0, "bias_init": np.array([0.0, 1.0])}
+        network = {
+            "output": layer | {"from": "data:dataa", "target": "classesa"},
+            "other": layer | {"from": "data:datab", "target": "classesb"},
+        }
+        batch_size, allow_random_model_init, native_kernels = 100, True, False
+        """,
+        base="import numpy as np\n",
+    )
+    scores = json.loads(project.run("eval", "--json").out)
+    assert [value for key, value in scores.items() if "error" in key] == [0, 0]
 
 
 def test_frames_without_labels_are_not_trained_as_class_0(project):

@@ -93,11 +93,16 @@ class ModelLabels:
 
 
 def check_targets_are_complete(plan: NetworkPlan, dataset: Dataset) -> None:
-    """A missing target has no frames, which a loss over frames passes over. Other losses would take it for true."""
+    """A missing target has no frames. A loss over frames passes over it, if the output has none either."""
     incomplete = dataset.incomplete_keys()
+    complete = [plan.extern_data[key] for key in plan.data_keys if key not in incomplete]
+    always_filled = {dim for tensor in complete for dim in tensor.dynamic_dims}
     for layer, node in plan.losses.items():
         key, loss = (node.parsed.target or "").removeprefix(DATA_PREFIX), node.parsed.loss
-        if loss and key in incomplete and (loss.needs_whole_sequences or not plan.extern_data[key].dynamic_dims):
+        if not loss or key not in incomplete:
+            continue
+        is_over_frames = plan.extern_data[key].dynamic_dims and not loss.needs_whole_sequences
+        if not is_over_frames or always_filled.intersection(node.output.dynamic_dims):
             raise DataError(
                 f'dataset "{incomplete[key]}": lacks the key "{key}", and the loss of layer "{layer}" cannot tell a '
                 'missing target from a true one. Give every part that key in "data_map", or leave the part out.'
