@@ -148,7 +148,7 @@ def test_a_wrapper_hands_its_order_to_the_part_that_makes_it(spec):
     assert tags_of(spec, epoch=2, **options) == tags_of(hdf("b"), epoch=2, **options)
 
 
-@pytest.mark.parametrize("outer", [{}, {"_num_shards": 2}])
+@pytest.mark.parametrize("outer", [{}, {"_num_shards": 2}, {"fixed_random_seed": 7}])
 def test_the_options_of_the_part_that_gives_data_apply(outer):
     options = {"partition_epoch": 2, "seq_ordering": "random"}
     assert tags_of(meta(hdf("b", **options), **outer), epoch=2) == tags_of(hdf("b", **options, **outer), epoch=2)

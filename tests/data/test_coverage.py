@@ -37,7 +37,7 @@ def open_share(spec, epoch, max_seqs, rank, num_ranks):
 @pytest.mark.parametrize("seed", range(24))
 def test_any_shards_ranks_and_restarts(seed):
     random = np.random.default_rng(seed)
-    names, parts = random.permutation(list(SIZES))[: random.integers(3, 8)], int(random.integers(1, 4))
+    names, parts = random.permutation(list(SIZES))[: random.integers(3, 6)], int(random.integers(1, 4))
     options = {"partition_epoch": parts, "seq_ordering": str(random.choice(["default", "random"]))}
     files = [f"{name}.hdf" for name in names]
     spec = distributed(files=files, distrib_shard_files=seed % 4 > 0, **options) if seed % 8 else hdf(*names, **options)
@@ -56,7 +56,7 @@ def test_any_shards_ranks_and_restarts(seed):
             positions, is_over = [], True
             for provider in providers:
                 with provider:
-                    for batch in itertools.islice(provider, random.integers(4)):
+                    for batch in itertools.islice(provider, random.integers(6)):
                         tags += batch["seq_tag"]
                         counted += provider.count_new_seqs()
                     is_over &= not provider.have_more_data()
@@ -136,6 +136,16 @@ def test_splitting_gives_equal_steps_and_loses_nothing(spec, num_ranks):
     resumed.load_state_dict(running.state_dict())
     running.close()
     assert [batch["seq_tag"] for batch in resumed] == shares[1][1:]
+
+
+@pytest.mark.parametrize("names", ["f", "ef"])
+def test_a_rank_with_too_few_rows_to_split_shares_the_files_of_the_others(names):
+    spec = distributed(files=[f"{name}.hdf" for name in names], distrib_shard_files=True)
+    datasets = [init_dataset(spec, placement=Placement(rank, 2)) for rank in range(2)]
+    for epoch in (1, 2):
+        shares = [steps_of(dataset, epoch=epoch, equal_ranks="split", max_seqs=2) for dataset in datasets]
+        assert len(shares[0]) == len(shares[1])
+        assert sorted(itertools.chain(*shares[0], *shares[1])) == all_tags(names)
 
 
 @pytest.mark.parametrize("spec", [distributed(distrib_shard_files=True), hdf(*SIZES, seq_ordering="sorted")])

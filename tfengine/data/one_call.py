@@ -81,7 +81,7 @@ def batches(
         planning.setdefault("max_seqs", _DEFAULT_MAX_SEQS)
     source = init_dataset(_not_in_use(dataset), own)
     place(source, rank, num_ranks)
-    rank, num_ranks = (0, 1) if source.shards_itself else (source.placement.rank, source.placement.num_ranks)
+    placement = source.placement
     source.use_workers(num_workers)
     keys = check_option("data_keys", data_keys or source.get_data_keys(), Sequence[str])
     if not source.get_data_keys():  # an empty list describes nothing
@@ -92,8 +92,11 @@ def batches(
         source.init_seq_order(epoch)
         return source.generate_batches(**{"used_data_keys": list(tensors), **planning})
 
-    evens_out = equal_ranks and source.placement.num_ranks > 1
-    plan = equal_plan(source, make_plan, splits=equal_ranks == "split") if evens_out else make_plan()
+    if equal_ranks and placement.num_ranks > 1:
+        plan, takes_turns = equal_plan(source, make_plan, splits=equal_ranks == "split")
+    else:
+        plan, takes_turns = make_plan(), not source.shards_itself
+    rank, num_ranks = (placement.rank, placement.num_ranks) if takes_turns else (0, 1)
     provider = FeedDictDataProvider(
         dataset=source,
         batches=plan,

@@ -1,7 +1,8 @@
 """What `batches` does for one of several ranks: find its place, and agree with the others on the number of steps."""
 
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tfengine.data.batch_set import BatchSetGenerator
@@ -10,6 +11,8 @@ from tfengine.data.dataset_options import at_least
 from tfengine.data.equal_steps import Resizing
 from tfengine.data.placement import Placement
 from tfengine.errors import DataError, OptionError
+
+logger = logging.getLogger("tfengine.data")
 
 
 def torch_rank() -> tuple[int, int] | None:
@@ -51,29 +54,48 @@ def _lend(dataset: Dataset, placement: Placement) -> None:
         dataset.set_placement(placement)
 
 
-def equal_plan(dataset: Dataset, make_plan: Callable[[], BatchSetGenerator], *, splits: bool) -> BatchSetGenerator:
-    """A plan that gives each rank as many batches: by leaving some out or, as far as their rows allow, by splitting.
+def equal_plan(
+    dataset: Dataset, make_plan: Callable[[], BatchSetGenerator], *, splits: bool
+) -> tuple[BatchSetGenerator, bool]:
+    """A plan that gives each rank as many batches, by splitting some or by leaving some out.
 
-    Ranks with files of their own each plan the shares of all, since nothing here can ask the others.
+    Also returns whether all ranks have this plan, and so must take turns at its batches.
     """
     own = dataset.placement
     if dataset.shards_itself:
-        if own.seed_offset:
-            raise OptionError(
-                "equal_ranks", "cannot apply where ranks have their own files and seeds. Set it to False."
-            )
-        sizes = []
-        for rank in [*(other for other in range(own.num_ranks) if other != own.rank), own.rank]:
-            _lend(dataset, replace(own, rank=rank))
-            sizes.append(_batches_and_rows(plan := make_plan()))
-        counts, rows = zip(*sizes, strict=True)
-        count = min(max(counts), min(rows)) if splits else min(counts)
-    else:
-        planned, total_rows = _batches_and_rows(plan := make_plan())
-        counts, count = (planned,), planned - planned % own.num_ranks
-        if splits and count < planned and count + own.num_ranks <= total_rows:
-            count += own.num_ranks
-    if not count and any(counts):
+        plan, counts, rows = _plan_all_shares(dataset, make_plan)
+        if not splits or min(rows) >= max(counts):
+            return _resized(plan, dataset, own, max(counts) if splits else min(counts), max(counts)), False
+        # Some rank has too few rows to keep up, so each one opens all files of the epoch.
+        _lend(dataset, replace(own, rank=0, num_ranks=1))
+    planned, total_rows = _batches_and_rows(plan := make_plan())
+    count = planned - planned % own.num_ranks
+    if splits and count < planned and count + own.num_ranks <= total_rows:
+        count += own.num_ranks
+    elif splits and 0 < count < planned:
+        logger.warning(
+            'dataset "%s": %d of %d batches are left out of epoch %d, so that all ranks take as many steps.',
+            *(dataset.name, planned - count, planned, dataset.epoch),
+        )
+    return _resized(plan, dataset, own, count, planned), True
+
+
+def _plan_all_shares(
+    dataset: Dataset, make_plan: Callable[[], BatchSetGenerator]
+) -> tuple[BatchSetGenerator, Sequence[int], Sequence[int]]:
+    """This rank's plan, and the batches and rows of every rank: nothing here can ask the others."""
+    own, sizes = dataset.placement, []
+    if own.seed_offset:
+        raise OptionError("equal_ranks", "cannot apply where ranks have their own files and seeds. Set it to False.")
+    for rank in [*(other for other in range(own.num_ranks) if other != own.rank), own.rank]:
+        _lend(dataset, replace(own, rank=rank))
+        sizes.append(_batches_and_rows(plan := make_plan()))
+    counts, rows = zip(*sizes, strict=True)
+    return plan, counts, rows
+
+
+def _resized(plan: BatchSetGenerator, dataset: Dataset, own: Placement, count: int, planned: int) -> BatchSetGenerator:
+    if planned and not count:
         raise DataError(
             f'dataset "{dataset.name}": has too few files or batches in epoch {dataset.epoch} to give each of '
             f"{own.num_ranks} ranks a step. Use fewer ranks, or a lower partition_epoch."

@@ -65,7 +65,7 @@ class MetaDataset(Wrapper):
 
     def _for_control(self) -> dict[str, Any]:
         """The options that the controlling part takes over. The filter is applied here, with those of the parts."""
-        options = self.given("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS)
+        options = self.given("seq_ordering", "fixed_random_seed", *ORDER_OPTIONS, *SHARD_OPTIONS)
         options.pop("seq_list_filter_file", None)
         if options.get("seq_ordering") == "sorted":  # the default for a dev set, where the order does not matter
             del options["seq_ordering"]
