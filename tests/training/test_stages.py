@@ -138,3 +138,26 @@ def test_a_checkpoint_loads_into_another_lstm_unit_and_batch_norm_version(projec
 def test_pretraining_passes_over_entries_that_are_no_layers(project):
     project.configure('network["#info"], pretrain = "a note", "default"')
     assert "epoch 2 dev" in project.run("train").out
+
+
+@pytest.mark.parametrize(
+    ("function", "networks"),
+    [
+        ("lambda source, **_: source(0) * factor", 2),
+        ("lambda source, given={'a': factor}, **_: source(0) * given['a']", 2),
+        ("lambda source, **_: source(0) * 2", 1),
+    ],
+)
+def test_a_function_that_is_made_anew_restarts_the_optimizer_only_if_it_differs(project, function, networks):
+    project.configure(f"""
+        def get_network(epoch):
+            factor = min(epoch, 2)
+            return {{**network, "hidden": {{"class": "eval", "eval": {function}}}}}
+        num_epochs = 3
+    """)
+    assert project.run("train").out.count("network: ") == networks
+
+
+def test_a_misspelt_key_in_a_networks_config_is_refused(project):
+    project.configure('network["#config"] = {"learning_rat": 0.1}')
+    assert '"learning_rat" is unknown. Did you mean "learning_rate"' in project.error("train")

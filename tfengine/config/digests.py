@@ -112,6 +112,8 @@ class Digest:
         if isinstance(value, types.FunctionType):
             if _is_users_code(value):
                 self._add_function(value, depth)
+            elif "<locals>" in value.__qualname__:  # a library has made it, for the values that it encloses
+                self._add(_enclosed(value), depth, 0)
         elif isinstance(value, type):
             if is_users_class(value):
                 members = {name: x for name, x in vars(value).items() if callable(x) or not name.startswith("_")}
@@ -131,14 +133,12 @@ class Digest:
         for code in codes:
             self._note(code.co_code, code.co_names)
             self._add([x for x in code.co_consts if not isinstance(x, types.CodeType)], depth, 0)
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        self._add([x for x in defaults if not isinstance(x, list | dict | set)], depth, 0)  # those keep a state
-        scope = dict(function.__globals__)
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            if cell != types.CellType():
-                scope[name] = cell.cell_contents
+        changed, parameters = _changed_variables(codes), codes[0].co_varnames[: codes[0].co_argcount]
+        defaults = dict(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
+        self._add({k: x for k, x in (defaults | (function.__kwdefaults__ or {})).items() if k not in changed}, depth, 0)
+        scope = function.__globals__ | _enclosed(function)
         attributes = sorted({name for code in codes for name in code.co_names})
-        read = sorted({*global_reads(codes), *function.__code__.co_freevars} - _changed_variables(codes))
+        read = sorted({*global_reads(codes), *function.__code__.co_freevars} - changed)
         self._add_variables(read, scope, depth)
         for module in (scope.get(name) for name in read):
             if isinstance(module, types.ModuleType) and is_users_file(getattr(module, "__file__", None) or ""):
@@ -170,14 +170,20 @@ def global_reads(codes: Sequence[types.CodeType], opcode: str = "LOAD_GLOBAL") -
     return {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == opcode}
 
 
+def _enclosed(function: types.FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+
+
 def _changed_variables(codes: Sequence[types.CodeType]) -> set[str]:
-    """The outer variables that a function assigns or adds to, such as a counter. They are a state, not a setting."""
+    """What a function assigns outside itself or changes in place, such as a counter. That is a state, not a setting."""
     changed = set()
     for code in codes:
         steps = list(dis.get_instructions(code))
         for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
-            is_changed_in_place = second.argval in (*_CHANGING_METHODS,) or third.opname in ("STORE_SUBSCR", "COPY")
-            is_loaded = step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
+            is_item_set = second.opname.startswith("LOAD") and third.opname in ("STORE_SUBSCR", "COPY")
+            is_changed_in_place = second.argval in (*_CHANGING_METHODS,) or is_item_set
+            is_loaded = step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
             if step.opname in ("STORE_GLOBAL", "STORE_DEREF") or (is_loaded and is_changed_in_place):
                 changed.add(step.argval)
     return changed

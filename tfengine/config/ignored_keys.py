@@ -9,14 +9,12 @@ from tfengine.config.digests import Digest
 from tfengine.config.key_uses import KEYS_OF_COMMAND, idle_keys
 from tfengine.config.loading import FROM_DICT
 from tfengine.config.name_flow import keys_reached, lookups_of_modules
-from tfengine.config.settings import Settings, known_keys
+from tfengine.config.settings import Settings, known_keys, misspelt_key
 from tfengine.config.source import ConfigSource
 from tfengine.config.unsupported import UNSUPPORTED_KEYS
 from tfengine.errors import ConfigError, nearest
 
 log = logging.getLogger(__name__)
-_SHORTEST_TYPO = 8
-"""Shorter names, such as `targets`, are too often a config's own."""
 
 
 def refuse_ignored_keys(config: Config, settings: Settings, command: str) -> None:
@@ -40,8 +38,7 @@ def ignored_keys(config: Config, settings: Settings, command: str | None) -> Ite
     unset = known_keys() - config.typed_dict.keys() - UNSUPPORTED_KEYS.keys()
     unset -= {"num_inputs", "num_outputs"} if settings.network.extern_data else set()
     for key in source.unused_keys(config):
-        meant = nearest(key, known_keys(), cutoff=0.9) if len(key) >= _SHORTEST_TYPO else None
-        if meant in unset and key not in of_modules():
+        if (meant := misspelt_key(key)) in unset and key not in of_modules():
             yield ConfigError(
                 f'{config.path}:{source.line_of_key(key)}: key "{key}": is unknown, and nothing reads it. '
                 f'Did you mean "{meant}"? If not, remove it.'

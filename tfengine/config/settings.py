@@ -9,7 +9,7 @@ from tfengine.config.config import Config
 from tfengine.config.extent import check_extent
 from tfengine.config.schedule import Sawtooth, Schedule
 from tfengine.config.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
-from tfengine.errors import OptionError
+from tfengine.errors import OptionError, nearest
 from tfengine.options import check_range, option_types, parse_nested
 
 LATEST_BEHAVIOR_VERSION = 38
@@ -338,3 +338,8 @@ def keys_of(group: type) -> dict[str, Any]:
 
 def known_keys() -> set[str]:
     return {key for group in option_types(Settings).values() for key in keys_of(group)} | set(UNSUPPORTED_KEYS)
+
+
+def misspelt_key(name: str) -> str | None:
+    """The key that a name is surely meant to be. Short names, such as `targets`, are often a config's own."""
+    return nearest(name, known_keys(), cutoff=0.9) if len(name) >= 8 else None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.config.config import Config
+from tfengine.config.digests import Digest
 from tfengine.config.extent import check_extent
 from tfengine.config.pretraining import CopyMode, Network, Pretraining
 from tfengine.config.settings import (
@@ -15,6 +16,8 @@ from tfengine.config.settings import (
     RankSettings,
     Settings,
     StageSettings,
+    known_keys,
+    misspelt_key,
     read_settings,
 )
 from tfengine.errors import ConfigError, OptionError
@@ -34,8 +37,12 @@ class Stage:
     copy_mode: CopyMode
     """What becomes of a parameter whose shape differs from that of the epoch before."""
     copies_outputs: bool
+    checksum: str | None
+    """Of what `get_network` gave, if that can be compared. It tells when functions that are made anew are alike."""
 
     def has_network_of(self, other: "Stage") -> bool:
+        if self.checksum and self.checksum == other.checksum:
+            return True
         return are_alike(self.settings.network.network, other.settings.network.network)
 
 
@@ -84,6 +91,7 @@ class Stages:
             rate = check_option("#config", keys.pop("learning_rate", None), float | None)
             usual = pretraining.copy_param_mode if pretraining else None
             mode = check_option("#copy_param_mode", network.get("#copy_param_mode", usual), CopyMode | None)
+            self._refuse_misspelt(keys)
             if fixed := set(keys) & _FIXED:
                 raise OptionError("#config", f'"{min(fixed)}" cannot change within a run. Set it in the config itself.')
         except OptionError as error:
@@ -107,7 +115,18 @@ class Stages:
             learning_rate=rate,
             copy_mode=mode or "ifpossible",
             copies_outputs=not pretraining or pretraining.copy_output_layer not in (False, "reset"),
+            checksum=self._checksum(network) if settings.stages.get_network else None,
         )
+
+    def _checksum(self, network: Mapping[str, Any]) -> str | None:
+        digest = Digest(network, self.namespace, read_files=False)
+        return None if digest.opaque else str(digest)
+
+    def _refuse_misspelt(self, keys: Mapping[str, Any]) -> None:
+        """Any other name may be for the config's own functions."""
+        for key in keys.keys() - known_keys() - self.namespace.keys():
+            if meant := misspelt_key(key):
+                raise OptionError("#config", f'"{key}" is unknown. Did you mean "{meant}"?')
 
     def _won_by_overrides(self, keys: set[str]) -> set[str]:
         """An override yields to "#config" only in a training whose final network leaves the key to it."""
