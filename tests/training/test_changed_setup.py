@@ -139,3 +139,11 @@ def test_each_config_has_its_own_default_model(project):
     keys |= {"batch_size": 100, "num_epochs": 1}
     first, other, longer = (tfengine.train(keys | more) for more in ({}, {"learning_rate": 0.1}, {"num_epochs": 2}))
     assert longer[:1] == first != other and len(list(Path("models").iterdir())) == 4
+
+
+def test_two_models_that_share_a_rate_file_do_not_mix_their_scores(project):
+    own = json.loads(project.run("train", "--json").out)
+    project.run("train", "++model", "other/model", "++random_seed", 1)
+    assert "scores of another run" in project.error("eval", "++load_epoch", "best")
+    assert json.loads(project.run("train", "--json").out) == own
+    project.run("eval", "++load_epoch", "best")

@@ -12,7 +12,7 @@ from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average
 from tfengine.checkpoints.best import best_first, judged_epochs
 from tfengine.checkpoints.files import exists, fault_of
 from tfengine.checkpoints.names import NUMBERING, Start, existing_prefix, saved, saved_epochs, without_ending
-from tfengine.checkpoints.rate_file import read_history
+from tfengine.checkpoints.rate_file import is_of_other_run, read_history
 from tfengine.checkpoints.state import TrainingState, read_state
 from tfengine.config.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, ConfigError
@@ -67,12 +67,15 @@ def _first_start(settings: CheckpointSettings) -> Start:
     return named or Start(None, 0)
 
 
-def _stored_origin(own: Sequence[Start]) -> dict[str, Any] | None:
+def _newest_state(own: Sequence[Start]) -> TrainingState | None:
     for start in reversed(own):
         with contextlib.suppress(CheckpointError):  # a damaged checkpoint is reported once it is chosen
-            state = read_state(str(start.prefix), with_arrays=False)
-            return state.origin if state else None
+            return read_state(str(start.prefix), with_arrays=False)
     return None
+
+
+def _stored_origin(own: Sequence[Start]) -> dict[str, Any] | None:
+    return state.origin if (state := _newest_state(own)) else None
 
 
 def _began_at_start_epoch(settings: CheckpointSettings, origin: Mapping[str, Any] | None) -> bool:
@@ -190,7 +193,13 @@ def _start_by_word(settings: CheckpointSettings, word: str) -> Start:
 
 def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int) -> list[int]:
     """At most so many of the saved `epochs`, the best first."""
-    ranked = best_first(judged_epochs(read_history(settings.rate_file), settings))
+    history, state = read_history(settings.rate_file), _newest_state(saved(settings.model))
+    if state and is_of_other_run(history, state.history):
+        raise CheckpointError(
+            f"{settings.rate_file}: has the scores of another run than {settings.model}. Give each model its own "
+            '"learning_rate_file". tfengine train then restores the scores from the checkpoint.'
+        )
+    ranked = best_first(judged_epochs(history, settings))
     if not (chosen := [epoch for epoch in ranked if epoch in epochs][:count]):
         raise CheckpointError(f"{settings.rate_file}: has no scores of a saved epoch. Train on to add them.")
     return chosen

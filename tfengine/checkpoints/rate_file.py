@@ -22,6 +22,17 @@ class EpochRecord:
 History = dict[int, EpochRecord]
 
 
+def is_of_other_run(history: History, saved: History) -> bool:
+    """Whether a file's training scores differ from those in a checkpoint, as when two models share the file."""
+    pairs = [
+        (history[epoch].scores[key], score)
+        for epoch in history.keys() & saved.keys()
+        for key, score in saved[epoch].scores.items()
+        if key.startswith("train_score") and key in history[epoch].scores and math.isfinite(score)
+    ]
+    return not all(math.isclose(*pair, rel_tol=1e-6) for pair in pairs)
+
+
 def write_history(path: str, history: History) -> None:
     lines = ["{"]
     for epoch, record in sorted(history.items()):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tfengine.checkpoints.best import LAST_OF_SETUP, best_first, epochs_without_gain, judged_epochs, judging_score
 from tfengine.checkpoints.names import Start
-from tfengine.checkpoints.rate_file import EpochRecord, History, read_history, write_history
+from tfengine.checkpoints.rate_file import EpochRecord, History, is_of_other_run, read_history, write_history
 from tfengine.checkpoints.writer import BackgroundWriter
 from tfengine.config.settings import Settings
 from tfengine.config.stages import Stage
@@ -42,6 +42,9 @@ class Logbook:
 
     def complete_from(self, saved: History) -> None:
         """Add what the checkpoint knows and the file lacks. Otherwise the file holds: users edit it."""
+        if is_of_other_run(self.history, saved):
+            self._keep_as_old("another run")
+            self.history = {}
         before = self.without_times()
         for epoch, record in saved.items():
             own = self.history.setdefault(epoch, record)
@@ -58,10 +61,13 @@ class Logbook:
     def forget_epochs_after(self, start: Start) -> None:
         """Scores that are newer than the checkpoint belong to other parameters."""
         if self.has_other_run(start):
-            self._context.from_rank_0(lambda: write_history(f"{self._path}.old", self.history))
-            log.warning(f"{self._path} has scores of later epochs. It is kept as {self._path}.old.")
+            self._keep_as_old("later epochs")
         for epoch in self._epochs_after(start):
             del self.history[epoch]
+
+    def _keep_as_old(self, what: str) -> None:
+        self._context.from_rank_0(lambda: write_history(f"{self._path}.old", self.history))
+        log.warning(f"{self._path} has scores of {what}. It is kept as {self._path}.old.")
 
     def _epochs_after(self, start: Start) -> list[int]:
         return [epoch for epoch, record in self.history.items() if epoch > start.epoch and record.scores]
