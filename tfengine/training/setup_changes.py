@@ -75,6 +75,8 @@ class SetupChanges:
             now = {path: text for path, text in without_digests(now).items() if _root(path) not in newer}
             if before.get("batch_invariant") == "False":
                 now["batch_invariant"] = "False"
+            ends = [path for path, text in now.items() if text == "'end_label'" and before.get(path) == "0"]
+            now |= dict.fromkeys(ends, "0")  # how `tfengine.blocks` wrote the end label then
         unknown = {path for path in before.keys() ^ now.keys() if _is_optional(path)}
         paths = [path for path in changed_paths(before, now) if path not in unknown] if before else []
         return cls(start, before, now, paths)
