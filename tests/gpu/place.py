@@ -107,7 +107,6 @@ def place_config():
 def main(result, *folders):
     tune_process()
     hardware.lstm_fault = lambda *_: None  # it would run cuDNN
-    hardware.describe_gpu = str
     found = {}
     for folder in folders:
         with contextlib.chdir(folder):
