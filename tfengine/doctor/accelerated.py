@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from tfengine.tensor.tensor import Raw
 from tfengine.training.hardware import choose_arithmetic
 
 _FLOAT32 = 1e-4
-_TOLERANCES_OF_MATMULS = {"float16": 0.01, "bfloat16": 0.05}  # their factors have 10 and 7 bits
+_TOLERANCES_OF_MATMULS: dict[Literal["bfloat16", "float16"], float] = {
+    "float16": 0.01,
+    "bfloat16": 0.05,
+}  # their factors have 10 and 7 bits
 _TF32 = _TOLERANCES_OF_MATMULS["float16"]  # a GPU rounds the factors of a float32 matmul to 10 bits
 _LENGTHS = (17, 24, 0, 9)
 
@@ -71,7 +74,8 @@ _Probe = Callable[[Arithmetic, _Inputs], list[Raw]]
 
 def compare_accelerated_paths(settings: RunSettings, session_config: Any) -> Iterator[Comparison]:
     """On the device that `session_config` gives a training. A path that fails to run is reported, not raised."""
-    expected = {probe: _run(probe, Arithmetic(), session_config, "/CPU:0") for probe in (_lstm, _attention, _ctc)}
+    every_probe: list[_Probe] = [_lstm, _attention, _ctc]
+    expected = {probe: _run(probe, Arithmetic(), session_config, "/CPU:0") for probe in every_probe}
 
     def compare(
         name: str, compared: str, form: Arithmetic, probes: list[_Probe], limit: float, remedy: str
