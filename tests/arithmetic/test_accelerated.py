@@ -33,8 +33,10 @@ def test_a_wrong_gradient_or_count_fails(monkeypatch):
     assert [next(paths).passed for _ in range(3)] == [True, False, False]
 
 
-def test_a_cudnn_that_does_not_run_is_reported_with_its_cause():
+def test_a_cudnn_that_does_not_run_is_reported_with_its_cause(monkeypatch):
     """With no GPU at hand, cuDNN's op has no kernel and all others run on the CPU."""
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["a card"])
+    monkeypatch.setattr("tfengine.training.hardware.uses_cuda", lambda _: True)
     cudnn, *others = on(1)
     assert cudnn.error == math.inf and "CudnnRNNV3" in cudnn.remedy and "tfengine[gpu]" in cudnn.remedy
     assert len(cudnn.remedy) < 500 and len(others) == 5 and all(each.passed for each in others)
