@@ -109,10 +109,14 @@ def is_tame(activation: Activation) -> bool:
     return not activation or (isinstance(activation, str) and activation in FUNCTIONS.keys() - _SINGULAR)
 
 
-def _is_framewise(activation: Activation) -> bool:
-    if callable(activation):
+def _is_framewise(activation: Activation, output: Tensor) -> bool:
+    if not isinstance(activation, str):
+        return activation is None
+    if "softmax" in activation and not (output.feature_dim and output.feature_dim.is_static()):
         return False
-    return not activation or "(" not in activation or is_elementwise(activation, "activation")
+    if activation in FUNCTIONS or not activation:
+        return True
+    return is_elementwise(activation, "activation") and ("softmax" not in activation or output.dims[-1].is_static())
 
 
 class Activated:
@@ -126,4 +130,5 @@ class Activated:
         return [getattr(self, "activation", None)]
 
     def is_framewise(self, plan: Plan) -> bool:
-        return all(map(_is_framewise, self._activations())) and super().is_framewise(plan)  # type: ignore[misc]
+        are_framewise = all(_is_framewise(activation, plan.output) for activation in self._activations())
+        return are_framewise and super().is_framewise(plan)  # type: ignore[misc]

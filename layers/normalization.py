@@ -166,6 +166,9 @@ class BatchNormLayer(Layer):
             params["beta"] = Param(shape, self.beta_init)
         return Plan(output=x, params={self._prefix(ctx) + name: param for name, param in params.items()})
 
+    def is_framewise(self, plan: Plan) -> bool:
+        return not self.force_sample
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         prefix, shape = self._prefix(ctx), _feature_shape(x)
         params = {name.removeprefix(prefix): tf.reshape(ctx.params[name], shape) for name in plan.params}

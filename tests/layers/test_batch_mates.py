@@ -191,11 +191,16 @@ def test_attention_to_earlier_batches_leaves_out_their_padding(last_only):
         ({"class": "shift_axis", "axis": "T", "amount": 1, "adjust_size_info": False}, False),
         ({"class": "pad", "axes": "T", "padding": 1}, False),
         ({"class": "length"}, False),
+        ({"class": "copy", "batch_norm": {"force_sample": True}}, False),
+        ({"class": "combine", "kind": "add", "activation": "softmax * 2"}, True),
+        ({"class": "combine", "kind": "add", "activation": "softmax", "from": "level"}, False),
+        ({"class": "activation", "activation": "relu[:, ::-1]"}, False),
         ({"class": "activation", "activation": "softmax", "opts": {"axis": 1}}, False),
         ({"class": "linear", "n_out": 4, "activation": "tf.cumsum(x, 1)"}, False),
         ({"class": "gating", "activation": "tanh", "gate_activation": lambda x: x}, False),
     ],
 )
 def test_sequences_are_joined_only_where_no_layer_works_along_time(layer, is_joined):
-    assert plan({"output": layer}).needs_whole_sequences != is_joined
-    assert not plan({"output": layer}, batch_invariant=False).needs_whole_sequences
+    network = {"level": {"class": "reduce", "mode": "sum", "axis": "F"}, "output": layer}
+    assert plan(network).needs_whole_sequences != is_joined
+    assert not plan(network, batch_invariant=False).needs_whole_sequences
