@@ -157,7 +157,8 @@ class CompareLayer(MultiSourceLayer):
     """Whether each source stands in the relation `kind` to the next, and the last to `value`.
 
     The relations are equal, not_equal, less, less_equal, greater and greater_equal. On a `choice`, the `value`
-    "end_label" is the label that its target's vocabulary ends sequences with, or 0 if the data has no vocabulary.
+    "end_label" is the label that its target's vocabulary appends to sequences. If it appends none, that is its
+    `eos_label`, or else the label named `</s>` or `<eos>`, or else 0.
     """
 
     layer_class = "compare"

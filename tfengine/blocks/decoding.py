@@ -38,7 +38,7 @@ def decoder_loop(
 ) -> Layers:
     """Complete one step's layers, which lead from "prev:output" to "readout", to a loop.
 
-    It ends with `end_label`: by default the label that the target's vocabulary appends, or 0 if there is none.
+    It ends with `end_label`: by default the target's own, as a "compare" layer finds it.
     """
     limit = max_length or (f"max_len_from('base:{encoder}') * 2 + 10" if encoder else 100)
     loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}

@@ -42,6 +42,8 @@ class NetworkPlan:
     reached: frozenset[str]
     """The paths of all nodes that something reads, broken ones too."""
     end_labels: Mapping[str, int]
+    unknown_ends: Mapping[str, bool]
+    """The keys whose end label matters but was not given, each with whether a layer has assumed one."""
 
     def variable_name(self, path: str, param: str) -> str:
         """The name in checkpoints, which is RETURNN's."""
@@ -143,11 +145,14 @@ def plan_network(
         roots = [*entries.values(), *_entries_with_effects(scope, registry)]
     if not (parsed := parse_network(scope, registry, roots, faults, with_losses=outputs is None)) and not faults.found:
         raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
-    parsed = with_end_labels(parsed, end_labels or {}, faults)
+    end_labels = end_labels or {}
+    parsed, unknown_ends = with_end_labels(parsed, end_labels, faults)
     specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
     nodes = infer_nodes(parsed, specs, settings, registry.dialect, faults)
     paths = {name: entry.path for name, entry in entries.items()}
-    plan = NetworkPlan(nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed), end_labels or {})
+    plan = NetworkPlan(
+        nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed), end_labels, unknown_ends
+    )
     for node in plan.losses.values():
         with faults.noted(), blame(node.parsed.path, node.parsed.label, [specs[path] for path in node.parsed.sources]):
             _check_loss(node, specs[node.parsed.target or node.parsed.path])

@@ -92,5 +92,5 @@ def end_labels_in(network: Mapping[str, Any], vocabulary: Vocabulary | None) -> 
                     case {"value": int(label)}:
                         found.add(label)
                     case {"value": "end_label"}:
-                        found.add((vocabulary and vocabulary.end_label_id) or 0)
+                        found.add((vocabulary and vocabulary.likely_end_label_id) or 0)
     return found

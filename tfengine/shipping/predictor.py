@@ -34,6 +34,8 @@ class Engine:
         self.inputs = Inputs(job)
         self.head = find_head(job, self.inputs.extern_data, end_labels_by_key(self.inputs.vocabularies))
         job.datasets.settle_labels(self.head.plan, job.context)
+        if more := job.datasets.model_end_labels(self.head.plan):
+            self.head = find_head(job, self.inputs.extern_data, {**self.head.plan.end_labels, **more})
         self.inputs.use_labels(job.datasets.labels.by_key)
         loop_ends = end_labels_of(self.head.plan) if self.head.kind == "search" else ()
         self._speller = Speller(self.inputs.vocabularies.get(self.head.target), loop_ends)

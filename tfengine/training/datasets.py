@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from contextlib import suppress
 from typing import Any, Literal
 
 from tfengine.checkpoints.choosing import inference_start, training_start
@@ -12,6 +13,8 @@ from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
 from tfengine.data.corpora.raw_inputs import raw_keys
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build, training_vocabularies
+from tfengine.data.corpora.spelling import vocabulary_from_names
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, Placement
 from tfengine.distributed import DistributedContext
@@ -108,6 +111,23 @@ class Datasets:
             check_targets_are_complete(plan, dataset)
         if initializes and context.rank == 0:
             self.labels.store(settings.checkpoints.model)
+
+    def model_vocabulary(self, key: str) -> Vocabulary | None:
+        """After `settle_labels`: that of the training data if it is at hand, or else one from the stored names."""
+        stored = self.labels.by_key.get(key)
+        with suppress(UserError, OSError):  # a model is often used where its training data is not
+            raw = raw_keys(self.with_role(self._settings.data.train, "look", "train")).get(key)
+            if raw and raw.vocabulary and (not stored or raw.vocabulary.labels == list(stored.names)):
+                return raw.vocabulary
+        return vocabulary_from_names(stored.names) if stored else None
+
+    def model_end_labels(self, plan: NetworkPlan) -> dict[str, int]:
+        """After `settle_labels`: those that the plan lacks. A label's name alone overrules no number in the config."""
+        found = {}
+        for key, is_assumed in plan.unknown_ends.items():
+            if vocabulary := self.model_vocabulary(key):
+                found[key] = vocabulary.likely_end_label_id if is_assumed else vocabulary.end_label_id
+        return {key: label for key, label in found.items() if label is not None}
 
     def _start_if_any(self) -> Start:
         """A task that needs a checkpoint reports its lack by itself."""

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,9 @@ import numpy as np
 
 from tfengine.config.settings import OutputSettings
 from tfengine.data import Dataset
-from tfengine.data.corpora.raw_inputs import raw_keys
-from tfengine.data.corpora.spelling import Speller, vocabulary_from_names, vocabulary_of
+from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.errors import ConfigError, UserError
+from tfengine.errors import ConfigError
 from tfengine.network.beams import DEAD
 from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_key
 from tfengine.training.entry_file import Entry
@@ -89,12 +87,7 @@ def _vocabulary(job: Job, dataset: Dataset, target: str) -> Vocabulary | None:
     """That of the references, which `tfengine score` will use too. For data without any, that of the model."""
     if target in dataset.get_data_keys():
         return vocabulary_of(dataset, target)
-    stored = job.datasets.labels.by_key.get(target)
-    with suppress(UserError, OSError):  # a model is often used where its training data is not
-        raw = raw_keys(job.datasets.with_role(job.settings.data.train, "look", "train")).get(target)
-        if raw and raw.vocabulary and (not stored or raw.vocabulary.labels == list(stored.names)):
-            return raw.vocabulary
-    return vocabulary_from_names(stored.names) if stored else None
+    return job.datasets.model_vocabulary(target)
 
 
 def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:

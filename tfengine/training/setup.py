@@ -27,9 +27,11 @@ def make_plan(
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
     if extern_data is None:
         raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
-    ends = end_labels(dataset) if dataset else None
+    ends = end_labels(dataset) if dataset else {}
     plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends)
     job.datasets.settle_labels(plan, job.context)
+    if more := job.datasets.model_end_labels(plan):
+        plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends | more)
     count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
     log.info(f"network: {sum(bool(node.stages) for node in plan.nodes.values())} layers, {count:,} parameters")
     for node in plan.nodes.values():

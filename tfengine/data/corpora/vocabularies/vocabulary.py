@@ -11,6 +11,7 @@ from tfengine.errors import DataError, OptionError, suggest
 Label = str | int
 """A symbol, or its id."""
 _USUAL_UNKNOWN_LABELS = ("<unk>", "<UNK>", "UNK", "[UNK]", "[UNKNOWN]")
+_USUAL_END_LABELS = ("</s>", "</S>", "<eos>", "<EOS>", "[EOS]")
 _MOST_LETTERS = 999  # RETURNN's files have spaces between the labels of a larger alphabet
 
 
@@ -132,6 +133,12 @@ class Vocabulary:
     def end_label_id(self) -> int | None:
         """The label that `get_seq` ends every sequence with."""
         return self.postfix[-1] if self.postfix else None
+
+    @property
+    def likely_end_label_id(self) -> int | None:
+        """`end_label_id` or, for data that brings its own ends, the `eos_label` or the first label named like one."""
+        named = [index for index, name in enumerate(self.labels) if name in _USUAL_END_LABELS]
+        return next((index for index in (self.end_label_id, self.eos_label_id, *named) if index is not None), None)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of some ids, without `seq_postfix` and the labels for start, end and padding."""
