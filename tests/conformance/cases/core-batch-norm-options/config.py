@@ -2,6 +2,7 @@
 # Batch norm on images, with running statistics mixed in, with no shift, and with plain names.
 # checks: forward train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {
     "data": {"dim": 6},

@@ -2,6 +2,7 @@
 # Two branches that shorten time in different ways meet again.
 # checks: forward train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {
     "data": {"dim": 6},

@@ -2,6 +2,7 @@
 # Convolutions that reshape their input, and a front end with strides on both axes.
 # checks: forward train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {
     "data": {"dim": 6},

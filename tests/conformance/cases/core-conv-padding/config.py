@@ -2,6 +2,7 @@
 # Convolutions with numbers and same_static as padding, masks, and strided depthwise filters.
 # checks: forward train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {
     "data": {"dim": 6},

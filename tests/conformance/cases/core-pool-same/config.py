@@ -2,6 +2,7 @@
 # Mean and maximum pooling with same padding, and with strides.
 # checks: forward train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {
     "data": {"dim": 6},

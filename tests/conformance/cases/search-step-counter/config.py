@@ -1,6 +1,7 @@
 #!returnn.py
 # checks: search train
 use_tensorflow = True
+batch_invariant = False  # the recording depends on what shares a batch
 cache_size = "0"
 extern_data = {"data": {"dim": 6}, "classes": {"dim": 8, "sparse": True}}
 train = {"class": "HDFDataset", "files": ["data/seq2seq-train.hdf"]}
