@@ -84,7 +84,7 @@ class CombinedDataset(Router):
         return self._keys[number].get(key)
 
     def incomplete_keys(self) -> dict[str, str]:
-        lacking = {}
+        lacking: dict[str, str] = {}
         for part, keys in zip(self.parts, self._keys, strict=True):
             inner = part.incomplete_keys()
             lacking |= {key: inner[own] for key, own in keys.items() if own in inner}
