@@ -15,6 +15,7 @@ import pytest
 from tests.conftest import BASE_CONFIG
 from tests.made_up import write_recordings, write_words
 from tfengine.backend import tf
+from tfengine.checkpoints.files import write_checkpoint
 from tfengine.cli.commands import COMMANDS
 from tfengine.cli.main import make_parser
 from tfengine.config.overrides import split_overrides
@@ -150,6 +151,8 @@ def test_the_python_examples_run_and_pass_the_check(project, page):
     shutil.copy("data/frames-train.hdf", "train.hdf")
     write_hdf([{"data": np.zeros((3, 6), "float32")}], "features.hdf")
     write_hdf([{"data": np.array([0, 4, 2])}], "alignments.hdf")
+    if page == "pretraining":
+        write_checkpoint("asr/model.040", {"in/W": np.zeros((6, 128), "f"), "in/b": np.zeros(128, "f")}, 0)
     examples = blocks(PAGES[page], "python")
     assert examples
     for count in range(1, len(examples) + 1) if page == "datasets" else [len(examples)]:  # each sets `train`

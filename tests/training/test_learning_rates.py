@@ -69,6 +69,7 @@ def test_an_edit_that_another_source_would_hide_is_refused(project):
         ("dev_error_ctc dev_error_output/prob", "dev_error_output", "dev_error_output/prob"),
         ("dev_score dev_error", "dev_error_output", "dev_error"),
         ("dev_score_output dev_score_output:exp", "dev_score_output:exp", "dev_score_output:exp"),
+        ("dev_score_output/output dev_score_output/output:exp", "dev_score_output:exp", "dev_score_output/output:exp"),
     ],
 )
 def test_the_score_that_newbob_follows(scores, asked, expected):
@@ -84,6 +85,12 @@ def test_a_misspelt_measure_or_one_of_the_test_set_is_refused_before_training(pr
     project.configure(f'{NEWBOB}\neval, {key} = dev, "{name}"')
     assert words in project.error("train") and words in project.error("check")
     assert not list(project.folder.glob("out/*.index"))
+
+
+def test_a_list_of_measures_gives_alternatives(project):
+    project.configure(f"{NEWBOB}\nlearning_rate_control_error_measure = [config.value('first'), 'dev_score']")
+    assert 'Did you mean "dev_error"' in project.error("train", "++first", "dev_eror")
+    project.run("train", "++first", "dev_score_of_a_later_loss")
 
 
 def test_max_seq_length_leaves_dev_whole(project):

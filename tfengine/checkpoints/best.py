@@ -14,7 +14,10 @@ LAST_OF_SETUP = "last_of_its_setup"
 
 def find_score(name: str, scores: Collection[str]) -> str | None:
     """The key that a measure stands for. A key names its layer only if several layers have such a score."""
-    keys = sorted(key for key in scores if key == name or not key.endswith(":exp"))
+    keys = sorted(key for key in scores if not key.endswith(":exp"))
+    if name.endswith(":exp"):
+        key = f"{find_score(name.removesuffix(':exp'), keys)}:exp"
+        return key if key in scores else None
     starts = (f"{name}_output/output", f"{name}_output/", f"{name}/output", f"{name}/")
     candidates = [name, f"{name}_output", *(key for start in starts for key in keys if key.startswith(start))]
     of_layers = [key for key in keys if key.startswith(f"{name}_")]
