@@ -74,7 +74,7 @@ def loaded_labels(plan: NetworkPlan, settings: Settings, start: Start, built: Co
     for key, tensor in plan.extern_data.items():
         variables = indexed_variables(plan, key)
         loaded = [origins[name] for name in variables if name in origins]
-        found = [(origin.prefix, _entry(stored(origin.prefix), origin.name, key)) for origin in loaded]
+        found = [(origin.prefix, _entry(stored(origin.prefix), origin.name, key, plan)) for origin in loaded]
         if start.prefix and not any(entry for _, entry in found) and all(o.prefix == start.prefix for o in loaded):
             found.append((start.prefix, stored(start.prefix).get(key)))
         if loaded and key in built and not any(entry for _, entry in found):
@@ -99,11 +99,13 @@ def loaded_labels(plan: NetworkPlan, settings: Settings, start: Start, built: Co
     return bound
 
 
-def _entry(labels: Labels, variable: str, key: str) -> KeyLabels | None:
+def _entry(labels: Labels, variable: str, key: str, plan: NetworkPlan) -> KeyLabels | None:
     """The labels that index a stored variable. Its model may have had another name for the key."""
     if key in labels and labels[key].variables is None:
         return labels[key]
     keys = [name for name, entry in labels.items() if variable in (entry.variables or ())]
+    if key not in keys and not plan.extern_data[key].sparse:
+        return None  # features that lead straight into the output layer
     return labels[key if key in keys else keys[0]] if keys else None
 
 
