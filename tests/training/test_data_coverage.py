@@ -1,5 +1,6 @@
 """Commands read all of their data, and notice data that is not what it was."""
 
+import json
 import re
 from pathlib import Path
 
@@ -40,6 +41,25 @@ def test_forward_and_search_give_each_sequence_once(project, spec, names):
     expected = sorted(f"{name}{n}" for name in names for n in range(SIZES[name]))
     assert sorted(init_dataset("out.hdf").get_all_tags()) == expected
     assert sorted(re.findall(r"^'(\w+)':", Path("out.py").read_text(), re.MULTILINE)) == expected
+
+
+def test_a_missing_reference_is_not_scored_as_an_empty_one(project):
+    def error_rates(spec):
+        project.configure(f"eval = {spec}", base=CONFIG)
+        found = json.loads(project.run("search", "--json").out)
+        return {name: value for name, value in found.items() if "error" in name}
+
+    write_files(project.folder)
+    assert error_rates("hdf('b')") == error_rates("combined()") != {}
+    project.run("search", "++search_output_file", "out.txt")
+    assert 'lacks the key "classes"' in project.attempt("score", "out.txt", "config.py").err
+
+
+def test_score_has_a_reference_for_each_hypothesis_of_a_partitioned_dataset(project):
+    write_files(project.folder)
+    project.configure("eval = hdf('b', partition_epoch=3, seq_ordering='random')", base=CONFIG)
+    project.run("search", "++search_output_file", "out.txt")
+    assert '"sentences": 12' in project.attempt("score", "out.txt", "config.py", "--json").out
 
 
 def write_listing():

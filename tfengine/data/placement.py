@@ -30,3 +30,4 @@ class Placement:
 
 
 ALONE = Placement()
+EVERY_SEQ = Placement(whole=True, keeps_order=True)

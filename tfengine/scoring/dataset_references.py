@@ -11,6 +11,7 @@ from tfengine.data import Dataset
 from tfengine.data.corpora.corpus import Corpus
 from tfengine.data.corpora.spelling import Speller
 from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.placement import EVERY_SEQ
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 from tfengine.progress import counting
@@ -21,9 +22,14 @@ LOST_WORD = "\ufffd"
 
 
 def from_dataset(dataset: Dataset, key: str, speller: Speller) -> Texts:
-    """The first epoch in corpus order, which is what a search writes."""
+    """The whole corpus in its own order, which is what a search writes."""
     if not dataset.tensor(key).sparse and dataset.tensor(key).dtype != "string":
         raise DataError(f'dataset "{dataset.name}": the key "{key}" holds no labels. Name another with ++target KEY.')
+    if part := dataset.incomplete_keys().get(key):
+        raise DataError(
+            f'dataset "{part}": lacks the key "{key}", so it has no references. Search and score without it.'
+        )
+    dataset.set_placement(EVERY_SEQ)
     dataset.init_seq_order(1)
     source, texts, tags = f'dataset "{dataset.name}"', list[str](), list[str]()
     reader = _Reader(dataset, key, speller)

@@ -16,7 +16,7 @@ from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_t
 from tfengine.data.corpora.spelling import vocabulary_from_names
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.factory import holds_dicts
-from tfengine.data.placement import ALONE, Placement
+from tfengine.data.placement import ALONE, EVERY_SEQ, Placement
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, ConfigError, UserError
 from tfengine.network.planning import NetworkPlan
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]
 _KEYS = ("train", "dev", "eval")
 _INFERENCE = ("forward", "search", "look")
-_EVERY_SEQ = Placement(whole=True, keeps_order=True)
 
 
 class Datasets:
@@ -183,7 +182,7 @@ class Datasets:
 
     def _make(self, spec: Any, use: Use, defaults: dict[str, Any]) -> Dataset:
         spec = self.with_role(spec, use, defaults["name"])
-        placement = {"training": self._placement, "forward": _EVERY_SEQ, "search": _EVERY_SEQ}.get(use, ALONE)
+        placement = {"training": self._placement, "forward": EVERY_SEQ, "search": EVERY_SEQ}.get(use, ALONE)
         dataset = init_dataset(spec, None, defaults, placement=placement)
         self._made.append(dataset)
         settings = self._settings

@@ -38,6 +38,7 @@ def search(job: Job) -> dict[str, Any]:
     path = plan.output_paths[options.search_output_layer]
     target = target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
+    may_lack_reference = target in dataset.incomplete_keys()  # a missing one must not count as an empty one
     order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
@@ -59,7 +60,8 @@ def search(job: Job) -> dict[str, Any]:
                 if has_references and batch[target].ndim == 1 + (f"{target}_seq_lens" in batch):
                     length = batch[f"{target}_seq_lens"][row] if batch[target].ndim > 1 else 1
                     reference = np.atleast_1d(batch[target][row])[:length].tolist()
-                    errors.update(count_errors(labels[0], reference, speller))
+                    if reference or not may_lack_reference:
+                        errors.update(count_errors(labels[0], reference, speller))
             return Entry({"found": found, "errors": errors}, [])
 
         file, results, errors = options.search_output_file, list[Found](), Counter[str]()
