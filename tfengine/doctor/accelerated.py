@@ -75,7 +75,9 @@ _Probe = Callable[[Arithmetic, _Inputs], list[Raw]]
 def compare_accelerated_paths(settings: RunSettings, session_config: Any) -> Iterator[Comparison]:
     """On the device that `session_config` gives a training. A path that fails to run is reported, not raised."""
     every_probe: list[_Probe] = [_lstm, _attention, _ctc]
-    expected = {probe: _run(probe, Arithmetic(), session_config, "/CPU:0") for probe in every_probe}
+    expected: dict[_Probe, list[np.ndarray]] = {
+        probe: _run(probe, Arithmetic(), session_config, "/CPU:0") for probe in every_probe
+    }
 
     def compare(
         name: str, compared: str, form: Arithmetic, probes: list[_Probe], limit: float, remedy: str
