@@ -21,7 +21,7 @@ def read_hypotheses(path: str, file_format: Format | None = None) -> Texts:
     if file_format == "py" or (file_format is None and re.match(r"""\s*\{ *\n\s*['"}]""", text)):
         return _from_dict(path, text)
     lines = lines_of(path, text)
-    if file_format == "jsonl" or (file_format is None and re.match(r'\s*\{\s*"', text)):
+    if file_format == "jsonl" or (file_format is None and re.search(r'\A\s*\{\s*"|^[ {]*+"tag":', text, re.M)):
         return _from_json_lines(path, lines)
     if _BEAM.match(lines[0]):
         places = (f"{path}:{number}" for number in range(1, len(lines) + 1))

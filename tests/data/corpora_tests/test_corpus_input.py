@@ -110,6 +110,10 @@ def test_the_cache_manager_is_reported(corpora, caplog):
         ({**LM_LENIENT, "corpus_file": "none.txt"}, "none.txt: cannot be read"),
         ({**LM_LENIENT, "corpus_file": "clips.zip"}, "clips.zip"),
         ({**LM_LENIENT, "seq_list_file": "segments.txt"}, "has [3] tags for [9] sequences"),
+        (
+            {"class": "LmDataset", "corpus_file": "lines.txt", "orth_vocab": {"labels": ["a"]}, "seq_end_symbol": "a"},
+            'option "seq_end_symbol": cannot apply',
+        ),
         ({**LM_LENIENT, "phone_info": {}}, 'option "phone_info": unknown or unsupported'),
         ({**LM_LENIENT, "orth_post_process": "english_cleaners"}, "unknown or unsupported"),
         ({**LM_LENIENT, "orth_post_process": "print('x')"}, "unknown or unsupported"),

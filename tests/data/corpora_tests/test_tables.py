@@ -36,6 +36,8 @@ def read(content, names="ab", **options):
         ("1|Yes, please\n2|no\n", AB, ["1/Yes, please", "2/no"]),
         ("1\tYes, please\n2\tno, thanks\n", AB, ["1/Yes, please", "2/no, thanks"]),
         ('1,"x|y"\n2,z\n', AB, ["1/x|y", "2/z"]),
+        ("1;x, y;\n2;z;\n", AB, ["1/x, y", "2/z"]),
+        ('"1"\t"Yes"\n', AB, ["1/Yes"]),
         ("a,b\nA,B\n", {}, ["A/B"]),
         ("a,b\n1,x\ry\r\n2,z\n", {}, ["1/x y", "2/z"]),
         ("a,b\r1,x\r2,z\r", {}, ["1/x", "2/z"]),

@@ -9,7 +9,7 @@ import sentencepiece
 
 from tests.data.corpora_tests.samples import BPE, TEXTS, saved_otherwise
 from tfengine.data.corpora.vocabularies import make_vocabulary
-from tfengine.errors import UserError
+from tfengine.errors import DataError, UserError
 
 
 @pytest.mark.parametrize(
@@ -122,3 +122,10 @@ def test_bad_files(scratch, name, content, message):
 def test_bad_options(corpora, spec, message):
     with pytest.raises(UserError, match=re.escape(message)):
         make_vocabulary(spec)
+
+
+@pytest.mark.parametrize("above", ["// exported today", "```json"])
+def test_a_dict_below_other_text_is_no_list_of_symbols(tmp_path, above):
+    (tmp_path / "v").write_text(above + '\n{\n "a": 0,\n "b": 1\n}\n')
+    with pytest.raises(DataError, match="v:1: expected only"):
+        make_vocabulary({"vocab_file": tmp_path / "v"})

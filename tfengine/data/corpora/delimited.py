@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tfengine.errors import DataError
 
@@ -15,26 +16,28 @@ Record = tuple[int, list[str]]
 
 def cells_of(line: str, delimiter: str, quoting: bool | None = None) -> list[str]:
     """A first look at one line, which forgives an open quote."""
-    mode = csv.QUOTE_NONE if quoting is False else csv.QUOTE_MINIMAL
+    mode: Any = csv.QUOTE_NONE if quoting is False else csv.QUOTE_MINIMAL
     cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True, quoting=mode))
     return [cell.strip() for cell in cells]
 
 
 def find_delimiter(path: str, lines: Sequence[str], width: int) -> str:
-    """The one that cuts the most lines into `width` cells. It is an error if another occurs in all lines too."""
+    """The one that cuts the most lines into `width` cells. It is an error if another may be meant as well."""
     sample = list(itertools.islice(filter(str.strip, lines), _LOOKED_AT))
-    widths = {mark: [len(cells_of(line, mark)) for line in sample] for mark in DELIMITERS}
-    fits = {
-        mark: sum(width in (count, line.count(mark) + 1) for count, line in zip(widths[mark], sample, strict=True))
-        for mark in DELIMITERS
-    }
-    best = max(fits, key=fits.__getitem__)
-    if best == "\t":  # text rarely holds a tab
-        return best
-    for mark in DELIMITERS.replace(best, ""):
-        if fits[mark] == fits[best] or min(widths[mark]) > 1:
-            raise DataError(f'{path}: both {best!r} and {mark!r} could part its cells. Set "delimiter" (--delimiter).')
-    return best
+    if all("\t" in line for line in sample):  # text rarely holds a tab
+        return "\t"
+
+    def fits(line: str, mark: str) -> bool:
+        readings = (cells_of(line, mark, quoting) for quoting in (True, False))
+        return any(len(cells) >= width and not any(cells[width:]) for cells in readings)
+
+    counts = {mark: sum(fits(line, mark) for line in sample) for mark in DELIMITERS}
+    everywhere = [mark for mark in DELIMITERS if all(cells_of(line, mark)[1:] for line in sample)]
+    likely = [mark for mark in DELIMITERS if mark in everywhere or counts[mark] == max(counts.values()) > 0]
+    if len(likely) > 1:
+        marks = " and ".join(map(repr, likely))
+        raise DataError(f'{path}: each of {marks} could part its cells. Set "delimiter" (--delimiter).')
+    return likely[0] if likely else "\t"
 
 
 def records(
@@ -66,7 +69,9 @@ def _is_quoted(path: str, lines: Sequence[str], start: int, delimiter: str, widt
     if misfits[0] != misfits[1]:
         return misfits[0] < misfits[1]
     # A spreadsheet doubles each quote of the text, and encloses its cell.
-    pairs = (pair for line, cells in quoted for pair in zip(cells, verbatim[line], strict=False))
+    pairs = [pair for line, cells in quoted for pair in zip(cells, verbatim[line], strict=False)]
+    if width > 1 and all(cell.strip() != written.strip() for cell, written in pairs if cell.strip()):
+        return True  # some enclose every cell
     is_enclosed = {cell.strip() != written.strip() for cell, written in pairs if '"' in cell}
     if len(is_enclosed) == 1:
         return is_enclosed.pop()

@@ -12,6 +12,7 @@ from tfengine.data.corpora.corpus import logger
 from tfengine.data.corpora.orthography import Orthography
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.files import read_vocabulary
+from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets
 from tfengine.data.file_content import parse_literal, read_text
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import parse_nested
@@ -55,9 +56,16 @@ class LmOptions:
         if not self.orth_vocab:
             return SymbolTable(options=self)
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        if idle := [name for name in _FOR_SYMBOL_FILES if getattr(self, name) not in (None, defaults[name])]:
-            logger.warning('LmDataset: "orth_vocab" alone cuts the text, so %s cannot apply.', ", ".join(idle))
-        return make_vocabulary(self.orth_vocab, "orth_vocab")
+        vocabulary = make_vocabulary(self.orth_vocab, "orth_vocab")
+        if not isinstance(vocabulary, CharacterTargets | Utf8ByteTargets):
+            defaults["word_based"] = self.word_based  # True says what it does anyway
+        for name in (name for name in _FOR_SYMBOL_FILES if getattr(self, name) not in (None, defaults[name])):
+            raise OptionError(
+                name,
+                'cannot apply, as "orth_vocab" alone cuts the text. Remove it. '
+                'For an end or unknown label, give "orth_vocab" a "seq_postfix" or an "unknown_label".',
+            )
+        return vocabulary
 
     def start_label(self, vocabulary: Vocabulary) -> int | None:
         """What the key "delayed" begins with, if there is that key."""

@@ -76,7 +76,7 @@ def read_table(path: str, needed: Collection[str], optional: Collection[str], op
     repeated_header = options.repeated_header
     if not delimiter:  # plain text
         delimiter, quoting, repeated_header = "\0", bool(quoting), repeated_header or "keep"
-    rows = []
+    rows: list[Row] = []
     for line, cells in records(path, lines, start, delimiter, len(names), quoting):
         if not any(cells):
             continue

@@ -8,6 +8,7 @@ from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, re
 from tfengine.errors import DataError
 
 _EXAMPLE = '{"a": 0, "b": 1}'
+_DICT_BELOW_OTHER_TEXT = re.compile(r"""^\{\s*+["'][^"'\n]*+["'] *+: *+\d""", re.MULTILINE)
 
 
 def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = False) -> dict[str, int]:
@@ -19,7 +20,8 @@ def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = Fal
         return _checked(path, read_pickle(path, f"Save a dict such as {_EXAMPLE}."))
     text = read_text(path)
     # A list of symbols may begin with a brace too, but has no entry after it.
-    if re.match(r"\s*+(#.*+\s*+)*+\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text):
+    opens_dict = re.match(r"\s*+(#.*+\s*+)*+\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text)
+    if opens_dict or _DICT_BELOW_OTHER_TEXT.search(text):
         ids = _checked(path, parse_literal(path, text, _EXAMPLE))
         _refuse_repeated_keys(path, text, ids)
         return ids
