@@ -43,7 +43,7 @@ extern_data = {"data": {"dim": 1}, "classes": {"dim": 2, "sparse": True, "shape"
 """
 
 
-@pytest.mark.parametrize("ranks", ["tensorflow"], indirect=True)
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
 def test_each_sequence_is_trained_once(project, ranks, monkeypatch):
     for shard, numbers in enumerate(np.split(np.arange(72), [10, 24, 36, 45, 60])):
         write_hdf([{"seq_tag": str(n), "data": [[float(n)]], "classes": [0]} for n in numbers], f"shard{shard}.hdf")

@@ -21,8 +21,9 @@ def whole_lines(launch: Launch) -> Iterator[None]:
             stack.enter_context(sharing_output())
         for stream in (sys.__stdout__, sys.__stderr__):
             if isinstance(stream, io.TextIOWrapper):
-                before = {"line_buffering": stream.line_buffering, "write_through": stream.write_through}
-                stack.callback(stream.reconfigure, **before)
+                stack.callback(
+                    stream.reconfigure, line_buffering=stream.line_buffering, write_through=stream.write_through
+                )
                 stream.reconfigure(line_buffering=True, write_through=False)
         yield
 

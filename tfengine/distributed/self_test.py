@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def check_symbols() -> None:
         raise UserError(f"it does not link: {str(error).rpartition('.so: ')[2]}") from error
 
 
-def check_sums(device: str) -> None:
+def check_sums(device: Literal["cpu", "gpu"]) -> None:
     """As in training: join, build a loop, and sum its result over the ranks. Then a sum on the host."""
     launch, settings = detect_launch(os.environ), RunSettings(device=device)
     context = join(launch, DistributedOptions(timeout=60), settings)

@@ -26,7 +26,7 @@ def run_checks(num_ranks: int | None) -> Iterator[Finding]:
     if 0 < num_gpus < num_ranks:
         yield Finding("ranks", f"{num_ranks} ranks would share {num_gpus} GPUs", f"Pass --nproc {num_gpus}.")
     with ThreadPoolExecutor() as cards:
-        for findings in cards.map(list, map(_check_device, range(1, min(num_ranks, num_gpus)))):
+        for findings in cards.map(lambda rank: list(_check_device(rank)), range(1, min(num_ranks, num_gpus))):
             yield from findings
     yield from _check_transports(max(num_ranks, 2))
     yield from train_stop_and_resume(num_ranks, on_gpu=num_gpus > 0)

@@ -4,8 +4,9 @@ import hashlib
 from pathlib import Path
 
 from tfengine.distributed.horovod_patches import compiling, gloo, launcher, services
+from tfengine.distributed.horovod_patches.patch import Patch
 
-PATCHES = (*compiling.PATCHES, *gloo.PATCHES, *services.PATCHES, *launcher.PATCHES)
+PATCHES: tuple[Patch, ...] = (*compiling.PATCHES, *gloo.PATCHES, *services.PATCHES, *launcher.PATCHES)
 
 
 def apply_patches(source: Path) -> None:
