@@ -4,9 +4,8 @@ import hashlib
 from pathlib import Path
 
 from tfengine.distributed.horovod_patches import compiling, gloo, launcher, services
-from tfengine.distributed.horovod_patches.patch import Patch
 
-PATCHES: tuple[Patch, ...] = (*compiling.PATCHES, *gloo.PATCHES, *services.PATCHES, *launcher.PATCHES)
+PATCHES = (*compiling.PATCHES, *gloo.PATCHES, *services.PATCHES, *launcher.PATCHES)
 
 
 def apply_patches(source: Path) -> None:

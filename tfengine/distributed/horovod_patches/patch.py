@@ -1,5 +1,6 @@
 """One change to Horovod's source."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +9,17 @@ from tfengine.errors import UserError
 ADDED = Path(__file__).with_name("added")
 
 
+class Patch(ABC):
+    @abstractmethod
+    def apply(self, source: Path) -> None: ...
+
+    @abstractmethod
+    def content(self) -> bytes:
+        """All that decides its effect."""
+
+
 @dataclass(frozen=True)
-class Replace:
+class Replace(Patch):
     """Put `text` in the place of `anchor`, which the file has exactly `count` times. In `text`, `@@` is the anchor."""
 
     path: str
@@ -32,7 +42,7 @@ class Replace:
 
 
 @dataclass(frozen=True)
-class Add:
+class Add(Patch):
     """Copy our file `added/<name>` to `path`, over any that is there."""
 
     name: str
@@ -44,9 +54,6 @@ class Add:
 
     def content(self) -> bytes:
         return repr(self).encode() + (ADDED / self.name).read_bytes()
-
-
-Patch = Replace | Add
 
 
 def add_module(name: str) -> Add:
