@@ -15,8 +15,10 @@ WORKLOAD = Path(__file__).resolve().parent / "workloads" / "stateful.py"
 MOST_GROWTH = 0.03
 ADDITIONS = """
 import json, psutil
+from tfengine.files import wait_for_background_writes
 
 def measure(*, epoch):
+    wait_for_background_writes(60)  # a write has a thread and descriptors for a moment
     own = psutil.Process()
     figures = {"MB": own.memory_info().rss / 2**20, "threads": own.num_threads(), "descriptors": own.num_fds()}
     with open("figures", "a") as file:
