@@ -80,6 +80,17 @@ def test_random_chains_of_layers(part):
     assert_as_if_alone({"output": chain}, [*np.random.default_rng(part).integers(2, 15, 3), 1, 0])
 
 
+def test_a_strided_window_over_two_dynamic_axes():
+    network = {
+        "hidden": LINEAR,
+        "short": {**POOL, "mode": "max", "strides": 2, "from": "hidden"},
+        "pairs": {"class": "dot", "red1": "F", "red2": "F", "var1": "T", "var2": "T", "from": ["hidden", "short"]},
+        "image": {"class": "expand_dims", "axis": -1, "from": "pairs"},
+        "output": {**CONV, "filter_size": (3, 4), "strides": (2, 2), "padding": "same", "from": "image"},
+    }
+    assert_as_if_alone(network, (7, 12, 1))
+
+
 @pytest.mark.parametrize("divide", [formula("source(0) / source(1)"), {"class": "combine", "kind": "truediv"}])
 def test_a_division_by_padding_spoils_no_gradient(divide):
     network = {
