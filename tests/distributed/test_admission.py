@@ -55,10 +55,8 @@ def door_for_rank_1():
 
 @pytest.mark.parametrize(("key", "purpose"), [(b"another key", "sums"), (b"", "sums"), (KEY, "watchdog")])
 def test_a_caller_with_another_key_or_purpose_is_refused(key, purpose):
-    with door_for_rank_1() as door:
-        with pytest.raises(RefusedError):
-            knock(LOOPBACK, door.port, key, purpose, 1)
-        assert door.has_refused
+    with door_for_rank_1() as door, pytest.raises(RefusedError):
+        knock(LOOPBACK, door.port, key, purpose, 1)
 
 
 def test_a_stranger_gets_a_fresh_challenge_and_nothing_else():
@@ -180,4 +178,5 @@ def test_strangers_on_every_socket_of_a_job(project):
         assert not listeners(first) and not listeners(second)
         Path("training").touch()
         assert (first.wait(200), second.wait(200)) == (0, 0)
+        assert first.stderr.read().count("has refused a caller with another secret") == 1
     assert Path("out/model.001.index").exists()

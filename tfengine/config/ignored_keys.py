@@ -73,7 +73,9 @@ def _why_ignored(key: str, config: Config, source: ConfigSource, settings: Setti
     names = " and ".join(f'"{name}"' for name in sorted(reached))
     if shadowed := sorted(reached & read):
         return f"it sets only {names}, but {idle[shadowed[0]]}"
-    return f"it sets only {names}, which {command} does not read. Remove it."
+    readers = [name for name in ("search", "forward", "eval", "train") if reached & KEYS_OF_COMMAND[name]]
+    remedy = f"Pass it to tfengine {' or '.join(readers)}." if readers else "Remove it."
+    return f"it sets only {names}, which {command} does not read. {remedy}"
 
 
 def _asks_for_nothing(key: str, config: Config, *, is_read: bool) -> bool:

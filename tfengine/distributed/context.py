@@ -17,7 +17,7 @@ from tfengine.distributed.collectives import Collectives
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.nccl import Nccl
 from tfengine.distributed.options import DistributedOptions, without_prefix
-from tfengine.distributed.secret import HOW_TO_SHARE, sign
+from tfengine.distributed.secret import how_to_share, sign
 from tfengine.distributed.shared_memory import LEAST_FLOATS, SharedMemory
 from tfengine.distributed.transports import Transport
 from tfengine.distributed.watchdog import Watchdog
@@ -180,7 +180,7 @@ class DistributedContext:
         """Unpickling can run code, and not every transport keeps strangers out."""
         signature, pickled = message[:_SIGNATURE_BYTES], message[_SIGNATURE_BYTES:]
         if not hmac.compare_digest(signature, sign(self._key, pickled)):
-            raise UserError(f"a message from rank {rank} is not signed with this job's secret. {HOW_TO_SHARE}")
+            raise UserError(f"a message from rank {rank} is not signed with this job's secret. {how_to_share()}")
         return pickle.loads(pickled)
 
     def from_rank_0(self, work: Callable[[], T]) -> T:

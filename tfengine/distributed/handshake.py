@@ -10,7 +10,7 @@ import queue
 import secrets
 import socket
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from tfengine.distributed.secret import sign
 
@@ -28,8 +28,13 @@ class RefusedError(ConnectionError):
 class Door:
     """A listening socket that admits ranks. Use it in a `with` block: once they are in, nothing listens any more."""
 
-    def __init__(self, host: str | None, port: int, key: bytes, purpose: str) -> None:
-        """With `host` None it listens on all interfaces. `purpose` has to be that of the callers' `knock`."""
+    def __init__(
+        self, host: str | None, port: int, key: bytes, purpose: str, on_wrong_key: Callable[[], None] | None = None
+    ) -> None:
+        """With `host` None it listens on all interfaces. `purpose` has to be that of the callers' `knock`.
+
+        `on_wrong_key` is called once, for the first caller who answers wrongly.
+        """
         if host is None and socket.has_dualstack_ipv6():
             self._server = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True, backlog=4096)
         else:
@@ -37,8 +42,7 @@ class Door:
         self._server.settimeout(_POLL_SECONDS)
         self.port: int = self._server.getsockname()[1]
         self.admitted: dict[int, socket.socket] = {}
-        self.has_refused = False
-        """Whether a caller has answered with a wrong key."""
+        self._on_wrong_key = on_wrong_key
         self._key, self._purpose = key, purpose.encode()
         self._proven = queue.SimpleQueue[tuple[int, socket.socket]]()
         self._pending: list[socket.socket] = []
@@ -97,7 +101,10 @@ class Door:
             _receive(connection, size) for size in (_RANK_BYTES, _CHALLENGE_BYTES, _SIGNATURE_BYTES)
         )
         if not hmac.compare_digest(signature, sign(self._key, b"caller", self._purpose, rank, ours, theirs)):
-            self.has_refused = True
+            with self._lock:
+                report, self._on_wrong_key = self._on_wrong_key, None
+            if report:
+                report()
             return None
         connection.sendall(sign(self._key, b"listener", self._purpose, rank, ours, theirs))
         return int.from_bytes(rank, "little")

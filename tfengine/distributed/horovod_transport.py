@@ -19,6 +19,7 @@ class HorovodTransport(Transport):
         super().__init__(launch, config)
         os.environ["HOROVOD_GLOO_TIMEOUT_SECONDS"] = str(round(2 * patience))
         os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
+        os.environ.setdefault("HOROVOD_LOG_LEVEL", "fatal")  # it reports a lost rank as a network fault
         try:
             self._horovod = importlib.import_module("horovod.tensorflow")
         except Exception as error:

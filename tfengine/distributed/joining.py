@@ -45,7 +45,7 @@ def join(
 
     def explain_wait() -> str:
         absent = transports[0].absent_ranks() if transports else f"one of the {launch.num_ranks} ranks"
-        return f"{absent} did not join within {patience:g} s. Check that {launch.launcher} starts every rank."
+        return f"{absent} did not join within {patience:g} s. Check that all ranks start, with one secret."
 
     with _deadline(patience, explain_wait):
         transports.append(transport := _make_transport(launch, options, config, key, patience))

@@ -14,7 +14,6 @@ from tfengine.errors import UserError
 SECRET_VARIABLE = "TFENGINE_SECRET"
 _HOROVOD_VARIABLE = "HOROVOD_JOB_SECRET"
 _LEAST_LENGTH = 16
-HOW_TO_SHARE = f"All ranks need the same {SECRET_VARIABLE} or, without it, the same file ~/.config/tfengine/secret."
 
 
 def job_key(launch: Launch, environment: Mapping[str, str]) -> bytes:
@@ -22,6 +21,14 @@ def job_key(launch: Launch, environment: Mapping[str, str]) -> bytes:
     slurm_step = [environment.get(f"SLURM_{name}_ID") for name in ("JOB", "STEP")] if launch.launcher == "Slurm" else []
     job = repr([launch.num_ranks, list(launch.addresses), slurm_step])
     return sign(_secret(launch, environment).encode(), job.encode())
+
+
+def how_to_share() -> str:
+    return f"All ranks need the same {SECRET_VARIABLE} or, without it, the same file {_secret_file(os.environ)}."
+
+
+def _secret_file(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("XDG_CONFIG_HOME") or Path.home() / ".config", "tfengine", "secret")
 
 
 def sign(key: bytes, *parts: bytes | memoryview) -> bytes:
@@ -43,7 +50,7 @@ def _secret(launch: Launch, environment: Mapping[str, str]) -> str:
         return environment[_HOROVOD_VARIABLE]
     source, secret = SECRET_VARIABLE, environment.get(SECRET_VARIABLE)
     if secret is None:
-        path = Path(environment.get("XDG_CONFIG_HOME") or Path.home() / ".config", "tfengine", "secret")
+        path = _secret_file(environment)
         source, secret = str(path), _read_or_create(path)
     if len(secret.strip()) < _LEAST_LENGTH:
         raise UserError(f"{source}: the secret is too short. Give it at least {_LEAST_LENGTH} random characters.")

@@ -11,7 +11,8 @@ import numpy as np
 from tfengine.distributed.handshake import LOOPBACK, Door, RefusedError, knock, receive_into
 from tfengine.distributed.host_transport import HostTransport
 from tfengine.distributed.launch import Launch
-from tfengine.distributed.secret import HOW_TO_SHARE
+from tfengine.distributed.leaving import say_last_words
+from tfengine.distributed.secret import how_to_share
 from tfengine.errors import UserError
 
 _LEAST_BYTES_FOR_RING = 1 << 16
@@ -41,7 +42,7 @@ class TcpTransport(HostTransport):
         before, after = (rank - 1) % num_ranks, (rank + 1) % num_ranks
         host, port = self._endpoints[rank]
         try:
-            self._door = Door(host if _is_loopback(host) else None, port, self._key, f"sums of rank {rank}")
+            self._door = Door(host if _is_loopback(host) else None, port, self._key, f"sums of rank {rank}", self._warn)
         except OSError as error:
             raise UserError(
                 f"rank {rank} cannot listen on port {port} ({error.strerror}). Free it, or choose another "
@@ -62,8 +63,12 @@ class TcpTransport(HostTransport):
             absent = min(set(range(1, self.launch.num_ranks)) - self._door.admitted.keys(), default=0)
         if self.launch.rank and self._star and absent == 0:
             return super().absent_ranks()  # only rank 0 knows whom it waits for
-        refusal = " (a caller with a wrong secret was refused)" if self._door and self._door.has_refused else ""
-        return f"rank {absent} at {self.launch.addresses[absent]}{refusal}"
+        return f"rank {absent} at {self.launch.addresses[absent]}"
+
+    def _warn(self) -> None:
+        """The job goes on waiting, or any stranger could end it. The log is not open yet."""
+        problem = f"rank {self.launch.rank} has refused a caller with another secret, and goes on waiting."
+        say_last_words(f"warning: {problem} {how_to_share()}", kind="")
 
     def _reach(self, rank: int) -> socket.socket:
         self._awaited = rank
@@ -73,7 +78,7 @@ class TcpTransport(HostTransport):
             except RefusedError:
                 raise UserError(
                     f"rank {rank} at {self.launch.addresses[rank]} has another secret, or belongs to another job. "
-                    + HOW_TO_SHARE
+                    + how_to_share()
                 ) from None
             except OSError:
                 time.sleep(_RETRY_SECONDS)

@@ -35,7 +35,8 @@ def describe_versions() -> Finding:
 
 def describe_devices() -> Iterator[Finding]:
     cores = f"{len(allowed_cores())} cores, {thread_count(Launch())} threads"
-    yield Finding("CPU", f"{platform.system()} on {platform.machine()}, {cores}")
+    no_gpu = "" if offered_gpus() else "; no GPU is visible"
+    yield Finding("CPU", f"{platform.system()} on {platform.machine()}, {cores}{no_gpu}")
     for gpu in offered_gpus():
         yield Finding(GPU_CHECK, describe_gpu(gpu))
     if unused_driver_warning():
