@@ -160,15 +160,21 @@ def test_a_rank_may_have_an_empty_list(speech):
     assert read_epoch(datasets(rank=1, num_ranks=2).for_training()) == {}
 
 
-def test_only_rank_0_writes(speech):
-    datasets(rank=1, num_ranks=2).for_training()
+def begin_training():
+    made = datasets()
+    made.for_training()
+    made.store_labels()
+
+
+def test_opening_the_data_writes_nothing(speech):
+    datasets().for_training()
     assert not KEPT.exists()
 
 
 def test_a_run_without_checkpoints_builds_again(speech):
-    datasets().for_training()
+    begin_training()
     Path("train.csv").write_text("path,text\n0.wav,xy\n")
-    datasets().for_training()
+    begin_training()
     assert read_vocabularies(str(KEPT))["classes"].labels == ["x", "y"]
 
 
@@ -181,7 +187,7 @@ def test_a_run_without_checkpoints_builds_again(speech):
     ],
 )
 def test_what_would_renumber_labels_is_refused(speech, change, message):
-    datasets().for_training()
+    begin_training()
     pretend_checkpoint("out/model.001")
     pretend_checkpoint("other/model.003")
     Path("other/model.vocabularies.json").write_text(KEPT.read_text().replace('"b"', '"a", "b"'))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
 from tfengine.checking.files import compare_checkpoints, compare_data, described_datasets
 from tfengine.checking.keys import Notebook, checked_settings
@@ -27,6 +28,7 @@ from tfengine.training.datasets import Datasets
 from tfengine.training.job import Job
 from tfengine.training.measures import unknown_measures
 from tfengine.training.optimizers import choose_optimizer
+from tfengine.training.setup import may_preload, open_training_set
 from tfengine.training.signals import StopRequest
 
 
@@ -48,7 +50,13 @@ def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
         refuse_overwriting_inputs(config, settings.run.task)
     if settings.run.task == "train" and not settings.data.train and config.typed_dict.keys() & {"task", "num_epochs"}:
         notebook.note(config.error("train", 'is not set. Give a dataset, or set "task" to what the config is for.'))
-    datasets, stages = described_datasets(settings, notebook), Stages(config, settings)
+    stages = Stages(config, settings)
+    job = Job(settings, stages, registry, DistributedContext(), Datasets(settings), StopRequest())
+    if settings.run.task == "train" and may_preload(settings):
+        # For the vocabularies of preloaded variables. The steps below report what fails here.
+        with Notebook(Report(config.path), notebook.source).noting():
+            open_training_set(replace(job, settings=stages.enter(1).settings))
+    datasets = described_datasets(settings, job.datasets, notebook)
     with notebook.noting("network"):
         extern_data = _extern_data(settings, datasets)
         start, everything = _start(settings, notebook), list[NetworkPlan]()
@@ -71,9 +79,7 @@ def _check(config: Config, registry: Registry, notebook: Notebook) -> None:
                 name, found, plans["training"], () if is_for_inference else plans["training"].data_keys, notebook
             )
     if settings.run.task == "train" and "train" in datasets and not report.faults:
-        check_training(
-            Job(settings, stages, registry, DistributedContext(), Datasets(settings), StopRequest()), notebook
-        )
+        check_training(job, notebook)
     for key, hint in notebook.source.unused_keys(config).items():
         if not any(fault.key == key for fault in report.faults):
             message = f'key "{key}" is unused: nothing reads it.{hint}'

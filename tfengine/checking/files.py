@@ -15,13 +15,13 @@ from tfengine.training.datasets import Datasets
 from tfengine.training.start_values import preloads, shapes_of, with_own_source
 
 
-def described_datasets(settings: Settings, notebook: Notebook) -> dict[str, TensorDict]:
+def described_datasets(settings: Settings, datasets: Datasets, notebook: Notebook) -> dict[str, TensorDict]:
     """By name, what each dataset says of itself."""
     data, output = settings.data, settings.output
     specs = {name: name for name in data.dataset_names()}
     others = {"search_data": output.search_data, "forward_data": output.forward_data}
     specs |= {key: spec for key, spec in others.items() if not isinstance(spec, str) or spec not in ("eval", *specs)}
-    datasets, described = Datasets(settings), {}
+    described = {}
     try:
         for name, spec in specs.items():
             with notebook.noting("eval_datasets" if name in (data.eval_datasets or {}) else name):

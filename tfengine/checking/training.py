@@ -20,7 +20,7 @@ from tfengine.training.datasets import Datasets
 from tfengine.training.feeding import make_provider, training_limits
 from tfengine.training.job import Job
 from tfengine.training.learning_rates import chosen_rate
-from tfengine.training.setup import make_plan
+from tfengine.training.setup import make_plan, open_training_set
 from tfengine.training.setup_changes import SetupChanges, training_setup
 from tfengine.training.start_values import preloads, with_own_source
 
@@ -34,7 +34,7 @@ def check_training(job: Job, notebook: Notebook) -> None:
     with notebook.noting("load"):
         start = training_start(job.settings.checkpoints)
         stage = job.stages.enter(start.network_epoch)
-        with closing(Datasets(stage.settings, writes=False)) as datasets, notebook.noting("train"):
+        with closing(Datasets(stage.settings)) as datasets, notebook.noting("train"):
             _check_start(replace(job, settings=stage.settings, datasets=datasets), stage, start, notebook)
         with notebook.noting("learning_rate_file"):
             history = read_history(job.settings.checkpoints.rate_file)
@@ -52,7 +52,7 @@ def _folders_to_write(settings: Settings) -> Iterator[tuple[str, Path]]:
 
 
 def _check_start(job: Job, stage: Stage, start: Start, notebook: Notebook) -> None:
-    settings, train = job.settings, job.datasets.for_training()
+    settings, train = job.settings, open_training_set(job)
     datasets = {"train": train, **job.datasets.for_evaluation()}
     plan = make_plan(job, train)
     if not any(variable.trainable for variable in plan.variables.values()):

@@ -4,12 +4,13 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from tfengine.checkpoints.names import NUMBERING, Start, saved
 from tfengine.config.settings import CheckpointSettings
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.data.file_content import read_text
+from tfengine.data.labels import FINE_TUNE
 from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options
@@ -32,14 +33,14 @@ def write_vocabularies(path: str, vocabularies: Vocabularies) -> None:
         scratch.write_text(json.dumps({"version": _VERSION, "vocabularies": entries}, indent=1) + "\n", "ascii")
 
 
-def read_vocabularies(path: str) -> Vocabularies:
+def read_vocabularies(path: str, source: str = "") -> Vocabularies:
     text, vocabularies = read_text(path), {}
     try:
         content = json.loads(text)
         if (version := content["version"]) == _VERSION:
             for key, entry in content["vocabularies"].items():
                 labels = entry.pop("labels")
-                vocabularies[key] = parse_options(Recipe, entry).with_labels(labels)
+                vocabularies[key] = parse_options(Recipe, entry).with_labels(labels, source)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise CheckpointError(f"{path}: is damaged ({error}). Restore it from a copy of the model.") from None
     if version != _VERSION:
@@ -56,12 +57,22 @@ def find_vocabularies(
     if not (model := model or own):
         return build()
     if os.path.exists(path := vocabulary_path(model)):
-        return read_vocabularies(path)
+        return read_vocabularies(path, f"{start.prefix or model}. {FINE_TUNE}" if training else "")
     if training and model != own:
         return build()  # whether the loaded variables fit these labels shows once there is a network
     raise CheckpointError(
         f'{path}: is missing, so the labels of {start.prefix or model} are unknown. Restore it, or name a "vocab_file".'
     )
+
+
+def preloaded_vocabulary(key: str, recipe: Recipe, labels: Sequence[str], prefix: str) -> BuiltVocabulary:
+    """For a key whose variables come from the checkpoint `prefix`, where they stand for `labels`."""
+    remedy = f'To build one for "{key}", leave its layers out with "ignore_params_prefixes".'
+    stored = read_vocabularies(path).values() if os.path.exists(path := vocabulary_path_of(prefix)) else ()
+    recipes = [vocabulary.recipe for vocabulary in stored if vocabulary.labels == list(labels)]
+    if (recipes and recipe not in recipes) or {recipe.eos_label, recipe.unknown_label} - {None, *labels}:
+        raise CheckpointError(f'{prefix}: was trained with another "vocab" for "{key}". Use that one. {remedy}')
+    return recipe.with_labels(labels, f"{prefix}, with the preloaded variables. {remedy}")
 
 
 def keep_vocabularies(model: str, vocabularies: Vocabularies) -> None:

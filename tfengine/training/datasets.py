@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from tfengine.checkpoints.choosing import inference_start, training_start
-from tfengine.checkpoints.names import Start
-from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies
+from tfengine.checkpoints.names import Start, saved
+from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies, preloaded_vocabulary
 from tfengine.config.output_paths import outputs_of, refuse_outputs_among
 from tfengine.config.settings import Settings
 from tfengine.data import Dataset, init_dataset
@@ -15,6 +15,7 @@ from tfengine.data.corpora.raw_inputs import raw_keys
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build, training_vocabularies
 from tfengine.data.corpora.spelling import vocabulary_from_names
 from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, EVERY_SEQ, Placement
 from tfengine.distributed import DistributedContext
@@ -22,6 +23,7 @@ from tfengine.errors import CheckpointError, ConfigError, UserError
 from tfengine.network.planning import NetworkPlan
 from tfengine.tensor import TensorDict
 from tfengine.training.labels import ModelLabels, check_targets_are_complete
+from tfengine.training.loaded_labels import loaded_labels
 
 log = logging.getLogger(__name__)
 Use = Literal["training", "evaluation", "forward", "search", "dump", "look"]
@@ -30,22 +32,12 @@ _INFERENCE = ("forward", "search", "look")
 
 
 class Datasets:
-    """Makes the datasets of one task. `placement` applies to the training set alone.
+    """Makes the datasets of one task. `placement` applies to the training set alone."""
 
-    Without `writes`, a new model's vocabularies are not stored.
-    """
-
-    def __init__(
-        self,
-        settings: Settings,
-        placement: Placement = ALONE,
-        labels: ModelLabels | None = None,
-        *,
-        writes: bool = True,
-    ) -> None:
+    def __init__(self, settings: Settings, placement: Placement = ALONE, labels: ModelLabels | None = None) -> None:
         self._settings, self._placement, self.labels = settings, placement, labels or ModelLabels()
-        self._writes = writes
         self._vocabularies: Vocabularies = {}
+        self._are_vocabularies_stored = False
         self._made: list[Dataset] = []
         self._training: Dataset | None = None
         self._scored: list[Dataset] = []
@@ -59,9 +51,43 @@ class Datasets:
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
         dataset = self._training = self._named("train", "training", chunked=True)
-        if self._writes and self._vocabularies and self._placement.rank == 0:
-            keep_vocabularies(self._settings.checkpoints.model, self._vocabularies)
         return dataset
+
+    @property
+    def has_built_vocabularies(self) -> bool:
+        return bool(self._vocabularies)
+
+    def take_preloaded_vocabularies(self, plan: NetworkPlan, train: Dataset, context: DistributedContext) -> bool:
+        """Replace the built vocabularies whose variables are loaded. If there are any, make `train` again."""
+        if not (taken := context.from_rank_0(lambda: self._preloaded_vocabularies(plan, train))):
+            return False
+        self._vocabularies = {**self._vocabularies, **taken}
+        self.close()
+        self._made.clear()
+        return True
+
+    def _preloaded_vocabularies(self, plan: NetworkPlan, train: Dataset) -> Vocabularies:
+        if saved(self._settings.checkpoints.model):
+            return {}
+        names = {}  # a wrapper may give a manifest's key another name
+        for key, used in train.vocabularies.items():
+            alike = [name for name, built in self._vocabularies.items() if built.labels == used.labels]
+            if alike and isinstance(used, BuiltVocabulary):
+                names[key] = max(alike, key=lambda name: (self._vocabularies[name] is used, name == key))
+        taken, start = {}, training_start(self._settings.checkpoints)
+        for key, labels in loaded_labels(plan, self._settings, start, names).items():
+            if key in names and (built := self._vocabularies[names[key]]).labels != labels.names:
+                taken[names[key]] = preloaded_vocabulary(key, built.recipe, labels.names, labels.owner)
+                log.info(f'the vocabulary of "{key}" is that of {labels.owner}, since its variables come from there')
+        return taken
+
+    def store_labels(self) -> None:
+        """On rank 0, once nothing can refuse the start of the run any more, and before its first checkpoint."""
+        model = self._settings.checkpoints.model
+        if self._vocabularies and not self._are_vocabularies_stored:
+            keep_vocabularies(model, self._vocabularies)
+            self._are_vocabularies_stored = True
+        self.labels.store(model)
 
     def for_evaluation(self) -> dict[str, Dataset]:
         data = self._settings.data
@@ -108,8 +134,6 @@ class Datasets:
             self.labels.apply_to(dataset)
         for dataset in filter(None, (self._training, *self._scored)):
             check_targets_are_complete(plan, dataset)
-        if initializes and context.rank == 0:
-            self.labels.store(settings.checkpoints.model)
 
     def model_vocabulary(self, key: str) -> Vocabulary | None:
         """After `settle_labels`: that of the training data if it is at hand, or else one from the stored names."""

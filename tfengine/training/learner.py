@@ -21,7 +21,7 @@ from tfengine.training.model import Model
 from tfengine.training.optimizers import choose_optimizer
 from tfengine.training.passes import Pass, PassResult
 from tfengine.training.resuming import resume_pass
-from tfengine.training.setup import make_plan
+from tfengine.training.setup import make_plan, open_training_set
 from tfengine.training.start_values import carried_over
 from tfengine.training.stepping import Epoch, Stepper, make_stepper
 
@@ -47,8 +47,8 @@ class Learner:
             datasets, before = Datasets(settings, job.context.placement, datasets.labels), None
             job.datasets.close()
         self.job, self.stage = replace(job, settings=settings, datasets=datasets), stage
+        self.dataset: Dataset = before.dataset if before else open_training_set(self.job)
         with job.context.rank_0_excused():
-            self.dataset: Dataset = before.dataset if before else datasets.for_training()
             self.eval_datasets: dict[str, Dataset] = before.eval_datasets if before else datasets.for_evaluation()
         self.model = Model(make_plan(self.job, self.dataset), settings.run, job.context)
 
@@ -71,9 +71,9 @@ class Learner:
 
     def train(self, epoch: Epoch, resumed: list[RankState]) -> PassResult:
         """`resumed` are the states of the ranks that began this epoch, if any did."""
-        settings, context = self.job.settings, self.job.context
+        context = self.job.context
         if context.rank == 0:
-            self.job.datasets.labels.store(settings.checkpoints.model)
+            self.job.datasets.store_labels()
         title, open_share = f"epoch {epoch.number} train", functools.partial(self._open_share, epoch.number)
         positions = [state.facts["position"] for state in resumed]
         common = common_position(positions) if resumed and self._is_sliced else None

@@ -2,22 +2,44 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfengine.config.extern_data import declared_extern_data
+from tfengine.config.settings import Settings
 from tfengine.data import Dataset
 from tfengine.data.corpora.spelling import end_labels
 from tfengine.errors import ConfigError, OptionError
 from tfengine.network.planning import NetworkPlan, plan_network
+from tfengine.tensor import TensorDict
 from tfengine.training.job import Job
 
 log = logging.getLogger(__name__)
 
 
-def make_plan(
-    job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None, *, search: bool = False
-) -> NetworkPlan:
-    """`dataset` is the one that the task reads. It helps to describe the data if the config does not."""
+def open_training_set(job: Job) -> Dataset:
+    """Only a plan tells which variables are preloaded, and with them which vocabularies. All ranks call it."""
+    settings, datasets = job.settings, job.datasets
+    with job.context.rank_0_excused():
+        train = datasets.for_training()
+    if may_preload(settings) and datasets.has_built_vocabularies:
+        plan = plan_network(
+            settings.network, _extern_data(job, train), job.registry, None, end_labels=end_labels(train)
+        )
+        if datasets.take_preloaded_vocabularies(plan, train, job.context):
+            with job.context.rank_0_excused():
+                return datasets.for_training()
+    return train
+
+
+def may_preload(settings: Settings) -> bool:
+    return bool(settings.checkpoints.preload_from_files) or _loads_on_init(settings.network.network)
+
+
+def _loads_on_init(entry: object) -> bool:
+    return isinstance(entry, Mapping) and ("load_on_init" in entry or any(map(_loads_on_init, entry.values())))
+
+
+def _extern_data(job: Job, dataset: Dataset | None) -> TensorDict:
     settings = job.settings
     if not settings.network.network:
         raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
@@ -27,6 +49,14 @@ def make_plan(
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
     if extern_data is None:
         raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
+    return extern_data
+
+
+def make_plan(
+    job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None, *, search: bool = False
+) -> NetworkPlan:
+    """`dataset` is the one that the task reads. It helps to describe the data if the config does not."""
+    settings, extern_data = job.settings, _extern_data(job, dataset)
     ends = end_labels(dataset) if dataset else {}
     plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends)
     job.datasets.settle_labels(plan, job.context)

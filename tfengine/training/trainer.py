@@ -30,7 +30,7 @@ from tfengine.training.monitor import Monitor
 from tfengine.training.passes import Pass
 from tfengine.training.pauses import Pauses
 from tfengine.training.resuming import rank_states, restore
-from tfengine.training.setup import make_plan
+from tfengine.training.setup import make_plan, open_training_set
 from tfengine.training.setup_changes import SetupChanges, training_setup
 from tfengine.training.start_values import trained_variables
 from tfengine.training.stepping import Epoch
@@ -59,11 +59,13 @@ def initialize_model(job: Job) -> None:
     with _holding_model(job) as start:
         context, settings = job.context, job.stages.enter(start.network_epoch).settings
         is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
-        plan = make_plan(replace(job, settings=settings), None if is_described else job.datasets.for_training())
+        job = replace(job, settings=settings)
+        plan = make_plan(job, None if is_described else open_training_set(job))
         prefix = settings.checkpoints.model
         context.from_rank_0(lambda: _refuse_replacing(prefix, start))
         with Model(plan, settings.run, context) as model:
             model.start_from(settings, start)
+            context.from_rank_0(job.datasets.store_labels)
             context.from_rank_0(lambda: write_checkpoint(prefix, model.parameters(), model.global_step))
     log.info(f"saved {prefix}")
 

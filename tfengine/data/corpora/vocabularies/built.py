@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
+from tfengine.errors import DataError
 from tfengine.options import parse_nested
 
 
@@ -35,15 +36,26 @@ class Recipe:
         special = [label for label in (self.eos_label, self.unknown_label) if label]
         return self.with_labels(list(dict.fromkeys([*special, *sorted(symbols)])))
 
-    def with_labels(self, labels: Sequence[str]) -> "BuiltVocabulary":
+    def with_labels(self, labels: Sequence[str], source: str = "") -> "BuiltVocabulary":
         special = {name: label for name, label in dataclasses.asdict(self).items() if name != "build"}
         postfix = [labels.index(self.eos_label)] if self.eos_label and self.build != "labels" else None
-        return BuiltVocabulary(recipe=self, labels=labels, seq_postfix=postfix, **special)
+        return BuiltVocabulary(recipe=self, labels=labels, seq_postfix=postfix, source=source, **special)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BuiltVocabulary(Vocabulary):
     recipe: Recipe
+    source: str = ""
+    """If a training has taken it from a checkpoint: which one, and how to train on other symbols."""
+
+    def get_seq_indices(self, symbols: Sequence[str]) -> list[int]:
+        try:
+            return super().get_seq_indices(symbols)
+        except DataError:
+            if not self.source:
+                raise
+            stranger = next(symbol for symbol in symbols if symbol not in self.ids)
+            raise DataError(f"{stranger!r} is not in the vocabulary, which comes from {self.source}") from None
 
     def split(self, text: str) -> Sequence[str]:
         return self.recipe.split(text)
