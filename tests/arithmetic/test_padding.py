@@ -54,8 +54,10 @@ def test_what_feeds_a_reader_of_padding_is_computed_in_full(reader):
         "reader": {**reader, "from": "between"},
         "output": {"class": "softmax", "loss": "ctc", "from": "reader"},
     }
-    assert plan(network).free_of_padding == {"output"}
-    native, plain = (Net(network, run={"native_kernels": choice})(**DATA) for choice in (True, False))
+    assert plan(network, batch_invariant=False).free_of_padding == {"output"}
+    native, plain = (
+        Net(network, run={"native_kernels": choice}, batch_invariant=False)(**DATA) for choice in (True, False)
+    )
     assert_close(np.concatenate(native.seqs), np.concatenate(plain.seqs))
     assert np.ptp(native.padded[1, -1]) == 0 < np.ptp(plain.padded[1, -1])
 
