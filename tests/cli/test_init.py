@@ -200,3 +200,15 @@ def test_bad_data_is_named_and_nothing_is_written(project, kind, content, messag
     Path("t.csv").write_text(content)
     outcome = project.attempt("init", kind, "--data", "t.csv")
     assert outcome.code == 1 and message in outcome.err and not Path("config.py").exists()
+
+
+def test_columns_of_times_are_named_by_flags(project):
+    soundfile.write("talk.flac", np.random.default_rng(0).uniform(-0.5, 0.5, 5 * 8000), 8000)
+    rows = "".join(f"{n},talk.flac,{n},{n}.5,no {n},Al\n" for n in range(5))
+    Path("t.csv").write_text("id,path,From,To,text,Who\n" + rows)
+    assert "--start COLUMN" in project.attempt("init", "ctc", "--data", "t.csv").err
+    shown = project.attempt("init", "ctc", "--data", "t.csv", "--start", "from", "--end", "to").out
+    assert "51 to 51 frames" in shown and 'by "From", "To"\nunused  "Who"\n' in shown
+    report = init(project, "ctc", "t.csv", "--dev", "t.csv", "--shared-audio", "--overwrite")
+    assert report["unused_columns"] == ["From", "To", "Who"]
+    project.run("check")

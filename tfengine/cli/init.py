@@ -21,6 +21,12 @@ from tfengine.starter.writing import config_text, key_summary
 from tfengine.tables import visible
 
 _MANY_ROWS = 10_000
+_PARTS = {
+    "start": "the time at which each row begins",
+    "end": "the time at which it ends",
+    "duration": "its length",
+    "channel": "its channel, from 0",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, "the config to write (default: config.py)", "config.py")
     add_overwrite(parser)
     add_json(parser)
+    group = parser.add_argument_group("the columns that name parts of recordings, where they have other names")
+    for option, meaning in _PARTS.items():
+        group.add_argument(f"--{option}", metavar="COLUMN", help=meaning)
+    group.add_argument("--shared-audio", action="store_true", help="several rows are meant to name the same audio")
     add_table_arguments(parser)
 
 
@@ -44,12 +54,13 @@ def run(options: argparse.Namespace) -> int:
         check_output, options.output, overwrite=options.overwrite, inputs=[options.data, options.dev]
     )
     check()
-    table = survey(options.data, table_options(options), [name for name in (options.input, options.target) if name])
+    parts = {option: name for option in _PARTS if (name := getattr(options, option))}
+    mentioned = [name for name in (options.input, options.target, *parts.values()) if name]
+    table = survey(options.data, table_options(options), mentioned)
     if len(table.rows) >= _MANY_ROWS:
         print(f"checking {len(table.rows):,} rows of {table.path}", file=sys.stderr, flush=True)
-    facts = measure(
-        options.kind, table, choose_columns(options.kind, table, options.input, options.target), options.dev
-    )
+    columns = choose_columns(options.kind, table, options.input, options.target, parts)
+    facts = measure(options.kind, table, columns, options.dev, shared_audio=options.shared_audio)
     text = config_text(facts, _unused_model(options.output))
     check()  # reading may have taken minutes
     write_text(options.output, text)
@@ -72,6 +83,8 @@ def _as_text(facts: Facts, path: str) -> str:
         lines.append(f'{role:<8}"{column["column"]}": {audio}{key_summary(facts, key)}')
     if facts.part_columns:
         lines.append(f"parts   of the recordings, by {', '.join(map(json.dumps, facts.part_columns))}")
+    if facts.unused_columns:
+        lines.append("unused  " + ", ".join(f'"{name}"' for name in facts.unused_columns))
     origin = "held out" if "split" in facts.dev else f"from {facts.dev['path']}"
     lines.append(f"rows    {facts.num_train:,} to train on, {facts.num_dev:,} {origin} as dev")
     return "\n".join([*lines, f"wrote {path}. Next: tfengine train {shlex.quote(path)}"])
@@ -82,6 +95,7 @@ def _as_json(facts: Facts, path: str) -> str:
     fields = {
         "config": path,
         "columns": facts.columns,
+        "unused_columns": facts.unused_columns,
         "header": facts.layout.get("header"),
         "sizes": facts.sizes,
         "rows": rows,

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -20,11 +20,22 @@ Columns = dict[str, dict[str, Any]]
 _END, _UNKNOWN = {"eos_label": "</s>"}, {"unknown_label": "<unk>"}
 
 
-def choose_columns(kind: Kind, table: Survey, input_name: str | None, target_name: str | None) -> Columns:
-    """The option `columns` of a ManifestDataset."""
+def choose_columns(
+    kind: Kind, table: Survey, input_name: str | None, target_name: str | None, part_names: Mapping[str, str]
+) -> Columns:
+    """The option `columns` of a ManifestDataset. `part_names` has the columns for "start" and the like."""
+    parts = {option: table.named(name, f"--{option}").name for option, name in part_names.items()}
+    columns = _choose(kind, table, input_name, target_name, set(parts.values()))
+    if parts and "audio" not in columns["data"]:
+        raise DataError(f"{table.path}: the input is no recording, so --{min(parts)} does not apply. Remove it.")
+    return {**columns, "data": columns["data"] | parts}
+
+
+def _choose(kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str]) -> Columns:
     source = None if input_name is None else table.named(input_name, "--input")
     target = None if target_name is None else table.named(target_name, "--target")
     free = [c for c in table.columns.values() if c is not source and c is not target and any(c.cells)]
+    free = [column for column in free if column.name not in taken]
     if kind == "lm":
         if source and target:
             raise DataError("a language model reads one column. Remove --input or --target.")

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfengine.data.corpora.columns import ColumnOptions
 from tfengine.data.corpora.manifest import ManifestDataset
-from tfengine.data.corpora.manifest_options import place_in_split
+from tfengine.data.corpora.manifest_options import ManifestOptions, place_in_split
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.ragged import Array
 from tfengine.data.survey import Survey, survey
@@ -26,8 +26,9 @@ class Facts:
     kind: Kind
     columns: Columns
     layout: dict[str, Any]
-    """The options that say how the manifests are laid out."""
+    """The options that all manifests share, such as their layout."""
     part_columns: list[str]
+    unused_columns: list[str]
     train: dict[str, Any]
     """The options that the training set does not share with `dev`."""
     dev: dict[str, Any]
@@ -49,10 +50,17 @@ class Facts:
         return vocab if isinstance(vocab, str) else vocab["build"]
 
 
-def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None) -> Facts:
+def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *, shared_audio: bool) -> Facts:
     """From the training rows alone, so that dev does not shape the model."""
     layout, data = table.options.layout(), ColumnOptions(**columns["data"])
+    if shared_audio:
+        if data.audio is None:
+            raise DataError(f"{table.path}: the input is no recording, so --shared-audio does not apply. Remove it.")
+        layout["shared_audio"] = True
     train: dict[str, Any] = {"path": table.path}
+    manifest = ManifestOptions(**train, columns=columns, **layout)
+    if data.audio is not None:
+        manifest.read_tables()  # times that are not read would otherwise show as too few inputs to split
     dev: dict[str, Any] = {"path": dev_path}
     is_held_out = np.zeros(len(table.rows), bool)
     if not dev_path:
@@ -70,7 +78,8 @@ def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None) -
     sizes = {key: dataset.tensor(key).dim for key in columns}
     scale = _scale(table, dataset) if "dtype" in columns["data"] else None
     parts = [] if data.audio is None else list(data.unasked_part_columns({n for row in table.rows for n in row.cells}))
-    return Facts(kind, columns, layout, parts, train, dev, num_train, num_dev, lengths, sizes, scale)
+    parts, unused = [*data.named_part_columns(), *parts], manifest.unused_columns(list(table.columns))
+    return Facts(kind, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale)
 
 
 def _read(kind: Kind, path: str, **options: Any) -> ManifestDataset:

@@ -33,7 +33,7 @@ _PLAIN_LSTM = re.compile(r"(native|standard|basic|cudnn)?lstm(p|2|block|blockfus
 # Options of datasets that leave the sequences as they are.
 _HARMLESS_IN_DATASET = re.compile(
     r"/(name|seq_ordering|\w*random_seed\w*|num_workers|buffer_size|chunking\w*|min_chunk_size|estimated_num_seqs"
-    r"|use_cache_manager|cache_byte_size)$"
+    r"|use_cache_manager|cache_byte_size|shared_audio)$"
 )
 _FEATURES = re.compile(r"/(audio|targets|columns|data_map|window|context_window|\w*(vocab|symbols|bpe)\w*)(/|$)")
 _AUGMENTATION = re.compile(r"/(\w*augment\w*|random_permute|pre_process|speed\w*|column)(/|$)")

@@ -79,3 +79,38 @@ def test_the_limit_on_length_applies_to_the_part(monkeypatch):
     assert len(manifest("path,start,end\na.wav,1,2").read_seq(0)["data"]) == 1000
     with pytest.raises(DataError, match="more than 1,500 frames"):
         manifest("path\na.flac")
+
+
+TEXT = {"classes": {"column": "text", "vocab": "words"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "parts"),
+    [
+        ("Start (s),End (s)\n0,1\n1,2", {"start": "Start (s)", "end": "End (s)"}, [BOTH[:1000], BOTH[1000:2000]]),
+        ("start,Length\n0,1\n1,1", {"duration": "Length"}, [BOTH[:1000], BOTH[1000:2000]]),
+        ("From,end\n00:00:00,1\n00:00:01.500,00:00:02", {"start": "From"}, [BOTH[:1000], BOTH[1500:2000]]),
+        ("start,end,Track\n0,1,0\n0.2,1.1,1", {"channel": "Track"}, [LEFT[:1000], RIGHT[200:1100]]),
+    ],
+)
+def test_times_and_channels_under_other_names_are_asked_for(content, options, parts):
+    starts = ("id,path,text,", "x,a.wav,yes,", "y,a.wav,no,")
+    content = "\n".join(map("".join, zip(starts, content.split("\n"), strict=True)))
+    with pytest.raises(DataError, match=r'm.csv:2: this row and line 3 name the same audio.*"shared_audio"'):
+        manifest(content, TEXT)
+    dataset = manifest(content, TEXT, **options)
+    for index, samples in enumerate(parts):
+        np.testing.assert_array_equal(dataset.read_seq(index)["data"][:, 0], samples)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["id,path,text,by\n1,a.wav,yes,Al\n2,a.wav,yeah,Bo", "path,text,start,end,age\na.wav,a,0,1,30\na.wav,b,0.9,2,40"],
+)
+def test_rows_may_share_audio_where_nothing_speaks_against_it(content):
+    assert manifest(content, TEXT).get_total_num_seqs() == 2
+
+
+def test_the_same_tag_points_to_the_options_for_parts():
+    with pytest.raises(DataError, match=r'same tag.*"channel" beside "audio"'):
+        manifest("path,text,Side\na.wav,yes,L\na.wav,no,R", TEXT)

@@ -9,6 +9,7 @@ from tfengine.data.corpora.audio.recordings import Header
 from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn, cell_text
 from tfengine.data.corpora.corpus import Corpus, located, logger
 from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
+from tfengine.data.corpora.shared_audio import PART_REMEDY
 from tfengine.data.corpora.tables import Row, Table
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.file_stamp import WatchedFiles
@@ -86,15 +87,16 @@ class ManifestDataset(Corpus):
         self._report()
         return list(tagged)
 
-    @staticmethod
-    def _check_row(row: Row, tag: str, namesake: Row | None) -> None:
+    def _check_row(self, row: Row, tag: str, namesake: Row | None) -> None:
         if row.fault:
             raise DataError(row.fault)
         if not tag:
             raise DataError("the cell that names the sequence is empty. Fill it in.")
         if namesake:
+            has_audio = any(isinstance(column, AudioColumn) for column in self._columns.values())
             raise DataError(
                 f'{namesake.path}:{namesake.line} has the same tag. Remove one row, or choose another "tag_column".'
+                + f" {PART_REMEDY}" * has_audio
             )
 
     def _measure(self, key: str, row: Row, tag: str, place: str) -> int | Header:

@@ -12,6 +12,7 @@ from typing import Any
 
 from tfengine.data.corpora.columns import AudioColumn, Column, ColumnOptions, TextColumn, ValueColumn, cell_text
 from tfengine.data.corpora.parts import USUAL_PART_COLUMNS
+from tfengine.data.corpora.shared_audio import refuse_shared_audio
 from tfengine.data.corpora.tables import Row, Table, TableOptions, plain_name, read_table
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
@@ -30,6 +31,7 @@ class ManifestOptions(TableOptions):
     tag_column: str | None = None
     split: Sequence[float] | None = None
     skip_bad_rows: bool = False
+    shared_audio: bool = False
     augment: bool = True
     vocabularies: Mapping[str, Vocabulary] | None = None
     for_inference: bool = False
@@ -105,9 +107,37 @@ class ManifestOptions(TableOptions):
         tables = [read_table(path, needed, optional, self) for path in paths]
         for path, table in zip(paths, tables, strict=True):
             self._check_part_columns(path, table)
+            if not self.shared_audio:
+                self._check_audio_is_unshared(path, needed, table)
         if not any(table.rows for table in tables):
             raise DataError(f"{self.path}: has no rows. Write one for each sequence below the header.")
         return tables
+
+    def unused_columns(self, names: Sequence[str]) -> list[str]:
+        """Those of a table's `names` that give no key, tag or part."""
+        present = set(map(plain_name, names))
+        usual = [name for name in USUAL_PART_COLUMNS if plain_name(name) in present]
+        used = [name for name in self.tag_columns if plain_name(name) in present][:1]
+        for column in self.keys.values():
+            used += [column.column, *column.named_part_columns()]
+            used += column.unasked_part_columns(usual) if column.audio is not None else ()
+        return [name for name in names if name and plain_name(name) not in map(plain_name, used)]
+
+    def _check_audio_is_unshared(self, path: str, needed: Sequence[str], table: Table) -> None:
+        recordings = [column for column in self.keys.values() if column.audio is not None]
+        # With several columns of recordings, rows are combinations, in which each file recurs.
+        if len({column.column for column in recordings}) != 1:
+            return
+        # A column that is switched off is known to name no part.
+        known = set(map(plain_name, USUAL_PART_COLUMNS))
+        unused = [
+            n for n in self.unused_columns(table.names) if plain_name(n) not in known and table.names.count(n) == 1
+        ]
+        others = [column.column for column in self.keys.values() if column.audio is None]
+        for column in recordings if unused else ():
+            refuse_shared_audio(
+                table.rows, column, others, lambda: _only(unused, read_table(path, needed, unused, self))
+            )
 
     def _check_part_columns(self, path: str, table: Table) -> None:
         """A column is taken for a part by its name alone only if nothing else may be meant."""
@@ -120,6 +150,10 @@ class ManifestOptions(TableOptions):
                         f'{path}: the column "{name}" may name a part of the recordings of the key "{key}". '
                         f'Set "{option}" beside its "audio" to "{name}" if it does, and else to False.'
                     )
+
+
+def _only(names: Sequence[str], table: Table) -> list[Row]:
+    return [row._replace(cells={name: row.cells[name] for name in names if name in row.cells}) for row in table.rows]
 
 
 def place_in_split(row: Row, data: ColumnOptions) -> float:

@@ -1,6 +1,7 @@
 """The columns of a manifest that name a part of each row's recording."""
 
 import math
+import re
 import reprlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ _USUAL_NAMES = {
     "end": ("end", "end_time", "stop"),
     "channel": ("channel",),
 }
+_CLOCK = re.compile(r"(\d{1,5}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 USUAL_PART_COLUMNS = tuple(name for names in _USUAL_NAMES.values() for name in names)
 
 
@@ -96,8 +98,10 @@ def _number(option: str, column: str, cell: Any) -> float:
     with suppress(ValueError, TypeError, OverflowError):
         # No time is written with a mark between its thousands.
         number = float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+    if option != "channel" and isinstance(cell, str) and (clock := _CLOCK.fullmatch(cell)):
+        number = round(int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", ".")), 9)
     if isinstance(cell, bool) or not 0 <= number < 2**31 or (option == "channel" and not number.is_integer()):
-        wanted = "a channel's number, from 0 on" if option == "channel" else "seconds, such as 1.5"
+        wanted = "a channel's number, from 0 on" if option == "channel" else "seconds, such as 1.5, or 00:00:01.5"
         raise DataError(f'"{column}" is {reprlib.repr(cell)}. Write {wanted}. {_ignoring(option)}')
     return number
 

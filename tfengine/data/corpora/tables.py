@@ -54,6 +54,8 @@ class Table(NamedTuple):
     columns: Collection[str]
     """The wanted columns that the file has."""
     rows: list[Row]
+    names: Sequence[str]
+    """All its columns, as it spells them."""
     decimal_comma: bool = False
 
 
@@ -92,7 +94,7 @@ def read_table(path: str, needed: Collection[str], optional: Collection[str], op
             remedy = "Fill in the rest" if len(cells) < len(names) else f"Put a cell that holds {delimiter!r} in quotes"
             fault = f"the row has {len(cells)} cells, but the header has {len(names)}. {remedy}."
         rows.append(Row(path, line, {name: cells[at] for name, at in positions.items() if at < len(cells)}, fault))
-    return Table(positions, rows, decimal_comma=delimiter == ";")
+    return Table(positions, rows, names, decimal_comma=delimiter == ";")
 
 
 def is_json(path: str, text: str) -> bool:
@@ -190,4 +192,4 @@ def _json_table(path: str, text: str, needed: Collection[str], optional: Collect
     if not positions:
         raise DataError(f"{path}:{rows[0].line}: {rows[0].fault}")
     _require(path, list(names), needed)
-    return Table({name for found in positions.values() for name in found}, rows)
+    return Table({name for found in positions.values() for name in found}, rows, list(names))
