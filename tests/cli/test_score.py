@@ -169,3 +169,9 @@ def test_a_missing_library_gives_the_install_command(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
     outcome = project.attempt("score", "hyp.txt", "ref.txt")
     assert outcome.code == 1 and "pip install jiwer sacrebleu," in outcome.err
+
+
+def test_an_override_that_the_flag_would_replace_is_refused(project):
+    project.configure('\nsearch_data = {**dev, "path": config.value("test")}', base=Path("config.py").read_text())
+    outcome = project.attempt("score", "hyp.txt", "config.py", "--dataset", "dev", "++test", "other.csv")
+    assert outcome.code == 1 and '--dataset replaces "search_data"' in outcome.err

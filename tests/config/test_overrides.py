@@ -27,6 +27,8 @@ def reasons(project, extra, command, overrides):
         (LISTED, "train", "learning_rate 0.1", '"learning_rates" takes its place'),
         (f"{LISTED}\nlearning_rate = config.float('lr', 1)", "train", "lr 0.1", 'sets only "learning_rate", but'),
         (TEST, "eval", "test a.hdf", 'sets only "search_data", which eval does not read'),
+        (TEST, "search", "test a.hdf search_data dev", '++search_data replaces "search_data"'),
+        ("a = 1\nb = 2 * a\nnum_epochs = b", "train", "a 3 b 4", "++a has no effect"),
         ("", "eval", "batching random", "eval does not read"),
         ("", "eval", "max_seq_length 10", "eval does not read"),
         ("", "search", "dev a.hdf", '"search_data" names'),
@@ -57,6 +59,7 @@ def test_what_would_be_ignored_is_refused(project, extra, command, overrides, wo
     ("extra", "command", "overrides"),
     [
         (TEST, "search", "test a.hdf"),
+        ("a = 1\nmax_seqs = a\nnum_epochs = a", "train", "a 3 max_seqs 4"),
         (LISTED, "train", "learning_rate 0.1 learning_rates None"),
         ("learning_rates = [config.float('learning_rates_scale', 1)]", "train", "learning_rates_scale 2"),
         ("def f():\n  return config.int('late', 0)\nnetwork['hidden']['activation'] = f", "eval", "late 1"),

@@ -27,12 +27,14 @@ class OpenConfig(NamedTuple):
 
 
 @contextmanager
-def opened(path: str, overrides: Mapping[str, str], command: str) -> Iterator[OpenConfig]:
+def opened(
+    path: str, overrides: Mapping[str, str], command: str, flags: Mapping[str, str] | None = None
+) -> Iterator[OpenConfig]:
     """This writes no log file. What the config prints goes to standard error, and so stays out of a report."""
     with legacy_imports(), redirect_stdout(sys.stderr):
         config = load_config(path, overrides)
         settings = read_settings(config)
-        refuse_ignored_keys(config, settings, command)
+        refuse_ignored_keys(config, settings, command, flags)
         datasets = Datasets(settings)
         try:
             with applying(settings.run.limits or {}):

@@ -100,7 +100,8 @@ def _references(options: argparse.Namespace) -> tuple[list[Texts], Speller]:
 
 
 def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Speller]:
-    with opened(path, options.overrides, "score") as config:
+    flags = {"search_data": "--dataset"} if options.dataset else None
+    with opened(path, options.overrides, "score", flags) as config:
         settings = config.settings
         spec = config.checked_name(options.dataset) if options.dataset else settings.output.search_data
         if spec == "eval" and not settings.data.eval:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tfengine.config.config import Config
 from tfengine.config.digests import Digest
@@ -17,23 +17,27 @@ from tfengine.errors import ConfigError, nearest
 log = logging.getLogger(__name__)
 
 
-def refuse_ignored_keys(config: Config, settings: Settings, command: str) -> None:
-    """`command` is one of `KEYS_OF_COMMAND`."""
-    for error in ignored_keys(config, settings, command):
+def refuse_ignored_keys(
+    config: Config, settings: Settings, command: str, flags: Mapping[str, str] | None = None
+) -> None:
+    """`command` is one of `KEYS_OF_COMMAND`. `flags` has, by key, a flag that was given and takes the key's place."""
+    for error in ignored_keys(config, settings, command, flags):
         raise error
     for key, hint in ({} if config.path == FROM_DICT else ConfigSource(config.path).unused_keys(config)).items():
         if hint:
             log.warning(f'{config.path}: key "{key}" is unknown and has no effect.{hint}')
 
 
-def ignored_keys(config: Config, settings: Settings, command: str | None) -> Iterator[ConfigError]:
+def ignored_keys(
+    config: Config, settings: Settings, command: str | None, flags: Mapping[str, str] | None = None
+) -> Iterator[ConfigError]:
     """With no `command`, an override has to have an effect on some command."""
     if config.path == FROM_DICT:
         yield from _unknown_in_dict(config)
         return
     source, of_modules = ConfigSource(config.path), functools.cache(lookups_of_modules)
     for key in config.overrides:
-        if (reason := _why_ignored(key, config, source, settings, command)) and key not in of_modules():
+        if (reason := _why_ignored(key, config, source, settings, command, flags or {})) and key not in of_modules():
             yield ConfigError(f"command line: ++{key} has no effect: {reason}")
     unset = known_keys() - config.typed_dict.keys() - UNSUPPORTED_KEYS.keys()
     unset -= {"num_inputs", "num_outputs"} if settings.network.extern_data else set()
@@ -59,9 +63,13 @@ def _hint(key: str) -> str:
     return f' Did you mean "{meant}"?' if (meant := nearest(key, known_keys())) else " Remove it."
 
 
-def _why_ignored(key: str, config: Config, source: ConfigSource, settings: Settings, command: str | None) -> str | None:
+def _why_ignored(
+    key: str, config: Config, source: ConfigSource, settings: Settings, command: str | None, flags: Mapping[str, str]
+) -> str | None:
     read = KEYS_OF_COMMAND[command] if command else known_keys()
     idle = idle_keys(settings, command or settings.run.task)
+    others = {other: f"++{other}" for other in config.overrides if other != key}
+    idle |= {name: f'{rival} replaces "{name}". Remove one of the two.' for name, rival in {**others, **flags}.items()}
     if (key in read and key not in idle) or _asks_for_nothing(key, config, is_read=key in read):
         return None
     if (reached := keys_reached(key, config, source.tree)) is None or (reached & read) - idle.keys():

@@ -29,13 +29,13 @@ def keys_reached(name: str, config: Config, tree: ast.Module) -> set[str] | None
     if not is_own:  # such a key is replaced only after the file has run, so only its functions see that
         seeds += [statement for statement in statements if name in _read_by_functions(statement)]
     following, own_functions = {name} if is_own else set(), _functions_of(config)
-    pending = list(statements)
+    pending, replaced = list(statements), config.overrides.keys() - known_keys() - config.answered
     reads = {statement: _reads(statement) | _looked_up(statement) for statement in statements}
     while found := [statement for statement in pending if statement in seeds or reads[statement] & following]:
         for statement in found:
             if _has_side_effects(statement, own_functions):
                 return None
-            following |= _assigned(statement)
+            following |= _assigned(statement) - replaced  # those get their own override as they are assigned
             pending.remove(statement)
     return following & known_keys()
 
