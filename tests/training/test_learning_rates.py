@@ -97,3 +97,18 @@ def test_max_seq_length_leaves_dev_whole(project):
     project.configure("eval, max_seq_length, num_epochs = dev, 12, 1")
     (epoch,) = json.loads(project.run("train", "--json").out)["epochs"]
     assert epoch["dev_score"] == epoch["eval_score"]
+
+
+def test_a_run_does_not_fall_to_the_default_rate(project):
+    project.configure("learning_rate, learning_rates, num_epochs = None, [0.02], 1")
+    project.run("train")
+    assert "default of 1" in project.error("train", "++learning_rates", "None", "++num_epochs", 2)
+    project.configure("learning_rate = None")
+    assert "default of 1" in project.error("check")
+    assert rates(project, "++learning_rate", 1) == [0.02, 1]
+
+
+def test_a_run_that_began_with_the_default_rate_resumes(project):
+    project.configure("learning_rate = None")
+    project.run("train", "++num_epochs", 1)
+    assert rates(project) == [1, 1]

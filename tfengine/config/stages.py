@@ -34,6 +34,8 @@ class Stage:
     follows_pretraining: bool
     learning_rate: float | None
     """That of "#config", which holds for this epoch alone."""
+    is_rate_set: bool
+    """Whether the key `learning_rate` is, rather than having its default."""
     copy_mode: CopyMode
     """What becomes of a parameter whose shape differs from that of the epoch before."""
     copies_outputs: bool
@@ -113,6 +115,7 @@ class Stages:
             is_pretraining=pretraining is not None,
             follows_pretraining=0 < count == epoch - 1,
             learning_rate=rate,
+            is_rate_set=self.namespace.get("learning_rate") is not None,
             copy_mode=mode or "ifpossible",
             copies_outputs=not pretraining or pretraining.copy_output_layer not in (False, "reset"),
             checksum=self._checksum(network) if settings.stages.get_network else None,

@@ -8,7 +8,7 @@ from tfengine.checkpoints.best import LAST_OF_SETUP, measure
 from tfengine.checkpoints.rate_file import EpochRecord, History
 from tfengine.config.settings import RateSettings
 from tfengine.config.stages import Stage
-from tfengine.errors import CheckpointError
+from tfengine.errors import CheckpointError, ConfigError
 
 CONFIGURED_RATE = "configured_learning_rate"
 """In an epoch's record, what `configured_rate` gave for it at the time."""
@@ -17,6 +17,7 @@ CONFIGURED_RATE = "configured_learning_rate"
 def chosen_rate(epoch: int, history: History, stage: Stage) -> float:
     """An entry of the file that has no scores yet sets the rate, unless the user has also asked for another."""
     rate, checkpoints = rate_in_stage(epoch, history, stage), stage.settings.checkpoints
+    _refuse_fall_to_default(epoch, history, stage, rate)
     if epoch not in history or math.isclose(entered := history[epoch].learning_rate, rate):
         return rate
     is_first_of_override = "learning_rate" in checkpoints.overridden and epoch - 1 not in history
@@ -26,6 +27,20 @@ def chosen_rate(epoch: int, history: History, stage: Stage) -> float:
             f"{rate:g}. Remove that entry, or make them agree."
         )
     return entered
+
+
+def _refuse_fall_to_default(epoch: int, history: History, stage: Stage, rate: float) -> None:
+    """The default would ruin most models. It is for configs that have relied on it from the start."""
+    rates = stage.settings.rates
+    is_given = stage.is_rate_set or stage.learning_rate is not None or any(number <= epoch for number in rates.listed)
+    if is_given or rate != rates.learning_rate:
+        return
+    is_removed = not stage.settings.checkpoints.overridden.isdisjoint({"learning_rate", "learning_rates"})
+    if (is_removed and not rates.listed) or is_rate_edited(epoch, history, stage):
+        raise ConfigError(
+            f'key "learning_rate": is not set, and "learning_rates" no longer gives epoch {epoch} a rate, so it would '
+            f'fall to the default of {rate:g}. Set "learning_rate", or pass ++learning_rate RATE.'
+        )
 
 
 def rate_in_stage(epoch: int, history: History, stage: Stage) -> float:
