@@ -212,3 +212,20 @@ def test_columns_of_times_are_named_by_flags(project):
     report = init(project, "ctc", "t.csv", "--dev", "t.csv", "--shared-audio", "--overwrite")
     assert report["unused_columns"] == ["From", "To", "Who"]
     project.run("check")
+
+
+@pytest.mark.parametrize("header", ["English\tGerman", "en\tde", "EN-US\tDE-DE"])
+def test_a_first_row_that_may_be_data_is_asked_about(project, header):
+    rows = "".join(f"We read English text {n}.\tWir lesen de Text {n}.\n" for n in range(20))
+    Path("t.tsv").write_text(f"{header}\n{rows}")
+    Path("bare.tsv").write_text(rows)
+    assert "--input COLUMN" in project.attempt("init", "transformer", "--data", "t.tsv").err
+    for flags, count in ((["--input", header.split()[0]], 20), (["--header", "a,b"], 21)):
+        assert sum(init(project, "transformer", "t.tsv", "--overwrite", *flags)["rows"].values()) == count
+    assert sum(init(project, "transformer", "bare.tsv", "--overwrite")["rows"].values()) == 20
+    Path("dev.tsv").write_text(f"source\ttarget\n{rows}")
+    outcome = project.attempt("init", "transformer", "--data", "bare.tsv", "--dev", "dev.tsv", "--overwrite")
+    assert "dev.tsv: seems to have a header" in outcome.err
+    Path("best.txt").write_text("".join(f"Wir lesen de Text {n}.\n" for n in range(20)))
+    scored = project.attempt("score", "best.txt", "t.tsv", "--column", header.split()[1], "--json")
+    assert json.loads(scored.out)["sentence_error"] == 0

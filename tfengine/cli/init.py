@@ -15,6 +15,7 @@ from tfengine.cli.printing import show, strict_json
 from tfengine.cli.table_arguments import add_table_arguments, table_options
 from tfengine.cli.writing import check_output, write_text
 from tfengine.data.survey import survey
+from tfengine.errors import DataError
 from tfengine.starter.columns import Kind, choose_columns
 from tfengine.starter.facts import Facts, measure
 from tfengine.starter.writing import config_text, key_summary
@@ -56,7 +57,9 @@ def run(options: argparse.Namespace) -> int:
     check()
     parts = {option: name for option in _PARTS if (name := getattr(options, option))}
     mentioned = [name for name in (options.input, options.target, *parts.values()) if name]
-    table = survey(options.data, table_options(options), mentioned)
+    table = survey(options.data, table_options(options), mentioned, "--input")
+    if options.dev and table.options.header and not options.header:
+        _refuse_header_of_dev_alone(options)
     if len(table.rows) >= _MANY_ROWS:
         print(f"checking {len(table.rows):,} rows of {table.path}", file=sys.stderr, flush=True)
     columns = choose_columns(options.kind, table, options.input, options.target, parts)
@@ -66,6 +69,15 @@ def run(options: argparse.Namespace) -> int:
     write_text(options.output, text)
     show(_as_json(facts, options.output) if options.json else visible(_as_text(facts, options.output)))
     return 0
+
+
+def _refuse_header_of_dev_alone(options: argparse.Namespace) -> None:
+    """The config reads all files alike."""
+    if not survey(options.dev, table_options(options), (), "--input").options.header:
+        raise DataError(
+            f"{options.dev}: seems to have a header, but {options.data} has none. "
+            "Give both one, or pass --header A,B if neither has."
+        )
 
 
 def _unused_model(config_path: str) -> str:

@@ -44,6 +44,8 @@ ASIDE_NAMES: tuple[str, ...] = (
 _KNOWN_NAMES = {*INPUT_NAMES, *TEXT_NAMES, *LABEL_NAMES, *ASIDE_NAMES, "path", "audio", "file", "filename", "duration"}
 ASIDE_NAMES += tuple(map(plain_name, USUAL_PART_COLUMNS))
 _LOOKED_AT = 500
+_MOST_WORDS_IN_NAME = 4
+_SENTENCE = re.compile(r"\s\S+\s.*[.!?]$|[\u3002\uff01\uff1f]$")  # "No." and "Ref. no." are names
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,11 @@ class Survey:
         return self.columns.get(name, alike[0])
 
 
-def survey(path: str, options: TableOptions, mentioned: Collection[str] = ()) -> Survey:
-    """A row that has one of the `mentioned` names is the header, whatever it looks like."""
+def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
+    """A row that has one of the `mentioned` names is the header, whatever it looks like. `flag` can mention one."""
     text, names = read_text(path), list(options.header or ())
     if not names:
-        names, has_header = _names(path, text, {*_KNOWN_NAMES, *map(plain_name, mentioned)}, options)
+        names, has_header = _names(path, text, set(map(plain_name, mentioned)), options, flag)
         options = options if has_header else dataclasses.replace(options, header=names)
     parts = USUAL_PART_COLUMNS  # under the names by which a dataset looks them up
     rows = read_table(path, () if is_json(path, text) else names, [*names, *parts], options).rows
@@ -111,7 +113,7 @@ def _sort_of(cell: Any) -> Sort:
     return "numbers" if items and is_numeric else "text"
 
 
-def _names(path: str, text: str, known: Collection[str], options: TableOptions) -> tuple[list[str], bool]:
+def _names(path: str, text: str, mentioned: set[str], options: TableOptions, flag: str) -> tuple[list[str], bool]:
     """The names of the columns, and whether the file states them."""
     below = itertools.islice(io.StringIO(text), options.skip_lines, None)
     lines = list(itertools.islice(filter(str.strip, below), _LOOKED_AT))
@@ -124,12 +126,18 @@ def _names(path: str, text: str, known: Collection[str], options: TableOptions) 
                 keys |= dict.fromkeys(dict(json.loads(line)))
         return list(keys), True
     is_table = bool(options.delimiter or re.search(r"\.[ct]sv(\.gz)?$", path, re.IGNORECASE))
-    first, *others = _leading_rows(lines, is_table, known, options)
-    if len(first) == 1:
-        return (first, True) if is_table and plain_name(first[0]) in known else (["text"], False)
-    if _is_header(first, others, known):
-        return [name for name in first if name], True
-    return [f"column{number}" for number in range(1, len(first) + 1)], False
+    first, *others = _leading_rows(lines, is_table, _KNOWN_NAMES | mentioned, options)
+    if len(first) == 1 and not is_table:
+        return ["text"], False
+    made_up = [f"column{number}" for number in range(1, len(first) + 1)] if first[1:] else ["text"]
+    is_header = not mentioned.isdisjoint(map(plain_name, first)) or _is_header(first, others)
+    if is_header is None:
+        shown = ", ".join(f'"{cell[:40]}"' for cell in first[:5])
+        raise DataError(
+            f"{path}: its first row ({shown}) may be a header or data. If it is a header, name a column of it with "
+            f"{flag} COLUMN. If it is data, name the columns with --header {','.join(made_up)}."
+        )
+    return ([name for name in first if name], True) if is_header else (made_up, False)
 
 
 def _leading_rows(lines: list[str], is_table: bool, known: Collection[str], options: TableOptions) -> list[list[str]]:
@@ -149,23 +157,30 @@ def _leading_rows(lines: list[str], is_table: bool, known: Collection[str], opti
             best = alike
     # A title that a spreadsheet has filled up with empty cells.
     best = list(itertools.dropwhile(lambda row: not any(row[1:]), best))
-    return best or [[cells_of(lines[0], "\t")[0]]]
+    return best or [cells_of(line, "\t")[:1] for line in lines]
 
 
-def _is_header(first: list[str], others: list[list[str]], known: Collection[str]) -> bool:
-    """By its names or, failing that, by a cell that is unlike those below it."""
+def _is_header(first: list[str], others: list[list[str]]) -> bool | None:
+    """By its names or, failing that, by how its cells compare with those below. None if that does not tell."""
+    others = [row for row in others if row != first]  # as in files that were joined
     below = [SurveyedColumn(name, [row[at] for row in others]) for at, name in enumerate(first)]
     if files := [column for column in below if column.sort in ("audio", "arrays")]:
         return _sort_of(files[0].name) != files[0].sort
-    if sum(plain_name(name) in known for name in first) * 2 > len(first):
+    if sum(plain_name(name) in _KNOWN_NAMES for name in first) * 2 > len(first):
         return True
-    return any(_is_unlike(column) for column in below if column.name)
+    verdicts = {_is_name(column) for column in below if column.name} - {None}
+    return verdicts.pop() if len(verdicts) == 1 else None
 
 
-def _is_unlike(column: SurveyedColumn) -> bool:
-    words = Counter(word for text in column.texts for word in text.split())
+def _is_name(column: SurveyedColumn) -> bool | None:
+    """Whether its first cell, which it has as its name, is one. A word or two above running text may be either."""
+    if column.sort == "numbers":
+        return _sort_of(column.name) != "numbers"
+    own, words = column.name.split(), Counter(word for text in column.texts for word in text.split())
+    if len(own) > _MOST_WORDS_IN_NAME or (_SENTENCE.search(column.name)):
+        return False
     is_closed = sum(count == 1 for count in words.values()) < 0.02 * words.total()
-    if is_closed or column.sort == "numbers":
-        return _sort_of(column.name) != column.sort or (is_closed and words.keys().isdisjoint(column.name.split()))
-    letters = {letter for word in words for letter in word}
-    return 2 * sum(letter not in letters for letter in column.name.replace(" ", "")) > len(column.name)
+    known = {word in words for word in own}
+    if known == {True} and len(own) == 1 and column.name not in column.texts:  # as "de" above French
+        return None
+    return not known.pop() if is_closed and len(known) == 1 else None

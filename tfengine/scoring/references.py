@@ -21,7 +21,7 @@ def from_file(path: str, column: str | None, options: TableOptions) -> Texts:
         and not re.search(r"\.([ct]sv|jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE)
     ):
         return Texts(path, lines_of(path, read_text(path)))
-    table = survey(path, options, mentioned=[column] if column else [])
+    table = survey(path, options, [column] if column else [], "--column")
     chosen = table.named(column, "--column") if column else _reference_column(table)
     texts = []
     for row, cell in zip(table.rows, chosen.cells, strict=True):

@@ -69,7 +69,7 @@ def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *
         train, dev = {**train, "split": (0, border)}, {**train, "split": (border, 1)}
     if isinstance(columns.get("classes", {}).get("vocab"), str):
         name = columns["classes"]["column"]
-        held_out = survey(dev_path, table.options, table.columns) if dev_path else table
+        held_out = survey(dev_path, table.options, table.columns, "--input") if dev_path else table
         trained = itertools.compress(table.columns[name].texts, ~is_held_out)
         columns = _open_to_new_labels(columns, trained, held_out.named(name, "the target").texts)
     dataset = _read(kind, **train, columns=columns, **layout)
