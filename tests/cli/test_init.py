@@ -229,3 +229,21 @@ def test_a_first_row_that_may_be_data_is_asked_about(project, header):
     Path("best.txt").write_text("".join(f"Wir lesen de Text {n}.\n" for n in range(20)))
     scored = project.attempt("score", "best.txt", "t.tsv", "--column", header.split()[1], "--json")
     assert json.loads(scored.out)["sentence_error"] == 0
+
+
+def test_tables_without_references_are_searched_and_hypotheses_keep_to_their_inputs(project):
+    write_words("words.tsv")
+    init(project, "ctc", "words.tsv")
+    project.run("train", "++num_epochs", 1)
+    first, second = SPELLINGS[:2]
+    Path("bare.tsv").write_text(f"word\n{first}\n{second}\n")
+    assert "token error" not in project.run("search", "++test", "bare.tsv", "++search_output_file", "a.jsonl").out
+    assert [json.loads(line)["input"] for line in Path("a.jsonl").read_text().splitlines()] == [first, second]
+    for words, code in (((first, second), 0), ((second, first), 1)):
+        Path("test.tsv").write_text("word\tphones\n" + "".join(f"{word}\tA\n" for word in words))
+        for references in (["test.tsv"], ["config.py", "++test", "test.tsv"]):
+            outcome = project.attempt("score", "a.jsonl", *references)
+            assert (outcome.code, 'another "input"' in outcome.err) == (code, bool(code)), outcome.err
+    Path("gap.jsonl").write_text(f'{{"word": "{first}", "phones": "A"}}\n{{"word": "{second}"}}\n')
+    assert "++search_do_eval False" in project.error("search", "++test", "gap.jsonl")
+    assert "++test FILE" in project.error("search", "++search_data", "test.tsv")

@@ -92,7 +92,9 @@ def _references(options: argparse.Namespace) -> tuple[list[Texts], Speller]:
     if not files:
         layout = {f"--{name.replace('_', '-')}": value for name, value in table.layout().items()}
         refuse_unused(configs[0], "a config", {"--column": options.column, **layout})
-    listed = [from_file(path, column, table) for path in files for column in options.column or [None]]
+    listed = [
+        from_file(path, column, table, options.column or ()) for path in files for column in options.column or [None]
+    ]
     if not configs:
         return listed, Speller(None)
     texts, speller = _from_config(configs[0], options)

@@ -253,13 +253,19 @@ class OutputSettings:
     search_data: Any = "eval"
     search_output_layer: str = "output"
     search_output_file: str | None = None
-    search_output_file_format: Literal["txt", "py", "jsonl"] = "txt"
+    search_output_file_format: Literal["txt", "py", "jsonl"] | None = None
     search_do_eval: bool = True
     ctc_beam_size: int | None = None
     eval_output_file: str | None = None
 
     def __post_init__(self) -> None:
         check_range(self, "ctc_beam_size", least=1)
+
+    @property
+    def search_format(self) -> str:
+        """No other ending counts, since RETURNN's pipelines get "txt" under any name."""
+        is_jsonl = (self.search_output_file or "").lower().removesuffix(".gz").endswith(".jsonl")
+        return self.search_output_file_format or ("jsonl" if is_jsonl else "txt")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,6 +67,10 @@ class Dataset(EpochOrder):
         inner = [dataset.incomplete_keys() for dataset in self.nested()]
         return {key: part for keys in inner for key, part in keys.items() if key in self._description}
 
+    def absent_keys(self) -> set[str]:
+        """The targets that are described, but that no sequence has."""
+        return set()
+
     # Among other datasets, workers and ranks
 
     def close(self) -> None:

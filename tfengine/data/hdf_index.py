@@ -65,7 +65,10 @@ def read_index(path: str) -> FileIndex:
         raise DataError(f"{path}: is empty. Copy or write the file again.")
     try:
         if not h5py.is_hdf5(path):
-            raise DataError(f"{path}: is not an HDF5 file. Check the path; a compressed file must be unpacked first.")
+            raise DataError(
+                f"{path}: is not an HDF5 file. Check the path; a compressed file must be unpacked first. A table needs "
+                'a "ManifestDataset", which a config from tfengine init makes of ++test FILE.'
+            )
         with open_hdf(path) as file:
             return _Parser(path, file).parse(stamp)
     except (OSError, KeyError, RuntimeError) as error:  # what h5py raises for a damaged file

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.data import Dataset
-from tfengine.data.corpora.corpus import Corpus
+from tfengine.data.corpora.corpus import Corpus, input_text
 from tfengine.data.corpora.spelling import Speller
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.placement import EVERY_SEQ
@@ -39,7 +39,9 @@ def from_dataset(dataset: Dataset, key: str, speller: Speller) -> Texts:
             texts += reader.texts(seq_idx)
             advance(len(seq_idx))
     order = np.argsort(dataset.get_current_seq_order(), kind="stable") if dataset.knows_num_seqs else range(len(tags))
-    return Texts(source, [texts[at] for at in order], [[tags[at] for at in order]])
+    indices = np.sort(dataset.get_current_seq_order()).tolist() if dataset.knows_num_seqs else order
+    inputs = [input_text(dataset, index) for index in indices]
+    return Texts(source, [texts[at] for at in order], [[tags[at] for at in order]], [inputs])
 
 
 class _Reader:

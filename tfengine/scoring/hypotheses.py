@@ -66,4 +66,5 @@ def _from_json_lines(path: str, lines: list[str]) -> Texts:
         if not isinstance(record, dict) or not isinstance(record.get("text"), str) or "tag" not in record:
             raise DataError(f'{path}:{number}: expected {{"tag": ..., "text": "..."}}. Search again, or pass --format.')
         records.append(record)
-    return Texts(path, [record["text"] for record in records], [[str(record["tag"]) for record in records]])
+    texts, tags = [record["text"] for record in records], [str(record["tag"]) for record in records]
+    return Texts(path, texts, [tags], [[record.get("input") for record in records]])

@@ -1,11 +1,12 @@
 """Read references from lines of text, or from a manifest."""
 
 import re
+from collections.abc import Sequence
 
 from tfengine.data.corpora.columns import cell_text
 from tfengine.data.corpora.corpus import located
 from tfengine.data.corpora.parts import PartOptions
-from tfengine.data.corpora.tables import TableOptions
+from tfengine.data.corpora.tables import TableOptions, plain_name
 from tfengine.data.file_content import read_text
 from tfengine.data.survey import ASIDE_NAMES, LABEL_NAMES, TEXT_NAMES, Survey, SurveyedColumn, by_name, survey
 from tfengine.errors import DataError
@@ -13,8 +14,8 @@ from tfengine.scoring.hypotheses import lines_of
 from tfengine.scoring.texts import Texts
 
 
-def from_file(path: str, column: str | None, options: TableOptions) -> Texts:
-    """A manifest is known by its ending, or by a `column` or `options` being given."""
+def from_file(path: str, column: str | None, options: TableOptions, all_columns: Sequence[str] = ()) -> Texts:
+    """A manifest is known by its ending, or by a `column` or `options` being given. `all_columns` hold references."""
     if (
         column is None
         and not options.layout()
@@ -32,7 +33,10 @@ def from_file(path: str, column: str | None, options: TableOptions) -> Texts:
     named = [_as_tags(other) for other in [by_name(others, ("seqtag", "tag", "id"))] if other]
     recordings = [_as_part_tags(other, table) for other in others if other.sort == "audio"]
     numbered = [f"row-{number}" for number in range(len(texts))]
-    return Texts(path, texts, [*named, *recordings, numbered, *map(_as_tags, others)])
+    no_inputs = (*ASIDE_NAMES, *map(plain_name, all_columns))
+    inputs = [other.texts for other in others if other.sort in ("text", "numbers") and not by_name([other], no_inputs)]
+    # A table with tags of its own may well lack the inputs.
+    return Texts(path, texts, [*named, *recordings, numbered, *map(_as_tags, others)], [] if named else inputs)
 
 
 def _as_part_tags(column: SurveyedColumn, table: Survey) -> list[str]:

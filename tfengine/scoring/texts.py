@@ -16,6 +16,8 @@ class Texts:
     texts: Sequence[str]
     taggings: Sequence[Sequence[str]] = ()
     """Each names all the texts. A manifest has several columns that may have served as tags."""
+    inputs: Sequence[Sequence[str | None]] = ()
+    """Each may be what the model read for the texts, with None where that is unknown."""
 
     def name_of(self, index: int) -> str:
         return self.taggings[0][index] if self.taggings else f"line {index + 1}"
@@ -57,8 +59,26 @@ def _by_tag(hypotheses: Texts, references: Texts) -> list[Pair]:
     }
     if faults := [f"{len(names)} of the {problem}: {_listed(names)}." for problem, names in lonely.items() if names]:
         raise DataError("\n  ".join([*faults, "Score against the data that was searched."]))
+    _check_inputs(hypotheses, references, tags)
     wanted = dict(zip(tags, references.texts, strict=True))
     return [Pair(tag, wanted[tag], text) for tag, text in found.items()]
+
+
+def _check_inputs(hypotheses: Texts, references: Texts, tags: Sequence[str]) -> None:
+    """Tags that only number the rows fit any data of the same size."""
+    if not (hypotheses.inputs and references.inputs):
+        return
+    searched = dict(zip(hypotheses.taggings[0], hypotheses.inputs[0], strict=True))
+
+    def differing(inputs: Sequence[str | None]) -> list[str]:
+        pairs = zip(tags, inputs, strict=True)
+        return [tag for tag, text in pairs if None not in (text, searched[tag]) and text != searched[tag]]
+
+    if wrong := min(map(differing, references.inputs), key=len):
+        raise DataError(
+            f'{len(wrong)} of the hypotheses in {hypotheses.source} are for another "input" than {references.source} '
+            f"has: {_listed(wrong)}. Score against the data that was searched."
+        )
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -20,6 +20,8 @@ class Found:
     tag: str
     texts: Sequence[str]
     scores: Sequence[float] | None
+    input: str | None = None
+    """Where that is text. Tags such as "row-0" do not tell one corpus from another."""
 
     def as_python(self) -> object:
         return self.texts[0] if self.scores is None else list(zip(self.scores, self.texts, strict=True))
@@ -27,7 +29,7 @@ class Found:
     def as_json(self) -> str:
         listed = [{"score": score, "text": text} for score, text in zip(self.scores or (), self.texts, strict=False)]
         fields = {"tag": self.tag, "text": self.texts[0]} | ({"hypotheses": listed} if listed else {})
-        return json.dumps(fields, ensure_ascii=False)
+        return json.dumps(fields | ({} if self.input is None else {"input": self.input}), ensure_ascii=False)
 
 
 def write_hypotheses(path: str, file_format: str, results: Sequence[Found]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfengine.config.settings import OutputSettings
 from tfengine.data import Dataset
+from tfengine.data.corpora.corpus import input_text
 from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
@@ -38,12 +39,15 @@ def search(job: Job) -> dict[str, Any]:
     path = plan.output_paths[options.search_output_layer]
     target = target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
+    if has_references and target in dataset.absent_keys():
+        log.info(f'dataset "{dataset.name}" has nothing for the key "{target}", so errors are not counted')
+        has_references = False
     may_lack_reference = target in dataset.incomplete_keys()  # a missing one must not count as an empty one
     order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     speller = Speller(_vocabulary(job, dataset, target), end_labels_of(plan))
-    spell = speller.text if options.search_output_file_format == "jsonl" else speller.pieces
+    spell = speller.text if options.search_format == "jsonl" else speller.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         emitted = model.emit(training=False)
@@ -69,13 +73,13 @@ def search(job: Job) -> dict[str, Any]:
             for entry in results_in_order(job, run, provider, journal, compute):
                 errors.update(entry.facts["errors"])
                 for found in entry.facts["found"] if context.rank == 0 else ():
-                    results.append(Found(*found))
+                    results.append(Found(found[0], found[1], found[2], found[3], input_text(dataset, found[0])))
                     log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
             rates = _error_rates(errors)
             in_words = ", ".join(f"{name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
             log.info(f"search: {in_words}{' | ' * bool(rates)}{run.result.summary(dataset.name)}")
             if file:
-                context.from_rank_0(lambda: write_hypotheses(file, options.search_output_file_format, results))
+                context.from_rank_0(lambda: write_hypotheses(file, options.search_format, results))
                 log.info(f"wrote {file}")
     return {"checkpoint": start.prefix, "epoch": start.epoch, "file": file, **rates, **run.result.figures()}
 

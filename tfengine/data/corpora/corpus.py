@@ -103,3 +103,8 @@ class Corpus(Dataset):
         for key in spans:
             self.require(key)
         return super().read_rows(seq_idx, spans)
+
+
+def input_text(dataset: Dataset, index: int) -> str | None:
+    """The key "data" of the sequence at `index` in the corpus, as it is written. None if it is not made from text."""
+    return dataset.text_of(index, "data") if isinstance(dataset, Corpus) and "data" in dataset.vocabularies else None

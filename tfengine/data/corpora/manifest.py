@@ -109,7 +109,7 @@ class ManifestDataset(Corpus):
                 return len(np.atleast_1d(self._stand_in(key)))
             if not self._given.may_lack(key):
                 raise
-            self._lacking.setdefault(key, str(error))
+            self._lacking.setdefault(key, f"{error} To search without references, pass ++search_do_eval False.")
             return len(np.atleast_1d(self._stand_in(key)))
 
     def _report(self) -> None:
@@ -125,6 +125,10 @@ class ManifestDataset(Corpus):
 
     def own_files(self) -> list[str]:
         return [*super().own_files(), *self._files.paths()]
+
+    def absent_keys(self) -> set[str]:
+        names = {key: column.name for key, column in self._columns.items() if self._given.may_lack(key)}
+        return {key for key, name in names.items() if all(row.cells.get(name) in (None, "") for row in self._rows)}
 
     def describe(self) -> TensorDict:
         return TensorDict(

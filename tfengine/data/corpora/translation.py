@@ -80,6 +80,9 @@ class TranslationDataset(Corpus):
     def own_files(self) -> list[str]:
         return [*(file.path for file in self._files.values()), *super().own_files()]
 
+    def absent_keys(self) -> set[str]:
+        return set(self._lacking)
+
     def describe(self) -> TensorDict:
         return TensorDict(
             {

@@ -98,6 +98,9 @@ class MetaDataset(Wrapper):
         inner = {name: part.incomplete_keys() for name, part in self.datasets.items()}
         return {key: inner[name][own] for key, (name, own) in self._sources.items() if own in inner[name]}
 
+    def absent_keys(self) -> set[str]:
+        return {key for key, (name, own) in self._sources.items() if own in self.datasets[name].absent_keys()}
+
     def describe(self) -> TensorDict:
         return self._tensors
 
