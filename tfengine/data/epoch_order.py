@@ -1,8 +1,9 @@
 """The middle part of a Dataset: which sequences an epoch has, and in what order."""
 
 import functools
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,13 @@ from tfengine.data.tag_files import read_lengths, read_tag_list
 from tfengine.errors import DataError
 
 logger = logging.getLogger("tfengine.data")
+
+
+def repeated_tag(dataset: str, tag: str, consequence: str) -> DataError:
+    return DataError(
+        f'dataset "{dataset}": several sequences have the tag "{tag}", so {consequence}. Give each a tag of its own, '
+        'as by an "id" column in the manifests. If they are the same sequence, set "unique_seq_tags": True.'
+    )
 
 
 class EpochOrder(SeqStore):
@@ -41,6 +49,7 @@ class EpochOrder(SeqStore):
         elif seq_list is not None:
             if (unknown := next((tag for tag in seq_list if tag not in self._index_of_tag), None)) is not None:
                 raise DataError(f'dataset "{self.name}": has no sequence "{unknown}". Remove it from the list.')
+            self.refuse_ambiguous_tags(seq_list, "they cannot be looked up by tag")
             order = np.array([self._index_of_tag[tag] for tag in seq_list], np.int64)
         else:
             with blaming(self.name):
@@ -137,11 +146,33 @@ class EpochOrder(SeqStore):
 
     @functools.cached_property
     def _passes_filter(self) -> Array:
-        return self.passes_filters(self.get_all_tags())
+        passes = self.passes_filters(tags := self.get_all_tags())
+        listed = itertools.compress(tags, passes.tolist())
+        self.refuse_ambiguous_tags(listed, f"{' with '.join(self.filter_files())} cannot tell them apart")
+        return passes
 
     @functools.cached_property
     def _index_of_tag(self) -> dict[str, int]:
-        return {tag: index for index, tag in enumerate(self.get_all_tags())}
+        """Of the first sequence with each."""
+        tags = self.get_all_tags()
+        return dict(zip(reversed(tags), reversed(range(len(tags))), strict=True))
+
+    @functools.cached_property
+    def _ambiguous_tags(self) -> set[str]:
+        first = self._index_of_tag
+        tags = enumerate(self.get_all_tags())
+        return {tag for index, tag in tags if first[tag] != index and not self.is_same_seq(first[tag], index)}
+
+    def is_same_seq(self, index: int, other: int) -> bool:
+        """Whether two corpus indices with one tag are known to be one sequence that is listed twice."""
+        return False
+
+    def refuse_ambiguous_tags(self, tags: Iterable[str], consequence: str) -> None:
+        """With `unique_seq_tags`, the user has said that sequences with one tag are the same."""
+        if self.order_maker.options.unique_seq_tags or not self._ambiguous_tags:
+            return
+        if (tag := next((tag for tag in tags if tag in self._ambiguous_tags), None)) is not None:
+            raise repeated_tag(self.name, tag, consequence)
 
     def get_current_seq_order(self) -> Array:
         """The corpus index of each `seq_idx`."""

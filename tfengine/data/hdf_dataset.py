@@ -19,6 +19,10 @@ from tfengine.tensor import Tensor, TensorDict
 logger = logging.getLogger("tfengine.data")
 _MOST_OPEN_FILES = 128
 _MOST_TAGS_HELD = 1_000_000
+_ONE_VOCABULARY = (
+    'Write them with one vocabulary: name a "vocab_file", or use one config whose "train" lists all the manifests, '
+    "and choose each with tfengine dump ++dump_data."
+)
 
 
 class HDFDataset(Dataset):
@@ -116,6 +120,12 @@ class HDFDataset(Dataset):
                 tags[at] = self._read_file(number, stored, Spans(local, np.ones_like(local)))
         return decode_strings(tags)
 
+    def is_same_seq(self, index: int, other: int) -> bool:
+        """A file may be listed twice, to train on it more often."""
+        one, two = (int(np.searchsorted(self._first_index, at, side="right")) - 1 for at in (index, other))
+        is_same_file = self._indexes[one].absolute_path == self._indexes[two].absolute_path
+        return is_same_file and bool(index - self._first_index[one] == other - self._first_index[two])
+
     @property
     def seqs_ahead(self) -> int:
         """Plain arrays need no decoding, and reading them takes less time than a worker's answer would."""
@@ -185,7 +195,8 @@ def _check_alike(first: FileIndex, other: FileIndex) -> None:
     for key, stream in first.streams.items():
         found = other.streams[key].summary() if key in other.streams else "nothing"
         if found != stream.summary():
+            are_labels = stream.is_sparse and key in other.streams and other.streams[key].is_sparse
             raise DataError(
                 f'{other.path}: has {found} for the key "{key}", but {first.path} has {stream.summary()}. '
-                "List only files of one kind."
+                + (_ONE_VOCABULARY if are_labels else "List only files of one kind.")
             )

@@ -16,7 +16,7 @@ from tfengine.tensor import Tensor, TensorDict
 from tfengine.training.dumps import as_frames, fetches_of, one_sequence
 from tfengine.training.entry_file import Entry
 from tfengine.training.feeding import make_provider
-from tfengine.training.inference import open_journal, results_in_order
+from tfengine.training.inference import DistinctTags, open_journal, results_in_order
 from tfengine.training.job import Job
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
@@ -69,7 +69,7 @@ def forward(job: Job) -> dict[str, Any]:
 
         destination: AbstractContextManager[Sink | None] = nullcontext()
         if context.rank == 0 and path:
-            destination = _to_hdf(path, outputs[names[0]], dataset.labels.get(settings.network.target))
+            destination = _to_hdf(path, dataset.name, outputs[names[0]], dataset.labels.get(settings.network.target))
         elif context.rank == 0:
             destination = _to_callback(options.forward_callback, model)
         with (
@@ -145,8 +145,11 @@ def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
 
 
 @contextmanager
-def _to_hdf(path: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]:
+def _to_hdf(path: str, dataset: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]:
+    tags = DistinctTags(dataset, path)
+
     def write(tag: str, outputs: TensorDict) -> None:
+        tags.add(tag)
         frames, sizes = as_frames(*outputs.values())
         writer.add(tag, frames, sizes=sizes)
 

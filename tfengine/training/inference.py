@@ -12,6 +12,7 @@ from tfengine.checkpoints.names import Start
 from tfengine.config.digests import is_users_class
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
+from tfengine.data.epoch_order import repeated_tag
 from tfengine.training.entry_file import Entry
 from tfengine.training.job import Job
 from tfengine.training.journal import Journal, journal_of
@@ -86,6 +87,18 @@ def results_in_order(
                         journal.add(entry)
                     if is_new or journal:
                         yield journal.read(entry.facts["key"]) if journal and not is_new else entry
+
+
+class DistinctTags:
+    """For an output that is read by tag."""
+
+    def __init__(self, dataset: str, output: str) -> None:
+        self._dataset, self._output, self._seen = dataset, output, set[str]()
+
+    def add(self, tag: str) -> None:
+        if tag in self._seen:
+            raise repeated_tag(self._dataset, tag, f"{self._output} could not tell them apart")
+        self._seen.add(tag)
 
 
 def _checksum(batch: Batch) -> str:

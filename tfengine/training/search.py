@@ -19,7 +19,7 @@ from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_ke
 from tfengine.training.entry_file import Entry
 from tfengine.training.feeding import make_provider
 from tfengine.training.hypotheses import Found, count_errors, write_hypotheses
-from tfengine.training.inference import open_journal, results_in_order
+from tfengine.training.inference import DistinctTags, open_journal, results_in_order
 from tfengine.training.job import Job
 from tfengine.training.model import Batch, Model
 from tfengine.training.passes import Pass
@@ -69,11 +69,14 @@ def search(job: Job) -> dict[str, Any]:
             return Entry({"found": found, "errors": errors}, [])
 
         file, results, errors = options.search_output_file, list[Found](), Counter[str]()
+        tags = DistinctTags(dataset.name, file) if file and options.search_format != "txt" else None
         with open_journal(job, model, start, file, "search_output_file") as journal:
             for entry in results_in_order(job, run, provider, journal, compute):
                 errors.update(entry.facts["errors"])
                 for found in entry.facts["found"] if context.rank == 0 else ():
                     results.append(Found(found[0], found[1], found[2], found[3], input_text(dataset, found[0])))
+                    if tags:
+                        tags.add(results[-1].tag)
                     log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
             rates = _error_rates(errors)
             in_words = ", ".join(f"{name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())

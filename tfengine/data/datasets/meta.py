@@ -117,13 +117,18 @@ class MetaDataset(Wrapper):
             return [self._listed[self._leader][index] for index in indices.tolist()]
         return self.datasets[self._leader].corpus_tags(indices)
 
+    def is_same_seq(self, index: int, other: int) -> bool:
+        if self._list_file:
+            return all(tags[index] == tags[other] for tags in self._listed.values())
+        return self.datasets[self._leader].is_same_seq(index, other)
+
     def _sort_lengths(self) -> Array:
         if self._lens_file:
             return read_lengths(self._lens_file, self.get_all_tags(), key="data")
         if self.options.seq_order_seq_lens_file:
             return super()._sort_lengths()
         leader, tags = self.datasets[self._leader], self.get_all_tags()
-        self._arrange_part(leader, tags)
+        self._arrange_part(leader, tags, np.arange(len(tags)))
         lengths = leader.get_lengths(np.arange(len(tags)))
         return lengths.get("data", next(iter(lengths.values())))
 
@@ -144,18 +149,27 @@ class MetaDataset(Wrapper):
         else:
             super().init_seq_order(epoch, seq_list, seq_order)
             tags = self.corpus_tags(self.get_current_seq_order())
+        order = self.get_current_seq_order()
+        if others and self._leader not in others and leader.takes_given_order and not self._list_file:
+            leader.refuse_ambiguous_tags(tags, "they cannot be looked up by tag")
         for name, part in others.items():
-            order = self.get_current_seq_order().tolist()
-            self._arrange_part(part, [self._listed[name][index] for index in order] if self._list_file else tags)
+            own = [self._listed[name][index] for index in order.tolist()] if self._list_file else tags
+            self._arrange_part(part, own, order)
         return True
 
-    def _arrange_part(self, part: Dataset, tags: list[str]) -> None:
+    def _arrange_part(self, part: Dataset, tags: list[str], order: Array) -> None:
+        if len(self.datasets) == 1 and not self._list_file:  # nothing is joined, so tags may repeat
+            part.init_seq_order(self.epoch, seq_order=order.tolist())
+            return
         if missing := [tag for tag in tags if tag not in part._index_of_tag]:
             raise DataError(
                 f'dataset "{self.name}": "{part.name}" lacks the sequence "{missing[0]}" ({len(missing)} in all). '
                 "Add it there, or list the sequences that all parts have in seq_list_file."
             )
-        part.init_seq_order(self.epoch, seq_list=tags)
+        if self.order_maker.options.unique_seq_tags:
+            part.init_seq_order(self.epoch, seq_order=[part._index_of_tag[tag] for tag in tags])
+        else:
+            part.init_seq_order(self.epoch, seq_list=tags)
 
     def get_tags(self, seq_idx: Array) -> list[str]:
         return self.datasets[self._leader].get_tags(seq_idx)

@@ -68,6 +68,9 @@ class MultiProcDataset(Router, Delegating):
     def corpus_tags(self, indices: Array) -> list[str]:
         return self.parts[0].corpus_tags(indices)
 
+    def is_same_seq(self, index: int, other: int) -> bool:
+        return self.parts[0].is_same_seq(index, other)
+
     def get_all_tags(self) -> list[str]:
         return self.parts[0].get_all_tags()
 

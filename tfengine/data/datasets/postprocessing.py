@@ -92,6 +92,9 @@ class PostprocessingDataset(Delegating):
     def corpus_tags(self, indices: Array) -> list[str]:
         return self.dataset.corpus_tags(indices)
 
+    def is_same_seq(self, index: int, other: int) -> bool:
+        return self.dataset.is_same_seq(index, other)
+
     def use_workers(self, count: int, buffer_size: int = 0) -> None:
         """Several workers would each need a generator, which changes the draws. So one maps, and the others decode."""
         self.buffer_size = max(self.buffer_size, buffer_size)
