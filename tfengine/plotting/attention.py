@@ -13,6 +13,7 @@ from tfengine.errors import DataError, UserError, suggest
 from tfengine.network.nodes import Node
 from tfengine.network.planning import NetworkPlan, plan_network
 from tfengine.tensor import Dim, Tensor
+from tfengine.training.changed_layers import warn_of_changed_layers
 from tfengine.training.dumps import fetches_of, one_sequence
 from tfengine.training.feeding import make_provider
 from tfengine.training.job import Job
@@ -45,6 +46,7 @@ def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence
     batch = _batch_of(job, plan, dataset, seq)
     with Model(plan, settings.run, job.context) as model:
         model.start_from(settings, start)
+        warn_of_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         outputs = {path: emitted.outputs[plan.output_paths[path]] for path in paths}
         hidden = {path: emitted.attention[path] for path in paths if path in emitted.attention}

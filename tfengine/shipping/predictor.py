@@ -17,6 +17,7 @@ from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.network.beams import DEAD
 from tfengine.shipping.heads import find_head
 from tfengine.shipping.inputs import Inputs, padded
+from tfengine.training.changed_layers import warn_of_changed_layers
 from tfengine.training.decoding import end_labels_of
 from tfengine.training.job import Job
 from tfengine.training.model import Model
@@ -46,6 +47,7 @@ class Engine:
         self.model = Model(self.head.plan, settings, job.context)
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)
+        warn_of_changed_layers(job, self.head.plan, start)
         emitted = self.model.emit(training=False)
         self._checks = [report for report in emitted.reports if report.fatal]
         with self.model.graph.as_default():

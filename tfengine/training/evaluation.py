@@ -10,6 +10,7 @@ from tfengine.config.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.files import write_whole
+from tfengine.training.changed_layers import warn_of_changed_layers
 from tfengine.training.feeding import make_provider
 from tfengine.training.job import Job
 from tfengine.training.model import Model
@@ -68,6 +69,7 @@ def evaluate(job: Job) -> dict[str, Any]:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
+        warn_of_changed_layers(job, model.plan, start)
         evaluator = Evaluator(model, settings)
         scores = {name: evaluator.score(name, dataset, start.network_epoch) for name, dataset in datasets.items()}
     if (path := settings.output.eval_output_file) and context.rank == 0:

@@ -13,6 +13,7 @@ from tfengine.data.hdf_writer import HDFWriter
 from tfengine.errors import ConfigError
 from tfengine.options import call_with
 from tfengine.tensor import Tensor, TensorDict
+from tfengine.training.changed_layers import warn_of_changed_layers
 from tfengine.training.dumps import as_frames, fetches_of, one_sequence
 from tfengine.training.entry_file import Entry
 from tfengine.training.feeding import make_provider
@@ -53,6 +54,7 @@ def forward(job: Job) -> dict[str, Any]:
     provider = make_provider(dataset, start.network_epoch, plan, settings.data, batching, context.own_batches)
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
+        warn_of_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
         if undecided := [name for name in names if plan.output_paths[name] in emitted.beams]:

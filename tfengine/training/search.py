@@ -15,6 +15,7 @@ from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
 from tfengine.network.beams import DEAD
+from tfengine.training.changed_layers import warn_of_changed_layers
 from tfengine.training.decoding import emit_hypotheses, end_labels_of, target_key
 from tfengine.training.entry_file import Entry
 from tfengine.training.feeding import make_provider
@@ -50,6 +51,7 @@ def search(job: Job) -> dict[str, Any]:
     spell = speller.text if options.search_format == "jsonl" else speller.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
+        warn_of_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         with model.graph.as_default():
             fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}

@@ -51,13 +51,22 @@ def training_setup(settings: Settings, namespace: Mapping[str, Any], datasets: M
     classes = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
     values[_CLASS] = {name: cls for name, cls in classes.items() if hasattr(cls, "layer_class")}
     files = {name: dataset.source_files() for name, dataset in datasets.items()}
-    # A function in the network may read these, which can change without a change of its meaning.
-    steering = (known_keys() - _MODEL_KEYS) | {name for name in namespace if "dropout" in name.lower()}
-    return fingerprint(values, namespace, steering) | {
+    return _fingerprint(values, namespace) | {
         f"{name}/{_FILES}": f"{paths[0]}{', ...' * (len(paths) > 1)} ~{files_checksum(paths)}"
         for name, paths in files.items()
         if paths
     }
+
+
+def network_setup(settings: Settings, namespace: Mapping[str, Any]) -> dict[str, str]:
+    """The part of `training_setup` that describes the layers."""
+    return _fingerprint({"network": settings.network.network}, namespace)
+
+
+def _fingerprint(values: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, str]:
+    # A function in the network may read these, which can change without a change of its meaning.
+    steering = (known_keys() - _MODEL_KEYS) | {name for name in namespace if "dropout" in name.lower()}
+    return fingerprint(values, namespace, steering)
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,11 @@ class SetupChanges:
     def of_meaning(self, settings: Settings, plan: NetworkPlan) -> list[str]:
         """The changes after which the variables or the stored scores mean something else."""
         return [path for path in self.paths if self._alters_meaning(path, settings, plan)]
+
+    def of_layers(self) -> list[str]:
+        """The changes in the network that may alter what a layer computes."""
+        paths = [path for path in self.paths if _root(path) == "network"]
+        return [path for path in paths if not (_HARMLESS_IN_LAYER.search(path) or self._is_other_lstm_layout(path))]
 
     def refuse(self, settings: Settings, plan: NetworkPlan) -> None:
         """Raise if the run cannot resume from this checkpoint of its own, or would ignore a change."""

@@ -115,7 +115,10 @@ class Trainer:
             log.info(f'key "model" is not set, so the checkpoints are {self._prefix}.NNN')
         resumed = self._resume(start)
         if last_epoch and start.epoch >= last_epoch:
-            log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. Raise it to train on.")
+            anew = f" To count from epoch 1, pass {start.prefix} as import_model_train_epoch1 rather than load."
+            is_foreign = start != self._checkpoint(start.network_epoch, start.steps)
+            remedy = "Raise it to train on." + anew * is_foreign
+            log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. {remedy}")
             return
         if not start.is_within_epoch and (reason := self._logbook.reason_to_stop(start.epoch)):
             log.info(f"{reason} Raise early_stopping_patience to train on.")
