@@ -33,7 +33,7 @@ from tfengine.training.signals import StopRequest
 
 
 def check_config(config: Config, registry: Registry) -> Report:
-    notebook = Notebook(Report(config.path), ConfigSource(config.path))
+    notebook = Notebook(Report(config.path), ConfigSource(config.path), config.overrides)
     with ExitStack() as stack:
         with notebook.noting("limits"):
             stack.enter_context(applying(config.checked("limits", Mapping[str, float]) or {}))

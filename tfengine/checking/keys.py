@@ -1,7 +1,7 @@
 """Check a config's keys, each by itself."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,8 +22,8 @@ from tfengine.training.start_values import preloads
 class Notebook:
     """Puts errors into a report, each with its line."""
 
-    def __init__(self, report: Report, source: ConfigSource) -> None:
-        self.report, self.source = report, source
+    def __init__(self, report: Report, source: ConfigSource, overridden: Collection[str] = ()) -> None:
+        self.report, self.source, self._overridden = report, source, overridden
 
     @contextmanager
     def noting(self, key: str | None = None) -> Iterator[None]:
@@ -44,7 +44,9 @@ class Notebook:
             self.report.add(Finding(message=prefix + message, line=line, layer=error.layer, option=error.option))
             return
         key = named[1] if (named := re.match(r'(?:command line: )?key "(\w+)"', message)) else key
-        if key and not message.startswith("command line"):
+        if named and key in self._overridden and not (line or prefix or message.startswith("command line")):
+            message = f"command line: {message}"
+        if key and not message.startswith(("command line", "++")):
             line = line or self.source.line_of_key(key)
         self.report.add(Finding(message=prefix + message, line=line, key=key))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -125,5 +126,9 @@ class Config:
 
     def error(self, key: str, problem: str) -> ConfigError:
         """An error about one key, with the place where it was set."""
-        place = "command line" if key in self.overrides else self.path
-        return ConfigError(f'{place}: key "{key}": {problem}')
+        return ConfigError(self.placed(f'key "{key}": {problem}'))
+
+    def placed(self, message: str) -> str:
+        """The message after the file or, if it begins with a key that is overridden, after "command line"."""
+        named = re.match(r'key "(\w+)"', message)
+        return f"{'command line' if named and named[1] in self.overrides else self.path}: {message}"

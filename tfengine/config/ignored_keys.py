@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tfengine.config.config import Config
 from tfengine.config.digests import Digest
+from tfengine.config.key_hints import hint_for
 from tfengine.config.key_uses import KEYS_OF_COMMAND, idle_keys
 from tfengine.config.loading import FROM_DICT
 from tfengine.config.name_flow import keys_reached, lookups_of_modules
@@ -23,9 +24,14 @@ def refuse_ignored_keys(
     """`command` is one of `KEYS_OF_COMMAND`. `flags` has, by key, a flag that was given and takes the key's place."""
     for error in ignored_keys(config, settings, command, flags):
         raise error
-    for key, hint in ({} if config.path == FROM_DICT else ConfigSource(config.path).unused_keys(config)).items():
+    unused = {} if config.path == FROM_DICT else ConfigSource(config.path).unused_keys(config)
+    read_elsewhere = lookups_of_modules() if unused else set()
+    unused = {key: hint for key, hint in unused.items() if key not in read_elsewhere}
+    for key, hint in unused.items():
         if hint:
             log.warning(f'{config.path}: key "{key}" is unknown and has no effect.{hint}')
+    if command == "train" and (others := ", ".join(f'"{key}"' for key, hint in unused.items() if not hint)):
+        log.warning(f"{config.path}: nothing reads {others}.")
 
 
 def ignored_keys(
@@ -60,7 +66,7 @@ def _unknown_in_dict(config: Config) -> Iterator[ConfigError]:
 
 
 def _hint(key: str) -> str:
-    return f' Did you mean "{meant}"?' if (meant := nearest(key, known_keys())) else " Remove it."
+    return hint_for(key, known_keys(), 0.6) or " Remove it."
 
 
 def _why_ignored(

@@ -301,6 +301,16 @@ class Settings:
             yield OptionError("learning_rate_schedule", 'a cosine needs an end. Set "total_steps", or "num_epochs".')
         if self.run.mixed_precision == "float16" and self.update.gradient_nan_inf_filter:
             yield OptionError("gradient_nan_inf_filter", 'would hide the overflows of "float16". Use "bfloat16".')
+        rates, stages = self.rates, self.stages
+        # A warm-up may begin below the floor, and the network of an epoch may set a rate of its own.
+        highest = max([*rates.listed.values(), *([] if 1 in rates.listed else [rates.learning_rate])])
+        follows_control = rates.learning_rate_control != "constant" and not (stages.get_network or stages.pretrain)
+        if follows_control and rates.min_learning_rate > highest:
+            yield OptionError(
+                "min_learning_rate",
+                f"{rates.min_learning_rate:g} lies above the learning rate {highest:g}, so a decay would raise the "
+                "rate. Lower it.",
+            )
         has_dev = self.data.dev or "dev" in (self.data.eval_datasets or {})
         if checkpoints.early_stopping_patience and not (has_dev or checkpoints.best_epoch_measure):
             yield OptionError("early_stopping_patience", 'needs a score to watch. Set "dev", or "best_epoch_measure".')

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tfengine.config.config import Config
 from tfengine.config.digests import LOOKUP
+from tfengine.config.key_hints import hint_for
 from tfengine.config.settings import known_keys
-from tfengine.errors import ConfigError, nearest
+from tfengine.errors import ConfigError
 
 
 class ConfigSource:
@@ -42,7 +43,7 @@ class ConfigSource:
         return self._lines_of_keys.get(key)
 
     def unused_keys(self, config: Config) -> dict[str, str]:
-        """The names that the file sets and nothing reads, each with a hint at any known key that is near."""
+        """The names that the file sets and nothing reads, each with a hint at what may be meant."""
         nodes, known = list(ast.walk(self.tree)), known_keys()
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         # A formula or a function may look a key up by its name, once the network is built.
@@ -54,8 +55,7 @@ class ConfigSource:
             is_set = key in self._lines_of_keys and key not in config.overrides
             is_value = not key.startswith("_") and not isinstance(value, types.ModuleType | type)
             if is_set and is_value and key not in known | read | config.keys_asked_for:
-                match = nearest(key, known - {"epoch"}, cutoff=0.8)
-                unused[key] = f' Did you mean "{match}"?' if match else ""
+                unused[key] = hint_for(key, known - {"epoch"}, 0.8)
         return unused
 
     def line_of_layer(self, layer: str, option: str | None) -> int | None:
