@@ -23,6 +23,7 @@ PARTS: dict[str, Callable[[Bench], Iterable[str]]] = {
     "growth": benchmark_options.growth,
     "recompute": benchmark_options.recompute,
     "precision": benchmark_options.precision,
+    "batch_invariance": benchmark_options.batch_invariance,
     "ranks": benchmark_ranks.run,
     "provider": lambda bench: benchmark_data.run(bench.work, bench.python_of("returnn"), bench.python_of("torch")),
 }

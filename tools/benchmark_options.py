@@ -44,5 +44,20 @@ def precision(bench: Bench) -> Iterator[str]:
         )
 
 
+def batch_invariance(bench: Bench) -> Iterator[str]:
+    """The default against RETURNN's padded results, on the workloads whose training graphs differ between the two."""
+    timers = {
+        "a step of a Conformer": functools.partial(
+            _profile, bench, "sized", "step_ms", *_keys("kind=conformer depth=6 length=200")
+        ),
+        "an epoch of short_sequences": functools.partial(bench.epoch, TFENGINE, "short_sequences"),
+    }
+    for title, timer in timers.items():
+        alone, padded = (
+            run.seconds for run in bench.rounds(timer, functools.partial(timer, "++batch_invariant=False"))
+        )
+        yield f"{title}: {alone:.3f} s, and {padded:.3f} s with batch_invariant=False ({alone / padded - 1:+.1%})"
+
+
 def _keys(pairs: str) -> list[str]:
     return [f"++{pair}" for pair in pairs.split()]
