@@ -53,9 +53,8 @@ def batch_invariance(bench: Bench) -> Iterator[str]:
         "an epoch of short_sequences": functools.partial(bench.epoch, TFENGINE, "short_sequences"),
     }
     for title, timer in timers.items():
-        alone, padded = (
-            run.seconds for run in bench.rounds(timer, functools.partial(timer, "++batch_invariant=False"))
-        )
+        runs = bench.rounds(timer, functools.partial(timer, "++batch_invariant=False"))
+        alone, padded = (run.seconds for run in runs)
         yield f"{title}: {alone:.3f} s, and {padded:.3f} s with batch_invariant=False ({alone / padded - 1:+.1%})"
 
 

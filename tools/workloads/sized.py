@@ -1,4 +1,5 @@
-# A network of any depth on sequences of any length: ++kind lstm|transformer|conformer ++depth N ++length N ++marked True
+# A network of any depth on sequences of any length:
+# ++kind lstm|transformer|conformer ++depth N ++length N ++marked True
 from tfengine.blocks import blstm_encoder, conformer_encoder, transformer_encoder
 
 depth, length = config.int("depth", 3), config.int("length", 100)
