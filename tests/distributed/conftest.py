@@ -48,8 +48,9 @@ class Ranks:
     @staticmethod
     def processes():
         """Those that run in this test's folder."""
-        here = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == os.getcwd()]
-        return [process for process in here if process.pid != os.getpid() and "config.py" in process.cmdline()]
+        every = psutil.process_iter(["cwd", "cmdline"])  # None for a process that ends meanwhile
+        here = [process for process in every if process.info["cwd"] == os.getcwd() and process.pid != os.getpid()]
+        return [process for process in here if "config.py" in (process.info["cmdline"] or ())]
 
 
 @pytest.fixture(params=["tcp", "horovod"])
