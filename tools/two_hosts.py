@@ -99,7 +99,8 @@ def check(transport: str, folder: Path, expected_scores: list[str]) -> None:
     require(scores_in((folder / "log").read_text()) == expected_scores, f"one process scores {expected_scores}", folder)
     print(f"{transport}: two hosts trained one model, with the scores of one process")
 
-    jobs, deadline = start(transport, folder, "++num_epochs", "100000"), time.monotonic() + 180
+    jobs = start(transport, folder, "++model", f"{transport}/cut", "++num_epochs", "100000")
+    deadline = time.monotonic() + 180
     while not scores_in((folder / "log").read_text()):
         require(time.monotonic() < deadline and jobs[0].poll() is None, "training did not start", folder)
         time.sleep(0.1)
