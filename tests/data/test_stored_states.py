@@ -1,4 +1,4 @@
-"""Provider states that tfengine 0.1.0 stored, each with the tags that it gave before and after."""
+"""Stored provider states, each with the tags that it gave before and after."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,8 @@ from tests.data.compositions import combined, distributed, hdf
 from tfengine.data import batches, init_dataset
 
 pytestmark = pytest.mark.usefixtures("files")
-STORED = json.loads((Path(__file__).parents[1] / "fixtures" / "provider-states-format-1.json").read_text())
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STORED = json.loads((FIXTURES / "provider-states-format-1.json").read_text())
 SHUFFLED = {"seq_ordering": "random", "partition_epoch": 2}
 
 
@@ -46,3 +47,9 @@ def test_an_epoch_whose_order_was_corrected_starts_over(caplog):
     spec = combined(**SHUFFLED)
     assert tags_of(resumed(spec, STORED["combined"]["state"])) == tags_of(batches(spec, epoch=2))
     assert "starts over" in caplog.text
+
+
+def test_format_2():
+    stored = json.loads((FIXTURES / "provider-state-format-2.json").read_text())
+    assert stored["state"]["format"] == 2
+    assert tags_of(resumed(combined(**SHUFFLED), stored["state"])) == stored["rest"]
