@@ -10,12 +10,11 @@ from tfengine.checkpoints.files import exists, remove_checkpoint
 from tfengine.checkpoints.names import Start, saved
 from tfengine.checkpoints.rate_file import History
 from tfengine.checkpoints.state import STATE
-from tfengine.config.settings import CheckpointSettings
+from tfengine.config.settings import TEST_SCORES, CheckpointSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
 
 log = logging.getLogger(__name__)
-_OF_TEST_SET = ("eval_score", "eval_error")
 
 
 def remove_step_checkpoints(model: str, newest: Start) -> None:
@@ -65,9 +64,7 @@ class Cleanup:
         ]
         epochs = [start.epoch for start in ours if exists(str(start.prefix))]
         scores = {
-            epoch: {
-                f"{key} {number}": value for key, value in record.scores.items() if not key.startswith(_OF_TEST_SET)
-            }
+            epoch: {f"{key} {number}": value for key, value in record.scores.items() if not key.startswith(TEST_SCORES)}
             for number, run in enumerate(by_setup(history))
             for epoch, record in run.items()
         }

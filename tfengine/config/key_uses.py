@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfengine.config.settings import (
+    OPTIMIZER_FLAGS,
     NetworkSettings,
     RankSettings,
     RateSettings,
@@ -13,7 +14,6 @@ from tfengine.config.settings import (
     keys_of,
 )
 
-_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 _ANY = {"task", "limits"}
 _JOB = {*_ANY, "startup_callback", "log", "log_verbosity"}
 _STAGES = {*keys_of(StageSettings)} - {"pretrain_learning_rate"}
@@ -109,9 +109,9 @@ def _of_network(settings: Settings, _: str) -> Idle:
 
 def _of_optimizer(settings: Settings, _: str) -> Idle:
     update = settings.update
-    flags = [flag for flag in _FLAGS if getattr(update, flag)]
+    flags = [flag for flag in OPTIMIZER_FLAGS if getattr(update, flag)]
     if update.optimizer:
-        yield list(_FLAGS), _because_of("optimizer")
+        yield list(OPTIMIZER_FLAGS), _because_of("optimizer")
     elif flags:
         yield flags[1:], _because_of(flags[0])
     options: Mapping[str, Any] = update.optimizer if isinstance(update.optimizer, Mapping) else {}

@@ -1,6 +1,5 @@
 """Every config key that the engine reads, with its type and default. docs/config.rst explains them."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -15,11 +14,15 @@ from tfengine.options import check_range, option_types, parse_nested
 LATEST_BEHAVIOR_VERSION = 38
 T = TypeVar("T")
 PerKey = int | Mapping[str, int]
+OPTIMIZER_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
+"""The keys that choose an optimizer. The first that is set wins."""
+TEST_SCORES = ("eval_score", "eval_error")
+"""How the names of the test set's scores begin."""
 
 
 def _refuse_test_scores(key: str, measures: Sequence[str]) -> None:
     for name in measures:
-        if re.match(r"eval_(score|error)", name):
+        if name.startswith(TEST_SCORES):
             raise OptionError(
                 key, f'"{name}" is of the test set, which must not shape the model. Use a score of "dev".'
             )

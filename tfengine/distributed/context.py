@@ -17,7 +17,7 @@ from tfengine.distributed.collectives import Collectives
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.nccl import Nccl
 from tfengine.distributed.options import DistributedOptions, without_prefix
-from tfengine.distributed.secret import how_to_share, sign
+from tfengine.distributed.secret import SIGNATURE_BYTES, how_to_share, sign
 from tfengine.distributed.shared_memory import LEAST_FLOATS, SharedMemory
 from tfengine.distributed.transports import Transport
 from tfengine.distributed.watchdog import Watchdog
@@ -29,7 +29,6 @@ from tfengine.tensorflow_errors import describe_failure, is_out_of_memory
 T = TypeVar("T")
 SEED_STRIDE = 16127
 _LARGEST_MESSAGE = 1 << 22  # in int32
-_SIGNATURE_BYTES = 32
 
 
 class DistributedContext:
@@ -83,8 +82,12 @@ class DistributedContext:
     @property
     def placement(self) -> Placement:
         """Where the training data stands among the ranks."""
+        return self.placement_of(self.rank, self.num_ranks)
+
+    def placement_of(self, rank: int, num_ranks: int) -> Placement:
+        """That of any rank, also in a job of another size."""
         by_seed = self.options.dataset_distribution == "random_seed_offset"
-        return Placement(self.rank, self.num_ranks, self.rank * SEED_STRIDE if by_seed else 0)
+        return Placement(rank, num_ranks, rank * SEED_STRIDE if by_seed else 0)
 
     @property
     def own_batches(self) -> slice:
@@ -178,7 +181,7 @@ class DistributedContext:
 
     def _unpickle(self, message: memoryview, rank: int) -> Any:
         """Unpickling can run code, and not every transport keeps strangers out."""
-        signature, pickled = message[:_SIGNATURE_BYTES], message[_SIGNATURE_BYTES:]
+        signature, pickled = message[:SIGNATURE_BYTES], message[SIGNATURE_BYTES:]
         if not hmac.compare_digest(signature, sign(self._key, pickled)):
             raise UserError(f"a message from rank {rank} is not signed with this job's secret. {how_to_share()}")
         return pickle.loads(pickled)

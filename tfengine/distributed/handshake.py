@@ -12,10 +12,10 @@ import socket
 import threading
 from collections.abc import Callable, Collection
 
-from tfengine.distributed.secret import sign
+from tfengine.distributed.secret import SIGNATURE_BYTES, sign
 
 LOOPBACK = "127.0.0.1"
-_CHALLENGE_BYTES = _SIGNATURE_BYTES = 32
+_CHALLENGE_BYTES = 32
 _RANK_BYTES = 4
 _HANDSHAKE_SECONDS, _POLL_SECONDS = 30.0, 0.05
 _MOST_PENDING = 256
@@ -98,7 +98,7 @@ class Door:
         connection.settimeout(_HANDSHAKE_SECONDS)
         connection.sendall(ours := secrets.token_bytes(_CHALLENGE_BYTES))
         rank, theirs, signature = (
-            _receive(connection, size) for size in (_RANK_BYTES, _CHALLENGE_BYTES, _SIGNATURE_BYTES)
+            _receive(connection, size) for size in (_RANK_BYTES, _CHALLENGE_BYTES, SIGNATURE_BYTES)
         )
         if not hmac.compare_digest(signature, sign(self._key, b"caller", self._purpose, rank, ours, theirs)):
             with self._lock:
@@ -121,7 +121,7 @@ def knock(host: str, port: int, key: bytes, purpose: str, own_rank: int) -> sock
         rank = own_rank.to_bytes(_RANK_BYTES, "little")
         connection.sendall(rank + ours + sign(key, b"caller", purpose.encode(), rank, theirs, ours))
         try:
-            signature = _receive(connection, _SIGNATURE_BYTES)
+            signature = _receive(connection, SIGNATURE_BYTES)
         except ConnectionError:
             raise RefusedError from None
         if not hmac.compare_digest(signature, sign(key, b"listener", purpose.encode(), rank, theirs, ours)):

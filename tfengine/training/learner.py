@@ -9,9 +9,7 @@ from tfengine.checkpoints.state import RankState
 from tfengine.config.settings import DataSettings
 from tfengine.config.stages import Stage, are_alike
 from tfengine.data import Dataset, FeedDictDataProvider
-from tfengine.data.placement import Placement
 from tfengine.data.takeover import Takeover, common_position, is_taken_over
-from tfengine.distributed.context import SEED_STRIDE
 from tfengine.errors import DataError
 from tfengine.training.datasets import Datasets
 from tfengine.training.evaluation import Evaluator
@@ -106,8 +104,8 @@ class Learner:
 
     def _open_share(self, epoch: int, rank: int, num_ranks: int) -> FeedDictDataProvider:
         """The batches of that rank, which need not be this one."""
-        data, by_seed = self.job.settings.data, self.job.context.options.dataset_distribution == "random_seed_offset"
-        if (placement := Placement(rank, num_ranks, rank * SEED_STRIDE if by_seed else 0)) != self.dataset.placement:
+        data = self.job.settings.data
+        if (placement := self.job.context.placement_of(rank, num_ranks)) != self.dataset.placement:
             self.dataset.set_placement(placement)
         part = slice(rank, None, num_ranks) if self._is_sliced else None
         return make_provider(self.dataset, epoch, self.model.plan, data, training_limits(data), part)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from tfengine.checkpoints.best import find_score
-from tfengine.config.settings import Settings
+from tfengine.config.settings import TEST_SCORES, Settings
 from tfengine.errors import ConfigError, nearest, suggest
 
 
@@ -31,7 +31,7 @@ def _unknown(settings: Settings, exists: Callable[[str], bool], scores: Collecti
         "learning_rate_control_error_measure": () if is_constant else settings.rates.measures,
         "best_epoch_measure": [best] if best else (),
     }
-    allowed = [score for score in scores if not score.startswith(("eval_score", "eval_error"))]
+    allowed = [score for score in scores if not score.startswith(TEST_SCORES)]
     return [
         ConfigError(f'key "{key}": there is no score "{name}". {suggest(name, allowed)}')
         for key, names in measures.items()

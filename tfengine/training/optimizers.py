@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, final
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.config.settings import UpdateSettings
+from tfengine.config.settings import OPTIMIZER_FLAGS, UpdateSettings
 from tfengine.errors import ConfigError, OptionError, suggest
 from tfengine.options import check_range, option_types, parse_options
 from tfengine.tensor.tensor import Raw
@@ -219,12 +219,11 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     **dict.fromkeys(["sgd", "gradientdescent", "momentum"], GradientDescent),
     **{"adam": Adam, "nadam": Nadam, "rmsprop": RmsProp, "adagrad": Adagrad, "adadelta": Adadelta},
 }
-_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 
 
 def choose_optimizer(settings: UpdateSettings, behavior_version: int) -> Optimizer:
     """From the key `optimizer`, or else from the first of the older flags that is set."""
-    flag = next((name for name in _FLAGS if getattr(settings, name)), None)
+    flag = next((name for name in OPTIMIZER_FLAGS if getattr(settings, name)), None)
     options: dict[str, Any]
     if settings.optimizer:
         options = {"class": settings.optimizer} if isinstance(settings.optimizer, str) else dict(settings.optimizer)

@@ -1,8 +1,6 @@
 """One pass over a dataset: hand out its batches, and keep count of what happened."""
 
 import logging
-import resource
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -16,6 +14,7 @@ from tfengine.data.takeover import Takeover
 from tfengine.errors import DataError, NetworkError
 from tfengine.network.emission import Emitted
 from tfengine.progress import Progress
+from tfengine.training.hardware import peak_memory
 from tfengine.training.model import Batch, Model, name_some
 from tfengine.training.scores import Scores
 from tfengine.training.stalls import StallWatch
@@ -224,5 +223,5 @@ class Pass:
         for problem, tags in self.result.reported.items():
             log.warning(f"{self.title}, {problem}: {len(tags)} sequence{'s' * (len(tags) > 1)}, {name_some(tags)}")
         if self._settings.tf_log_memory_usage:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            peak = peak_memory(on_gpu=False) / 2**20
             log.info(f"{self.title}: peak host memory {peak:,.0f} MiB")

@@ -102,7 +102,7 @@ class SetupChanges:
     def of_layers(self) -> list[str]:
         """The changes in the network that may alter what a layer computes."""
         paths = [path for path in self.paths if _root(path) == "network"]
-        return [path for path in paths if not (_HARMLESS_IN_LAYER.search(path) or self._is_other_lstm_layout(path))]
+        return [path for path in paths if self._alters_layer(path)]
 
     def refuse(self, settings: Settings, plan: NetworkPlan) -> None:
         """Raise if the run cannot resume from this checkpoint of its own, or would ignore a change."""
@@ -150,8 +150,7 @@ class SetupChanges:
     def _alters_meaning(self, path: str, settings: Settings, plan: NetworkPlan) -> bool:
         root = _root(path)
         if root == "network":
-            is_harmless = _HARMLESS_IN_LAYER.search(path) or self._is_other_lstm_layout(path)
-            return not is_harmless and self._is_of_trained_layer(path, plan)
+            return self._alters_layer(path) and self._is_of_trained_layer(path, plan)
         if root in _MODEL_KEYS:
             return not path.endswith("/available_for_inference")
         if _HARMLESS_IN_DATASET.search(path):
@@ -167,6 +166,9 @@ class SetupChanges:
             and (root in ("dev", "eval_datasets") or path.endswith(_FILES))
             and self._is_on_both_sides(owner)
         )
+
+    def _alters_layer(self, path: str) -> bool:
+        return not (_HARMLESS_IN_LAYER.search(path) or self._is_other_lstm_layout(path))
 
     def _is_other_lstm_layout(self, path: str) -> bool:
         """Loading converts between the plain LSTM units. Their default forget biases differ, though."""
