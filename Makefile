@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 MARKS ?= not thorough
-PATCHES := tfengine/distributed/horovod_patches
+PATCHES := tfengine/distributed/horovod_install/patches
+NUMPY_TESTS := $(filter-out %/corpora/ %/__pycache__/,$(sort $(dir $(wildcard tests/data/*/test_*.py)))) $(wildcard tests/data/test_*.py)
 
 .PHONY: demo docs test test-all test-cluster test-data lint format
 
@@ -11,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
 test: lint docs test-data $(VENV)/.installed-horovod
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 --ignore-glob 'tests/data/test_*' -m '$(MARKS)'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
 
 # Reads every page anew: one that is unchanged may link to one that is gone.
 docs: $(VENV)/.installed-dev
@@ -26,7 +27,7 @@ test-cluster: $(VENV)/.installed-dev
 
 # The data package has to work with NumPy and h5py alone, so its tests run where nothing else is installed.
 test-data: $(VENV)-data/.installed
-	$(VENV)-data/bin/pytest tests/data --ignore tests/data/corpora_tests
+	$(VENV)-data/bin/pytest $(NUMPY_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

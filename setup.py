@@ -13,8 +13,8 @@ setup(
         "tfengine": [
             "py.typed",
             "arithmetic/kernels/*",
-            "distributed/nccl_op/*",
-            "distributed/horovod_patches/added/*.h",
+            "distributed/transports/nccl_op/*",
+            "distributed/horovod_install/patches/added/*.h",
         ]
     },
 )

@@ -3,11 +3,11 @@
 import importlib
 from typing import Any, TypeVar
 
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.layout import fill_padding
-from tfengine.network.loss import Loss, LossSums
-from tfengine.network.registry import Registry
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.layout import fill_padding
+from tfengine.network.protocol.loss import Loss, LossSums
+from tfengine.network.protocol.registry import Registry
 
 __all__ = [
     "EmitContext",

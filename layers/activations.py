@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
-from tfengine.network.contexts import EmitContext
-from tfengine.network.expressions import evaluate, is_elementwise
-from tfengine.network.layer import Plan
-from tfengine.network.layout import fill_padding, zero_padding
-from tfengine.network.locality import vouched
-from tfengine.network.logits import CARRYING, logits_of
-from tfengine.network.singularities import with_finite_padding
-from tfengine.network.users_code import run_users_code
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.finite_padding import with_finite_padding
+from tfengine.network.protocol.layer import Plan
+from tfengine.network.protocol.layout import fill_padding, zero_padding
+from tfengine.network.protocol.logits import CARRYING, logits_of
+from tfengine.network.user_code.expressions import evaluate, is_elementwise
+from tfengine.network.user_code.locality import vouched
+from tfengine.network.user_code.per_sequence import run_users_code
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 

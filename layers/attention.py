@@ -13,11 +13,11 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.dot import contract
 from tfengine.layers.linear import input_size, projector, with_features
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.layout import arrange, fill_padding
-from tfengine.network.padding import needed_rows
+from tfengine.network.plan.padding import needed_rows
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis

@@ -13,10 +13,10 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST, Activated, Activation, activate
 from tfengine.layers.linear import input_size
 from tfengine.layers.windows import Padding, Window, make_windows
-from tfengine.network.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, Param, Plan
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axes

@@ -6,10 +6,10 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import arrange, fit_axis
-from tfengine.network.padding import as_if_alone
+from tfengine.network.plan.padding import as_if_alone
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import Layer, Plan
+from tfengine.network.protocol.layout import arrange, fit_axis
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 from tfengine.errors import OptionError, UserError
-from tfengine.network.alignment import match_axes
-from tfengine.network.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.layer import MultiSourceLayer, Plan
-from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.protocol.alignment import match_axes
+from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.protocol.layer import MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw

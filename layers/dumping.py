@@ -6,8 +6,8 @@ from typing import final
 
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import only_source
-from tfengine.network.contexts import Dump, EmitContext, InferContext
-from tfengine.network.layer import MultiSourceLayer, Plan
+from tfengine.network.protocol.contexts import Dump, EmitContext, InferContext
+from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 

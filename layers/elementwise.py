@@ -9,11 +9,11 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.activations import Activated, Activation, activate, is_tame
-from tfengine.network.alignment import common_layout
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.layout import align, arrange
-from tfengine.network.singularities import with_finite_padding
+from tfengine.network.protocol.alignment import common_layout
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.finite_padding import with_finite_padding
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.layout import align, arrange
 from tfengine.tensor import Tensor
 from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw

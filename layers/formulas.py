@@ -10,13 +10,13 @@ from typing import Any, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.network.alignment import common_layout, match_axes
-from tfengine.network.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.expressions import evaluate, free_names, is_elementwise
-from tfengine.network.layer import MultiSourceLayer, Plan
-from tfengine.network.layout import align, arrange
-from tfengine.network.out_type import OutType
-from tfengine.network.rewrites import STEP_NUMBER
+from tfengine.network.plan.rewrites import STEP_NUMBER
+from tfengine.network.protocol.alignment import common_layout, match_axes
+from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.protocol.layer import MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import align, arrange
+from tfengine.network.protocol.out_type import OutType
+from tfengine.network.user_code.expressions import evaluate, free_names, is_elementwise
 from tfengine.options import call_offering, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis

@@ -7,10 +7,10 @@ from typing import Literal, final
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.extra_axes import spread
-from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.extra_axes import spread
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis

@@ -6,11 +6,11 @@ from typing import final
 
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import Activated, Activation, activate, is_tame
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import arrange
-from tfengine.network.padding import needed_rows
+from tfengine.network.plan.padding import needed_rows
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, Param, Plan
+from tfengine.network.protocol.layout import arrange
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 

@@ -7,10 +7,10 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import arrange, count_valid, fill_padding
+from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, Param, Plan
+from tfengine.network.protocol.layout import arrange, count_valid, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes

@@ -7,10 +7,10 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.indexing import gather, limits_of, per_sequence, whole_numbers, with_one_more
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import align, arrange, fill_padding, fit_axis
-from tfengine.network.padding import as_if_alone
+from tfengine.network.plan.padding import as_if_alone
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import Layer, Plan
+from tfengine.network.protocol.layout import align, arrange, fill_padding, fit_axis
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes, resolve_axis, with_batch_axis

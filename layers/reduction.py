@@ -10,10 +10,10 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.indexing import with_one_more
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import align, arrange, count_valid, fill_padding, zero_padding
-from tfengine.network.logits import log_softmax, softmax
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import Layer, Plan
+from tfengine.network.protocol.layout import align, arrange, count_valid, fill_padding, zero_padding
+from tfengine.network.protocol.logits import log_softmax, softmax
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind

@@ -8,12 +8,12 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import safe_log
-from tfengine.network.beams import DEAD, Beam
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.extra_axes import spread
-from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import arrange
-from tfengine.network.logits import carried
+from tfengine.network.protocol.beams import DEAD, Beam
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.extra_axes import spread
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.logits import carried
 from tfengine.options import call_offering, check_range, parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis

@@ -7,10 +7,10 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import gather
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import arrange, fill_padding
-from tfengine.network.padding import as_if_alone
+from tfengine.network.plan.padding import as_if_alone
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import Layer, Plan
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis

@@ -11,9 +11,9 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import gather, with_one_more
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, Plan
-from tfengine.network.layout import arrange, fill_padding
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import Layer, Plan
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, unit_axes, with_batch_axis
 from tfengine.tensor.dim import DimKind

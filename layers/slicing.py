@@ -8,11 +8,11 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.alignment import common_layout
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import align, arrange, fit_axis
-from tfengine.network.padding import as_if_alone
+from tfengine.network.plan.padding import as_if_alone
+from tfengine.network.protocol.alignment import common_layout
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import align, arrange, fit_axis
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis

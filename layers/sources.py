@@ -9,9 +9,9 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.indexing import only_source
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import MultiSourceLayer, Param, Plan
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.dim import DimKind

@@ -8,11 +8,11 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import Activated, Activation, activate
 from tfengine.layers.linear import input_size
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, Param, Plan
-from tfengine.network.layout import arrange
-from tfengine.network.padding import as_if_alone
+from tfengine.network.plan.padding import as_if_alone
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, Param, Plan
+from tfengine.network.protocol.layout import arrange
 from tfengine.options import check_range
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw

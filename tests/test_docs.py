@@ -14,8 +14,9 @@ import pytest
 
 from tests.conftest import BASE_CONFIG
 from tests.made_up import write_recordings, write_words
+from tests.paths import ROOT
 from tfengine.backend import tf
-from tfengine.checkpoints.files import write_checkpoint
+from tfengine.checkpoints.bundle import write_checkpoint
 from tfengine.cli.commands import COMMANDS
 from tfengine.cli.main import make_parser
 from tfengine.config.overrides import split_overrides
@@ -23,7 +24,7 @@ from tfengine.data import write_hdf
 from tfengine.distributed import DistributedContext, HostTransport, Launch
 from tfengine.errors import UserError
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 PAGES = {path.stem: path.read_text() for path in [*sorted(DOCS.glob("*.rst")), DOCS.parent / "README.rst"]}
 
 

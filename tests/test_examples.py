@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import soundfile
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+from tests.paths import ROOT
+
+EXAMPLES = ROOT / "examples"
 
 
 def script(path, *arguments):

@@ -13,15 +13,15 @@ import numpy as np
 import pytest
 from layer_examples import EXTERN_DATA, LAYERS, LOSSES, example_of, network_with
 
-from tfengine.checkpoints.index import stored_shapes
-from tfengine.checkpoints.rate_file import read_history, write_history
+from tfengine.checkpoints.bundle_index import stored_shapes
+from tfengine.checkpoints.learning_rate_file import read_history, write_history
+from tfengine.config.keys.settings import NetworkSettings
 from tfengine.config.overrides import parse_value, split_overrides
-from tfengine.config.settings import NetworkSettings
 from tfengine.data import batches
 from tfengine.data.corpora.vocabularies.files import read_vocabulary
 from tfengine.errors import UserError
 from tfengine.layers import registry
-from tfengine.network.planning import plan_network
+from tfengine.network.plan.planning import plan_network
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.axes import resolve_axis
 

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
-from tfengine.cli.run import load_for_rank, run_alone, run_ranks
 from tfengine.config import Config
 from tfengine.config.loading import config_from_dict
 from tfengine.distributed import Launch
 from tfengine.errors import ConfigError, Stopped
-from tfengine.shipping.predictor import Predictor
-from tfengine.training.signals import StopRequest
+from tfengine.inference.predictor import Predictor
+from tfengine.runner.run import load_for_rank, run_alone, run_ranks
+from tfengine.runtime.signals import StopRequest
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 # A running config has the process's import hook and log handlers to itself.

@@ -3,6 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Container, Sequence
+from typing import TextIO
+
+
+def encodable(text: str, stream: TextIO) -> str:
+    """Escape the characters that the stream's encoding lacks, so that printing them cannot fail."""
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def visible(text: str) -> str:

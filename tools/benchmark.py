@@ -10,22 +10,18 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import benchmark_data
-import benchmark_options
-import benchmark_race
-import benchmark_ranks
-import workload_data
-from bench import PEERS, TFENGINE, TOOLS, Bench
+from benchmarks import peers, provider, ranks, speed_options, workload_data
+from benchmarks.timing import PEERS, TFENGINE, TOOLS, Bench
 
 PARTS: dict[str, Callable[[Bench], Iterable[str]]] = {
-    **{name: functools.partial(benchmark_race.training, name) for name in benchmark_race.WEIGHTS_PER_FRAME},
-    "start_up": benchmark_race.start_up,
-    "growth": benchmark_options.growth,
-    "recompute": benchmark_options.recompute,
-    "precision": benchmark_options.precision,
-    "batch_invariance": benchmark_options.batch_invariance,
-    "ranks": benchmark_ranks.run,
-    "provider": lambda bench: benchmark_data.run(bench.work, bench.python_of("returnn"), bench.python_of("torch")),
+    **{name: functools.partial(peers.training, name) for name in peers.WEIGHTS_PER_FRAME},
+    "start_up": peers.start_up,
+    "growth": speed_options.growth,
+    "recompute": speed_options.recompute,
+    "precision": speed_options.precision,
+    "batch_invariance": speed_options.batch_invariance,
+    "ranks": ranks.run,
+    "provider": lambda bench: provider.run(bench.work, bench.python_of("returnn"), bench.python_of("torch")),
 }
 
 

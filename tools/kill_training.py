@@ -17,9 +17,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tfengine.checkpoints.rate_file import read_history
-from tfengine.monitoring.events import event_of, split_events
-from tfengine.monitoring.metrics import read_metrics
+from tfengine.checkpoints.learning_rate_file import read_history
+from tfengine.monitoring.metrics_file import read_metrics
+from tfengine.monitoring.tensorboard_events import event_of, split_events
 
 CONFIG = Path(__file__).resolve().parent / "workloads" / "stateful.py"
 TFENGINE = [sys.executable, "-m", "tfengine", str(CONFIG)]

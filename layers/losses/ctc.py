@@ -16,10 +16,10 @@ from tfengine.layers.losses.frames import (
     require_probabilities,
     within_classes,
 )
-from tfengine.network.contexts import EmitContext
-from tfengine.network.layout import arrange
-from tfengine.network.logits import feature_logits
-from tfengine.network.loss import Loss, LossSums
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.logits import feature_logits
+from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.options import check_range, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw

@@ -7,9 +7,9 @@ from typing import Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.losses.frames import count_frames, label_sequences
-from tfengine.network.beams import DEAD
-from tfengine.network.contexts import EmitContext
-from tfengine.network.loss import Loss, LossSums
+from tfengine.network.protocol.beams import DEAD
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 

@@ -4,10 +4,10 @@ from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.contexts import EmitContext
-from tfengine.network.layout import arrange, count_valid, padding_mask
-from tfengine.network.logits import feature_logits
-from tfengine.network.loss import LossSums
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layout import arrange, count_valid, padding_mask
+from tfengine.network.protocol.logits import feature_logits
+from tfengine.network.protocol.loss import LossSums
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 

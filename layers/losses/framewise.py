@@ -17,10 +17,10 @@ from tfengine.layers.losses.frames import (
     row_sums,
     within_classes,
 )
-from tfengine.network.contexts import EmitContext
-from tfengine.network.layout import fill_padding
-from tfengine.network.logits import feature_logits, logits_of
-from tfengine.network.loss import Loss, LossSums
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layout import fill_padding
+from tfengine.network.protocol.logits import feature_logits, logits_of
+from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.options import check_range
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw

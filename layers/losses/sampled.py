@@ -8,8 +8,8 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.losses.frames import Frames, check_frames, row_sums
 from tfengine.layers.losses.framewise import CrossEntropyLoss
-from tfengine.network.contexts import EmitContext
-from tfengine.network.loss import Loss, LossSums
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.options import check_range
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.layers.recurrent.unit import Initializers, Project, Unit, Weights
-from tfengine.network.contexts import EmitContext
-from tfengine.network.layer import Param
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layer import Param
 from tfengine.tensor.tensor import Raw
 
 _GATES = ("i_gate", "j_gate", "f_gate", "o_gate")

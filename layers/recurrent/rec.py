@@ -12,10 +12,10 @@ from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.layers.recurrent.unit import Initializers, Unit
 from tfengine.layers.recurrent.units import UNITS, StandardLstm
-from tfengine.network.contexts import EmitContext, InferContext
-from tfengine.network.initializers import Initializer
-from tfengine.network.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.layout import arrange
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import arrange
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from tfengine.network.contexts import EmitContext
-from tfengine.network.initializers import Draw, Initializer, stacked
-from tfengine.network.layer import Param
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.initializers import Draw, Initializer, stacked
+from tfengine.network.protocol.layer import Param
 from tfengine.tensor.tensor import Raw
 
 Project = Callable[[Raw, Raw], Raw]

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, final
 from tfengine.backend import tf
 from tfengine.layers.recurrent.norm_lstm import NormLstm
 from tfengine.layers.recurrent.unit import Initializers, Project, Unit, Weights
-from tfengine.network.contexts import EmitContext
-from tfengine.network.layer import Param
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layer import Param
 from tfengine.options import check_range
 from tfengine.tensor.tensor import Raw
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_fault
 from tfengine.arithmetic.gpu import GpuArithmetic
-from tfengine.training import hardware
+from tfengine.runtime import hardware
 
 
 def cudnn_by_its_equations(steps, gates, *, input, input_h, params, **_):

@@ -10,7 +10,7 @@ from tests.networks import assert_close
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.plain import Arithmetic
-from tfengine.training.hypotheses import edit_distance
+from tfengine.inference.hypotheses import edit_distance
 
 FORMS = (GpuArithmetic(), Arithmetic())
 CLASSES = 4

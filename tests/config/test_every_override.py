@@ -10,11 +10,11 @@ import pytest
 
 import tfengine
 from tfengine.cli.commands import COMMANDS
-from tfengine.config.ignored_keys import ignored_keys
-from tfengine.config.key_uses import KEYS_OF_COMMAND
+from tfengine.config.checks.ignored_keys import ignored_keys
+from tfengine.config.checks.key_uses import KEYS_OF_COMMAND
+from tfengine.config.keys.settings import RankSettings, Settings, keys_of, known_keys, read_settings
+from tfengine.config.keys.unsupported import UNSUPPORTED_KEYS
 from tfengine.config.loading import load_config
-from tfengine.config.settings import RankSettings, Settings, keys_of, known_keys, read_settings
-from tfengine.config.unsupported import UNSUPPORTED_KEYS
 from tfengine.options import option_types
 
 CONFIG = """\

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tfengine.config.ignored_keys import ignored_keys
+from tfengine.config.checks.ignored_keys import ignored_keys
+from tfengine.config.keys.settings import read_settings
 from tfengine.config.loading import load_config
-from tfengine.config.settings import read_settings
 
 OPTIMIZER, LISTED = 'optimizer = {"class": "adam", "epsilon": 1e-8}', "learning_rates = [0.1]"
 TEST = 'search_data = config.value("test") if config.has("test") else "dev"'

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.data.compositions import write_files
-from tests.data.corpora import write_standard
+from tests.data.datasets.compositions import write_files
+from tests.data.hdf_samples import write_standard
 from tfengine.data import init_dataset
 
 

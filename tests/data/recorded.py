@@ -1,4 +1,4 @@
-"""What RETURNN 1.20261022.211313 gave for the corpus of `tests.data.corpora.write_standard`."""
+"""What RETURNN 1.20261022.211313 gave for the corpus of `tests.data.hdf_samples.write_standard`."""
 
 # Dataset options, epoch, corpus indices.
 ORDERS = [

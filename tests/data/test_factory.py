@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.data.corpora import Counting, CountingWithIndex, epoch_tags, plan, read_all, write_standard
+from tests.data.hdf_samples import Counting, CountingWithIndex, epoch_tags, plan, read_all, write_standard
 from tfengine.data import Dataset, HDFDataset, init_dataset, shapes_for_batches
 from tfengine.errors import DataError
 

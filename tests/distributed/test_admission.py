@@ -16,9 +16,9 @@ import pytest
 
 from tfengine.backend import tf
 from tfengine.distributed import DistributedContext, HostTransport, Launch
-from tfengine.distributed.handshake import LOOPBACK, Door, RefusedError, knock
 from tfengine.distributed.secret import job_key
 from tfengine.distributed.supervisor import free_addresses
+from tfengine.distributed.transports.handshake import LOOPBACK, Door, RefusedError, knock
 from tfengine.errors import UserError
 
 KEY = b"the job's key"

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tfengine.config.settings import RankSettings
+from tfengine.config.keys.settings import RankSettings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.launch import Launch, detect_launch, expand_hosts
 from tfengine.distributed.options import DistributedOptions, options_of

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tfengine.checkpoints.rate_file import read_history
-from tfengine.monitoring.metrics import read_metrics
+from tfengine.checkpoints.learning_rate_file import read_history
+from tfengine.monitoring.metrics_file import read_metrics
 
 SIGNALLED = """
 import os, signal
@@ -14,7 +14,7 @@ optimizer, batching, max_seqs, learning_rate_file = "adam", "random", 2, None
 network["hidden"].update(dropout=0.2, batch_norm=True)
 
 def startup_callback(config):
-    from tfengine.training.passes import Pass
+    from tfengine.runtime.passes import Pass
     record = Pass.record
 
     def signalling(self, batch, values):

@@ -9,7 +9,7 @@ from tfengine.backend import tf
 from tfengine.distributed import Launch
 from tfengine.distributed.collectives import Collectives
 from tfengine.distributed.supervisor import free_addresses
-from tfengine.distributed.tcp_transport import TcpTransport
+from tfengine.distributed.transports.tcp import TcpTransport
 
 
 @pytest.mark.parametrize("num_ranks", [2, 3, 5])

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tfengine.checkpoints.rate_file import read_history
+from tfengine.checkpoints.learning_rate_file import read_history
 
 # Sequences of 2 to 40 frames, so that the ranks' batches differ much in size (fault R5).
 SEQUENCES = """
@@ -32,7 +32,7 @@ model, learning_rate_file = "out/model", "out/rates"
 SPY = """
 import atexit, functools
 import tensorflow as tf
-from tfengine.training.model import Model
+from tfengine.runtime.model import Model
 
 @functools.cache
 def kinds_behind(*ops):

@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from tests.data.compositions import SIZES, write_files
+from tests.data.datasets.compositions import SIZES, write_files
 
 # In a process of its own: the loader forks, which is unsafe once another test has started TensorFlow's threads.
 SCRIPT = """

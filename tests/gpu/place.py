@@ -18,11 +18,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfengine.backend import tf, tune_process
-from tfengine.cli.run import load_for_rank, run_alone
-from tfengine.training import hardware, learner, stepping
-from tfengine.training.decoding import emit_hypotheses
-from tfengine.training.model import Model
-from tfengine.training.setup import make_plan
+from tfengine.inference.decoding import emit_hypotheses
+from tfengine.runner.run import load_for_rank, run_alone
+from tfengine.runtime import hardware
+from tfengine.runtime.model import Model
+from tfengine.runtime.network_setup import make_plan
+from tfengine.training import learner, stepping
 
 PLACED = re.compile(r"^(\S+): \((\w+)\): \S*/device:(CPU|GPU):\d+$", re.MULTILINE)
 CALLS = re.compile(r"(Stateless)?(While|If|Case)|(Stateful)?PartitionedCall")

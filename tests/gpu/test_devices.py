@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tfengine.doctor import checks
-from tfengine.doctor.findings import Finding
+from tfengine.commands.doctor import checks
+from tfengine.commands.doctor.findings import Finding
 
 BIN = Path(sys.executable).parent
 TRAIN = [BIN / "tfengine", "train", "config.py"]
@@ -20,8 +20,8 @@ import os
 network["hidden"] = {"class": "rec", "unit": "gru", "n_out": 4, "from": "data"}
 
 def startup_callback(config):
-    from tfengine.training import exchange
-    from tfengine.training.model import Model
+    from tfengine.training.update import exchange
+    from tfengine.runtime.model import Model
 
     def stop(model, *_):
         sums = [op for op in model.graph.get_operations() if op.type == "TfengineNcclAllReduce"]

@@ -13,7 +13,7 @@ import pytest
 from tests.conftest import BASE_CONFIG, DATA
 from tfengine.layers.activations import FUNCTIONS
 from tfengine.layers.recurrent.units import UNITS
-from tfengine.training.optimizers import OPTIMIZERS
+from tfengine.training.update.optimizers import OPTIMIZERS
 
 HERE = Path(__file__).parent
 CASES = sorted((DATA.parent / "cases").glob("*/config.py"))

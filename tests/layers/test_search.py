@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tests.networks import Net, assert_close, make_batch, random_seqs
 from tfengine.errors import NetworkError
-from tfengine.network.beams import DEAD
-from tfengine.network.dialect import Dialect
+from tfengine.network.protocol.beams import DEAD
+from tfengine.network.protocol.dialect import Dialect
 
 STATES = {
     "lstm": {"class": "rnn_cell", "unit": "lstmblock", "n_out": 4},

@@ -6,7 +6,7 @@ import pytest
 from tests.layers.test_search import decoder, params_for
 from tests.networks import Net, assert_close, make_batch, random_seqs, softmax
 from tfengine.errors import NetworkError
-from tfengine.training.hypotheses import edit_distance
+from tfengine.inference.hypotheses import edit_distance
 
 TARGETS = [[1, 2, 0], [2, 2, 0]]
 

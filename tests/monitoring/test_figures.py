@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.paths import FIXTURES
 from tfengine.errors import UserError
-from tfengine.monitoring.metrics import Record, read_metrics
-from tfengine.monitoring.recorder import Recorder
+from tfengine.monitoring.metrics_file import Record, read_metrics
+from tfengine.monitoring.metrics_writer import Recorder
 
-FIXTURE = Path(__file__).parent.parent / "fixtures" / "metrics-format-1.jsonl"
+FIXTURE = FIXTURES / "metrics-format-1.jsonl"
 # Step n sees one frame of the value n, so the gradient is n for the weight and 1 for the bias.
 RAMP = """
 import numpy as np

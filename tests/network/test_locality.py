@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tfengine.layers.activations import safe_log
-from tfengine.network.locality import Locality, locality
+from tfengine.network.user_code.locality import Locality, locality
 
 FORMULAS = {
     Locality.FINITE: [

@@ -7,7 +7,7 @@ import pytest
 
 from tests.networks import plan
 from tfengine.errors import NetworkError, UserError
-from tfengine.network.initializers import initial_value
+from tfengine.network.protocol.initializers import initial_value
 from tfengine.tensor import Dim, batch_dim
 
 LEFT, RIGHT = Dim(5, name="left"), Dim(5, name="right")

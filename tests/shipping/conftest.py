@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tfengine
-from tests.data.corpora_tests.samples import encoded, sound
+from tests.data.corpora.samples import encoded, sound
 
 SHARED = """\
 train = dev = {"class": "ManifestDataset", "path": "train.csv", "columns": columns}

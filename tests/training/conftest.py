@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from tfengine.errors import Stopped
-from tfengine.training.passes import Pass
+from tfengine.runtime.passes import Pass
 
 
 class Killed(BaseException):

@@ -12,12 +12,13 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.paths import ROOT
 from tests.training.conftest import Killed, kill
-from tfengine.checkpoints import files as checkpoint_files
-from tfengine.checkpoints.rate_file import read_history
-from tfengine.monitoring.metrics import read_metrics
+from tfengine.checkpoints import bundle as checkpoint_files
+from tfengine.checkpoints.learning_rate_file import read_history
+from tfengine.monitoring.metrics_file import read_metrics
 
-TOOLS = Path(__file__).parent.parent.parent / "tools"
+TOOLS = ROOT / "tools"
 STATEFUL = """
     optimizer, batching, accum_grad_multiple_step, learning_rate_file = {"class": "adam"}, "random", 3, None
     network["hidden"].update(dropout=0.2, batch_norm=True)

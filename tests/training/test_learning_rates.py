@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tfengine.checkpoints.best import measure
-from tfengine.checkpoints.rate_file import EpochRecord, read_history, write_history
-from tfengine.config.settings import RateSettings
-from tfengine.monitoring.metrics import read_metrics
+from tfengine.checkpoints.learning_rate_file import EpochRecord, read_history, write_history
+from tfengine.checkpoints.selection.best import measure
+from tfengine.config.keys.settings import RateSettings
+from tfengine.monitoring.metrics_file import read_metrics
 
 PRETRAIN = 'pretrain = {"construction_algo": "no_network_modifications", "repetitions": 2}'
 NEWBOB = 'learning_rate_control, newbob_error_threshold = "newbob_abs", -99'

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfengine.checkpoints.state import read_state
-from tfengine.monitoring.metrics import read_metrics
+from tfengine.checkpoints.training_state import read_state
+from tfengine.monitoring.metrics_file import read_metrics
 
 # Each step lowers the one weight by the rate. The dev score is its square.
 DESCENT = """

@@ -8,10 +8,11 @@ import pytest
 
 from tests.networks import Net, assert_close, make_batch, plan, random_seqs
 from tfengine.blocks import attention_decoder, blstm_encoder, transformer_encoder
-from tfengine.checkpoints.state import read_state
+from tfengine.checkpoints.training_state import read_state
 from tfengine.errors import NetworkError
-from tfengine.training import loss_scale, recomputation
-from tfengine.training.gradients import dense, loss_gradients
+from tfengine.runtime import loss_scale
+from tfengine.training.update import recomputation
+from tfengine.training.update.gradients import dense, loss_gradients
 
 MIXED = """
 optimizer = {"class": "adam"}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.networks import assert_close
-from tfengine.checkpoints.files import write_checkpoint
-from tfengine.checkpoints.rate_file import read_history
+from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.checkpoints.learning_rate_file import read_history
 from tfengine.config.pretraining import Pretraining
 from tfengine.errors import OptionError
 

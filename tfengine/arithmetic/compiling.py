@@ -7,8 +7,8 @@ import platform
 import re
 from pathlib import Path
 
+from tfengine.backend.op_library import OpLibrary
 from tfengine.errors import UserError
-from tfengine.op_library import OpLibrary
 
 
 def kernel_library() -> OpLibrary:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfengine.checkpoints.names import NUMBERING
 from tfengine.checkpoints.vocabularies import read_vocabularies, vocabulary_path
-from tfengine.data.file_content import read_text
+from tfengine.data.io.file_content import read_text
 from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options

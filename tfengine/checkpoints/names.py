@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from tfengine.checkpoints.files import exists
+from tfengine.checkpoints.bundle import exists
 from tfengine.errors import CheckpointError
 
 NUMBERING = r"(\.pretrain)?\.(\d{3}|[1-9]\d{3,})(?:\.step(\d{6,}))?"

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from tfengine.checkpoints.names import NUMBERING, Start, saved
-from tfengine.config.settings import CheckpointSettings
+from tfengine.config.keys.settings import CheckpointSettings
+from tfengine.data.base.labels import FINE_TUNE
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
-from tfengine.data.file_content import read_text
-from tfengine.data.labels import FINE_TUNE
+from tfengine.data.io.file_content import read_text
 from tfengine.errors import CheckpointError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options

@@ -4,8 +4,6 @@ import argparse
 import functools
 import os
 
-from tfengine.errors import UserError
-
 
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a Python file; each ++KEY VALUE replaces one of its keys")
@@ -36,9 +34,3 @@ positive = functools.partial(count, least=1)
 def is_config(path: str) -> bool:
     """Where an argument may also be data, which must never be run, its ending decides."""
     return path.lower().endswith((".py", ".config"))
-
-
-def with_task(overrides: dict[str, str], command: str, task: str) -> dict[str, str]:
-    if overrides.get("task", task) != task:
-        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
-    return {**overrides, "task": task}

@@ -9,10 +9,10 @@ from contextlib import nullcontext
 
 from tfengine import __version__
 from tfengine.backend import when_loaded
+from tfengine.backend.gpus import hide_gpus
 from tfengine.cli.commands import COMMANDS
 from tfengine.config.overrides import split_overrides
 from tfengine.errors import Stopped, UserError, explain, suggest, users_frame
-from tfengine.gpus import hide_gpus
 from tfengine.tensorflow_errors import is_out_of_memory
 
 
@@ -38,7 +38,7 @@ def _dispatch(arguments: list[str]) -> int:
     if overrides and not command.takes_overrides:
         raise UserError(f"{name} reads no config. Remove ++{min(overrides)}.")
     with nullcontext() if command.uses_gpu else when_loaded(hide_gpus):
-        return importlib.import_module(f"tfengine.cli.{command.module}").run(options)
+        return importlib.import_module(f"tfengine.cli.subcommands.{command.module}").run(options)
 
 
 def _report(error: BaseException) -> int:
@@ -73,7 +73,7 @@ def make_parser(name: str | None) -> argparse.ArgumentParser:
         epilog=f"example:\n  tfengine {name or 'train'} {command.example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    importlib.import_module(f"tfengine.cli.{command.module}").add_arguments(parser)
+    importlib.import_module(f"tfengine.cli.subcommands.{command.module}").add_arguments(parser)
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     parser.add_argument("--version", action="version", version=f"tfengine {__version__}")
     if command.takes_overrides:

@@ -3,9 +3,9 @@
 import json
 import os
 import sys
-from typing import Any, TextIO
+from typing import Any
 
-from tfengine.tables import visible
+from tfengine.tables import encodable, visible
 
 
 def show(report: str) -> None:
@@ -13,12 +13,6 @@ def show(report: str) -> None:
         print(encodable(report, sys.stdout), flush=True)
     except BrokenPipeError:  # `head` has seen enough. Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def encodable(text: str, stream: TextIO) -> str:
-    """A letter that the terminal lacks must not end the command."""
-    encoding = stream.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def strict_json(value: Any, *, indent: int | None = 1) -> str:

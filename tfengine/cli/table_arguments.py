@@ -3,7 +3,7 @@
 import argparse
 
 from tfengine.cli.arguments import count
-from tfengine.data.corpora.tables import TableOptions
+from tfengine.data.corpora.manifest.tables import TableOptions
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from tfengine.compat.tf1_detection import tensorflow_for
 from tfengine.config import Config
-from tfengine.network.contexts import LayerContext
-from tfengine.network.dialect import Dialect
+from tfengine.network.protocol.contexts import LayerContext
+from tfengine.network.protocol.dialect import Dialect
 from tfengine.tensor import Tensor
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfengine.config.config import Config
 from tfengine.config.default_model import model_of_dict, model_of_file
-from tfengine.config.settings import known_keys
+from tfengine.config.keys.settings import known_keys
 from tfengine.config.source import ConfigSource
 from tfengine.errors import ConfigError, explain
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from tfengine.errors import ConfigError
+from tfengine.errors import ConfigError, UserError
 
 _MOST_ITEMS = 1_000_000
 
@@ -83,3 +83,10 @@ def _size_of_result(op: ast.operator, one: Any, other: Any) -> int:
     count, repeated = (one, other) if isinstance(one, int) else (other, one)
     is_repeated = isinstance(op, ast.Mult) and isinstance(count, int) and isinstance(repeated, Sequence)
     return count * len(repr(repeated)) // 10 + count if is_repeated else 0
+
+
+def with_task(overrides: dict[str, str], command: str, task: str) -> dict[str, str]:
+    """Add the task that a command implies to its overrides."""
+    if overrides.get("task", task) != task:
+        raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')
+    return {**overrides, "task": task}

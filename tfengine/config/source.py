@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tfengine.config.config import Config
 from tfengine.config.digests import LOOKUP
-from tfengine.config.key_hints import hint_for
-from tfengine.config.settings import known_keys
+from tfengine.config.keys.hints import hint_for
+from tfengine.config.keys.settings import known_keys
 from tfengine.errors import ConfigError
 
 

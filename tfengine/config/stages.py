@@ -9,9 +9,8 @@ import numpy as np
 
 from tfengine.config.config import Config
 from tfengine.config.digests import Digest
-from tfengine.config.extent import check_extent
-from tfengine.config.pretraining import CopyMode, Network, Pretraining
-from tfengine.config.settings import (
+from tfengine.config.keys.extent import check_extent
+from tfengine.config.keys.settings import (
     CheckpointSettings,
     RankSettings,
     Settings,
@@ -20,6 +19,7 @@ from tfengine.config.settings import (
     misspelt_key,
     read_settings,
 )
+from tfengine.config.pretraining import CopyMode, Network, Pretraining
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import call_with, check_option, option_types, parse_options
 

@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfengine.data import corpora, datasets
-from tfengine.data.dataset import Dataset
-from tfengine.data.dataset_options import DatasetOptions
-from tfengine.data.hdf_dataset import HDFDataset
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.seq_store import blaming
+from tfengine.data.hdf.dataset import HDFDataset
+from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.placement import ALONE, Placement
-from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import option_types, parse_options
 
 # As "module:Class": some need optional libraries, and the wrappers need this module.
-_BUILT_IN = {"HDFDataset": "tfengine.data.hdf_dataset:HDFDataset", **datasets.CLASSES, **corpora.CLASSES}
+_BUILT_IN = {"HDFDataset": "tfengine.data.hdf.dataset:HDFDataset", **datasets.CLASSES, **corpora.CLASSES}
 _NEEDS_RASR = """"{}" reads through the program RASR, which tfengine does not call.
   Replace the dataset on the command line, and leave the config as it is:
     ++train train.hdf ++dev dev.hdf, or for a search ++search_data test.hdf

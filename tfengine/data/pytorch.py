@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.factory import init_dataset
-from tfengine.data.one_call import Batches, batches, split_options
-from tfengine.data.ranks import own_placement, torch_rank
+from tfengine.data.feeding.batch_iterator import Batches, batches, split_options
+from tfengine.data.feeding.ranks import own_placement, torch_rank
 
 try:
     import torch

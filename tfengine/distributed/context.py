@@ -15,11 +15,11 @@ from tfengine.backend import tf
 from tfengine.data.placement import Placement
 from tfengine.distributed.collectives import Collectives
 from tfengine.distributed.launch import Launch
-from tfengine.distributed.nccl import Nccl
 from tfengine.distributed.options import DistributedOptions, without_prefix
 from tfengine.distributed.secret import SIGNATURE_BYTES, how_to_share, sign
-from tfengine.distributed.shared_memory import LEAST_FLOATS, SharedMemory
-from tfengine.distributed.transports import Transport
+from tfengine.distributed.transports.base import Transport
+from tfengine.distributed.transports.nccl import Nccl
+from tfengine.distributed.transports.shared_memory import LEAST_FLOATS, SharedMemory
 from tfengine.distributed.watchdog import Watchdog
 from tfengine.errors import UserError
 from tfengine.options import parse_options

@@ -7,12 +7,19 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tfengine.backend import tf, when_loaded
-from tfengine.config.settings import RunSettings
+from tfengine.backend.gpus import (
+    HOW_TO_GET_A_GPU,
+    PhysicalDevice,
+    are_gpus_switched_off,
+    number_of,
+    offered_gpus,
+    use_only,
+)
+from tfengine.config.keys.settings import RunSettings
 from tfengine.config.source import ConfigSource
 from tfengine.distributed.cores import allowed_cores, thread_count
 from tfengine.distributed.launch import Launch
 from tfengine.errors import ConfigError, UserError
-from tfengine.gpus import HOW_TO_GET_A_GPU, PhysicalDevice, are_gpus_switched_off, number_of, offered_gpus, use_only
 
 
 def asks_for_cpu(settings: RunSettings) -> bool:

@@ -7,20 +7,20 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfengine.config.settings import RunSettings
+from tfengine.config.keys.settings import RunSettings
 from tfengine.distributed.context import DistributedContext
 from tfengine.distributed.cores import thread_count
 from tfengine.distributed.devices import limit_threads, session_config
-from tfengine.distributed.handshake import LOOPBACK, Door, knock
-from tfengine.distributed.horovod_transport import HorovodTransport
 from tfengine.distributed.launch import Launch
 from tfengine.distributed.leaving import leave, say_last_words
-from tfengine.distributed.nccl import Nccl, keep_nccl_private
 from tfengine.distributed.options import DistributedOptions
 from tfengine.distributed.secret import job_key
-from tfengine.distributed.shared_memory import SharedMemory
-from tfengine.distributed.tcp_transport import TcpTransport
-from tfengine.distributed.transports import Transport
+from tfengine.distributed.transports.base import Transport
+from tfengine.distributed.transports.handshake import LOOPBACK, Door, knock
+from tfengine.distributed.transports.horovod import HorovodTransport
+from tfengine.distributed.transports.nccl import Nccl, keep_nccl_private
+from tfengine.distributed.transports.shared_memory import SharedMemory
+from tfengine.distributed.transports.tcp import TcpTransport
 from tfengine.distributed.watchdog import LEAST_PATIENCE, Watchdog
 from tfengine.errors import UserError
 

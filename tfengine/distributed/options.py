@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfengine.config.settings import RankSettings
-from tfengine.distributed.transports import Transport
+from tfengine.config.keys.settings import RankSettings
+from tfengine.distributed.transports.base import Transport
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
 

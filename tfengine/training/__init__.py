@@ -1,1 +1,1 @@
-"""Run a network: train it, score it, or compute its outputs."""
+"""Train a network: epochs, steps, learning rates, evaluation and resuming."""

@@ -6,18 +6,18 @@ import pprint
 import re
 from typing import Any
 
-from tfengine.config.settings import Settings
+from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.files import write_whole
-from tfengine.training.changed_layers import warn_of_changed_layers
-from tfengine.training.feeding import make_provider
-from tfengine.training.job import Job
-from tfengine.training.model import Model
-from tfengine.training.passes import Pass
-from tfengine.training.scores import Scores, loss_fetches
-from tfengine.training.setup import make_plan
-from tfengine.training.signals import StopRequest
+from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.feeding import make_provider
+from tfengine.runtime.job import Job
+from tfengine.runtime.loss_totals import Scores, loss_fetches
+from tfengine.runtime.model import Model
+from tfengine.runtime.network_setup import make_plan
+from tfengine.runtime.passes import Pass
+from tfengine.runtime.signals import StopRequest
 
 log = logging.getLogger(__name__)
 

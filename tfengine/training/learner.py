@@ -5,23 +5,23 @@ import logging
 from collections.abc import Callable
 from dataclasses import fields, replace
 
-from tfengine.checkpoints.state import RankState
-from tfengine.config.settings import DataSettings
+from tfengine.checkpoints.training_state import RankState
+from tfengine.config.keys.settings import DataSettings
 from tfengine.config.stages import Stage, are_alike
 from tfengine.data import Dataset, FeedDictDataProvider
-from tfengine.data.takeover import Takeover, common_position, is_taken_over
+from tfengine.data.feeding.takeover import Takeover, common_position, is_taken_over
 from tfengine.errors import DataError
-from tfengine.training.datasets import Datasets
+from tfengine.runtime.datasets.config_datasets import Datasets
+from tfengine.runtime.feeding import make_provider, training_limits
+from tfengine.runtime.job import Job
+from tfengine.runtime.model import Model
+from tfengine.runtime.network_setup import make_plan, open_training_set
+from tfengine.runtime.passes import Pass, PassResult
+from tfengine.runtime.weights.start_values import carried_over
 from tfengine.training.evaluation import Evaluator
-from tfengine.training.feeding import make_provider, training_limits
-from tfengine.training.job import Job
-from tfengine.training.model import Model
-from tfengine.training.optimizers import choose_optimizer
-from tfengine.training.passes import Pass, PassResult
 from tfengine.training.resuming import resume_pass
-from tfengine.training.setup import make_plan, open_training_set
-from tfengine.training.start_values import carried_over
 from tfengine.training.stepping import Epoch, Stepper, make_stepper
+from tfengine.training.update.optimizers import choose_optimizer
 
 log = logging.getLogger(__name__)
 _BATCHING = (

@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Callable
 
-from tfengine.checkpoints.best import LAST_OF_SETUP, measure
-from tfengine.checkpoints.rate_file import EpochRecord, History
-from tfengine.config.settings import RateSettings
+from tfengine.checkpoints.learning_rate_file import EpochRecord, History
+from tfengine.checkpoints.selection.best import LAST_OF_SETUP, measure
+from tfengine.config.keys.settings import RateSettings
 from tfengine.config.stages import Stage
 from tfengine.errors import CheckpointError, ConfigError
 

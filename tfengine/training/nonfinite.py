@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
-from tfengine.network.scheduling import Body
+from tfengine.network.plan.scheduling import Body
+from tfengine.runtime.model import Batch, Model
 from tfengine.tensor.tensor import Raw
-from tfengine.training.gradients import sum_of_values
-from tfengine.training.model import Batch, Model
+from tfengine.training.update.gradients import sum_of_values
 
 
 class Diagnosis:

@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
-from tfengine.config.settings import CheckpointSettings
-from tfengine.training.signals import StopRequest
+from tfengine.config.keys.settings import CheckpointSettings
+from tfengine.runtime.signals import StopRequest
 
 WHOLE_EPOCH = 100_000
 

@@ -3,11 +3,11 @@
 import copy
 import logging
 
-from tfengine.checkpoints.state import RankState, TrainingState
+from tfengine.checkpoints.training_state import RankState, TrainingState
 from tfengine.data import FeedDictDataProvider
 from tfengine.errors import DataError
+from tfengine.runtime.passes import Pass
 from tfengine.tensor.tensor import Arrays
-from tfengine.training.passes import Pass
 from tfengine.training.stepping import OwnUpdates, Stepper
 
 log = logging.getLogger(__name__)

@@ -11,19 +11,19 @@ from typing import Any, final
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.config.settings import UpdateSettings
+from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import NetworkError, Stopped
+from tfengine.runtime.loss_totals import loss_fetches
+from tfengine.runtime.model import Batch, Model, name_some
+from tfengine.runtime.passes import Pass
 from tfengine.tensor.tensor import Raw
-from tfengine.training.exchange import Ballot, GradientSum, average_variables
-from tfengine.training.gradients import loss_gradients
-from tfengine.training.model import Batch, Model, name_some
-from tfengine.training.monitor import Monitor
+from tfengine.training.metric_records import Monitor
 from tfengine.training.nonfinite import Diagnosis
-from tfengine.training.optimizers import Optimizer
-from tfengine.training.passes import Pass
 from tfengine.training.pauses import WHOLE_EPOCH, Pauses, Votes
-from tfengine.training.scores import loss_fetches
-from tfengine.training.updater import Updater
+from tfengine.training.update.exchange import Ballot, GradientSum, average_variables
+from tfengine.training.update.gradients import loss_gradients
+from tfengine.training.update.optimizers import Optimizer
+from tfengine.training.update.updater import Updater
 
 log = logging.getLogger(__name__)
 

@@ -10,29 +10,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfengine.checkpoints.choosing import origin_of_run, training_start
-from tfengine.checkpoints.cleanup import Cleanup, remove_step_checkpoints
-from tfengine.checkpoints.files import exists, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.background_writer import BackgroundWriter
+from tfengine.checkpoints.bundle import exists, read_checkpoint, write_checkpoint
 from tfengine.checkpoints.names import Start, checkpoint_of
-from tfengine.checkpoints.state import RankState, TrainingState, read_state
-from tfengine.checkpoints.writer import BackgroundWriter
+from tfengine.checkpoints.selection.cleanup import Cleanup, remove_step_checkpoints
+from tfengine.checkpoints.selection.start import origin_of_run, training_start
+from tfengine.checkpoints.training_state import RankState, TrainingState, read_state
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, NetworkError, Stopped
 from tfengine.locks import locked
-from tfengine.network.planning import plan_network
-from tfengine.training.job import Job
+from tfengine.network.plan.planning import plan_network
+from tfengine.runtime.job import Job
+from tfengine.runtime.model import Model
+from tfengine.runtime.network_setup import make_plan, open_training_set
+from tfengine.runtime.passes import Pass
+from tfengine.runtime.setup_changes import SetupChanges, training_setup
+from tfengine.runtime.weights.start_values import trained_variables
+from tfengine.training.epoch_history import Logbook
 from tfengine.training.learner import Learner
-from tfengine.training.logbook import Logbook
-from tfengine.training.measures import check_measures, unknown_measures
-from tfengine.training.model import Model
-from tfengine.training.monitor import Monitor
-from tfengine.training.passes import Pass
+from tfengine.training.metric_records import Monitor
 from tfengine.training.pauses import Pauses
 from tfengine.training.resuming import rank_states, restore
-from tfengine.training.setup import make_plan, open_training_set
-from tfengine.training.setup_changes import SetupChanges, training_setup
-from tfengine.training.start_values import trained_variables
+from tfengine.training.score_keys import check_measures, unknown_measures
 from tfengine.training.stepping import Epoch
 
 log = logging.getLogger(__name__)

@@ -17,14 +17,14 @@ from tfengine.compat.legacy.data import Data
 from tfengine.compat.legacy.functions import DrawnInitializer
 from tfengine.errors import UserError
 from tfengine.layers import register_layer_class as register_native
-from tfengine.network.common_options import InputOptions
-from tfengine.network.contexts import Build, EmitContext, InferContext
-from tfengine.network.initializers import Draw, Initializer
-from tfengine.network.inputs import infer_input
-from tfengine.network.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.lengths import LengthScope
-from tfengine.network.locality import keeps_frames_apart
-from tfengine.network.out_type import OutType
+from tfengine.network.plan.common_options import InputOptions
+from tfengine.network.plan.layer_inputs import infer_input
+from tfengine.network.protocol.contexts import Build, EmitContext, InferContext
+from tfengine.network.protocol.initializers import Draw, Initializer
+from tfengine.network.protocol.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.lengths import LengthScope
+from tfengine.network.protocol.out_type import OutType
+from tfengine.network.user_code.locality import keeps_frames_apart
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw

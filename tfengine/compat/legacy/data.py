@@ -8,8 +8,8 @@ from typing import Any
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import suggest
-from tfengine.network.contexts import LayerContext
-from tfengine.network.layout import arrange, padding_mask
+from tfengine.network.protocol.contexts import LayerContext
+from tfengine.network.protocol.layout import arrange, padding_mask
 from tfengine.tensor import Dim, Tensor, TensorDict, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
 from tfengine.tensor.tensor import Raw

@@ -9,9 +9,9 @@ import numpy as np
 from tfengine.arithmetic.plain import Arithmetic, shape_of
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.network.beams import DEAD
-from tfengine.network.initializers import Initializer, initial_value
-from tfengine.network.locality import vouched
+from tfengine.network.protocol.beams import DEAD
+from tfengine.network.protocol.initializers import Initializer, initial_value
+from tfengine.network.user_code.locality import vouched
 from tfengine.tensor.tensor import Raw
 
 __all__ = [

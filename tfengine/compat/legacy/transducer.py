@@ -1,7 +1,7 @@
 """The transducer loss in plain TensorFlow ops, under the name of RETURNN's compiled one."""
 
 from tfengine.backend import tf
-from tfengine.network.locality import vouched
+from tfengine.network.user_code.locality import vouched
 from tfengine.tensor.tensor import Raw
 
 __all__ = ["rnnt_loss"]

@@ -9,7 +9,7 @@ import numpy as np
 from tfengine.compat.legacy.data import Data
 from tfengine.config import Config
 from tfengine.errors import UserError, suggest
-from tfengine.network.contexts import EmitContext, LayerContext
+from tfengine.network.protocol.contexts import EmitContext, LayerContext
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 

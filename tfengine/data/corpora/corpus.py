@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.dataset import Dataset
-from tfengine.data.dataset_options import DatasetOptions
+from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.ragged import Array, Spans
-from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 

@@ -7,23 +7,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.cleaners import Cleaner
-from tfengine.data.corpora.columns import AudioColumn, Column, TextColumn
-from tfengine.data.corpora.librispeech import LibriSpeechOptions
-from tfengine.data.corpora.lm import describe_text
-from tfengine.data.corpora.lm_symbols import LmOptions
-from tfengine.data.corpora.manifest_options import ManifestOptions
-from tfengine.data.corpora.ogg_zip import OggZipOptions
+from tfengine.data.corpora.manifest.columns import AudioColumn, Column, TextColumn
+from tfengine.data.corpora.manifest.options import ManifestOptions
+from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.specs import class_name
-from tfengine.data.corpora.tables import Row
-from tfengine.data.corpora.translation import TranslationOptions
+from tfengine.data.corpora.speech.librispeech import LibriSpeechOptions
+from tfengine.data.corpora.speech.ogg_zip import OggZipOptions
+from tfengine.data.corpora.text.lm import describe_text
+from tfengine.data.corpora.text.lm_symbols import LmOptions
+from tfengine.data.corpora.text.translation import TranslationOptions
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
-from tfengine.data.datasets.file_lists import list_files
-from tfengine.data.ordering import random_for_tag
+from tfengine.data.io.file_lists import list_files
+from tfengine.data.options.ordering import random_for_tag
 from tfengine.data.ragged import Array
-from tfengine.data.seq_store import blaming
 from tfengine.options import option_types, parse_options
 from tfengine.tensor import Tensor
 

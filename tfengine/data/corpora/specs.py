@@ -5,15 +5,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora import CLASSES
-from tfengine.data.corpora.manifest import ManifestDataset
-from tfengine.data.corpora.manifest_options import ManifestOptions, build_vocabularies
-from tfengine.data.corpora.tables import Row
+from tfengine.data.corpora.manifest.dataset import ManifestDataset
+from tfengine.data.corpora.manifest.options import ManifestOptions, build_vocabularies
+from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
-from tfengine.data.dataset import Dataset
-from tfengine.data.datasets.file_lists import list_files
-from tfengine.data.seq_store import blaming
-from tfengine.data.tag_files import read_tag_list, read_tag_lists
+from tfengine.data.io.file_lists import list_files
+from tfengine.data.io.tag_files import read_tag_list, read_tag_lists
 from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfengine.data.base.dataset import Dataset
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.vocabulary import NamedLabels, Utf8ByteTargets
-from tfengine.data.dataset import Dataset
 
 
 def vocabulary_of(dataset: Dataset, key: str) -> Vocabulary | None:

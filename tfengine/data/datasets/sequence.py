@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfengine.data.dataset import Dataset
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.seq_store import blaming
 from tfengine.data.datasets.sizes import plain_tensor
 from tfengine.data.factory import holds_dicts
 from tfengine.data.ragged import Array, Seq
-from tfengine.data.seq_store import blaming
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option
 from tfengine.tensor import Tensor, TensorDict

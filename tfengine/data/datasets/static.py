@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tfengine.data.base.seq_store import blaming
 from tfengine.data.datasets.sequence import SequenceDataset
 from tfengine.data.datasets.sizes import parse_sizes, resized, tensors_of
-from tfengine.data.seq_store import blaming
 from tfengine.errors import OptionError, suggest
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict

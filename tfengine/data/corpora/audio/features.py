@@ -8,7 +8,7 @@ import numpy as np
 from tfengine.data.corpora.audio import spectra
 from tfengine.data.corpora.audio.options import AudioOptions, Normalization
 from tfengine.data.corpora.audio.recordings import Header, Recording, resample, resampled_length
-from tfengine.data.file_content import read_text
+from tfengine.data.io.file_content import read_text
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
 from tfengine.options import parse_nested

@@ -12,8 +12,8 @@ import numpy as np
 from tfengine.data.corpora.audio.compressed import open_compressed
 from tfengine.data.corpora.audio.decoder import BrokenAudioError, Decoder, Outline, audio_library
 from tfengine.data.corpora.audio.uncompressed import MARKS, checked_ogg_rate, open_uncompressed
+from tfengine.data.io.unpacking import check_unpacked
 from tfengine.data.ragged import Array
-from tfengine.data.unpacking import check_unpacked
 from tfengine.errors import DataError
 from tfengine.limits import SEQ_LENGTH, UNPACKED_SIZE
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
 from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets, Vocabulary
-from tfengine.data.file_content import parse_literal, read_text
+from tfengine.data.io.file_content import parse_literal, read_text
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option, parse_nested
 

@@ -4,7 +4,7 @@ import ast
 import re
 import reprlib
 
-from tfengine.data.file_content import is_pickle, parse_literal, read_pickle, read_text, split_lines
+from tfengine.data.io.file_content import is_pickle, parse_literal, read_pickle, read_text, split_lines
 from tfengine.errors import DataError
 
 _EXAMPLE = '{"a": 0, "b": 1}'

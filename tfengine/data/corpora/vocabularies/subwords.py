@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
-from tfengine.data.file_content import read_bytes, read_text, split_lines
+from tfengine.data.io.file_content import read_bytes, read_text, split_lines
 from tfengine.errors import DataError, OptionError
 from tfengine.extras import import_extra
 

@@ -1,0 +1,106 @@
+"""`tfengine inspect`, against NumPy and the real batches."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.commands.inspect.statistics import Moments
+from tfengine.data import batches, write_hdf
+from tfengine.progress import counting
+
+LENGTHS = [3, 30, 4, 12, 12, 25, 7, 3]
+SEQS = [
+    {"data": np.arange(2.0 * length, dtype="float32").reshape(-1, 2), "classes": np.array([1, 1, length % 2 * 3])}
+    for length in LENGTHS
+]
+
+
+def report(project, *arguments):
+    outcome = project.attempt("inspect", *arguments, "--json")
+    assert outcome.code == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+def test_an_hdf_file(project):
+    described = {"data": {"dim": 2}, "classes": {"dim": 4, "sparse": True}}
+    write_hdf({"class": "SequenceDataset", "data": SEQS, "keys": described}, "a.hdf")
+    (found,) = report(project, "a.hdf", "--samples", 2, "--batch-size", 60)["datasets"]
+    data, classes = found["keys"]["data"], found["keys"]["classes"]
+    assert found["sequences"] == 8 and [sample["keys"]["classes"] for sample in found["samples"]] == ["1 1 3", "1 1 0"]
+    assert (data["lengths"]["total"], data["lengths"]["median"]) == (96, 9.5)
+    histogram = data["lengths"]["histogram"]
+    assert all(count == sum(low <= length <= high for length in LENGTHS) for low, high, count in histogram)
+    assert sum(count for *_, count in histogram) == 8
+    frames = np.concatenate([seq["data"] for seq in SEQS])
+    assert [data["values"]["mean"], data["values"]["deviation"]] == pytest.approx([frames.mean(), frames.std()])
+    assert classes["labels"] == {"size": 4, "counts": {"1": 16, "0": 4, "3": 4}, "unused": ["2"]}
+    for entry in found["padding"]:
+        real = list(batches("a.hdf", epoch=1, seq_ordering=entry["ordering"], batch_size=60))
+        assert entry["batches"] == len(real)
+        assert entry["shares"]["data"] == pytest.approx(1 - 96 / sum(batch["data"][..., 0].size for batch in real))
+    assert len({entry["shares"]["data"] for entry in found["padding"]}) > 2
+
+
+def test_a_config_shows_whole_corpora_and_labels_that_training_lacks(project):
+    Path("train.csv").write_text("text\na b\nb\na a\x1b[31m\n")
+    Path("dev.csv").write_text("text\na new\n")
+    base = """\
+columns = {"data": {"column": "text", "vocab": {"build": "words", "unknown_label": "?"}}}
+manifest = {"class": "ManifestDataset", "columns": columns}
+train, dev = {**manifest, "path": "train.csv", "partition_epoch": 3}, {**manifest, "path": "dev.csv"}
+batch_size, model, log = 4, "out/model", "out/log"
+print("noise")
+"""
+    project.configure(base=base)
+    assert [(found["name"], found["sequences"]) for found in report(project, "config.py")["datasets"]] == [
+        ("train", 3),
+        ("dev", 1),
+    ]
+    printed = project.run("inspect").out
+    assert 'not in train: "?"' in printed and "\x1b" not in printed and not Path("out").exists()
+    (found,) = report(project, "config.py", "--dataset", "train", "--limit", 2)["datasets"]
+    assert (found["sequences"], found["is_whole"]) == (2, False)
+    assert 'Did you mean "train"' in project.error("inspect", "--dataset", "trian")
+
+
+def test_a_checkpoint(project):
+    weights = np.array([[1, 2, 3], [4, 5, 9]], "float32")
+    for epoch in (1, 2):
+        write_checkpoint(f"out/model.00{epoch}", {"a/W": weights * epoch, "a/b": np.zeros(3, "float32")}, 7 * epoch)
+    found = report(project, "out/model.001.index")
+    assert (found["step"], found["parameters"], found["bytes"]) == (7, 9, 36)
+    values = {"mean": 4, "deviation": pytest.approx(weights.std()), "least": 1, "greatest": 9, "not_finite": 0}
+    assert found["variables"][0] == {
+        "name": "a/W",
+        "shape": [2, 3],
+        "dtype": "float32",
+        "size": 6,
+        "bytes": 24,
+        "values": values,
+    }
+    assert project.attempt("inspect", "out/model").out.startswith("out/model.002: step 14, 2 variables, 9 parameters")
+    assert report(project, "out")["checkpoint"] == "out/model.002"
+    assert "--limit does not apply" in project.attempt("inspect", "out/model", "--limit", 1).err
+    Path("out/model.001.index").write_text("cut")
+    assert "damaged" in project.attempt("inspect", "out/model.001").err
+
+
+def test_values_that_are_not_finite_are_counted_apart():
+    moments = Moments()
+    for part in ([1e9 + 1, np.nan], [], [1e9 + 2, 1e9 + 3, -np.inf]):
+        moments.add(np.array(part))
+    found = moments.statistics()
+    assert (found.mean, found.not_finite) == (1e9 + 2, 2) and found.deviation == pytest.approx(np.std([1, 2, 3]))
+
+
+def test_long_work_shows_plain_lines_in_a_pipe(capsys, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", iter([0, 1, 3, 4, 14]).__next__)
+    with counting("reading", 4) as advance:
+        for _ in range(4):
+            advance(1)
+    monkeypatch.undo()
+    assert capsys.readouterr() == ("", "reading: 2 of 4 (50%)\nreading: 4 of 4 (100%)\n")

@@ -1,0 +1,93 @@
+"""Which score judges an epoch, and which epochs are the best by it."""
+
+import math
+import re
+from collections.abc import Collection
+
+from tfengine.checkpoints.learning_rate_file import History
+from tfengine.config.keys.settings import CheckpointSettings, RateSettings
+from tfengine.errors import ConfigError, suggest
+
+LAST_OF_SETUP = "last_of_its_setup"
+"""In an epoch's record, marks that the training resumed with another network or dev set after it."""
+
+
+def find_score(name: str, scores: Collection[str]) -> str | None:
+    """The key that a measure stands for. A key names its layer only if several layers have such a score."""
+    keys = sorted(key for key in scores if not key.endswith(":exp"))
+    if name.endswith(":exp"):
+        key = f"{find_score(name.removesuffix(':exp'), keys)}:exp"
+        return key if key in scores else None
+    starts = (f"{name}_output/output", f"{name}_output/", f"{name}/output", f"{name}/")
+    candidates = [name, f"{name}_output", *(key for start in starts for key in keys if key.startswith(start))]
+    of_layers = [key for key in keys if key.startswith(f"{name}_")]
+    if name.endswith(("_score", "_error")) and len(of_layers) == 1:
+        candidates += of_layers
+    if without_layer := re.match(r"(.+?_(score|error))_", name):
+        candidates.append(without_layer[1])
+    return next((key for key in candidates if key in keys), None)
+
+
+def measure(scores: Collection[str], settings: RateSettings) -> str | None:
+    """The key of the score that Newbob follows. Unless the config names one, it is of dev or else of train."""
+    for name in settings.measures:
+        if key := find_score(name, scores):
+            return key
+    return _dev_score(scores) or _main_score("train", scores)
+
+
+def _dev_score(scores: Collection[str]) -> str | None:
+    """Of "dev", or else of one of the `eval_datasets` with a name such as "dev_clean"."""
+    return _main_score("dev", scores) or min((key for key in scores if key.startswith("dev_")), default=None)
+
+
+def _main_score(dataset: str, scores: Collection[str]) -> str | None:
+    own = sorted(key for key in scores if key.startswith((f"{dataset}_score", f"{dataset}_error")))
+    return find_score(f"{dataset}_score", own) or next(iter(own), None)
+
+
+def by_setup(history: History) -> list[History]:
+    """The epochs with scores, in runs within which those can be compared."""
+    runs: list[History] = [{}]
+    for epoch, record in sorted(history.items()):
+        if record.scores:
+            runs[-1][epoch] = record
+        if record.meta.get(LAST_OF_SETUP):
+            runs.append({})
+    return [run for run in runs if run] or [{}]
+
+
+def judging_score(history: History, settings: CheckpointSettings) -> str | None:
+    """Its name, among those of the last epoch that has it. None if there is no dev score, and no other is asked for."""
+    asked = settings.best_epoch_measure
+    for record in reversed(by_setup(history)[-1].values()):
+        if name := find_score(asked, record.scores) if asked else _dev_score(record.scores):
+            return name
+    return None
+
+
+def judged_epochs(history: History, settings: CheckpointSettings) -> dict[int, float]:
+    """Each epoch's judging score, in order, since the last change of the network or the dev set."""
+    if not (name := judging_score(history, settings)):
+        known = {key for record in history.values() for key in record.scores}
+        if asked := settings.best_epoch_measure:
+            raise ConfigError(f'key "best_epoch_measure": there is no score "{asked}". {suggest(asked, known)}')
+        raise ConfigError(
+            f"{settings.rate_file}: has no dev score to tell the best epoch by. "
+            'Train with the key "dev", or name another score in "best_epoch_measure".'
+        )
+    scores = {epoch: record.scores[name] for epoch, record in by_setup(history)[-1].items() if name in record.scores}
+    return {epoch: score if math.isfinite(score) else math.inf for epoch, score in scores.items()}
+
+
+def best_first(scores: dict[int, float]) -> list[int]:
+    """Of equal epochs, the earlier comes first."""
+    return sorted(scores, key=scores.__getitem__)
+
+
+def epochs_without_gain(scores: dict[int, float], least_gain: float) -> int:
+    """How many epochs have followed the last that beat those before it by more than `least_gain`."""
+    record, count = math.inf, 0
+    for score in scores.values():
+        record, count = (score, 0) if score < record - least_gain else (record, count + 1)
+    return count

@@ -1,0 +1,243 @@
+"""Which checkpoint a task starts from."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average
+from tfengine.checkpoints.bundle import exists, fault_of
+from tfengine.checkpoints.learning_rate_file import is_of_other_run, read_history
+from tfengine.checkpoints.names import NUMBERING, Start, existing_prefix, saved, saved_epochs, without_ending
+from tfengine.checkpoints.selection.best import best_first, judged_epochs
+from tfengine.checkpoints.training_state import TrainingState, read_state
+from tfengine.config.keys.settings import CheckpointSettings
+from tfengine.errors import CheckpointError, ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
+    """The run's own newest checkpoint comes before any other, so that the same command resumes where it stopped."""
+    own = saved(settings.model)
+    if isinstance(settings.start_epoch, int) and not (own and _began_at_start_epoch(settings, _stored_origin(own))):
+        start = _first_start(settings)
+        _refuse_mixing(settings, start, own)
+        return start
+    if not own:
+        return _first_start(settings)
+    _refuse_other_origin(settings, own)
+    return _newest_whole(own, with_state=True) if verify else own[-1]
+
+
+def origin_of_run(settings: CheckpointSettings, resumed: TrainingState | None) -> dict[str, Any] | None:
+    """The keys that said where the run began. `resumed` is the state of its own checkpoint, if it starts from one."""
+    given = _given(settings, _first_keys(settings))
+    if isinstance(settings.start_epoch, int):
+        return ((resumed and resumed.origin) or {}) | {"start_epoch": settings.start_epoch} | given
+    return resumed.origin if resumed else given
+
+
+def _first_keys(settings: CheckpointSettings) -> list[str]:
+    """The keys that name the checkpoint which a new run starts from."""
+    if isinstance(settings.start_epoch, int) and (settings.load or settings.start_epoch > 1):
+        return ["load"]
+    if settings.import_model_train_epoch1:
+        return ["import_model_train_epoch1"]
+    # A named `load_epoch`, such as "best", is for the commands that follow the training.
+    return ["load"] if isinstance(settings.load_epoch, str) else ["load", "load_epoch"]
+
+
+def _given(settings: CheckpointSettings, keys: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key in keys if (value := getattr(settings, key))}
+
+
+def _first_start(settings: CheckpointSettings) -> Start:
+    keys = _first_keys(settings)
+    if "import_model_train_epoch1" in keys:
+        return Start(_existing(keys[0], str(settings.import_model_train_epoch1)), 0)
+    if isinstance(settings.start_epoch, int) and keys == ["load"]:
+        epoch = settings.start_epoch - 1
+        if settings.load or epoch:
+            return Start(_existing("load", settings.load), epoch) if settings.load else _own(settings, epoch)
+    named = _named_start(settings, settings.load_epoch if isinstance(settings.load_epoch, int) else None)
+    return named or Start(None, 0)
+
+
+def _newest_state(own: Sequence[Start]) -> TrainingState | None:
+    for start in reversed(own):
+        with contextlib.suppress(CheckpointError):  # a damaged checkpoint is reported once it is chosen
+            return read_state(str(start.prefix), with_arrays=False)
+    return None
+
+
+def _stored_origin(own: Sequence[Start]) -> dict[str, Any] | None:
+    return state.origin if (state := _newest_state(own)) else None
+
+
+def _began_at_start_epoch(settings: CheckpointSettings, origin: Mapping[str, Any] | None) -> bool:
+    wanted = _given(settings, ["start_epoch", *_first_keys(settings)])
+    return origin is not None and wanted.items() <= origin.items()
+
+
+def _refuse_mixing(settings: CheckpointSettings, start: Start, own: Sequence[Start]) -> None:
+    """`start_epoch` may only continue the model's checkpoints from the newest, or begin a model that has none."""
+    if own and not (start.progress == own[-1].progress and _is_same(start.prefix, own[-1].prefix)):
+        load = f" and ++load {start.prefix}" if start.prefix and not settings.load else ""
+        raise ConfigError(
+            f'key "start_epoch": {settings.model} has checkpoints up to {own[-1].prefix}, and a run from epoch '
+            f"{settings.start_epoch} would overwrite them or mix with them. Pass another ++model{load}, move them "
+            'away, or remove "start_epoch" to resume.'
+        )
+
+
+def _refuse_other_origin(settings: CheckpointSettings, own: Sequence[Start]) -> None:
+    """The config that began a run resumes it. One that names another beginning would be ignored.
+
+    A file may name one of the run's own checkpoints, for the commands that follow the training.
+    """
+    given = _given(settings, _first_keys(settings))
+    if not given or (origin := _stored_origin(own)) is None:
+        return
+    for key, value in given.items():
+        if value == origin.get(key) or _is_same(value, origin.get(key)):
+            continue
+        if key in settings.overridden:
+            is_harmless = value == own[-1].epoch if key == "load_epoch" else _is_same(value, own[-1].prefix)
+        else:
+            is_harmless = key == "load_epoch" or os.path.realpath(value).startswith(
+                f"{os.path.realpath(settings.model)}."
+            )
+        if not is_harmless:
+            name = f"++{key}" if key in settings.overridden else f'key "{key}"'
+            raise ConfigError(
+                f"{name} has no effect: {settings.model} has checkpoints of a run that began otherwise, and the "
+                f'training resumes from {own[-1].prefix}. Choose another "model", or remove it.'
+            )
+
+
+def _is_same(one: object, other: object) -> bool:
+    """Whether both are paths of the same checkpoint."""
+    if not (isinstance(one, str) and isinstance(other, str)):
+        return False
+    return os.path.realpath(without_ending(one)) == os.path.realpath(without_ending(other))
+
+
+def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
+    own = saved(settings.model)
+    epochs = [start for start in own if not start.is_within_epoch]
+    settings = _without_origin(settings, epochs)
+    _refuse_ignored_choice(settings)
+    # The file's own "num_epochs" sets no bound: the training may have had a higher one on its command line.
+    last = settings.num_epochs if "num_epochs" in settings.overridden else 0
+    if isinstance(settings.load_epoch, str):
+        named: Start | None = _start_by_word(settings, settings.load_epoch)
+    else:
+        named = _named_start(settings, settings.load_epoch or settings.epoch)
+    if named and 0 < last < named.epoch:
+        raise ConfigError(f"++num_epochs has no effect, since {named.prefix} is asked for. Remove one of the two.")
+    if named:
+        return named
+    if epochs:
+        if not (epochs := [start for start in epochs if not last or start.epoch <= last]):
+            raise CheckpointError(f"{settings.model}: has no checkpoint up to epoch {last}. Remove ++num_epochs.")
+        return _newest_whole(epochs, with_state=False) if verify else epochs[-1]
+    if own:
+        raise CheckpointError(f"{settings.model}: no epoch is finished. Train on, or pass ++load {own[-1].prefix}.")
+    if settings.allow_random_model_init:
+        return Start(None, 0)
+    raise CheckpointError(
+        f"there is no checkpoint in {settings.model}.NNN. Train first, name one with ++load PATH, or set "
+        "allow_random_model_init."
+    )
+
+
+def _without_origin(settings: CheckpointSettings, epochs: Sequence[Start]) -> CheckpointSettings:
+    """The `load` of a config that fine-tunes is where its training began, and not the model that came of it."""
+    if not settings.load or "load" in settings.overridden:
+        return settings
+    origin = _stored_origin(epochs) or {}
+    if not _is_same(settings.load, origin.get("load")):
+        return settings
+    is_of_origin = "load_epoch" not in settings.overridden and settings.load_epoch == origin.get("load_epoch")
+    return replace(settings, load=None, load_epoch=None if is_of_origin else settings.load_epoch)
+
+
+def _refuse_ignored_choice(settings: CheckpointSettings) -> None:
+    if not settings.load or "load" in settings.overridden:
+        return
+    number = re.search(NUMBERING + "$", without_ending(settings.load))
+    epochs = [key for key in ("load_epoch", "epoch") if number and getattr(settings, key) not in (None, int(number[2]))]
+    if ignored := settings.overridden & {"model", *epochs}:
+        raise ConfigError(f'++{min(ignored)} has no effect, since "load" names {settings.load}. Add ++load None.')
+
+
+def _start_by_word(settings: CheckpointSettings, word: str) -> Start:
+    if settings.load:
+        raise ConfigError(
+            f'key "load_epoch": "{word}" chooses among the checkpoints of "model". Set one of "load" and "load_epoch" '
+            "to None."
+        )
+    if word == "average":
+        if not exists(prefix := settings.model + AVERAGE):
+            raise CheckpointError(f"{prefix}: there is no such checkpoint. Run tfengine average first.")
+        return Start(prefix, epoch_of_average(prefix))
+    if not (epochs := saved_epochs(settings.model)):
+        raise CheckpointError(f"{settings.model}: no epoch is finished, so there is no best one. Train first.")
+    best = best_saved(settings, epochs, 1)[0]
+    return Start(epochs[best], best)
+
+
+def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int) -> list[int]:
+    """At most so many of the saved `epochs`, the best first."""
+    history, state = read_history(settings.rate_file), _newest_state(saved(settings.model))
+    if state and is_of_other_run(history, state.history):
+        raise CheckpointError(
+            f"{settings.rate_file}: has the scores of another run than {settings.model}. Give each model its own "
+            '"learning_rate_file". tfengine train then restores the scores from the checkpoint.'
+        )
+    ranked = best_first(judged_epochs(history, settings))
+    if not (chosen := [epoch for epoch in ranked if epoch in epochs][:count]):
+        raise CheckpointError(f"{settings.rate_file}: has no scores of a saved epoch. Train on to add them.")
+    return chosen
+
+
+def _newest_whole(candidates: Sequence[Start], *, with_state: bool) -> Start:
+    for start in reversed(candidates):
+        if not (fault := fault_of(str(start.prefix), with_state=with_state)):
+            return start
+        if start is not candidates[0]:
+            log.warning(f"{start.prefix} is passed over: {fault}.")
+    raise CheckpointError(
+        f"{candidates[0].prefix}: {fault}, and there is no earlier checkpoint. "
+        "Restore it, or move the checkpoints away to train from the start."
+    )
+
+
+def _named_start(settings: CheckpointSettings, epoch: int | None) -> Start | None:
+    epoch = max(epoch or 0, 0)
+    if not settings.load:
+        return _own(settings, epoch) if epoch else None
+    prefix = _existing("load", settings.load)
+    number = re.search(NUMBERING + "$", prefix)
+    if number and number[3] and not epoch:
+        return Start(prefix, int(number[2]) - 1, int(number[3]))
+    return Start(prefix, epoch or (int(number[2]) if number else epoch_of_average(prefix)))
+
+
+def _own(settings: CheckpointSettings, epoch: int) -> Start:
+    if epoch not in (epochs := saved_epochs(settings.model)):
+        found = (
+            f'Set "load_epoch" or "start_epoch" by the saved epochs {", ".join(map(str, epochs))}.'
+            if epochs
+            else "Train first."
+        )
+        raise CheckpointError(f"{settings.model}.{epoch:03d}: there is no such checkpoint. {found}")
+    return Start(epochs[epoch], epoch)
+
+
+def _existing(key: str, path: str) -> str:
+    return existing_prefix(f'key "{key}"', path)

@@ -1,0 +1,1 @@
+"""A module for each command: its arguments, and the printing of its result."""

@@ -1,0 +1,170 @@
+"""Compare each accelerated path with TensorFlow's plain float32 ops on the CPU, in values and gradients."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tfengine.arithmetic.cudnn import CudnnArithmetic
+from tfengine.arithmetic.gpu import GpuArithmetic
+from tfengine.arithmetic.labels import Labels
+from tfengine.arithmetic.packing import Frames
+from tfengine.arithmetic.plain import Arithmetic, LstmWeights
+from tfengine.backend import tf
+from tfengine.config.keys.settings import RunSettings
+from tfengine.errors import UserError
+from tfengine.runtime.hardware import choose_arithmetic
+from tfengine.tensor.tensor import Raw
+
+_FLOAT32 = 1e-4
+_TOLERANCES_OF_MATMULS: dict[Literal["bfloat16", "float16"], float] = {
+    "float16": 0.01,
+    "bfloat16": 0.05,
+}  # their factors have 10 and 7 bits
+_TF32 = _TOLERANCES_OF_MATMULS["float16"]  # a GPU rounds the factors of a float32 matmul to 10 bits
+_LENGTHS = (17, 24, 0, 9)
+
+_REINSTALL = 'Update the NVIDIA driver, and install CUDA and cuDNN with: pip install "tfengine[gpu]".'
+_PLAIN_OPS = "Set native_kernels = False, which is slower."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    name: str
+    compared: str
+    """Which implementation ran, and where."""
+    error: float
+    """The largest difference in any result, relative to that result's largest value. Infinite if the path failed."""
+    tolerance: float
+    remedy: str
+    """For a comparison that has not passed. It begins with the cause if the path failed to run."""
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+class _Inputs:
+    """The same inputs for each graph. They are fed, since TensorFlow would fold ops on constants on the CPU."""
+
+    def __init__(self) -> None:
+        self.feed: dict[Raw, np.ndarray] = {}
+        self._random = np.random.default_rng(0)
+
+    def floats(self, *shape: int, scale: float = 0.5) -> Raw:
+        return self._fed(self._random.uniform(-scale, scale, shape).astype(np.float32))
+
+    def labels(self, *shape: int, classes: int) -> Raw:
+        return self._fed(self._random.integers(classes, size=shape, dtype=np.int32))
+
+    def lengths(self, values: Sequence[int]) -> Raw:
+        return self._fed(np.array(values, np.int32))
+
+    def _fed(self, value: np.ndarray) -> Raw:
+        placeholder = tf.compat.v1.placeholder(value.dtype, value.shape)
+        self.feed[placeholder] = value
+        return placeholder
+
+
+_Probe = Callable[[Arithmetic, _Inputs], list[Raw]]
+"""Builds a small ragged batch's results and their gradients."""
+
+
+def compare_accelerated_paths(settings: RunSettings, session_config: Any) -> Iterator[Comparison]:
+    """On the device that `session_config` gives a training. A path that fails to run is reported, not raised."""
+    every_probe: list[_Probe] = [_lstm, _attention, _ctc]
+    expected: dict[_Probe, list[np.ndarray]] = {
+        probe: _run(probe, Arithmetic(), session_config, "/CPU:0") for probe in every_probe
+    }
+
+    def compare(
+        name: str, compared: str, form: Arithmetic, probes: list[_Probe], limit: float, remedy: str
+    ) -> Comparison:
+        try:
+            found = [result for probe in probes for result in _run(probe, form, session_config, None)]
+            error = _largest_error(found, [result for probe in probes for result in expected[probe]])
+        except tf.errors.OpError as failure:
+            error, remedy = math.inf, f"It fails with {type(failure).__name__} ({_cause(failure)}). {remedy}"
+        return Comparison(name=name, compared=compared, error=error, tolerance=limit, remedy=remedy)
+
+    if has_gpu := bool(session_config.device_count["GPU"]):
+        slower = f"{_REINSTALL} Until then, LSTMs use slower ops."
+        yield compare("LSTM", "cuDNN on the GPU", CudnnArithmetic(), [_lstm], _TF32, slower)
+        yield compare("LSTM", "TensorFlow's ops on the GPU", GpuArithmetic(), [_lstm], _TF32, _REINSTALL)
+        yield compare("attention", "TensorFlow's ops on the GPU", GpuArithmetic(), [_attention], _TF32, _REINSTALL)
+        yield compare(
+            "CTC", "loss, greedy decoding and edits on the GPU", GpuArithmetic(), [_ctc], _FLOAT32, _REINSTALL
+        )
+    else:
+        if settings.native_kernels is not False:
+            try:
+                native = choose_arithmetic(replace(settings, native_kernels=True, mixed_precision=None), session_config)
+            except UserError as error:
+                remedy = f"{error} {_PLAIN_OPS}"
+                yield Comparison(name="kernels", compared="compiling", error=math.inf, tolerance=0, remedy=remedy)
+            else:
+                yield compare("LSTM", "the compiled kernels", native, [_lstm], _FLOAT32, _PLAIN_OPS)
+                yield compare("attention", "the compiled kernels", native, [_attention], _FLOAT32, _PLAIN_OPS)
+        remedy = "Reinstall TensorFlow."
+        yield compare("CTC", "the GPU's algorithm, run on the CPU", GpuArithmetic(), [_ctc], _FLOAT32, remedy)
+    for precision, tolerance in _TOLERANCES_OF_MATMULS.items():
+        form = choose_arithmetic(replace(settings, native_kernels=None, mixed_precision=precision), session_config)
+        compared = f"LSTM and attention in {precision} on the {'GPU' if has_gpu else 'CPU'}"
+        remedy = f'Do not set mixed_precision = "{precision}" on this machine.'
+        yield compare("mixed precision", compared, form, [_lstm, _attention], tolerance, remedy)
+
+
+def _run(probe: _Probe, arithmetic: Arithmetic, session_config: Any, device: str | None) -> list[np.ndarray]:
+    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session(config=session_config) as session:
+        inputs = _Inputs()
+        return session.run(probe(arithmetic, inputs), inputs.feed)
+
+
+def _largest_error(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    errors = [
+        np.abs(ours - plain).max() / np.abs(plain).max() if ours.shape == plain.shape else math.inf
+        for ours, plain in zip(found, expected, strict=True)
+    ]
+    return float(np.max(errors)) if np.isfinite(errors).all() else math.inf
+
+
+def _cause(failure: Any) -> str:
+    """TensorFlow's message surrounds it with the op's name and its Python stack."""
+    around = (" ", "\t", "Graph execution", "Detected at", "Node:")
+    return next((line for line in failure.message.splitlines() if line and not line.startswith(around)), "")[:200]
+
+
+def _lstm(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:
+    steps, rows, depth, width = max(_LENGTHS), len(_LENGTHS), 24, 32
+    x, lengths = inputs.floats(steps, rows, depth), inputs.lengths(_LENGTHS)
+    weights = LstmWeights(*(inputs.floats(*shape, 4 * width, scale=0.3) for shape in ([depth], [], [width])))
+    directions = [Frames(x, lengths, time_major=True, reverse=reverse) for reverse in (False, True)]
+    outputs = [arithmetic.lstm(frames, weights, training=True) for frames in directions]
+    return [*outputs, *tf.gradients(outputs, [x, *weights], [inputs.floats(steps, rows, width) for _ in outputs])]
+
+
+def _attention(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:
+    """A Transformer's self-attention, with its layer norm and projection."""
+    steps, rows, heads, size = max(_LENGTHS), len(_LENGTHS), 4, 8
+    width = heads * size
+    x, scale, bias = inputs.floats(rows, steps, width), inputs.floats(width), inputs.floats(width)
+    weights = inputs.floats(width, 3 * width)
+    projected = arithmetic.project(arithmetic.layer_norm(x, scale, bias, 1e-6), weights)
+    queries, keys, values = tf.unstack(tf.reshape(projected, [rows, steps, 3, heads, size]), axis=2)
+    energies = arithmetic.contract((queries, "bqhd"), (keys, "bkhd"), "bhqk") / math.sqrt(size)
+    is_key = tf.sequence_mask(inputs.lengths(_LENGTHS), steps)[:, None, None]
+    attention = tf.nn.softmax(tf.where(is_key, energies, -1e30))
+    output = arithmetic.contract((attention, "bhqk"), (values, "bkhd"), "bqhd")
+    return [output, *tf.gradients(output, [x, scale, bias, weights], inputs.floats(rows, steps, heads, size))]
+
+
+def _ctc(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:
+    rows, classes = len(_LENGTHS), 4
+    logits, frames = inputs.floats(max(_LENGTHS) + 1, rows, classes + 1, scale=3), inputs.lengths(_LENGTHS)
+    labels = Labels(inputs.labels(rows, 8, classes=classes), inputs.lengths([8, 5, 0, 0]))
+    losses = arithmetic.ctc_loss(logits, frames, labels, merge_repeated=True)
+    best = arithmetic.ctc_greedy(logits, frames, merge_repeated=True)
+    decoded = tf.where(best.valid(), best.values, -1)
+    return [losses, *tf.gradients(losses, logits), decoded, arithmetic.edit_distance(best, labels)]

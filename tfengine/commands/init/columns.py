@@ -1,0 +1,175 @@
+"""Choose the columns that a kind of model reads, and how each becomes a key."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from tfengine.data.corpora.audio.recordings import ROUNDING_SECONDS, Part, Recording
+from tfengine.data.corpora.corpus import located
+from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS, PartOptions
+from tfengine.data.corpora.manifest.survey import (
+    ASIDE_NAMES,
+    INPUT_NAMES,
+    LABEL_NAMES,
+    TEXT_NAMES,
+    Survey,
+    SurveyedColumn,
+    by_name,
+)
+from tfengine.data.corpora.manifest.tables import plain_name
+from tfengine.errors import DataError
+
+Kind = Literal["ctc", "attention", "transformer", "lm", "tagger", "classifier"]
+Columns = dict[str, dict[str, Any]]
+_END, _UNKNOWN = {"eos_label": "</s>"}, {"unknown_label": "<unk>"}
+
+
+def choose_columns(
+    kind: Kind, table: Survey, input_name: str | None, target_name: str | None, part_names: Mapping[str, str]
+) -> Columns:
+    """The option `columns` of a ManifestDataset. `part_names` has the columns for "start" and the like."""
+    parts = {option: table.named(name, f"--{option}").name for option, name in part_names.items()}
+    columns = _choose(kind, table, input_name, target_name, set(parts.values()))
+    if parts and "audio" not in columns["data"]:
+        raise DataError(f"{table.path}: the input is no recording, so --{min(parts)} does not apply. Remove it.")
+    return {**columns, "data": columns["data"] | parts}
+
+
+def _choose(kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str]) -> Columns:
+    source = None if input_name is None else table.named(input_name, "--input")
+    target = None if target_name is None else table.named(target_name, "--target")
+    free = [c for c in table.columns.values() if c is not source and c is not target and any(c.cells)]
+    free = [column for column in free if column.name not in taken]
+    if kind == "lm":
+        if source and target:
+            raise DataError("a language model reads one column. Remove --input or --target.")
+        text = source or target or _pick(table, [c for c in free if _is_text(c)], TEXT_NAMES + INPUT_NAMES, "--input")
+        return {"data": _text(table, text, _unit(text), _END | _UNKNOWN)}
+    if len(table.columns) < 2:
+        raise DataError(f'{table.path}: has one column, but "{kind}" needs two. Part them with a tab or a comma.')
+    source = source or _pick_input(table, free)
+    names = LABEL_NAMES + TEXT_NAMES if kind in ("tagger", "classifier") else TEXT_NAMES + LABEL_NAMES
+    target = target or _pick(table, [c for c in free if c is not source and c.sort != "audio"], names, "--target")
+    if target is source:
+        raise DataError(f'{table.path}: the column "{source.name}" is both input and target. Name another.')
+    return {"data": _input(kind, table, source, target), "classes": _target(kind, table, source, target)}
+
+
+def _is_text(column: SurveyedColumn) -> bool:
+    return column.sort in ("text", "numbers")
+
+
+def _pick_input(table: Survey, free: Sequence[SurveyedColumn]) -> SurveyedColumn:
+    for sort in ("audio", "arrays"):
+        if files := [column for column in free if column.sort == sort]:
+            others = [column for column in files if plain_name(column.name) not in LABEL_NAMES + TEXT_NAMES]
+            return _pick(table, others or files, INPUT_NAMES, "--input")
+    main = [column for column in free if plain_name(column.name) not in ASIDE_NAMES]
+    if len(main) == 2 and not by_name(main, INPUT_NAMES):
+        # Of two, the first is the input, unless it is plainly what the other one is labelled with.
+        first, second = main
+        is_target = by_name([first], LABEL_NAMES + TEXT_NAMES) or 4 * len(set(first.texts)) < len(set(second.texts))
+        return second if is_target else first
+    return _pick(table, free, INPUT_NAMES, "--input")
+
+
+def _pick(table: Survey, columns: Sequence[SurveyedColumn], names: Sequence[str], option: str) -> SurveyedColumn:
+    main = [column for column in columns if plain_name(column.name) not in ASIDE_NAMES]
+    main = main or [column for column in columns if plain_name(column.name) in ("tag", "speaker", "speakerid")]
+    if chosen := by_name(columns, names) or (main[0] if len(main) == 1 else None):
+        return chosen
+    listed = ", ".join(f'"{name}"' for name in table.columns)
+    raise DataError(f"{table.path}: cannot tell which of {listed} is the {option[2:]}. Name it with {option} COLUMN.")
+
+
+def _unit(column: SurveyedColumn) -> str:
+    """Words if there are several in a cell, and if they are short symbols or new text would bring few new ones."""
+    words = Counter(word for text in column.texts for word in text.split())
+    if not _has_phrases(column):
+        return "characters"
+    is_short = sum(len(word) * count for word, count in words.items()) < 2.5 * words.total()
+    is_closed = len(words) < 10_000 and sum(count == 1 for count in words.values()) < 0.03 * words.total()
+    return "words" if is_short or is_closed else "characters"
+
+
+def _has_phrases(column: SurveyedColumn) -> bool:
+    return 2 * sum(" " in text for text in column.texts) > len(column.texts)
+
+
+def _text(table: Survey, column: SurveyedColumn, unit: str, special: dict[str, str]) -> dict[str, Any]:
+    if not _is_text(column):
+        raise DataError(f'{table.path}: the column "{column.name}" holds {column.sort}, not text. Name another.')
+    return {"column": column.name, "vocab": {"build": unit, **special} if special else unit}
+
+
+def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+    if source.sort == "audio":
+        if kind == "tagger":
+            raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
+        audio = {"sample_rate": _sample_rate(table, source), "spec_augment": True}
+        like_parts = [name for name in USUAL_PART_COLUMNS if plain_name(name) == plain_name(target.name)]
+        no_parts = dict.fromkeys(PartOptions().unasked_part_columns(like_parts).values(), False)
+        return {"column": source.name, "audio": audio, **no_parts}
+    # Whole numbers are symbols.
+    has_fractions = source.sort == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)
+    if source.sort == "arrays" or has_fractions:
+        return {"column": source.name, "dtype": "float32"}
+    if kind == "tagger" and _is_text(target):
+        return _text(table, source, _units_that_pair(source, target)[0], _UNKNOWN)
+    return _text(table, source, "words" if kind == "classifier" and _has_phrases(source) else _unit(source), _UNKNOWN)
+
+
+def _target(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+    if kind == "classifier":
+        count = len(set(target.texts))
+        if _is_text(target) and not 1 < count <= max(0.8 * len(target.texts), 2):
+            raise DataError(
+                f'{table.path}: the column "{target.name}" has {count} different values in {len(target.texts)} rows, '
+                "so they are no classes. Name another with --target, or choose another kind of model."
+            )
+        return _text(table, target, "labels", {})
+    if kind == "tagger" and target.sort == "arrays":
+        return {"column": target.name, "sparse": True, "dim": _greatest_label(table, target) + 1}
+    if kind == "tagger":
+        unit = _units_that_pair(source, target)[1] if source.sort == "text" else "words"
+        return _text(table, target, unit if _has_phrases(target) or source.sort == "text" else "characters", {})
+    return _text(table, target, _unit(target), _UNKNOWN if kind == "ctc" else _END | _UNKNOWN)
+
+
+def _units_that_pair(source: SurveyedColumn, target: SurveyedColumn) -> tuple[str, str]:
+    """Those that give the most rows one tag for each symbol."""
+
+    def counts(column: SurveyedColumn, unit: str) -> np.ndarray:
+        return np.array([len(text.split() if unit == "words" else text) for text in column.texts])
+
+    pairs = [("characters", "characters"), ("characters", "words")]
+    pairs.insert(0 if _has_phrases(source) else 2, ("words", "words"))
+    return max(pairs, key=lambda pair: int((counts(source, pair[0]) == counts(target, pair[1])).sum()))
+
+
+def _file(table: Survey, cell: Any) -> str:
+    return os.path.join(os.path.dirname(table.path), os.path.expanduser(str(cell).replace("\\", "/")))
+
+
+def _sample_rate(table: Survey, column: SurveyedColumn) -> int:
+    """The usual one, but no more than speech needs."""
+    rates = Counter[int]()
+    for row in table.rows[:: len(table.rows) // 100 + 1]:
+        with located(f"{table.path}:{row.line}"):
+            start = Recording(_file(table, row.cells.get(column.name)), part=Part(duration=ROUNDING_SECONDS))
+            rates[start.header().rate] += 1
+    return min(rates.most_common(1)[0][0], 16000)
+
+
+def _greatest_label(table: Survey, column: SurveyedColumn) -> int:
+    greatest = 0
+    for row, cell in zip(table.rows, column.cells, strict=True):
+        try:
+            greatest = max(greatest, int(np.max(np.load(_file(table, cell), mmap_mode="r"), initial=0)))
+        except (OSError, ValueError, TypeError, EOFError, OverflowError) as error:
+            raise DataError(f"{table.path}:{row.line}: {cell} is no .npy file of labels ({error}). Check it.") from None
+    return greatest

@@ -1,0 +1,131 @@
+"""Compute a model's attention weights on one sequence. A decoder is fed the sequence's own targets."""
+
+import fnmatch
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfengine.data import Dataset
+from tfengine.errors import DataError, UserError, suggest
+from tfengine.network.plan.nodes import Node
+from tfengine.network.plan.planning import NetworkPlan, plan_network
+from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.feeding import make_provider
+from tfengine.runtime.job import Job
+from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.network_setup import make_plan
+from tfengine.runtime.outputs.hdf_dumps import fetches_of, one_sequence
+from tfengine.tensor import Dim, Tensor
+
+log = logging.getLogger(__name__)
+_MOST_LAYERS = 4
+
+
+@dataclass(frozen=True)
+class Attention:
+    layer: str
+    weights: np.ndarray
+    """[heads, queries, keys]"""
+    queries: list[str] | None
+    """The label at each position, where there are labels."""
+    keys: list[str] | None
+
+
+def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence[str]) -> tuple[str, list[Attention]]:
+    """The sequence's tag, and the weights. `seq` is a tag, or a number from 1."""
+    data = data or next((name for name in ("dev", "eval") if getattr(job.settings.data, name)), "train")
+    dataset = job.datasets.for_reading("--data", data, has_targets=True)
+    job, start = job.at_checkpoint()
+    settings = job.settings
+    whole = make_plan(job, dataset)
+    paths = _chosen_layers(whole, patterns)
+    plan = plan_network(settings.network, whole.extern_data, job.registry, paths)
+    batch = _batch_of(job, plan, dataset, seq)
+    with Model(plan, settings.run, job.context) as model:
+        model.start_from(settings, start)
+        warn_of_changed_layers(job, model.plan, start)
+        emitted = model.emit(training=False)
+        outputs = {path: emitted.outputs[plan.output_paths[path]] for path in paths}
+        hidden = {path: emitted.attention[path] for path in paths if path in emitted.attention}
+        shown, hidden = model.run([{path: fetches_of(x) for path, x in outputs.items()}, hidden], batch, 0)
+    labels, found = _labels(plan, dataset, batch), []
+    for path in paths:
+        node, x = plan.nodes[path], one_sequence(outputs[path], shown[path], 0)
+        if path in hidden:
+            names = labels.get(x.dynamic_dims[0])
+            found.append(Attention(path, hidden[path][0], names, names))
+        elif node.parsed.label == "self_attention":
+            log.warning(f'layer "{path}" runs step by step in its loop, so its weights cannot be drawn.')
+        else:
+            found.append(_from_output(node, x, labels))
+    if not found:
+        raise UserError("no attention weights can be drawn. Choose another --layer.")
+    return batch["seq_tag"][0], found
+
+
+def _chosen_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
+    nodes = [node.parsed for node in plan.nodes.values() if not node.parsed.searching]
+    given = {node.refs["weights"] for node in nodes if node.label == "generic_attention"}
+    known = [
+        node.path
+        for node in sorted(nodes, key=lambda node: len(node.loops))
+        if node.label in ("self_attention", "softmax_over_spatial") or (node.path in given and node.layer)
+    ]
+    if not known:
+        raise UserError(
+            'the network has no attention: no layer is a "self_attention" or "softmax_over_spatial", or the weights of '
+            'a "generic_attention". Leave out --attention.'
+        )
+    chosen = []
+    for pattern in patterns:
+        if not (
+            matches := [path for path in known if path == pattern or fnmatch.fnmatchcase(f"/{path}", f"*/{pattern}")]
+        ):
+            raise UserError(f'--layer: there is no attention layer "{pattern}". {suggest(pattern, known)}')
+        chosen += matches
+    if not patterns and len(known) > _MOST_LAYERS:
+        chosen = list({re.sub(r"\d+", "", path): path for path in known}.values())
+        log.info(f"of {len(known)} attention layers, the last of each stack is drawn. --layer '*' draws all.")
+    return list(dict.fromkeys(chosen or known))
+
+
+def _batch_of(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) -> Batch:
+    if not dataset.takes_given_order:
+        raise DataError(
+            f'dataset "{dataset.name}": makes its own order, so no sequence can be picked. '
+            "Name another with --data, such as an HDF file from tfengine dump."
+        )
+    tags = dataset.get_all_tags()
+    if seq in tags:
+        index = tags.index(seq)
+    elif seq is None or (seq.isdecimal() and 1 <= int(seq) <= len(tags)):
+        index = int(seq or 1) - 1
+    else:
+        hint = f"Give a number from 1 to {len(tags)}, or a tag. {suggest(seq, tags[:10_000], most=3)}"
+        raise DataError(f'dataset "{dataset.name}": has no sequence "{seq}". {hint}')
+    dataset.init_seq_order(1, seq_order=[index])
+    with make_provider(dataset, None, plan, job.settings.data, {"recurrent_net": True}, None) as provider:
+        return next(iter(provider))
+
+
+def _labels(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[Dim, list[str]]:
+    labels = {}
+    for key in plan.data_keys:
+        if (x := plan.extern_data[key]).sparse and x.dynamic_dims and batch[key].ndim == 2:
+            names = dataset.labels.get(key) or ()
+            labels[x.dynamic_dims[0]] = [names[n] if 0 <= n < len(names) else str(n) for n in batch[key][0]]
+    return labels
+
+
+def _from_output(node: Node, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
+    """The keys are the axis that the layer normalises. Without a second dynamic axis there is one query."""
+    own = [*node.stages[0][1].axes] if node.parsed.label == "softmax_over_spatial" else node.output.dynamic_dims
+    keys = own[-1] if own and own[-1] in x.dims else x.dims[-1]
+    queries = [dim for dim in x.dynamic_dims if dim != keys][:1]
+    values = np.moveaxis(x.raw_tensor, [x.axis(dim) for dim in (*queries, keys)], [-2, -1][-len(queries) - 1 :])
+    values = values.reshape(-1, values.shape[-2] if queries else 1, values.shape[-1])
+    values = np.exp(values) if getattr(node.parsed.layer, "log_space", False) else values
+    return Attention(node.parsed.path, values, labels.get(queries[0]) if queries else None, labels.get(keys))

@@ -1,0 +1,42 @@
+"""Learning curves as a picture."""
+
+import math
+from collections.abc import Sequence
+
+from tfengine.commands.plot.curves import Panel, labels_of
+from tfengine.commands.plot.pictures import library, picture
+
+_DASHES = ("-", ":", "-.")
+
+
+def draw_curves(panels: Sequence[Panel], path: str) -> None:
+    """Several runs differ by colour, and their datasets by dashes. Those of a single run differ by colour."""
+    labels, ticker = labels_of(panels), library("ticker")
+    runs = list(dict.fromkeys(run for run, _ in labels))
+    datasets = list(dict.fromkeys(dataset for _, dataset in labels if dataset not in ("", "train")))
+    columns = len(panels) if len(panels) < 3 else 2 if len(panels) == 4 else 3
+    rows = math.ceil(len(panels) / columns)
+    with picture(path, 4.6 * columns, 3.3 * rows, layout="constrained") as figure:
+        for number, panel in enumerate(panels, 1):
+            axes, lines = figure.add_subplot(rows, columns, number), []
+            for curve in panel.curves:
+                place = datasets.index(curve.dataset) if curve.dataset in datasets else -1
+                dashes = "--" if curve.dataset == "train" else _DASHES[max(place, 0) % len(_DASHES)]
+                lines += axes.plot(
+                    list(curve.points),
+                    list(curve.points.values()),
+                    color=f"C{runs.index(curve.run) if len(runs) > 1 else place + 1}",
+                    linestyle=dashes if len(runs) > 1 else "-",
+                    linewidth=1.4 if len(curve.points) < 200 else 0.8,
+                    marker="." if len(curve.points) <= 40 else "",
+                )
+            axes.set(title=panel.quantity, xlabel=panel.axis)
+            if panel.is_logarithmic:
+                axes.set_yscale("log")
+                axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+            elif not panel.is_score:
+                axes.set_ylim(0, 1.08 * max(max(curve.points.values()) for curve in panel.curves) or 1)
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+            axes.grid(alpha=0.3)
+            if any(names := [labels[curve.run, curve.dataset] for curve in panel.curves]):
+                axes.legend(lines, names)

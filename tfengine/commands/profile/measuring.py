@@ -1,0 +1,117 @@
+"""Run some training steps, and note what each op took. No checkpoint is written."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfengine.checkpoints.selection.start import training_start
+from tfengine.errors import ConfigError, DataError
+from tfengine.progress import Progress
+from tfengine.runtime.feeding import make_provider, training_limits
+from tfengine.runtime.hardware import peak_memory
+from tfengine.runtime.job import Job
+from tfengine.runtime.loss_totals import loss_fetches
+from tfengine.runtime.model import Batch, Model
+from tfengine.training.learner import Learner
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpRun:
+    """Times are in microseconds. `layer` is empty for the optimizer and the like."""
+
+    name: str
+    kind: str
+    layer: str
+    is_backward: bool
+    thread: str
+    start: float
+    duration: float
+    output_bytes: int
+
+
+@dataclass
+class Measurement:
+    """Tracing slows a step, so the wall times are from the same batches without it."""
+
+    classes: dict[str, str]
+    parameter_bytes: dict[str, int]
+    start_seconds: float = 0.0
+    """Building the graph, and the first step."""
+    step_seconds: list[float] = field(default_factory=list)
+    waiting_seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+    """Of the GPU's memory if the steps ran on one, or else of the host's."""
+    has_gpu: bool = False
+    ops: list[OpRun] = field(default_factory=list)
+
+
+def measure(job: Job, steps: int) -> Measurement:
+    if job.context.num_ranks > 1:
+        raise ConfigError("a profile is of one rank. Start it without a launcher.")
+    start = training_start(job.settings.checkpoints, verify=True)
+    learner = Learner(job, job.stages.enter(start.network_epoch))
+    try:
+        learner.model.start_from(learner.job.settings, start)
+        return _measure(learner, start.network_epoch, steps)
+    finally:
+        learner.model.close(complete=False)
+        learner.job.datasets.close()
+
+
+def _measure(learner: Learner, epoch: int, steps: int) -> Measurement:
+    began = time.perf_counter()
+    model, settings, updater = learner.model, learner.job.settings, learner.stepper.updater
+    building = time.perf_counter() - began
+    nodes, fetches = model.plan.nodes, loss_fetches(learner.stepper.emitted)
+    found = Measurement({path: node.parsed.label for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
+    for name, variable in model.plan.variables.items():
+        found.parameter_bytes[variable.layer] += 4 * model.variables.values[name].shape.num_elements()
+    updater.restore()
+
+    def step(batch: Batch) -> float:
+        began = time.perf_counter()
+        updater.step(fetches, batch, epoch=epoch, rate=0.0)  # as much work as any other rate, and it cannot diverge
+        return time.perf_counter() - began
+
+    batches = []
+    provider = make_provider(learner.dataset, epoch, model.plan, settings.data, training_limits(settings.data), None)
+    with provider, Progress("profile") as progress:
+        if (first := next(stream := iter(provider), None)) is None:
+            raise DataError(f'dataset "{learner.dataset.name}": has no batch. Check max_seq_length and min_seq_length.')
+        found.start_seconds = building + step(first)
+        asked = time.perf_counter()
+        for batch in itertools.islice(itertools.chain(stream, [first]), steps):
+            found.waiting_seconds.append(time.perf_counter() - asked)
+            found.step_seconds.append(step(batch))
+            batches.append(batch)
+            progress.update(len(batches) / steps / 2, 0, None)
+            asked = time.perf_counter()
+        found.peak_bytes, found.has_gpu = peak_memory(on_gpu=model.has_gpu), model.has_gpu
+        model.traces = []
+        for number, batch in enumerate(batches, 1):
+            step(batch)
+            progress.update((1 + number / len(batches)) / 2, 0, None)
+    found.ops = [op for trace in model.traces for op in _ops_in(trace, model)]
+    return found
+
+
+def _ops_in(trace: Any, model: Model) -> Iterator[OpRun]:
+    for device in trace.dev_stats:
+        for op in device.node_stats:
+            # The profiler of TensorFlow's runtime repeats the ops of the CPU under this name.
+            if device.device == "/host:CPU" or op.node_name == "_SOURCE":
+                continue
+            kind = re.search(r"= (\w+)\(", op.timeline_label)
+            yield OpRun(
+                name=op.node_name,
+                kind=kind[1] if kind else op.node_name.rpartition(":")[2],
+                layer=model.layer_of(op.node_name),
+                is_backward=bool(re.search(r"(^|/)gradients(_\d+)?/", op.node_name)),
+                thread=f"{device.device.rpartition('device:')[2]} thread {op.thread_id}",
+                start=op.all_start_nanos / 1000 or op.all_start_micros,
+                duration=op.all_end_rel_nanos / 1000 or op.all_end_rel_micros,
+                output_bytes=sum(memory.total_bytes for memory in op.memory),
+            )

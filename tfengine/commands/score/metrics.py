@@ -1,0 +1,130 @@
+"""Error rates by jiwer, and BLEU and chrF by sacrebleu."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfengine.commands.score.bleu import Tokenizer, bleu, tokenizer_for
+from tfengine.commands.score.pairing import Pair
+from tfengine.errors import DataError
+from tfengine.extras import import_extra
+from tfengine.progress import counting
+
+_BLOCK = 500
+_EDITS = ("substitutions", "deletions", "insertions")
+_MARKS = {"equal": "", "substitute": "S", "delete": "D", "insert": "I"}
+
+
+@dataclass(frozen=True)
+class Errors:
+    rate: float
+    errors: int
+    total: int
+    substitutions: int
+    deletions: int
+    insertions: int
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    errors: int
+    alignment: list[tuple[str, str, str]]
+    """A word of the reference, one of the hypothesis, and S, D, I or nothing."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    sentences: int
+    wrong_sentences: int
+    sentence_error: float
+    words: Errors
+    characters: Errors
+    bleu: float | None
+    chrf: float
+    signatures: dict[str, str]
+    examples: list[Example]
+
+
+def import_libraries() -> tuple[Any, Any]:
+    jiwer, sacrebleu = (
+        import_extra(name, "score", "tfengine score", install="jiwer sacrebleu") for name in ("jiwer", "sacrebleu")
+    )
+    return jiwer, sacrebleu
+
+
+def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Tokenizer | None = None) -> Scores:
+    """Each pairing has the same hypotheses, in the same order, with another set of references.
+
+    Error rates count against the reference with the fewest word errors. The examples are the pairs with the most.
+    """
+    jiwer, sacrebleu = import_libraries()
+    pairs = [_closest(jiwer, choices) for choices in zip(*pairings, strict=True)]
+    references, hypotheses = [pair.reference for pair in pairs], [pair.hypothesis for pair in pairs]
+    if not any(references):
+        raise DataError("the references hold no word, so there is no error rate. Check their file or column.")
+    words, characters, examples = Counter[str](), Counter[str](), list[Example]()
+    with counting("aligning", len(pairs)) as advance:
+        for start in range(0, len(pairs), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            aligned = jiwer.process_words(references[block], hypotheses[block])
+            words.update(_counts(aligned))
+            characters.update(_counts(jiwer.process_characters(references[block], hypotheses[block])))
+            chunks = zip(pairs[block], aligned.alignments, strict=True)
+            examples += [_example(pair, steps) for pair, steps in chunks if pair.reference != pair.hypothesis]
+            examples = heapq.nlargest(num_examples, examples, key=lambda example: example.errors)
+            advance(len(pairs[block]))
+    # An empty reference is absent, unless its sentence has no other.
+    streams = [
+        [pair.reference or (None if closest.reference else "") for pair, closest in zip(pairing, pairs, strict=True)]
+        for pairing in pairings
+    ]
+    with counting("BLEU and chrF", 2) as advance:
+        bleu_score, signature = bleu(sacrebleu, hypotheses, streams, tokenizer or tokenizer_for(references))
+        advance(1)
+        chrf = sacrebleu.CHRF()
+        chrf_score = chrf.corpus_score(hypotheses, streams).score
+        advance(1)
+    wrong = sum(pair.reference != pair.hypothesis for pair in pairs)
+    return Scores(
+        sentences=len(pairs),
+        wrong_sentences=wrong,
+        sentence_error=wrong / len(pairs),
+        words=_errors(words),
+        characters=_errors(characters),
+        bleu=bleu_score,
+        chrf=chrf_score,
+        signatures={"bleu": signature, "chrf": str(chrf.get_signature())},
+        examples=examples,
+    )
+
+
+def _closest(jiwer: Any, choices: Sequence[Pair]) -> Pair:
+    def errors(pair: Pair) -> int:
+        aligned = jiwer.process_words(pair.reference, pair.hypothesis)
+        return sum(getattr(aligned, name) for name in _EDITS)
+
+    given = [pair for pair in choices if pair.reference] or choices[:1]
+    return given[0] if len(given) == 1 else min(given, key=errors)
+
+
+def _counts(aligned: Any) -> dict[str, int]:
+    return {name: getattr(aligned, name) for name in ("hits", *_EDITS)}
+
+
+def _errors(counts: Counter[str]) -> Errors:
+    edits = {name: counts[name] for name in _EDITS}
+    total = counts["hits"] + counts["substitutions"] + counts["deletions"]
+    return Errors(sum(edits.values()) / total, sum(edits.values()), total, **edits)
+
+
+def _example(pair: Pair, chunks: Sequence[Any]) -> Example:
+    reference, hypothesis, alignment = pair.reference.split(), pair.hypothesis.split(), []
+    for chunk in chunks:
+        wanted = reference[chunk.ref_start_idx : chunk.ref_end_idx]
+        found = hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx]
+        both = zip(wanted or [""] * len(found), found or [""] * len(wanted), strict=True)
+        alignment += [(one, other, _MARKS[chunk.type]) for one, other in both]
+    return Example(pair.name, sum(bool(mark) for *_, mark in alignment), alignment)

@@ -1,0 +1,39 @@
+"""Scores as text."""
+
+from tfengine.commands.score.metrics import Errors, Example, Scores
+from tfengine.tables import width_of
+
+_WIDTH = 110
+
+
+def as_text(scores: Scores) -> str:
+    lines = [line for example in scores.examples for line in _aligned(example)]
+    bleu = "   none   no reference has four tokens;" if scores.bleu is None else f"{scores.bleu:7.2f}  "
+    return "\n".join(
+        [
+            *lines,
+            _rate("word error", scores.words),
+            _rate("character error", scores.characters),
+            f"sentence error  {scores.sentence_error:8.2%}  {scores.wrong_sentences:,} of {scores.sentences:,}",
+            f"BLEU            {bleu} {scores.signatures['bleu']}",
+            f"chrF            {scores.chrf:7.2f}   {scores.signatures['chrf']}",
+        ]
+    )
+
+
+def _rate(title: str, errors: Errors) -> str:
+    kinds = f"{errors.substitutions:,} substituted, {errors.deletions:,} deleted, {errors.insertions:,} inserted"
+    return f"{title:<16}{errors.rate:8.2%}  {errors.errors:,} of {errors.total:,}: {kinds}"
+
+
+def _aligned(example: Example) -> list[str]:
+    """Three rows, which begin anew where they would grow too wide."""
+    titles = ["  ref ", "  hyp ", "      "]
+    lines, rows = [example.name], titles
+    for reference, hypothesis, mark in example.alignment:
+        width = max(width_of(reference), width_of(hypothesis))
+        if rows is not titles and width_of(rows[0]) + width > _WIDTH:
+            lines, rows = lines + rows, titles
+        cells = (reference or "*" * width, hypothesis or "*" * width, mark)
+        rows = [f"{row} {cell}{' ' * (width - width_of(cell))}" for row, cell in zip(rows, cells, strict=True)]
+    return [*(line.rstrip() for line in lines + rows), ""]

@@ -1,0 +1,207 @@
+"""Which command reads which key, and which keys make others idle."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfengine.config.keys.settings import (
+    OPTIMIZER_FLAGS,
+    NetworkSettings,
+    RankSettings,
+    RateSettings,
+    Settings,
+    StageSettings,
+    UpdateSettings,
+    keys_of,
+)
+
+_ANY = {"task", "limits"}
+_JOB = {*_ANY, "startup_callback", "log", "log_verbosity"}
+_STAGES = {*keys_of(StageSettings)} - {"pretrain_learning_rate"}
+_NUMERICS = {"debug_add_check_numerics_on_output", "debug_add_check_numerics_ops"}
+_NETWORK = {*keys_of(NetworkSettings), *_STAGES} - _NUMERICS - {"search_train_network_layers"}
+_TRAINING_SET = {"train", "window", "context_window"}
+_DATASETS = {*_TRAINING_SET, "dev", "eval", "eval_datasets"}
+_CHUNKS = {"chunking", "chunk_eval", "min_chunk_size", "chunking_variance"}
+_TRAINING_BATCHES = {
+    *("batching", "batch_size", "max_seqs", "max_seq_length", "min_seq_length", "max_pad_size", "seq_drop"),
+    *("shuffle_batches", *_CHUNKS),
+}
+_SCORES = {"model", "learning_rate_file", "best_epoch_measure"}
+_CHECKPOINT = {*_SCORES, "load", "load_epoch", "epoch", "num_epochs"}
+_FIRST_CHECKPOINT = {"model", "load", "load_epoch", "start_epoch", "import_model_train_epoch1"}
+_MODEL = {
+    *(*_JOB, *_NETWORK, "device", "tf_session_opts", "native_kernels", "mixed_precision", "random_seed"),
+    "preload_from_files",
+}
+_PLAN = {"search_train_network_layers", "debug_print_layer_output_template"}
+_TRAINED_MODEL = {*_MODEL, *_DATASETS, *_NUMERICS, *_CHECKPOINT, "allow_random_model_init"}
+_PASS = {
+    *("batch_size", "max_seqs", "enforce_min_len1", "log_batch_size", "tf_log_memory_usage", "stall_warning_seconds"),
+    *("debug_print_layer_output_template", *keys_of(RankSettings)),
+}
+_STEPS = {
+    *(*_MODEL, *_PLAN, *_DATASETS, *_NUMERICS, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings)),
+    *("enforce_min_len1", "cache_size"),
+}
+_HEAD = {"search_output_layer", "forward_output_layer", "ctc_beam_size", "search_data", "forward_data"}
+
+KEYS_OF_COMMAND: dict[str, set[str]] = {
+    "train": {
+        *(*_STEPS, *_PASS, *_SCORES, *keys_of(RateSettings), "pretrain_learning_rate", "accept_changed_setup"),
+        *("num_epochs", "save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
+        *("early_stopping_patience", "early_stopping_min_delta"),
+        *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
+    },
+    "profile": _STEPS - {"max_nonfinite_steps"},
+    "initialize_model": {*_MODEL, *_PLAN, *_TRAINING_SET, *_FIRST_CHECKPOINT, *keys_of(RankSettings)},
+    "eval": {*_TRAINED_MODEL, *_PLAN, *_PASS, *_CHUNKS, "calculate_exp_loss", "eval_output_file"},
+    "forward": {
+        *(*_TRAINED_MODEL, *_PASS, "forward_data", "forward_batch_size", "forward_output_layer", "forward_callback"),
+        *("forward_use_search", "output_file", "forward_override_hdf_output"),
+    },
+    "search": {
+        *(*_TRAINED_MODEL, *_PASS, "search_data", "search_output_layer", "search_output_file"),
+        *("search_output_file_format", "search_do_eval", "ctc_beam_size"),
+    },
+    "dump": {
+        *(*_JOB, *_DATASETS, *_CHECKPOINT, *keys_of(RankSettings)),
+        *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
+    },
+    "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size"},
+    "export": {*_TRAINED_MODEL, *_HEAD},
+    "average": {*_JOB, *_SCORES},
+    "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
+    "score": {*_ANY, *_DATASETS, *_CHECKPOINT, *_STAGES, "network", "target", "search_data"},
+    "plot": {"task", "model", "learning_rate_file"},
+    "plot --attention": {*_TRAINED_MODEL, *_PLAN, "enforce_min_len1"},
+    "plot --network": {*_JOB, *_NETWORK, *_PLAN, *_TRAINING_SET, *_CHECKPOINT, "search_output_layer"},
+}
+
+
+def idle_keys(settings: Settings, command: str) -> dict[str, str]:
+    """The keys that the command would read but for the value of another, each with the reason and the remedy."""
+    groups = [_of_network, _of_optimizer, _of_rates, _of_data, _of_checkpoints, _of_output, _of_ranks]
+    return {key: reason for group in groups for keys, reason in group(settings, command) for key in keys}
+
+
+Idle = Iterator[tuple[list[str], str]]
+
+
+def _because_of(key: str) -> str:
+    return f'"{key}" takes its place. Change that, or add ++{key} None.'
+
+
+def _of_network(settings: Settings, _: str) -> Idle:
+    network, stages = settings.network, settings.stages
+    if network.extern_data:
+        yield ["num_inputs", "num_outputs", "sparse_input"], _because_of("extern_data")
+    elif network.num_outputs is None:
+        yield ["num_inputs", "sparse_input"], '"num_outputs" is not set, so the data describes itself. Set it too.'
+    if stages.get_network and not stages.pretrain:
+        yield ["network"], _because_of("get_network")
+    options = [key for key in keys_of(StageSettings) if key.startswith("pretrain_")]
+    if not stages.pretrain:
+        yield [*options, "use_learning_rate_control_always"], '"pretrain" is not set. Set it too.'
+    elif isinstance(stages.pretrain, Mapping):
+        given = [key for key in options if key.removeprefix("pretrain_") in stages.pretrain]
+        yield given, '"pretrain" has that option too. Change it there.'
+
+
+def _of_optimizer(settings: Settings, _: str) -> Idle:
+    update = settings.update
+    flags = [flag for flag in OPTIMIZER_FLAGS if getattr(update, flag)]
+    if update.optimizer:
+        yield list(OPTIMIZER_FLAGS), _because_of("optimizer")
+    elif flags:
+        yield flags[1:], _because_of(flags[0])
+    options: Mapping[str, Any] = update.optimizer if isinstance(update.optimizer, Mapping) else {}
+    for key, option in (("momentum", "momentum"), ("optimizer_epsilon", "epsilon")):
+        if option in options:
+            yield [key], f'"optimizer" has its own "{option}". Change it there.'
+    name = str(options.get("class") or update.optimizer or (flags[0] if flags else "sgd"))
+    if name.lower().removesuffix("optimizer") in ("sgd", "gradientdescent", "momentum", "adagrad"):
+        yield ["optimizer_epsilon"], f'the optimizer "{name}" has no epsilon. Remove it.'
+
+
+def _of_rates(settings: Settings, _: str) -> Idle:
+    rates, control = settings.rates, settings.rates.learning_rate_control
+    if 1 in rates.listed:
+        yield ["learning_rate"], _because_of("learning_rates")
+    newbob = [key for key in keys_of(RateSettings) if key.startswith(("newbob_", "learning_rate_control_"))]
+    of_multi_epoch = [key for key in newbob if "multi" in key or "grow_threshold" in key]
+    if control == "constant":
+        unread = [*newbob, "min_learning_rate", "learning_rate_decay", "learning_rate_growth"]
+    elif control == "newbob_abs":
+        unread = [*of_multi_epoch, *(key for key in newbob if "relative" in key)]
+    else:
+        unread = ["newbob_error_threshold", *([] if control == "newbob_multi_epoch" else of_multi_epoch)]
+    yield unread, f'"learning_rate_control" is "{control}", which does not read it. Choose another, or remove it.'
+    for key in ("learning_rate_decay", "learning_rate_growth"):
+        if getattr(rates, key):
+            yield [f"newbob_{key}"], _because_of(key)
+
+
+def _of_data(settings: Settings, command: str) -> Idle:
+    data = settings.data
+    if command in ("train", "profile") and isinstance(data.train, Mapping):
+        for key, option in {"batching": "seq_ordering", "chunking": "chunking"}.items():
+            if data.train.get(option) and not (key == "chunking" and data.chunk_eval):
+                yield [key], f'"train" has its own "{option}". Change it there.'
+    elif command in ("train", "profile") and hasattr(data.train, "init_seq_order"):
+        yield ["batching", "chunking"], '"train" is a finished dataset. Give it that option when making it.'
+    is_plain = isinstance(data.train, str) or (isinstance(data.train, Mapping) and not data.train.get("chunking"))
+    if not data.chunking:
+        unread = ["min_chunk_size", "chunking_variance"] if is_plain and command in ("train", "profile") else []
+        yield ["chunk_eval", *unread], '"chunking" is not set. Set it too.'
+    if command == "eval" and not data.chunk_eval:
+        yield ["chunking"], 'only the training data is chunked, unless "chunk_eval" is set. Set it too.'
+    if command in ("forward", "search", "dump"):
+        chosen = getattr(settings.output, f"{command}_data")
+        name = chosen if isinstance(chosen, str) else None
+        unread = [key for key in ("dev", "eval") if key != name]
+        if name not in (data.eval_datasets or {}):
+            unread.append("eval_datasets")
+        yield unread, f'{command} reads the dataset that "{command}_data" names. Set that instead.'
+
+
+def _of_checkpoints(settings: Settings, command: str) -> Idle:
+    keys = settings.checkpoints
+    entries = (keys.preload_from_files or {}).values()
+    kinds = {bool(entry.get("init_for_train")) for entry in entries}
+    if command in ("train", "profile") and kinds == {False}:
+        yield ["preload_from_files"], 'a training loads only the entries with "init_for_train". Set that.'
+    elif command not in ("train", "profile", "initialize_model") and kinds == {True}:
+        yield ["preload_from_files"], 'only a training loads the entries with "init_for_train". Remove that.'
+    if command in ("train", "profile", "initialize_model"):
+        if isinstance(keys.load_epoch, str):
+            yield ["load_epoch"], f'a training cannot start from "{keys.load_epoch}". Name the checkpoint with ++load.'
+        if isinstance(keys.start_epoch, int) and (keys.load or keys.start_epoch > 1):
+            if keys.load_epoch != keys.start_epoch - 1:
+                yield ["load_epoch"], _because_of("start_epoch")
+            yield ["import_model_train_epoch1"], _because_of("load" if keys.load else "start_epoch")
+        elif keys.import_model_train_epoch1:
+            yield ["load", "load_epoch"], _because_of("import_model_train_epoch1")
+    elif keys.load_epoch and keys.epoch != keys.load_epoch:
+        yield ["epoch"], _because_of("load_epoch")
+
+
+def _of_output(settings: Settings, command: str) -> Idle:
+    output = settings.output
+    if command == "forward" and output.forward_batch_size:
+        yield ["batch_size"], _because_of("forward_batch_size")
+    if command == "forward" and output.forward_callback is not None:
+        yield ["output_file", "forward_override_hdf_output"], _because_of("forward_callback")
+    if command == "search" and not output.search_output_file:
+        yield ["search_output_file_format"], "no file is written. Add ++search_output_file PATH."
+    if command in ("predict", "export") and output.search_output_layer != "output":
+        yield ["forward_output_layer"], _because_of("search_output_layer")
+
+
+def _of_ranks(settings: Settings, _: str) -> Idle:
+    ranks = settings.ranks
+    given = ranks.distributed if isinstance(ranks.distributed, Mapping) else {}
+    kind = given.get("reduce_type") or ranks.horovod_reduce_type or "grad"
+    unread = ["horovod_param_sync_step", "horovod_param_sync_time_diff"] if kind == "grad" else ["horovod_avg_grad"]
+    yield unread, f'the reduce_type "{kind}" does not read it. Choose the other, or remove it.'
+    if ranks.horovod_param_sync_time_diff is not None:
+        yield ["horovod_param_sync_step"], _because_of("horovod_param_sync_time_diff")

@@ -1,0 +1,1 @@
+"""The config keys: their types, defaults and parsing."""

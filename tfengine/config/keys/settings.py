@@ -1,0 +1,364 @@
+"""Every config key that the engine reads, with its type and default. docs/config.rst explains them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from tfengine.config.config import Config
+from tfengine.config.keys.extent import check_extent
+from tfengine.config.keys.schedule import Sawtooth, Schedule
+from tfengine.config.keys.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
+from tfengine.errors import OptionError, nearest
+from tfengine.options import check_range, option_types, parse_nested
+
+LATEST_BEHAVIOR_VERSION = 38
+T = TypeVar("T")
+PerKey = int | Mapping[str, int]
+OPTIMIZER_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
+"""The keys that choose an optimizer. The first that is set wins."""
+TEST_SCORES = ("eval_score", "eval_error")
+"""How the names of the test set's scores begin."""
+
+
+def _refuse_test_scores(key: str, measures: Sequence[str]) -> None:
+    for name in measures:
+        if name.startswith(TEST_SCORES):
+            raise OptionError(
+                key, f'"{name}" is of the test set, which must not shape the model. Use a score of "dev".'
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    task: Literal["train", "eval", "forward", "search", "dump", "initialize_model"] = "train"
+    startup_callback: Callable[..., Any] | None = None
+    device: Literal["cpu", "gpu", "cuda"] | None = None
+    tf_session_opts: Mapping[str, Any] | None = None
+    native_kernels: bool | None = None
+    mixed_precision: Literal["bfloat16", "float16"] | None = None
+    random_seed: int = 42
+    log: str | Sequence[str] = ()
+    log_verbosity: int = 3
+    log_batch_size: bool = False
+    log_grad_norm: bool = False
+    tf_log_dir: bool | str = True
+    metrics_interval_steps: int = 10
+    tf_log_memory_usage: bool = False
+    debug_print_layer_output_template: bool = False
+    calculate_exp_loss: bool = False
+    stall_warning_seconds: float = 300.0
+    limits: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "random_seed", "log_verbosity", "stall_warning_seconds", "metrics_interval_steps", least=0)
+        if self.native_kernels and self.mixed_precision:
+            raise OptionError("native_kernels", "they compute in float32 on a CPU. Remove the key.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    network: Mapping[str, Any] | None = None
+    extern_data: Mapping[str, Any] | None = None
+    num_inputs: int | None = None
+    num_outputs: int | Sequence[int] | Mapping[str, Any] | None = None
+    sparse_input: bool = False
+    default_input: str = "data"
+    target: str = "classes"
+    behavior_version: int = 0
+    batch_invariant: bool = True
+    optimize_move_layers_out: bool = True
+    search_train_network_layers: Sequence[str] | None = None
+    flat_net_construction: bool = True  # asks RETURNN not to recurse, which we never do
+    debug_add_check_numerics_on_output: bool = False
+    debug_add_check_numerics_ops: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "behavior_version", least=0, below=LATEST_BEHAVIOR_VERSION + 1)
+
+    @property
+    def checks_numerics(self) -> bool:
+        return self.debug_add_check_numerics_on_output or self.debug_add_check_numerics_ops
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageSettings:
+    get_network: Callable[..., Any] | None = None
+    pretrain: bool | Literal["default"] | Mapping[str, Any] = False
+    pretrain_construction_algo: Any = None
+    pretrain_repetitions: Any = None
+    pretrain_copy_output_layer: Any = None
+    pretrain_learning_rate: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    train: Any = None
+    dev: Any = None
+    eval: Any = None
+    eval_datasets: Mapping[str, Any] | None = None
+    batching: str | None = None
+    chunking: Any = None
+    chunk_eval: bool = False
+    min_chunk_size: PerKey | None = None
+    chunking_variance: float | None = None
+    window: int | None = None
+    context_window: Any = None
+    cache_size: Any = None
+    batch_size: PerKey = 1
+    max_seqs: int = -1
+    max_seq_length: float | Mapping[str, float] | None = None
+    min_seq_length: float | Mapping[str, float] | None = None
+    max_pad_size: PerKey | None = None
+    seq_drop: float = 0.0
+    shuffle_batches: bool = False
+    enforce_min_len1: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "batch_size", least=1)
+        if "train" in (self.eval_datasets or {}):
+            raise OptionError("eval_datasets", 'the name "train" is taken by the training scores. Use "devtrain", say.')
+        check_range(self, "seq_drop", least=0, below=1)
+        if self.max_seqs < 1 and self.max_seqs != -1:
+            raise OptionError("max_seqs", f"must be at least 1, or -1 for no limit, found {self.max_seqs}.")
+
+    def dataset_names(self) -> list[str]:
+        own = [name for name in ("train", "dev", "eval") if getattr(self, name)]
+        return list(dict.fromkeys([*own, *(self.eval_datasets or ())]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateSettings:
+    optimizer: str | Mapping[str, Any] | None = None
+    adam: bool = False
+    nadam: bool = False
+    adadelta: bool = False
+    adagrad: bool = False
+    rmsprop: bool | float = False
+    momentum: float = 0.0
+    optimizer_epsilon: float = 1e-16
+    accum_grad_multiple_step: int = 0
+    gradient_noise: float = 0.0
+    gradient_clip: float = 0.0
+    gradient_clip_norm: float = 0.0
+    gradient_clip_global_norm: float = 0.0
+    gradient_nan_inf_filter: bool = False
+    decouple_constraints: bool = False
+    dynamic_learning_rate: Callable[..., Any] | Mapping[str, float] | Literal[False] | None = None
+    stop_on_nonfinite_train_score: bool = True
+    max_nonfinite_steps: int = 0
+    moving_average_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        clips = ("gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm")
+        check_range(self, *clips, "gradient_noise", "accum_grad_multiple_step", "optimizer_epsilon", least=0)
+        check_range(self, "max_nonfinite_steps", least=0)
+        check_range(self, "momentum", "moving_average_decay", least=0, below=1)
+        self.sawtooth()
+
+    def sawtooth(self) -> Sawtooth | None:
+        given = self.dynamic_learning_rate
+        return parse_nested("dynamic_learning_rate", Sawtooth, given) if given and isinstance(given, Mapping) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RateSettings:
+    learning_rate: float = 1.0
+    learning_rates: float | Sequence[float] | Mapping[int, float] = ()
+    min_learning_rate: float = 0.0
+    learning_rate_schedule: Mapping[str, Any] | None = None
+    learning_rate_control: Literal[
+        "constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch"
+    ] = "constant"
+    learning_rate_control_error_measure: str | Sequence[str] = ()
+    learning_rate_control_relative_error_relative_lr: bool = False
+    learning_rate_control_min_num_epochs_per_new_lr: int = 0
+    use_learning_rate_control_always: bool = False
+    learning_rate_decay: float | Callable[[float], float] | None = None
+    learning_rate_growth: float | Callable[[float], float] | None = None
+    newbob_learning_rate_decay: float | Callable[[float], float] = 0.5
+    newbob_learning_rate_growth: float | Callable[[float], float] = 1.0
+    newbob_error_threshold: float = -0.01
+    newbob_relative_error_threshold: float = -0.01
+    newbob_relative_error_grow_threshold: float | None = None
+    newbob_relative_error_div_by_old: bool = False
+    newbob_multi_num_epochs: int = 5
+    newbob_multi_update_interval: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "learning_rate", "learning_rates", "min_learning_rate", least=0)
+        check_range(self, "newbob_multi_num_epochs", "newbob_multi_update_interval", least=1)
+        self.schedule()
+        _refuse_test_scores("learning_rate_control_error_measure", self.measures)
+
+    @property
+    def measures(self) -> Sequence[str]:
+        names = self.learning_rate_control_error_measure
+        return [names] if isinstance(names, str) else names
+
+    @property
+    def listed(self) -> Mapping[int, float]:
+        """`learning_rates`, by epoch."""
+        rates = self.learning_rates
+        if isinstance(rates, Mapping):
+            return rates
+        return dict(enumerate([rates] if isinstance(rates, int | float) else rates, 1))
+
+    def schedule(self) -> Schedule:
+        return parse_nested("learning_rate_schedule", Schedule, self.learning_rate_schedule or {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointSettings:
+    model: str = "models/model"  # a config that sets none has its `default_model`
+    num_epochs: int = 5
+    save_interval: int = 1
+    save_interval_steps: int = 0
+    save_interval_seconds: float = 1800.0
+    cleanup_old_models: bool | Mapping[str, Any] = False
+    learning_rate_file: str | None = None
+    best_epoch_measure: str | None = None
+    early_stopping_patience: int = 0
+    early_stopping_min_delta: float = 0.0
+    load: str | None = None
+    load_epoch: int | Literal["best", "average"] | None = None
+    epoch: int | None = None
+    start_epoch: int | Literal["auto"] = "auto"
+    import_model_train_epoch1: str | None = None
+    allow_random_model_init: bool = False
+    preload_from_files: Mapping[str, Mapping[str, Any]] | None = None
+    accept_changed_setup: bool = False
+    overridden: frozenset[str] = frozenset()
+    """No key, but the keys that the command line has set."""
+
+    def __post_init__(self) -> None:
+        _refuse_test_scores("best_epoch_measure", [self.best_epoch_measure or ""])
+        check_range(self, "save_interval", "start_epoch", least=1)
+        check_range(self, "num_epochs", "save_interval_steps", "save_interval_seconds", least=0)
+        check_range(self, "early_stopping_patience", "early_stopping_min_delta", least=0)
+        if self.early_stopping_min_delta and not self.early_stopping_patience:
+            raise OptionError("early_stopping_min_delta", 'needs "early_stopping_patience". Set that, or remove this.')
+
+    @property
+    def rate_file(self) -> str:
+        return self.learning_rate_file or f"{self.model}.learning_rates"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSettings:
+    dump_data: Any = "train"
+    forward_data: Any = "eval"
+    forward_batch_size: PerKey | None = None
+    forward_output_layer: str | None = None
+    forward_callback: Any = None
+    forward_override_hdf_output: bool = False
+    output_file: str | None = None
+    forward_use_search: bool = False
+    search_data: Any = "eval"
+    search_output_layer: str = "output"
+    search_output_file: str | None = None
+    search_output_file_format: Literal["txt", "py", "jsonl"] | None = None
+    search_do_eval: bool = True
+    ctc_beam_size: int | None = None
+    eval_output_file: str | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "ctc_beam_size", least=1)
+
+    @property
+    def search_format(self) -> str:
+        """No other ending counts, since RETURNN's pipelines get "txt" under any name."""
+        is_jsonl = (self.search_output_file or "").lower().removesuffix(".gz").endswith(".jsonl")
+        return self.search_output_file_format or ("jsonl" if is_jsonl else "txt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankSettings:
+    distributed: bool | Mapping[str, Any] | None = None
+    use_horovod: bool = False
+    horovod_reduce_type: str | None = None
+    horovod_param_sync_step: int | None = None
+    horovod_param_sync_time_diff: float | None = None
+    horovod_dataset_distribution: str | None = None
+    horovod_avg_grad: bool | None = None
+    horovod_scale_lr: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The checked keys of a config, by subject."""
+
+    run: RunSettings
+    network: NetworkSettings
+    stages: StageSettings
+    data: DataSettings
+    update: UpdateSettings
+    rates: RateSettings
+    checkpoints: CheckpointSettings
+    output: OutputSettings
+    ranks: RankSettings
+
+    def conflicts(self) -> Iterator[OptionError]:
+        """Keys of different groups that a training cannot follow together."""
+        checkpoints = self.checkpoints
+        if self.rates.schedule().follows_epochs and not checkpoints.num_epochs:
+            yield OptionError("learning_rate_schedule", 'a cosine needs an end. Set "total_steps", or "num_epochs".')
+        if self.run.mixed_precision == "float16" and self.update.gradient_nan_inf_filter:
+            yield OptionError("gradient_nan_inf_filter", 'would hide the overflows of "float16". Use "bfloat16".')
+        rates, stages = self.rates, self.stages
+        # A warm-up may begin below the floor, and the network of an epoch may set a rate of its own.
+        highest = max([*rates.listed.values(), *([] if 1 in rates.listed else [rates.learning_rate])])
+        follows_control = rates.learning_rate_control != "constant" and not (stages.get_network or stages.pretrain)
+        if follows_control and rates.min_learning_rate > highest:
+            yield OptionError(
+                "min_learning_rate",
+                f"{rates.min_learning_rate:g} lies above the learning rate {highest:g}, so a decay would raise the "
+                "rate. Lower it.",
+            )
+        has_dev = self.data.dev or "dev" in (self.data.eval_datasets or {})
+        if checkpoints.early_stopping_patience and not (has_dev or checkpoints.best_epoch_measure):
+            yield OptionError("early_stopping_patience", 'needs a score to watch. Set "dev", or "best_epoch_measure".')
+
+
+def read_settings(config: Config) -> Settings:
+    refuse_unsupported_keys(config)
+    settings = Settings(**{name: read_group(config, group) for name, group in option_types(Settings).items()})
+    for error in settings.conflicts() if settings.run.task == "train" else ():
+        raise config.error(error.option, error.problem)
+    return settings
+
+
+def read_group(config: Config, group: type[T]) -> T:
+    """One group of keys. A key that is None has its default."""
+    values = {key: checked_key(config, key, kind) for key, kind in keys_of(group).items()}
+    try:
+        return make_group(config, group, {key: value for key, value in values.items() if value is not None})
+    except OptionError as error:
+        raise config.error(error.option, error.problem) from None
+
+
+def make_group(config: Config, group: type[T], values: Mapping[str, Any]) -> T:
+    """`values` are the checked keys that are set."""
+    if group is CheckpointSettings:
+        model = values.get("model") or config.default_model
+        values = {**values, "model": model, "overridden": frozenset(config.overrides)}
+    return group(**values)
+
+
+def checked_key(config: Config, key: str, kind: Any) -> Any:
+    check_extent(key, config.typed_dict.get(key))
+    # In RETURNN's configs, this None says "no events" rather than "as by default".
+    return config.checked(key, kind, False if key == "tf_log_dir" and config.has(key) else None)
+
+
+def keys_of(group: type) -> dict[str, Any]:
+    """The annotation of each config key in a group."""
+    return {key: kind for key, kind in option_types(group).items() if key != "overridden"}
+
+
+def known_keys() -> set[str]:
+    return {key for group in option_types(Settings).values() for key in keys_of(group)} | set(UNSUPPORTED_KEYS)
+
+
+def misspelt_key(name: str) -> str | None:
+    """The key that a name is surely meant to be. Short names, such as `targets`, are often a config's own."""
+    return nearest(name, known_keys(), cutoff=0.9) if len(name) >= 8 else None

@@ -1,0 +1,1 @@
+"""The base class of all datasets, and its parts."""

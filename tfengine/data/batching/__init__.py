@@ -1,0 +1,1 @@
+"""Plan an epoch's batches from the lengths of its sequences."""

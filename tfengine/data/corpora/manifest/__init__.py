@@ -1,0 +1,1 @@
+"""ManifestDataset: a table with a row for each sequence."""

@@ -1,0 +1,236 @@
+"""The kinds of column in a manifest. Each turns one cell into one array."""
+
+import abc
+import os
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from tfengine.data.corpora.audio.decoder import Outline
+from tfengine.data.corpora.audio.features import AudioFeatures, SeqRandom
+from tfengine.data.corpora.audio.recordings import Header, PartError, Recording
+from tfengine.data.corpora.manifest.parts import PartOptions
+from tfengine.data.corpora.manifest.tables import Row
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
+from tfengine.data.io.file_stamp import WatchedFiles
+from tfengine.data.ragged import Array
+from tfengine.errors import DataError, OptionError
+from tfengine.limits import SEQ_LENGTH
+from tfengine.tensor import Tensor
+
+AUDIO_DEFAULTS = {"features": "log_mel", "sample_rate": 16000}
+# The same for all recordings: each one's own mean would take away the spectrum of a tone or a single word.
+_LOG_MEL_SCALE = {"norm_mean": -7, "norm_std_dev": 4}
+# "1,234" is left out: its comma may part thousands.
+_DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnOptions(PartOptions):
+    column: str
+    audio: Mapping[str, Any] | None = None
+    vocab: Any = None
+    dim: int | None = None
+    shape: Sequence[int | None] | None = None
+    sparse: bool = False
+    dtype: str | None = None
+    available_for_inference: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in self.part_options().items() if self.audio is None else ():
+            if value is not True:
+                raise OptionError(name, 'names a part of a recording. Give it beside "audio".')
+        if self.audio is not None and self.vocab is not None:
+            raise OptionError("vocab", 'cannot be combined with "audio". Give the text a key of its own.')
+        for name in ("dim", "shape", "sparse", "dtype") if self.audio is not None or self.vocab is not None else ():
+            if getattr(self, name) not in (None, False):
+                raise OptionError(name, 'follows from "audio" or "vocab". Remove it.')
+        if self.sparse and not self.dim:
+            raise OptionError("dim", "missing. Give the number of labels.")
+        Recipe.find(self.vocab)
+
+    def is_input(self, key: str) -> bool:
+        usual = key == "data" or self.audio is not None or not (self.vocab or self.sparse or key == "classes")
+        return usual if self.available_for_inference is None else self.available_for_inference
+
+
+def cell_text(cell: Any) -> str:
+    """A cell's words with single spaces between them, so that a line break in a cell changes nothing."""
+    if isinstance(cell, list) and all(isinstance(item, str | int) for item in cell):
+        cell = " ".join(map(str, cell))
+    if not isinstance(cell, str | int | float):
+        raise DataError(f"found {reprlib.repr(cell)}. Write text.")
+    return " ".join(str(cell).split())
+
+
+class Column(abc.ABC):
+    description: dict[str, Any]
+    """The arguments of its `Tensor`."""
+    files: WatchedFiles | None = None
+    """Set by a dataset. A model that predicts may be given new content under the same name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abc.abstractmethod
+    def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array: ...
+
+    def measure(self, row: Row, tag: str, seq_random: SeqRandom, *, thorough: bool) -> int | Header:
+        """Check the cell, and give its length or what that follows from."""
+        return len(np.atleast_1d(self.read(row, tag, seq_random)))
+
+    def _cell(self, row: Row, *, may_be_empty: bool = False) -> Any:
+        cell = row.cells.get(self.name)
+        if cell is None or (cell == "" and not may_be_empty):
+            raise DataError("has no value. Fill it in.")
+        return cell
+
+    def _path(self, row: Row) -> str:
+        path = os.path.join(os.path.dirname(row.path), os.path.expanduser(str(self._cell(row)).replace("\\", "/")))
+        return self.files.watch(path) if self.files else path
+
+
+@final
+class AudioColumn(Column):
+    def __init__(self, given: ColumnOptions, augment: bool) -> None:
+        super().__init__(given.column)
+        self._given, self._outlines = given, dict[str, Outline]()
+        options = {**AUDIO_DEFAULTS, **(given.audio or {})}
+        scale = _LOG_MEL_SCALE if options["features"] == "log_mel" else {}
+        self.features = AudioFeatures({**scale, **options}, augment)
+        self.description = {"shape": self.features.shape}
+
+    def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
+        return self.features.compute(self._recording(row), tag, seq_random)
+
+    def measure(self, row: Row, tag: str, seq_random: SeqRandom, *, thorough: bool) -> Header:
+        try:
+            header = self._recording(row).header()
+        except PartError as error:
+            raise DataError(f"{error} {self._given.remedy(row)}".rstrip()) from None
+        if thorough:
+            self.read(row, tag, seq_random)
+        self.features.num_frames(header)
+        return header
+
+    def _recording(self, row: Row) -> Recording:
+        """A file with parts is outlined once, so that no part needs it decoded from its start."""
+        path, part = self._path(row), self._given.part_of(row)
+        if part.start and path not in self._outlines:
+            self._outlines[path] = Recording(path).make_outline()
+        return Recording(path, None, part, self._outlines.get(path))
+
+
+@final
+class TextColumn(Column):
+    def __init__(self, name: str, vocabulary: Vocabulary) -> None:
+        super().__init__(name)
+        self.vocabulary = vocabulary
+        self._is_label = isinstance(vocabulary, BuiltVocabulary) and vocabulary.recipe.build == "labels"
+        self.description = {"shape": () if self._is_label else (None,), "dim": len(vocabulary.labels), "sparse": True}
+
+    def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
+        ids = self.vocabulary.get_seq(cell_text(self._cell(row, may_be_empty=not self._is_label)))
+        return np.array(ids[0] if self._is_label else ids, np.int32)
+
+
+@final
+class ValueColumn(Column):
+    """Numbers, in the cell or in the .npy file that it names; or text as it is, with the dtype "string"."""
+
+    def __init__(self, key: str, options: ColumnOptions, rows: Sequence[Row], decimal_commas: set[str]) -> None:
+        """`decimal_commas` lists the manifests whose numbers may have them."""
+        super().__init__(options.column)
+        self._decimal_commas, self._is_text = decimal_commas, options.dtype == "string"
+        shape = options.shape
+        if shape is None:
+            shape = (None, options.dim) if options.dim and not options.sparse else self._usual_shape(rows)
+        self.description = {"shape": shape, "dim": options.dim, "sparse": options.sparse, "dtype": options.dtype}
+        if options.dtype is None and options.shape is None:
+            self.description |= self._as_labels(rows, expected=options.sparse or key == "classes")
+        self._tensor = Tensor(self.name, **self.description)
+
+    def _readable(self, rows: Sequence[Row]) -> Iterator[Array]:
+        for row in () if self._is_text else rows:
+            with suppress(DataError):  # reported when the row is measured
+                yield self._values(row)
+
+    def _as_labels(self, rows: Sequence[Row], *, expected: bool) -> dict[str, Any]:
+        """Whole numbers from 0 on are labels if their files store them as such, or if labels are `expected`.
+
+        Their number is not guessed, since each manifest would find another.
+        """
+        ranks = set()
+        for values in self._readable(rows):
+            could_be = values.ndim < 2 and (expected or values.dtype.kind in "iu")
+            if not could_be or not np.all((values >= 0) & (values < 2**31) & (values == np.floor(values))):
+                return {}
+            ranks.add(values.ndim)
+        return {"shape": (None,) * max(ranks), "sparse": True} if ranks else {}
+
+    def _usual_shape(self, rows: Sequence[Row]) -> tuple[int | None, ...]:
+        """That of the first cell that can be read, with time on the first axis."""
+        shape = next((values.shape for values in self._readable(rows)), ())
+        return (None, *shape[1:]) if shape else ()
+
+    def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
+        if self._is_text:
+            return np.array(cell_text(self._cell(row, may_be_empty=True)), object)
+        values, tensor = self._values(row), self._tensor
+        if values.ndim < len(tensor.shape) and not values.ndim:
+            values = values[None]
+        sizes = zip(tensor.shape, values.shape, strict=False)
+        if values.ndim != len(tensor.shape) or any(size not in (None, found) for size, found in sizes):
+            raise DataError(f'has the shape {values.shape}, not {tensor.shape}. Correct it, or the column\'s "shape".')
+        with np.errstate(all="ignore"):
+            cast = values.astype(tensor.dtype)
+        wrong = ~np.isfinite(cast) if cast.dtype.kind == "f" else cast != values
+        labels = tensor.dim if tensor.sparse else None
+        if labels:
+            wrong = wrong | (cast < 0) | (cast >= labels)
+        if wrong.any():
+            kind = f"label in 0 to {labels - 1}" if labels else f"finite {tensor.dtype}"
+            raise DataError(f"{values[wrong].flat[0]:g} is no {kind}. Correct it.")
+        return cast
+
+    def _values(self, row: Row) -> Array:
+        cell = self._cell(row, may_be_empty=True)
+        if isinstance(cell, str) and cell.lower().endswith(".npy"):
+            return _load_array(self._path(row))
+        numbers = cell
+        if isinstance(cell, str):
+            numbers = cell.replace("\u2212", "-").split()
+            if row.path in self._decimal_commas:
+                numbers = [item.replace(",", ".") if _DECIMAL_COMMA.fullmatch(item) else item for item in numbers]
+            numbers = numbers[0] if len(numbers) == 1 else numbers or self._cell(row)
+        try:
+            return np.array(numbers, np.float64)
+        except (ValueError, TypeError, OverflowError):
+            raise DataError(
+                f"found {reprlib.repr(cell)}. Write numbers such as 1234.5 or the path of a .npy file, "
+                'or give the column a "vocab" or "audio".'
+            ) from None
+
+
+def _load_array(path: str) -> Array:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")  # a header that claims a huge size allocates nothing
+    except OSError as error:
+        raise DataError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+    except Exception as error:  # a damaged header raises errors of many kinds
+        raise DataError(f"{path} is no whole .npy file of numbers ({error}). Write it with numpy.save.") from None
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{path} holds {array.dtype} values. Save real numbers.")
+    if array.ndim and len(array) > SEQ_LENGTH.value:
+        raise DataError(SEQ_LENGTH.exceeded(f"{path} has"))
+    try:  # not from the mapping, which gives SIGBUS if the file is truncated meanwhile
+        return np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise DataError(f"{path} has changed while it was read ({error}). Start the job again.") from None

@@ -1,0 +1,186 @@
+"""Find out what a manifest holds, when nobody has named its columns."""
+
+import dataclasses
+import functools
+import io
+import itertools
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfengine.data.corpora.audio.recordings import ENDINGS
+from tfengine.data.corpora.manifest.columns import cell_text
+from tfengine.data.corpora.manifest.delimited import DELIMITERS, cells_of
+from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS
+from tfengine.data.corpora.manifest.tables import Row, TableOptions, is_json, plain_name, read_table
+from tfengine.data.io.file_content import read_text
+from tfengine.errors import DataError, suggest
+
+Sort = Literal["audio", "arrays", "numbers", "text"]
+
+# The names that columns usually have, the likeliest first.
+INPUT_NAMES = ("source", "src", "input", "word", "words", "tokens", "graphemes", "spelling", "text", "sentence")
+TEXT_NAMES = (
+    *("target", "tgt", "reference", "ref", "transcript", "transcription", "translation", "output"),
+    *("pronunciation", "phones", "phonemes", "ipa", "text", "sentence"),
+)
+LABEL_NAMES = ("label", "labels", "tags", "class", "classes", "category", "intent", "sentiment", "nertags", "pos")
+ASIDE_NAMES: tuple[str, ...] = (
+    "id",
+    "seqtag",
+    "tag",
+    "index",
+    "speaker",
+    "speakerid",
+    "clientid",
+    "split",
+    "samplerate",
+)
+_KNOWN_NAMES = {*INPUT_NAMES, *TEXT_NAMES, *LABEL_NAMES, *ASIDE_NAMES, "path", "audio", "file", "filename", "duration"}
+ASIDE_NAMES += tuple(map(plain_name, USUAL_PART_COLUMNS))
+_LOOKED_AT = 500
+_MOST_WORDS_IN_NAME = 4
+_SENTENCE = re.compile(r"\s\S+\s.*[.!?]$|[\u3002\uff01\uff1f]$")  # "No." and "Ref. no." are names
+
+
+@dataclass(frozen=True)
+class SurveyedColumn:
+    name: str
+    cells: list[Any]
+
+    @functools.cached_property
+    def sort(self) -> Sort:
+        sorts = Counter(_sort_of(cell) for cell in self.cells[:_LOOKED_AT] if cell not in (None, ""))
+        return sorts.most_common(1)[0][0] if sorts else "text"
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        """A cell that holds no text counts as empty. The dataset reports it."""
+        texts = [""] * len(self.cells)
+        for at, cell in enumerate(self.cells):
+            with suppress(DataError):
+                texts[at] = cell_text(cell)
+        return texts
+
+
+@dataclass(frozen=True)
+class Survey:
+    path: str
+    options: TableOptions
+    """Its `header` has the names that were given to a file that has none."""
+    rows: list[Row]
+    columns: dict[str, SurveyedColumn]
+
+    def named(self, name: str, option: str) -> SurveyedColumn:
+        alike = [column for column in self.columns.values() if plain_name(column.name) == plain_name(name)]
+        if not alike:
+            raise DataError(f'{self.path}: has no column "{name}" for {option}. {suggest(name, self.columns)}')
+        return self.columns.get(name, alike[0])
+
+
+def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
+    """A row that has one of the `mentioned` names is the header, whatever it looks like. `flag` can mention one."""
+    text, names = read_text(path), list(options.header or ())
+    if not names:
+        names, has_header = _names(path, text, set(map(plain_name, mentioned)), options, flag)
+        options = options if has_header else dataclasses.replace(options, header=names)
+    parts = USUAL_PART_COLUMNS  # under the names by which a dataset looks them up
+    rows = read_table(path, () if is_json(path, text) else names, [*names, *parts], options).rows
+    if not rows:
+        raise DataError(f"{path}: has no rows. Write one for each sequence below the header.")
+    for row in (row for row in rows if row.fault):
+        raise DataError(f"{path}:{row.line}: {row.fault}")
+    columns = {name: SurveyedColumn(name, [row.cells.get(name) for row in rows]) for name in names}
+    return Survey(path, options, rows, columns)
+
+
+def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> SurveyedColumn | None:
+    return next((column for name in names for column in columns if plain_name(column.name) == name), None)
+
+
+def _sort_of(cell: Any) -> Sort:
+    if isinstance(cell, str) and cell.lower().endswith((*ENDINGS, ".npy")):
+        return "arrays" if cell.lower().endswith(".npy") else "audio"
+    if isinstance(cell, list) and cell and isinstance(cell[0], list):
+        return "arrays"
+    items = cell if isinstance(cell, list) else str(cell).split()
+    is_numeric = all(re.fullmatch(r"[+\-\u2212]?\d*[.,]?\d+([eE][+-]?\d+)?", str(item)) for item in items)
+    return "numbers" if items and is_numeric else "text"
+
+
+def _names(path: str, text: str, mentioned: set[str], options: TableOptions, flag: str) -> tuple[list[str], bool]:
+    """The names of the columns, and whether the file states them."""
+    below = itertools.islice(io.StringIO(text), options.skip_lines, None)
+    lines = list(itertools.islice(filter(str.strip, below), _LOOKED_AT))
+    if not lines:
+        raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
+    if is_json(path, text):
+        keys: dict[str, None] = {}
+        for line in lines:
+            with suppress(ValueError, TypeError, RecursionError):
+                keys |= dict.fromkeys(dict(json.loads(line)))
+        return list(keys), True
+    is_table = bool(options.delimiter or re.search(r"\.[ct]sv(\.gz)?$", path, re.IGNORECASE))
+    first, *others = _leading_rows(lines, is_table, _KNOWN_NAMES | mentioned, options)
+    if len(first) == 1 and not is_table:
+        return ["text"], False
+    made_up = [f"column{number}" for number in range(1, len(first) + 1)] if first[1:] else ["text"]
+    is_header = not mentioned.isdisjoint(map(plain_name, first)) or _is_header(first, others)
+    if is_header is None:
+        shown = ", ".join(f'"{cell[:40]}"' for cell in first[:5])
+        raise DataError(
+            f"{path}: its first row ({shown}) may be a header or data. If it is a header, name a column of it with "
+            f"{flag} COLUMN. If it is data, name the columns with --header {','.join(made_up)}."
+        )
+    return ([name for name in first if name], True) if is_header else (made_up, False)
+
+
+def _leading_rows(lines: list[str], is_table: bool, known: Collection[str], options: TableOptions) -> list[list[str]]:
+    """The rows of the usual width, by the delimiter that cuts the most lines alike. That leaves titles out."""
+    best: list[list[str]] = []
+    for delimiter in options.delimiter or DELIMITERS:
+        rows = [cells_of(line, delimiter, options.quoting) for line in lines]
+        rows = [row for row in rows if any(row)]
+        headed = [at for at, row in enumerate(rows[:10]) if sum(plain_name(cell) in known for cell in row) > 1]
+        rows = rows[headed[0] :] if headed else rows
+        width = len(rows[0]) if headed else Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+        alike = [row for row in rows if len(row) == width]
+        if width > 1 and headed:
+            return alike
+        least_share = 0.5 if is_table else 0.95 if delimiter == "\t" else math.inf  # running text has commas too
+        if width > 1 and len(alike) > len(best) and len(alike) >= least_share * len(lines):
+            best = alike
+    # A title that a spreadsheet has filled up with empty cells.
+    best = list(itertools.dropwhile(lambda row: not any(row[1:]), best))
+    return best or [cells_of(line, "\t")[:1] for line in lines]
+
+
+def _is_header(first: list[str], others: list[list[str]]) -> bool | None:
+    """By its names or, failing that, by how its cells compare with those below. None if that does not tell."""
+    others = [row for row in others if row != first]  # as in files that were joined
+    below = [SurveyedColumn(name, [row[at] for row in others]) for at, name in enumerate(first)]
+    if files := [column for column in below if column.sort in ("audio", "arrays")]:
+        return _sort_of(files[0].name) != files[0].sort
+    if sum(plain_name(name) in _KNOWN_NAMES for name in first) * 2 > len(first):
+        return True
+    verdicts = {_is_name(column) for column in below if column.name} - {None}
+    return verdicts.pop() if len(verdicts) == 1 else None
+
+
+def _is_name(column: SurveyedColumn) -> bool | None:
+    """Whether its first cell, which it has as its name, is one. A word or two above running text may be either."""
+    if column.sort == "numbers":
+        return _sort_of(column.name) != "numbers"
+    own, words = column.name.split(), Counter(word for text in column.texts for word in text.split())
+    if len(own) > _MOST_WORDS_IN_NAME or (_SENTENCE.search(column.name)):
+        return False
+    is_closed = sum(count == 1 for count in words.values()) < 0.02 * words.total()
+    known = {word in words for word in own}
+    if known == {True} and len(own) == 1 and column.name not in column.texts:  # as "de" above French
+        return None
+    return not known.pop() if is_closed and len(known) == 1 else None

@@ -1,0 +1,195 @@
+"""Read the rows of a CSV, TSV or JSON Lines file, as people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import reprlib
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
+
+from tfengine.data.corpora.manifest.delimited import DELIMITERS, cells_of, find_delimiter, records
+from tfengine.data.io.file_content import check_line_lengths, read_text
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.limits import LINE_LENGTH
+from tfengine.options import check_range
+
+_MOST_TITLE_LINES = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """How a file is laid out, where it does not show that itself. docs/corpora.rst explains each."""
+
+    header: Sequence[str] | None = None
+    delimiter: str | None = None
+    quoting: bool | None = None
+    skip_lines: int = 0
+    repeated_header: Literal["skip", "keep"] | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "skip_lines", least=0)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\n\r '):
+            raise OptionError("delimiter", f'found {self.delimiter!r}. Give one character, such as "," or "\\t".')
+
+    def layout(self) -> dict[str, Any]:
+        """The options that are set."""
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(TableOptions)}
+        return {name: value for name, (value, default) in values.items() if value != default}
+
+
+class Row(NamedTuple):
+    """`cells` has the wanted columns, under the names that the caller used. `fault` says why the row is bad."""
+
+    path: str
+    line: int
+    cells: dict[str, Any]
+    fault: str = ""
+
+
+class Table(NamedTuple):
+    columns: Collection[str]
+    """The wanted columns that the file has."""
+    rows: list[Row]
+    names: Sequence[str]
+    """All its columns, as it spells them."""
+    decimal_comma: bool = False
+
+
+def read_table(path: str, needed: Collection[str], optional: Collection[str], options: TableOptions) -> Table:
+    text = read_text(path)
+    check_line_lengths(path, text)
+    csv.field_size_limit(max(csv.field_size_limit(), min(LINE_LENGTH.value, 2**31 - 1)))
+    if not text.strip():
+        raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
+    if is_json(path, text):
+        if unused := options.layout():
+            raise DataError(f'{path}: JSON Lines have one layout. Remove the option "{min(unused)}".')
+        return _json_table(path, text, needed, optional)
+    lines = io.StringIO(text).readlines()
+    start, delimiter, names = _find_header(path, lines, needed, options)
+    positions = _positions(f"{path}:{start}", names, [*needed, *optional])
+    # A header in quotes shows how the file was written.
+    has_quoted_header = not options.header and lines[start - 1].lstrip().startswith('"')
+    quoting = True if options.quoting is None and has_quoted_header else options.quoting
+    repeated_header = options.repeated_header
+    if not delimiter:  # plain text
+        delimiter, quoting, repeated_header = "\0", bool(quoting), repeated_header or "keep"
+    rows: list[Row] = []
+    for line, cells in records(path, lines, start, delimiter, len(names), quoting):
+        if not any(cells):
+            continue
+        if repeated_header != "keep" and _is_header(cells, names, loosely=bool(options.header) and not rows):
+            if repeated_header == "skip":
+                continue
+            raise DataError(
+                f'{path}:{line}: this row reads like the header. Set "repeated_header" (--repeated-header) to "skip" '
+                'if it is one, as in files that were joined, or to "keep" if it is data.'
+            )
+        fault = ""
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            remedy = "Fill in the rest" if len(cells) < len(names) else f"Put a cell that holds {delimiter!r} in quotes"
+            fault = f"the row has {len(cells)} cells, but the header has {len(names)}. {remedy}."
+        rows.append(Row(path, line, {name: cells[at] for name, at in positions.items() if at < len(cells)}, fault))
+    return Table(positions, rows, names, decimal_comma=delimiter == ";")
+
+
+def is_json(path: str, text: str) -> bool:
+    return bool(re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE) or re.match(r'\s*\{\s*"', text))
+
+
+def _is_header(cells: list[str], names: Sequence[str], *, loosely: bool) -> bool:
+    """`loosely` is for the first row of a file that is said to have no header."""
+    if loosely:
+        return list(map(plain_name, _trimmed(cells))) == list(map(plain_name, names))
+    return cells[0] == names[0] and _trimmed(cells) == list(names)
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces and punctuation between words."""
+    return re.sub(r"[\s_\-\u200b]+", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("#")
+
+
+def _positions(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    positions, plain_names = {}, list(map(plain_name, names))
+    for name in wanted:
+        found = [at for at, other in enumerate(names) if other == name]
+        found = found or [at for at, other in enumerate(plain_names) if other == plain_name(name)]
+        if len(found) > 1:
+            raise DataError(f'{place}: {len(found)} columns are named "{name}". Rename all but one.')
+        if found:
+            positions[name] = found[0]
+    return positions
+
+
+def _find_header(
+    path: str, lines: list[str], needed: Collection[str], options: TableOptions
+) -> tuple[int, str, Sequence[str]]:
+    """The number of lines before the rows, the delimiter, and the names. The header is known by the needed names."""
+    skipped = options.skip_lines
+    if not any(map(str.strip, lines[skipped:])):
+        raise DataError(f'{path}: has nothing below line {skipped}. Lower "skip_lines".')
+    if names := options.header:
+        _require(path, names, needed)
+        delimiter = options.delimiter or (find_delimiter(path, lines[skipped:], len(names)) if names[1:] else "")
+        return skipped, delimiter, names
+    delimiters = options.delimiter or (DELIMITERS if ".tsv" in path.lower() else ",\t;|")
+    candidates = [
+        (number, delimiter, _trimmed(cells_of(line, delimiter, options.quoting)))
+        for number, line in enumerate(lines[skipped : skipped + _MOST_TITLE_LINES], skipped + 1)
+        for delimiter in delimiters
+    ]
+    wanted = set(map(plain_name, needed))
+    best = max(candidates, key=lambda c: (len(wanted & set(map(plain_name, c[2]))), -c[0] if wanted else 0, len(c[2])))
+    if not wanted & set(map(plain_name, best[2])):
+        best = max(candidates, key=lambda candidate: len(candidate[2]))
+    start, delimiter, names = best
+    if not names:
+        raise DataError(f'{path}: has no header in its first lines. Set "skip_lines" to the number of those above it.')
+    _require(f"{path}:{start}", names, needed, ' If the file has no header, list its columns in "header".')
+    for number, line in enumerate(lines[skipped : start - 1], skipped + 1):
+        # A title has fewer cells than a row.
+        if sum(map(bool, cells_of(line, delimiter))) >= len(names) and not re.fullmatch(r"sep=.\s*", line):
+            raise DataError(
+                f'{path}:{number}: this may be a row, but line {start} reads like the header. Set "skip_lines" '
+                f'(--skip-lines) to {start - 1} if that is the header, or list the columns in "header" (--header).'
+            )
+    return best
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return list(itertools.dropwhile(lambda cell: not cell, (cell.strip() for cell in reversed(cells))))[::-1]
+
+
+def _require(place: str, names: Sequence[str], needed: Iterable[str], hint: str = "") -> None:
+    for name in needed:
+        if plain_name(name) not in map(plain_name, names):
+            raise DataError(f'{place}: there is no column "{name}". {suggest(name, [n[:40] for n in names])}{hint}')
+
+
+def _json_table(path: str, text: str, needed: Collection[str], optional: Collection[str]) -> Table:
+    rows, names = [], {}
+    positions: dict[tuple[str, ...], dict[str, int]] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line.strip())
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            fault = f'found {reprlib.repr(line)}. Write one whole JSON object on each line, as in {{"text": "a"}}.'
+            rows.append(Row(path, number, {}, fault))
+            continue
+        if (keys := tuple(record)) not in positions:
+            positions[keys] = _positions(f"{path}:{number}", keys, [*needed, *optional])
+            names.update(dict.fromkeys(keys))
+        cells = {name: record[keys[at]] for name, at in positions[keys].items()}
+        rows.append(Row(path, number, {k: v.strip() if isinstance(v, str) else v for k, v in cells.items()}))
+    if not positions:
+        raise DataError(f"{path}:{rows[0].line}: {rows[0].fault}")
+    _require(path, list(names), needed)
+    return Table({name for found in positions.values() for name in found}, rows, list(names))

@@ -1,0 +1,1 @@
+"""RETURNN's corpora of recordings with transcripts."""

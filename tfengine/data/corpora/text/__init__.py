@@ -1,0 +1,1 @@
+"""RETURNN's text corpora, for language models and translation."""

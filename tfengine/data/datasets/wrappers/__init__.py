@@ -1,0 +1,1 @@
+"""Datasets that join, split or transform other datasets."""

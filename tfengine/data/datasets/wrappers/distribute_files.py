@@ -1,0 +1,232 @@
+"""DistributeFilesDataset: a corpus of many files, of which each sub-epoch opens only its share."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.seq_store import blaming
+from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, ORDER_OPTIONS, logger
+from tfengine.data.datasets.wrappers.router import Router
+from tfengine.data.factory import init_dataset, user_classes
+from tfengine.data.io.file_lists import balance, list_files, paths_in, share_out, size_in_bytes
+from tfengine.data.options.dataset_options import at_least
+from tfengine.data.placement import Placement
+from tfengine.data.workers.pickling import StaysBehind
+from tfengine.data.workers.processes import HAS_WORKERS, Worker
+from tfengine.errors import DataError, OptionError
+from tfengine.options import check_option
+from tfengine.tensor import TensorDict
+
+
+class _Prepared(StaysBehind, dict[int, Dataset | Worker]):
+    """By epoch: its dataset, or the process that is making it."""
+
+    def keep_only(self, epochs: range) -> None:
+        for epoch, entry in list(self.items()):
+            if epoch not in epochs or (isinstance(entry, Worker) and not entry.is_ours):
+                self.pop(epoch).close()
+
+
+class DistributeFilesDataset(Router):
+    """`get_sub_epoch_dataset(files)` gives the dataset over some entries of `files`."""
+
+    handed_on = EPOCH_OPTIONS
+
+    def __init__(
+        self,
+        *,
+        files: Any,
+        get_sub_epoch_dataset: Callable[[list[Any]], Any],
+        use_worker_proc: bool = True,
+        preload_next_n_sub_epochs: int | None = None,
+        buffer_size: int = 1,
+        distrib_shard_files: bool = False,
+        sharding_fix: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self.parts, self._prepared = [], _Prepared()
+        super().__init__(**options)
+        with blaming(self.name):
+            self._spec_of = check_option("get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any])
+            self._in_child = check_option("use_worker_proc", use_worker_proc, bool) and HAS_WORKERS
+            preload = int(self._in_child) if preload_next_n_sub_epochs is None else preload_next_n_sub_epochs
+            self._preload = at_least(0, "preload_next_n_sub_epochs", preload)
+            self.buffer_size = check_option("buffer_size", buffer_size, int)
+            self.distrib_shard_files = check_option("distrib_shard_files", distrib_shard_files, bool)
+            if check_option("sharding_fix", sharding_fix, bool | None) is False:
+                raise OptionError("sharding_fix", "False would shard twice and lose data. Remove it.")
+            if self.options.seq_ordering not in ("default", "random", "sorted"):
+                raise OptionError("seq_ordering", 'orders the files here. Use "default" or "random".')
+            for option in self.given(*ORDER_OPTIONS).keys() - {"partition_epoch"}:
+                raise OptionError(option, "does not apply to files. Move it into get_sub_epoch_dataset.")
+            self.files = list_files(files)
+            self._sizes = np.array([size_in_bytes(entry) for entry in self.files])
+            if len(self.files) < (parts := self.options.partition_epoch or 1):
+                raise OptionError(
+                    "partition_epoch", f"{len(self.files)} files cannot fill {parts} sub-epochs. Lower it."
+                )
+        # A file without sequences may not say what its keys are.
+        for entry in self.files:
+            if (sample := self.make_part(self._spec_of([entry]), self.name)).get_data_keys():
+                break
+        self._refuse_partitions(sample)
+        list_file = [files] if isinstance(files, str | os.PathLike) else []
+        self._source_files = list(dict.fromkeys([*paths_in([list_file, self.files]), *sample.source_files()]))
+        self._tensors, self.labels, self._parts_shard = sample.describe(), dict(sample.labels), sample.shards_itself
+        self._first_labels = {key: (sample.label_names(key), paths_in(entry)[0]) for key in self._tensors}
+        self.vocabularies, self._incomplete_keys = sample.vocabularies, sample.incomplete_keys()
+        self._later_labels: dict[str, list[str]] = {}
+
+    def incomplete_keys(self) -> dict[str, str]:
+        return self._incomplete_keys
+
+    def _with_first_labels(self, part: Dataset) -> Dataset:
+        for key, (wanted, path) in self._first_labels.items():
+            if wanted:
+                part.adopt_labels(key, wanted, path)
+            elif (names := part.label_names(key)) and self._later_labels.setdefault(key, names) != names:
+                raise DataError(
+                    f'dataset "{self.name}", key "{key}": the files name their labels differently, and {path} names '
+                    "none to map them to. List a file with the labels first."
+                )
+        return part
+
+    def _refuse_partitions(self, dataset: Dataset) -> None:
+        if (dataset.options.partition_epoch or 1) > 1:
+            raise DataError(
+                f'dataset "{self.name}": get_sub_epoch_dataset gives a dataset with partition_epoch, which would '
+                "lose data. Move that option to the DistributeFilesDataset."
+            )
+        for part in dataset.nested():
+            self._refuse_partitions(part)
+
+    def source_files(self) -> list[str]:
+        """The same in every sub-epoch: the entries, and what the dataset of the first one reads besides."""
+        return list(self._source_files)
+
+    def describe(self) -> TensorDict:
+        return self._tensors
+
+    @functools.cached_property
+    def _all_tags(self) -> list[str]:
+        return self.make_part(self._spec_of(self.files), self.name).get_all_tags()
+
+    def get_all_tags(self) -> list[str]:
+        return list(self._all_tags)
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._all_tags)
+
+    @property
+    def shards_itself(self) -> bool:
+        return self.distrib_shard_files or self._parts_shard
+
+    def set_placement(self, placement: Placement) -> None:
+        self.close()
+        self.placement = placement
+
+    def finish_old_pass(self, epoch: int, num_ranks: int) -> None:
+        self.close()
+        self.old_pass = epoch, num_ranks
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        Dataset.use_workers(self, count, buffer_size)  # remembered for the parts to come
+        super().use_workers(count, buffer_size)
+
+    def close(self) -> None:
+        self._prepared.keep_only(range(0))
+        super().close()
+
+    def _files_of(self, epoch: int) -> list[Any]:
+        options, order = self.order_options, np.arange(len(self.files))
+        parts, shards, shard = options.partition_epoch or 1, options._num_shards, options._shard_index
+        if options.seq_ordering == "random":
+            # Ranks that share out the files must agree on their order, whatever their own seeds.
+            seed = options.seed(epoch) % 2**32 if self.shards_itself else self.seed_of(epoch)
+            order = np.random.RandomState(seed).permutation(order)
+        # A sub-epoch has the same files for any number of ranks, which may change within a pass. Only a pass that
+        # tfengine 0.1.0 began has a run of files for each of its ranks.
+        begun, old_ranks = (self.distrib_shard_files and self.old_pass) or (epoch, 1)
+        count = old_ranks if options.first_sub_epoch(begun) == options.first_sub_epoch(epoch) else 1
+        shares = share_out(self._sizes[order].tolist(), count * shards * parts)
+        runs = [order[share] for share in shares[shard * parts + (epoch - 1) % parts :: shards * parts]]
+        order = np.concatenate(runs)
+        if count == self.placement.num_ranks:
+            order = runs[self.placement.rank]
+        elif self.distrib_shard_files:
+            order = order[balance(self._sizes[order].tolist(), self.placement.num_ranks)[self.placement.rank]]
+        return [self.files[number] for number in order]
+
+    def _recipe(self, epoch: int) -> Callable[[], Dataset]:
+        placement = replace(self.placement, rank=0, num_ranks=1) if self.distrib_shard_files else self.placement
+        return functools.partial(
+            _prepare,
+            _with_classes(self._spec_of(self._files_of(epoch))),
+            {"name": self.name, **self.given("random_seed_offset")},
+            replace(placement, is_share=True),
+            (epoch - 1) // (self.order_options.partition_epoch or 1) + 1,
+            (self.options.num_workers, self.buffer_size),
+        )
+
+    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        self.refuse_given_order(seq_list, seq_order)
+        super().close()
+        ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))
+        self._prepared.keep_only(range(epoch, ahead.stop))
+        self.parts = [self._with_first_labels(self._take(epoch))] if self._files_of(epoch) else []
+        if not self.parts:
+            logger.warning(
+                'dataset "%s": its %d files leave none for this rank or shard in epoch %d.',
+                *(self.name, len(self.files), epoch),
+            )
+        for later in ahead:
+            if later not in self._prepared and self._files_of(later):
+                self._prepared[later] = self._start(self._recipe(later))
+
+    def _take(self, epoch: int) -> Dataset:
+        ready = self._prepared.pop(epoch) if epoch in self._prepared else self._recipe(epoch)()
+        if not isinstance(ready, Worker):
+            return ready
+        try:
+            return ready.result()
+        finally:
+            ready.close()
+
+    def _start(self, recipe: Callable[[], Dataset]) -> Dataset | Worker:
+        if not self._in_child:
+            return recipe()
+        worker = Worker(f'dataset "{self.name}"')
+        worker.submit(_follow, recipe)
+        return worker
+
+
+def _prepare(
+    spec: Any, defaults: dict[str, Any], placement: Placement, epoch: int, workers: tuple[int, int]
+) -> Dataset:
+    dataset = init_dataset(spec, default_kwargs=defaults, placement=placement)
+    dataset.use_workers(*workers)
+    dataset.init_seq_order(epoch)
+    return dataset
+
+
+def _follow(state: dict[str, Any], recipe: Callable[[], Dataset]) -> Dataset:
+    """Only the index and the order travel back. The parent reads the data itself, which is faster."""
+    return recipe()
+
+
+def _with_classes(spec: Any) -> Any:
+    """A child process cannot look up a config's classes by name, so it gets the classes themselves."""
+    if not isinstance(spec, Mapping):
+        return spec
+    nested = {
+        key: _with_classes(value)
+        for key, value in spec.items()
+        if key in ("dataset", "datasets") or "class" not in spec
+    }
+    name = spec.get("class")
+    return {**spec, **nested, **({"class": user_classes().get(name, name)} if isinstance(name, str) else {})}

@@ -1,0 +1,196 @@
+"""MetaDataset: the keys of several datasets, joined by tag."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.epoch_order import EpochOrder
+from tfengine.data.base.seq_store import blaming
+from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, given_options
+from tfengine.data.io.tag_files import read_lengths, read_tag_lists
+from tfengine.data.ragged import Array, Spans
+from tfengine.errors import DataError, OptionError, suggest
+from tfengine.options import check_option
+from tfengine.tensor import TensorDict
+
+
+class MetaDataset(Wrapper):
+    """`data_map` gives each key its part and its name there. The leading part has the list of sequences."""
+
+    def __init__(
+        self,
+        datasets: Mapping[str, Any],
+        data_map: Mapping[str, tuple[str, str]],
+        seq_list_file: str | Mapping[str, str] | None = None,
+        seq_order_control_dataset: str | None = None,
+        seq_lens_file: str | None = None,
+        data_dims: Any = None,
+        data_dtypes: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        with blaming(self.name):
+            self._sources = check_option("data_map", data_map, Mapping[str, Sequence[str]])
+            if any(len(source) != 2 for source in self._sources.values()):
+                raise OptionError("data_map", 'needs pairs of a dataset and its key: {"data": ("features", "data")}.')
+            self._list_file = check_option("seq_list_file", seq_list_file, str | Mapping[str, str] | None)
+            self._lens_file = check_option("seq_lens_file", seq_lens_file, str | None)
+            control = check_option("seq_order_control_dataset", seq_order_control_dataset, str | None)
+            names = [name for name, _ in self._sources.values()]
+            if control and control not in names:
+                raise OptionError(
+                    "seq_order_control_dataset", f'"{control}" is not in data_map. {suggest(control, names)}'
+                )
+        self._leader = control or self._sources.get("data", names)[0]
+        self.datasets = self.named_parts(datasets, names, {control: self._for_control()} if control else {})
+        if not (control or self._list_file) and _idle_options(self.datasets[self._leader], self):
+            control = self._leader  # the only way for its options to apply
+            if defaults := self._for_control():
+                self.datasets[control] = self.make_part(datasets[control], f"{self.name}_{control}", defaults)
+        self._is_controlled = bool(control)
+        if control:
+            self.handed_on = EPOCH_OPTIONS
+        for name, part in self.datasets.items():
+            if name != control and (idle := _idle_options(part, self.order_maker)):
+                raise DataError(
+                    f'dataset "{part.name}", option "{idle[0]}": has no effect, since "{self.order_maker.name}" makes '
+                    'the order. Remove it, move it there, or name this part in "seq_order_control_dataset".'
+                )
+        sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
+        self._tensors = self.map_keys(sources, data_dims, data_dtypes)
+        self.block_size = min(part.block_size for part in self.nested())
+
+    def _for_control(self) -> dict[str, Any]:
+        """The options that the controlling part takes over. The filter is applied here, with those of the parts."""
+        options = self.given("seq_ordering", "fixed_random_seed", *ORDER_OPTIONS, *SHARD_OPTIONS)
+        options.pop("seq_list_filter_file", None)
+        if options.get("seq_ordering") == "sorted":  # the default for a dev set, where the order does not matter
+            del options["seq_ordering"]
+        return options
+
+    @property
+    def order_maker(self) -> EpochOrder:
+        return self.datasets[self._leader].order_maker if self._is_controlled else self
+
+    def filter_files(self) -> list[str]:
+        inner = [path for part in self.nested() for path in part.filter_files()]
+        return list(dict.fromkeys([*super().filter_files(), *inner]))
+
+    def passes_filters(self, tags: Sequence[str]) -> Array:
+        passes = super().passes_filters(tags)
+        for name, part in self.datasets.items():
+            if part.filter_files():
+                own = dict(zip(self._listed[self._leader], self._listed[name], strict=True)) if self._list_file else {}
+                passes &= part.passes_filters([own.get(tag, tag) for tag in tags])
+        return passes
+
+    def nested(self) -> list[Dataset]:
+        return list(self.datasets.values())
+
+    def own_files(self) -> list[str]:
+        lists = self._list_file.values() if isinstance(self._list_file, Mapping) else [self._list_file]
+        return [path for path in (*lists, self._lens_file) if path]
+
+    def incomplete_keys(self) -> dict[str, str]:
+        inner = {name: part.incomplete_keys() for name, part in self.datasets.items()}
+        return {key: inner[name][own] for key, (name, own) in self._sources.items() if own in inner[name]}
+
+    def absent_keys(self) -> set[str]:
+        return {key for key, (name, own) in self._sources.items() if own in self.datasets[name].absent_keys()}
+
+    def describe(self) -> TensorDict:
+        return self._tensors
+
+    @functools.cached_property
+    def _listed(self) -> dict[str, list[str]]:
+        """For each part, its tags for the sequences of `seq_list_file`."""
+        return read_tag_lists(self._list_file, list(self.datasets))
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._listed[self._leader]) if self._list_file else self.datasets[self._leader].get_total_num_seqs()
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        if self._list_file:
+            return [self._listed[self._leader][index] for index in indices.tolist()]
+        return self.datasets[self._leader].corpus_tags(indices)
+
+    def is_same_seq(self, index: int, other: int) -> bool:
+        if self._list_file:
+            return all(tags[index] == tags[other] for tags in self._listed.values())
+        return self.datasets[self._leader].is_same_seq(index, other)
+
+    def _sort_lengths(self) -> Array:
+        if self._lens_file:
+            return read_lengths(self._lens_file, self.get_all_tags(), key="data")
+        if self.options.seq_order_seq_lens_file:
+            return super()._sort_lengths()
+        leader, tags = self.datasets[self._leader], self.get_all_tags()
+        self._arrange_part(leader, tags, np.arange(len(tags)))
+        lengths = leader.get_lengths(np.arange(len(tags)))
+        return lengths.get("data", next(iter(lengths.values())))
+
+    def init_seq_order(
+        self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
+    ) -> bool:
+        others, leader = dict(self.datasets), self.datasets[self._leader]
+        if self._is_controlled and seq_list is None and seq_order is None:
+            others.pop(self._leader).init_seq_order(epoch)
+            tags = leader.epoch_tags()
+            if self._list_file:
+                super().init_seq_order(epoch, seq_list=tags)
+            else:
+                self.epoch, self._order = epoch, leader.get_current_seq_order()
+            if len(tags) and self.filter_files() != leader.filter_files():
+                self._order = self._filtered(self.get_current_seq_order(), epoch or 1)
+                tags, others = self.corpus_tags(self._order), self.datasets
+        else:
+            super().init_seq_order(epoch, seq_list, seq_order)
+            tags = self.corpus_tags(self.get_current_seq_order())
+        order = self.get_current_seq_order()
+        if others and self._leader not in others and leader.takes_given_order and not self._list_file:
+            leader.refuse_ambiguous_tags(tags, "they cannot be looked up by tag")
+        for name, part in others.items():
+            own = [self._listed[name][index] for index in order.tolist()] if self._list_file else tags
+            self._arrange_part(part, own, order)
+        return True
+
+    def _arrange_part(self, part: Dataset, tags: list[str], order: Array) -> None:
+        if len(self.datasets) == 1 and not self._list_file:  # nothing is joined, so tags may repeat
+            part.init_seq_order(self.epoch, seq_order=order.tolist())
+            return
+        if missing := [tag for tag in tags if tag not in part._index_of_tag]:
+            raise DataError(
+                f'dataset "{self.name}": "{part.name}" lacks the sequence "{missing[0]}" ({len(missing)} in all). '
+                "Add it there, or list the sequences that all parts have in seq_list_file."
+            )
+        if self.order_maker.options.unique_seq_tags:
+            part.init_seq_order(self.epoch, seq_order=[part._index_of_tag[tag] for tag in tags])
+        else:
+            part.init_seq_order(self.epoch, seq_list=tags)
+
+    def get_tags(self, seq_idx: Array) -> list[str]:
+        return self.datasets[self._leader].get_tags(seq_idx)
+
+    def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
+        lengths = {name: part.get_lengths(seq_idx) for name, part in self.datasets.items()}
+        return {key: lengths[self._sources[key][0]][self._sources[key][1]] for key in self._tensors}
+
+    def announce(self, seq_idx: Array) -> None:
+        for part in self.nested():
+            part.announce(seq_idx)
+
+    def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        # Key by key, since two keys may want different frames of one source.
+        sources = {key: self._sources[key] for key in spans}
+        return {key: self.datasets[name].rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()}
+
+
+def _idle_options(part: Dataset, maker: EpochOrder) -> list[str]:
+    """Those that are lost if `maker` gives the part its order. A filter applies all the same."""
+    names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
+    given = given_options(part.order_maker.options, names)
+    differing = [name for name, value in given.items() if value != getattr(maker.options, name)]
+    return [*differing, *part.order_maker.own_order_options]

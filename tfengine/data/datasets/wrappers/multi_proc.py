@@ -1,0 +1,103 @@
+"""MultiProcDataset: RETURNN's way to ask for workers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.base.seq_store import blaming
+from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, Delegating
+from tfengine.data.datasets.wrappers.postprocessing import PostprocessingDataset
+from tfengine.data.datasets.wrappers.router import Router
+from tfengine.data.options.dataset_options import DatasetOptions, at_least
+from tfengine.data.ragged import Array
+from tfengine.errors import OptionError
+from tfengine.options import check_option
+from tfengine.tensor import TensorDict
+
+
+class MultiProcDataset(Router, Delegating):
+    """As a rule this is `dataset` with `num_workers`. Options given here are defaults for `dataset`.
+
+    Where RETURNN's result depends on its workers, each worker has a copy of `dataset`, and the copies take turns.
+    """
+
+    handed_on = (*EPOCH_OPTIONS, "fixed_random_seed")
+
+    def __init__(
+        self,
+        dataset: Any,
+        num_workers: int,
+        buffer_size: int,
+        sharding_method: str = "seq_order",
+        seq_ordering: Any = None,
+        **options: Any,
+    ) -> None:
+        # The wrapped dataset checks the ordering: it may be one that only its class knows.
+        ordering = {"seq_ordering": seq_ordering} if seq_ordering else {}
+        super().__init__(**options)
+        with blaming(self.name):
+            num_workers, buffer_size = at_least(1, "num_workers", num_workers), at_least(1, "buffer_size", buffer_size)
+            method = check_option("sharding_method", sharding_method, Literal["seq_order", "dedicated"])
+            self._dedicated = method == "dedicated"
+            defaults = self.given(*(field.name for field in dataclasses.fields(DatasetOptions))) | ordering
+            first = self._copy(dataset, defaults, 0, num_workers)
+            copies = num_workers if self._dedicated or _maps(first) else 1
+            if copies > 1 and first is dataset:
+                raise OptionError("dataset", "must be a dict here, since each worker needs a dataset of its own.")
+            self.parts = [first, *(self._copy(dataset, defaults, number, copies) for number in range(1, copies))]
+        self._copies = self.parts
+        self.use_workers(num_workers // copies, buffer_size)
+        self.labels, self.vocabularies = dict(first.labels), first.vocabularies
+
+    def _copy(self, spec: Any, defaults: dict[str, Any], number: int, count: int) -> Dataset:
+        if self._dedicated:
+            shards, shard = self.options._num_shards, self.options._shard_index
+            defaults = {**defaults, "_num_shards": shards * count, "_shard_index": shard * count + number}
+        return self.make_part(spec, self.name, defaults)
+
+    def nested(self) -> list[Dataset]:
+        return self._copies
+
+    def describe(self) -> TensorDict:
+        return self.parts[0].describe()
+
+    def get_total_num_seqs(self) -> int:
+        return self.parts[0].get_total_num_seqs()
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        return self.parts[0].corpus_tags(indices)
+
+    def is_same_seq(self, index: int, other: int) -> bool:
+        return self.parts[0].is_same_seq(index, other)
+
+    def get_all_tags(self) -> list[str]:
+        return self.parts[0].get_all_tags()
+
+    def get_current_seq_order(self) -> Array:
+        order = super().get_current_seq_order()
+        for number, at, inner in self._by_part(order.copy()):
+            order[at] = self.parts[number].get_current_seq_order()[inner]
+        return order
+
+    @property
+    def takes_given_order(self) -> bool:
+        return self._copies[0].takes_given_order
+
+    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        first = self._copies[0]
+        first.init_seq_order(epoch, seq_list, seq_order)
+        shards = self._dedicated and seq_list is None and seq_order is None
+        self.parts = self._copies if not self.placement.as_stored and (shards or first.takes_given_order) else [first]
+        if shards:
+            for part in self.parts[1:]:
+                part.init_seq_order(epoch)
+        elif len(self.parts) > 1:
+            order = first.get_current_seq_order().tolist()
+            for number, part in enumerate(self.parts):
+                part.init_seq_order(epoch, seq_order=order[number :: len(self.parts)])
+
+
+def _maps(dataset: Dataset) -> bool:
+    """Whether a function draws from one generator throughout the epoch, which ties its draws to the worker."""
+    return isinstance(dataset, PostprocessingDataset) or any(map(_maps, dataset.nested()))

@@ -1,0 +1,220 @@
+"""PostprocessingDataset: a dataset's sequences, changed by a function."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.base.seq_store import blaming
+from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Delegating, logger
+from tfengine.data.datasets.wrappers.mapping import Lane, Mapped, run_in_workers
+from tfengine.data.datasets.wrappers.replay import Replay
+from tfengine.data.options.dataset_options import at_least
+from tfengine.data.options.ordering import random_for_tag
+from tfengine.data.ragged import Array, Seq
+from tfengine.data.workers.processes import Pool
+from tfengine.errors import DataError, OptionError, UserError
+from tfengine.options import check_option
+from tfengine.tensor import Tensor, TensorDict, batch_dim
+
+# RETURNN's seeds for the workers of a stream.
+_SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
+
+
+class PostprocessingDataset(Delegating):
+    """`map_seq` turns one `TensorDict` into another, and `map_seq_stream` one iterator of them into another."""
+
+    handed_on = EPOCH_OPTIONS
+
+    def __init__(
+        self,
+        *,
+        dataset: Any,
+        map_seq: Callable[..., TensorDict] | None = None,
+        map_seq_stream: Callable[..., Iterator[TensorDict]] | None = None,
+        map_outputs: Mapping[str, Any] | None = None,
+        map_seq_stream_preserves_num_seqs: bool | None = None,
+        buf_size: int = 1,
+        num_workers: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        with blaming(self.name):
+            self.map_seq = check_option("map_seq", map_seq, Callable[..., Any] | None)
+            self._function = check_option("map_seq_stream", map_seq_stream, Callable[..., Any] | None) or self.map_seq
+            if (map_seq is None) == (map_seq_stream is None):
+                raise OptionError("map_seq", 'give either it or "map_seq_stream".')
+            option = "map_seq_stream_preserves_num_seqs"
+            preserves = check_option(option, map_seq_stream_preserves_num_seqs, bool | None)
+            if map_seq and preserves is not None:
+                raise OptionError(option, 'needs "map_seq_stream". Remove it.')
+            buf_size, num_workers = at_least(1, "buf_size", buf_size), at_least(0, "num_workers", num_workers)
+            self.dataset = self.make_part(
+                dataset, self.name, self.given("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS)
+            )
+            self._tensors = self.dataset.describe() if map_outputs is None else _with_batch_axes(map_outputs)
+        self._keeps_count = bool(
+            map_seq or (getattr(self._function, "preserves_num_seqs", False) if preserves is None else preserves)
+        )
+        self.labels = {
+            key: names
+            for key, names in self.dataset.labels.items()
+            if map_outputs is None or _are_same_labels(self._tensors.get(key), self.dataset.describe().get(key))
+        }
+        self.vocabularies = {key: value for key, value in self.dataset.vocabularies.items() if key in self.labels}
+        self.buffer_size = max(self.buffer_size, buf_size)
+        self._num_lanes, self._in_child = num_workers, num_workers > 0
+        self._pool, self._replay = Pool(), Replay()
+
+    def describe(self) -> TensorDict:
+        return self._tensors
+
+    def adopt_labels(self, key: str, wanted: Sequence[str], owner: str) -> None:
+        """Before the function, which may know labels by their ids."""
+        if key in self.labels:
+            self.dataset.adopt_labels(key, wanted, owner)
+            self.labels, self._replay = {**self.labels, key: self.dataset.labels[key]}, Replay()
+
+    def get_total_num_seqs(self) -> int:
+        return self.dataset.get_total_num_seqs() if self._keeps_count else len(self.get_all_tags())
+
+    def get_all_tags(self) -> list[str]:
+        if not self.map_seq:
+            raise DataError(
+                f'dataset "{self.name}": with map_seq_stream it has no fixed list of sequences. '
+                "Let it decide the order of any dataset around it."
+            )
+        return self.dataset.get_all_tags()
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        return self.dataset.corpus_tags(indices)
+
+    def is_same_seq(self, index: int, other: int) -> bool:
+        return self.dataset.is_same_seq(index, other)
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        """Several workers would each need a generator, which changes the draws. So one maps, and the others decode."""
+        self.buffer_size = max(self.buffer_size, buffer_size)
+        if count and not self._num_lanes:
+            self._in_child = True
+            self.dataset.use_workers(count - 1, buffer_size)
+
+    @property
+    def seqs_ahead(self) -> int:
+        """A stream runs ahead unasked."""
+        return 0
+
+    def close(self) -> None:
+        self._replay.stop()
+        self._pool.close()
+        super().close()
+
+    @property
+    def takes_given_order(self) -> bool:
+        return self.map_seq is not None and self.dataset.takes_given_order
+
+    def init_seq_order(
+        self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
+    ) -> bool:
+        if not self.map_seq:
+            self.refuse_given_order(seq_list, seq_order)
+        self.epoch, self._replay = epoch, Replay()
+        return self.dataset.init_seq_order(epoch, seq_list, seq_order)
+
+    def _start(self) -> Iterator[Mapped]:
+        count = self._num_lanes
+        if self.map_seq and count > 1:
+            return self._side_by_side(count)
+        if self.map_seq or not count:
+            return self._run([self.seed])
+        return self._run([(self.seed * _SEED_FACTOR * count + _SEED_STEP * n) % _SEED_MODULUS for n in range(count)])
+
+    def _side_by_side(self, count: int) -> Iterator[Mapped]:
+        """Workers share the mapping until it draws from `rng`, whose draws are in the order of the whole epoch."""
+        for position, mapped in enumerate(self._run([self.seed] * count)):
+            if mapped.used_rng:
+                logger.info('dataset "%s": map_seq draws from rng and not seq_random, so one worker maps.', self.name)
+                self._num_lanes = 0
+                self.use_workers(count)
+                yield from itertools.islice(self._run([self.seed]), position, None)
+                return
+            yield mapped
+
+    def _run(self, seeds: list[int]) -> Iterator[Mapped]:
+        """Map the epoch in as many lanes as there are seeds."""
+        common = (self.name, self.dataset, self._function, not self.map_seq, self._description)
+        by_tag = functools.partial(random_for_tag, *self.augmentation_seed)
+        lanes = [Lane(*common, by_tag, self.epoch or 1, seed, number, len(seeds)) for number, seed in enumerate(seeds)]
+        if not self._in_child:
+            return iter(lanes[0])
+        return run_in_workers(lanes, self._pool.idle_workers(len(lanes), f'dataset "{self.name}"'), self.buffer_size)
+
+    def _reach(self, count: int) -> int:
+        """Map the first `count` sequences, and return how many of them there are."""
+        promised = self.num_seqs if self.knows_num_seqs else None
+        # One more at the end, to see that there is none.
+        known = self._replay.reach(count + (count == promised), self._start, self.name)
+        if promised is not None and (known > promised or (self._replay.has_ended and known < promised)):
+            raise DataError(
+                f'dataset "{self.name}": map_seq_stream changes the number of sequences. '
+                "Set map_seq_stream_preserves_num_seqs to False."
+            )
+        return min(count, known)
+
+    def count_up_to(self, most: int) -> int:
+        return min(most, self.num_seqs) if self.knows_num_seqs else self._reach(most)
+
+    @property
+    def knows_num_seqs(self) -> bool:
+        return self._keeps_count and self.dataset.knows_num_seqs
+
+    @property
+    def num_seqs(self) -> int:
+        return self.dataset.num_seqs if self.knows_num_seqs else self._reach(sys.maxsize)
+
+    @property
+    def estimated_num_seqs(self) -> int | None:
+        own = None if self._keeps_count else self.options.estimated_num_seqs
+        return own or self.dataset.estimated_num_seqs or self.options.estimated_num_seqs
+
+    def get_complete_frac(self, seq_idx: int) -> float:
+        if self.knows_num_seqs or self._reach(seq_idx + 1) <= seq_idx:
+            return super().get_complete_frac(seq_idx)
+        return self._replay.fracs[seq_idx] or super().get_complete_frac(seq_idx)
+
+    def get_current_seq_order(self) -> Array:
+        return self.dataset.get_current_seq_order() if self.map_seq else np.arange(self.num_seqs)
+
+    def get_tags(self, seq_idx: Array) -> list[str]:
+        self._reach(int(seq_idx.max(initial=-1)) + 1)
+        return [self._replay.tags[at] for at in seq_idx.tolist()]
+
+    def epoch_tags(self) -> list[str]:
+        """`map_seq` keeps the tags that a wrapper joins by, so the epoch need not be mapped for them."""
+        return self.dataset.epoch_tags() if self.map_seq else super().epoch_tags()
+
+    def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
+        self._reach(int(seq_idx.max(initial=-1)) + 1)
+        table = np.array([self._replay.lengths[at] for at in seq_idx.tolist()], np.int64)
+        return dict(zip(self._tensors, table.reshape(-1, len(self._tensors)).T, strict=True))
+
+    def _whole_seqs(self, seq_idx: Array) -> list[Seq]:
+        self._replay.held.move_on_to(seq_idx.tolist())
+        return [self._replay.seq(at, self._start, self.name) for at in seq_idx.tolist()]
+
+
+def _are_same_labels(result: Tensor | None, source: Tensor | None) -> bool:
+    return result is not None and source is not None and result.sparse and source.sparse and result.dim == source.dim
+
+
+def _with_batch_axes(map_outputs: Any) -> TensorDict:
+    try:
+        tensors = TensorDict(check_option("map_outputs", map_outputs, Mapping[str, Any]))
+    except UserError as error:
+        raise OptionError("map_outputs", getattr(error, "problem", str(error))) from None
+    return TensorDict(
+        {key: t if batch_dim in t.dims else t.with_dims([batch_dim, *t.dims]) for key, t in tensors.items()}
+    )

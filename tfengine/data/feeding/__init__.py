@@ -1,0 +1,1 @@
+"""Fill planned batches with data, and hand them to a training loop."""

@@ -1,0 +1,240 @@
+"""FeedDictDataProvider: a thread that keeps a bounded queue of batches filled."""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.batch import Batch
+from tfengine.data.batching.batch_set import BatchSetGenerator, Position
+from tfengine.data.feeding.filling import META_KEYS, declared, fill_batch
+from tfengine.errors import OptionError
+from tfengine.tensor import Tensor, TensorDict, batch_dim
+
+_STOP_SECONDS = 2.0
+
+
+class FeedDictDataProvider:
+    """Yields batches as dicts of zero-padded, batch-major arrays, which the consumer owns.
+
+    Inside `with`, a thread builds them ahead. Without it, each is built when it is asked for.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset: Dataset,
+        batches: BatchSetGenerator,
+        extern_data: TensorDict,
+        data_keys: Iterable[str] | None = None,
+        capacity: int = 10,
+        enforce_min_len1: bool = False,
+        batch_slice: slice | None = None,
+    ) -> None:
+        if capacity < 1:
+            raise OptionError("capacity", f"must be at least 1, found {capacity}.")
+        kept = batch_slice or slice(None)
+        if min(kept.start or 0, kept.stop or 0) < 0 or (kept.step is not None and kept.step < 1):
+            raise OptionError("batch_slice", f"must count forward from the first batch, found {kept}.")
+        self.dataset = dataset
+        self.batches = batches
+        self.extern_data = extern_data
+        self.data_keys = sorted(extern_data if data_keys is None else data_keys)
+        self.capacity = capacity
+        self.enforce_min_len1 = enforce_min_len1
+        self.batch_slice = batch_slice
+        self._thread: threading.Thread | None = None
+        self._taken_frac = 0.0
+        self._taken: Position | None = None
+        self._taken_plan: Batch | None = None
+        # `_changed` guards the rest. Each batch waits with its plan, the position after it, and the share of the epoch.
+        self._changed = threading.Condition()
+        self._queue: deque[tuple[dict[str, Any], Batch, Position, float]] = deque()
+        self._stopped = False
+        self._exhausted = False
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        self.start_threads()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop_threads()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        while self.have_more_data():
+            yield self._take()
+
+    def start_threads(self) -> None:
+        """Start building ahead. After a stop, this goes on with the first batch that was not taken."""
+        if self._thread and not self._stopped:
+            return
+        if self._thread:
+            self._thread.join()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._produce, name=f"batches of {self.dataset.name}", daemon=True)
+        self._thread.start()
+
+    def stop_threads(self) -> None:
+        with self._changed:
+            was_stopped, self._stopped = self._stopped, True
+            self._changed.notify_all()
+        if self._thread and not was_stopped:
+            # A dataset that is stuck in a read must not hold up the caller. Its thread ends when the read does.
+            self._thread.join(_STOP_SECONDS)
+
+    def have_more_data(self) -> bool:
+        """Wait until a batch is ready or the epoch is over. Raises what the thread raised."""
+        if self._thread is None:
+            return not self._stopped and (bool(self._queue) or self._skip_to_own_batch())
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._exhausted or self._stopped or self._failure)
+            if self._failure:
+                raise self._failure
+            return bool(self._queue) and not self._stopped
+
+    def get_feed_dict(self, single_threaded: bool = False) -> tuple[dict[Any, Any], dict[str, Any]]:
+        """The next batch keyed by the placeholders in `extern_data`, and its `seq_tag` and `seq_idx`."""
+        if single_threaded and self._thread:
+            raise RuntimeError("single_threaded=True is for a provider whose thread was not started.")
+        if not self.have_more_data():
+            raise IndexError("no batch is left. Ask have_more_data() first.")
+        tensors = self._tensors()
+        for key, tensor in tensors.items():
+            if tensor.placeholder is None:
+                raise OptionError("extern_data", f'"{key}" holds no placeholder. Set one, or iterate for plain dicts.')
+        batch, feed = self._take(), {}
+        for key, tensor in tensors.items():
+            axis = tensor.axis(batch_dim)
+            feed[tensor.placeholder] = np.moveaxis(batch[key], 0, axis) if axis else batch[key]
+            for dim in tensor.dynamic_dims:
+                if tensor.lengths.get(dim) is not None:
+                    feed[tensor.lengths[dim]] = batch[f"{key}_seq_lens"]
+        return feed, {key: batch[key] for key in META_KEYS}
+
+    def get_next_batch(self, *, consider_batch_slice: bool = False) -> dict[str, Any] | None:
+        """Build the current batch in this thread, or None if the slice leaves it out. Then `batches.advance(1)`."""
+        if not self.batches.has_more():
+            raise IndexError("no batch is left. Ask batches.has_more() first.")
+        if consider_batch_slice and not self._owns_current_batch():
+            return None
+        if self.dataset.seqs_ahead:
+            self._announce_upcoming(self.batch_slice if consider_batch_slice else None)
+        tensors = {key: tensor for key, tensor in self._tensors().items() if key not in META_KEYS}
+        return fill_batch(self.batches.peek_next_n(1)[0], self.dataset, tensors, min_width=int(self.enforce_min_len1))
+
+    def have_reached_end(self) -> bool:
+        """Whether the consumer has taken every batch. Never true after a failure or an early stop."""
+        if self._thread is None:
+            return not self.batches.failure and not self.batches.has_more()
+        with self._changed:
+            return self._exhausted and not self._queue
+
+    def get_complete_frac(self) -> float:
+        """The share of the epoch that the consumer has taken."""
+        if self._thread is None:
+            return self.batches.completed_frac()
+        return 1.0 if self.have_reached_end() else self._taken_frac
+
+    @property
+    def batches_behind(self) -> int:
+        """How many batches of the epoch, those of other ranks included, end with the last one that was taken."""
+        return self._taken.number if self._taken else 0
+
+    def count_new_seqs(self) -> int:
+        """How many sequences begin in the batch that was taken last. Later chunks of a sequence do not count."""
+        if self._taken_plan is None:
+            return 0
+        pieces, context = self._taken_plan.pieces, self.dataset.options.context()
+        first_frames = [[-context.get(key, (0, 0))[0]] for key in pieces.keys]
+        return int((pieces.start == first_frames).all(axis=0).sum())
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was taken, as plain values. Batches in the queue do not count."""
+        if self._thread is None:
+            return self.batches.state_at(self.batches.position())
+        with self._changed:
+            self._changed.wait_for(lambda: self._taken or self._failure)
+            if self._taken is None:
+                raise self._failure or AssertionError
+            return self.batches.state_at(self._taken)
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Go on from that place, without reading what lies before it. Unless `strict`, the batching may differ."""
+        was_running = self._thread is not None and not self._stopped
+        self.stop_threads()
+        if self._thread:
+            self._thread.join()
+        self._queue.clear()
+        self._thread, self._taken, self._failure, self._stopped, self._exhausted = None, None, None, False, False
+        self.batches.go_to(state, strict=strict)
+        if was_running:
+            self.start_threads()
+
+    def get_dataset_name(self) -> str:
+        return self.dataset.name
+
+    def _exclude_data_key(self, key: str) -> bool:
+        """Whether to skip a key although it is in `data_keys`. Subclasses may override it."""
+        return key in self.extern_data.extra_added_keys
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {key: declared(self.extern_data, key) for key in self.data_keys if not self._exclude_data_key(key)}
+
+    def _owns_current_batch(self) -> bool:
+        return self.batches.get_current_batch_idx() in range(sys.maxsize)[self.batch_slice or slice(None)]
+
+    def _announce_upcoming(self, kept: slice | None) -> None:
+        """Tell the dataset's workers of the next batches, but not of those that other ranks take."""
+        current, own = self.batches.get_current_batch_idx(), range(sys.maxsize)[kept or slice(None)]
+        count = self.dataset.seqs_ahead // len(self.batches.peek_next_n(1)[0].seq_idx) + 2
+        upcoming = enumerate(self.batches.peek_next_n(count * own.step), current)
+        self.dataset.announce(np.concatenate([batch.seq_idx for number, batch in upcoming if number in own]))
+
+    def _skip_to_own_batch(self) -> bool:
+        while self.batches.has_more() and not self._owns_current_batch():
+            self.batches.advance(1)
+        return self.batches.has_more()
+
+    def _enqueue_current_batch(self) -> None:
+        batch = self.get_next_batch(consider_batch_slice=True)
+        (planned,) = self.batches.peek_next_n(1)
+        self.batches.advance(1)
+        if batch is not None:
+            after, done = self.batches.position(), self.batches.completed_frac()
+            with self._changed:
+                self._queue.append((batch, planned, after, done))
+                self._exhausted = not self.batches.has_more()
+                self._changed.notify_all()
+
+    def _take(self) -> dict[str, Any]:
+        if self._thread is None:
+            self._enqueue_current_batch()
+        with self._changed:
+            batch, self._taken_plan, self._taken, self._taken_frac = self._queue.popleft()
+            self._changed.notify_all()
+        return batch
+
+    def _produce(self) -> None:
+        try:
+            first = self.batches.position()
+            with self._changed:
+                self._taken = self._taken or first
+                self._changed.notify_all()
+            while self.batches.has_more():
+                with self._changed:
+                    self._changed.wait_for(lambda: self._stopped or len(self._queue) < self.capacity)
+                    if self._stopped:
+                        return
+                self._enqueue_current_batch()
+            with self._changed:
+                self._exhausted = True
+                self._changed.notify_all()
+        except BaseException as error:  # SystemExit too: the consumer must never wait for a dead thread
+            with self._changed:
+                self._failure = error
+                self._changed.notify_all()

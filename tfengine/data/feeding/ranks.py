@@ -1,0 +1,115 @@
+"""What `batches` does for one of several ranks: find its place, and agree with the others on the number of steps."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.batching.batch_set import BatchSetGenerator
+from tfengine.data.batching.equal_steps import Resizing
+from tfengine.data.options.dataset_options import at_least
+from tfengine.data.placement import Placement
+from tfengine.errors import DataError, OptionError
+
+logger = logging.getLogger("tfengine.data")
+
+
+def torch_rank() -> tuple[int, int] | None:
+    """The rank and the number of ranks, if this process is one of several under `torch.distributed`."""
+    module = sys.modules.get("torch.distributed")
+    if module and module.is_available() and module.is_initialized() and module.get_world_size() > 1:
+        return module.get_rank(), module.get_world_size()
+    return None
+
+
+def own_placement(dataset: Dataset) -> Placement:
+    """The one that it was made with, and not one that an earlier call of `batches` has lent it."""
+    own, lent = dataset.lent_placement or (None, None)
+    return own if own and lent is dataset.placement else dataset.placement
+
+
+def place(dataset: Dataset, rank: int | None, num_ranks: int | None) -> None:
+    """What is not given is the dataset's own."""
+    own = own_placement(dataset)
+    if num_ranks is None and own.num_ranks > 1 and own.seed_offset and not dataset.shards_itself:
+        raise OptionError("num_ranks", "missing. Ranks with their own seeds cannot take turns: pass num_ranks=1.")
+    if (in_torch := torch_rank()) and own.num_ranks == 1 and (num_ranks is None or (num_ranks != 1 and rank is None)):
+        raise OptionError(
+            "rank",
+            f"missing, so all {in_torch[1]} ranks of torch.distributed would read the same rows. "
+            "Pass rank= and num_ranks=, or num_ranks=1 to read the whole dataset.",
+        )
+    num_ranks = own.num_ranks if num_ranks is None else at_least(1, "num_ranks", num_ranks)
+    if rank is None:
+        rank = own.rank if num_ranks > 1 else 0
+    if at_least(0, "rank", rank) >= num_ranks:
+        raise OptionError("rank", f"must be below num_ranks, which is {num_ranks}, found {rank}.")
+    _lend(dataset, replace(own, rank=rank, num_ranks=num_ranks))
+
+
+def _lend(dataset: Dataset, placement: Placement) -> None:
+    if placement != dataset.placement:
+        dataset.lent_placement = own_placement(dataset), placement
+        dataset.set_placement(placement)
+
+
+def equal_plan(
+    dataset: Dataset, make_plan: Callable[[], BatchSetGenerator], *, splits: bool
+) -> tuple[BatchSetGenerator, bool]:
+    """A plan that gives each rank as many batches, by splitting some or by leaving some out.
+
+    Also returns whether all ranks have this plan, and so must take turns at its batches.
+    """
+    own = dataset.placement
+    if dataset.shards_itself:
+        plan, counts, rows = _plan_all_shares(dataset, make_plan)
+        if not splits or min(rows) >= max(counts):
+            return _resized(plan, dataset, own, max(counts) if splits else min(counts), max(counts)), False
+        # Some rank has too few rows to keep up, so each one opens all files of the epoch.
+        _lend(dataset, replace(own, rank=0, num_ranks=1))
+    planned, total_rows = _batches_and_rows(plan := make_plan())
+    count = planned - planned % own.num_ranks
+    if splits and count < planned and count + own.num_ranks <= total_rows:
+        count += own.num_ranks
+    elif splits and 0 < count < planned:
+        logger.warning(
+            'dataset "%s": %d of %d batches are left out of epoch %d, so that all ranks take as many steps.',
+            *(dataset.name, planned - count, planned, dataset.epoch),
+        )
+    return _resized(plan, dataset, own, count, planned), True
+
+
+def _plan_all_shares(
+    dataset: Dataset, make_plan: Callable[[], BatchSetGenerator]
+) -> tuple[BatchSetGenerator, Sequence[int], Sequence[int]]:
+    """This rank's plan, and the batches and rows of every rank: nothing here can ask the others."""
+    own, sizes = dataset.placement, []
+    if own.seed_offset:
+        raise OptionError("equal_ranks", "cannot apply where ranks have their own files and seeds. Set it to False.")
+    for rank in [*(other for other in range(own.num_ranks) if other != own.rank), own.rank]:
+        _lend(dataset, replace(own, rank=rank))
+        sizes.append(_batches_and_rows(plan := make_plan()))
+    counts, rows = zip(*sizes, strict=True)
+    return plan, counts, rows
+
+
+def _resized(plan: BatchSetGenerator, dataset: Dataset, own: Placement, count: int, planned: int) -> BatchSetGenerator:
+    if planned and not count:
+        raise DataError(
+            f'dataset "{dataset.name}": has too few files or batches in epoch {dataset.epoch} to give each of '
+            f"{own.num_ranks} ranks a step. Use fewer ranks, or a lower partition_epoch."
+        )
+    plan.resize(Resizing(count, None if dataset.epoch == 1 or _is_shuffled(dataset) else dataset.epoch))
+    return plan
+
+
+def _batches_and_rows(plan: BatchSetGenerator) -> tuple[int, int]:
+    rows = [len(batch.pieces) for batch in plan]
+    return len(rows), sum(rows)
+
+
+def _is_shuffled(dataset: Dataset) -> bool:
+    """Whether chance decides which sequences end each epoch."""
+    options = dataset.options
+    return options.seq_ordering == "random" and options.fixed_random_seed is None and not dataset.nested()

@@ -1,0 +1,93 @@
+"""Finish an epoch that another number of ranks began, with no sequence skipped or repeated."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from tfengine.data.feeding.provider import FeedDictDataProvider
+
+Position = Mapping[str, Any]
+
+
+def is_taken_over(positions: Sequence[Position]) -> bool:
+    return "shares" in positions[0]
+
+
+def common_position(positions: Sequence[Position]) -> Position | None:
+    """For ranks that took turns at the batches: the furthest of their positions, if all before it are trained."""
+    if is_taken_over(positions):
+        return None
+    furthest = max(positions, key=lambda position: position["batch"])
+    upcoming = [at["batch"] + (rank - at["batch"]) % len(positions) for rank, at in enumerate(positions)]
+    return furthest if min(upcoming) >= furthest["batch"] else None
+
+
+class Takeover:
+    """Serves as a provider for the rest of some earlier ranks' shares, one after another.
+
+    `positions` are what all ranks saved. `open_share(share, count)` begins the epoch as that one of so many ranks did.
+    A rank that gets no share has no batches until the next epoch. Raises a `DataError` if the data has changed.
+    """
+
+    def __init__(
+        self,
+        open_share: Callable[[int, int], FeedDictDataProvider],
+        positions: Sequence[Position],
+        rank: int,
+        num_ranks: int,
+    ) -> None:
+        if is_taken_over(positions):
+            shares = {int(share): at for position in positions for share, at in position["shares"].items()}
+            positions = [shares[share] for share in range(len(shares))]
+        self._open_share, self._count = open_share, len(positions)
+        self._positions = {share: positions[share] for share in range(rank, self._count, num_ranks)}
+        self._pending = list(self._positions)
+        self._done: dict[int, float] = {}
+        for share in reversed(self._pending):  # any fault shows now, and the first share stays open
+            self._open(share)
+        if not self._pending:
+            self._provider = open_share(0, self._count)
+        self.dataset, self.data_keys = self._provider.dataset, self._provider.data_keys
+
+    def _open(self, share: int) -> None:
+        self._provider = self._open_share(share, self._count)
+        self._provider.load_state_dict(self._positions[share], strict=False)
+        self._done[share] = self._provider.get_complete_frac()
+
+    def __enter__(self) -> Self:
+        if self._pending:
+            self._provider.start_threads()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._provider.stop_threads()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        while self.have_more_data():
+            yield next(iter(self._provider))
+
+    def have_more_data(self) -> bool:
+        while self._pending and not self._provider.have_more_data():
+            share = self._pending.pop(0)
+            self._positions[share], self._done[share] = self._provider.state_dict(), 1.0
+            self._provider.stop_threads()
+            if self._pending:
+                self._open(self._pending[0])
+                self._provider.start_threads()
+        return bool(self._pending)
+
+    def get_complete_frac(self) -> float:
+        if self._pending:
+            self._done[self._pending[0]] = max(self._done[self._pending[0]], self._provider.get_complete_frac())
+        return sum(self._done.values()) / (len(self._done) or 1)
+
+    @property
+    def batches_behind(self) -> int:
+        return self._provider.batches_behind
+
+    def count_new_seqs(self) -> int:
+        return self._provider.count_new_seqs()
+
+    def state_dict(self) -> dict[str, Any]:
+        positions = self._positions | {share: self._provider.state_dict() for share in self._pending[:1]}
+        shares = {str(share): position for share, position in positions.items()}
+        return {"batch": sum(position["batch"] for position in positions.values()), "shares": shares}

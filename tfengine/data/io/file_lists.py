@@ -1,0 +1,76 @@
+"""The files of a `DistributeFilesDataset`: read their list, and share them out by size."""
+
+import heapq
+import os
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfengine.data.io.file_content import parse_literal, read_text
+from tfengine.data.io.tag_files import read_tag_list
+from tfengine.errors import DataError, OptionError
+
+
+def list_files(files: Any) -> list[Any]:
+    """From a list, a function or a file. An entry is a path, or a list or dict of paths that belong together."""
+    if callable(files):
+        files = files()
+    elif isinstance(files, str | os.PathLike):
+        path = os.fspath(files)
+        if path.lower().endswith(".txt"):
+            files = [line for line in read_tag_list(path) if not line.startswith("#")]
+        elif path.lower().endswith((".json", ".py")):
+            files = parse_literal(path, read_text(path), 'a list such as ["a.hdf", "b.hdf"]')
+    if not isinstance(files, list | tuple) or not files:
+        raise OptionError(
+            "files", f"found {reprlib.repr(files)}. Give a list of paths, or a .txt, .json or .py file that holds one."
+        )
+    return list(files)
+
+
+def paths_in(entry: Any) -> list[str]:
+    if isinstance(entry, Mapping | list | tuple):
+        return [path for item in (entry.values() if isinstance(entry, Mapping) else entry) for path in paths_in(item)]
+    if not isinstance(entry, str | os.PathLike):
+        raise OptionError("files", f"holds {reprlib.repr(entry)}, which is no path.")
+    return [os.fspath(entry)]
+
+
+def size_in_bytes(entry: Any) -> int:
+    try:
+        return sum(map(os.path.getsize, paths_in(entry)))
+    except OSError as error:
+        raise DataError(f"{error.filename}: cannot be opened ({error.strerror}). Check the path.") from None
+
+
+def share_out(sizes: Sequence[int], count: int) -> list[slice]:
+    """Cut a row of files into `count` stretches, each cut where it is nearest its target. Only a lack of files
+    leaves any empty.
+
+    The cuts are RETURNN's. That is why a file that opens a stretch does not count towards the new target.
+    """
+    if len(sizes) < count:
+        return [slice(number, number + 1) for number in range(count)]
+    cuts, held, left, target = [0], 0, sum(sizes), sum(sizes) / count
+    for position, size in enumerate(sizes):
+        left -= size
+        later = count - len(cuts)
+        is_needed_later = len(sizes) - position <= later
+        if not later or (held + size <= target and not is_needed_later):
+            held += size
+            continue
+        stays = not is_needed_later and (position == cuts[-1] or abs(held + size - target) <= abs(held - target))
+        cuts.append(position + stays)
+        held, target = 0 if stays else size, left / later
+    return [slice(*ends) for ends in zip(cuts, [*cuts[1:], len(sizes)], strict=True)]
+
+
+def balance(sizes: Sequence[int], count: int) -> list[list[int]]:
+    """The positions in `count` shares. Each file, the largest first, joins the share that is smallest so far."""
+    shares: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0, 0, number) for number in range(count)]
+    for position in sorted(range(len(sizes)), key=lambda position: -sizes[position]):
+        load, files, number = loads[0]
+        shares[number].append(position)
+        heapq.heapreplace(loads, (load + sizes[position], files + 1, number))
+    return [sorted(share) for share in shares]

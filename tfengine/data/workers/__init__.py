@@ -1,0 +1,1 @@
+"""Worker processes that decode and transform sequences."""

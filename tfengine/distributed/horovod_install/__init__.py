@@ -1,0 +1,1 @@
+"""`tfengine install-horovod`: patch, build and test Horovod."""

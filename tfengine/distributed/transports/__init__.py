@@ -1,0 +1,1 @@
+"""The ways in which ranks add up tensors."""

@@ -1,0 +1,1 @@
+"""Write a trained model in formats that other programs read."""

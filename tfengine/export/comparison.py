@@ -1,0 +1,109 @@
+"""Hold an export against the engine, on a batch of one sequence and on a padded batch of three."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfengine.data.ragged import Array, Seq
+from tfengine.errors import UserError
+from tfengine.inference.predictor import Engine, Outputs
+from tfengine.inference.raw_inputs import padded, readable_datasets
+from tfengine.tensor import Tensor
+
+log = logging.getLogger(__name__)
+TOLERANCE = 1e-3
+"""Of a value's size, or absolute below 1. Other kernels sum in another order, and a recurrence carries that on."""
+LENGTHS = (37, 64, 29, 50)
+
+
+class MismatchError(UserError):
+    """An export computes something else than the engine."""
+
+
+def in_two_batches(items: Sequence[Any]) -> list[Sequence[Any]]:
+    return [items[:1], items[1:]]
+
+
+def sample_seqs(engine: Engine) -> list[Seq]:
+    """Four of the config's own sequences or, where its data is not at hand, random ones."""
+    keys, extern_data = engine.head.plan.data_keys, engine.head.plan.extern_data
+    for dataset in readable_datasets(engine.job):
+        try:
+            seqs = [dataset.read_seq(number % dataset.get_total_num_seqs()) for number in range(len(LENGTHS))]
+            chosen = [{key: engine.inputs.with_context(key, np.asarray(seq[key])) for key in keys} for seq in seqs]
+        except (UserError, LookupError, NotImplementedError, ZeroDivisionError) as error:
+            log.debug(f'dataset "{dataset.name}" gives no sequences to compare on: {error}')
+            continue
+        if all(x.size and x.ndim == len(extern_data[key].shape) for seq in chosen for key, x in seq.items()):
+            return chosen
+    random = np.random.default_rng(0)
+    return [{key: _random_values(extern_data[key], length, random) for key in keys} for length in LENGTHS]
+
+
+def _random_values(x: Tensor, length: int, random: np.random.Generator) -> Array:
+    shape = [size or length for size in x.shape]
+    if x.dtype == "string":
+        return np.full(shape, "text", object)
+    is_float = x.dtype.startswith("float")
+    return np.asarray(
+        random.normal(size=shape) if is_float else random.integers(x.sparse * (x.dim or 0) or 2, size=shape), x.dtype
+    )
+
+
+@dataclass
+class Comparison:
+    """Collects the shapes that were tried, and the largest difference on any of them."""
+
+    engine: Engine
+    shapes: list[dict[str, list[int]]] = field(default_factory=list)
+    difference: float = 0.0
+
+    def check(self, run: Callable[[Mapping[str, Array]], Outputs]) -> None:
+        """`run` takes a batch to the export."""
+        for seqs in in_two_batches(sample_seqs(self.engine)):
+            batch = padded(seqs, self.engine.head.plan.extern_data)
+            self.check_outputs(functools.partial(run, batch), seqs)
+            self.shapes.append({key: list(batch[key].shape) for key in seqs[0]})
+
+    def check_outputs(self, run: Callable[[], Outputs], seqs: Sequence[Seq]) -> None:
+        """The engine goes first: if the network fails on these sequences, that is no fault of the export."""
+        expected = self.engine.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
+        for name in (found := run()):
+            if problem := self._problem(name, found, expected):
+                raise MismatchError(
+                    f'the export\'s "{name}" {problem} for a batch of {len(seqs)}, so nothing was written. '
+                    "Choose another --format, or replace layers that draw random numbers or keep a state."
+                )
+
+    def _problem(self, name: str, found: Outputs, expected: Outputs) -> str | None:
+        if name == "text":
+            return self._text_problem(found)
+        values, wanted = found[name], expected[name]
+        if values.shape != wanted.shape:
+            return f"has the shape {list(values.shape)} where the engine's has {list(wanted.shape)}"
+        if name == "labels" and self.engine.head.kind in ("tagger", "classifier"):  # two classes may tie
+            values, wanted = (np.take_along_axis(expected["output"], x[..., None], -1) for x in (values, wanted))
+        if wanted.dtype.kind != "f":
+            return None if np.array_equal(values, wanted) else "differs from the engine's"
+        if np.isnan(wanted).any():
+            return "holds NaN, as the engine's does,"
+        differs = values != wanted
+        difference = float(np.max(abs(values[differs] - wanted[differs]) / abs(wanted[differs]).clip(1), initial=0))
+        self.difference = max(self.difference, difference)
+        return None if difference <= TOLERANCE else f"differs from the engine's by {difference:.2g}"
+
+    def _text_problem(self, found: Outputs) -> str | None:
+        def plain(text: str) -> list[str]:
+            """Labels that make no valid text may be patched up in more than one way."""
+            return text.replace("\ufffd", "").split()
+
+        for row, text in enumerate(found["text"]):
+            labels = found["labels"][row]
+            wanted = self.engine.spell(labels[: found["labels_seq_lens"][row]] if labels.ndim else labels)
+            if plain(text.decode()) != plain(wanted):
+                return f"is {text.decode()!r} where the engine's is {wanted!r}"
+        return None

@@ -1,0 +1,39 @@
+"""What an export says about itself, for a program that has neither the config nor tfengine."""
+
+import dataclasses
+from typing import Any
+
+from tfengine import __version__
+from tfengine.data.corpora.audio.features import AudioFeatures
+from tfengine.inference.predictor import Engine
+
+_AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute")
+
+
+def describe(engine: Engine) -> dict[str, Any]:
+    """docs/shipping.rst explains the fields."""
+    head, inputs = engine.head, engine.inputs
+    keys = dict.fromkeys([*head.keys, head.target])
+    features = {key: raw.features for key, raw in inputs.raw.items() if key in keys and raw.features}
+    return {
+        "version": 1,
+        "tfengine": __version__,
+        "kind": head.kind,
+        "epoch": engine.start.epoch,
+        "target": head.target,
+        "blank": (head.plan.nodes[head.path].output.dim or 0) - 1 if head.kind == "ctc" else None,
+        "vocabularies": {key: inputs.vocabularies[key].labels for key in keys if key in inputs.vocabularies},
+        "audio": {key: _audio_options(one) for key, one in features.items()},
+    }
+
+
+def _audio_options(features: AudioFeatures) -> dict[str, Any]:
+    options = {field.name: getattr(features.options, field.name) for field in dataclasses.fields(features.options)}
+    statistics = {"norm_mean": features.mean, "norm_std_dev": features.deviation}
+    options |= {name: value.tolist() for name, value in statistics.items() if value is not None}
+    options["num_feature_filters"] = features.options.num_filters
+    return {
+        name: "a Python function" if callable(value) else value
+        for name, value in options.items()
+        if value is not None and name not in _AUGMENTATION
+    }

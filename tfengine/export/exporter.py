@@ -1,0 +1,113 @@
+"""Write an export beside its final name, compare it with the engine, and only then give it that name."""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfengine.backend import tf
+from tfengine.errors import UserError
+from tfengine.export import onnx_file, saved_model
+from tfengine.export import safetensors_file as weights
+from tfengine.export.comparison import Comparison
+from tfengine.files import cannot_write, publish, scratch_name
+from tfengine.inference.predictor import Engine
+from tfengine.runtime.job import Job
+
+log = logging.getLogger(__name__)
+
+
+class Format(NamedTuple):
+    ending: str
+    write: Callable[[Engine, Path], None]
+    check: Callable[[Engine, Path, Comparison], None]
+    import_libraries: Callable[[], object] = lambda: None
+
+
+FORMATS = {
+    "savedmodel": Format("", saved_model.write, saved_model.check),
+    "onnx": Format(".onnx", onnx_file.write, onnx_file.check, onnx_file.libraries),
+    "safetensors": Format(".safetensors", weights.write, weights.check, weights.library),
+}
+
+
+def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -> dict[str, Any]:
+    """Returns the figures of the report."""
+    chosen = FORMATS[format_name]
+    chosen.import_libraries()
+    engine = Engine(job, for_export=True)
+    checkpoint = Path(engine.start.prefix or job.settings.checkpoints.model)
+    path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
+    _check_place(path, is_folder=not chosen.ending, overwrite=overwrite)
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    scratch, comparison = scratch_name(path), Comparison(engine)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _without_tensorflows_warnings():
+            log.info(f"writing {format_name}")
+            chosen.write(engine, scratch)
+            log.info("comparing it with the engine")
+            chosen.check(engine, scratch, comparison)
+        _publish(scratch, path)
+    except (OSError, tf.errors.OpError) as error:
+        raise UserError(cannot_write(path, error)) from error
+    finally:
+        engine.close()
+        _remove(scratch)
+        for folder in new_folders:
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
+    return {
+        "path": str(path),
+        "format": format_name,
+        "kind": engine.head.kind,
+        "checkpoint": engine.start.prefix,
+        "bytes": sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()),
+        "compared_on": comparison.shapes,
+        "largest_difference": comparison.difference,
+    }
+
+
+@contextmanager
+def _without_tensorflows_warnings() -> Iterator[None]:
+    """They are about its own API, and nothing that a user could act on."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("tensorflow", "absl"))}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def _check_place(path: Path, *, is_folder: bool, overwrite: bool) -> None:
+    if not path.exists():
+        return
+    if path.is_dir() != is_folder:
+        kind = "folder" if path.is_dir() else "file"
+        raise UserError(f"{path}: is a {kind}, which this format is not. Choose another --output.")
+    names = {entry.name for entry in path.iterdir()} if is_folder else set()
+    if names - {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"} or not path.name:
+        raise UserError(f"{path}: holds other files than a SavedModel's. Choose a new folder as --output.")
+    if (names or not is_folder) and not overwrite:
+        raise UserError(f"{path}: exists. Choose another --output, or pass --overwrite.")
+
+
+def _publish(scratch: Path, path: Path) -> None:
+    if not scratch.is_dir():
+        return publish(scratch, path)
+    # No call replaces a folder at once, so the old one stays whole until the new one has its name.
+    old = path.rename(path.with_name(f"{scratch.name}.old")) if path.exists() else None
+    scratch.rename(path)
+    if old:
+        _remove(old)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()

@@ -1,0 +1,189 @@
+"""Export as ONNX. tf2onnx translates the ops, and onnxruntime runs the result."""
+
+import contextlib
+import functools
+import graphlib
+import importlib
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfengine.backend import load_tensorflow, tf
+from tfengine.data.ragged import Array
+from tfengine.errors import NetworkError, UserError
+from tfengine.export.comparison import Comparison
+from tfengine.export.description import describe
+from tfengine.export.onnx_recurrence import Gap, lstm_nodes, with_portable_recurrence
+from tfengine.export.plain_graph import Ends, all_nodes, cannot_hold, emit_plain, needed_part
+from tfengine.extras import import_extra
+from tfengine.inference.heads import searching_layers
+from tfengine.inference.predictor import Engine, Outputs
+from tfengine.runtime.model import Model
+
+OPSET = 17
+_OP_OF_LAYER = r"[\w./]*layer\.[\w./]+"
+_REMEDY = "Pass --format savedmodel."
+
+
+class Libraries(NamedTuple):
+    onnx: Any
+    runtime: Any
+    converter: Any
+
+
+def libraries() -> Libraries:
+    names = ("onnx", "onnxruntime", "tf2onnx")
+    load_tensorflow()  # quietly, before tf2onnx does
+    return Libraries(*(import_extra(name, "onnx", "the format onnx", install=" ".join(names)) for name in names))
+
+
+def write(engine: Engine, path: Path) -> None:
+    head, gaps = engine.head, list[Gap]()
+    if choices := searching_layers(head.plan):
+        problem = f'layer "{choices[0]}" (choice): ONNX cannot hold a search. {_REMEDY}'
+        raise NetworkError(f"{problem} Or export a layer before it, with ++forward_output_layer.", layer=choices[0])
+    parameters = engine.model.parameters()
+    if sum(values.nbytes for values in parameters.values()) >= 2**31:
+        raise UserError(f"an ONNX file cannot hold parameters of 2 GB or more. {_REMEDY}")
+    with tf.Graph().as_default() as graph:
+        variables = {
+            name: tf.constant(values, name=f"parameter.{n}") for n, (name, values) in enumerate(parameters.items())
+        }
+        portable = replace(head, plan=with_portable_recurrence(head.plan, gaps))
+        ends = emit_plain(portable, variables, engine.model.seed, decode_ctc=False)
+    inputs = [*ends.inputs.values(), *(raw for gap in gaps for raw in gap.results)]
+    outputs = [*ends.outputs.values(), *(raw for gap in gaps for raw in gap.arguments)]
+    definition = needed_part(graph, [*inputs, *outputs], engine.model, "ONNX")
+    model = _convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], engine.model)
+    _finish(model.graph, ends, gaps)
+    libraries().onnx.helper.set_model_props(model, {"tfengine": json.dumps(describe(engine))})
+    path.write_bytes(model.SerializeToString())
+
+
+def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Model) -> Any:
+    onnx, _, converter = libraries()
+    for _, node in all_nodes(definition):
+        if node.op in ("EnsureShape", "PlaceholderWithDefault"):  # only hints of shapes, for TensorFlow
+            node.op = "Identity"
+            del node.attr["shape"]
+            if "dtype" in node.attr:
+                node.attr["T"].type = node.attr["dtype"].type
+                del node.attr["dtype"]
+        if "_lower_using_switch_merge" in node.attr:  # tf2onnx knows a loop only while it is one op
+            node.attr["_lower_using_switch_merge"].b = False
+    with _messages_of("tf2onnx") as messages, _optimizing_for_a_cpu():
+        try:
+            model = converter.convert.from_graph_def(definition, "tfengine", inputs, outputs, opset=OPSET)[0]
+        except Exception as error:  # it raises many kinds, and tells only its log where
+            place = re.search(_OP_OF_LAYER, "\n".join([str(error), *(m for m in messages if "convert node" in m)]))
+            reason = f"tf2onnx fails on it ({str(error).partition(chr(10))[0][:200]})"
+            raise cannot_hold(source, place[0] if place else "", "ONNX", reason, _REMEDY) from error
+    for node in _nested_nodes(model.graph):
+        if not onnx.defs.has(node.op_type, node.domain):
+            raise cannot_hold(source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY)
+    return model
+
+
+@contextlib.contextmanager
+def _optimizing_for_a_cpu() -> Iterator[None]:
+    """tf2onnx runs TensorFlow's graph optimizer, which by default opens every card, whatever has been hidden."""
+    grappler: Any = importlib.import_module("tensorflow.python.grappler.cluster")
+    cpu = grappler.device_properties_pb2.NamedDevice(name="/device:CPU:0", properties={"type": "CPU"})
+    original, grappler.Cluster = grappler.Cluster, functools.partial(grappler.Cluster, devices=[cpu])
+    try:
+        yield
+    finally:
+        grappler.Cluster = original
+
+
+@contextlib.contextmanager
+def _messages_of(library: str) -> Iterator[list[str]]:
+    """Its log, kept off the terminal."""
+    messages: list[str] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(record.getMessage())
+
+    logger, handler = logging.getLogger(library), Keeper(logging.WARNING)
+    propagate = logger.propagate
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagate
+
+
+def _nested_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            yield from _nested_nodes(body)
+
+
+def _finish(graph: Any, ends: Ends, gaps: list[Gap]) -> None:
+    """Fill the gaps, and give the inputs and outputs their names."""
+    onnx = libraries().onnx
+    nodes = [*graph.node, *lstm_nodes(onnx, gaps)]
+    nodes += [onnx.helper.make_node("Identity", [name], [raw.name]) for name, raw in ends.inputs.items()]
+    nodes += [onnx.helper.make_node("Identity", [raw.name], [name]) for name, raw in ends.outputs.items()]
+    graph.CopyFrom(
+        onnx.helper.make_graph(
+            _sorted(nodes),
+            "tfengine",
+            [_declared(name, raw) for name, raw in ends.inputs.items()],
+            [_declared(name, raw) for name, raw in ends.outputs.items()],
+            list(graph.initializer),
+        )
+    )
+
+
+def _declared(name: str, raw: Any) -> Any:
+    helper = libraries().onnx.helper
+    shape = [size or (f"{name}_axis{axis}" if axis else "batch") for axis, size in enumerate(raw.shape)]
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(raw.dtype.as_numpy_dtype)), shape
+    )
+
+
+def _sorted(nodes: list[Any]) -> list[Any]:
+    """Each after those that it reads, as ONNX demands. The body of a loop may read them too."""
+    makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    needs = {}
+    for number, node in enumerate(nodes):
+        inner = [other for attribute in node.attribute for other in _nested_nodes(attribute.g)]
+        from_outside = {name for other in inner for name in other.input} - {x for other in inner for x in other.output}
+        needs[number] = [makers[name] for name in (*node.input, *sorted(from_outside)) if name in makers]
+    return [nodes[number] for number in graphlib.TopologicalSorter(needs).static_order()]
+
+
+def check(engine: Engine, path: Path, comparison: Comparison) -> None:
+    runtime = libraries().runtime
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+
+    @contextlib.contextmanager
+    def explained() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its errors have no common base
+            place = re.search(_OP_OF_LAYER, str(error))
+            reason = f"onnxruntime refuses it ({str(error).rpartition(' : ')[2].strip().partition(chr(10))[0][:200]})"
+            raise cannot_hold(engine.model, place[0] if place else "", "ONNX", reason, _REMEDY) from error
+
+    def run(batch: Mapping[str, Array]) -> Outputs:
+        with explained():
+            values = session.run(None, dict(batch))
+        return {output.name: found for output, found in zip(session.get_outputs(), values, strict=True)}
+
+    with explained():
+        session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    comparison.check(run)

@@ -1,0 +1,40 @@
+"""Export the parameters as safetensors, under their names in checkpoints."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.checkpoints.bundle import read_checkpoint
+from tfengine.export.comparison import Comparison
+from tfengine.export.description import describe
+from tfengine.export.plain_graph import emit_plain
+from tfengine.extras import import_extra
+from tfengine.inference.predictor import Engine
+from tfengine.network.plan.planning import plan_network
+from tfengine.runtime.weights.start_values import shapes_of
+
+
+def library() -> Any:
+    return import_extra("safetensors.numpy", "safetensors", "the format safetensors")
+
+
+def write(engine: Engine, path: Path) -> None:
+    """With the layers that only a loss reads, as far as the checkpoint has them."""
+    arrays, plan = engine.model.parameters(), engine.head.plan
+    if engine.start.prefix:
+        whole = shapes_of(plan_network(plan.settings, plan.extern_data, engine.job.registry))
+        others = {name: shape for name, shape in whole.items() if name not in arrays}
+        arrays |= read_checkpoint(engine.start.prefix, others, optional=others)[0]
+    arrays = {name: np.array(values, order="C") for name, values in arrays.items()}
+    path.write_bytes(library().save(arrays, {"tfengine": json.dumps(describe(engine))}))
+
+
+def check(engine: Engine, path: Path, comparison: Comparison) -> None:
+    """The file's values alone go into a fresh graph."""
+    arrays = library().load_file(str(path))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        ends = emit_plain(engine.head, {name: tf.constant(value) for name, value in arrays.items()}, engine.model.seed)
+        comparison.check(lambda batch: session.run(ends.outputs, {x: batch[name] for name, x in ends.inputs.items()}))

@@ -1,0 +1,126 @@
+"""Export as a SavedModel: plain ops, with the search and the vocabularies."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.export import audio_ops, text_ops
+from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
+from tfengine.export.description import describe
+from tfengine.export.plain_graph import cannot_hold, emit_plain, needed_part
+from tfengine.inference.decoding import end_labels_of
+from tfengine.inference.predictor import Engine, Outputs
+from tfengine.tensor.tensor import Raw
+
+Named = dict[str, Raw]
+
+
+def write(engine: Engine, path: Path) -> None:
+    module, parameters = tf.Module(), engine.model.parameters()
+    module.weights = {name: tf.Variable(value, trainable=False) for name, value in parameters.items()}
+    run, specs = _network(engine, dict(module.weights))
+    signatures = {"serving_default": _signature(run, specs), **_raw_signatures(engine, run, module)}
+    description = describe(engine)
+    if labels := description["vocabularies"]:
+        signatures["vocabularies"] = _signature(lambda _: {key: tf.constant(labels[key]) for key in labels}, {})
+    tf.saved_model.save(module, str(path), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    (path / "assets.extra").mkdir()
+    (path / "assets.extra" / "model.json").write_text(json.dumps(description, indent=1) + "\n", "ascii")
+
+
+def _network(engine: Engine, variables: Named) -> tuple[Callable[[Named], Named], Named]:
+    """It is built in a graph of its own, as in training, since a config's code may not suit a `tf.function`."""
+    head = engine.head
+    with tf.Graph().as_default() as graph:
+        slots = {name: tf.compat.v1.placeholder(tf.float32, variable.shape) for name, variable in variables.items()}
+        ends = emit_plain(head, slots, engine.model.seed)
+    everything = [*ends.outputs.values(), *ends.inputs.values(), *slots.values()]
+    definition = needed_part(graph, everything, engine.model, "a SavedModel")
+    vocabulary = engine.inputs.vocabularies.get(head.target)
+
+    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
+    def run(inputs: Named) -> Named:
+        feeds = {raw.name: inputs[name] for name, raw in ends.inputs.items()}
+        feeds |= {raw.name: variables[name].read_value() for name, raw in slots.items()}
+        found = tf.graph_util.import_graph_def(definition, feeds, [raw.name for raw in ends.outputs.values()], name="")
+        outputs = {
+            name: tf.ensure_shape(x, raw.shape) for (name, raw), x in zip(ends.outputs.items(), found, strict=True)
+        }
+        if vocabulary and head.kind == "classifier":
+            outputs["text"] = tf.gather(
+                [engine.spell(label) for label in range(len(vocabulary.labels))], outputs["labels"]
+            )
+        elif vocabulary and "labels" in outputs:
+            ending = end_labels_of(head.plan) if head.kind == "search" else ()
+            outputs["text"] = text_ops.spell(outputs["labels"], outputs["labels_seq_lens"], vocabulary, ending)
+        return outputs
+
+    specs = {name: tf.TensorSpec(raw.shape, raw.dtype) for name, raw in ends.inputs.items()}
+    return run.get_concrete_function(specs), specs
+
+
+def _signature(function: Callable[[Named], Named], specs: Named) -> Any:
+    named = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()]
+    flat = tf.function(lambda *values: function(dict(zip(specs, values, strict=True))), autograph=False)
+    return flat.get_concrete_function(*named)
+
+
+def _raw_signatures(engine: Engine, run: Callable[[Named], Named], module: Any) -> dict[str, Any]:
+    """For a network with one input that plain ops can prepare."""
+    key, *others = engine.head.plan.data_keys
+    if others or not (raw := engine.inputs.raw.get(key)) or key in engine.inputs.context:
+        return {}
+
+    def from_prepared(values: Raw, lengths: Raw) -> Named:
+        tensor = engine.head.plan.extern_data[key]
+        values = tf.ensure_shape(tf.cast(values, tensor.dtype), [None, *tensor.shape])
+        return run({key: values, f"{key}_seq_lens": tf.ensure_shape(lengths, [None])})
+
+    if (features := raw.features) and audio_ops.can_emit(features):
+        specs = {"audio": tf.TensorSpec([None, None]), "audio_seq_lens": tf.TensorSpec([None], tf.int32)}
+        return {
+            "from_audio": _signature(lambda x: from_prepared(*audio_ops.emit_features(features, *x.values())), specs)
+        }
+    if reader := text_ops.make_reader(raw):
+        read, module.table = reader
+        specs = {"text": tf.TensorSpec([None], tf.string)}
+        return {"from_text": _signature(lambda x: from_prepared(*read(x["text"])), specs)}
+    return {}
+
+
+def check(engine: Engine, path: Path, comparison: Comparison) -> None:
+    loaded, key = tf.saved_model.load(str(path)), engine.head.plan.data_keys[0]
+
+    def run(batch: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
+        try:
+            outputs = loaded.signatures[signature](**{name: tf.constant(values) for name, values in batch.items()})
+        except tf.errors.OpError as error:
+            place = re.findall(r"{{node (\S+)}}", error.message)[:1]
+            reason = f"it fails outside the engine ({type(error).__name__})"
+            raise cannot_hold(engine.model, "".join(place), "a SavedModel", reason, "See --debug.") from error
+        return {name: values.numpy() for name, values in outputs.items()}
+
+    comparison.check(run)
+    random, raw = np.random.default_rng(0), engine.inputs.raw.get(key)
+    if "from_audio" in loaded.signatures and raw and raw.features and (rate := raw.features.options.sample_rate):
+        noises = [random.uniform(-0.5, 0.5, length * rate // 50).astype(np.float32) for length in LENGTHS]
+        for chosen in in_two_batches(noises):
+            seqs = [engine.inputs.prepare((noise, rate), [key]) for noise in chosen]
+            lengths = np.array(list(map(len, chosen)), np.int32)
+            audio = np.stack([np.pad(noise, (0, lengths.max() - len(noise))) for noise in chosen])
+            comparison.check_outputs(
+                functools.partial(run, {"audio": audio, "audio_seq_lens": lengths}, "from_audio"), seqs
+            )
+    if "from_text" in loaded.signatures and raw and (vocabulary := raw.vocabulary):
+        ids = [index for index, label in enumerate(vocabulary.labels) if list(vocabulary.split(label)) == [label]]
+        ids = [index for index in ids if index != vocabulary.unknown_label_id] or ids
+        texts = [vocabulary.join([vocabulary.labels[i] for i in random.choice(ids, length // 4)]) for length in LENGTHS]
+        for chosen in in_two_batches(texts):
+            seqs = [engine.inputs.prepare(text, [key]) for text in chosen]
+            comparison.check_outputs(functools.partial(run, {"text": chosen}, "from_text"), seqs)

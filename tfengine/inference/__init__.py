@@ -1,0 +1,1 @@
+"""Use a trained model: forward passes, search, and prediction from raw inputs."""

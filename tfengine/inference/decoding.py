@@ -1,0 +1,50 @@
+"""Get label sequences from a network's output, for a search and for predicting."""
+
+from tfengine.backend import tf
+from tfengine.config.keys.settings import OutputSettings
+from tfengine.errors import ConfigError
+from tfengine.layers.losses.ctc import CtcLoss
+from tfengine.layers.losses.framewise import CrossEntropyLoss
+from tfengine.network.emit.network import Emitted
+from tfengine.network.plan.planning import NetworkPlan
+from tfengine.network.protocol.layout import arrange
+from tfengine.tensor import batch_dim
+from tfengine.tensor.tensor import Raw
+
+
+def target_key(plan: NetworkPlan, path: str) -> str:
+    """The key whose labels the output has: the layer's own target, or the one with the same label axis."""
+    node = plan.nodes[path]
+    alike = [key for key, x in plan.extern_data.items() if x.sparse and x.sparse_dim == node.output.sparse_dim]
+    default = alike[0] if alike and plan.settings.target not in alike else plan.settings.target
+    return "".join(node.parsed.common.target or default)
+
+
+def end_labels_of(plan: NetworkPlan) -> set[int]:
+    loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
+    values = [getattr(plan.nodes[loop.end].parsed.layer, "value", None) for loop in loops if loop.end]
+    return {value for value in values if isinstance(value, int)}
+
+
+def emit_hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: OutputSettings) -> dict[str, Raw]:
+    """Labels and their lengths. With scores, [beam, B], they hold all first hypotheses, then all second ones, ..."""
+    output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
+    if isinstance(loss, CtcLoss):
+        decoded = loss.decode(output, options.ctc_beam_size, emitted.arithmetic)
+        return {"labels": decoded.values, "lengths": decoded.lengths}
+    if options.ctc_beam_size:
+        raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')
+    if isinstance(loss, CrossEntropyLoss) and not output.sparse and batch_dim in output.dims:
+        steps = [dim for dim in output.dims if dim not in (batch_dim, output.feature_dim)]
+        if output.feature_dim and steps in ([], [output.time_dim]):  # a classifier or a tagger
+            best = tf.argmax(arrange(output.raw_tensor, output.dims, [batch_dim, *steps, output.feature_dim]), -1)
+            lengths = output.lengths[steps[0]] if steps else tf.ones_like(best)
+            return {"labels": best if steps else best[:, None], "lengths": lengths}
+    if not output.sparse or output.time_dim is None or set(output.dims) != {batch_dim, output.time_dim}:
+        raise ConfigError(
+            f'key "search_output_layer": {output} is not a sequence of labels. '
+            'Name a loop whose output is a "choice", a "decide" layer, or a layer with a CTC or "ce" loss.'
+        )
+    labels = arrange(output.raw_tensor, output.dims, [batch_dim, output.time_dim])
+    scores = {"scores": emitted.beams[path].scores} if path in emitted.beams else {}
+    return {"labels": labels, "lengths": output.lengths[output.time_dim], **scores}

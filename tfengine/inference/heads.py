@@ -1,0 +1,142 @@
+"""What a network's result is, and the ops that give it as named, batch-major arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tfengine.backend import tf
+from tfengine.config.keys.settings import OutputSettings
+from tfengine.errors import ConfigError
+from tfengine.inference.decoding import emit_hypotheses, target_key
+from tfengine.layers.losses.ctc import CtcLoss
+from tfengine.network.emit.network import Emitted
+from tfengine.network.plan.names import DATA_PREFIX
+from tfengine.network.plan.planning import NetworkPlan, plan_network
+from tfengine.network.plan.scheduling import Body
+from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.runtime.job import Job
+from tfengine.tensor import Tensor, TensorDict, batch_dim
+from tfengine.tensor.tensor import Raw
+
+Kind = Literal["ctc", "search", "tagger", "classifier", "language model", "values"]
+
+
+@dataclass(frozen=True)
+class Head:
+    kind: Kind
+    plan: NetworkPlan
+    layer: str
+    target: str
+    options: OutputSettings
+    gives_logits: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.plan.output_paths[self.layer]
+
+    @property
+    def keys(self) -> list[str]:
+        """What a prediction needs. A language model is scored on its target, which its graph may not read."""
+        return list(dict.fromkeys([*self.plan.data_keys, *[self.target] * (self.kind == "language model")]))
+
+    def emit(self, emitted: Emitted, *, decode_ctc: bool = True) -> dict[str, Raw]:
+        """docs/shipping.rst lists the names. All padding is zero."""
+        output = emitted.outputs[self.path]
+        if self.kind == "search":
+            return self._hypotheses(emitted)
+        results = _batch_major("output", output)
+        if self.kind == "ctc" and decode_ctc:
+            results |= self._hypotheses(emitted)
+        if self.kind in ("tagger", "classifier"):
+            results["labels"] = tf.argmax(results["output"], -1, tf.int32)
+        if self.kind == "tagger":
+            results["labels_seq_lens"] = results["output_seq_lens"]
+        return results
+
+    def _hypotheses(self, emitted: Emitted) -> dict[str, Raw]:
+        """A "decide" layer has no scores, so those of the search before it go along."""
+        node, found = self.plan.nodes[self.path].parsed, self._labels(emitted, self.path)
+        source = node.sources[0] if node.layer and node.layer.decides else None
+        return (self._labels(emitted, source) if source and source in emitted.beams else {}) | found
+
+    def _labels(self, emitted: Emitted, path: str) -> dict[str, Raw]:
+        found = emit_hypotheses(self.plan, emitted, path, self.options)
+        lengths, labels = tf.cast(found["lengths"], tf.int32), tf.cast(found["labels"], tf.int32)
+        labels = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]), labels, 0)
+        if "scores" not in found:
+            return {"labels": labels, "labels_seq_lens": lengths}
+        shape = tf.shape(found["scores"])
+        labels, lengths = tf.reshape(labels, [shape[0], shape[1], tf.shape(labels)[1]]), tf.reshape(lengths, shape)
+        return {
+            "labels": labels[0],
+            "labels_seq_lens": lengths[0],
+            "beam_labels": tf.transpose(labels, [1, 0, 2]),
+            "beam_labels_seq_lens": tf.transpose(lengths),
+            "beam_scores": tf.transpose(found["scores"]),
+        }
+
+
+def _batch_major(name: str, x: Tensor) -> dict[str, Raw]:
+    order = sorted(x.dims, key=lambda dim: (dim != batch_dim, dim not in x.dynamic_dims, dim == x.feature_dim))
+    raw = x.raw_tensor if x.dtype == "string" else fill_padding(x, 0)
+    raw = arrange(raw, x.dims, order)
+    if raw.dtype.is_complex:  # neither JSON nor ONNX has such numbers
+        raw = tf.stack([tf.math.real(raw), tf.math.imag(raw)], -1)
+    lengths = [x.lengths[dim] for dim in order if dim in x.lengths]
+    named = {f"{name}_seq_lens{number + 1 if number else ''}": value for number, value in enumerate(lengths)}
+    return {name: raw, **named}
+
+
+def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) -> Head:
+    settings, options = job.settings.network, job.settings.output
+    if not settings.network:
+        raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
+    is_chosen = options.search_output_layer != "output"
+    layer = options.search_output_layer if is_chosen else options.forward_output_layer or "output"
+    plan = plan_network(settings, extern_data, job.registry, [layer], search=True, end_labels=end_labels)
+    node = plan.nodes[plan.output_paths[layer]]
+    output, target = node.output, target_key(plan, plan.output_paths[layer])
+    head = Head("values", plan, layer, target, options)
+    if batch_dim not in output.dims:
+        raise ConfigError(f'{output} has no batch axis. Name another layer as "forward_output_layer".')
+    if isinstance(node.parsed.loss, CtcLoss):
+        return replace(head, kind="ctc")
+    if options.ctc_beam_size:
+        raise ConfigError(f'key "ctc_beam_size": the layer "{layer}" has no CTC loss. Remove the key.')
+    if layer == "output" and (language_model := _as_language_model(job, head)):
+        return language_model
+    if output.sparse and output.time_dim and len(output.dims) == 2:
+        return replace(head, kind="search")
+    if searching_layers(plan):
+        raise ConfigError(f'{output} is not a sequence of labels. Name the search\'s result as "search_output_layer".')
+    labels = extern_data[target] if target in extern_data else None  # noqa: SIM401
+    if labels and labels.sparse and output.feature_dim and labels.dim in (output.dim, None):
+        if len(output.dims) == 2:
+            return replace(head, kind="classifier")
+        if len(output.dims) == 3 and output.dynamic_dims:
+            return replace(head, kind="tagger")
+    return head
+
+
+def searching_layers(plan: NetworkPlan) -> Sequence[str]:
+    nodes = [plan.nodes[path].parsed for path in Body("", plan.order).paths()]
+    return [node.path for node in nodes if node.searching and node.layer and node.layer.chooses]
+
+
+def _as_language_model(job: Job, head: Head) -> Head | None:
+    """A network that learns to predict a text from nothing but that text."""
+    plan, own = head.plan, {head.target, "delayed"}
+    text = plan.extern_data[head.target] if head.target in plan.extern_data else None  # noqa: SIM401
+    read = {need for path in Body("", plan.order).paths() for need in plan.nodes[path].parsed.needs}
+    sources = {key for key in plan.extern_data if DATA_PREFIX + key in read}
+    if not (text and text.sparse and text.dynamic_dims) or sources - (set() if searching_layers(plan) else own):
+        return None
+    for name, node in plan_network(
+        plan.settings, plan.extern_data, job.registry, end_labels=plan.end_labels
+    ).losses.items():
+        loss = node.parsed.loss
+        if loss and loss.loss_class == "ce" and node.parsed.target == DATA_PREFIX + head.target:
+            scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name], end_labels=plan.end_labels)
+            gives_logits = getattr(loss, "input_type", None) == "logits"
+            return replace(head, kind="language model", plan=scoring, layer=name, gives_logits=gives_logits)
+    return None

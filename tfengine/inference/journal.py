@@ -1,0 +1,56 @@
+"""Journal: the finished batches of a forward pass or a search, kept beside its output until that is whole."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tfengine.config.fingerprint import changed_paths, describe_changes
+from tfengine.locks import locked, verify_locks
+from tfengine.runtime.outputs.entry_file import Entry, EntryFile
+
+log = logging.getLogger(__name__)
+JOURNAL_FORMAT = 2
+
+
+class Journal:
+    """Each entry has a "key", which stands for the batch's number and content."""
+
+    def __init__(self, file: EntryFile, setup: Mapping[str, str]) -> None:
+        self._file, setup = file, {**setup, "journal format": str(JOURNAL_FORMAT)}
+        self.offsets: dict[str, int] = {}
+        """By key, the batches that an earlier run of the same job has finished."""
+        entries = file.scan()
+        first = next(entries, None)
+        if first and not (paths := changed_paths(first[1].facts, setup)):
+            self.offsets = {entry.facts["key"]: offset for offset, entry in entries}
+        else:
+            if first:
+                changes = describe_changes(first[1].facts, setup, paths, 8)
+                log.warning("\n  ".join([f"{file.path} is from another setup, so the work starts over:", *changes]))
+            file.file.truncate(0)
+            file.add(Entry(setup, []))
+        self.has_batches = bool(self.offsets)
+
+    def read(self, key: str) -> Entry:
+        return self._file.read(self.offsets[key])
+
+    def add(self, entry: Entry) -> None:
+        verify_locks()
+        self._file.add(entry)
+        self.has_batches = True
+
+
+@contextlib.contextmanager
+def journal_of(output: str, key: str, setup: Mapping[str, str]) -> Iterator[Journal]:
+    """It is removed once the block has succeeded, and stays after any error. `key` is the one that names `output`."""
+    path = Path(output).with_name(f".{Path(output).name}.journal")
+    with locked(output, key), path.open("a+b", buffering=0) as file:
+        journal = Journal(EntryFile(path, file), setup)
+        try:
+            yield journal
+        except BaseException:
+            if not journal.has_batches:
+                path.unlink(missing_ok=True)
+            raise
+        path.unlink()

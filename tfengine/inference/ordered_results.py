@@ -1,0 +1,110 @@
+"""What forward and search share: the ranks take turns at the batches, and rank 0 gets the results in order."""
+
+import contextlib
+import hashlib
+import logging
+import zlib
+from collections.abc import Callable, Generator
+
+import numpy as np
+
+from tfengine.checkpoints.names import Start
+from tfengine.config.digests import is_users_class
+from tfengine.config.fingerprint import fingerprint
+from tfengine.data import FeedDictDataProvider
+from tfengine.data.base.epoch_order import repeated_tag
+from tfengine.inference.journal import Journal, journal_of
+from tfengine.runtime.job import Job
+from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.outputs.entry_file import Entry
+from tfengine.runtime.passes import Pass
+
+log = logging.getLogger(__name__)
+
+
+def open_journal(
+    job: Job, model: Model, start: Start, output: str | None, key: str
+) -> contextlib.AbstractContextManager[Journal | None]:
+    """Rank 0's, if there is an output file."""
+    if not output or job.context.rank:
+        return contextlib.nullcontext()
+    settings, namespace = job.settings, job.stages.namespace
+    values = {**vars(settings.network), **vars(settings.output), "forward_override_hdf_output": None}
+    # The batches' content is compared one by one. The datasets' options also say how labels are spelled.
+    values |= {name: getattr(settings.data, name) for name in ("train", "dev", "eval", "eval_datasets")}
+    values |= {name: getattr(settings.run, name) for name in ("random_seed", "task", "mixed_precision")}
+    values |= {"checkpoint": start.prefix and f"{start.prefix}.index", "epoch": start.network_epoch}
+    values["preload_from_files"] = settings.checkpoints.preload_from_files
+    values["classes"] = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
+    return journal_of(output, key, fingerprint(values, namespace) | {"graph": f"its ops ~{_graph_checksum(model)}"})
+
+
+def _graph_checksum(model: Model) -> str:
+    """Of the kinds of its ops and the values of its constants, wherever the config's code has got those from."""
+    total = 0
+    for op in model.graph.get_operations():
+        constant = op.get_attr("value").SerializeToString() if op.type == "Const" else b""
+        total += zlib.crc32(op.type.encode() + constant)
+    return f"{total % 2**32:08x}"
+
+
+def results_in_order(
+    job: Job,
+    run: Pass,
+    provider: FeedDictDataProvider,
+    journal: Journal | None,
+    compute: Callable[[Batch], Entry],
+) -> Generator[Entry, None, None]:
+    """The entry of each batch, on rank 0. Do not enter `run` before.
+
+    All batches are read. One is computed unless the journal has the result for just that content.
+    """
+    context = job.context
+    if run.emitted.kept or run.emitted.dumps:  # a state between batches, and an "hdf_dump" file, need every batch run
+        journal = None
+    finished = context.gather(set(journal.offsets if journal else ()))[0]
+    if finished:
+        log.info(f"{run.title} goes on after batch {len(finished)}")
+
+    def next_entry() -> Entry | None:
+        if not run.has_more():
+            return None
+        batch = run.take()
+        place = {"number": provider.batches_behind, "key": f"{provider.batches_behind} {_checksum(batch)}"}
+        if place["key"] in finished:
+            run.skip_batch()
+            return Entry(place, [])
+        entry = compute(batch)
+        entry.facts.update(place)
+        return entry
+
+    with context.working(), run:
+        while entries := sorted(filter(None, context.gather(next_entry())), key=lambda entry: entry.facts["number"]):
+            with context.rank_0_excused():  # a callback may take its time. Reading and computing may not
+                for entry in entries:
+                    is_new = entry.facts["key"] not in finished
+                    if journal and is_new:
+                        journal.add(entry)
+                    if is_new or journal:
+                        yield journal.read(entry.facts["key"]) if journal and not is_new else entry
+
+
+class DistinctTags:
+    """For an output that is read by tag."""
+
+    def __init__(self, dataset: str, output: str) -> None:
+        self._dataset, self._output, self._seen = dataset, output, set[str]()
+
+    def add(self, tag: str) -> None:
+        if tag in self._seen:
+            raise repeated_tag(self._dataset, tag, f"{self._output} could not tell them apart")
+        self._seen.add(tag)
+
+
+def _checksum(batch: Batch) -> str:
+    digest = hashlib.sha1(usedforsecurity=False)
+    for name in sorted(batch):
+        array = np.asarray(batch[name])
+        digest.update(f"{name} {array.shape} {array.dtype}".encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,206 @@
+"""Turn what a user hands to `predict` into the arrays that the config's datasets would give."""
+
+import io
+import logging
+import os
+import reprlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tfengine.config.keys.extern_data import declared_extern_data
+from tfengine.config.keys.settings import Settings
+from tfengine.data import Dataset
+from tfengine.data.base.labels import check_vocabulary
+from tfengine.data.corpora.audio.recordings import ENDINGS, Recording
+from tfengine.data.corpora.manifest.columns import ColumnOptions, ValueColumn
+from tfengine.data.corpora.manifest.tables import Row
+from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
+from tfengine.data.corpora.specs import class_name
+from tfengine.data.corpora.spelling import vocabulary_from_names, vocabulary_of
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.options.dataset_options import DatasetOptions
+from tfengine.data.ragged import Array, Seq
+from tfengine.errors import ConfigError, DataError, OptionError, UserError
+from tfengine.extras import import_extra
+from tfengine.runtime.datasets.loaded_labels import LabelNames
+from tfengine.runtime.job import Job
+from tfengine.tensor import Tensor, TensorDict
+
+log = logging.getLogger(__name__)
+
+
+def dataset_specs(settings: Settings) -> dict[str, Any]:
+    """The config's datasets by key. Those that stand for unseen data come first."""
+    data, output = settings.data, settings.output
+    named = {"dev": data.dev, "eval": data.eval, **(data.eval_datasets or {})}
+    specs = {**named, "search_data": output.search_data, "forward_data": output.forward_data, "train": data.train}
+    names = {*named, "train"}
+    return {key: spec for key, spec in specs.items() if spec and not (isinstance(spec, str) and spec in names)}
+
+
+def readable_datasets(job: Job) -> Iterator[Dataset]:
+    """A model is often used where its data is not."""
+    for name, spec in dataset_specs(job.settings).items():
+        try:
+            yield job.datasets.for_reading(name, spec, has_targets=False)
+        except (UserError, OSError) as error:
+            log.debug(f'dataset "{name}" cannot be read: {error}')
+
+
+class Inputs:
+    """What the datasets tell about each key. For recordings and text, none of their sequences has to be at hand."""
+
+    def __init__(self, job: Job) -> None:
+        self.raw: dict[str, RawKey] = {}
+        self._why_not_raw = "no dataset of the config makes it from recordings or text"
+        window = job.settings.data.context_window
+        specs = [job.datasets.with_role(spec, "look", name) for name, spec in dataset_specs(job.settings).items()]
+        for spec in specs:
+            if isinstance(spec, Mapping) and class_name(spec) == "PostprocessingDataset":
+                self._why_not_raw = "a PostprocessingDataset changes it"
+                break
+            if self.raw.keys() >= {job.settings.network.default_input, job.settings.network.target}:
+                break
+            self.raw = raw_keys(spec) | self.raw
+        if specs and isinstance(specs[0], Mapping):
+            window = specs[0].get("context_window", window)
+        self.context = DatasetOptions(context_window=window).context()
+        self.vocabularies = {key: raw.vocabulary for key, raw in self.raw.items() if raw.vocabulary}
+        self.extern_data = self._describe(job)
+        if not self.raw:
+            self._borrow_labels(job)
+
+    def _describe(self, job: Job) -> TensorDict:
+        try:
+            if declared := declared_extern_data(job.settings.network):
+                return declared
+        except OptionError as error:
+            raise ConfigError(f'key "{error.option}": {error.problem}') from None
+        has_others = any(
+            isinstance(spec, Mapping) and set(spec.get("data_map", ())) - set(self.raw)
+            for spec in dataset_specs(job.settings).values()
+        )
+        if dataset := next(readable_datasets(job), None) if has_others or not self.raw else None:
+            return job.datasets.describe(dataset)
+        if not self.raw:
+            raise ConfigError(
+                'key "extern_data": is not set, and no dataset can be read. Describe the data, as in '
+                '{"data": {"dim": 40}}.'
+            )
+        return TensorDict({key: raw.tensor for key, raw in self.raw.items()})
+
+    def _borrow_labels(self, job: Job) -> None:
+        """Datasets of arrays may still name their labels."""
+        sparse = {key: x.dim for key, x in self.extern_data.items() if x.sparse}
+        for dataset in readable_datasets(job) if sparse else ():
+            for key, names in dataset.labels.items():
+                if key in sparse and len(names) == sparse[key] and (vocabulary := vocabulary_of(dataset, key)):
+                    self.vocabularies.setdefault(key, vocabulary)
+            if self.vocabularies:
+                return
+
+    def use_labels(self, labels: Mapping[str, LabelNames]) -> None:
+        """The model's own labels replace borrowed ones, and a vocabulary of the config has to agree with them."""
+        for key, (names, owner) in labels.items():
+            if key in self.raw and (vocabulary := self.raw[key].vocabulary):
+                check_vocabulary(f'key "{key}"', vocabulary, names, owner)
+            elif self.extern_data[key].sparse and len(names) == self.extern_data[key].dim:
+                known = self.vocabularies.get(key)
+                self.vocabularies[key] = known if known and known.labels == names else vocabulary_from_names(names)
+
+    def prepare(self, item: Any, keys: Sequence[str], *, is_one_text: bool = False) -> Seq:
+        """`item` is one input, or a dict with one for each key. With `is_one_text`, all keys come from the same."""
+        given = item if isinstance(item, Mapping) else dict.fromkeys(keys if is_one_text else keys[:1], item)
+        if set(given) != set(keys):
+            example = ", ".join(f'"{key}": ...' for key in keys)
+            raise DataError(f"the network reads {len(keys)} key{'s' * (len(keys) > 1)}. Give a dict {{{example}}}.")
+        return {key: self.with_context(key, self._prepare(key, given[key])) for key in keys}
+
+    def with_context(self, key: str, values: Array) -> Array:
+        sides = self.context.get(key)
+        return np.pad(values, [sides, *[(0, 0)] * (values.ndim - 1)]) if sides else values
+
+    def _prepare(self, key: str, item: Any) -> Array:
+        tensor, raw = self.extern_data[key], self.raw.get(key)
+        item = os.fspath(item) if isinstance(item, os.PathLike) else item
+        is_array_file = isinstance(item, str) and item.lower().endswith(".npy")
+        if raw and raw.features and isinstance(item, str | tuple) and not is_array_file:
+            return raw.prepare(Recording(os.path.expanduser(item)) if isinstance(item, str) else _in_memory(item))
+        if not isinstance(item, str) or is_array_file:
+            return _numbers(tensor, item)
+        if item.lower().endswith(ENDINGS) and os.path.isfile(item):
+            wanted = "text" if key in self.vocabularies else f"numbers or a .npy file, as {self._why_not_raw}"
+            raise DataError(f'is a recording, but the key "{key}" takes {wanted}.')
+        if os.path.splitext(item)[1] and os.path.isfile(item):
+            log.warning(f"{item} is taken as a text, not as a file. For a file of texts, use tfengine search.")
+        if raw:
+            return _prepare_text(raw.prepare, item, raw.vocabulary)
+        if vocabulary := self.vocabularies.get(key):
+            return _numbers(
+                tensor, _prepare_text(lambda text: np.array(vocabulary.get_seq(text), np.int32), item, None)
+            )
+        try:
+            np.array(item.split(), float)
+        except ValueError:
+            raise DataError(f'the key "{key}" takes numbers or a .npy file, as {self._why_not_raw}.') from None
+        return _numbers(tensor, item)
+
+
+def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabulary | None) -> Array:
+    """Points out unknown symbols, and whether it is only their case that is wrong."""
+    unknown = vocabulary.unknown_label_id if vocabulary else None
+
+    def hint() -> str:
+        for other in (text.upper(), text.lower()):
+            with suppress(DataError):
+                if unknown not in np.atleast_1d(prepare(other)).tolist():
+                    return f'Did you mean "{other}"?'
+        return "Use the symbols of the training data."
+
+    try:
+        ids = prepare(text)
+    except DataError as error:  # its remedy is to change the vocabulary, for which it is too late
+        problem, has_remedy, _ = str(error).partition(" Correct the text")
+        raise DataError(f"{problem} {hint()}" if has_remedy else problem) from None
+    if unknown is not None and (count := int((ids == unknown).sum())):
+        log.warning(f"{text}: has {count} symbol{'s' * (count > 1)} that the vocabulary lacks. {hint()}")
+    return ids
+
+
+def _numbers(tensor: Tensor, cell: Any) -> Array:
+    """Checked as a manifest checks a cell."""
+    facts = {"shape": tensor.shape, "dim": tensor.dim, "sparse": tensor.sparse and bool(tensor.dim)}
+    options = ColumnOptions(column=tensor.name, dtype=tensor.dtype, **facts)  # type: ignore[arg-type]
+    cell = cell if isinstance(cell, str) else np.asarray(cell).tolist()
+    try:
+        column = ValueColumn(tensor.name, options, [], set())
+        return column.read(Row("", 0, {tensor.name: cell}), "", lambda _: np.random.default_rng(0))
+    except DataError as error:
+        raise DataError(str(error).replace(', or the column\'s "shape"', "")) from None
+
+
+def _in_memory(pair: tuple[Any, ...]) -> Recording:
+    """Samples take the way of a file, so that they get the same checks and the same features."""
+    samples = np.asarray(pair[0]) if len(pair) == 2 and isinstance(pair[1], int | np.integer) and pair[1] > 0 else None
+    if samples is None or samples.ndim not in (1, 2) or samples.dtype not in ("float32", "float64", "int16", "int32"):
+        raise DataError(f"found {reprlib.repr(pair)}. Give a recording as a path, or as (samples, sample_rate).")
+    content, subtype = io.BytesIO(), "DOUBLE" if samples.dtype.kind == "f" else "PCM_32"
+    import_extra("soundfile", "audio").write(content, samples, int(pair[1]), subtype, format="WAV")
+    return Recording("the array", content.getvalue())
+
+
+def padded(seqs: Sequence[Seq], extern_data: TensorDict) -> dict[str, Any]:
+    """A batch as the provider gives it: batch-major, with zeros as padding."""
+    batch: dict[str, Any] = {}
+    for key in seqs[0]:
+        rows, tensor = [seq[key] for seq in seqs], extern_data[key]
+        shape = [max(sizes) for sizes in zip(*(row.shape for row in rows), strict=True)]
+        batch[key] = np.zeros([len(rows), *shape], object if tensor.dtype == "string" else tensor.dtype)
+        for number, row in enumerate(rows):
+            batch[key][(number, *map(slice, row.shape))] = row
+        if tensor.dynamic_dims:
+            batch[f"{key}_seq_lens"] = np.array([row.shape[tensor.shape.index(None)] for row in rows], np.int32)
+    return batch

@@ -1,0 +1,133 @@
+"""The task "search": find the best label sequences, by a loop's beam search or by decoding CTC."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfengine.config.keys.settings import OutputSettings
+from tfengine.data import Dataset
+from tfengine.data.corpora.corpus import input_text
+from tfengine.data.corpora.spelling import Speller, vocabulary_of
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.errors import ConfigError
+from tfengine.inference.decoding import emit_hypotheses, end_labels_of, target_key
+from tfengine.inference.hypotheses import Found, count_errors, write_hypotheses
+from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
+from tfengine.network.protocol.beams import DEAD
+from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.feeding import make_provider
+from tfengine.runtime.job import Job
+from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.network_setup import make_plan
+from tfengine.runtime.outputs.entry_file import Entry
+from tfengine.runtime.passes import Pass
+
+log = logging.getLogger(__name__)
+
+
+def search(job: Job) -> dict[str, Any]:
+    """The ranks take turns at the batches, and rank 0 writes what all have found."""
+    context, options = job.context, job.settings.output
+    context.from_rank_0(lambda: _check_output_file(options))
+    with context.rank_0_excused():
+        dataset = job.datasets.for_search()
+    job, start = job.at_checkpoint()
+    settings, plan = job.settings, make_plan(job, dataset, [options.search_output_layer], search=True)
+    path = plan.output_paths[options.search_output_layer]
+    target = target_key(plan, path)
+    has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
+    if has_references and target in dataset.absent_keys():
+        log.info(f'dataset "{dataset.name}" has nothing for the key "{target}", so errors are not counted')
+        has_references = False
+    may_lack_reference = target in dataset.incomplete_keys()  # a missing one must not count as an empty one
+    order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
+    also_read = [target] if has_references else []
+    provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
+    speller = Speller(_vocabulary(job, dataset, target), end_labels_of(plan))
+    spell = speller.text if options.search_format == "jsonl" else speller.pieces
+    with Model(plan, settings.run, context) as model:
+        model.start_from(settings, start)
+        warn_of_changed_layers(job, model.plan, start)
+        emitted = model.emit(training=False)
+        with model.graph.as_default():
+            fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
+        run = Pass("search", provider, emitted, model)
+
+        def compute(batch: Batch) -> Entry:
+            run.record(batch, values := model.run(fetches, batch, run.step_of_batch()))
+            found, errors = [], Counter[str]()
+            for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
+                index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
+                found.append([int(index), batch["seq_tag"][row], list(map(spell, labels)), scores])
+                if has_references and batch[target].ndim == 1 + (f"{target}_seq_lens" in batch):
+                    length = batch[f"{target}_seq_lens"][row] if batch[target].ndim > 1 else 1
+                    reference = np.atleast_1d(batch[target][row])[:length].tolist()
+                    if reference or not may_lack_reference:
+                        errors.update(count_errors(labels[0], reference, speller))
+            return Entry({"found": found, "errors": errors}, [])
+
+        file, results, errors = options.search_output_file, list[Found](), Counter[str]()
+        tags = DistinctTags(dataset.name, file) if file and options.search_format != "txt" else None
+        with open_journal(job, model, start, file, "search_output_file") as journal:
+            for entry in results_in_order(job, run, provider, journal, compute):
+                errors.update(entry.facts["errors"])
+                for found in entry.facts["found"] if context.rank == 0 else ():
+                    results.append(Found(found[0], found[1], found[2], found[3], input_text(dataset, found[0])))
+                    if tags:
+                        tags.add(results[-1].tag)
+                    log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
+            rates = _error_rates(errors)
+            in_words = ", ".join(f"{name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
+            log.info(f"search: {in_words}{' | ' * bool(rates)}{run.result.summary(dataset.name)}")
+            if file:
+                context.from_rank_0(lambda: write_hypotheses(file, options.search_format, results))
+                log.info(f"wrote {file}")
+    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": file, **rates, **run.result.figures()}
+
+
+def _check_output_file(options: OutputSettings) -> None:
+    if options.search_output_file and Path(options.search_output_file).exists():
+        raise ConfigError(f"{options.search_output_file}: exists. Remove it, or choose another ++search_output_file.")
+
+
+def _vocabulary(job: Job, dataset: Dataset, target: str) -> Vocabulary | None:
+    """That of the references, which `tfengine score` will use too. For data without any, that of the model."""
+    if target in dataset.get_data_keys():
+        return vocabulary_of(dataset, target)
+    return job.datasets.model_vocabulary(target)
+
+
+def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
+    """A batch runs until its last hypothesis ends, so like lengths go together. None if they cannot be sorted."""
+    dataset.init_seq_order(epoch)
+    if not (dataset.knows_num_seqs and dataset.takes_given_order):
+        return None
+    order = np.sort(dataset.get_current_seq_order())
+    dataset.init_seq_order(epoch, seq_order=order.tolist())
+    lengths = dataset.get_lengths(np.arange(len(order)))
+    order = order[np.argsort(-lengths.get("data", next(iter(lengths.values()))), kind="stable")]
+    dataset.init_seq_order(epoch, seq_order=order.tolist())
+    return order.tolist()
+
+
+def _by_sequence(values: Mapping[str, Any], count: int) -> Iterator[tuple[list[list[int]], list[float] | None]]:
+    rows = [labels[:length] for labels, length in zip(values["labels"].tolist(), values["lengths"], strict=True)]
+    for row in range(count):
+        if "scores" not in values:
+            yield [rows[row]], None
+            continue
+        # A beam that is wider than all there is to find has empty places, which come last.
+        scores = values["scores"][:, row]
+        filled = max(int((scores > DEAD / 2).sum()), 1)
+        yield rows[row::count][:filled], scores[:filled].tolist()
+
+
+def _error_rates(errors: Counter[str]) -> dict[str, float]:
+    if not errors["sequences"]:
+        return {}
+    tokens, sequences = errors["edits"] / max(errors["tokens"], 1), errors["wrong"] / errors["sequences"]
+    return {"token_error": tokens, "sequence_error": sequences}

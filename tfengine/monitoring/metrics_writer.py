@@ -1,0 +1,115 @@
+"""Recorder: appends records to a run's files, and takes back those that a restart is going to repeat."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tfengine.errors import UserError
+from tfengine.files import atomic_path, cannot_write
+from tfengine.monitoring.metrics_file import Record, parse_line
+from tfengine.monitoring.tensorboard_events import event_of, opening, split_events
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """The JSON lines are the original. The event file has one event for each, and is completed from them."""
+
+    def __init__(self, metrics: Path, event_folder: Path | None) -> None:
+        self._metrics, self._folder = metrics, event_folder
+        self._events: Path | None = None
+        self._last: list[Record] = []
+        self._has_failed = False
+        # Runs that share a folder must leave each other's files alone.
+        name = metrics.name if event_folder and event_folder.parent == metrics.parent else os.path.abspath(metrics)
+        self._mark = f"tfengine-{zlib.crc32(os.fsencode(name)):08x}"
+
+    def go_back(self, holds: Callable[[Record], bool], *, keep_old: bool) -> None:
+        """Drop the records at the end for which `holds` is false."""
+        with self._writing():
+            content = self._metrics.read_bytes() if self._metrics.exists() else b""
+            lines = [line + b"\n" for line in content.split(b"\n")[:-1] if line.strip()]
+            while lines and not ((record := _parsed(lines[-1])) and holds(record)):
+                lines.pop()
+            for line in reversed(lines):
+                if not (record := _parsed(line)) or (self._last and record.step != self._last[0].step):
+                    break
+                self._last.append(record)
+            if (kept := b"".join(lines)) != content:
+                if keep_old:
+                    _replace(Path(f"{self._metrics}.old"), content)
+                _replace(self._metrics, kept)
+            if lines or self._event_files():
+                self._begin_event_file(lines)
+
+    def add(self, record: Record) -> None:
+        """Unless it was written between the checkpoint and the end of the run before."""
+        if self._has_failed or _place(record) in map(_place, self._last):
+            return
+        with self._writing():
+            if self._events is None:
+                self._metrics.parent.mkdir(parents=True, exist_ok=True)
+                self._begin_event_file([])
+            _append(self._metrics, record.as_line())
+            if self._events:
+                _append(self._events, event_of(record))
+
+    def sync(self) -> None:
+        """Before a checkpoint is saved, so that not even a power cut leaves a gap."""
+        with contextlib.suppress(OSError), self._metrics.open("rb+") as file:
+            os.fsync(file.fileno())
+
+    def _event_files(self) -> list[Path]:
+        return sorted(self._folder.glob(f"events.out.tfevents.*.{self._mark}")) if self._folder else []
+
+    def _begin_event_file(self, lines: list[bytes]) -> None:
+        """It gets a later name: a running TensorBoard does not notice that a file has shrunk, but does a new one."""
+        if not self._folder:
+            return
+        earlier = self._event_files()
+        events = split_events(earlier[-1].read_bytes())[: len(lines)] if earlier else []
+        if events and not ((last := _parsed(lines[len(events) - 1])) and event_of(last) == events[-1]):
+            events = []
+        events += map(event_of, filter(None, map(_parsed, lines[len(events) :])))
+        numbers = [int(number) + 1 for path in earlier for number in re.findall(r"tfevents\.(\d+)", path.name)]
+        path = self._folder / f"events.out.tfevents.{max([int(time.time()), *numbers])}.{self._mark}"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for stale in earlier:
+            stale.unlink()
+        path.write_bytes(opening(time.time()) + b"".join(events))
+        self._events = path
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Figures are not worth ending a training for."""
+        try:
+            yield
+        except OSError as error:
+            self._has_failed = True
+            log.warning(f"{cannot_write(error.filename or self._metrics, error)} This run records no more figures.")
+
+
+def _parsed(line: bytes) -> Record | None:
+    try:
+        return parse_line(line, "")
+    except UserError:
+        return None
+
+
+def _place(record: Record) -> tuple[str, str, int, int]:
+    return record.span, record.dataset, record.epoch, record.step
+
+
+def _append(path: Path, content: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(content)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)

@@ -1,0 +1,87 @@
+"""Make a layer's one input from its sources: join them along the feature axis, then apply dropout."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+
+from tfengine.arithmetic.plain import shape_of
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.network.plan.common_options import InputOptions
+from tfengine.network.protocol.alignment import common_layout
+from tfengine.network.protocol.contexts import Build, InferContext
+from tfengine.network.protocol.layout import align
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.axes import resolve_axes
+from tfengine.tensor.tensor import Raw
+
+
+def infer_input(sources: Sequence[Tensor], options: InputOptions, ctx: InferContext) -> Tensor:
+    if not sources:
+        raise OptionError("from", "is empty. Name at least one source.")
+    x = sources[0] if len(sources) == 1 else _infer_joined(sources, ctx)
+    if options.in_dim and options.in_dim != x.sparse_dim:
+        if options.in_dim not in x.dims or x.sparse:
+            raise OptionError("in_dim", f"{options.in_dim} is no feature axis of the input.")
+        x = x.with_dims(x.dims, feature_dim=options.in_dim)
+    if options.dropout:
+        if not x.dtype.startswith("float"):
+            raise OptionError("dropout", "needs dense input. Apply it after an embedding.")
+        dropout_dims(x, options)
+    return x
+
+
+def _features(sources: Sequence[Tensor]) -> list[Dim]:
+    for x in sources:
+        if x.feature_dim is None or x.dtype != sources[0].dtype:
+            raise UserError(
+                f'cannot join "{x.name}" with the other sources: each needs a feature axis, and all one type. '
+                'A "linear" layer makes features from sparse data, and "expand_dims" adds an axis.'
+            )
+    return [x.feature_dim for x in sources if x.feature_dim]
+
+
+def _infer_joined(sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
+    features = _features(sources)
+    joined = functools.reduce(operator.add, features)
+    widened = [x.replacing({feature: joined}) for x, feature in zip(sources, features, strict=True)]
+    common = common_layout(widened, ctx)
+    return common.with_dims(common.dims, feature_dim=joined).with_name(" + ".join(x.name for x in sources))
+
+
+def join(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
+    joined = functools.reduce(operator.add, _features(sources))
+    parts = []
+    for x, feature in zip(sources, _features(sources), strict=True):
+        part = align(x.replacing({feature: joined}).with_value(x.raw_tensor), spec)
+        sizes = [feature.size if dim == joined else dim.size for dim in spec.dims]
+        if any(have == 1 and size != 1 for have, size in zip(part.shape, sizes, strict=True)):
+            part = tf.broadcast_to(part, [build.scope.size(feature if dim == joined else dim) for dim in spec.dims])
+        parts.append(part)
+    return tf.concat(parts, spec.axis(joined))
+
+
+def dropout_dims(x: Tensor, options: InputOptions) -> tuple[Dim, ...]:
+    """The axes along which the mask varies. By default a feature is dropped for the whole batch at once."""
+    if options.dropout_axis is not None:
+        return resolve_axes(x, options.dropout_axis)
+    noise_shape = options.dropout_noise_shape or {}
+    sizes: dict[Dim, object] = {dim: None if dim == x.feature_dim else 1 for dim in x.dims}
+    if isinstance(noise_shape, Mapping):
+        for axes in sorted(noise_shape, key=lambda axes: axes != "*"):  # "*" yields to the other entries
+            sizes.update(dict.fromkeys(resolve_axes(x, axes), noise_shape[axes]))
+    elif len(noise_shape) == len(x.dims):
+        sizes = dict(zip(x.dims, noise_shape, strict=True))
+    else:
+        raise OptionError("dropout_noise_shape", f"needs one entry for each of the axes {list(x.dims)}.")
+    for dim, size in sizes.items():
+        if size not in (1, "x", None, -1, dim.size):
+            raise OptionError("dropout_noise_shape", f"{size} does not fit {dim}. Use 1 to share the mask, or None.")
+    return tuple(dim for dim, size in sizes.items() if size not in (1, "x"))
+
+
+def drop(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
+    """Layers that read the same sources with the same dropout see the same mask."""
+    shape = [size if dim in dims else 1 for dim, size in zip(x.dims, shape_of(x.raw_tensor), strict=True)]
+    kept = build.uniform(shape, f"dropout {rate} of {x.name}", by_loop_step=batch_dim in dims) >= rate
+    return x.raw_tensor * (tf.cast(kept, x.dtype) / (1 - rate))

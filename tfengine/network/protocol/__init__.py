@@ -1,0 +1,1 @@
+"""All that a layer or a loss may import from the network core."""

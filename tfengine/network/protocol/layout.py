@@ -1,0 +1,84 @@
+"""Transpose, broadcast and mask the values of tensors by their Dims."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tfengine.arithmetic.plain import shape_of
+from tfengine.backend import tf
+from tfengine.errors import UserError
+from tfengine.network.protocol.alignment import match_axes
+from tfengine.network.protocol.logits import carried, logits_of, with_logits
+from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+
+def arrange(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
+    """`raw`, whose axes are `dims`, in another order. Dims that it lacks become axes of size 1."""
+    return carried(raw, lambda value: _arranged(value, dims, order), dims, order)
+
+
+def _arranged(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
+    permutation = [dims.index(dim) for dim in order if dim in dims]
+    if permutation != sorted(permutation):
+        raw = tf.transpose(raw, permutation)
+    for axis, dim in enumerate(order):
+        if dim not in dims:
+            raw = tf.expand_dims(raw, axis)
+    return raw
+
+
+def fit_axis(raw: Raw, axis: int, size: Any) -> Raw:
+    """`raw` cut, or padded with zeros, to this size."""
+    raw = raw[(*[slice(None)] * axis, slice(size))]
+    missing = size - tf.shape(raw)[axis]
+    return tf.pad(raw, [[0, missing if index == axis else 0] for index in range(len(raw.shape))])
+
+
+def align(x: Tensor, layout: Tensor) -> Raw:
+    """The value of `x`, ready to broadcast against a value described by `layout`."""
+    pairs = match_axes(x, layout, named_by_size=True)
+    if len(pairs) < len(x.dims):
+        raise UserError(f"{x} does not broadcast to {layout.describe()}.")
+    return arrange(x.raw_tensor, [pairs[dim] for dim in x.dims], layout.dims)
+
+
+def padding_mask(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw | None:
+    """True at the frames within the lengths of `dims`, by default of all axes. None if there is no padding.
+
+    The mask has the rank of `x`, and size 1 on the axes that it does not depend on.
+    """
+    masks = []
+    for dim in x.dynamic_dims:
+        if dims is None or dim in dims:
+            if batch_dim not in x.dims:
+                raise UserError(f"{x} has no batch axis, so the lengths of {dim} do not apply to it.")
+            positions = tf.range(tf.shape(x.raw_tensor)[x.axis(dim)])
+            masks.append(arrange(positions, [dim], x.dims) < arrange(x.lengths[dim], [batch_dim], x.dims))
+    return functools.reduce(tf.logical_and, masks) if masks else None
+
+
+def fill_padding(x: Tensor, value: Any, dims: Sequence[Dim] | None = None) -> Raw:
+    """The value of `x` with `value` in its padding."""
+    mask = padding_mask(x, dims)
+    return x.raw_tensor if mask is None else tf.where(mask, x.raw_tensor, tf.cast(value, x.dtype))
+
+
+def zero_padding(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw:
+    """The value of `x` with zeros in its padding, and with its logits. Without a batch axis it has no padding."""
+    mask = padding_mask(x, dims) if batch_dim in x.dims else None
+    if mask is None:
+        return x.raw_tensor
+    return with_logits(tf.where(mask, x.raw_tensor, tf.zeros([], x.dtype)), logits_of(x.raw_tensor))
+
+
+def count_valid(x: Tensor, dims: Sequence[Dim]) -> Raw:
+    """How many elements a reduction over `dims` takes in, as float32 with the rank of `x`."""
+    shape, axes = shape_of(x.raw_tensor), [x.axis(dim) for dim in dims]
+    count = tf.ones([shape[axis] if dim == batch_dim else 1 for axis, dim in enumerate(x.dims)])
+    for dim, axis in zip(dims, axes, strict=True):
+        if dim.is_dynamic():
+            count *= tf.cast(arrange(x.lengths[dim], [batch_dim], x.dims), tf.float32)
+        elif dim != batch_dim:
+            count *= shape[axis]
+    return tf.reduce_sum(count, axes, keepdims=True)

@@ -1,0 +1,60 @@
+"""The layer and loss classes that a network may name."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tfengine.errors import OptionError, UserError, suggest
+from tfengine.network.protocol.dialect import Dialect
+from tfengine.network.protocol.layer import BaseLayer
+from tfengine.network.protocol.loss import Loss
+
+T = TypeVar("T")
+SPELLED_AS_OTHERS = ("subnetwork", "cond")
+_NEEDS_RASR = 'needs the program RASR, which tfengine does not call. The nearest thing is the loss "ctc".'
+_REFUSED = dict.fromkeys(["fast_bw", "fast_bw_factored", "sprint", "via_layer"], _NEEDS_RASR)
+
+
+@dataclass(frozen=True)
+class Registry:
+    layers: dict[str, type[BaseLayer[Any]]] = field(default_factory=dict)
+    losses: dict[str, type[Loss]] = field(default_factory=dict)
+    dialect: Dialect = field(default_factory=Dialect)
+
+    def layer(self, name: object) -> type[BaseLayer[Any]]:
+        return _look_up("class", name, self.layers, *SPELLED_AS_OTHERS)
+
+    def loss(self, name: object) -> type[Loss]:
+        return _look_up("loss", name, self.losses)
+
+    def add_layer(self, cls: type[BaseLayer[Any]]) -> None:
+        self.layers[_checked_name(cls, BaseLayer, "layer_class")] = cls
+
+    def add_loss(self, cls: type[Loss]) -> None:
+        self.losses[_checked_name(cls, Loss, "loss_class")] = cls
+
+
+def _look_up(option: str, name: object, classes: Mapping[str, T], *also_known: str) -> T:
+    if isinstance(name, str) and name.lower() in classes:
+        return classes[name.lower()]
+    if str(name) in _REFUSED:
+        raise OptionError(option, f'"{name}" {_REFUSED[str(name)]}')
+    problem = "missing." if name is None else f'"{name}" is unknown or unsupported.'
+    raise OptionError(option, f"{problem} {suggest(name or '', [*classes, *also_known])}")
+
+
+def _checked_name(cls: Any, base: type, attribute: str) -> str:
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise UserError(
+            f"{cls!r} cannot be registered. Derive it from Layer, MultiSourceLayer or Loss in tfengine.layers."
+        )
+    if inspect.isabstract(cls):
+        raise UserError(f"{cls.__name__} lacks the methods {', '.join(sorted(vars(cls)['__abstractmethods__']))}.")
+    name = getattr(cls, attribute, None)
+    if not isinstance(name, str):
+        raise UserError(f'{cls.__name__} has no name. Add `{attribute} = "..."` to the class.')
+    if "__dataclass_fields__" not in vars(cls):
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    return name.lower()

@@ -1,0 +1,1 @@
+"""Run the formulas and functions that users put in a layer dict."""

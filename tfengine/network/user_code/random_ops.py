@@ -1,0 +1,68 @@
+"""Random ops in a user's own code, made a function of the seed, the step and the layer, as the engine's are.
+
+TensorFlow's plain random ops keep a state that no checkpoint can hold. Each is replaced by its stateless twin.
+"""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tfengine.backend import tf
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.tensor.tensor import Raw
+
+_SAME_ARGUMENTS = {
+    "RandomUniform": "StatelessRandomUniform",
+    "RandomStandardNormal": "StatelessRandomNormal",
+    "TruncatedNormal": "StatelessTruncatedNormal",
+}
+_TWINS: dict[str, Callable[..., Raw]] = {
+    "RandomUniformInt": lambda seed, _, shape, least, most: tf.raw_ops.StatelessRandomUniformInt(
+        shape=shape, seed=seed, minval=least, maxval=most
+    ),
+    "Multinomial": lambda seed, dtype, logits, count: tf.raw_ops.StatelessMultinomial(
+        logits=logits, num_samples=count, seed=seed, output_dtype=dtype
+    ),
+    "RandomShuffle": lambda seed, _, x: tf.gather(x, tf.argsort(tf.random.stateless_uniform(tf.shape(x)[:1], seed))),
+}
+
+
+@contextlib.contextmanager
+def stateless_noise(ctx: EmitContext) -> Iterator[None]:
+    own_graph, numbers = tf.compat.v1.get_default_graph(), dict[tuple[Any, int], int]()
+
+    def replace(kind: str, inputs: Sequence[Raw], attrs: Any, outputs: Sequence[Raw], **_: Any) -> list[Raw] | None:
+        if kind not in _TWINS and kind not in _SAME_ARGUMENTS:
+            return None
+        (drawn,) = outputs
+        if (steps := _steps_of_loops(drawn.graph, own_graph)) is None:
+            return None
+        # Ops that were given the same seed go on drawing the same numbers.
+        number = numbers.setdefault((drawn.graph, drawn.op.get_attr("seed2") or -len(numbers) - 1), len(numbers))
+        seed = ctx.build.seed_for(f"{ctx.path}/op{number}", [*ctx.build.loop_steps, *steps])
+        if kind in _TWINS:
+            twin = _TWINS[kind](seed, drawn.dtype, *inputs)
+        else:
+            twin = getattr(tf.raw_ops, _SAME_ARGUMENTS[kind])(shape=inputs[0], seed=seed, dtype=drawn.dtype)
+        twin.set_shape(drawn.shape)
+        return [twin]
+
+    callbacks = importlib.import_module("tensorflow.python.framework.op_callbacks")
+    callbacks.add_op_callback(replace)
+    try:
+        yield
+    finally:
+        callbacks.remove_op_callback(replace)
+
+
+def _steps_of_loops(graph: Any, outermost: Any) -> list[Raw] | None:
+    """The counters of the user's own loops around an op. None in a `tf.function`, which may be called many times."""
+    steps = []
+    while graph is not outermost:
+        if not getattr(graph, "is_control_flow_graph", False):
+            return None
+        if type(graph).__name__.startswith("While"):
+            steps.append(next(op for op in graph.get_operations() if op.type == "Placeholder").outputs[0])
+        graph = graph.outer_graph
+    return steps

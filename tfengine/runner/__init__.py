@@ -1,0 +1,1 @@
+"""Opens a config and runs its task. The command line and the Python API both call this package."""

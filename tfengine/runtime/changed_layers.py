@@ -1,0 +1,48 @@
+"""Outside training, say which layers are no longer those that the checkpoint was trained with."""
+
+import logging
+import re
+from contextlib import suppress
+
+from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.training_state import read_state
+from tfengine.config.fingerprint import describe_changes
+from tfengine.errors import CheckpointError
+from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.job import Job
+from tfengine.runtime.setup_changes import Setup, SetupChanges, network_setup
+
+log = logging.getLogger(__name__)
+_OF_LOSS = re.compile(r"loss\w*|target|only_on_\w+")
+_OF_SEARCH = ("'choice'", "'decide'")
+
+
+def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
+    """It is no error, since a config for the search may differ on purpose."""
+    if job.context.rank or not start.prefix:
+        return
+    state = None
+    with suppress(CheckpointError):  # only a training needs the state
+        state = read_state(start.prefix, with_arrays=False)
+    if not state:
+        return
+    with job.context.rank_0_excused():
+        changes = SetupChanges.since(start, state, network_setup(job.settings, job.stages.namespace))
+    if paths := [path for path in changes.of_layers() if _is_trained_and_computed(path, changes.before, plan)]:
+        lines = describe_changes(changes.before, changes.now, paths, 8)
+        log.warning("\n  ".join([f"{start.prefix} was trained with other layers than are computed now:", *lines]))
+
+
+def _is_trained_and_computed(path: str, trained: Setup, plan: NetworkPlan) -> bool:
+    """`path` is that of an option: "network/output/unit/att/n_out" belongs to the layer "output/att"."""
+    parts = path.split("/")
+    end = 2
+    while end + 2 < len(parts) and parts[end] in ("unit", "subnetwork"):
+        end += 2
+    if end >= len(parts) or _OF_LOSS.fullmatch(parts[end]):
+        return False
+    entry, layer = "/".join(parts[:end]), "/".join(parts[1:end:2])
+    kind = trained.get(f"{entry}/class")
+    if kind is None or kind in _OF_SEARCH or trained.get(f"{entry}/only_on_search") == "True":
+        return False
+    return any(used == layer or used.startswith(f"{layer}/") for used in plan.reached)

@@ -1,0 +1,131 @@
+"""Which labels a network is tied to by the variables that it loads."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from tfengine.checkpoints.bundle_index import stored_shapes
+from tfengine.checkpoints.labels import KeyLabels, Labels, labels_of
+from tfengine.checkpoints.names import Start, without_ending
+from tfengine.checkpoints.vocabularies import vocabulary_path_of
+from tfengine.config.keys.pretrained import Pretrained
+from tfengine.config.keys.settings import Settings
+from tfengine.data.base.labels import FINE_TUNE, first_difference
+from tfengine.errors import CheckpointError
+from tfengine.network.plan.names import DATA_PREFIX
+from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.weights.start_values import preloads, with_own_source
+
+
+class LabelNames(NamedTuple):
+    names: list[str]
+    owner: str
+    """The checkpoint or dataset that they come from, as a message calls it."""
+
+
+class _Origin(NamedTuple):
+    prefix: str
+    name: str
+
+
+def indexed_variables(plan: NetworkPlan, key: str) -> list[str]:
+    """The variables of the first layers with parameters after the key, and of the last before it as a target."""
+    size, readers = plan.extern_data[key].dim or 0, defaultdict[str, list[str]](list)
+
+    def sources(path: str) -> list[str]:
+        node = plan.nodes[path].parsed
+        return [source for source in (*node.sources, *node.refs.values(), node.delayed) if source]
+
+    def has_label_axis(path: str) -> bool:
+        return path in plan.nodes and (plan.nodes[path].output.sparse or (plan.nodes[path].output.dim or 0) >= size)
+
+    def passes_labels_on(path: str) -> bool:
+        return has_label_axis(path) and all(len(param.shape) < 2 for param in plan.nodes[path].params.values())
+
+    for path in plan.nodes:
+        for source in sources(path):
+            readers[source].append(path)
+    target = DATA_PREFIX + key
+    predicting = [path for path, node in plan.nodes.items() if node.parsed.target == target and has_label_axis(path)]
+    choosing = [path for path in predicting if plan.nodes[path].output.sparse]
+    after = _reach([*readers[target], *choosing], lambda path: readers[path] if passes_labels_on(path) else ())
+    before = _reach(predicting, lambda path: filter(has_label_axis, sources(path)) if passes_labels_on(path) else ())
+    params = [(path, name, param) for path in after | before for name, param in plan.nodes[path].params.items()]
+    # An embedding's bias has nothing to do with the labels.
+    indexed = [(path, name) for path, name, param in params if path in before or len(param.shape) > 1]
+    return sorted({plan.variable_name(path, name) for path, name in indexed})
+
+
+def _reach(first: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
+    found, pending = set[str](), list(first)
+    while pending:
+        if (path := pending.pop()) not in found:
+            found.add(path)
+            pending += following(path)
+    return found
+
+
+def loaded_labels(plan: NetworkPlan, settings: Settings, start: Start, built: Collection[str]) -> dict[str, LabelNames]:
+    """By key, the labels of the checkpoints that give its variables. `built` keys have a vocabulary made just now."""
+    origins, bound = _origins(plan, settings, start), dict[str, LabelNames]()
+    stored = functools.cache(labels_of)
+    for key, tensor in plan.extern_data.items():
+        variables = indexed_variables(plan, key)
+        loaded = [origins[name] for name in variables if name in origins]
+        found = [(origin.prefix, _entry(stored(origin.prefix), origin.name, key, plan)) for origin in loaded]
+        if start.prefix and not any(entry for _, entry in found) and all(o.prefix == start.prefix for o in loaded):
+            found.append((start.prefix, stored(start.prefix).get(key)))
+        if loaded and key in built and not any(entry for _, entry in found):
+            raise CheckpointError(
+                f'{vocabulary_path_of(loaded[0].prefix)}: is missing, so the labels of "{loaded[0].name}" in '
+                f'{loaded[0].prefix} are unknown. Restore it, or give "{key}" a "vocab_file". {FINE_TUNE}'
+            )
+        for prefix, entry in found:
+            if entry is None:
+                continue
+            if prefix == start.prefix and loaded and entry.dim and tensor.dim and entry.dim != tensor.dim:
+                raise CheckpointError(
+                    f'{prefix}: was trained with {entry.dim} labels for "{key}", but there are {tensor.dim} now. '
+                    f"Restore the vocabulary or data that it was trained with. {FINE_TUNE}"
+                )
+            first = bound.setdefault(key, LabelNames(list(entry.names), prefix))
+            if (index := first_difference(entry.names, first.names)) is not None:
+                raise CheckpointError(
+                    f'{prefix}: has "{entry.names[index]}" as label {index} of "{key}", but {first.owner} has '
+                    f'"{first.names[index]}". Load the layers for these labels from models with the same vocabulary.'
+                )
+    return bound
+
+
+def _entry(labels: Labels, variable: str, key: str, plan: NetworkPlan) -> KeyLabels | None:
+    """The labels that index a stored variable. Its model may have had another name for the key."""
+    if key in labels and labels[key].variables is None:
+        return labels[key]
+    keys = [name for name, entry in labels.items() if variable in (entry.variables or ())]
+    if key not in keys and not plan.extern_data[key].sparse:
+        return None  # features that lead straight into the output layer
+    return labels[key if key in keys else keys[0]] if keys else None
+
+
+def _origins(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, _Origin]:
+    """Where `start_values` takes each loaded variable from. It also reports the sources that are at fault."""
+    origins, shapes_in = dict[str, _Origin](), functools.cache(stored_shapes)
+
+    def load(source: Pretrained, variables: Collection[str]) -> None:
+        with suppress(CheckpointError, OSError):
+            shapes = shapes_in(prefix := without_ending(source.filename))
+            names = {variable: source._stored_name(variable) for variable in variables}
+            origins.update(
+                {variable: _Origin(prefix, name) for variable, name in names.items() if name and name in shapes}
+            )
+
+    own_sources = with_own_source(plan)
+    for name, source in own_sources.items():
+        load(source, [name])
+    if start.prefix:
+        load(Pretrained(filename=start.prefix), plan.variables)
+    for source in preloads(settings, start).values():
+        load(source, plan.variables)
+    return origins

@@ -1,0 +1,180 @@
+"""Model: a planned network with its graph, session and parameters."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tfengine.arithmetic.native import NativeArithmetic
+from tfengine.backend import registered_gradients, tf
+from tfengine.checkpoints.names import Start
+from tfengine.config.keys.settings import RunSettings, Settings
+from tfengine.distributed import DistributedContext
+from tfengine.distributed.devices import session_config
+from tfengine.errors import NetworkError, UserError
+from tfengine.network.emit.layers import op_scope
+from tfengine.network.emit.network import Emitted, emit_network, make_placeholders
+from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.hardware import choose_arithmetic, fit_thread_pools, log_device
+from tfengine.runtime.loss_scale import LossScale
+from tfengine.runtime.outputs.hdf_dumps import DumpFiles, fetches_of
+from tfengine.runtime.weights.start_values import start_values
+from tfengine.runtime.weights.variables import Variables
+from tfengine.tensor import batch_dim
+from tfengine.tensor.tensor import Arrays, Raw
+from tfengine.tensorflow_errors import describe_failure
+
+Batch = Mapping[str, Any]
+_KEYS_FOR_MEMORY = {
+    "train": "batch_size, max_seqs or max_seq_length (accum_grad_multiple_step makes up for smaller batches)",
+    "forward": "forward_batch_size, batch_size or max_seqs",
+    "search": "batch_size, max_seqs or the beam_size",
+}
+
+
+class Model:
+    """Use it in a `with` block, which closes the session. Then call `start_from`."""
+
+    def __init__(self, plan: NetworkPlan, settings: RunSettings, context: DistributedContext) -> None:
+        self.plan, self.settings, self.seed, self.context = plan, settings, settings.random_seed, context
+        self.global_step, self.dump_files = 0, DumpFiles()
+        self.kept_states: dict[Raw, np.ndarray] = {}
+        self.traces: list[Any] | None = None
+        """While this is a list, each run adds the times and sizes of its ops."""
+        config = session_config(settings, context.local_rank, context.threads)
+        self.graph, self._own_gradients = tf.Graph(), set[str]()
+        self.has_gpu = bool(config.device_count["GPU"])
+        if context.num_ranks == 1:  # several ranks have done so when they joined
+            log_device(settings, context)
+        self.arithmetic = choose_arithmetic(settings, config)
+        if isinstance(self.arithmetic, NativeArithmetic):
+            fit_thread_pools(config, settings)
+        self.session = context.session(self.graph, config)
+        with self.graph.as_default():
+            self.inputs = make_placeholders(plan)
+            self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
+            self.loss_scale = LossScale() if settings.mixed_precision == "float16" else None
+            self.variables = Variables("parameter")
+            for name, variable in plan.variables.items():
+                self.variables.add(name, variable.param.shape, variable.device)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.close(complete=failure is None)
+
+    def close(self, *, complete: bool = True) -> None:
+        self.session.close()
+        while self._own_gradients:
+            del registered_gradients()[self._own_gradients.pop()]
+        self.dump_files.close(complete=complete)
+
+    def parameters(self) -> Arrays:
+        """A copy of each variable, by its name in checkpoints."""
+        return self.variables.read(self.session)
+
+    def start_from(self, settings: Settings, start: Start) -> None:
+        self.set_values(lambda: start_values(self.plan, settings, start))
+
+    def set_values(self, make: Callable[[], tuple[Arrays, int]]) -> None:
+        """Give all ranks the parameters and the global step that rank 0 makes."""
+        arrays, self.global_step = self.context.from_rank_0(make)
+        self.variables.write(self.session, arrays)
+
+    def emit(
+        self, *, training: bool, plan: NetworkPlan | None = None, sum_over_ranks: Callable[[Raw], Raw] | None = None
+    ) -> Emitted:
+        """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
+        with self.graph.as_default():
+            values, step = self.variables.values, self.global_train_step
+            seed = self.seed + (self.context.rank << 32) * training  # each rank drops other units
+            self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops that keep a state
+            before = set(registered_gradients())
+            emitted = emit_network(
+                plan or self.plan,
+                self.inputs,
+                values,
+                training=training,
+                seed=seed,
+                step=step,
+                arithmetic=self.arithmetic,
+                sum_over_ranks=sum_over_ranks,
+            )
+        self._own_gradients |= {
+            name for name in registered_gradients().keys() - before if name.startswith("CustomGradient-")
+        }
+        return emitted
+
+    def side_effects(self, emitted: Emitted) -> dict[str, Any]:
+        """What `run` has to fetch in every step of this pass."""
+        with self.graph.as_default():
+            assignments = [
+                self.variables.assign(name, tf.where(tf.math.is_finite(value), value, self.variables.values[name]))
+                for name, value in emitted.assignments.items()
+            ]
+        if emitted.dumps and self.context.num_ranks > 1:
+            layer = emitted.dumps[0].layer
+            raise NetworkError(
+                f'layer "{layer}": "hdf_dump" needs a single rank. Or use tfengine forward.', layer=layer
+            )
+        dumps = [{key: fetches_of(x) for key, x in dump.values.items()} for dump in emitted.dumps]
+        return {
+            "assignments": assignments,
+            "reports": [report.marked for report in emitted.reports],
+            "dumps": dumps,
+            "kept": [now for _, now in emitted.kept],
+        }
+
+    def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
+        feed = {self.global_train_step: step, **self.kept_states, **(extra_feed or {})}
+        if self.loss_scale:
+            feed[self.loss_scale.placeholder] = self.loss_scale.factor
+        if batch is None:
+            return self._call(fetches, feed)
+        for key, x in self.inputs.items():
+            feed[x.raw_tensor] = np.moveaxis(batch[key], 0, x.axis(batch_dim))
+            feed.update(dict.fromkeys(x.lengths.values(), batch.get(f"{key}_seq_lens")))
+        try:
+            return self._call(fetches, feed)
+        except tf.errors.OpError as error:
+            raise self._explained(error, batch) from error
+
+    def layer_of(self, op_name: str) -> str:
+        """The path of the layer that an op belongs to, or to whose gradient. Empty if there is none."""
+        scopes = [scope for part in reversed(op_name.split("/")) for scope in (part, re.sub(r"_\d+$", "", part))]
+        return next((self._paths[scope] for scope in scopes if scope in self._paths), "")
+
+    @functools.cached_property
+    def _paths(self) -> dict[str, str]:
+        return {op_scope(path): path for path in self.plan.nodes}
+
+    def _call(self, fetches: Any, feed: Mapping[Raw, Any]) -> Any:
+        if self.traces is None:
+            return self.session.run(fetches, feed)
+        options, metadata = tf.compat.v1.RunOptions(trace_level="FULL_TRACE"), tf.compat.v1.RunMetadata()
+        results = self.session.run(fetches, feed, options, metadata)
+        self.traces.append(metadata.step_stats)
+        return results
+
+    def _explained(self, error: Any, batch: Batch) -> UserError:
+        # An op inside a loop has no `node_def`, but the message names it.
+        op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
+        layer = self.layer_of(op_name)
+        if not layer and (body := re.search(r"{{function_node (\S+?)_while", str(error.__context__))):
+            layer = self.layer_of(body[1])  # a loop within one layer, which only the session's first error names
+        problem = describe_failure(
+            error, keys_to_lower=_KEYS_FOR_MEMORY.get(self.settings.task, "batch_size or max_seqs")
+        )
+        shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in self.inputs)
+        place = f'layer "{layer}"' if layer else "the network"
+        return NetworkError(
+            f"{place} failed: {problem}\n  batch: {shapes}, with {name_some(batch['seq_tag'])}", layer=layer
+        )
+
+
+def name_some(tags: list[str], most: int = 5) -> str:
+    rest = f" and {len(tags) - most} more" if len(tags) > most else ""
+    return ", ".join(f'"{tag}"' for tag in tags[:most]) + rest

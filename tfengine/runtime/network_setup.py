@@ -1,0 +1,70 @@
+"""The first step of every task: plan the network that the config describes."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+
+from tfengine.config.keys.extern_data import declared_extern_data
+from tfengine.config.keys.settings import Settings
+from tfengine.data import Dataset
+from tfengine.data.corpora.spelling import end_labels
+from tfengine.errors import ConfigError, OptionError
+from tfengine.network.plan.planning import NetworkPlan, plan_network
+from tfengine.runtime.job import Job
+from tfengine.tensor import TensorDict
+
+log = logging.getLogger(__name__)
+
+
+def open_training_set(job: Job) -> Dataset:
+    """Only a plan tells which variables are preloaded, and with them which vocabularies. All ranks call it."""
+    settings, datasets = job.settings, job.datasets
+    with job.context.rank_0_excused():
+        train = datasets.for_training()
+    if may_preload(settings) and datasets.has_built_vocabularies:
+        plan = plan_network(
+            settings.network, _extern_data(job, train), job.registry, None, end_labels=end_labels(train)
+        )
+        if datasets.take_preloaded_vocabularies(plan, train, job.context):
+            with job.context.rank_0_excused():
+                return datasets.for_training()
+    return train
+
+
+def may_preload(settings: Settings) -> bool:
+    return bool(settings.checkpoints.preload_from_files) or _loads_on_init(settings.network.network)
+
+
+def _loads_on_init(entry: object) -> bool:
+    return isinstance(entry, Mapping) and ("load_on_init" in entry or any(map(_loads_on_init, entry.values())))
+
+
+def _extern_data(job: Job, dataset: Dataset | None) -> TensorDict:
+    settings = job.settings
+    if not settings.network.network:
+        raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
+    try:
+        extern_data = declared_extern_data(settings.network) or (job.datasets.describe(dataset) if dataset else None)
+    except OptionError as error:
+        raise ConfigError(f'key "{error.option}": {error.problem}') from None
+    if extern_data is None:
+        raise ConfigError('key "extern_data": is not set. Describe the data, as in {"data": {"dim": 40}}.')
+    return extern_data
+
+
+def make_plan(
+    job: Job, dataset: Dataset | None, outputs: Sequence[str] | None = None, *, search: bool = False
+) -> NetworkPlan:
+    """`dataset` is the one that the task reads. It helps to describe the data if the config does not."""
+    settings, extern_data = job.settings, _extern_data(job, dataset)
+    ends = end_labels(dataset) if dataset else {}
+    plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends)
+    job.datasets.settle_labels(plan, job.context)
+    if more := job.datasets.model_end_labels(plan):
+        plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends | more)
+    count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
+    log.info(f"network: {sum(bool(node.stages) for node in plan.nodes.values())} layers, {count:,} parameters")
+    for node in plan.nodes.values():
+        level = logging.INFO if settings.run.debug_print_layer_output_template else logging.DEBUG
+        log.log(level, f"  {node.parsed.label} {node.output}")
+    return plan

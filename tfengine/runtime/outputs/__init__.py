@@ -1,0 +1,1 @@
+"""Files that grow during a pass over a dataset, and survive a restart."""

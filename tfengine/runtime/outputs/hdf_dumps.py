@@ -1,0 +1,206 @@
+"""Write what `hdf_dump` layers see. The sequences wait in a spool file, so the HDF file appears whole."""
+
+import logging
+import math
+import os
+import tempfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfengine.data import Dataset, init_dataset, write_hdf
+from tfengine.data.ragged import Array, Seq
+from tfengine.errors import NetworkError
+from tfengine.network.protocol.contexts import Dump
+from tfengine.options import call_offering
+from tfengine.runtime.outputs.entry_file import Entry, EntryFile
+from tfengine.tensor import Tensor, TensorDict, batch_dim
+
+log = logging.getLogger(__name__)
+SPOOL_FORMAT = 1
+
+
+def fetches_of(x: Tensor) -> list[Any]:
+    return [x.raw_tensor, list(x.lengths.values())]
+
+
+def one_sequence(spec: Tensor, fetched: Sequence[Any], row: int) -> Tensor:
+    """A row of what `fetches_of` gave, without padding."""
+    values, all_lengths = fetched
+    lengths = {dim: int(lengths[row]) for dim, lengths in zip(spec.lengths, all_lengths, strict=True)}
+    index = tuple(row if dim == batch_dim else slice(lengths.get(dim)) for dim in spec.dims)
+    return spec.without([batch_dim]).with_value(np.array(np.asarray(values)[index]), lengths)
+
+
+def as_frames(x: Tensor) -> tuple[Array, Sequence[int] | None]:
+    """Dynamic axes come first, flattened into one, and features last. If several were flattened, also their sizes."""
+    frame_dims = x.dynamic_dims or [dim for dim in x.dims if dim == x.time_dim]
+    order = sorted(x.dims, key=lambda dim: (dim not in frame_dims, dim == x.feature_dim))
+    values = x.raw_tensor.transpose([x.axis(dim) for dim in order])
+    sizes, rest = values.shape[: len(frame_dims)], values.shape[len(frame_dims) :]
+    return values.reshape(math.prod(sizes), *rest), sizes if len(sizes) > 1 else None
+
+
+class _Spool(Dataset):
+    """The sequences of one HDF file. Its first entry says how many that file had before this run."""
+
+    def __init__(self, dump: Dump, entries: EntryFile) -> None:
+        super().__init__(name=dump.layer)
+        self.dump, self.entries, self._tags, self._offsets = dump, entries, list[str](), list[int]()
+        self.labels = {"data": list(dump.labels)} if dump.labels else {}
+        self.is_written, self.is_in_checkpoint = False, False
+
+    def begin(self, earlier: Dataset | None) -> None:
+        tags = earlier.get_all_tags() if earlier else []
+        self.entries.file.truncate(0)
+        self.entries.add(Entry({"format": SPOOL_FORMAT, "inherited": len(tags)}, []))
+        for index, tag in enumerate(tags):
+            assert earlier
+            self.add(tag, dict(earlier.read_seq(index)))
+
+    def go_back(self, count: int | None) -> bool:
+        """Keep so many sequences of an earlier run's spool, by default the inherited ones. False if it lacks some."""
+        found = self.entries.scan()
+        if not (first := next(found, None)) or first[1].facts.get("format") != SPOOL_FORMAT:
+            return False
+        count = first[1].facts["inherited"] if count is None else count
+        places = [(offset, entry.facts["tag"]) for offset, entry in found]
+        if len(places) < count:
+            return False
+        if len(places) > count:
+            self.entries.file.truncate(places[count][0])
+        self._offsets, self._tags = [offset for offset, _ in places[:count]], [tag for _, tag in places[:count]]
+        return True
+
+    def add(self, tag: str, seq: Seq) -> None:
+        arrays = [x.astype(bytes) if x.dtype.hasobject else x for x in map(np.asarray, seq.values())]
+        self._offsets.append(self.entries.add(Entry({"tag": tag, "keys": list(seq)}, arrays)))
+        self._tags.append(tag)
+        self.is_written = self.is_in_checkpoint = False
+
+    def describe(self) -> TensorDict:
+        labels = {key: x.sparse_dim for key, x in self.dump.values.items() if x.sparse and x.dim}
+        return TensorDict(
+            {
+                key: Tensor(key, None, rows.dtype.name, shape=(None, *rows.shape[1:]), sparse_dim=labels.get(key))
+                for key, rows in self.read_seq(-1).items()
+            }
+        )
+
+    def get_total_num_seqs(self) -> int:
+        return len(self._tags)
+
+    def corpus_tags(self, indices: Array) -> list[str]:
+        return [self._tags[index] for index in indices]
+
+    def read_seq(self, index: int) -> Mapping[str, Any]:
+        entry = self.entries.read(self._offsets[index])
+        return dict(zip(entry.facts["keys"], entry.arrays, strict=True))
+
+
+class DumpFiles:
+    """The files of one model. Call `end_pass` after each pass over a dataset, and `close` at the end."""
+
+    def __init__(self) -> None:
+        self._spools: dict[str, _Spool] = {}
+        self._model: str | None = None
+
+    def keep_beside(self, model: str) -> None:
+        """For a training: the spools outlive the process, so that a restart can take them up."""
+        self._model = model
+
+    def resume(self, saved: Mapping[str, Any], dumps: Sequence[Dump]) -> list[str]:
+        """Go back to what `checkpoint` gave. Returns the layers whose sequences have been restored."""
+        by_layer = {dump.layer: dump for dump in dumps}
+        for path, facts in saved.items():
+            if facts["layer"] in by_layer and self._spool_path(path).exists():
+                spool = self._open(path, by_layer[facts["layer"]])
+                if spool.go_back(facts["count"]):
+                    spool.is_written, self._spools[path] = facts["is_written"], spool
+                else:
+                    spool.entries.file.close()
+        return [spool.dump.layer for spool in self._spools.values()]
+
+    def checkpoint(self) -> dict[str, Any]:
+        """What a checkpoint has to store. Call it once the checkpoint before is on the disk."""
+        for path, spool in list(self._spools.items()):
+            if spool.is_written and spool.is_in_checkpoint:
+                self._remove(path)
+            else:
+                os.fsync(spool.entries.file.fileno())
+                spool.is_in_checkpoint = spool.is_written
+        return {
+            path: {"layer": spool.dump.layer, "count": spool.get_total_num_seqs(), "is_written": spool.is_written}
+            for path, spool in self._spools.items()
+        }
+
+    def add(self, dump: Dump, fetched: Mapping[str, Any], tags: Sequence[str], **of_pass: Any) -> None:
+        if callable(dump.filename):
+            path = os.fspath(call_offering("filename", dump.filename, of_pass))
+        else:
+            path = dump.filename.format(**of_pass) if dump.per_pass else dump.filename
+        if path not in self._spools:
+            self._begin(path, dump)
+        elif self._spools[path].is_written:
+            _refuse_overwriting(path, dump)
+        for row, tag in enumerate(tags):
+            seq = {}
+            for key, spec in dump.values.items():
+                seq[key], sizes = as_frames(one_sequence(spec, fetched[key], row))
+                seq |= {"sizes" if key == "data" else f"{key}_sizes": np.array(sizes, np.int32)} if sizes else {}
+            self._spools[path].add(tag, seq)
+
+    def _begin(self, path: str, dump: Dump) -> None:
+        # A spool that is already there shows that a killed run of this model wrote the file, after its checkpoint.
+        is_own = self._model is not None and self._spool_path(path).exists()
+        if not is_own:
+            _refuse_overwriting(path, dump)
+        spool = self._spools[path] = self._open(path, dump)
+        if not (is_own and spool.go_back(None)):
+            _refuse_overwriting(path, dump)
+            spool.begin(init_dataset(path) if os.path.exists(path) else None)
+
+    def _spool_path(self, path: str) -> Path:
+        model = Path(self._model or "")
+        return model.with_name(f".{model.name}.{zlib.crc32(os.fsencode(path)):08x}.spool")
+
+    def _open(self, path: str, dump: Dump) -> _Spool:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        if self._model:
+            return _Spool(dump, EntryFile(self._spool_path(path), self._spool_path(path).open("a+b", buffering=0)))
+        nameless = tempfile.TemporaryFile(buffering=0, dir=Path(path).parent)  # noqa: SIM115
+        return _Spool(dump, EntryFile(Path(path), nameless))
+
+    def _remove(self, path: str) -> None:
+        self._spools.pop(path).entries.file.close()
+        if self._model:
+            self._spool_path(path).unlink(missing_ok=True)
+
+    def end_pass(self) -> None:
+        self._write([path for path, spool in self._spools.items() if spool.dump.per_pass])
+
+    def close(self, *, complete: bool) -> None:
+        try:
+            if complete:
+                self._write(list(self._spools))
+                for path in list(self._spools):
+                    self._remove(path)
+        finally:
+            for spool in self._spools.values():
+                spool.entries.file.close()
+
+    def _write(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if not (spool := self._spools[path]).is_written:
+                count = write_hdf(spool, path, overwrite=True)
+                spool.is_written = True
+                log.info(f"wrote {count} sequences to {path}")
+
+
+def _refuse_overwriting(path: str, dump: Dump) -> None:
+    if os.path.exists(path) and not dump.extends:
+        remedy = 'Remove it, put {dataset_name} and {epoch} into "filename", or set "extend_existing_file".'
+        raise NetworkError(f'layer "{dump.layer}": {path} exists. {remedy}', layer=dump.layer, option="filename")

@@ -1,0 +1,1 @@
+"""A model's variables, and the values that they start from."""

@@ -1,1 +1,0 @@
-"""Use a trained model: predict from raw inputs, and export it."""

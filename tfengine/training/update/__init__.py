@@ -1,0 +1,1 @@
+"""From the loss to new parameters: gradients, their exchange between ranks, and optimizers."""

@@ -1,0 +1,105 @@
+"""What happens to gradients between the loss and the optimizer."""
+
+import zlib
+from collections.abc import Mapping
+
+from tfengine.backend import tf
+from tfengine.config.keys.settings import UpdateSettings
+from tfengine.errors import NetworkError
+from tfengine.runtime.model import Model
+from tfengine.tensor.tensor import Raw
+from tfengine.training.update.recomputation import gradients_with_recomputation
+
+Gradients = dict[str, Raw]
+"""By variable. That of an embedding is sparse: an `IndexedSlices`, which may hold a row several times."""
+
+
+def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
+    """A variable that no loss reaches has no entry."""
+    if objective is None:
+        raise NetworkError('there is nothing to train for. Give a layer a loss, such as "loss": "ce".')
+    names = [name for name, variable in model.plan.variables.items() if variable.trainable]
+    values, scale = [model.variables.values[name] for name in names], model.loss_scale
+    objective = objective * scale.placeholder if scale else objective
+    if marked := {path for path, node in model.plan.nodes.items() if node.parsed.is_recomputed}:
+        found = gradients_with_recomputation(objective, values, model.layer_of, marked)
+    else:
+        found = tf.gradients(objective, values)
+    gradients = {name: gradient for name, gradient in zip(names, found, strict=True) if gradient is not None}
+    if not gradients:
+        raise NetworkError('no loss depends on a trainable parameter. Check "trainable" and the layers\' "from".')
+    if scale:
+        return {name: _with_values(value, _values(value) / scale.placeholder) for name, value in gradients.items()}
+    return gradients
+
+
+def with_l2(model: Model, gradients: Gradients) -> Gradients:
+    """L2 is added after the ranks have summed their gradients, so that it counts once."""
+    return gradients | {
+        name: 2 * variable.l2 * model.variables.values[name] + dense(gradients.get(name, 0.0))
+        for name, variable in model.plan.variables.items()
+        if variable.trainable and variable.l2
+    }
+
+
+def dense(gradient: Raw) -> Raw:
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
+    return gradient
+
+
+def conditioned(
+    gradients: Gradients, settings: UpdateSettings, model: Model, sparse_squares: Mapping[str, Raw]
+) -> Gradients:
+    """Noise, then the three kinds of clipping. The global norm is that of the gradients as they come in.
+
+    As in RETURNN, the norm of a sparse gradient is taken before equal rows are added. Where ranks have added them
+    already, `sparse_squares` holds the squared norm from before.
+    """
+    if limit := settings.gradient_clip_global_norm:
+        factor = limit / tf.maximum(global_norm(gradients, sparse_squares), limit)
+    result = {}
+    for name, gradient in gradients.items():
+        if settings.gradient_noise:  # the same on all ranks
+            gradient, key = dense(gradient), tf.constant(zlib.crc32(f"{model.seed}/noise/{name}".encode()), tf.int64)
+            seed = tf.stack([key, model.global_train_step])
+            gradient += settings.gradient_noise * tf.random.stateless_truncated_normal(
+                tf.shape(gradient), seed, alg="philox"
+            )
+        if settings.gradient_clip:
+            gradient = _with_values(
+                gradient, tf.clip_by_value(_values(gradient), -settings.gradient_clip, settings.gradient_clip)
+            )
+        values = _values(gradient)
+        if most := settings.gradient_clip_norm:
+            values *= most / tf.maximum(global_norm({name: gradient}, sparse_squares), most)
+        if limit:
+            values *= factor
+        if settings.gradient_nan_inf_filter:
+            values = tf.where(tf.math.is_finite(values), values, 0.0)
+        result[name] = _with_values(gradient, values)
+    return result
+
+
+def global_norm(gradients: Gradients, sparse_squares: Mapping[str, Raw]) -> Raw:
+    """It is finite only if every value is, and is cheaper than testing each."""
+    halves = [
+        sparse_squares[name] / 2
+        if name in sparse_squares and isinstance(gradient, tf.IndexedSlices)
+        else tf.nn.l2_loss(_values(gradient))
+        for name, gradient in gradients.items()
+    ]
+    return tf.sqrt(2 * tf.add_n(halves))
+
+
+def sum_of_values(gradient: Raw) -> Raw:
+    return tf.reduce_sum(_values(gradient))
+
+
+def _values(gradient: Raw) -> Raw:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def _with_values(gradient: Raw, values: Raw) -> Raw:
+    is_sparse = isinstance(gradient, tf.IndexedSlices)
+    return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape) if is_sparse else values

@@ -1,0 +1,247 @@
+"""Update rules. Each is a frozen dataclass of its options, and applies TensorFlow's fused op of that name.
+
+The gradient of an embedding is sparse. Only the rows that were read are then updated, state included, except by Adam.
+Where the fused op for that has no GPU kernel, the rule is spelt out on the gathered rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, final
+
+import numpy as np
+
+from tfengine.backend import tf
+from tfengine.config.keys.settings import OPTIMIZER_FLAGS, UpdateSettings
+from tfengine.errors import ConfigError, OptionError, suggest
+from tfengine.options import check_range, option_types, parse_options
+from tfengine.tensor.tensor import Raw
+from tfengine.training.update.gradients import dense
+
+
+class Update(NamedTuple):
+    """What one variable's update is made from. `variable` and `slots` are resource handles."""
+
+    variable: Raw
+    slots: Mapping[str, Raw]
+    gradient: Raw
+    rate: Raw
+    number: Raw
+    """Counts the updates from 1, as a float."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer(ABC):
+    family: ClassVar[str]
+    """Names the slots in the saved state."""
+
+    learning_rate_multiplier: float = 1.0
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range(self, *option_types(type(self)), least=0)
+        fractions = [name for name in ("beta1", "beta2", "momentum", "decay", "rho") if hasattr(self, name)]
+        check_range(self, *fractions, least=0, below=1)
+
+    def slots(self) -> dict[str, float]:
+        """The state kept for each variable, with its initial value."""
+        return {}
+
+    @abstractmethod
+    def apply(self, update: Update) -> Raw: ...
+
+
+def _unique_rows(gradient: Raw) -> tuple[Raw, Raw]:
+    rows, positions = tf.unique(gradient.indices)
+    return rows, tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
+
+
+def _fused(op: str, update: Update, **arguments: Any) -> Raw:
+    arguments |= {"var": update.variable, "lr": update.rate, **update.slots}
+    if not isinstance(update.gradient, tf.IndexedSlices):
+        return getattr(tf.raw_ops, f"ResourceApply{op}")(grad=update.gradient, **arguments)
+    rows, values = _unique_rows(update.gradient)
+    return getattr(tf.raw_ops, f"ResourceSparseApply{op}")(grad=values, indices=rows, **arguments)
+
+
+class _Rows:
+    """A sparse update: the summed `gradient` of each row that was read, and those rows of the `slots`."""
+
+    def __init__(self, update: Update) -> None:
+        self._update = update
+        self._rows, self.gradient = _unique_rows(update.gradient)
+        self.slots = {
+            name: tf.raw_ops.ResourceGather(resource=handle, indices=self._rows, dtype=tf.float32)
+            for name, handle in update.slots.items()
+        }
+
+    def write(self, step: Raw, **slots: Raw) -> Raw:
+        """Subtract `step` from the variable's rows, and replace those of the slots."""
+        writes = [
+            tf.raw_ops.ResourceScatterUpdate(resource=self._update.slots[name], indices=self._rows, updates=value)
+            for name, value in slots.items()
+        ]
+        move = tf.raw_ops.ResourceScatterSub(resource=self._update.variable, indices=self._rows, updates=step)
+        return tf.group(move, writes)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class GradientDescent(Optimizer):
+    family = "momentum"
+
+    momentum: float = 0.0
+    use_nesterov: bool = False
+
+    def slots(self) -> dict[str, float]:
+        return {"accum": 0.0} if self.momentum else {}
+
+    def apply(self, update: Update) -> Raw:
+        if isinstance(update.gradient, tf.IndexedSlices):
+            return self._sparse(_Rows(update), update.rate)
+        if self.momentum:
+            return _fused("Momentum", update, momentum=self.momentum, use_nesterov=self.use_nesterov)
+        return tf.raw_ops.ResourceApplyGradientDescent(var=update.variable, alpha=update.rate, delta=update.gradient)
+
+    def _sparse(self, rows: _Rows, rate: Raw) -> Raw:
+        if not self.momentum:
+            return rows.write(rows.gradient * rate)
+        accum = rows.slots["accum"] * self.momentum + rows.gradient
+        step = rows.gradient * rate + accum * self.momentum * rate if self.use_nesterov else accum * rate
+        return rows.write(step, accum=accum)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Moments(Optimizer):
+    family = "adam"
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float
+
+    def slots(self) -> dict[str, float]:
+        return {"m": 0.0, "v": 0.0}
+
+    def _dense(self, update: Update, *, nesterov: bool) -> Raw:
+        powers = {"beta1_power": self.beta1**update.number, "beta2_power": self.beta2**update.number}
+        options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, "use_nesterov": nesterov}
+        return _fused("Adam", update._replace(gradient=dense(update.gradient)), **powers, **options)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Adam(_Moments):
+    def apply(self, update: Update) -> Raw:
+        return self._dense(update, nesterov=False)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Nadam(_Moments):
+    def apply(self, update: Update) -> Raw:
+        if not isinstance(update.gradient, tf.IndexedSlices):
+            return self._dense(update, nesterov=True)
+        # As in RETURNN, the moments of all rows decay, but only the rows that were read move.
+        rows, values = _unique_rows(update.gradient)
+        moments, assignments = [], []
+        for slot, beta, news in (("m", self.beta1, values), ("v", self.beta2, tf.square(values))):
+            decayed = beta * tf.raw_ops.ReadVariableOp(resource=update.slots[slot], dtype=tf.float32)
+            moment = tf.tensor_scatter_nd_add(decayed, rows[:, None], (1 - beta) * news)
+            assignments.append(tf.raw_ops.AssignVariableOp(resource=update.slots[slot], value=moment))
+            moments.append(tf.gather(moment, rows))
+        rate = update.rate * tf.sqrt(1 - self.beta2**update.number) / (1 - self.beta1**update.number)
+        steps = rate * (self.beta1 * moments[0] + (1 - self.beta1) * values) / (tf.sqrt(moments[1]) + self.epsilon)
+        return tf.group(
+            assignments, tf.raw_ops.ResourceScatterSub(resource=update.variable, indices=rows, updates=steps)
+        )
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class RmsProp(Optimizer):
+    family = "rmsprop"
+
+    decay: float = 0.9
+    momentum: float = 0.0
+    epsilon: float
+    centered: bool = False
+
+    def slots(self) -> dict[str, float]:
+        return {"ms": 1.0, "mom": 0.0} | ({"mg": 0.0} if self.centered else {})
+
+    def apply(self, update: Update) -> Raw:
+        if isinstance(update.gradient, tf.IndexedSlices):
+            return self._sparse(_Rows(update), update.rate)
+        op = "CenteredRMSProp" if self.centered else "RMSProp"
+        return _fused(op, update, rho=self.decay, momentum=self.momentum, epsilon=self.epsilon)
+
+    def _sparse(self, rows: _Rows, rate: Raw) -> Raw:
+        share = 1 - np.float32(self.decay)  # rounded as in the fused op
+        means = {"ms": rows.slots["ms"] * self.decay + tf.square(rows.gradient) * share}
+        variance = means["ms"] + self.epsilon
+        if self.centered:
+            means["mg"] = rows.slots["mg"] * self.decay + rows.gradient * share
+            variance -= tf.square(means["mg"])
+        step = rows.slots["mom"] * self.momentum + tf.math.rsqrt(variance) * rate * rows.gradient
+        return rows.write(step, mom=step, **means)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Adagrad(Optimizer):
+    family = "adagrad"
+
+    initial_accumulator_value: float = 0.1
+
+    def slots(self) -> dict[str, float]:
+        return {"accum": self.initial_accumulator_value}
+
+    def apply(self, update: Update) -> Raw:
+        return _fused("Adagrad", update)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Adadelta(Optimizer):
+    family = "adadelta"
+
+    rho: float = 0.95
+    epsilon: float
+
+    def slots(self) -> dict[str, float]:
+        return {"accum": 0.0, "accum_update": 0.0}
+
+    def apply(self, update: Update) -> Raw:
+        return _fused("Adadelta", update, rho=self.rho, epsilon=self.epsilon)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    **dict.fromkeys(["sgd", "gradientdescent", "momentum"], GradientDescent),
+    **{"adam": Adam, "nadam": Nadam, "rmsprop": RmsProp, "adagrad": Adagrad, "adadelta": Adadelta},
+}
+
+
+def choose_optimizer(settings: UpdateSettings, behavior_version: int) -> Optimizer:
+    """From the key `optimizer`, or else from the first of the older flags that is set."""
+    flag = next((name for name in OPTIMIZER_FLAGS if getattr(settings, name)), None)
+    options: dict[str, Any]
+    if settings.optimizer:
+        options = {"class": settings.optimizer} if isinstance(settings.optimizer, str) else dict(settings.optimizer)
+    elif behavior_version >= 2 and (flag or settings.momentum):
+        name = flag or "momentum"
+        raise ConfigError(f'key "{name}": from behavior_version 2 on, write optimizer = {{"class": "{name}"}}.')
+    else:
+        options = {"class": flag or "sgd"}
+        if flag == "rmsprop" and isinstance(settings.rmsprop, float):
+            options["decay"] = settings.rmsprop
+    name = str(options.pop("class", "")).lower().removesuffix("optimizer")
+    try:
+        if name not in OPTIMIZERS:
+            raise OptionError("class", f'"{name}" is unknown or unsupported. {suggest(name, OPTIMIZERS)}')
+        takes = option_types(OPTIMIZERS[name])
+        if settings.momentum and "momentum" not in takes:
+            raise ConfigError(f'key "momentum": the optimizer "{name}" has none. Remove the key.')
+        inherited = {"epsilon": settings.optimizer_epsilon, "momentum": settings.momentum}
+        return parse_options(OPTIMIZERS[name], {key: inherited[key] for key in inherited if key in takes} | options)
+    except OptionError as error:
+        raise ConfigError(f'key "optimizer", {error}') from None
