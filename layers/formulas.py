@@ -17,7 +17,7 @@ from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import align, arrange
 from tfengine.network.protocol.out_type import OutType
 from tfengine.network.user_code.expressions import evaluate, free_names, is_elementwise
-from tfengine.options import call_offering, parse_nested
+from tfengine.options import call_with_accepted, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
 from tfengine.tensor.tensor import Raw
@@ -76,7 +76,7 @@ class EvalLayer(MultiSourceLayer):
         if callable(stated):
             offered = {"name": ctx.name, "n_out": size, "sources": [ctx.dialect.layer(x, ctx) for x in sources]}
             offered["network"] = getattr(ctx.dialect.layer(None, ctx), "network", None)
-            stated = call_offering("out_type", stated, offered | dict(self.eval_locals or {}))
+            stated = call_with_accepted("out_type", stated, offered | dict(self.eval_locals or {}))
             if not isinstance(output := ctx.dialect.described(stated, sources, ctx), Tensor):
                 raise OptionError("out_type", f"has to return the description of a tensor, found {stated!r}.")
             return output.copy_template()
@@ -117,7 +117,7 @@ class EvalLayer(MultiSourceLayer):
         if "self" in wanted or (callable(self.eval) and inspect.getfullargspec(self.eval).varkw):
             names["self"] = ctx.dialect.layer(plan.output, ctx, sources)
         if callable(self.eval):
-            raw = call_offering("eval", self.eval, names)
+            raw = call_with_accepted("eval", self.eval, names)
         else:
             names = {
                 "tf": ctx.dialect.tensorflow(self.eval),

@@ -14,7 +14,7 @@ from tfengine.network.protocol.extra_axes import spread
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.logits import carried
-from tfengine.options import call_offering, check_range, parse_nested
+from tfengine.options import call_with_accepted, check_range, parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
 from tfengine.tensor.tensor import Raw
@@ -188,7 +188,7 @@ class ChoiceLayer(MultiSourceLayer):
             "base_beam_in": beam.size,
         }
         totals = tf.ensure_shape(
-            call_offering("custom_score_combine", self.custom_score_combine, offered), scores.shape
+            call_with_accepted("custom_score_combine", self.custom_score_combine, offered), scores.shape
         )
         return tf.where(so_far > DEAD / 2, totals, DEAD)
 

@@ -20,7 +20,7 @@ locks.HEARTBEAT_SECONDS = 0.02
 print("ready", flush=True)
 input()
 try:
-    with locks.locked("out/model", "model"):
+    with locks.hold_lock("out/model", "model"):
         print("held", flush=True)
         input()
 except ValueError:
@@ -56,10 +56,10 @@ def jobs(place, count=1):
 def test_a_live_job_keeps_its_lock_and_a_killed_one_does_not(place, monkeypatch):
     with jobs(place) as ([job], _):
         with pytest.raises(UserError, match=rf"in use by another job \(process {job.pid} on "):
-            locks.locked("out/model", "model").__enter__()
+            locks.hold_lock("out/model", "model").__enter__()
         assert Path("out/.model.lock").exists()
     monkeypatch.setattr(locks, "STALE_SECONDS", 0.3 if place == "elsewhere" else 1e6)
-    with locks.locked("out/model", "model"):
+    with locks.hold_lock("out/model", "model"):
         locks.verify_locks()
     assert not os.listdir("out")
 
@@ -72,7 +72,7 @@ def test_of_several_restarts_one_gets_the_lock():
 
 
 def test_a_job_that_was_taken_for_dead_writes_nothing_more():
-    with locks.locked("out/model", "model"):
+    with locks.hold_lock("out/model", "model"):
         Path("out/.model.lock").write_text("process 1 on node17")
         with pytest.raises(UserError, match="taken over by another job"):
             locks.verify_locks()

@@ -47,7 +47,7 @@ _ALL = {limit.name: limit for limit in (NESTING, LAYERS, SEQ_LENGTH, LINE_LENGTH
 
 
 @contextlib.contextmanager
-def applying(limits: Mapping[str, float]) -> Iterator[None]:
+def apply_limits(limits: Mapping[str, float]) -> Iterator[None]:
     """The config key `limits`."""
     for name, value in limits.items():
         if name not in _ALL or not 1 <= value < 2**63:

@@ -26,7 +26,7 @@ _held: dict[Path, str] = {}
 
 
 @contextlib.contextmanager
-def locked(path: str, key: str) -> Iterator[None]:
+def hold_lock(path: str, key: str) -> Iterator[None]:
     """Hold the lock on `path`, or refuse if a live job has it. `key` is the config key that names `path`."""
     target = Path(path).absolute()
     file = target.parent.resolve() / f".{target.name}.lock"

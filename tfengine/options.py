@@ -91,7 +91,7 @@ def call_with(key: str, function: Callable[..., T], /, **arguments: Any) -> T:
     return function(**arguments)
 
 
-def call_offering(key: str, function: Callable[..., T], offered: Mapping[str, Any]) -> T:
+def call_with_accepted(key: str, function: Callable[..., T], offered: Mapping[str, Any]) -> T:
     """`call_with` those of the offered arguments that the function takes."""
     parameters = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

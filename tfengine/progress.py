@@ -34,7 +34,7 @@ def sharing_output() -> Iterator[None]:
         _shares_output = False
 
 
-def clock(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
 
@@ -71,11 +71,11 @@ class Progress:
         seconds = max(now - self._began, 1e-9)
         speed = f"{frames / seconds:,.0f} {self._unit}/s"
         parts = [f"{done:.0%}", *([] if loss is None else [f"loss {loss:.4f}"]), speed]
-        return ", ".join([*parts, f"{clock(seconds * (1 - done) / done) if done else '?'} left"])
+        return ", ".join([*parts, f"{format_duration(seconds * (1 - done) / done) if done else '?'} left"])
 
 
 @contextmanager
-def counting(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def count_progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """For work without a log. Yields a function to call with each amount that is done.
 
     It writes to standard error, so that a report in a pipe stays clean. Short work shows nothing.

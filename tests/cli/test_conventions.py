@@ -10,7 +10,7 @@ from tfengine.cli.commands import COMMANDS
 from tfengine.cli.main import make_parser
 from tfengine.cli.printing import strict_json
 from tfengine.config.overrides import split_overrides
-from tfengine.tables import table_lines
+from tfengine.tables import format_table
 
 
 @pytest.fixture
@@ -74,4 +74,4 @@ def test_json_has_no_nan_and_no_control_code():
 
 
 def test_wide_letters_keep_a_table_in_line():
-    assert table_lines([["層", "1"], ["abc", "20"]], right=[1]) == ["層    1", "abc  20"]
+    assert format_table([["層", "1"], ["abc", "20"]], right=[1]) == ["層    1", "abc  20"]

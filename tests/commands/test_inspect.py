@@ -10,7 +10,7 @@ import pytest
 from tfengine.checkpoints.bundle import write_checkpoint
 from tfengine.commands.inspect.statistics import Moments
 from tfengine.data import batches, write_hdf
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 
 LENGTHS = [3, 30, 4, 12, 12, 25, 7, 3]
 SEQS = [
@@ -99,7 +99,7 @@ def test_values_that_are_not_finite_are_counted_apart():
 
 def test_long_work_shows_plain_lines_in_a_pipe(capsys, monkeypatch):
     monkeypatch.setattr(time, "monotonic", iter([0, 1, 3, 4, 14]).__next__)
-    with counting("reading", 4) as advance:
+    with count_progress("reading", 4) as advance:
         for _ in range(4):
             advance(1)
     monkeypatch.undo()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from tfengine.errors import UserError
-from tfengine.files import write_whole
+from tfengine.files import write_atomically
 
 
 def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) -> None:
@@ -18,4 +18,4 @@ def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) ->
 
 
 def write_text(path: str, text: str) -> None:
-    write_whole(path, text.encode(errors="backslashreplace"))
+    write_atomically(path, text.encode(errors="backslashreplace"))

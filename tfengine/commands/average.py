@@ -20,7 +20,7 @@ from tfengine.checkpoints.selection.start import best_saved
 from tfengine.checkpoints.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
 from tfengine.config.keys.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, UserError
-from tfengine.locks import locked
+from tfengine.locks import hold_lock
 from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
     _check_alike(sources)
     vocabularies, labels = _shared_vocabularies(sources), shared_labels(sources)
     parameters, step = _mean(sources)
-    with locked(prefix, "--output"):
+    with hold_lock(prefix, "--output"):
         write_checkpoint(prefix, parameters, step)
         write_note(prefix, sources, max(map(_epoch_of, sources)))
         write_labels(prefix, labels)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfengine.data.corpora.spelling import Speller
-from tfengine.files import write_whole
+from tfengine.files import write_atomically
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def write_hypotheses(path: str, file_format: str, results: Sequence[Found]) -> N
     else:  # a line break among the labels would shift all later lines
         lines = [re.sub("[\r\n]", " ", str(found.as_python())) for found in ordered]
     content = "".join(f"{line}\n" for line in lines).encode()
-    write_whole(path, gzip.compress(content) if path.endswith(".gz") else content)
+    write_atomically(path, gzip.compress(content) if path.endswith(".gz") else content)
 
 
 def count_errors(hypothesis: Sequence[int], reference: Sequence[int], speller: Speller) -> dict[str, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tfengine.config.fingerprint import changed_paths, describe_changes
-from tfengine.locks import locked, verify_locks
+from tfengine.locks import hold_lock, verify_locks
 from tfengine.runtime.outputs.entry_file import Entry, EntryFile
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Journal:
 def journal_of(output: str, key: str, setup: Mapping[str, str]) -> Iterator[Journal]:
     """It is removed once the block has succeeded, and stays after any error. `key` is the one that names `output`."""
     path = Path(output).with_name(f".{Path(output).name}.journal")
-    with locked(output, key), path.open("a+b", buffering=0) as file:
+    with hold_lock(output, key), path.open("a+b", buffering=0) as file:
         journal = Journal(EntryFile(path, file), setup)
         try:
             yield journal

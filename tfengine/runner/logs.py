@@ -19,7 +19,7 @@ from tfengine.errors import ConfigError, Stopped, UserError, explain
 from tfengine.files import cannot_write
 from tfengine.progress import CLEAR_LINE, PLAIN_ONLY, has_terminal
 from tfengine.runtime.hardware import ABOUT_RANK
-from tfengine.tables import encodable
+from tfengine.tables import escape_for_stream
 
 _lost_output: list[str] = []
 
@@ -95,7 +95,7 @@ def _print(line: str, *, is_warning: bool) -> None:
             print(CLEAR_LINE, end="", flush=True)
         stream = sys.stderr if is_warning else sys.stdout
         try:
-            print(encodable(line, stream) + "\n", end="", file=stream, flush=True)
+            print(escape_for_stream(line, stream) + "\n", end="", file=stream, flush=True)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise

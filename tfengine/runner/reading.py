@@ -11,7 +11,7 @@ from tfengine.config.keys.settings import Settings, read_settings
 from tfengine.config.loading import load_config
 from tfengine.config.stages import Stages
 from tfengine.errors import ConfigError, UserError, explain, suggest
-from tfengine.limits import applying
+from tfengine.limits import apply_limits
 from tfengine.runtime.datasets.config_datasets import Datasets
 
 
@@ -37,7 +37,7 @@ def opened(
         refuse_ignored_keys(config, settings, command, flags)
         datasets = Datasets(settings)
         try:
-            with applying(settings.run.limits or {}):
+            with apply_limits(settings.run.limits or {}):
                 yield OpenConfig(settings, Stages(config, settings), datasets)
         except ConfigError as error:
             raise ConfigError(f"{path}: {explain(error)}") from error

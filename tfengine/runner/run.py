@@ -34,7 +34,7 @@ from tfengine.errors import ConfigError, NetworkError, Stopped, explain
 from tfengine.inference.forward import forward
 from tfengine.inference.search import search
 from tfengine.layers import registry
-from tfengine.limits import applying
+from tfengine.limits import apply_limits
 from tfengine.options import call_with
 from tfengine.runner.dump import dump
 from tfengine.runner.logs import logging_to
@@ -78,7 +78,7 @@ def run_ranks(load: Callable[[Launch], Config], stop: StopRequest, *, debug: boo
         if launch.num_ranks > 1:
             stack.enter_context(whole_lines(launch))
         config = load(launch)
-        stack.enter_context(applying(read_group(config, RunSettings).limits or {}))
+        stack.enter_context(apply_limits(read_group(config, RunSettings).limits or {}))
         if launch.num_ranks == 1 and asks_for_ranks(read_group(config, RankSettings)):
             launch = detect_launch(os.environ, trust_allocation=True)
             config.rank, config.num_ranks = launch.rank, launch.num_ranks
@@ -119,7 +119,7 @@ def run_alone(load: Callable[[Launch], Config], task: Task, command: str) -> Any
     """For a task of one process that saves no state: it joins no ranks, and leaves signals as they are."""
     with legacy_imports():
         config = load(launch := Launch())
-        with applying(read_group(config, RunSettings).limits or {}), limiting_numpy_threads(thread_count(launch)):
+        with apply_limits(read_group(config, RunSettings).limits or {}), limiting_numpy_threads(thread_count(launch)):
             if callback := config.checked("startup_callback", Callable[..., Any]):
                 _start_up(callback, config, launch)
             return _run_task(config, DistributedContext(), StopRequest(), task, command)

@@ -9,7 +9,7 @@ from typing import Any
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
-from tfengine.files import write_whole
+from tfengine.files import write_atomically
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
@@ -80,7 +80,7 @@ def evaluate(job: Job) -> dict[str, Any]:
             }
             for name, result in scores.items()
         }
-        write_whole(path, (pprint.pformat(table) + "\n").encode())
+        write_atomically(path, (pprint.pformat(table) + "\n").encode())
         log.info(f"wrote {path}")
     named = {key: value for name, result in scores.items() for key, value in result.named(name).items()}
     return {"checkpoint": start.prefix, "epoch": start.epoch, **named}

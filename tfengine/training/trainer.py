@@ -19,7 +19,7 @@ from tfengine.checkpoints.training_state import RankState, TrainingState, read_s
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, NetworkError, Stopped
-from tfengine.locks import locked
+from tfengine.locks import hold_lock
 from tfengine.network.plan.planning import plan_network
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
@@ -79,7 +79,7 @@ def _refuse_replacing(prefix: str, start: Start) -> None:
 @contextlib.contextmanager
 def _holding_model(job: Job) -> Iterator[Start]:
     settings = job.settings.checkpoints
-    with locked(settings.model, "model") if not job.context.rank else contextlib.nullcontext():
+    with hold_lock(settings.model, "model") if not job.context.rank else contextlib.nullcontext():
         yield job.context.from_rank_0(lambda: training_start(settings, verify=True))
 
 

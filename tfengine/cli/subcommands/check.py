@@ -15,7 +15,7 @@ from tfengine.compat.imports import legacy_imports
 from tfengine.config.loading import load_config
 from tfengine.errors import ConfigError
 from tfengine.layers import registry
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,5 +39,5 @@ def run(options: argparse.Namespace) -> int:
         show(strict_json({"ok": not report.faults, **asdict(report)}))
     else:
         print("".join(f"{line}\n" for line in report.errors()), end="", file=sys.stderr, flush=True)
-        show(visible("\n".join(report.description())))
+        show(escape_controls("\n".join(report.description())))
     return int(bool(report.faults))

@@ -7,7 +7,7 @@ import os
 from tfengine.cli.arguments import add_json, positive
 from tfengine.cli.printing import show, strict_json
 from tfengine.errors import UserError
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
         findings.append(finding)
         if not options.json:
             remedy = f"\n{'':<24}{finding.remedy}" if finding.remedy else ""
-            show(visible(f"{'FAILED' if finding.remedy else 'ok':<8}{finding.check:<16}{finding.text}{remedy}"))
+            show(escape_controls(f"{'FAILED' if finding.remedy else 'ok':<8}{finding.check:<16}{finding.text}{remedy}"))
     failures = sum(bool(finding.remedy) for finding in findings)
     if options.json:
         show(strict_json([{**dataclasses.asdict(finding), "passed": not finding.remedy} for finding in findings]))

@@ -19,7 +19,7 @@ from tfengine.commands.init.config_text import config_text, key_summary
 from tfengine.commands.init.data_summary import Facts, measure
 from tfengine.data.corpora.manifest.survey import survey
 from tfengine.errors import DataError
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 _MANY_ROWS = 10_000
 _PARTS = {
@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     text = config_text(facts, _unused_model(options.output))
     check()  # reading may have taken minutes
     write_text(options.output, text)
-    show(_as_json(facts, options.output) if options.json else visible(_as_text(facts, options.output)))
+    show(_as_json(facts, options.output) if options.json else escape_controls(_as_text(facts, options.output)))
     return 0
 
 

@@ -16,7 +16,7 @@ from tfengine.data import HDFDataset
 from tfengine.errors import ConfigError, UserError
 from tfengine.runner.reading import opened, refuse_unused
 from tfengine.runtime.feeding import training_limits
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 _SAMPLES, _HDF_BATCH_SIZE = 3, 5000
 
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     if prefix := find_checkpoint(path):
         refuse_unused(path, "a checkpoint", for_data | for_configs)
         report = inspect_checkpoint(prefix)
-        show(strict_json(dataclasses.asdict(report)) if options.json else visible(checkpoint_text(report)))
+        show(strict_json(dataclasses.asdict(report)) if options.json else escape_controls(checkpoint_text(report)))
         return 0
     if not os.path.isfile(path):
         raise UserError(f"{path}: there is no such file or checkpoint. Name a config, an HDF file or a checkpoint.")
@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
     show(
         strict_json({"datasets": list(map(dataclasses.asdict, reports))})
         if options.json
-        else visible(datasets_text(reports))
+        else escape_controls(datasets_text(reports))
     )
     return 0
 

@@ -9,7 +9,7 @@ from tfengine.distributed.horovod_install import build as horovod_build
 from tfengine.distributed.horovod_install.build import VERSION, BuildOptions
 from tfengine.distributed.horovod_install.cuda import find_toolkit, tensorflow_cuda_major
 from tfengine.errors import UserError
-from tfengine.progress import CLEAR_LINE, clock
+from tfengine.progress import CLEAR_LINE, format_duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def _build_with_progress(options: BuildOptions) -> Path:
 
     def show(done: float) -> None:
         nonlocal tenths_shown
-        figures = f"{done:.0%}, {clock(time.monotonic() - began)}"
+        figures = f"{done:.0%}, {format_duration(time.monotonic() - began)}"
         if is_terminal:
             print(f"{CLEAR_LINE}building [{'#' * int(done * 30):.<30}] {figures}", end="", flush=True)
         elif int(done * 10) > tenths_shown:

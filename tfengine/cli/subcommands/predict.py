@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tfengine.cli.arguments import add_config
 from tfengine.cli.printing import show, strict_json
 from tfengine.errors import UserError
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 if TYPE_CHECKING:
     from tfengine.runtime.job import Job
@@ -59,4 +59,4 @@ def _as_dict(text: str) -> Any:
 def _as_line(text: str, result: Any) -> str:
     if not isinstance(result, str):
         result = f"{result:.4f}" if isinstance(result, float) else strict_json(result, indent=None)
-    return "\t".join(visible(" ".join(part.replace("\t", " ").splitlines())) for part in (text, result))
+    return "\t".join(escape_controls(" ".join(part.replace("\t", " ").splitlines())) for part in (text, result))

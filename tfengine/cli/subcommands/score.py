@@ -19,7 +19,7 @@ from tfengine.commands.score.report import as_text
 from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.errors import UserError
 from tfengine.runner.reading import opened, refuse_unused
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
 
     hypotheses = tidy(hypotheses)
     scores = metrics.score([pair_up(hypotheses, tidy(side)) for side in references], options.examples, options.tokenize)
-    report = strict_json(dataclasses.asdict(scores)) if options.json else visible(as_text(scores))
+    report = strict_json(dataclasses.asdict(scores)) if options.json else escape_controls(as_text(scores))
     if options.output:
         write_text(options.output, report + "\n")
     show(report)

@@ -20,7 +20,7 @@ from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stage, Stages
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, ConfigError, OptionError, UserError, nearest
-from tfengine.limits import applying
+from tfengine.limits import apply_limits
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.registry import Registry
 from tfengine.runtime.datasets.config_datasets import Datasets
@@ -36,7 +36,7 @@ def check_config(config: Config, registry: Registry) -> Report:
     notebook = Notebook(Report(config.path), ConfigSource(config.path), config.overrides)
     with ExitStack() as stack:
         with notebook.noting("limits"):
-            stack.enter_context(applying(config.checked("limits", Mapping[str, float]) or {}))
+            stack.enter_context(apply_limits(config.checked("limits", Mapping[str, float]) or {}))
         _check(config, registry, notebook)
     return notebook.report
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tfengine.tables import table_lines
+from tfengine.tables import format_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,5 +63,5 @@ class Report:
 
 def _table(mode: str, rows: list[LayerRow]) -> list[str]:
     table = [["layer", "class", "parameters", "place", "axes"], *(row.cells() for row in rows)]
-    aligned = (f"  {line}" for line in table_lines(table, right=[2]))
+    aligned = (f"  {line}" for line in format_table(table, right=[2]))
     return [f"{mode}: {len(rows)} layers, {sum(row.parameters for row in rows):,} parameters", *aligned, ""]

@@ -10,7 +10,7 @@ from tfengine.checkpoints.bundle_index import stored_shapes
 from tfengine.checkpoints.names import models_in, saved, without_ending
 from tfengine.commands.inspect.statistics import Moments, Statistics
 from tfengine.errors import UserError
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def find_checkpoint(path: str) -> str | None:
 def inspect_checkpoint(prefix: str) -> CheckpointReport:
     shapes = {name: shape for name, shape in stored_shapes(prefix).items() if name != "global_step"}
     (arrays, step), variables = read_checkpoint(prefix, shapes), []
-    with counting("variables", len(arrays)) as advance:
+    with count_progress("variables", len(arrays)) as advance:
         for name in sorted(arrays):
             array, moments = np.asarray(arrays[name]), Moments()
             if array.dtype.kind not in "OSUc":

@@ -14,7 +14,7 @@ from tfengine.data import Dataset
 from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array, Spans
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 
 _BINS = 10
 
@@ -77,7 +77,7 @@ def inspect_dataset(
     moments = {key: Moments() for key, tensor in tensors.items() if not tensor.sparse and tensor.dtype != "string"}
     tags, shown = list[str](), list[Sample]()
     total = dataset.count_up_to(limit or dataset.num_seqs) if dataset.knows_num_seqs else limit
-    with counting(f'reading dataset "{dataset.name}"', total) as advance:
+    with count_progress(f'reading dataset "{dataset.name}"', total) as advance:
         for seq_idx, lengths in _stretches(dataset, limit or math.inf):
             tags += dataset.get_tags(seq_idx)
             shown += _samples(dataset, seq_idx[: samples - len(shown)])

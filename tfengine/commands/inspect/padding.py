@@ -8,7 +8,7 @@ import numpy as np
 
 from tfengine.data import Dataset
 from tfengine.data.ragged import Array
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 from tfengine.tensor import TensorDict
 
 
@@ -61,7 +61,7 @@ def padding_by_ordering(
     kept = ("min_chunk_size", "chunking_variance", "context_window", "fixed_random_seed", "random_seed_offset")
     options = {name: getattr(given, name) for name in kept} | {"chunking": given.chunking or chunking}
     results = []
-    with counting(f'orderings of dataset "{dataset.name}"', len(orderings)) as advance:
+    with count_progress(f'orderings of dataset "{dataset.name}"', len(orderings)) as advance:
         for ordering in orderings if timed and tags else ():
             stand_in = _Lengths(dataset, lengths, tags, seq_ordering=ordering, **options)
             stand_in.init_seq_order(1)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from tfengine.commands.inspect.checkpoints import CheckpointReport
 from tfengine.commands.inspect.datasets import DatasetReport, Key, Labels, Lengths
 from tfengine.commands.inspect.statistics import Statistics
-from tfengine.tables import table_lines
+from tfengine.tables import format_table
 
 _BAR, _MOST_NAMED, _SAMPLE_WIDTH = 40, 8, 100
 
@@ -18,7 +18,7 @@ def checkpoint_text(report: CheckpointReport) -> str:
         rows.append([variable.name, shape, variable.dtype, f"{variable.size:,}", *_figures(variable.values)])
     totals = f"{len(report.variables)} variables, {report.parameters:,} parameters, {report.bytes / 1e6:,.2f} MB"
     return "\n".join(
-        [f"{report.checkpoint}: step {report.step:,}, {totals}", *table_lines(rows, right=range(3, len(rows[0])))]
+        [f"{report.checkpoint}: step {report.step:,}, {totals}", *format_table(rows, right=range(3, len(rows[0])))]
     )
 
 
@@ -43,7 +43,7 @@ def _dataset_lines(report: DatasetReport, train: DatasetReport | None) -> Iterab
         for entry in report.padding:
             shares = [f"{share:.1%}" for share in entry.shares.values()]
             rows.append([entry.ordering, f"{entry.batches:,}", *shares, "in use" * entry.is_configured])
-        yield from (f"    {line}" for line in table_lines(rows, right=range(1, len(rows[0]))))
+        yield from (f"    {line}" for line in format_table(rows, right=range(1, len(rows[0]))))
 
 
 def _key_lines(key: Key, in_train: Key | None) -> Iterable[str]:
@@ -61,7 +61,7 @@ def _length_lines(lengths: Lengths) -> Iterable[str]:
     yield f"lengths: {lengths.least:,} to {lengths.greatest:,}, {middle}, {lengths.total:,} in all"
     most = max(count for *_, count in lengths.histogram)
     rows = [[str(low) if low == high else f"{low}-{high}", f"{count:,}"] for low, high, count in lengths.histogram]
-    for line, (*_, count) in zip(table_lines(rows, right=(0, 1)), lengths.histogram, strict=True):
+    for line, (*_, count) in zip(format_table(rows, right=(0, 1)), lengths.histogram, strict=True):
         yield f"  {line} {'#' * -(-count * _BAR // most)}".rstrip()
 
 

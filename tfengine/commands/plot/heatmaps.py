@@ -6,7 +6,7 @@ from typing import Any
 
 from tfengine.commands.plot.attention import Attention
 from tfengine.commands.plot.pictures import library, picture
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 _MOST_COLUMNS, _MOST_LABELS, _INCHES_PER_LABEL = 4, 60, 0.13
 
@@ -38,7 +38,7 @@ def _extent(labels: list[str] | None, least: float) -> float:
 def _label(axis: Any, labels: list[str] | None, size: int) -> None:
     if labels and len(labels) == size <= _MOST_LABELS:
         # A tick takes its text anew at each drawing, so `picture` cannot escape it.
-        labels = [visible(label).replace("\n", "\\n") for label in labels]
+        labels = [escape_controls(label).replace("\n", "\\n") for label in labels]
         is_turned = axis.axis_name == "x" and max(map(len, labels)) > 1
         axis.set_ticks(range(size), labels, size=8, rotation=90 * is_turned)
     else:

@@ -9,7 +9,7 @@ from typing import Any
 from tfengine.errors import UserError
 from tfengine.extras import import_extra
 from tfengine.files import atomic_path, cannot_write
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 _DPI, _MOST_PIXELS = 110, 30_000
 # Names and labels are the user's text: a "$" in them is no formula.
@@ -36,7 +36,7 @@ def picture(path: str, width: float, height: float, **options: Any) -> Iterator[
         figure = library("figure").Figure((width, height), **options)
         yield figure
         for text in figure.findobj(library("text").Text):
-            text.set_text(visible(text.get_text()))
+            text.set_text(escape_controls(text.get_text()))
         dpi = min(_DPI, _MOST_PIXELS / max(width, height))
         try:
             with atomic_path(path) as scratch:

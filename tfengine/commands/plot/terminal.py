@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfengine.commands.plot.curves import Curve, Panel, labels_of
-from tfengine.tables import visible
+from tfengine.tables import escape_controls
 
 _MARKS, _COLOURS = "o*+x#@%&", (34, 33, 32, 31, 35, 36)
 _MARGIN = 10
@@ -41,7 +41,7 @@ def _panel(panel: Panel, labels: dict[tuple[str, str], str], width: int, coloure
     levels = unscale(np.linspace(high, low, height))
     ticks = [f"{level:.4g}" if row % (3 if panel.is_score else 2) == 0 else "" for row, level in enumerate(levels)]
     return [
-        visible(panel.quantity) + " (log scale)" * panel.is_logarithmic,
+        escape_controls(panel.quantity) + " (log scale)" * panel.is_logarithmic,
         *(f"{tick:>{_MARGIN - 1}} |{''.join(row)}".rstrip() for tick, row in zip(ticks, grid, strict=True)),
         f"{'':{_MARGIN}}+{'-' * width}",
         f"{panel.axis:>{_MARGIN - 1}}  {first}" + (str(last).rjust(width - len(str(first))) if last > first else ""),
@@ -50,6 +50,6 @@ def _panel(panel: Panel, labels: dict[tuple[str, str], str], width: int, coloure
 
 
 def _summary(curve: Curve, label: str, panel: Panel) -> str:
-    text = f"{visible(label)}: " * bool(label) + f"last {list(curve.points.values())[-1]:.4g}"
+    text = f"{escape_controls(label)}: " * bool(label) + f"last {list(curve.points.values())[-1]:.4g}"
     best = min(curve.points, key=curve.points.__getitem__)
     return text + f", best {curve.points[best]:.4g} at {panel.axis} {best}" * panel.is_score

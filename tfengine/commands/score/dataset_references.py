@@ -15,7 +15,7 @@ from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.placement import EVERY_SEQ
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 
 LOST_WORD = "\ufffd"
 """Stands for an unknown label in a reference whose text is not at hand, so that no hypothesis matches it."""
@@ -33,7 +33,7 @@ def from_dataset(dataset: Dataset, key: str, speller: Speller) -> Texts:
     dataset.init_seq_order(1)
     source, texts, tags = f'dataset "{dataset.name}"', list[str](), list[str]()
     reader = _Reader(dataset, key, speller)
-    with counting(f"reading {source}", dataset.num_seqs if dataset.knows_num_seqs else None) as advance:
+    with count_progress(f"reading {source}", dataset.num_seqs if dataset.knows_num_seqs else None) as advance:
         for seq_idx, _ in dataset.stretches():
             tags += dataset.get_tags(seq_idx)
             texts += reader.texts(seq_idx)

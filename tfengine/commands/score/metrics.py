@@ -10,7 +10,7 @@ from tfengine.commands.score.bleu import Tokenizer, bleu, tokenizer_for
 from tfengine.commands.score.pairing import Pair
 from tfengine.errors import DataError
 from tfengine.extras import import_extra
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 
 _BLOCK = 500
 _EDITS = ("substitutions", "deletions", "insertions")
@@ -66,7 +66,7 @@ def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Toke
     if not any(references):
         raise DataError("the references hold no word, so there is no error rate. Check their file or column.")
     words, characters, examples = Counter[str](), Counter[str](), list[Example]()
-    with counting("aligning", len(pairs)) as advance:
+    with count_progress("aligning", len(pairs)) as advance:
         for start in range(0, len(pairs), _BLOCK):
             block = slice(start, start + _BLOCK)
             aligned = jiwer.process_words(references[block], hypotheses[block])
@@ -81,7 +81,7 @@ def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Toke
         [pair.reference or (None if closest.reference else "") for pair, closest in zip(pairing, pairs, strict=True)]
         for pairing in pairings
     ]
-    with counting("BLEU and chrF", 2) as advance:
+    with count_progress("BLEU and chrF", 2) as advance:
         bleu_score, signature = bleu(sacrebleu, hypotheses, streams, tokenizer or tokenizer_for(references))
         advance(1)
         chrf = sacrebleu.CHRF()

@@ -1,7 +1,7 @@
 """Scores as text."""
 
 from tfengine.commands.score.metrics import Errors, Example, Scores
-from tfengine.tables import width_of
+from tfengine.tables import display_width
 
 _WIDTH = 110
 
@@ -31,9 +31,9 @@ def _aligned(example: Example) -> list[str]:
     titles = ["  ref ", "  hyp ", "      "]
     lines, rows = [example.name], titles
     for reference, hypothesis, mark in example.alignment:
-        width = max(width_of(reference), width_of(hypothesis))
-        if rows is not titles and width_of(rows[0]) + width > _WIDTH:
+        width = max(display_width(reference), display_width(hypothesis))
+        if rows is not titles and display_width(rows[0]) + width > _WIDTH:
             lines, rows = lines + rows, titles
         cells = (reference or "*" * width, hypothesis or "*" * width, mark)
-        rows = [f"{row} {cell}{' ' * (width - width_of(cell))}" for row, cell in zip(rows, cells, strict=True)]
+        rows = [f"{row} {cell}{' ' * (width - display_width(cell))}" for row, cell in zip(rows, cells, strict=True)]
     return [*(line.rstrip() for line in lines + rows), ""]

@@ -15,7 +15,7 @@ from tfengine.data import Dataset, init_dataset, write_hdf
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import NetworkError
 from tfengine.network.protocol.contexts import Dump
-from tfengine.options import call_offering
+from tfengine.options import call_with_accepted
 from tfengine.runtime.outputs.entry_file import Entry, EntryFile
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 
@@ -139,7 +139,7 @@ class DumpFiles:
 
     def add(self, dump: Dump, fetched: Mapping[str, Any], tags: Sequence[str], **of_pass: Any) -> None:
         if callable(dump.filename):
-            path = os.fspath(call_offering("filename", dump.filename, of_pass))
+            path = os.fspath(call_with_accepted("filename", dump.filename, of_pass))
         else:
             path = dump.filename.format(**of_pass) if dump.per_pass else dump.filename
         if path not in self._spools:

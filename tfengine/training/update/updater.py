@@ -9,7 +9,7 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import ConfigError
-from tfengine.options import call_offering
+from tfengine.options import call_with_accepted
 from tfengine.runtime.model import Batch, Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Arrays, Raw
@@ -164,7 +164,7 @@ class Updater:
                 "network": self._model,
             }
             try:
-                rate = call_offering("dynamic_learning_rate", schedule, offered)
+                rate = call_with_accepted("dynamic_learning_rate", schedule, offered)
             except Exception as error:
                 error.add_note(f"in dynamic_learning_rate, which gets {', '.join(offered)} as TensorFlow values")
                 raise

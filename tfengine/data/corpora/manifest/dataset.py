@@ -16,7 +16,7 @@ from tfengine.data.io.file_stamp import WatchedFiles
 from tfengine.data.io.tag_files import read_tag_list
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError, suggest
-from tfengine.progress import counting
+from tfengine.progress import count_progress
 from tfengine.tensor import TensorDict
 
 _MOST_LOGGED = 5
@@ -56,7 +56,7 @@ class ManifestDataset(Corpus):
         self._lacking: dict[str, str] = {}
         self.skipped: list[str] = []
         self._filter = set(read_tag_list(path)) if (path := self.options.seq_list_filter_file) else None
-        with counting(f"checking {given.path}", len(rows)) as advance:
+        with count_progress(f"checking {given.path}", len(rows)) as advance:
             self._tags = self._index(rows, advance)
 
     def _make_column(self, key: str, tables: Sequence[Table], built: Mapping[str, Vocabulary]) -> Column:
