@@ -63,6 +63,6 @@ class _Interrupts(StopRequest):
         return self
 
     def _handle(self, number: int, frame: object) -> None:
-        if self.is_made:
+        if self.is_requested:
             raise KeyboardInterrupt
         super()._handle(number, frame)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.networks import Net, assert_close, random_seqs, sigmoid
-from tfengine.checkpoints.bundle import fault_of, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.bundle import find_damage, read_checkpoint, write_checkpoint
 from tfengine.checkpoints.bundle_index import stored_shapes
 from tfengine.errors import CheckpointError
 
@@ -61,5 +61,5 @@ def test_a_partitioned_variable_is_read_as_a_whole(tmp_path):
         v1.get_variable("output/W", initializer=values, shape=values.shape, partitioner=v1.fixed_size_partitioner(3))
         session.run(v1.global_variables_initializer())
         prefix = v1.train.Saver().save(session, str(tmp_path / "model"))
-    assert stored_shapes(prefix) == {"output/W": (300, 4)} and fault_of(prefix, with_state=False) is None
+    assert stored_shapes(prefix) == {"output/W": (300, 4)} and find_damage(prefix, with_state=False) is None
     np.testing.assert_array_equal(read_checkpoint(prefix, {"output/W": (300, 4)})[0]["output/W"], values)

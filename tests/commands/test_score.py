@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
-from tfengine.inference.hypotheses import Found, write_hypotheses
+from tfengine.inference.hypotheses import SearchResult, write_hypotheses
 
 REFERENCES = {"a.wav": "the cat sat on the mat", "b.wav": "good morning", "c.wav": "yes"}
 HYPOTHESES = {"a.wav": "the cat sat on a mat now", "b.wav": "good morning", "c.wav": ""}
@@ -27,7 +27,7 @@ def files(project):
 
 def write(path, file_format, texts=HYPOTHESES, *, beam=False):
     found = [
-        Found(index, tag, [text, "worse"], [-0.5, -2.0]) if beam else Found(index, tag, [text], None)
+        SearchResult(index, tag, [text, "worse"], [-0.5, -2.0]) if beam else SearchResult(index, tag, [text], None)
         for index, (tag, text) in enumerate(texts.items())
     ]
     write_hypotheses(path, file_format, found)

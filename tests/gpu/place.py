@@ -23,7 +23,7 @@ from tfengine.runner.run import load_for_rank, run_alone
 from tfengine.runtime import hardware
 from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan
-from tfengine.training import learner, stepping
+from tfengine.training import epochs, steps
 
 PLACED = re.compile(r"^(\S+): \((\w+)\): \S*/device:(CPU|GPU):\d+$", re.MULTILINE)
 CALLS = re.compile(r"(Stateless)?(While|If|Case)|(Stateful)?PartitionedCall")
@@ -69,7 +69,7 @@ def training_steps(job):
     for epoch in range(1, job.settings.checkpoints.num_epochs + 1):
         before, stage = stage, job.stages.enter(epoch)
         if not (before and stage.has_network_of(before)):
-            each = learner.Learner(job, stage)
+            each = epochs.EpochRunner(job, stage)
             with each.model as model:
                 assert each.stepper
                 yield f"training {epoch}", (training := placement(model))
@@ -97,7 +97,7 @@ def place_steps(tasks, job):
 def place_config():
     tasks = re.search(r"^# checks: (.+)$", Path("config.py").read_text(), re.MULTILINE)[1].split()
     hardware.uses_cuda = lambda _: "no-cudnn" not in tasks
-    learner.make_stepper = stepping.SharedUpdates if "shared" in tasks else stepping.make_stepper
+    epochs.make_stepper = steps.SynchronousStepper if "shared" in tasks else steps.make_stepper
     load = functools.partial(load_for_rank, "config.py", {"tf_session_opts": repr(SESSION), "device": "gpu"})
     try:
         return run_alone(load, functools.partial(place_steps, tasks), "train")

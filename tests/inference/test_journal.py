@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import pytest
 
-from tfengine.inference.journal import Journal
-from tfengine.runtime.outputs.entry_file import EntryFile
+from tfengine.inference.journal import BatchJournal
+from tfengine.runtime.outputs.append_only_file import AppendOnlyFile
 
 FORWARD = """\
 import os
@@ -78,12 +78,12 @@ def test_a_full_disk_keeps_the_finished_batches(project, rows, monkeypatch):
 
     def add(self, entry):
         if entry.facts["number"] == 4:
-            self._file = EntryFile(self._file.path, Filling(self._file.file))
+            self._file = AppendOnlyFile(self._file.path, Filling(self._file.file))
         usual(self, entry)
 
-    usual = Journal.add
+    usual = BatchJournal.add
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "add", add)
+        patch.setattr(BatchJournal, "add", add)
         assert ".out.hdf.journal: cannot be written (No space" in project.error("forward")
     assert "forward: 3 steps" in project.run("forward").out
     assert written() == [1, 2, 3, 4, 5, 6]

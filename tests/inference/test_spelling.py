@@ -8,7 +8,7 @@ import sentencepiece
 
 from tfengine.data.corpora.spelling import Speller, vocabulary_from_names
 from tfengine.data.corpora.vocabularies import make_vocabulary
-from tfengine.inference.hypotheses import Found, count_errors, write_hypotheses
+from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 
 # The network copies its input, so its only errors are those of the vocabulary.
 COPYING = """
@@ -94,5 +94,5 @@ dev = {"class": "PostprocessingDataset", "dataset": inner, "map_seq": renamed}
 
 def test_a_line_break_among_the_labels_shifts_no_line(tmp_path):
     text = Speller(make_vocabulary({"class": "Utf8ByteTargets"})).pieces(list(b"a\nb"))
-    write_hypotheses(str(tmp_path / "best"), "txt", [Found(0, "tag", [text], None)])
+    write_hypotheses(str(tmp_path / "best"), "txt", [SearchResult(0, "tag", [text], None)])
     assert (tmp_path / "best").read_text() == "a b\n"

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 
 from tests.paths import FIXTURES
-from tfengine.inference.journal import Journal
-from tfengine.runtime.outputs.entry_file import EntryFile
+from tfengine.inference.journal import BatchJournal
+from tfengine.runtime.outputs.append_only_file import AppendOnlyFile
 
 FORWARD = 'eval, max_seqs, allow_random_model_init, output_file = dev, 1, True, "out.hdf"'
 
@@ -27,8 +27,8 @@ def test_format_2_opens(project):
     project.run("forward")
     path = Path(shutil.copy(FIXTURES / "journal-format-2.bin", "journal"))
     with path.open("a+b", buffering=0) as file, h5py.File("out.hdf") as output:
-        _, setup = next(EntryFile(path, file).scan())
-        journal = Journal(EntryFile(path, file), setup.facts)
+        _, setup = next(AppendOnlyFile(path, file).scan())
+        journal = BatchJournal(AppendOnlyFile(path, file), setup.facts)
         frames = np.concatenate([journal.read(key).arrays[0][0] for key in journal.offsets])
         assert len(frames) == output["seqLengths"][:2, 0].sum()
         np.testing.assert_allclose(frames, output["inputs"][: len(frames)], atol=1e-5)

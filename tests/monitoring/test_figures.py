@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.paths import FIXTURES
 from tfengine.errors import UserError
-from tfengine.monitoring.metrics_file import Record, read_metrics
-from tfengine.monitoring.metrics_writer import Recorder
+from tfengine.monitoring.metrics_file import MetricRecord, read_metrics
+from tfengine.monitoring.metrics_writer import MetricsWriter
 
 FIXTURE = FIXTURES / "metrics-format-1.jsonl"
 # Step n sees one frame of the value n, so the gradient is n for the weight and 1 for the bias.
@@ -70,10 +70,12 @@ def test_a_kill_before_the_last_scores_are_in_the_rate_file(project):
 
 
 def record_steps(folder, steps, *, back_to):
-    recorder = Recorder(folder / "model.metrics.jsonl", folder / "events")
-    recorder.go_back(lambda record: record.step <= back_to, keep_old=False)
+    recorder = MetricsWriter(folder / "model.metrics.jsonl", folder / "events")
+    recorder.rewind(lambda record: record.step <= back_to, keep_old=False)
     for step in steps:
-        recorder.add(Record("steps", "train", 1, step, 0.0, {"score": float(back_to), "huge": 1e300, "x": math.nan}))
+        recorder.add(
+            MetricRecord("steps", "train", 1, step, 0.0, {"score": float(back_to), "huge": 1e300, "x": math.nan})
+        )
 
 
 @pytest.mark.parametrize("cut", ["model.metrics.jsonl", "events/*"])

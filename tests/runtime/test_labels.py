@@ -10,7 +10,7 @@ import pytest
 import tfengine
 from tests.data.labelled import combined, write_file
 from tests.paths import FIXTURES
-from tfengine.checkpoints.labels import labels_of, read_labels
+from tfengine.checkpoints.labels import checkpoint_labels, read_labels
 from tfengine.data import init_dataset
 from tfengine.errors import CheckpointError
 
@@ -88,7 +88,7 @@ def test_the_file_of_format_1():
 def test_a_file_that_cannot_be_read(content, message):
     Path("model.labels.json").write_text(content)
     with pytest.raises(CheckpointError, match=message):
-        labels_of("model.003")
+        checkpoint_labels("model.003")
 
 
 def test_all_data_takes_the_labels_of_the_model(project):
@@ -108,7 +108,7 @@ def test_all_data_takes_the_labels_of_the_model(project):
     Path("out/model.labels.json").unlink()  # like a model of an earlier release, or of RETURNN
     assert dev_error() == 0
     project.run("train", "++num_epochs", 4)
-    assert list(labels_of("out/model.004")["classes"].names) == list("abc")
+    assert list(checkpoint_labels("out/model.004")["classes"].names) == list("abc")
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def tagger(project):
 
 
 def test_an_edited_vocabulary_is_refused_by_every_command(tagger):
-    stored = labels_of("out/model.001")
+    stored = checkpoint_labels("out/model.001")
     assert {key: list(labels.variables) for key, labels in stored.items()} == {
         "data": ["embed/W"],
         "classes": ["logits/W", "logits/b"],
@@ -138,7 +138,7 @@ def test_an_edited_vocabulary_is_refused_by_every_command(tagger):
         "export --output saved",
     ):
         assert 'tags.txt has "NOUN" as label 0, but out/model.001 has "VERB"' in tagger.error(*command.split())
-    assert labels_of("out/model.001") == stored
+    assert checkpoint_labels("out/model.001") == stored
     Path("tags.txt").write_text("VERB\nNOUN\n")
     Path("words.txt").write_text("bark\ndogs\ncats\n")
     assert 'trained with 2 labels for "data", but there are 3' in tagger.error("predict", "dogs")
@@ -155,7 +155,7 @@ def test_fine_tuning_on_other_labels(tagger):
     assert 'has "N" as label 0' in tagger.error("train")
     preload(ignore_params_prefixes=["logits/"])
     tagger.run("train")
-    assert list(labels_of("new/model.001")["classes"].names) == ["N", "V"]
+    assert list(checkpoint_labels("new/model.001")["classes"].names) == ["N", "V"]
 
 
 def test_a_vocabulary_is_not_built_afresh_for_loaded_variables(tagger):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tfengine.checkpoints.learning_rate_file import EpochRecord, read_history, write_history
-from tfengine.checkpoints.selection.best import measure
+from tfengine.checkpoints.selection.best import newbob_score_key
 from tfengine.config.keys.settings import RateSettings
 from tfengine.monitoring.metrics_file import read_metrics
 
@@ -73,7 +73,7 @@ def test_an_edit_that_another_source_would_hide_is_refused(project):
     ],
 )
 def test_the_score_that_newbob_follows(scores, asked, expected):
-    assert measure(scores.split(), RateSettings(learning_rate_control_error_measure=asked)) == expected
+    assert newbob_score_key(scores.split(), RateSettings(learning_rate_control_error_measure=asked)) == expected
 
 
 @pytest.mark.parametrize("key", ["learning_rate_control_error_measure", "best_epoch_measure"])

@@ -12,7 +12,7 @@ from tfengine.checkpoints.training_state import read_state
 from tfengine.errors import NetworkError
 from tfengine.runtime import loss_scale
 from tfengine.training.update import recomputation
-from tfengine.training.update.gradients import dense, loss_gradients
+from tfengine.training.update.gradients import loss_gradients, to_dense
 
 MIXED = """
 optimizer = {"class": "adam"}
@@ -77,7 +77,7 @@ def gradients_and_peak(network, **run):
     """The most bytes that the step held at once."""
     model = (net := Net(network, run=run)).model
     with model.graph.as_default():
-        fetches = {name: dense(value) for name, value in loss_gradients(model, net.emitted.objective).items()}
+        fetches = {name: to_dense(value) for name, value in loss_gradients(model, net.emitted.objective).items()}
     model.traces = []
     values = model.run(fetches, make_batch(data=random_seqs([60, 50] * 4), classes=[[1] * 60, [2] * 50] * 4), 0)
     ops = [op for device in model.traces[0].dev_stats for op in device.node_stats]

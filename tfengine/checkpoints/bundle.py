@@ -21,7 +21,7 @@ ENDINGS = (".index", _DATA, ".meta", STATE)
 """In the order of removal. The state goes last, since it marks the files as ours."""
 
 
-def exists(prefix: str) -> bool:
+def checkpoint_exists(prefix: str) -> bool:
     """The index is written last and removed first, so it vouches for the other files."""
     return Path(f"{prefix}.index").is_file()
 
@@ -81,7 +81,7 @@ def check_variables(prefix: str, shapes: Shapes, stored: Shapes, optional: Colle
     return origins
 
 
-def fault_of(prefix: str, *, with_state: bool) -> str | None:
+def find_damage(prefix: str, *, with_state: bool) -> str | None:
     """What is damaged, if anything. TensorFlow and the zip format both compare checksums as they read."""
     try:
         read_checkpoint(prefix, stored_shapes(prefix))

@@ -53,7 +53,7 @@ def read_labels(path: str) -> Labels:
     raise CheckpointError(f"{path}: has the version {version!r}, not {_VERSION}. Install a newer tfengine.")
 
 
-def labels_of(prefix: str) -> Labels:
+def checkpoint_labels(prefix: str) -> Labels:
     """Those of a checkpoint. A model without the file may still have built vocabularies."""
     for model in (prefix, re.sub(NUMBERING + "$", "", prefix)):
         if os.path.exists(path := labels_path(model)):
@@ -68,7 +68,7 @@ def shared_labels(prefixes: Sequence[str]) -> Labels:
     shared: dict[str, KeyLabels] = {}
     owners: dict[str, str] = {}
     for prefix in prefixes:
-        for key, labels in labels_of(prefix).items():
+        for key, labels in checkpoint_labels(prefix).items():
             if key in shared and list(shared[key].names) != list(labels.names):
                 raise CheckpointError(
                     f"{owners[key]}: has other labels than {prefix}, so nothing was written. Leave it out."

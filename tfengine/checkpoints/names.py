@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from tfengine.checkpoints.bundle import exists
+from tfengine.checkpoints.bundle import checkpoint_exists
 from tfengine.errors import CheckpointError
 
 NUMBERING = r"(\.pretrain)?\.(\d{3}|[1-9]\d{3,})(?:\.step(\d{6,}))?"
@@ -42,7 +42,7 @@ def checkpoint_of(model: str, epoch: int, steps: int | None = None, *, is_pretra
     return Start(prefix, epoch) if steps is None else Start(f"{prefix}.step{steps:06d}", epoch - 1, steps)
 
 
-def saved(model: str | None, ending: str = ".index") -> list[Start]:
+def list_checkpoints(model: str | None, ending: str = ".index") -> list[Start]:
     """The checkpoints that have a file with this ending, the oldest first."""
     folder, name = os.path.split(model or "")
     pattern = re.compile(re.escape(name) + NUMBERING + re.escape(ending))
@@ -61,7 +61,7 @@ def models_in(folder: str) -> list[str]:
 
 
 def saved_epochs(model: str | None) -> dict[int, str]:
-    return {start.epoch: str(start.prefix) for start in saved(model) if not start.is_within_epoch}
+    return {start.epoch: str(start.prefix) for start in list_checkpoints(model) if not start.is_within_epoch}
 
 
 def without_ending(path: str) -> str:
@@ -70,6 +70,6 @@ def without_ending(path: str) -> str:
 
 def existing_prefix(owner: str, path: str) -> str:
     prefix = without_ending(path)
-    if not exists(prefix):
+    if not checkpoint_exists(prefix):
         raise CheckpointError(f"{owner}: there is no checkpoint {prefix} (no file {prefix}.index). Check the path.")
     return prefix

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from tfengine.checkpoints.names import NUMBERING, Start, saved
+from tfengine.checkpoints.names import NUMBERING, Start, list_checkpoints
 from tfengine.config.keys.settings import CheckpointSettings
 from tfengine.data.base.labels import FINE_TUNE
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
@@ -52,7 +52,7 @@ def find_vocabularies(
     settings: CheckpointSettings, start: Start, build: Callable[[], Vocabularies], *, training: bool
 ) -> Vocabularies:
     """Those of the checkpoint that is loaded or of the run's others. They are built only for a new model."""
-    own = settings.model if saved(settings.model) else ""
+    own = settings.model if list_checkpoints(settings.model) else ""
     model = start.prefix if start.prefix == settings.model else re.sub(NUMBERING + "$", "", start.prefix or "")
     if not (model := model or own):
         return build()
@@ -77,7 +77,7 @@ def preloaded_vocabulary(key: str, recipe: Recipe, labels: Sequence[str], prefix
 
 def keep_vocabularies(model: str, vocabularies: Vocabularies) -> None:
     path = vocabulary_path(model)
-    if not (saved(model) and os.path.exists(path)):
+    if not (list_checkpoints(model) and os.path.exists(path)):
         write_vocabularies(path, vocabularies)
     elif _labels(read_vocabularies(path)) != _labels(vocabularies):
         raise CheckpointError(f'{path}: has other labels than the checkpoint to start from. Choose a new "model".')

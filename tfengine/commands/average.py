@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average, is_average, write_note
-from tfengine.checkpoints.bundle import exists, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.bundle import checkpoint_exists, read_checkpoint, write_checkpoint
 from tfengine.checkpoints.bundle_index import stored_shapes
 from tfengine.checkpoints.labels import shared_labels, write_labels
 from tfengine.checkpoints.learning_rate_file import read_history
 from tfengine.checkpoints.names import NUMBERING, existing_prefix, saved_epochs, without_ending
-from tfengine.checkpoints.selection.best import best_first, by_setup, judged_epochs, judging_score
+from tfengine.checkpoints.selection.best import best_first, selection_score_key, selection_scores, split_by_setup
 from tfengine.checkpoints.selection.start import best_saved
 from tfengine.checkpoints.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
 from tfengine.config.keys.settings import CheckpointSettings
@@ -50,7 +50,7 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
     if os.path.isdir(prefix) or prefix.endswith(os.sep):
         raise UserError(f"{prefix}: is a folder. Add a name, as in {os.path.join(prefix, 'average')}.")
     if prefix != f"{settings.model}{AVERAGE}" and not is_average(prefix):
-        if exists(prefix) or os.path.exists(vocabulary_path(prefix)):
+        if checkpoint_exists(prefix) or os.path.exists(vocabulary_path(prefix)):
             raise CheckpointError(f"{prefix}: belongs to a model that is no average. Choose another --output.")
         if re.search(NUMBERING + "$", prefix):
             raise CheckpointError(f"{prefix}: would be taken for an epoch's checkpoint. Choose another --output.")
@@ -85,15 +85,15 @@ def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], st
             f'there are no {count} checkpoints: {listing} Ask for fewer, or see "cleanup_old_models".'
         )
     history = read_history(settings.rate_file)
-    score = judging_score(history, settings)
+    score = selection_score_key(history, settings)
     if choice.last or not (choice.best or score or settings.best_epoch_measure):
         ranked, chosen_by = sorted(saved, reverse=True), "the last"
         wanted = list(range(ranked[0], ranked[0] - count, -1))
-        first = min(by_setup(history)[-1], default=0) if len(by_setup(history)) > 1 else 0
+        first = min(split_by_setup(history)[-1], default=0) if len(split_by_setup(history)) > 1 else 0
         near = [epoch for epoch in ranked if 2 * epoch > ranked[0] and epoch >= min(first, ranked[0])]
     else:
         ranked, chosen_by = best_saved(settings, saved, len(saved)), f"the best by {score}"
-        scores = judged_epochs(history, settings)
+        scores = selection_scores(history, settings)
         wanted, best = best_first(scores)[:count], scores[ranked[0]]
         near = [epoch for epoch in ranked if scores[epoch] <= best + _MOST_WORSE * abs(best)]
     if settings.save_interval == 1 and (lost := [epoch for epoch in wanted if epoch not in saved]):

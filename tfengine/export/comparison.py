@@ -10,8 +10,8 @@ import numpy as np
 
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import UserError
-from tfengine.inference.predictor import Engine, Outputs
-from tfengine.inference.raw_inputs import padded, readable_datasets
+from tfengine.inference.predictor import InferenceModel, Outputs
+from tfengine.inference.raw_inputs import pad_batch, readable_datasets
 from tfengine.tensor import Tensor
 
 log = logging.getLogger(__name__)
@@ -28,13 +28,13 @@ def in_two_batches(items: Sequence[Any]) -> list[Sequence[Any]]:
     return [items[:1], items[1:]]
 
 
-def sample_seqs(engine: Engine) -> list[Seq]:
+def sample_seqs(reference: InferenceModel) -> list[Seq]:
     """Four of the config's own sequences or, where its data is not at hand, random ones."""
-    keys, extern_data = engine.head.plan.data_keys, engine.head.plan.extern_data
-    for dataset in readable_datasets(engine.job):
+    keys, extern_data = reference.head.plan.data_keys, reference.head.plan.extern_data
+    for dataset in readable_datasets(reference.job):
         try:
             seqs = [dataset.read_seq(number % dataset.get_total_num_seqs()) for number in range(len(LENGTHS))]
-            chosen = [{key: engine.inputs.with_context(key, np.asarray(seq[key])) for key in keys} for seq in seqs]
+            chosen = [{key: reference.inputs.with_context(key, np.asarray(seq[key])) for key in keys} for seq in seqs]
         except (UserError, LookupError, NotImplementedError, ZeroDivisionError) as error:
             log.debug(f'dataset "{dataset.name}" gives no sequences to compare on: {error}')
             continue
@@ -58,20 +58,20 @@ def _random_values(x: Tensor, length: int, random: np.random.Generator) -> Array
 class Comparison:
     """Collects the shapes that were tried, and the largest difference on any of them."""
 
-    engine: Engine
+    reference: InferenceModel
     shapes: list[dict[str, list[int]]] = field(default_factory=list)
     difference: float = 0.0
 
     def check(self, run: Callable[[Mapping[str, Array]], Outputs]) -> None:
         """`run` takes a batch to the export."""
-        for seqs in in_two_batches(sample_seqs(self.engine)):
-            batch = padded(seqs, self.engine.head.plan.extern_data)
+        for seqs in in_two_batches(sample_seqs(self.reference)):
+            batch = pad_batch(seqs, self.reference.head.plan.extern_data)
             self.check_outputs(functools.partial(run, batch), seqs)
             self.shapes.append({key: list(batch[key].shape) for key in seqs[0]})
 
     def check_outputs(self, run: Callable[[], Outputs], seqs: Sequence[Seq]) -> None:
         """The engine goes first: if the network fails on these sequences, that is no fault of the export."""
-        expected = self.engine.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
+        expected = self.reference.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
         for name in (found := run()):
             if problem := self._problem(name, found, expected):
                 raise MismatchError(
@@ -85,7 +85,7 @@ class Comparison:
         values, wanted = found[name], expected[name]
         if values.shape != wanted.shape:
             return f"has the shape {list(values.shape)} where the engine's has {list(wanted.shape)}"
-        if name == "labels" and self.engine.head.kind in ("tagger", "classifier"):  # two classes may tie
+        if name == "labels" and self.reference.head.kind in ("tagger", "classifier"):  # two classes may tie
             values, wanted = (np.take_along_axis(expected["output"], x[..., None], -1) for x in (values, wanted))
         if wanted.dtype.kind != "f":
             return None if np.array_equal(values, wanted) else "differs from the engine's"
@@ -103,7 +103,7 @@ class Comparison:
 
         for row, text in enumerate(found["text"]):
             labels = found["labels"][row]
-            wanted = self.engine.spell(labels[: found["labels_seq_lens"][row]] if labels.ndim else labels)
+            wanted = self.reference.spell(labels[: found["labels_seq_lens"][row]] if labels.ndim else labels)
             if plain(text.decode()) != plain(wanted):
                 return f"is {text.decode()!r} where the engine's is {wanted!r}"
         return None

@@ -5,21 +5,21 @@ from typing import Any
 
 from tfengine import __version__
 from tfengine.data.corpora.audio.features import AudioFeatures
-from tfengine.inference.predictor import Engine
+from tfengine.inference.predictor import InferenceModel
 
 _AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute")
 
 
-def describe(engine: Engine) -> dict[str, Any]:
+def describe(trained: InferenceModel) -> dict[str, Any]:
     """docs/shipping.rst explains the fields."""
-    head, inputs = engine.head, engine.inputs
+    head, inputs = trained.head, trained.inputs
     keys = dict.fromkeys([*head.keys, head.target])
     features = {key: raw.features for key, raw in inputs.raw.items() if key in keys and raw.features}
     return {
         "version": 1,
         "tfengine": __version__,
         "kind": head.kind,
-        "epoch": engine.start.epoch,
+        "epoch": trained.start.epoch,
         "target": head.target,
         "blank": (head.plan.nodes[head.path].output.dim or 0) - 1 if head.kind == "ctc" else None,
         "vocabularies": {key: inputs.vocabularies[key].labels for key in keys if key in inputs.vocabularies},

@@ -13,7 +13,7 @@ from tfengine.export import onnx_file, saved_model
 from tfengine.export import safetensors_file as weights
 from tfengine.export.comparison import Comparison
 from tfengine.files import cannot_write, publish, scratch_name
-from tfengine.inference.predictor import Engine
+from tfengine.inference.predictor import InferenceModel
 from tfengine.runtime.job import Job
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 
 class Format(NamedTuple):
     ending: str
-    write: Callable[[Engine, Path], None]
-    check: Callable[[Engine, Path, Comparison], None]
+    write: Callable[[InferenceModel, Path], None]
+    check: Callable[[InferenceModel, Path, Comparison], None]
     import_libraries: Callable[[], object] = lambda: None
 
 
@@ -37,24 +37,24 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
     """Returns the figures of the report."""
     chosen = FORMATS[format_name]
     chosen.import_libraries()
-    engine = Engine(job, for_export=True)
-    checkpoint = Path(engine.start.prefix or job.settings.checkpoints.model)
+    trained = InferenceModel(job, for_export=True)
+    checkpoint = Path(trained.start.prefix or job.settings.checkpoints.model)
     path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
     _check_place(path, is_folder=not chosen.ending, overwrite=overwrite)
     new_folders = [folder for folder in path.parents if not folder.exists()]
-    scratch, comparison = scratch_name(path), Comparison(engine)
+    scratch, comparison = scratch_name(path), Comparison(trained)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _without_tensorflows_warnings():
             log.info(f"writing {format_name}")
-            chosen.write(engine, scratch)
+            chosen.write(trained, scratch)
             log.info("comparing it with the engine")
-            chosen.check(engine, scratch, comparison)
+            chosen.check(trained, scratch, comparison)
         _publish(scratch, path)
     except (OSError, tf.errors.OpError) as error:
         raise UserError(cannot_write(path, error)) from error
     finally:
-        engine.close()
+        trained.close()
         _remove(scratch)
         for folder in new_folders:
             if folder.is_dir() and not any(folder.iterdir()):
@@ -62,8 +62,8 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
     return {
         "path": str(path),
         "format": format_name,
-        "kind": engine.head.kind,
-        "checkpoint": engine.start.prefix,
+        "kind": trained.head.kind,
+        "checkpoint": trained.start.prefix,
         "bytes": sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()),
         "compared_on": comparison.shapes,
         "largest_difference": comparison.difference,

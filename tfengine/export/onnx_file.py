@@ -19,11 +19,11 @@ from tfengine.data.ragged import Array
 from tfengine.errors import NetworkError, UserError
 from tfengine.export.comparison import Comparison
 from tfengine.export.description import describe
-from tfengine.export.onnx_recurrence import Gap, lstm_nodes, with_portable_recurrence
-from tfengine.export.plain_graph import Ends, all_nodes, cannot_hold, emit_plain, needed_part
+from tfengine.export.onnx_recurrence import LstmPlaceholder, lstm_nodes, with_portable_recurrence
+from tfengine.export.plain_graph import GraphSignature, all_nodes, emit_plain, extract_graph_def, unsupported_op_error
 from tfengine.extras import import_extra
 from tfengine.inference.heads import searching_layers
-from tfengine.inference.predictor import Engine, Outputs
+from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.runtime.model import Model
 
 OPSET = 17
@@ -43,26 +43,26 @@ def libraries() -> Libraries:
     return Libraries(*(import_extra(name, "onnx", "the format onnx", install=" ".join(names)) for name in names))
 
 
-def write(engine: Engine, path: Path) -> None:
-    head, gaps = engine.head, list[Gap]()
+def write(trained: InferenceModel, path: Path) -> None:
+    head, lstms = trained.head, list[LstmPlaceholder]()
     if choices := searching_layers(head.plan):
         problem = f'layer "{choices[0]}" (choice): ONNX cannot hold a search. {_REMEDY}'
         raise NetworkError(f"{problem} Or export a layer before it, with ++forward_output_layer.", layer=choices[0])
-    parameters = engine.model.parameters()
+    parameters = trained.model.parameters()
     if sum(values.nbytes for values in parameters.values()) >= 2**31:
         raise UserError(f"an ONNX file cannot hold parameters of 2 GB or more. {_REMEDY}")
     with tf.Graph().as_default() as graph:
         variables = {
             name: tf.constant(values, name=f"parameter.{n}") for n, (name, values) in enumerate(parameters.items())
         }
-        portable = replace(head, plan=with_portable_recurrence(head.plan, gaps))
-        ends = emit_plain(portable, variables, engine.model.seed, decode_ctc=False)
-    inputs = [*ends.inputs.values(), *(raw for gap in gaps for raw in gap.results)]
-    outputs = [*ends.outputs.values(), *(raw for gap in gaps for raw in gap.arguments)]
-    definition = needed_part(graph, [*inputs, *outputs], engine.model, "ONNX")
-    model = _convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], engine.model)
-    _finish(model.graph, ends, gaps)
-    libraries().onnx.helper.set_model_props(model, {"tfengine": json.dumps(describe(engine))})
+        portable = replace(head, plan=with_portable_recurrence(head.plan, lstms))
+        signature = emit_plain(portable, variables, trained.model.seed, decode_ctc=False)
+    inputs = [*signature.inputs.values(), *(raw for lstm in lstms for raw in lstm.results)]
+    outputs = [*signature.outputs.values(), *(raw for lstm in lstms for raw in lstm.arguments)]
+    definition = extract_graph_def(graph, [*inputs, *outputs], trained.model, "ONNX")
+    model = _convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], trained.model)
+    _finish(model.graph, signature, lstms)
+    libraries().onnx.helper.set_model_props(model, {"tfengine": json.dumps(describe(trained))})
     path.write_bytes(model.SerializeToString())
 
 
@@ -83,10 +83,12 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Mod
         except Exception as error:  # it raises many kinds, and tells only its log where
             place = re.search(_OP_OF_LAYER, "\n".join([str(error), *(m for m in messages if "convert node" in m)]))
             reason = f"tf2onnx fails on it ({str(error).partition(chr(10))[0][:200]})"
-            raise cannot_hold(source, place[0] if place else "", "ONNX", reason, _REMEDY) from error
+            raise unsupported_op_error(source, place[0] if place else "", "ONNX", reason, _REMEDY) from error
     for node in _nested_nodes(model.graph):
         if not onnx.defs.has(node.op_type, node.domain):
-            raise cannot_hold(source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY)
+            raise unsupported_op_error(
+                source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY
+            )
     return model
 
 
@@ -129,24 +131,24 @@ def _nested_nodes(graph: Any) -> Iterator[Any]:
             yield from _nested_nodes(body)
 
 
-def _finish(graph: Any, ends: Ends, gaps: list[Gap]) -> None:
-    """Fill the gaps, and give the inputs and outputs their names."""
+def _finish(graph: Any, signature: GraphSignature, lstms: list[LstmPlaceholder]) -> None:
+    """Fill the lstms, and give the inputs and outputs their names."""
     onnx = libraries().onnx
-    nodes = [*graph.node, *lstm_nodes(onnx, gaps)]
-    nodes += [onnx.helper.make_node("Identity", [name], [raw.name]) for name, raw in ends.inputs.items()]
-    nodes += [onnx.helper.make_node("Identity", [raw.name], [name]) for name, raw in ends.outputs.items()]
+    nodes = [*graph.node, *lstm_nodes(onnx, lstms)]
+    nodes += [onnx.helper.make_node("Identity", [name], [raw.name]) for name, raw in signature.inputs.items()]
+    nodes += [onnx.helper.make_node("Identity", [raw.name], [name]) for name, raw in signature.outputs.items()]
     graph.CopyFrom(
         onnx.helper.make_graph(
-            _sorted(nodes),
+            _sort_topologically(nodes),
             "tfengine",
-            [_declared(name, raw) for name, raw in ends.inputs.items()],
-            [_declared(name, raw) for name, raw in ends.outputs.items()],
+            [_value_info(name, raw) for name, raw in signature.inputs.items()],
+            [_value_info(name, raw) for name, raw in signature.outputs.items()],
             list(graph.initializer),
         )
     )
 
 
-def _declared(name: str, raw: Any) -> Any:
+def _value_info(name: str, raw: Any) -> Any:
     helper = libraries().onnx.helper
     shape = [size or (f"{name}_axis{axis}" if axis else "batch") for axis, size in enumerate(raw.shape)]
     return helper.make_tensor_value_info(
@@ -154,7 +156,7 @@ def _declared(name: str, raw: Any) -> Any:
     )
 
 
-def _sorted(nodes: list[Any]) -> list[Any]:
+def _sort_topologically(nodes: list[Any]) -> list[Any]:
     """Each after those that it reads, as ONNX demands. The body of a loop may read them too."""
     makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
     needs = {}
@@ -165,7 +167,7 @@ def _sorted(nodes: list[Any]) -> list[Any]:
     return [nodes[number] for number in graphlib.TopologicalSorter(needs).static_order()]
 
 
-def check(engine: Engine, path: Path, comparison: Comparison) -> None:
+def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
     runtime = libraries().runtime
     options = runtime.SessionOptions()
     options.log_severity_level = 4
@@ -177,7 +179,7 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
         except Exception as error:  # its errors have no common base
             place = re.search(_OP_OF_LAYER, str(error))
             reason = f"onnxruntime refuses it ({str(error).rpartition(' : ')[2].strip().partition(chr(10))[0][:200]})"
-            raise cannot_hold(engine.model, place[0] if place else "", "ONNX", reason, _REMEDY) from error
+            raise unsupported_op_error(trained.model, place[0] if place else "", "ONNX", reason, _REMEDY) from error
 
     def run(batch: Mapping[str, Array]) -> Outputs:
         with explained():

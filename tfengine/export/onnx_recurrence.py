@@ -15,7 +15,7 @@ from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
-class Gap(NamedTuple):
+class LstmPlaceholder(NamedTuple):
     """Where ONNX's own LSTM goes, in its order of arguments. Its results are placeholders until then."""
 
     arguments: Sequence[Raw]
@@ -24,23 +24,23 @@ class Gap(NamedTuple):
     direction: str
 
 
-def with_portable_recurrence(plan: NetworkPlan, gaps: list[Gap]) -> NetworkPlan:
-    """Emitting the new plan fills `gaps`."""
+def with_portable_recurrence(plan: NetworkPlan, lstms: list[LstmPlaceholder]) -> NetworkPlan:
+    """Emitting the new plan fills `lstms`."""
     nodes = dict(plan.nodes)
     for path, node in plan.nodes.items():
         if node.stages and isinstance(layer := node.stages[0][0], RecLayer | RnnCellLayer):
-            portable = _Portable(layer=layer, gaps=gaps)
+            portable = _PortableRecurrentLayer(layer=layer, lstms=lstms)
             stages = [(portable, node.stages[0][1]), *node.stages[1:]]
             nodes[path] = replace(node, stages=stages, parsed=replace(node.parsed, layer=portable))
     return replace(plan, nodes=nodes)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Portable(Layer):
+class _PortableRecurrentLayer(Layer):
     layer_class = "rec"
 
     layer: RecLayer | RnnCellLayer
-    gaps: list[Gap]
+    lstms: list[LstmPlaceholder]
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         return self.layer.infer(x, ctx)
@@ -55,13 +55,13 @@ class _Portable(Layer):
         raw = arrange(x.raw_tensor, x.dims, sorted(x.dims, key=lambda dim: (dim != time, dim != batch_dim)))
         lengths, first = ctx.build.scope.lengths(time), list(self.first_state(plan, ctx).values())
         if unit.is_plain_lstm and not x.sparse and not ctx.build.depth:
-            outputs, last = self._as_gap(raw, lengths, first, unit.weights(ctx))
+            outputs, last = self._as_onnx_lstm(raw, lengths, first, unit.weights(ctx))
         else:
             outputs, last = self._as_loop(raw, lengths, first, unit, ctx)
         ctx.state.update(zip(unit.state_names, last, strict=True))
         return outputs
 
-    def _as_gap(self, x: Raw, lengths: Raw, first: list[Raw], weights: Weights) -> tuple[Raw, list[Raw]]:
+    def _as_onnx_lstm(self, x: Raw, lengths: Raw, first: list[Raw], weights: Weights) -> tuple[Raw, list[Raw]]:
         def in_onnx_order(values: Raw) -> Raw:
             candidate, input_gate, forget_gate, output_gate = tf.split(values, 4, -1)
             return tf.transpose(tf.concat([input_gate, output_gate, forget_gate, candidate], -1))[None]
@@ -80,7 +80,7 @@ class _Portable(Layer):
         shapes = ([None, 1, None, width], [1, None, width], [1, None, width])
         outputs, hidden, cell = results = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
         direction = "reverse" if self.layer.direction == -1 else "forward"
-        self.gaps.append(Gap(list(map(tf.identity, arguments)), results, width, direction))
+        self.lstms.append(LstmPlaceholder(list(map(tf.identity, arguments)), results, width, direction))
         return tf.squeeze(outputs, 1), [tf.squeeze(cell, 0), tf.squeeze(hidden, 0)]
 
     def _as_loop(self, x: Raw, lengths: Raw, first: list[Raw], unit: Unit, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
@@ -102,8 +102,8 @@ class _Portable(Layer):
         return tf.gather(outputs.stack(), steps - 1 - tf.range(steps)) if is_reversed else outputs.stack(), last
 
 
-def lstm_nodes(onnx: Any, gaps: Sequence[Gap]) -> Iterator[Any]:
-    for gap in gaps:
-        arguments, results = ([raw.name for raw in raws] for raws in (gap.arguments, gap.results))
-        options: Mapping[str, Any] = {"hidden_size": gap.width, "direction": gap.direction}
-        yield onnx.helper.make_node("LSTM", arguments, results, f"{gap.results[0].op.name}/LSTM", **options)
+def lstm_nodes(onnx: Any, lstms: Sequence[LstmPlaceholder]) -> Iterator[Any]:
+    for lstm in lstms:
+        arguments, results = ([raw.name for raw in raws] for raws in (lstm.arguments, lstm.results))
+        options: Mapping[str, Any] = {"hidden_size": lstm.width, "direction": lstm.direction}
+        yield onnx.helper.make_node("LSTM", arguments, results, f"{lstm.results[0].op.name}/LSTM", **options)

@@ -17,14 +17,14 @@ _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
 @dataclass(frozen=True)
-class Ends:
+class GraphSignature:
     """The placeholders and results of a graph, by their names in an export."""
 
     inputs: dict[str, Raw]
     outputs: dict[str, Raw]
 
 
-def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ctc: bool = True) -> Ends:
+def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ctc: bool = True) -> GraphSignature:
     """Into the default graph. Inputs are batch-major, whatever `extern_data` says."""
     plan, placeholder = head.plan, tf.compat.v1.placeholder
     inputs, data = {}, TensorDict()
@@ -40,15 +40,15 @@ def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ct
         emitted = emit_network(plan, data, variables, training=False, seed=seed, step=tf.constant(0, tf.int64))
     with tf.name_scope("result"):
         outputs = head.emit(emitted, decode_ctc=decode_ctc)
-    return Ends(inputs, {name: tf.identity(raw) for name, raw in outputs.items()})
+    return GraphSignature(inputs, {name: tf.identity(raw) for name, raw in outputs.items()})
 
 
-def needed_part(graph: Any, ends: list[Raw], model: Model, file_format: str) -> Any:
+def extract_graph_def(graph: Any, ends: list[Raw], model: Model, file_format: str) -> Any:
     """The GraphDef that computes `ends`. It has no links to this process: neither Python ops nor our gradients."""
     definition = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), [raw.op.name for raw in ends])
     for name, node in all_nodes(definition):
         if node.op in _PYTHON_OPS:
-            raise cannot_hold(model, name, file_format, "it calls Python", "Write it with TensorFlow's ops.")
+            raise unsupported_op_error(model, name, file_format, "it calls Python", "Write it with TensorFlow's ops.")
         if "_gradient_op_type" in node.attr:
             del node.attr["_gradient_op_type"]
     return definition
@@ -66,7 +66,7 @@ def all_nodes(definition: Any) -> Iterator[tuple[str, Any]]:
             pending += [(f"{name}/{inner.name}", inner) for inner in body]
 
 
-def cannot_hold(model: Model, op_name: str, file_format: str, reason: str, remedy: str) -> NetworkError:
+def unsupported_op_error(model: Model, op_name: str, file_format: str, reason: str, remedy: str) -> NetworkError:
     """An error that names the layer whose op it is."""
     path = model.layer_of(op_name)
     layer = path.removesuffix(":loop").removesuffix(":all")

@@ -12,7 +12,7 @@ from tfengine.export.comparison import Comparison
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain
 from tfengine.extras import import_extra
-from tfengine.inference.predictor import Engine
+from tfengine.inference.predictor import InferenceModel
 from tfengine.network.plan.planning import plan_network
 from tfengine.runtime.weights.start_values import shapes_of
 
@@ -21,20 +21,24 @@ def library() -> Any:
     return import_extra("safetensors.numpy", "safetensors", "the format safetensors")
 
 
-def write(engine: Engine, path: Path) -> None:
+def write(trained: InferenceModel, path: Path) -> None:
     """With the layers that only a loss reads, as far as the checkpoint has them."""
-    arrays, plan = engine.model.parameters(), engine.head.plan
-    if engine.start.prefix:
-        whole = shapes_of(plan_network(plan.settings, plan.extern_data, engine.job.registry))
+    arrays, plan = trained.model.parameters(), trained.head.plan
+    if trained.start.prefix:
+        whole = shapes_of(plan_network(plan.settings, plan.extern_data, trained.job.registry))
         others = {name: shape for name, shape in whole.items() if name not in arrays}
-        arrays |= read_checkpoint(engine.start.prefix, others, optional=others)[0]
+        arrays |= read_checkpoint(trained.start.prefix, others, optional=others)[0]
     arrays = {name: np.array(values, order="C") for name, values in arrays.items()}
-    path.write_bytes(library().save(arrays, {"tfengine": json.dumps(describe(engine))}))
+    path.write_bytes(library().save(arrays, {"tfengine": json.dumps(describe(trained))}))
 
 
-def check(engine: Engine, path: Path, comparison: Comparison) -> None:
+def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
     """The file's values alone go into a fresh graph."""
     arrays = library().load_file(str(path))
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        ends = emit_plain(engine.head, {name: tf.constant(value) for name, value in arrays.items()}, engine.model.seed)
-        comparison.check(lambda batch: session.run(ends.outputs, {x: batch[name] for name, x in ends.inputs.items()}))
+        signature = emit_plain(
+            trained.head, {name: tf.constant(value) for name, value in arrays.items()}, trained.model.seed
+        )
+        comparison.check(
+            lambda batch: session.run(signature.outputs, {x: batch[name] for name, x in signature.inputs.items()})
+        )

@@ -13,20 +13,20 @@ from tfengine.backend import tf
 from tfengine.export import audio_ops, text_ops
 from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.export.description import describe
-from tfengine.export.plain_graph import cannot_hold, emit_plain, needed_part
+from tfengine.export.plain_graph import emit_plain, extract_graph_def, unsupported_op_error
 from tfengine.inference.decoding import end_labels_of
-from tfengine.inference.predictor import Engine, Outputs
+from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
 Named = dict[str, Raw]
 
 
-def write(engine: Engine, path: Path) -> None:
-    module, parameters = tf.Module(), engine.model.parameters()
+def write(trained: InferenceModel, path: Path) -> None:
+    module, parameters = tf.Module(), trained.model.parameters()
     module.weights = {name: tf.Variable(value, trainable=False) for name, value in parameters.items()}
-    run, specs = _network(engine, dict(module.weights))
-    signatures = {"serving_default": _signature(run, specs), **_raw_signatures(engine, run, module)}
-    description = describe(engine)
+    run, specs = _network(trained, dict(module.weights))
+    signatures = {"serving_default": _signature(run, specs), **_raw_signatures(trained, run, module)}
+    description = describe(trained)
     if labels := description["vocabularies"]:
         signatures["vocabularies"] = _signature(lambda _: {key: tf.constant(labels[key]) for key in labels}, {})
     tf.saved_model.save(module, str(path), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
@@ -34,34 +34,36 @@ def write(engine: Engine, path: Path) -> None:
     (path / "assets.extra" / "model.json").write_text(json.dumps(description, indent=1) + "\n", "ascii")
 
 
-def _network(engine: Engine, variables: Named) -> tuple[Callable[[Named], Named], Named]:
+def _network(trained: InferenceModel, variables: Named) -> tuple[Callable[[Named], Named], Named]:
     """It is built in a graph of its own, as in training, since a config's code may not suit a `tf.function`."""
-    head = engine.head
+    head = trained.head
     with tf.Graph().as_default() as graph:
         slots = {name: tf.compat.v1.placeholder(tf.float32, variable.shape) for name, variable in variables.items()}
-        ends = emit_plain(head, slots, engine.model.seed)
-    everything = [*ends.outputs.values(), *ends.inputs.values(), *slots.values()]
-    definition = needed_part(graph, everything, engine.model, "a SavedModel")
-    vocabulary = engine.inputs.vocabularies.get(head.target)
+        signature = emit_plain(head, slots, trained.model.seed)
+    everything = [*signature.outputs.values(), *signature.inputs.values(), *slots.values()]
+    definition = extract_graph_def(graph, everything, trained.model, "a SavedModel")
+    vocabulary = trained.inputs.vocabularies.get(head.target)
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]
     def run(inputs: Named) -> Named:
-        feeds = {raw.name: inputs[name] for name, raw in ends.inputs.items()}
+        feeds = {raw.name: inputs[name] for name, raw in signature.inputs.items()}
         feeds |= {raw.name: variables[name].read_value() for name, raw in slots.items()}
-        found = tf.graph_util.import_graph_def(definition, feeds, [raw.name for raw in ends.outputs.values()], name="")
+        found = tf.graph_util.import_graph_def(
+            definition, feeds, [raw.name for raw in signature.outputs.values()], name=""
+        )
         outputs = {
-            name: tf.ensure_shape(x, raw.shape) for (name, raw), x in zip(ends.outputs.items(), found, strict=True)
+            name: tf.ensure_shape(x, raw.shape) for (name, raw), x in zip(signature.outputs.items(), found, strict=True)
         }
         if vocabulary and head.kind == "classifier":
             outputs["text"] = tf.gather(
-                [engine.spell(label) for label in range(len(vocabulary.labels))], outputs["labels"]
+                [trained.spell(label) for label in range(len(vocabulary.labels))], outputs["labels"]
             )
         elif vocabulary and "labels" in outputs:
             ending = end_labels_of(head.plan) if head.kind == "search" else ()
             outputs["text"] = text_ops.spell(outputs["labels"], outputs["labels_seq_lens"], vocabulary, ending)
         return outputs
 
-    specs = {name: tf.TensorSpec(raw.shape, raw.dtype) for name, raw in ends.inputs.items()}
+    specs = {name: tf.TensorSpec(raw.shape, raw.dtype) for name, raw in signature.inputs.items()}
     return run.get_concrete_function(specs), specs
 
 
@@ -71,14 +73,14 @@ def _signature(function: Callable[[Named], Named], specs: Named) -> Any:
     return flat.get_concrete_function(*named)
 
 
-def _raw_signatures(engine: Engine, run: Callable[[Named], Named], module: Any) -> dict[str, Any]:
+def _raw_signatures(trained: InferenceModel, run: Callable[[Named], Named], module: Any) -> dict[str, Any]:
     """For a network with one input that plain ops can prepare."""
-    key, *others = engine.head.plan.data_keys
-    if others or not (raw := engine.inputs.raw.get(key)) or key in engine.inputs.context:
+    key, *others = trained.head.plan.data_keys
+    if others or not (raw := trained.inputs.raw.get(key)) or key in trained.inputs.context:
         return {}
 
     def from_prepared(values: Raw, lengths: Raw) -> Named:
-        tensor = engine.head.plan.extern_data[key]
+        tensor = trained.head.plan.extern_data[key]
         values = tf.ensure_shape(tf.cast(values, tensor.dtype), [None, *tensor.shape])
         return run({key: values, f"{key}_seq_lens": tf.ensure_shape(lengths, [None])})
 
@@ -94,8 +96,8 @@ def _raw_signatures(engine: Engine, run: Callable[[Named], Named], module: Any) 
     return {}
 
 
-def check(engine: Engine, path: Path, comparison: Comparison) -> None:
-    loaded, key = tf.saved_model.load(str(path)), engine.head.plan.data_keys[0]
+def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
+    loaded, key = tf.saved_model.load(str(path)), trained.head.plan.data_keys[0]
 
     def run(batch: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         try:
@@ -103,15 +105,15 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
         except tf.errors.OpError as error:
             place = re.findall(r"{{node (\S+)}}", error.message)[:1]
             reason = f"it fails outside the engine ({type(error).__name__})"
-            raise cannot_hold(engine.model, "".join(place), "a SavedModel", reason, "See --debug.") from error
+            raise unsupported_op_error(trained.model, "".join(place), "a SavedModel", reason, "See --debug.") from error
         return {name: values.numpy() for name, values in outputs.items()}
 
     comparison.check(run)
-    random, raw = np.random.default_rng(0), engine.inputs.raw.get(key)
+    random, raw = np.random.default_rng(0), trained.inputs.raw.get(key)
     if "from_audio" in loaded.signatures and raw and raw.features and (rate := raw.features.options.sample_rate):
         noises = [random.uniform(-0.5, 0.5, length * rate // 50).astype(np.float32) for length in LENGTHS]
         for chosen in in_two_batches(noises):
-            seqs = [engine.inputs.prepare((noise, rate), [key]) for noise in chosen]
+            seqs = [trained.inputs.prepare((noise, rate), [key]) for noise in chosen]
             lengths = np.array(list(map(len, chosen)), np.int32)
             audio = np.stack([np.pad(noise, (0, lengths.max() - len(noise))) for noise in chosen])
             comparison.check_outputs(
@@ -122,5 +124,5 @@ def check(engine: Engine, path: Path, comparison: Comparison) -> None:
         ids = [index for index in ids if index != vocabulary.unknown_label_id] or ids
         texts = [vocabulary.join([vocabulary.labels[i] for i in random.choice(ids, length // 4)]) for length in LENGTHS]
         for chosen in in_two_batches(texts):
-            seqs = [engine.inputs.prepare(text, [key]) for text in chosen]
+            seqs = [trained.inputs.prepare(text, [key]) for text in chosen]
             comparison.check_outputs(functools.partial(run, {"text": chosen}, "from_text"), seqs)

@@ -27,10 +27,10 @@ def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collect
     text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
     if isinstance(vocabulary, SentencePieces):
         return tf.strings.regex_replace(text, "^ ", "")
-    return tf.strings.regex_replace(text, " $", "") if _gap(vocabulary) else text
+    return tf.strings.regex_replace(text, " $", "") if _separator(vocabulary) else text
 
 
-def _gap(vocabulary: Vocabulary) -> str:
+def _separator(vocabulary: Vocabulary) -> str:
     label = min(vocabulary.labels, key=lambda label: not label.isalnum())
     return " " if vocabulary.join([label, label]) == f"{label} {label}" else ""
 

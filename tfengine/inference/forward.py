@@ -18,7 +18,7 @@ from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Batch, Model
 from tfengine.runtime.network_setup import make_plan
-from tfengine.runtime.outputs.entry_file import Entry
+from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.outputs.hdf_dumps import as_frames, fetches_of, one_sequence
 from tfengine.runtime.passes import Pass
 from tfengine.tensor import Tensor, TensorDict
@@ -60,10 +60,10 @@ def forward(job: Job) -> dict[str, Any]:
         if undecided := [name for name in names if plan.output_paths[name] in emitted.beams]:
             raise ConfigError(f'the output "{undecided[0]}" has several hypotheses. Take it from a "decide" layer.')
         fetches = {"outputs": [fetches_of(x) for x in outputs.values()], **model.side_effects(emitted)}
-        run = Pass("forward", provider, emitted, model)
+        data_pass = Pass("forward", provider, emitted, model)
 
         def compute(batch: Batch) -> Entry:
-            run.record(batch, values := model.run(fetches, batch, run.step_of_batch()))
+            data_pass.record(batch, values := model.run(fetches, batch, data_pass.step_of_batch()))
             arrays = [np.asarray(array) for raw, lengths in values["outputs"] for array in (raw, *lengths)]
             return Entry(
                 {"tags": batch["seq_tag"]}, [x.astype(bytes) if path and x.dtype.hasobject else x for x in arrays]
@@ -78,14 +78,14 @@ def forward(job: Job) -> dict[str, Any]:
             open_journal(job, model, start, path, "output_file") as journal,
             context.rank_0_excused(),
             destination as sink,
-            closing(results_in_order(job, run, provider, journal, compute)) as entries,
+            closing(results_in_order(job, data_pass, provider, journal, compute)) as entries,
         ):
             for entry in entries:
                 if sink:
                     for tag, sequence in _sequences(entry, outputs):
                         sink(tag, sequence)
-    log.info(f"forward: {run.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
-    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": path, **run.result.figures()}
+    log.info(f"forward: {data_pass.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
+    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": path, **data_pass.result.figures()}
 
 
 def _sequences(entry: Entry, outputs: Mapping[str, Tensor]) -> Iterator[tuple[str, TensorDict]]:

@@ -13,7 +13,7 @@ from tfengine.files import write_atomically
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     """The hypotheses of one sequence, the best first. A single one that a layer has decided on has no score."""
 
     corpus_index: int
@@ -32,7 +32,7 @@ class Found:
         return json.dumps(fields | ({} if self.input is None else {"input": self.input}), ensure_ascii=False)
 
 
-def write_hypotheses(path: str, file_format: str, results: Sequence[Found]) -> None:
+def write_hypotheses(path: str, file_format: str, results: Sequence[SearchResult]) -> None:
     ordered = sorted(results, key=lambda found: found.corpus_index)
     if file_format == "py":
         lines = ["{", *(f"{found.tag!r}: {found.as_python()!r}," for found in ordered), "}"]

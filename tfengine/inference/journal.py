@@ -7,16 +7,16 @@ from pathlib import Path
 
 from tfengine.config.fingerprint import changed_paths, describe_changes
 from tfengine.locks import hold_lock, verify_locks
-from tfengine.runtime.outputs.entry_file import Entry, EntryFile
+from tfengine.runtime.outputs.append_only_file import AppendOnlyFile, Entry
 
 log = logging.getLogger(__name__)
 JOURNAL_FORMAT = 2
 
 
-class Journal:
+class BatchJournal:
     """Each entry has a "key", which stands for the batch's number and content."""
 
-    def __init__(self, file: EntryFile, setup: Mapping[str, str]) -> None:
+    def __init__(self, file: AppendOnlyFile, setup: Mapping[str, str]) -> None:
         self._file, setup = file, {**setup, "journal format": str(JOURNAL_FORMAT)}
         self.offsets: dict[str, int] = {}
         """By key, the batches that an earlier run of the same job has finished."""
@@ -42,11 +42,11 @@ class Journal:
 
 
 @contextlib.contextmanager
-def journal_of(output: str, key: str, setup: Mapping[str, str]) -> Iterator[Journal]:
+def open_journal_file(output: str, key: str, setup: Mapping[str, str]) -> Iterator[BatchJournal]:
     """It is removed once the block has succeeded, and stays after any error. `key` is the one that names `output`."""
     path = Path(output).with_name(f".{Path(output).name}.journal")
     with hold_lock(output, key), path.open("a+b", buffering=0) as file:
-        journal = Journal(EntryFile(path, file), setup)
+        journal = BatchJournal(AppendOnlyFile(path, file), setup)
         try:
             yield journal
         except BaseException:

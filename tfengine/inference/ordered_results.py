@@ -13,10 +13,10 @@ from tfengine.config.digests import is_users_class
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
 from tfengine.data.base.epoch_order import repeated_tag
-from tfengine.inference.journal import Journal, journal_of
+from tfengine.inference.journal import BatchJournal, open_journal_file
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Batch, Model
-from tfengine.runtime.outputs.entry_file import Entry
+from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.passes import Pass
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def open_journal(
     job: Job, model: Model, start: Start, output: str | None, key: str
-) -> contextlib.AbstractContextManager[Journal | None]:
+) -> contextlib.AbstractContextManager[BatchJournal | None]:
     """Rank 0's, if there is an output file."""
     if not output or job.context.rank:
         return contextlib.nullcontext()
@@ -36,7 +36,9 @@ def open_journal(
     values |= {"checkpoint": start.prefix and f"{start.prefix}.index", "epoch": start.network_epoch}
     values["preload_from_files"] = settings.checkpoints.preload_from_files
     values["classes"] = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
-    return journal_of(output, key, fingerprint(values, namespace) | {"graph": f"its ops ~{_graph_checksum(model)}"})
+    return open_journal_file(
+        output, key, fingerprint(values, namespace) | {"graph": f"its ops ~{_graph_checksum(model)}"}
+    )
 
 
 def _graph_checksum(model: Model) -> str:
@@ -50,9 +52,9 @@ def _graph_checksum(model: Model) -> str:
 
 def results_in_order(
     job: Job,
-    run: Pass,
+    data_pass: Pass,
     provider: FeedDictDataProvider,
-    journal: Journal | None,
+    journal: BatchJournal | None,
     compute: Callable[[Batch], Entry],
 ) -> Generator[Entry, None, None]:
     """The entry of each batch, on rank 0. Do not enter `run` before.
@@ -60,25 +62,27 @@ def results_in_order(
     All batches are read. One is computed unless the journal has the result for just that content.
     """
     context = job.context
-    if run.emitted.kept or run.emitted.dumps:  # a state between batches, and an "hdf_dump" file, need every batch run
+    if (
+        data_pass.emitted.kept or data_pass.emitted.dumps
+    ):  # a state between batches, and an "hdf_dump" file, need every batch run
         journal = None
     finished = context.gather(set(journal.offsets if journal else ()))[0]
     if finished:
-        log.info(f"{run.title} goes on after batch {len(finished)}")
+        log.info(f"{data_pass.title} goes on after batch {len(finished)}")
 
     def next_entry() -> Entry | None:
-        if not run.has_more():
+        if not data_pass.has_more():
             return None
-        batch = run.take()
+        batch = data_pass.take()
         place = {"number": provider.batches_behind, "key": f"{provider.batches_behind} {_checksum(batch)}"}
         if place["key"] in finished:
-            run.skip_batch()
+            data_pass.skip_batch()
             return Entry(place, [])
         entry = compute(batch)
         entry.facts.update(place)
         return entry
 
-    with context.working(), run:
+    with context.working(), data_pass:
         while entries := sorted(filter(None, context.gather(next_entry())), key=lambda entry: entry.facts["number"]):
             with context.rank_0_excused():  # a callback may take its time. Reading and computing may not
                 for entry in entries:

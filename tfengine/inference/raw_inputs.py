@@ -50,7 +50,7 @@ def readable_datasets(job: Job) -> Iterator[Dataset]:
             log.debug(f'dataset "{name}" cannot be read: {error}')
 
 
-class Inputs:
+class InputConverter:
     """What the datasets tell about each key. For recordings and text, none of their sequences has to be at hand."""
 
     def __init__(self, job: Job) -> None:
@@ -128,9 +128,11 @@ class Inputs:
         item = os.fspath(item) if isinstance(item, os.PathLike) else item
         is_array_file = isinstance(item, str) and item.lower().endswith(".npy")
         if raw and raw.features and isinstance(item, str | tuple) and not is_array_file:
-            return raw.prepare(Recording(os.path.expanduser(item)) if isinstance(item, str) else _in_memory(item))
+            return raw.prepare(
+                Recording(os.path.expanduser(item)) if isinstance(item, str) else _recording_from_samples(item)
+            )
         if not isinstance(item, str) or is_array_file:
-            return _numbers(tensor, item)
+            return _parse_numbers(tensor, item)
         if item.lower().endswith(ENDINGS) and os.path.isfile(item):
             wanted = "text" if key in self.vocabularies else f"numbers or a .npy file, as {self._why_not_raw}"
             raise DataError(f'is a recording, but the key "{key}" takes {wanted}.')
@@ -139,14 +141,14 @@ class Inputs:
         if raw:
             return _prepare_text(raw.prepare, item, raw.vocabulary)
         if vocabulary := self.vocabularies.get(key):
-            return _numbers(
+            return _parse_numbers(
                 tensor, _prepare_text(lambda text: np.array(vocabulary.get_seq(text), np.int32), item, None)
             )
         try:
             np.array(item.split(), float)
         except ValueError:
             raise DataError(f'the key "{key}" takes numbers or a .npy file, as {self._why_not_raw}.') from None
-        return _numbers(tensor, item)
+        return _parse_numbers(tensor, item)
 
 
 def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabulary | None) -> Array:
@@ -170,7 +172,7 @@ def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabu
     return ids
 
 
-def _numbers(tensor: Tensor, cell: Any) -> Array:
+def _parse_numbers(tensor: Tensor, cell: Any) -> Array:
     """Checked as a manifest checks a cell."""
     facts = {"shape": tensor.shape, "dim": tensor.dim, "sparse": tensor.sparse and bool(tensor.dim)}
     options = ColumnOptions(column=tensor.name, dtype=tensor.dtype, **facts)  # type: ignore[arg-type]
@@ -182,7 +184,7 @@ def _numbers(tensor: Tensor, cell: Any) -> Array:
         raise DataError(str(error).replace(', or the column\'s "shape"', "")) from None
 
 
-def _in_memory(pair: tuple[Any, ...]) -> Recording:
+def _recording_from_samples(pair: tuple[Any, ...]) -> Recording:
     """Samples take the way of a file, so that they get the same checks and the same features."""
     samples = np.asarray(pair[0]) if len(pair) == 2 and isinstance(pair[1], int | np.integer) and pair[1] > 0 else None
     if samples is None or samples.ndim not in (1, 2) or samples.dtype not in ("float32", "float64", "int16", "int32"):
@@ -192,7 +194,7 @@ def _in_memory(pair: tuple[Any, ...]) -> Recording:
     return Recording("the array", content.getvalue())
 
 
-def padded(seqs: Sequence[Seq], extern_data: TensorDict) -> dict[str, Any]:
+def pad_batch(seqs: Sequence[Seq], extern_data: TensorDict) -> dict[str, Any]:
     """A batch as the provider gives it: batch-major, with zeros as padding."""
     batch: dict[str, Any] = {}
     for key in seqs[0]:

@@ -15,7 +15,7 @@ from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
 from tfengine.inference.decoding import emit_hypotheses, end_labels_of, target_key
-from tfengine.inference.hypotheses import Found, count_errors, write_hypotheses
+from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.network.protocol.beams import DEAD
 from tfengine.runtime.changed_layers import warn_of_changed_layers
@@ -23,7 +23,7 @@ from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Batch, Model
 from tfengine.runtime.network_setup import make_plan
-from tfengine.runtime.outputs.entry_file import Entry
+from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.passes import Pass
 
 log = logging.getLogger(__name__)
@@ -55,10 +55,10 @@ def search(job: Job) -> dict[str, Any]:
         emitted = model.emit(training=False)
         with model.graph.as_default():
             fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
-        run = Pass("search", provider, emitted, model)
+        data_pass = Pass("search", provider, emitted, model)
 
         def compute(batch: Batch) -> Entry:
-            run.record(batch, values := model.run(fetches, batch, run.step_of_batch()))
+            data_pass.record(batch, values := model.run(fetches, batch, data_pass.step_of_batch()))
             found, errors = [], Counter[str]()
             for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
                 index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
@@ -70,23 +70,23 @@ def search(job: Job) -> dict[str, Any]:
                         errors.update(count_errors(labels[0], reference, speller))
             return Entry({"found": found, "errors": errors}, [])
 
-        file, results, errors = options.search_output_file, list[Found](), Counter[str]()
+        file, results, errors = options.search_output_file, list[SearchResult](), Counter[str]()
         tags = DistinctTags(dataset.name, file) if file and options.search_format != "txt" else None
         with open_journal(job, model, start, file, "search_output_file") as journal:
-            for entry in results_in_order(job, run, provider, journal, compute):
+            for entry in results_in_order(job, data_pass, provider, journal, compute):
                 errors.update(entry.facts["errors"])
                 for found in entry.facts["found"] if context.rank == 0 else ():
-                    results.append(Found(found[0], found[1], found[2], found[3], input_text(dataset, found[0])))
+                    results.append(SearchResult(found[0], found[1], found[2], found[3], input_text(dataset, found[0])))
                     if tags:
                         tags.add(results[-1].tag)
                     log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
             rates = _error_rates(errors)
             in_words = ", ".join(f"{name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
-            log.info(f"search: {in_words}{' | ' * bool(rates)}{run.result.summary(dataset.name)}")
+            log.info(f"search: {in_words}{' | ' * bool(rates)}{data_pass.result.summary(dataset.name)}")
             if file:
                 context.from_rank_0(lambda: write_hypotheses(file, options.search_format, results))
                 log.info(f"wrote {file}")
-    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": file, **rates, **run.result.figures()}
+    return {"checkpoint": start.prefix, "epoch": start.epoch, "file": file, **rates, **data_pass.result.figures()}
 
 
 def _check_output_file(options: OutputSettings) -> None:

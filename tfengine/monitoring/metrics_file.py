@@ -13,7 +13,7 @@ METRICS_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class MetricRecord:
     span: Literal["steps", "epoch"]
     """Whether the figures are of the steps since the record before, or of a whole pass over the dataset."""
     dataset: str
@@ -28,7 +28,7 @@ class Record:
         return json.dumps({"format": METRICS_FORMAT, **place, **figures}).encode() + b"\n"
 
 
-def parse_line(line: bytes | str, place: str) -> Record:
+def parse_line(line: bytes | str, place: str) -> MetricRecord:
     try:
         entries = json.loads(line)
         if (version := entries.pop("format")) <= METRICS_FORMAT:
@@ -36,13 +36,13 @@ def parse_line(line: bytes | str, place: str) -> Record:
             figures = {name: math.nan if value is None else float(value) for name, value in entries.items()}
             if span not in ("steps", "epoch"):
                 raise ValueError(span)
-            return Record(span, str(dataset), int(epoch), int(step), float(time), figures)
+            return MetricRecord(span, str(dataset), int(epoch), int(step), float(time), figures)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise UserError(f"{place}: is no record of figures. Repair or remove the line.") from None
     raise UserError(f"{place}: has format {version}, from a newer tfengine. Upgrade tfengine.")
 
 
-def read_metrics(path: str | Path) -> list[Record]:
+def read_metrics(path: str | Path) -> list[MetricRecord]:
     """A last line that is cut off is left out: the training may be writing it just now."""
     raw = Path(path).read_bytes()
     text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")

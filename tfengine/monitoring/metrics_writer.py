@@ -11,33 +11,33 @@ from pathlib import Path
 
 from tfengine.errors import UserError
 from tfengine.files import atomic_path, cannot_write
-from tfengine.monitoring.metrics_file import Record, parse_line
-from tfengine.monitoring.tensorboard_events import event_of, opening, split_events
+from tfengine.monitoring.metrics_file import MetricRecord, parse_line
+from tfengine.monitoring.tensorboard_events import event_of, file_header, split_events
 
 log = logging.getLogger(__name__)
 
 
-class Recorder:
+class MetricsWriter:
     """The JSON lines are the original. The event file has one event for each, and is completed from them."""
 
     def __init__(self, metrics: Path, event_folder: Path | None) -> None:
         self._metrics, self._folder = metrics, event_folder
         self._events: Path | None = None
-        self._last: list[Record] = []
+        self._last: list[MetricRecord] = []
         self._has_failed = False
         # Runs that share a folder must leave each other's files alone.
         name = metrics.name if event_folder and event_folder.parent == metrics.parent else os.path.abspath(metrics)
         self._mark = f"tfengine-{zlib.crc32(os.fsencode(name)):08x}"
 
-    def go_back(self, holds: Callable[[Record], bool], *, keep_old: bool) -> None:
-        """Drop the records at the end for which `holds` is false."""
+    def rewind(self, should_keep: Callable[[MetricRecord], bool], *, keep_old: bool) -> None:
+        """Drop the records at the end for which `should_keep` is false."""
         with self._writing():
             content = self._metrics.read_bytes() if self._metrics.exists() else b""
             lines = [line + b"\n" for line in content.split(b"\n")[:-1] if line.strip()]
-            while lines and not ((record := _parsed(lines[-1])) and holds(record)):
+            while lines and not ((record := _try_parse(lines[-1])) and should_keep(record)):
                 lines.pop()
             for line in reversed(lines):
-                if not (record := _parsed(line)) or (self._last and record.step != self._last[0].step):
+                if not (record := _try_parse(line)) or (self._last and record.step != self._last[0].step):
                     break
                 self._last.append(record)
             if (kept := b"".join(lines)) != content:
@@ -47,9 +47,9 @@ class Recorder:
             if lines or self._event_files():
                 self._begin_event_file(lines)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: MetricRecord) -> None:
         """Unless it was written between the checkpoint and the end of the run before."""
-        if self._has_failed or _place(record) in map(_place, self._last):
+        if self._has_failed or _identity(record) in map(_identity, self._last):
             return
         with self._writing():
             if self._events is None:
@@ -73,15 +73,15 @@ class Recorder:
             return
         earlier = self._event_files()
         events = split_events(earlier[-1].read_bytes())[: len(lines)] if earlier else []
-        if events and not ((last := _parsed(lines[len(events) - 1])) and event_of(last) == events[-1]):
+        if events and not ((last := _try_parse(lines[len(events) - 1])) and event_of(last) == events[-1]):
             events = []
-        events += map(event_of, filter(None, map(_parsed, lines[len(events) :])))
+        events += map(event_of, filter(None, map(_try_parse, lines[len(events) :])))
         numbers = [int(number) + 1 for path in earlier for number in re.findall(r"tfevents\.(\d+)", path.name)]
         path = self._folder / f"events.out.tfevents.{max([int(time.time()), *numbers])}.{self._mark}"
         self._folder.mkdir(parents=True, exist_ok=True)
         for stale in earlier:
             stale.unlink()
-        path.write_bytes(opening(time.time()) + b"".join(events))
+        path.write_bytes(file_header(time.time()) + b"".join(events))
         self._events = path
 
     @contextlib.contextmanager
@@ -94,14 +94,14 @@ class Recorder:
             log.warning(f"{cannot_write(error.filename or self._metrics, error)} This run records no more figures.")
 
 
-def _parsed(line: bytes) -> Record | None:
+def _try_parse(line: bytes) -> MetricRecord | None:
     try:
         return parse_line(line, "")
     except UserError:
         return None
 
 
-def _place(record: Record) -> tuple[str, str, int, int]:
+def _identity(record: MetricRecord) -> tuple[str, str, int, int]:
     return record.span, record.dataset, record.epoch, record.step
 
 

@@ -6,22 +6,24 @@ TensorFlow's own writer needs the package tensorboard and a session call for eac
 import functools
 import struct
 
-from tfengine.monitoring.metrics_file import Record
+from tfengine.monitoring.metrics_file import MetricRecord
 
 _FLOAT32_MAX = 3.4e38
 
 
-def opening(time: float) -> bytes:
+def file_header(time: float) -> bytes:
     """The version, and a restart at step 0: a TensorBoard that has read an earlier file then forgets that."""
-    return _framed(_event(time, 0, _field(3, b"brain.Event:2"))) + _framed(_event(time, 0, _field(7, b"\x08\x01")))
+    return _frame_record(_event(time, 0, _field(3, b"brain.Event:2"))) + _frame_record(
+        _event(time, 0, _field(7, b"\x08\x01"))
+    )
 
 
-def event_of(record: Record) -> bytes:
+def event_of(record: MetricRecord) -> bytes:
     values = b"".join(
         _field(1, _field(1, f"{record.span}/{name}".encode()) + b"\x15" + _float32(value))
         for name, value in record.figures.items()
     )
-    return _framed(_event(record.time, record.step, _field(5, values)))
+    return _frame_record(_event(record.time, record.step, _field(5, values)))
 
 
 def split_events(content: bytes) -> list[bytes]:
@@ -53,7 +55,7 @@ def _varint(number: int) -> bytes:
     return bytes([*digits, number])
 
 
-def _framed(event: bytes) -> bytes:
+def _frame_record(event: bytes) -> bytes:
     length = struct.pack("<Q", len(event))
     return length + _checksum(length) + event + _checksum(event)
 

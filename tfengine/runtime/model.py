@@ -140,7 +140,7 @@ class Model:
         try:
             return self._call(fetches, feed)
         except tf.errors.OpError as error:
-            raise self._explained(error, batch) from error
+            raise self._explain_failure(error, batch) from error
 
     def layer_of(self, op_name: str) -> str:
         """The path of the layer that an op belongs to, or to whose gradient. Empty if there is none."""
@@ -159,7 +159,7 @@ class Model:
         self.traces.append(metadata.step_stats)
         return results
 
-    def _explained(self, error: Any, batch: Batch) -> UserError:
+    def _explain_failure(self, error: Any, batch: Batch) -> UserError:
         # An op inside a loop has no `node_def`, but the message names it.
         op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
         layer = self.layer_of(op_name)
@@ -171,10 +171,10 @@ class Model:
         shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in self.inputs)
         place = f'layer "{layer}"' if layer else "the network"
         return NetworkError(
-            f"{place} failed: {problem}\n  batch: {shapes}, with {name_some(batch['seq_tag'])}", layer=layer
+            f"{place} failed: {problem}\n  batch: {shapes}, with {quote_tags(batch['seq_tag'])}", layer=layer
         )
 
 
-def name_some(tags: list[str], most: int = 5) -> str:
+def quote_tags(tags: list[str], most: int = 5) -> str:
     rest = f" and {len(tags) - most} more" if len(tags) > most else ""
     return ", ".join(f'"{tag}"' for tag in tags[:most]) + rest

@@ -16,7 +16,7 @@ from tfengine.network.emit.network import Emitted
 from tfengine.progress import Progress
 from tfengine.runtime.hardware import peak_memory
 from tfengine.runtime.loss_totals import Scores
-from tfengine.runtime.model import Batch, Model, name_some
+from tfengine.runtime.model import Batch, Model, quote_tags
 from tfengine.runtime.stalls import StallWatch
 
 log = logging.getLogger(__name__)
@@ -204,7 +204,7 @@ class Pass:
                 # A batch of joined frames has one row for many tags.
                 tags = [all_tags[row] for row in np.flatnonzero(marked)] if len(all_tags) == len(marked) else all_tags
                 if report.fatal:
-                    place = f'dataset "{self._provider.dataset.name}", sequence {name_some(tags)}'
+                    place = f'dataset "{self._provider.dataset.name}", sequence {quote_tags(tags)}'
                     raise NetworkError(f'layer "{report.layer}", {place}: {report.problem}.', layer=report.layer)
                 self.result.reported.setdefault(f'layer "{report.layer}": {report.problem}', []).extend(tags)
 
@@ -221,7 +221,7 @@ class Pass:
                 "Check its files and filters, max_seq_length, min_seq_length and partition_epoch."
             )
         for problem, tags in self.result.reported.items():
-            log.warning(f"{self.title}, {problem}: {len(tags)} sequence{'s' * (len(tags) > 1)}, {name_some(tags)}")
+            log.warning(f"{self.title}, {problem}: {len(tags)} sequence{'s' * (len(tags) > 1)}, {quote_tags(tags)}")
         if self._settings.tf_log_memory_usage:
             peak = peak_memory(on_gpu=False) / 2**20
             log.info(f"{self.title}: peak host memory {peak:,.0f} MiB")

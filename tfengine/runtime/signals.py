@@ -19,7 +19,7 @@ class StopRequest:
     """
 
     def __init__(self) -> None:
-        self.is_made = self._is_deferred = self._was_interrupted = False
+        self.is_requested = self._is_deferred = self._was_interrupted = False
 
     def __enter__(self) -> Self:
         self._undo = contextlib.ExitStack()
@@ -51,7 +51,7 @@ class StopRequest:
 
     def _handle(self, number: int, _: object) -> None:
         if self._is_deferred:
-            self.is_made = True
+            self.is_requested = True
         elif number == signal.SIGINT:
             raise KeyboardInterrupt
 
@@ -59,19 +59,19 @@ class StopRequest:
         with connection:
             while received := connection.recv(1):
                 if received[0] in Stopped.SIGNALS:
-                    self._hear(signal.Signals(received[0]))
+                    self._on_signal(signal.Signals(received[0]))
 
-    def _hear(self, number: signal.Signals) -> None:
+    def _on_signal(self, number: signal.Signals) -> None:
         is_interrupt = number == signal.SIGINT
         if is_interrupt and self._was_interrupted:
             say_last_words("interrupted", kind="")
             leave(130)
         self._was_interrupted |= is_interrupt
         if self._is_deferred:
-            self.is_made = True
+            self.is_requested = True
             again = " Ctrl-C again leaves at once." * is_interrupt
             say_last_words(f"{number.name}: stopping after this step.{again}", kind="")
-        elif not is_interrupt and not self.is_made:
+        elif not is_interrupt and not self.is_requested:
             say_last_words(f"stopped by {number.name}. The same command goes on from there.", kind="")
             leave(Stopped.STATUS)
 

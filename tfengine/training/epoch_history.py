@@ -1,4 +1,4 @@
-"""Logbook: the rates and scores of a run's epochs, kept in step with their file."""
+"""EpochHistory: the rates and scores of a run's epochs, kept in step with their file."""
 
 import functools
 import logging
@@ -11,20 +11,20 @@ from tfengine.checkpoints.selection.best import (
     LAST_OF_SETUP,
     best_first,
     epochs_without_gain,
-    judged_epochs,
-    judging_score,
+    selection_score_key,
+    selection_scores,
 )
 from tfengine.config.keys.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.runtime.passes import PassResult
-from tfengine.training.learning_rates import CONFIGURED_RATE, chosen_rate, configured_rate, rate_in_stage
+from tfengine.training.learning_rates import CONFIGURED_RATE, choose_rate, configured_rate, rate_in_stage
 
 log = logging.getLogger(__name__)
 _TIME = "epoch_train_time_secs"
 
 
-class Logbook:
+class EpochHistory:
     def __init__(self, settings: Settings, context: DistributedContext, writer: BackgroundWriter) -> None:
         self._settings, self._context, self._writer = settings, context, writer
         self._path = path = settings.checkpoints.rate_file
@@ -79,7 +79,7 @@ class Logbook:
         return [epoch for epoch, record in self.history.items() if epoch > start.epoch and record.scores]
 
     def best_epoch(self) -> int:
-        return best_first(judged_epochs(self.history, self._settings.checkpoints))[0]
+        return best_first(selection_scores(self.history, self._settings.checkpoints))[0]
 
     def reason_to_stop(self, last: int) -> str | None:
         """It follows from the scores alone, so all ranks agree on it, and so does a resumed run."""
@@ -87,17 +87,17 @@ class Logbook:
         history = {epoch: record for epoch, record in self.history.items() if epoch <= last and record.scores}
         if not (settings.early_stopping_patience and history) or history[max(history)].meta.get(LAST_OF_SETUP):
             return None
-        scores = judged_epochs(history, settings)
+        scores = selection_scores(history, settings)
         if (count := epochs_without_gain(scores, settings.early_stopping_min_delta)) < settings.early_stopping_patience:
             return None
         best = best_first(scores)[0]
         return (
-            f"stopped early after epoch {last}: {judging_score(history, settings)} has not improved for {count} "
+            f"stopped early after epoch {last}: {selection_score_key(history, settings)} has not improved for {count} "
             f"epoch{'s' * (count > 1)}. The best is epoch {best} with {scores[best]:.4f}; ++load_epoch best loads it."
         )
 
     def rate(self, epoch: int, stage: Stage) -> float:
-        if (rate := chosen_rate(epoch, self.history, stage)) != rate_in_stage(epoch, self.history, stage):
+        if (rate := choose_rate(epoch, self.history, stage)) != rate_in_stage(epoch, self.history, stage):
             log.warning(f"{self._path} sets the learning rate of epoch {epoch} to {rate:g}, over the config's.")
         return rate
 

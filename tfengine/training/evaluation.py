@@ -40,19 +40,19 @@ class Evaluator:
         part = slice(0 if context.rank else None) if self.changes_parameters else context.own_batches
         with context.rank_0_excused():
             provider = make_provider(dataset, epoch, model.plan, settings.data, {}, part)
-            with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as run:
-                for batch in run:
-                    run.record(batch, model.run(self._fetches, batch, run.step_of_batch()))
-                    if stop and stop.is_made:
-                        run.result.is_cut_short = True
+            with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as data_pass:
+                for batch in data_pass:
+                    data_pass.record(batch, model.run(self._fetches, batch, data_pass.step_of_batch()))
+                    if stop and stop.is_requested:
+                        data_pass.result.is_cut_short = True
                         break
-        if run.result.is_cut_short:
+        if data_pass.result.is_cut_short:
             raise Stopped(f"stopped after epoch {epoch}, which is saved")
         if self.changes_parameters:
             statistics = {name: model.variables.values[name] for name in self._emitted.assignments}
             model.variables.write(model.session, context.from_rank_0(lambda: model.session.run(statistics)))
-        log.info(f"{run.title}: {run.result.summary(name)}")
-        return run.result.scores
+        log.info(f"{data_pass.title}: {data_pass.result.summary(name)}")
+        return data_pass.result.scores
 
 
 def evaluate(job: Job) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from tfengine.checkpoints.learning_rate_file import EpochRecord, History
-from tfengine.checkpoints.selection.best import LAST_OF_SETUP, measure
+from tfengine.checkpoints.selection.best import LAST_OF_SETUP, newbob_score_key
 from tfengine.config.keys.settings import RateSettings
 from tfengine.config.stages import Stage
 from tfengine.errors import CheckpointError, ConfigError
@@ -14,7 +14,7 @@ CONFIGURED_RATE = "configured_learning_rate"
 """In an epoch's record, what `configured_rate` gave for it at the time."""
 
 
-def chosen_rate(epoch: int, history: History, stage: Stage) -> float:
+def choose_rate(epoch: int, history: History, stage: Stage) -> float:
     """An entry of the file that has no scores yet sets the rate, unless the user has also asked for another."""
     rate, checkpoints = rate_in_stage(epoch, history, stage), stage.settings.checkpoints
     _refuse_fall_to_default(epoch, history, stage, rate)
@@ -115,8 +115,8 @@ def _change_of_score(epoch: int, past: list[EpochRecord], settings: RateSettings
             return None
     changes = []
     for old, new in itertools.pairwise(past[-span - 1 :]):
-        key = measure(new.scores, settings)
-        if key is None or key != measure(old.scores, settings) or old.meta.get(LAST_OF_SETUP):
+        key = newbob_score_key(new.scores, settings)
+        if key is None or key != newbob_score_key(old.scores, settings) or old.meta.get(LAST_OF_SETUP):
             return None
         change = new.scores[key] - old.scores[key]
         if settings.learning_rate_control != "newbob_abs" and change:

@@ -10,7 +10,7 @@ from tfengine.tensor.tensor import Raw
 from tfengine.training.update.gradients import sum_of_values
 
 
-class Diagnosis:
+class NonfiniteLocator:
     def __init__(self, model: Model) -> None:
         self._model, plan = model, model.plan
         checking = replace(plan, settings=replace(plan.settings, debug_add_check_numerics_on_output=True))
@@ -27,7 +27,7 @@ class Diagnosis:
         gradients = tf.gradients(self._emitted.objective, list(values.values()))
         return {name: _is_finite(found) for name, found in zip(values, gradients, strict=True) if found is not None}
 
-    def first_fault(self, batch: Batch, step: int) -> tuple[str, str] | None:
+    def locate(self, batch: Batch, step: int) -> tuple[str, str] | None:
         """The layer, and which of its values."""
         plan = self._model.plan
         try:

@@ -19,7 +19,7 @@ class Votes(NamedTuple):
     """No flag, but how much of the epoch lies behind the rank, in parts of `WHOLE_EPOCH`."""
 
 
-class Pauses:
+class PauseSchedule:
     def __init__(self, settings: CheckpointSettings, stop: StopRequest, global_step: int) -> None:
         self._settings, self._stop = settings, stop
         self.note_save(global_step)
@@ -31,4 +31,4 @@ class Pauses:
         steps, seconds = self._settings.save_interval_steps, self._settings.save_interval_seconds
         by_steps = steps > 0 and global_step // steps > self.saved_step // steps
         by_time = 0 < seconds <= time.monotonic() - self._saved_at
-        return Votes(has_more, by_steps or by_time, self._stop.is_made, int(done * WHOLE_EPOCH))
+        return Votes(has_more, by_steps or by_time, self._stop.is_requested, int(done * WHOLE_EPOCH))

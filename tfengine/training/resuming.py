@@ -8,48 +8,52 @@ from tfengine.data import FeedDictDataProvider
 from tfengine.errors import DataError
 from tfengine.runtime.passes import Pass
 from tfengine.tensor.tensor import Arrays
-from tfengine.training.stepping import OwnUpdates, Stepper
+from tfengine.training.steps import LocalStepper, Stepper
 
 log = logging.getLogger(__name__)
 MOST_RANKS_WITH_OWN_SLOTS = 8
 
 
-def rank_states(stepper: Stepper, run: Pass | None) -> list[RankState]:
+def gather_rank_states(stepper: Stepper, data_pass: Pass | None) -> list[RankState]:
     """Those of all ranks. `run` is the pass of the epoch, unless that is over."""
     model, context = stepper.model, stepper.model.context
     facts: dict[str, object] = {"global_step": model.global_step, "updates": stepper.updater.updates}
     arrays = Arrays()
-    if not run and not isinstance(stepper, OwnUpdates):  # between epochs, ranks that share their updates are all alike
+    if not data_pass and not isinstance(
+        stepper, LocalStepper
+    ):  # between epochs, ranks that share their updates are all alike
         return [RankState(facts, arrays)] * context.num_ranks
-    if context.rank and isinstance(stepper, OwnUpdates) and context.num_ranks <= MOST_RANKS_WITH_OWN_SLOTS:
-        arrays |= _grouped("slots", stepper.updater.slots())
-    if run:
-        facts |= copy.deepcopy({"position": run.position(), "result": run.result.as_state()})  # the pass goes on
+    if context.rank and isinstance(stepper, LocalStepper) and context.num_ranks <= MOST_RANKS_WITH_OWN_SLOTS:
+        arrays |= _add_prefix("slots", stepper.updater.slots())
+    if data_pass:
+        facts |= copy.deepcopy(
+            {"position": data_pass.position(), "result": data_pass.result.as_state()}
+        )  # the pass goes on
         kept = {str(number): model.kept_states.get(before) for number, (before, _) in enumerate(stepper.emitted.kept)}
-        arrays |= _grouped("kept", {number: value for number, value in kept.items() if value is not None})
+        arrays |= _add_prefix("kept", {number: value for number, value in kept.items() if value is not None})
         if context.rank:
             statistics = {name: model.variables.values[name] for name in stepper.emitted.assignments}
-            arrays |= _grouped("statistics", model.session.run(statistics))
+            arrays |= _add_prefix("statistics", model.session.run(statistics))
     return context.gather(RankState(facts, arrays))
 
 
-def restore(stepper: Stepper, state: TrainingState) -> None:
+def restore_optimizer(stepper: Stepper, state: TrainingState) -> None:
     """With another number of ranks, all take the optimizer of rank 0."""
     model, slots, updates = stepper.model, state.slots, state.updates
     if len(state.ranks) == model.context.num_ranks:
         own = state.ranks[model.context.rank]
-        if isinstance(stepper, OwnUpdates):
+        if isinstance(stepper, LocalStepper):
             model.global_step = own.facts["global_step"]
-            if own_slots := _group("slots", own.arrays):
+            if own_slots := _strip_prefix("slots", own.arrays):
                 slots, updates = own_slots, own.facts["updates"]
-        shapes, statistics = model.variables.shapes, _group("statistics", own.arrays)
+        shapes, statistics = model.variables.shapes, _strip_prefix("statistics", own.arrays)
         model.variables.write(model.session, {name: x for name, x in statistics.items() if name in shapes})
     stepper.updater.restore(slots, updates)
     trained = {name: x for name, x in state.trained.items() if model.variables.shapes.get(name) == x.shape}
     model.variables.write(model.session, trained)
 
 
-def resume_pass(run: Pass, provider: FeedDictDataProvider, states: list[RankState], stepper: Stepper) -> None:
+def resume_pass(data_pass: Pass, provider: FeedDictDataProvider, states: list[RankState], stepper: Stepper) -> None:
     """Put `run` where the states were taken. If the data has changed under them, the epoch starts over."""
     context, problem = stepper.model.context, None
     is_same_job = len(states) == context.num_ranks
@@ -61,25 +65,25 @@ def resume_pass(run: Pass, provider: FeedDictDataProvider, states: list[RankStat
     except DataError as error:
         problem = str(error)
     if problem := next(filter(None, context.gather(problem)), None):
-        log.warning(f"{problem} So {run.title} starts over, from the saved parameters.")
+        log.warning(f"{problem} So {data_pass.title} starts over, from the saved parameters.")
         provider.batches.rewind()
         return
     for state in states[context.rank :: context.num_ranks]:
-        run.result.add_state(state.facts["result"])
+        data_pass.result.add_state(state.facts["result"])
     if not is_same_job:
-        run.result.steps, run.result.skipped_steps = (
+        data_pass.result.steps, data_pass.result.skipped_steps = (
             furthest.facts["result"][key] for key in ("steps", "skipped_steps")
         )
     elif own:
-        kept = _group("kept", own.arrays)
+        kept = _strip_prefix("kept", own.arrays)
         for number, (before, _) in enumerate(stepper.emitted.kept):
             if str(number) in kept:
                 stepper.model.kept_states[before] = kept[str(number)]
 
 
-def _grouped(group: str, arrays: Arrays) -> Arrays:
+def _add_prefix(group: str, arrays: Arrays) -> Arrays:
     return {f"{group}/{name}": value for name, value in arrays.items()}
 
 
-def _group(group: str, arrays: Arrays) -> Arrays:
+def _strip_prefix(group: str, arrays: Arrays) -> Arrays:
     return {name.partition("/")[2]: value for name, value in arrays.items() if name.startswith(f"{group}/")}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfengine.checkpoints.background_writer import BackgroundWriter
-from tfengine.checkpoints.bundle import exists, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.bundle import checkpoint_exists, read_checkpoint, write_checkpoint
 from tfengine.checkpoints.names import Start, checkpoint_of
 from tfengine.checkpoints.selection.cleanup import Cleanup, remove_step_checkpoints
 from tfengine.checkpoints.selection.start import origin_of_run, training_start
@@ -27,36 +27,36 @@ from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.passes import Pass
 from tfengine.runtime.setup_changes import SetupChanges, training_setup
 from tfengine.runtime.weights.start_values import trained_variables
-from tfengine.training.epoch_history import Logbook
-from tfengine.training.learner import Learner
-from tfengine.training.metric_records import Monitor
-from tfengine.training.pauses import Pauses
-from tfengine.training.resuming import rank_states, restore
+from tfengine.training.epoch_history import EpochHistory
+from tfengine.training.epochs import EpochRunner
+from tfengine.training.metrics_reporter import MetricsReporter
+from tfengine.training.pauses import PauseSchedule
+from tfengine.training.resuming import gather_rank_states, restore_optimizer
 from tfengine.training.score_keys import check_measures, unknown_measures
-from tfengine.training.stepping import Epoch
+from tfengine.training.steps import EpochContext
 
 log = logging.getLogger(__name__)
 
 
 def train(job: Job) -> dict[str, Any]:
     """The task "train". Returns the scores of each epoch, those of earlier runs too."""
-    with _holding_model(job) as start:
+    with _lock_model(job) as start:
         writer = BackgroundWriter()
-        trainer = Trainer(job, Learner(job, job.stages.enter(start.network_epoch)), writer)
+        trainer = Trainer(job, EpochRunner(job, job.stages.enter(start.network_epoch)), writer)
         complete = False
         try:
-            with job.stop.deferred(), _writing(writer, job.context):
+            with job.stop.deferred(), _wait_for_writes(writer, job.context):
                 trainer.run(start)
             complete = True
         finally:
-            trainer.learner.model.close(complete=complete)
-            trainer.learner.job.datasets.close()
+            trainer.epoch_runner.model.close(complete=complete)
+            trainer.epoch_runner.job.datasets.close()
     return {"epochs": trainer.epochs()}
 
 
 def initialize_model(job: Job) -> None:
     """The task "initialize_model": write the parameters that training would start from."""
-    with _holding_model(job) as start:
+    with _lock_model(job) as start:
         context, settings = job.context, job.stages.enter(start.network_epoch).settings
         is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
         job = replace(job, settings=settings)
@@ -72,19 +72,19 @@ def initialize_model(job: Job) -> None:
 
 def _refuse_replacing(prefix: str, start: Start) -> None:
     """Only earlier initial values are replaced."""
-    if exists(prefix) and (start.prefix == prefix or read_checkpoint(prefix, {})[1]):
+    if checkpoint_exists(prefix) and (start.prefix == prefix or read_checkpoint(prefix, {})[1]):
         raise CheckpointError(f'{prefix}: holds trained values or is loaded itself. Choose another "model".')
 
 
 @contextlib.contextmanager
-def _holding_model(job: Job) -> Iterator[Start]:
+def _lock_model(job: Job) -> Iterator[Start]:
     settings = job.settings.checkpoints
     with hold_lock(settings.model, "model") if not job.context.rank else contextlib.nullcontext():
         yield job.context.from_rank_0(lambda: training_start(settings, verify=True))
 
 
 @contextlib.contextmanager
-def _writing(writer: BackgroundWriter, context: DistributedContext) -> Iterator[None]:
+def _wait_for_writes(writer: BackgroundWriter, context: DistributedContext) -> Iterator[None]:
     """No rank reports that it is done, or has stopped with nothing lost, before rank 0's files are on the disk."""
     with writer:
         try:
@@ -96,14 +96,14 @@ def _writing(writer: BackgroundWriter, context: DistributedContext) -> Iterator[
 
 
 class Trainer:
-    def __init__(self, job: Job, learner: Learner, writer: BackgroundWriter) -> None:
+    def __init__(self, job: Job, epoch_runner: EpochRunner, writer: BackgroundWriter) -> None:
         """`learner` has the network of the checkpoint to start from."""
-        self.learner, self._stages, self._context, self._stop = learner, job.stages, job.context, job.stop
+        self.epoch_runner, self._stages, self._context, self._stop = epoch_runner, job.stages, job.context, job.stop
         self._settings, self._prefix = job.settings.checkpoints, job.settings.checkpoints.model
         self._cleanup = Cleanup.from_settings(self._settings)
-        self._writer, self._logbook = writer, Logbook(job.settings, job.context, writer)
-        self._pauses = Pauses(self._settings, job.stop, 0)
-        self._monitor = Monitor(job.settings, job.context.rank, writer)
+        self._writer, self._history = writer, EpochHistory(job.settings, job.context, writer)
+        self._pauses = PauseSchedule(self._settings, job.stop, 0)
+        self._metrics = MetricsReporter(job.settings, job.context.rank, writer)
         self._setup = self._current_setup()
         self._origin: dict[str, Any] | None = None
         self._updated: set[str] = set()
@@ -120,15 +120,15 @@ class Trainer:
             remedy = "Raise it to train on." + anew * is_foreign
             log.info(f"epoch {start.epoch} is finished, and num_epochs is {last_epoch}. {remedy}")
             return
-        if not start.is_within_epoch and (reason := self._logbook.reason_to_stop(start.epoch)):
+        if not start.is_within_epoch and (reason := self._history.reason_to_stop(start.epoch)):
             log.info(f"{reason} Raise early_stopping_patience to train on.")
             return
-        self._logbook.forget_epochs_after(start)
+        self._history.forget_epochs_after(start)
         for epoch in range(start.epoch + 1, last_epoch + 1) if last_epoch else itertools.count(start.epoch + 1):
             if epoch > start.network_epoch:
                 self._enter(self._stages.enter(epoch), epoch)
             self._train_epoch(epoch, resumed if epoch == start.epoch + 1 else [])
-            with self.learner.stepper.updater.average.in_place():
+            with self.epoch_runner.stepper.updater.average.swapped_in():
                 reason = self._finish_epoch(epoch)
             if reason:
                 log.info(reason)
@@ -136,27 +136,27 @@ class Trainer:
 
     def _finish_epoch(self, epoch: int) -> str | None:
         """Save and score it. Returns the reason to stop early, if there is one."""
-        settings, stage = self._settings, self.learner.stage
+        settings, stage = self._settings, self.epoch_runner.stage
         saves = epoch % settings.save_interval == 0 or epoch == settings.num_epochs
         if saves:
             self._save(epoch)
         self._score_epoch(epoch, is_saved=saves)
         if not (stage.is_pretraining or stage.settings.stages.get_network):
-            check_measures(stage.settings, self._logbook.history[epoch].scores)
-        reason = self._logbook.reason_to_stop(epoch)
-        is_needed = reason or (settings.early_stopping_patience and self._logbook.best_epoch() == epoch)
+            check_measures(stage.settings, self._history.history[epoch].scores)
+        reason = self._history.reason_to_stop(epoch)
+        is_needed = reason or (settings.early_stopping_patience and self._history.best_epoch() == epoch)
         if is_needed and not saves:
             self._save(epoch)
             self._clean_up(epoch)
         return reason
 
     def epochs(self) -> list[dict[str, float]]:
-        records = sorted(self._logbook.without_times().items())
+        records = sorted(self._history.without_times().items())
         return [{"epoch": epoch, "learning_rate": record.learning_rate, **record.scores} for epoch, record in records]
 
     def _refuse_unknown_measures(self, start: Start) -> None:
         """A measure may be of a loss that only the final network has."""
-        job, plan = self.learner.job, self.learner.model.plan
+        job, plan = self.epoch_runner.job, self.epoch_runner.model.plan
         if not (errors := unknown_measures(job.settings, plan.losses)):
             return
         if job.settings.stages.pretrain or job.settings.stages.get_network:
@@ -167,52 +167,52 @@ class Trainer:
             raise errors[0]
 
     def _enter(self, stage: Stage, epoch: int) -> None:
-        if stage.has_network_of(self.learner.stage):
-            self.learner.stage = stage
+        if stage.has_network_of(self.epoch_runner.stage):
+            self.epoch_runner.stage = stage
         else:
             log.info(f"epoch {epoch} has another network")
-            self._updated |= set(self.learner.stepper.updater.variable_names)
-            self.learner = self.learner.successor(stage)
-            self.learner.model.dump_files.keep_beside(self._prefix)
+            self._updated |= set(self.epoch_runner.stepper.updater.variable_names)
+            self.epoch_runner = self.epoch_runner.with_next_network(stage)
+            self.epoch_runner.model.dump_files.keep_beside(self._prefix)
             self._setup = self._current_setup()
             gc.collect()  # a graph is full of cycles, and far larger than Python knows
 
     def _resume(self, start: Start) -> list[RankState]:
         """Returns where the ranks were, if the checkpoint is from within an epoch."""
-        prefix, model = None if start.begins_training else start.prefix, self.learner.model
+        prefix, model = None if start.begins_training else start.prefix, self.epoch_runner.model
         is_own = start == self._checkpoint(start.network_epoch, start.steps)
         state = self._context.from_rank_0(lambda: read_state(prefix)) if prefix else None
-        model.start_from(self.learner.job.settings, start)
+        model.start_from(self.epoch_runner.job.settings, start)
         is_new_setup = state and self._context.from_rank_0(lambda: self._compare_setup(start, state, is_own=is_own))
         if state:
-            restore(self.learner.stepper, state)
+            restore_optimizer(self.epoch_runner.stepper, state)
         else:
-            self.learner.stepper.updater.restore()
+            self.epoch_runner.stepper.updater.restore()
             if prefix:
                 log.warning(f"{prefix} has no optimizer state beside it, so the optimizer starts afresh.")
         self._origin = origin_of_run(self._settings, state if is_own else None)
         self._updated = trained_variables(str(prefix), state) if state and is_own and not self._context.rank else set()
         self._pauses.note_save(model.global_step)
-        self._monitor.go_back_to(start, model.global_step, keep_old=self._logbook.has_other_run(start))
+        self._metrics.rewind_to(start, model.global_step, keep_old=self._history.has_other_run(start))
         model.dump_files.keep_beside(self._prefix)
         if is_own and state:
-            self._logbook.complete_from(state.history)
+            self._history.complete_from(state.history)
             self._resume_dumps(start, state)
-            is_old = state.version == 2 and len(state.ranks) > 1 and self.learner.dataset.shards_itself
+            is_old = state.version == 2 and len(state.ranks) > 1 and self.epoch_runner.dataset.shards_itself
             if old_pass := [start.network_epoch, len(state.ranks)] if is_old else state.old_pass:
-                self.learner.dataset.finish_old_pass(*old_pass)
+                self.epoch_runner.dataset.finish_old_pass(*old_pass)
         if is_new_setup:
-            self._logbook.end_setup(start.epoch)
+            self._history.end_setup(start.epoch)
         if start.is_within_epoch:
             log.info(f"epoch {start.network_epoch} goes on after step {start.steps}")
-        elif is_own and start.epoch in self._logbook.history and not is_new_setup:
-            with self.learner.stepper.updater.average.in_place():
+        elif is_own and start.epoch in self._history.history and not is_new_setup:
+            with self.epoch_runner.stepper.updater.average.swapped_in():
                 self._score_epoch(start.epoch, is_saved=True)  # in case the run stopped between saving and scoring
         return state.ranks if state and start.is_within_epoch else []
 
     def _compare_setup(self, start: Start, state: TrainingState, *, is_own: bool) -> bool:
         """Refuse or report what has changed. Returns whether the stored scores can no longer be compared."""
-        settings, plan = self.learner.stage.settings, self.learner.model.plan
+        settings, plan = self.epoch_runner.stage.settings, self.epoch_runner.model.plan
         changes = SetupChanges.since(start, state, self._setup)
         if is_own:
             changes.refuse(settings, plan)
@@ -221,8 +221,8 @@ class Trainer:
         return is_own and bool(changes.of_meaning(settings, plan))
 
     def _resume_dumps(self, start: Start, state: TrainingState) -> None:
-        dumps = self.learner.stepper.emitted.dumps
-        restored = self.learner.model.dump_files.resume(state.dumps, dumps)
+        dumps = self.epoch_runner.stepper.emitted.dumps
+        restored = self.epoch_runner.model.dump_files.resume(state.dumps, dumps)
         lost = [dump.layer for dump in dumps if dump.layer not in restored]
         if lost and start.steps and not self._settings.accept_changed_setup:
             raise NetworkError(
@@ -232,57 +232,57 @@ class Trainer:
             )
         if restored and not start.is_within_epoch and start.epoch in state.history:
             # The passes after the checkpoint are made again, for their sequences.
-            self._logbook.history[start.epoch].scores = dict(state.history[start.epoch].scores)
+            self._history.history[start.epoch].scores = dict(state.history[start.epoch].scores)
 
     def _current_setup(self) -> dict[str, str]:
         """Rank 0's. It is taken once for each network, since it reads files."""
         if self._context.rank:
             return {}
-        learner = self.learner
+        epoch_runner = self.epoch_runner
         with self._context.rank_0_excused():
-            datasets = {"train": learner.dataset, **learner.eval_datasets}
-            setup = training_setup(learner.stage.settings, self._stages.namespace, datasets)
+            datasets = {"train": epoch_runner.dataset, **epoch_runner.eval_datasets}
+            setup = training_setup(epoch_runner.stage.settings, self._stages.namespace, datasets)
         return setup | {"ranks": str(self._context.num_ranks)}
 
     def _checkpoint(self, epoch: int, steps: int | None = None) -> Start:
-        return checkpoint_of(self._prefix, epoch, steps, is_pretraining=self.learner.stage.is_pretraining)
+        return checkpoint_of(self._prefix, epoch, steps, is_pretraining=self.epoch_runner.stage.is_pretraining)
 
     def _train_epoch(self, epoch: int, resumed: list[RankState]) -> None:
-        rate = self._logbook.rate(epoch, self.learner.stage)
-        settings = self.learner.stage.settings
+        rate = self._history.rate(epoch, self.epoch_runner.stage)
+        settings = self.epoch_runner.stage.settings
         schedule, epochs = settings.rates.schedule(), self._settings.num_epochs or math.inf
-        plan = Epoch(
+        plan = EpochContext(
             number=epoch,
             rate=lambda update, done: rate * schedule.factor(update, (epoch - 1 + done) / epochs),
             pauses=self._pauses,
             save=functools.partial(self._save_step, epoch),
-            monitor=self._monitor,
+            metrics=self._metrics,
         )
-        self._monitor.begin_epoch(epoch)
-        result = self.learner.train(plan, resumed)
+        self._metrics.begin_epoch(epoch)
+        result = self.epoch_runner.train(plan, resumed)
         norm = f", gradient norm {result.gradient_norm:.4g}" * settings.run.log_grad_norm
         log.info(f"epoch {epoch} train: {result.summary('train')}{norm}, learning rate {result.rate:.3g}")
-        self._monitor.end_epoch(result, self.learner.model.global_step)
-        self._logbook.add_epoch(epoch, rate, self.learner.stage, result)
+        self._metrics.end_epoch(result, self.epoch_runner.model.global_step)
+        self._history.add_epoch(epoch, rate, self.epoch_runner.stage, result)
 
     def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
         """Compute the scores that the epoch lacks, then clean up."""
-        scores, learner = self._logbook.history[epoch].scores, self.learner
+        scores, epoch_runner = self._history.history[epoch].scores, self.epoch_runner
         lacking = [
             name
-            for name in learner.eval_datasets
+            for name in epoch_runner.eval_datasets
             if not any(key.startswith((f"{name}_score", f"{name}_error")) for key in scores)
         ]
         if lacking:
             stop = self._stop if is_saved else None
             for name in lacking:
-                found = learner.evaluator.score(name, learner.eval_datasets[name], epoch, stop).named(name)
-                self._monitor.note_scores(name, found, epoch, learner.model.global_step)
+                found = epoch_runner.evaluator.score(name, epoch_runner.eval_datasets[name], epoch, stop).named(name)
+                self._metrics.note_scores(name, found, epoch, epoch_runner.model.global_step)
                 scores.update(found)
-            self._monitor.sync()
-            if is_saved and learner.evaluator.changes_parameters:
+            self._metrics.sync()
+            if is_saved and epoch_runner.evaluator.changes_parameters:
                 self._save(epoch)
-            self._logbook.write()
+            self._history.write()
         if is_saved:
             self._clean_up(epoch)
 
@@ -291,26 +291,28 @@ class Trainer:
             return
         self._writer.submit(functools.partial(remove_step_checkpoints, self._prefix, self._checkpoint(epoch)))
         if self._cleanup:
-            self._writer.submit(functools.partial(self._cleanup.run, self._settings, epoch, self._logbook.snapshot()))
+            self._writer.submit(functools.partial(self._cleanup.run, self._settings, epoch, self._history.snapshot()))
 
-    def _save_step(self, epoch: int, run: Pass) -> None:
+    def _save_step(self, epoch: int, data_pass: Pass) -> None:
         """Unless the newest checkpoint has just these parameters."""
-        if self._context.count(self._pauses.saved_step != self.learner.model.global_step):
-            self._save(epoch, run)
-        self._pauses.note_save(self.learner.model.global_step)
+        if self._context.count(self._pauses.saved_step != self.epoch_runner.model.global_step):
+            self._save(epoch, data_pass)
+        self._pauses.note_save(self.epoch_runner.model.global_step)
 
-    def _save(self, epoch: int, run: Pass | None = None) -> None:
+    def _save(self, epoch: int, data_pass: Pass | None = None) -> None:
         """Rank 0 copies the values, and the writer does the rest while all ranks train on."""
         with self._context.rank_0_excused():
             self._writer.wait()  # so that at most one copy waits in memory
-        model, updater = self.learner.model, self.learner.stepper.updater
-        ranks = rank_states(self.learner.stepper, run)
+        model, updater = self.epoch_runner.model, self.epoch_runner.stepper.updater
+        ranks = gather_rank_states(self.epoch_runner.stepper, data_pass)
         self._pauses.note_save(model.global_step)
         if self._context.rank:
             return
-        checkpoint = self._checkpoint(epoch, max(rank.facts["result"]["steps"] for rank in ranks) if run else None)
-        with self._context.rank_0_excused(), updater.average.in_place() as trained:
-            parameters, step, history = model.parameters(), model.global_step, self._logbook.without_times()
+        checkpoint = self._checkpoint(
+            epoch, max(rank.facts["result"]["steps"] for rank in ranks) if data_pass else None
+        )
+        with self._context.rank_0_excused(), updater.average.swapped_in() as trained:
+            parameters, step, history = model.parameters(), model.global_step, self._history.without_times()
             state = TrainingState(
                 updater.updates,
                 updater.slots(),
@@ -321,7 +323,7 @@ class Trainer:
                 origin=self._origin,
                 updated=sorted({*self._updated, *updater.variable_names}),
                 dumps=model.dump_files.checkpoint(),
-                old_pass=list(self.learner.dataset.old_pass or ()) or None,
+                old_pass=list(self.epoch_runner.dataset.old_pass or ()) or None,
             )
 
         def write() -> None:
@@ -330,5 +332,5 @@ class Trainer:
                 remove_step_checkpoints(self._prefix, checkpoint)
             log.log(logging.INFO if checkpoint.is_within_epoch else logging.DEBUG, f"saved {checkpoint.prefix}")
 
-        self._monitor.sync()
+        self._metrics.sync()
         self._writer.submit(write)

@@ -28,7 +28,7 @@ def find_score(name: str, scores: Collection[str]) -> str | None:
     return next((key for key in candidates if key in keys), None)
 
 
-def measure(scores: Collection[str], settings: RateSettings) -> str | None:
+def newbob_score_key(scores: Collection[str], settings: RateSettings) -> str | None:
     """The key of the score that Newbob follows. Unless the config names one, it is of dev or else of train."""
     for name in settings.measures:
         if key := find_score(name, scores):
@@ -46,7 +46,7 @@ def _main_score(dataset: str, scores: Collection[str]) -> str | None:
     return find_score(f"{dataset}_score", own) or next(iter(own), None)
 
 
-def by_setup(history: History) -> list[History]:
+def split_by_setup(history: History) -> list[History]:
     """The epochs with scores, in runs within which those can be compared."""
     runs: list[History] = [{}]
     for epoch, record in sorted(history.items()):
@@ -57,18 +57,18 @@ def by_setup(history: History) -> list[History]:
     return [run for run in runs if run] or [{}]
 
 
-def judging_score(history: History, settings: CheckpointSettings) -> str | None:
+def selection_score_key(history: History, settings: CheckpointSettings) -> str | None:
     """Its name, among those of the last epoch that has it. None if there is no dev score, and no other is asked for."""
     asked = settings.best_epoch_measure
-    for record in reversed(by_setup(history)[-1].values()):
+    for record in reversed(split_by_setup(history)[-1].values()):
         if name := find_score(asked, record.scores) if asked else _dev_score(record.scores):
             return name
     return None
 
 
-def judged_epochs(history: History, settings: CheckpointSettings) -> dict[int, float]:
+def selection_scores(history: History, settings: CheckpointSettings) -> dict[int, float]:
     """Each epoch's judging score, in order, since the last change of the network or the dev set."""
-    if not (name := judging_score(history, settings)):
+    if not (name := selection_score_key(history, settings)):
         known = {key for record in history.values() for key in record.scores}
         if asked := settings.best_epoch_measure:
             raise ConfigError(f'key "best_epoch_measure": there is no score "{asked}". {suggest(asked, known)}')
@@ -76,7 +76,9 @@ def judged_epochs(history: History, settings: CheckpointSettings) -> dict[int, f
             f"{settings.rate_file}: has no dev score to tell the best epoch by. "
             'Train with the key "dev", or name another score in "best_epoch_measure".'
         )
-    scores = {epoch: record.scores[name] for epoch, record in by_setup(history)[-1].items() if name in record.scores}
+    scores = {
+        epoch: record.scores[name] for epoch, record in split_by_setup(history)[-1].items() if name in record.scores
+    }
     return {epoch: score if math.isfinite(score) else math.inf for epoch, score in scores.items()}
 
 

@@ -5,10 +5,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfengine.checkpoints.bundle import exists, remove_checkpoint
+from tfengine.checkpoints.bundle import checkpoint_exists, remove_checkpoint
 from tfengine.checkpoints.learning_rate_file import History
-from tfengine.checkpoints.names import Start, saved
-from tfengine.checkpoints.selection.best import best_first, by_setup, judged_epochs, judging_score
+from tfengine.checkpoints.names import Start, list_checkpoints
+from tfengine.checkpoints.selection.best import best_first, selection_score_key, selection_scores, split_by_setup
 from tfengine.checkpoints.training_state import STATE
 from tfengine.config.keys.settings import TEST_SCORES, CheckpointSettings
 from tfengine.errors import ConfigError, OptionError
@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 def remove_step_checkpoints(model: str, newest: Start) -> None:
     """All but `newest` and the one before, which stands in if that is damaged. After an epoch's end, all."""
-    steps = [start for start in saved(model, STATE) if start.is_within_epoch]
-    earlier = [start for start in steps if start.progress < newest.progress and exists(str(start.prefix))]
+    steps = [start for start in list_checkpoints(model, STATE) if start.is_within_epoch]
+    earlier = [start for start in steps if start.progress < newest.progress and checkpoint_exists(str(start.prefix))]
     for start in steps:
         if not (newest.is_within_epoch and start in (newest, *earlier[-1:])):
             remove_checkpoint(str(start.prefix))
@@ -46,7 +46,7 @@ class Cleanup:
         except OptionError as error:
             raise ConfigError(f'key "cleanup_old_models", {error}') from None
 
-    def kept(self, epochs: Sequence[int], scores: Mapping[int, Mapping[str, float]]) -> set[int]:
+    def epochs_to_keep(self, epochs: Sequence[int], scores: Mapping[int, Mapping[str, float]]) -> set[int]:
         """The last epochs, the best by each score that varies, and those in `keep`."""
         if len(epochs) <= max(self.keep_last_n, self.keep_best_n):
             return set(epochs)
@@ -60,18 +60,20 @@ class Cleanup:
     def run(self, settings: CheckpointSettings, last_epoch: int, history: History) -> None:
         """A checkpoint without our state file beside it is another program's, and stays."""
         ours = [
-            start for start in saved(settings.model, STATE) if not start.is_within_epoch and start.epoch <= last_epoch
+            start
+            for start in list_checkpoints(settings.model, STATE)
+            if not start.is_within_epoch and start.epoch <= last_epoch
         ]
-        epochs = [start.epoch for start in ours if exists(str(start.prefix))]
+        epochs = [start.epoch for start in ours if checkpoint_exists(str(start.prefix))]
         scores = {
             epoch: {f"{key} {number}": value for key, value in record.scores.items() if not key.startswith(TEST_SCORES)}
-            for number, run in enumerate(by_setup(history))
+            for number, run in enumerate(split_by_setup(history))
             for epoch, record in run.items()
         }
-        kept = self.kept(epochs, scores)
+        kept = self.epochs_to_keep(epochs, scores)
         wants_best = settings.early_stopping_patience or settings.best_epoch_measure or settings.load_epoch == "best"
-        if (wants_best or self.keep_best_n) and judging_score(history, settings):
-            kept.update([epoch for epoch in best_first(judged_epochs(history, settings)) if epoch in epochs][:1])
+        if (wants_best or self.keep_best_n) and selection_score_key(history, settings):
+            kept.update([epoch for epoch in best_first(selection_scores(history, settings)) if epoch in epochs][:1])
         for start in ours:
             if start.epoch not in kept:
                 remove_checkpoint(str(start.prefix))

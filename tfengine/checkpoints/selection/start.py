@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average
-from tfengine.checkpoints.bundle import exists, fault_of
+from tfengine.checkpoints.bundle import checkpoint_exists, find_damage
 from tfengine.checkpoints.learning_rate_file import is_of_other_run, read_history
-from tfengine.checkpoints.names import NUMBERING, Start, existing_prefix, saved, saved_epochs, without_ending
-from tfengine.checkpoints.selection.best import best_first, judged_epochs
+from tfengine.checkpoints.names import NUMBERING, Start, existing_prefix, list_checkpoints, saved_epochs, without_ending
+from tfengine.checkpoints.selection.best import best_first, selection_scores
 from tfengine.checkpoints.training_state import TrainingState, read_state
 from tfengine.config.keys.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, ConfigError
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
     """The run's own newest checkpoint comes before any other, so that the same command resumes where it stopped."""
-    own = saved(settings.model)
+    own = list_checkpoints(settings.model)
     if isinstance(settings.start_epoch, int) and not (own and _began_at_start_epoch(settings, _stored_origin(own))):
         start = _first_start(settings)
         _refuse_mixing(settings, start, own)
@@ -30,18 +30,18 @@ def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Sta
     if not own:
         return _first_start(settings)
     _refuse_other_origin(settings, own)
-    return _newest_whole(own, with_state=True) if verify else own[-1]
+    return _newest_intact(own, with_state=True) if verify else own[-1]
 
 
 def origin_of_run(settings: CheckpointSettings, resumed: TrainingState | None) -> dict[str, Any] | None:
     """The keys that said where the run began. `resumed` is the state of its own checkpoint, if it starts from one."""
-    given = _given(settings, _first_keys(settings))
+    given = _given_keys(settings, _origin_keys(settings))
     if isinstance(settings.start_epoch, int):
         return ((resumed and resumed.origin) or {}) | {"start_epoch": settings.start_epoch} | given
     return resumed.origin if resumed else given
 
 
-def _first_keys(settings: CheckpointSettings) -> list[str]:
+def _origin_keys(settings: CheckpointSettings) -> list[str]:
     """The keys that name the checkpoint which a new run starts from."""
     if isinstance(settings.start_epoch, int) and (settings.load or settings.start_epoch > 1):
         return ["load"]
@@ -51,18 +51,22 @@ def _first_keys(settings: CheckpointSettings) -> list[str]:
     return ["load"] if isinstance(settings.load_epoch, str) else ["load", "load_epoch"]
 
 
-def _given(settings: CheckpointSettings, keys: Sequence[str]) -> dict[str, Any]:
+def _given_keys(settings: CheckpointSettings, keys: Sequence[str]) -> dict[str, Any]:
     return {key: value for key in keys if (value := getattr(settings, key))}
 
 
 def _first_start(settings: CheckpointSettings) -> Start:
-    keys = _first_keys(settings)
+    keys = _origin_keys(settings)
     if "import_model_train_epoch1" in keys:
-        return Start(_existing(keys[0], str(settings.import_model_train_epoch1)), 0)
+        return Start(_existing_path(keys[0], str(settings.import_model_train_epoch1)), 0)
     if isinstance(settings.start_epoch, int) and keys == ["load"]:
         epoch = settings.start_epoch - 1
         if settings.load or epoch:
-            return Start(_existing("load", settings.load), epoch) if settings.load else _own(settings, epoch)
+            return (
+                Start(_existing_path("load", settings.load), epoch)
+                if settings.load
+                else _own_checkpoint(settings, epoch)
+            )
     named = _named_start(settings, settings.load_epoch if isinstance(settings.load_epoch, int) else None)
     return named or Start(None, 0)
 
@@ -79,7 +83,7 @@ def _stored_origin(own: Sequence[Start]) -> dict[str, Any] | None:
 
 
 def _began_at_start_epoch(settings: CheckpointSettings, origin: Mapping[str, Any] | None) -> bool:
-    wanted = _given(settings, ["start_epoch", *_first_keys(settings)])
+    wanted = _given_keys(settings, ["start_epoch", *_origin_keys(settings)])
     return origin is not None and wanted.items() <= origin.items()
 
 
@@ -99,7 +103,7 @@ def _refuse_other_origin(settings: CheckpointSettings, own: Sequence[Start]) -> 
 
     A file may name one of the run's own checkpoints, for the commands that follow the training.
     """
-    given = _given(settings, _first_keys(settings))
+    given = _given_keys(settings, _origin_keys(settings))
     if not given or (origin := _stored_origin(own)) is None:
         return
     for key, value in given.items():
@@ -127,14 +131,14 @@ def _is_same(one: object, other: object) -> bool:
 
 
 def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
-    own = saved(settings.model)
+    own = list_checkpoints(settings.model)
     epochs = [start for start in own if not start.is_within_epoch]
     settings = _without_origin(settings, epochs)
     _refuse_ignored_choice(settings)
     # The file's own "num_epochs" sets no bound: the training may have had a higher one on its command line.
     last = settings.num_epochs if "num_epochs" in settings.overridden else 0
     if isinstance(settings.load_epoch, str):
-        named: Start | None = _start_by_word(settings, settings.load_epoch)
+        named: Start | None = _best_or_average(settings, settings.load_epoch)
     else:
         named = _named_start(settings, settings.load_epoch or settings.epoch)
     if named and 0 < last < named.epoch:
@@ -144,7 +148,7 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     if epochs:
         if not (epochs := [start for start in epochs if not last or start.epoch <= last]):
             raise CheckpointError(f"{settings.model}: has no checkpoint up to epoch {last}. Remove ++num_epochs.")
-        return _newest_whole(epochs, with_state=False) if verify else epochs[-1]
+        return _newest_intact(epochs, with_state=False) if verify else epochs[-1]
     if own:
         raise CheckpointError(f"{settings.model}: no epoch is finished. Train on, or pass ++load {own[-1].prefix}.")
     if settings.allow_random_model_init:
@@ -175,14 +179,14 @@ def _refuse_ignored_choice(settings: CheckpointSettings) -> None:
         raise ConfigError(f'++{min(ignored)} has no effect, since "load" names {settings.load}. Add ++load None.')
 
 
-def _start_by_word(settings: CheckpointSettings, word: str) -> Start:
+def _best_or_average(settings: CheckpointSettings, word: str) -> Start:
     if settings.load:
         raise ConfigError(
             f'key "load_epoch": "{word}" chooses among the checkpoints of "model". Set one of "load" and "load_epoch" '
             "to None."
         )
     if word == "average":
-        if not exists(prefix := settings.model + AVERAGE):
+        if not checkpoint_exists(prefix := settings.model + AVERAGE):
             raise CheckpointError(f"{prefix}: there is no such checkpoint. Run tfengine average first.")
         return Start(prefix, epoch_of_average(prefix))
     if not (epochs := saved_epochs(settings.model)):
@@ -193,21 +197,21 @@ def _start_by_word(settings: CheckpointSettings, word: str) -> Start:
 
 def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int) -> list[int]:
     """At most so many of the saved `epochs`, the best first."""
-    history, state = read_history(settings.rate_file), _newest_state(saved(settings.model))
+    history, state = read_history(settings.rate_file), _newest_state(list_checkpoints(settings.model))
     if state and is_of_other_run(history, state.history):
         raise CheckpointError(
             f"{settings.rate_file}: has the scores of another run than {settings.model}. Give each model its own "
             '"learning_rate_file". tfengine train then restores the scores from the checkpoint.'
         )
-    ranked = best_first(judged_epochs(history, settings))
+    ranked = best_first(selection_scores(history, settings))
     if not (chosen := [epoch for epoch in ranked if epoch in epochs][:count]):
         raise CheckpointError(f"{settings.rate_file}: has no scores of a saved epoch. Train on to add them.")
     return chosen
 
 
-def _newest_whole(candidates: Sequence[Start], *, with_state: bool) -> Start:
+def _newest_intact(candidates: Sequence[Start], *, with_state: bool) -> Start:
     for start in reversed(candidates):
-        if not (fault := fault_of(str(start.prefix), with_state=with_state)):
+        if not (fault := find_damage(str(start.prefix), with_state=with_state)):
             return start
         if start is not candidates[0]:
             log.warning(f"{start.prefix} is passed over: {fault}.")
@@ -220,15 +224,15 @@ def _newest_whole(candidates: Sequence[Start], *, with_state: bool) -> Start:
 def _named_start(settings: CheckpointSettings, epoch: int | None) -> Start | None:
     epoch = max(epoch or 0, 0)
     if not settings.load:
-        return _own(settings, epoch) if epoch else None
-    prefix = _existing("load", settings.load)
+        return _own_checkpoint(settings, epoch) if epoch else None
+    prefix = _existing_path("load", settings.load)
     number = re.search(NUMBERING + "$", prefix)
     if number and number[3] and not epoch:
         return Start(prefix, int(number[2]) - 1, int(number[3]))
     return Start(prefix, epoch or (int(number[2]) if number else epoch_of_average(prefix)))
 
 
-def _own(settings: CheckpointSettings, epoch: int) -> Start:
+def _own_checkpoint(settings: CheckpointSettings, epoch: int) -> Start:
     if epoch not in (epochs := saved_epochs(settings.model)):
         found = (
             f'Set "load_epoch" or "start_epoch" by the saved epochs {", ".join(map(str, epochs))}.'
@@ -239,5 +243,5 @@ def _own(settings: CheckpointSettings, epoch: int) -> Start:
     return Start(epochs[epoch], epoch)
 
 
-def _existing(key: str, path: str) -> str:
+def _existing_path(key: str, path: str) -> str:
     return existing_prefix(f'key "{key}"', path)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from tfengine.checkpoints.names import saved
+from tfengine.checkpoints.names import list_checkpoints
 from tfengine.cli.arguments import add_json, add_output, add_overwrite
 from tfengine.cli.printing import show, strict_json
 from tfengine.cli.table_arguments import add_table_arguments, table_options
@@ -84,7 +84,7 @@ def _unused_model(config_path: str) -> str:
     """Training would go on from another model's checkpoints."""
     name = Path(config_path).stem
     first = f"out/{'model' if name == 'config' else name}"
-    return next(model for n in itertools.count(1) if not saved(model := first if n == 1 else f"{first}{n}"))
+    return next(model for n in itertools.count(1) if not list_checkpoints(model := first if n == 1 else f"{first}{n}"))
 
 
 def _as_text(facts: Facts, path: str) -> str:

@@ -25,18 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from tfengine.inference.predictor import Engine, results
+    from tfengine.inference.predictor import InferenceModel, predict_each
     from tfengine.progress import Progress
     from tfengine.runner.run import run_for_output
 
     lines: list[str] = []
 
     def predict(job: "Job") -> None:
-        engine = Engine(job)
+        engine = InferenceModel(job)
         has_several = len(engine.head.keys) > 1 and engine.head.kind != "language model"
         items = [_as_dict(text) if has_several else text for text in options.inputs]
         with Progress("predict", unit="inputs") as progress:
-            for text, details in zip(options.inputs, results(engine, items), strict=True):
+            for text, details in zip(options.inputs, predict_each(engine, items), strict=True):
                 lines.append(
                     strict_json({"input": text, **details}, indent=None)
                     if options.json

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from tfengine.checkpoints.bundle import Shapes, check_variables, exists
+from tfengine.checkpoints.bundle import Shapes, check_variables, checkpoint_exists
 from tfengine.checkpoints.bundle_index import stored_shapes
 from tfengine.checkpoints.names import Start, without_ending
 from tfengine.commands.check.keys import Notebook
@@ -11,7 +11,7 @@ from tfengine.config.keys.settings import Settings
 from tfengine.errors import CheckpointError, DataError, UserError, suggest
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.config_datasets import Datasets
-from tfengine.runtime.weights.start_values import preloads, shapes_of, with_own_source
+from tfengine.runtime.weights.start_values import active_preloads, load_on_init_sources, shapes_of
 from tfengine.tensor import Tensor, TensorDict
 
 
@@ -73,9 +73,9 @@ def _difference(declared: Tensor, found: Tensor) -> str | None:
 
 
 def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, notebook: Notebook) -> None:
-    shapes, own_sources = shapes_of(plan), with_own_source(plan)
+    shapes, own_sources = shapes_of(plan), load_on_init_sources(plan)
     supplied = set(own_sources)
-    for source in preloads(settings, start).values():
+    for source in active_preloads(settings, start).values():
         supplied |= _compare_source(source, shapes, "preload_from_files", notebook)
     if start.prefix:
         _compare(start.prefix, shapes, supplied, "load" if settings.checkpoints.load else "model", notebook)
@@ -91,7 +91,7 @@ def _compare_source(source: Pretrained, shapes: Shapes, key: str, notebook: Note
     except CheckpointError as error:
         notebook.note(error, key)
         return set()
-    if exists(prefix := without_ending(source.filename)):
+    if checkpoint_exists(prefix := without_ending(source.filename)):
         is_lenient = source.ignore_missing or source.custom_missing_load_func
         _compare(
             prefix, {names[name]: shapes[name] for name in names}, names.values() if is_lenient else (), key, notebook

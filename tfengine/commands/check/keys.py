@@ -15,7 +15,7 @@ from tfengine.config.source import ConfigSource
 from tfengine.distributed.options import options_of
 from tfengine.errors import NetworkError, OptionError, UserError, explain, users_frame
 from tfengine.options import option_types
-from tfengine.runtime.weights.start_values import preloads
+from tfengine.runtime.weights.start_values import active_preloads
 from tfengine.training.update.optimizers import choose_optimizer
 
 
@@ -64,7 +64,7 @@ def checked_settings(config: Config, notebook: Notebook) -> Settings:
     with notebook.noting("cleanup_old_models"):
         Cleanup.from_settings(settings.checkpoints)
     with notebook.noting("preload_from_files"):
-        preloads(settings, Start(None, 0))
+        active_preloads(settings, Start(None, 0))
     with notebook.noting("distributed"):
         options_of(settings.ranks)
     return settings

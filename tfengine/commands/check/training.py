@@ -21,8 +21,8 @@ from tfengine.runtime.feeding import make_provider, training_limits
 from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.setup_changes import SetupChanges, training_setup
-from tfengine.runtime.weights.start_values import preloads, with_own_source
-from tfengine.training.learning_rates import chosen_rate
+from tfengine.runtime.weights.start_values import active_preloads, load_on_init_sources
+from tfengine.training.learning_rates import choose_rate
 
 
 def check_training(job: Job, notebook: Notebook) -> None:
@@ -40,7 +40,7 @@ def check_training(job: Job, notebook: Notebook) -> None:
             history = read_history(job.settings.checkpoints.rate_file)
             kept = {epoch: record for epoch, record in history.items() if epoch <= start.epoch or not record.scores}
             if not 0 < job.settings.checkpoints.num_epochs <= start.epoch:
-                chosen_rate(start.epoch + 1, kept, job.stages.enter(start.epoch + 1))
+                choose_rate(start.epoch + 1, kept, job.stages.enter(start.epoch + 1))
 
 
 def _folders_to_write(settings: Settings) -> Iterator[tuple[str, Path]]:
@@ -58,10 +58,10 @@ def _check_start(job: Job, stage: Stage, start: Start, notebook: Notebook) -> No
     if not any(variable.trainable for variable in plan.variables.values()):
         notebook.note(NetworkError('the network has no trainable parameter. Check "trainable".'), "network")
     with notebook.noting("preload_from_files"):
-        for key, source in preloads(settings, start).items():
+        for key, source in active_preloads(settings, start).items():
             existing_prefix(f'key "preload_from_files", entry "{key}"', source.filename)
     with notebook.noting("network"):
-        for source in () if start.prefix else with_own_source(plan).values():
+        for source in () if start.prefix else load_on_init_sources(plan).values():
             existing_prefix('option "load_on_init"', source.filename)
     own = checkpoint_of(
         settings.checkpoints.model, start.network_epoch, start.steps, is_pretraining=stage.is_pretraining

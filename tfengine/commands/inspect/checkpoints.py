@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfengine.checkpoints.bundle import exists, read_checkpoint
+from tfengine.checkpoints.bundle import checkpoint_exists, read_checkpoint
 from tfengine.checkpoints.bundle_index import stored_shapes
-from tfengine.checkpoints.names import models_in, saved, without_ending
+from tfengine.checkpoints.names import list_checkpoints, models_in, without_ending
 from tfengine.commands.inspect.statistics import Moments, Statistics
 from tfengine.errors import UserError
 from tfengine.progress import count_progress
@@ -34,12 +34,16 @@ class CheckpointReport:
 
 def find_checkpoint(path: str) -> str | None:
     """By its prefix, by one of its files, or as the newest of a model, which its folder may stand for."""
-    if os.path.isdir(path) and not saved(path) and (models := models_in(path)):
+    if os.path.isdir(path) and not list_checkpoints(path) and (models := models_in(path)):
         if len(models) > 1:
             raise UserError(f"{path}: holds several models. Name one: {', '.join(models)}.")
         path = models[0]
     prefix = without_ending(path).removesuffix(".state.npz")
-    return prefix if exists(prefix) else next((start.prefix for start in reversed(saved(path))), None)
+    return (
+        prefix
+        if checkpoint_exists(prefix)
+        else next((start.prefix for start in reversed(list_checkpoints(path))), None)
+    )
 
 
 def inspect_checkpoint(prefix: str) -> CheckpointReport:

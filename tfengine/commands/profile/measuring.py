@@ -15,7 +15,7 @@ from tfengine.runtime.hardware import peak_memory
 from tfengine.runtime.job import Job
 from tfengine.runtime.loss_totals import loss_fetches
 from tfengine.runtime.model import Batch, Model
-from tfengine.training.learner import Learner
+from tfengine.training.epochs import EpochRunner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ def measure(job: Job, steps: int) -> Measurement:
     if job.context.num_ranks > 1:
         raise ConfigError("a profile is of one rank. Start it without a launcher.")
     start = training_start(job.settings.checkpoints, verify=True)
-    learner = Learner(job, job.stages.enter(start.network_epoch))
+    learner = EpochRunner(job, job.stages.enter(start.network_epoch))
     try:
         learner.model.start_from(learner.job.settings, start)
         return _measure(learner, start.network_epoch, steps)
@@ -61,7 +61,7 @@ def measure(job: Job, steps: int) -> Measurement:
         learner.job.datasets.close()
 
 
-def _measure(learner: Learner, epoch: int, steps: int) -> Measurement:
+def _measure(learner: EpochRunner, epoch: int, steps: int) -> Measurement:
     began = time.perf_counter()
     model, settings, updater = learner.model, learner.job.settings, learner.stepper.updater
     building = time.perf_counter() - began

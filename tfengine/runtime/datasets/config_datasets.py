@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 from typing import Any, Literal
 
-from tfengine.checkpoints.names import Start, saved
+from tfengine.checkpoints.names import Start, list_checkpoints
 from tfengine.checkpoints.selection.start import inference_start, training_start
 from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies, preloaded_vocabulary
 from tfengine.config.checks.output_paths import outputs_of, refuse_outputs_among
@@ -50,7 +50,7 @@ class Datasets:
     def for_training(self) -> Dataset:
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
-        dataset = self._training = self._named("train", "training", chunked=True)
+        dataset = self._training = self._make_named("train", "training", chunked=True)
         return dataset
 
     @property
@@ -67,7 +67,7 @@ class Datasets:
         return True
 
     def _preloaded_vocabularies(self, plan: NetworkPlan, train: Dataset) -> Vocabularies:
-        if saved(self._settings.checkpoints.model):
+        if list_checkpoints(self._settings.checkpoints.model):
             return {}
         names = {}  # a wrapper may give a manifest's key another name
         for key, used in train.vocabularies.items():
@@ -92,7 +92,7 @@ class Datasets:
     def for_evaluation(self) -> dict[str, Dataset]:
         data = self._settings.data
         names = [name for name in ("dev", "eval") if getattr(data, name)]
-        datasets = {name: self._named(name, "evaluation", chunked=data.chunk_eval) for name in names}
+        datasets = {name: self._make_named(name, "evaluation", chunked=data.chunk_eval) for name in names}
         for name, spec in (data.eval_datasets or {}).items():
             datasets[name] = self._make(spec, "evaluation", {"name": name})
         self._scored += datasets.values()
@@ -106,11 +106,11 @@ class Datasets:
 
     def for_dump(self) -> Dataset:
         """Whole sequences, without augmentation."""
-        return self._chosen("dump_data", self._settings.output.dump_data, "dump")
+        return self._make_chosen("dump_data", self._settings.output.dump_data, "dump")
 
     def for_reading(self, name: str, spec: Any, *, has_targets: bool) -> Dataset:
         """To look at a dataset. This needs no checkpoint, and writes nothing."""
-        return self._chosen(name, spec, "dump" if has_targets else "look")
+        return self._make_chosen(name, spec, "dump" if has_targets else "look")
 
     def describe(self, dataset: Dataset) -> TensorDict:
         """The training data is what shaped the model. Where that is not at hand, `dataset` stands in for it."""
@@ -161,7 +161,7 @@ class Datasets:
 
     @functools.cached_property
     def _train_for_reference(self) -> Dataset:
-        return self._named("train", "evaluation", chunked=False)
+        return self._make_named("train", "evaluation", chunked=False)
 
     def _labels_of_train(self) -> dict[str, list[str]]:
         """Empty if no dataset has names to compare, or if "train" is not at hand. A corpus is not read for them."""
@@ -179,16 +179,16 @@ class Datasets:
     def _for_inference(self, spec: Any, use: Use) -> Dataset:
         if spec == "eval" and not self._settings.data.eval:
             raise ConfigError(f'there is no data to {use}. Set the key "eval", or pass ++{use}_data dev or a file.')
-        return self._chosen(f"{use}_data", spec, use)
+        return self._make_chosen(f"{use}_data", spec, use)
 
-    def _chosen(self, key: str, spec: Any, use: Use) -> Dataset:
+    def _make_chosen(self, key: str, spec: Any, use: Use) -> Dataset:
         """`spec` is the name of one of the config's datasets, or describes another."""
         others = self._settings.data.eval_datasets or {}
         if isinstance(spec, str) and spec in others and not (spec in _KEYS and getattr(self._settings.data, spec)):
             return self._make(others[spec], use, {"name": spec})
-        return self._named(spec, use, chunked=False) if spec in _KEYS else self._make(spec, use, {"name": key})
+        return self._make_named(spec, use, chunked=False) if spec in _KEYS else self._make(spec, use, {"name": key})
 
-    def _named(self, name: str, use: Use, *, chunked: bool) -> Dataset:
+    def _make_named(self, name: str, use: Use, *, chunked: bool) -> Dataset:
         """The dataset under the key "train", "dev" or "eval"."""
         data = self._settings.data
         spec = getattr(data, name)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tfengine.checkpoints.bundle_index import stored_shapes
-from tfengine.checkpoints.labels import KeyLabels, Labels, labels_of
+from tfengine.checkpoints.labels import KeyLabels, Labels, checkpoint_labels
 from tfengine.checkpoints.names import Start, without_ending
 from tfengine.checkpoints.vocabularies import vocabulary_path_of
 from tfengine.config.keys.pretrained import Pretrained
@@ -16,7 +16,7 @@ from tfengine.data.base.labels import FINE_TUNE, first_difference
 from tfengine.errors import CheckpointError
 from tfengine.network.plan.names import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan
-from tfengine.runtime.weights.start_values import preloads, with_own_source
+from tfengine.runtime.weights.start_values import active_preloads, load_on_init_sources
 
 
 class LabelNames(NamedTuple):
@@ -70,7 +70,7 @@ def _reach(first: Iterable[str], following: Callable[[str], Iterable[str]]) -> s
 def loaded_labels(plan: NetworkPlan, settings: Settings, start: Start, built: Collection[str]) -> dict[str, LabelNames]:
     """By key, the labels of the checkpoints that give its variables. `built` keys have a vocabulary made just now."""
     origins, bound = _origins(plan, settings, start), dict[str, LabelNames]()
-    stored = functools.cache(labels_of)
+    stored = functools.cache(checkpoint_labels)
     for key, tensor in plan.extern_data.items():
         variables = indexed_variables(plan, key)
         loaded = [origins[name] for name in variables if name in origins]
@@ -121,11 +121,11 @@ def _origins(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, _
                 {variable: _Origin(prefix, name) for variable, name in names.items() if name and name in shapes}
             )
 
-    own_sources = with_own_source(plan)
+    own_sources = load_on_init_sources(plan)
     for name, source in own_sources.items():
         load(source, [name])
     if start.prefix:
         load(Pretrained(filename=start.prefix), plan.variables)
-    for source in preloads(settings, start).values():
+    for source in active_preloads(settings, start).values():
         load(source, plan.variables)
     return origins

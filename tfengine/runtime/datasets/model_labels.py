@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from tfengine.checkpoints.labels import KeyLabels, labels_of, write_labels
-from tfengine.checkpoints.names import Start, saved
+from tfengine.checkpoints.labels import KeyLabels, checkpoint_labels, write_labels
+from tfengine.checkpoints.names import Start, list_checkpoints
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
@@ -55,8 +55,8 @@ class ModelLabels:
         plan: NetworkPlan, settings: Settings, start: Start, train: Dataset | None
     ) -> tuple[dict[str, LabelNames], dict[str, KeyLabels]]:
         """The labels of the loaded variables, and what the run has stored so far."""
-        if saved(model := settings.checkpoints.model):
-            return loaded_labels(plan, settings, start, built=()), dict(labels_of(model))
+        if list_checkpoints(model := settings.checkpoints.model):
+            return loaded_labels(plan, settings, start, built=()), dict(checkpoint_labels(model))
         vocabularies = train.vocabularies if train else {}
         built = [key for key, vocabulary in vocabularies.items() if isinstance(vocabulary, BuiltVocabulary)]
         return loaded_labels(plan, settings, start, built), {}
@@ -74,7 +74,7 @@ class ModelLabels:
         def find() -> dict[str, LabelNames]:
             chosen = start()
             found = loaded_labels(plan, settings, chosen, built=())
-            if chosen.prefix and labels_of(chosen.prefix):
+            if chosen.prefix and checkpoint_labels(chosen.prefix):
                 return found
             return {key: LabelNames(list(names), 'dataset "train"') for key, names in of_training().items()} | found
 

@@ -16,7 +16,7 @@ from tfengine.data.ragged import Array, Seq
 from tfengine.errors import NetworkError
 from tfengine.network.protocol.contexts import Dump
 from tfengine.options import call_with_accepted
-from tfengine.runtime.outputs.entry_file import Entry, EntryFile
+from tfengine.runtime.outputs.append_only_file import AppendOnlyFile, Entry
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def as_frames(x: Tensor) -> tuple[Array, Sequence[int] | None]:
 class _Spool(Dataset):
     """The sequences of one HDF file. Its first entry says how many that file had before this run."""
 
-    def __init__(self, dump: Dump, entries: EntryFile) -> None:
+    def __init__(self, dump: Dump, entries: AppendOnlyFile) -> None:
         super().__init__(name=dump.layer)
         self.dump, self.entries, self._tags, self._offsets = dump, entries, list[str](), list[int]()
         self.labels = {"data": list(dump.labels)} if dump.labels else {}
@@ -61,7 +61,7 @@ class _Spool(Dataset):
             assert earlier
             self.add(tag, dict(earlier.read_seq(index)))
 
-    def go_back(self, count: int | None) -> bool:
+    def rewind(self, count: int | None) -> bool:
         """Keep so many sequences of an earlier run's spool, by default the inherited ones. False if it lacks some."""
         found = self.entries.scan()
         if not (first := next(found, None)) or first[1].facts.get("format") != SPOOL_FORMAT:
@@ -118,7 +118,7 @@ class DumpFiles:
         for path, facts in saved.items():
             if facts["layer"] in by_layer and self._spool_path(path).exists():
                 spool = self._open(path, by_layer[facts["layer"]])
-                if spool.go_back(facts["count"]):
+                if spool.rewind(facts["count"]):
                     spool.is_written, self._spools[path] = facts["is_written"], spool
                 else:
                     spool.entries.file.close()
@@ -159,7 +159,7 @@ class DumpFiles:
         if not is_own:
             _refuse_overwriting(path, dump)
         spool = self._spools[path] = self._open(path, dump)
-        if not (is_own and spool.go_back(None)):
+        if not (is_own and spool.rewind(None)):
             _refuse_overwriting(path, dump)
             spool.begin(init_dataset(path) if os.path.exists(path) else None)
 
@@ -170,9 +170,9 @@ class DumpFiles:
     def _open(self, path: str, dump: Dump) -> _Spool:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         if self._model:
-            return _Spool(dump, EntryFile(self._spool_path(path), self._spool_path(path).open("a+b", buffering=0)))
+            return _Spool(dump, AppendOnlyFile(self._spool_path(path), self._spool_path(path).open("a+b", buffering=0)))
         nameless = tempfile.TemporaryFile(buffering=0, dir=Path(path).parent)  # noqa: SIM115
-        return _Spool(dump, EntryFile(Path(path), nameless))
+        return _Spool(dump, AppendOnlyFile(Path(path), nameless))
 
     def _remove(self, path: str) -> None:
         self._spools.pop(path).entries.file.close()

@@ -34,19 +34,19 @@ def shapes_of(plan: NetworkPlan) -> dict[str, tuple[int, ...]]:
 def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[Arrays, int]:
     """The variables and the global step. `preload_from_files` comes first, then the checkpoint, then `load_on_init`."""
     shapes, arrays, step = shapes_of(plan), Arrays(), 0
-    for key, source in preloads(settings, start).items():
-        loaded = _loaded(source, shapes, f'key "preload_from_files", entry "{key}"')
+    for key, source in active_preloads(settings, start).items():
+        loaded = _load_pretrained(source, shapes, f'key "preload_from_files", entry "{key}"')
         refuse_replacing_trained(key, source, loaded, settings, start)
         arrays |= loaded
     if start.prefix:
         lacking = {name: shape for name, shape in shapes.items() if name not in arrays}
-        stored, step = read_checkpoint(start.prefix, lacking, optional=with_own_source(plan))
+        stored, step = read_checkpoint(start.prefix, lacking, optional=load_on_init_sources(plan))
         arrays |= stored
         log.info(f"loaded {start.prefix}")
     return with_initial_values(plan, settings.run.random_seed, arrays), step
 
 
-def preloads(settings: Settings, start: Start) -> dict[str, Pretrained]:
+def active_preloads(settings: Settings, start: Start) -> dict[str, Pretrained]:
     """Entries with `init_for_train` apply when a training begins, and the others outside training."""
     task, chosen = settings.run.task, {}
     for key, entry in sorted((settings.checkpoints.preload_from_files or {}).items()):
@@ -88,7 +88,7 @@ def trained_variables(prefix: str, state: TrainingState) -> set[str]:
     return {name for name in stored_shapes(prefix) if not name.startswith(layers)}
 
 
-def with_own_source(plan: NetworkPlan) -> dict[str, Pretrained]:
+def load_on_init_sources(plan: NetworkPlan) -> dict[str, Pretrained]:
     """The variables of sub-networks with `load_on_init`."""
     sources = {name: plan.nodes[variable.layer].parsed.pretrained for name, variable in plan.variables.items()}
     return {name: source for name, source in sources.items() if source}
@@ -97,10 +97,10 @@ def with_own_source(plan: NetworkPlan) -> dict[str, Pretrained]:
 def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     """A drawn variable depends on the seed and its name alone, so adding a layer changes no other."""
     arrays, shapes = dict(given), shapes_of(plan)
-    sources = {name: source for name, source in with_own_source(plan).items() if name not in given}
+    sources = {name: source for name, source in load_on_init_sources(plan).items() if name not in given}
     for source, names in itertools.groupby(sorted(sources), sources.get):
         assert source
-        arrays |= _loaded(source, {name: shapes[name] for name in names}, 'option "load_on_init"')
+        arrays |= _load_pretrained(source, {name: shapes[name] for name in names}, 'option "load_on_init"')
     for name, variable in plan.variables.items():
         if name not in arrays:
             random = np.random.default_rng([seed, zlib.crc32(name.encode())])
@@ -109,7 +109,7 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     return arrays
 
 
-def _loaded(source: Pretrained, shapes: Shapes, owner: str) -> Arrays:
+def _load_pretrained(source: Pretrained, shapes: Shapes, owner: str) -> Arrays:
     prefix = existing_prefix(owner, source.filename)
     try:
         names = source.stored_names(shapes)
@@ -129,7 +129,7 @@ def _loaded(source: Pretrained, shapes: Shapes, owner: str) -> Arrays:
     return {name: found[stored] for name, stored in names.items() if stored in found}
 
 
-def carried_over(values: Arrays, old: NetworkPlan, new: NetworkPlan, stage: Stage) -> Arrays:
+def carry_over(values: Arrays, old: NetworkPlan, new: NetworkPlan, stage: Stage) -> Arrays:
     """The variables of the next epoch's network, from the `values` of the one before."""
     candidates = [] if stage.copy_mode == "reset" else [name for name in new.variables if name in values]
     if not stage.copies_outputs:
@@ -139,7 +139,7 @@ def carried_over(values: Arrays, old: NetworkPlan, new: NetworkPlan, stage: Stag
     arrays = with_initial_values(new, stage.settings.run.random_seed, kept)
     grown = [name for name in candidates if name not in kept and values[name].ndim == len(shapes[name])]
     for name in grown if stage.copy_mode == "subset" else ():
-        arrays[name] = _overlaid(values[name], old.variables[name].param, arrays[name], new.variables[name].param)
+        arrays[name] = _copy_overlap(values[name], old.variables[name].param, arrays[name], new.variables[name].param)
     partly = len(grown) * (stage.copy_mode == "subset")
     log.info(f"variables: {len(kept)} kept, {partly} kept in part, {len(arrays) - len(kept) - partly} new")
     return arrays
@@ -151,7 +151,7 @@ def _is_output(plan: NetworkPlan, variable: str) -> bool:
     return bool(node.path == "output" or node.common.is_output_layer or node.common.target or node.loss)
 
 
-def _overlaid(old: np.ndarray, old_param: Param, fresh: np.ndarray, new_param: Param) -> np.ndarray:
+def _copy_overlap(old: np.ndarray, old_param: Param, fresh: np.ndarray, new_param: Param) -> np.ndarray:
     """Each block of the new array begins with what the same block of the old one held."""
 
     def places(axis: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from tfengine.distributed.collectives import Collectives
 from tfengine.runtime.model import Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Raw
-from tfengine.training.update.gradients import Gradients, dense
+from tfengine.training.update.gradients import Gradients, to_dense
 
 _BUCKET_FLOATS = 1 << 24
 
@@ -33,7 +33,7 @@ class _Buckets:
         }
 
 
-class Ballot:
+class VoteSum:
     """Adds up a few flags of all ranks, in the same session call as a larger collective."""
 
     def __init__(self, collectives: Collectives, size: int) -> None:
@@ -53,7 +53,7 @@ class GradientSum:
     ) -> None:
         shapes, parts = model.variables.shapes, {":loss": tf.reshape(loss, [])}
         for name, gradient in gradients.items():
-            parts[name] = tf.ensure_shape(dense(gradient), shapes[name])
+            parts[name] = tf.ensure_shape(to_dense(gradient), shapes[name])
             if isinstance(gradient, tf.IndexedSlices):
                 # Optimizers need to know which rows were read, and clipping the norm before equal rows were added.
                 reads = tf.math.unsorted_segment_sum(

@@ -36,19 +36,19 @@ def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
 def with_l2(model: Model, gradients: Gradients) -> Gradients:
     """L2 is added after the ranks have summed their gradients, so that it counts once."""
     return gradients | {
-        name: 2 * variable.l2 * model.variables.values[name] + dense(gradients.get(name, 0.0))
+        name: 2 * variable.l2 * model.variables.values[name] + to_dense(gradients.get(name, 0.0))
         for name, variable in model.plan.variables.items()
         if variable.trainable and variable.l2
     }
 
 
-def dense(gradient: Raw) -> Raw:
+def to_dense(gradient: Raw) -> Raw:
     if isinstance(gradient, tf.IndexedSlices):
         return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
     return gradient
 
 
-def conditioned(
+def add_noise_and_clip(
     gradients: Gradients, settings: UpdateSettings, model: Model, sparse_squares: Mapping[str, Raw]
 ) -> Gradients:
     """Noise, then the three kinds of clipping. The global norm is that of the gradients as they come in.
@@ -61,7 +61,7 @@ def conditioned(
     result = {}
     for name, gradient in gradients.items():
         if settings.gradient_noise:  # the same on all ranks
-            gradient, key = dense(gradient), tf.constant(zlib.crc32(f"{model.seed}/noise/{name}".encode()), tf.int64)
+            gradient, key = to_dense(gradient), tf.constant(zlib.crc32(f"{model.seed}/noise/{name}".encode()), tf.int64)
             seed = tf.stack([key, model.global_train_step])
             gradient += settings.gradient_noise * tf.random.stateless_truncated_normal(
                 tf.shape(gradient), seed, alg="philox"

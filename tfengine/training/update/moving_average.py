@@ -37,7 +37,7 @@ class MovingAverage:
             self.variables.write(self._model.session, self._in_model())
 
     @contextmanager
-    def in_place(self) -> Iterator[Arrays]:
+    def swapped_in(self) -> Iterator[Arrays]:
         """Within the block the model has the average. Yields the trained values that this has displaced."""
         if self._trained is not None or not self.variables.handles:
             yield self._trained or {}

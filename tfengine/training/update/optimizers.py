@@ -16,7 +16,7 @@ from tfengine.config.keys.settings import OPTIMIZER_FLAGS, UpdateSettings
 from tfengine.errors import ConfigError, OptionError, suggest
 from tfengine.options import check_range, option_types, parse_options
 from tfengine.tensor.tensor import Raw
-from tfengine.training.update.gradients import dense
+from tfengine.training.update.gradients import to_dense
 
 
 class Update(NamedTuple):
@@ -56,7 +56,7 @@ def _unique_rows(gradient: Raw) -> tuple[Raw, Raw]:
     return rows, tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
 
 
-def _fused(op: str, update: Update, **arguments: Any) -> Raw:
+def _apply_fused_op(op: str, update: Update, **arguments: Any) -> Raw:
     arguments |= {"var": update.variable, "lr": update.rate, **update.slots}
     if not isinstance(update.gradient, tf.IndexedSlices):
         return getattr(tf.raw_ops, f"ResourceApply{op}")(grad=update.gradient, **arguments)
@@ -64,7 +64,7 @@ def _fused(op: str, update: Update, **arguments: Any) -> Raw:
     return getattr(tf.raw_ops, f"ResourceSparseApply{op}")(grad=values, indices=rows, **arguments)
 
 
-class _Rows:
+class _SparseUpdate:
     """A sparse update: the summed `gradient` of each row that was read, and those rows of the `slots`."""
 
     def __init__(self, update: Update) -> None:
@@ -98,12 +98,12 @@ class GradientDescent(Optimizer):
 
     def apply(self, update: Update) -> Raw:
         if isinstance(update.gradient, tf.IndexedSlices):
-            return self._sparse(_Rows(update), update.rate)
+            return self._sparse(_SparseUpdate(update), update.rate)
         if self.momentum:
-            return _fused("Momentum", update, momentum=self.momentum, use_nesterov=self.use_nesterov)
+            return _apply_fused_op("Momentum", update, momentum=self.momentum, use_nesterov=self.use_nesterov)
         return tf.raw_ops.ResourceApplyGradientDescent(var=update.variable, alpha=update.rate, delta=update.gradient)
 
-    def _sparse(self, rows: _Rows, rate: Raw) -> Raw:
+    def _sparse(self, rows: _SparseUpdate, rate: Raw) -> Raw:
         if not self.momentum:
             return rows.write(rows.gradient * rate)
         accum = rows.slots["accum"] * self.momentum + rows.gradient
@@ -112,7 +112,7 @@ class GradientDescent(Optimizer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Moments(Optimizer):
+class _AdamFamily(Optimizer):
     family = "adam"
 
     beta1: float = 0.9
@@ -125,19 +125,19 @@ class _Moments(Optimizer):
     def _dense(self, update: Update, *, nesterov: bool) -> Raw:
         powers = {"beta1_power": self.beta1**update.number, "beta2_power": self.beta2**update.number}
         options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, "use_nesterov": nesterov}
-        return _fused("Adam", update._replace(gradient=dense(update.gradient)), **powers, **options)
+        return _apply_fused_op("Adam", update._replace(gradient=to_dense(update.gradient)), **powers, **options)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class Adam(_Moments):
+class Adam(_AdamFamily):
     def apply(self, update: Update) -> Raw:
         return self._dense(update, nesterov=False)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class Nadam(_Moments):
+class Nadam(_AdamFamily):
     def apply(self, update: Update) -> Raw:
         if not isinstance(update.gradient, tf.IndexedSlices):
             return self._dense(update, nesterov=True)
@@ -171,11 +171,11 @@ class RmsProp(Optimizer):
 
     def apply(self, update: Update) -> Raw:
         if isinstance(update.gradient, tf.IndexedSlices):
-            return self._sparse(_Rows(update), update.rate)
+            return self._sparse(_SparseUpdate(update), update.rate)
         op = "CenteredRMSProp" if self.centered else "RMSProp"
-        return _fused(op, update, rho=self.decay, momentum=self.momentum, epsilon=self.epsilon)
+        return _apply_fused_op(op, update, rho=self.decay, momentum=self.momentum, epsilon=self.epsilon)
 
-    def _sparse(self, rows: _Rows, rate: Raw) -> Raw:
+    def _sparse(self, rows: _SparseUpdate, rate: Raw) -> Raw:
         share = 1 - np.float32(self.decay)  # rounded as in the fused op
         means = {"ms": rows.slots["ms"] * self.decay + tf.square(rows.gradient) * share}
         variance = means["ms"] + self.epsilon
@@ -197,7 +197,7 @@ class Adagrad(Optimizer):
         return {"accum": self.initial_accumulator_value}
 
     def apply(self, update: Update) -> Raw:
-        return _fused("Adagrad", update)
+        return _apply_fused_op("Adagrad", update)
 
 
 @final
@@ -212,7 +212,7 @@ class Adadelta(Optimizer):
         return {"accum": 0.0, "accum_update": 0.0}
 
     def apply(self, update: Update) -> Raw:
-        return _fused("Adadelta", update, rho=self.rho, epsilon=self.epsilon)
+        return _apply_fused_op("Adadelta", update, rho=self.rho, epsilon=self.epsilon)
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {

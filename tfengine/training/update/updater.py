@@ -13,7 +13,14 @@ from tfengine.options import call_with_accepted
 from tfengine.runtime.model import Batch, Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Arrays, Raw
-from tfengine.training.update.gradients import Gradients, conditioned, dense, global_norm, sum_of_values, with_l2
+from tfengine.training.update.gradients import (
+    Gradients,
+    add_noise_and_clip,
+    global_norm,
+    sum_of_values,
+    to_dense,
+    with_l2,
+)
 from tfengine.training.update.moving_average import MovingAverage
 from tfengine.training.update.optimizers import Optimizer, Update
 
@@ -57,7 +64,7 @@ class Updater:
         self.variable_names, self.updates = list(gradients), 0
         if self._period > 1:
             gradients, self._accumulate, resets = self._accumulators(gradients)
-        gradients = conditioned(gradients, settings, model, sparse_squares or {})
+        gradients = add_noise_and_clip(gradients, settings, model, sparse_squares or {})
         factor = optimizer.learning_rate_multiplier * (model.context.num_ranks if model.context.options.scale_lr else 1)
         rate = tf.cast(self._step_rate(), tf.float32) * factor
         self._figures = tf.stack([rate, norm, loss])
@@ -134,7 +141,7 @@ class Updater:
         sums, stores, resets = {}, [], []
         for name, gradient in gradients.items():
             slot = self._add_slot(name, _SUM, 0.0)
-            sums[name] = self._slots.values[slot] + dense(gradient)
+            sums[name] = self._slots.values[slot] + to_dense(gradient)
             with tf.control_dependencies([sums[name], self._gate]):
                 stores.append(self._slots.assign(slot, sums[name]))
                 resets.append(self._slots.assign(slot, tf.zeros(self._slots.shapes[slot])))

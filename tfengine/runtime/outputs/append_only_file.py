@@ -1,4 +1,4 @@
-"""EntryFile: a file that grows by whole entries, so that a kill or a full disk costs at most the last."""
+"""AppendOnlyFile: a file that grows by whole entries, so that a kill or a full disk costs at most the last."""
 
 import io
 import json
@@ -23,7 +23,7 @@ class Entry:
     facts: dict[str, Any]
     arrays: list[np.ndarray]
 
-    def packed(self) -> bytes:
+    def to_bytes(self) -> bytes:
         content = io.BytesIO()
         content.write(json.dumps(self.facts).encode() + b"\n")
         for array in self.arrays:
@@ -31,7 +31,7 @@ class Entry:
         return _FRAME.pack(content.tell(), zlib.crc32(content.getbuffer())) + content.getvalue()
 
 
-class EntryFile:
+class AppendOnlyFile:
     """`file` is unbuffered and open for reading and writing. An entry is known by its offset."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
@@ -53,7 +53,7 @@ class EntryFile:
 
     def add(self, entry: Entry) -> int:
         try:
-            offset, rest = self.file.seek(0, os.SEEK_END), memoryview(entry.packed())
+            offset, rest = self.file.seek(0, os.SEEK_END), memoryview(entry.to_bytes())
             while rest:
                 rest = rest[self.file.write(rest) :]
         except OSError as error:

@@ -14,13 +14,13 @@ from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import NetworkError, Stopped
 from tfengine.runtime.loss_totals import loss_fetches
-from tfengine.runtime.model import Batch, Model, name_some
+from tfengine.runtime.model import Batch, Model, quote_tags
 from tfengine.runtime.passes import Pass
 from tfengine.tensor.tensor import Raw
-from tfengine.training.metric_records import Monitor
-from tfengine.training.nonfinite import Diagnosis
-from tfengine.training.pauses import WHOLE_EPOCH, Pauses, Votes
-from tfengine.training.update.exchange import Ballot, GradientSum, average_variables
+from tfengine.training.metrics_reporter import MetricsReporter
+from tfengine.training.nonfinite import NonfiniteLocator
+from tfengine.training.pauses import WHOLE_EPOCH, PauseSchedule, Votes
+from tfengine.training.update.exchange import GradientSum, VoteSum, average_variables
 from tfengine.training.update.gradients import loss_gradients
 from tfengine.training.update.optimizers import Optimizer
 from tfengine.training.update.updater import Updater
@@ -29,15 +29,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Epoch:
+class EpochContext:
     """What the steps of an epoch need to know of the training around them."""
 
     number: int
     rate: Callable[[int, float], float]
     """That of an update, by its number and by the share of the epoch that lies before it."""
-    pauses: Pauses
+    pauses: PauseSchedule
     save: Callable[[Pass], None]
-    monitor: Monitor
+    metrics: MetricsReporter
 
 
 class Stepper(ABC):
@@ -52,22 +52,22 @@ class Stepper(ABC):
         self.emitted = model.emit(training=True, sum_over_ranks=sum_over_ranks)
         self._fetches = {"losses": loss_fetches(self.emitted), **model.side_effects(self.emitted)}
 
-    def run_epoch(self, run: Pass, epoch: Epoch) -> None:
+    def run_epoch(self, data_pass: Pass, epoch: EpochContext) -> None:
         """Each round ends with a synchronisation, at which the ranks also vote on how to go on."""
         context = self._context
-        own = _own_votes(run, epoch, self.model.global_step)._replace(save=False)
+        own = _own_votes(data_pass, epoch, self.model.global_step)._replace(save=False)
         votes = Votes(*context.sum(np.array(own, np.int32)))
         while votes.has_more and not votes.stop:
-            votes = self._run_round(run, epoch, votes)
+            votes = self._run_round(data_pass, epoch, votes)
             if votes.save and not votes.stop:
-                epoch.save(run)
+                epoch.save(data_pass)
         if votes.stop:
-            epoch.save(run)
-            raise Stopped(f"stopped in epoch {epoch.number}, after step {run.result.steps}")
+            epoch.save(data_pass)
+            raise Stopped(f"stopped in epoch {epoch.number}, after step {data_pass.result.steps}")
         self._finish_epoch()
 
     @abstractmethod
-    def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes: ...
+    def _run_round(self, data_pass: Pass, epoch: EpochContext, before: Votes) -> Votes: ...
 
     @abstractmethod
     def _finish_epoch(self) -> None: ...
@@ -77,44 +77,51 @@ class Stepper(ABC):
         return tf.add_n([tf.cast(value, tf.float32) for value in values])
 
     @functools.cached_property
-    def _diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.model)
+    def _nonfinite_locator(self) -> NonfiniteLocator:
+        return NonfiniteLocator(self.model)
 
-    def _fault_in(self, batch: Batch | None) -> tuple[str, str] | None:
-        """The layer at fault in the step just made, and what to say of it."""
-        if batch and (fault := self._diagnosis.first_fault(batch, self.model.global_step - 1)):
-            return fault[0], f"{fault[1]} is not finite, on {name_some(batch['seq_tag'], 20)}"
+    def _locate_nonfinite(self, batch: Batch | None) -> tuple[str, str] | None:
+        """The layer at cause in the step just made, and what to say of it."""
+        if batch and (cause := self._nonfinite_locator.locate(batch, self.model.global_step - 1)):
+            return cause[0], f"{cause[1]} is not finite, on {quote_tags(batch['seq_tag'], 20)}"
         return None
 
     def _record(
-        self, run: Pass, epoch: Epoch, batch: Batch | None, values: Mapping[str, Any], faults: list[Any] | None
+        self,
+        data_pass: Pass,
+        epoch: EpochContext,
+        batch: Batch | None,
+        values: Mapping[str, Any],
+        causes: list[Any] | None,
     ) -> None:
-        """`faults` are what each rank has found, if the step was not finite."""
+        """`causes` are what each rank has found, if the step was not finite."""
         if batch:
-            run.record(batch, values if faults is None else {**values, "losses": {}, "kept": []})
-        if faults is None:
+            data_pass.record(batch, values if causes is None else {**values, "losses": {}, "kept": []})
+        if causes is None:
             if self.updater.last_step is None:
                 return
-            run.result.rate, norm = self.updater.last_step
-            run.result.norm_sum += norm
-            run.result.norm_count += 1
-            epoch.monitor.note_step(run.result, values.get("losses", {}), norm, self.model.global_step)
+            data_pass.result.rate, norm = self.updater.last_step
+            data_pass.result.norm_sum += norm
+            data_pass.result.norm_count += 1
+            epoch.metrics.note_step(data_pass.result, values.get("losses", {}), norm, self.model.global_step)
             return
-        layer, problem = next(filter(None, faults), ("", "the norm of the gradients is not finite"))
-        place = f"{run.title}, step {run.result.steps}"
+        layer, problem = next(filter(None, causes), ("", "the norm of the gradients is not finite"))
+        place = f"{data_pass.title}, step {data_pass.result.steps}"
         message = f'layer "{layer}", {place}: {problem}.' if layer else f"{place}: {problem}."
-        if run.result.skipped_steps >= (most := self._settings.max_nonfinite_steps):
+        if data_pass.result.skipped_steps >= (most := self._settings.max_nonfinite_steps):
             remedy = f"raise max_nonfinite_steps from {most}" if most else "skip such steps with max_nonfinite_steps"
             raise NetworkError(
                 f"{message}\n  No parameter has changed. Check the data, lower the learning rate, or {remedy}.",
                 layer=layer,
             )
-        run.result.skipped_steps += 1
-        log.warning(f"{message} The step is skipped ({run.result.skipped_steps} of at most {most} in this epoch).")
+        data_pass.result.skipped_steps += 1
+        log.warning(
+            f"{message} The step is skipped ({data_pass.result.skipped_steps} of at most {most} in this epoch)."
+        )
 
 
 @final
-class OwnUpdates(Stepper):
+class LocalStepper(Stepper):
     """Each rank updates its own parameters. If there are several, they run freely until they average them."""
 
     def __init__(self, model: Model, optimizer: Optimizer, settings: UpdateSettings) -> None:
@@ -124,7 +131,7 @@ class OwnUpdates(Stepper):
             self.updater = Updater(model, gradients, self._all_losses(), optimizer, settings)
             if self._context.num_ranks > 1:
                 collectives = self._context.collectives()
-                self._ballot = Ballot(collectives, len(Votes._fields))
+                self._vote_sum = VoteSum(collectives, len(Votes._fields))
                 names, moving = (
                     [*self.updater.variable_names, *self.emitted.assignments],
                     self.updater.average.variables,
@@ -134,26 +141,26 @@ class OwnUpdates(Stepper):
                     average_variables(model, collectives, moving.handles, moving),
                 )
 
-    def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes:
+    def _run_round(self, data_pass: Pass, epoch: EpochContext, before: Votes) -> Votes:
         is_alone = self._context.num_ranks == 1
-        for batch in run:
-            rate = epoch.rate(self.updater.updates + 1, run.result.done)
+        for batch in data_pass:
+            rate = epoch.rate(self.updater.updates + 1, data_pass.result.done)
             values, is_finite = self.updater.step(self._fetches, batch, epoch=epoch.number, rate=rate)
-            self._record(run, epoch, batch, values, None if is_finite else [self._fault_in(batch)])
-            if is_alone or self._context.should_sync_now(epoch_step_idx=run.result.steps - 1):
+            self._record(data_pass, epoch, batch, values, None if is_finite else [self._locate_nonfinite(batch)])
+            if is_alone or self._context.should_sync_now(epoch_step_idx=data_pass.result.steps - 1):
                 break
-        own = _own_votes(run, epoch, self.model.global_step)
+        own = _own_votes(data_pass, epoch, self.model.global_step)
         if is_alone:
             return own
         with self._context.waiting():
-            return Votes(*self.model.session.run([self._ballot.totals, self._average], {self._ballot.own: own})[0])
+            return Votes(*self.model.session.run([self._vote_sum.totals, self._average], {self._vote_sum.own: own})[0])
 
     def _finish_epoch(self) -> None:
         self.model.global_step = max(self._context.gather(self.model.global_step))
 
 
 @final
-class SharedUpdates(Stepper):
+class SynchronousStepper(Stepper):
     """All ranks apply the sum of their gradients, which makes their batches one large batch."""
 
     def __init__(self, model: Model, optimizer: Optimizer, settings: UpdateSettings) -> None:
@@ -162,7 +169,7 @@ class SharedUpdates(Stepper):
         with model.graph.as_default():
             gradients = loss_gradients(model, self.emitted.objective)
             collectives = self._context.collectives()
-            self._ballot = Ballot(collectives, len(Votes._fields))
+            self._vote_sum = VoteSum(collectives, len(Votes._fields))
             self._sum = total = GradientSum(model, collectives, gradients, self._all_losses(), divisor=self._divisor)
             self.updater = Updater(model, total.gradients, total.loss, optimizer, settings, total.squared_norms)
             self._average_statistics = average_variables(model, self._context.collectives(), self.emitted.assignments)
@@ -171,17 +178,19 @@ class SharedUpdates(Stepper):
         counted = model.emit(training=True) if needs_own_ops else self.emitted
         self._counts = [counted.losses[layer].count for layer in self.emitted.normalizers]
 
-    def _run_round(self, run: Pass, epoch: Epoch, before: Votes) -> Votes:
-        model, batch = self.model, run.take() if run.has_more() else None
+    def _run_round(self, data_pass: Pass, epoch: EpochContext, before: Votes) -> Votes:
+        model, batch = self.model, data_pass.take() if data_pass.has_more() else None
         values = self._store_gradients(batch, self._shared_normalizers(batch))
-        feed = {self._ballot.own: _own_votes(run, epoch, model.global_step + 1)}
+        feed = {self._vote_sum.own: _own_votes(data_pass, epoch, model.global_step + 1)}
         # The ranks stand at different places in the data, but need the same rate.
         rate = epoch.rate(self.updater.updates + 1, int(before.done) / (WHOLE_EPOCH * self._context.num_ranks))
         with self._context.waiting():
             totals, is_finite = self.updater.step(
-                self._ballot.totals, None, epoch=epoch.number, rate=rate, extra_feed=feed
+                self._vote_sum.totals, None, epoch=epoch.number, rate=rate, extra_feed=feed
             )
-        self._record(run, epoch, batch, values, None if is_finite else self._context.gather(self._fault_in(batch)))
+        self._record(
+            data_pass, epoch, batch, values, None if is_finite else self._context.gather(self._locate_nonfinite(batch))
+        )
         return Votes(*totals)
 
     def _store_gradients(self, batch: Batch | None, normalizers: Mapping[Raw, float]) -> Mapping[str, Any]:
@@ -214,11 +223,11 @@ class SharedUpdates(Stepper):
                 self.model.session.run(self._average_statistics)
 
 
-def _own_votes(run: Pass, epoch: Epoch, step: int) -> Votes:
-    has_more = run.has_more()
-    return epoch.pauses.votes(step, has_more=has_more, done=run.result.done)
+def _own_votes(data_pass: Pass, epoch: EpochContext, step: int) -> Votes:
+    has_more = data_pass.has_more()
+    return epoch.pauses.votes(step, has_more=has_more, done=data_pass.result.done)
 
 
 def make_stepper(model: Model, optimizer: Optimizer, settings: UpdateSettings) -> Stepper:
     shares_gradients = model.context.num_ranks > 1 and model.context.options.reduce_type == "grad"
-    return (SharedUpdates if shares_gradients else OwnUpdates)(model, optimizer, settings)
+    return (SynchronousStepper if shares_gradients else LocalStepper)(model, optimizer, settings)

@@ -1,4 +1,4 @@
-"""Learner: one network of a training run, with what trains and scores it."""
+"""EpochRunner: one network of a training run, with what trains and scores it."""
 
 import functools
 import logging
@@ -17,10 +17,10 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.passes import Pass, PassResult
-from tfengine.runtime.weights.start_values import carried_over
+from tfengine.runtime.weights.start_values import carry_over
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.resuming import resume_pass
-from tfengine.training.stepping import Epoch, Stepper, make_stepper
+from tfengine.training.steps import EpochContext, Stepper, make_stepper
 from tfengine.training.update.optimizers import choose_optimizer
 
 log = logging.getLogger(__name__)
@@ -35,10 +35,10 @@ _BATCHING = (
 )
 
 
-class Learner:
+class EpochRunner:
     """Close it when done. Its model has no values yet."""
 
-    def __init__(self, job: Job, stage: Stage, before: "Learner | None" = None) -> None:
+    def __init__(self, job: Job, stage: Stage, before: "EpochRunner | None" = None) -> None:
         settings, datasets = stage.settings, job.datasets
         self._optimizer = choose_optimizer(settings.update, settings.network.behavior_version)
         if not _make_the_same_datasets(settings.data, job.settings.data):
@@ -58,16 +58,16 @@ class Learner:
     def evaluator(self) -> Evaluator:
         return Evaluator(self.model, self.job.settings)
 
-    def successor(self, stage: Stage) -> "Learner":
+    def with_next_network(self, stage: Stage) -> "EpochRunner":
         """For another network, which takes over these parameters. Its optimizer starts afresh, as in RETURNN."""
         values, step = self.model.parameters(), self.model.global_step
         self.model.close()
-        learner = Learner(self.job, stage, self)
-        learner.model.set_values(lambda: (carried_over(values, self.model.plan, learner.model.plan, stage), step))
+        learner = EpochRunner(self.job, stage, self)
+        learner.model.set_values(lambda: (carry_over(values, self.model.plan, learner.model.plan, stage), step))
         learner.stepper.updater.restore()
         return learner
 
-    def train(self, epoch: Epoch, resumed: list[RankState]) -> PassResult:
+    def train(self, epoch: EpochContext, resumed: list[RankState]) -> PassResult:
         """`resumed` are the states of the ranks that began this epoch, if any did."""
         context = self.job.context
         if context.rank == 0:
@@ -79,24 +79,24 @@ class Learner:
             resumed = [replace(state, facts=state.facts | {"position": common}) for state in resumed]
         is_split = self._is_sliced or self.dataset.shards_itself
         if resumed and is_split and not common and (len(resumed) != context.num_ranks or is_taken_over(positions)):
-            if run := self._take_over(title, open_share, resumed):
-                return self._run(run, epoch)
+            if data_pass := self._take_over(title, open_share, resumed):
+                return self._run(data_pass, epoch)
             resumed = []
         provider = open_share(context.rank, context.num_ranks)
-        run = Pass(title, provider, self.stepper.emitted, self.model)
+        data_pass = Pass(title, provider, self.stepper.emitted, self.model)
         if resumed:
-            resume_pass(run, provider, resumed, self.stepper)
-        return self._run(run, epoch)
+            resume_pass(data_pass, provider, resumed, self.stepper)
+        return self._run(data_pass, epoch)
 
-    def _run(self, run: Pass, epoch: Epoch) -> PassResult:
-        with run:
-            self.stepper.run_epoch(run, epoch)
-        if run.result.scores.is_nothing_scored():
+    def _run(self, data_pass: Pass, epoch: EpochContext) -> PassResult:
+        with data_pass:
+            self.stepper.run_epoch(data_pass, epoch)
+        if data_pass.result.scores.is_nothing_scored():
             raise DataError(
-                f"{run.title}: every sequence has too few frames for its labels, so nothing was learnt. "
+                f"{data_pass.title}: every sequence has too few frames for its labels, so nothing was learnt. "
                 "Lower the network's strides or pooling, or use larger units as labels."
             )
-        return run.result
+        return data_pass.result
 
     @property
     def _is_sliced(self) -> bool:
@@ -122,14 +122,17 @@ class Learner:
         if problem := next(filter(None, context.gather(problem)), None):
             log.warning(f"{problem} So {title} starts over, from the saved parameters.")
             return None
-        run, results = Pass(title, rest, self.stepper.emitted, self.model), [state.facts["result"] for state in resumed]
+        data_pass, results = (
+            Pass(title, rest, self.stepper.emitted, self.model),
+            [state.facts["result"] for state in resumed],
+        )
         for result in results[context.rank :: context.num_ranks]:
-            run.result.add_state(result)
-        run.result.steps, run.result.skipped_steps = (
+            data_pass.result.add_state(result)
+        data_pass.result.steps, data_pass.result.skipped_steps = (
             max(r[key] for r in results) for key in ("steps", "skipped_steps")
         )
-        run.result.done = min(result.get("done", 0.0) for result in results)
-        return run
+        data_pass.result.done = min(result.get("done", 0.0) for result in results)
+        return data_pass
 
 
 def _make_the_same_datasets(one: DataSettings, other: DataSettings) -> bool:
