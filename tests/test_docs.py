@@ -16,7 +16,7 @@ from tests.conftest import BASE_CONFIG
 from tests.made_up import write_recordings, write_words
 from tests.paths import ROOT
 from tfengine.backend import tf
-from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.cli.commands import COMMANDS
 from tfengine.cli.main import make_parser
 from tfengine.config.overrides import split_overrides

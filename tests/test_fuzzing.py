@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from layer_examples import EXTERN_DATA, LAYERS, LOSSES, example_of, network_with
 
-from tfengine.checkpoints.bundle_index import stored_shapes
 from tfengine.checkpoints.learning_rate_file import read_history, write_history
+from tfengine.checkpoints.weights.bundle_index import stored_shapes
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.config.overrides import parse_value, split_overrides
 from tfengine.data import batches

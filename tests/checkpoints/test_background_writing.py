@@ -8,7 +8,7 @@ import pytest
 
 from tests.training.test_interruptions import outcome
 from tfengine.checkpoints.background_writer import BackgroundWriter
-from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.checkpoints.learning_rate_file import read_history
 from tfengine.errors import CheckpointError
 from tfengine.monitoring.metrics_file import read_metrics

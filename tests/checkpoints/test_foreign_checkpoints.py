@@ -5,8 +5,10 @@ import pytest
 import tensorflow as tf
 
 from tests.networks import Net, assert_close, random_seqs, sigmoid
-from tfengine.checkpoints.bundle import find_damage, read_checkpoint, write_checkpoint
-from tfengine.checkpoints.bundle_index import stored_shapes
+from tfengine.checkpoints.checkpoint_files import find_damage, write_checkpoint
+from tfengine.checkpoints.weights.bundle_index import stored_shapes
+from tfengine.checkpoints.weights.formats import open_weights
+from tfengine.checkpoints.weights.loading import read_variables
 from tfengine.errors import CheckpointError
 
 RANDOM = np.random.default_rng(0)
@@ -44,7 +46,7 @@ def cudnn_lstm(frames):
 def test_an_lstm_that_cudnn_has_trained_gives_its_outputs(layout, unit, tmp_path):
     write_checkpoint(prefix := str(tmp_path / "model"), LAYOUTS[layout], 0)
     net = Net({"output": {"class": "rec", "unit": unit, "unit_opts": {"forget_bias": 0.0}, "n_out": 3}})
-    net.model.variables.write(net.model.session, read_checkpoint(prefix, net.model.variables.shapes)[0])
+    net.model.variables.write(net.model.session, read_variables(open_weights(prefix), net.model.variables.shapes))
     seqs = random_seqs([5])
     assert_close(net(data=seqs).seqs[0], list(cudnn_lstm(seqs[0])))
 
@@ -52,7 +54,7 @@ def test_an_lstm_that_cudnn_has_trained_gives_its_outputs(layout, unit, tmp_path
 def test_cudnn_weights_of_another_size_are_refused(tmp_path):
     write_checkpoint(prefix := str(tmp_path / "model"), LAYOUTS["flat"], 0)
     with pytest.raises(CheckpointError, match=r"has shape \[4, 12\] there, but \[5, 12\]"):
-        read_checkpoint(prefix, {"output/rec/W": (5, 12)})
+        read_variables(open_weights(prefix), {"output/rec/W": (5, 12)})
 
 
 def test_a_partitioned_variable_is_read_as_a_whole(tmp_path):
@@ -62,4 +64,4 @@ def test_a_partitioned_variable_is_read_as_a_whole(tmp_path):
         session.run(v1.global_variables_initializer())
         prefix = v1.train.Saver().save(session, str(tmp_path / "model"))
     assert stored_shapes(prefix) == {"output/W": (300, 4)} and find_damage(prefix, with_state=False) is None
-    np.testing.assert_array_equal(read_checkpoint(prefix, {"output/W": (300, 4)})[0]["output/W"], values)
+    np.testing.assert_array_equal(read_variables(open_weights(prefix), {"output/W": (300, 4)})["output/W"], values)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.paths import FIXTURES
-from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.checkpoints.learning_rate_file import EpochRecord, write_history
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.selection.start import inference_start

@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import DATA
 from tests.paths import ROOT
-from tfengine.checkpoints.bundle_index import stored_shapes
+from tfengine.checkpoints.weights.bundle_index import stored_shapes
 from tfengine.errors import CheckpointError
 
 WORKLOADS = ROOT / "tools" / "workloads"
@@ -107,7 +107,7 @@ def test_an_index_is_read_as_tensorflow_reads_it(project):
     import numpy as np
     import tensorflow as tf
 
-    from tfengine.checkpoints.bundle import write_checkpoint
+    from tfengine.checkpoints.checkpoint_files import write_checkpoint
 
     write_checkpoint("many", {f"layer{n}/{'x' * 200}": np.zeros([n % 3, 200][: n % 4], "f") for n in range(1500)}, 0)
     for prefix in ("many", str(DATA / "seq2seq-lm")):

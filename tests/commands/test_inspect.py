@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.commands.inspect.statistics import Moments
 from tfengine.data import batches, write_hdf
 from tfengine.progress import count_progress

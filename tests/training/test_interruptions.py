@@ -14,7 +14,7 @@ import pytest
 
 from tests.paths import ROOT
 from tests.training.conftest import Killed, kill
-from tfengine.checkpoints import bundle as checkpoint_files
+from tfengine.checkpoints import checkpoint_files
 from tfengine.checkpoints.learning_rate_file import read_history
 from tfengine.monitoring.metrics_file import read_metrics
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.networks import assert_close
-from tfengine.checkpoints.bundle import write_checkpoint
+from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.checkpoints.learning_rate_file import read_history
 from tfengine.config.pretraining import Pretraining
 from tfengine.errors import OptionError

@@ -4,9 +4,6 @@ import os
 import re
 from dataclasses import dataclass
 
-from tfengine.checkpoints.bundle import checkpoint_exists
-from tfengine.errors import CheckpointError
-
 NUMBERING = r"(\.pretrain)?\.(\d{3}|[1-9]\d{3,})(?:\.step(\d{6,}))?"
 
 
@@ -62,14 +59,3 @@ def models_in(folder: str) -> list[str]:
 
 def saved_epochs(model: str | None) -> dict[int, str]:
     return {start.epoch: str(start.prefix) for start in list_checkpoints(model) if not start.is_within_epoch}
-
-
-def without_ending(path: str) -> str:
-    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
-
-
-def existing_prefix(owner: str, path: str) -> str:
-    prefix = without_ending(path)
-    if not checkpoint_exists(prefix):
-        raise CheckpointError(f"{owner}: there is no checkpoint {prefix} (no file {prefix}.index). Check the path.")
-    return prefix

@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average, is_average, write_note
-from tfengine.checkpoints.bundle import checkpoint_exists, read_checkpoint, write_checkpoint
-from tfengine.checkpoints.bundle_index import stored_shapes
+from tfengine.checkpoints.checkpoint_files import checkpoint_exists, write_checkpoint
 from tfengine.checkpoints.labels import shared_labels, write_labels
 from tfengine.checkpoints.learning_rate_file import read_history
-from tfengine.checkpoints.names import NUMBERING, existing_prefix, saved_epochs, without_ending
+from tfengine.checkpoints.names import NUMBERING, saved_epochs
 from tfengine.checkpoints.selection.best import best_first, selection_score_key, selection_scores, split_by_setup
 from tfengine.checkpoints.selection.start import best_saved
 from tfengine.checkpoints.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
+from tfengine.checkpoints.weights.bundle import without_ending
+from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.keys.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, UserError
 from tfengine.locks import hold_lock
@@ -72,7 +73,7 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
 
 def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], str]:
     if choice.checkpoints:
-        return [existing_prefix("--checkpoints", path) for path in choice.checkpoints], "as named"
+        return [open_weights(path, "--checkpoints").location for path in choice.checkpoints], "as named"
     if not (saved := saved_epochs(settings.model)):
         raise CheckpointError(f"{settings.model}: no epoch is finished. Train first.")
     listing = f"{settings.model} has the epochs {', '.join(map(str, saved))}."
@@ -100,23 +101,23 @@ def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], st
         key = "keep_last_n" if choice.last else "keep_best_n"
         log.warning(f'epoch {lost[0]} is no longer saved, so another stands in. See {key} of "cleanup_old_models".')
     if not count:  # much worse epochs would drag the mean down
-        ranked = [epoch for epoch in near if stored_shapes(saved[epoch]) == stored_shapes(saved[near[0]])]
+        ranked = [epoch for epoch in near if open_weights(saved[epoch]).shapes == open_weights(saved[near[0]]).shapes]
         if len(ranked) == 1:
             log.info(f"no other saved epoch comes near epoch {ranked[0]}, so it stands alone. --best N takes more.")
     return [saved[epoch] for epoch in sorted(ranked[: count or USUAL_COUNT])], chosen_by
 
 
 def _check_distinct(sources: Sequence[str]) -> None:
-    places = [os.path.realpath(f"{source}.index") for source in sources]
+    places = [os.path.realpath(open_weights(source).main_file) for source in sources]
     if repeated := [source for at, source in enumerate(sources) if places[at] in places[:at]]:
         raise CheckpointError(f"{repeated[0]}: is named twice, so nothing was written. Name each checkpoint once.")
 
 
 def _check_alike(sources: Sequence[str]) -> None:
     *others, last = sources
-    shapes, faults = stored_shapes(last), []
+    shapes, faults = open_weights(last).shapes, []
     for source in others:
-        own = stored_shapes(source)
+        own = open_weights(source).shapes
         if different := sorted(name for name in {*own, *shapes} if own.get(name) != shapes.get(name)):
             here, there = (list(x[different[0]]) if different[0] in x else "missing" for x in (own, shapes))
             more = f" ({len(different) - 1} more differ)" * (len(different) > 1)
@@ -137,19 +138,25 @@ def _shared_vocabularies(sources: Sequence[str]) -> Vocabularies:
 
 
 def _mean(sources: Sequence[str]) -> tuple[Arrays, int]:
-    """One checkpoint is in memory at a time. Counters, which RETURNN's checkpoints have, are those of the last."""
-    sums, steps = Arrays(), []
+    """Return the mean of each variable, and the highest global step. One array is read at a time.
+
+    Integer variables, which RETURNN's checkpoints have as counters, take the value of the last checkpoint.
+    """
+    sums, counters, dtypes, steps = Arrays(), Arrays(), {}, []
     for number, source in enumerate(sources, 1):
         log.info(f"reading {source} ({number} of {len(sources)})")
-        arrays, step = read_checkpoint(source, stored_shapes(source))
-        steps.append(step)
-        for name, value in arrays.items():
-            if (value := np.asarray(value)).dtype.kind == "f":
+        weights = open_weights(source)
+        steps.append(weights.global_step())
+        for name in weights.shapes:
+            value = weights.read(name)
+            if value.dtype.kind in "iub":
+                counters[name] = value
+            elif value.dtype.kind == "f":
                 if not np.isfinite(value).all():
                     raise CheckpointError(f'{source}: "{name}" is not finite, so nothing was written. Leave it out.')
                 sums[name] = sums.get(name, 0) + value.astype(np.float64)
-    means = {name: np.asarray(total / len(sources), arrays[name].dtype) for name, total in sums.items()}
-    counters = {name: np.asarray(x) for name, x in arrays.items() if np.asarray(x).dtype.kind in "iub"}
+                dtypes[name] = value.dtype
+    means = {name: np.asarray(total / len(sources), dtypes[name]) for name, total in sums.items()}
     return means | counters, max(steps)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.checkpoints.bundle import read_checkpoint
+from tfengine.checkpoints.weights.formats import open_weights
+from tfengine.checkpoints.weights.loading import read_variables
 from tfengine.export.comparison import Comparison
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain
@@ -27,7 +28,7 @@ def write(trained: InferenceModel, path: Path) -> None:
     if trained.start.prefix:
         whole = shapes_of(plan_network(plan.settings, plan.extern_data, trained.job.registry))
         others = {name: shape for name, shape in whole.items() if name not in arrays}
-        arrays |= read_checkpoint(trained.start.prefix, others, optional=others)[0]
+        arrays |= read_variables(open_weights(trained.start.prefix), others, optional=others)
     arrays = {name: np.array(values, order="C") for name, values in arrays.items()}
     path.write_bytes(library().save(arrays, {"tfengine": json.dumps(describe(trained))}))
 

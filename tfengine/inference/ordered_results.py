@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.digests import is_users_class
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
@@ -33,7 +34,7 @@ def open_journal(
     # The batches' content is compared one by one. The datasets' options also say how labels are spelled.
     values |= {name: getattr(settings.data, name) for name in ("train", "dev", "eval", "eval_datasets")}
     values |= {name: getattr(settings.run, name) for name in ("random_seed", "task", "mixed_precision")}
-    values |= {"checkpoint": start.prefix and f"{start.prefix}.index", "epoch": start.network_epoch}
+    values |= {"checkpoint": start.prefix and open_weights(start.prefix).main_file, "epoch": start.network_epoch}
     values["preload_from_files"] = settings.checkpoints.preload_from_files
     values["classes"] = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
     return open_journal_file(

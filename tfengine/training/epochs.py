@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 
 from tfengine.checkpoints.training_state import RankState
+from tfengine.checkpoints.weights.in_memory import WeightsInMemory
 from tfengine.config.keys.settings import DataSettings
 from tfengine.config.stages import Stage, are_alike
 from tfengine.data import Dataset, FeedDictDataProvider
@@ -17,7 +18,7 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.passes import Pass, PassResult
-from tfengine.runtime.weights.start_values import carry_over
+from tfengine.runtime.weights.carry_over import carry_over
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.resuming import resume_pass
 from tfengine.training.steps import EpochContext, Stepper, make_stepper
@@ -60,10 +61,10 @@ class EpochRunner:
 
     def with_next_network(self, stage: Stage) -> "EpochRunner":
         """For another network, which takes over these parameters. Its optimizer starts afresh, as in RETURNN."""
-        values, step = self.model.parameters(), self.model.global_step
+        weights = WeightsInMemory("the previous network", self.model.parameters(), self.model.global_step)
         self.model.close()
         learner = EpochRunner(self.job, stage, self)
-        learner.model.set_values(lambda: (carry_over(values, self.model.plan, learner.model.plan, stage), step))
+        learner.model.set_values(lambda: carry_over(weights, self.model.plan, learner.model.plan, stage))
         learner.stepper.updater.restore()
         return learner
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 from tfengine.checkpoints.background_writer import BackgroundWriter
-from tfengine.checkpoints.bundle import checkpoint_exists, read_checkpoint, write_checkpoint
+from tfengine.checkpoints.checkpoint_files import checkpoint_exists, write_checkpoint
 from tfengine.checkpoints.names import Start, checkpoint_of
 from tfengine.checkpoints.selection.cleanup import Cleanup, remove_step_checkpoints
 from tfengine.checkpoints.selection.start import origin_of_run, training_start
 from tfengine.checkpoints.training_state import RankState, TrainingState, read_state
+from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, NetworkError, Stopped
@@ -72,7 +73,7 @@ def initialize_model(job: Job) -> None:
 
 def _refuse_replacing(prefix: str, start: Start) -> None:
     """Only earlier initial values are replaced."""
-    if checkpoint_exists(prefix) and (start.prefix == prefix or read_checkpoint(prefix, {})[1]):
+    if checkpoint_exists(prefix) and (start.prefix == prefix or open_weights(prefix).global_step()):
         raise CheckpointError(f'{prefix}: holds trained values or is loaded itself. Choose another "model".')
 
 

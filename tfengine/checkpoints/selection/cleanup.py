@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfengine.checkpoints.bundle import checkpoint_exists, remove_checkpoint
+from tfengine.checkpoints.checkpoint_files import checkpoint_exists, remove_checkpoint
 from tfengine.checkpoints.learning_rate_file import History
 from tfengine.checkpoints.names import Start, list_checkpoints
 from tfengine.checkpoints.selection.best import best_first, selection_score_key, selection_scores, split_by_setup

@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average
-from tfengine.checkpoints.bundle import checkpoint_exists, find_damage
+from tfengine.checkpoints.checkpoint_files import checkpoint_exists, find_damage
 from tfengine.checkpoints.learning_rate_file import is_of_other_run, read_history
-from tfengine.checkpoints.names import NUMBERING, Start, existing_prefix, list_checkpoints, saved_epochs, without_ending
+from tfengine.checkpoints.names import NUMBERING, Start, list_checkpoints, saved_epochs
 from tfengine.checkpoints.selection.best import best_first, selection_scores
 from tfengine.checkpoints.training_state import TrainingState, read_state
+from tfengine.checkpoints.weights.bundle import without_ending
+from tfengine.checkpoints.weights.formats import is_same_source, open_weights
 from tfengine.config.keys.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, ConfigError
 
@@ -127,7 +129,7 @@ def _is_same(one: object, other: object) -> bool:
     """Whether both are paths of the same checkpoint."""
     if not (isinstance(one, str) and isinstance(other, str)):
         return False
-    return os.path.realpath(without_ending(one)) == os.path.realpath(without_ending(other))
+    return is_same_source(one, other)
 
 
 def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
@@ -244,4 +246,4 @@ def _own_checkpoint(settings: CheckpointSettings, epoch: int) -> Start:
 
 
 def _existing_path(key: str, path: str) -> str:
-    return existing_prefix(f'key "{key}"', path)
+    return open_weights(path, f'key "{key}"').location

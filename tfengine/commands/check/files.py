@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 
-from tfengine.checkpoints.bundle import Shapes, check_variables, checkpoint_exists
-from tfengine.checkpoints.bundle_index import stored_shapes
-from tfengine.checkpoints.names import Start, without_ending
+from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.weights.formats import expected_weights, find_weights, open_weights
+from tfengine.checkpoints.weights.loading import match_variables
+from tfengine.checkpoints.weights.source import Shapes
 from tfengine.commands.check.keys import Notebook
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
@@ -91,24 +92,29 @@ def _compare_source(source: Pretrained, shapes: Shapes, key: str, notebook: Note
     except CheckpointError as error:
         notebook.note(error, key)
         return set()
-    if checkpoint_exists(prefix := without_ending(source.filename)):
+    if weights := find_weights(source.filename):
         is_lenient = source.ignore_missing or source.custom_missing_load_func
         _compare(
-            prefix, {names[name]: shapes[name] for name in names}, names.values() if is_lenient else (), key, notebook
+            weights.location,
+            {names[name]: shapes[name] for name in names},
+            names.values() if is_lenient else (),
+            key,
+            notebook,
         )
     else:
-        notebook.report.notes.append(f"checkpoint {prefix} was not compared: there is no {prefix}.index")
+        missing = expected_weights(source.filename)
+        notebook.report.notes.append(f"checkpoint {missing.location} was not compared: there is no {missing.main_file}")
     return set(names)
 
 
 def _compare(prefix: str, shapes: Shapes, optional: Collection[str], key: str, notebook: Notebook) -> None:
     faults = len(notebook.report.faults)
     with notebook.noting(key):
-        stored = stored_shapes(prefix)
+        stored = open_weights(prefix).shapes
         unclaimed = {name: shape for name, shape in stored.items() if name not in shapes}
         for name, shape in shapes.items():
             with notebook.noting(key):
-                check_variables(
+                match_variables(
                     prefix, {name: shape}, unclaimed | ({name: stored[name]} if name in stored else {}), optional
                 )
     if len(notebook.report.faults) == faults:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfengine.checkpoints.learning_rate_file import read_history
-from tfengine.checkpoints.names import Start, checkpoint_of, existing_prefix
+from tfengine.checkpoints.names import Start, checkpoint_of
 from tfengine.checkpoints.selection.start import training_start
 from tfengine.checkpoints.training_state import read_state
+from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.commands.check.keys import Notebook
 from tfengine.config.keys.settings import Settings
 from tfengine.config.stages import Stage
@@ -59,10 +60,10 @@ def _check_start(job: Job, stage: Stage, start: Start, notebook: Notebook) -> No
         notebook.note(NetworkError('the network has no trainable parameter. Check "trainable".'), "network")
     with notebook.noting("preload_from_files"):
         for key, source in active_preloads(settings, start).items():
-            existing_prefix(f'key "preload_from_files", entry "{key}"', source.filename)
+            open_weights(source.filename, f'key "preload_from_files", entry "{key}"')
     with notebook.noting("network"):
         for source in () if start.prefix else load_on_init_sources(plan).values():
-            existing_prefix('option "load_on_init"', source.filename)
+            open_weights(source.filename, 'option "load_on_init"')
     own = checkpoint_of(
         settings.checkpoints.model, start.network_epoch, start.steps, is_pretraining=stage.is_pretraining
     )

@@ -3,11 +3,8 @@
 import os
 from dataclasses import dataclass
 
-import numpy as np
-
-from tfengine.checkpoints.bundle import checkpoint_exists, read_checkpoint
-from tfengine.checkpoints.bundle_index import stored_shapes
-from tfengine.checkpoints.names import list_checkpoints, models_in, without_ending
+from tfengine.checkpoints.names import list_checkpoints, models_in
+from tfengine.checkpoints.weights.formats import find_weights, open_weights
 from tfengine.commands.inspect.statistics import Moments, Statistics
 from tfengine.errors import UserError
 from tfengine.progress import count_progress
@@ -33,29 +30,31 @@ class CheckpointReport:
 
 
 def find_checkpoint(path: str) -> str | None:
-    """By its prefix, by one of its files, or as the newest of a model, which its folder may stand for."""
+    """Return the checkpoint that `path` names: its prefix, one of its files, a model, or the folder of one model.
+
+    A model stands for its newest checkpoint.
+    """
+    if weights := find_weights(path.removesuffix(".state.npz")):
+        return weights.location
     if os.path.isdir(path) and not list_checkpoints(path) and (models := models_in(path)):
         if len(models) > 1:
             raise UserError(f"{path}: holds several models. Name one: {', '.join(models)}.")
-        path = models[0]
-    prefix = without_ending(path).removesuffix(".state.npz")
-    return (
-        prefix
-        if checkpoint_exists(prefix)
-        else next((start.prefix for start in reversed(list_checkpoints(path))), None)
-    )
+        return find_checkpoint(models[0])
+    return next((start.prefix for start in reversed(list_checkpoints(path))), None)
 
 
 def inspect_checkpoint(prefix: str) -> CheckpointReport:
-    shapes = {name: shape for name, shape in stored_shapes(prefix).items() if name != "global_step"}
-    (arrays, step), variables = read_checkpoint(prefix, shapes), []
-    with count_progress("variables", len(arrays)) as advance:
-        for name in sorted(arrays):
-            array, moments = np.asarray(arrays[name]), Moments()
+    """Compute the statistics of each variable. One is in memory at a time."""
+    weights, variables = open_weights(prefix), []
+    with count_progress("variables", len(weights.shapes)) as advance:
+        for name in sorted(weights.shapes):
+            array, moments = weights.read(name), Moments()
             if array.dtype.kind not in "OSUc":
                 moments.add(array)
             variables.append(
                 Variable(name, array.shape, array.dtype.name, array.size, array.nbytes, moments.statistics())
             )
             advance(1)
-    return CheckpointReport(prefix, step, sum(v.size for v in variables), sum(v.bytes for v in variables), variables)
+    parameters = sum(variable.size for variable in variables)
+    size_in_bytes = sum(variable.bytes for variable in variables)
+    return CheckpointReport(prefix, weights.global_step(), parameters, size_in_bytes, variables)

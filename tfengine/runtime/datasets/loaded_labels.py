@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from tfengine.checkpoints.bundle_index import stored_shapes
 from tfengine.checkpoints.labels import KeyLabels, Labels, checkpoint_labels
-from tfengine.checkpoints.names import Start, without_ending
+from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.vocabularies import vocabulary_path_of
+from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
 from tfengine.data.base.labels import FINE_TUNE, first_difference
@@ -110,22 +110,21 @@ def _entry(labels: Labels, variable: str, key: str, plan: NetworkPlan) -> KeyLab
 
 
 def _origins(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, _Origin]:
-    """Where `start_values` takes each loaded variable from. It also reports the sources that are at fault."""
-    origins, shapes_in = dict[str, _Origin](), functools.cache(stored_shapes)
+    """Return where `start_values` will take each loaded variable from. Unreadable sources are left to it to report."""
+    origins: dict[str, _Origin] = {}
+    open_once = functools.cache(open_weights)
 
-    def load(source: Pretrained, variables: Collection[str]) -> None:
+    def add_origins(pretrained: Pretrained, variables: Collection[str]) -> None:
         with suppress(CheckpointError, OSError):
-            shapes = shapes_in(prefix := without_ending(source.filename))
-            names = {variable: source._stored_name(variable) for variable in variables}
-            origins.update(
-                {variable: _Origin(prefix, name) for variable, name in names.items() if name and name in shapes}
-            )
+            source = open_once(pretrained.filename)
+            for variable, stored_name in pretrained.stored_names(variables).items():
+                if stored_name in source.shapes:
+                    origins[variable] = _Origin(source.location, stored_name)
 
-    own_sources = load_on_init_sources(plan)
-    for name, source in own_sources.items():
-        load(source, [name])
+    for name, pretrained in load_on_init_sources(plan).items():
+        add_origins(pretrained, [name])
     if start.prefix:
-        load(Pretrained(filename=start.prefix), plan.variables)
-    for source in active_preloads(settings, start).values():
-        load(source, plan.variables)
+        add_origins(Pretrained(filename=start.prefix), plan.variables)
+    for pretrained in active_preloads(settings, start).values():
+        add_origins(pretrained, plan.variables)
     return origins

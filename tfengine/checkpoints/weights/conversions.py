@@ -16,42 +16,42 @@ _BATCH_NORM = re.compile(r"(.*/batch_norm)/(?:.*_)?(beta|gamma|mean|variance)")
 
 
 @dataclass(frozen=True)
-class Origin:
+class Conversion:
     """`convert` gets the wanted shape and the values of `names`."""
 
     names: Sequence[str]
     convert: Callable[..., np.ndarray] | None = None
 
 
-def origin_of(name: str, stored: Collection[str]) -> Origin | None:
+def find_conversion(name: str, stored: Collection[str]) -> Conversion | None:
     if name in stored:
-        return Origin([name])
+        return Conversion([name])
     if match := _BATCH_NORM.fullmatch(name):
         alike = [
             other for other in stored if (found := _BATCH_NORM.fullmatch(other)) and found.groups() == match.groups()
         ]
-        return Origin(alike, lambda shape, value: value.reshape(shape)) if len(alike) == 1 else None
+        return Conversion(alike, lambda shape, value: value.reshape(shape)) if len(alike) == 1 else None
     if match := _CELL.fullmatch(name):
         scope, is_bias = match[1], match[2].startswith("bias")
         if cell := _cell_variable(scope, stored, is_bias=is_bias):
             return cell
         parts = [f"{scope}/{part}" for part in (["b"] if is_bias else ["W", "W_re"])]
-        joined = Origin(parts, lambda _, *values: _with_other_gate_order(np.concatenate(values)))
+        joined = Conversion(parts, lambda _, *values: _with_other_gate_order(np.concatenate(values)))
         return joined if all(part in stored for part in parts) else None
     if (match := _NATIVE.fullmatch(name)) and (cell := _cell_variable(match[1], stored, is_bias=match[2] == "b")):
         as_cell = cell.convert or (lambda _, value: value)
-        return Origin(cell.names, lambda *given: _with_other_gate_order(_rows(as_cell(*given), match[2])))
+        return Conversion(cell.names, lambda *given: _with_other_gate_order(_rows(as_cell(*given), match[2])))
     return None
 
 
-def _cell_variable(scope: str, stored: Collection[str], *, is_bias: bool) -> Origin | None:
+def _cell_variable(scope: str, stored: Collection[str], *, is_bias: bool) -> Conversion | None:
     """The kernel or the bias, in the layout of TensorFlow's LSTMCell."""
     for match in filter(None, map(_CELL.fullmatch, stored)):
         if match[1] == scope and match[2].startswith("bias") == is_bias:
-            return Origin([match[0]])
+            return Conversion([match[0]])
     parts = [f"{scope}/cudnn/CudnnRNNParamsToCanonical:{number}" for number in range(17)]
     if [part in stored for part in parts] == [True] * 16 + [False]:  # any more would be a second layer or direction
-        return Origin(parts[:16], lambda _, *values: _from_cudnn(values, is_bias=is_bias))
+        return Conversion(parts[:16], lambda _, *values: _from_cudnn(values, is_bias=is_bias))
     return None
 
 

@@ -17,23 +17,23 @@ def stored_shapes(prefix: str) -> dict[str, tuple[int, ...]]:
         table = Path(f"{prefix}.index").read_bytes()
         if not table.endswith(_MAGIC):
             raise ValueError("no table")
-        footer = _Bytes(table[-_FOOTER_BYTES:])
+        footer = _ByteReader(table[-_FOOTER_BYTES:])
         footer.number(), footer.number()  # the place of a block that TensorFlow leaves empty
-        entries = [entry for _, place in _block(table, footer) for entry in _block(table, _Bytes(place))]
+        entries = [entry for _, place in _read_block(table, footer) for entry in _read_block(table, _ByteReader(place))]
         # The header has an empty key. A partitioned variable has one entry as a whole, and a binary key for each part.
-        return {name.decode(): _shape(value) for name, value in entries if name and name[0]}
+        return {name.decode(): _read_shape(value) for name, value in entries if name and name[0]}
     except (OSError, ValueError, IndexError) as error:
-        raise damaged(prefix) from error
+        raise damaged_error(prefix) from error
 
 
-def damaged(prefix: str) -> CheckpointError:
+def damaged_error(prefix: str) -> CheckpointError:
     return CheckpointError(
         f"{prefix}: the checkpoint is damaged or incomplete. Restore its .index and .data files, "
         "or move them away to use an earlier epoch."
     )
 
 
-class _Bytes:
+class _ByteReader:
     def __init__(self, content: bytes) -> None:
         self._content, self._place = content, 0
 
@@ -56,21 +56,21 @@ class _Bytes:
         raise ValueError("no number")
 
 
-def _block(table: bytes, place: _Bytes) -> Iterator[tuple[bytes, bytes]]:
+def _read_block(table: bytes, place: _ByteReader) -> Iterator[tuple[bytes, bytes]]:
     """Each key shares its first bytes with the one before."""
     offset, size = place.number(), place.number()
     if table[offset + size]:
         raise ValueError("compressed")
     block = table[offset : offset + size]
-    entries, key = _Bytes(block[: -4 * (int.from_bytes(block[-4:], "little") + 1)]), b""
+    entries, key = _ByteReader(block[: -4 * (int.from_bytes(block[-4:], "little") + 1)]), b""
     while entries:
         shared, own, value_size = entries.number(), entries.number(), entries.number()
         key = key[:shared] + entries.take(own)
         yield key, entries.take(value_size)
 
 
-def _fields(message: bytes, wanted: int) -> Iterator[int | bytes]:
-    content = _Bytes(message)
+def _read_fields(message: bytes, wanted: int) -> Iterator[int | bytes]:
+    content = _ByteReader(message)
     while content:
         number, kind = divmod(content.number(), 8)
         value = (
@@ -80,7 +80,7 @@ def _fields(message: bytes, wanted: int) -> Iterator[int | bytes]:
             yield value
 
 
-def _shape(entry: bytes) -> tuple[int, ...]:
-    axes = [axis for shape in _fields(entry, 2) if isinstance(shape, bytes) for axis in _fields(shape, 2)]
-    sizes = [next(_fields(axis, 1), 0) for axis in axes if isinstance(axis, bytes)]
+def _read_shape(entry: bytes) -> tuple[int, ...]:
+    axes = [axis for shape in _read_fields(entry, 2) if isinstance(shape, bytes) for axis in _read_fields(shape, 2)]
+    sizes = [next(_read_fields(axis, 1), 0) for axis in axes if isinstance(axis, bytes)]
     return tuple(size for size in sizes if isinstance(size, int))
