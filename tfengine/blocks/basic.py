@@ -1,4 +1,4 @@
-"""The parts that several blocks share."""
+"""Embeddings, a convolutional encoder, and the layer options that several blocks share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,23 +9,30 @@ Sources = str | list[str]
 
 
 def linear(source: Sources, width: int, **options: Any) -> Options:
+    """Return the options of a linear layer with `width` outputs and, by default, no activation."""
     return {"class": "linear", "activation": None, "n_out": width, "from": source, **options}
 
 
-def dropping(rate: float) -> Options:
-    """The options that give each element of a layer's input a mask of its own."""
+def dropout_options(rate: float) -> Options:
+    """Return the options for dropout on a layer's input, with an independent mask for each element."""
     return {"dropout": rate, "dropout_noise_shape": {"*": None}} if rate else {}
 
 
 def embedding(source: str = "data", *, width: int, name: str = "embedding") -> Layers:
-    """A vector for each label. It starts with unit variance, so that added positions do not drown it."""
+    """Return a layer that embeds labels, [B, T], as vectors, [B, T, width].
+
+    The vectors start with unit variance, so that an added positional encoding does not dominate them.
+    """
     return {name: linear(source, width, with_bias=False, forward_weights_init="random_normal_initializer()")}
 
 
 def conv_encoder(
     source: str, *, width: int, strides: Sequence[int] = (2, 1), kernel: int = 5, name: str = "encoder"
 ) -> Layers:
-    """A convolution along time, layer norm and ReLU for each of `strides`."""
+    """Return an encoder with a convolution over time, layer norm and ReLU for each of `strides`.
+
+    It maps [B, T, F] to [B, T', width], where T' is T divided by all strides, rounded up.
+    """
     layers: Layers = {}
     conv = {"class": "conv", "filter_size": (kernel,), "padding": "same", "n_out": width}
     for number, stride in enumerate(strides, 1):

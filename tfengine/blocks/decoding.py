@@ -2,11 +2,11 @@
 
 from typing import TypedDict
 
-from tfengine.blocks.basic import Layers, dropping
+from tfengine.blocks.basic import Layers, dropout_options
 
 
 class LoopOptions(TypedDict, total=False):
-    """`decoder_loop` has their defaults."""
+    """The options that the decoders pass on to `decoder_loop`, which has their defaults."""
 
     label_smoothing: float
     target: str
@@ -16,7 +16,10 @@ class LoopOptions(TypedDict, total=False):
 
 
 def attention_weights(query: str, keys: str, size: int, *, prefix: str = "") -> Layers:
-    """The layers "energy" and "weights", for one step's query and all `keys` of `size` features outside the loop."""
+    """Return the layers "energy" and "weights" of scaled dot-product attention within a decoder loop.
+
+    `query` is one step's, and `keys` is a whole sequence outside the loop. Both have `size` features.
+    """
     axes = {"red1": "F", "red2": "F", "var1": "T", "var2": None, "add_var2_if_empty": False}
     return {
         "energy": {"class": "dot", "from": [f"base:{keys}", query], **axes},
@@ -36,14 +39,15 @@ def decoder_loop(
     max_length: int | str | None = None,
     end_label: int | None = None,
 ) -> Layers:
-    """Complete one step's layers, which lead from "prev:output" to "readout", to a loop.
+    """Return a decoder loop around the layers of one `step`, which lead from "prev:output" to "readout".
 
-    It ends with `end_label`: by default the target's own, as a "compare" layer finds it.
+    It adds the softmax, its loss and the beam search. A hypothesis ends with `end_label`, by default the target's own.
     """
-    limit = max_length or (f"max_len_from('base:{encoder}') * 2 + 10" if encoder else 100)
+    default_limit = f"max_len_from('base:{encoder}') * 2 + 10" if encoder else 100
+    limit = max_length or default_limit
     loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
     unit = step | {
-        "prob": {"class": "softmax", "from": "readout", **loss, **dropping(dropout)},
+        "prob": {"class": "softmax", "from": "readout", **loss, **dropout_options(dropout)},
         "output": {"class": "choice", "target": target, "beam_size": beam_size, "initial_output": 0, "from": "prob"},
         "end": {"class": "compare", "value": "end_label" if end_label is None else end_label, "from": "output"},
     }

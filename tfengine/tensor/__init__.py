@@ -1,4 +1,4 @@
-"""Axes with meaning, and arrays that carry them. Nothing here imports TensorFlow."""
+"""Named axes (`Dim`), and descriptions of arrays by such axes (`Tensor`). Nothing here imports TensorFlow."""
 
 from tfengine.tensor.axes import squeeze
 from tfengine.tensor.dim import Dim, batch_dim

@@ -1,4 +1,4 @@
-"""Turn every spelling of an axis into Dims."""
+"""Resolve the ways in which a config names an axis, such as "T", "dim:40" or -1, to Dims."""
 
 import numbers
 import sys
@@ -39,7 +39,7 @@ _ALIASES = {
 
 
 def resolve_axes(x: Tensor, axes: Axes | None, *, missing_ok: bool = False) -> tuple[Dim, ...]:
-    """The axes of `x` that a Dim, a position, a description or a list of these selects.
+    """Return the axes of `x` that `axes` selects: a Dim, a position, a description, or a list of these.
 
     A description of a group, such as "spatial", may select nothing. A Dim that `x` lacks is an error,
     unless `missing_ok`.
@@ -47,19 +47,21 @@ def resolve_axes(x: Tensor, axes: Axes | None, *, missing_ok: bool = False) -> t
     if axes is None:
         return ()
     if isinstance(axes, Dim):
-        return () if missing_ok and axes not in x.dims else (x.dims[x.axis(axes)],)
+        if missing_ok and axes not in x.dims:
+            return ()
+        return (x.dims[x.axis(axes)],)
     if isinstance(axes, numbers.Integral) and not isinstance(axes, bool):
-        return (_nth(x.dims, int(axes), x, axes),)
+        return (_dim_at(x.dims, int(axes), x, axes),)
     if isinstance(axes, str):
-        return _described(x, axes)
+        return _resolve_description(x, axes)
     if not isinstance(axes, list | tuple):
-        raise UserError(f'{axes!r} is no axis. Give a Dim, a position or a description such as "F".')
+        raise UserError(f'{axes!r} is not an axis. Give a Dim, a position or a description such as "F".')
     return tuple(dict.fromkeys(dim for item in axes for dim in resolve_axes(x, item, missing_ok=missing_ok)))
 
 
 def resolve_axis(x: Tensor, axis: Axes) -> Dim:
-    """Like `resolve_axes`, where exactly one axis is needed."""
-    return _only(resolve_axes(x, axis), x, axis)
+    """Return the one axis of `x` that `axis` selects. Selecting none or several is an error."""
+    return _single_dim(resolve_axes(x, axis), x, axis)
 
 
 def has_position(axes: Axes | None) -> bool:
@@ -68,16 +70,19 @@ def has_position(axes: Axes | None) -> bool:
 
 
 def with_batch_axis(x: Tensor, position: int) -> Tensor:
-    """The description of `x` with its batch axis moved."""
+    """Return the description of `x` with its batch axis at `position`."""
     dims = [dim for dim in x.dims if dim != batch_dim]
     if len(dims) < len(x.dims):
-        _nth(x.dims, position, x, position)
+        _dim_at(x.dims, position, x, position)  # raises if the position is out of range
         dims.insert(position % len(x.dims), batch_dim)
     return x.with_dims(dims)
 
 
 def unit_axes(x: Tensor, axes: Axes, *, missing_ok: bool = False) -> tuple[Dim, ...]:
-    """The selected axes, which must have size 1. "auto" selects all that have. Dynamic ones are left to run time."""
+    """Return the selected axes, after checking that they have size 1. "auto" selects all axes of size 1.
+
+    A dynamic axis passes, since its size is known only at run time.
+    """
     if isinstance(axes, str) and axes == "auto":
         return tuple(dim for dim in x.dims if dim.size == 1)
     dims = resolve_axes(x, axes, missing_ok=missing_ok)
@@ -93,7 +98,7 @@ def squeeze(source: Tensor, axis: Axes) -> Tensor:
     if raw is not None and dims:
         for dim, position in zip(dims, positions, strict=True):
             _check_unit_size(dim, raw.shape[position])
-        # Whoever holds a TensorFlow value has imported TensorFlow.
+        # This module must not import TensorFlow. If `raw` is a TensorFlow value, the caller already has.
         library = np if isinstance(raw, np.ndarray) else sys.modules["tensorflow"]
         raw = library.squeeze(raw, positions)
     return source.without(dims).with_value(raw)
@@ -104,42 +109,47 @@ def _check_unit_size(dim: Dim, size: int | None) -> None:
         raise UserError(f'axis "{dim.name}" has size {size}, not 1. Only an axis of size 1 can be squeezed.')
 
 
-def _described(x: Tensor, description: str) -> tuple[Dim, ...]:
+def _resolve_description(x: Tensor, description: str) -> tuple[Dim, ...]:
+    """Return the axes of `x` that a string such as "F", "spatial:1", "dim:40" or "stag:pool" selects."""
     word, colon, argument = description.strip().lower().partition(":")
     word = _ALIASES.get(word, word)
     if word in _GROUPS:
         dims = tuple(dim for dim in _GROUPS[word](x) if dim)
         if not dims and word in ("batch", "time"):
             raise UserError(f"{x} has no {word} axis.")
-        return (_nth(dims, _number(argument, description), x, description),) if colon else dims
+        if colon:
+            return (_dim_at(dims, _parse_number(argument, description), x, description),)
+        return dims
     if colon and word == "dim":
-        return (_only([dim for dim in x.dims if dim.size == _number(argument, description)], x, description),)
+        return (
+            _single_dim([dim for dim in x.dims if dim.size == _parse_number(argument, description)], x, description),
+        )
     if colon and word in ("tag", "stag"):
         candidates = x.spatial_dims if word == "stag" else x.dims
         named = [dim for dim in candidates if argument in f"{dim.name} {dim.alias}".lower()]
         if key := argument.partition("extern_data:")[2]:
             named = [dim for dim in candidates if dim.name == f"{key}:time"]
-        return (_only(named, x, description),)
+        return (_single_dim(named, x, description),)
     if not colon and set(word) <= set("btf"):
         return resolve_axes(x, list(word))
     known = [*_GROUPS, "B", "T", "F", "dim:N", "tag:NAME", "stag:NAME"]
     raise UserError(f'"{description}" describes no axis. {suggest(word, known)}')
 
 
-def _number(text: str, description: str) -> int:
+def _parse_number(text: str, description: str) -> int:
     try:
         return int(text)
     except ValueError:
         raise UserError(f'"{description}" needs a whole number after the colon.') from None
 
 
-def _nth(dims: Sequence[Dim], index: int, x: Tensor, spelling: object) -> Dim:
+def _dim_at(dims: Sequence[Dim], index: int, x: Tensor, spelling: object) -> Dim:
     if not -len(dims) <= index < len(dims):
         raise UserError(f"axis {spelling!r} is out of range for {x}.")
     return dims[index]
 
 
-def _only(dims: Sequence[Dim], x: Tensor, spelling: object) -> Dim:
+def _single_dim(dims: Sequence[Dim], x: Tensor, spelling: object) -> Dim:
     if len(dims) != 1:
         found = " and ".join(map(str, dims)) or "nothing"
         raise UserError(f"{spelling!r} must select one axis of {x}, but selects {found}.")

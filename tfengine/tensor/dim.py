@@ -38,7 +38,7 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 @final
 class Dim:
-    """An axis. `dimension` is its size, or None if each sequence has a length of its own.
+    """One axis of a tensor. `dimension` is its size, or None if each sequence has a length of its own.
 
     A Dim is immutable and holds no lengths, so it outlives any graph; a `Tensor` with a value holds them.
     Dims that you create are equal only to themselves. Arithmetic gives derived Dims, which are equal
@@ -78,25 +78,28 @@ class Dim:
 
     @classmethod
     def generate(cls, owner: str, role: str, size: int | None, kind: DimKind = DimKind.Unspecified) -> Dim:
-        """An axis that the user did not name. The same arguments give the same Dim."""
+        """Create a Dim for an axis that the user did not name. The same arguments give the same Dim."""
         dim = cls(size, name=f"{owner}:{role}", kind=kind)
         vars(dim).update(generated=True, _key=(owner, role, size))
         return dim
 
     def with_alias(self, alias: str) -> Dim:
-        """The same axis."""
+        """Return an equal Dim that descriptions can also find by `alias`."""
         dim = copy.copy(self)
         vars(dim).update(alias=alias)
         return dim
 
     @property
     def size(self) -> int | None:
+        """The size of the axis, or None if it is not static. The same as `dimension`."""
         return self.dimension
 
     def is_batch_dim(self) -> bool:
+        """Whether this is the batch axis."""
         return self.kind is DimKind.Batch
 
     def is_static(self) -> bool:
+        """Whether the size is known before there is any data."""
         return self.dimension is not None
 
     def is_dynamic(self) -> bool:
@@ -104,20 +107,21 @@ class Dim:
         return self.dimension is None and not self.is_batch_dim()
 
     def dynamic_roots(self) -> tuple[Dim, ...]:
-        """The dynamic Dims that this one's lengths are computed from."""
+        """Return the dynamic Dims that this one's lengths are computed from."""
         if not self._operation:
             return (self,) if self.is_dynamic() else ()
         parts = [part for part in self._operands if isinstance(part, Dim)]
         return tuple(dict.fromkeys(root for part in parts for root in part.dynamic_roots()))
 
     def summands(self) -> list[int]:
-        """The sizes of the static axes that were joined to this one."""
-        parts = self._operands if self._operation == "+" else ()
-        are_dims = parts and all(isinstance(part, Dim) for part in parts)
-        return [part.size or 0 for part in (parts if are_dims else [self]) if isinstance(part, Dim)]
+        """Return the sizes of the axes that were concatenated to make this one, or else its own size in a list."""
+        dims = [part for part in self._operands if isinstance(part, Dim)]
+        if self._operation == "+" and len(dims) == len(self._operands):
+            return [dim.size or 0 for dim in dims]
+        return [self.size or 0]
 
     def evaluate(self, size_of: Callable[[Dim], Any]) -> Any:
-        """This axis's size or lengths, given those of its roots as ints, NumPy arrays or TensorFlow tensors."""
+        """Compute this axis's size or lengths. `size_of` gives those of each root, as an int, an array or a tensor."""
         if self.dimension is not None:
             return self.dimension
         if not self._operation:
@@ -126,26 +130,26 @@ class Dim:
         return functools.reduce(_OPERATIONS[self._operation], values)
 
     def __add__(self, other: Dim | int) -> Dim:
-        return _chain("+", self, other)
+        return _add_or_multiply("+", self, other)
 
     def __radd__(self, other: int) -> Dim:
-        return _chain("+", self, other)
+        return _add_or_multiply("+", self, other)
 
     def __sub__(self, other: int) -> Dim:
-        """Lengths stop at zero."""
-        return _chain("+", self, -other)
+        """Return an axis that is shorter by `other`. Its lengths are clamped at zero."""
+        return _add_or_multiply("+", self, -other)
 
     def __mul__(self, other: Dim | int) -> Dim:
-        return _chain("*", self, other)
+        return _add_or_multiply("*", self, other)
 
     def __rmul__(self, other: int) -> Dim:
-        return _chain("*", self, other)
+        return _add_or_multiply("*", self, other)
 
     def __floordiv__(self, other: Dim | int) -> Dim:
         return _divide("//", self, other)
 
     def ceildiv_right(self, other: Dim | int) -> Dim:
-        """Divide, rounding up."""
+        """Return an axis whose size is this one's divided by `other`, rounded up."""
         return _divide("/", self, other)
 
     def __eq__(self, other: object) -> bool:
@@ -167,12 +171,11 @@ batch_dim = Dim(None, name="batch", kind=DimKind.Batch)
 
 
 def _derive(operation: str, *operands: Dim | int) -> Dim:
+    """Create the Dim that results from `operation` on `operands`, without simplifying."""
     dims = [part for part in operands if isinstance(part, Dim)]
     sizes = [part if isinstance(part, int) else part.dimension for part in operands]
     size = None if None in sizes else functools.reduce(_OPERATIONS[operation], sizes)
-    names = [
-        str(part) if isinstance(part, int) else f"({part.name})" if part._operation else part.name for part in operands
-    ]
+    names = [_operand_name(part) for part in operands]
     kind = DimKind.Feature if any(dim.kind is DimKind.Feature for dim in dims) else dims[0].kind
     dim = Dim(size, name=operation.join(names).replace("+-", "-"), kind=kind)
     generated = any(part.generated for part in dims) or any(isinstance(part, int) for part in operands)
@@ -180,13 +183,21 @@ def _derive(operation: str, *operands: Dim | int) -> Dim:
     return dim
 
 
-def _chain(operation: str, left: Dim, right: Dim | int) -> Dim:
-    """A flat sum or product with its constants folded. Dims keep their order, which is that of the data."""
+def _operand_name(operand: Dim | int) -> str:
+    if isinstance(operand, int):
+        return str(operand)
+    return f"({operand.name})" if operand._operation else operand.name
+
+
+def _add_or_multiply(operation: str, left: Dim, right: Dim | int) -> Dim:
+    """Return a sum or product as one flat formula with its constants folded. Dims keep the order of the data."""
     parts: list[Dim | int] = []
-    for side in (left, right if isinstance(right, Dim) else operator.index(right)):
+    if not isinstance(right, Dim):
+        right = operator.index(right)
+    for side in (left, right):
         if isinstance(side, Dim) and side.is_batch_dim():
             raise UserError("the batch axis cannot be combined with another axis.")
-        if isinstance(side, Dim) and side._operation == operation and not _hides_a_clamp(side, right):
+        if isinstance(side, Dim) and side._operation == operation and not _folding_loses_clamp(side, right):
             parts += side._operands
         else:
             parts.append(side)
@@ -198,16 +209,17 @@ def _chain(operation: str, left: Dim, right: Dim | int) -> Dim:
     return dims[0] if len(dims) == 1 else _derive(operation, *dims)
 
 
-def _hides_a_clamp(dim: Dim, addend: Dim | int) -> bool:
-    """(time - 2) + 2 is not time: a length of 1 comes out as 2."""
+def _folding_loses_clamp(dim: Dim, addend: Dim | int) -> bool:
+    """Whether folding `addend` into `dim` would lose its clamp at zero: (time - 2) + 2 turns a length of 1 into 2."""
     last = dim._operands[-1]
     return isinstance(last, int) and last < 0 and not (isinstance(addend, int) and addend <= 0)
 
 
 def _divide(operation: str, dim: Dim, by: Dim | int) -> Dim:
+    """Return `dim` divided by `by`, simplified. The operation "//" rounds down, and "/" rounds up."""
     if isinstance(by, Dim) and dim._operation == "*" and dim._operands[-1] == by:
         return functools.reduce(operator.mul, dim._operands[:-1])  # type: ignore[return-value]
-    divisor = (by.size or 0) if isinstance(by, Dim) else operator.index(by)
+    divisor = operator.index((by.size or 0) if isinstance(by, Dim) else by)
     if divisor < 1:
         raise UserError(f"{dim} cannot be divided by {by}. Use a positive whole number.")
     if divisor == 1:

@@ -1,4 +1,4 @@
-"""The short way to describe an array, such as `{"dim": 50, "sparse": True}`, turned into Dims."""
+"""Turn the short description of an array, such as `{"dim": 50, "sparse": True}`, into Dims."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tfengine.tensor.dim import Dim, DimKind, batch_dim
 
 @dataclass(frozen=True, kw_only=True)
 class Shorthand:
-    """Sizes in place of Dims. `shape` leaves out the batch axis, and the `*_axis` positions count it."""
+    """Describes axes by plain sizes. `shape` leaves out the batch axis, and the `*_axis` positions count it."""
 
     dim: int | None = None
     shape: Sequence[int | None] | None = None
@@ -26,6 +26,7 @@ class Shorthand:
         check_range(self, "dim", "shape", least=1)
 
     def dims(self, owner: str) -> list[Dim]:
+        """Return the Dims of all axes. Those that are generated are named after `owner`."""
         if self.dim_tags is not None:
             return list(self.dim_tags)
         shape = self._default_shape() if self.shape is None else self.shape
@@ -59,4 +60,4 @@ class Shorthand:
             return dynamic[0]
         if str(place).lower() in ("f", "feature"):
             return -1
-        raise OptionError("same_dim_tags_as", f'{place!r} is no axis of {dims}. Use "T", "F" or a position.')
+        raise OptionError("same_dim_tags_as", f'{place!r} is not an axis of {dims}. Use "T", "F" or a position.')

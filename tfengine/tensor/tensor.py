@@ -60,7 +60,8 @@ class Tensor:
             self.dims: tuple[Dim, ...] = check_option("dims", dims, Sequence[Dim])
         if dtype is None and raw_tensor is not None:
             dtype = raw_tensor.dtype
-        self.dtype = _dtype_name(dtype or ("int32" if self.sparse else "float32"))
+        default_dtype = "int32" if self.sparse else "float32"
+        self.dtype = _dtype_name(dtype or default_dtype)
         self.raw_tensor = raw_tensor
         self.lengths: dict[Dim, Raw] = dict(lengths or {})
         self.available_for_inference = available_for_inference
@@ -76,7 +77,7 @@ class Tensor:
         for option, marker in (("time_dim_axis", "_time_dim"), ("feature_dim_axis", "_feature_dim")):
             axis = getattr(short, option)
             if isinstance(axis, int) and not -len(self.dims) <= axis < len(self.dims):
-                raise OptionError(option, f"{axis} is no axis of {list(self.dims)}.")
+                raise OptionError(option, f"{axis} is not an axis of {list(self.dims)}.")
             if axis != "auto":
                 setattr(self, marker, None if axis is None else self.dims[axis])
         if short.shape is not None and tuple(short.shape) != self.shape:
@@ -112,16 +113,19 @@ class Tensor:
 
     @property
     def sparse(self) -> bool:
+        """Whether the tensor holds labels, which are indices into `sparse_dim`."""
         return self.sparse_dim is not None
 
     @property
     def time_dim(self) -> Dim | None:
+        """The time axis: by default the first dynamic one."""
         if self._time_dim is not AUTO:
             return self._time_dim
         return next((dim for dim in self.dynamic_dims if dim != self._feature_dim), None)
 
     @property
     def feature_dim(self) -> Dim | None:
+        """The feature axis: by default the last static one, and none for a sparse tensor."""
         if self._feature_dim is not AUTO:
             return self._feature_dim
         if self.sparse:
@@ -136,6 +140,7 @@ class Tensor:
 
     @property
     def dynamic_dims(self) -> tuple[Dim, ...]:
+        """The axes on which each sequence has its own length."""
         return tuple(dim for dim in self.dims if dim.is_dynamic())
 
     @property
@@ -145,6 +150,7 @@ class Tensor:
 
     @property
     def batch_shape(self) -> tuple[int | None, ...]:
+        """The sizes of all axes, with None for the batch axis and the dynamic ones."""
         return tuple(dim.size for dim in self.dims)
 
     @property
@@ -153,23 +159,23 @@ class Tensor:
         return tuple(dim.size for dim in self.dims if dim != batch_dim)
 
     def axis(self, dim: Dim) -> int:
-        """The position of `dim`."""
+        """Return the position of `dim`."""
         if dim not in self.dims:
             raise UserError(f"{dim} is not an axis of {self}.")
         return self.dims.index(dim)
 
     def with_value(self, raw: Raw, lengths: Mapping[Dim, Raw] | None = None) -> Tensor:
-        """A copy that holds `raw`, and `lengths` if given."""
+        """Return a copy that holds `raw`, and `lengths` if given."""
         result = copy.copy(self)
         result.raw_tensor, result.lengths = raw, dict(self.lengths if lengths is None else lengths)
         return result
 
     def copy_template(self) -> Tensor:
-        """A copy with no value."""
+        """Return a copy with no value."""
         return self.with_value(None, {})
 
     def with_dims(self, dims: Iterable[Dim], *, time_dim: Marker = AUTO, feature_dim: Marker = AUTO) -> Tensor:
-        """A copy with other axes and no value. Time and feature stay what they are, where those axes remain."""
+        """Return a copy with other axes and no value. The time and feature axes keep their roles if they remain."""
         result = self.with_value(None)
         result.dims = tuple(dims)
         result.lengths = {dim: value for dim, value in self.lengths.items() if dim in result.dims}
@@ -182,7 +188,7 @@ class Tensor:
         return result
 
     def with_feature_chosen_as(self, before: Tensor) -> Tensor:
-        """If the features of `before` were simply its last static axis, so are this one's."""
+        """Return a copy with no value, which uses the default feature axis (the last static one) if `before` does."""
         result, usual = self.with_value(None), before.with_value(None)
         usual._feature_dim = AUTO
         if usual.feature_dim == before.feature_dim:
@@ -190,7 +196,7 @@ class Tensor:
         return result
 
     def with_type(self, dtype: str, sparse_dim: Dim | None = None) -> Tensor:
-        """A copy with another type and no value."""
+        """Return a copy with another type and no value."""
         result = self.with_value(None)
         result.dtype, result.sparse_dim = dtype, sparse_dim
         if sparse_dim:
@@ -198,22 +204,23 @@ class Tensor:
         return result
 
     def with_name(self, name: str) -> Tensor:
+        """Return a copy with another name and the same value."""
         result = self.with_value(self.raw_tensor)
         result.name = name
         return result
 
     def without(self, dims: Iterable[Dim]) -> Tensor:
-        """A copy that lacks some axes, with no value."""
+        """Return a copy that lacks some axes, with no value."""
         dropped = list(dims)
         return self.with_dims(dim for dim in self.dims if dim not in dropped)
 
     def replacing(self, changes: Mapping[Dim, Dim]) -> Tensor:
-        """A copy with no value in which each new Dim takes the place and the role of an old one."""
+        """Return a copy with no value in which each new Dim takes the place and the role of an old one."""
         time, feature = (changes.get(dim, dim) if dim else AUTO for dim in (self.time_dim, self.feature_dim))
         return self.with_dims((changes.get(dim, dim) for dim in self.dims), time_dim=time, feature_dim=feature)
 
     def describe(self) -> str:
-        """Axes and type, as in `[B, time, feature(40)] float32`."""
+        """Return the axes and the type as text, such as `[B, time, feature(40)] float32`."""
         labels = f" of {self.sparse_dim}" if self.sparse_dim else ""
         return f"{list(self.dims)} {self.dtype}{labels}"
 
@@ -228,5 +235,5 @@ def _dtype_name(dtype: Any) -> str:
     try:
         parsed = np.dtype(name)
     except TypeError:
-        raise OptionError("dtype", f'{dtype!r} is no type. Use a name such as "float32" or "int32".') from None
+        raise OptionError("dtype", f'{dtype!r} is not a data type. Use a name such as "float32" or "int32".') from None
     return "string" if parsed.kind in "OSU" else parsed.name

@@ -8,7 +8,7 @@ from tfengine.tensor.tensor import Tensor
 
 
 class TensorDict(Mapping[str, Tensor]):
-    """Tensors by name. Each may be given as a `Tensor` or as a dict of its arguments.
+    """Maps names to tensors. Each may be given as a `Tensor` or as a dict of its arguments.
 
     `extra_added_keys` holds the keys that a network computes itself, which no dataset has to supply.
     """
@@ -19,11 +19,12 @@ class TensorDict(Mapping[str, Tensor]):
         self.update(data or {})
 
     def update(self, data: Mapping[str, Tensor | Mapping[str, Any]]) -> None:
+        """Add or replace entries."""
         for key, value in data.items():
             self[key] = value
 
     def copy_template(self) -> "TensorDict":
-        """A copy with no values."""
+        """Return a copy with no values."""
         return TensorDict({key: tensor.copy_template() for key, tensor in self.items()})
 
     def __setitem__(self, key: str, value: Tensor | Mapping[str, Any]) -> None:
