@@ -10,9 +10,7 @@ from typing import Any
 
 from tfengine.data import corpora, datasets
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
-from tfengine.data.hdf.dataset import HDFDataset
-from tfengine.data.options.dataset_options import DatasetOptions
+from tfengine.data.options.dataset_options import DatasetOptions, dataset_option_errors
 from tfengine.data.placement import ALONE, Placement
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import option_types, parse_options
@@ -47,7 +45,7 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
     if isinstance(spec, Dataset):
         if spec.options.name is None and "name" in defaults:
             extra.setdefault("name", defaults["name"])
-        for option in extra.keys() & set(spec.handed_on):
+        for option in extra.keys() & set(spec._options_passed_on):
             raise DataError(
                 f'dataset "{spec.name}", option "{option}": comes too late. Give it when making the dataset.'
             )
@@ -61,7 +59,7 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
         return _make(spec(), extra, defaults)
     elif isinstance(spec, str | os.PathLike):
         path = os.fspath(spec)
-        spec = {"class": HDFDataset, "files": [path] if os.path.exists(path) else path.split(",")}
+        spec = {"class": "HDFDataset", "files": [path] if os.path.exists(path) else path.split(",")}
     elif holds_dicts(spec):
         spec = {"class": "SequenceDataset", "data": spec}
     if not isinstance(spec, Mapping):
@@ -71,7 +69,7 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
         )
     options = {**defaults, **spec, **extra}
     kind = options.pop("class", None)
-    with blaming(options.get("name") or getattr(kind, "__name__", kind) or "?"):
+    with dataset_option_errors(options.get("name") or getattr(kind, "__name__", kind) or "?"):
         dataset = _construct(_find_class(kind), options)
         _check_ordering_applies(dataset, {**spec, **extra}.get("seq_ordering", "default"))
     return dataset
@@ -79,7 +77,7 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
 
 def _check_ordering_applies(dataset: Dataset, written: Any) -> None:
     """A default gives way to the ordering of a part. One that the user wrote on the wrapper must not."""
-    maker = dataset.order_maker
+    maker = dataset._order_owner
     if maker is not dataset and written != "default" and maker.options.seq_ordering not in ("default", written):
         raise OptionError(
             "seq_ordering",
@@ -152,7 +150,7 @@ def _construct(cls: type[Dataset], options: dict[str, Any]) -> Dataset:
 
 def _with_options(dataset: Dataset, changes: Mapping[str, Any]) -> Dataset:
     current = {field.name: getattr(dataset.options, field.name) for field in dataclasses.fields(DatasetOptions)}
-    with blaming(changes.get("name") or dataset.name):
+    with dataset_option_errors(changes.get("name") or dataset.name):
         dataset.options = parse_options(DatasetOptions, {**current, **changes})
     dataset.name = dataset.options.name or dataset.name
     return dataset

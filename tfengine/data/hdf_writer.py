@@ -18,7 +18,7 @@ _BYTES_PER_SEQ = 256
 _CHUNK_BYTES = 64 << 10
 
 
-class QuietFile(io.FileIO):
+class DeferredErrorFile(io.FileIO):
     """Keeps a failure for `raise_failure`, since HDF5 crashes the process after it has seen a write fail."""
 
     _failure: BaseException | None = None
@@ -62,7 +62,7 @@ class HDFWriter:
 
     def __enter__(self) -> Self:
         with reporting_write_errors(self._path), ExitStack() as stack:
-            self._raw = stack.enter_context(QuietFile(stack.enter_context(atomic_path(self._path)), "w+"))
+            self._raw = stack.enter_context(DeferredErrorFile(stack.enter_context(atomic_path(self._path)), "w+"))
             self._file = stack.enter_context(h5py.File(self._raw, "w"))
             self._stack = stack.pop_all()
         return self

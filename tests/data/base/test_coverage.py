@@ -11,7 +11,7 @@ import pytest
 from tests.data.datasets.compositions import SIZES, combined, distributed, hdf, mapped, meta, multi
 from tfengine.data import FeedDictDataProvider, batches, init_dataset
 from tfengine.data.feeding.takeover import Takeover, common_position
-from tfengine.data.io.file_lists import balance
+from tfengine.data.io.file_lists import balance_by_size
 from tfengine.data.placement import Placement
 from tfengine.errors import DataError
 
@@ -101,11 +101,11 @@ def test_no_sub_epoch_of_a_part_is_left_out_for_ever(outer):
 
 
 def test_files_are_balanced_by_size():
-    assert balance([9, 9, 1, 1], 2) == [[0, 2], [1, 3]]
+    assert balance_by_size([9, 9, 1, 1], 2) == [[0, 2], [1, 3]]
     random = np.random.default_rng(0)
     for _ in range(100):
         sizes, count = random.integers(100, size=random.integers(1, 20)).tolist(), int(random.integers(1, 6))
-        shares = balance(sizes, count)
+        shares = balance_by_size(sizes, count)
         loads = [sum(sizes[position] for position in share) for share in shares]
         assert sorted(itertools.chain(*shares)) == list(range(len(sizes)))
         assert all(

@@ -8,8 +8,8 @@ from tfengine.errors import DataError
 
 
 def spell(batch):
-    pieces, row = batch.pieces, batch.pieces.keys.index("data")
-    return " ".join(map("{}:{}+{}".format, pieces.seq_idx, pieces.start[row], pieces.length[row]))
+    segments, row = batch.segments, batch.segments.keys.index("data")
+    return " ".join(map("{}:{}+{}".format, segments.seq_idx, segments.start[row], segments.length[row]))
 
 
 @pytest.mark.parametrize("block_size", [3, 100])

@@ -16,7 +16,7 @@ from tests.data.hdf_samples import epoch_tags, read_all, unpadded
 from tfengine.data import batches, init_dataset
 from tfengine.data.base import seq_reader as reading
 from tfengine.data.datasets.stream_functions import LaplaceOrdering, Sequential
-from tfengine.data.io.file_lists import share_out
+from tfengine.data.io.file_lists import split_by_size
 from tfengine.data.placement import Placement
 from tfengine.errors import DataError
 from tfengine.tensor import Dim, Tensor, TensorDict
@@ -230,7 +230,7 @@ def test_a_stream_runs_once_and_no_further_than_needed():
 def test_a_stream_too_large_to_hold_is_replayed(monkeypatch):
     spec = mapped(hdf("a", "b", "d", "f"), map_seq_stream=thin_out)
     expected = list(batches(spec, max_seqs=3, shuffle_batches=True))
-    monkeypatch.setattr(reading, "MOST_BYTES_HELD", 2000)
+    monkeypatch.setattr(reading, "MAX_CACHED_BYTES", 2000)
     np.testing.assert_equal(list(batches(spec, max_seqs=3, shuffle_batches=True)), expected)
 
 
@@ -275,7 +275,7 @@ def test_files_are_shared_out_whole_and_no_share_is_empty():
     for _ in range(300):
         sizes = (random.integers(4, size=random.integers(1, 12)) ** 5).tolist()
         count = int(random.integers(len(sizes))) + 1
-        shares = [range(len(sizes))[share] for share in share_out(sizes, count)]
+        shares = [range(len(sizes))[share] for share in split_by_size(sizes, count)]
         assert len(shares) == count and all(shares)
         assert [number for share in shares for number in share] == list(range(len(sizes)))
 

@@ -35,7 +35,7 @@ def assert_reads(dataset, seqs):
 @pytest.mark.parametrize("storage", [{}, {"chunks": True}, {"compression": "gzip"}, {"dtype": ">i4"}])
 @pytest.mark.parametrize("num_files", [1, 5])
 def test_every_storage_gives_the_same_data(tmp_path, monkeypatch, storage, num_files):
-    monkeypatch.setattr("tfengine.data.hdf.dataset._MOST_OPEN_FILES", 2)
+    monkeypatch.setattr("tfengine.data.hdf.dataset._MAX_OPEN_FILES", 2)
     monkeypatch.setattr("tfengine.data.hdf.rows._GAP_BYTES", 40)
     seqs = standard_seqs()
     seqs["data"] = [(seq * 100).astype("int32") for seq in seqs["data"]]
@@ -48,7 +48,7 @@ def test_every_storage_gives_the_same_data(tmp_path, monkeypatch, storage, num_f
 
 @pytest.mark.parametrize("held", [0, 100])
 def test_tags_of_variable_size(tmp_path, monkeypatch, held):
-    monkeypatch.setattr("tfengine.data.hdf.dataset._MOST_TAGS_HELD", held)
+    monkeypatch.setattr("tfengine.data.hdf.dataset._MAX_TAGS_HELD", held)
     path = edit(write_standard(tmp_path), {"seqTags": np.array([f"s{i}" for i in range(10)], h5py.string_dtype())})
     assert_reads(HDFDataset([path], seq_ordering="random"), standard_seqs())
 

@@ -22,17 +22,17 @@ def check_layout(key: str, tensor: Tensor) -> None:
         )
 
 
-def checked_seq(seq: Mapping[str, Any], tensors: Mapping[str, Tensor], complain: Callable[[str], DataError]) -> Seq:
-    """An array for each described key, a single value as one frame. `complain` gets the end of a sentence."""
+def validate_seq(seq: Mapping[str, Any], tensors: Mapping[str, Tensor], make_error: Callable[[str], DataError]) -> Seq:
+    """An array for each described key, a single value as one frame. `make_error` gets the end of a sentence."""
     arrays = {}
     for key, tensor in tensors.items():
         if key not in seq:
-            raise complain(f'no key "{key}"')
+            raise make_error(f'no key "{key}"')
         array, expected = np.asarray(seq[key]), tensor.shape
         if array.shape == (0,) and expected[:1] == (None,) and None not in expected[1:]:
             array = array.reshape(0, *expected[1:])
         if array.ndim != len(expected) or any(a not in (None, b) for a, b in zip(expected, array.shape, strict=True)):
-            raise complain(f'the shape {array.shape} for the key "{key}", which is described as {expected}')
+            raise make_error(f'the shape {array.shape} for the key "{key}", which is described as {expected}')
         arrays[key] = array if array.ndim else array[None]
     return arrays
 
@@ -68,7 +68,7 @@ def _without_leading_ones(shape: tuple[int | None, ...]) -> tuple[int | None, ..
     return _without_leading_ones(shape[1:]) if shape[:1] == (1,) else shape
 
 
-def checked_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
+def validate_and_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
     """`rows` in the type of `tensor`, if every value is fit for it."""
     wanted = numpy_dtype(tensor)
     if not rows.size:

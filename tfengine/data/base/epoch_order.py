@@ -1,225 +1,184 @@
-"""The middle part of a Dataset: which sequences an epoch has, and in what order."""
+"""Decide which sequences of a corpus an epoch has, and in what order."""
 
-import functools
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
-from tfengine.data.base.seq_store import SeqStore, blaming
 from tfengine.data.io.tag_files import read_lengths, read_tag_list
 from tfengine.data.options.dataset_options import DatasetOptions
-from tfengine.data.options.ordering import parse_ordering, random_for_tag
-from tfengine.data.placement import ALONE, Placement
+from tfengine.data.options.ordering import parse_ordering
+from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 
 logger = logging.getLogger("tfengine.data")
 
 
-def repeated_tag(dataset: str, tag: str, consequence: str) -> DataError:
-    return DataError(
-        f'dataset "{dataset}": several sequences have the tag "{tag}", so {consequence}. Give each a tag of its own, '
-        'as by an "id" column in the manifests. If they are the same sequence, set "unique_seq_tags": True.'
-    )
+class Orderable(Protocol):
+    """What `EpochOrder` asks of a dataset. `Dataset` documents each member."""
 
-
-class EpochOrder(SeqStore):
-    """Derive from `Dataset`, not from this."""
-
-    placement: Placement = ALONE
-    own_order_options: Sequence[str] = ()
-    """Options of the class itself that are set, and that have an effect only where it makes the order."""
-    epoch: int | None = None
-    _order: Array | None = None
-
-    def init_seq_order(
-        self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
-    ) -> bool:
-        """Begin an epoch, counted from 1. Tags or corpus indices, if given, replace the dataset's own order."""
-        # A wrapper may ask for lengths first, and then give the order: what was decoded for them still holds.
-        self._reader.start_over(keep_seqs=epoch == self.epoch and (seq_list is not None or seq_order is not None))
-        self.epoch, self._order = epoch, None
-        if seq_order is not None:
-            order = np.array(seq_order, np.int64)
-            if order.size and not 0 <= order.min() <= order.max() < self.get_total_num_seqs():
-                raise DataError(f'dataset "{self.name}": seq_order must lie in 0 to {self.get_total_num_seqs() - 1}.')
-        elif seq_list is not None:
-            if (unknown := next((tag for tag in seq_list if tag not in self._index_of_tag), None)) is not None:
-                raise DataError(f'dataset "{self.name}": has no sequence "{unknown}". Remove it from the list.')
-            self.refuse_ambiguous_tags(seq_list, "they cannot be looked up by tag")
-            order = np.array([self._index_of_tag[tag] for tag in seq_list], np.int64)
-        else:
-            with blaming(self.name):
-                order = self._arrange(epoch or 1)
-        self._order = order
-        self._reader.start_over(keep_seqs=True)
-        return True
+    options: DatasetOptions
+    placement: Placement
 
     @property
-    def takes_given_order(self) -> bool:
-        """False if `init_seq_order` refuses `seq_list` and `seq_order`."""
-        return True
+    def name(self) -> str: ...
+    @property
+    def _order_options(self) -> DatasetOptions: ...
+    @property
+    def _order_owner(self) -> "Orderable": ...
+    def get_total_num_seqs(self) -> int: ...
+    def get_all_tags(self) -> list[str]: ...
+    def corpus_tags(self, indices: Array) -> list[str]: ...
+    def _seed_of(self, epoch: int, epochs_per_seed: int = 1) -> int: ...
+    def _custom_order(self, epoch: int) -> Array | None: ...
+    def _sort_lengths(self) -> Array: ...
+    def _filter_files(self) -> list[str]: ...
+    def _passes_filters(self, tags: Sequence[str]) -> Array: ...
+    def _is_same_seq(self, index: int, other: int) -> bool: ...
+    def _empty_corpus_message(self) -> str: ...
 
-    def _arrange(self, epoch: int) -> Array:
-        options, total = self.order_options, self.get_total_num_seqs()
-        if not total and self.placement.may_be_empty:
+
+class EpochOrder:
+    """Computes the order of a dataset's epochs, holds the current one, and caches what it needs to know about tags.
+
+    An order is an integer array [num_seqs] of corpus indices. The methods take the dataset as an argument: a reference
+    back to it would form a cycle, and keep its worker processes alive after its last use.
+    """
+
+    def __init__(self) -> None:
+        self.indices: Array | None = None
+        """The order of the current epoch, or None before the first one."""
+        self._file_lengths: Array | None = None
+        self._filter_mask: Array | None = None
+        self._index_of_tag: dict[str, int] | None = None
+        self._ambiguous_tags: set[str] | None = None
+
+    def from_options(self, dataset: Orderable, epoch: int) -> Array:
+        """Return the order that the dataset's options give: order, deduplicate, partition or repeat, and filter."""
+        options, total = dataset._order_options, dataset.get_total_num_seqs()
+        if not total and dataset.placement.may_be_empty:
             return np.arange(0)
         if not total:
-            raise DataError(f'dataset "{self.name}": {self._why_empty()}')
-        order = self._full_order(epoch, total)
+            raise DataError(f'dataset "{dataset.name}": {dataset._empty_corpus_message()}')
+        order = dataset._custom_order(epoch)
+        if order is None:
+            order = _order_of_full_epoch(dataset, epoch, total)
         if options.unique_seq_tags:
-            identities = np.array([self._index_of_tag[tag] for tag in self.get_all_tags()])
-            order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
-        order = np.tile(order[options.part(epoch, len(order))], options.repeat_epoch or 1)
-        return self._filtered(order, epoch)
+            index_of_tag = self.index_of_tag(dataset)
+            first_with_tag = np.array([index_of_tag[tag] for tag in dataset.get_all_tags()])
+            _, first_positions = np.unique(first_with_tag[order], return_index=True)
+            order = order[np.sort(first_positions)]
+        order = np.tile(order[options.epoch_slice(epoch, len(order))], options.repeat_epoch or 1)
+        return self.apply_filters(dataset, order, epoch)
 
-    def _filtered(self, order: Array, epoch: int) -> Array:
-        if not (files := self.filter_files()):
+    def from_indices(self, dataset: Orderable, seq_order: Sequence[int]) -> Array:
+        """Validate a list of corpus indices, and return it as an order."""
+        order = np.array(seq_order, np.int64)
+        if order.size and not 0 <= order.min() <= order.max() < dataset.get_total_num_seqs():
+            raise DataError(f'dataset "{dataset.name}": seq_order must lie in 0 to {dataset.get_total_num_seqs() - 1}.')
+        return order
+
+    def from_tags(self, dataset: Orderable, seq_list: Sequence[str]) -> Array:
+        """Look up a list of tags, and return their corpus indices as an order."""
+        index_of_tag = self.index_of_tag(dataset)
+        for tag in seq_list:
+            if tag not in index_of_tag:
+                raise DataError(f'dataset "{dataset.name}": has no sequence "{tag}". Remove it from the list.')
+        self.refuse_ambiguous_tags(dataset, seq_list, "they cannot be looked up by tag")
+        return np.array([index_of_tag[tag] for tag in seq_list], np.int64)
+
+    def apply_filters(self, dataset: Orderable, order: Array, epoch: int) -> Array:
+        """Return `order` without the sequences that a `seq_list_filter_file` does not list."""
+        files = " with ".join(dataset._filter_files())
+        if not files:
             return order
-        order = order[self._passes_filter[order]]
-        if not len(order) and not self.placement.may_be_empty:
+        if self._filter_mask is None:
+            tags = dataset.get_all_tags()
+            mask = dataset._passes_filters(tags)
+            listed = itertools.compress(tags, mask.tolist())
+            self.refuse_ambiguous_tags(dataset, listed, f"{files} cannot tell them apart")
+            self._filter_mask = mask
+        order = order[self._filter_mask[order]]
+        if not len(order) and not dataset.placement.may_be_empty:
             raise DataError(
-                f'dataset "{self.name}": {" with ".join(files)} lists no sequence of epoch {epoch}. '
-                f'It needs one tag on each line, such as "{self.corpus_tags(np.array([0]))[0]}".'
+                f'dataset "{dataset.name}": {files} lists no sequence of epoch {epoch}. '
+                f'It needs one tag on each line, such as "{dataset.corpus_tags(np.array([0]))[0]}".'
             )
         return order
 
-    def filter_files(self) -> list[str]:
-        """Each `seq_list_filter_file` that holds sequences of this dataset out."""
-        return [self.options.seq_list_filter_file] if self.options.seq_list_filter_file else []
+    def lengths_from_file(self, dataset: Orderable) -> Array:
+        """Return the length that `seq_order_seq_lens_file` gives each sequence of the corpus."""
+        if self._file_lengths is None:
+            self._file_lengths = read_lengths(str(dataset.options.seq_order_seq_lens_file), dataset.get_all_tags())
+        return self._file_lengths
 
-    def passes_filters(self, tags: Sequence[str]) -> Array:
-        """For each tag, whether all of `filter_files` list it."""
-        if not (path := self.options.seq_list_filter_file):
-            return np.ones(len(tags), bool)
-        listed, stripped = dict.fromkeys(read_tag_list(path)), [tag.strip() for tag in tags]
-        known = set(stripped)
-        if unknown := [tag for tag in listed if tag not in known]:
-            logger.info(
-                'dataset "%s": lacks %d of the tags in %s, such as "%s".', self.name, len(unknown), path, unknown[0]
-            )
-        return np.array([tag in listed for tag in stripped], bool)
+    def index_of_tag(self, dataset: Orderable) -> dict[str, int]:
+        """Return, for each tag, the corpus index of the first sequence that has it."""
+        if self._index_of_tag is None:
+            tags = dataset.get_all_tags()
+            self._index_of_tag = dict(zip(reversed(tags), reversed(range(len(tags))), strict=True))
+        return self._index_of_tag
 
-    @property
-    def order_maker(self) -> "EpochOrder":
-        """The dataset whose options decide the order: this one, or one inside it."""
-        return self
-
-    def _why_empty(self) -> str:
-        return "has no sequences. Check its files and options."
-
-    @property
-    def order_options(self) -> DatasetOptions:
-        return self.options.whole(keeps_order=self.placement.keeps_order) if self.placement.whole else self.options
-
-    def _full_order(self, epoch: int, total: int) -> Array:
-        options = self.order_options
-        if isinstance(options.seq_ordering, str):
-            return self._ordered(options.seq_ordering, epoch, total)
-        # If the function changes its answer within a pass, the new ordering takes what earlier sub-epochs have left.
-        order, method = np.arange(0), None
-        for sub_epoch in range(options.first_sub_epoch(epoch), epoch + 1):
-            if (new_method := options.seq_ordering(epoch=sub_epoch)) != method or not len(order):
-                done = order[: replace(options, _shard_index=0).part(sub_epoch, total).start]
-                method, order = new_method, self._ordered(new_method, sub_epoch, total)
-                order = np.append(done, order[~np.isin(order, done)])
-        return order
-
-    def _ordered(self, method: str, epoch: int, total: int) -> Array:
-        ordering = parse_ordering(method)
-        if self.placement.whole and ordering.method == "random_sample":
-            return np.arange(total)
-        return ordering.arrange(total, self.seed_of(epoch, ordering.epochs_per_seed), self._sort_lengths)
-
-    def _sort_lengths(self) -> Array:
-        if self.options.seq_order_seq_lens_file:
-            return self._listed_lengths
-        lengths = self.corpus_lengths(np.arange(self.get_total_num_seqs()))
-        return lengths.get("data", next(iter(lengths.values())))
-
-    @functools.cached_property
-    def _listed_lengths(self) -> Array:
-        return read_lengths(str(self.options.seq_order_seq_lens_file), self.get_all_tags())
-
-    @functools.cached_property
-    def _passes_filter(self) -> Array:
-        passes = self.passes_filters(tags := self.get_all_tags())
-        listed = itertools.compress(tags, passes.tolist())
-        self.refuse_ambiguous_tags(listed, f"{' with '.join(self.filter_files())} cannot tell them apart")
-        return passes
-
-    @functools.cached_property
-    def _index_of_tag(self) -> dict[str, int]:
-        """Of the first sequence with each."""
-        tags = self.get_all_tags()
-        return dict(zip(reversed(tags), reversed(range(len(tags))), strict=True))
-
-    @functools.cached_property
-    def _ambiguous_tags(self) -> set[str]:
-        first = self._index_of_tag
-        tags = enumerate(self.get_all_tags())
-        return {tag for index, tag in tags if first[tag] != index and not self.is_same_seq(first[tag], index)}
-
-    def is_same_seq(self, index: int, other: int) -> bool:
-        """Whether two corpus indices with one tag are known to be one sequence that is listed twice."""
-        return False
-
-    def refuse_ambiguous_tags(self, tags: Iterable[str], consequence: str) -> None:
-        """With `unique_seq_tags`, the user has said that sequences with one tag are the same."""
-        if self.order_maker.options.unique_seq_tags or not self._ambiguous_tags:
+    def refuse_ambiguous_tags(self, dataset: Orderable, tags: Iterable[str], consequence: str) -> None:
+        """Raise a `DataError` if one of `tags` names several different sequences."""
+        if dataset._order_owner.options.unique_seq_tags:  # the user has said that sequences with one tag are the same
             return
-        if (tag := next((tag for tag in tags if tag in self._ambiguous_tags), None)) is not None:
-            raise repeated_tag(self.name, tag, consequence)
+        if self._ambiguous_tags is None:
+            first = self.index_of_tag(dataset)
+            self._ambiguous_tags = {
+                tag
+                for index, tag in enumerate(dataset.get_all_tags())
+                if first[tag] != index and not dataset._is_same_seq(first[tag], index)
+            }
+        if not self._ambiguous_tags:
+            return
+        for tag in tags:
+            if tag in self._ambiguous_tags:
+                raise repeated_tag(dataset.name, tag, consequence)
 
-    def get_current_seq_order(self) -> Array:
-        """The corpus index of each `seq_idx`."""
-        if self._order is None:
-            raise DataError(f'dataset "{self.name}": has no order yet. Call init_seq_order(epoch=...) first.')
-        return self._order
 
-    @property
-    def num_seqs(self) -> int:
-        return len(self.get_current_seq_order())
+def _order_of_full_epoch(dataset: Orderable, epoch: int, total: int) -> Array:
+    """Return the whole corpus in the order of `seq_ordering`, before `partition_epoch` splits it into sub-epochs."""
+    options = dataset._order_options
+    if isinstance(options.seq_ordering, str):
+        return _apply_ordering(dataset, options.seq_ordering, epoch, total)
+    # A function may change its answer between sub-epochs. The new ordering then applies to the unused sequences only.
+    order, method = np.arange(0), None
+    for sub_epoch in range(options.first_sub_epoch(epoch), epoch + 1):
+        new_method = options.seq_ordering(epoch=sub_epoch)
+        if new_method != method or not len(order):
+            used = order[: replace(options, _shard_index=0).epoch_slice(sub_epoch, total).start]
+            method, order = new_method, _apply_ordering(dataset, new_method, sub_epoch, total)
+            order = np.append(used, order[~np.isin(order, used)])
+    return order
 
-    @property
-    def knows_num_seqs(self) -> bool:
-        """False if `num_seqs` has to run through the epoch to count."""
-        return True
 
-    def count_up_to(self, most: int) -> int:
-        """`min(most, num_seqs)`, without counting further than that."""
-        return min(most, self.num_seqs)
+def _apply_ordering(dataset: Orderable, method: str, epoch: int, total: int) -> Array:
+    ordering = parse_ordering(method)
+    if dataset.placement.whole and ordering.method == "random_sample":  # sampling would leave sequences out
+        return np.arange(total)
+    return ordering.arrange(total, dataset._seed_of(epoch, ordering.epochs_per_seed), dataset._sort_lengths)
 
-    @property
-    def estimated_num_seqs(self) -> int | None:
-        """`num_seqs` once that is known, and until then the option of this name."""
-        return self.options.estimated_num_seqs if self._order is None else self.num_seqs
 
-    @property
-    def seed(self) -> int:
-        """The seed of the current epoch."""
-        return self.seed_of(self.epoch or 1)
+def mask_of_listed_tags(path: str, tags: Sequence[str], dataset_name: str) -> Array:
+    """Return a boolean array [len(tags)] that is True for each tag that the file at `path` lists."""
+    listed, stripped = dict.fromkeys(read_tag_list(path)), [tag.strip() for tag in tags]
+    known = set(stripped)
+    unknown = [tag for tag in listed if tag not in known]
+    if unknown:
+        logger.info(
+            'dataset "%s": lacks %d of the tags in %s, such as "%s".', dataset_name, len(unknown), path, unknown[0]
+        )
+    return np.array([tag in listed for tag in stripped], bool)
 
-    def seed_of(self, epoch: int, epochs_per_seed: int = 1) -> int:
-        return (self.options.seed(epoch, epochs_per_seed) + self.placement.seed_offset) % 2**32
 
-    @property
-    def augmentation_seed(self) -> tuple[int, int]:
-        """The seed and the epoch, or 0 in its place if the seed is fixed."""
-        return self.seed, (self.epoch or 1) if self.options.fixed_random_seed is None else 0
-
-    def seq_random(self, tag: str) -> np.random.Generator:
-        """Draws for augmenting one sequence, the same in any order and process."""
-        return random_for_tag(*self.augmentation_seed, tag)
-
-    def get_complete_frac(self, seq_idx: int) -> float:
-        """The share of the epoch that is done with this sequence."""
-        return min((seq_idx + 1) / (self.estimated_num_seqs or seq_idx + 2), 1.0)
-
-    def announce(self, seq_idx: Array) -> None:
-        """These sequences will be read soon, so workers may begin with them."""
-        if self.seqs_ahead:
-            self._reader.announce(self, self.get_current_seq_order()[seq_idx].tolist())
+def repeated_tag(dataset: str, tag: str, consequence: str) -> DataError:
+    """Return the error for a tag that names several different sequences."""
+    return DataError(
+        f'dataset "{dataset}": several sequences have the tag "{tag}", so {consequence}. Give each a tag of its own, '
+        'for example with an "id" column in the manifests. If they are the same sequence, set "unique_seq_tags": True.'
+    )

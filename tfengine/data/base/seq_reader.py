@@ -7,20 +7,20 @@ from typing import Any, Protocol
 
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.ragged import Seq
-from tfengine.data.workers.pickling import StaysBehind
-from tfengine.data.workers.processes import Pool, Worker
+from tfengine.data.workers.pickling import ProcessLocal
+from tfengine.data.workers.processes import Worker, WorkerPool
 
-MOST_BYTES_HELD = 256 << 20
+MAX_CACHED_BYTES = 256 << 20
 _BYTES_PER_ARRAY = 300
 _SEQS_PER_CALL = 8
 
 
-class HeldSeqs:
+class SeqCache:
     """Sequences by number. Past the limit, the oldest go."""
 
     def __init__(self) -> None:
         self.seqs: OrderedDict[int, Seq] = OrderedDict()
-        self.limit: float = MOST_BYTES_HELD
+        self.limit: float = MAX_CACHED_BYTES
         self._bytes = 0
         self._in_use: set[int] = set()
 
@@ -31,7 +31,7 @@ class HeldSeqs:
         while self._bytes > self.limit and len(self.seqs) > 1:
             self._drop(next(iter(self.seqs)))
 
-    def move_on_to(self, numbers: Iterable[int]) -> None:
+    def start_batch(self, numbers: Iterable[int]) -> None:
         """Let go of the batch before, except for sequences whose chunks go on in this one."""
         before, self._in_use = self._in_use, set(numbers)
         for number in before - self._in_use if self.limit < math.inf else ():
@@ -53,32 +53,32 @@ class Corpus(Protocol):
     @property
     def name(self) -> str: ...
     @property
-    def seqs_ahead(self) -> int: ...
-    def _checked_seq(self, index: int) -> Seq: ...
+    def prefetch_depth(self) -> int: ...
+    def _read_validated_seq(self, index: int) -> Seq: ...
 
 
-class SeqReader(StaysBehind):
+class SeqReader(ProcessLocal):
     """Gives the sequences of a corpus by index. Workers, if there are any, decode those that were announced."""
 
     def __init__(self) -> None:
-        self.pool = Pool()
+        self.pool = WorkerPool()
         self.gives_lengths = False
         """Whether the corpus has turned out to need decoding for its lengths."""
-        self.start_over()
+        self.reset()
 
-    def start_over(self, *, keep_seqs: bool = False) -> None:
+    def reset(self, *, keep_seqs: bool = False) -> None:
         """The corpus has changed, so the workers need a new copy."""
         if not keep_seqs:
-            self.held = HeldSeqs()
+            self.cache = SeqCache()
         self._calls: dict[Worker, deque[list[int]]] = {}
         self._worker_of: dict[int, Worker] = {}
 
-    def announce(self, corpus: Corpus, indices: Iterable[int]) -> None:
+    def prefetch(self, corpus: Corpus, indices: Iterable[int]) -> None:
         count = corpus.options.num_workers
         if not count:
             return
         new = [
-            index for index in dict.fromkeys(indices) if index not in self.held.seqs and index not in self._worker_of
+            index for index in dict.fromkeys(indices) if index not in self.cache.seqs and index not in self._worker_of
         ]
         if new and not self._calls:
             workers = self.pool.idle_workers(count, f'dataset "{corpus.name}"')
@@ -95,33 +95,33 @@ class SeqReader(StaysBehind):
             self._worker_of.update(dict.fromkeys(group, worker))
 
     def read(self, corpus: Corpus, indices: Sequence[int]) -> Iterator[Seq]:
-        step = max(corpus.seqs_ahead, 1)
+        step = max(corpus.prefetch_depth, 1)
         try:
             for position, index in enumerate(indices):
                 if corpus.options.num_workers and position % step == 0:
-                    self.announce(corpus, indices[position : position + 2 * step])
-                yield self.held.seqs.get(index) or self._fetch(corpus, index)
+                    self.prefetch(corpus, indices[position : position + 2 * step])
+                yield self.cache.seqs.get(index) or self._fetch(corpus, index)
         except (Exception, KeyboardInterrupt):
             self.close()
             raise
 
     def _fetch(self, corpus: Corpus, index: int) -> Seq:
         if not corpus.options.num_workers:
-            self.held.put(index, seq := corpus._checked_seq(index))
+            self.cache.put(index, seq := corpus._read_validated_seq(index))
             return seq
-        self.announce(corpus, [index])
+        self.prefetch(corpus, [index])
         worker = self._worker_of[index]
         seqs: dict[int, Seq] = {}
         while index not in seqs:
             seqs = dict(zip(self._calls[worker].popleft(), worker.result(), strict=True))
             for number, seq in seqs.items():
                 del self._worker_of[number]
-                self.held.put(number, seq)
+                self.cache.put(number, seq)
         return seqs[index]
 
     def close(self) -> None:
         self.pool.close()
-        self.start_over()
+        self.reset()
 
 
 def _adopt(state: dict[str, Any], corpus: Corpus) -> list[Seq]:
@@ -130,4 +130,4 @@ def _adopt(state: dict[str, Any], corpus: Corpus) -> list[Seq]:
 
 
 def _decode(state: dict[str, Any], indices: list[int]) -> list[Seq]:
-    return [state["corpus"]._checked_seq(index) for index in indices]
+    return [state["corpus"]._read_validated_seq(index) for index in indices]

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.data.batch import Batch, Mark
-from tfengine.data.batching.equal_steps import Resizing
+from tfengine.data.batching.batch import Batch, ResumePoint
+from tfengine.data.batching.equal_steps import BatchCount
 from tfengine.data.batching.planning import Planner
 from tfengine.errors import DataError
 
@@ -36,16 +36,16 @@ class BatchSetGenerator:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._passes = 0
-        self._resizing: Resizing | None = None
+        self._batch_count: BatchCount | None = None
         self.reset()
 
-    def resize(self, resizing: Resizing) -> None:
-        self._resizing = resizing
+    def resize(self, batch_count: BatchCount) -> None:
+        self._batch_count = batch_count
         self.rewind()
 
     @property
     def _is_planned_whole(self) -> bool:
-        return self._planner.options.shuffle_batches or self._resizing is not None
+        return self._planner.options.shuffle_batches or self._batch_count is not None
 
     def reset(self) -> None:
         """Go back to the first batch. With `shuffle_batches`, each pass has another order."""
@@ -69,14 +69,14 @@ class BatchSetGenerator:
         if self._planner.options.shuffle_batches:
             random = np.random.RandomState([self._planner.dataset.seed % 2**32, self._passes])
             batches = [batches[index] for index in random.permutation(len(batches))]
-        if self._resizing:
-            batches = self._resizing.apply(batches)
+        if self._batch_count:
+            batches = self._batch_count.apply(batches)
         self._count = len(batches)
         yield from batches
 
     def __len__(self) -> int:
         if self._count is None:
-            self._count = self._resizing.count if self._resizing else sum(1 for _ in self._planner)
+            self._count = self._batch_count.count if self._batch_count else sum(1 for _ in self._planner)
         return self._count
 
     def peek_next_n(self, n: int) -> list[Batch]:
@@ -117,12 +117,12 @@ class BatchSetGenerator:
             "batch": position.number,
             "mark": position.batch and asdict(position.batch.mark),
             "tag": position.tag,
-            "num_batches": self._resizing and self._resizing.count,
-            "drops_tail": bool(self._resizing and self._resizing.seed is None),
+            "num_batches": self._batch_count and self._batch_count.count,
+            "drops_tail": bool(self._batch_count and self._batch_count.seed is None),
             "old_pass": list(old_pass) if (old_pass := self._planner.dataset.old_pass) else None,
         }
 
-    def go_to(self, state: Mapping[str, Any], *, strict: bool) -> None:
+    def restore(self, state: Mapping[str, Any], *, strict: bool) -> None:
         """Move the cursor to what `state_at` gave. After an error, it is at the first batch."""
         dataset = self._planner.dataset
         try:
@@ -134,7 +134,7 @@ class BatchSetGenerator:
             elif self._is_planned_whole:
                 self._upcoming = itertools.islice(self, self._position, None)
             else:
-                self._upcoming = self._planner.batches_from(Mark(**state["mark"]))
+                self._upcoming = self._planner.batches_from(ResumePoint(**state["mark"]))
             if (tag := self.position().tag) != state["tag"]:
                 if state["format"] == 1 and strict:
                     logger.warning(
@@ -164,9 +164,9 @@ class BatchSetGenerator:
             dataset.finish_old_pass(*old_pass)
             dataset.init_seq_order(dataset.epoch)
             count = state.get("num_batches")
-            self._resizing = replace(self._resizing, count=count) if self._resizing and count else None
-        if self._resizing and state.get("drops_tail", True):
-            self._resizing = replace(self._resizing, seed=None)
+            self._batch_count = replace(self._batch_count, count=count) if self._batch_count and count else None
+        if self._batch_count and state.get("drops_tail", True):
+            self._batch_count = replace(self._batch_count, seed=None)
 
     def _check(self, state: Mapping[str, Any], *, strict: bool) -> None:
         dataset = self._planner.dataset

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfengine.data.batch import Batch
+from tfengine.data.batching.batch import Batch
 
 
 @dataclass(frozen=True)
-class Resizing:
+class BatchCount:
     count: int
     seed: int | None
     """Chooses the batches to leave out. With None they are the last."""
@@ -27,14 +27,14 @@ class Resizing:
 
 def _split(batches: Sequence[Batch], count: int) -> list[Batch]:
     parts = [1] * len(batches)
-    largest = [(-float(len(batch.pieces)), number) for number, batch in enumerate(batches)]
+    largest = [(-float(len(batch.segments)), number) for number, batch in enumerate(batches)]
     heapq.heapify(largest)
     for _ in range(count - len(batches)):
         number = largest[0][1]
         parts[number] += 1
-        heapq.heapreplace(largest, (-len(batches[number].pieces) / parts[number], number))
+        heapq.heapreplace(largest, (-len(batches[number].segments) / parts[number], number))
     return [
-        _part(batch, slice(len(batch.pieces) * part // total, len(batch.pieces) * (part + 1) // total))
+        _part(batch, slice(len(batch.segments) * part // total, len(batch.segments) * (part + 1) // total))
         for batch, total in zip(batches, parts, strict=True)
         for part in range(total)
     ]
@@ -42,4 +42,4 @@ def _split(batches: Sequence[Batch], count: int) -> list[Batch]:
 
 def _part(batch: Batch, at: slice) -> Batch:
     offsets = None if batch.offsets is None else batch.offsets[at] - batch.offsets[at][0]
-    return replace(batch, pieces=batch.pieces[at], offsets=offsets)
+    return replace(batch, segments=batch.segments[at], offsets=offsets)

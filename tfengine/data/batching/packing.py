@@ -1,19 +1,19 @@
-"""Group pieces into batches, greedily and in order. Limits are columns with a row for each key."""
+"""Group segments into batches, greedily and in order. Limits are columns with a row for each key."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tfengine.data.batch import Batch, Pieces
+from tfengine.data.batching.batch import Batch, Segments
 from tfengine.data.ragged import Array
 
 
-def pack_rows(blocks: Iterable[Pieces], batch_size: Array, max_pad: Array, max_seqs: float) -> Iterator[Batch]:
-    """A row for each piece. A batch ends before the piece that would break a limit."""
-    waiting: Pieces | None = None
+def pack_rows(blocks: Iterable[Segments], batch_size: Array, max_pad: Array, max_seqs: float) -> Iterator[Batch]:
+    """A row for each segment. A batch ends before the segment that would break a limit."""
+    waiting: Segments | None = None
     guess = 16
     for block in blocks:
-        waiting = Pieces.join([waiting, block]) if waiting else block
+        waiting = Segments.join([waiting, block]) if waiting else block
         while waiting:
             count = _count_fitting(waiting.length[:, :guess], batch_size, max_pad, max_seqs)
             if count == len(waiting):
@@ -29,37 +29,39 @@ def pack_rows(blocks: Iterable[Pieces], batch_size: Array, max_pad: Array, max_s
 def _count_fitting(lengths: Array, batch_size: Array, max_pad: Array, max_seqs: float) -> int:
     padded = np.maximum.accumulate(lengths, axis=1) * np.arange(1, lengths.shape[1] + 1)
     over = (padded > batch_size) | (padded - lengths.cumsum(axis=1) > max_pad)
-    # Both measures only grow, so the pieces that fit are the first ones. The very first always has a place.
+    # Both measures only grow, so the segments that fit are the first ones. The very first always has a place.
     fitting = int(np.count_nonzero(~over.any(axis=0)))
     return int(min(max(fitting, 1), max_seqs))
 
 
-def pack_frames(blocks: Iterable[Pieces], batch_size: Array, max_seqs: float, *, allows_gaps: bool) -> Iterator[Batch]:
+def pack_frames(
+    blocks: Iterable[Segments], batch_size: Array, max_seqs: float, *, allows_gaps: bool
+) -> Iterator[Batch]:
     """One row of sequences end to end, cut where the batch is full.
 
     A batch ends once it has one sequence more than `max_seqs`, which gives RETURNN's batches. It also ends after a
-    piece whose keys differ in length. With `allows_gaps`, zeros fill the shorter keys up instead.
+    segment whose keys differ in length. With `allows_gaps`, zeros fill the shorter keys up instead.
     """
     limits = [int(min(limit, 2**62)) for limit in batch_size[:, 0]]
     filled = [0] * len(limits)
-    pieces: list[list[int]] = []
+    segments: list[list[int]] = []
     for block in blocks:
         columns = (block.seq_idx, block.start.T, (block.start + block.length).T, block.total.T)
         for seq_idx, start, end, total in zip(*(column.tolist() for column in columns), strict=True):
             while max(start) < max(end):
                 taken = [min(e - s, limit - f) for s, e, limit, f in zip(start, end, limits, filled, strict=True)]
                 offset = max(filled)
-                pieces.append([seq_idx, offset, *start, *taken, *total])
+                segments.append([seq_idx, offset, *start, *taken, *total])
                 start = [first + count for first, count in zip(start, taken, strict=True)]
                 filled = [offset + count for count in taken]
-                is_full = seq_idx - pieces[0][0] >= max_seqs or any(map(int.__ge__, filled, limits))
+                is_full = seq_idx - segments[0][0] >= max_seqs or any(map(int.__ge__, filled, limits))
                 if is_full or (not allows_gaps and min(taken) < max(taken)):
-                    yield _joined_batch(block.keys, pieces)
-                    pieces, filled = [], [0] * len(limits)
-    if pieces:
-        yield _joined_batch(block.keys, pieces)
+                    yield _joined_batch(block.keys, segments)
+                    segments, filled = [], [0] * len(limits)
+    if segments:
+        yield _joined_batch(block.keys, segments)
 
 
-def _joined_batch(keys: tuple[str, ...], pieces: list[list[int]]) -> Batch:
-    table = np.array(pieces, np.int64).T
-    return Batch(Pieces(keys, table[0], *table[2:].reshape(3, len(keys), -1)), offsets=table[1])
+def _joined_batch(keys: tuple[str, ...], segments: list[list[int]]) -> Batch:
+    table = np.array(segments, np.int64).T
+    return Batch(Segments(keys, table[0], *table[2:].reshape(3, len(keys), -1)), offsets=table[1])

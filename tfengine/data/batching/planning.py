@@ -10,17 +10,17 @@ from typing import Protocol
 
 import numpy as np
 
-from tfengine.data.batch import Batch, Mark, Pieces
+from tfengine.data.batching.batch import Batch, ResumePoint, Segments
+from tfengine.data.batching.chunker import Chunker
 from tfengine.data.batching.packing import pack_frames, pack_rows
 from tfengine.data.options.batch_options import LIMITS, BatchOptions
-from tfengine.data.options.chunking import Chunker
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.placement import Placement
 from tfengine.errors import DataError, OptionError, nearest, suggest
 from tfengine.tensor import Tensor
 
 logger = logging.getLogger("tfengine.data")
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class Source(Protocol):
@@ -45,8 +45,8 @@ class Source(Protocol):
     def count_up_to(self, most: int) -> int: ...
     def get_tag(self, seq_idx: int) -> str: ...
     def get_complete_frac(self, seq_idx: int) -> float: ...
-    def place(self, seq_idx: int) -> str: ...
-    def length_blocks(self, first: int) -> Iterator[Pieces]: ...
+    def describe_seq(self, seq_idx: int) -> str: ...
+    def length_blocks(self, first: int) -> Iterator[Segments]: ...
 
 
 class _Draws:
@@ -79,19 +79,19 @@ class Planner:
         self._logged: set[str] = set()
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.batches_from(Mark())
+        return self.batches_from(ResumePoint())
 
-    def batches_from(self, mark: Mark) -> Iterator[Batch]:
+    def batches_from(self, mark: ResumePoint) -> Iterator[Batch]:
         draws = _Draws(self.dataset.seed, mark.draws)
         for batch in self._packed(mark, draws):
             yield dataclasses.replace(batch, draws=draws.used_before(batch.start_seq)) if draws.used else batch
 
-    def _packed(self, mark: Mark, draws: _Draws) -> Iterator[Batch]:
+    def _packed(self, mark: ResumePoint, draws: _Draws) -> Iterator[Batch]:
         if not self.dataset.count_up_to(1):
             return
         self._warn_of_idle_options()
         options, blocks = self.options, self.dataset.length_blocks(mark.seq_idx)
-        blocks = self._kept_pieces(blocks, draws)
+        blocks = self._kept_segments(blocks, draws)
         if not options.recurrent_net and options.used_data_keys:
             blocks = map(self._used_keys, blocks)
         first = next(blocks, None)
@@ -100,43 +100,43 @@ class Planner:
         blocks = itertools.chain([self._rest(first, mark) if mark.frames else first], blocks)
         batch_size = options.column("batch_size", first.keys)
         if options.recurrent_net:
-            yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.most_seqs)
+            yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.max_rows)
         else:
             # A key without a limit must still be cut where the others are.
             batch_size = np.where(np.isinf(batch_size), batch_size.min(), batch_size)
-            yield from pack_frames(blocks, batch_size, options.most_seqs, allows_gaps=not options.used_data_keys)
+            yield from pack_frames(blocks, batch_size, options.max_rows, allows_gaps=not options.used_data_keys)
 
-    def _used_keys(self, pieces: Pieces) -> Pieces:
+    def _used_keys(self, segments: Segments) -> Segments:
         """A longer key that nothing reads must not part the joined frames of the others."""
-        if not (keys := tuple(key for key in pieces.keys if key in (self.options.used_data_keys or ()))):
-            return pieces
-        rows = [pieces.keys.index(key) for key in keys]
-        return Pieces(keys, pieces.seq_idx, pieces.start[rows], pieces.length[rows], pieces.total[rows])
+        if not (keys := tuple(key for key in segments.keys if key in (self.options.used_data_keys or ()))):
+            return segments
+        rows = [segments.keys.index(key) for key in keys]
+        return Segments(keys, segments.seq_idx, segments.start[rows], segments.length[rows], segments.total[rows])
 
-    def _rest(self, pieces: Pieces, mark: Mark) -> Pieces:
+    def _rest(self, segments: Segments, mark: ResumePoint) -> Segments:
         """Without the chunks or frames of the marked sequence that lie before the mark."""
-        frames = np.array([[(mark.frames or {}).get(key, 0)] for key in pieces.keys])
-        behind = np.where(pieces.seq_idx == mark.seq_idx, frames - pieces.start, 0)
+        frames = np.array([[(mark.frames or {}).get(key, 0)] for key in segments.keys])
+        behind = np.where(segments.seq_idx == mark.seq_idx, frames - segments.start, 0)
         if self.options.recurrent_net:
-            return pieces[np.flatnonzero((behind <= 0).all(axis=0))]
-        behind = np.clip(behind, 0, pieces.length)
-        return dataclasses.replace(pieces, start=pieces.start + behind, length=pieces.length - behind)
+            return segments[np.flatnonzero((behind <= 0).all(axis=0))]
+        behind = np.clip(behind, 0, segments.length)
+        return dataclasses.replace(segments, start=segments.start + behind, length=segments.length - behind)
 
-    def _kept_pieces(self, blocks: Iterator[Pieces], draws: _Draws) -> Iterator[Pieces]:
+    def _kept_segments(self, blocks: Iterator[Segments], draws: _Draws) -> Iterator[Segments]:
         chunker = self._chunker() if self.options.recurrent_net else None
         varying = chunker is not None and self.dataset.options.chunking_variance > 0
         counts: Counter[str] = Counter()
         oversize: list[str] = []
         # Chunk sizes and drops take turns in one random stream, which forces a sequence at a time.
-        for pieces in _one_by_one(blocks) if varying else blocks:
+        for segments in _one_by_one(blocks) if varying else blocks:
             if chunker:
-                pieces = chunker.cut(pieces, draws.draw(int(pieces.seq_idx[0])) if varying else None)
-            pieces = self._within_limits(self._with_context(pieces), counts)
+                segments = chunker.cut(segments, draws.draw(int(segments.seq_idx[0])) if varying else None)
+            segments = self._within_limits(self._with_context(segments), counts)
             if self.options.seq_drop or varying:
-                pieces = pieces[np.array(list(map(draws.draw, pieces.seq_idx.tolist()))) >= self.options.seq_drop]
+                segments = segments[np.array(list(map(draws.draw, segments.seq_idx.tolist()))) >= self.options.seq_drop]
             if self.options.recurrent_net:
-                self._note_oversize(pieces, counts, oversize)
-            yield pieces
+                self._note_oversize(segments, counts, oversize)
+            yield segments
         self._report(counts, oversize, chunker)
 
     def _chunker(self) -> Chunker | None:
@@ -146,33 +146,33 @@ class Planner:
         untimed = [key for key in keys if not self.dataset.tensor(key).dynamic_dims]
         used = [key for key in keys if key in (self.options.used_data_keys or ())]
         try:
-            return Chunker(chunking, used or keys, untimed, self.dataset.place)
+            return Chunker(chunking, used or keys, untimed, self.dataset.describe_seq)
         except OptionError as error:
             raise DataError(f'dataset "{self.dataset.name}", {error}') from None
 
-    def _with_context(self, pieces: Pieces) -> Pieces:
+    def _with_context(self, segments: Segments) -> Segments:
         if not (context := self.dataset.options.context()):
-            return pieces
-        left, right = np.array([context.get(key, (0, 0)) for key in pieces.keys]).T[:, :, None]
-        return dataclasses.replace(pieces, start=pieces.start - left, length=pieces.length + left + right)
+            return segments
+        left, right = np.array([context.get(key, (0, 0)) for key in segments.keys]).T[:, :, None]
+        return dataclasses.replace(segments, start=segments.start - left, length=segments.length + left + right)
 
-    def _within_limits(self, pieces: Pieces, counts: Counter[str]) -> Pieces:
-        lengths = pieces.length
+    def _within_limits(self, segments: Segments, counts: Counter[str]) -> Segments:
+        lengths = segments.length
         if not self.options.recurrent_net and (chunking := self.dataset.options.chunks()):
-            lengths = np.minimum(lengths, chunking.sizes(pieces.keys))  # the limit is meant for chunks
-        long = (lengths > self.options.column("max_seq_length", pieces.keys)).any(axis=0)
-        short = (pieces.length < self.options.column("min_seq_length", pieces.keys)).any(axis=0) & ~long
-        counts.update(all=len(pieces), max_seq_length=int(long.sum()), min_seq_length=int(short.sum()))
-        return pieces[np.flatnonzero(~(long | short))]
+            lengths = np.minimum(lengths, chunking.sizes(segments.keys))  # the limit is meant for chunks
+        long = (lengths > self.options.column("max_seq_length", segments.keys)).any(axis=0)
+        short = (segments.length < self.options.column("min_seq_length", segments.keys)).any(axis=0) & ~long
+        counts.update(all=len(segments), max_seq_length=int(long.sum()), min_seq_length=int(short.sum()))
+        return segments[np.flatnonzero(~(long | short))]
 
-    def _note_oversize(self, pieces: Pieces, counts: Counter[str], named: list[str]) -> None:
-        over = pieces.length > self.options.column("batch_size", pieces.keys)
+    def _note_oversize(self, segments: Segments, counts: Counter[str], named: list[str]) -> None:
+        over = segments.length > self.options.column("batch_size", segments.keys)
         columns = np.flatnonzero(over.any(axis=0))
         counts["batch_size"] += len(columns)
-        for column in columns[: _MOST_NAMED - len(named)]:
+        for column in columns[: _MAX_NAMED - len(named)]:
             row = over[:, column].argmax()
-            tag = self.dataset.get_tag(pieces.seq_idx[column])
-            named.append(f'"{tag}" ({pieces.length[row, column]} frames of "{pieces.keys[row]}")')
+            tag = self.dataset.get_tag(segments.seq_idx[column])
+            named.append(f'"{tag}" ({segments.length[row, column]} frames of "{segments.keys[row]}")')
         if len(columns):
             # Said at once, since that batch may well end the run for lack of memory.
             self._log(f"sequence {named[0]} exceeds batch_size, and gets a batch of its own.")
@@ -209,5 +209,5 @@ class Planner:
             logger.warning('dataset "%s": %s', self.dataset.name, message)
 
 
-def _one_by_one(blocks: Iterable[Pieces]) -> Iterator[Pieces]:
+def _one_by_one(blocks: Iterable[Segments]) -> Iterator[Segments]:
     return (block[index : index + 1] for block in blocks for index in range(len(block)))

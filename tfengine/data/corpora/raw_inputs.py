@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.cleaners import Cleaner
@@ -18,10 +17,11 @@ from tfengine.data.corpora.specs import class_name
 from tfengine.data.corpora.speech.librispeech import LibriSpeechOptions
 from tfengine.data.corpora.speech.ogg_zip import OggZipOptions
 from tfengine.data.corpora.text.lm import describe_text
-from tfengine.data.corpora.text.lm_symbols import LmOptions
+from tfengine.data.corpora.text.lm_options import LmOptions
 from tfengine.data.corpora.text.translation import TranslationOptions
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.io.file_lists import list_files
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.options.ordering import random_for_tag
 from tfengine.data.ragged import Array
 from tfengine.options import option_types, parse_options
@@ -48,12 +48,12 @@ def raw_keys(spec: Any) -> dict[str, RawKey]:
         return {}
     name = class_name(spec)
     if name in _CORPORA:
-        with blaming(spec.get("name") or name):
+        with dataset_option_errors(spec.get("name") or name):
             return _CORPORA[name](spec)
     if name == "MultiProcDataset":
         return raw_keys(spec.get("dataset"))
     if name == "DistributeFilesDataset" and {"files", "get_sub_epoch_dataset"} <= spec.keys():
-        with blaming(spec.get("name") or name):
+        with dataset_option_errors(spec.get("name") or name):
             return raw_keys(spec["get_sub_epoch_dataset"](list_files(spec["files"])[:1]))
     if name not in ("MetaDataset", "CombinedDataset"):
         return {}

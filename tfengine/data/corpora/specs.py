@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora import CLASSES
 from tfengine.data.corpora.manifest.dataset import ManifestDataset
 from tfengine.data.corpora.manifest.options import ManifestOptions, build_vocabularies
@@ -14,6 +13,7 @@ from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.io.file_lists import list_files
 from tfengine.data.io.tag_files import read_tag_list, read_tag_lists
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 
@@ -93,7 +93,7 @@ def _builders(spec: Any, lists: _TagLists) -> Iterator[tuple[ManifestOptions, _T
         if (manifest := _manifest_options(spec)) and manifest.recipes:
             yield manifest, lists
     elif callable(spec.get(_MAKER)) and "files" in spec:
-        with blaming(spec.get("name") or class_name(spec)):
+        with dataset_option_errors(spec.get("name") or class_name(spec)):
             files = list_files(spec["files"])
         yield from _builders(spec[_MAKER](files), lists)
     elif class_name(spec) == "MetaDataset" and isinstance(parts := spec.get("datasets"), Mapping):
@@ -126,7 +126,7 @@ def _manifest_options(corpus: Mapping[str, Any]) -> ManifestOptions | None:
     known = option_types(ManifestOptions)
     if class_name(corpus) != "ManifestDataset" or not {"path", "columns"} <= corpus.keys():
         return None  # the constructor names what is missing
-    with blaming(corpus.get("name") or str(corpus["path"])):
+    with dataset_option_errors(corpus.get("name") or str(corpus["path"])):
         return parse_options(ManifestOptions, {name: value for name, value in corpus.items() if name in known})
 
 

@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.datasets.sizes import plain_tensor
 from tfengine.data.factory import holds_dicts
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option
 from tfengine.tensor import Tensor, TensorDict
 
 _TAG = "seq_tag"
-_MOST_PROBED = 100
+_MAX_PROBED = 100
 
 
 class SequenceDataset(Dataset):
@@ -34,7 +34,7 @@ class SequenceDataset(Dataset):
     ) -> None:
         super().__init__(**options)
         self.data = data
-        with blaming(self.name):
+        with dataset_option_errors(self.name):
             if not holds_dicts(data):
                 raise OptionError("data", f"found {reprlib.repr(data)}. Give a list of dicts.")
             first = data[0] if len(data) else {}
@@ -71,7 +71,7 @@ class SequenceDataset(Dataset):
         with contextlib.suppress(ValueError, KeyError):  # rows of unequal lengths; a key that reading will miss
             array = np.asarray(first[key])
             is_untyped = isinstance(self.data, list | tuple) and not hasattr(first[key], "dtype")
-            for index in range(1, min(len(self.data), _MOST_PROBED)):
+            for index in range(1, min(len(self.data), _MAX_PROBED)):
                 if array.shape == (0,):
                     array = np.asarray(self.data[index][key])
                 elif is_untyped and array.dtype.kind == "i":
@@ -97,9 +97,9 @@ class SequenceDataset(Dataset):
         row = self.data[index]
         return {**row, _TAG: str(row[self._tag_key])} if self._tag_key else row
 
-    def _arrays_of(self, row: Mapping[str, Any], complain: Callable[[str], DataError]) -> Seq:
+    def _to_arrays(self, row: Mapping[str, Any], make_error: Callable[[str], DataError]) -> Seq:
         tag = {_TAG: np.array([row[_TAG]])} if self._tag_key else {}
-        return super()._arrays_of(row, complain) | tag
+        return super()._to_arrays(row, make_error) | tag
 
     def corpus_tags(self, indices: Array) -> list[str]:
         if self._tag_key is None:
@@ -108,7 +108,7 @@ class SequenceDataset(Dataset):
 
     def _tag_of(self, index: int) -> str:
         """Indexing may decode, so a sequence that is held gives its own tag."""
-        if seq := self._reader.held.seqs.get(index):
+        if seq := self._reader.cache.seqs.get(index):
             return str(seq[_TAG][0])
         try:
             return str(self.data[index][self._tag_key])

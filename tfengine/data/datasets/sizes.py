@@ -35,7 +35,7 @@ def tensors_of(sizes: Mapping[str, tuple[int, int]]) -> dict[str, Tensor]:
     }
 
 
-def resized(option: str, tensor: Tensor, sizes: Mapping[str, tuple[int, int]]) -> Tensor:
+def apply_sizes(option: str, tensor: Tensor, sizes: Mapping[str, tuple[int, int]]) -> Tensor:
     """`sizes` may say how many labels there are. For features it can only agree."""
     if tensor.name not in sizes:
         return tensor

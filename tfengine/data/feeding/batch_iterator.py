@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.batching.batch_set import BatchSetGenerator
-from tfengine.data.batching.buckets import Buckets
 from tfengine.data.factory import init_dataset
+from tfengine.data.feeding.buckets import Buckets
 from tfengine.data.feeding.provider import FeedDictDataProvider
 from tfengine.data.feeding.ranks import equal_plan, place, torch_rank
 from tfengine.data.options.batch_options import BatchOptions
-from tfengine.data.options.dataset_options import at_least
+from tfengine.data.options.dataset_options import check_at_least
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option, option_types
 
@@ -69,9 +69,9 @@ def batches(
 
     Ranks take turns at the batches, and so do a rank's readers. By default the rank is that of the dataset's placement.
     """
-    at_least(1, "epoch", epoch)
-    at_least(0, "num_workers", num_workers)
-    if at_least(0, "reader", reader) >= at_least(1, "num_readers", num_readers):
+    check_at_least(1, "epoch", epoch)
+    check_at_least(0, "num_workers", num_workers)
+    if check_at_least(0, "reader", reader) >= check_at_least(1, "num_readers", num_readers):
         raise OptionError("reader", f"must be below num_readers, which is {num_readers}, found {reader}.")
     if check_option("equal_ranks", equal_ranks, bool | Literal["split"] | None) is None and torch_rank():
         equal_ranks = "split"
@@ -110,7 +110,7 @@ def batches(
     if buckets is not None:
         limits, timed = BatchOptions(**planning), [key for key, tensor in tensors.items() if tensor.dynamic_dims]
         rows_vary = bool(limits.batch_size) or not limits.recurrent_net
-        padding = Buckets(buckets, timed, most_rows=limits.most_seqs, rows_vary=rows_vary)
+        padding = Buckets(buckets, timed, max_rows=limits.max_rows, rows_vary=rows_vary)
     _READING[id(source)] = found = Batches(provider, padding, None if source is dataset else source)
     return found
 

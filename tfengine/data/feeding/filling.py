@@ -7,7 +7,7 @@ import numpy as np
 
 from tfengine.data.base import checks
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.batch import Batch
+from tfengine.data.batching.batch import Batch
 from tfengine.data.ragged import Array, Spans, put_rows
 from tfengine.errors import DataError, suggest
 from tfengine.tensor import Tensor
@@ -66,11 +66,11 @@ def fill_batch(batch: Batch, dataset: Dataset, tensors: Mapping[str, Tensor], *,
                 "Rename that key, or leave it out of data_keys."
             )
     spans = {key: _spans(batch, key, tensor, dataset) for key, tensor in tensors.items()}
-    timed = {key: batch.pieces.length[_row_of(batch, key)] for key, tensor in tensors.items() if tensor.dynamic_dims}
-    checks.check_shared_dims(tensors, timed, lambda piece: dataset.place(batch.seq_idx[piece]))
+    timed = {key: batch.segments.length[_row_of(batch, key)] for key, tensor in tensors.items() if tensor.dynamic_dims}
+    checks.check_shared_dims(tensors, timed, lambda segment: dataset.describe_seq(batch.seq_idx[segment]))
     # A row of joined sequences goes by the name of its last one.
     named = batch.seq_idx[-batch.num_slices :]
-    with dataset.reading(batch.start_seq, batch.end_seq):
+    with dataset.noting_seqs_in_errors(batch.start_seq, batch.end_seq):
         rows, tags = dataset.rows(batch.seq_idx, spans), dataset.get_tags(named)
     result: dict[str, Any] = {}
     for key, tensor in tensors.items():
@@ -85,20 +85,20 @@ def fill_batch(batch: Batch, dataset: Dataset, tensors: Mapping[str, Tensor], *,
 
 
 def _row_of(batch: Batch, key: str) -> int:
-    keys = batch.pieces.keys
-    if key not in keys or batch.pieces.total[keys.index(key), 0] < 0:
+    keys = batch.segments.keys
+    if key not in keys or batch.segments.total[keys.index(key), 0] < 0:
         raise DataError(f'the batches were planned without the key "{key}". Add it to used_data_keys or the dataset.')
     return keys.index(key)
 
 
 def _spans(batch: Batch, key: str, tensor: Tensor, dataset: Dataset) -> Spans:
-    """The frames to read: for a key with no dynamic axis all, and else those of each piece that exist."""
+    """The frames to read: for a key with no dynamic axis all, and else those of each segment that exist."""
     row = _row_of(batch, key)
-    start, length, total = batch.pieces.start[row], batch.pieces.length[row], batch.pieces.total[row]
+    start, length, total = batch.segments.start[row], batch.segments.length[row], batch.segments.total[row]
     if tensor.dynamic_dims:
         first = np.minimum(np.maximum(start, 0), total)
         return Spans(first, np.maximum(np.minimum(start + length, total) - first, 0))
-    if batch.num_slices != len(batch.pieces):
+    if batch.num_slices != len(batch.segments):
         raise DataError(
             f'dataset "{dataset.name}", key "{key}": has one value for each sequence, so sequences cannot be joined. '
             "Plan the batches with recurrent_net=True."
@@ -107,23 +107,23 @@ def _spans(batch: Batch, key: str, tensor: Tensor, dataset: Dataset) -> Spans:
 
 
 def _checked(rows: Array, spans: Spans, key: str, tensor: Tensor, batch: Batch, dataset: Dataset) -> Array:
-    def place_of_piece(piece: int) -> str:
-        return f'{dataset.place(batch.seq_idx[piece])}, key "{key}"'
+    def place_of_segment(segment: int) -> str:
+        return f'{dataset.describe_seq(batch.seq_idx[segment])}, key "{key}"'
 
     def place_of_row(row: int) -> str:
-        return place_of_piece(spans.owner(row) if len(rows) else 0)
+        return place_of_segment(spans.owner(row) if len(rows) else 0)
 
     if tensor.dynamic_dims:
         checks.check_frame_shape(tensor, rows, place_of_row)
     else:
-        checks.check_whole_shape(tensor, spans.length, rows.shape[1:], place_of_piece)
-    return checks.checked_cast(tensor, rows, place_of_row)
+        checks.check_whole_shape(tensor, spans.length, rows.shape[1:], place_of_segment)
+    return checks.validate_and_cast(tensor, rows, place_of_row)
 
 
 def _padded(rows: Array, spans: Spans, batch: Batch, key: str, width: int) -> Array:
     shape = (batch.num_slices * width, *rows.shape[1:])
     padded = np.full(shape, "", object) if rows.dtype.hasobject else np.zeros(shape, rows.dtype)
     offsets = np.arange(batch.num_slices) * width if batch.offsets is None else batch.offsets
-    context_before_start = spans.start - batch.pieces.start[_row_of(batch, key)]
+    context_before_start = spans.start - batch.segments.start[_row_of(batch, key)]
     put_rows(padded, Spans(offsets + context_before_start, spans.length).rows(), rows)
     return padded.reshape(batch.num_slices, width, *rows.shape[1:])

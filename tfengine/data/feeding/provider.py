@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.batch import Batch
+from tfengine.data.batching.batch import Batch
 from tfengine.data.batching.batch_set import BatchSetGenerator, Position
 from tfengine.data.feeding.filling import META_KEYS, declared, fill_batch
 from tfengine.errors import OptionError
@@ -122,8 +122,8 @@ class FeedDictDataProvider:
             raise IndexError("no batch is left. Ask batches.has_more() first.")
         if consider_batch_slice and not self._owns_current_batch():
             return None
-        if self.dataset.seqs_ahead:
-            self._announce_upcoming(self.batch_slice if consider_batch_slice else None)
+        if self.dataset.prefetch_depth:
+            self._prefetch_upcoming(self.batch_slice if consider_batch_slice else None)
         tensors = {key: tensor for key, tensor in self._tensors().items() if key not in META_KEYS}
         return fill_batch(self.batches.peek_next_n(1)[0], self.dataset, tensors, min_width=int(self.enforce_min_len1))
 
@@ -149,9 +149,9 @@ class FeedDictDataProvider:
         """How many sequences begin in the batch that was taken last. Later chunks of a sequence do not count."""
         if self._taken_plan is None:
             return 0
-        pieces, context = self._taken_plan.pieces, self.dataset.options.context()
-        first_frames = [[-context.get(key, (0, 0))[0]] for key in pieces.keys]
-        return int((pieces.start == first_frames).all(axis=0).sum())
+        segments, context = self._taken_plan.segments, self.dataset.options.context()
+        first_frames = [[-context.get(key, (0, 0))[0]] for key in segments.keys]
+        return int((segments.start == first_frames).all(axis=0).sum())
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was taken, as plain values. Batches in the queue do not count."""
@@ -171,7 +171,7 @@ class FeedDictDataProvider:
             self._thread.join()
         self._queue.clear()
         self._thread, self._taken, self._failure, self._stopped, self._exhausted = None, None, None, False, False
-        self.batches.go_to(state, strict=strict)
+        self.batches.restore(state, strict=strict)
         if was_running:
             self.start_threads()
 
@@ -188,12 +188,12 @@ class FeedDictDataProvider:
     def _owns_current_batch(self) -> bool:
         return self.batches.get_current_batch_idx() in range(sys.maxsize)[self.batch_slice or slice(None)]
 
-    def _announce_upcoming(self, kept: slice | None) -> None:
+    def _prefetch_upcoming(self, kept: slice | None) -> None:
         """Tell the dataset's workers of the next batches, but not of those that other ranks take."""
         current, own = self.batches.get_current_batch_idx(), range(sys.maxsize)[kept or slice(None)]
-        count = self.dataset.seqs_ahead // len(self.batches.peek_next_n(1)[0].seq_idx) + 2
+        count = self.dataset.prefetch_depth // len(self.batches.peek_next_n(1)[0].seq_idx) + 2
         upcoming = enumerate(self.batches.peek_next_n(count * own.step), current)
-        self.dataset.announce(np.concatenate([batch.seq_idx for number, batch in upcoming if number in own]))
+        self.dataset.prefetch(np.concatenate([batch.seq_idx for number, batch in upcoming if number in own]))
 
     def _skip_to_own_batch(self) -> bool:
         while self.batches.has_more() and not self._owns_current_batch():

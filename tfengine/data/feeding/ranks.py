@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.batching.batch_set import BatchSetGenerator
-from tfengine.data.batching.equal_steps import Resizing
-from tfengine.data.options.dataset_options import at_least
+from tfengine.data.batching.equal_steps import BatchCount
+from tfengine.data.options.dataset_options import check_at_least
 from tfengine.data.placement import Placement
 from tfengine.errors import DataError, OptionError
 
@@ -25,7 +25,7 @@ def torch_rank() -> tuple[int, int] | None:
 
 def own_placement(dataset: Dataset) -> Placement:
     """The one that it was made with, and not one that an earlier call of `batches` has lent it."""
-    own, lent = dataset.lent_placement or (None, None)
+    own, lent = dataset._placement_override or (None, None)
     return own if own and lent is dataset.placement else dataset.placement
 
 
@@ -40,17 +40,17 @@ def place(dataset: Dataset, rank: int | None, num_ranks: int | None) -> None:
             f"missing, so all {in_torch[1]} ranks of torch.distributed would read the same rows. "
             "Pass rank= and num_ranks=, or num_ranks=1 to read the whole dataset.",
         )
-    num_ranks = own.num_ranks if num_ranks is None else at_least(1, "num_ranks", num_ranks)
+    num_ranks = own.num_ranks if num_ranks is None else check_at_least(1, "num_ranks", num_ranks)
     if rank is None:
         rank = own.rank if num_ranks > 1 else 0
-    if at_least(0, "rank", rank) >= num_ranks:
+    if check_at_least(0, "rank", rank) >= num_ranks:
         raise OptionError("rank", f"must be below num_ranks, which is {num_ranks}, found {rank}.")
     _lend(dataset, replace(own, rank=rank, num_ranks=num_ranks))
 
 
 def _lend(dataset: Dataset, placement: Placement) -> None:
     if placement != dataset.placement:
-        dataset.lent_placement = own_placement(dataset), placement
+        dataset._placement_override = own_placement(dataset), placement
         dataset.set_placement(placement)
 
 
@@ -100,12 +100,12 @@ def _resized(plan: BatchSetGenerator, dataset: Dataset, own: Placement, count: i
             f'dataset "{dataset.name}": has too few files or batches in epoch {dataset.epoch} to give each of '
             f"{own.num_ranks} ranks a step. Use fewer ranks, or a lower partition_epoch."
         )
-    plan.resize(Resizing(count, None if dataset.epoch == 1 or _is_shuffled(dataset) else dataset.epoch))
+    plan.resize(BatchCount(count, None if dataset.epoch == 1 or _is_shuffled(dataset) else dataset.epoch))
     return plan
 
 
 def _batches_and_rows(plan: BatchSetGenerator) -> tuple[int, int]:
-    rows = [len(batch.pieces) for batch in plan]
+    rows = [len(batch.segments) for batch in plan]
     return len(rows), sum(rows)
 
 

@@ -8,17 +8,17 @@ import numpy as np
 
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.base.labels import LabelMap, are_named
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.hdf.index import FileIndex, Stream, decode_strings, read_index
 from tfengine.data.hdf.rows import RowReader, StoredArray, unreadable
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
 from tfengine.tensor import Tensor, TensorDict
 
 logger = logging.getLogger("tfengine.data")
-_MOST_OPEN_FILES = 128
-_MOST_TAGS_HELD = 1_000_000
+_MAX_OPEN_FILES = 128
+_MAX_TAGS_HELD = 1_000_000
 _ONE_VOCABULARY = (
     'Write them with one vocabulary: name a "vocab_file", or use one config whose "train" lists all the manifests, '
     "and choose each with tfengine dump ++dump_data."
@@ -34,7 +34,7 @@ class HDFDataset(Dataset):
         self, files: Sequence[str], *, cache_byte_size: int = 0, use_cache_manager: bool = False, **options: Any
     ) -> None:
         super().__init__(**options)
-        with blaming(self.name):
+        with dataset_option_errors(self.name):
             paths = check_option("files", files, str | Sequence[str])
             if not paths:
                 raise OptionError("files", "is empty. List at least one HDF file.")
@@ -86,7 +86,7 @@ class HDFDataset(Dataset):
     def get_total_num_seqs(self) -> int:
         return int(self._first_index[-1])
 
-    def _why_empty(self) -> str:
+    def _empty_corpus_message(self) -> str:
         return f"{self.files[0]}: holds no sequences. Write it again, or give other files."
 
     def get_data_dtype(self, key: str) -> str:
@@ -110,7 +110,7 @@ class HDFDataset(Dataset):
         tags = np.empty(len(indices), object)
         for number, at, local in self._by_file(indices):
             stored = self._indexes[number].tags
-            if stored.offset is None and self.get_total_num_seqs() <= _MOST_TAGS_HELD:
+            if stored.offset is None and self.get_total_num_seqs() <= _MAX_TAGS_HELD:
                 # Picking such strings one by one costs more than reading the frames does.
                 if number not in self._held_tags:
                     everything = Spans(np.array([0]), np.array(stored.shape))
@@ -120,19 +120,19 @@ class HDFDataset(Dataset):
                 tags[at] = self._read_file(number, stored, Spans(local, np.ones_like(local)))
         return decode_strings(tags)
 
-    def is_same_seq(self, index: int, other: int) -> bool:
+    def _is_same_seq(self, index: int, other: int) -> bool:
         """A file may be listed twice, to train on it more often."""
         one, two = (int(np.searchsorted(self._first_index, at, side="right")) - 1 for at in (index, other))
         is_same_file = self._indexes[one].absolute_path == self._indexes[two].absolute_path
         return is_same_file and bool(index - self._first_index[one] == other - self._first_index[two])
 
     @property
-    def seqs_ahead(self) -> int:
+    def prefetch_depth(self) -> int:
         """Plain arrays need no decoding, and reading them takes less time than a worker's answer would."""
-        return 0 if self._is_plain else super().seqs_ahead
+        return 0 if self._is_plain else super().prefetch_depth
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
-        if self.seqs_ahead:
+        if self.prefetch_depth:
             return super().read_rows(seq_idx, spans)
         indices = self.get_current_seq_order()[seq_idx]
         return {key: self._read(key, indices, wanted) for key, wanted in spans.items()}
@@ -168,7 +168,7 @@ class HDFDataset(Dataset):
         try:
             reader = self._readers.get(number)
             if reader is None:
-                if len(self._readers) >= _MOST_OPEN_FILES:
+                if len(self._readers) >= _MAX_OPEN_FILES:
                     # Batches visit files in cycles, where closing the oldest would close the one needed next.
                     self._readers.popitem()
                 reader = self._readers[number] = RowReader(index.absolute_path, index.stamp)

@@ -10,10 +10,10 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from tfengine.data.base.checks import check_layout, checked_cast, numpy_dtype
+from tfengine.data.base.checks import check_layout, numpy_dtype, validate_and_cast
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.factory import init_dataset
-from tfengine.data.hdf_writer import QuietFile, reporting_write_errors
+from tfengine.data.hdf_writer import DeferredErrorFile, reporting_write_errors
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array, Spans
 from tfengine.errors import DataError
@@ -38,7 +38,7 @@ def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None =
     ):
         with _begun(source, epoch):
             export = _Export(source, spool)
-        with QuietFile(scratch, "w+") as raw:
+        with DeferredErrorFile(scratch, "w+") as raw:
             with h5py.File(raw, "w") as file:
                 export.write(file, raw)
             raw.raise_failure()
@@ -91,12 +91,12 @@ class _Export:
         for key, tensor in self._tensors.items():
 
             def place_of(row: int, key: str = key) -> str:
-                return f'{dataset.place(seq_idx[spans[key].owner(row)])}, key "{key}"'
+                return f'{dataset.describe_seq(seq_idx[spans[key].owner(row)])}, key "{key}"'
 
-            arrays[_array_name(key)] = checked_cast(tensor, rows[key], place_of)
+            arrays[_array_name(key)] = validate_and_cast(tensor, rows[key], place_of)
         return arrays
 
-    def write(self, file: h5py.File, raw: QuietFile) -> None:
+    def write(self, file: h5py.File, raw: DeferredErrorFile) -> None:
         file.create_dataset("seqTags", (self.num_seqs,), f"S{self._tag_bytes}")
         columns = 2 if list(self._tensors) == ["data"] else len(self._tensors)
         file.create_dataset("seqLengths", (self.num_seqs, columns), np.int32)

@@ -43,7 +43,7 @@ def size_in_bytes(entry: Any) -> int:
         raise DataError(f"{error.filename}: cannot be opened ({error.strerror}). Check the path.") from None
 
 
-def share_out(sizes: Sequence[int], count: int) -> list[slice]:
+def split_by_size(sizes: Sequence[int], count: int) -> list[slice]:
     """Cut a row of files into `count` stretches, each cut where it is nearest its target. Only a lack of files
     leaves any empty.
 
@@ -65,7 +65,7 @@ def share_out(sizes: Sequence[int], count: int) -> list[slice]:
     return [slice(*ends) for ends in zip(cuts, [*cuts[1:], len(sizes)], strict=True)]
 
 
-def balance(sizes: Sequence[int], count: int) -> list[list[int]]:
+def balance_by_size(sizes: Sequence[int], count: int) -> list[list[int]]:
     """The positions in `count` shares. Each file, the largest first, joins the share that is smallest so far."""
     shares: list[list[int]] = [[] for _ in range(count)]
     loads = [(0, 0, number) for number in range(count)]

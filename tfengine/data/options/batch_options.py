@@ -33,7 +33,7 @@ class BatchOptions:
         check_range(self, "seq_drop", least=0, below=1)
         if self.max_seqs is not None and self.max_seqs < 1 and self.max_seqs != -1:
             raise OptionError("max_seqs", f"must be at least 1, or -1 for no limit, found {self.max_seqs}.")
-        if not self.batch_size and self.most_seqs == math.inf:
+        if not self.batch_size and self.max_rows == math.inf:
             raise OptionError("batch_size", "missing. Give the frames in a batch, or set max_seqs.")
         for name in LIMITS:
             limit, least = self.limit(name), 1 if name == "batch_size" else 0
@@ -42,7 +42,7 @@ class BatchOptions:
                     raise OptionError(name, f"must be at least {least}, found {value:g}.")
 
     @property
-    def most_seqs(self) -> float:
+    def max_rows(self) -> float:
         return math.inf if self.max_seqs is None or self.max_seqs == -1 else self.max_seqs
 
     def limit(self, name: str) -> Limit:

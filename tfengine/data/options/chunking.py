@@ -1,14 +1,13 @@
 """Cut sequences into chunks, with a size and a step for each key."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfengine.data.batch import Pieces
-from tfengine.data.ragged import Array, Spans
-from tfengine.errors import DataError, OptionError
+from tfengine.data.ragged import Array
+from tfengine.errors import OptionError
 
 PerKey: TypeAlias = int | Mapping[str, int]
 
@@ -22,7 +21,7 @@ class Chunking:
 
     def sizes(self, keys: Sequence[str]) -> Array:
         """[keys, 1], with 0 for a key that has none."""
-        return _column(self.size, keys)
+        return per_key_column(self.size, keys)
 
 
 def parse_chunking(value: Any, min_size: PerKey, variance: float) -> Chunking | None:
@@ -53,88 +52,5 @@ def _values(option: PerKey) -> list[int]:
     return list(option.values()) if isinstance(option, Mapping) else [option]
 
 
-def _column(option: PerKey, keys: Sequence[str]) -> Array:
+def per_key_column(option: PerKey, keys: Sequence[str]) -> Array:
     return np.array([[option.get(key, 0) if isinstance(option, Mapping) else option] for key in keys], np.int64)
-
-
-class Chunker:
-    """Applies a `Chunking` to some keys. Every chunk repeats the `untimed` keys, and any other with a single frame."""
-
-    def __init__(
-        self, chunking: Chunking, keys: Collection[str], untimed: Collection[str], place_of: Callable[[int], str]
-    ) -> None:
-        self._keys = sorted(keys, key=lambda key: (key != "data", key))
-        self._place_of = place_of
-        self._variance = chunking.variance
-        for option in (chunking.size, chunking.step):
-            missing = set(keys) - {*option, *untimed} if isinstance(option, Mapping) else None
-            if missing:
-                raise OptionError(
-                    "chunking", f'has no entry for the key "{min(missing)}". Add one; a step of 0 keeps the key whole.'
-                )
-        self._size, self._step, self._min_size = (
-            _column(option, self._keys) for option in (chunking.size, chunking.step, chunking.min_size)
-        )
-        self._step[[key in untimed for key in self._keys]] = 0
-        self._moving = [row for row in range(len(self._keys)) if self._step[row, 0]]
-        if not self._moving:
-            raise OptionError("chunking", f"none of {self._keys} has a time axis and a step. Give one of them a step.")
-        # As in RETURNN, a key with a size of its own counts towards the batch limits even if nothing uses it.
-        sizes = chunking.size if isinstance(chunking.size, Mapping) else {}
-        self._unused = {key: size for key, size in sizes.items() if key not in self._keys}
-
-    def cut(self, seqs: Pieces, draw: float | None = None) -> Pieces:
-        """The chunks of whole sequences. `draw`, from [0, 1), shrinks them by that share of the variance."""
-        total = seqs.total[[seqs.keys.index(key) for key in self._keys]]
-        size, step = (self._size, self._step) if draw is None else self._scaled(1.0 - draw * self._variance)
-        lead = self._leads(total)
-        whole = (total <= 1) | (step == 0)
-        whole[lead, np.arange(len(seqs))] = False
-        self._check_alignment(seqs.seq_idx, total, step, whole, lead)
-        counts = self._count(total, step, whole)
-        number = Spans(np.zeros_like(counts), counts).rows()
-        total, whole = np.repeat(total, counts, axis=1), np.repeat(whole, counts, axis=1)
-        start = np.where(whole, 0, number * step)
-        length = np.where(whole, total, np.minimum(size, total - start))
-        unused = np.array(list(self._unused.values()), np.int64)[:, None].repeat(len(number), axis=1)
-        return Pieces(
-            (*self._keys, *self._unused),
-            np.repeat(seqs.seq_idx, counts),
-            np.vstack([start, np.zeros_like(unused)]),
-            np.vstack([length, unused]),
-            np.vstack([total, np.full_like(unused, -1)]),
-        )
-
-    def _leads(self, total: Array) -> Array:
-        """For each sequence, the row that sets the pace: that of "data", or the first with several frames."""
-        claims = np.minimum(total, 2)
-        if self._keys[0] == "data":
-            claims[0] *= 2
-        return np.where(self._step > 0, claims, -1).argmax(axis=0)
-
-    def _scaled(self, scale: float) -> tuple[Array, Array]:
-        """Sizes and steps for one sequence. Keys at a multiple of the slowest key's rate keep that multiple."""
-        size, step = (np.maximum((values * scale).astype(np.int64), 1) for values in (self._size, self._step))
-        slowest = min(self._moving, key=lambda row: self._step[row, 0])
-        ratio, rest = np.divmod(self._size, self._size[slowest])
-        tied = (ratio > 1) & (rest == 0)
-        size, step = np.where(tied, size[slowest] * ratio, size), np.where(tied, step[slowest] * ratio, step)
-        return size, np.where(self._step == 0, 0, step)
-
-    def _count(self, total: Array, step: Array, whole: Array) -> Array:
-        """A further chunk is made while every key that is cut has more than its minimum left."""
-        possible = np.maximum(-(-(total - self._min_size) // np.maximum(step, 1)), total > 0)
-        return possible.min(axis=0, where=~whole, initial=np.iinfo(np.int64).max)
-
-    def _check_alignment(self, seq_idx: Array, total: Array, step: Array, whole: Array, leads: Array) -> None:
-        steps = (total - np.maximum(self._min_size, 1)) // np.maximum(step, 1)
-        at = leads, np.arange(len(leads))
-        wrong = ~whole & np.where(step == step[leads, 0], total != total[at], steps != steps[at])
-        if wrong.any():
-            column, row = np.argwhere(wrong.T)[0]
-            lead = leads[column]
-            first, second = (f'"{self._keys[r]}" ({total[r, column]} frames, step {step[r, 0]})' for r in (lead, row))
-            raise DataError(
-                f"{self._place_of(seq_idx[column])}: chunking cannot keep {first} and {second} aligned. "
-                "Give each key a size and a step in the ratio of their lengths, or correct the sequence."
-            )

@@ -1,16 +1,26 @@
 """The options that every dataset has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tfengine.data.options.chunking import Chunking, parse_chunking
 from tfengine.data.options.ordering import parse_ordering
-from tfengine.errors import OptionError
+from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option, check_range
 
 
-def at_least(least: int, option: str, value: Any, kind: type = int) -> Any:
+@contextmanager
+def dataset_option_errors(name: str) -> Iterator[None]:
+    """Turn an `OptionError` into a `DataError` that names the dataset."""
+    try:
+        yield
+    except OptionError as error:
+        raise DataError(f'dataset "{name}", {error}') from None
+
+
+def check_at_least(least: int, option: str, value: Any, kind: type = int) -> Any:
     """The value of a numeric option that no dataclass holds, checked."""
     if (number := check_option(option, value, kind)) < least:
         raise OptionError(option, f"must be at least {least}, found {value}.")
@@ -72,7 +82,7 @@ class DatasetOptions:
         sizes = window if isinstance(window, Mapping) else {"data": window}
         return {key: ((size - 1) // 2, size // 2) for key, size in sizes.items() if size > 1}
 
-    def whole(self, *, keeps_order: bool) -> Self:
+    def for_whole_corpus(self, *, keeps_order: bool) -> Self:
         """These options without those that partition or repeat the corpus, and by choice reorder or shard it."""
         once = replace(self, partition_epoch=1, repeat_epoch=1)
         return once if keeps_order else replace(once, seq_ordering="default", _num_shards=1, _shard_index=0)
@@ -88,7 +98,7 @@ class DatasetOptions:
         """The epoch that begins the pass which `epoch` belongs to."""
         return epoch - (epoch - 1) % (self.partition_epoch or 1)
 
-    def part(self, epoch: int, num_seqs: int) -> slice:
+    def epoch_slice(self, epoch: int, num_seqs: int) -> slice:
         """The stretch of a full order that belongs to this epoch and shard. Earlier ones take the remainder."""
         parts = self.partition_epoch or 1
         number = (epoch - 1) % parts * self._num_shards + self._shard_index

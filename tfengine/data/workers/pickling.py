@@ -12,7 +12,7 @@ from typing import Any
 from tfengine.errors import DataError
 
 
-class StaysBehind:
+class ProcessLocal:
     """For state that belongs to one process. A pickled or deep copy starts empty."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

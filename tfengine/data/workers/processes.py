@@ -14,7 +14,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from tfengine.data.workers.pickling import StaysBehind, import_hook, pack
+from tfengine.data.workers.pickling import ProcessLocal, import_hook, pack
 from tfengine.errors import DataError, Stopped, explain, users_frame
 
 _START = """
@@ -108,7 +108,7 @@ class Worker:
         )
 
 
-class Pool(StaysBehind):
+class WorkerPool(ProcessLocal):
     """Workers that last from epoch to epoch."""
 
     def __init__(self) -> None:

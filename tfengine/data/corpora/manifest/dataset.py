@@ -5,8 +5,17 @@ from typing import Any, final
 
 import numpy as np
 
+from tfengine.data.base.dataset import Dataset
 from tfengine.data.corpora.audio.recordings import Header
-from tfengine.data.corpora.corpus import Corpus, located, logger
+from tfengine.data.corpora.corpus import (
+    files_of_options,
+    init_corpus_options,
+    located,
+    logger,
+    naming_seq_in_errors,
+    refuse_missing_keys,
+    set_vocabularies,
+)
 from tfengine.data.corpora.manifest.columns import AudioColumn, Column, TextColumn, cell_text
 from tfengine.data.corpora.manifest.options import ManifestOptions, build_vocabularies
 from tfengine.data.corpora.manifest.shared_audio import PART_REMEDY
@@ -14,16 +23,16 @@ from tfengine.data.corpora.manifest.tables import Row, Table
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.io.file_stamp import WatchedFiles
 from tfengine.data.io.tag_files import read_tag_list
-from tfengine.data.ragged import Array
+from tfengine.data.ragged import Array, Spans
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.progress import count_progress
 from tfengine.tensor import TensorDict
 
-_MOST_LOGGED = 5
+_MAX_LOGGED = 5
 
 
 @final
-class ManifestDataset(Corpus):
+class ManifestDataset(Dataset):
     """Checks every row at the start, so that a bad one cannot end a run hours later.
 
     `skipped` has a message for each row that `skip_bad_rows` left out.
@@ -32,7 +41,7 @@ class ManifestDataset(Corpus):
     block_size = 1024
 
     def __init__(self, **options: Any) -> None:
-        self._given = given = self._take_options(ManifestOptions, options)
+        self._given = given = init_corpus_options(self, ManifestOptions, options)
         tables = given.read_tables()
         if unknown := [key for key in given.vocabularies or () if key not in given.keys]:
             raise DataError(
@@ -47,13 +56,14 @@ class ManifestDataset(Corpus):
         built = {**build_vocabularies([(given, [row for _, row in rows])]), **(given.vocabularies or {})}
         self.builds_vocabulary = bool(given.recipes)
         self._columns = {key: self._make_column(key, tables, built) for key in given.keys}
-        self._use_vocabularies({key: c.vocabulary for key, c in self._columns.items() if isinstance(c, TextColumn)})
+        set_vocabularies(self, {key: c.vocabulary for key, c in self._columns.items() if isinstance(c, TextColumn)})
+        self._option_files = files_of_options(options, self.vocabularies)
         self._files = WatchedFiles()
         for column in self._columns.values():
             column.files = self._files
         self._rows: list[Row] = []
         self._sizes: dict[str, list[int | Header]] = {key: [] for key in self._columns}
-        self._lacking: dict[str, str] = {}
+        self._missing_targets: dict[str, str] = {}
         self.skipped: list[str] = []
         self._filter = set(read_tag_list(path)) if (path := self.options.seq_list_filter_file) else None
         with count_progress(f"checking {given.path}", len(rows)) as advance:
@@ -109,7 +119,7 @@ class ManifestDataset(Corpus):
                 return len(np.atleast_1d(self._stand_in(key)))
             if not self._given.may_lack(key):
                 raise
-            self._lacking.setdefault(key, f"{error} To search without references, pass ++search_do_eval False.")
+            self._missing_targets.setdefault(key, f"{error} To search without references, pass ++search_do_eval False.")
             return len(np.atleast_1d(self._stand_in(key)))
 
     def _report(self) -> None:
@@ -117,14 +127,14 @@ class ManifestDataset(Corpus):
             raise DataError(f'{self._given.path}: no row lies in the "split" {self._given.split}. Widen it.')
         if not self._rows:
             raise DataError(f"{self._given.path}: all its rows are bad. The first: {self.skipped[0]}")
-        for message in self.skipped[:_MOST_LOGGED]:
+        for message in self.skipped[:_MAX_LOGGED]:
             logger.warning("skipped %s", message)
         if self.skipped:
             total = len(self.skipped) + len(self._rows)
             logger.warning('dataset "%s": skipped %d of %d rows.', self.name, len(self.skipped), total)
 
     def own_files(self) -> list[str]:
-        return [*super().own_files(), *self._files.paths()]
+        return [*self._option_files, *self._files.paths()]
 
     def absent_keys(self) -> set[str]:
         names = {key: column.name for key, column in self._columns.items() if self._given.may_lack(key)}
@@ -145,7 +155,7 @@ class ManifestDataset(Corpus):
         return f"{self._rows[index].path}:{self._rows[index].line}"
 
     def text_of(self, index: int, key: str) -> str:
-        with self._locating(index):
+        with naming_seq_in_errors(self, index):
             return cell_text(self._rows[index].cells.get(self._columns[key].name))
 
     def corpus_tags(self, indices: Array) -> list[str]:
@@ -156,7 +166,7 @@ class ManifestDataset(Corpus):
             return super().corpus_lengths(indices)
         return {key: self._lengths(key, indices, perturbed=True) for key in self._columns}
 
-    def _own_sort_lengths(self) -> Array:
+    def _default_sort_lengths(self) -> Array:
         key = "data" if "data" in self._columns else next(iter(self._columns))
         return self._lengths(key, np.arange(len(self._rows)), perturbed=False)
 
@@ -174,13 +184,17 @@ class ManifestDataset(Corpus):
         seq = {}
         for key, column in self._columns.items():
             try:
-                with self._locating(index):
+                with naming_seq_in_errors(self, index):
                     seq[key] = column.read(self._rows[index], self._tags[index], self.seq_random)
             except DataError:
-                if key not in self._lacking:
+                if key not in self._missing_targets:
                     raise
                 seq[key] = self._stand_in(key)
         return seq
+
+    def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        refuse_missing_keys(self, spans, self._missing_targets)
+        return super().read_rows(seq_idx, spans)
 
     def _stand_in(self, key: str) -> Array:
         """For a target that inference data lacks. `read_rows` keeps it out of batches."""

@@ -44,7 +44,7 @@ ASIDE_NAMES: tuple[str, ...] = (
 _KNOWN_NAMES = {*INPUT_NAMES, *TEXT_NAMES, *LABEL_NAMES, *ASIDE_NAMES, "path", "audio", "file", "filename", "duration"}
 ASIDE_NAMES += tuple(map(plain_name, USUAL_PART_COLUMNS))
 _LOOKED_AT = 500
-_MOST_WORDS_IN_NAME = 4
+_MAX_WORDS_IN_NAME = 4
 _SENTENCE = re.compile(r"\s\S+\s.*[.!?]$|[\u3002\uff01\uff1f]$")  # "No." and "Ref. no." are names
 
 
@@ -177,7 +177,7 @@ def _is_name(column: SurveyedColumn) -> bool | None:
     if column.sort == "numbers":
         return _sort_of(column.name) != "numbers"
     own, words = column.name.split(), Counter(word for text in column.texts for word in text.split())
-    if len(own) > _MOST_WORDS_IN_NAME or (_SENTENCE.search(column.name)):
+    if len(own) > _MAX_WORDS_IN_NAME or (_SENTENCE.search(column.name)):
         return False
     is_closed = sum(count == 1 for count in words.values()) < 0.02 * words.total()
     known = {word in words for word in own}

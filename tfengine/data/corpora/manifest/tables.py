@@ -17,7 +17,7 @@ from tfengine.errors import DataError, OptionError, suggest
 from tfengine.limits import LINE_LENGTH
 from tfengine.options import check_range
 
-_MOST_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +139,7 @@ def _find_header(
     delimiters = options.delimiter or (DELIMITERS if ".tsv" in path.lower() else ",\t;|")
     candidates = [
         (number, delimiter, _trimmed(cells_of(line, delimiter, options.quoting)))
-        for number, line in enumerate(lines[skipped : skipped + _MOST_TITLE_LINES], skipped + 1)
+        for number, line in enumerate(lines[skipped : skipped + _MAX_TITLE_LINES], skipped + 1)
         for delimiter in delimiters
     ]
     wanted = set(map(plain_name, needed))

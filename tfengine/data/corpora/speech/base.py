@@ -9,9 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from tfengine.data.base.dataset import Dataset
 from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.recordings import Header
-from tfengine.data.corpora.corpus import Corpus
+from tfengine.data.corpora.corpus import (
+    naming_seq_in_errors,
+    set_vocabularies,
+)
 from tfengine.data.corpora.speech.archives import Archive
 from tfengine.data.corpora.speech.curriculum import Stage, parse_stages
 from tfengine.data.corpora.vocabularies import Vocabulary
@@ -44,20 +48,21 @@ class Utterance(NamedTuple):
     subset: str = ""
 
 
-class SpeechCorpus(Corpus):
+class SpeechCorpus(Dataset):
     """The keys are "data" with audio options, "classes" with a vocabulary, and the transcript as "raw"."""
 
     block_size = 256
     stage_class: ClassVar[type[Stage]] = Stage
     has_orth: ClassVar[bool] = False
     """Whether the transcript's bytes are a key too."""
+    _option_files: list[str]
 
     def _set_up(self, options: SpeechOptions, targets: Vocabulary | None) -> None:
         self.targets = targets
-        self._use_vocabularies({"classes": targets} if targets else {})
+        set_vocabularies(self, {"classes": targets} if targets else {})
         self._audio = None if options.audio is None else AudioFeatures(options.audio, options.augment)
         self._stages = parse_stages(options.epoch_wise_filter, self.stage_class)
-        self.own_order_options = ["epoch_wise_filter"] if self._stages else []
+        self._own_order_options = ["epoch_wise_filter"] if self._stages else []
         self._utterances = _subset(self._list_utterances(), options)
         self._headers = np.zeros((len(self._utterances), 2), np.int64)
 
@@ -72,7 +77,7 @@ class SpeechCorpus(Corpus):
         loose = [utterance for utterance in self._utterances if not utterance.archive.is_zip]
         lists = [re.sub(r":\d+$", "", utterance.source) for utterance in loose]
         recordings = [utterance.archive.place(utterance.file) for utterance in loose if self._audio]
-        return [*archives, *lists, *super().own_files(), *recordings]
+        return [*archives, *lists, *self._option_files, *recordings]
 
     def describe(self) -> TensorDict:
         keys: dict[str, dict[str, Any]] = {"data": {"shape": self._audio.shape}} if self._audio else {}
@@ -97,7 +102,7 @@ class SpeechCorpus(Corpus):
 
     def read_seq(self, index: int) -> dict[str, Array]:
         utterance = self._utterances[index]
-        with self._locating(index):
+        with naming_seq_in_errors(self, index):
             seq = self._text_keys(utterance.text)
             if self._audio:
                 recording = utterance.archive.recording(utterance.file)
@@ -120,7 +125,7 @@ class SpeechCorpus(Corpus):
 
     def _lengths(self, index: int) -> dict[str, int]:
         utterance = self._utterances[index]
-        with self._locating(index):
+        with naming_seq_in_errors(self, index):
             lengths = {key: values.size for key, values in self._text_keys(utterance.text).items()}
             if self._audio:
                 if not self._headers[index].any():
@@ -133,11 +138,10 @@ class SpeechCorpus(Corpus):
     def _listed_sizes(self) -> Array:
         return np.array([utterance.sort_length for utterance in self._utterances], np.int64)
 
-    def _own_sort_lengths(self) -> Array:
+    def _default_sort_lengths(self) -> Array:
         return self._listed_sizes
 
-    def _arrange(self, epoch: int) -> Array:
-        order = super()._arrange(epoch)
+    def _select_seqs(self, order: Array, epoch: int) -> Array:
         for first, last, stage in self._stages:
             if first <= epoch <= last and not self.placement.whole:
                 order = stage.apply(order, self._listed_sizes, [utterance.subset for utterance in self._utterances])

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora.cleaners import Cleaner
+from tfengine.data.corpora.corpus import files_of_options, init_corpus_options
 from tfengine.data.corpora.speech.archives import Archive
 from tfengine.data.corpora.speech.base import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.speech.curriculum import LibriSpeechStage
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.io.file_content import split_lines
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.errors import DataError, OptionError
 
 
@@ -51,9 +52,10 @@ class LibriSpeechCorpus(SpeechCorpus):
     stage_class = LibriSpeechStage
 
     def __init__(self, **options: Any) -> None:
-        self._given = given = self._take_options(LibriSpeechOptions, options)
-        with blaming(self.name):
+        self._given = given = init_corpus_options(self, LibriSpeechOptions, options)
+        with dataset_option_errors(self.name):
             self._set_up(given, given.vocabulary())
+        self._option_files = files_of_options(options, self.vocabularies)
 
     def _list_utterances(self) -> list[Utterance]:
         given = self._given

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.corpora.cleaners import Cleaner
+from tfengine.data.corpora.corpus import files_of_options, init_corpus_options
 from tfengine.data.corpora.speech.archives import Archive
 from tfengine.data.corpora.speech.base import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.data.io.file_content import parse_literal, read_text
 from tfengine.data.io.tag_files import read_tag_list
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.errors import DataError, OptionError
 
 _EXAMPLE = '[{"text": "one two", "duration": 1.5, "file": "a.ogg"}]'
@@ -35,10 +36,11 @@ class OggZipDataset(SpeechCorpus):
     has_orth = True
 
     def __init__(self, **options: Any) -> None:
-        self._given = given = self._take_options(OggZipOptions, options)
-        with blaming(self.name):
+        self._given = given = init_corpus_options(self, OggZipOptions, options)
+        with dataset_option_errors(self.name):
             self._clean = Cleaner("targets_post_process", given.targets_post_process)
             self._set_up(given, None if given.targets is None else make_vocabulary(given.targets, "targets"))
+        self._option_files = files_of_options(options, self.vocabularies)
         self.labels["orth"] = [chr(byte) for byte in range(256)]
 
     def _target_text(self, text: str) -> str:

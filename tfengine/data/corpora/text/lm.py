@@ -7,13 +7,20 @@ from typing import Any, final
 
 import numpy as np
 
-from tfengine.data.base.seq_store import blaming
+from tfengine.data.base.dataset import Dataset
 from tfengine.data.corpora.cleaners import Cleaner
-from tfengine.data.corpora.corpus import Corpus, logger
-from tfengine.data.corpora.text.lm_symbols import LmOptions, may_log
+from tfengine.data.corpora.corpus import (
+    files_of_options,
+    init_corpus_options,
+    logger,
+    naming_seq_in_errors,
+    set_vocabularies,
+)
+from tfengine.data.corpora.text.lm_options import LmOptions, may_log
 from tfengine.data.corpora.text.text_lines import TextLines
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.io.tag_files import read_tag_list
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
@@ -22,19 +29,19 @@ from tfengine.tensor.dim import DimKind
 
 
 @final
-class LmDataset(Corpus):
+class LmDataset(Dataset):
     """`num_skipped` counts the lines that `error_on_invalid_seq=False` has left out of the current epoch."""
 
     block_size = 1024
     num_skipped = 0
 
     def __init__(self, **options: Any) -> None:
-        self._given = given = self._take_options(LmOptions, options)
-        with blaming(self.name):
+        self._given = given = init_corpus_options(self, LmOptions, options)
+        with dataset_option_errors(self.name):
             self._clean = Cleaner("orth_post_process", given.orth_post_process)
             self._vocabulary = given.vocabulary()
             self._start = given.start_label(self._vocabulary)
-            self._use_vocabularies(dict.fromkeys(["data", *["delayed"] * given.add_delayed_seq_data], self._vocabulary))
+            set_vocabularies(self, dict.fromkeys(["data", *["delayed"] * given.add_delayed_seq_data], self._vocabulary))
             self._dtype = given.dtype or "int32"
             if len(self._vocabulary.labels) - 1 > np.iinfo(self._dtype).max:
                 raise OptionError("dtype", f"cannot hold {len(self._vocabulary.labels)} labels. Remove it.")
@@ -50,7 +57,8 @@ class LmDataset(Corpus):
             self._sizes = np.concatenate(kept, dtype=np.int64)
             self._firsts = list(itertools.accumulate(map(len, self._lines), initial=0))
             self._tags = self._listed_tags()
-        self.own_order_options = [] if given.error_on_invalid_seq else ["error_on_invalid_seq"]
+        self._option_files = files_of_options(options, self.vocabularies)
+        self._own_order_options = [] if given.error_on_invalid_seq else ["error_on_invalid_seq"]
 
     def _listed_tags(self) -> list[str] | None:
         if not (paths := _as_list(self._given.seq_list_file or ())):
@@ -62,7 +70,7 @@ class LmDataset(Corpus):
         return [tag for tags in lists for tag in tags]
 
     def own_files(self) -> list[str]:
-        return [*(file.path for file in self._files), *super().own_files()]
+        return [*(file.path for file in self._files), *self._option_files]
 
     def describe(self) -> TensorDict:
         return describe_text(self._given, self._vocabulary)
@@ -91,7 +99,7 @@ class LmDataset(Corpus):
 
     def _ids(self, index: int) -> list[int]:
         file, line = self._find(index)
-        with self._locating(index):
+        with naming_seq_in_errors(self, index):
             return self._vocabulary.get_seq(self._clean(file[line]))
 
     def read_seq(self, index: int) -> dict[str, Array]:
@@ -102,11 +110,10 @@ class LmDataset(Corpus):
     def corpus_lengths(self, indices: Array) -> dict[str, Array]:
         return dict.fromkeys(self.vocabularies, np.array([len(self._ids(i)) for i in indices.tolist()], np.int64))
 
-    def _own_sort_lengths(self) -> Array:
+    def _default_sort_lengths(self) -> Array:
         return self._sizes
 
-    def _arrange(self, epoch: int) -> Array:
-        order = super()._arrange(epoch)
+    def _select_seqs(self, order: Array, epoch: int) -> Array:
         if self._given.error_on_invalid_seq:
             return order
         self.num_skipped, valid = 0, np.ones(len(order), bool)

@@ -9,12 +9,19 @@ from typing import Any, final
 
 import numpy as np
 
-from tfengine.data.base.seq_store import blaming
-from tfengine.data.corpora.corpus import Corpus, logger
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.corpora.corpus import (
+    files_of_options,
+    init_corpus_options,
+    logger,
+    refuse_missing_keys,
+    set_vocabularies,
+)
 from tfengine.data.corpora.text.text_lines import TextLines
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.io.tag_files import read_tag_list
-from tfengine.data.ragged import Array
+from tfengine.data.options.dataset_options import dataset_option_errors
+from tfengine.data.ragged import Array, Spans
 from tfengine.errors import DataError, OptionError
 from tfengine.tensor import TensorDict
 
@@ -54,23 +61,25 @@ class TranslationOptions:
 
 
 @final
-class TranslationDataset(Corpus):
+class TranslationDataset(Dataset):
     block_size = 1024
 
     def __init__(self, **options: Any) -> None:
-        self._given = given = self._take_options(TranslationOptions, options)
+        self._given = given = init_corpus_options(self, TranslationOptions, options)
         keys = ["data"] if given.source_only else list(_SIDES)
-        with blaming(self.name):
-            self._use_vocabularies({key: given.vocabulary(key) for key in keys})
+        with dataset_option_errors(self.name):
+            set_vocabularies(self, {key: given.vocabulary(key) for key in keys})
+        self._option_files = files_of_options(options, self.vocabularies)
+        self._missing_targets: dict[str, str] = {}
         if given.search_without_reference:
-            self._lacking = {"classes": 'Set "search_without_reference" to False.'}
-        self._files = {key: given.lines(key) for key in keys if key not in self._lacking}
+            self._missing_targets = {"classes": 'Set "search_without_reference" to False.'}
+        self._files = {key: given.lines(key) for key in keys if key not in self._missing_targets}
         count = max(map(_without_empty_end, self._files.values()))
         if any(len(file) < count for file in self._files.values()):
             counts = " but ".join(f"{file.path} has {_without_empty_end(file)} lines" for file in self._files.values())
             raise DataError(f"{counts}. Each source line needs its target on the same line.")
         self._lines = np.arange(count)
-        self.own_order_options = ["seq_list_file"] if given.seq_list_file else []
+        self._own_order_options = ["seq_list_file"] if given.seq_list_file else []
         # A source without a target needs an output for each line, and a list counts on the lines' numbers.
         if len(self._files) > 1 and not given.seq_list_file:
             self._lines = np.flatnonzero(sum(file.stripped_sizes()[:count] for file in self._files.values()))
@@ -78,10 +87,10 @@ class TranslationDataset(Corpus):
             logger.warning('dataset "%s": left out %d lines that are empty in both files.', self.name, empty)
 
     def own_files(self) -> list[str]:
-        return [*(file.path for file in self._files.values()), *super().own_files()]
+        return [*(file.path for file in self._files.values()), *self._option_files]
 
     def absent_keys(self) -> set[str]:
-        return set(self._lacking)
+        return set(self._missing_targets)
 
     def describe(self) -> TensorDict:
         return TensorDict(
@@ -101,7 +110,7 @@ class TranslationDataset(Corpus):
         return [f"line-{index}" for index in indices.tolist()]
 
     def text_of(self, index: int, key: str) -> str:
-        self.require(key)
+        refuse_missing_keys(self, [key], self._missing_targets)
         return self._files[key][self._lines[index]]
 
     def _words(self, key: str, index: int) -> Sequence[str]:
@@ -118,6 +127,10 @@ class TranslationDataset(Corpus):
                 raise DataError(f'{self.source_of(index, key)}: sequence "line-{index}": {error}') from None
         return seq
 
+    def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+        refuse_missing_keys(self, spans, self._missing_targets)
+        return super().read_rows(seq_idx, spans)
+
     def corpus_lengths(self, indices: Array) -> dict[str, Array]:
         return {key: self._count_words(key, indices) for key in self.vocabularies}
 
@@ -128,13 +141,13 @@ class TranslationDataset(Corpus):
     def _source_lengths(self) -> Array:
         return self._count_words("data", np.arange(len(self._lines)))
 
-    def _own_sort_lengths(self) -> Array:
+    def _default_sort_lengths(self) -> Array:
         return self._source_lengths
 
-    def _full_order(self, epoch: int, total: int) -> Array:
+    def _custom_order(self, epoch: int) -> Array | None:
         if not (path := self._given.seq_list_file):
-            return super()._full_order(epoch, total)
-        entries = read_tag_list(path)
+            return None
+        entries, total = read_tag_list(path), self.get_total_num_seqs()
         for entry in entries:
             if not re.fullmatch(r"\d{1,18}", entry) or int(entry) >= total:
                 raise DataError(f'{path}: found "{entry}". Write line numbers from 0 to {total - 1}.')

@@ -13,7 +13,7 @@ from tfengine.errors import DataError, OptionError
 from tfengine.extras import import_extra
 
 _WORD_END, _GOES_ON = "</w>", "@@"
-_MOST_CACHED_WORDS = 200_000
+_MAX_CACHED_WORDS = 200_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -66,7 +66,7 @@ class BytePairEncoding(Vocabulary):
         if (pieces := self._cache.get(word)) is None:
             *inner, last = self._merged(word if self._merges_are_composed else unicodedata.normalize("NFD", word))
             pieces = [piece for part in inner for piece in self._known(part, _GOES_ON)] + self._known(last, "")
-            if len(self._cache) < _MOST_CACHED_WORDS:
+            if len(self._cache) < _MAX_CACHED_WORDS:
                 self._cache[word] = pieces
         return pieces
 

@@ -12,7 +12,7 @@ Label = str | int
 """A symbol, or its id."""
 _USUAL_UNKNOWN_LABELS = ("<unk>", "<UNK>", "UNK", "[UNK]", "[UNKNOWN]")
 _USUAL_END_LABELS = ("</s>", "</S>", "<eos>", "<EOS>", "[EOS]")
-_MOST_LETTERS = 999  # RETURNN's files have spaces between the labels of a larger alphabet
+_MAX_LETTERS = 999  # RETURNN's files have spaces between the labels of a larger alphabet
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -194,7 +194,7 @@ class NamedLabels(Vocabulary):
         self.labels, self.num_labels = list(names), len(names)
         self.ids = self._composed({name: index for index, name in reversed(list(enumerate(names)))})
         self.unknown_label_id = self._find("unknown_label", unknown)
-        self._are_letters = len(names) <= _MOST_LETTERS and all(len(name) == 1 for name in names)
+        self._are_letters = len(names) <= _MAX_LETTERS and all(len(name) == 1 for name in names)
 
     def split(self, text: str) -> Sequence[str]:
         return self.known_characters(unicodedata.normalize("NFC", text)) if self._are_letters else super().split(text)

@@ -7,10 +7,19 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.datasets.sizes import tensors_of
-from tfengine.data.options.dataset_options import DatasetOptions, at_least
+from tfengine.data.options.dataset_options import DatasetOptions, check_at_least, dataset_option_errors
 from tfengine.tensor import TensorDict
+
+
+def without_sorting(options: DatasetOptions) -> DatasetOptions:
+    """Return the options with "sorted" and "sorted_reverse" replaced by the stored order.
+
+    RETURNN does not sort generated data. That decides the batches of every dev set, for which "sorted" is the default.
+    """
+    if options.seq_ordering in ("sorted", "sorted_reverse"):
+        return dataclasses.replace(options, seq_ordering="default")
+    return options
 
 
 class GeneratedDataset(Dataset):
@@ -20,18 +29,15 @@ class GeneratedDataset(Dataset):
 
     def __init__(self, num_seqs: int, **options: Any) -> None:
         super().__init__(**options)
-        self._num_seqs = self.at_least(0, "num_seqs", num_seqs)
+        self._num_seqs = self.check_at_least(0, "num_seqs", num_seqs)
 
     @property
-    def order_options(self) -> DatasetOptions:
-        """RETURNN does not sort these. That decides the batches of every dev set, for which "sorted" is the default."""
-        options = super().order_options
-        sorts = options.seq_ordering in ("sorted", "sorted_reverse")
-        return dataclasses.replace(options, seq_ordering="default") if sorts else options
+    def _order_options(self) -> DatasetOptions:
+        return without_sorting(super()._order_options)
 
-    def at_least(self, least: int, option: str, value: Any, kind: type = int) -> Any:
-        with blaming(self.name):
-            return at_least(least, option, value, kind)
+    def check_at_least(self, least: int, option: str, value: Any, kind: type = int) -> Any:
+        with dataset_option_errors(self.name):
+            return check_at_least(least, option, value, kind)
 
     def describe(self) -> TensorDict:
         return TensorDict(tensors_of(self.sizes))

@@ -81,9 +81,12 @@ class CopyTaskDataset(GeneratedDataset):
         **options: Any,
     ) -> None:
         super().__init__(num_seqs, **options)
-        self.sizes = dict.fromkeys(("data", "classes"), (self.at_least(1, "nsymbols", nsymbols), 1))
+        self.sizes = dict.fromkeys(("data", "classes"), (self.check_at_least(1, "nsymbols", nsymbols), 1))
         self._limits = [
-            (self.at_least(0, name, start, float), self.at_least(-(2**31), f"{name}_epoch_factor", factor, float))
+            (
+                self.check_at_least(0, name, start, float),
+                self.check_at_least(-(2**31), f"{name}_epoch_factor", factor, float),
+            )
             for name, start, factor in (
                 ("minlen", minlen, minlen_epoch_factor),
                 ("maxlen", maxlen, maxlen_epoch_factor),
@@ -117,13 +120,13 @@ class TaskNumberBaseConvertDataset(GeneratedDataset):
     ) -> None:
         super().__init__(num_seqs, **options)
         bases = {
-            "data": self.at_least(2, "input_base", input_base),
-            "classes": self.at_least(2, "output_base", output_base),
+            "data": self.check_at_least(2, "input_base", input_base),
+            "classes": self.check_at_least(2, "output_base", output_base),
         }
         self.sizes = {key: (base, 1) for key, base in bases.items()}
         self.labels = {key: [np.base_repr(digit, 36).lower() for digit in range(base)] for key, base in bases.items()}
-        self._least = self.at_least(1, "min_input_seq_len", min_input_seq_len)
-        self._most = self.at_least(self._least, "max_input_seq_len", max_input_seq_len)
+        self._least = self.check_at_least(1, "min_input_seq_len", min_input_seq_len)
+        self._most = self.check_at_least(self._least, "max_input_seq_len", max_input_seq_len)
 
     def read_seq(self, index: int) -> Seq:
         random, (source, _), (target, _) = self.draws(index), self.sizes["data"], self.sizes["classes"]

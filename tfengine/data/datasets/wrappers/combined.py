@@ -7,10 +7,17 @@ from typing import Any, Literal
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
 from tfengine.data.datasets.wrappers import mixing
-from tfengine.data.datasets.wrappers.base import ORDER_OPTIONS, SHARD_OPTIONS, given_options
-from tfengine.data.datasets.wrappers.router import Router
+from tfengine.data.datasets.wrappers.parts import (
+    ORDER_OPTIONS,
+    SHARD_OPTIONS,
+    given_options,
+    inherit_keys,
+    make_named_parts,
+    refuse_given_order,
+)
+from tfengine.data.datasets.wrappers.routing import RoutingDataset
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
@@ -21,10 +28,10 @@ _TURNS_AT_ONCE = 1024
 _MIXINGS = ("random_dataset", "interleave", "reversed")
 
 
-class CombinedDataset(Router):
+class CombinedDataset(RoutingDataset):
     """`data_map` gives each pair of a part and its key a common name. Parts line up in the order of their names."""
 
-    handed_on = ("random_seed_offset", "seq_ordering")
+    _options_passed_on = ("random_seed_offset", "seq_ordering")
 
     def __init__(
         self,
@@ -39,7 +46,7 @@ class CombinedDataset(Router):
     ) -> None:
         self._mixing = seq_ordering if seq_ordering in _MIXINGS else None
         super().__init__(seq_ordering="default" if self._mixing else seq_ordering, **options)
-        with blaming(self.name):
+        with dataset_option_errors(self.name):
             mapped = check_option("data_map", data_map, Mapping[Any, str])
             if not all(isinstance(source, tuple) and len(source) == 2 for source in mapped):
                 raise OptionError("data_map", 'needs pairs of a dataset and its key: {("books", "data"): "data"}.')
@@ -50,14 +57,14 @@ class CombinedDataset(Router):
                 raise OptionError(
                     "interleave_gumbel_scale", 'needs the seq_ordering "interleave". Set that, or remove it.'
                 )
-            self.datasets = self.named_parts(datasets, [name for name, _ in mapped], {})
+            self.datasets = make_named_parts(self, datasets, [name for name, _ in mapped], {})
             self._sample_sizes = self._parse_sample_sizes(sampling_sizes)
         self.parts = list(self.datasets.values())
         self._keys = [{key: own for (part, own), key in mapped.items() if part == name} for name in self.datasets]
         # Of the parts with a key, the last of those that name the most labels describes it.
         ranked = sorted(mapped, key=lambda source: len(self.datasets[source[0]].label_names(source[1])))
         sources = {mapped[name, own]: (self.datasets[name], own) for name, own in ranked}
-        self._tensors = self.map_keys(sources, data_dims, data_dtypes)
+        self._tensors = inherit_keys(self, sources, data_dims, data_dtypes)
         for (name, own), key in mapped.items():
             if (found := self.datasets[name].tensor(own)).shape != self._tensors[key].shape:
                 raise DataError(
@@ -80,7 +87,7 @@ class CombinedDataset(Router):
     def describe(self) -> TensorDict:
         return self._tensors
 
-    def key_in(self, number: int, key: str) -> str | None:
+    def _key_in_part(self, number: int, key: str) -> str | None:
         return self._keys[number].get(key)
 
     def incomplete_keys(self) -> dict[str, str]:
@@ -105,8 +112,8 @@ class CombinedDataset(Router):
                 "others. Set it for all parts or for none."
             )
 
-    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
-        self.refuse_given_order(seq_list, seq_order)
+    def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        refuse_given_order(self, seq_list, seq_order)
         for part in self.parts:
             part.init_seq_order(self._epoch_of(part, epoch))
         method, sizes = (None, None) if self.placement.whole else (self._mixing, self._sample_sizes)
@@ -120,25 +127,25 @@ class CombinedDataset(Router):
                 (np.arange(n) + (epoch - 1) // _sub_epochs(part) * n) % len(own) if len(own) else own
                 for part, own, n in zip(self.parts, chosen, sizes, strict=True)
             ]
-        lineup = mixing.Lineup(self, self.parts, chosen, shuffle_parts=method == "random_dataset")
-        lineup.init_seq_order(epoch)
-        order = lineup.get_current_seq_order()
-        self._planned = lineup.part_of[order]
+        joined = mixing.ConcatenatedEpochs(self, self.parts, chosen, shuffle_parts=method == "random_dataset")
+        joined.init_seq_order(epoch)
+        order = joined.get_current_seq_order()
+        self._planned = joined.part_of[order]
         for number, part in enumerate(self.parts):
-            wanted = lineup.seq_idx_of[order[self._planned == number]]
+            wanted = joined.seq_idx_of[order[self._planned == number]]
             if not np.array_equal(wanted, np.arange(len(wanted))) or (part.epoch != epoch and part.takes_given_order):
                 part.init_seq_order(epoch, seq_order=part.get_current_seq_order()[wanted].tolist())
 
     def _epoch_of(self, part: Dataset, epoch: int) -> int:
         """A part keeps one order throughout a pass, or the sub-epochs would overlap."""
         if _sub_epochs(part) > 1:  # each pass takes the next of them
-            return (epoch - 1) // (self.order_options.partition_epoch or 1) + 1
-        return self.order_options.first_sub_epoch(epoch)
+            return (epoch - 1) // (self._order_options.partition_epoch or 1) + 1
+        return self._order_options.first_sub_epoch(epoch)
 
     def _refuse_joint_order(self, samples: bool) -> None:
         # "sorted" is the default for a dev set, where the order does not matter.
         given = {
-            **given_options(self.order_options, (*ORDER_OPTIONS, *SHARD_OPTIONS)),
+            **given_options(self._order_options, *ORDER_OPTIONS, *SHARD_OPTIONS),
             "sampling_sizes": samples,
             "seq_ordering": not self.placement.whole and self.options.seq_ordering not in ("default", "sorted"),
         }
@@ -154,7 +161,7 @@ class CombinedDataset(Router):
             return sum(part.num_seqs for part in self.parts)  # without drawing every turn first
         return super().num_seqs
 
-    def turns(self) -> Iterator[Array]:
+    def _part_numbers(self) -> Iterator[Array]:
         if self._planned is not None:
             yield self._planned
             return

@@ -1,6 +1,7 @@
 """DistributeFilesDataset: a corpus of many files, of which each sub-epoch opens only its share."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,21 +10,28 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
-from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, ORDER_OPTIONS, logger
-from tfengine.data.datasets.wrappers.router import Router
+from tfengine.data.datasets.wrappers.parts import (
+    EPOCH_OPTIONS,
+    ORDER_OPTIONS,
+    given_options,
+    make_part,
+    refuse_given_order,
+)
+from tfengine.data.datasets.wrappers.routing import RoutingDataset
 from tfengine.data.factory import init_dataset, user_classes
-from tfengine.data.io.file_lists import balance, list_files, paths_in, share_out, size_in_bytes
-from tfengine.data.options.dataset_options import at_least
+from tfengine.data.io.file_lists import balance_by_size, list_files, paths_in, size_in_bytes, split_by_size
+from tfengine.data.options.dataset_options import check_at_least, dataset_option_errors
 from tfengine.data.placement import Placement
-from tfengine.data.workers.pickling import StaysBehind
+from tfengine.data.workers.pickling import ProcessLocal
 from tfengine.data.workers.processes import HAS_WORKERS, Worker
 from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict
 
+logger = logging.getLogger("tfengine.data")
 
-class _Prepared(StaysBehind, dict[int, Dataset | Worker]):
+
+class _Prepared(ProcessLocal, dict[int, Dataset | Worker]):
     """By epoch: its dataset, or the process that is making it."""
 
     def keep_only(self, epochs: range) -> None:
@@ -32,10 +40,10 @@ class _Prepared(StaysBehind, dict[int, Dataset | Worker]):
                 self.pop(epoch).close()
 
 
-class DistributeFilesDataset(Router):
+class DistributeFilesDataset(RoutingDataset):
     """`get_sub_epoch_dataset(files)` gives the dataset over some entries of `files`."""
 
-    handed_on = EPOCH_OPTIONS
+    _options_passed_on = EPOCH_OPTIONS
 
     def __init__(
         self,
@@ -51,18 +59,18 @@ class DistributeFilesDataset(Router):
     ) -> None:
         self.parts, self._prepared = [], _Prepared()
         super().__init__(**options)
-        with blaming(self.name):
+        with dataset_option_errors(self.name):
             self._spec_of = check_option("get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any])
             self._in_child = check_option("use_worker_proc", use_worker_proc, bool) and HAS_WORKERS
             preload = int(self._in_child) if preload_next_n_sub_epochs is None else preload_next_n_sub_epochs
-            self._preload = at_least(0, "preload_next_n_sub_epochs", preload)
+            self._preload = check_at_least(0, "preload_next_n_sub_epochs", preload)
             self.buffer_size = check_option("buffer_size", buffer_size, int)
             self.distrib_shard_files = check_option("distrib_shard_files", distrib_shard_files, bool)
             if check_option("sharding_fix", sharding_fix, bool | None) is False:
                 raise OptionError("sharding_fix", "False would shard twice and lose data. Remove it.")
             if self.options.seq_ordering not in ("default", "random", "sorted"):
                 raise OptionError("seq_ordering", 'orders the files here. Use "default" or "random".')
-            for option in self.given(*ORDER_OPTIONS).keys() - {"partition_epoch"}:
+            for option in given_options(self.options, *ORDER_OPTIONS).keys() - {"partition_epoch"}:
                 raise OptionError(option, "does not apply to files. Move it into get_sub_epoch_dataset.")
             self.files = list_files(files)
             self._sizes = np.array([size_in_bytes(entry) for entry in self.files])
@@ -72,7 +80,7 @@ class DistributeFilesDataset(Router):
                 )
         # A file without sequences may not say what its keys are.
         for entry in self.files:
-            if (sample := self.make_part(self._spec_of([entry]), self.name)).get_data_keys():
+            if (sample := make_part(self, self._spec_of([entry]), self.name)).get_data_keys():
                 break
         self._refuse_partitions(sample)
         list_file = [files] if isinstance(files, str | os.PathLike) else []
@@ -114,7 +122,7 @@ class DistributeFilesDataset(Router):
 
     @functools.cached_property
     def _all_tags(self) -> list[str]:
-        return self.make_part(self._spec_of(self.files), self.name).get_all_tags()
+        return make_part(self, self._spec_of(self.files), self.name).get_all_tags()
 
     def get_all_tags(self) -> list[str]:
         return list(self._all_tags)
@@ -143,23 +151,23 @@ class DistributeFilesDataset(Router):
         super().close()
 
     def _files_of(self, epoch: int) -> list[Any]:
-        options, order = self.order_options, np.arange(len(self.files))
+        options, order = self._order_options, np.arange(len(self.files))
         parts, shards, shard = options.partition_epoch or 1, options._num_shards, options._shard_index
         if options.seq_ordering == "random":
             # Ranks that share out the files must agree on their order, whatever their own seeds.
-            seed = options.seed(epoch) % 2**32 if self.shards_itself else self.seed_of(epoch)
+            seed = options.seed(epoch) % 2**32 if self.shards_itself else self._seed_of(epoch)
             order = np.random.RandomState(seed).permutation(order)
         # A sub-epoch has the same files for any number of ranks, which may change within a pass. Only a pass that
         # tfengine 0.1.0 began has a run of files for each of its ranks.
         begun, old_ranks = (self.distrib_shard_files and self.old_pass) or (epoch, 1)
         count = old_ranks if options.first_sub_epoch(begun) == options.first_sub_epoch(epoch) else 1
-        shares = share_out(self._sizes[order].tolist(), count * shards * parts)
+        shares = split_by_size(self._sizes[order].tolist(), count * shards * parts)
         runs = [order[share] for share in shares[shard * parts + (epoch - 1) % parts :: shards * parts]]
         order = np.concatenate(runs)
         if count == self.placement.num_ranks:
             order = runs[self.placement.rank]
         elif self.distrib_shard_files:
-            order = order[balance(self._sizes[order].tolist(), self.placement.num_ranks)[self.placement.rank]]
+            order = order[balance_by_size(self._sizes[order].tolist(), self.placement.num_ranks)[self.placement.rank]]
         return [self.files[number] for number in order]
 
     def _recipe(self, epoch: int) -> Callable[[], Dataset]:
@@ -167,14 +175,14 @@ class DistributeFilesDataset(Router):
         return functools.partial(
             _prepare,
             _with_classes(self._spec_of(self._files_of(epoch))),
-            {"name": self.name, **self.given("random_seed_offset")},
+            {"name": self.name, **given_options(self.options, "random_seed_offset")},
             replace(placement, is_share=True),
-            (epoch - 1) // (self.order_options.partition_epoch or 1) + 1,
+            (epoch - 1) // (self._order_options.partition_epoch or 1) + 1,
             (self.options.num_workers, self.buffer_size),
         )
 
-    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
-        self.refuse_given_order(seq_list, seq_order)
+    def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        refuse_given_order(self, seq_list, seq_order)
         super().close()
         ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))
         self._prepared.keep_only(range(epoch, ahead.stop))

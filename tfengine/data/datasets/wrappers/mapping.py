@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfengine.data.base.checks import checked_seq
+from tfengine.data.base.checks import validate_seq
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.ragged import Seq
 from tfengine.data.workers.processes import Worker
@@ -20,7 +20,7 @@ _CALLS_AHEAD = 2
 _EXTRAS = {"seq_tag": "string", "seq_idx": "int32", "complete_frac": "float32"}
 
 
-class Mapped(NamedTuple):
+class MappedSeq(NamedTuple):
     tag: str | None
     complete_frac: float | None
     seq: Seq
@@ -29,7 +29,7 @@ class Mapped(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lane:
+class MappingShard:
     """Every `count`-th sequence of the source's epoch from `number` on, mapped with one generator of `seed`."""
 
     name: str
@@ -43,7 +43,7 @@ class Lane:
     number: int = 0
     count: int = 1
 
-    def __iter__(self) -> Iterator[Mapped]:
+    def __iter__(self) -> Iterator[MappedSeq]:
         rng = np.random.RandomState(self.seed % 2**32)
         keywords, fresh = {"epoch": self.epoch, "rng": rng, "seq_random": self.seq_random}, _state(rng)
         if not self.maps_stream:
@@ -55,7 +55,7 @@ class Lane:
             raise DataError(f'dataset "{self.name}": map_seq_stream returned {results!r}. It must yield sequences.')
         yield from (self._checked(result, None, None) for result in results)
 
-    def _map_one(self, seq: TensorDict, keywords: dict[str, Any]) -> Mapped:
+    def _map_one(self, seq: TensorDict, keywords: dict[str, Any]) -> MappedSeq:
         tag, seq_idx, done = (seq[key].raw_tensor.item() for key in _EXTRAS)
         try:
             result = self.function(seq, seq_idx=seq_idx, **keywords)
@@ -75,7 +75,7 @@ class Lane:
                 seq["complete_frac"] = np.array(source.get_complete_frac(at), np.float32)
                 yield TensorDict({key: template.with_value(seq[key]) for key, template in templates.items()})
 
-    def _checked(self, result: Any, tag: str | None, done: float | None) -> Mapped:
+    def _checked(self, result: Any, tag: str | None, done: float | None) -> MappedSeq:
         if not isinstance(result, TensorDict):
             function = "map_seq_stream" if self.maps_stream else "map_seq"
             raise DataError(
@@ -84,14 +84,14 @@ class Lane:
         values = {key: tensor.raw_tensor for key, tensor in result.items() if tensor.raw_tensor is not None}
         tag, done = values.get("seq_tag", tag), values.get("complete_frac", done)
 
-        def complain(found: str) -> DataError:
+        def make_error(found: str) -> DataError:
             return DataError(
                 f'dataset "{self.name}", sequence "{tag}": has {found}. Describe the result in map_outputs.'
             )
 
         # Copies, since the function may reuse its arrays while these are held.
-        seq = {key: array.copy() for key, array in checked_seq(values, self.outputs, complain).items()}
-        return Mapped(None if tag is None else str(tag), None if done is None else float(done), seq)
+        seq = {key: array.copy() for key, array in validate_seq(values, self.outputs, make_error).items()}
+        return MappedSeq(None if tag is None else str(tag), None if done is None else float(done), seq)
 
 
 def _state(rng: np.random.RandomState) -> bytes:
@@ -99,7 +99,7 @@ def _state(rng: np.random.RandomState) -> bytes:
     return rng.get_state(legacy=False)["state"]["key"].tobytes()
 
 
-def run_in_workers(lanes: list[Lane], workers: list[Worker], seqs_per_call: int) -> Iterator[Mapped]:
+def run_in_workers(lanes: list[MappingShard], workers: list[Worker], seqs_per_call: int) -> Iterator[MappedSeq]:
     """The results of the lanes in turn. One that ends drops out."""
     for lane, worker in zip(lanes, workers, strict=True):
         for call in range(_CALLS_AHEAD):
@@ -112,13 +112,13 @@ def run_in_workers(lanes: list[Lane], workers: list[Worker], seqs_per_call: int)
             yield mapped
 
 
-def _results(worker: Worker, count: int) -> Iterator[Mapped]:
+def _results(worker: Worker, count: int) -> Iterator[MappedSeq]:
     while results := worker.result():
         worker.submit(_advance, None, count)
         yield from results
 
 
-def _advance(state: dict[str, Any], new_lane: Lane | None, count: int) -> list[Mapped]:
+def _advance(state: dict[str, Any], new_lane: MappingShard | None, count: int) -> list[MappedSeq]:
     if new_lane:
         state["results"] = iter(new_lane)
     return list(itertools.islice(state["results"], count))

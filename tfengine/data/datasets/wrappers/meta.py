@@ -2,23 +2,33 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.epoch_order import EpochOrder
-from tfengine.data.base.seq_store import blaming
-from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Wrapper, given_options
+from tfengine.data.datasets.wrappers.parts import (
+    EPOCH_OPTIONS,
+    ORDER_OPTIONS,
+    SHARD_OPTIONS,
+    given_options,
+    inherit_keys,
+    make_named_parts,
+    make_part,
+    no_corpus_index_error,
+)
 from tfengine.data.io.tag_files import read_lengths, read_tag_lists
+from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array, Spans
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict
 
 
-class MetaDataset(Wrapper):
+class MetaDataset(Dataset):
     """`data_map` gives each key its part and its name there. The leading part has the list of sequences."""
+
+    _options_passed_on: Sequence[str] = ("random_seed_offset",)
 
     def __init__(
         self,
@@ -32,7 +42,7 @@ class MetaDataset(Wrapper):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        with blaming(self.name):
+        with dataset_option_errors(self.name):
             self._sources = check_option("data_map", data_map, Mapping[str, Sequence[str]])
             if any(len(source) != 2 for source in self._sources.values()):
                 raise OptionError("data_map", 'needs pairs of a dataset and its key: {"data": ("features", "data")}.')
@@ -45,47 +55,62 @@ class MetaDataset(Wrapper):
                     "seq_order_control_dataset", f'"{control}" is not in data_map. {suggest(control, names)}'
                 )
         self._leader = control or self._sources.get("data", names)[0]
-        self.datasets = self.named_parts(datasets, names, {control: self._for_control()} if control else {})
+        self.datasets = make_named_parts(self, datasets, names, {control: self._for_control()} if control else {})
         if not (control or self._list_file) and _idle_options(self.datasets[self._leader], self):
             control = self._leader  # the only way for its options to apply
             if defaults := self._for_control():
-                self.datasets[control] = self.make_part(datasets[control], f"{self.name}_{control}", defaults)
+                self.datasets[control] = make_part(self, datasets[control], f"{self.name}_{control}", defaults)
         self._is_controlled = bool(control)
         if control:
-            self.handed_on = EPOCH_OPTIONS
+            self._options_passed_on = EPOCH_OPTIONS
         for name, part in self.datasets.items():
-            if name != control and (idle := _idle_options(part, self.order_maker)):
+            if name != control and (idle := _idle_options(part, self._order_owner)):
                 raise DataError(
-                    f'dataset "{part.name}", option "{idle[0]}": has no effect, since "{self.order_maker.name}" makes '
+                    f'dataset "{part.name}", option "{idle[0]}": has no effect, since "{self._order_owner.name}" makes '
                     'the order. Remove it, move it there, or name this part in "seq_order_control_dataset".'
                 )
         sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
-        self._tensors = self.map_keys(sources, data_dims, data_dtypes)
+        self._tensors = inherit_keys(self, sources, data_dims, data_dtypes)
         self.block_size = min(part.block_size for part in self.nested())
 
     def _for_control(self) -> dict[str, Any]:
         """The options that the controlling part takes over. The filter is applied here, with those of the parts."""
-        options = self.given("seq_ordering", "fixed_random_seed", *ORDER_OPTIONS, *SHARD_OPTIONS)
+        options = given_options(self.options, "seq_ordering", "fixed_random_seed", *ORDER_OPTIONS, *SHARD_OPTIONS)
         options.pop("seq_list_filter_file", None)
         if options.get("seq_ordering") == "sorted":  # the default for a dev set, where the order does not matter
             del options["seq_ordering"]
         return options
 
     @property
-    def order_maker(self) -> EpochOrder:
-        return self.datasets[self._leader].order_maker if self._is_controlled else self
+    def _order_owner(self) -> Dataset:
+        return self.datasets[self._leader]._order_owner if self._is_controlled else self
 
-    def filter_files(self) -> list[str]:
-        inner = [path for part in self.nested() for path in part.filter_files()]
-        return list(dict.fromkeys([*super().filter_files(), *inner]))
+    def _filter_files(self) -> list[str]:
+        inner = [path for part in self.nested() for path in part._filter_files()]
+        return list(dict.fromkeys([*super()._filter_files(), *inner]))
 
-    def passes_filters(self, tags: Sequence[str]) -> Array:
-        passes = super().passes_filters(tags)
+    def _passes_filters(self, tags: Sequence[str]) -> Array:
+        passes = super()._passes_filters(tags)
         for name, part in self.datasets.items():
-            if part.filter_files():
+            if part._filter_files():
                 own = dict(zip(self._listed[self._leader], self._listed[name], strict=True)) if self._list_file else {}
-                passes &= part.passes_filters([own.get(tag, tag) for tag in tags])
+                passes &= part._passes_filters([own.get(tag, tag) for tag in tags])
         return passes
+
+    @property
+    def takes_given_order(self) -> bool:
+        return all(part.takes_given_order for part in self.nested())
+
+    def read_seq(self, index: int) -> NoReturn:
+        raise no_corpus_index_error(self)
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        for part in self.nested():
+            part.use_workers(count, buffer_size)
+
+    @property
+    def prefetch_depth(self) -> int:
+        return max((part.prefetch_depth for part in self.nested()), default=0)
 
     def nested(self) -> list[Dataset]:
         return list(self.datasets.values())
@@ -117,16 +142,17 @@ class MetaDataset(Wrapper):
             return [self._listed[self._leader][index] for index in indices.tolist()]
         return self.datasets[self._leader].corpus_tags(indices)
 
-    def is_same_seq(self, index: int, other: int) -> bool:
+    def _is_same_seq(self, index: int, other: int) -> bool:
         if self._list_file:
             return all(tags[index] == tags[other] for tags in self._listed.values())
-        return self.datasets[self._leader].is_same_seq(index, other)
+        return self.datasets[self._leader]._is_same_seq(index, other)
 
     def _sort_lengths(self) -> Array:
         if self._lens_file:
             return read_lengths(self._lens_file, self.get_all_tags(), key="data")
-        if self.options.seq_order_seq_lens_file:
-            return super()._sort_lengths()
+        return super()._sort_lengths()
+
+    def _default_sort_lengths(self) -> Array:
         leader, tags = self.datasets[self._leader], self.get_all_tags()
         self._arrange_part(leader, tags, np.arange(len(tags)))
         lengths = leader.get_lengths(np.arange(len(tags)))
@@ -138,20 +164,21 @@ class MetaDataset(Wrapper):
         others, leader = dict(self.datasets), self.datasets[self._leader]
         if self._is_controlled and seq_list is None and seq_order is None:
             others.pop(self._leader).init_seq_order(epoch)
-            tags = leader.epoch_tags()
+            tags = leader._epoch_tags()
             if self._list_file:
                 super().init_seq_order(epoch, seq_list=tags)
             else:
-                self.epoch, self._order = epoch, leader.get_current_seq_order()
-            if len(tags) and self.filter_files() != leader.filter_files():
-                self._order = self._filtered(self.get_current_seq_order(), epoch or 1)
-                tags, others = self.corpus_tags(self._order), self.datasets
+                self.epoch, self._epoch_order.indices = epoch, leader.get_current_seq_order()
+            if len(tags) and self._filter_files() != leader._filter_files():
+                filtered = self._epoch_order.apply_filters(self, self.get_current_seq_order(), epoch or 1)
+                self._epoch_order.indices = filtered
+                tags, others = self.corpus_tags(filtered), self.datasets
         else:
             super().init_seq_order(epoch, seq_list, seq_order)
             tags = self.corpus_tags(self.get_current_seq_order())
         order = self.get_current_seq_order()
         if others and self._leader not in others and leader.takes_given_order and not self._list_file:
-            leader.refuse_ambiguous_tags(tags, "they cannot be looked up by tag")
+            leader._epoch_order.refuse_ambiguous_tags(leader, tags, "they cannot be looked up by tag")
         for name, part in others.items():
             own = [self._listed[name][index] for index in order.tolist()] if self._list_file else tags
             self._arrange_part(part, own, order)
@@ -161,13 +188,14 @@ class MetaDataset(Wrapper):
         if len(self.datasets) == 1 and not self._list_file:  # nothing is joined, so tags may repeat
             part.init_seq_order(self.epoch, seq_order=order.tolist())
             return
-        if missing := [tag for tag in tags if tag not in part._index_of_tag]:
+        index_of_tag = part._epoch_order.index_of_tag(part) if tags else {}
+        if missing := [tag for tag in tags if tag not in index_of_tag]:
             raise DataError(
                 f'dataset "{self.name}": "{part.name}" lacks the sequence "{missing[0]}" ({len(missing)} in all). '
                 "Add it there, or list the sequences that all parts have in seq_list_file."
             )
-        if self.order_maker.options.unique_seq_tags:
-            part.init_seq_order(self.epoch, seq_order=[part._index_of_tag[tag] for tag in tags])
+        if self._order_owner.options.unique_seq_tags:
+            part.init_seq_order(self.epoch, seq_order=[index_of_tag[tag] for tag in tags])
         else:
             part.init_seq_order(self.epoch, seq_list=tags)
 
@@ -178,9 +206,9 @@ class MetaDataset(Wrapper):
         lengths = {name: part.get_lengths(seq_idx) for name, part in self.datasets.items()}
         return {key: lengths[self._sources[key][0]][self._sources[key][1]] for key in self._tensors}
 
-    def announce(self, seq_idx: Array) -> None:
+    def prefetch(self, seq_idx: Array) -> None:
         for part in self.nested():
-            part.announce(seq_idx)
+            part.prefetch(seq_idx)
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         # Key by key, since two keys may want different frames of one source.
@@ -188,9 +216,9 @@ class MetaDataset(Wrapper):
         return {key: self.datasets[name].rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()}
 
 
-def _idle_options(part: Dataset, maker: EpochOrder) -> list[str]:
+def _idle_options(part: Dataset, maker: Dataset) -> list[str]:
     """Those that are lost if `maker` gives the part its order. A filter applies all the same."""
     names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
-    given = given_options(part.order_maker.options, names)
+    given = given_options(part._order_owner.options, *names)
     differing = [name for name, value in given.items() if value != getattr(maker.options, name)]
-    return [*differing, *part.order_maker.own_order_options]
+    return [*differing, *part._order_owner._own_order_options]

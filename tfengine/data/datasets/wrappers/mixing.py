@@ -10,7 +10,7 @@ from tfengine.data.base.dataset import Dataset
 from tfengine.data.ragged import Array
 
 
-class Lineup(Dataset):
+class ConcatenatedEpochs(Dataset):
     """Chosen sequences from the epochs of some parts, as one corpus, so that the common options can order them."""
 
     def __init__(
@@ -22,7 +22,7 @@ class Lineup(Dataset):
         self.seq_idx_of = np.concatenate(chosen)
 
     def describe(self) -> NoReturn:
-        raise NotImplementedError("a lineup is only ordered")
+        raise NotImplementedError("a joined is only ordered")
 
     def read_seq(self, index: int) -> NoReturn:
         self.describe()
@@ -40,14 +40,14 @@ class Lineup(Dataset):
         ]
         return {"data": np.concatenate([own.get("data", next(iter(own.values()))) for own in lengths])[indices]}
 
-    def _full_order(self, epoch: int, total: int) -> Array:
+    def _custom_order(self, epoch: int) -> Array | None:
         if not self._shuffle_parts:
-            return super()._full_order(epoch, total)
+            return None
         turns = self.part_of.tolist()
-        random.Random(self.seed_of(epoch)).shuffle(turns)
+        random.Random(self._seed_of(epoch)).shuffle(turns)
         # A part's first turn gets its first sequence, and so on.
-        order = np.empty(total, np.int64)
-        order[np.argsort(turns, kind="stable")] = np.arange(total)
+        order = np.empty(len(turns), np.int64)
+        order[np.argsort(turns, kind="stable")] = np.arange(len(turns))
         return order
 
 

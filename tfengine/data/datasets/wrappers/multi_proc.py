@@ -5,24 +5,27 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.base.seq_store import blaming
-from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, Delegating
+from tfengine.data.datasets.wrappers.parts import (
+    EPOCH_OPTIONS,
+    given_options,
+    make_part,
+)
 from tfengine.data.datasets.wrappers.postprocessing import PostprocessingDataset
-from tfengine.data.datasets.wrappers.router import Router
-from tfengine.data.options.dataset_options import DatasetOptions, at_least
+from tfengine.data.datasets.wrappers.routing import RoutingDataset
+from tfengine.data.options.dataset_options import DatasetOptions, check_at_least, dataset_option_errors
 from tfengine.data.ragged import Array
 from tfengine.errors import OptionError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict
 
 
-class MultiProcDataset(Router, Delegating):
+class MultiProcDataset(RoutingDataset):
     """As a rule this is `dataset` with `num_workers`. Options given here are defaults for `dataset`.
 
     Where RETURNN's result depends on its workers, each worker has a copy of `dataset`, and the copies take turns.
     """
 
-    handed_on = (*EPOCH_OPTIONS, "fixed_random_seed")
+    _options_passed_on = (*EPOCH_OPTIONS, "fixed_random_seed")
 
     def __init__(
         self,
@@ -36,11 +39,16 @@ class MultiProcDataset(Router, Delegating):
         # The wrapped dataset checks the ordering: it may be one that only its class knows.
         ordering = {"seq_ordering": seq_ordering} if seq_ordering else {}
         super().__init__(**options)
-        with blaming(self.name):
-            num_workers, buffer_size = at_least(1, "num_workers", num_workers), at_least(1, "buffer_size", buffer_size)
+        with dataset_option_errors(self.name):
+            num_workers, buffer_size = (
+                check_at_least(1, "num_workers", num_workers),
+                check_at_least(1, "buffer_size", buffer_size),
+            )
             method = check_option("sharding_method", sharding_method, Literal["seq_order", "dedicated"])
             self._dedicated = method == "dedicated"
-            defaults = self.given(*(field.name for field in dataclasses.fields(DatasetOptions))) | ordering
+            defaults = (
+                given_options(self.options, *(field.name for field in dataclasses.fields(DatasetOptions))) | ordering
+            )
             first = self._copy(dataset, defaults, 0, num_workers)
             copies = num_workers if self._dedicated or _maps(first) else 1
             if copies > 1 and first is dataset:
@@ -54,10 +62,20 @@ class MultiProcDataset(Router, Delegating):
         if self._dedicated:
             shards, shard = self.options._num_shards, self.options._shard_index
             defaults = {**defaults, "_num_shards": shards * count, "_shard_index": shard * count + number}
-        return self.make_part(spec, self.name, defaults)
+        return make_part(self, spec, self.name, defaults)
 
     def nested(self) -> list[Dataset]:
         return self._copies
+
+    @property
+    def _order_owner(self) -> Dataset:
+        return self._copies[0]._order_owner
+
+    def _filter_files(self) -> list[str]:
+        return self._copies[0]._filter_files()
+
+    def _passes_filters(self, tags: Sequence[str]) -> Array:
+        return self._copies[0]._passes_filters(tags)
 
     def describe(self) -> TensorDict:
         return self.parts[0].describe()
@@ -68,8 +86,8 @@ class MultiProcDataset(Router, Delegating):
     def corpus_tags(self, indices: Array) -> list[str]:
         return self.parts[0].corpus_tags(indices)
 
-    def is_same_seq(self, index: int, other: int) -> bool:
-        return self.parts[0].is_same_seq(index, other)
+    def _is_same_seq(self, index: int, other: int) -> bool:
+        return self.parts[0]._is_same_seq(index, other)
 
     def get_all_tags(self) -> list[str]:
         return self.parts[0].get_all_tags()
@@ -84,7 +102,7 @@ class MultiProcDataset(Router, Delegating):
     def takes_given_order(self) -> bool:
         return self._copies[0].takes_given_order
 
-    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+    def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
         first = self._copies[0]
         first.init_seq_order(epoch, seq_list, seq_order)
         shards = self._dedicated and seq_list is None and seq_order is None

@@ -2,32 +2,43 @@
 
 import functools
 import itertools
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from tfengine.data.base.seq_store import blaming
-from tfengine.data.datasets.wrappers.base import EPOCH_OPTIONS, ORDER_OPTIONS, SHARD_OPTIONS, Delegating, logger
-from tfengine.data.datasets.wrappers.mapping import Lane, Mapped, run_in_workers
-from tfengine.data.datasets.wrappers.replay import Replay
-from tfengine.data.options.dataset_options import at_least
+from tfengine.data.base.dataset import Dataset
+from tfengine.data.datasets.wrappers.mapping import MappedSeq, MappingShard, run_in_workers
+from tfengine.data.datasets.wrappers.parts import (
+    EPOCH_OPTIONS,
+    ORDER_OPTIONS,
+    SHARD_OPTIONS,
+    given_options,
+    make_part,
+    no_corpus_index_error,
+    refuse_given_order,
+)
+from tfengine.data.datasets.wrappers.stream_cache import StreamCache
+from tfengine.data.options.dataset_options import check_at_least, dataset_option_errors
 from tfengine.data.options.ordering import random_for_tag
 from tfengine.data.ragged import Array, Seq
-from tfengine.data.workers.processes import Pool
+from tfengine.data.workers.processes import WorkerPool
 from tfengine.errors import DataError, OptionError, UserError
 from tfengine.options import check_option
 from tfengine.tensor import Tensor, TensorDict, batch_dim
+
+logger = logging.getLogger("tfengine.data")
 
 # RETURNN's seeds for the workers of a stream.
 _SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
 
 
-class PostprocessingDataset(Delegating):
+class PostprocessingDataset(Dataset):
     """`map_seq` turns one `TensorDict` into another, and `map_seq_stream` one iterator of them into another."""
 
-    handed_on = EPOCH_OPTIONS
+    _options_passed_on = EPOCH_OPTIONS
 
     def __init__(
         self,
@@ -42,7 +53,7 @@ class PostprocessingDataset(Delegating):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        with blaming(self.name):
+        with dataset_option_errors(self.name):
             self.map_seq = check_option("map_seq", map_seq, Callable[..., Any] | None)
             self._function = check_option("map_seq_stream", map_seq_stream, Callable[..., Any] | None) or self.map_seq
             if (map_seq is None) == (map_seq_stream is None):
@@ -51,9 +62,12 @@ class PostprocessingDataset(Delegating):
             preserves = check_option(option, map_seq_stream_preserves_num_seqs, bool | None)
             if map_seq and preserves is not None:
                 raise OptionError(option, 'needs "map_seq_stream". Remove it.')
-            buf_size, num_workers = at_least(1, "buf_size", buf_size), at_least(0, "num_workers", num_workers)
-            self.dataset = self.make_part(
-                dataset, self.name, self.given("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS)
+            buf_size, num_workers = (
+                check_at_least(1, "buf_size", buf_size),
+                check_at_least(0, "num_workers", num_workers),
+            )
+            self.dataset = make_part(
+                self, dataset, self.name, given_options(self.options, "seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS)
             )
             self._tensors = self.dataset.describe() if map_outputs is None else _with_batch_axes(map_outputs)
         self._keeps_count = bool(
@@ -67,16 +81,29 @@ class PostprocessingDataset(Delegating):
         self.vocabularies = {key: value for key, value in self.dataset.vocabularies.items() if key in self.labels}
         self.buffer_size = max(self.buffer_size, buf_size)
         self._num_lanes, self._in_child = num_workers, num_workers > 0
-        self._pool, self._replay = Pool(), Replay()
+        self._pool, self._stream = WorkerPool(), StreamCache()
 
     def describe(self) -> TensorDict:
         return self._tensors
+
+    def read_seq(self, index: int) -> NoReturn:
+        raise no_corpus_index_error(self)
+
+    @property
+    def _order_owner(self) -> Dataset:
+        return self.dataset._order_owner
+
+    def _filter_files(self) -> list[str]:
+        return self.dataset._filter_files()
+
+    def _passes_filters(self, tags: Sequence[str]) -> Array:
+        return self.dataset._passes_filters(tags)
 
     def adopt_labels(self, key: str, wanted: Sequence[str], owner: str) -> None:
         """Before the function, which may know labels by their ids."""
         if key in self.labels:
             self.dataset.adopt_labels(key, wanted, owner)
-            self.labels, self._replay = {**self.labels, key: self.dataset.labels[key]}, Replay()
+            self.labels, self._stream = {**self.labels, key: self.dataset.labels[key]}, StreamCache()
 
     def get_total_num_seqs(self) -> int:
         return self.dataset.get_total_num_seqs() if self._keeps_count else len(self.get_all_tags())
@@ -92,8 +119,8 @@ class PostprocessingDataset(Delegating):
     def corpus_tags(self, indices: Array) -> list[str]:
         return self.dataset.corpus_tags(indices)
 
-    def is_same_seq(self, index: int, other: int) -> bool:
-        return self.dataset.is_same_seq(index, other)
+    def _is_same_seq(self, index: int, other: int) -> bool:
+        return self.dataset._is_same_seq(index, other)
 
     def use_workers(self, count: int, buffer_size: int = 0) -> None:
         """Several workers would each need a generator, which changes the draws. So one maps, and the others decode."""
@@ -103,12 +130,12 @@ class PostprocessingDataset(Delegating):
             self.dataset.use_workers(count - 1, buffer_size)
 
     @property
-    def seqs_ahead(self) -> int:
+    def prefetch_depth(self) -> int:
         """A stream runs ahead unasked."""
         return 0
 
     def close(self) -> None:
-        self._replay.stop()
+        self._stream.stop()
         self._pool.close()
         super().close()
 
@@ -120,11 +147,11 @@ class PostprocessingDataset(Delegating):
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:
         if not self.map_seq:
-            self.refuse_given_order(seq_list, seq_order)
-        self.epoch, self._replay = epoch, Replay()
+            refuse_given_order(self, seq_list, seq_order)
+        self.epoch, self._stream = epoch, StreamCache()
         return self.dataset.init_seq_order(epoch, seq_list, seq_order)
 
-    def _start(self) -> Iterator[Mapped]:
+    def _start(self) -> Iterator[MappedSeq]:
         count = self._num_lanes
         if self.map_seq and count > 1:
             return self._side_by_side(count)
@@ -132,7 +159,7 @@ class PostprocessingDataset(Delegating):
             return self._run([self.seed])
         return self._run([(self.seed * _SEED_FACTOR * count + _SEED_STEP * n) % _SEED_MODULUS for n in range(count)])
 
-    def _side_by_side(self, count: int) -> Iterator[Mapped]:
+    def _side_by_side(self, count: int) -> Iterator[MappedSeq]:
         """Workers share the mapping until it draws from `rng`, whose draws are in the order of the whole epoch."""
         for position, mapped in enumerate(self._run([self.seed] * count)):
             if mapped.used_rng:
@@ -143,11 +170,14 @@ class PostprocessingDataset(Delegating):
                 return
             yield mapped
 
-    def _run(self, seeds: list[int]) -> Iterator[Mapped]:
+    def _run(self, seeds: list[int]) -> Iterator[MappedSeq]:
         """Map the epoch in as many lanes as there are seeds."""
         common = (self.name, self.dataset, self._function, not self.map_seq, self._description)
-        by_tag = functools.partial(random_for_tag, *self.augmentation_seed)
-        lanes = [Lane(*common, by_tag, self.epoch or 1, seed, number, len(seeds)) for number, seed in enumerate(seeds)]
+        by_tag = functools.partial(random_for_tag, *self._augmentation_seed)
+        lanes = [
+            MappingShard(*common, by_tag, self.epoch or 1, seed, number, len(seeds))
+            for number, seed in enumerate(seeds)
+        ]
         if not self._in_child:
             return iter(lanes[0])
         return run_in_workers(lanes, self._pool.idle_workers(len(lanes), f'dataset "{self.name}"'), self.buffer_size)
@@ -156,8 +186,8 @@ class PostprocessingDataset(Delegating):
         """Map the first `count` sequences, and return how many of them there are."""
         promised = self.num_seqs if self.knows_num_seqs else None
         # One more at the end, to see that there is none.
-        known = self._replay.reach(count + (count == promised), self._start, self.name)
-        if promised is not None and (known > promised or (self._replay.has_ended and known < promised)):
+        known = self._stream.reach(count + (count == promised), self._start, self.name)
+        if promised is not None and (known > promised or (self._stream.has_ended and known < promised)):
             raise DataError(
                 f'dataset "{self.name}": map_seq_stream changes the number of sequences. '
                 "Set map_seq_stream_preserves_num_seqs to False."
@@ -183,27 +213,27 @@ class PostprocessingDataset(Delegating):
     def get_complete_frac(self, seq_idx: int) -> float:
         if self.knows_num_seqs or self._reach(seq_idx + 1) <= seq_idx:
             return super().get_complete_frac(seq_idx)
-        return self._replay.fracs[seq_idx] or super().get_complete_frac(seq_idx)
+        return self._stream.fracs[seq_idx] or super().get_complete_frac(seq_idx)
 
     def get_current_seq_order(self) -> Array:
         return self.dataset.get_current_seq_order() if self.map_seq else np.arange(self.num_seqs)
 
     def get_tags(self, seq_idx: Array) -> list[str]:
         self._reach(int(seq_idx.max(initial=-1)) + 1)
-        return [self._replay.tags[at] for at in seq_idx.tolist()]
+        return [self._stream.tags[at] for at in seq_idx.tolist()]
 
-    def epoch_tags(self) -> list[str]:
+    def _epoch_tags(self) -> list[str]:
         """`map_seq` keeps the tags that a wrapper joins by, so the epoch need not be mapped for them."""
-        return self.dataset.epoch_tags() if self.map_seq else super().epoch_tags()
+        return self.dataset._epoch_tags() if self.map_seq else super()._epoch_tags()
 
     def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
         self._reach(int(seq_idx.max(initial=-1)) + 1)
-        table = np.array([self._replay.lengths[at] for at in seq_idx.tolist()], np.int64)
+        table = np.array([self._stream.lengths[at] for at in seq_idx.tolist()], np.int64)
         return dict(zip(self._tensors, table.reshape(-1, len(self._tensors)).T, strict=True))
 
     def _whole_seqs(self, seq_idx: Array) -> list[Seq]:
-        self._replay.held.move_on_to(seq_idx.tolist())
-        return [self._replay.seq(at, self._start, self.name) for at in seq_idx.tolist()]
+        self._stream.cache.start_batch(seq_idx.tolist())
+        return [self._stream.seq(at, self._start, self.name) for at in seq_idx.tolist()]
 
 
 def _are_same_labels(result: Tensor | None, source: Tensor | None) -> bool:

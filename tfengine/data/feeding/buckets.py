@@ -13,7 +13,7 @@ from tfengine.options import check_option
 class Buckets:
     """`widths` lists the lengths to pad to, for all keys with a time axis or by key."""
 
-    def __init__(self, widths: Any, timed_keys: Sequence[str], *, most_rows: float, rows_vary: bool) -> None:
+    def __init__(self, widths: Any, timed_keys: Sequence[str], *, max_rows: float, rows_vary: bool) -> None:
         given = check_option("buckets", widths, Sequence[int] | Mapping[str, Sequence[int]])
         by_key = given if isinstance(given, Mapping) else dict.fromkeys(timed_keys, given)
         for key, listed in by_key.items():
@@ -22,12 +22,12 @@ class Buckets:
             if min(listed, default=0) < 1:
                 raise OptionError("buckets", f"found {list(listed)}. List lengths of at least 1, such as [100, 200].")
         self._widths = {key: sorted(listed) for key, listed in by_key.items()}
-        self._most_rows, self._rows_vary = most_rows, rows_vary
+        self._max_rows, self._rows_vary = max_rows, rows_vary
 
     def pad(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Added rows are empty, and False in `row_mask`."""
         real = len(batch["seq_tag"])
-        rows = int(min(1 << (real - 1).bit_length(), self._most_rows) if self._rows_vary else self._most_rows)
+        rows = int(min(1 << (real - 1).bit_length(), self._max_rows) if self._rows_vary else self._max_rows)
         padded = {
             key: _grown(array, [rows, *self._width(key, array)])
             for key, array in batch.items()

@@ -2,20 +2,23 @@
 
 import abc
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
 from tfengine.data.base.checks import numpy_dtype
 from tfengine.data.base.dataset import Dataset
-from tfengine.data.datasets.wrappers.base import Wrapper
+from tfengine.data.datasets.wrappers.parts import (
+    no_corpus_index_error,
+)
 from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
-from tfengine.data.workers.pickling import StaysBehind
+from tfengine.data.workers.pickling import ProcessLocal
 from tfengine.errors import DataError
 
 _KNOWN_TURNS_AT_ONCE = 65536
 
 
-class _Routes(StaysBehind):
+class _Routes(ProcessLocal):
     """For each sequence so far, its part and its `seq_idx` there."""
 
     def __init__(self) -> None:
@@ -35,17 +38,17 @@ class _Routes(StaysBehind):
         self.count += len(numbers)
 
 
-class Router(Wrapper):
+class RoutingDataset(Dataset):
     """Each part is read in its own order. A subclass sets `parts`, and defines `begin` and `turns`."""
 
     parts: list[Dataset]
     _routes: _Routes | None = None
 
     @abc.abstractmethod
-    def begin(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+    def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
         """Begin the epoch in the parts."""
 
-    def turns(self) -> Iterator[Array]:
+    def _part_numbers(self) -> Iterator[Array]:
         """The number of the part for each sequence, some at a time. By default the parts take turns."""
         first, step = 0, _KNOWN_TURNS_AT_ONCE if self.knows_num_seqs else self.block_size
         while True:
@@ -55,9 +58,20 @@ class Router(Wrapper):
             yield np.nonzero(np.arange(first, counts.max())[:, None] < counts)[1]
             first += step
 
-    def key_in(self, number: int, key: str) -> str | None:
+    def _key_in_part(self, number: int, key: str) -> str | None:
         """What a part calls this key. If it has none, its sequences have no frames of it."""
         return key
+
+    def read_seq(self, index: int) -> NoReturn:
+        raise no_corpus_index_error(self)
+
+    def use_workers(self, count: int, buffer_size: int = 0) -> None:
+        for part in self.nested():
+            part.use_workers(count, buffer_size)
+
+    @property
+    def prefetch_depth(self) -> int:
+        return max((part.prefetch_depth for part in self.nested()), default=0)
 
     def nested(self) -> list[Dataset]:
         return self.parts
@@ -70,7 +84,7 @@ class Router(Wrapper):
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:
         self.epoch, self._routes = epoch, None
-        self.begin(epoch or 1, seq_list, seq_order)
+        self._begin_epoch(epoch or 1, seq_list, seq_order)
         self.block_size = min((part.block_size for part in self.parts), default=1)
         self._routes = _Routes()
         return True
@@ -78,7 +92,7 @@ class Router(Wrapper):
     def _routes_up_to(self, count: float) -> _Routes:
         if (routes := self._routes) is None:
             raise DataError(f'dataset "{self.name}": has no order yet. Call init_seq_order(epoch=...) first.')
-        routes.upcoming = routes.upcoming or self.turns()
+        routes.upcoming = routes.upcoming or self._part_numbers()
         try:
             while routes.count < count and (numbers := next(routes.upcoming, None)) is not None:
                 routes.extend(numbers)
@@ -135,13 +149,13 @@ class Router(Wrapper):
         for number, at, inner in self._by_part(seq_idx):
             found = self.parts[number].get_lengths(inner)
             for key, length in lengths.items():
-                if own := self.key_in(number, key):
+                if own := self._key_in_part(number, key):
                     length[at] = found[own]
         return lengths
 
-    def announce(self, seq_idx: Array) -> None:
+    def prefetch(self, seq_idx: Array) -> None:
         for number, _, inner in self._by_part(seq_idx):
-            self.parts[number].announce(inner)
+            self.parts[number].prefetch(inner)
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         shares = list(self._by_part(seq_idx))
@@ -151,12 +165,12 @@ class Router(Wrapper):
         found = [
             (at, self.parts[number].rows(inner, {own: Spans(spans.start[at], spans.length[at])})[own])
             for number, at, inner in shares
-            if (own := self.key_in(number, key))
+            if (own := self._key_in_part(number, key))
         ]
         if len(found) == len(shares) == 1:
             return found[0][1]
         tensor, found = self._description[key], [(at, rows) for at, rows in found if len(rows)]
-        lacking = [number for number, _, _ in shares if not self.key_in(number, key)]
+        lacking = [number for number, _, _ in shares if not self._key_in_part(number, key)]
         if lacking and tensor.sparse and not tensor.dynamic_dims:
             raise DataError(
                 f'dataset "{self.name}": "{self.parts[lacking[0]].name}" lacks the key "{key}", and no label can stand '

@@ -11,7 +11,7 @@ from tfengine.data.ragged import Array
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Pieces:
+class Segments:
     """Stretches of sequences: whole ones, chunks, or what fits into a batch. Each is one column of the arrays.
 
     `start`, `length` and `total` have a row for each key. `total` is the length of the whole sequence, or -1 for
@@ -25,24 +25,24 @@ class Pieces:
     total: Array
 
     @classmethod
-    def whole(cls, seq_idx: Array, lengths: Mapping[str, Array]) -> Pieces:
+    def of_whole_seqs(cls, seq_idx: Array, lengths: Mapping[str, Array]) -> Segments:
         total = np.array(list(lengths.values()), np.int64)
         return cls(tuple(lengths), seq_idx, np.zeros_like(total), total, total)
 
     @classmethod
-    def join(cls, parts: Sequence[Pieces]) -> Pieces:
+    def join(cls, parts: Sequence[Segments]) -> Segments:
         columns = zip(*((part.seq_idx, part.start, part.length, part.total) for part in parts), strict=True)
         return cls(parts[0].keys, *(np.concatenate(arrays, axis=-1) for arrays in columns))
 
     def __len__(self) -> int:
         return len(self.seq_idx)
 
-    def __getitem__(self, at: slice | Array) -> Pieces:
-        return Pieces(self.keys, self.seq_idx[at], self.start[:, at], self.length[:, at], self.total[:, at])
+    def __getitem__(self, at: slice | Array) -> Segments:
+        return Segments(self.keys, self.seq_idx[at], self.start[:, at], self.length[:, at], self.total[:, at])
 
 
 @dataclass(frozen=True)
-class Mark:
+class ResumePoint:
     """Where a batch begins. Planning can start there, with no look at the sequences before."""
 
     seq_idx: int = 0
@@ -52,26 +52,26 @@ class Mark:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
-    """Each piece has a row of its own; or, given `offsets`, they share one row and begin at those frames."""
+    """Each segment has a row of its own; or, given `offsets`, they share one row and begin at those frames."""
 
-    pieces: Pieces
+    segments: Segments
     offsets: Array | None = None
     draws: int = 0
     """How many random numbers the planner had used before it came to the first sequence."""
 
     @property
     def seq_idx(self) -> Array:
-        """For each piece, the position of its sequence in the epoch."""
-        return self.pieces.seq_idx
+        """For each segment, the position of its sequence in the epoch."""
+        return self.segments.seq_idx
 
     @property
     def start_seq(self) -> int:
         return int(self.seq_idx[0])
 
     @property
-    def mark(self) -> Mark:
-        frames = dict(zip(self.pieces.keys, self.pieces.start[:, 0].tolist(), strict=True))
-        return Mark(self.start_seq, frames, self.draws)
+    def mark(self) -> ResumePoint:
+        frames = dict(zip(self.segments.keys, self.segments.start[:, 0].tolist(), strict=True))
+        return ResumePoint(self.start_seq, frames, self.draws)
 
     @property
     def end_seq(self) -> int:
@@ -80,11 +80,11 @@ class Batch:
     @property
     def num_slices(self) -> int:
         """The size of the batch axis."""
-        return len(self.pieces) if self.offsets is None else 1
+        return len(self.segments) if self.offsets is None else 1
 
     def lengths(self, key: str) -> Array:
         """The frames in each row."""
-        length = self.pieces.length[self.pieces.keys.index(key)]
+        length = self.segments.length[self.segments.keys.index(key)]
         if self.offsets is None:
             return length
         return np.max(self.offsets + length, where=length > 0, initial=0, keepdims=True)
