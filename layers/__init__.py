@@ -1,17 +1,22 @@
 """The layer and loss library, and what a config needs to add classes of its own."""
 
 import importlib
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from tfengine.layers.search import ChoiceLayer
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.layer import AnyLayer, Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.protocol.layout import fill_padding
 from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.network.protocol.registry import Registry
+from tfengine.network.protocol.search import Choice, LabelChooser
 
 __all__ = [
+    "Choice",
+    "ChoiceLayer",
     "EmitContext",
     "InferContext",
+    "LabelChooser",
     "Layer",
     "Loss",
     "LossSums",
@@ -51,7 +56,7 @@ FAMILIES = {
 }
 """The modules of the library, with their headings in the layer reference."""
 
-_LayerClass = TypeVar("_LayerClass", bound=type[BaseLayer[Any]])
+_LayerClass = TypeVar("_LayerClass", bound=type[AnyLayer])
 _LossClass = TypeVar("_LossClass", bound=type[Loss])
 
 

@@ -8,13 +8,11 @@ from typing import Any, TypeAlias
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
 from tfengine.network.protocol.contexts import EmitContext
-from tfengine.network.protocol.finite_padding import with_finite_padding
+from tfengine.network.protocol.expressions import evaluate, is_elementwise
 from tfengine.network.protocol.layer import Plan
 from tfengine.network.protocol.layout import fill_padding, zero_padding
-from tfengine.network.protocol.logits import CARRYING, logits_of
-from tfengine.network.user_code.expressions import evaluate, is_elementwise
-from tfengine.network.user_code.locality import vouched
-from tfengine.network.user_code.per_sequence import run_users_code
+from tfengine.network.protocol.logits import WITH_LOGITS, logits_of
+from tfengine.network.protocol.padding import padding_safe_ops, with_finite_padding
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -43,13 +41,13 @@ def safe_log(x: Raw, eps: float = 1e-20) -> Raw:
     """The exact logarithm if `x` has its logits beside it, and else that of at least `eps`."""
     if (logits := logits_of(x)) and (exact := logits.logarithm()) is not None:
         return exact
-    with vouched():
+    with padding_safe_ops():
         return tf.math.log(clip_passing_gradient(x, eps))
 
 
 def safe_exp(x: Raw, eps: float = 1e-20) -> Raw:
-    with vouched():
-        return CARRYING["exp"](clip_passing_gradient(x, math.log(eps), -math.log(eps)))
+    with padding_safe_ops():
+        return WITH_LOGITS["exp"](clip_passing_gradient(x, math.log(eps), -math.log(eps)))
 
 
 def _tensorflow_function(module: str, name: str) -> Callable[..., Raw]:
@@ -59,7 +57,7 @@ def _tensorflow_function(module: str, name: str) -> Callable[..., Raw]:
 FUNCTIONS: dict[str, Callable[..., Raw]] = {
     **{name: _tensorflow_function("nn", name) for name in _IN_NN.split()},
     **{name: _tensorflow_function("math", name) for name in _IN_MATH.split()},
-    **CARRYING,
+    **WITH_LOGITS,
     "neg": _tensorflow_function("math", "negative"),
     "identity": lambda x: x,
     "none": lambda x: x,
@@ -97,14 +95,14 @@ def activate(activation: Activation, spec: Tensor, raw: Raw, ctx: EmitContext, *
             return function(raw, axis, **options)
         # Not LOWEST, which would overflow in a layer that reads the logarithms.
         return zero_padding(x.with_value(function(fill_padding(x, -1e20, [spec.dims[axis]]), axis, **options)))
-    if is_tame(activation):
+    if is_safe_on_padding(activation):
         return function(raw, **options)
     if isinstance(activation, str) and activation in _SINGULAR:
         return with_finite_padding(lambda inputs: function(inputs[0].raw_tensor, **options), [x], spec, ctx)
-    return run_users_code(lambda inputs, _: function(inputs[0].raw_tensor, **options), [x], spec, ctx)
+    return ctx.run_user_code(lambda inputs, _: function(inputs[0].raw_tensor, **options), [x], spec)
 
 
-def is_tame(activation: Activation) -> bool:
+def is_safe_on_padding(activation: Activation) -> bool:
     """Whether it is known to be finite at 0, with its slope, and to keep frames apart."""
     return not activation or (isinstance(activation, str) and activation in FUNCTIONS.keys() - _SINGULAR)
 
@@ -128,6 +126,9 @@ class Activated:
 
     def _activations(self) -> list[Activation]:
         return [getattr(self, "activation", None)]
+
+    def ends_in_softmax(self) -> bool:
+        return getattr(self, "activation", None) == "softmax"
 
     def is_framewise(self, plan: Plan) -> bool:
         are_framewise = all(_is_framewise(activation, plan.output) for activation in self._activations())

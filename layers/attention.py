@@ -13,11 +13,12 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.dot import contract
 from tfengine.layers.linear import input_size, projector, with_features
-from tfengine.network.plan.padding import needed_rows
+from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.padding import needed_rows
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis
@@ -41,7 +42,7 @@ def _multiply(formula: str, left: Raw, right: Raw, ctx: EmitContext) -> Raw:
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class GenericAttentionLayer(MultiSourceLayer):
+class GenericAttentionLayer(Attends, MultiSourceLayer):
     """The sum of the layer `base` over its time, with the layer `weights`.
 
     Their further axes, such as heads, pair up by size. `auto_squeeze` drops those of size 1.
@@ -54,6 +55,9 @@ class GenericAttentionLayer(MultiSourceLayer):
     base: str
     weights: str
     auto_squeeze: bool = True
+
+    def attention_weights(self, plan: Plan) -> AttentionWeights:
+        return AttentionWeights("reference", reference="weights")
 
     def reads_sources(self, *, searching: bool) -> bool:
         return False
@@ -85,7 +89,7 @@ class GenericAttentionLayer(MultiSourceLayer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SelfAttentionLayer(Layer):
+class SelfAttentionLayer(Attends, Layer):
     """Multi-head attention of a sequence to itself. In a loop it caches the keys and values of the steps so far.
 
     `key_shift` names a `relative_positional_encoding` layer. With `initial_state`, each row also attends to that row of
@@ -104,6 +108,9 @@ class SelfAttentionLayer(Layer):
     initial_state: Literal["keep_over_epoch"] | None = None
     restrict_state_to_last_seq: bool = False
     forward_weights_init: Initializer = "glorot_uniform"
+
+    def attention_weights(self, plan: Plan) -> AttentionWeights:
+        return AttentionWeights("reported")
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "num_heads", "total_key_dim", least=1)
@@ -175,8 +182,7 @@ class SelfAttentionLayer(Layer):
         if self.initial_state and ctx.batch_invariant:
             energies = tf.where(gaps[:, None, None], LOWEST, energies)
         weights = tf.nn.softmax(energies)
-        if not ctx.build.depth:
-            ctx.build.attention[ctx.path] = weights
+        ctx.report_attention(weights)
         if self.attention_dropout and ctx.training:
             kept = ctx.uniform(tf.shape(weights), "attention") >= self.attention_dropout
             weights *= tf.cast(kept, tf.float32) / (1 - self.attention_dropout)
@@ -192,7 +198,7 @@ class SelfAttentionLayer(Layer):
         joined = [tf.concat(parts, 1) for parts in zip(before, (keys, values), strict=True)]
         kept, gaps = [keys, values] if self.restrict_state_to_last_seq else joined, joined[0][:, :, 0, 0] <= LOWEST
         if ctx.batch_invariant:
-            padding = ctx.size(plan.output.dims[1]) - ctx.build.scope.lengths(plan.output.dims[1])
+            padding = ctx.size(plan.output.dims[1]) - ctx.lengths(plan.output.dims[1])
             starts = 0 if self.restrict_state_to_last_seq else tf.math.count_nonzero(gaps, 1, dtype=tf.int32)
             places = tf.range(tf.reduce_min(starts + padding), tf.shape(kept[0])[1]) - padding[:, None]
             kept = [tf.gather(raw, tf.maximum(places, 0), batch_dims=1) for raw in kept]
@@ -211,7 +217,7 @@ class SelfAttentionLayer(Layer):
             energies += _multiply("qhf,qkf->hqk", queries, shifts, ctx)
         if plan.steps:
             return energies
-        lengths = ctx.build.scope.lengths(plan.output.dims[1])
+        lengths = ctx.lengths(plan.output.dims[1])
         return tf.where(
             distances <= 0 if self.attention_left_only else places < lengths[:, None, None, None], energies, LOWEST
         )

@@ -6,10 +6,10 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.plan.padding import as_if_alone
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import arrange, fit_axis
+from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -99,12 +99,12 @@ class ReinterpretDataLayer(Layer):
         return all(old == new or old.is_static() for old, new in plan.details.items())
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        order, scope = [*x.without(plan.axes).dims, *plan.axes], ctx.build.scope
-        resized = [old for old, new in plan.details.items() if old != new and scope.knows(new)]
-        raw = arrange(as_if_alone(x, resized, ctx), x.dims, order)
+        order = [*x.without(plan.axes).dims, *plan.axes]
+        resized = [old for old, new in plan.details.items() if old != new and ctx.has_lengths(new)]
+        raw = arrange(zero_padding_if_invariant(x, resized, ctx), x.dims, order)
         for old, new in plan.details.items():
-            if not scope.knows(new):
-                scope.define(new, scope.lengths(old), scope.size(old))
+            if not ctx.has_lengths(new):
+                ctx.define_lengths(new, ctx.lengths(old), ctx.size(old))
             elif old != new and None in (old.size, new.size):
-                raw = fit_axis(raw, order.index(old), scope.size(new))
+                raw = fit_axis(raw, order.index(old), ctx.size(new))
         return raw

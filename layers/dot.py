@@ -36,7 +36,7 @@ def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Seque
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class DotLayer(MultiSourceLayer):
+class DotLayer(MultiSourceLayer[_Roles]):
     """The product of two sources, summed over `reduce`, or over `red1` of the first and `red2` of the second.
 
     The output has the axes that both share, then those of the first alone (`var1`), then of the second (`var2`).
@@ -54,7 +54,7 @@ class DotLayer(MultiSourceLayer):
     var2: Axes | None = _UNSET
     add_var2_if_empty: bool | None = None
 
-    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[_Roles]:
         if len(sources) != 2 or any(x.sparse for x in sources):
             raise OptionError("from", "needs exactly two dense sources.")
         left, right = sources
@@ -65,10 +65,10 @@ class DotLayer(MultiSourceLayer):
         time = next((x.time_dim for x in sources if x.time_dim in dims), None)
         return Plan(output=Tensor(ctx.path, dims, left.dtype, time_dim=time), details=roles)
 
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+    def ignores_padding(self, plan: Plan[_Roles], x: Tensor | None) -> bool:
         return all(ours == theirs for ours, theirs in plan.details.shared.items() if ours.is_dynamic())
 
-    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[_Roles], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (left, right), roles = sources, plan.details
         left, right = (
             x.with_value(fill_padding(x, 0, list(dims)))

@@ -6,7 +6,8 @@ from typing import final
 
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import only_source
-from tfengine.network.protocol.contexts import Dump, EmitContext, InferContext
+from tfengine.network.protocol.capabilities import HasSideEffects
+from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -14,7 +15,7 @@ from tfengine.tensor.tensor import Raw
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class HdfDumpLayer(MultiSourceLayer):
+class HdfDumpLayer(HasSideEffects, MultiSourceLayer):
     """Writes its source to the HDF file `filename`, with the layers in `extra` as further keys, and hands it on.
 
     With `is_output_layer` it does so in every task. The file appears when the task ends or, with `dump_per_run`, after
@@ -23,7 +24,7 @@ class HdfDumpLayer(MultiSourceLayer):
     """
 
     layer_class = "hdf_dump"
-    has_effects = only_copies = True
+    only_copies = True
 
     filename: str | Callable[..., str]
     extra: Mapping[str, str] | None = None
@@ -45,6 +46,7 @@ class HdfDumpLayer(MultiSourceLayer):
         if ctx.beam:
             raise UserError('gets several hypotheses. Put a "decide" layer in between.')
         values = {"data": sources[0], **ctx.refs}
-        options = self.labels, self.dump_per_run, self.extend_existing_file
-        ctx.build.dumps.append(Dump(ctx.path, self.filename, values, *options))
+        ctx.dump(
+            self.filename, values, labels=self.labels, per_pass=self.dump_per_run, extends=self.extend_existing_file
+        )
         return sources[0].raw_tensor

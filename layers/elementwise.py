@@ -8,12 +8,13 @@ from typing import Any, Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
-from tfengine.layers.activations import Activated, Activation, activate, is_tame
+from tfengine.layers.activations import Activated, Activation, activate, is_safe_on_padding
 from tfengine.network.protocol.alignment import common_layout
+from tfengine.network.protocol.capabilities import DetectsEndLabel
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.finite_padding import with_finite_padding
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.protocol.layout import align, arrange
+from tfengine.network.protocol.padding import with_finite_padding
 from tfengine.tensor import Tensor
 from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw
@@ -89,7 +90,7 @@ class ActivationLayer(Activated, Layer):
         return Plan(output=output, axes=(dim,), needs_whole_sequences=output.dims[-1].is_dynamic())
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
-        return is_tame(self.activation) and not (self.opts or plan.needs_whole_sequences)
+        return is_safe_on_padding(self.activation) and not (self.opts or plan.needs_whole_sequences)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         raw = arrange(x.raw_tensor, x.dims, plan.output.dims)
@@ -133,7 +134,9 @@ class CombineLayer(Activated, MultiSourceLayer):
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return (
-            _KINDS[self.kind] in ("add", "subtract", "multiply") and is_tame(self.activation) and bool(plan.output.dim)
+            _KINDS[self.kind] in ("add", "subtract", "multiply")
+            and is_safe_on_padding(self.activation)
+            and bool(plan.output.dim)
         )
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
@@ -153,7 +156,7 @@ class CombineLayer(Activated, MultiSourceLayer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class CompareLayer(MultiSourceLayer):
+class CompareLayer(DetectsEndLabel, MultiSourceLayer):
     """Whether each source stands in the relation `kind` to the next, and the last to `value`.
 
     The relations are equal, not_equal, less, less_equal, greater and greater_equal. On a `choice`, the `value`
@@ -166,6 +169,9 @@ class CompareLayer(MultiSourceLayer):
 
     kind: str = "equal"
     value: bool | int | float | Literal["end_label"] | None = None
+
+    def end_label(self) -> int | None:
+        return self.value if isinstance(self.value, int) else None
 
     def with_end_label(self, label: int | None, *, ends_search: bool) -> "CompareLayer":
         if self.value == "end_label":

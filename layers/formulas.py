@@ -10,13 +10,12 @@ from typing import Any, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.network.plan.rewrites import STEP_NUMBER
 from tfengine.network.protocol.alignment import common_layout, match_axes
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
+from tfengine.network.protocol.expressions import evaluate, free_names, is_elementwise
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import align, arrange
 from tfengine.network.protocol.out_type import OutType
-from tfengine.network.user_code.expressions import evaluate, free_names, is_elementwise
 from tfengine.options import call_with_accepted, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import with_batch_axis
@@ -56,7 +55,7 @@ class EvalLayer(MultiSourceLayer):
         own = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
         # As it is, ":i" is a single number, which it can be only within the loop.
         may_ask = callable(self.eval) or "auto_convert" in self.eval
-        counters = [index for index, x in enumerate(sources) if may_ask and x.name.endswith(STEP_NUMBER)]
+        counters = [index for index, x in enumerate(sources) if may_ask and ctx.is_step_index(x)]
         return Plan(
             output=output,
             axes=own,
@@ -133,8 +132,8 @@ class EvalLayer(MultiSourceLayer):
             raw = tf.cast(raw, plan.output.dtype)
         for dim in plan.axes:
             size = tf.shape(raw)[plan.output.axis(dim)]
-            if not ctx.build.scope.knows(dim):
-                ctx.build.scope.define(dim, tf.fill([ctx.size(batch_dim)], size), size)
+            if not ctx.has_lengths(dim):
+                ctx.define_lengths(dim, tf.fill([ctx.size(batch_dim)], size), size)
         return raw
 
 

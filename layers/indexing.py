@@ -7,10 +7,10 @@ from typing import Literal, final
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.extra_axes import spread
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.layout import arrange, broadcast, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
@@ -55,7 +55,7 @@ def gather(x: Tensor, axis: Dim, positions: Tensor, order: Sequence[Dim]) -> Raw
 def limits_of(axis: Dim, like: Tensor, ctx: EmitContext) -> Raw:
     """The lengths of `axis`, to broadcast against `like`."""
     is_ragged = axis.is_dynamic() and batch_dim in like.dims
-    return arrange(ctx.build.scope.lengths(axis), [batch_dim], like.dims) if is_ragged else ctx.size(axis)
+    return arrange(ctx.lengths(axis), [batch_dim], like.dims) if is_ragged else ctx.size(axis)
 
 
 def with_one_more(x: Tensor, axis: Dim) -> Tensor:
@@ -77,7 +77,7 @@ def per_sequence(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
     """Positions that are held against the lengths of `axis` need a batch axis."""
     if not axis.is_dynamic() or batch_dim in positions.dims:
         return positions
-    return spread(positions, positions.with_dims([batch_dim, *positions.dims]), ctx.build.scope)
+    return broadcast(positions, positions.with_dims([batch_dim, *positions.dims]), ctx)
 
 
 @final
@@ -169,12 +169,12 @@ class SliceNdLayer(MultiSourceLayer):
         return Plan(output=output, axes=(axis, window), has_own_lengths=not is_given, needs_whole_sequences=True)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        (axis, window), scope = plan.axes, ctx.build.scope
+        axis, window = plan.axes
         start = per_sequence(whole_numbers("start", self.start or 0, ctx.refs), axis, ctx)
         if plan.has_own_lengths:
-            rest = scope.lengths(axis) - start.raw_tensor
+            rest = ctx.lengths(axis) - start.raw_tensor
             lengths = whole_numbers("size", self.size, ctx.refs).raw_tensor if isinstance(self.size, str) else rest
-            scope.define_by_lengths(window, tf.maximum(lengths, self.min_size or 0))
+            ctx.define_lengths(window, tf.maximum(lengths, self.min_size or 0))
         positions = start.with_dims([*start.dims, window])
         places = tf.expand_dims(start.raw_tensor, -1) + tf.range(ctx.size(window))
         inside = (places >= 0) & (places < limits_of(axis, positions, ctx))
@@ -218,7 +218,7 @@ class ScatterNdLayer(Layer):
         (old, new), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
         others, size = positions.without([old]).dims, ctx.size(new)
         order = [*others, old, *x.without(positions.dims).dims]
-        values = spread(x, x.with_dims(order), ctx.build.scope).raw_tensor
+        values = broadcast(x, x.with_dims(order), ctx).raw_tensor
         places = arrange(positions.raw_tensor, positions.dims, [*others, old])
         spec, outer = ctx.bind(positions.with_dims([*others, old]).with_type("bool"), places), shape_of(places)[:-1]
         inside = (places >= 0) & (places < (limits_of(new, spec, ctx) if ctx.batch_invariant else size))
@@ -237,7 +237,7 @@ class ScatterNdLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class TopKLayer(Layer):
+class TopKLayer(HasParts, Layer):
     """The `k` greatest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions.
 
     A sequence shorter than `k` is followed by zeros.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import final
 
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.activations import Activated, Activation, activate, is_tame
-from tfengine.network.plan.padding import needed_rows
+from tfengine.layers.activations import Activated, Activation, activate, is_safe_on_padding
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
 from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.padding import needed_rows
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -79,7 +79,7 @@ class _Affine(Activated, Layer):
         return raw if activation == "relu" else activate(activation, plan.output, raw, ctx)
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
-        return is_tame(getattr(self, "activation", None))
+        return is_safe_on_padding(getattr(self, "activation", None))
 
 
 @final
@@ -101,6 +101,9 @@ class SoftmaxLayer(_Affine):
     """A linear layer whose activation is the softmax."""
 
     layer_class = "softmax"
+
+    def ends_in_softmax(self) -> bool:
+        return True
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         return self._apply("softmax", plan, x, ctx)

@@ -7,10 +7,10 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.indexing import gather, limits_of, per_sequence, whole_numbers, with_one_more
-from tfengine.network.plan.padding import as_if_alone
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import align, arrange, fill_padding, fit_axis
+from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes, resolve_axis, with_batch_axis
@@ -110,7 +110,7 @@ class PrefixInTimeLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         (old, new), repeat = plan.axes, whole_numbers("repeat", self.repeat, ctx.refs)
         if plan.has_own_lengths:
-            ctx.build.scope.define_by_lengths(new, ctx.build.scope.lengths(old) + repeat.raw_tensor)
+            ctx.define_lengths(new, ctx.lengths(old) + repeat.raw_tensor)
         return _delayed(x, old, plan.output, new, repeat, self.prefix, ctx)
 
 
@@ -160,7 +160,7 @@ class ShiftAxisLayer(Layer):
         return Plan(output=x.replacing({old: new}), axes=(old, new), has_own_lengths=is_own)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        (old, new), scope, gap = plan.axes, ctx.build.scope, abs(self.amount)
+        (old, new), gap = plan.axes, abs(self.amount)
         raw = fill_padding(x, self.pad_value, [old]) if ctx.batch_invariant else x.raw_tensor
         size, axis = ctx.size(old) if self.pad else tf.maximum(ctx.size(old) - gap, 0), x.axis(old)
         if self.amount < 0:
@@ -171,8 +171,8 @@ class ShiftAxisLayer(Layer):
             raw = tf.pad(raw, paddings, constant_values=tf.cast(self.pad_value, raw.dtype))
         if plan.has_own_lengths:
             change = self.amount if self.adjust_size_info and (self.pad or self.amount < 0) else 0
-            most = scope.lengths(old) - gap * (not self.pad) if ctx.batch_invariant else size
-            scope.define(new, tf.maximum(tf.minimum(scope.lengths(old) + change, most), 0), size)
+            most = ctx.lengths(old) - gap * (not self.pad) if ctx.batch_invariant else size
+            ctx.define_lengths(new, tf.maximum(tf.minimum(ctx.lengths(old) + change, most), 0), size)
         return fit_axis(raw, axis, size)
 
 
@@ -205,9 +205,9 @@ class RepeatLayer(Layer):
             return gather(x, old, places, plan.output.dims)
         given = ctx.refs["repetitions"]
         raw = arrange(tf.cast(given.raw_tensor, tf.int32), given.dims, [batch_dim, *counts.without([batch_dim]).dims])
-        valid = tf.sequence_mask(ctx.build.scope.lengths(old), ctx.size(old))
+        valid = tf.sequence_mask(ctx.lengths(old), ctx.size(old))
         raw = tf.where(valid, raw if len(raw.shape) == 2 else raw[:, None], 0)
-        ctx.build.scope.define_by_lengths(new, tf.reduce_sum(raw, 1))
+        ctx.define_lengths(new, tf.reduce_sum(raw, 1))
         steps = tf.broadcast_to(tf.range(ctx.size(new)), [ctx.size(batch_dim), ctx.size(new)])
         ends = tf.pad(tf.cumsum(raw, 1), [[0, 0], [0, 1]], constant_values=tf.int32.max)
         places = Tensor("places", [batch_dim, new], raw_tensor=tf.searchsorted(ends, steps, "right"))
@@ -237,5 +237,5 @@ class SeqLenMaskLayer(Layer):
         own, measured = plan.axes
         if ctx.batch_invariant and own == measured:  # no layer sees the padding, and -inf there would spoil gradients
             return x.raw_tensor
-        raw = fill_padding(x.with_value(x.raw_tensor, {own: ctx.build.scope.lengths(measured)}), self.mask_value, [own])
-        return as_if_alone(x.with_value(raw), [own], ctx)
+        raw = fill_padding(x.with_value(x.raw_tensor, {own: ctx.lengths(measured)}), self.mask_value, [own])
+        return zero_padding_if_invariant(x.with_value(raw), [own], ctx)

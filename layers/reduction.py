@@ -10,6 +10,7 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.indexing import with_one_more
+from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import align, arrange, count_valid, fill_padding, zero_padding
@@ -88,7 +89,7 @@ class ReduceLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SoftmaxOverSpatialLayer(Layer):
+class SoftmaxOverSpatialLayer(Attends, Layer):
     """A softmax over `axis`, which becomes the last. Padding weighs 0, also in a sequence of length 0.
 
     `start`, or `window_start` and `window_size`, limit it to some frames. Each is a number or a layer.
@@ -118,6 +119,9 @@ class SoftmaxOverSpatialLayer(Layer):
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return self.use_time_mask is not False
+
+    def attention_weights(self, plan: Plan) -> AttentionWeights:
+        return AttentionWeights("output", key_dim=plan.axes[0], in_log_space=self.log_space)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)

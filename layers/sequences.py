@@ -7,10 +7,10 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import gather
-from tfengine.network.plan.padding import as_if_alone
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
@@ -46,7 +46,7 @@ class CumsumLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         if not plan.steps:
-            raw = as_if_alone(x, plan.axes, ctx) if self.reverse else x.raw_tensor
+            raw = zero_padding_if_invariant(x, plan.axes, ctx) if self.reverse else x.raw_tensor
             return tf.cumsum(raw, x.axis(plan.axes[0]), reverse=self.reverse)
         ctx.state["sum"] += arrange(x.raw_tensor, x.dims, plan.output.dims)
         return ctx.state["sum"]
@@ -116,7 +116,11 @@ class WindowLayer(Layer):
             return ctx.state["window"]
         old, new, window = plan.axes
         axis, left = x.axis(old), self._left if self.padding == "same" else 0
-        raw = as_if_alone(x, [old], ctx) if self.padding == "same" and left < self._size - 1 else x.raw_tensor
+        raw = (
+            zero_padding_if_invariant(x, [old], ctx)
+            if self.padding == "same" and left < self._size - 1
+            else x.raw_tensor
+        )
         padded = tf.pad(raw, [[left, self._size] if dim == old else [0, 0] for dim in x.dims])
         places = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self._size)
         return arrange(tf.gather(padded, places, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
@@ -153,7 +157,7 @@ class MaskedFramesLayer(Layer):
         raw, counts, taken = arrange(x.raw_tensor, x.dims, plan.axes), tf.cast(chosen, tf.int64), tf.where(chosen)
         lengths = tf.cast(tf.reduce_sum(counts, 1), tf.int32)
         longest = tf.maximum(tf.reduce_max(lengths), 0)
-        ctx.build.scope.define(plan.output.dims[1], lengths, longest)
+        ctx.define_lengths(plan.output.dims[1], lengths, longest)
         # TensorFlow's ragged ops would do this on the host.
         places = tf.stack([taken[:, 0], tf.gather_nd(tf.cumsum(counts, 1, exclusive=True), taken)], 1)
         rows, _, *rest = shape_of(raw)

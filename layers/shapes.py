@@ -159,7 +159,7 @@ class SplitDimsLayer(Layer):
         old, *parts = plan.axes
         dims, places = [batch_dim, *parts], 0
         for part in parts:
-            lengths = arrange(ctx.build.scope.lengths(part), [batch_dim], dims)
+            lengths = arrange(ctx.lengths(part), [batch_dim], dims)
             places = places * lengths + arrange(tf.range(ctx.size(part)), [part], dims)
         filled = fill_padding(with_one_more(x, old), self.pad_value, [old])
         positions = Tensor("places", dims, raw_tensor=tf.minimum(places, ctx.size(old)))
@@ -231,7 +231,7 @@ def _valid_places(merged: Dim, parts: Sequence[Dim], ctx: EmitContext) -> Tensor
     """[B, merged]: where each sequence's frames lie in the padded `parts`, read as one axis."""
     rest, places, stride = tf.range(ctx.size(merged))[None], 0, 1
     for part in reversed(parts):
-        lengths = tf.maximum(ctx.build.scope.lengths(part), 1)[:, None]
+        lengths = tf.maximum(ctx.lengths(part), 1)[:, None]
         rest, places, stride = rest // lengths, places + rest % lengths * stride, stride * ctx.size(part)
     return Tensor("places", [batch_dim, merged], raw_tensor=places)
 

@@ -8,11 +8,12 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.plan.padding import as_if_alone
 from tfengine.network.protocol.alignment import common_layout
+from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import align, arrange, fit_axis
+from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
@@ -63,12 +64,14 @@ class SliceLayer(Layer):
         old, new = plan.axes
         if plan.rearranges:
             return _cut(x, old, self._slice)
-        return fit_axis(_cut(x.with_value(as_if_alone(x, [old], ctx)), old, self._slice), x.axis(old), new.size)
+        return fit_axis(
+            _cut(x.with_value(zero_padding_if_invariant(x, [old], ctx)), old, self._slice), x.axis(old), new.size
+        )
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SplitLayer(Layer):
+class SplitLayer(HasParts, Layer):
     """Cuts `axis` into `num_splits` equal parts, or those of `size_splits` or `out_dims`.
 
     Other layers read the parts as `"<name>/0"` and so on.

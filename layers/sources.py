@@ -109,7 +109,7 @@ class LengthLayer(MultiSourceLayer):
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (axis,) = plan.axes
-        raw = ctx.build.scope.lengths(axis) if batch_dim in plan.output.dims else ctx.size(axis)
+        raw = ctx.lengths(axis) if batch_dim in plan.output.dims else ctx.size(axis)
         return _filled(tf.cast(raw[:, None] if self.add_time_axis else raw, self.dtype), plan.output, ctx)
 
 

@@ -8,11 +8,11 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import Activated, Activation, activate
 from tfengine.layers.linear import input_size
-from tfengine.network.plan.padding import as_if_alone
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
 from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -60,7 +60,7 @@ class TransposedConvLayer(Activated, Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         order, is_flat = [batch_dim, *plan.axes], len(plan.axes) == 1
-        raw = arrange(as_if_alone(x, plan.axes, ctx), x.dims, [*order, *x.without(order).dims])
+        raw = arrange(zero_padding_if_invariant(x, plan.axes, ctx), x.dims, [*order, *x.without(order).dims])
         shape = [ctx.size(batch_dim), *map(ctx.size, plan.details), *[1] * is_flat, plan.output.dim]
         strides, weights = [*(self.strides or self.filter_size), 1][:2], ctx.params["W_native_transposed_conv"]
         raw = ctx.arithmetic.product(

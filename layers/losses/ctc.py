@@ -19,7 +19,7 @@ from tfengine.layers.losses.frames import (
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.logits import feature_logits
-from tfengine.network.protocol.loss import Loss, LossSums
+from tfengine.network.protocol.loss import HasBlank, Loss, LossSums
 from tfengine.options import check_range, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -42,7 +42,7 @@ class _CtcOptions:
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class CtcLoss(Loss):
+class CtcLoss(HasBlank, Loss):
     """CTC, with the blank as the last class. Score and error are for each target label.
 
     A sequence with too few frames for its labels has no loss: the log names it, and its labels do not count in the
@@ -105,9 +105,9 @@ class CtcLoss(Loss):
             unscored=total - scored,
         )
 
-    def decode(self, output: Tensor, beam_width: int | None, arithmetic: Arithmetic) -> Labels:
-        """The best labels of each sequence. `beam_width` replaces the loss's own."""
-        return self._decode(*self._logits(output), beam_width, arithmetic)
+    def decode(self, output: Tensor, beam_size: int | None, arithmetic: Arithmetic) -> Labels:
+        """Return the best labels of each sequence. `beam_size` replaces the option `beam_width`."""
+        return self._decode(*self._logits(output), beam_size, arithmetic)
 
     def _options(self) -> _CtcOptions:
         return _CtcOptions(**self.ctc_opts or {})

@@ -7,9 +7,9 @@ from typing import Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.losses.frames import count_frames, label_sequences
-from tfengine.network.protocol.beams import DEAD
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.loss import Loss, LossSums
+from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -67,7 +67,7 @@ class ExpectedLoss(_Distances):
             total = tf.reduce_logsumexp(scores, 0)
             scores -= tf.stop_gradient(total) if self.norm_scores_stop_gradient else total
         edits = tf.reshape(self.edits(output, target, ctx), tf.shape(scores))
-        filled = tf.cast(ctx.beam.scores > DEAD / 2, tf.float32)  # a beam may be wider than all there is to find
+        filled = tf.cast(ctx.beam.scores > EMPTY_SCORE / 2, tf.float32)  # a beam may be wider than all there is to find
         mean = tf.reduce_sum(edits * filled, 0) / tf.maximum(tf.reduce_sum(filled, 0), 1.0)
         mean *= float(self.subtract_average_loss)
         value = tf.reduce_sum(tf.exp(scores) * (edits - mean))

@@ -5,6 +5,8 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Literal, final
 
+from tfengine.arithmetic.labels import Labels
+from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.activations import clip_passing_gradient
@@ -18,11 +20,11 @@ from tfengine.layers.losses.frames import (
     within_classes,
 )
 from tfengine.network.protocol.contexts import EmitContext
-from tfengine.network.protocol.layout import fill_padding
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.logits import feature_logits, logits_of
-from tfengine.network.protocol.loss import Loss, LossSums
+from tfengine.network.protocol.loss import Loss, LossSums, ScoresLabels
 from tfengine.options import check_range
-from tfengine.tensor import Tensor
+from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
@@ -34,7 +36,7 @@ def _count_wrong(scores: Raw, targets: Raw) -> Raw:
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class CrossEntropyLoss(Loss):
+class CrossEntropyLoss(ScoresLabels, Loss):
     """Cross entropy with labels or with a distribution. The error is the share of frames with a wrong best class.
 
     The output holds probabilities, comes from a `log_softmax`, or holds logits and says so in `input_type`.
@@ -77,6 +79,22 @@ class CrossEntropyLoss(Loss):
             # At 0, the power's slope is infinite for a factor below 1.
             losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
         return row_sums(tf.reduce_sum(losses), _count_wrong(scores, targets), scores, target)
+
+    def expects_logits(self) -> bool:
+        return self.input_type == "logits"
+
+    def decode(self, output: Tensor, beam_size: int | None, arithmetic: Arithmetic) -> Labels | None:
+        """Return the best class of each frame of a tagger [B, T, F], or the one best class of a classifier [B, F]."""
+        if output.sparse or batch_dim not in output.dims or output.feature_dim is None:
+            return None
+        other_dims = output.without([batch_dim, output.feature_dim]).dims
+        if other_dims not in ((), (output.time_dim,)):
+            return None
+        scores = arrange(output.raw_tensor, output.dims, [batch_dim, *other_dims, output.feature_dim])
+        best = tf.argmax(scores, -1, tf.int32)
+        if other_dims:
+            return Labels(best, output.lengths[other_dims[0]])
+        return Labels(best[:, None], tf.ones_like(best))
 
     def _logits(self, output: Tensor, ctx: EmitContext) -> Raw | None:
         """None if the loss has to work on the probabilities."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, final
 
 from tfengine.arithmetic.packing import Frames
@@ -12,6 +12,7 @@ from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.layers.recurrent.unit import Initializers, Unit
 from tfengine.layers.recurrent.units import UNITS, StandardLstm
+from tfengine.network.protocol.capabilities import Cell, ReadsState, RunsCell
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
@@ -26,7 +27,7 @@ _CONSTANTS = {"zeros": 0.0, "ones": 1.0, KEPT: 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Recurrent(Layer):
+class _Recurrent(RunsCell, Layer):
     """On a sequence the output is [T, B, F], with zeros in the padding."""
 
     makes_features = True
@@ -87,12 +88,12 @@ class _Recurrent(Layer):
             ctx.state.update(zip(unit.state_names, state, strict=True))
             return output
         time = plan.output.dims[0]
-        frames = Frames(raw, ctx.build.scope.lengths(time), time_major=order[0] == time, reverse=self.direction == -1)
+        frames = Frames(raw, ctx.lengths(time), time_major=order[0] == time, reverse=self.direction == -1)
         if unit.is_plain_lstm and not self.initial_state and not ctx.keeps_state:
             return ctx.arithmetic.lstm(frames, LstmWeights(*weights), training=ctx.training)
 
         def cell(rows: Raw, state: Sequence[Raw], step: Raw) -> tuple[Raw, list[Raw]]:
-            at_step = replace(ctx, build=replace(ctx.build, loop_steps=(*ctx.build.loop_steps, step)))
+            at_step = ctx.at_step(step)
             return unit.step(rows, state, weights.recurrent, ctx.arithmetic.project, at_step)
 
         packing, projected = ctx.arithmetic.project_packed(frames, weights.input, weights.bias)
@@ -103,6 +104,19 @@ class _Recurrent(Layer):
             keep(part)
         ctx.state.update(zip(unit.state_names, last, strict=True))
         return packing.unpack(outputs)
+
+    def cell(self, ctx: EmitContext) -> Cell:
+        unit = self._parse_unit()
+        weights = unit.weights(ctx)
+        return Cell(
+            state_names=unit.state_names,
+            input_weights=weights.input,
+            bias=weights.bias,
+            recurrent_weights=weights.recurrent,
+            step=lambda x, state: unit.step(x, state, weights.recurrent, ctx.arithmetic.project, ctx),
+            reverse=self.direction == -1,
+            is_plain_lstm=unit.is_plain_lstm,
+        )
 
     def _initial_parts(self) -> dict[str, float | str]:
         given = self.initial_state or 0.0
@@ -157,11 +171,11 @@ class RnnCellLayer(_Recurrent):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class LastStateLayer(MultiSourceLayer):
+class LastStateLayer(ReadsState, MultiSourceLayer):
     """The part `key` of its sources' states, or all parts joined: after the last frame or, in a loop, this step."""
 
     layer_class = "get_last_hidden_state"
-    makes_features = reads_state = takes_extra_axes = True
+    makes_features = takes_extra_axes = True
 
     key: str = "*"
     combine: Literal["concat", "add"] = "concat"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from tfengine.network.protocol.contexts import EmitContext
-from tfengine.network.protocol.initializers import Draw, Initializer, stacked
+from tfengine.network.protocol.initializers import Initializer, Sampler, stack_initializers
 from tfengine.network.protocol.layer import Param
 from tfengine.tensor.tensor import Raw
 
@@ -18,9 +18,13 @@ class Initializers(NamedTuple):
     recurrent: Initializer
     bias: Initializer | None
 
-    def for_kernel(self, inputs: int) -> Initializer | Draw:
+    def for_kernel(self, inputs: int) -> Initializer | Sampler:
         """For one matrix whose first rows take the input, and the rest the state."""
-        return self.recurrent if self.forward is self.recurrent else stacked(self.forward, inputs, self.recurrent)
+        return (
+            self.recurrent
+            if self.forward is self.recurrent
+            else stack_initializers(self.forward, inputs, self.recurrent)
+        )
 
     def bias_or(self, default: float) -> Initializer:
         return default if self.bias is None else self.bias

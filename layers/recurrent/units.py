@@ -59,7 +59,7 @@ class NativeLstm(_Lstm):
     def weights(self, ctx: EmitContext) -> Weights:
         recurrent, rate = ctx.params["W_re"], self.rec_weight_dropout
         if rate and ctx.training:
-            noise = ctx.build.uniform(recurrent.shape, f"{ctx.path}/recurrent weights", by_loop_step=False)
+            noise = ctx.uniform(recurrent.shape, "recurrent weights", by_loop_step=False)
             recurrent *= tf.cast(noise >= rate, tf.float32) / (1 - rate)
         return Weights(ctx.params["W"], _with_forget_bias(ctx.params["b"], self.forget_bias), recurrent)
 

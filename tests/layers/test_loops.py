@@ -6,7 +6,7 @@ import pytest
 from tests.networks import Net, assert_close, plan, random_seqs
 from tfengine.errors import NetworkError
 from tfengine.layers.elementwise import CombineLayer
-from tfengine.network.plan.scheduling import Body
+from tfengine.network.plan.scheduling import LoopBody
 
 LENGTHS = [5, 1, 7, 0]
 ATTENTION = {"class": "self_attention", "num_heads": 2, "total_key_dim": 6, "n_out": 4, "attention_left_only": True}
@@ -49,7 +49,7 @@ def test_step_by_step_equals_the_whole_sequence(name, hoists):
     }
     whole, seqs = Net(layers), random_seqs(LENGTHS)
     stepwise = with_params_of(Net(loop(layers), optimize_move_layers_out=hoists), whole)
-    assert any(isinstance(item, Body) for item in stepwise.model.plan.order) != hoists
+    assert any(isinstance(item, LoopBody) for item in stepwise.model.plan.order) != hoists
     expected, found = whole(data=seqs), stepwise(data=seqs, fill=1e4)
     for one, other in zip(found.seqs, expected.seqs, strict=True):
         assert_close(one, other)

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tests.networks import Net, assert_close, make_batch, random_seqs
 from tfengine.errors import NetworkError
-from tfengine.network.protocol.beams import DEAD
 from tfengine.network.protocol.dialect import Dialect
+from tfengine.network.protocol.search import EMPTY_SCORE
 
 STATES = {
     "lstm": {"class": "rnn_cell", "unit": "lstmblock", "n_out": 4},
@@ -61,7 +61,7 @@ def hypotheses(net, seqs):
     labels, lengths, scores = net.model.run(fetches, make_batch(1e4, data=seqs), 0)
     rows = [tuple(row[:length]) for row, length in zip(labels.T.tolist(), lengths, strict=True)]
     found = [zip(rows[row :: len(seqs)], scores[:, row], strict=True) for row in range(len(seqs))]
-    return [{labels: score for labels, score in pairs if score > DEAD / 2} for pairs in found]
+    return [{labels: score for labels, score in pairs if score > EMPTY_SCORE / 2} for pairs in found]
 
 
 @pytest.mark.parametrize("state", STATES)

@@ -1,15 +1,14 @@
 """Recurrent layers for ONNX, which has no counterpart to the packed rows that they run on in the engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tfengine.backend import tf
-from tfengine.layers.recurrent.rec import RecLayer, RnnCellLayer
-from tfengine.layers.recurrent.unit import Unit, Weights
 from tfengine.network.plan.planning import NetworkPlan
+from tfengine.network.protocol.capabilities import Cell, RunsCell
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.layer import Layer, Plan
+from tfengine.network.protocol.layer import AnyLayer, Layer, Plan
 from tfengine.network.protocol.layout import arrange
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -28,8 +27,8 @@ def with_portable_recurrence(plan: NetworkPlan, lstms: list[LstmPlaceholder]) ->
     """Emitting the new plan fills `lstms`."""
     nodes = dict(plan.nodes)
     for path, node in plan.nodes.items():
-        if node.stages and isinstance(layer := node.stages[0][0], RecLayer | RnnCellLayer):
-            portable = _PortableRecurrentLayer(layer=layer, lstms=lstms)
+        if isinstance(node.layer, RunsCell):
+            portable = _PortableRecurrentLayer(layer=node.layer, make_cell=node.layer.cell, lstms=lstms)
             stages = [(portable, node.stages[0][1]), *node.stages[1:]]
             nodes[path] = replace(node, stages=stages, parsed=replace(node.parsed, layer=portable))
     return replace(plan, nodes=nodes)
@@ -39,7 +38,8 @@ def with_portable_recurrence(plan: NetworkPlan, lstms: list[LstmPlaceholder]) ->
 class _PortableRecurrentLayer(Layer):
     layer_class = "rec"
 
-    layer: RecLayer | RnnCellLayer
+    layer: AnyLayer
+    make_cell: Callable[[EmitContext], Cell]
     lstms: list[LstmPlaceholder]
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
@@ -51,27 +51,27 @@ class _PortableRecurrentLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         if plan.steps:
             return self.layer.emit(plan, x, ctx)
-        time, unit = plan.output.dims[0], self.layer._parse_unit()
+        time, cell = plan.output.dims[0], self.make_cell(ctx)
         raw = arrange(x.raw_tensor, x.dims, sorted(x.dims, key=lambda dim: (dim != time, dim != batch_dim)))
-        lengths, first = ctx.build.scope.lengths(time), list(self.first_state(plan, ctx).values())
-        if unit.is_plain_lstm and not x.sparse and not ctx.build.depth:
-            outputs, last = self._as_onnx_lstm(raw, lengths, first, unit.weights(ctx))
+        lengths, first = ctx.lengths(time), list(self.first_state(plan, ctx).values())
+        if cell.is_plain_lstm and not x.sparse and ctx.loop_step is None:
+            outputs, last = self._as_onnx_lstm(raw, lengths, first, cell)
         else:
-            outputs, last = self._as_loop(raw, lengths, first, unit, ctx)
-        ctx.state.update(zip(unit.state_names, last, strict=True))
+            outputs, last = self._as_loop(raw, lengths, first, cell, ctx)
+        ctx.state.update(zip(cell.state_names, last, strict=True))
         return outputs
 
-    def _as_onnx_lstm(self, x: Raw, lengths: Raw, first: list[Raw], weights: Weights) -> tuple[Raw, list[Raw]]:
+    def _as_onnx_lstm(self, x: Raw, lengths: Raw, first: list[Raw], lstm: Cell) -> tuple[Raw, list[Raw]]:
         def in_onnx_order(values: Raw) -> Raw:
             candidate, input_gate, forget_gate, output_gate = tf.split(values, 4, -1)
             return tf.transpose(tf.concat([input_gate, output_gate, forget_gate, candidate], -1))[None]
 
-        width, (cell, hidden) = weights.recurrent.shape[0], first
-        bias = tf.concat([in_onnx_order(weights.bias), tf.zeros([1, 4 * width])], 1)
+        width, (cell, hidden) = lstm.recurrent_weights.shape[0], first
+        bias = tf.concat([in_onnx_order(lstm.bias), tf.zeros([1, 4 * width])], 1)
         arguments = [
             x,
-            in_onnx_order(weights.input),
-            in_onnx_order(weights.recurrent),
+            in_onnx_order(lstm.input_weights),
+            in_onnx_order(lstm.recurrent_weights),
             bias,
             lengths,
             hidden[None],
@@ -79,27 +79,25 @@ class _PortableRecurrentLayer(Layer):
         ]
         shapes = ([None, 1, None, width], [1, None, width], [1, None, width])
         outputs, hidden, cell = results = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
-        direction = "reverse" if self.layer.direction == -1 else "forward"
+        direction = "reverse" if lstm.reverse else "forward"
         self.lstms.append(LstmPlaceholder(list(map(tf.identity, arguments)), results, width, direction))
         return tf.squeeze(outputs, 1), [tf.squeeze(cell, 0), tf.squeeze(hidden, 0)]
 
-    def _as_loop(self, x: Raw, lengths: Raw, first: list[Raw], unit: Unit, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
+    def _as_loop(self, x: Raw, lengths: Raw, first: list[Raw], cell: Cell, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
         """Over all padded frames. A sequence keeps its state in those that it does not have."""
-        weights, is_reversed = unit.weights(ctx), self.layer.direction == -1
-        project = ctx.arithmetic.project
-        projected = project(x, weights.input, weights.bias)
+        projected = ctx.arithmetic.project(x, cell.input_weights, cell.bias)
         steps = tf.shape(projected)[0]
 
         def body(step: Raw, state: list[Raw], outputs: Raw) -> tuple[Raw, list[Raw], Raw]:
-            frame = steps - 1 - step if is_reversed else step
-            output, new = unit.step(tf.gather(projected, frame), state, weights.recurrent, project, ctx)
+            frame = steps - 1 - step if cell.reverse else step
+            output, new = cell.step(tf.gather(projected, frame), state)
             runs = (frame < lengths)[:, None]
             kept = [tf.ensure_shape(tf.where(runs, now, old), old.shape) for now, old in zip(new, state, strict=True)]
             return step + 1, kept, outputs.write(step, tf.where(runs, output, 0.0))
 
         start = (0, first, tf.TensorArray(tf.float32, steps, element_shape=first[-1].shape))
         _, last, outputs = tf.while_loop(lambda step, *_: step < steps, body, start)
-        return tf.gather(outputs.stack(), steps - 1 - tf.range(steps)) if is_reversed else outputs.stack(), last
+        return tf.gather(outputs.stack(), steps - 1 - tf.range(steps)) if cell.reverse else outputs.stack(), last
 
 
 def lstm_nodes(onnx: Any, lstms: Sequence[LstmPlaceholder]) -> Iterator[Any]:

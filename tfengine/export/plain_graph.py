@@ -70,5 +70,5 @@ def unsupported_op_error(model: Model, op_name: str, file_format: str, reason: s
     """An error that names the layer whose op it is."""
     path = model.layer_of(op_name)
     layer = path.removesuffix(":loop").removesuffix(":all")
-    place = f'layer "{layer}" ({model.plan.nodes[path].parsed.label})' if path else "the network"
+    place = f'layer "{layer}" ({model.plan.nodes[path].parsed.class_name})' if path else "the network"
     return NetworkError(f"{place}: {file_format} cannot hold it, as {reason}. {remedy}", layer=layer)

@@ -1,13 +1,12 @@
 """Get label sequences from a network's output, for a search and for predicting."""
 
-from tfengine.backend import tf
 from tfengine.config.keys.settings import OutputSettings
 from tfengine.errors import ConfigError
-from tfengine.layers.losses.ctc import CtcLoss
-from tfengine.layers.losses.framewise import CrossEntropyLoss
-from tfengine.network.emit.network import Emitted
+from tfengine.network.emit.network import EmittedNetwork
 from tfengine.network.plan.planning import NetworkPlan
+from tfengine.network.protocol.capabilities import DetectsEndLabel
 from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.loss import HasBlank
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -21,25 +20,24 @@ def target_key(plan: NetworkPlan, path: str) -> str:
 
 
 def end_labels_of(plan: NetworkPlan) -> set[int]:
+    """Return the labels at which the network's loops stop."""
     loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
-    values = [getattr(plan.nodes[loop.end].parsed.layer, "value", None) for loop in loops if loop.end]
-    return {value for value in values if isinstance(value, int)}
+    labels = set()
+    for path in [loop.end for loop in loops if loop.end]:
+        layer = plan.nodes[path].layer
+        if isinstance(layer, DetectsEndLabel) and (label := layer.end_label()) is not None:
+            labels.add(label)
+    return labels
 
 
-def emit_hypotheses(plan: NetworkPlan, emitted: Emitted, path: str, options: OutputSettings) -> dict[str, Raw]:
+def emit_hypotheses(plan: NetworkPlan, emitted: EmittedNetwork, path: str, options: OutputSettings) -> dict[str, Raw]:
     """Labels and their lengths. With scores, [beam, B], they hold all first hypotheses, then all second ones, ..."""
     output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
-    if isinstance(loss, CtcLoss):
-        decoded = loss.decode(output, options.ctc_beam_size, emitted.arithmetic)
-        return {"labels": decoded.values, "lengths": decoded.lengths}
-    if options.ctc_beam_size:
+    if options.ctc_beam_size and not isinstance(loss, HasBlank):
         raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')
-    if isinstance(loss, CrossEntropyLoss) and not output.sparse and batch_dim in output.dims:
-        steps = [dim for dim in output.dims if dim not in (batch_dim, output.feature_dim)]
-        if output.feature_dim and steps in ([], [output.time_dim]):  # a classifier or a tagger
-            best = tf.argmax(arrange(output.raw_tensor, output.dims, [batch_dim, *steps, output.feature_dim]), -1)
-            lengths = output.lengths[steps[0]] if steps else tf.ones_like(best)
-            return {"labels": best if steps else best[:, None], "lengths": lengths}
+    decoded = loss.decode(output, options.ctc_beam_size, emitted.arithmetic) if loss else None
+    if decoded is not None:
+        return {"labels": decoded.values, "lengths": decoded.lengths}
     if not output.sparse or output.time_dim is None or set(output.dims) != {batch_dim, output.time_dim}:
         raise ConfigError(
             f'key "search_output_layer": {output} is not a sequence of labels. '

@@ -8,12 +8,13 @@ from tfengine.backend import tf
 from tfengine.config.keys.settings import OutputSettings
 from tfengine.errors import ConfigError
 from tfengine.inference.decoding import emit_hypotheses, target_key
-from tfengine.layers.losses.ctc import CtcLoss
-from tfengine.network.emit.network import Emitted
+from tfengine.network.emit.network import EmittedNetwork
 from tfengine.network.plan.names import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan, plan_network
-from tfengine.network.plan.scheduling import Body
+from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.loss import HasBlank, ScoresLabels
+from tfengine.network.protocol.search import LabelChooser, PicksHypothesis
 from tfengine.runtime.job import Job
 from tfengine.tensor import Tensor, TensorDict, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -39,7 +40,7 @@ class Head:
         """What a prediction needs. A language model is scored on its target, which its graph may not read."""
         return list(dict.fromkeys([*self.plan.data_keys, *[self.target] * (self.kind == "language model")]))
 
-    def emit(self, emitted: Emitted, *, decode_ctc: bool = True) -> dict[str, Raw]:
+    def emit(self, emitted: EmittedNetwork, *, decode_ctc: bool = True) -> dict[str, Raw]:
         """docs/shipping.rst lists the names. All padding is zero."""
         output = emitted.outputs[self.path]
         if self.kind == "search":
@@ -53,13 +54,13 @@ class Head:
             results["labels_seq_lens"] = results["output_seq_lens"]
         return results
 
-    def _hypotheses(self, emitted: Emitted) -> dict[str, Raw]:
+    def _hypotheses(self, emitted: EmittedNetwork) -> dict[str, Raw]:
         """A "decide" layer has no scores, so those of the search before it go along."""
         node, found = self.plan.nodes[self.path].parsed, self._labels(emitted, self.path)
-        source = node.sources[0] if node.layer and node.layer.decides else None
+        source = node.sources[0] if isinstance(node.layer, PicksHypothesis) else None
         return (self._labels(emitted, source) if source and source in emitted.beams else {}) | found
 
-    def _labels(self, emitted: Emitted, path: str) -> dict[str, Raw]:
+    def _labels(self, emitted: EmittedNetwork, path: str) -> dict[str, Raw]:
         found = emit_hypotheses(self.plan, emitted, path, self.options)
         lengths, labels = tf.cast(found["lengths"], tf.int32), tf.cast(found["labels"], tf.int32)
         labels = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]), labels, 0)
@@ -99,7 +100,7 @@ def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) 
     head = Head("values", plan, layer, target, options)
     if batch_dim not in output.dims:
         raise ConfigError(f'{output} has no batch axis. Name another layer as "forward_output_layer".')
-    if isinstance(node.parsed.loss, CtcLoss):
+    if isinstance(node.parsed.loss, HasBlank):
         return replace(head, kind="ctc")
     if options.ctc_beam_size:
         raise ConfigError(f'key "ctc_beam_size": the layer "{layer}" has no CTC loss. Remove the key.')
@@ -119,15 +120,15 @@ def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) 
 
 
 def searching_layers(plan: NetworkPlan) -> Sequence[str]:
-    nodes = [plan.nodes[path].parsed for path in Body("", plan.order).paths()]
-    return [node.path for node in nodes if node.searching and node.layer and node.layer.chooses]
+    nodes = [plan.nodes[path].parsed for path in LoopBody("", plan.order).paths()]
+    return [node.path for node in nodes if node.searching and isinstance(node.layer, LabelChooser)]
 
 
 def _as_language_model(job: Job, head: Head) -> Head | None:
     """A network that learns to predict a text from nothing but that text."""
     plan, own = head.plan, {head.target, "delayed"}
     text = plan.extern_data[head.target] if head.target in plan.extern_data else None  # noqa: SIM401
-    read = {need for path in Body("", plan.order).paths() for need in plan.nodes[path].parsed.needs}
+    read = {need for path in LoopBody("", plan.order).paths() for need in plan.nodes[path].parsed.needs}
     sources = {key for key in plan.extern_data if DATA_PREFIX + key in read}
     if not (text and text.sparse and text.dynamic_dims) or sources - (set() if searching_layers(plan) else own):
         return None
@@ -135,8 +136,8 @@ def _as_language_model(job: Job, head: Head) -> Head | None:
         plan.settings, plan.extern_data, job.registry, end_labels=plan.end_labels
     ).losses.items():
         loss = node.parsed.loss
-        if loss and loss.loss_class == "ce" and node.parsed.target == DATA_PREFIX + head.target:
+        if isinstance(loss, ScoresLabels) and node.parsed.target == DATA_PREFIX + head.target:
             scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name], end_labels=plan.end_labels)
-            gives_logits = getattr(loss, "input_type", None) == "logits"
+            gives_logits = loss.expects_logits()
             return replace(head, kind="language model", plan=scoring, layer=name, gives_logits=gives_logits)
     return None

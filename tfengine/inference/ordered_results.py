@@ -64,7 +64,7 @@ def results_in_order(
     """
     context = job.context
     if (
-        data_pass.emitted.kept or data_pass.emitted.dumps
+        data_pass.emitted.batch_states or data_pass.emitted.dumps
     ):  # a state between batches, and an "hdf_dump" file, need every batch run
         journal = None
     finished = context.gather(set(journal.offsets if journal else ()))[0]

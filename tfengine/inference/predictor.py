@@ -17,7 +17,7 @@ from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.inference.decoding import end_labels_of
 from tfengine.inference.heads import find_head
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
-from tfengine.network.protocol.beams import DEAD
+from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
@@ -141,7 +141,9 @@ def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
     details: Details = {"result": trained.spell(row["labels"][: row["labels_seq_lens"]])}
     if "beam_scores" in row:
         beam = zip(row["beam_labels"], row["beam_labels_seq_lens"], row["beam_scores"].tolist(), strict=True)
-        found = [{"score": score, "text": trained.spell(labels[:n])} for labels, n, score in beam if score > DEAD / 2]
+        found = [
+            {"score": score, "text": trained.spell(labels[:n])} for labels, n, score in beam if score > EMPTY_SCORE / 2
+        ]
         details["hypotheses"] = found
     return details
 

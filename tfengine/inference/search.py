@@ -17,7 +17,7 @@ from tfengine.errors import ConfigError
 from tfengine.inference.decoding import emit_hypotheses, end_labels_of, target_key
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
-from tfengine.network.protocol.beams import DEAD
+from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
@@ -122,7 +122,7 @@ def _by_sequence(values: Mapping[str, Any], count: int) -> Iterator[tuple[list[l
             continue
         # A beam that is wider than all there is to find has empty places, which come last.
         scores = values["scores"][:, row]
-        filled = max(int((scores > DEAD / 2).sum()), 1)
+        filled = max(int((scores > EMPTY_SCORE / 2).sum()), 1)
         yield rows[row::count][:filled], scores[:filled].tolist()
 
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tfengine.network.emit.network import Emitted
+from tfengine.network.emit.network import EmittedNetwork
 
 BatchSums = Mapping[str, Mapping[str, Any]]
 """By layer, the fields of a `LossSums`."""
 
 
-def loss_fetches(emitted: Emitted) -> BatchSums:
+def loss_fetches(emitted: EmittedNetwork) -> BatchSums:
     return {
         layer: {
             field.name: value for field in dataclasses.fields(sums) if (value := getattr(sums, field.name)) is not None

@@ -15,7 +15,7 @@ from tfengine.distributed import DistributedContext
 from tfengine.distributed.devices import session_config
 from tfengine.errors import NetworkError, UserError
 from tfengine.network.emit.layers import op_scope
-from tfengine.network.emit.network import Emitted, emit_network, make_placeholders
+from tfengine.network.emit.network import EmittedNetwork, emit_network, make_placeholders
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.hardware import choose_arithmetic, fit_thread_pools, log_device
 from tfengine.runtime.loss_scale import LossScale
@@ -86,7 +86,7 @@ class Model:
 
     def emit(
         self, *, training: bool, plan: NetworkPlan | None = None, sum_over_ranks: Callable[[Raw], Raw] | None = None
-    ) -> Emitted:
+    ) -> EmittedNetwork:
         """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
@@ -108,7 +108,7 @@ class Model:
         }
         return emitted
 
-    def side_effects(self, emitted: Emitted) -> dict[str, Any]:
+    def side_effects(self, emitted: EmittedNetwork) -> dict[str, Any]:
         """What `run` has to fetch in every step of this pass."""
         with self.graph.as_default():
             assignments = [
@@ -125,7 +125,7 @@ class Model:
             "assignments": assignments,
             "reports": [report.marked for report in emitted.reports],
             "dumps": dumps,
-            "kept": [now for _, now in emitted.kept],
+            "kept": [now for _, now in emitted.batch_states],
         }
 
     def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:

@@ -66,5 +66,5 @@ def make_plan(
     log.info(f"network: {sum(bool(node.stages) for node in plan.nodes.values())} layers, {count:,} parameters")
     for node in plan.nodes.values():
         level = logging.INFO if settings.run.debug_print_layer_output_template else logging.DEBUG
-        log.log(level, f"  {node.parsed.label} {node.output}")
+        log.log(level, f"  {node.parsed.class_name} {node.output}")
     return plan

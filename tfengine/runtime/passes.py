@@ -12,7 +12,7 @@ import numpy as np
 from tfengine.data import FeedDictDataProvider
 from tfengine.data.feeding.takeover import Takeover
 from tfengine.errors import DataError, NetworkError
-from tfengine.network.emit.network import Emitted
+from tfengine.network.emit.network import EmittedNetwork
 from tfengine.progress import Progress
 from tfengine.runtime.hardware import peak_memory
 from tfengine.runtime.loss_totals import Scores
@@ -111,7 +111,9 @@ class PassResult:
 class Pass:
     """Within `with`, take batches and `record` each. Afterwards `result` holds the totals of all ranks."""
 
-    def __init__(self, title: str, provider: FeedDictDataProvider | Takeover, emitted: Emitted, model: Model) -> None:
+    def __init__(
+        self, title: str, provider: FeedDictDataProvider | Takeover, emitted: EmittedNetwork, model: Model
+    ) -> None:
         self.title, self.result = title, PassResult(Scores(with_exp=model.settings.calculate_exp_loss))
         self._provider, self.emitted, self._settings, self._context = provider, emitted, model.settings, model.context
         self._dump_files, self._kept_states = model.dump_files, model.kept_states
@@ -182,7 +184,7 @@ class Pass:
             dataset = self._provider.dataset
             self._dump_files.add(dump, fetched, batch["seq_tag"], dataset_name=dataset.name, epoch=dataset.epoch)
         self._kept_states.clear()
-        self._kept_states.update(zip([before for before, _ in self.emitted.kept], values["kept"], strict=False))
+        self._kept_states.update(zip([before for before, _ in self.emitted.batch_states], values["kept"], strict=False))
         result.scores.add(values.get("losses", {}))
         # The frames that count are those of "data", or else of the first key with a time axis.
         timed = [key for key in ("data", *keys) if f"{key}_seq_lens" in batch]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
-from tfengine.network.plan.scheduling import Body
+from tfengine.network.plan.scheduling import LoopBody
 from tfengine.runtime.model import Batch, Model
 from tfengine.tensor.tensor import Raw
 from tfengine.training.update.gradients import sum_of_values
@@ -15,7 +15,7 @@ class NonfiniteLocator:
         self._model, plan = model, model.plan
         checking = replace(plan, settings=replace(plan.settings, debug_add_check_numerics_on_output=True))
         self._emitted = emitted = model.emit(training=True, plan=checking)
-        self._stepwise = {path for item in plan.order if isinstance(item, Body) for path in item.paths()}
+        self._stepwise = {path for item in plan.order if isinstance(item, LoopBody) for path in item.paths()}
         outputs = {path: x.raw_tensor for path, x in emitted.outputs.items() if x.dtype.startswith("float")}
         with model.graph.as_default():
             self._losses = {name: _is_finite(x.value) for name, x in emitted.losses.items() if x.value is not None}

@@ -29,7 +29,10 @@ def gather_rank_states(stepper: Stepper, data_pass: Pass | None) -> list[RankSta
         facts |= copy.deepcopy(
             {"position": data_pass.position(), "result": data_pass.result.as_state()}
         )  # the pass goes on
-        kept = {str(number): model.kept_states.get(before) for number, (before, _) in enumerate(stepper.emitted.kept)}
+        kept = {
+            str(number): model.kept_states.get(before)
+            for number, (before, _) in enumerate(stepper.emitted.batch_states)
+        }
         arrays |= _add_prefix("kept", {number: value for number, value in kept.items() if value is not None})
         if context.rank:
             statistics = {name: model.variables.values[name] for name in stepper.emitted.assignments}
@@ -76,7 +79,7 @@ def resume_pass(data_pass: Pass, provider: FeedDictDataProvider, states: list[Ra
         )
     elif own:
         kept = _strip_prefix("kept", own.arrays)
-        for number, (before, _) in enumerate(stepper.emitted.kept):
+        for number, (before, _) in enumerate(stepper.emitted.batch_states):
             if str(number) in kept:
                 stepper.model.kept_states[before] = kept[str(number)]
 

@@ -8,10 +8,11 @@ from tfengine.commands.check.keys import Notebook
 from tfengine.commands.check.report import Finding, LayerRow
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import NetworkError
-from tfengine.network.plan.error_collector import Faults
+from tfengine.network.plan.entries import has_label_chooser
+from tfengine.network.plan.error_collector import ErrorCollector
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.plan.rewrites import HELPER
-from tfengine.network.plan.scheduling import Body
+from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.registry import Registry
 from tfengine.tensor import TensorDict
 
@@ -21,12 +22,12 @@ def checked_plans(
 ) -> dict[str, NetworkPlan]:
     """By mode. A plan is incomplete if its network has faults."""
     modes: dict[str, list[str] | None] = {"training": None}
-    has_choice = any(layer.get("class") == "choice" for _, layer in layers_in(settings.network.network or {}))
+    has_choice = has_label_chooser(settings.network.network, registry)
     if has_choice or settings.output.search_output_layer != "output":
         modes["search"] = [settings.output.search_output_layer]
     plans = {}
     for mode, outputs in modes.items():
-        faults = Faults(collects=True)
+        faults = ErrorCollector(collects=True)
         with faults.noted():
             plans[mode] = plan_network(
                 settings.network, extern_data, registry, outputs, search=bool(outputs), faults=faults
@@ -66,7 +67,7 @@ def unused_layers(network: Mapping[str, Any], plans: list[NetworkPlan], notebook
 
 
 def rows_of(plan: NetworkPlan) -> list[LayerRow]:
-    stepwise = {path for item in plan.order if isinstance(item, Body) for path in item.paths()}
+    stepwise = {path for item in plan.order if isinstance(item, LoopBody) for path in item.paths()}
     counts = dict.fromkeys(plan.nodes, 0)
     for variable in plan.variables.values():
         counts[variable.layer] += math.prod(variable.param.shape)
@@ -74,7 +75,7 @@ def rows_of(plan: NetworkPlan) -> list[LayerRow]:
     return [
         LayerRow(
             name=path,
-            layer_class=written.get(path, {}).get("class", node.parsed.label),
+            layer_class=written.get(path, {}).get("class", node.parsed.class_name),
             axes=list(map(str, node.output.dims)),
             dtype=node.output.dtype,
             labels=node.output.dim if node.output.sparse else None,

@@ -12,6 +12,7 @@ from tfengine.data import Dataset
 from tfengine.errors import DataError, UserError, suggest
 from tfengine.network.plan.nodes import Node
 from tfengine.network.plan.planning import NetworkPlan, plan_network
+from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
@@ -54,26 +55,36 @@ def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence
     labels, found = _labels(plan, dataset, batch), []
     for path in paths:
         node, x = plan.nodes[path], one_sequence(outputs[path], shown[path], 0)
+        weights = _weights_of(node) or AttentionWeights("output")
         if path in hidden:
             names = labels.get(x.dynamic_dims[0])
             found.append(Attention(path, hidden[path][0], names, names))
-        elif node.parsed.label == "self_attention":
+        elif weights.place == "reported":
             log.warning(f'layer "{path}" runs step by step in its loop, so its weights cannot be drawn.')
         else:
-            found.append(_from_output(node, x, labels))
+            found.append(_from_output(node, weights, x, labels))
     if not found:
         raise UserError("no attention weights can be drawn. Choose another --layer.")
     return batch["seq_tag"][0], found
 
 
+def _weights_of(node: Node) -> AttentionWeights | None:
+    """Return where the node's attention weights are, or None if it has none."""
+    return node.layer.attention_weights(node.stages[0][1]) if isinstance(node.layer, Attends) else None
+
+
+def _attention_layers(plan: NetworkPlan) -> list[str]:
+    """Return the paths of the layers that compute attention weights, those outside loops first."""
+    nodes = {path: node for path, node in plan.nodes.items() if node.layer and not node.parsed.searching}
+    paths = set()
+    for path, node in nodes.items():
+        if weights := _weights_of(node):
+            paths.add(node.parsed.refs[weights.reference] if weights.place == "reference" else path)
+    return sorted((path for path in nodes if path in paths), key=lambda path: len(nodes[path].parsed.loops))
+
+
 def _chosen_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
-    nodes = [node.parsed for node in plan.nodes.values() if not node.parsed.searching]
-    given = {node.refs["weights"] for node in nodes if node.label == "generic_attention"}
-    known = [
-        node.path
-        for node in sorted(nodes, key=lambda node: len(node.loops))
-        if node.label in ("self_attention", "softmax_over_spatial") or (node.path in given and node.layer)
-    ]
+    known = _attention_layers(plan)
     if not known:
         raise UserError(
             'the network has no attention: no layer is a "self_attention" or "softmax_over_spatial", or the weights of '
@@ -120,12 +131,12 @@ def _labels(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[Dim, list
     return labels
 
 
-def _from_output(node: Node, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
+def _from_output(node: Node, weights: AttentionWeights, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
     """The keys are the axis that the layer normalises. Without a second dynamic axis there is one query."""
-    own = [*node.stages[0][1].axes] if node.parsed.label == "softmax_over_spatial" else node.output.dynamic_dims
+    own = [weights.key_dim] if weights.key_dim else node.output.dynamic_dims
     keys = own[-1] if own and own[-1] in x.dims else x.dims[-1]
     queries = [dim for dim in x.dynamic_dims if dim != keys][:1]
     values = np.moveaxis(x.raw_tensor, [x.axis(dim) for dim in (*queries, keys)], [-2, -1][-len(queries) - 1 :])
     values = values.reshape(-1, values.shape[-2] if queries else 1, values.shape[-1])
-    values = np.exp(values) if getattr(node.parsed.layer, "log_space", False) else values
+    values = np.exp(values) if weights.in_log_space else values
     return Attention(node.parsed.path, values, labels.get(queries[0]) if queries else None, labels.get(keys))

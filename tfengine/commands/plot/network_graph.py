@@ -10,6 +10,7 @@ from tfengine.errors import NetworkError
 from tfengine.network.plan.names import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.plan.rewrites import HELPER
+from tfengine.network.protocol.search import LabelChooser
 from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import make_plan
 from tfengine.tensor import Tensor, batch_dim
@@ -56,7 +57,8 @@ def graph_of(job: Job) -> Graph:
     dataset = None if is_described else job.datasets.for_reading("train", "train", has_targets=True)
     plan = make_plan(replace(job, settings=settings), dataset)
     graph, output = _graph_of_plan(plan), settings.output.search_output_layer
-    if output not in (settings.network.network or {}) or all(x.layer_class != "choice" for x in graph.boxes.values()):
+    can_search = any(isinstance(node.layer, LabelChooser) for node in plan.nodes.values())
+    if output not in (settings.network.network or {}) or not can_search:
         return graph
     try:
         search = _graph_of_plan(plan_network(settings.network, plan.extern_data, job.registry, [output], search=True))
@@ -78,7 +80,7 @@ def _graph_of_plan(plan: NetworkPlan) -> Graph:
             loop = node.parsed.loops[0].removesuffix(":loop") if node.parsed.loops else None
             boxes[path] = Box(
                 name=path.removeprefix(f"{loop}/") if loop else path,
-                layer_class=node.parsed.label,
+                layer_class=node.parsed.class_name,
                 shape=_shape(node.output),
                 parameters=counts[path],
                 loop=loop,

@@ -66,7 +66,7 @@ def _measure(learner: EpochRunner, epoch: int, steps: int) -> Measurement:
     model, settings, updater = learner.model, learner.job.settings, learner.stepper.updater
     building = time.perf_counter() - began
     nodes, fetches = model.plan.nodes, loss_fetches(learner.stepper.emitted)
-    found = Measurement({path: node.parsed.label for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
+    found = Measurement({path: node.parsed.class_name for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
     for name, variable in model.plan.variables.items():
         found.parameter_bytes[variable.layer] += 4 * model.variables.values[name].shape.num_elements()
     updater.restore()

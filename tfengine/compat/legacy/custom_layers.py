@@ -19,12 +19,14 @@ from tfengine.errors import UserError
 from tfengine.layers import register_layer_class as register_native
 from tfengine.network.plan.common_options import InputOptions
 from tfengine.network.plan.layer_inputs import infer_input
-from tfengine.network.protocol.contexts import Build, EmitContext, InferContext
-from tfengine.network.protocol.initializers import Draw, Initializer
+from tfengine.network.protocol.build import Build
+from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.initializers import Initializer, Sampler
 from tfengine.network.protocol.layer import BaseLayer, Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.network.protocol.out_type import OutType
 from tfengine.network.user_code.locality import keeps_frames_apart
+from tfengine.network.user_code.per_sequence import run_user_code
 from tfengine.options import parse_nested
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -127,7 +129,7 @@ class _Adapter:
             is_framewise &= keeps_frames_apart(graph.get_operations()[first_op:], given)
         # An axis whose lengths the layer has computed is its own.
         own = [dim for dim, lengths in built.output.lengths.items() if not any(lengths is other for other in given)]
-        own += [dim for dim in output.dynamic_dims if not trial.build.scope.knows(dim) and dim not in own]
+        own += [dim for dim in output.dynamic_dims if not trial.has_lengths(dim) and dim not in own]
         renamed = {dim: ctx.new_dim(f"own{output.axis(dim)}", None) for dim in own}
         params = {
             name: dataclasses.replace(param, parts=getattr(built.params.get(name), "parts", None))
@@ -149,7 +151,7 @@ class _Adapter:
         raw = built.output.raw_tensor
         for dim in plan.axes:
             size = tf.shape(raw)[plan.output.axis(dim)]
-            ctx.build.scope.define(dim, built.output.lengths.get(dim, tf.fill([ctx.size(batch_dim)], size)), size)
+            ctx.define_lengths(dim, built.output.lengths.get(dim, tf.fill([ctx.size(batch_dim)], size)), size)
         return raw
 
     def _construct(self, x: Any, output: Tensor, ctx: EmitContext, size: int | None, supply: Any) -> LayerBase:
@@ -174,13 +176,20 @@ def _trial(sources: Sequence[Tensor], ctx: InferContext, *, training: bool) -> t
         x.with_value(placeholder(x.dtype, x.batch_shape), {dim: lengths[dim] for dim in x.dynamic_dims})
         for x in everything
     ]
-    build = Build(training=training, seed=0, step=placeholder(tf.int64, []), scope=LengthScope(values), variables={})
+    build = Build(
+        training=training,
+        seed=0,
+        step=placeholder(tf.int64, []),
+        scope=LengthScope(values),
+        variables={},
+        run_user_code=run_user_code,
+    )
     shared = {name: getattr(ctx, name) for name in ("path", "behavior_version", "batch_invariant", "dialect")}
     refs = dict(zip(ctx.refs, values[len(sources) :], strict=True))
     return EmitContext(**shared, refs=refs, build=build, params={}, variable_names={}), values[: len(sources)]
 
 
-def _draw(initializer: Any) -> Initializer | Draw:
+def _draw(initializer: Any) -> Initializer | Sampler:
     if isinstance(initializer, DrawnInitializer):
         return initializer.spelling
     if not callable(initializer):

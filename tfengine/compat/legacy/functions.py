@@ -9,9 +9,9 @@ import numpy as np
 from tfengine.arithmetic.plain import Arithmetic, shape_of
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.network.protocol.beams import DEAD
 from tfengine.network.protocol.initializers import Initializer, initial_value
-from tfengine.network.user_code.locality import vouched
+from tfengine.network.protocol.padding import padding_safe_ops
+from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.tensor.tensor import Raw
 
 __all__ = [
@@ -49,7 +49,7 @@ def get_shape_dim(x: Raw, axis: int) -> Raw:
 
 
 def dot(a: Raw, b: Raw, transpose_b: bool = False) -> Raw:
-    with vouched() if a.shape[-1] and b.shape.is_fully_defined() else contextlib.nullcontext():
+    with padding_safe_ops() if a.shape[-1] and b.shape.is_fully_defined() else contextlib.nullcontext():
         return Arithmetic().project(a, b, transposed=transpose_b)
 
 
@@ -106,7 +106,7 @@ def dropout(
 def filter_ended_scores(x: Raw, end_flags: Raw, batch_dim: Raw = None, dim: Raw = None) -> Raw:
     """A row that has ended can go on only with label 0. The sizes, if given, are checked."""
     shape = [whole if size is None else size for size, whole in zip((batch_dim, dim), shape_of(x), strict=True)]
-    return tf.where(end_flags[:, None], tf.one_hot(0, shape[1], 0.0, DEAD), tf.reshape(x, shape))
+    return tf.where(end_flags[:, None], tf.one_hot(0, shape[1], 0.0, EMPTY_SCORE), tf.reshape(x, shape))
 
 
 def get_shared_vocab(vocab_strings: Sequence[str]) -> Raw:

@@ -1,7 +1,7 @@
 """The transducer loss in plain TensorFlow ops, under the name of RETURNN's compiled one."""
 
 from tfengine.backend import tf
-from tfengine.network.user_code.locality import vouched
+from tfengine.network.protocol.padding import padding_safe_ops
 from tfengine.tensor.tensor import Raw
 
 __all__ = ["rnnt_loss"]
@@ -10,7 +10,7 @@ _NEVER = -1e30
 
 def rnnt_loss(acts: Raw, labels: Raw, input_lengths: Raw, label_lengths: Raw, blank_label: int = 0) -> Raw:
     """Each sequence's loss, from log probabilities [B, T, U + 1, classes] and labels [B, U]."""
-    with vouched():
+    with padding_safe_ops():
         return _losses(acts, labels, input_lengths, label_lengths, blank_label)
 
 

@@ -41,7 +41,7 @@ class NetworkView(_View):
 
     @property
     def global_train_step(self) -> Raw:
-        return self._emitting.build.step
+        return self._emitting.train_step
 
     def cond_on_train(self, fn_train: Callable[[], Any], fn_eval: Callable[[], Any]) -> Any:
         """Training and evaluation have ops of their own, so only one of the two is built."""
@@ -51,9 +51,9 @@ class NetworkView(_View):
         return self._emitting.size(batch_dim)
 
     def get_rec_step_index(self) -> Raw:
-        if not self._emitting.build.loop_steps:
+        if self._emitting.loop_step is None:
             raise UserError('the layer is not run step by step. Keep it in its loop with "collocate_with".')
-        return self._emitting.build.loop_steps[-1]
+        return self._emitting.loop_step
 
 
 class LayerView(_View):

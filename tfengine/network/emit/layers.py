@@ -7,17 +7,20 @@ from typing import Any
 
 from tfengine.backend import tf
 from tfengine.errors import UserError
-from tfengine.network.plan.layer_inputs import drop, dropout_dims, join
+from tfengine.network.emit.extra_axes import fold, lifted, unfold
+from tfengine.network.emit.layer_inputs import drop, join
+from tfengine.network.plan.layer_inputs import dropout_dims
 from tfengine.network.plan.nodes import Node, step_dim
 from tfengine.network.plan.padding import mixes_lengths
 from tfengine.network.plan.planning import NetworkPlan
-from tfengine.network.protocol.beams import Beam
-from tfengine.network.protocol.contexts import Build, EmitContext, InferContext
-from tfengine.network.protocol.extra_axes import fold, lifted, spread, unfold
-from tfengine.network.protocol.layer import BaseLayer, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding, zero_padding
-from tfengine.network.protocol.logits import carried, logits_of, with_logits
-from tfengine.network.user_code.per_sequence import run_users_code
+from tfengine.network.protocol.build import Build
+from tfengine.network.protocol.capabilities import ReadsState
+from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
+from tfengine.network.protocol.layer import AnyLayer, Plan
+from tfengine.network.protocol.layout import arrange, broadcast, fill_padding, zero_padding
+from tfengine.network.protocol.logits import logits_of, move_with_logits, with_logits
+from tfengine.network.protocol.search import LabelChooser, PicksHypothesis
+from tfengine.network.user_code.per_sequence import run_user_code
 from tfengine.network.user_code.random_ops import stateless_noise
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -76,12 +79,12 @@ class Values:
                 x if done else fold(x, beam.dim, self.build.scope, beam.scope)
                 for x, done in zip(inputs, is_folded, strict=True)
             ]
-            if parsed.layer and parsed.layer.decides:
+            if isinstance(parsed.layer, PicksHypothesis):
                 return self._emit(node, inputs, (), self.build, beam)
             self.beam_of[parsed.path] = beam
             return self._emit(node, inputs, (), replace(self.build, scope=beam.scope), beam)
         if beam := self.beam:
-            if node.steps or (parsed.layer and parsed.layer.chooses):
+            if node.steps or isinstance(parsed.layer, LabelChooser):
                 return self._emit(node, inputs, (beam.dim,), self.build, beam)
             if any(beam.dim in x.dims for x in inputs):
                 return self._emit_for_hypotheses(node, inputs, beam)
@@ -162,7 +165,7 @@ class Values:
         key = (*(x.raw_tensor.ref() for x in sources), *extra)
         if key not in self._inputs:
             self._inputs[key] = (
-                join(sources, spec, build) if len(sources) > 1 else spread(sources[0], spec, build.scope).raw_tensor
+                join(sources, spec, build) if len(sources) > 1 else broadcast(sources[0], spec, build.scope).raw_tensor
             )
         x = build.scope.bind(spec, self._inputs[key])
         if not options.dropout or not (build.training or options.dropout_on_forward):
@@ -178,20 +181,24 @@ def _after_check(x: Tensor) -> Raw:
     """The value, once all its valid frames are known to be finite."""
     valid = fill_padding(x, 0) if batch_dim in x.dims else x.raw_tensor
     with tf.control_dependencies([tf.debugging.check_numerics(valid, "the output is not finite")]):
-        return carried(x.raw_tensor, tf.identity, x.dims, x.dims)
+        return move_with_logits(x.raw_tensor, tf.identity, x.dims, x.dims)
 
 
-def _define_new_dims(stages: Sequence[tuple[BaseLayer[Any], Plan]], scope: Any) -> None:
+def _define_new_dims(stages: Sequence[tuple[AnyLayer, Plan]], scope: Any) -> None:
     for _, plan in stages:
         for dim, formula in plan.new_dims.items():
             scope.define(dim, scope.lengths(formula), scope.size(formula))
 
 
-def _emit_stage(layer: BaseLayer[Any], plan: Plan, x: Tensor | list[Tensor], ctx: EmitContext) -> Tensor:
+def _emit_stage(layer: AnyLayer, plan: Plan, x: Tensor | list[Tensor], ctx: EmitContext) -> Tensor:
     if not layer.runs_users_code:
         return ctx.bind(plan.output, _checked(layer, plan, x, ctx))
     sources, single = ([x], x) if isinstance(x, Tensor) else (x, None)
-    if plan.steps or layer.chooses or layer.decides or layer.reads_state or layer.ignores_padding(plan, single):
+    if (
+        plan.steps
+        or isinstance(layer, LabelChooser | PicksHypothesis | ReadsState)
+        or layer.ignores_padding(plan, single)
+    ):
         with stateless_noise(ctx):
             return ctx.bind(plan.output, _checked(layer, plan, x, ctx))
 
@@ -199,10 +206,10 @@ def _emit_stage(layer: BaseLayer[Any], plan: Plan, x: Tensor | list[Tensor], ctx
         refs = dict(zip(ctx.refs, inputs[len(sources) :], strict=True))
         return _checked(layer, plan, inputs[0] if single else inputs[: len(sources)], replace(within, refs=refs))
 
-    return ctx.bind(plan.output, run_users_code(compute, [*sources, *ctx.refs.values()], plan.output, ctx))
+    return ctx.bind(plan.output, run_user_code(compute, [*sources, *ctx.refs.values()], plan.output, ctx))
 
 
-def _checked(layer: BaseLayer[Any], plan: Plan, x: Any, ctx: EmitContext) -> Raw:
+def _checked(layer: AnyLayer, plan: Plan, x: Any, ctx: EmitContext) -> Raw:
     raw = layer.emit(plan, x, ctx)
     raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
     if raw.dtype.name != plan.output.dtype or not raw.shape.is_compatible_with(plan.output.batch_shape):

@@ -4,12 +4,12 @@ from typing import Any
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.network.emit.extra_axes import lifted
 from tfengine.network.emit.layers import Values
 from tfengine.network.plan.nodes import Node, step_dim
-from tfengine.network.protocol.extra_axes import lifted, spread
-from tfengine.network.protocol.layout import align, arrange, fit_axis, zero_padding
-from tfengine.network.protocol.logits import carried
-from tfengine.network.user_code.expressions import is_elementwise
+from tfengine.network.protocol.expressions import is_elementwise
+from tfengine.network.protocol.layout import align, arrange, broadcast, fit_axis, zero_padding
+from tfengine.network.protocol.logits import move_with_logits
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -65,8 +65,10 @@ def along_steps(node: Node, values: Values) -> Tensor:
     raw = zero_padding(x, [x.time_dim]) if values.plan.settings.batch_invariant and not is_driver else x.raw_tensor
     raw = arrange(raw, x.dims, [x.time_dim, *node.output.dims])
     if loop.is_open or not is_driver:
-        raw = carried(raw, lambda value: fit_axis(value, 0, scope.size(steps)), spec.dims, spec.dims)
-    return scope.bind(spec, carried(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims))
+        raw = move_with_logits(raw, lambda value: fit_axis(value, 0, scope.size(steps)), spec.dims, spec.dims)
+    return scope.bind(
+        spec, move_with_logits(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims)
+    )
 
 
 def initial_output(node: Node, values: Values) -> Raw:
@@ -82,7 +84,7 @@ def initial_output(node: Node, values: Values) -> Raw:
 
 def shifted(node: Node, values: Values) -> Tensor:
     spec = lifted(node.output, [step_dim(node.parsed.loops[-1])])
-    current = spread(values.outputs[node.parsed.delayed or ""], spec, values.build.scope)
+    current = broadcast(values.outputs[node.parsed.delayed or ""], spec, values.build.scope)
     return current.with_value(tf.concat([initial_output(node, values)[None], current.raw_tensor], 0)[:-1])
 
 
@@ -90,9 +92,9 @@ def stacked(node: Node, values: Values) -> Tensor:
     (source,), scope = node.parsed.sources, values.build.scope
     x, loop = values.outputs[source], values.plan.nodes[node.parsed.extent or ""].parsed.loop
     if loop and not loop.passes_gradients:
-        x = x.with_value(carried(x.raw_tensor, tf.stop_gradient, x.dims, x.dims))
+        x = x.with_value(move_with_logits(x.raw_tensor, tf.stop_gradient, x.dims, x.dims))
     if beam := values.beam_of.get(source):
         values.beam_of[node.parsed.path] = beam
         return beam.scope.bind(node.output, x.raw_tensor)
     spec = lifted(values.plan.nodes[source].output, [step_dim(node.parsed.extent or "")])
-    return scope.bind(node.output, spread(x, spec, scope).raw_tensor)
+    return scope.bind(node.output, broadcast(x, spec, scope).raw_tensor)

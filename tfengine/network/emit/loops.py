@@ -6,15 +6,17 @@ from typing import Any
 
 from tfengine.backend import tf
 from tfengine.errors import UserError
+from tfengine.network.emit.beam_search import backtrack, follow, in_order, stack_steps
+from tfengine.network.emit.extra_axes import fold, followed, lifted
 from tfengine.network.emit.layers import Values
 from tfengine.network.emit.loop_borders import along_steps, initial_output
-from tfengine.network.plan.nodes import Node, blame, step_dim
-from tfengine.network.plan.scheduling import Body
-from tfengine.network.protocol.beams import DEAD, Beam, backtrack, follow, in_order, stack_steps
-from tfengine.network.protocol.extra_axes import fold, followed, lifted, spread, unstacked
-from tfengine.network.protocol.layout import arrange
+from tfengine.network.plan.nodes import Node, errors_in_layer, step_dim
+from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.protocol.contexts import Beam
+from tfengine.network.protocol.layout import arrange, broadcast, slice_reader
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.network.protocol.logits import Logits, logits_of
+from tfengine.network.protocol.search import EMPTY_SCORE, LabelChooser
 from tfengine.tensor import Dim, Tensor, batch_dim, squeeze
 from tfengine.tensor.tensor import Raw
 
@@ -25,14 +27,16 @@ Carried = dict[str, Any]
 class LoopEmitter:
     """`emit_item` adds one node or inner loop to the `Values` of a step."""
 
-    def __init__(self, body: Body, outer: Values, emit_item: Callable[[str | Body, Values], None]) -> None:
+    def __init__(self, body: LoopBody, outer: Values, emit_item: Callable[[str | LoopBody, Values], None]) -> None:
         self._body, self._outer, self._emit_item, self._scope = body, outer, emit_item, outer.build.scope
         self._nodes, self._steps = outer.plan.nodes, step_dim(body.loop)
         options = self._nodes[body.loop].parsed.loop
         assert options
         self._options = options
         self._own = [self._nodes[item] for item in body.items if isinstance(item, str) and self._is_own(item)]
-        self._width = max((getattr(node.parsed.layer, "beam_size", 1) for node in self._own), default=1)
+        self._width = max(
+            (n.parsed.layer.num_hypotheses() for n in self._own if isinstance(n.parsed.layer, LabelChooser)), default=1
+        )
         self._extra = [Dim.generate(body.loop, "beam", None)] if options.searches else []
         # These two are known once a step is in the graph.
         self._recorded_logits: dict[str, Logits] = {}
@@ -87,7 +91,7 @@ class LoopEmitter:
             for path in (*node.parsed.needs, node.parsed.delayed):
                 if path in outer.outputs and self._steps in outer.outputs[path].dims:
                     wanted[path] = outer.outputs[path]
-        return {path: unstacked(x) for path, x in wanted.items()}
+        return {path: slice_reader(x) for path, x in wanted.items()}
 
     def _initial(self) -> Carried:
         outer, batch_size = self._outer, self._scope.size(batch_dim)
@@ -99,10 +103,10 @@ class LoopEmitter:
         }
         shared = {}
         for node in self._own:
-            with blame(node.parsed.path, node.parsed.label):
+            with errors_in_layer(node.parsed.path, node.parsed.class_name):
                 if node.parsed.delayed or node.parsed.holds_output:
                     first = node.output.with_value(initial_output(node, outer))
-                    carried["outputs"][node.parsed.path] = spread(
+                    carried["outputs"][node.parsed.path] = broadcast(
                         first, self._spec(node).without(self._extra), self._scope
                     ).raw_tensor
                 if node.steps:
@@ -111,7 +115,7 @@ class LoopEmitter:
                     shared[node.parsed.path] = layer.first_shared_state(plan, outer.context(node))
         if self._extra:
             carried = tf.nest.map_structure(lambda raw: tf.repeat(raw[None], self._width, 0), carried)
-            carried["scores"] = tf.where(in_order(self._width, batch_size) > 0, DEAD, 0.0)
+            carried["scores"] = tf.where(in_order(self._width, batch_size) > 0, EMPTY_SCORE, 0.0)
         # An axis that starts out empty is one that grows, such as that of a cache.
         return tf.nest.map_structure(
             lambda raw: tf.compat.v1.placeholder_with_default(
@@ -126,7 +130,7 @@ class LoopEmitter:
         return tf.reduce_any(self._running(carried["ended"], carried.get("scores")).raw_tensor)
 
     def _running(self, ended: Raw, scores: Raw | None) -> Tensor:
-        raw = ~ended if scores is None else ~ended & (scores > DEAD / 2)
+        raw = ~ended if scores is None else ~ended & (scores > EMPTY_SCORE / 2)
         return Tensor("running", [*self._extra, batch_dim], "bool").with_value(raw)
 
     def _step(self, step: Raw, carried: Carried, records: dict[str, Raw]) -> tuple[Raw, Carried, dict[str, Raw]]:
@@ -144,7 +148,7 @@ class LoopEmitter:
             states = dict(values.states.get(node.parsed.path, {})) if node else {}
             self._emit_item(item, values)
             if node and node.parsed.mask and self._is_own(node.parsed.path):
-                with blame(node.parsed.path, node.parsed.label):
+                with errors_in_layer(node.parsed.path, node.parsed.class_name):
                     self._gate(node, values, states, carried["outputs"])
             if node and beam and beam.parents is not None:
                 parents = follow(parents, beam.parents)
@@ -158,7 +162,7 @@ class LoopEmitter:
         self._note_ends(step, values, carried)
         written = {path: records[path].write(step, self._recorded(path, values)) for path in self._kept}
         if beam:
-            self._is_normalized = beam.is_normalized
+            self._is_normalized = beam.length_normalized
             carried["scores"], written[":parents"] = beam.scores, records[":parents"].write(step, parents)
         carried["states"] = {path: values.states[path] for path in carried["states"]}
         return step + 1, tf.nest.map_structure(tf.ensure_shape, carried, shapes), written
@@ -181,13 +185,15 @@ class LoopEmitter:
             values.outputs[path] = scope.bind(self._nodes[path].output, read(step))
         for path, raw in carried["outputs"].items():
             if (node := self._nodes[path]).parsed.delayed:
-                values.outputs[path] = spread(self._spec(node).with_value(raw), lifted(node.output, self._extra), scope)
+                values.outputs[path] = broadcast(
+                    self._spec(node).with_value(raw), lifted(node.output, self._extra), scope
+                )
                 if path in outer.plan.state_readers:
                     values.states[path] = dict(carried["states"].get(node.parsed.delayed, {}))
         return values
 
     def _laid_out(self, x: Tensor, node: Node, scope: LengthScope) -> Raw:
-        return spread(x, self._spec(node), scope).raw_tensor
+        return broadcast(x, self._spec(node), scope).raw_tensor
 
     def _where(self, node: Node, values: Values, new: Raw, old: Raw) -> Raw:
         mask = values.outputs[node.parsed.mask or ""]
@@ -206,7 +212,7 @@ class LoopEmitter:
             }
         if node.parsed.holds_output:
             held = self._where(node, values, self._laid_out(values.outputs[path], node, scope), outputs[path])
-            values.outputs[path] = spread(self._spec(node).with_value(held), lifted(node.output, self._extra), scope)
+            values.outputs[path] = broadcast(self._spec(node).with_value(held), lifted(node.output, self._extra), scope)
 
     def _reorder(self, values: Values, beam: Beam, carried: Carried, *, chooser: str) -> None:
         """After a choice, everything follows its hypothesis. TensorFlow drops the gathers that nothing reads."""
@@ -240,9 +246,9 @@ class LoopEmitter:
         scores = carried["scores"]
         if not self._is_normalized:
             return scores
-        is_alive, among = scores > DEAD / 2, 0 if self._outer.plan.settings.batch_invariant else None
+        is_alive, among = scores > EMPTY_SCORE / 2, 0 if self._outer.plan.settings.batch_invariant else None
         steps = tf.reduce_max(tf.where(is_alive, carried["lengths"], 0), among) + int(not self._options.include_eos)
-        return tf.where(is_alive, scores / tf.cast(tf.maximum(steps, 1), tf.float32), DEAD)
+        return tf.where(is_alive, scores / tf.cast(tf.maximum(steps, 1), tf.float32), EMPTY_SCORE)
 
     def _finish(self, count: Raw, carried: Carried, records: dict[str, Raw]) -> None:
         scope, outer, time = self._scope, self._outer, self._nodes[self._body.loop].output.dims[1]
@@ -270,6 +276,6 @@ class LoopEmitter:
             raw, stacked = tf.gather_nd(raw, places) if beam else raw, lifted(spec, [self._steps])
             if (of_step := self._recorded_logits.get(path)) and (logits := of_step.moved(raw, spec.dims, stacked.dims)):
                 raw = logits.activated()
-            x = spread(stacked.with_value(raw), lifted(self._nodes[path].output, [self._steps, *self._extra]), scope)
+            x = broadcast(stacked.with_value(raw), lifted(self._nodes[path].output, [self._steps, *self._extra]), scope)
             outer.outputs[path] = fold(x, beam.dim, scope, beam.scope) if beam else x
             outer.beam_of.update({path: beam} if beam else {})

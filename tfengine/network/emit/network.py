@@ -7,17 +7,18 @@ from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.emit import loop_borders as crossings
+from tfengine.network.emit.extra_axes import fold
 from tfengine.network.emit.layers import Values, op_scope
 from tfengine.network.emit.loops import LoopEmitter
 from tfengine.network.plan.names import DATA_PREFIX
-from tfengine.network.plan.nodes import Node, blame
+from tfengine.network.plan.nodes import Node, errors_in_layer
 from tfengine.network.plan.planning import NetworkPlan
-from tfengine.network.plan.scheduling import Body
-from tfengine.network.protocol.beams import Beam
-from tfengine.network.protocol.contexts import Build, Dump, SequenceReport
-from tfengine.network.protocol.extra_axes import fold
+from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.protocol.build import Build, Dump, SequenceReport
+from tfengine.network.protocol.contexts import Beam
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.network.protocol.loss import Loss, LossSums
+from tfengine.network.user_code.per_sequence import run_user_code
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.tensor import Raw
 
@@ -31,7 +32,7 @@ _EMITTERS: dict[str, Callable[[Node, Values], Tensor]] = {
 
 
 @dataclass(frozen=True)
-class Emitted:
+class EmittedNetwork:
     """A network in a graph, for training or for evaluation."""
 
     outputs: Mapping[str, Tensor]
@@ -46,7 +47,7 @@ class Emitted:
     """New values of the variables that are not trained."""
     reports: list[SequenceReport]
     dumps: list[Dump]
-    kept: list[tuple[Raw, Raw]]
+    batch_states: list[tuple[Raw, Raw]]
     attention: Mapping[str, Raw]
     arithmetic: Arithmetic
 
@@ -71,7 +72,7 @@ def emit_network(
     step: Raw,
     arithmetic: Arithmetic | None = None,
     sum_over_ranks: Callable[[Raw], Raw] | None = None,
-) -> Emitted:
+) -> EmittedNetwork:
     """`variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness."""
     build = Build(
         training=training,
@@ -79,6 +80,7 @@ def emit_network(
         step=step,
         scope=LengthScope(inputs.values()),
         variables=variables,
+        run_user_code=run_user_code,
         arithmetic=arithmetic or Arithmetic(),
         sum_over_ranks=sum_over_ranks,
     )
@@ -89,14 +91,14 @@ def emit_network(
     for name, node in plan.losses.items():
         path, loss = node.parsed.path, node.parsed.loss
         assert loss
-        with blame(path, node.parsed.label), tf.name_scope(op_scope(path)):
+        with errors_in_layer(path, node.parsed.class_name), tf.name_scope(op_scope(path)):
             sums = losses[name] = _emit_loss(loss, node, values)
         if sums.value is not None and loss.scale:
             if loss.use_normalized_loss:
                 normalizers[name] = tf.maximum(sums.count, 1.0)
             terms.append(sums.value * (loss.scale / normalizers.get(name, 1.0)))
     objective = tf.add_n(terms) if terms else None
-    return Emitted(
+    return EmittedNetwork(
         values.outputs,
         values.beam_of,
         losses,
@@ -105,7 +107,7 @@ def emit_network(
         build.assignments,
         build.reports,
         build.dumps,
-        build.kept,
+        build.batch_states,
         build.attention,
         build.arithmetic,
     )
@@ -132,12 +134,12 @@ def _emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
     return loss.emit(output, target, values.context(owner, beam=beam, refs=refs))
 
 
-def _emit_item(item: str | Body, values: Values) -> None:
-    if isinstance(item, Body):
-        with blame(item.loop, "rec"), tf.name_scope(op_scope(item.loop)):
+def _emit_item(item: str | LoopBody, values: Values) -> None:
+    if isinstance(item, LoopBody):
+        with errors_in_layer(item.loop, "rec"), tf.name_scope(op_scope(item.loop)):
             LoopEmitter(item, values, _emit_item).emit()
         return
     node = values.plan.nodes[item]
     sources = [values.outputs[path] for path in node.parsed.sources]
-    with blame(item, node.parsed.label, sources), tf.name_scope(op_scope(item)):
+    with errors_in_layer(item, node.parsed.class_name, sources), tf.name_scope(op_scope(item)):
         values.outputs[item] = _EMITTERS[node.parsed.kind](node, values)

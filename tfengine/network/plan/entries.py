@@ -12,10 +12,11 @@ from tfengine.network.plan.common_options import CommonOptions, InputOptions
 from tfengine.network.plan.names import DATA_PREFIX, Entry, Scope, path_of
 from tfengine.network.plan.nodes import Loop, ParsedNode
 from tfengine.network.plan.rewrites import HELPER
-from tfengine.network.protocol.layer import BaseLayer, Layer
+from tfengine.network.protocol.expressions import free_names
+from tfengine.network.protocol.layer import AnyLayer, Layer
 from tfengine.network.protocol.loss import Loss
 from tfengine.network.protocol.registry import Registry
-from tfengine.network.user_code.expressions import free_names
+from tfengine.network.protocol.search import LabelChooser
 from tfengine.options import option_types, parse_nested, parse_options
 
 T = TypeVar("T")
@@ -122,14 +123,14 @@ class EntryParser:
         node = self._with_initial_output(node, entry) if node.holds_output else node
         return self._with_target(self._with_sources(node, layer, inner), layer)
 
-    def _references(self, layer: BaseLayer[Any]) -> dict[str, str]:
-        return {} if layer.chooses and not self._search else layer.references()
+    def _references(self, layer: AnyLayer) -> dict[str, str]:
+        return {} if isinstance(layer, LabelChooser) and not self._search else layer.references()
 
-    def _with_sources(self, node: ParsedNode, layer: BaseLayer[Any], inner: Scope | None) -> ParsedNode:
+    def _with_sources(self, node: ParsedNode, layer: AnyLayer, inner: Scope | None) -> ParsedNode:
         scope = self._scope
         if inner:
             return replace(node, sources=(self._need(scope.reach(_find(inner, "output", "unit"))),))
-        if layer.chooses and (not (self._search and scope.loops) or getattr(layer, "cheating", False)):
+        if isinstance(layer, LabelChooser) and layer.reads_target(searching=self._search and bool(scope.loops)):
             if not (target := _target_name(node.common)):
                 raise OptionError("target", "missing. Outside search, a choice takes its labels from the target.")
             node = replace(node, refs={"target": self._need(_find(scope, DATA_PREFIX + target, "target"))})
@@ -138,7 +139,7 @@ class EntryParser:
         names = scope.source_names(self._entry.options)
         return replace(node, sources=tuple(self._need(_find(scope, name, "from")) for name in names))
 
-    def _with_target(self, node: ParsedNode, layer: BaseLayer[Any]) -> ParsedNode:
+    def _with_target(self, node: ParsedNode, layer: AnyLayer) -> ParsedNode:
         """The loss of a layer in a loop is taken after the loop, by the node that stacks it."""
         loss, common = self._loss(node.common), node.common
         if loss and self._with_losses and node.loops:
@@ -164,7 +165,10 @@ class EntryParser:
         assert inner
         options = _take(LoopOptions, dict(owner.options))
         target = options.size_target or _target_name(_take(CommonOptions, dict(owner.options)))
-        searches, sources = self._search and _has_choice(options.unit), scope.source_names(owner.options)
+        searches, sources = (
+            self._search and has_label_chooser(options.unit, self._registry),
+            scope.source_names(owner.options),
+        )
         driver: Entry | str | None = inner.input("source", sources) if sources else None
         is_free = searches and scope.search != "along target" and not (options.cheating or options.size_target)
         if not driver and target and not is_free:
@@ -235,10 +239,10 @@ class EntryParser:
             raise OptionError("loss_scale", 'contradicts "scale" in "loss_opts". Keep one of them.')
         return parse_nested("loss_opts", cls, options)
 
-    def _batch_norm(self, common: CommonOptions, layer: BaseLayer[Any]) -> BaseLayer[Any] | None:
+    def _batch_norm(self, common: CommonOptions, layer: AnyLayer) -> AnyLayer | None:
         if not common.batch_norm:
             return None
-        if common.loss and "softmax" in (layer.layer_class, getattr(layer, "activation", None)):
+        if common.loss and layer.ends_in_softmax():
             raise OptionError("batch_norm", "would spoil the probabilities for the loss. Apply it before the softmax.")
         options = common.batch_norm if isinstance(common.batch_norm, Mapping) else {}
         return parse_nested("batch_norm", self._registry.layers["batch_norm"], options)
@@ -294,7 +298,10 @@ def _find_target(entry: Entry, common: CommonOptions, loss: Loss | None) -> Entr
     return _find(_outermost(scope), DATA_PREFIX + name.removeprefix(DATA_PREFIX), "target")
 
 
-def _has_choice(options: Any) -> bool:
-    return isinstance(options, Mapping) and (
-        options.get("class") == "choice" or any(map(_has_choice, options.values()))
-    )
+def has_label_chooser(options: Any, registry: Registry) -> bool:
+    """Return whether a dict of layers, or any dict inside it, has a layer that chooses labels."""
+    if not isinstance(options, Mapping):
+        return False
+    if registry.layer_is(options.get("class"), LabelChooser):
+        return True
+    return any(has_label_chooser(value, registry) for value in options.values())

@@ -8,7 +8,7 @@ from tfengine.errors import NetworkError
 
 
 @dataclass
-class Faults:
+class ErrorCollector:
     collects: bool = False
     found: list[NetworkError] = field(default_factory=list)
 

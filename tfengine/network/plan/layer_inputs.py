@@ -4,16 +4,12 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
-from tfengine.arithmetic.plain import shape_of
-from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.plan.common_options import InputOptions
 from tfengine.network.protocol.alignment import common_layout
-from tfengine.network.protocol.contexts import Build, InferContext
-from tfengine.network.protocol.layout import align
-from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.network.protocol.contexts import InferContext
+from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import resolve_axes
-from tfengine.tensor.tensor import Raw
 
 
 def infer_input(sources: Sequence[Tensor], options: InputOptions, ctx: InferContext) -> Tensor:
@@ -31,7 +27,7 @@ def infer_input(sources: Sequence[Tensor], options: InputOptions, ctx: InferCont
     return x
 
 
-def _features(sources: Sequence[Tensor]) -> list[Dim]:
+def feature_dims(sources: Sequence[Tensor]) -> list[Dim]:
     for x in sources:
         if x.feature_dim is None or x.dtype != sources[0].dtype:
             raise UserError(
@@ -42,23 +38,11 @@ def _features(sources: Sequence[Tensor]) -> list[Dim]:
 
 
 def _infer_joined(sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
-    features = _features(sources)
+    features = feature_dims(sources)
     joined = functools.reduce(operator.add, features)
     widened = [x.replacing({feature: joined}) for x, feature in zip(sources, features, strict=True)]
     common = common_layout(widened, ctx)
     return common.with_dims(common.dims, feature_dim=joined).with_name(" + ".join(x.name for x in sources))
-
-
-def join(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
-    joined = functools.reduce(operator.add, _features(sources))
-    parts = []
-    for x, feature in zip(sources, _features(sources), strict=True):
-        part = align(x.replacing({feature: joined}).with_value(x.raw_tensor), spec)
-        sizes = [feature.size if dim == joined else dim.size for dim in spec.dims]
-        if any(have == 1 and size != 1 for have, size in zip(part.shape, sizes, strict=True)):
-            part = tf.broadcast_to(part, [build.scope.size(feature if dim == joined else dim) for dim in spec.dims])
-        parts.append(part)
-    return tf.concat(parts, spec.axis(joined))
 
 
 def dropout_dims(x: Tensor, options: InputOptions) -> tuple[Dim, ...]:
@@ -78,10 +62,3 @@ def dropout_dims(x: Tensor, options: InputOptions) -> tuple[Dim, ...]:
         if size not in (1, "x", None, -1, dim.size):
             raise OptionError("dropout_noise_shape", f"{size} does not fit {dim}. Use 1 to share the mask, or None.")
     return tuple(dim for dim, size in sizes.items() if size not in (1, "x"))
-
-
-def drop(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
-    """Layers that read the same sources with the same dropout see the same mask."""
-    shape = [size if dim in dims else 1 for dim, size in zip(x.dims, shape_of(x.raw_tensor), strict=True)]
-    kept = build.uniform(shape, f"dropout {rate} of {x.name}", by_loop_step=batch_dim in dims) >= rate
-    return x.raw_tensor * (tf.cast(kept, x.dtype) / (1 - rate))

@@ -14,7 +14,10 @@ from typing import Any, Literal
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
-from tfengine.network.plan.rewrites import HELPER, STEP_INDEX, STEP_NUMBER, rewritten
+from tfengine.network.plan.rewrites import HELPER, STEP_INDEX, rewritten
+from tfengine.network.protocol.capabilities import HasParts
+from tfengine.network.protocol.contexts import STEP_INDEX_LAYER
+from tfengine.network.protocol.registry import Registry
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
 
@@ -22,7 +25,6 @@ DATA_PREFIX = "data:"
 SUBNETWORK = "subnetwork"
 EXTRA = re.compile(r"extra(\.[\w.-]+)?:")
 _REGISTERS = "register_as_extern_data"
-_WITH_PARTS = ("split", "top_k")
 
 Search = bool | Literal["along target"]
 """A search during training makes as many steps as the target has, as in RETURNN."""
@@ -76,6 +78,7 @@ class Scope:
     layers: Mapping[str, Any]
     extern_data: TensorDict
     settings: NetworkSettings
+    registry: Registry
     owner: Entry | None = None
     search: Search = False
     extra: str = ""
@@ -153,7 +156,9 @@ class Scope:
         main = self.main
         if prefix not in main._children:
             search = "search" in prefix.removesuffix(":").split(".") and (main.search or "along target")
-            main._children[prefix] = Scope(main.layers, self.extern_data, self.settings, None, search, prefix, main)
+            main._children[prefix] = Scope(
+                main.layers, self.extern_data, self.settings, self.registry, None, search, prefix, main
+            )
         return main._children[prefix]
 
     def _locate_here(self, name: str) -> Entry | str:
@@ -162,7 +167,7 @@ class Scope:
             return self.entry(name)
         if name == ":i" and self.loops:
             self.layers = {**STEP_INDEX, **self.layers}
-            return self.entry(STEP_NUMBER)
+            return self.entry(STEP_INDEX_LAYER)
         if name.startswith("base:") and self.owner:
             return self.owner.scope.locate(name.removeprefix("base:"))
         if name.startswith("prev:") and self.loops:
@@ -176,7 +181,7 @@ class Scope:
             whole = self.entry(head)
             if inner := self.child(whole):
                 return inner.locate(rest)
-            if whole.options.get("class") in _WITH_PARTS:
+            if self.registry.layer_is(whole.options.get("class"), HasParts):
                 own = {key: value for key, value in whole.options.items() if key not in option_types(CommonOptions)}
                 return Entry(f"{whole.path}/{rest}", {**own, "part": rest}, self)
         if name.startswith(("prev:", "base:")):
@@ -191,7 +196,9 @@ class Scope:
         option = "unit" if entry.is_loop else SUBNETWORK if entry.options.get("class") == SUBNETWORK else None
         if option and entry.path not in self._children:
             layers = check_option(option, entry.options.get(option), Mapping[str, Any])
-            self._children[entry.path] = Scope(layers, self.extern_data, self.settings, entry, self.search)
+            self._children[entry.path] = Scope(
+                layers, self.extern_data, self.settings, self.registry, entry, self.search
+            )
         return self._children.get(entry.path) if option else None
 
     def source_names(self, options: Mapping[str, Any]) -> list[str]:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.errors import NetworkError, OptionError, explain
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
 from tfengine.network.plan.names import Kind
-from tfengine.network.protocol.layer import BaseLayer, Param, Plan
+from tfengine.network.protocol.layer import AnyLayer, Param, Plan
 from tfengine.network.protocol.loss import Loss
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.dim import DimKind
@@ -50,10 +49,10 @@ class ParsedNode:
     extent: str | None = None
     """The loop whose border a "step" or "stack" node crosses."""
     loop: Loop | None = None
-    layer: BaseLayer[Any] | None = None
+    layer: AnyLayer | None = None
     input_options: InputOptions = field(default_factory=InputOptions)
     common: CommonOptions = field(default_factory=CommonOptions)
-    batch_norm: BaseLayer[Any] | None = None
+    batch_norm: AnyLayer | None = None
     loss: Loss | None = None
     target: str | None = None
     mask: str | None = None
@@ -73,7 +72,7 @@ class ParsedNode:
     """Where faults are collected: its own has been noted, and nothing is known about it."""
 
     @property
-    def label(self) -> str:
+    def class_name(self) -> str:
         return self.layer.layer_class if self.layer else self.kind
 
     @property
@@ -89,8 +88,12 @@ class Node:
     parsed: ParsedNode
     output: Tensor
     input: Tensor | None = None
-    stages: Sequence[tuple[BaseLayer[Any], Plan]] = ()
+    stages: Sequence[tuple[AnyLayer, Plan]] = ()
     requested_dim: Dim | None = None
+
+    @property
+    def layer(self) -> AnyLayer | None:
+        return self.parsed.layer
 
     @property
     def params(self) -> dict[str, Param]:
@@ -111,7 +114,7 @@ def step_dim(loop: str) -> Dim:
 
 
 @contextmanager
-def blame(path: str, layer_class: object, inputs: Sequence[Tensor] = ()) -> Iterator[None]:
+def errors_in_layer(path: str, layer_class: object, inputs: Sequence[Tensor] = ()) -> Iterator[None]:
     """Say in which layer an error arose, and what its inputs are."""
     try:
         yield

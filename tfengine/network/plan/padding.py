@@ -3,16 +3,11 @@
 Without `batch_invariant`, a convolution, say, reads what it finds there. All that feeds it is then computed in full.
 """
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from tfengine.backend import tf
 from tfengine.network.plan.names import DATA_PREFIX
 from tfengine.network.plan.nodes import Node
-from tfengine.network.protocol.contexts import EmitContext
-from tfengine.network.protocol.layout import arrange, zero_padding
-from tfengine.tensor import Dim, Tensor, batch_dim
-from tfengine.tensor.tensor import Raw
+from tfengine.tensor import Tensor
 
 
 def free_of_padding(nodes: Mapping[str, Node], outputs: Mapping[str, Tensor], *, batch_invariant: bool) -> set[str]:
@@ -55,25 +50,3 @@ def mixes_lengths(node: Node, outputs: Mapping[str, Tensor]) -> bool:
     sources = [set(outputs[path].dynamic_dims) for path in node.parsed.sources if path in outputs]
     unshared = set().union(*sources) - set.intersection(*sources) if sources else set()
     return not unshared <= set((node.input or node.output).dims)
-
-
-def as_if_alone(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw:
-    """For a layer that reads past the ends of these axes: with `batch_invariant` it finds zeros there."""
-    return zero_padding(x, dims) if ctx.batch_invariant else x.raw_tensor
-
-
-def needed_rows(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw | None:
-    """On these axes of `x`, where anything depends on the layer's output. None stands for everywhere."""
-    if not (ctx.skips_padding and ctx.arithmetic.skips_rows) or x.sparse or batch_dim not in dims:
-        return None
-    lengths = {dim: x.lengths[dim] for dim in dims if dim in x.lengths}
-    running = [ctx.running] if ctx.running and set(ctx.running.dims) <= set(dims) else []
-    sources = [*lengths.values(), *(flags.raw_tensor for flags in running)]
-    key = (tf.compat.v1.get_default_graph(), *dims, *(raw.ref() for raw in sources))
-    if sources and key not in ctx.build.masks:
-        sizes = {dim: tf.shape(x.raw_tensor)[x.axis(dim)] for dim in dims}
-        masks = [arrange(flags.raw_tensor, flags.dims, dims) for flags in running]
-        for dim, length in lengths.items():
-            masks.append(arrange(tf.range(sizes[dim]), [dim], dims) < arrange(length, [batch_dim], dims))
-        ctx.build.masks[key] = tf.broadcast_to(functools.reduce(tf.logical_and, masks), list(sizes.values()))
-    return ctx.build.masks.get(key)

@@ -8,16 +8,16 @@ from dataclasses import replace
 from tfengine.errors import NetworkError, UserError
 from tfengine.limits import LAYERS
 from tfengine.network.plan.entries import EntryParser
-from tfengine.network.plan.error_collector import Faults
+from tfengine.network.plan.error_collector import ErrorCollector
 from tfengine.network.plan.names import Entry, Scope
-from tfengine.network.plan.nodes import ParsedNode, blame
+from tfengine.network.plan.nodes import ParsedNode, errors_in_layer
 from tfengine.network.protocol.registry import Registry
 
 Trail = dict[str, tuple[ParsedNode, list[Entry]]]
 
 
 def parse_network(
-    scope: Scope, registry: Registry, roots: Sequence[Entry], faults: Faults, *, with_losses: bool
+    scope: Scope, registry: Registry, roots: Sequence[Entry], faults: ErrorCollector, *, with_losses: bool
 ) -> dict[str, ParsedNode]:
     """What `roots` need and, `with_losses`, the roots of the sub-networks on the way."""
     done: dict[str, ParsedNode] = {}
@@ -44,7 +44,7 @@ def parse_network(
     return done
 
 
-def roots_of(scope: Scope, faults: Faults) -> list[Entry]:
+def roots_of(scope: Scope, faults: ErrorCollector) -> list[Entry]:
     entries = []
     for name in scope.root_names():
         with faults.noted():
@@ -53,14 +53,14 @@ def roots_of(scope: Scope, faults: Faults) -> list[Entry]:
 
 
 def _parse(
-    entry: Entry, registry: Registry, faults: Faults, with_losses: bool
+    entry: Entry, registry: Registry, faults: ErrorCollector, with_losses: bool
 ) -> tuple[ParsedNode, list[Entry], list[Entry]]:
     """Where faults are collected, each bad option is taken out in turn, so that the next one shows."""
     rest, removed = entry, list[str]()
     while True:
         parser = EntryParser(rest, registry, with_losses=with_losses)
         try:
-            with blame(entry.path, entry.options.get("class", "no class")):
+            with errors_in_layer(entry.path, entry.options.get("class", "no class")):
                 parsed = parser.parse()
             return _broken(entry) if removed else parsed, parser.before + _sources(entry, removed), parser.later
         except NetworkError as error:

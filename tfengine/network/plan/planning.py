@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.end_labels import with_end_labels
-from tfengine.network.plan.error_collector import Faults
+from tfengine.network.plan.error_collector import ErrorCollector
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
 from tfengine.network.plan.names import DATA_PREFIX, EXTRA, Entry, Scope
-from tfengine.network.plan.nodes import Node, blame
+from tfengine.network.plan.nodes import Node, errors_in_layer
 from tfengine.network.plan.padding import free_of_padding
 from tfengine.network.plan.parsing import parse_network, roots_of
-from tfengine.network.plan.scheduling import Body, changing_axes, schedule
+from tfengine.network.plan.scheduling import LoopBody, changing_axes, schedule
 from tfengine.network.plan.shape_inference import infer_nodes
+from tfengine.network.protocol.capabilities import HasSideEffects, ReadsState
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.layer import Param
 from tfengine.network.protocol.registry import Registry
@@ -33,7 +34,7 @@ class Variable:
 @dataclass(frozen=True)
 class NetworkPlan:
     nodes: Mapping[str, Node]
-    order: Sequence[str | Body]
+    order: Sequence[str | LoopBody]
     extern_data: TensorDict
     settings: NetworkSettings
     output_paths: Mapping[str, str]
@@ -74,7 +75,7 @@ class NetworkPlan:
     @functools.cached_property
     def data_keys(self) -> list[str]:
         """The keys of extern_data that the graph reads."""
-        read = {need for path in Body("", self.order).paths() for need in self.nodes[path].parsed.needs}
+        read = {need for path in LoopBody("", self.order).paths() for need in self.nodes[path].parsed.needs}
         read |= {node.parsed.target for node in self.losses.values() if node.parsed.target}
         keys = [key for key in self.extern_data if DATA_PREFIX + key in read]
         return keys or list(self.extern_data)[:1]  # a language model that samples still needs the size of the batch
@@ -83,7 +84,7 @@ class NetworkPlan:
     def state_readers(self) -> set[str]:
         """The nodes whose state another layer reads."""
         parsed = [node.parsed for node in self.nodes.values()]
-        return {source for node in parsed if node.layer and node.layer.reads_state for source in node.sources}
+        return {source for node in parsed if isinstance(node.layer, ReadsState) for source in node.sources}
 
     @functools.cached_property
     def free_of_padding(self) -> set[str]:
@@ -128,7 +129,7 @@ def plan_network(
     outputs: Sequence[str] | None = None,
     *,
     search: bool = False,
-    faults: Faults | None = None,
+    faults: ErrorCollector | None = None,
     end_labels: Mapping[str, int] | None = None,
 ) -> NetworkPlan:
     """Plan what the named output layers need or, by default, all that training needs.
@@ -136,7 +137,10 @@ def plan_network(
     If `faults` collects and has found any, the plan is incomplete. `end_labels` has, by key of the data, the label
     that ends its sequences, where a vocabulary tells.
     """
-    scope, faults = Scope(settings.network or {}, extern_data, settings, search=search), faults or Faults()
+    scope, faults = (
+        Scope(settings.network or {}, extern_data, settings, registry, search=search),
+        faults or ErrorCollector(),
+    )
     entries = {name: _output_entry(scope, name) for name in outputs or ()}
     if outputs is None:
         searched = [_output_entry(scope, f"extra.search:{name}") for name in settings.search_train_network_layers or ()]
@@ -154,7 +158,10 @@ def plan_network(
         nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed), end_labels, unknown_ends
     )
     for node in plan.losses.values():
-        with faults.noted(), blame(node.parsed.path, node.parsed.label, [specs[path] for path in node.parsed.sources]):
+        with (
+            faults.noted(),
+            errors_in_layer(node.parsed.path, node.parsed.class_name, [specs[path] for path in node.parsed.sources]),
+        ):
             _check_loss(node, specs[node.parsed.target or node.parsed.path])
     if len(nodes) < len(parsed):
         return plan
@@ -168,7 +175,7 @@ def plan_network(
 
 
 def _entries_with_effects(scope: Scope, registry: Registry) -> list[Entry]:
-    kinds = [name for name, cls in registry.layers.items() if cls.has_effects]
+    kinds = [name for name, cls in registry.layers.items() if issubclass(cls, HasSideEffects)]
     layers = {name: layer for name, layer in scope.layers.items() if isinstance(layer, Mapping)}
     marked = [name for name in scope.root_names() if layers.get(name, {}).get("class") in kinds]
     return [scope.entry(name) for name in marked if not layers[name].get("only_on_eval")]
@@ -185,24 +192,24 @@ def _needed(nodes: Mapping[str, Node], roots: Sequence[str]) -> list[str]:
     return [path for path in nodes if path in found]
 
 
-def _check_loops(plan: NetworkPlan, faults: Faults) -> None:
+def _check_loops(plan: NetworkPlan, faults: ErrorCollector) -> None:
     for node in plan.nodes.values():
         parsed = node.parsed
         if (parsed.delayed or parsed.holds_output) and node.output.sparse and parsed.common.initial_output is None:
             owner = plan.nodes[parsed.delayed or parsed.path].parsed
-            with faults.noted(), blame(owner.path, owner.label):
+            with faults.noted(), errors_in_layer(owner.path, owner.class_name):
                 raise OptionError("initial_output", "missing. The first step needs a label to start from, such as 0.")
         if parsed.loop and parsed.loop.end:
             end = plan.nodes[parsed.loop.end]
-            with faults.noted(), blame(end.parsed.path, end.parsed.label):
+            with faults.noted(), errors_in_layer(end.parsed.path, end.parsed.class_name):
                 if end.output.dtype != "bool" or [dim for dim in end.output.dims if dim.size != 1] != [batch_dim]:
                     raise UserError(f"has to give True or False for each sequence, found {end.output.describe()}.")
 
 
-def _check_recomputation(plan: NetworkPlan, faults: Faults) -> None:
-    for path in (path for item in plan.order if isinstance(item, Body) for path in item.paths()):
+def _check_recomputation(plan: NetworkPlan, faults: ErrorCollector) -> None:
+    for path in (path for item in plan.order if isinstance(item, LoopBody) for path in item.paths()):
         if (node := plan.nodes[path].parsed).is_recomputed and not node.searching:
-            with faults.noted(), blame(path, node.label):
+            with faults.noted(), errors_in_layer(path, node.class_name):
                 raise OptionError("recompute", "is not supported for a layer that has to stay in its loop. Remove it.")
 
 
@@ -222,9 +229,9 @@ def _output_entry(scope: Scope, name: str) -> Entry:
     return found if isinstance(found, Entry) else Entry(name.replace(":", " "), {"class": "copy", "from": name}, scope)
 
 
-def _check_variables(plan: NetworkPlan, faults: Faults) -> None:
+def _check_variables(plan: NetworkPlan, faults: ErrorCollector) -> None:
     for path, node in plan.nodes.items():
-        with faults.noted(), blame(path, node.parsed.label):
+        with faults.noted(), errors_in_layer(path, node.parsed.class_name):
             for key, param in node.params.items():
                 name = plan.variable_name(path, key)
                 variable = plan.variables.get(name)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfengine.errors import OptionError
+from tfengine.network.protocol.contexts import STEP_INDEX_LAYER
 from tfengine.options import check_option, option_types, parse_options
 
 HELPER = "#"
 Layers = dict[str, Mapping[str, Any]]
-STEP_NUMBER = ":i#index"
 STEP_INDEX: Layers = {
     ":i#one": {"class": "constant", "value": 1, "with_batch_dim": True},
     ":i#count": {"class": "cumsum", "from": ":i#one"},
-    STEP_NUMBER: {"class": "eval", "eval": "source(0) - 1", "from": ":i#count"},
+    STEP_INDEX_LAYER: {"class": "eval", "eval": "source(0) - 1", "from": ":i#count"},
 }
 """What ":i" stands for in a loop."""
 

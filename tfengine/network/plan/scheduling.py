@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 from tfengine.errors import NetworkError
 from tfengine.network.plan.nodes import Node
+from tfengine.network.protocol.capabilities import ReadsState
 from tfengine.tensor import Dim, Tensor
 
 
 @dataclass(frozen=True)
-class Body:
+class LoopBody:
     """The nodes of one loop that run step by step. A plain path in `items` is a node."""
 
     loop: str
-    items: Sequence["str | Body"]
+    items: Sequence["str | LoopBody"]
 
     def paths(self) -> list[str]:
-        return [path for item in self.items for path in (item.paths() if isinstance(item, Body) else [item])]
+        return [path for item in self.items for path in (item.paths() if isinstance(item, LoopBody) else [item])]
 
 
 def changing_axes(nodes: Mapping[str, Node], extern_data: Mapping[str, Tensor]) -> set[Dim]:
@@ -41,7 +42,9 @@ def _touches(node: Node, nodes: Mapping[str, Node], axes: Set[Dim]) -> bool:
     return any(_roots(x) & axes for x in (node.output, *read))
 
 
-def schedule(nodes: Mapping[str, Node], members: Sequence[str], changing: Set[Dim], depth: int = 0) -> list[str | Body]:
+def schedule(
+    nodes: Mapping[str, Node], members: Sequence[str], changing: Set[Dim], depth: int = 0
+) -> list[str | LoopBody]:
     """An order for `members`, all of which lie in the same `depth` loops, in which the deeper ones form bodies."""
     inner: defaultdict[str, list[str]] = defaultdict(list)
     for path in members:
@@ -64,7 +67,7 @@ def schedule(nodes: Mapping[str, Node], members: Sequence[str], changing: Set[Di
         raise NetworkError(f"a loop needs its own result, in the cycle {' -> '.join(error.args[1])}.") from None
     loops_of = {f"{loop} body": loop for loop in bodies}
     return [
-        Body(loop, schedule(nodes, bodies[loop], changing, depth + 1)) if (loop := loops_of.get(unit)) else unit
+        LoopBody(loop, schedule(nodes, bodies[loop], changing, depth + 1)) if (loop := loops_of.get(unit)) else unit
         for unit in order
     ]
 
@@ -101,7 +104,7 @@ def _stepwise(nodes: Mapping[str, Node], loop: str, paths: list[str], changing: 
 
 
 def _reads_state(node: Node) -> bool:
-    return node.parsed.layer is not None and node.parsed.layer.reads_state
+    return isinstance(node.parsed.layer, ReadsState)
 
 
 def _can_leave(node: Node) -> bool:

@@ -6,17 +6,16 @@ of the layers that say enough about themselves, and sweeps are repeated until no
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
-from tfengine.network.plan.error_collector import Faults
+from tfengine.network.plan.error_collector import ErrorCollector
 from tfengine.network.plan.layer_inputs import infer_input
-from tfengine.network.plan.nodes import Node, ParsedNode, blame
+from tfengine.network.plan.nodes import Node, ParsedNode, errors_in_layer
 from tfengine.network.protocol.contexts import InferContext
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.initializers import parse_initializer
-from tfengine.network.protocol.layer import BaseLayer, Layer, Plan
+from tfengine.network.protocol.layer import AnyLayer, Layer, Plan
 from tfengine.network.protocol.out_type import check_out_type
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.dim import DimKind
@@ -31,16 +30,19 @@ class _Rules:
 
 
 def infer_nodes(
-    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect, faults: Faults
+    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect, faults: ErrorCollector
 ) -> dict[str, Node]:
     """`specs` describes extern_data at first, and every node afterwards."""
     delayed, rules = [node for node in parsed.values() if node.delayed], _Rules(settings, dialect)
     for _ in range(len(delayed) + 8):
         before, nodes = {path: _signature(x) for path, x in specs.items()}, {}
         # A layer may stumble over a guess that a later sweep corrects, so only the last sweep's faults count.
-        of_sweep = Faults(collects=True)
+        of_sweep = ErrorCollector(collects=True)
         for path, node in parsed.items():
-            with of_sweep.noted(), blame(path, node.label, [specs[name] for name in node.sources if name in specs]):
+            with (
+                of_sweep.noted(),
+                errors_in_layer(path, node.class_name, [specs[name] for name in node.sources if name in specs]),
+            ):
                 needs = (*node.sources, *node.refs.values(), node.delayed, node.target, node.extent)
                 if not node.is_broken and all(need in specs for need in needs if need):
                     nodes[path] = _infer(node, specs, rules)
@@ -125,7 +127,7 @@ def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
     return replace(planned, output=_checked_output(planned.output, node))
 
 
-def _needs_lengths(layer: BaseLayer[Any], plan: Plan, x: Tensor) -> bool:
+def _needs_lengths(layer: AnyLayer, plan: Plan, x: Tensor) -> bool:
     """Positions, say, are the same for all sequences. What a layer makes of their ends is not."""
     reads_ends = any(dim in plan.axes for dim in x.dynamic_dims) and not layer.ignores_padding(plan, x)
     return reads_ends and batch_dim not in x.dims

@@ -1,1 +1,6 @@
-"""All that a layer or a loss may import from the network core."""
+"""All that a layer or a loss may import from the network core.
+
+What a class implements: `layer`, `loss`, `capabilities`, `search`.
+What the builder hands to it: `contexts`, backed by `build`, `lengths` and `dialect`. `registry` names the classes.
+Helpers for `infer`: `alignment`, `initializers`, `out_type`. For `emit`: `layout`, `padding`, `logits`, `expressions`.
+"""

@@ -1,14 +1,13 @@
-"""What the builder hands to a layer or a loss."""
+"""What the builder hands to a layer or a loss: an `InferContext` for `infer`, and an `EmitContext` for `emit`."""
 
-import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.protocol.beams import Beam
+from tfengine.network.protocol.build import Build, Dump, SequenceReport
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -16,25 +15,59 @@ from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
 
 T = TypeVar("T")
+STEP_INDEX_LAYER = ":i#index"
+"""The name of the helper layer that a loop gets when one of its layers reads ":i"."""
+
+
+@dataclass
+class Beam:
+    """The hypotheses of a search. In its loop they are the axis `dim`; after it, they are part of the batch axis."""
+
+    dim: Dim
+    size: int
+    scores: Raw
+    """[beam, B]"""
+    scope: LengthScope
+    """The lengths for a batch axis that holds all hypotheses: all first ones, then all second ones, and so on."""
+    ended: Raw = None
+    """In the loop, [beam, B]: the hypotheses that ended before this step."""
+    finished: Raw = None
+    """With `batch_invariant`, [B]: the sequences whose search would have stopped before this step, if run alone."""
+    parents: Raw = None
+    """After a choice, [beam, B]: the hypothesis that each new one extends."""
+    length_normalized: bool = False
+    """Length normalisation is on: the scores are divided by the step count after the loop."""
+
+    def lengths(self, dim: Dim) -> Raw:
+        """Return each hypothesis's length along `dim`, [beam * B]."""
+        return self.scope.lengths(dim)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerContext:
+    """What a layer is told in both `infer` and `emit`."""
+
     path: str
     behavior_version: int
     batch_invariant: bool
     refs: Mapping[str, Tensor] = field(default_factory=dict)
-    """The layers that `references` named."""
+    """The outputs of the layers that `references` named."""
     dialect: Dialect = field(default_factory=Dialect)
 
     @property
     def name(self) -> str:
-        """As in the layer's own dict."""
+        """The layer's name in its own dict: the last part of its path."""
         return self.path.rpartition("/")[2].rpartition(":")[2]
+
+    def is_step_index(self, x: Tensor) -> bool:
+        """Return whether the source `x` is ":i", the step index of a loop."""
+        return x.name.endswith(STEP_INDEX_LAYER)
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferContext(LayerContext):
+    """What a layer is told when it states its shapes."""
+
     requested_dim: Dim | None = None
     """The feature axis that `out_dim`, `n_out` or the target asks for."""
     has_out_shape: bool = False
@@ -43,99 +76,43 @@ class InferContext(LayerContext):
 
     @property
     def out_dim(self) -> Dim:
+        """The requested feature axis. Raises an `OptionError` if the layer's dict asks for none."""
         if self.requested_dim is None or self.requested_dim.size is None:
             raise OptionError("n_out", 'missing. Set "n_out", "out_dim", or a "target" of known size.')
         return self.requested_dim
 
     @property
     def out_size(self) -> int:
+        """The size of `out_dim`."""
         return self.out_dim.size or 0
 
     def steps_through(self, x: Tensor) -> bool:
-        """Whether `x` is one step of a loop, so that a layer that works along time has to keep a state."""
+        """Return whether `x` is one step of a loop, so that a layer that works along time has to keep a state."""
         return self.in_loop and x.time_dim is None
 
     def new_dim(self, role: str, size: int | None, kind: DimKind = DimKind.Spatial) -> Dim:
+        """Return an axis of this layer's own. The same `role` gives the same axis. A size of None makes it dynamic."""
         return Dim.generate(self.path, role, size, kind)
-
-
-@dataclass(frozen=True)
-class SequenceReport:
-    """Marks sequences of the batch. The engine names them in the log or, if `fatal`, in an error."""
-
-    layer: str
-    problem: str
-    marked: Raw
-    fatal: bool
-
-
-@dataclass(frozen=True)
-class Dump:
-    """Values that the engine writes to an HDF file, for each sequence. `filename` may be a function of the pass."""
-
-    layer: str
-    filename: str | Callable[..., str]
-    values: Mapping[str, Tensor]
-    labels: Sequence[str] | None
-    per_pass: bool
-    extends: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Build:
-    """What the layers of one pass over the network share."""
-
-    training: bool
-    seed: int
-    step: Raw
-    scope: LengthScope
-    variables: Mapping[str, Raw]
-    arithmetic: Arithmetic = field(default_factory=Arithmetic)
-    sum_over_ranks: Callable[[Raw], Raw] | None = None
-    """Sums a tensor of fixed shape over all ranks, with a gradient. Set if ranks share batch statistics."""
-    loop_steps: tuple[Raw, ...] = ()
-    """Inside the bodies of loops, the step of each."""
-    row: Raw | None = None
-    """Where users' code runs once for each sequence, that sequence's place in the batch."""
-    assignments: dict[str, Raw] = field(default_factory=dict)
-    reports: list[SequenceReport] = field(default_factory=list)
-    dumps: list[Dump] = field(default_factory=list)
-    kept: list[tuple[Raw, Raw]] = field(default_factory=list)
-    """Placeholders, each with the value that the engine feeds it in the next batch of the pass."""
-    attention: dict[str, Raw] = field(default_factory=dict)
-    """By layer, the weights of a self-attention on whole sequences: [B, heads, queries, keys]."""
-    masks: dict[Any, Raw] = field(default_factory=dict)
-    """What `needed_rows` has made so far."""
-
-    @property
-    def depth(self) -> int:
-        return len(self.loop_steps)
-
-    def uniform(self, shape: Raw, name: str, *, by_loop_step: bool = True) -> Raw:
-        """Noise in [0, 1) that depends on nothing but the seed, the steps and the name."""
-        return tf.random.stateless_uniform(shape, self.seed_for(name, self.loop_steps * by_loop_step), alg="philox")
-
-    def seed_for(self, name: str, loop_steps: Sequence[Raw]) -> Raw:
-        key = tf.constant(zlib.crc32(f"{self.seed}/{name}".encode()), tf.int64)
-        for loop_step in loop_steps if self.row is None else (*loop_steps, self.row):
-            key = key * 65537 + tf.cast(loop_step, tf.int64)
-        return tf.stack([key, self.step])
 
 
 @dataclass(frozen=True, kw_only=True)
 class EmitContext(LayerContext):
+    """What a layer or a loss is given when it adds its ops to the graph."""
+
     build: Build
+    """The builder's own state. Layers use the methods below instead."""
     params: Mapping[str, Raw]
     variable_names: Mapping[str, str]
     state: dict[str, Raw] = field(default_factory=dict)
-    """A layer that steps finds the state of the step before here, and replaces its entries."""
+    """A layer that steps finds the state of the previous step here, and replaces its entries."""
     shared_state: dict[str, Raw] = field(default_factory=dict)
-    """Like `state`, but one for all hypotheses of a search, which leaves it as it is."""
+    """Like `state`, but shared by all hypotheses of a search, and not reordered after a choice."""
     keeps_state: bool = False
-    """Another layer reads the state. On a whole sequence, put the last one into `state`."""
+    """Another layer reads the state. On a whole sequence, put the final state into `state`."""
     source_states: Sequence[Mapping[str, Raw]] = ()
     beam: Beam | None = None
     skips_padding: bool = False
+    """Nothing depends on the padding of the output, so it need not be computed."""
     is_frozen: bool = False
     """The layer is not trained, or the layer that owns its parameters is not."""
     running: Tensor | None = None
@@ -143,6 +120,7 @@ class EmitContext(LayerContext):
 
     @property
     def arithmetic(self) -> Arithmetic:
+        """The back end for matmuls, norms and LSTMs."""
         return self.build.arithmetic
 
     @property
@@ -150,26 +128,75 @@ class EmitContext(LayerContext):
         return self.build.training
 
     @property
-    def learns_statistics(self) -> bool:
-        """Whether this batch may move running statistics. Without `batch_invariant`, a frozen layer's move too."""
-        return self.training and not (self.is_frozen and self.batch_invariant)
+    def train_step(self) -> Raw:
+        """The number of training steps so far, an int64 scalar."""
+        return self.build.step
+
+    # Axes and lengths
 
     def bind(self, spec: Tensor, raw: Raw) -> Tensor:
-        """`spec` with a value, and with the lengths of its dynamic axes."""
+        """Return `spec` with the value `raw`, and with the lengths of its dynamic axes."""
         return self.build.scope.bind(spec, raw)
 
     def size(self, dim: Dim) -> Raw:
-        """The padded size of an axis in this batch."""
+        """Return the padded size of an axis in this batch."""
         return self.build.scope.size(dim)
 
-    def uniform(self, shape: Raw, role: str) -> Raw:
-        """Repeatable noise in [0, 1). Give each use within a layer its own role."""
-        return self.build.uniform(shape, f"{self.path}/{role}")
+    def lengths(self, dim: Dim) -> Raw:
+        """Return each sequence's length along an axis, [B]."""
+        return self.build.scope.lengths(dim)
+
+    def has_lengths(self, dim: Dim) -> bool:
+        """Return whether the data or an earlier layer has defined the lengths of an axis."""
+        return self.build.scope.knows(dim)
+
+    def define_lengths(self, dim: Dim, lengths: Raw, size: Raw | None = None) -> None:
+        """Give a new dynamic axis its `lengths` [B] and its padded `size`, which by default is the longest length."""
+        if size is None:
+            self.build.scope.define_by_lengths(dim, lengths)
+        else:
+            self.build.scope.define(dim, lengths, size)
+
+    # Loops
+
+    @property
+    def loop_step(self) -> Raw | None:
+        """The step index of the innermost while loop. None outside loops, and in a layer that was hoisted."""
+        return self.build.loop_steps[-1] if self.build.loop_steps else None
+
+    def at_step(self, step: Raw) -> "EmitContext":
+        """Return the context for one step of a while loop that the layer runs itself. Noise then differs by step."""
+        return replace(self, build=replace(self.build, loop_steps=(*self.build.loop_steps, step)))
 
     def once(self, compute: Callable[[], T]) -> T:
-        """Inside a loop, have something that depends on the parameters alone computed before it."""
+        """Call `compute` outside all while loops. It may depend on nothing but the parameters."""
         with self.build.step.graph.as_default():
             return compute()
+
+    # Noise and users' code
+
+    def uniform(self, shape: Raw, role: str, *, by_loop_step: bool = True) -> Raw:
+        """Return repeatable noise in [0, 1). Give each use within a layer its own `role`.
+
+        Without `by_loop_step`, the noise is the same in all steps of a loop.
+        """
+        return self.build.uniform(shape, f"{self.path}/{role}", by_loop_step=by_loop_step)
+
+    def run_user_code(
+        self, compute: Callable[[list[Tensor], "EmitContext"], Raw], inputs: Sequence[Tensor], output: Tensor
+    ) -> Raw:
+        """Return `compute(inputs, ctx)`, which `output` describes, for code that may read padding or use random ops.
+
+        Its noise becomes repeatable. With `batch_invariant`, each sequence gets the result that it would get alone.
+        """
+        return self.build.run_user_code(compute, inputs, output, self)
+
+    # State that outlasts a batch
+
+    @property
+    def learns_statistics(self) -> bool:
+        """Whether this batch may update running statistics. Without `batch_invariant`, it does in a frozen layer."""
+        return self.training and not (self.is_frozen and self.batch_invariant)
 
     def assign(self, param: str, value: Raw) -> None:
         """Set a parameter that is not trained, such as a running mean, at the end of the step.
@@ -196,18 +223,37 @@ class EmitContext(LayerContext):
         return self.build.sum_over_ranks is not None
 
     def from_batch_before(self, first: Raw, fill: float = 0) -> tuple[Raw, Callable[[Raw], None]]:
-        """A state that goes from batch to batch, row by row, and the function that hands it on.
+        """Return the state [B, ...] that the previous batch left, and a function that stores this batch's state.
 
-        Rows that the batch before did not have hold `fill`.
+        The first batch of a pass gets `first`. Rows that the previous batch did not have hold `fill`.
         """
-        before = tf.compat.v1.placeholder_with_default(first, [None, *(size or None for size in first.shape[1:])])
-        rows = before[: self.size(batch_dim)]
-        missing = [[0, self.size(batch_dim) - tf.shape(rows)[0]], *[[0, 0]] * (len(first.shape) - 1)]
+        previous = tf.compat.v1.placeholder_with_default(first, [None, *(size or None for size in first.shape[1:])])
+        rows = previous[: self.size(batch_dim)]
+        missing = [[0, self.size(batch_dim) - tf.shape(rows)[0]], *([0, 0] for _ in first.shape[1:])]
         rows = tf.pad(rows, missing, constant_values=fill)
-        return tf.ensure_shape(rows, before.shape), lambda now: self.build.kept.append((before, now))
+        return tf.ensure_shape(rows, previous.shape), lambda state: self.build.batch_states.append((previous, state))
+
+    # Results besides the output
 
     def report(self, marked: Raw, problem: str, *, fatal: bool) -> None:
-        """Have the sequences named for which `marked`, of shape [B], is true."""
+        """Have the engine name the sequences for which `marked` [B] is true: in the log, or in a `fatal` error."""
         if self.build.depth:
             raise UserError("needs a check for each sequence, which is not supported inside a loop.")
         self.build.reports.append(SequenceReport(self.path, problem, marked, fatal))
+
+    def report_attention(self, weights: Raw) -> None:
+        """Offer attention weights [B, heads, queries, keys] for plotting. Inside a while loop, this does nothing."""
+        if not self.build.depth:
+            self.build.attention[self.path] = weights
+
+    def dump(
+        self,
+        filename: str | Callable[..., str],
+        values: Mapping[str, Tensor],
+        *,
+        labels: Sequence[str] | None,
+        per_pass: bool,
+        extends: bool,
+    ) -> None:
+        """Have the engine write `values` to an HDF file: one for the task, or one `per_pass` over a dataset."""
+        self.build.dumps.append(Dump(self.path, filename, values, labels, per_pass, extends))

@@ -13,27 +13,27 @@ from tfengine.errors import UserError, suggest
 
 Initializer: TypeAlias = float | str | Mapping[str, Any] | np.ndarray
 """A constant, an array, a name, a call such as "random_normal_initializer(stddev=0.1)", or a dict with a "class"."""
-Draw: TypeAlias = Callable[[Sequence[int], np.random.Generator], Any]
+Sampler: TypeAlias = Callable[[Sequence[int], np.random.Generator], Any]
 
 _TRUNCATED_STDDEV = 0.87962566103423978  # of a standard normal cut at -2 and 2
 
 
-def _constant(value: Any = 0.0) -> Draw:
+def _constant(value: Any = 0.0) -> Sampler:
     def draw(shape: Sequence[int], _: np.random.Generator) -> Any:
         return np.reshape(value, shape) if np.size(value) == math.prod(shape) else np.broadcast_to(value, shape)
 
     return draw
 
 
-def _random_normal(mean: float = 0.0, stddev: float = 1.0) -> Draw:
+def _random_normal(mean: float = 0.0, stddev: float = 1.0) -> Sampler:
     return lambda shape, random: random.normal(mean, stddev, shape)
 
 
-def _random_uniform(minval: float = 0.0, maxval: float = 1.0) -> Draw:
+def _random_uniform(minval: float = 0.0, maxval: float = 1.0) -> Sampler:
     return lambda shape, random: random.uniform(minval, maxval, shape)
 
 
-def _truncated_normal(mean: float = 0.0, stddev: float = 1.0) -> Draw:
+def _truncated_normal(mean: float = 0.0, stddev: float = 1.0) -> Sampler:
     def draw(shape: Sequence[int], random: np.random.Generator) -> Any:
         values = random.standard_normal(shape)
         while (outside := np.abs(values) > 2).any():
@@ -43,7 +43,7 @@ def _truncated_normal(mean: float = 0.0, stddev: float = 1.0) -> Draw:
     return draw
 
 
-def _variance_scaling(scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal") -> Draw:
+def _variance_scaling(scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal") -> Sampler:
     share_of_input = _choose(mode, {"fan_in": 1.0, "fan_out": 0.0, "fan_avg": 0.5})
     truncated = _truncated_normal(stddev=1 / _TRUNCATED_STDDEV)
     unit_variance = {
@@ -62,11 +62,11 @@ def _variance_scaling(scale: float = 1.0, mode: str = "fan_in", distribution: st
     return draw
 
 
-def _xavier(uniform: bool = True) -> Draw:
+def _xavier(uniform: bool = True) -> Sampler:
     return _variance_scaling(1.0, "fan_avg", "uniform" if uniform else "normal")
 
 
-def _orthogonal(gain: float = 1.0) -> Draw:
+def _orthogonal(gain: float = 1.0) -> Sampler:
     def draw(shape: Sequence[int], random: np.random.Generator) -> Any:
         rows, columns = math.prod(shape[:-1]), shape[-1]
         q, r = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
@@ -76,11 +76,11 @@ def _orthogonal(gain: float = 1.0) -> Draw:
     return draw
 
 
-def _identity(gain: float = 1.0) -> Draw:
+def _identity(gain: float = 1.0) -> Sampler:
     return lambda shape, _: gain * np.eye(shape[0], shape[-1]).reshape(shape)
 
 
-_MAKERS: dict[str, Callable[..., Draw]] = {
+_MAKERS: dict[str, Callable[..., Sampler]] = {
     "constant": _constant,
     "zeros": lambda: _constant(0.0),
     "ones": lambda: _constant(1.0),
@@ -106,7 +106,7 @@ def _choose(name: str, choices: Mapping[str, Any]) -> Any:
     return choices[name.lower()]
 
 
-def _make(name: str, *arguments: Any, seed: int | None = None, **keywords: Any) -> Draw:
+def _make(name: str, *arguments: Any, seed: int | None = None, **keywords: Any) -> Sampler:
     """`random_normal`, `random_normal_initializer` and `RandomNormal` are one initialiser."""
     plain = name.lower().replace("_", "").removesuffix("initializer")
     makers = [maker for known, maker in _MAKERS.items() if known.replace("_", "") == plain]
@@ -124,7 +124,7 @@ class _Names(dict[str, Any]):
         return modules.get(name) or getattr(math, name, None) or functools.partial(_make, name)
 
 
-def parse_initializer(spelling: Initializer | Draw) -> Draw:
+def parse_initializer(spelling: Initializer | Sampler) -> Sampler:
     try:
         if isinstance(spelling, Mapping):
             return _make(str(spelling.get("class")), **{key: item for key, item in spelling.items() if key != "class"})
@@ -137,7 +137,7 @@ def parse_initializer(spelling: Initializer | Draw) -> Draw:
         raise UserError(f"initialiser {spelling!r}: {error}") from None
 
 
-def stacked(top: Initializer, rows: int, bottom: Initializer) -> Draw:
+def stack_initializers(top: Initializer, rows: int, bottom: Initializer) -> Sampler:
     """For a matrix whose first rows have another initialiser than the rest."""
     draws = parse_initializer(top), parse_initializer(bottom)
     return lambda shape, random: np.concatenate(
@@ -145,7 +145,7 @@ def stacked(top: Initializer, rows: int, bottom: Initializer) -> Draw:
     )
 
 
-def initial_value(spelling: Initializer | Draw, shape: Sequence[int], random: np.random.Generator) -> np.ndarray:
+def initial_value(spelling: Initializer | Sampler, shape: Sequence[int], random: np.random.Generator) -> np.ndarray:
     draw = parse_initializer(spelling)
     try:
         return np.asarray(draw(tuple(shape), random), np.float32)

@@ -1,16 +1,22 @@
-"""The protocol that every layer class follows."""
+"""The base classes of all layers, and the `Plan` in which a layer states its shapes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.initializers import Draw, Initializer
+from tfengine.network.protocol.initializers import Initializer, Sampler
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 Input = TypeVar("Input")
+if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13 on
+    import typing_extensions
+
+    Details = typing_extensions.TypeVar("Details", default=Any)
+else:
+    Details = TypeVar("Details")
 
 
 @dataclass(frozen=True)
@@ -18,105 +24,112 @@ class Param:
     """A float32 variable. `initializer` is spelled as in a layer dict, such as 0.0 or "glorot_uniform"."""
 
     shape: Sequence[int]
-    initializer: Initializer | Draw
+    initializer: Initializer | Sampler
     trainable: bool = True
     parts: Sequence[Sequence[int]] | None = None
-    """For each axis, the sizes of its blocks, such as an LSTM's gates. A network that grows keeps each block apart."""
+    """For each axis, the sizes of its blocks, such as an LSTM's gates. When a network grows, each block grows."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """All that is known about a layer before there is a graph."""
+class Plan(Generic[Details]):
+    """What a layer's `infer` states before there is a graph: its output, its parameters and how it may be run."""
 
     output: Tensor
     params: Mapping[str, Param] = field(default_factory=dict)
     axes: tuple[Dim, ...] = ()
-    """Whatever axes `infer` resolved for `emit` to work on."""
+    """The axes that `infer` resolved for `emit` to work on."""
     new_dims: Mapping[Dim, Dim] = field(default_factory=dict)
-    """For each dynamic Dim that the user named for the output, the formula of its lengths."""
-    details: Any = None
-    """Anything else that `emit` needs from `infer`."""
+    """For each dynamic Dim that the user named for the output, the derived Dim that gives its lengths."""
+    details: Details = cast(Any, None)  # noqa: RUF009
+    """Anything else that `emit` needs from `infer`. A layer declares its type as in `Layer[MyDetails]`."""
     steps: bool = False
-    """The layer is in a loop and keeps a state. Outside it, `infer` and `emit` get all steps as the time axis."""
+    """The layer is in a loop and keeps a state. If it is hoisted, it gets all steps at once, as its time axis."""
     has_own_lengths: bool = False
-    """`emit` defines the lengths of a new axis. They belong to one step, so the layer cannot leave a loop."""
+    """`emit` defines the lengths of a new axis. They belong to one step, so the layer is not hoisted out of a loop."""
     folds_beam: bool = False
-    """Although the class takes extra axes, in a search this layer needs the hypotheses within the batch axis."""
+    """In a search, this layer needs the hypotheses merged into the batch axis, although its class takes extra axes."""
     rearranges: bool = False
-    """Each element of the output is one of the input, so the layer can move logits as it moves their value."""
+    """Each output element is an input element. The builder then emits the layer on the input's logits too."""
     needs_whole_sequences: bool = False
-    """A batch may not join sequences end to end, whatever `batch_invariant` says."""
+    """A batch may not concatenate sequences, whatever `batch_invariant` says."""
 
 
-class BaseLayer(ABC, Generic[Input]):
-    """A frozen dataclass of a layer's own options. The builder handles those that all layers share."""
+class BaseLayer(ABC, Generic[Input, Details]):
+    """A layer: a frozen dataclass of its own options. The builder handles the options that all layers share.
+
+    What only a few layers can do is declared by deriving from a class of `capabilities` as well.
+    """
 
     layer_class: ClassVar[str]
     makes_features: ClassVar[bool] = False
     """Whether `n_out`, `out_dim` and `target` choose the output's feature axis, rather than just describe it."""
     takes_extra_axes: ClassVar[bool] = False
-    """Whether `emit` copes with axes in front that `infer` did not see. Such a layer can leave a loop."""
+    """Whether `emit` accepts leading axes that `infer` did not see. Such a layer can be hoisted out of a loop."""
     reference_options: ClassVar[tuple[str, ...]] = ()
     """The options that may name another layer."""
     only_copies: ClassVar[bool] = False
+    """Whether it only passes on values or lengths, and so ignores padding."""
     runs_users_code: ClassVar[bool] = False
-    """`emit` is not known to mask padding or to keep sequences apart, so the builder sees to that."""
-    reads_state: ClassVar[bool] = False
-    chooses: ClassVar[bool] = False
-    """It extends the hypotheses of a search, and reads its target otherwise."""
-    decides: ClassVar[bool] = False
-    """It takes one hypothesis out of a finished search."""
-    has_effects: ClassVar[bool] = False
-    """As an output layer, it runs in every task, whatever output is asked for."""
+    """Whether `emit` may read padding or mix sequences. The builder then guards against both."""
     variable_scope: ClassVar[str] = ""
-    """What stands between the layer's name and its parameters' names in a checkpoint."""
+    """The text between the layer's name and its parameters' names in a checkpoint, such as "rec/"."""
 
     @abstractmethod
-    def infer(self, x: Input, ctx: InferContext, /) -> Plan:
+    def infer(self, x: Input, ctx: InferContext, /) -> Plan[Details]:
         """State the output and the parameters. This must not use TensorFlow."""
 
     @abstractmethod
-    def emit(self, plan: Plan, x: Input, ctx: EmitContext, /) -> Raw:
+    def emit(self, plan: Plan[Details], x: Input, ctx: EmitContext, /) -> Raw:
         """Compute the output, with its axes in the order of `plan.output`."""
 
-    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
-        """For a plan that `steps`: each part of the state, batch first. An axis of size 0 may grow."""
+    def first_state(self, plan: Plan[Details], ctx: EmitContext) -> dict[str, Raw]:
+        """Return the initial `ctx.state` for a plan that `steps`. Each part is [B, ...]; an axis of size 0 may grow."""
         return {}
 
-    def first_shared_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+    def first_shared_state(self, plan: Plan[Details], ctx: EmitContext) -> dict[str, Raw]:
+        """Return the initial `ctx.shared_state` for a plan that `steps`."""
         return {}
 
     def references(self) -> dict[str, str]:
-        """The names of the layers that it reads besides its sources. They arrive as `ctx.refs`."""
-        return {option: name for option in self.reference_options if isinstance(name := getattr(self, option), str)}
-
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
-        """Whether no valid frame depends on padding, and zeros there do no harm. `x` is a `Layer`'s input."""
-        return self.only_copies
-
-    def is_framewise(self, plan: Plan) -> bool:
-        """Whether it gives the same on sequences that are joined end to end, as a mean of all frames does too."""
-        return not self.runs_users_code and (batch_dim in plan.axes or not any(map(Dim.is_dynamic, plan.axes)))
-
-    def with_end_label(self, label: int | None, *, ends_search: bool) -> "BaseLayer[Input]":
-        """For a layer that reads a choice: `label` ends the target's sequences, if that is known."""
-        return self
+        """Return the names of the layers that it reads besides its sources, by their keys in `ctx.refs`."""
+        values = {option: getattr(self, option) for option in self.reference_options}
+        return {option: value for option, value in values.items() if isinstance(value, str)}
 
     def reads_sources(self, *, searching: bool) -> bool:
+        """Return whether the layers in "from" have to be computed for it."""
         return True
 
+    def ignores_padding(self, plan: Plan[Details], x: Tensor | None) -> bool:
+        """Return whether no valid frame depends on padding, and zeros there do no harm. `x` is a `Layer`'s input."""
+        return self.only_copies
+
+    def is_framewise(self, plan: Plan[Details]) -> bool:
+        """Return whether it gives the same result on concatenated sequences. A mean over all frames does too."""
+        if self.runs_users_code:
+            return False
+        return batch_dim in plan.axes or not any(dim.is_dynamic() for dim in plan.axes)
+
+    def ends_in_softmax(self) -> bool:
+        """Return whether its last operation is a softmax, so that its output holds probabilities."""
+        return False
+
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
-        """In a cycle, the output as far as the options and the sources known so far tell it."""
+        """Guess the output in a cycle, from the options and the sources `known` so far. None if they do not tell."""
         if ctx.requested_dim is None:
             return None
-        like = max(known, key=lambda x: len(x.dims), default=None)
-        dims = [dim for dim in like.dims if dim != like.feature_dim] if like else [batch_dim]
+        if not known:
+            return Tensor(ctx.path, [batch_dim, ctx.requested_dim])
+        largest = max(known, key=lambda x: len(x.dims))
+        dims = [dim for dim in largest.dims if dim != largest.feature_dim]
         return Tensor(ctx.path, [*dims, ctx.requested_dim])
 
 
-class Layer(BaseLayer[Tensor]):
-    """A layer with one input: its sources joined along the feature axis, after dropout."""
+class Layer(BaseLayer[Tensor, Details]):
+    """A layer with one input: its sources concatenated along the feature axis, after dropout."""
 
 
-class MultiSourceLayer(BaseLayer[Sequence[Tensor]]):
-    """A layer that gets its sources one by one."""
+class MultiSourceLayer(BaseLayer[Sequence[Tensor], Details]):
+    """A layer that gets its sources as a list."""
+
+
+AnyLayer: TypeAlias = BaseLayer[Any, Any]

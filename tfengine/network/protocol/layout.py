@@ -1,21 +1,23 @@
 """Transpose, broadcast and mask the values of tensors by their Dims."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.protocol.alignment import match_axes
-from tfengine.network.protocol.logits import carried, logits_of, with_logits
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.lengths import LengthScope
+from tfengine.network.protocol.logits import logits_of, move_with_logits, with_logits
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
 def arrange(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
     """`raw`, whose axes are `dims`, in another order. Dims that it lacks become axes of size 1."""
-    return carried(raw, lambda value: _arranged(value, dims, order), dims, order)
+    return move_with_logits(raw, lambda value: _arranged(value, dims, order), dims, order)
 
 
 def _arranged(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
@@ -36,11 +38,34 @@ def fit_axis(raw: Raw, axis: int, size: Any) -> Raw:
 
 
 def align(x: Tensor, layout: Tensor) -> Raw:
-    """The value of `x`, ready to broadcast against a value described by `layout`."""
+    """Return the value of `x` with the axes of `layout`, of size 1 where `x` lacks them."""
     pairs = match_axes(x, layout, named_by_size=True)
     if len(pairs) < len(x.dims):
         raise UserError(f"{x} does not broadcast to {layout.describe()}.")
     return arrange(x.raw_tensor, [pairs[dim] for dim in x.dims], layout.dims)
+
+
+def broadcast(x: Tensor, spec: Tensor, ctx: EmitContext | LengthScope) -> Tensor:
+    """Return `x` with the axes of `spec`, repeated along those that it lacks."""
+    raw = arrange(x.raw_tensor, x.dims, spec.dims)
+    if len(spec.dims) > len(x.dims):
+        multiples = [1 if dim in x.dims else ctx.size(dim) for dim in spec.dims]
+        raw = move_with_logits(raw, lambda value: tf.tile(value, multiples), spec.dims, spec.dims)
+    return ctx.bind(spec, raw)
+
+
+def slice_reader(x: Tensor) -> Callable[[Raw], Raw]:
+    """Return a function from an index to that slice of the first axis of `x`, for use in a while loop."""
+
+    def reader(raw: Raw) -> Callable[[Raw], Raw]:
+        slices = tf.TensorArray(raw.dtype, tf.shape(raw)[0]).unstack(raw)
+        return lambda index: tf.ensure_shape(slices.read(index), x.batch_shape[1:])
+
+    read_value, logits = reader(x.raw_tensor), logits_of(x.raw_tensor)
+    if not logits:
+        return read_value
+    read_logits = reader(logits.raw)
+    return lambda index: with_logits(read_value(index), logits.moved(read_logits(index), x.dims, x.dims[1:]))
 
 
 def padding_mask(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw | None:

@@ -1,7 +1,8 @@
 """The logits that a softmax or a sigmoid was given, carried beside its result.
 
 Small probabilities round to 0, so losses and logarithms work on the logits. They are attached to the TensorFlow value,
-because that is all that users' code hands to `safe_log`. Whatever moves a value without changing it uses `carried`.
+because that is all that users' code hands to `safe_log`.
+Code that moves a value without changing it uses `move_with_logits`.
 """
 
 from collections.abc import Callable, Sequence
@@ -64,7 +65,7 @@ def feature_logits(x: Tensor, *activations: Normalizer) -> Raw | None:
     return logits.raw if logits.axis is None or x.dims[logits.axis] == x.feature_dim else None
 
 
-def carried(raw: Raw, move: Callable[[Raw], Raw], before: Sequence[Dim], after: Sequence[Dim]) -> Raw:
+def move_with_logits(raw: Raw, move: Callable[[Raw], Raw], before: Sequence[Dim], after: Sequence[Dim]) -> Raw:
     """`move(raw)`, with its logits moved alike. `before` and `after` are the axes of `raw` and of the result."""
     result, logits = move(raw), logits_of(raw)
     if result is raw or not logits:
@@ -99,7 +100,7 @@ def _along_axis(activation: Normalizer, x: Raw, axis: int | None) -> Raw:
     return Logits(activation, x, (-1 if axis is None else axis) % x.shape.rank).activated()
 
 
-CARRYING: dict[str, Callable[..., Raw]] = {
+WITH_LOGITS: dict[str, Callable[..., Raw]] = {
     "softmax": softmax,
     "log_softmax": log_softmax,
     "sigmoid": sigmoid,

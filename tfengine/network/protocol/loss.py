@@ -1,9 +1,11 @@
-"""The protocol that every loss follows."""
+"""The base classes of all losses."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from tfengine.arithmetic.labels import Labels
+from tfengine.arithmetic.plain import Arithmetic
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
@@ -11,9 +13,10 @@ from tfengine.tensor.tensor import Raw
 
 @dataclass(frozen=True, kw_only=True)
 class LossSums:
-    """Sums over a batch. An epoch's score is the total of `value` over the total of `count`.
+    """The scalar sums of a loss over a batch.
 
-    Its error is the total of `error` over that of `count` and `unscored`.
+    An epoch's score is the total of `value` divided by the total of `count`. Its error is the total of `error` divided
+    by the total of `count` and `unscored`.
     """
 
     value: Raw | None
@@ -25,7 +28,7 @@ class LossSums:
 
 @dataclass(frozen=True, kw_only=True)
 class Loss(ABC):
-    """A frozen dataclass of a loss's options, which a layer gives as `loss_opts`."""
+    """A loss: a frozen dataclass of its options, which a layer gives as `loss_opts`."""
 
     loss_class: ClassVar[str]
     needs_target: ClassVar[bool] = True
@@ -33,7 +36,7 @@ class Loss(ABC):
     runs_users_code: ClassVar[bool] = False
     ignores_padding: ClassVar[bool] = False
     scores_search: ClassVar[bool] = False
-    """It has a meaning for what a search has found."""
+    """It can be applied to the result of a search."""
     takes_beam: ClassVar[bool] = False
     """It gets all hypotheses of `ctx.beam`, and the target once for each."""
     needs_input: ClassVar[bool] = False
@@ -43,13 +46,32 @@ class Loss(ABC):
     use_normalized_loss: bool = False
 
     def output_dim(self, target_dim: Dim) -> Dim:
-        """The feature axis that a layer needs for this target."""
+        """Return the feature axis that a layer needs for this target."""
         return target_dim
 
     @abstractmethod
     def check(self, output: Tensor, target: Tensor) -> None:
-        """Raise a `UserError` if the two do not go together. A loss with no target gets the output twice."""
+        """Raise a `UserError` if the output does not fit the target. A loss with no target gets the output twice."""
 
     @abstractmethod
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        """Sum over the batch, leaving out padding."""
+        """Sum the loss over the batch, leaving out padding."""
+
+    def decode(self, output: Tensor, beam_size: int | None, arithmetic: Arithmetic) -> Labels | None:
+        """Return the best labels of each sequence, for a search or a prediction. None if the loss defines none.
+
+        `beam_size` is the config's "ctc_beam_size", which only a loss that `HasBlank` is given.
+        """
+        return None
+
+
+class HasBlank:
+    """The loss sums over alignments, like CTC: the output's last class is a blank, and `decode` removes it."""
+
+
+class ScoresLabels(ABC):
+    """The loss is the negative log likelihood of each target label, so its layer can serve as a language model."""
+
+    @abstractmethod
+    def expects_logits(self) -> bool:
+        """Return whether the layer's output holds logits, rather than probabilities or their logarithms."""

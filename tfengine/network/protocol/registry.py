@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.network.protocol.dialect import Dialect
-from tfengine.network.protocol.layer import BaseLayer
+from tfengine.network.protocol.layer import AnyLayer, BaseLayer
 from tfengine.network.protocol.loss import Loss
 
 T = TypeVar("T")
@@ -19,17 +19,22 @@ _REFUSED = dict.fromkeys(["fast_bw", "fast_bw_factored", "sprint", "via_layer"],
 
 @dataclass(frozen=True)
 class Registry:
-    layers: dict[str, type[BaseLayer[Any]]] = field(default_factory=dict)
+    layers: dict[str, type[AnyLayer]] = field(default_factory=dict)
     losses: dict[str, type[Loss]] = field(default_factory=dict)
     dialect: Dialect = field(default_factory=Dialect)
 
-    def layer(self, name: object) -> type[BaseLayer[Any]]:
+    def layer(self, name: object) -> type[AnyLayer]:
         return _look_up("class", name, self.layers, *SPELLED_AS_OTHERS)
+
+    def layer_is(self, name: object, capability: type) -> bool:
+        """Return whether `name` is that of a layer class with this capability."""
+        cls = self.layers.get(name.lower()) if isinstance(name, str) else None
+        return cls is not None and issubclass(cls, capability)
 
     def loss(self, name: object) -> type[Loss]:
         return _look_up("loss", name, self.losses)
 
-    def add_layer(self, cls: type[BaseLayer[Any]]) -> None:
+    def add_layer(self, cls: type[AnyLayer]) -> None:
         self.layers[_checked_name(cls, BaseLayer, "layer_class")] = cls
 
     def add_loss(self, cls: type[Loss]) -> None:

@@ -6,12 +6,12 @@ works only along axes of known size. An op that is not listed here counts as not
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from tfengine.backend import tf
+from tfengine.network.protocol.padding import PADDING_SAFE_SCOPE
 from tfengine.tensor.tensor import Raw
 
 
@@ -24,7 +24,6 @@ class Locality(enum.IntEnum):
     """It may read other frames, other sequences or the padded size."""
 
 
-_VOUCHED = "ignores_padding"
 _FILLS = {
     *("Fill", "BroadcastTo", "RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"),
     *("StatelessRandomUniform", "StatelessRandomUniformInt", "StatelessRandomNormal", "StatelessTruncatedNormal"),
@@ -42,13 +41,8 @@ _DIVISIONS = {"RealDiv", "Div", "FloorDiv", "FloorMod"}
 _SINGULAR = _DIVISIONS | {"Log", "Log1p", "Exp", "Expm1", "Sqrt", "Rsqrt", "Pow", "Reciprocal", "Tan", "Atanh"}
 
 
-def vouched() -> AbstractContextManager[Any]:
-    """For our own helpers that users' code calls: no valid frame of the ops made here depends on padding."""
-    return tf.name_scope(_VOUCHED)
-
-
 def locality(ops: Iterable[Any]) -> Locality:
-    return max((_of_op(op) for op in ops if f"/{_VOUCHED}" not in f"/{op.name}"), default=Locality.FINITE)
+    return max((_of_op(op) for op in ops if f"/{PADDING_SAFE_SCOPE}" not in f"/{op.name}"), default=Locality.FINITE)
 
 
 def keeps_frames_apart(ops: Sequence[Any], lengths: Iterable[Raw]) -> bool:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tfengine.backend import tf
-from tfengine.network.protocol.contexts import Build, EmitContext
-from tfengine.network.protocol.extra_axes import unstacked
-from tfengine.network.protocol.finite_padding import with_finite_padding, with_running_rows
-from tfengine.network.protocol.layout import arrange, zero_padding
+from tfengine.network.protocol.build import Build
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layout import arrange, slice_reader, zero_padding
 from tfengine.network.protocol.lengths import LengthScope
-from tfengine.network.protocol.logits import Logits, carried, logits_of
+from tfengine.network.protocol.logits import Logits, logits_of, move_with_logits
+from tfengine.network.protocol.padding import fill_ended_rows, with_finite_padding
 from tfengine.network.user_code.locality import Locality, locality
 from tfengine.network.user_code.random_ops import stateless_noise
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 Compute = Callable[[list[Tensor], EmitContext], Raw]
 
 
-def run_users_code(compute: Compute, inputs: Sequence[Tensor], output: Tensor, ctx: EmitContext) -> Raw:
+def run_user_code(compute: Compute, inputs: Sequence[Tensor], output: Tensor, ctx: EmitContext) -> Raw:
     """`compute(inputs, ctx)`, which `output` describes."""
     with stateless_noise(ctx):
         return _as_if_alone(compute, list(inputs), output, ctx) if ctx.batch_invariant else compute(list(inputs), ctx)
@@ -44,17 +44,17 @@ def _as_if_alone(compute: Compute, inputs: list[Tensor], output: Tensor, ctx: Em
     if found is Locality.SINGULAR:
         return with_finite_padding(lambda safe: compute(safe, ctx), inputs, output, ctx)
     log.debug(f'layer "{ctx.path}": its code reaches across frames or sequences, so it runs once for each sequence')
-    return _for_each_sequence(compute, [with_running_rows(x, ctx) for x in inputs], output, own, ctx)
+    return _for_each_sequence(compute, [fill_ended_rows(x, ctx) for x in inputs], output, own, ctx)
 
 
 def _count_effects(build: Build) -> list[int]:
-    return [len(effects) for effects in (build.reports, build.dumps, build.kept, build.assignments)]
+    return [len(effects) for effects in (build.reports, build.dumps, build.batch_states, build.assignments)]
 
 
 def _undo_effects(build: Build, before: list[int]) -> bool:
     """Whether there were any since `before` was counted. An assignment needs no undoing: the next replaces it."""
     had_any = _count_effects(build) != before
-    del build.reports[before[0] :], build.dumps[before[1] :], build.kept[before[2] :]
+    del build.reports[before[0] :], build.dumps[before[1] :], build.batch_states[before[2] :]
     return had_any
 
 
@@ -128,14 +128,16 @@ def _for_each_sequence(
 def _sequence_reader(x: Tensor) -> Callable[[Raw, LengthScope], Tensor]:
     order = sorted(x.dims, key=lambda dim: dim != batch_dim)
     read_row = (
-        unstacked(x.with_dims(order).with_value(arrange(x.raw_tensor, x.dims, order))) if batch_dim in order else None
+        slice_reader(x.with_dims(order).with_value(arrange(x.raw_tensor, x.dims, order)))
+        if batch_dim in order
+        else None
     )
 
     def read(row: Raw, alone: LengthScope) -> Tensor:
         raw = arrange(read_row(row), order[1:], x.dims) if read_row else x.raw_tensor
         cuts = tuple(slice(alone.size(dim) if dim.size is None else None) for dim in x.dims)
         if None in x.batch_shape:
-            raw = carried(raw, lambda value: value[cuts], x.dims, x.dims)
+            raw = move_with_logits(raw, lambda value: value[cuts], x.dims, x.dims)
         return alone.bind(x, raw)
 
     return read

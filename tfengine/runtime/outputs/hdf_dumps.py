@@ -14,7 +14,7 @@ import numpy as np
 from tfengine.data import Dataset, init_dataset, write_hdf
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import NetworkError
-from tfengine.network.protocol.contexts import Dump
+from tfengine.network.protocol.build import Dump
 from tfengine.options import call_with_accepted
 from tfengine.runtime.outputs.append_only_file import AppendOnlyFile, Entry
 from tfengine.tensor import Tensor, TensorDict, batch_dim

@@ -15,7 +15,7 @@ from tfengine.checkpoints.weights.source import Shapes
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import CheckpointError, ConfigError, OptionError
-from tfengine.network.plan.nodes import blame
+from tfengine.network.plan.nodes import errors_in_layer
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.initializers import initial_value
 from tfengine.options import call_with, check_option, parse_options
@@ -122,7 +122,7 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     for name, variable in plan.variables.items():
         if name not in arrays:
             random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            with blame(variable.layer, plan.nodes[variable.layer].parsed.label):
+            with errors_in_layer(variable.layer, plan.nodes[variable.layer].parsed.class_name):
                 arrays[name] = initial_value(variable.param.initializer, variable.param.shape, random)
     return arrays
 

@@ -4,14 +4,14 @@ A layer is planned without them. Most layers work by Dims and so take them as th
 all steps or hypotheses, such as an encoder, is broadcast rather than copied.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
-from tfengine.network.protocol.beams import follow
-from tfengine.network.protocol.layout import arrange
+from tfengine.network.emit.beam_search import follow
+from tfengine.network.protocol.layout import arrange, broadcast
 from tfengine.network.protocol.lengths import LengthScope
-from tfengine.network.protocol.logits import carried, logits_of, with_logits
+from tfengine.network.protocol.logits import move_with_logits
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -22,15 +22,6 @@ def lifted(spec: Tensor, extra: Sequence[Dim]) -> Tensor:
     return spec.with_dims(dims, time_dim=spec.time_dim, feature_dim=spec.feature_dim)
 
 
-def spread(x: Tensor, spec: Tensor, scope: LengthScope) -> Tensor:
-    """`x` repeated along the axes of `spec` that it lacks."""
-    raw = arrange(x.raw_tensor, x.dims, spec.dims)
-    if len(spec.dims) > len(x.dims):
-        multiples = [1 if dim in x.dims else scope.size(dim) for dim in spec.dims]
-        raw = carried(raw, lambda value: tf.tile(value, multiples), spec.dims, spec.dims)
-    return scope.bind(spec, raw)
-
-
 def fold(x: Tensor, beam: Dim, scope: LengthScope, folded_scope: LengthScope) -> Tensor:
     """Make the hypotheses part of the batch axis: all first ones, then all second ones, and so on."""
     own = x.without([beam])
@@ -38,10 +29,12 @@ def fold(x: Tensor, beam: Dim, scope: LengthScope, folded_scope: LengthScope) ->
         return x
     position = own.axis(batch_dim)
     apart = [*own.dims[:position], beam, *own.dims[position:]]
-    raw = spread(x, own.with_dims(apart), scope).raw_tensor
+    raw = broadcast(x, own.with_dims(apart), scope).raw_tensor
     shape = shape_of(raw)
     merged = [*shape[:position], shape[position] * shape[position + 1], *shape[position + 2 :]]
-    raw = carried(raw, lambda value: tf.ensure_shape(tf.reshape(value, merged), own.batch_shape), apart, own.dims)
+    raw = move_with_logits(
+        raw, lambda value: tf.ensure_shape(tf.reshape(value, merged), own.batch_shape), apart, own.dims
+    )
     return folded_scope.bind(own, raw)
 
 
@@ -50,25 +43,13 @@ def unfold(x: Tensor, beam: Dim, scope: LengthScope) -> Raw:
     position, shape = x.axis(batch_dim), shape_of(x.raw_tensor)
     apart = [*x.dims[:position], beam, *x.dims[position:]]
     sizes = [*shape[:position], scope.size(beam), scope.size(batch_dim), *shape[position + 1 :]]
-    return arrange(carried(x.raw_tensor, lambda raw: tf.reshape(raw, sizes), x.dims, apart), apart, [beam, *x.dims])
+    return arrange(
+        move_with_logits(x.raw_tensor, lambda raw: tf.reshape(raw, sizes), x.dims, apart), apart, [beam, *x.dims]
+    )
 
 
 def followed(x: Tensor, beam: Dim, parents: Raw) -> Tensor:
     """`x` reordered so that each hypothesis has the value of its parent. `parents` is [beam, B]."""
     order = sorted(x.dims, key=lambda dim: (dim != beam, dim != batch_dim))
-    moved = carried(arrange(x.raw_tensor, x.dims, order), lambda raw: follow(raw, parents), order, order)
+    moved = move_with_logits(arrange(x.raw_tensor, x.dims, order), lambda raw: follow(raw, parents), order, order)
     return x.with_value(arrange(moved, order, x.dims))
-
-
-def unstacked(x: Tensor) -> Callable[[Raw], Raw]:
-    """For a while loop over the first axis of `x`: the function that gives the slice at an index."""
-
-    def reader(raw: Raw) -> Callable[[Raw], Raw]:
-        slices = tf.TensorArray(raw.dtype, tf.shape(raw)[0]).unstack(raw)
-        return lambda index: tf.ensure_shape(slices.read(index), x.batch_shape[1:])
-
-    read_value, logits = reader(x.raw_tensor), logits_of(x.raw_tensor)
-    if not logits:
-        return read_value
-    read_logits = reader(logits.raw)
-    return lambda index: with_logits(read_value(index), logits.moved(read_logits(index), x.dims, x.dims[1:]))

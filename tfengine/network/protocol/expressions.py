@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfengine.errors import OptionError
-from tfengine.network.protocol.logits import CARRYING
+from tfengine.network.protocol.logits import WITH_LOGITS
 
 _CARRYING = "__carrying"
 _ELEMENTWISE = {
@@ -48,13 +48,13 @@ def is_elementwise(formula: str, option: str) -> bool:
 def evaluate(formula: str, option: str, names: Mapping[str, Any]) -> Any:
     """In the formula, `tf.nn.softmax`, `tf.sigmoid` and the like carry their logits."""
     tree = _CarryLogits().visit(copy.deepcopy(parsed(formula, option)))
-    return eval(compile(ast.fix_missing_locations(tree), f"<{option}>", "eval"), {**names, _CARRYING: CARRYING})
+    return eval(compile(ast.fix_missing_locations(tree), f"<{option}>", "eval"), {**names, _CARRYING: WITH_LOGITS})
 
 
 class _CarryLogits(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.Call:
         self.generic_visit(node)
         name = re.fullmatch(r"tf\.(?:nn\.|math\.)?(\w+)", ast.unparse(node.func))
-        if name and name[1] in CARRYING and node.args and all(given.arg == "axis" for given in node.keywords):
+        if name and name[1] in WITH_LOGITS and node.args and all(given.arg == "axis" for given in node.keywords):
             node.func = ast.Subscript(ast.Name(_CARRYING, ast.Load()), ast.Constant(name[1]), ast.Load())
         return node

@@ -1,34 +1,10 @@
-"""The hypotheses of a search: while its loop runs, and after it."""
+"""Beam search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
-from tfengine.network.protocol.lengths import LengthScope
-from tfengine.tensor import Dim
 from tfengine.tensor.tensor import Raw
-
-DEAD = -1e30
-"""The score of a place in the beam that holds no hypothesis."""
-
-
-@dataclass
-class Beam:
-    """`scores` is [size, B]. After the loop, a value's batch axis holds all hypotheses, as `scope` knows."""
-
-    dim: Dim
-    size: int
-    scores: Raw
-    scope: LengthScope
-    ended: Raw = None
-    """Within the loop, which hypotheses had ended before this step."""
-    finished: Raw = None
-    """With `batch_invariant`, [B]: the sequences whose search would have stopped before this step, if run alone."""
-    parents: Raw = None
-    """Set by a choice: for each new hypothesis, the one that it continues. The builder then reorders all values."""
-    is_normalized: bool = False
-    """Set by a choice: all scores have grown as if over all steps, and are divided by that number after the loop."""
 
 
 def follow(raw: Raw, parents: Raw) -> Raw:

@@ -1,0 +1,85 @@
+"""What only some layers can do. A layer derives from these classes besides `Layer` or `MultiSourceLayer`.
+
+Code outside a layer tests for a capability, never for the layer's class. `search` has the layers of a beam search.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from tfengine.network.protocol.contexts import EmitContext
+from tfengine.network.protocol.layer import Plan
+from tfengine.tensor import Dim
+from tfengine.tensor.tensor import Raw
+
+
+class ReadsState:
+    """The layer reads the states of its sources, from `ctx.source_states`."""
+
+
+class HasSideEffects:
+    """The layer does more than compute its output. As an output layer it runs in every task, even if not asked for."""
+
+
+class HasParts:
+    """The layer has several outputs. Reading "<name>/<part>" builds it again, with its option `part` set."""
+
+
+class DetectsEndLabel(ABC):
+    """The layer compares a chosen label with the label that ends a sequence."""
+
+    @abstractmethod
+    def with_end_label(self, label: int | None, *, ends_search: bool) -> Self:
+        """Return the layer for a vocabulary that ends sequences with `label`, or `self` if that changes nothing.
+
+        `label` is None if no vocabulary tells. `ends_search` says whether this is the layer "end" of a search.
+        """
+
+    @abstractmethod
+    def end_label(self) -> int | None:
+        """Return the label that it looks for, if it looks for a fixed one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """A recurrent cell with its weights, for running it in another loop than the layer's own."""
+
+    state_names: Sequence[str]
+    input_weights: Raw
+    bias: Raw
+    recurrent_weights: Any
+    step: Callable[[Raw, Sequence[Raw]], tuple[Raw, list[Raw]]]
+    """Maps the projected input [B, gates] and the state to the output [B, H] and the new state."""
+    reverse: bool
+    is_plain_lstm: bool
+    """Whether it is a standard LSTM. The columns are then: candidate, input gate, forget gate, output gate."""
+
+
+class RunsCell(ABC):
+    """The layer runs a recurrent cell along time, from `first_state`, and gives [T, B, H]."""
+
+    @abstractmethod
+    def cell(self, ctx: EmitContext) -> Cell:
+        """Return the cell, so that an export can write the recurrence in its own format."""
+
+
+@dataclass(frozen=True)
+class AttentionWeights:
+    """Where a layer's attention weights can be found."""
+
+    place: Literal["reported", "output", "reference"]
+    """The layer gives them to `ctx.report_attention`, or they are its output, or it reads them from another layer."""
+    reference: str = ""
+    """For "reference", that layer's key in `ctx.refs`."""
+    key_dim: Dim | None = None
+    """For "output", the axis over which the weights sum to 1."""
+    in_log_space: bool = False
+
+
+class Attends(ABC):
+    """The layer computes or applies attention weights, which `tfengine plot` can draw."""
+
+    @abstractmethod
+    def attention_weights(self, plan: Plan[Any]) -> AttentionWeights:
+        """Return where the weights are."""

@@ -1,0 +1,116 @@
+"""The base classes of the layers that take part in a beam search."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfengine.backend import tf
+from tfengine.errors import OptionError, UserError
+from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
+from tfengine.network.protocol.layer import MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.logits import logits_of
+from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor.tensor import Raw
+
+EMPTY_SCORE = -1e30
+"""The score of a slot in the beam that holds no hypothesis."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """The hypotheses after one more step of a search. All arrays are [beam, B]."""
+
+    labels: Raw
+    scores: Raw
+    """The total log score of each hypothesis so far."""
+    parents: Raw | None = None
+    """The slot of the hypothesis that each one extends. By default, each extends the one in its own slot."""
+    length_normalized: bool = False
+    """Whether the final scores are to be divided by the number of steps."""
+
+
+class LabelChooser(MultiSourceLayer):
+    """A layer that chooses the next label in a search, and gives the target's label outside a search.
+
+    A loop that contains one searches. A subclass implements `choose`. Its one source holds probabilities [B, labels].
+    """
+
+    makes_features = True
+    takes_extra_axes = True
+
+    @abstractmethod
+    def choose(self, log_probs: Raw, beam: Beam, ctx: EmitContext) -> Choice:
+        """Extend the hypotheses, given the log probabilities [beam, B, labels] of each one's next label.
+
+        `beam.scores` has their scores so far. For a hypothesis that has ended, only label 0 is possible, at no cost.
+        """
+
+    def num_hypotheses(self) -> int:
+        """Return how many hypotheses it keeps for each sequence. A loop's beam has the size of its widest chooser."""
+        return 1
+
+    def reads_target(self, *, searching: bool) -> bool:
+        """Return whether it needs the target's label of this step, as `ctx.refs["target"]`."""
+        return not searching
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return searching
+
+    def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
+        return Tensor(ctx.path, [batch_dim], sparse_dim=ctx.requested_dim) if ctx.requested_dim else None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        if not ctx.in_loop:
+            raise UserError("has a meaning only inside the loop of a rec layer.")
+        if not sources and "target" in ctx.refs:
+            return Plan(output=ctx.refs["target"])
+        x = self.only_source(sources)
+        labels = ctx.requested_dim or x.dims[1]
+        if labels.size != x.dim:
+            raise OptionError("target", f"has {labels.size} labels, but the source has {x.dim} scores.")
+        return Plan(output=Tensor(ctx.path, [batch_dim], sparse_dim=labels))
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        beam = ctx.beam
+        if beam is None or not sources:
+            return ctx.refs["target"].raw_tensor
+        (x,) = sources
+        log_probs = arrange(self.log_probs(x.raw_tensor), x.dims, [*plan.output.dims, x.dims[-1]])
+        num_labels = log_probs.shape[-1]
+        log_probs = tf.broadcast_to(log_probs, [*tf.unstack(tf.shape(beam.scores)), num_labels])
+        log_probs = tf.where(beam.ended[..., None], tf.one_hot(0, num_labels, 0.0, EMPTY_SCORE), log_probs)
+        return self._advance(beam, self.choose(log_probs, beam, ctx))
+
+    def log_probs(self, source: Raw) -> Raw:
+        """Return log probabilities from the source's value [..., labels], which by default holds probabilities."""
+        logits = logits_of(source)
+        exact = logits.logarithm() if logits else None
+        return tf.math.log(tf.maximum(source, 1e-20)) if exact is None else exact
+
+    @staticmethod
+    def only_source(sources: Sequence[Tensor]) -> Tensor:
+        """Return the one source [B, labels], or raise an `OptionError`."""
+        if len(sources) != 1 or sources[0].dims != (batch_dim, sources[0].feature_dim):
+            raise OptionError("from", "needs one source, with a score for each label: [B, labels].")
+        return sources[0]
+
+    def _advance(self, beam: Beam, choice: Choice) -> Raw:
+        """Store `choice` in the beam, and return its labels. The builder then reorders all values by the parents."""
+        slots = tf.range(beam.size)[:, None]
+        labels = tf.cast(choice.labels, tf.int32)
+        parents = slots + tf.zeros_like(labels) if choice.parents is None else tf.cast(choice.parents, tf.int32)
+        scores = tf.where(slots < self.num_hypotheses(), tf.maximum(choice.scores, EMPTY_SCORE), EMPTY_SCORE)
+        if beam.finished is not None:
+            scores = tf.where(beam.finished, beam.scores, scores)
+            parents = tf.where(beam.finished, slots, parents)
+            labels = tf.where(beam.finished, 0, labels)
+        beam.scores, beam.parents, beam.length_normalized = scores, parents, choice.length_normalized
+        return labels
+
+
+class PicksHypothesis:
+    """The layer reduces the hypotheses of a finished search to one for each sequence.
+
+    The batch axis of its inputs holds all hypotheses, `ctx.beam` their scores, and its output has the plain batch.
+    """
