@@ -75,7 +75,7 @@ def project(tmp_path, monkeypatch, capsys):
     return Project(tmp_path, capsys)
 
 
-# What takes long and much resembles a test that stays. `make test` leaves these to `make test-all`.
+# Slow variants of tests that `make test` runs in another form. Only `make test-all` runs these.
 THOROUGH = re.compile(
     r"test_a_pronunciation_recipe\w+\[transformer|test_the_conformer_learns|test_the_short_form\w+\[kill"
     r"|(test_one_rank_in_trouble|test_rank_0_keeps|test_the_epoch_ends|test_all_ranks_skip)\w+\[.*tcp"
@@ -85,6 +85,6 @@ THOROUGH = re.compile(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    cases = [item for item in items if item.path.parent.name == "conformance"]
-    for item in {*cases[1::3], *cases[2::3], *(item for item in items if THOROUGH.match(item.name))}:
-        item.add_marker(pytest.mark.thorough)
+    for item in items:
+        if THOROUGH.match(item.name):
+            item.add_marker(pytest.mark.thorough)

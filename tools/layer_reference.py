@@ -20,7 +20,7 @@ from tfengine.network.protocol.loss import Loss
 from tfengine.options import describe_type, option_types
 from tfengine.tensor import TensorDict
 
-PAGE = Path(__file__).parent.parent / "docs" / "reference.rst"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "layers.rst"
 COMPOSED = {"subnetwork": SubnetworkOptions, "cond": CondOptions}
 _INTERNAL = {("split", "part"), ("top_k", "part"), ("concat", "axes")}
 _INTRODUCTION = """\
@@ -29,8 +29,9 @@ _INTRODUCTION = """\
 Layer reference
 ===============
 
-Each class with its own options. `Layers and losses <layers.rst>`_ has those that all share. Below each example stands
-its output. The examples read this data, and these layers:
+This page lists each layer and loss class with its own options. All layers also take the
+`common options <layer-options.rst>`_. A comment below each example shows its output. The examples use this data and these
+layers as their inputs:
 """
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.conftest import checkpoints, run, wait_until
-from tests.test_docs import PAGES, blocks
+from tests.manual.pages import PAGES, blocks
 
 SETTINGS = """\
 ClusterName=test

@@ -1,4 +1,4 @@
-"""No op of a step is placed on the host, but for those that docs/placement.rst lists."""
+"""No op of a step is placed on the host, but for those that docs/concepts/gpu-placement.rst lists."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from tfengine.training.update.optimizers import OPTIMIZERS
 
 HERE = Path(__file__).parent
 CASES = sorted((DATA.parent / "cases").glob("*/config.py"))
-PAGE = (HERE.parent.parent / "docs" / "placement.rst").read_text()
+PAGE = (HERE.parent.parent / "docs" / "concepts" / "gpu-placement.rst").read_text()
 IN_TRAINING = {op: answer == "Yes" for op, answer in re.findall(r"^``(\w+)`` +(Yes|No) ", PAGE, re.MULTILINE)}
 
 WITH_EMBEDDING = """

@@ -1,4 +1,4 @@
-"""The docs' examples, as they stand on the pages, on tiny made-up data. `make docs` builds the site."""
+"""Run the examples of the manual on tiny made-up data, and those of each release's manual where they differ."""
 
 import itertools
 import re
@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import pytest
 
 from tests.conftest import BASE_CONFIG
 from tests.made_up import write_recordings, write_words
-from tests.paths import ROOT
+from tests.manual.pages import PAGES, RELEASED, blocks, commands, versions
 from tfengine.backend import tf
 from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.cli.commands import COMMANDS
@@ -24,25 +23,14 @@ from tfengine.data import write_hdf
 from tfengine.distributed import DistributedContext, HostTransport, Launch
 from tfengine.errors import UserError
 
-DOCS = ROOT / "docs"
-PAGES = {path.stem: path.read_text() for path in [*sorted(DOCS.glob("*.rst")), DOCS.parent / "README.rst"]}
 
-
-def blocks(text, language):
-    found = re.findall(rf"^( *)\.\. code(?:-block)?:: {language}\n\n((?:\1 +.*\n|\n)+)", text, re.MULTILINE)
-    return [textwrap.dedent(body) for _, body in found]
-
-
-def commands(text):
-    lines = [line for block in blocks(text, "sh") for line in block.splitlines() if line.startswith("tfengine ")]
-    return [shlex.split(line, comments=True)[1:] for line in lines]
-
-
-def run_commands(project, text):
-    """What each printed. Training is cut short."""
+def run_commands(project, page):
+    """Return what each command printed. Training is cut short."""
     printed = {}
-    for command in commands(text):
-        outcome = project.attempt(*command, *["++num_epochs", 2] * (command[0] == "train"))
+    for command in commands(page):
+        if command[0] == "train":
+            command += ["++num_epochs", 2]
+        outcome = project.attempt(*command)
         assert outcome.code == 0, f"{command}: {outcome.err}"
         printed[command[0]] = outcome.out
     return printed
@@ -59,39 +47,66 @@ def test_the_tutorial_on_recordings_and_the_pages_that_build_on_it(project):
     Path("config.py").unlink()
     write_recordings("dev.csv", range(3))
     shutil.copy("recordings/1_tone_0.wav", "recordings/1_jackson_0.wav")
-    text = PAGES["tutorial"].partition("\nPronunciations\n")[0]
-    exec(*blocks(text, "python"), {})
-    check_tutorial(run_commands(project, text), "digits", ["recordings/1_jackson_0.wav"])
+    exec(*blocks(PAGES["speech"], "python"), {})
+    check_tutorial(run_commands(project, PAGES["speech"]), "digits", ["recordings/1_jackson_0.wav"])
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
     project.run("dump", "++output_file", "train.hdf")
-    assert "parameters" in run_commands(project, PAGES["inspecting"])["inspect"]
+    assert "parameters" in run_commands(project, PAGES["inspect"])["inspect"]
     project.configure('dev = {**manifest, "path": "dev.csv"}', base=Path("config.py").read_text())
-    assert '"sentences": 6' in run_commands(project, PAGES["scoring"])["score"]
+    assert '"sentences": 6' in run_commands(project, PAGES["search"][1:])["score"]
     Path("config.py").unlink()
-    run_commands(project, PAGES["starting"])
+    run_commands(project, PAGES["init"])
     assert Path("classifier.py").exists()
 
 
 def test_the_tutorial_on_words(project):
     Path("config.py").unlink()
     write_words("words.tsv")
-    check_tutorial(run_commands(project, PAGES["tutorial"].partition("\nPronunciations\n")[2]), "words", ["CAB", "BAD"])
+    check_tutorial(run_commands(project, PAGES["pronunciation"]), "words", ["CAB", "BAD"])
 
 
-def test_the_added_layer_trains(project):
-    project.configure(*blocks(PAGES["add-layer"], "python"))
+def test_the_tutorials_keep_the_commands_of_the_release():
+    """So the two tests above also run the release's tutorial."""
+    today = [
+        command
+        for name in ("speech", "pronunciation", "inspect", "search", "init")
+        for command in commands(PAGES[name])
+    ]
+    for name in ("tutorial", "inspecting", "scoring", "starting"):
+        assert [command for command in commands(RELEASED[f"0.1.0/{name}"]) if command not in today] == []
+
+
+def test_the_network_by_hand_learns(project):
+    project.configure(base="".join(blocks(PAGES["own-network"], "python")))
+    printed = run_commands(project, PAGES["own-network"])
+    assert float(re.search(r"dev_error ([\d.]+)", printed["eval"])[1]) < 0.05
+    assert project.checkpoint("narrow/model.002")["output/W"].shape == (8, 2)
+
+
+def test_the_quick_start(project):
+    Path("config.py").unlink()
+    write_recordings("train.csv", range(6))
+    shutil.copy("recordings/1_tone_0.wav", "a.wav")
+    assert run_commands(project, PAGES["index"])["predict"].startswith("a.wav\t")
+
+
+@pytest.mark.parametrize("page", versions("add-layer", "0.1.0/add-layer"))
+def test_the_added_layer_trains(project, page):
+    project.configure(blocks(page, "python")[0])
     project.run("train", "++num_epochs", 1)
     scale = project.checkpoint("out/model.001")["wave/scale"]
     assert scale.shape == (6,) and (scale != 1).all()
 
 
-def test_the_added_dataset_is_read(project):
-    project.configure(base="".join(blocks(PAGES["add-dataset"], "python")))
+@pytest.mark.parametrize("page", versions("add-dataset", "0.1.0/add-dataset"))
+def test_the_added_dataset_is_read(project, page):
+    project.configure(base="".join(blocks(page, "python")))
     assert 'most often: "rising" 50, "falling" 50' in project.run("inspect").out
 
 
-def test_two_ranks_on_the_added_transport_train_like_one_process(project):
-    page, sizes = PAGES["add-transport"], "batch_size, num_epochs = 10_000, 1\n"
+@pytest.mark.parametrize("page", versions("add-transport", "0.1.0/add-transport"))
+def test_two_ranks_on_the_added_transport_train_like_one_process(project, page):
+    sizes = "batch_size, num_epochs = 10_000, 1\n"
     # One string, as the ranks print at the same moment and separate arguments interleave.
     proof = "FolderTransport.close = lambda self: print(f'files: {len(list(FOLDER.iterdir()))}')\n"
     project.configure(sizes + "max_seqs = 2\n" + "".join(blocks(page, "python")) + proof)
@@ -131,11 +146,11 @@ train = "data/seq2seq-train.hdf"
 CONFIGS = {
     "README": "",
     "config": BASE_CONFIG,
-    "corpora": 'from tfengine.data import init_dataset\nnetwork = {"output": {"class": "softmax", "loss": "ctc"}}\n',
-    "datasets": BASE_CONFIG,
-    "layers": SEQ2SEQ + 'extern_data["data"], train = extern_data["classes"], [{"data": [1], "classes": [0]}]\n',
+    "manifests": 'from tfengine.data import init_dataset\nnetwork = {"output": {"class": "softmax", "loss": "ctc"}}\n',
+    "dataset-classes": BASE_CONFIG,
+    "layer-options": SEQ2SEQ + 'extern_data["data"], train = extern_data["classes"], [{"data": [1], "classes": [0]}]\n',
     "loops": SEQ2SEQ,
-    "pretraining": BASE_CONFIG
+    "fine-tune": BASE_CONFIG
     + """\
 del network
 def make_network(width):
@@ -145,30 +160,48 @@ def make_network(width):
 }
 
 
-@pytest.mark.parametrize("page", CONFIGS)
-def test_the_python_examples_run_and_pass_the_check(project, page):
+NAMES_IN_RELEASE = {
+    "manifests": "corpora",
+    "dataset-classes": "datasets",
+    "layer-options": "layers",
+    "fine-tune": "pretraining",
+}
+CONFIG_EXAMPLES = [
+    pytest.param(name, *version.values, id=version.id)
+    for name in CONFIGS
+    for version in versions(name, f"0.1.0/{NAMES_IN_RELEASE.get(name, name)}")
+]
+
+
+@pytest.mark.parametrize(("name", "page"), CONFIG_EXAMPLES)
+def test_the_python_examples_run_and_pass_the_check(project, name, page):
     write_recordings("train.csv", range(2))
     write_recordings("dev.csv", range(2, 3))
     shutil.copy("data/frames-train.hdf", "train.hdf")
     write_hdf([{"data": np.zeros((3, 6), "float32")}], "features.hdf")
     write_hdf([{"data": np.array([0, 4, 2])}], "alignments.hdf")
-    if page == "pretraining":
+    if name == "fine-tune":
         write_checkpoint("asr/model.040", {"in/W": np.zeros((6, 128), "f"), "in/b": np.zeros(128, "f")}, 0)
-    examples = blocks(PAGES[page], "python")
+    examples = blocks(page, "python")
     assert examples
-    for count in range(1, len(examples) + 1) if page == "datasets" else [len(examples)]:  # each sets `train`
-        project.configure(base="".join([CONFIGS[page], *examples[:count]]))
+    counts = [len(examples)]
+    if name == "dataset-classes":  # each example sets `train`
+        counts = range(1, len(examples) + 1)
+    for count in counts:
+        project.configure(base="".join([CONFIGS[name], *examples[:count]]))
         project.run("check")
 
 
-def test_the_examples_of_the_provider(project, capsys):
+@pytest.mark.parametrize("page", versions("pytorch-jax provider hdf", "0.1.0/data"))
+def test_the_examples_of_the_provider(project, capsys, page):
     shutil.copy("data/frames-train.hdf", "train.hdf")
-    exec("".join(blocks(PAGES["data"], "python")), {})
+    exec("".join(blocks(page, "python")), {})
     assert "torch.Size([" in capsys.readouterr().out and Path("out.hdf").exists()
 
 
-def test_the_examples_of_shipping(project, capsys):
-    from_python, saved_model, onnx = blocks(PAGES["shipping"], "python")
+@pytest.mark.parametrize("page", versions("predict export", "0.1.0/shipping"))
+def test_the_examples_of_predicting_and_exporting(project, capsys, page):
+    from_python, saved_model, onnx = blocks(page, "python")
     base = """\
 columns = {"data": %s, "classes": {"column": "text", "vocab": "characters"}}
 train = dev = {"class": "ManifestDataset", "path": "train.csv", "columns": columns}
@@ -192,13 +225,15 @@ model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000,
 
 
 def test_no_page_has_python_examples_that_do_not_run():
-    elsewhere = {"tutorial", "add-layer", "add-dataset", "add-transport", "data", "shipping", "reference"}
-    assert {page for page, text in PAGES.items() if blocks(text, "python")} == {*CONFIGS, *elsewhere}
+    elsewhere = set(
+        "speech own-network add-layer add-dataset add-transport pytorch-jax provider hdf predict export layers".split()
+    )
+    assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere}
 
 
 def test_every_command_line_in_the_docs_and_in_the_help_parses():
     examples = [[name, *shlex.split(command.example)] for name, command in COMMANDS.items()]
-    for name, *arguments in itertools.chain(examples, *map(commands, PAGES.values())):
+    for name, *arguments in itertools.chain(examples, *map(commands, [*PAGES.values(), *RELEASED.values()])):
         parser = make_parser(name)
         parser.parse_intermixed_args(split_overrides(arguments)[0])
         assert f"example:\n  tfengine {name} " in parser.format_help()
