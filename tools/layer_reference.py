@@ -30,8 +30,8 @@ Layer reference
 ===============
 
 This page lists each layer and loss class with its own options. All layers also take the
-`common options <layer-options.rst>`_. A comment below each example shows its output. The examples use this data and these
-layers as their inputs:
+`common options <layer-options.rst>`_. A comment below each example shows its output. The examples use this data and
+these layers as their inputs:
 """
 
 

@@ -1,7 +1,7 @@
 """Record what a release's manual promises, for tests/promises: python tools/release_interface.py tests/promises/VERSION
 
-`interface.txt` gets a line for each name, argument, flag, key and option that the manual shows. `examples.json` gets the
-code blocks of each page.
+`interface.txt` gets a line for each name, argument, flag, key and option that the manual shows. `examples.json` gets
+the code blocks of each page.
 """
 
 import dataclasses
@@ -48,9 +48,9 @@ IsShown = Callable[[str], bool]
 
 def read_pages() -> dict[str, str]:
     """Return the text of the README and of each page of the manual, by the file's stem."""
-    return {
-        path.stem: path.read_text() for path in [*sorted(ROOT.glob("docs/**/*.rst"), reverse=True), ROOT / "README.rst"]
-    }
+    # Reversed, so that "index" is the manual's front page rather than that of a section.
+    paths = [*sorted(ROOT.glob("docs/**/*.rst"), reverse=True), ROOT / "README.rst"]
+    return {path.stem: path.read_text() for path in paths}
 
 
 def code_blocks(page: str) -> list[tuple[str, str]]:
