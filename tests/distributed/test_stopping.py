@@ -41,7 +41,7 @@ def test_a_signal_to_one_rank_stops_all_and_the_job_goes_on_exactly(project, ran
     output = ranks.finish(job := ranks.start(2, "train", "++stop_at", 2))
     assert job.returncode == 75, output
     assert output.count("stopped in epoch 1, after step") == 1
-    assert "epoch 1 goes on after step" in ranks.run(2, "train")
+    assert "epoch 1 resumes after step" in ranks.run(2, "train")
     assert files("out") == files("whole")
 
 

@@ -96,7 +96,7 @@ def test_start_epoch_neither_overwrites_nor_mixes_and_its_own_run_resumes(projec
 
     branch = ("++start_epoch", 2, "++load", "out/model.001", "++model", "b/model", "++learning_rate_file", None)
     stop(2, *branch)
-    assert "goes on after step 2" in project.run("train", *branch).out
+    assert "resumes after step 2" in project.run("train", *branch).out
     np.testing.assert_equal(project.checkpoint("b/model.002"), project.checkpoint("out/model.002"))
     assert "epoch 3 train" in project.run("train", "++start_epoch", 3, "++num_epochs", 3).out
 

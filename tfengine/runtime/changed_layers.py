@@ -1,4 +1,4 @@
-"""Outside training, say which layers are no longer those that the checkpoint was trained with."""
+"""Warn, outside training, of layers whose options differ from those that the checkpoint was trained with."""
 
 import logging
 import re
@@ -13,12 +13,12 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.setup_changes import Setup, SetupChanges, network_setup
 
 log = logging.getLogger(__name__)
-_OF_LOSS = re.compile(r"loss\w*|target|only_on_\w+")
-_OF_SEARCH = ("'choice'", "'decide'")
+_LOSS_OPTIONS = re.compile(r"loss\w*|target|only_on_\w+")
+_SEARCH_CLASSES = ("'choice'", "'decide'")
 
 
 def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
-    """It is no error, since a config for the search may differ on purpose."""
+    """Log which of the computed layers have changed. That is no error: a search config may differ on purpose."""
     if job.context.rank or not start.prefix:
         return
     state = None
@@ -34,15 +34,18 @@ def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
 
 
 def _is_trained_and_computed(path: str, trained: Setup, plan: NetworkPlan) -> bool:
-    """`path` is that of an option: "network/output/unit/att/n_out" belongs to the layer "output/att"."""
+    """Return whether the option at `path` belongs to a layer that was trained and is computed now.
+
+    For example, "network/output/unit/att/n_out" belongs to the layer "output/att".
+    """
     parts = path.split("/")
     end = 2
     while end + 2 < len(parts) and parts[end] in ("unit", "subnetwork"):
         end += 2
-    if end >= len(parts) or _OF_LOSS.fullmatch(parts[end]):
+    if end >= len(parts) or _LOSS_OPTIONS.fullmatch(parts[end]):
         return False
     entry, layer = "/".join(parts[:end]), "/".join(parts[1:end:2])
     kind = trained.get(f"{entry}/class")
-    if kind is None or kind in _OF_SEARCH or trained.get(f"{entry}/only_on_search") == "True":
+    if kind is None or kind in _SEARCH_CLASSES or trained.get(f"{entry}/only_on_search") == "True":
         return False
     return any(used == layer or used.startswith(f"{layer}/") for used in plan.reached)

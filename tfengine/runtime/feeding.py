@@ -5,11 +5,12 @@ from typing import Any
 
 from tfengine.config.keys.settings import DataSettings
 from tfengine.data import Dataset, FeedDictDataProvider
+from tfengine.errors import DataError
 from tfengine.network.plan.planning import NetworkPlan
 
 
 def training_limits(settings: DataSettings) -> dict[str, Any]:
-    """The batching options that leave sequences out or reorder batches."""
+    """Return the batching options that apply only in training: those that drop sequences or shuffle batches."""
     names = ("max_seq_length", "min_seq_length", "max_pad_size", "seq_drop", "shuffle_batches")
     return {name: value for name in names if (value := getattr(settings, name))}
 
@@ -23,9 +24,10 @@ def make_provider(
     part: slice | None,
     also_read: Sequence[str] = (),
 ) -> FeedDictDataProvider:
-    """This rank's `part` of one epoch's batches. `options` add to or replace the config's batching.
+    """Return the provider of one epoch's batches, or of the slice `part` of them.
 
-    With no `epoch`, the dataset keeps the order that it is in.
+    `options` add to the config's batching options or replace them. `also_read` are keys that the network does not read.
+    If `epoch` is None, the dataset keeps its current order.
     """
     if epoch is not None:
         dataset.init_seq_order(epoch=epoch)
@@ -43,4 +45,12 @@ def make_provider(
         data_keys=keys,
         batch_slice=part,
         enforce_min_len1=settings.enforce_min_len1,
+    )
+
+
+def no_sequences_error(dataset: str, purpose: str) -> DataError:
+    """Return the error for a dataset that yields no batch for `purpose`, such as "epoch 1 train"."""
+    return DataError(
+        f'dataset "{dataset}": no sequence is left for {purpose}. '
+        "Check its files and filters, max_seq_length, min_seq_length and partition_epoch."
     )

@@ -1,11 +1,10 @@
-"""Choose the form of the arithmetic, and the threads, that suit the machine and the config."""
+"""Choose the kernels and the thread pools that suit the machine and the config."""
 
 import functools
 import logging
 import resource
 import socket
 import sys
-import weakref
 from typing import Any
 
 from tfengine.arithmetic.compiling import load_kernels
@@ -23,11 +22,11 @@ from tfengine.errors import ConfigError, UserError
 
 log = logging.getLogger(__name__)
 ABOUT_RANK = "about_rank"
-"""The attribute of a log record that only this rank prints. Rank 0 writes those of all ranks to the log files."""
-_logged: weakref.WeakSet[DistributedContext] = weakref.WeakSet()
+"""The attribute of a log record that is printed only by the rank it names. Rank 0 writes all to the log files."""
 
 
 def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
+    """Return the back end for a session's `ConfigProto`: cuDNN on a GPU, our C++ kernels on a CPU, or plain ops."""
     has_gpu, precision = config.device_count["GPU"], settings.mixed_precision or "float32"
     if settings.native_kernels and has_gpu:
         raise ConfigError('key "native_kernels": they compute in float32 on a CPU. Remove the key.')
@@ -41,22 +40,22 @@ def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
     except UserError as error:
         if settings.native_kernels:
             raise ConfigError(f'key "native_kernels": {error}') from None
-        _warn_once(f"going on with plain TensorFlow ops, which are slower, as {error}")
+        _warn_once(f"using plain TensorFlow ops, which are slower, as {error}")
         return Arithmetic()
     return NativeArithmetic()
 
 
 def fit_thread_pools(config: Any, settings: RunSettings) -> None:
-    """The kernels fill few cores on their own. There, TensorFlow's threads only get in their way."""
-    if _threads(config) <= 2 and not {"inter_op_parallelism_threads", "experimental"} & set(
-        settings.tf_session_opts or {}
-    ):
+    """Turn off TensorFlow's inter-op threads on one or two cores, which our kernels keep busy by themselves."""
+    is_set_by_user = {"inter_op_parallelism_threads", "experimental"} & set(settings.tf_session_opts or {})
+    if _threads(config) <= 2 and not is_set_by_user:
         config.inter_op_parallelism_threads = -1  # one op after another, in the calling thread
         config.experimental.disable_thread_spinning = True
 
 
 @functools.cache
 def _for_gpu(precision: str, config: bytes) -> Arithmetic:
+    """Return the cuDNN back end if its LSTM passes a self-test, or else the plain one for GPUs."""
     if fault := lstm_fault(CudnnArithmetic(precision), tf.compat.v1.ConfigProto.FromString(config)):
         log.warning(f"LSTMs use plain TensorFlow ops rather than cuDNN, as {fault}.")
         return GpuArithmetic(precision)
@@ -64,13 +63,11 @@ def _for_gpu(precision: str, config: bytes) -> Arithmetic:
 
 
 def log_device(settings: RunSettings, context: DistributedContext) -> None:
-    """Say what this rank computes on, once for each job. All ranks have to call it together."""
-    if context in _logged:
-        return
-    _logged.add(context)
+    """Log the device that each rank computes on. All ranks must call it together, once per job."""
     gpu = own_gpu(settings, context.local_rank)
     threads = _threads(session_config(settings, context.local_rank, context.threads))
-    device = describe_gpu(gpu) if gpu else f"CPU, {threads} thread{'s' if threads > 1 else ''}"
+    cpu = "CPU, 1 thread" if threads == 1 else f"CPU, {threads} threads"
+    device = describe_gpu(gpu) if gpu else cpu
     if context.num_ranks == 1:
         log.info(f"device: {device}")
     else:
@@ -85,7 +82,7 @@ def log_device(settings: RunSettings, context: DistributedContext) -> None:
 
 
 def peak_memory(*, on_gpu: bool) -> int:
-    """The most bytes that tensors have held on the rank's GPU, or that the process has held on the host."""
+    """Return the peak memory in bytes: of the tensors on this rank's GPU, or of the process on the host."""
     if on_gpu:
         return tf.config.experimental.get_memory_info("GPU:0")["peak"]
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

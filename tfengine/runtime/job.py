@@ -1,4 +1,4 @@
-"""Job: what every task is given."""
+"""The `Job`, which the runner hands to every task."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ from tfengine.runtime.signals import StopRequest
 
 @dataclass(frozen=True)
 class Job:
+    """A loaded config with what a task needs to run it: layer classes, ranks, datasets and the stop request."""
+
     settings: Settings
     stages: Stages
     registry: Registry
@@ -22,6 +24,6 @@ class Job:
     stop: StopRequest
 
     def at_checkpoint(self) -> tuple["Job", Start]:
-        """For a task that does not train: its checkpoint, and the job with the network of that epoch."""
+        """Choose the checkpoint for a task that does not train. Return the job with that epoch's network, and it."""
         start = self.context.from_rank_0(lambda: inference_start(self.settings.checkpoints, verify=True))
         return replace(self, settings=self.stages.enter(start.network_epoch).settings), start

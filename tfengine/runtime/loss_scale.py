@@ -1,4 +1,4 @@
-"""With float16, small gradients would vanish. So the loss is multiplied by as large a factor as does not overflow."""
+"""Dynamic loss scaling for float16: multiply the loss by the largest factor whose gradients do not overflow."""
 
 import numpy as np
 
@@ -11,14 +11,17 @@ SLOT = "loss_scale"
 
 
 class LossScale:
-    """Python holds the factor and feeds it. It is saved among the optimizer's slots."""
+    """Holds the factor, which is fed in each step and saved among the optimizer's slots."""
 
     def __init__(self) -> None:
         self.placeholder = tf.compat.v1.placeholder(tf.float32, [])
         self.factor, self._good_steps = _FIRST, 0
 
     def note_step(self, *, overflowed: bool) -> bool:
-        """False if the factor cannot be the cause of the overflow."""
+        """Halve the factor after an overflow, and double it after many steps without one.
+
+        Return False if the factor is at its minimum already, and so cannot be the cause of the overflow.
+        """
         if overflowed and self.factor <= _LEAST:
             return False
         self._good_steps = 0 if overflowed else self._good_steps + 1

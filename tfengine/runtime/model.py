@@ -1,4 +1,4 @@
-"""Model: a planned network with its graph, session and parameters."""
+"""The `Model`: a planned network with its TensorFlow graph, session and variables."""
 
 import functools
 import re
@@ -27,6 +27,7 @@ from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.tensorflow_errors import describe_failure
 
 Batch = Mapping[str, Any]
+"""The padded NumPy arrays of a batch, [B, ...], by data key, with "<key>_seq_lens" and "seq_tag", each [B]."""
 _KEYS_FOR_MEMORY = {
     "train": "batch_size, max_seqs or max_seq_length (accum_grad_multiple_step makes up for smaller batches)",
     "forward": "forward_batch_size, batch_size or max_seqs",
@@ -35,18 +36,25 @@ _KEYS_FOR_MEMORY = {
 
 
 class Model:
-    """Use it in a `with` block, which closes the session. Then call `start_from`."""
+    """Holds a network's variables in a session, builds its ops with `emit`, and runs them on batches with `run`.
 
-    def __init__(self, plan: NetworkPlan, settings: RunSettings, context: DistributedContext) -> None:
+    Use it in a `with` block, which closes the session. Call `start_from` to give the variables their values.
+    """
+
+    def __init__(
+        self, plan: NetworkPlan, settings: RunSettings, context: DistributedContext, *, logs_device: bool = True
+    ) -> None:
+        """`logs_device` is False for the later networks of a training, so that a job logs its device once."""
         self.plan, self.settings, self.seed, self.context = plan, settings, settings.random_seed, context
         self.global_step, self.dump_files = 0, DumpFiles()
         self.kept_states: dict[Raw, np.ndarray] = {}
+        """The states that recurrent layers carry over to the next batch, by the placeholder that takes them."""
         self.traces: list[Any] | None = None
-        """While this is a list, each run adds the times and sizes of its ops."""
+        """While this is a list, each `run` appends the times and sizes of its ops."""
         config = session_config(settings, context.local_rank, context.threads)
         self.graph, self._own_gradients = tf.Graph(), set[str]()
         self.has_gpu = bool(config.device_count["GPU"])
-        if context.num_ranks == 1:  # several ranks have done so when they joined
+        if logs_device and context.num_ranks == 1:  # several ranks have logged theirs when they joined
             log_device(settings, context)
         self.arithmetic = choose_arithmetic(settings, config)
         if isinstance(self.arithmetic, NativeArithmetic):
@@ -67,30 +75,37 @@ class Model:
         self.close(complete=failure is None)
 
     def close(self, *, complete: bool = True) -> None:
+        """Close the session. The files of `hdf_dump` layers are written only if the work is `complete`."""
         self.session.close()
         while self._own_gradients:
             del registered_gradients()[self._own_gradients.pop()]
         self.dump_files.close(complete=complete)
 
     def parameters(self) -> Arrays:
-        """A copy of each variable, by its name in checkpoints."""
+        """Return a copy of each variable, by its name in checkpoints."""
         return self.variables.read(self.session)
 
     def start_from(self, settings: Settings, start: Start) -> None:
+        """Give the variables their values from the checkpoint `start`, the preloads and the initializers."""
         self.set_values(lambda: start_values(self.plan, settings, start))
 
     def set_values(self, make: Callable[[], tuple[Arrays, int]]) -> None:
-        """Give all ranks the parameters and the global step that rank 0 makes."""
+        """Call `make` on rank 0, and give all ranks the parameters and the global step that it returns."""
         arrays, self.global_step = self.context.from_rank_0(make)
         self.variables.write(self.session, arrays)
 
     def emit(
         self, *, training: bool, plan: NetworkPlan | None = None, sum_over_ranks: Callable[[Raw], Raw] | None = None
     ) -> EmittedNetwork:
-        """Training and evaluation each get their own ops on the same variables, so the graph needs no switches."""
+        """Add the network's ops to the graph, for training or for evaluation, and return its outputs and losses.
+
+        Each mode gets its own ops on the same variables, so the graph needs no conditionals.
+        """
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
-            seed = self.seed + (self.context.rank << 32) * training  # each rank drops other units
+            seed = self.seed
+            if training:
+                seed += self.context.rank << 32  # each rank gets its own dropout masks
             self.graph.seed = (seed + (self.global_step << 40)) % (2**31 - 1)  # for random ops that keep a state
             before = set(registered_gradients())
             emitted = emit_network(
@@ -109,7 +124,7 @@ class Model:
         return emitted
 
     def side_effects(self, emitted: EmittedNetwork) -> dict[str, Any]:
-        """What `run` has to fetch in every step of this pass."""
+        """Return what each step has to fetch for `Pass.record`: running statistics, reports, dumps and kept states."""
         with self.graph.as_default():
             assignments = [
                 self.variables.assign(name, tf.where(tf.math.is_finite(value), value, self.variables.values[name]))
@@ -129,6 +144,10 @@ class Model:
         }
 
     def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
+        """Feed a batch and the step number, and return the values of `fetches` as NumPy arrays.
+
+        An op that fails on the batch raises a `NetworkError` that names its layer.
+        """
         feed = {self.global_train_step: step, **self.kept_states, **(extra_feed or {})}
         if self.loss_scale:
             feed[self.loss_scale.placeholder] = self.loss_scale.factor
@@ -143,7 +162,7 @@ class Model:
             raise self._explain_failure(error, batch) from error
 
     def layer_of(self, op_name: str) -> str:
-        """The path of the layer that an op belongs to, or to whose gradient. Empty if there is none."""
+        """Return the path of the layer that an op or a gradient op belongs to, or "" if there is none."""
         scopes = [scope for part in reversed(op_name.split("/")) for scope in (part, re.sub(r"_\d+$", "", part))]
         return next((self._paths[scope] for scope in scopes if scope in self._paths), "")
 
@@ -160,6 +179,7 @@ class Model:
         return results
 
     def _explain_failure(self, error: Any, batch: Batch) -> UserError:
+        """Turn TensorFlow's error into one that names the layer, the batch's shapes and its sequences."""
         # An op inside a loop has no `node_def`, but the message names it.
         op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])
         layer = self.layer_of(op_name)
@@ -176,5 +196,6 @@ class Model:
 
 
 def quote_tags(tags: list[str], most: int = 5) -> str:
+    """Return the first `most` sequence tags in quotes, and the number of the others."""
     rest = f" and {len(tags) - most} more" if len(tags) > most else ""
     return ", ".join(f'"{tag}"' for tag in tags[:most]) + rest

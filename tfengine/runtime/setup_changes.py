@@ -1,4 +1,4 @@
-"""What has changed since a checkpoint was saved, and whether a training may resume across that."""
+"""Compare the config with the one that a checkpoint was saved under, and decide whether a training may resume."""
 
 import re
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from tfengine.network.plan.planning import NetworkPlan
 from tfengine.options import option_types
 
 Setup = Mapping[str, str]
+"""A short text for each setting, by its path, such as "network/output/n_out"."""
 _FILES, _CLASS, _PRELOAD = "(files)", "(class)", "preload_from_files"
 _RATE_KEYS = option_types(RateSettings).keys()
 _MODEL_KEYS = {
@@ -40,26 +41,26 @@ _AUGMENTATION = re.compile(r"/(\w*augment\w*|random_permute|pre_process|speed\w*
 
 
 def training_setup(settings: Settings, namespace: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> dict[str, str]:
-    """By path, a short text for each setting that shapes a training. `namespace` holds the config's globals."""
+    """Return the `Setup` of all settings and data files that affect a training. `namespace` is the config's globals."""
     values = {**vars(settings.network), **vars(settings.data), **vars(settings.update), **vars(settings.rates)}
     values["moving_average_decay"] = settings.update.moving_average_decay or None  # older states lack the key
     values["random_seed"] = settings.run.random_seed
     entries = (settings.checkpoints.preload_from_files or {}).items()
     for_training = {key: entry for key, entry in entries if entry.get("init_for_train")}
-    # By its path alone, since the checkpoint may be gone by the time that the run resumes.
+    # Only the path counts, since the preloaded checkpoint may be gone by the time that the run resumes.
     values[_PRELOAD] = str(Digest(for_training, {}, read_files=False)) if for_training else None
     classes = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
     values[_CLASS] = {name: cls for name, cls in classes.items() if hasattr(cls, "layer_class")}
-    files = {name: dataset.source_files() for name, dataset in datasets.items()}
-    return _fingerprint(values, namespace) | {
-        f"{name}/{_FILES}": f"{paths[0]}{', ...' * (len(paths) > 1)} ~{files_checksum(paths)}"
-        for name, paths in files.items()
-        if paths
-    }
+    setup = _fingerprint(values, namespace)
+    for name, dataset in datasets.items():
+        if paths := dataset.source_files():
+            shown = f"{paths[0]}, ..." if len(paths) > 1 else paths[0]
+            setup[f"{name}/{_FILES}"] = f"{shown} ~{files_checksum(paths)}"
+    return setup
 
 
 def network_setup(settings: Settings, namespace: Mapping[str, Any]) -> dict[str, str]:
-    """The part of `training_setup` that describes the layers."""
+    """Return the part of `training_setup` that describes the layers."""
     return _fingerprint({"network": settings.network.network}, namespace)
 
 
@@ -71,6 +72,8 @@ def _fingerprint(values: Mapping[str, Any], namespace: Mapping[str, Any]) -> dic
 
 @dataclass(frozen=True)
 class SetupChanges:
+    """The setup that a checkpoint has stored, the current one, and the `paths` at which they differ."""
+
     start: Start
     before: Setup
     now: Setup
@@ -78,6 +81,7 @@ class SetupChanges:
 
     @classmethod
     def since(cls, start: Start, state: TrainingState, now: Setup) -> "SetupChanges":
+        """Compare the setup in the checkpoint's `state` with the current one."""
         before = state.setup
         if state.version < 3:  # it has no checksums and no rates, and "batch_invariant" had another default
             newer = (*_RATE_KEYS, _CLASS, _PRELOAD)
@@ -91,21 +95,22 @@ class SetupChanges:
         return cls(start, before, now, paths)
 
     def warning(self) -> str | None:
+        """Return a warning that lists the changes, or None if only learning rates or preloads have changed."""
         if not (paths := [path for path in self.paths if _root(path) not in (*_RATE_KEYS, _PRELOAD)]):
             return None
         return "\n  ".join([f"the setup has changed since {self.start.prefix} was saved:", *self._lines(paths, 8)])
 
     def of_meaning(self, settings: Settings, plan: NetworkPlan) -> list[str]:
-        """The changes after which the variables or the stored scores mean something else."""
+        """Return the changed paths that give the variables or the stored scores another meaning."""
         return [path for path in self.paths if self._alters_meaning(path, settings, plan)]
 
     def of_layers(self) -> list[str]:
-        """The changes in the network that may alter what a layer computes."""
+        """Return the changed paths in the network that may alter what a layer computes."""
         paths = [path for path in self.paths if _root(path) == "network"]
         return [path for path in paths if self._alters_layer(path)]
 
     def refuse(self, settings: Settings, plan: NetworkPlan) -> None:
-        """Raise if the run cannot resume from this checkpoint of its own, or would ignore a change."""
+        """Raise if the run cannot resume from its own checkpoint after these changes, or would ignore one of them."""
         paths = [*self.of_meaning(settings, plan), *self._of_data_being_read()]
         if paths and not settings.checkpoints.accept_changed_setup:
             lines = [
@@ -117,10 +122,12 @@ class SetupChanges:
         self._refuse_ignored(settings)
 
     def _refuse_ignored(self, settings: Settings) -> None:
+        """Raise if a changed key or an override would have no effect on the resumed run."""
         is_finished = 0 < settings.checkpoints.num_epochs <= self.start.epoch
         roots, overridden = set(map(_root, self.paths)) - {"ranks"}, settings.checkpoints.overridden
         ignored = overridden - known_keys() if roots - {"learning_rates"} else set()
-        if is_finished and (ignored := ignored | (overridden & roots)):
+        ignored |= overridden & roots
+        if is_finished and ignored:
             raise ConfigError(
                 f"++{min(ignored)} has no effect: {self.start.prefix} was trained with another value, and no epoch is "
                 'left to train. Choose another "model", or raise "num_epochs".'
@@ -141,7 +148,7 @@ class SetupChanges:
         return describe_changes(self.before, self.now, paths, most)
 
     def _of_data_being_read(self) -> list[str]:
-        """The place in the epoch and its running scores are of the old content."""
+        """Return the changes to the training data that invalidate a position within an epoch."""
         if not self.start.is_within_epoch or "ranks" in self.paths:  # a config may give each rank its own part
             return []
         content = re.compile(rf"train(/{re.escape(_FILES)}|(/.*)?/(data|path|files|corpus_file))?")
@@ -171,7 +178,10 @@ class SetupChanges:
         return not (_HARMLESS_IN_LAYER.search(path) or self._is_other_lstm_layout(path))
 
     def _is_other_lstm_layout(self, path: str) -> bool:
-        """Loading converts between the plain LSTM units. Their default forget biases differ, though."""
+        """Return whether the change only swaps one plain LSTM unit for another, which loading converts between.
+
+        Their default forget biases must agree, or be set explicitly.
+        """
         layer, _, option = path.rpartition("/")
         units = [side.get(path, "'lstm'").strip("'").lower() for side in (self.before, self.now)]
         if option != "unit" or not all(map(_PLAIN_LSTM.fullmatch, units)):
@@ -181,12 +191,13 @@ class SetupChanges:
         return len(has_bias) == 1 or f"{layer}/unit_opts/forget_bias" in self.now
 
     def _is_of_trained_layer(self, path: str, plan: NetworkPlan) -> bool:
-        """Another layer, such as one for the search, may come and go."""
+        """Return whether `path` is in a layer that the training uses. Others, such as those of a search, may change."""
         layer = path.split("/")[1]
         is_used = any(used == layer or used.startswith(f"{layer}/") for used in plan.reached)
         return is_used or any(old.startswith(f"network/{layer}/") and old.endswith("/loss") for old in self.before)
 
     def _is_on_both_sides(self, owner: str) -> bool:
+        """Return whether both setups have the dataset `owner`."""
         return all(any(f"{path}/".startswith(f"{owner}/") for path in side) for side in (self.before, self.now))
 
 
@@ -195,5 +206,8 @@ def _root(path: str) -> str:
 
 
 def _is_optional(path: str) -> bool:
-    """What a check cannot know, and classes that a config merely defines, count only if both setups have them."""
+    """Return whether a path is compared only if both setups have it.
+
+    That holds for what `tfengine check` cannot know, and for classes that a config merely defines.
+    """
     return path == "ranks" or path.endswith(_FILES) or path.startswith(_CLASS)

@@ -1,4 +1,4 @@
-"""SIGTERM, SIGUSR1 and Ctrl-C, as a request to stop that training answers between two steps."""
+"""Turn SIGTERM, SIGUSR1 and Ctrl-C into a stop request, which a training answers between two steps."""
 
 import contextlib
 import os
@@ -13,9 +13,9 @@ from tfengine.errors import Stopped
 
 
 class StopRequest:
-    """Listens within `with`. Outside `deferred` there is nothing to save, so the job ends at once.
+    """Listens for signals within `with`. Within `deferred` a signal sets `is_requested`; elsewhere it ends the job.
 
-    Python calls a handler only when TensorFlow returns, which may be never. So a thread hears the signals.
+    Python runs a signal handler only when TensorFlow returns, which may be never. So a thread receives the signals.
     """
 
     def __init__(self) -> None:
@@ -43,6 +43,7 @@ class StopRequest:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
+        """Within the block, a signal only sets `is_requested`, so that the caller can save before it stops."""
         self._is_deferred = True
         try:
             yield
@@ -50,6 +51,7 @@ class StopRequest:
             self._is_deferred = False
 
     def _handle(self, number: int, _: object) -> None:
+        """Python's signal handler, on the main thread."""
         if self._is_deferred:
             self.is_requested = True
         elif number == signal.SIGINT:
@@ -62,6 +64,7 @@ class StopRequest:
                     self._on_signal(signal.Signals(received[0]))
 
     def _on_signal(self, number: signal.Signals) -> None:
+        """React to a signal on the listening thread, even while the main thread is inside TensorFlow."""
         is_interrupt = number == signal.SIGINT
         if is_interrupt and self._was_interrupted:
             say_last_words("interrupted", kind="")
@@ -69,10 +72,10 @@ class StopRequest:
         self._was_interrupted |= is_interrupt
         if self._is_deferred:
             self.is_requested = True
-            again = " Ctrl-C again leaves at once." * is_interrupt
+            again = " Ctrl-C again leaves at once." if is_interrupt else ""
             say_last_words(f"{number.name}: stopping after this step.{again}", kind="")
         elif not is_interrupt and not self.is_requested:
-            say_last_words(f"stopped by {number.name}. The same command goes on from there.", kind="")
+            say_last_words(f"stopped by {number.name}. The same command resumes from there.", kind="")
             leave(Stopped.STATUS)
 
 
@@ -80,7 +83,10 @@ _listening: list[StopRequest] = []
 
 
 def _leave_signals_to_child() -> None:
-    """A config's own multiprocessing ends its forked workers with SIGTERM, which is no request to us."""
+    """Restore the default handlers in a forked child.
+
+    A config's own multiprocessing ends its workers with SIGTERM, which must not stop the training.
+    """
     if _listening:
         _listening.clear()
         signal.set_wakeup_fd(-1)

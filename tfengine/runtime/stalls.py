@@ -1,4 +1,4 @@
-"""Say where a step waits, when it takes far too long."""
+"""Log where a step is waiting when it takes far too long."""
 
 import logging
 import sys
@@ -14,11 +14,11 @@ log = logging.getLogger(__name__)
 
 
 class StallWatch:
-    """Watches the thread that enters it. It speaks after `seconds`, and then each time that the wait has doubled."""
+    """Watches the thread that enters it, and warns after `seconds` without progress and whenever that time doubles."""
 
     def __init__(self, seconds: float, title: Callable[[], str]) -> None:
         self.activity: str | None = None
-        """What the thread waits for, where its stack does not tell."""
+        """What the thread is waiting for, if its stack does not show that."""
         self._seconds, self._title, self._done = seconds, title, threading.Event()
         self.note_progress()
 
@@ -42,6 +42,7 @@ class StallWatch:
                 log.warning(f"{self._title()}: has waited {waited:.0f} s for {self._describe()}")
 
     def _describe(self) -> str:
+        """Return what the watched thread is waiting for, and the innermost lines of the code that is running."""
         stacks = {ident: traceback.extract_stack(frame) for ident, frame in sys._current_frames().items()}
         own = stacks[self._watched]
         in_tensorflow = "/tensorflow/" in own[-1].filename
@@ -49,7 +50,8 @@ class StallWatch:
         readers = {thread.ident for thread in threading.enumerate() if thread.name.startswith("batches of")}
         for ident, stack in stacks.items():
             is_callback = any(frame.filename.endswith("script_ops.py") for frame in stack)
-            if is_callback or (ident in readers if self.activity else ident == self._watched):
+            is_awaited = ident in readers if self.activity else ident == self._watched
+            if is_callback or is_awaited:
                 frames = [frame for frame in stack if is_users_file(frame.filename)][-1:]
                 frames = frames or [frame for frame in stack if "/tfengine/" in frame.filename][-2:]
                 lines += [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames]

@@ -1,4 +1,4 @@
-"""Score a model on datasets."""
+"""Compute a model's losses and errors on datasets: after each training epoch, and as the task "eval"."""
 
 import logging
 import os
@@ -22,41 +22,8 @@ from tfengine.runtime.signals import StopRequest
 log = logging.getLogger(__name__)
 
 
-class Evaluator:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self._model, self._settings = model, settings
-        self._emitted = model.emit(training=False)
-        self._fetches = {"losses": loss_fetches(self._emitted), **model.side_effects(self._emitted)}
-
-    @property
-    def changes_parameters(self) -> bool:
-        """True for the batch norm of old configs, whose statistics move outside training too."""
-        return bool(self._emitted.assignments)
-
-    def score(self, name: str, dataset: Dataset, epoch: int, stop: StopRequest | None = None) -> Scores:
-        """Raises `Stopped` if `stop` is made meanwhile."""
-        model, context, settings = self._model, self._model.context, self._settings
-        # Where each batch moves the statistics for the next, the batches cannot be split: rank 0 takes them all.
-        part = slice(0 if context.rank else None) if self.changes_parameters else context.own_batches
-        with context.rank_0_excused():
-            provider = make_provider(dataset, epoch, model.plan, settings.data, {}, part)
-            with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as data_pass:
-                for batch in data_pass:
-                    data_pass.record(batch, model.run(self._fetches, batch, data_pass.step_of_batch()))
-                    if stop and stop.is_requested:
-                        data_pass.result.is_cut_short = True
-                        break
-        if data_pass.result.is_cut_short:
-            raise Stopped(f"stopped after epoch {epoch}, which is saved")
-        if self.changes_parameters:
-            statistics = {name: model.variables.values[name] for name in self._emitted.assignments}
-            model.variables.write(model.session, context.from_rank_0(lambda: model.session.run(statistics)))
-        log.info(f"{data_pass.title}: {data_pass.result.summary(name)}")
-        return data_pass.result.scores
-
-
 def evaluate(job: Job) -> dict[str, Any]:
-    """The task "eval"."""
+    """Run the task "eval": score a checkpoint on each evaluation dataset, and return the scores."""
     context = job.context
     context.from_rank_0(lambda: _check_output_file(job.settings.output.eval_output_file))
     with context.rank_0_excused():
@@ -86,8 +53,47 @@ def evaluate(job: Job) -> dict[str, Any]:
     return {"checkpoint": start.prefix, "epoch": start.epoch, **named}
 
 
+class Evaluator:
+    """Holds the ops that compute a model's losses outside training, and runs them over datasets."""
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self._model, self._settings = model, settings
+        self._emitted = model.emit(training=False)
+        self._fetches = {"losses": loss_fetches(self._emitted), **model.side_effects(self._emitted)}
+
+    @property
+    def changes_parameters(self) -> bool:
+        """True if evaluating updates variables, as the batch norm of old configs does with its statistics."""
+        return bool(self._emitted.assignments)
+
+    def score(self, name: str, dataset: Dataset, epoch: int, stop: StopRequest | None = None) -> Scores:
+        """Return the scores on one dataset, summed over all ranks.
+
+        Raises `Stopped` if a stop is requested meanwhile.
+        """
+        model, context, settings = self._model, self._model.context, self._settings
+        part = context.own_batches
+        if self.changes_parameters:  # each batch updates the statistics for the next, so rank 0 takes them all
+            part = slice(None) if context.rank == 0 else slice(0)
+        with context.rank_0_excused():
+            provider = make_provider(dataset, epoch, model.plan, settings.data, {}, part)
+            with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as data_pass:
+                for batch in data_pass:
+                    data_pass.record(batch, model.run(self._fetches, batch, data_pass.step_of_batch()))
+                    if stop and stop.is_requested:
+                        data_pass.result.is_cut_short = True
+                        break
+        if data_pass.result.is_cut_short:
+            raise Stopped(f"stopped after epoch {epoch}, which is saved")
+        if self.changes_parameters:
+            statistics = {name: model.variables.values[name] for name in self._emitted.assignments}
+            model.variables.write(model.session, context.from_rank_0(lambda: model.session.run(statistics)))
+        log.info(f"{data_pass.title}: {data_pass.result.summary(name)}")
+        return data_pass.result.scores
+
+
 def _check_output_file(path: str | None) -> None:
-    """Only earlier scores are replaced."""
+    """Raise if `path` exists and holds anything but the scores of an earlier evaluation."""
     if path and os.path.isfile(path):
         with open(path, "rb") as file:
             if not re.match(rb"$|\{\s*'.*':\s*\{\s*'(error|score)':", file.read(1000)):

@@ -1,4 +1,4 @@
-"""The learning rate of an epoch, as a function of the settings and the epochs before it."""
+"""Compute the learning rate of an epoch from the settings and the scores of the epochs before it."""
 
 import itertools
 import math
@@ -11,11 +11,15 @@ from tfengine.config.stages import Stage
 from tfengine.errors import CheckpointError, ConfigError
 
 CONFIGURED_RATE = "configured_learning_rate"
-"""In an epoch's record, what `configured_rate` gave for it at the time."""
+"""The key under which an epoch's record stores what `configured_rate` returned when it was trained."""
 
 
 def choose_rate(epoch: int, history: History, stage: Stage) -> float:
-    """An entry of the file that has no scores yet sets the rate, unless the user has also asked for another."""
+    """Return the learning rate of an epoch.
+
+    If the learning-rate file has an entry for the epoch, that sets the rate. It is an error if the user has explicitly
+    asked for another.
+    """
     rate, checkpoints = rate_in_stage(epoch, history, stage), stage.settings.checkpoints
     _refuse_fall_to_default(epoch, history, stage, rate)
     if epoch not in history or math.isclose(entered := history[epoch].learning_rate, rate):
@@ -30,7 +34,10 @@ def choose_rate(epoch: int, history: History, stage: Stage) -> float:
 
 
 def _refuse_fall_to_default(epoch: int, history: History, stage: Stage, rate: float) -> None:
-    """The default would ruin most models. It is for configs that have relied on it from the start."""
+    """Raise if an edit of the config has left the epoch with only the default rate.
+
+    That rate would ruin most models. It exists for configs that have relied on it from the start.
+    """
     rates = stage.settings.rates
     is_given = stage.is_rate_set or stage.learning_rate is not None or any(number <= epoch for number in rates.listed)
     if is_given or rate != rates.learning_rate:
@@ -44,39 +51,44 @@ def _refuse_fall_to_default(epoch: int, history: History, stage: Stage, rate: fl
 
 
 def rate_in_stage(epoch: int, history: History, stage: Stage) -> float:
-    """Pretraining and the epoch after it bypass the control. After an edit, the control starts from the new rate."""
-    rates, of_pretraining = stage.settings.rates, stage.settings.stages.pretrain_learning_rate
+    """Return the rate that the config and the learning-rate control give an epoch, ignoring the file's own entry.
+
+    Pretraining and the epoch after it bypass the control. After an edit of the rate, the control starts from the new
+    one.
+    """
+    rates, pretrain_rate = stage.settings.rates, stage.settings.stages.pretrain_learning_rate
     if stage.learning_rate is not None:
         return stage.learning_rate
     if rates.use_learning_rate_control_always or not (stage.is_pretraining or stage.follows_pretraining):
         is_edited = is_rate_edited(epoch, history, stage)
         return configured_rate(epoch, rates) if is_edited else rate_for_epoch(epoch, history, rates)
-    if stage.is_pretraining and of_pretraining is not None:
-        return of_pretraining
+    if stage.is_pretraining and pretrain_rate is not None:
+        return pretrain_rate
     return rates.listed.get(epoch, rates.learning_rate)
 
 
 def configured_rate(epoch: int, settings: RateSettings) -> float:
-    """The rate that the config gives an epoch, before any control."""
+    """Return the rate that the config gives an epoch, before any learning-rate control."""
     listed = settings.listed
     reached = [number for number in listed if number <= epoch]
     return listed[max(reached)] if reached else settings.learning_rate
 
 
 def is_rate_edited(epoch: int, history: History, stage: Stage) -> bool:
-    """Whether the config now gives the epoch before this one another rate than it did when that was trained."""
+    """Return whether the config now gives the previous epoch another rate than it did when that was trained."""
     if epoch - 1 not in history:
         return False
     rate, stages = configured_rate(epoch - 1, stage.settings.rates), stage.settings.stages
     if (before := history[epoch - 1].meta.get(CONFIGURED_RATE)) is not None:
         return bool(before != rate)
-    # Files of RETURNN and of older releases do not say. There, some epoch has had the rate, unless networks set theirs.
+    # Files of RETURNN and of older releases do not record the configured rate. If it is unedited, some epoch
+    # was trained with it, unless each stage sets its own.
     is_staged = stages.get_network or (stages.pretrain and stage.settings.rates.use_learning_rate_control_always)
     return not is_staged and not any(math.isclose(record.learning_rate, rate) for record in history.values())
 
 
 def rate_for_epoch(epoch: int, history: History, settings: RateSettings) -> float:
-    """A listed rate comes first. After the list, the control starts from the last rate used."""
+    """Return the epoch's entry in `learning_rates` or, after that list, what Newbob makes of the last rate."""
     listed = settings.listed
     if epoch in listed:
         return listed[epoch]
@@ -103,11 +115,12 @@ def rate_for_epoch(epoch: int, history: History, settings: RateSettings) -> floa
 
 
 def _apply(change: float | Callable[[float], float], rate: float) -> float:
+    """Return the rate after a decay or growth, which is a factor or a function of the rate."""
     return float(change(rate)) if callable(change) else rate * change
 
 
 def _change_of_score(epoch: int, past: list[EpochRecord], settings: RateSettings) -> float | None:
-    """The mean change over the epochs that the control looks at. None if it is not to act."""
+    """Return the mean change of the score over the epochs that Newbob looks at, or None to keep the rate."""
     span = 1
     if settings.learning_rate_control == "newbob_multi_epoch":
         span = settings.newbob_multi_num_epochs
@@ -120,7 +133,7 @@ def _change_of_score(epoch: int, past: list[EpochRecord], settings: RateSettings
             return None
         change = new.scores[key] - old.scores[key]
         if settings.learning_rate_control != "newbob_abs" and change:
-            reference = (old if settings.newbob_relative_error_div_by_old else new).scores[key]
+            reference = old.scores[key] if settings.newbob_relative_error_div_by_old else new.scores[key]
             change = change / abs(reference) if reference else change * math.inf
             if settings.learning_rate_control_relative_error_relative_lr and new.learning_rate > 0:
                 change *= settings.learning_rate / new.learning_rate

@@ -1,4 +1,4 @@
-"""Monitor: turns the steps and passes of a training into records of figures."""
+"""Turn the steps and passes of a training into metric records."""
 
 import functools
 import statistics
@@ -17,16 +17,24 @@ from tfengine.runtime.passes import PassResult
 
 
 class MetricsReporter:
-    """Only that of rank 0 writes. It adds no collective, so records of steps are of that rank's batches."""
+    """Collects losses, gradient norms and speeds, and hands their records to the background writer.
+
+    Only rank 0 writes. It adds no communication, so the records of steps cover only that rank's batches.
+    """
 
     def __init__(self, settings: Settings, rank: int, writer: BackgroundWriter) -> None:
         self._interval, self._writer = settings.run.metrics_interval_steps, writer
-        self._metrics_writer = None if rank else _metrics_writer(settings.checkpoints.model, settings.run.tf_log_dir)
+        self._metrics_writer = (
+            None if rank else _make_metrics_writer(settings.checkpoints.model, settings.run.tf_log_dir)
+        )
         self._pending_rewind: Callable[[], None] | None = None
         self.begin_epoch(0)
 
     def rewind_to(self, start: Start, step: int, *, keep_old: bool) -> None:
-        """This waits for the first record, so that a run with nothing left to do changes no file."""
+        """Arrange to drop the records that are newer than the checkpoint.
+
+        That happens only before the first new record, so a run with nothing left to do changes no file.
+        """
 
         def should_keep(record: MetricRecord) -> bool:
             is_begun = start.is_within_epoch and record.epoch == start.epoch + 1 and record.span == "steps"
@@ -39,7 +47,7 @@ class MetricsReporter:
         self._epoch, self._since, self._frames = epoch, time.monotonic(), 0
 
     def note_step(self, result: PassResult, losses: BatchSums, norm: float, step: int) -> None:
-        """After each step that was not skipped."""
+        """Add a step that was not skipped, and write a record every `metrics_interval_steps`."""
         self._writer.raise_if_failed()  # now, and not only at the next save
         if self._metrics_writer and self._interval:
             recent = result.recent
@@ -50,20 +58,25 @@ class MetricsReporter:
                 self._add_steps(result)
 
     def end_epoch(self, result: PassResult, step: int) -> None:
+        """Write the record of the remaining steps, and that of the whole epoch."""
         if result.recent.norms:
             self._add_steps(result)
         figures = {"learning_rate": result.rate, "gradient_norm": result.gradient_norm}
-        figures |= {"frames_per_second": result.frames / result.seconds} if result.frames else {}
+        if result.frames:
+            figures["frames_per_second"] = result.frames / result.seconds
         self._add("epoch", "train", self._epoch, step, result.scores.named("train") | figures)
 
     def note_scores(self, dataset: str, scores: dict[str, float], epoch: int, step: int) -> None:
+        """Write the record of an evaluation."""
         self._add("epoch", dataset, epoch, step, scores)
 
     def sync(self) -> None:
+        """Flush the records to the disk, in the background."""
         if self._metrics_writer:
             self._writer.submit(self._metrics_writer.sync)
 
     def _add_steps(self, result: PassResult) -> None:
+        """Write one record for the steps since the last one."""
         recent, now = result.recent, time.monotonic()
         figures = {"learning_rate": result.rate, "gradient_norm": statistics.fmean(recent.norms)}
         if result.own_frames > self._frames:
@@ -81,6 +94,8 @@ class MetricsReporter:
             self._writer.submit(functools.partial(self._metrics_writer.add, record))
 
 
-def _metrics_writer(model: str, tf_log_dir: str | bool) -> MetricsWriter:
-    folder = tf_log_dir if isinstance(tf_log_dir, str) else tf_log_dir and f"{model}.tensorboard"
-    return MetricsWriter(Path(model + METRICS), Path(folder) if folder else None)
+def _make_metrics_writer(model: str, tf_log_dir: str | bool) -> MetricsWriter:
+    event_folder = None
+    if tf_log_dir:
+        event_folder = Path(tf_log_dir if isinstance(tf_log_dir, str) else f"{model}.tensorboard")
+    return MetricsWriter(Path(model + METRICS), event_folder)

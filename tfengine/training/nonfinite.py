@@ -1,4 +1,4 @@
-"""Find where a value that is not finite arose, by running the step again with checks on every layer."""
+"""Find the layer in which a NaN or an infinity arose, by running the step again with checks on every layer."""
 
 from dataclasses import replace
 
@@ -11,6 +11,8 @@ from tfengine.training.update.gradients import sum_of_values
 
 
 class NonfiniteLocator:
+    """Holds a second copy of the training graph, which checks each output, loss and gradient."""
+
     def __init__(self, model: Model) -> None:
         self._model, plan = model, model.plan
         checking = replace(plan, settings=replace(plan.settings, debug_add_check_numerics_on_output=True))
@@ -23,12 +25,13 @@ class NonfiniteLocator:
             self._variables = self._finite_gradients(model.variables.values)
 
     def _finite_gradients(self, values: dict[str, Raw]) -> dict[str, Raw]:
+        """Return, for each value that the loss depends on, a scalar that is True if its gradient is finite."""
         values = {name: raw for name, raw in values.items() if raw is not None and raw.graph is self._model.graph}
         gradients = tf.gradients(self._emitted.objective, list(values.values()))
         return {name: _is_finite(found) for name, found in zip(values, gradients, strict=True) if found is not None}
 
     def locate(self, batch: Batch, step: int) -> tuple[str, str] | None:
-        """The layer, and which of its values."""
+        """Return the first layer with a value that is not finite, and which value that is. None if all are finite."""
         plan = self._model.plan
         try:
             losses, outputs, variables = self._model.run([self._losses, self._outputs, self._variables], batch, step)

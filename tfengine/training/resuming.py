@@ -1,7 +1,8 @@
-"""What each rank has of its own, taken for a checkpoint and given back after a restart."""
+"""Collect the state of each rank for a checkpoint, and restore it when the training resumes."""
 
 import copy
 import logging
+from collections.abc import Sequence
 
 from tfengine.checkpoints.training_state import RankState, TrainingState
 from tfengine.data import FeedDictDataProvider
@@ -15,7 +16,7 @@ MOST_RANKS_WITH_OWN_SLOTS = 8
 
 
 def gather_rank_states(stepper: Stepper, data_pass: Pass | None) -> list[RankState]:
-    """Those of all ranks. `run` is the pass of the epoch, unless that is over."""
+    """Return the state of every rank. `data_pass` is the running pass, or None at the end of an epoch."""
     model, context = stepper.model, stepper.model.context
     facts: dict[str, object] = {"global_step": model.global_step, "updates": stepper.updater.updates}
     arrays = Arrays()
@@ -28,7 +29,7 @@ def gather_rank_states(stepper: Stepper, data_pass: Pass | None) -> list[RankSta
     if data_pass:
         facts |= copy.deepcopy(
             {"position": data_pass.position(), "result": data_pass.result.as_state()}
-        )  # the pass goes on
+        )  # the pass continues
         kept = {
             str(number): model.kept_states.get(before)
             for number, (before, _) in enumerate(stepper.emitted.batch_states)
@@ -41,7 +42,10 @@ def gather_rank_states(stepper: Stepper, data_pass: Pass | None) -> list[RankSta
 
 
 def restore_optimizer(stepper: Stepper, state: TrainingState) -> None:
-    """With another number of ranks, all take the optimizer of rank 0."""
+    """Restore the optimizer's slots, and what each rank has of its own, such as batch norm statistics.
+
+    If the number of ranks has changed, all take the optimizer state of rank 0.
+    """
     model, slots, updates = stepper.model, state.slots, state.updates
     if len(state.ranks) == model.context.num_ranks:
         own = state.ranks[model.context.rank]
@@ -56,14 +60,20 @@ def restore_optimizer(stepper: Stepper, state: TrainingState) -> None:
     model.variables.write(model.session, trained)
 
 
-def resume_pass(data_pass: Pass, provider: FeedDictDataProvider, states: list[RankState], stepper: Stepper) -> None:
-    """Put `run` where the states were taken. If the data has changed under them, the epoch starts over."""
+def restore_position(
+    data_pass: Pass, provider: FeedDictDataProvider, states: Sequence[RankState], stepper: Stepper
+) -> None:
+    """Move the pass to the position and the totals in `states`. If the data has changed, the epoch starts over."""
     context, problem = stepper.model.context, None
     is_same_job = len(states) == context.num_ranks
     furthest = max(states, key=lambda state: state.facts["position"]["batch"])
-    own = states[context.rank] if is_same_job or (not provider.batch_slice and context.rank < len(states)) else None
+    source: RankState | None = None  # a new rank that reads its own data starts at the beginning
+    if provider.batch_slice and not is_same_job:
+        source = furthest
+    elif context.rank < len(states):
+        source = states[context.rank]
     try:
-        if source := own or (furthest if provider.batch_slice else None):
+        if source:
             provider.load_state_dict(source.facts["position"], strict=False)
     except DataError as error:
         problem = str(error)
@@ -74,11 +84,10 @@ def resume_pass(data_pass: Pass, provider: FeedDictDataProvider, states: list[Ra
     for state in states[context.rank :: context.num_ranks]:
         data_pass.result.add_state(state.facts["result"])
     if not is_same_job:
-        data_pass.result.steps, data_pass.result.skipped_steps = (
-            furthest.facts["result"][key] for key in ("steps", "skipped_steps")
-        )
-    elif own:
-        kept = _strip_prefix("kept", own.arrays)
+        data_pass.result.steps = furthest.facts["result"]["steps"]
+        data_pass.result.skipped_steps = furthest.facts["result"]["skipped_steps"]
+    else:
+        kept = _strip_prefix("kept", states[context.rank].arrays)
         for number, (before, _) in enumerate(stepper.emitted.batch_states):
             if str(number) in kept:
                 stepper.model.kept_states[before] = kept[str(number)]
@@ -89,4 +98,5 @@ def _add_prefix(group: str, arrays: Arrays) -> Arrays:
 
 
 def _strip_prefix(group: str, arrays: Arrays) -> Arrays:
+    """Return the arrays whose names start with `<group>/`, without that prefix."""
     return {name.partition("/")[2]: value for name, value in arrays.items() if name.startswith(f"{group}/")}

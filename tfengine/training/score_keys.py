@@ -1,4 +1,4 @@
-"""Refuse a key that names a score which the training will not have."""
+"""Refuse a config key that names a score which the training will not compute."""
 
 from collections.abc import Callable, Collection
 
@@ -8,24 +8,32 @@ from tfengine.errors import ConfigError, nearest, suggest
 
 
 def unknown_measures(settings: Settings, losses: Collection[str]) -> list[ConfigError]:
-    """Before any epoch. `losses` are the layers that have one. Which of them also count errors shows only later."""
+    """Return an error for each unknown score name, before training. `losses` are the layers that have a loss.
+
+    Which losses also count errors is not known yet, so all are assumed to.
+    """
     kinds = [f"{name}_{kind}" for name in {"train", *settings.data.dataset_names()} for kind in ("score", "error")]
     scores = [f"{kind}_{layer}" for kind in kinds for layer in losses]
-    scores += [f"{name}:exp" for name in scores if settings.run.calculate_exp_loss]
-    # A single loss is called "output" in many configs, whatever its layer's name.
-    usual = [f"{kind}_output" for kind in kinds] * (len(losses) == 1) + [kind for kind in kinds if "_error" in kind]
+    if settings.run.calculate_exp_loss:
+        scores += [f"{name}:exp" for name in scores]
+    usual = [kind for kind in kinds if "_error" in kind]
+    if len(losses) == 1:  # many configs call a single loss "output", whatever its layer's name
+        usual += [f"{kind}_output" for kind in kinds]
     shown = scores if len(losses) > 1 else kinds
     return _unknown(settings, lambda name: name in usual or bool(find_score(name, scores)), shown)
 
 
 def check_measures(settings: Settings, scores: Collection[str]) -> None:
-    """After an epoch, with the names of its scores."""
+    """Raise if a config key names a score that is not among the `scores` of a finished epoch."""
     for error in _unknown(settings, lambda name: bool(find_score(name, scores)), scores):
         raise error
 
 
 def _unknown(settings: Settings, exists: Callable[[str], bool], scores: Collection[str]) -> list[ConfigError]:
-    """A list gives alternatives, so one of them may be lacking unless it looks misspelt."""
+    """Return an error for each score name in the config that does not exist.
+
+    A list of names gives alternatives, so some of them may be missing, unless they look misspelt.
+    """
     best, is_constant = settings.checkpoints.best_epoch_measure, settings.rates.learning_rate_control == "constant"
     measures = {
         "learning_rate_control_error_measure": () if is_constant else settings.rates.measures,

@@ -15,10 +15,10 @@ from tfengine.commands.check.keys import Notebook
 from tfengine.config.keys.settings import Settings
 from tfengine.config.stages import Stage
 from tfengine.data import Dataset
-from tfengine.errors import ConfigError, DataError, NetworkError
+from tfengine.errors import ConfigError, NetworkError
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.config_datasets import Datasets
-from tfengine.runtime.feeding import make_provider, training_limits
+from tfengine.runtime.feeding import make_provider, no_sequences_error, training_limits
 from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.setup_changes import SetupChanges, training_setup
@@ -77,7 +77,4 @@ def _check_start(job: Job, stage: Stage, start: Start, notebook: Notebook) -> No
 def _check_first_batch(train: Dataset, epoch: int, plan: NetworkPlan, settings: Settings) -> None:
     provider = make_provider(train, epoch, plan, settings.data, training_limits(settings.data), None)
     if not provider.batches.has_more():
-        raise DataError(
-            f'dataset "train": no sequence is left for epoch {epoch}. '
-            "Check max_seq_length, min_seq_length and partition_epoch."
-        )
+        raise no_sequences_error("train", f"epoch {epoch}")

@@ -1,1 +1,1 @@
-"""The datasets that a config names, and the agreement of their labels with the model's."""
+"""Open the datasets that a config names, and make their labels agree with the model's."""

@@ -1,4 +1,4 @@
-"""The datasets that a config names, with the defaults that its keys give them."""
+"""Open the datasets that a config names, with the defaults that its other keys give them."""
 
 import functools
 import logging
@@ -32,7 +32,7 @@ _INFERENCE = ("forward", "search", "look")
 
 
 class Datasets:
-    """Makes the datasets of one task. `placement` applies to the training set alone."""
+    """Creates and closes the datasets of one task. `placement` applies only to the training set."""
 
     def __init__(self, settings: Settings, placement: Placement = ALONE, labels: ModelLabels | None = None) -> None:
         self._settings, self._placement, self.labels = settings, placement, labels or ModelLabels()
@@ -48,6 +48,7 @@ class Datasets:
             dataset.close()
 
     def for_training(self) -> Dataset:
+        """Open the dataset "train", with chunking and augmentation."""
         if str(self._settings.data.cache_size or 0) != "0":
             log.warning('key "cache_size" is not supported: the operating system alone caches files. Set it to "0".')
         dataset = self._training = self._make_named("train", "training", chunked=True)
@@ -55,10 +56,14 @@ class Datasets:
 
     @property
     def has_built_vocabularies(self) -> bool:
+        """True if a manifest opened so far builds its vocabulary from the training data."""
         return bool(self._vocabularies)
 
     def take_preloaded_vocabularies(self, plan: NetworkPlan, train: Dataset, context: DistributedContext) -> bool:
-        """Replace the built vocabularies whose variables are loaded. If there are any, make `train` again."""
+        """Replace each built vocabulary by that of the checkpoint which its variables are preloaded from.
+
+        Return True if one was replaced. The datasets are then closed, and the caller must open `train` again.
+        """
         if not (taken := context.from_rank_0(lambda: self._preloaded_vocabularies(plan, train))):
             return False
         self._vocabularies = {**self._vocabularies, **taken}
@@ -67,6 +72,7 @@ class Datasets:
         return True
 
     def _preloaded_vocabularies(self, plan: NetworkPlan, train: Dataset) -> Vocabularies:
+        """Return the vocabularies of preloaded checkpoints that differ from the built ones. Empty for a resumed run."""
         if list_checkpoints(self._settings.checkpoints.model):
             return {}
         names = {}  # a wrapper may give a manifest's key another name
@@ -82,7 +88,10 @@ class Datasets:
         return taken
 
     def store_labels(self) -> None:
-        """On rank 0, once nothing can refuse the start of the run any more, and before its first checkpoint."""
+        """Write the vocabularies and labels beside the model.
+
+        Call it on rank 0, after all checks of the run's start and before its first checkpoint.
+        """
         model = self._settings.checkpoints.model
         if self._vocabularies and not self._are_vocabularies_stored:
             keep_vocabularies(model, self._vocabularies)
@@ -90,6 +99,7 @@ class Datasets:
         self.labels.store(model)
 
     def for_evaluation(self) -> dict[str, Dataset]:
+        """Open "dev", "eval" and the `eval_datasets`, by name."""
         data = self._settings.data
         names = [name for name in ("dev", "eval") if getattr(data, name)]
         datasets = {name: self._make_named(name, "evaluation", chunked=data.chunk_eval) for name in names}
@@ -105,15 +115,15 @@ class Datasets:
         return self._for_inference(self._settings.output.search_data, "search")
 
     def for_dump(self) -> Dataset:
-        """Whole sequences, without augmentation."""
+        """Open `dump_data`, with whole sequences and without augmentation."""
         return self._make_chosen("dump_data", self._settings.output.dump_data, "dump")
 
     def for_reading(self, name: str, spec: Any, *, has_targets: bool) -> Dataset:
-        """To look at a dataset. This needs no checkpoint, and writes nothing."""
+        """Open a dataset in order to inspect it. This needs no checkpoint, and writes nothing."""
         return self._make_chosen(name, spec, "dump" if has_targets else "look")
 
     def describe(self, dataset: Dataset) -> TensorDict:
-        """The training data is what shaped the model. Where that is not at hand, `dataset` stands in for it."""
+        """Return the data keys and shapes of the training data, or of `dataset` if the training data is unavailable."""
         if dataset is not self._training and self._settings.data.train:
             try:
                 return TensorDict(self._train_for_reference.describe())
@@ -122,7 +132,7 @@ class Datasets:
         return TensorDict(dataset.describe())
 
     def settle_labels(self, plan: NetworkPlan, context: DistributedContext) -> None:
-        """Give the datasets made so far the labels of the model that `plan` describes. All ranks call it."""
+        """Give all datasets opened so far the labels of the model that `plan` describes. All ranks must call it."""
         settings = self._settings
         initializes = settings.run.task == "initialize_model"
         if self._training or initializes:
@@ -136,7 +146,10 @@ class Datasets:
             check_targets_are_complete(plan, dataset)
 
     def model_vocabulary(self, key: str) -> Vocabulary | None:
-        """After `settle_labels`: that of the training data if it is at hand, or else one from the stored names."""
+        """Return the vocabulary of a key: the training data's if available, or else one made from the stored labels.
+
+        Call `settle_labels` first.
+        """
         stored = self.labels.by_key.get(key)
         with suppress(UserError, OSError):  # a model is often used where its training data is not
             raw = raw_keys(self.with_role(self._settings.data.train, "look", "train")).get(key)
@@ -145,7 +158,10 @@ class Datasets:
         return vocabulary_from_names(stored.names) if stored else None
 
     def model_end_labels(self, plan: NetworkPlan) -> dict[str, int]:
-        """After `settle_labels`: those that the plan lacks. A label's name alone overrules no number in the config."""
+        """Return, by key, the end labels that the plan lacks and the model's vocabularies give.
+
+        Call `settle_labels` first. A label that only looks like an end label never overrides a number in the config.
+        """
         found = {}
         for key, is_assumed in plan.unknown_ends.items():
             if vocabulary := self.model_vocabulary(key):
@@ -153,7 +169,10 @@ class Datasets:
         return {key: label for key, label in found.items() if label is not None}
 
     def _start_if_any(self) -> Start:
-        """A task that needs a checkpoint reports its lack by itself."""
+        """Return the checkpoint for inference, or an empty `Start`.
+
+        A task that needs one reports its absence itself.
+        """
         try:
             return inference_start(self._settings.checkpoints)
         except CheckpointError:
@@ -164,7 +183,10 @@ class Datasets:
         return self._make_named("train", "evaluation", chunked=False)
 
     def _labels_of_train(self) -> dict[str, list[str]]:
-        """Empty if no dataset has names to compare, or if "train" is not at hand. A corpus is not read for them."""
+        """Return the training data's label names by key, without reading a corpus.
+
+        The result is empty if no open dataset has names to compare, or if "train" is unavailable.
+        """
         keys = {key for dataset in self._made for key in dataset.labels if dataset.label_names(key)}
         if not keys or not self._settings.data.train:
             return {}
@@ -182,14 +204,14 @@ class Datasets:
         return self._make_chosen(f"{use}_data", spec, use)
 
     def _make_chosen(self, key: str, spec: Any, use: Use) -> Dataset:
-        """`spec` is the name of one of the config's datasets, or describes another."""
+        """Open `spec`, which is the name of one of the config's datasets or the description of another."""
         others = self._settings.data.eval_datasets or {}
         if isinstance(spec, str) and spec in others and not (spec in _KEYS and getattr(self._settings.data, spec)):
             return self._make(others[spec], use, {"name": spec})
         return self._make_named(spec, use, chunked=False) if spec in _KEYS else self._make(spec, use, {"name": key})
 
     def _make_named(self, name: str, use: Use, *, chunked: bool) -> Dataset:
-        """The dataset under the key "train", "dev" or "eval"."""
+        """Open the dataset under the key "train", "dev" or "eval"."""
         data = self._settings.data
         spec = getattr(data, name)
         if not spec and not holds_dicts(spec):  # one rank's list may be empty
@@ -205,6 +227,7 @@ class Datasets:
         return self._make(spec, use, {"name": name} | {key: value for key, value in defaults.items() if value})
 
     def _make(self, spec: Any, use: Use, defaults: dict[str, Any]) -> Dataset:
+        """Open a dataset, and refuse to continue if one of the task's outputs would overwrite its files."""
         spec = self.with_role(spec, use, defaults["name"])
         placement = {"training": self._placement, "forward": EVERY_SEQ, "search": EVERY_SEQ}.get(use, ALONE)
         dataset = init_dataset(spec, None, defaults, placement=placement)
@@ -216,7 +239,7 @@ class Datasets:
         return init_dataset(dataset, {"chunking": None}) if use in _INFERENCE else dataset
 
     def with_role(self, spec: Any, use: Use, name: str) -> Any:
-        """A dataset's dict, with the model's vocabularies and with augmentation for training alone."""
+        """Return a dataset's dict with the model's vocabularies filled in, and with augmentation only for training."""
         spec = change_corpora(spec, dict)  # calls the functions in it, once
         for manifest in manifests_that_build(spec):
             self._vocabularies = self._vocabularies or self._find_vocabularies(use)
@@ -231,6 +254,7 @@ class Datasets:
         return change_corpora(spec, role)
 
     def _find_vocabularies(self, use: Use) -> Vocabularies:
+        """Load the vocabularies of the checkpoint that `use` starts from, or build them for a new model."""
         build = functools.partial(training_vocabularies, self._settings.data.train)
         settings = self._settings.checkpoints
         training = use == "training" or (use == "evaluation" and self._settings.run.task == "train")

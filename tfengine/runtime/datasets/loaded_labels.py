@@ -1,4 +1,4 @@
-"""Which labels a network is tied to by the variables that it loads."""
+"""Find the labels that a network is bound to, because it loads variables that were trained with them."""
 
 import functools
 from collections import defaultdict
@@ -20,18 +20,26 @@ from tfengine.runtime.weights.start_values import active_preloads, load_on_init_
 
 
 class LabelNames(NamedTuple):
+    """The name of each label id of one data key."""
+
     names: list[str]
     owner: str
-    """The checkpoint or dataset that they come from, as a message calls it."""
+    """The checkpoint or dataset that the names come from, as messages call it."""
 
 
 class _Origin(NamedTuple):
+    """The checkpoint that a variable is loaded from, and the variable's name there."""
+
     prefix: str
     name: str
 
 
 def indexed_variables(plan: NetworkPlan, key: str) -> list[str]:
-    """The variables of the first layers with parameters after the key, and of the last before it as a target."""
+    """Return the variables whose rows or columns stand for the labels of a key.
+
+    They belong to the first layers with parameters that read the key, such as an embedding, and to the last ones before
+    it is used as a target.
+    """
     size, readers = plan.extern_data[key].dim or 0, defaultdict[str, list[str]](list)
 
     def sources(path: str) -> list[str]:
@@ -59,6 +67,7 @@ def indexed_variables(plan: NetworkPlan, key: str) -> list[str]:
 
 
 def _reach(first: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
+    """Return all paths that can be reached from `first` by applying `following` repeatedly."""
     found, pending = set[str](), list(first)
     while pending:
         if (path := pending.pop()) not in found:
@@ -68,7 +77,10 @@ def _reach(first: Iterable[str], following: Callable[[str], Iterable[str]]) -> s
 
 
 def loaded_labels(plan: NetworkPlan, settings: Settings, start: Start, built: Collection[str]) -> dict[str, LabelNames]:
-    """By key, the labels of the checkpoints that give its variables. `built` keys have a vocabulary made just now."""
+    """Return, by key, the labels of the checkpoints that its variables come from. Raise if those disagree.
+
+    `built` are the keys whose vocabulary was just built from the training data.
+    """
     origins, bound = _origins(plan, settings, start), dict[str, LabelNames]()
     stored = functools.cache(checkpoint_labels)
     for key, tensor in plan.extern_data.items():
@@ -100,13 +112,15 @@ def loaded_labels(plan: NetworkPlan, settings: Settings, start: Start, built: Co
 
 
 def _entry(labels: Labels, variable: str, key: str, plan: NetworkPlan) -> KeyLabels | None:
-    """The labels that index a stored variable. Its model may have had another name for the key."""
+    """Return the stored labels that index `variable`. The model that stored them may have named the key otherwise."""
     if key in labels and labels[key].variables is None:
         return labels[key]
     keys = [name for name, entry in labels.items() if variable in (entry.variables or ())]
     if key not in keys and not plan.extern_data[key].sparse:
         return None  # features that lead straight into the output layer
-    return labels[key if key in keys else keys[0]] if keys else None
+    if key in keys:
+        return labels[key]
+    return labels[keys[0]] if keys else None
 
 
 def _origins(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, _Origin]:

@@ -1,4 +1,4 @@
-"""ModelLabels: one meaning for each id, in the checkpoint, in all datasets and on all ranks."""
+"""Give each label id one meaning in the checkpoint, in all datasets and on all ranks."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -15,7 +15,7 @@ from tfengine.runtime.datasets.loaded_labels import LabelNames, indexed_variable
 
 
 class ModelLabels:
-    """The labels are those of the loaded variables or else of the training data. They last for a whole job."""
+    """Holds the model's label names for a whole job: those of the loaded variables, or else of the training data."""
 
     def __init__(self) -> None:
         self.by_key: dict[str, LabelNames] = {}
@@ -30,7 +30,10 @@ class ModelLabels:
         train: Dataset | None,
         context: DistributedContext,
     ) -> None:
-        """Call it for each network of the run."""
+        """Decide on the labels of each key, and note the variables that they index.
+
+        Call it for each network of the run.
+        """
         if not self._has_loaded:
             self.by_key, self._to_store = context.from_rank_0(lambda: self._load(plan, settings, start(), train))
             self._has_loaded = True
@@ -40,7 +43,7 @@ class ModelLabels:
             self.by_key = {key: labels for key, labels in self.by_key.items() if key not in resized}
         own = {key: train.label_names(key) for key in plan.data_keys} if train else {}
         for rank, labels in enumerate(context.gather(own)):
-            owner = 'dataset "train"' + (f" on rank {rank}" if context.num_ranks > 1 else "")
+            owner = f'dataset "train" on rank {rank}' if context.num_ranks > 1 else 'dataset "train"'
             self.by_key = {key: LabelNames(names, owner) for key, names in labels.items() if names} | self.by_key
         for key in self.by_key.keys() & set(plan.data_keys):
             before = self._to_store[key].variables if key in self._to_store else None
@@ -54,7 +57,7 @@ class ModelLabels:
     def _load(
         plan: NetworkPlan, settings: Settings, start: Start, train: Dataset | None
     ) -> tuple[dict[str, LabelNames], dict[str, KeyLabels]]:
-        """The labels of the loaded variables, and what the run has stored so far."""
+        """Return the labels of the loaded variables, and those that the run has stored so far."""
         if list_checkpoints(model := settings.checkpoints.model):
             return loaded_labels(plan, settings, start, built=()), dict(checkpoint_labels(model))
         vocabularies = train.vocabularies if train else {}
@@ -69,7 +72,7 @@ class ModelLabels:
         of_training: Callable[[], Mapping[str, Sequence[str]]],
         context: DistributedContext,
     ) -> None:
-        """`of_training` gives the labels of the training data, for a model that has stored none."""
+        """Take the labels of the checkpoint. If it has stored none, `of_training` gives those of the training data."""
 
         def find() -> dict[str, LabelNames]:
             chosen = start()
@@ -82,18 +85,22 @@ class ModelLabels:
             self.by_key, self._has_loaded = context.from_rank_0(find), True
 
     def apply_to(self, dataset: Dataset) -> None:
+        """Make a dataset use the model's label ids."""
         for key, labels in self.by_key.items():
             dataset.adopt_labels(key, labels.names, labels.owner)
 
     def store(self, model: str) -> None:
-        """On rank 0, before the network's first checkpoint."""
+        """Write the labels file. Call it on rank 0, before the network's first checkpoint."""
         if not self._is_stored:
             write_labels(model, self._to_store)
             self._is_stored = True
 
 
 def check_targets_are_complete(plan: NetworkPlan, dataset: Dataset) -> None:
-    """A missing target has no frames. A loss over frames passes over it, if the output has none either."""
+    """Raise if some sequences lack a target, and a loss would take the missing target for a true one.
+
+    A missing target has no frames. A framewise loss skips it, provided that the output has no frames either.
+    """
     incomplete = dataset.incomplete_keys()
     complete = [plan.extern_data[key] for key in plan.data_keys if key not in incomplete]
     always_filled = {dim for tensor in complete for dim in tensor.dynamic_dims}

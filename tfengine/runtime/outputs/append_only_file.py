@@ -1,4 +1,4 @@
-"""AppendOnlyFile: a file that grows by whole entries, so that a kill or a full disk costs at most the last."""
+"""A file that grows by checksummed entries, so that a kill or a full disk loses at most the last one."""
 
 import io
 import json
@@ -20,6 +20,8 @@ _FRAME = struct.Struct("<QI")  # the size and the checksum of an entry
 
 @dataclass(frozen=True)
 class Entry:
+    """One record of the file: a dict of JSON values, and a list of arrays."""
+
     facts: dict[str, Any]
     arrays: list[np.ndarray]
 
@@ -32,13 +34,13 @@ class Entry:
 
 
 class AppendOnlyFile:
-    """`file` is unbuffered and open for reading and writing. An entry is known by its offset."""
+    """Appends entries to `file`, and reads them back by offset. `file` must be unbuffered, readable and writable."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self.file = path, file
 
     def scan(self) -> Iterator[tuple[int, Entry]]:
-        """The whole entries. What follows them, such as an entry that was cut off, is removed."""
+        """Yield the offset and the content of each complete entry, then truncate whatever follows the last."""
         offset = 0
         while entry := self._read(offset):
             end = self.file.tell()
@@ -52,6 +54,7 @@ class AppendOnlyFile:
         return entry
 
     def add(self, entry: Entry) -> int:
+        """Append an entry, and return its offset."""
         try:
             offset, rest = self.file.seek(0, os.SEEK_END), memoryview(entry.to_bytes())
             while rest:
@@ -61,6 +64,7 @@ class AppendOnlyFile:
         return offset
 
     def _read(self, offset: int) -> Entry | None:
+        """Return the entry at `offset`, or None if it is incomplete or its checksum is wrong."""
         total = self.file.seek(0, os.SEEK_END)
         self.file.seek(offset)
         if len(frame := self.file.read(_FRAME.size)) < _FRAME.size:

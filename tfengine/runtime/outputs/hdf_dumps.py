@@ -1,4 +1,4 @@
-"""Write what `hdf_dump` layers see. The sequences wait in a spool file, so the HDF file appears whole."""
+"""Write the values that `hdf_dump` layers see. They collect in a spool file, so that the HDF file appears complete."""
 
 import logging
 import math
@@ -24,11 +24,12 @@ SPOOL_FORMAT = 1
 
 
 def fetches_of(x: Tensor) -> list[Any]:
+    """Return what to fetch for a tensor: its padded values, and the lengths [B] of each dynamic axis."""
     return [x.raw_tensor, list(x.lengths.values())]
 
 
 def one_sequence(spec: Tensor, fetched: Sequence[Any], row: int) -> Tensor:
-    """A row of what `fetches_of` gave, without padding."""
+    """Return sequence `row` of the fetched `fetches_of(spec)`, without the batch axis and without padding."""
     values, all_lengths = fetched
     lengths = {dim: int(lengths[row]) for dim, lengths in zip(spec.lengths, all_lengths, strict=True)}
     index = tuple(row if dim == batch_dim else slice(lengths.get(dim)) for dim in spec.dims)
@@ -36,7 +37,10 @@ def one_sequence(spec: Tensor, fetched: Sequence[Any], row: int) -> Tensor:
 
 
 def as_frames(x: Tensor) -> tuple[Array, Sequence[int] | None]:
-    """Dynamic axes come first, flattened into one, and features last. If several were flattened, also their sizes."""
+    """Return one sequence as [frames, ..., features], with all dynamic axes flattened into the first.
+
+    The second result has the sizes of those axes if there were several, and is None otherwise.
+    """
     frame_dims = x.dynamic_dims or [dim for dim in x.dims if dim == x.time_dim]
     order = sorted(x.dims, key=lambda dim: (dim not in frame_dims, dim == x.feature_dim))
     values = x.raw_tensor.transpose([x.axis(dim) for dim in order])
@@ -45,7 +49,10 @@ def as_frames(x: Tensor) -> tuple[Array, Sequence[int] | None]:
 
 
 class _Spool(Dataset):
-    """The sequences of one HDF file. Its first entry says how many that file had before this run."""
+    """Collects the sequences of one HDF file, and offers them to the HDF writer as a dataset.
+
+    Its first entry holds the format, and how many sequences were inherited from an existing HDF file.
+    """
 
     def __init__(self, dump: Dump, entries: AppendOnlyFile) -> None:
         super().__init__(name=dump.layer)
@@ -54,6 +61,7 @@ class _Spool(Dataset):
         self.is_written, self.is_in_checkpoint = False, False
 
     def begin(self, earlier: Dataset | None) -> None:
+        """Empty the spool, and copy into it the sequences of the `earlier` file that is being extended."""
         tags = earlier.get_all_tags() if earlier else []
         self.entries.file.truncate(0)
         self.entries.add(Entry({"format": SPOOL_FORMAT, "inherited": len(tags)}, []))
@@ -62,7 +70,10 @@ class _Spool(Dataset):
             self.add(tag, dict(earlier.read_seq(index)))
 
     def rewind(self, count: int | None) -> bool:
-        """Keep so many sequences of an earlier run's spool, by default the inherited ones. False if it lacks some."""
+        """Keep the first `count` sequences of an earlier run's spool, by default the inherited ones.
+
+        Return False if the spool has fewer, or has another format.
+        """
         found = self.entries.scan()
         if not (first := next(found, None)) or first[1].facts.get("format") != SPOOL_FORMAT:
             return False
@@ -102,18 +113,21 @@ class _Spool(Dataset):
 
 
 class DumpFiles:
-    """The files of one model. Call `end_pass` after each pass over a dataset, and `close` at the end."""
+    """Holds the spools of a model's `hdf_dump` layers. Call `end_pass` after each pass, and `close` at the end."""
 
     def __init__(self) -> None:
         self._spools: dict[str, _Spool] = {}
         self._model: str | None = None
 
     def keep_beside(self, model: str) -> None:
-        """For a training: the spools outlive the process, so that a restart can take them up."""
+        """Keep the spools in files beside the model's checkpoints, so that a resumed training can continue them."""
         self._model = model
 
     def resume(self, saved: Mapping[str, Any], dumps: Sequence[Dump]) -> list[str]:
-        """Go back to what `checkpoint` gave. Returns the layers whose sequences have been restored."""
+        """Rewind the spools to the state that `checkpoint` returned.
+
+        Return the layers whose sequences were restored.
+        """
         by_layer = {dump.layer: dump for dump in dumps}
         for path, facts in saved.items():
             if facts["layer"] in by_layer and self._spool_path(path).exists():
@@ -125,7 +139,7 @@ class DumpFiles:
         return [spool.dump.layer for spool in self._spools.values()]
 
     def checkpoint(self) -> dict[str, Any]:
-        """What a checkpoint has to store. Call it once the checkpoint before is on the disk."""
+        """Flush the spools, and return their state for a checkpoint. The previous checkpoint must be on the disk."""
         for path, spool in list(self._spools.items()):
             if spool.is_written and spool.is_in_checkpoint:
                 self._remove(path)
@@ -138,6 +152,7 @@ class DumpFiles:
         }
 
     def add(self, dump: Dump, fetched: Mapping[str, Any], tags: Sequence[str], **of_pass: Any) -> None:
+        """Append the sequences of one batch. `of_pass` has the `dataset_name` and the `epoch`, for the file's name."""
         if callable(dump.filename):
             path = os.fspath(call_with_accepted("filename", dump.filename, of_pass))
         else:
@@ -150,7 +165,8 @@ class DumpFiles:
             seq = {}
             for key, spec in dump.values.items():
                 seq[key], sizes = as_frames(one_sequence(spec, fetched[key], row))
-                seq |= {"sizes" if key == "data" else f"{key}_sizes": np.array(sizes, np.int32)} if sizes else {}
+                if sizes:
+                    seq["sizes" if key == "data" else f"{key}_sizes"] = np.array(sizes, np.int32)
             self._spools[path].add(tag, seq)
 
     def _begin(self, path: str, dump: Dump) -> None:
@@ -180,9 +196,11 @@ class DumpFiles:
             self._spool_path(path).unlink(missing_ok=True)
 
     def end_pass(self) -> None:
+        """Write the HDF files that are named per pass."""
         self._write([path for path, spool in self._spools.items() if spool.dump.per_pass])
 
     def close(self, *, complete: bool) -> None:
+        """Close the spools. If the work is `complete`, first write all HDF files and remove the spools."""
         try:
             if complete:
                 self._write(list(self._spools))

@@ -1,4 +1,4 @@
-"""Variables in a graph, set and read as NumPy arrays by name."""
+"""Variables in a graph, written and read as NumPy arrays by name."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,10 +34,13 @@ class Variables:
         return handle
 
     def assign(self, name: str, value: Raw) -> Raw:
+        """Return an op that gives a variable the value of a tensor."""
         return tf.raw_ops.AssignVariableOp(resource=self.handles[name], value=value)
 
     def write(self, session: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Set the named variables to these arrays."""
         session.run([self._loads[name] for name in arrays], {self._feeds[name]: arrays[name] for name in arrays})
 
     def read(self, session: Any) -> Arrays:
+        """Return the value of every variable."""
         return session.run(self.values)

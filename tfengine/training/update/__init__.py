@@ -1,1 +1,5 @@
-"""From the loss to new parameters: gradients, their exchange between ranks, and optimizers."""
+"""Turn the loss into new parameters.
+
+`updater.py` builds the ops of a step from the others, in this order: `gradients.py` (with `recomputation.py`),
+`exchange.py` for several ranks, `optimizers.py`, `moving_average.py`.
+"""

@@ -1,4 +1,4 @@
-"""The ops by which ranks share gradients and parameters, fused into a few large collectives."""
+"""Ops that sum gradients and average parameters over the ranks, fused into a few large all-reduces."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ _BUCKET_FLOATS = 1 << 24
 
 
 class _Buckets:
-    """Lays tensors of fixed shapes end to end in as few vectors as the size limit allows."""
+    """Concatenates tensors of fixed shapes into as few flat `vectors` as the size limit allows."""
 
     def __init__(self, tensors: Mapping[str, Raw]) -> None:
         self._shapes = {name: tensor.shape.as_list() for name, tensor in tensors.items()}
@@ -26,6 +26,7 @@ class _Buckets:
         self.vectors = [tf.concat([tf.reshape(tensors[name], [-1]) for name in group], 0) for group in self._groups]
 
     def split(self, vectors: Iterable[Raw]) -> dict[str, Raw]:
+        """Cut vectors that are laid out like `vectors` back into tensors, by name."""
         return {
             name: tf.reshape(part, self._shapes[name])
             for group, vector in zip(self._groups, vectors, strict=True)
@@ -34,7 +35,7 @@ class _Buckets:
 
 
 class VoteSum:
-    """Adds up a few flags of all ranks, in the same session call as a larger collective."""
+    """Sums the int32 vector `own`, [size], over the ranks into `totals`, in the same call as a larger all-reduce."""
 
     def __init__(self, collectives: Collectives, size: int) -> None:
         with tf.device("/cpu:0"):
@@ -43,9 +44,10 @@ class VoteSum:
 
 
 class GradientSum:
-    """A rank first runs `store`, or `clear` if it has no batch. Then all ranks use `gradients` in one call.
+    """Sums the gradients and the loss over the ranks, in two session calls.
 
-    Two calls rather than one tell the watchdog a rank that computes from one that waits for the others.
+    A rank first runs `store`, or `clear` if it has no batch. Then all ranks run the ops that read `gradients`. With two
+    calls, the watchdog can tell a rank that computes from one that waits for the others.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class GradientSum:
         for name, gradient in gradients.items():
             parts[name] = tf.ensure_shape(to_dense(gradient), shapes[name])
             if isinstance(gradient, tf.IndexedSlices):
-                # Optimizers need to know which rows were read, and clipping the norm before equal rows were added.
+                # Optimizers need the rows that were read, and clipping needs the norm before repeated rows are added.
                 reads = tf.math.unsorted_segment_sum(
                     tf.ones_like(gradient.indices, tf.float32), gradient.indices, shapes[name][0]
                 )
@@ -78,7 +80,7 @@ class GradientSum:
 def average_variables(
     model: Model, collectives: Collectives, names: Iterable[str], variables: Variables | None = None
 ) -> Raw:
-    """An op that replaces these variables, by default the model's, by their mean over the ranks."""
+    """Return an op that replaces the named variables, by default the model's, by their mean over the ranks."""
     variables, context = variables or model.variables, model.context
     buckets = _Buckets({name: variables.values[name] for name in names})
     means = buckets.split(collectives.sum(vector) / context.num_ranks for vector in buckets.vectors)

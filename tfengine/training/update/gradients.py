@@ -1,4 +1,4 @@
-"""What happens to gradients between the loss and the optimizer."""
+"""Compute gradients, and apply L2, noise and clipping to them before the optimizer."""
 
 import zlib
 from collections.abc import Mapping
@@ -11,11 +11,11 @@ from tfengine.tensor.tensor import Raw
 from tfengine.training.update.recomputation import gradients_with_recomputation
 
 Gradients = dict[str, Raw]
-"""By variable. That of an embedding is sparse: an `IndexedSlices`, which may hold a row several times."""
+"""Gradients by variable name. That of an embedding is an `IndexedSlices`, which may hold a row several times."""
 
 
 def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
-    """A variable that no loss reaches has no entry."""
+    """Return the gradient of `objective` for each trainable variable that it depends on."""
     if objective is None:
         raise NetworkError('there is nothing to train for. Give a layer a loss, such as "loss": "ce".')
     names = [name for name, variable in model.plan.variables.items() if variable.trainable]
@@ -34,7 +34,7 @@ def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
 
 
 def with_l2(model: Model, gradients: Gradients) -> Gradients:
-    """L2 is added after the ranks have summed their gradients, so that it counts once."""
+    """Add the gradient of each variable's L2 penalty. Call it after summing over the ranks, so that it counts once."""
     return gradients | {
         name: 2 * variable.l2 * model.variables.values[name] + to_dense(gradients.get(name, 0.0))
         for name, variable in model.plan.variables.items()
@@ -43,6 +43,7 @@ def with_l2(model: Model, gradients: Gradients) -> Gradients:
 
 
 def to_dense(gradient: Raw) -> Raw:
+    """Return a gradient with its variable's shape, adding up the repeated rows of a sparse one."""
     if isinstance(gradient, tf.IndexedSlices):
         return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
     return gradient
@@ -51,9 +52,9 @@ def to_dense(gradient: Raw) -> Raw:
 def add_noise_and_clip(
     gradients: Gradients, settings: UpdateSettings, model: Model, sparse_squares: Mapping[str, Raw]
 ) -> Gradients:
-    """Noise, then the three kinds of clipping. The global norm is that of the gradients as they come in.
+    """Add noise, then clip by value, by each gradient's norm, and by the global norm of the incoming gradients.
 
-    As in RETURNN, the norm of a sparse gradient is taken before equal rows are added. Where ranks have added them
+    As in RETURNN, the norm of a sparse gradient is taken before repeated rows are added. If the ranks have added them
     already, `sparse_squares` holds the squared norm from before.
     """
     if limit := settings.gradient_clip_global_norm:
@@ -82,7 +83,7 @@ def add_noise_and_clip(
 
 
 def global_norm(gradients: Gradients, sparse_squares: Mapping[str, Raw]) -> Raw:
-    """It is finite only if every value is, and is cheaper than testing each."""
+    """Return the L2 norm of all gradients together. It is finite only if every value is."""
     halves = [
         sparse_squares[name] / 2
         if name in sparse_squares and isinstance(gradient, tf.IndexedSlices)
@@ -93,6 +94,7 @@ def global_norm(gradients: Gradients, sparse_squares: Mapping[str, Raw]) -> Raw:
 
 
 def sum_of_values(gradient: Raw) -> Raw:
+    """Return the sum of all elements of a dense or sparse gradient."""
     return tf.reduce_sum(_values(gradient))
 
 

@@ -10,19 +10,24 @@ from tfengine.tensor.tensor import Arrays, Raw
 
 
 class MovingAverage:
-    """A checkpoint has the average in place of the parameters, so that whatever loads it needs to know nothing."""
+    """Keeps the average in variables of its own, and swaps it into the model for evaluating and saving.
+
+    A checkpoint stores the average under the parameters' names, so whatever loads it gets the average.
+    """
 
     def __init__(self, model: Model, names: Iterable[str], decay: float, updates: Raw) -> None:
-        """`updates` counts them, this one included. With a `decay` of 0 there is no average."""
+        """`updates` is the number of the current update, from 1. With a `decay` of 0 there is no average."""
         self._model, self.variables = model, Variables("average")
         self._trained: Arrays | None = None
         # The first updates weigh more, or a short training would end with little but its initial values.
         self._weight = tf.maximum(1 - decay, 9 / (10 + updates)) if decay else None
-        for name in names if decay else ():
+        if not decay:
+            return
+        for name in names:
             self.variables.add(name, model.variables.shapes[name], model.variables.devices[name])
 
-    def after(self, name: str, update: Raw) -> Raw:
-        """`update` of a parameter, followed by that of its average."""
+    def follow_update(self, name: str, update: Raw) -> Raw:
+        """Return an op that runs `update` of a parameter, and then updates the parameter's average."""
         if name not in self.variables.handles:
             return update
         with tf.control_dependencies([update]):
@@ -31,22 +36,22 @@ class MovingAverage:
             var=self.variables.handles[name], alpha=self._weight, delta=self.variables.values[name] - value
         )
 
-    def begin(self) -> None:
-        """Start from the model's values."""
+    def reset_to_model(self) -> None:
+        """Set the average to the model's current values."""
         if self.variables.handles:
-            self.variables.write(self._model.session, self._in_model())
+            self.variables.write(self._model.session, self._model_values())
 
     @contextmanager
     def swapped_in(self) -> Iterator[Arrays]:
-        """Within the block the model has the average. Yields the trained values that this has displaced."""
+        """Give the model the averaged values within the block, and yield the trained values that they replace."""
         if self._trained is not None or not self.variables.handles:
             yield self._trained or {}
             return
-        model, self._trained = self._model, self._in_model()
+        model, self._trained = self._model, self._model_values()
         model.variables.write(model.session, self.variables.read(model.session))
         yield self._trained
         model.variables.write(model.session, self._trained)
         self._trained = None
 
-    def _in_model(self) -> Arrays:
+    def _model_values(self) -> Arrays:
         return self._model.session.run({name: self._model.variables.values[name] for name in self.variables.handles})

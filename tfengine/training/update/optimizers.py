@@ -20,20 +20,22 @@ from tfengine.training.update.gradients import to_dense
 
 
 class Update(NamedTuple):
-    """What one variable's update is made from. `variable` and `slots` are resource handles."""
+    """The tensors that one variable's update is computed from. `variable` and `slots` are resource handles."""
 
     variable: Raw
     slots: Mapping[str, Raw]
     gradient: Raw
     rate: Raw
     number: Raw
-    """Counts the updates from 1, as a float."""
+    """The number of this update, from 1, as a float."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer(ABC):
+    """An update rule. Its fields are the options of the config key `optimizer`."""
+
     family: ClassVar[str]
-    """Names the slots in the saved state."""
+    """The name under which the slots are saved. Optimizers of one family can resume from each other's state."""
 
     learning_rate_multiplier: float = 1.0
     weight_decay: float = 0.0
@@ -44,19 +46,22 @@ class Optimizer(ABC):
         check_range(self, *fractions, least=0, below=1)
 
     def slots(self) -> dict[str, float]:
-        """The state kept for each variable, with its initial value."""
+        """Return the names of the state that is kept for each variable, with their initial values."""
         return {}
 
     @abstractmethod
-    def apply(self, update: Update) -> Raw: ...
+    def apply(self, update: Update) -> Raw:
+        """Return the op that updates one variable and its slots."""
 
 
 def _unique_rows(gradient: Raw) -> tuple[Raw, Raw]:
+    """Return the distinct row indices [N] of a sparse gradient, and the summed gradient of each, [N, ...]."""
     rows, positions = tf.unique(gradient.indices)
     return rows, tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
 
 
 def _apply_fused_op(op: str, update: Update, **arguments: Any) -> Raw:
+    """Call TensorFlow's `ResourceApply<op>`, or `ResourceSparseApply<op>` for a sparse gradient."""
     arguments |= {"var": update.variable, "lr": update.rate, **update.slots}
     if not isinstance(update.gradient, tf.IndexedSlices):
         return getattr(tf.raw_ops, f"ResourceApply{op}")(grad=update.gradient, **arguments)
@@ -65,7 +70,7 @@ def _apply_fused_op(op: str, update: Update, **arguments: Any) -> Raw:
 
 
 class _SparseUpdate:
-    """A sparse update: the summed `gradient` of each row that was read, and those rows of the `slots`."""
+    """Gathers the summed `gradient` and the `slots` of the rows that were read, and scatters their new values."""
 
     def __init__(self, update: Update) -> None:
         self._update = update
@@ -88,6 +93,8 @@ class _SparseUpdate:
 @final
 @dataclass(frozen=True, kw_only=True)
 class GradientDescent(Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
     family = "momentum"
 
     momentum: float = 0.0
@@ -113,6 +120,8 @@ class GradientDescent(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class _AdamFamily(Optimizer):
+    """The options and slots that Adam and Nadam share."""
+
     family = "adam"
 
     beta1: float = 0.9
@@ -138,15 +147,17 @@ class Adam(_AdamFamily):
 @final
 @dataclass(frozen=True, kw_only=True)
 class Nadam(_AdamFamily):
+    """Adam with Nesterov momentum."""
+
     def apply(self, update: Update) -> Raw:
         if not isinstance(update.gradient, tf.IndexedSlices):
             return self._dense(update, nesterov=True)
         # As in RETURNN, the moments of all rows decay, but only the rows that were read move.
         rows, values = _unique_rows(update.gradient)
         moments, assignments = [], []
-        for slot, beta, news in (("m", self.beta1, values), ("v", self.beta2, tf.square(values))):
+        for slot, beta, sample in (("m", self.beta1, values), ("v", self.beta2, tf.square(values))):
             decayed = beta * tf.raw_ops.ReadVariableOp(resource=update.slots[slot], dtype=tf.float32)
-            moment = tf.tensor_scatter_nd_add(decayed, rows[:, None], (1 - beta) * news)
+            moment = tf.tensor_scatter_nd_add(decayed, rows[:, None], (1 - beta) * sample)
             assignments.append(tf.raw_ops.AssignVariableOp(resource=update.slots[slot], value=moment))
             moments.append(tf.gather(moment, rows))
         rate = update.rate * tf.sqrt(1 - self.beta2**update.number) / (1 - self.beta1**update.number)
@@ -167,7 +178,10 @@ class RmsProp(Optimizer):
     centered: bool = False
 
     def slots(self) -> dict[str, float]:
-        return {"ms": 1.0, "mom": 0.0} | ({"mg": 0.0} if self.centered else {})
+        slots = {"ms": 1.0, "mom": 0.0}
+        if self.centered:
+            slots["mg"] = 0.0
+        return slots
 
     def apply(self, update: Update) -> Raw:
         if isinstance(update.gradient, tf.IndexedSlices):
@@ -222,7 +236,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 
 
 def choose_optimizer(settings: UpdateSettings, behavior_version: int) -> Optimizer:
-    """From the key `optimizer`, or else from the first of the older flags that is set."""
+    """Return the optimizer of the key `optimizer`, or else that of the first older flag that is set, such as `adam`."""
     flag = next((name for name in OPTIMIZER_FLAGS if getattr(settings, name)), None)
     options: dict[str, Any]
     if settings.optimizer:

@@ -1,4 +1,4 @@
-"""Updater: the ops of a training step, and the optimizer's state."""
+"""Build and run the ops of a training step, and hold the optimizer's state."""
 
 import logging
 from collections.abc import Mapping
@@ -29,13 +29,18 @@ _SUM = "accumulation/sum"
 
 
 class StepFigures(NamedTuple):
+    """The learning rate that a step used, and the norm of its gradients."""
+
     rate: float
     gradient_norm: float
-    """That of the step's own gradients: before L2, accumulation, noise and clipping."""
+    """The global norm of the step's own gradients, before L2, accumulation, noise and clipping."""
 
 
 class Updater:
-    """Python, not the graph, counts the steps and decides which of them update, so the counts cannot race."""
+    """Applies gradients to a model's variables, but only in steps whose loss and gradients are finite.
+
+    Python counts the steps and decides which of them update, so no op can race with a counter in the graph.
+    """
 
     def __init__(
         self,
@@ -46,40 +51,57 @@ class Updater:
         settings: UpdateSettings,
         sparse_squares: Mapping[str, Raw] | None = None,
     ) -> None:
-        """Adds its ops to the default graph, which has to be the model's."""
+        """Add the update ops to the default graph, which must be the model's.
+
+        `sparse_squares` is as in `add_noise_and_clip`.
+        """
         self._model, self._optimizer, self._settings = model, optimizer, settings
         self._period = max(settings.accum_grad_multiple_step, 1)
-        self._slots, self._initial_values = Variables("slot"), dict[str, float]()
-        self._epoch_rate, self._number = (tf.compat.v1.placeholder(tf.float32, []) for _ in range(2))
+        self._slots = Variables("slot")
+        self._initial_values: dict[str, float] = {}
+        self._epoch_rate = tf.compat.v1.placeholder(tf.float32, [])
+        self._number = tf.compat.v1.placeholder(tf.float32, [])
         self._epoch = tf.compat.v1.placeholder(tf.int64, [])
-        checked = [loss] * settings.stop_on_nonfinite_train_score
+        self.updates = 0
+        """How many updates the optimizer has made."""
+        self.last_step: StepFigures | None = None
+        """None if the last step only lowered the loss scale."""
+
         norm = global_norm(gradients, sparse_squares or {})
-        if not settings.gradient_nan_inf_filter:
-            # Clipping each element also tames values whose squares overflow, so there the norm cannot be the test.
-            checked += map(sum_of_values, gradients.values()) if settings.gradient_clip else [norm]
-        self._is_finite = tf.math.is_finite(tf.add_n([tf.zeros([]), *checked]))
-        # Ops that wait for a branch which is not taken never run. Those that write wait for this one.
+        self._is_finite = self._check_finite(loss, gradients, norm)
+        # An op that depends on an untaken branch never runs. So every op that writes depends on this gate.
         self._gate = tf.identity(tf.raw_ops.Switch(data=self._is_finite, pred=self._is_finite)[1])
-        gradients, resets = gradients if settings.decouple_constraints else with_l2(model, gradients), list[Raw]()
-        self.variable_names, self.updates = list(gradients), 0
+
+        if not settings.decouple_constraints:
+            gradients = with_l2(model, gradients)
+        self.variable_names = list(gradients)
+        resets: list[Raw] = []
         if self._period > 1:
             gradients, self._accumulate, resets = self._accumulators(gradients)
         gradients = add_noise_and_clip(gradients, settings, model, sparse_squares or {})
-        factor = optimizer.learning_rate_multiplier * (model.context.num_ranks if model.context.options.scale_lr else 1)
+
+        factor = optimizer.learning_rate_multiplier
+        if model.context.options.scale_lr:
+            factor *= model.context.num_ranks
         rate = tf.cast(self._step_rate(), tf.float32) * factor
         self._figures = tf.stack([rate, norm, loss])
-        self.last_step: StepFigures | None = None
-        """None if the step only lowered the loss scale."""
+
         self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._number)
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
         with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
-            updates = [self.average.after(name, self._apply(name, value, rate)) for name, value in gradients.items()]
+            updates = [
+                self.average.follow_update(name, self._apply(name, gradient, rate))
+                for name, gradient in gradients.items()
+            ]
             self._update = tf.group(updates, resets)
 
     def step(
         self, fetches: Any, batch: Batch | None, *, epoch: int, rate: float, extra_feed: Mapping[Raw, Any] | None = None
     ) -> tuple[Any, bool]:
-        """Returns the values of `fetches`, and False for a fault: a value was not finite, so nothing has changed."""
+        """Run one training step. Return the values of `fetches`, and whether the step was finite.
+
+        A step that is not finite changes no parameter. An overflow that a lower loss scale can cure counts as finite.
+        """
         model = self._model
         updates_now = (model.global_step + 1) % self._period == 0
         feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
@@ -90,7 +112,8 @@ class Updater:
         used_rate, norm, loss = figures.tolist()
         self.last_step = StepFigures(used_rate, norm)
         model.global_step += 1
-        self.updates += bool(updates_now and is_finite)
+        if updates_now and is_finite:
+            self.updates += 1
         if model.loss_scale and np.isfinite(loss) and model.loss_scale.note_step(overflowed=not is_finite):
             if not is_finite:
                 self._skip(updates_now)
@@ -98,46 +121,29 @@ class Updater:
         return results, bool(is_finite)
 
     def _skip(self, was_to_update: bool) -> None:
-        """What was summed for a skipped update goes too, or the next one would be twice as large."""
+        """Discard a step that overflowed. If it was to update, also clear the accumulated gradients.
+
+        Otherwise the next update would be twice as large.
+        """
         self.last_step = None
         if was_to_update:
             sums = {name: shape for name, shape in self._slots.shapes.items() if name.endswith(_SUM)}
             self._slots.write(self._model.session, {name: np.zeros(shape, np.float32) for name, shape in sums.items()})
 
-    def slots(self) -> Arrays:
-        """By "<variable>/<optimizer>/<slot>"."""
-        scale = self._model.loss_scale
-        return self._slots.read(self._model.session) | (scale.as_slots() if scale else {})
-
-    def restore(self, slots: Arrays | None = None, updates: int = 0) -> None:
-        """Slots that are not given, as after a change of optimizer, start afresh. The model has its values by now."""
-        self.average.begin()
-        if self._model.loss_scale:
-            self._model.loss_scale.restore(slots or {})
-        shapes = self._slots.shapes
-        kept = {name: value for name, value in (slots or {}).items() if shapes.get(name) == value.shape}
-        fresh = {
-            name: np.full(shapes[name], value, np.float32)
-            for name, value in self._initial_values.items()
-            if name not in kept
-        }
-        if slots is not None and fresh:
-            log.warning(
-                f'the saved optimizer state lacks {len(fresh)} slots, such as "{min(fresh)}". They start afresh.'
-            )
-        is_same_optimizer = not self._optimizer.slots() or any(f"/{self._optimizer.family}/" in name for name in kept)
-        self.updates = updates if is_same_optimizer else 0
-        self._slots.write(self._model.session, kept | fresh)
-
-    def _add_slot(self, variable: str, slot: str, initial_value: float) -> str:
-        name, variables = f"{variable}/{slot}", self._model.variables
-        with tf.control_dependencies(None):
-            self._slots.add(name, variables.shapes[variable], variables.devices[variable])
-        self._initial_values[name] = initial_value
-        return name
+    def _check_finite(self, loss: Raw, gradients: Gradients, norm: Raw) -> Raw:
+        """Return a scalar that is True if the values that the settings ask to check are all finite."""
+        checked = [tf.zeros([])]
+        if self._settings.stop_on_nonfinite_train_score:
+            checked.append(loss)
+        if not self._settings.gradient_nan_inf_filter:
+            if self._settings.gradient_clip:  # it repairs values whose squares overflow, so the norm is no test
+                checked += map(sum_of_values, gradients.values())
+            else:
+                checked.append(norm)
+        return tf.math.is_finite(tf.add_n(checked))
 
     def _accumulators(self, gradients: Gradients) -> tuple[Gradients, Raw, list[Raw]]:
-        """The sums with this step's gradients, the op that stores them, and the ops that empty the store."""
+        """Return the gradient sums including this step's, the op that stores them, and the ops that clear them."""
         sums, stores, resets = {}, [], []
         for name, gradient in gradients.items():
             slot = self._add_slot(name, _SUM, 0.0)
@@ -147,21 +153,8 @@ class Updater:
                 resets.append(self._slots.assign(slot, tf.zeros(self._slots.shapes[slot])))
         return sums, tf.group(stores), resets
 
-    def _apply(self, name: str, gradient: Raw, rate: Raw) -> Raw:
-        optimizer, handle = self._optimizer, self._model.variables.handles[name]
-        slots = {
-            slot: self._slots.handles[self._add_slot(name, f"{optimizer.family}/{slot}", initial_value)]
-            for slot, initial_value in optimizer.slots().items()
-        }
-        l2 = self._model.plan.variables[name].l2 if self._settings.decouple_constraints else 0.0
-        before = []
-        if l2 or optimizer.weight_decay:
-            decay = self._model.variables.values[name] * (2 * l2 + optimizer.weight_decay * rate)
-            before.append(tf.raw_ops.AssignSubVariableOp(resource=handle, value=decay))
-        with tf.control_dependencies(before):
-            return optimizer.apply(Update(handle, slots, gradient, rate, self._number))
-
     def _step_rate(self) -> Raw:
+        """Return the step's learning rate, a scalar: the fed rate after any `dynamic_learning_rate`."""
         schedule, step = self._settings.dynamic_learning_rate, self._model.global_train_step
         if callable(schedule):
             offered = {
@@ -181,3 +174,52 @@ class Updater:
         if sawtooth := self._settings.sawtooth():
             return self._epoch_rate * sawtooth.decay ** tf.cast(step % sawtooth.interval, tf.float32)
         return self._epoch_rate
+
+    def _apply(self, name: str, gradient: Raw, rate: Raw) -> Raw:
+        """Return the op that applies weight decay and the optimizer to one variable."""
+        optimizer, handle = self._optimizer, self._model.variables.handles[name]
+        slots = {
+            slot: self._slots.handles[self._add_slot(name, f"{optimizer.family}/{slot}", initial_value)]
+            for slot, initial_value in optimizer.slots().items()
+        }
+        l2 = self._model.plan.variables[name].l2 if self._settings.decouple_constraints else 0.0
+        before = []
+        if l2 or optimizer.weight_decay:
+            decay = self._model.variables.values[name] * (2 * l2 + optimizer.weight_decay * rate)
+            before.append(tf.raw_ops.AssignSubVariableOp(resource=handle, value=decay))
+        with tf.control_dependencies(before):
+            return optimizer.apply(Update(handle, slots, gradient, rate, self._number))
+
+    def _add_slot(self, variable: str, slot: str, initial_value: float) -> str:
+        """Add a state variable with the shape of `variable`, and return its name."""
+        name, variables = f"{variable}/{slot}", self._model.variables
+        with tf.control_dependencies(None):
+            self._slots.add(name, variables.shapes[variable], variables.devices[variable])
+        self._initial_values[name] = initial_value
+        return name
+
+    def slots(self) -> Arrays:
+        """Return a copy of the optimizer's state, by "<variable>/<optimizer>/<slot>"."""
+        scale = self._model.loss_scale
+        return self._slots.read(self._model.session) | (scale.as_slots() if scale else {})
+
+    def restore(self, slots: Arrays | None = None, updates: int = 0) -> None:
+        """Set the optimizer's state, and reset the slots that are not given. The model must have its values already."""
+        self.average.reset_to_model()
+        if self._model.loss_scale:
+            self._model.loss_scale.restore(slots or {})
+        shapes = self._slots.shapes
+        kept = {name: value for name, value in (slots or {}).items() if shapes.get(name) == value.shape}
+        fresh = {
+            name: np.full(shapes[name], value, np.float32)
+            for name, value in self._initial_values.items()
+            if name not in kept
+        }
+        if slots is not None and fresh:
+            log.warning(
+                f'the saved optimizer state lacks {len(fresh)} slots, such as "{min(fresh)}". '
+                "They start from their initial values."
+            )
+        is_same_optimizer = not self._optimizer.slots() or any(f"/{self._optimizer.family}/" in name for name in kept)
+        self.updates = updates if is_same_optimizer else 0
+        self._slots.write(self._model.session, kept | fresh)
