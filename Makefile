@@ -5,7 +5,13 @@ BIN := $(VENV)/bin
 MARKS ?= not thorough
 PATCHES := tfengine/distributed/horovod_install/patches
 NUMPY_TESTS := $(filter-out %/corpora/ %/__pycache__/,$(sort $(dir $(wildcard tests/data/*/test_*.py)))) $(wildcard tests/data/test_*.py)
+CPP_FILES := $(wildcard tfengine/arithmetic/kernels/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc)
+TF_INCLUDE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])')/include
+CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
+# The sanitizer does not see AVX-512's masked loads and stores.
+SANITIZERS = -g -fsanitize=address,undefined -fno-sanitize-recover=all $(if $(filter x86_64,$(shell uname -m)),-mno-avx512f)
 
+.PHONY: lint-cpp test-sanitized
 .PHONY: demo docs test test-all test-cluster test-data lint format
 
 demo: $(VENV)/.installed
@@ -29,7 +35,19 @@ test-cluster: $(VENV)/.installed-dev
 test-data: $(VENV)-data/.installed
 	$(VENV)-data/bin/pytest $(NUMPY_TESTS)
 
-lint: $(VENV)/.installed-dev
+# Not part of CI. Runs the kernels' tests under AddressSanitizer and UBSan. Needs GCC on Linux.
+test-sanitized: $(VENV)/.installed-dev
+	CXX='$(CXX) $(SANITIZERS)' XDG_CACHE_HOME='$(abspath build/sanitized)' TF_ENABLE_ONEDNN_OPTS=0 ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(BIN)/pytest --capture=sys tests/arithmetic/test_kernels.py tests/arithmetic/test_attention.py -m 'not thorough' -k 'not compiler'
+
+# Warnings are errors only here, so that a new warning of a user's compiler does not stop a training.
+lint-cpp: $(VENV)/.installed-dev
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(CXX) $(CPP_WARNINGS) -O2 -march=native -c tfengine/arithmetic/kernels/ops.cc -o /dev/null
+	$(CXX) $(CPP_WARNINGS) -DNDEBUG -fsyntax-only $(filter %.cc,$(CPP_FILES))
+
+lint: lint-cpp $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tfengine
@@ -39,6 +57,7 @@ lint: $(VENV)/.installed-dev
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CPP_FILES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

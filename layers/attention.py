@@ -1,18 +1,16 @@
-"""Attention, and the encodings of positions that go with it."""
+"""Attention layers and positional encodings."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
-from tfengine.arithmetic.native import NativeArithmetic
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.dot import contract
 from tfengine.layers.linear import input_size, projector, with_features
+from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
@@ -26,26 +24,22 @@ from tfengine.tensor.tensor import Raw
 
 
 def sinusoids(positions: Raw, channels: int) -> Raw:
-    """Sines and then cosines, with wavelengths from 1 to 10,000, on a new last axis."""
+    """Encode `positions`, [...], as [..., channels]: sines and then cosines, with timescales from 1 to 10,000."""
     count = channels // 2
     rates = tf.exp(tf.range(count, dtype=tf.float32) * (-math.log(1e4) / max(count - 1, 1)))
     angles = tf.cast(positions, tf.float32)[..., None] * rates
-    return tf.concat([tf.sin(angles), tf.cos(angles), *[tf.zeros_like(angles[..., :1])] * (channels % 2)], -1)
-
-
-def _multiply(formula: str, left: Raw, right: Raw, ctx: EmitContext) -> Raw:
-    """As `einsum`, for the last three axes. Those before them are a batch."""
-    of_left, of_right, of_result = re.split(",|->", formula)
-    factors = [(raw, [*range(len(raw.shape) - 3), *axes]) for raw, axes in ((left, of_left), (right, of_right))]
-    return ctx.arithmetic.contract(factors[0], factors[1], [*range(len(left.shape) - 3), *of_result])
+    parts = [tf.sin(angles), tf.cos(angles)]
+    if channels % 2:
+        parts.append(tf.zeros_like(angles[..., :1]))
+    return tf.concat(parts, -1)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class GenericAttentionLayer(Attends, MultiSourceLayer):
-    """The sum of the layer `base` over its time, with the layer `weights`.
+    """Computes the weighted sum of the layer `base` over its time axis, with the layer `weights` as the weights.
 
-    Their further axes, such as heads, pair up by size. `auto_squeeze` drops those of size 1.
+    Other axes of the two, such as heads, are matched by size. `auto_squeeze` drops the weights' other axes of size 1.
     """
 
     layer_class = "generic_attention"
@@ -66,7 +60,9 @@ class GenericAttentionLayer(Attends, MultiSourceLayer):
         base, weights = ctx.refs["base"], ctx.refs["weights"]
         time = resolve_axis(base, "T")
         summed = time if time in weights.dims else resolve_axis(weights, "T")
-        same, heads, kept = {time: summed}, [dim for dim in base.spatial_dims if dim != time], list[Dim]()
+        same = {time: summed}  # maps axes of the base to those of the weights
+        heads = [dim for dim in base.spatial_dims if dim != time]
+        kept: list[Dim] = []
         for dim in reversed(weights.without([batch_dim, summed]).dims):
             if heads and heads[-1].size == dim.size:
                 same[heads.pop()] = dim
@@ -90,10 +86,13 @@ class GenericAttentionLayer(Attends, MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SelfAttentionLayer(Attends, Layer):
-    """Multi-head attention of a sequence to itself. In a loop it caches the keys and values of the steps so far.
+    """Computes multi-head self-attention, [B, T, F] to [B, T, n_out]. In a loop it keeps a KV cache.
 
-    `key_shift` names a `relative_positional_encoding` layer. With `initial_state`, each row also attends to that row of
-    the batches before it in the pass or, with `restrict_state_to_last_seq`, of the last one.
+    One matrix gives the queries, keys and values, and there is no output projection. `attention_left_only` makes the
+    attention causal. `key_shift` names a `relative_positional_encoding` layer.
+
+    With `initial_state`, each row also attends to the same row of all earlier batches of the pass or, with
+    `restrict_state_to_last_seq`, of the previous batch alone.
     """
 
     layer_class = "self_attention"
@@ -124,7 +123,8 @@ class SelfAttentionLayer(Attends, Layer):
             raise OptionError("initial_state", 'needs "attention_left_only": True.')
         if (shift := ctx.refs.get("key_shift")) and shift.batch_shape[1:] != (self.total_key_dim // self.num_heads,):
             raise OptionError("key_shift", "needs a relative_positional_encoding with the size of one head's keys.")
-        dims = [batch_dim, *([] if steps else [resolve_axis(x, "T")]), output.feature_dim or batch_dim]
+        time = [] if steps else [resolve_axis(x, "T")]
+        dims = [batch_dim, *time, output.feature_dim or batch_dim]
         if set(dims) != set(output.dims):
             raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
         parts = [[input_size(x)], [self.total_key_dim, self.total_key_dim, ctx.out_size]]
@@ -140,96 +140,106 @@ class SelfAttentionLayer(Attends, Layer):
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
         if plan.steps and self.initial_state:
             raise OptionError("initial_state", "is not supported for a layer that has to stay in its loop.")
-        if self._keeps_lineage(plan, ctx):
-            return {"lineage": tf.zeros([ctx.size(batch_dim), 0], tf.int32)}
-        sizes = dict(zip(("keys", "values"), self._head_sizes(plan)[1:], strict=True))
-        return {name: tf.zeros([ctx.size(batch_dim), 0, self.num_heads, size]) for name, size in sizes.items()}
+        return self._empty_cache(plan, ctx).state
 
     def first_shared_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
-        return {"store": tf.zeros([0] * 4)} if self._keeps_lineage(plan, ctx) else {}
-
-    def _keeps_lineage(self, plan: Plan, ctx: EmitContext) -> bool:
-        """Rather than a cache for each hypothesis, which a search has to copy in each step."""
-        return plan.details and isinstance(ctx.arithmetic, NativeArithmetic) and not (ctx.training or self.key_shift)
+        return self._empty_cache(plan, ctx).shared_state
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return not self.initial_state
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        sizes, leading = self._head_sizes(plan), plan.output.dims[:-1]
+        leading = plan.output.dims[:-1]
         raw = arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims])
-        raw = projector(x, leading, ctx)(raw, ctx.params["QKV"])
-        if isinstance(ctx.arithmetic, NativeArithmetic) and self._keeps_lineage(plan, ctx):
-            output, ctx.state["lineage"], ctx.shared_state["store"] = ctx.arithmetic.cached_attention(
-                raw,
-                ctx.state["lineage"],
-                ctx.shared_state["store"],
-                [self.num_heads, *sizes[1:]],
-                needed_rows(x, leading, ctx),
-            )
-            return output
-        outer = shape_of(raw)[:-1]
-        # All three are [..., positions, heads, features].
-        queries, keys, values = tf.split(
-            tf.reshape(raw, [*outer, *[1] * plan.steps, self.num_heads, sum(sizes)]), sizes, -1
-        )
+        fused = projector(x, leading, ctx)(raw, ctx.weight("QKV"))
+        cache = key_lengths = key_mask = needed = None
         if plan.steps:
-            keys = ctx.state["keys"] = tf.concat([ctx.state["keys"], keys], -3)
-            values = ctx.state["values"] = tf.concat([ctx.state["values"], values], -3)
-        elif self.initial_state:
-            keys, values, gaps = self._after_batch_before(keys, values, plan, ctx)
-        energies = self._energies(queries * sizes[0] ** -0.5, keys, plan, ctx)
-        if self.initial_state and ctx.batch_invariant:
-            energies = tf.where(gaps[:, None, None], LOWEST, energies)
-        weights = tf.nn.softmax(energies)
-        ctx.report_attention(weights)
+            fused = tf.expand_dims(fused, -2)  # a sequence of one query
+            cache, needed = KVCache(ctx.state, ctx.shared_state), needed_rows(x, leading, ctx)
+        elif not self.attention_left_only:  # causality already hides the padding from valid queries
+            key_lengths = ctx.lengths(plan.output.dims[1])
+        key_size, value_size = self._head_sizes(plan)
+        inputs = AttentionInputs.from_fused(fused, self.num_heads, key_size, value_size)
+        if self.initial_state:
+            inputs, key_mask = self._prepend_previous_batch(inputs, plan, ctx)
+
+        scale, bias, dropout = key_size**-0.5, None, None
+        if self.key_shift:  # its bias needs the scaled queries too, so they are scaled here
+            inputs, scale = AttentionInputs(inputs.queries * scale, inputs.keys, inputs.values), 1.0
+            bias = self._relative_position_bias(inputs, cache, ctx)
         if self.attention_dropout and ctx.training:
-            kept = ctx.uniform(tf.shape(weights), "attention") >= self.attention_dropout
-            weights *= tf.cast(kept, tf.float32) / (1 - self.attention_dropout)
-        return tf.reshape(_multiply("hqk,khf->qhf", weights, values, ctx), [*outer, plan.output.dim])
-
-    def _after_batch_before(self, keys: Raw, values: Raw, plan: Plan, ctx: EmitContext) -> tuple[Raw, Raw, Raw]:
-        """The kept keys and values with these after them, and which places [B, keys] are gaps.
-
-        With `batch_invariant`, each kept row ends with its last valid frame. LOWEST marks the gap before its first.
-        """
-        firsts, mark = self.first_state(plan, ctx).values(), LOWEST if ctx.batch_invariant else 0
-        before, keepers = zip(*(ctx.from_batch_before(first, mark) for first in firsts), strict=True)
-        joined = [tf.concat(parts, 1) for parts in zip(before, (keys, values), strict=True)]
-        kept, gaps = [keys, values] if self.restrict_state_to_last_seq else joined, joined[0][:, :, 0, 0] <= LOWEST
-        if ctx.batch_invariant:
-            padding = ctx.size(plan.output.dims[1]) - ctx.lengths(plan.output.dims[1])
-            starts = 0 if self.restrict_state_to_last_seq else tf.math.count_nonzero(gaps, 1, dtype=tf.int32)
-            places = tf.range(tf.reduce_min(starts + padding), tf.shape(kept[0])[1]) - padding[:, None]
-            kept = [tf.gather(raw, tf.maximum(places, 0), batch_dims=1) for raw in kept]
-            kept = [tf.where(places[..., None, None] < 0, LOWEST, raw) for raw in kept]
-            joined = [tf.where(gaps[..., None, None], 0.0, raw) for raw in joined]
-        for keep, raw in zip(keepers, kept, strict=True):
-            keep(raw)
-        return joined[0], joined[1], gaps
-
-    def _energies(self, queries: Raw, keys: Raw, plan: Plan, ctx: EmitContext) -> Raw:
-        energies, places = _multiply("qhf,khf->hqk", queries, keys, ctx), tf.range(tf.shape(keys)[-3])
-        distances = places - places[tf.size(places) - tf.shape(queries)[-3] :, None]
-        if table := ctx.refs.get("key_shift"):
-            reach = table.raw_tensor.shape[0] // 2
-            shifts = tf.gather(table.raw_tensor, tf.clip_by_value(distances, -reach, reach) + reach)
-            energies += _multiply("qhf,qkf->hqk", queries, shifts, ctx)
-        if plan.steps:
-            return energies
-        lengths = ctx.lengths(plan.output.dims[1])
-        return tf.where(
-            distances <= 0 if self.attention_left_only else places < lengths[:, None, None, None], energies, LOWEST
+            dropout = AttentionDropout(self.attention_dropout, lambda shape: ctx.uniform(shape, "attention"))
+        result = ctx.arithmetic.attention(
+            inputs,
+            scale=scale,
+            causal=self.attention_left_only,
+            key_lengths=key_lengths,
+            key_mask=key_mask,
+            bias=bias,
+            dropout=dropout,
+            cache=cache,
+            needed=needed,
         )
+        if result.cache is None:
+            ctx.report_attention(result.weights)
+            return result.output
+        ctx.state.update(result.cache.state)
+        ctx.shared_state.update(result.cache.shared_state)
+        return tf.squeeze(result.output, -2)
 
-    def _head_sizes(self, plan: Plan) -> list[int]:
-        return [size // self.num_heads for size in (self.total_key_dim, self.total_key_dim, plan.output.dim or 0)]
+    def _head_sizes(self, plan: Plan) -> tuple[int, int]:
+        """Return the sizes of one head's keys and of its values."""
+        return self.total_key_dim // self.num_heads, (plan.output.dim or 0) // self.num_heads
+
+    def _empty_cache(self, plan: Plan, ctx: EmitContext) -> KVCache:
+        steps_in_search = plan.details
+        shareable = steps_in_search and not ctx.training and not self.key_shift
+        batch_size = ctx.size(batch_dim)
+        return ctx.arithmetic.empty_kv_cache(batch_size, self.num_heads, *self._head_sizes(plan), shareable=shareable)
+
+    def _relative_position_bias(self, inputs: AttentionInputs, cache: KVCache | None, ctx: EmitContext) -> Raw:
+        """Return [..., H, Q, K]: each query's dot product with the `key_shift` vector for its offset to each key."""
+        table, num_keys = ctx.refs["key_shift"].raw_tensor, tf.shape(inputs.keys)[-3]
+        if cache is not None:
+            num_keys += ctx.arithmetic.kv_cache_length(cache)
+        offsets, clipping = key_offsets(tf.shape(inputs.queries)[-3], num_keys), table.shape[0] // 2
+        shifts = tf.gather(table, tf.clip_by_value(offsets, -clipping, clipping) + clipping)
+        batch = range(len(inputs.queries.shape) - 3)
+        return ctx.arithmetic.contract((inputs.queries, [*batch, *"qhf"]), (shifts, "qkf"), [*batch, *"hqk"])
+
+    def _prepend_previous_batch(
+        self, inputs: AttentionInputs, plan: Plan, ctx: EmitContext
+    ) -> tuple[AttentionInputs, Raw | None]:
+        """Put the keys and values that the previous batch stored before those of `inputs`, and store this batch's.
+
+        With `batch_invariant`, the stored rows are right-aligned, with LOWEST in the places before their first frame.
+        The second result is then a mask, [B, K], that hides those places.
+        """
+        current, joined, store_functions = [inputs.keys, inputs.values], [], []
+        for raw in current:
+            empty = tf.zeros([ctx.size(batch_dim), 0, *raw.shape[-2:]])
+            previous, store = ctx.from_batch_before(empty, LOWEST if ctx.batch_invariant else 0)
+            joined.append(tf.concat([previous, raw], 1))
+            store_functions.append(store)
+        stored, key_mask = current if self.restrict_state_to_last_seq else joined, None
+        if ctx.batch_invariant:
+            is_empty, time = joined[0][:, :, 0, 0] <= LOWEST, plan.output.dims[1]
+            padding = ctx.size(time) - ctx.lengths(time)
+            starts = 0 if self.restrict_state_to_last_seq else tf.math.count_nonzero(is_empty, 1, dtype=tf.int32)
+            positions = tf.range(tf.reduce_min(starts + padding), tf.shape(stored[0])[1]) - padding[:, None]
+            stored = [tf.gather(raw, tf.maximum(positions, 0), batch_dims=1) for raw in stored]
+            stored = [tf.where(positions[..., None, None] < 0, LOWEST, raw) for raw in stored]
+            joined = [tf.where(is_empty[..., None, None], 0.0, raw) for raw in joined]
+            key_mask = ~is_empty
+        for store, raw in zip(store_functions, stored, strict=True):
+            store(raw)
+        return AttentionInputs(inputs.queries, joined[0], joined[1]), key_mask
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class PositionalEncodingLayer(Layer):
-    """Sinusoids of each frame's position, alone or added to the input."""
+    """Encodes each frame's position as sines and cosines. With `add_to_input`, it adds them to the input."""
 
     layer_class = "positional_encoding"
     makes_features = True
@@ -237,10 +247,12 @@ class PositionalEncodingLayer(Layer):
     add_to_input: bool = False
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        output, steps = x if self.add_to_input else with_features(x, ctx.out_dim), ctx.steps_through(x)
+        output = x if self.add_to_input else with_features(x, ctx.out_dim)
+        steps = ctx.steps_through(x)
         if output.feature_dim is None or (steps and x.dims[0] != batch_dim):
             raise UserError('the input needs a batch and a feature axis. Embed labels with a "linear" layer.')
-        axes = (*([] if steps else [resolve_axis(x, "T")]), output.feature_dim)
+        time = [] if steps else [resolve_axis(x, "T")]
+        axes = (*time, output.feature_dim)
         return Plan(output=output, axes=axes, steps=steps, needs_whole_sequences=True)
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
@@ -250,20 +262,23 @@ class PositionalEncodingLayer(Layer):
         return True
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        dims, counted = plan.output.dims, plan.axes[:1]
+        dims, position_dims = plan.output.dims, plan.axes[:1]
         if plan.steps:
-            positions, counted = ctx.state["position"], dims[: dims.index(batch_dim) + 1]
+            positions, position_dims = ctx.state["position"], dims[: dims.index(batch_dim) + 1]
             ctx.state["position"] = positions + 1
         else:
-            positions = tf.range(ctx.size(counted[0]))
-        signal = arrange(sinusoids(positions, plan.output.dim or 0), [*counted, plan.axes[-1]], dims)
+            positions = tf.range(ctx.size(position_dims[0]))
+        signal = arrange(sinusoids(positions, plan.output.dim or 0), [*position_dims, plan.axes[-1]], dims)
         return x.raw_tensor + signal if self.add_to_input else tf.broadcast_to(signal, list(map(ctx.size, dims)))
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class RelativePositionalEncodingLayer(MultiSourceLayer):
-    """For `key_shift`: one vector for each distance from -`clipping` to `clipping`, learned or `fixed` as sinusoids."""
+    """Holds relative position vectors, [2 * clipping + 1, n_out], for the `key_shift` of `self_attention`.
+
+    There is one for each distance up to `clipping`, in both directions. They are learned, or sinusoids if `fixed`.
+    """
 
     layer_class = "relative_positional_encoding"
     makes_features = takes_extra_axes = True
@@ -284,8 +299,6 @@ class RelativePositionalEncodingLayer(MultiSourceLayer):
         return True
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        return (
-            sinusoids(tf.range(2 * self.clipping + 1), plan.output.dim or 0)
-            if self.fixed
-            else ctx.params["encoding_matrix"]
-        )
+        if self.fixed:
+            return sinusoids(tf.range(2 * self.clipping + 1), plan.output.dim or 0)
+        return ctx.params["encoding_matrix"]

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST, Activated, Activation, activate
 from tfengine.layers.linear import input_size
 from tfengine.layers.windows import Padding, Window, make_windows
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
@@ -151,7 +151,7 @@ class ConvLayer(Activated, _Sliding):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         x = self._with_added_axes(x, ctx)[0]
         raw = self._slide(
-            plan, x, ctx, (0, 0), lambda padded: ctx.arithmetic.product(self._convolve, padded, ctx.params["W"])
+            plan, x, ctx, (0, 0), lambda padded: ctx.arithmetic.apply_weight(self._convolve, padded, ctx.weight("W"))
         )
         if "bias" in ctx.params:
             raw = tf.nn.bias_add(raw, ctx.params["bias"])

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan

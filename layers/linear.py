@@ -6,6 +6,7 @@ from typing import final
 
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import Activated, Activation, activate, is_safe_on_padding
+from tfengine.network.protocol.arithmetic import Weight
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
@@ -16,7 +17,7 @@ from tfengine.tensor.tensor import Raw
 
 
 def input_size(x: Tensor) -> int:
-    """The number of features or labels that a weight matrix has to take."""
+    """Return the number of features or labels of `x`, which is the input size of a weight matrix."""
     if x.dim is None:
         raise UserError('the input has no feature axis of known size. Add one with "expand_dims", or set "dim".')
     if not x.sparse and x.dtype != "float32":
@@ -25,7 +26,7 @@ def input_size(x: Tensor) -> int:
 
 
 def with_features(x: Tensor, dim: Dim) -> Tensor:
-    """The description of `x` once its features or labels are mapped to `dim`."""
+    """Return the description of `x` after its features or labels are mapped to `dim`."""
     if x.sparse or x.feature_dim is None:
         return x.with_type("float32").with_dims([*x.dims, dim], feature_dim=dim)
     keeps_axis = dim.generated and dim.size == x.dim
@@ -33,18 +34,26 @@ def with_features(x: Tensor, dim: Dim) -> Tensor:
 
 
 def projector(x: Tensor, rows: Sequence[Dim], ctx: EmitContext) -> Callable[..., Raw]:
-    """`Arithmetic.project` with all that is known about the rows of `x`, or of a state that has the same."""
-    parts = list(x.feature_dim.summands()) if x.feature_dim else []
+    """Return a function that calls `ctx.arithmetic.project` with the hints that let it skip work.
 
-    def project(raw: Raw, *weights: Raw | None, **options: bool) -> Raw:
-        recurring = (parts if sum(parts) == raw.shape[-1] else raw.shape[-1:]) if ctx.running and ctx.beam else ()
-        return ctx.arithmetic.project(raw, *weights, needed=needed_rows(x, rows, ctx), recurring=recurring, **options)
+    It serves for `x`, whose axes besides the features are `rows`, and for any state with the same rows.
+    """
+    feature_parts = x.feature_dim.summands() if x.feature_dim else []
+
+    def project(raw: Raw, weight: Weight, bias: Raw | None = None, *, relu: bool = False) -> Raw:
+        repeated_parts: Sequence[int] = ()
+        if ctx.running and ctx.beam:  # hypotheses of a search often have equal rows
+            repeated_parts = feature_parts if sum(feature_parts) == raw.shape[-1] else [raw.shape[-1]]
+        needed = needed_rows(x, rows, ctx)
+        return ctx.arithmetic.project(raw, weight, bias, relu=relu, needed=needed, repeated_parts=repeated_parts)
 
     return project
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Affine(Activated, Layer):
+    """The parameters and the matmul that `linear` and `softmax` share."""
+
     makes_features = True
     takes_extra_axes = True
 
@@ -56,8 +65,10 @@ class _Affine(Activated, Layer):
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         shape = [input_size(x), ctx.out_size]
         parts = [x.feature_dim.summands() if x.feature_dim else shape[:1], shape[1:]]
-        order = -1 if self.use_transposed_weights else 1
-        params = {"W": Param(shape[::order], self.forward_weights_init, parts=parts[::order])}
+        if self.use_transposed_weights:
+            params = {"W": Param(shape[::-1], self.forward_weights_init, parts=parts[::-1])}
+        else:
+            params = {"W": Param(shape, self.forward_weights_init, parts=parts)}
         if self.with_bias:
             params["b"] = Param(shape[1:], self.bias_init)
         elif not isinstance(self.bias_init, float) or self.bias_init:
@@ -70,9 +81,8 @@ class _Affine(Activated, Layer):
 
         raw = projector(x, features_last(x)[:-1], ctx)(
             arrange(x.raw_tensor, x.dims, features_last(x)),
-            ctx.params["W"],
+            ctx.weight("W", transposed=self.use_transposed_weights),
             ctx.params.get("b"),
-            transposed=self.use_transposed_weights,
             relu=activation == "relu",
         )
         raw = arrange(raw, features_last(plan.output), plan.output.dims)
@@ -85,7 +95,7 @@ class _Affine(Activated, Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class LinearLayer(_Affine):
-    """`activation(x W + b)` on the feature axis. On sparse input it is an embedding."""
+    """Computes `activation(x W + b)` on the feature axis. On sparse input it is an embedding."""
 
     layer_class = "linear"
 
@@ -98,7 +108,7 @@ class LinearLayer(_Affine):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxLayer(_Affine):
-    """A linear layer whose activation is the softmax."""
+    """Computes `softmax(x W + b)` on the feature axis."""
 
     layer_class = "softmax"
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.indexing import with_one_more
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan

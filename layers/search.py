@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import safe_log
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, broadcast

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import gather, with_one_more
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding

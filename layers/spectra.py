@@ -5,9 +5,9 @@ from typing import final
 
 import numpy as np
 
-from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.network.protocol.arithmetic import Arithmetic, Weight
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding
@@ -80,4 +80,5 @@ class MelFilterbankLayer(Layer):
         bins = np.fft.rfftfreq(self.fft_size, 1 / self.sampling_rate)
         filters = [np.interp(bins, edges[first : first + 3], [0, 1, 0]) for first in range(self.nr_of_filters)]
         raw = arrange(x.raw_tensor, x.dims, [*plan.output.dims[:-1], x.dims[-1]])
-        return Arithmetic().project(raw, tf.constant(np.stack(filters, 1), tf.float32))
+        # Not `ctx.arithmetic`: features keep their full precision under `mixed_precision`.
+        return Arithmetic().project(raw, Weight(tf.constant(np.stack(filters, 1), tf.float32)))

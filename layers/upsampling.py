@@ -59,15 +59,22 @@ class TransposedConvLayer(Activated, Layer):
         return Plan(output=output, params=params, axes=old, details=full, needs_whole_sequences=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        order, is_flat = [batch_dim, *plan.axes], len(plan.axes) == 1
+        order, is_1d = [batch_dim, *plan.axes], len(plan.axes) == 1
         raw = arrange(zero_padding_if_invariant(x, plan.axes, ctx), x.dims, [*order, *x.without(order).dims])
-        shape = [ctx.size(batch_dim), *map(ctx.size, plan.details), *[1] * is_flat, plan.output.dim]
-        strides, weights = [*(self.strides or self.filter_size), 1][:2], ctx.params["W_native_transposed_conv"]
-        raw = ctx.arithmetic.product(
-            lambda *factors: tf.nn.conv2d_transpose(*factors, shape, strides, self.padding.upper()),
-            raw[:, :, None] if is_flat else raw,
-            weights,
-        )
-        raw, cut = raw[:, :, 0] if is_flat else raw, self.remove_padding
-        raw = raw[(slice(None), *[slice(cut, -cut)] * len(plan.axes))] if cut else raw
-        return activate(self.activation, plan.output, raw + ctx.params["bias"] if self.with_bias else raw, ctx)
+        sizes, strides = [ctx.size(dim) for dim in plan.details], list(self.strides or self.filter_size)
+        if is_1d:  # run it as a 2D convolution whose second axis has size 1
+            raw, sizes, strides = raw[:, :, None], [*sizes, 1], [*strides, 1]
+        shape = [ctx.size(batch_dim), *sizes, plan.output.dim]
+
+        def convolve(values: Raw, kernel: Raw) -> Raw:
+            return tf.nn.conv2d_transpose(values, kernel, shape, strides, self.padding.upper())
+
+        raw = ctx.arithmetic.apply_weight(convolve, raw, ctx.weight("W_native_transposed_conv"))
+        if is_1d:
+            raw = raw[:, :, 0]
+        if self.remove_padding:
+            inner = slice(self.remove_padding, -self.remove_padding)
+            raw = raw[(slice(None), *(inner for _ in plan.axes))]
+        if self.with_bias:
+            raw += ctx.params["bias"]
+        return activate(self.activation, plan.output, raw, ctx)

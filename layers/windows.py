@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.tensor import Dim
 from tfengine.tensor.tensor import Raw
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
-from tfengine.arithmetic.labels import Labels
-from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.activations import safe_log
@@ -16,6 +14,7 @@ from tfengine.layers.losses.frames import (
     require_probabilities,
     within_classes,
 )
+from tfengine.network.protocol.arithmetic import Arithmetic, Labels
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.logits import feature_logits

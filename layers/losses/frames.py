@@ -1,9 +1,8 @@
 """Pick the valid frames of an output and its target, so that a loss never sees padding."""
 
-from tfengine.arithmetic.labels import Labels
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.network.protocol.arithmetic import Labels, shape_of
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layout import arrange, count_valid, padding_mask
 from tfengine.network.protocol.logits import feature_logits

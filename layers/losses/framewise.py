@@ -5,8 +5,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Literal, final
 
-from tfengine.arithmetic.labels import Labels
-from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.activations import clip_passing_gradient
@@ -19,6 +17,7 @@ from tfengine.layers.losses.frames import (
     row_sums,
     within_classes,
 )
+from tfengine.network.protocol.arithmetic import Arithmetic, Labels
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.logits import feature_logits, logits_of

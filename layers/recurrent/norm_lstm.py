@@ -1,6 +1,6 @@
 """An LSTM with layer normalisation at any of several places."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -18,10 +18,11 @@ _GATES = ("i_gate", "j_gate", "f_gate", "o_gate")
 @final
 @dataclass(frozen=True, kw_only=True)
 class NormLstm(Unit):
-    """An LSTM that normalises the input's and the state's share each (`global_norm`), their sum (`global_norm_joined`),
-    each gate (`per_gate_norm`), the cell (`cell_norm`) or the output (`hidden_norm`).
+    """An LSTM with layer normalisation.
 
-    `forget_bias` is added to the initial values.
+    It can normalise the projections of the input and of the state separately (`global_norm`), their sum
+    (`global_norm_joined`), each gate (`per_gate_norm`), the cell (`cell_norm`) and the output (`hidden_norm`).
+    `forget_bias` is added to the initial values of the biases.
     """
 
     norm_gain: float = 1.0
@@ -39,22 +40,33 @@ class NormLstm(Unit):
         params = {"W_ff": Param([inputs, 4 * width], init.forward), "W_re": Param([width, 4 * width], init.recurrent)}
         if not (self.global_norm or self.global_norm_joined or self.per_gate_norm):
             params["bias_ff"] = Param([4 * width], np.repeat([0, 0, self.forget_bias, 0], width))
-        wide = ["input_below", "state_below"] * self.global_norm + ["lstm_in"] * self.global_norm_joined
-        narrow = [*_GATES * self.per_gate_norm, *["new_c"] * self.cell_norm, *["new_h"] * self.hidden_norm]
-        for place in (*wide, *narrow):
-            shape, forgets = [width * (4 if place in wide else 1)], place in ("input_below", "lstm_in", "f_gate")
-            params[f"gamma_{place}"] = Param(shape, self.norm_gain)
+        sizes = {}  # of each value that is normalised
+        if self.global_norm:
+            sizes |= {"input_below": 4 * width, "state_below": 4 * width}
+        if self.global_norm_joined:
+            sizes["lstm_in"] = 4 * width
+        if self.per_gate_norm:
+            sizes |= dict.fromkeys(_GATES, width)
+        if self.cell_norm:
+            sizes["new_c"] = width
+        if self.hidden_norm:
+            sizes["new_h"] = width
+        for place, size in sizes.items():
+            shift = self.norm_shift
+            if place in ("input_below", "lstm_in", "f_gate"):
+                shift += self.forget_bias
+            params[f"gamma_{place}"] = Param([size], self.norm_gain)
             if place != "state_below":
-                params[f"beta_{place}"] = Param(shape, self.norm_shift + self.forget_bias * forgets)
+                params[f"beta_{place}"] = Param([size], shift)
         return params
 
     def weights(self, ctx: EmitContext) -> Weights:
-        return Weights(ctx.params["W_ff"], ctx.params.get("bias_ff"), ctx.params)
+        return Weights(ctx.weight("W_ff"), ctx.params.get("bias_ff"), ctx.weight("W_re"))
 
     def step(
         self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
-        params: Mapping[str, Raw] = recurrent
+        params = ctx.params
 
         def norm(raw: Raw, place: str) -> Raw:
             if f"gamma_{place}" not in params:
@@ -63,7 +75,7 @@ class NormLstm(Unit):
             scaled = (raw - mean) * tf.math.rsqrt(variance + self.variance_epsilon) * params[f"gamma_{place}"]
             return scaled + params.get(f"beta_{place}", 0.0)
 
-        summed = norm(norm(x, "input_below") + norm(project(state[1], params["W_re"]), "state_below"), "lstm_in")
+        summed = norm(norm(x, "input_below") + norm(project(state[1], recurrent), "state_below"), "lstm_in")
         input_gate, candidate, forget_gate, output_gate = map(norm, tf.split(summed, 4, -1), _GATES)
         plain = tf.sigmoid(forget_gate) * state[0] + tf.sigmoid(input_gate) * tf.tanh(candidate)
         cell = norm(plain, "new_c")

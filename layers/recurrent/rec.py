@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
-from tfengine.arithmetic.packing import Frames
-from tfengine.arithmetic.plain import LstmWeights
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.layers.recurrent.unit import Initializers, Unit
 from tfengine.layers.recurrent.units import UNITS, StandardLstm
+from tfengine.network.protocol.arithmetic import Frames, LstmWeights
 from tfengine.network.protocol.capabilities import Cell, ReadsState, RunsCell
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
@@ -22,13 +21,13 @@ from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.tensor import Raw
 
-KEPT = "keep_over_epoch"
-_CONSTANTS = {"zeros": 0.0, "ones": 1.0, KEPT: 0.0}
+KEEP_OVER_EPOCH = "keep_over_epoch"
+_CONSTANTS = {"zeros": 0.0, "ones": 1.0, KEEP_OVER_EPOCH: 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Recurrent(RunsCell, Layer):
-    """On a sequence the output is [T, B, F], with zeros in the padding."""
+    """What `rec` and `rnn_cell` share. On a sequence the output is [T, B, F], with zeros in the padding."""
 
     makes_features = True
     variable_scope = "rec/"
@@ -54,7 +53,8 @@ class _Recurrent(RunsCell, Layer):
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         steps, output = ctx.steps_through(x), with_features(x, ctx.out_dim)
         params = self._parse_unit().params(input_size(x), ctx.out_size, self._initializers())
-        dims = [*([] if steps else [resolve_axis(x, self.axis)]), batch_dim, output.feature_dim or batch_dim]
+        time = [] if steps else [resolve_axis(x, self.axis)]
+        dims = [*time, batch_dim, output.feature_dim or batch_dim]
         if set(output.dims) != set(dims) or len(output.dims) != len(dims):
             raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
         if steps and self.direction == -1:
@@ -66,8 +66,10 @@ class _Recurrent(RunsCell, Layer):
         return Plan(output=output, params=params, steps=steps, needs_whole_sequences=True)
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
-        if plan.steps and self.initial_state == KEPT:
-            raise OptionError("initial_state", f'"{KEPT}" is not supported for a layer that has to stay in its loop.')
+        if plan.steps and self.initial_state == KEEP_OVER_EPOCH:
+            raise OptionError(
+                "initial_state", f'"{KEEP_OVER_EPOCH}" is not supported for a layer that has to stay in its loop.'
+            )
         shape = [ctx.size(batch_dim), plan.output.dim]
         parts = self._initial_parts()
         return {
@@ -98,10 +100,13 @@ class _Recurrent(RunsCell, Layer):
 
         packing, projected = ctx.arithmetic.project_packed(frames, weights.input, weights.bias)
         first = list(self.first_state(plan, ctx).values())
-        kept = list(map(ctx.from_batch_before, first)) if self.initial_state == KEPT else []
-        outputs, last = packing.scan(cell, projected, [before for before, _ in kept] or first)
-        for (_, keep), part in zip(kept, last, strict=False):
-            keep(part)
+        if self.initial_state == KEEP_OVER_EPOCH:
+            previous, store_functions = zip(*map(ctx.from_batch_before, first), strict=True)
+            outputs, last = packing.scan(cell, projected, previous)
+            for store, part in zip(store_functions, last, strict=True):
+                store(part)
+        else:
+            outputs, last = packing.scan(cell, projected, first)
         ctx.state.update(zip(unit.state_names, last, strict=True))
         return packing.unpack(outputs)
 
@@ -119,6 +124,7 @@ class _Recurrent(RunsCell, Layer):
         )
 
     def _initial_parts(self) -> dict[str, float | str]:
+        """Return, for each part of the state, its initial number or the name of the layer that gives it."""
         given = self.initial_state or 0.0
         parts = given if isinstance(given, Mapping) else dict.fromkeys(self._parse_unit().state_names, given)
         return {name: _CONSTANTS.get(part, part) if isinstance(part, str) else part for name, part in parts.items()}
@@ -135,10 +141,12 @@ class _Recurrent(RunsCell, Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class RecLayer(_Recurrent):
-    """Runs `unit` along `axis`, backwards if `direction` is -1. With a dict of layers as its unit, it is a loop.
+    """Runs a recurrent `unit` along `axis`, backwards if `direction` is -1. The output is [T, B, n_out].
+
+    If `unit` is a dict of layers, the layer is a loop over them.
 
     `unit_opts` are the options of the unit. `initial_state` is a number, or a dict with a layer or a number for each of
-    "c" and "h". With "keep_over_epoch", each row goes on from that row's last state in the batch before.
+    "c" and "h". With "keep_over_epoch", each row starts from that row's last state in the previous batch.
     """
 
     layer_class = "rec"
@@ -156,7 +164,7 @@ class RecLayer(_Recurrent):
 @final
 @dataclass(frozen=True, kw_only=True)
 class RnnCellLayer(_Recurrent):
-    """Like `rec`, except that "lstmblock" has the variables and the forget bias of "standardlstm"."""
+    """Runs a recurrent `unit` as `rec` does, but "lstmblock" has the variables and forget bias of "standardlstm"."""
 
     layer_class = "rnn_cell"
 
@@ -172,7 +180,10 @@ class RnnCellLayer(_Recurrent):
 @final
 @dataclass(frozen=True, kw_only=True)
 class LastStateLayer(ReadsState, MultiSourceLayer):
-    """The part `key` of its sources' states, or all parts joined: after the last frame or, in a loop, this step."""
+    """Outputs the state of its recurrent sources, [B, n_out], after the last frame or, in a loop, after this step.
+
+    `key` selects a part, "c" or "h". The default, "*", concatenates all parts.
+    """
 
     layer_class = "get_last_hidden_state"
     makes_features = takes_extra_axes = True

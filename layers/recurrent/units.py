@@ -7,6 +7,7 @@ from typing import Any, ClassVar, final
 from tfengine.backend import tf
 from tfengine.layers.recurrent.norm_lstm import NormLstm
 from tfengine.layers.recurrent.unit import Initializers, Project, Unit, Weights
+from tfengine.network.protocol.arithmetic import Weight
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layer import Param
 from tfengine.options import check_range
@@ -14,11 +15,12 @@ from tfengine.tensor.tensor import Raw
 
 
 def _split_kernel(kernel: Raw, width: int) -> list[Raw]:
-    """The rows for the input, and those for the state."""
+    """Split a joint matrix into the rows for the input and the last `width` rows, which are for the state."""
     return tf.split(kernel, [kernel.shape[0] - width, width])
 
 
 def _candidate_first(stored: Raw) -> Raw:
+    """Swap the first two gate blocks of the last axis, from TensorFlow's order to the back end's."""
     input_gate, candidate, *others = tf.split(stored, 4, -1)
     return tf.concat([candidate, input_gate, *others], -1)
 
@@ -28,6 +30,8 @@ def _with_forget_bias(bias: Raw, forget_bias: float) -> Raw:
 
 
 class _Lstm(Unit):
+    """The standard LSTM step. Subclasses differ in how they store their weights."""
+
     is_plain_lstm = True
 
     def step(
@@ -57,11 +61,12 @@ class NativeLstm(_Lstm):
         }
 
     def weights(self, ctx: EmitContext) -> Weights:
-        recurrent, rate = ctx.params["W_re"], self.rec_weight_dropout
+        recurrent, rate = ctx.weight("W_re"), self.rec_weight_dropout
         if rate and ctx.training:
-            noise = ctx.uniform(recurrent.shape, "recurrent weights", by_loop_step=False)
-            recurrent *= tf.cast(noise >= rate, tf.float32) / (1 - rate)
-        return Weights(ctx.params["W"], _with_forget_bias(ctx.params["b"], self.forget_bias), recurrent)
+            matrix = recurrent.matrix()
+            noise = ctx.uniform(matrix.shape, "recurrent weights", by_loop_step=False)
+            recurrent = Weight(matrix * (tf.cast(noise >= rate, tf.float32) / (1 - rate)))
+        return Weights(ctx.weight("W"), _with_forget_bias(ctx.params["b"], self.forget_bias), recurrent)
 
 
 class _OneKernelLstm(_Lstm):
@@ -76,9 +81,10 @@ class _OneKernelLstm(_Lstm):
         }
 
     def weights(self, ctx: EmitContext) -> Weights:
-        kernel, bias = (_candidate_first(ctx.params[f"{self.cell_name}/{name}"]) for name in ("kernel", "bias"))
+        kernel = _candidate_first(ctx.weight(f"{self.cell_name}/kernel").matrix())
+        bias = _candidate_first(ctx.params[f"{self.cell_name}/bias"])
         for_input, recurrent = _split_kernel(kernel, kernel.shape[1] // 4)
-        return Weights(for_input, _with_forget_bias(bias, getattr(self, "forget_bias", 1.0)), recurrent)
+        return Weights(Weight(for_input), _with_forget_bias(bias, getattr(self, "forget_bias", 1.0)), Weight(recurrent))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +105,9 @@ class BasicLstm(StandardLstm):
 @final
 @dataclass(frozen=True, kw_only=True)
 class ZoneoutLstm(_OneKernelLstm):
-    """In training, each part of the state keeps its old value at random. Otherwise old and new are mixed.
+    """An LSTM with zoneout: in training, each element of the state keeps its old value with a given probability.
+
+    Outside training, the old and the new state are mixed in that proportion.
 
     `use_zoneout_output`, which is on from `behavior_version` 17, gives the mixed state as the output.
     """
@@ -141,11 +149,15 @@ class Gru(Unit):
         }
 
     def weights(self, ctx: EmitContext) -> Weights:
-        kernels, biases = (
-            [ctx.params[f"gru_cell/{part}/{name}"] for part in ("gates", "candidate")] for name in ("kernel", "bias")
+        gates_bias, candidate_bias = ctx.params["gru_cell/gates/bias"], ctx.params["gru_cell/candidate/bias"]
+        width = candidate_bias.shape[0]
+        gates_input, gates_state = _split_kernel(ctx.weight("gru_cell/gates/kernel").matrix(), width)
+        candidate_input, candidate_state = _split_kernel(ctx.weight("gru_cell/candidate/kernel").matrix(), width)
+        return Weights(
+            input=Weight(tf.concat([gates_input, candidate_input], 1)),
+            bias=tf.concat([gates_bias, candidate_bias], 0),
+            recurrent=(Weight(gates_state), Weight(candidate_state)),
         )
-        for_input, recurrent = zip(*(_split_kernel(kernel, kernels[1].shape[1]) for kernel in kernels), strict=True)
-        return Weights(tf.concat(for_input, 1), tf.concat(biases, 0), recurrent)
 
     def step(
         self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext

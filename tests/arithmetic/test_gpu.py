@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_fault
+from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_mismatch
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.runtime import hardware
 
@@ -23,11 +23,11 @@ def cudnn_by_its_equations(steps, gates, *, input, input_h, params, **_):
     return [tf.stack(outputs)]
 
 
-@pytest.mark.parametrize(("gates", "fault"), [("ifco", None), ("icfo", "it is off by")])
-def test_the_check_at_start_up_tells_a_right_lstm_from_a_wrong_one(gates, fault, monkeypatch):
+@pytest.mark.parametrize(("gates", "mismatch"), [("ifco", None), ("icfo", "it is off by")])
+def test_the_check_at_start_up_tells_a_right_lstm_from_a_wrong_one(gates, mismatch, monkeypatch):
     monkeypatch.setattr(tf.raw_ops, "CudnnRNNV3", lambda **given: cudnn_by_its_equations(5, gates, **given))
-    found = lstm_fault(CudnnArithmetic(), None)
-    assert found is None if fault is None else found.startswith(fault)
+    found = lstm_mismatch(CudnnArithmetic(), None)
+    assert found is None if mismatch is None else found.startswith(mismatch)
 
 
 def test_where_cudnn_does_not_run_the_plain_lstm_does():

@@ -13,6 +13,7 @@ from tfengine.arithmetic import compiling
 from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights
+from tfengine.arithmetic.weights import Weight
 from tfengine.errors import UserError
 
 
@@ -23,8 +24,8 @@ def results(arithmetic, compute, shapes, threads=3):
         inputs = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
         feed = {x: random.standard_normal(shape) for x, shape in zip(inputs, shapes, strict=True)}
         outputs = tf.nest.flatten(compute(arithmetic, *inputs))
-        pulls = [tf.random.stateless_normal(tf.shape(output), [1, index]) for index, output in enumerate(outputs)]
-        return session.run([*outputs, *map(tf.convert_to_tensor, tf.gradients(outputs, inputs, pulls))], feed)
+        d_outputs = [tf.random.stateless_normal(tf.shape(output), [1, index]) for index, output in enumerate(outputs)]
+        return session.run([*outputs, *map(tf.convert_to_tensor, tf.gradients(outputs, inputs, d_outputs))], feed)
 
 
 def assert_like_plain(compute, *shapes):
@@ -39,12 +40,12 @@ def assert_like_plain(compute, *shapes):
 @pytest.mark.parametrize(
     ("rows", "depth", "width"), [(0, 3, 2), (1, 1, 1), (7, 17, 65), (13, 400, 40), (601, 33, 130), (830, 790, 200)]
 )
-def test_products_on_some_rows(rows, depth, width, transposed):
+def test_matmul_on_some_rows(rows, depth, width, transposed):
     needed = np.random.default_rng(1).random(rows) < 0.7
 
     def compute(arithmetic, x, weights, bias):
-        masked = arithmetic.project(x, weights, bias, transposed=transposed, relu=depth < 100, needed=needed)
-        whole = arithmetic.project(x[None], weights, transposed=transposed)
+        masked = arithmetic.project(x, Weight(weights, transposed), bias, relu=depth < 100, needed=needed)
+        whole = arithmetic.project(x[None], Weight(weights, transposed))
         return whole, masked if arithmetic.skips_rows else masked * needed[:, None]
 
     assert_like_plain(compute, (rows, depth), (width, depth) if transposed else (depth, width), (width,))
@@ -58,20 +59,22 @@ def test_contractions_over_random_axes(seed):
     left, right, output = (
         random.permutation([a for a, role in enumerate(roles) if part in role]).tolist() for part in "lro"
     )
-    assert_like_plain(lambda form, a, b: form.contract((a, left), (b, right), output), sizes[left], sizes[right])
+    assert_like_plain(
+        lambda back_end, a, b: back_end.contract((a, left), (b, right), output), sizes[left], sizes[right]
+    )
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (3, 1), (2, 5, 37), (700, 64)])
 def test_layer_norm(shape):
     assert_like_plain(
-        lambda form, x, scale, bias: form.layer_norm(x + 3, scale, bias, 0.01), shape, shape[-1:], shape[-1:]
+        lambda back_end, x, scale, bias: back_end.layer_norm(x + 3, scale, bias, 0.01), shape, shape[-1:], shape[-1:]
     )
 
 
 @pytest.mark.parametrize("scale", [0.01, 100])
 def test_a_step_of_an_lstm(scale):
     assert_like_plain(
-        lambda form, a, b, c: form.lstm_cell(a * scale, b * scale, c), (2, 150, 84), (2, 150, 84), (2, 150, 21)
+        lambda back_end, a, b, c: back_end.lstm_cell(a * scale, b * scale, c), (2, 150, 84), (2, 150, 84), (2, 150, 21)
     )
 
 
@@ -79,17 +82,17 @@ def test_a_step_of_an_lstm(scale):
 def test_a_whole_lstm(sequences, width, reverse):
     lengths = np.random.default_rng(2).integers(sequences == 1, 8, sequences).astype("int32")
 
-    def compute(form, x, for_input, bias, recurrent):
+    def compute(back_end, x, for_input, bias, recurrent):
         frames = Frames(x, tf.constant(lengths), time_major=False, reverse=reverse)
-        return form.lstm(frames, LstmWeights(for_input, bias, recurrent / width), training=True)
+        return back_end.lstm(frames, LstmWeights(Weight(for_input), bias, Weight(recurrent / width)), training=True)
 
     assert_like_plain(compute, (sequences, 7, 5), (5, 4 * width), (4 * width,), (width, 4 * width))
 
 
-def test_what_is_not_finite_stays_so():
-    def compute(form, x, weights):
-        x = form.project(x * [[np.nan], [1]], weights, relu=True)
-        return x, *form.lstm_cell(x, x, tf.ones([2, 1]))
+def test_nan_propagates_only_within_its_row():
+    def compute(back_end, x, weights):
+        x = back_end.project(x * [[np.nan], [1]], Weight(weights), relu=True)
+        return x, *back_end.lstm_cell(x, x, tf.ones([2, 1]))
 
     for value in results(NativeArithmetic(), compute, [(2, 3), (3, 4)])[:3]:
         assert np.isnan(value[0]).all() and np.isfinite(value[1]).all()
@@ -130,12 +133,12 @@ def test_training_without_a_compiler(compiler, cause, project, monkeypatch):
     assert not list(project.folder.glob("tfengine/*"))
 
 
-def test_rows_with_parts_in_common():
+def test_matmul_of_rows_with_repeated_parts():
     picks = np.random.default_rng(3).integers(9, size=(2, 40))
 
-    def compute(form, labels, contexts, weights, bias):
+    def compute(back_end, labels, contexts, weights, bias):
         x = tf.concat([tf.gather(labels, picks[0]), tf.gather(contexts, picks[1])], 1)
         x += tf.one_hot([289] + [-1] * 39, 290)  # rows that begin alike may still differ
-        return form.project(x, weights, bias, relu=True, recurring=[90, 200])
+        return back_end.project(x, Weight(weights), bias, relu=True, repeated_parts=[90, 200])
 
     assert_like_plain(compute, (9, 90), (9, 200), (290, 270), (270,))

@@ -10,9 +10,10 @@ from tests.networks import assert_close
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.weights import Weight
 from tfengine.inference.hypotheses import edit_distance
 
-FORMS = (GpuArithmetic(), Arithmetic())
+BACK_ENDS = (GpuArithmetic(), Arithmetic())
 CLASSES = 4
 
 
@@ -41,7 +42,7 @@ def as_lists(labels):
 def test_the_ctc_loss_its_gradient_and_greedy_decoding(session, merge):
     logits, labels = tf.compat.v1.placeholder(tf.float32, [None, None, CLASSES]), label_placeholders()
     frames, fetches = tf.compat.v1.placeholder(tf.int32, [None]), []
-    for form in FORMS:
+    for form in BACK_ENDS:
         losses = form.ctc_loss(logits, frames, labels, merge_repeated=merge)
         (gradient,) = tf.gradients(losses, logits, tf.range(1.0, tf.cast(tf.size(frames), tf.float32) + 1) / 4)
         fetches.append([losses, gradient, form.ctc_greedy(logits, frames, merge_repeated=merge)])
@@ -71,7 +72,7 @@ def test_a_class_that_is_ruled_out(session):
 
 def test_the_edit_distance(session):
     hypotheses, references = label_placeholders(), label_placeholders()
-    fetches, random = [form.edit_distance(hypotheses, references) for form in FORMS], np.random.default_rng(0)
+    fetches, random = [form.edit_distance(hypotheses, references) for form in BACK_ENDS], np.random.default_rng(0)
     for longest in [*itertools.product([0, 1, 4, 20], repeat=2), (600, 400)]:
         pair = [random_labels(random, 5, most) for most in longest]
         expected = list(map(edit_distance, *map(as_lists, pair)))
@@ -82,7 +83,7 @@ def test_the_edit_distance(session):
 @pytest.mark.parametrize("label", [-1, 3])
 def test_an_embedding_refuses_a_label_outside_it_before_the_gather(session, label):
     labels = tf.compat.v1.placeholder(tf.int32, [None])
-    rows = GpuArithmetic().project(labels, tf.eye(3))
+    rows = GpuArithmetic().project(labels, Weight(tf.eye(3)))
     assert session.run(rows, {labels: [2]}).tolist() == [[0, 0, 1]]
     assert session.run(rows, {labels: []}).shape == (0, 3)
     with pytest.raises(tf.errors.InvalidArgumentError, match="labels outside 0 to 2"):

@@ -26,7 +26,8 @@ struct Communicator {
   int rank, num_ranks, barriers;
 
   void wait_for_all() {
-    ++shared->arrivals, ++barriers;
+    ++shared->arrivals;
+    ++barriers;
     while (shared->arrivals < barriers * num_ranks) usleep(1000);
   }
 };
@@ -48,7 +49,7 @@ int ncclCommInitRank(Communicator** communicator, int num_ranks, UniqueId id, in
 }
 
 int ncclAllReduce(const float* from, float* to, size_t count, int type, int op, Communicator* own, void*) {
-  if (type != kFloat32 || op != kSum || count > kMostFloats) return kInvalidArgument;
+  if (type != kFloat32 || op != kSum || count > size_t{kMostFloats}) return kInvalidArgument;
   memcpy(own->shared->values[own->rank], from, count * sizeof(float));
   own->wait_for_all();
   for (size_t i = 0; i < count; ++i) {
@@ -59,7 +60,10 @@ int ncclAllReduce(const float* from, float* to, size_t count, int type, int op, 
   return 0;
 }
 
-int ncclCommDestroy(Communicator* communicator) { return delete communicator, 0; }
+int ncclCommDestroy(Communicator* communicator) {
+  delete communicator;
+  return 0;
+}
 
 const char* ncclGetErrorString(int result) { return result == kInvalidUsage ? "invalid usage" : "invalid argument"; }
 }

@@ -107,7 +107,7 @@ def place_config():
 
 def main(result, *folders):
     tune_process()
-    hardware.lstm_fault = lambda *_: None  # it would run cuDNN
+    hardware.lstm_mismatch = lambda *_: None  # it would run cuDNN
     found = {}
     for folder in folders:
         with contextlib.chdir(folder):

@@ -1,1 +1,4 @@
-"""The few operations that take nearly all the time, in one form for each kind of machine."""
+"""The back ends for the operations that take nearly all the time: matmuls, attention, layer norm, LSTMs and CTC.
+
+`plain.Arithmetic` defines each operation in TensorFlow's ops. Its subclasses replace some for a CPU or a GPU.
+"""

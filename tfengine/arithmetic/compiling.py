@@ -1,4 +1,4 @@
-"""The library of CPU kernels: compiled for this processor, and loaded once."""
+"""Compile the CPU kernels for this processor, and load them once for each process."""
 
 import contextlib
 import ctypes
@@ -12,13 +12,14 @@ from tfengine.errors import UserError
 
 
 def kernel_library() -> OpLibrary:
+    """Return the source and the compiler flags of the kernels."""
     for_processor = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
     source = Path(__file__).parent / "kernels" / "ops.cc"
     return OpLibrary("kernels", "the kernels", source, ("-O2", "-ffp-contract=fast", for_processor), _processor())
 
 
 def load_kernels(threads: int) -> None:
-    """Raises a `UserError` that says why they are not available."""
+    """Load the kernels and set their number of threads. If they are not available, a `UserError` says why."""
     library = _library()
     if isinstance(library, str):
         raise UserError(library)
@@ -27,6 +28,7 @@ def load_kernels(threads: int) -> None:
 
 @functools.cache
 def _library() -> ctypes.CDLL | str:
+    """Return the loaded library or the error message, so that a failed compilation is cached too."""
     try:
         return kernel_library().load()
     except UserError as error:
@@ -34,6 +36,7 @@ def _library() -> ctypes.CDLL | str:
 
 
 def _processor() -> str:
+    """Identify the processor by its instruction sets or, where they cannot be read, by the host name."""
     with contextlib.suppress(OSError):
         if found := re.search(r"^(flags|Features)\s*:.*", Path("/proc/cpuinfo").read_text(), re.M):
             return found[0]

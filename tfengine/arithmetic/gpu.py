@@ -1,4 +1,4 @@
-"""The plain ops, with replacements for those that TensorFlow runs on the host, or that check less on a GPU."""
+"""The GPU back end without cuDNN."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,16 @@ from tfengine.tensor.tensor import Raw
 
 @dataclass(frozen=True)
 class GpuArithmetic(Arithmetic):
-    """It needs no cuDNN. All its ops also run on a CPU, where they are tested."""
+    """Replaces the plain ops that TensorFlow runs on the host, or whose GPU kernels skip a check.
+
+    The replacements also run on a CPU, where they are tested.
+    """
 
     def embed(self, table: Raw, labels: Raw) -> Raw:
-        """A GPU's gather gives zeros for a label outside the table, where a CPU's fails."""
+        """Check the labels before the lookup, because a GPU's gather returns zeros for those outside the table."""
         least, most = tf.reduce_min(labels), tf.reduce_max(labels)
-        with tf.init_scope():  # a string lives on the host, which would have to follow each step of a loop around it
+        # Strings live on the host. Inside a loop, this constant would make the host take part in each iteration.
+        with tf.init_scope():
             problem = tf.constant(f"its input has labels outside 0 to {table.shape[0] - 1}. Least and largest:")
         check = tf.raw_ops.Assert(condition=(least >= 0) & (most < table.shape[0]), data=[problem, least, most])
         with tf.control_dependencies([check]):
@@ -28,8 +32,10 @@ class GpuArithmetic(Arithmetic):
 
     def ctc_greedy(self, logits: Raw, frames: Raw, *, merge_repeated: bool) -> Labels:
         path = Labels(tf.transpose(tf.argmax(logits, 2, tf.int32)), frames)
-        is_blank = tf.equal(path.values, logits.shape[2] - 1)
-        return path.without(is_blank | path.repeats() if merge_repeated else is_blank)
+        dropped = tf.equal(path.values, logits.shape[2] - 1)  # the blanks
+        if merge_repeated:
+            dropped |= path.repeats()
+        return path.without(dropped)
 
     def edit_distance(self, hypotheses: Labels, references: Labels) -> Raw:
         return lattices.edit_distance(hypotheses, references)

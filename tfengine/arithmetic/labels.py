@@ -7,7 +7,7 @@ from tfengine.tensor.tensor import Raw
 
 
 class Labels(NamedTuple):
-    """`values` are [B, N] and `lengths` [B], both int32. The padding may hold any value."""
+    """A batch of label sequences: `values`, [B, N], and `lengths`, [B], both int32. Padding may hold any value."""
 
     values: Raw
     lengths: Raw
@@ -22,16 +22,16 @@ class Labels(NamedTuple):
         return tf.SparseTensor(positions, tf.gather_nd(self.values, positions), tf.shape(self.values, tf.int64))
 
     def valid(self) -> Raw:
-        """[B, N], false in the padding."""
+        """Return a mask, [B, N], that is false in the padding."""
         return tf.range(tf.shape(self.values)[1]) < self.lengths[:, None]
 
     def repeats(self) -> Raw:
-        """[B, N], true where a label equals the one before."""
+        """Return a mask, [B, N], that is true where a label equals the previous one."""
         before = tf.pad(self.values, [[0, 0], [1, 0]], constant_values=-1)[:, :-1]
         return self.valid() & tf.equal(self.values, before)
 
     def without(self, dropped: Raw) -> "Labels":
-        """The labels for which `dropped`, [B, N], is false, moved together."""
+        """Remove the labels where `dropped`, [B, N], is true, and move the others to the left."""
         kept = self.valid() & ~dropped
         counts, (rows, width) = tf.cast(kept, tf.int32), tf.unstack(tf.shape(self.values))
         lengths = tf.reduce_sum(counts, 1)

@@ -1,7 +1,7 @@
 """The CTC loss and the edit distance as dynamic programs, from ops that have GPU kernels.
 
 TensorFlow's own ops for them run on the host. cuDNN's CTC limits the length of the labels, and has one topology.
-Each step of a loop here launches a handful of kernels, and padding is made neutral before it, so that it needs no mask.
+Each loop iteration here launches only a few kernels: padding is made neutral before the loop, which then needs no mask.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,10 @@ _SHARPNESS = 64.0
 
 
 def ctc_loss(logits: Raw, frames: Raw, labels: Labels, *, merge_repeated: bool) -> Raw:
-    """As `Arithmetic.ctc_loss`. A sequence's states are its labels, with blanks before, between and after them."""
+    """Return the CTC loss of each sequence, [B], by the forward-backward algorithm. See `Arithmetic.ctc_loss`.
+
+    A sequence's states are its labels, with blanks before, between and after them.
+    """
     steps, rows, classes = tf.shape(logits)[0], tf.size(frames), logits.shape[2]
     blank = classes - 1
     values = tf.transpose(tf.where(labels.valid(), labels.values, blank))
@@ -25,19 +28,21 @@ def ctc_loss(logits: Raw, frames: Raw, labels: Labels, *, merge_repeated: bool) 
     log_probs = tf.nn.log_softmax(tf.where(tf.transpose(is_frame, [0, 2, 1]), logits, 0.0))
     emissions = tf.gather(tf.reshape(log_probs, [steps, rows * classes]), states + classes * tf.range(rows), axis=1)
     # The padding emits blanks with certainty, which carries each path to the last state and keeps it there.
-    emissions = tf.where(is_frame, emissions, _log_of(tf.equal(states, blank)))
+    emissions = tf.where(is_frame, emissions, _log_mask(tf.equal(states, blank)))
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def losses(emissions: Raw) -> tuple[Raw, Callable[[Raw], Raw]]:
-        paths = _paths_through(emissions, states, 2 * labels.lengths, blank, merge_repeated)
+        paths = _state_log_probs(emissions, states, 2 * labels.lengths, blank, merge_repeated)
         totals = tf.reduce_logsumexp(paths, 1)
         return -totals[0], lambda d_losses: -d_losses * tf.exp(paths - totals[:, None])
 
     return losses(emissions)
 
 
-def _paths_through(emissions: Raw, states: Raw, last: Raw, blank: int, merge_repeated: bool) -> Raw:
-    """[T, S, B]: the log probability of all paths that are in a state at a frame. `states` are [S, B].
+def _state_log_probs(emissions: Raw, states: Raw, last: Raw, blank: int, merge_repeated: bool) -> Raw:
+    """Return [T, S, B]: for each frame and state, the log probability of all paths that pass through it.
+
+    `emissions` are [T, S, B], `states` [S, B], and `last`, [B], is the index of each sequence's final state.
 
     The backward pass is the forward pass of the mirrored problem, so one loop runs both, side by side in the batch.
     """
@@ -54,14 +59,14 @@ def _paths_through(emissions: Raw, states: Raw, last: Raw, blank: int, merge_rep
         allowed = [always, always, is_label & tf.not_equal(states, tf.gather(states, sources[2]))]
     else:
         allowed = [~is_label, always, is_label]
-    transitions = _log_of(tf.stack(allowed) & exists)
+    transitions = _log_mask(tf.stack(allowed) & exists)
 
     def body(step: Raw, scores: Raw, arrivals: Raw) -> tuple[Raw, Raw, Raw]:
         # The scan is one kernel, where `reduce_logsumexp` is eight.
         arriving = tf.math.cumulative_logsumexp(tf.gather(scores, sources) + transitions)[-1]
         return step + 1, tf.ensure_shape(arriving + both[step], scores.shape), arrivals.write(step, arriving)
 
-    first = tf.compat.v1.placeholder_with_default(_log_of(tf.equal(tf.range(count)[:, None], start)), [None, None])
+    first = tf.compat.v1.placeholder_with_default(_log_mask(tf.equal(tf.range(count)[:, None], start)), [None, None])
     arrivals = tf.TensorArray(tf.float32, steps, element_shape=[None, None])
     forward, backward = tf.split(
         tf.while_loop(lambda step, *_: step < steps, body, (0, first, arrivals))[2].stack(), 2, 2
@@ -69,12 +74,13 @@ def _paths_through(emissions: Raw, states: Raw, last: Raw, blank: int, merge_rep
     return forward + emissions + tf.reverse(backward, [0, 1])
 
 
-def _log_of(possible: Raw) -> Raw:
+def _log_mask(possible: Raw) -> Raw:
+    """Return the log of a boolean mask: 0 where it is true, and `_IMPOSSIBLE` elsewhere."""
     return tf.where(possible, 0.0, _IMPOSSIBLE)
 
 
 def edit_distance(hypotheses: Labels, references: Labels) -> Raw:
-    """As `Arithmetic.edit_distance`, with one step of a loop for each reference label.
+    """Return the Levenshtein distance of each pair, [B], with one loop iteration for each reference label.
 
     Deleting one sequence and inserting the other takes an edit for each label. Aligning two labels saves one of
     these, or two if they are equal, and padding saves none. The loop finds the alignment that saves the most.
@@ -94,7 +100,7 @@ def edit_distance(hypotheses: Labels, references: Labels) -> Raw:
 
 
 def _maximum_before(counts: Raw) -> Raw:
-    """The running maximum of whole numbers, [B, N], without each one itself.
+    """Return the exclusive cumulative maximum of whole numbers, [B, N], along the last axis.
 
     TensorFlow has no such scan. Its soft maximum exceeds the true one by at most log(N) / 64, which rounding removes.
     """

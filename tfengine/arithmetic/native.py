@@ -1,12 +1,14 @@
-"""The heavy operations as compiled kernels for a CPU, with their gradients. The sources are in `kernels/`."""
+"""The CPU back end: compiled kernels and their gradients. The C++ is in `kernels/`."""
 
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, final
 
+from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, AttentionResult, KVCache
 from tfengine.arithmetic.packing import Frames
-from tfengine.arithmetic.plain import Arithmetic, Factor, LstmWeights
+from tfengine.arithmetic.plain import Arithmetic, LstmWeights, Operand, shape_of
+from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.tensor.tensor import Raw
@@ -17,7 +19,7 @@ Shape = Sequence[int | None]
 @final
 @dataclass(frozen=True)
 class NativeArithmetic(Arithmetic):
-    """Needs `compiling.load_kernels` first."""
+    """Runs matmuls, layer norm, LSTMs and attention as our own kernels. Call `compiling.load_kernels` first."""
 
     skips_rows = True
 
@@ -27,59 +29,90 @@ class NativeArithmetic(Arithmetic):
     def project(
         self,
         x: Raw,
-        weights: Raw,
+        weight: Weight,
         bias: Raw | None = None,
         *,
-        transposed: bool = False,
         relu: bool = False,
         needed: Raw | None = None,
-        recurring: Sequence[int] = (),
+        repeated_parts: Sequence[int] = (),
     ) -> Raw:
         if x.dtype != tf.float32:
-            return super().project(x, weights, bias, transposed=transposed, relu=relu)
-        return _product(x, weights, bias, True if needed is None else needed, [transposed, relu, *recurring])
+            return super().project(x, weight, bias, relu=relu)
+        matrix = weight.as_type(tf.float32)
+        return _matmul(x, matrix, bias, needed, transposed=weight.transposed, relu=relu, repeated_parts=repeated_parts)
 
-    def cached_attention(self, x: Raw, lineage: Raw, store: Raw, sizes: Sequence[int], needed: Raw | None) -> list[Raw]:
-        """A step of self-attention in a search, with no gradient. Returns its output, `lineage` and `store`.
-
-        `x` has a query, a key and a value for each head. `sizes` are the heads, and the sizes of a key and a value.
-        Only the small `lineage`, [..., steps], has to follow its hypothesis. `store` begins empty.
-        """
-        inputs, shape = [x, lineage, store, True if needed is None else needed], [*x.shape[:-1], sizes[0] * sizes[2]]
-        output, store = _run("CachedAttention", inputs, [shape, [None] * 4], sizes)
-        rows = tf.shape(x)[:-1]
-        own = tf.reshape(tf.range(tf.reduce_prod(rows)), rows)
-        return [output, tf.concat([lineage, own[..., None]], -1), store]
-
-    def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
-        sizes = dict(zip([*left[1], *right[1]], [*left[0].shape, *right[0].shape], strict=True))
-        names = list(sizes)
-        is_product = all(
-            sizes[name] == 1 or (name in left[1]) + (name in right[1]) + (name in output) > 1 for name in names
-        )
-        if (
-            not is_product
-            or left[0].dtype != tf.float32
-            or any(len(set(axes)) < len(axes) for _, axes in (left, right))
-        ):
+    def contract(self, left: Operand, right: Operand, output: Sequence[Hashable]) -> Raw:
+        if left[0].dtype != tf.float32 or not _is_batched_matmul(left, right, output):
             return super().contract(left, right, output)
-        return _contraction(left[0], right[0], *(list(map(names.index, axes)) for axes in (left[1], right[1], output)))
+        numbers = {name: number for number, name in enumerate(dict.fromkeys([*left[1], *right[1]]))}
+        left_axes, right_axes, output_axes = ([numbers[name] for name in axes] for axes in (left[1], right[1], output))
+        return _contraction(left[0], right[0], left_axes, right_axes, output_axes)
+
+    def attention(
+        self,
+        inputs: AttentionInputs,
+        *,
+        scale: float,
+        causal: bool = False,
+        key_lengths: Raw | None = None,
+        key_mask: Raw | None = None,
+        bias: Raw | None = None,
+        dropout: AttentionDropout | None = None,
+        cache: KVCache | None = None,
+        needed: Raw | None = None,
+    ) -> AttentionResult:
+        if cache is None or not cache.shared_state:
+            return super().attention(
+                inputs,
+                scale=scale,
+                causal=causal,
+                key_lengths=key_lengths,
+                key_mask=key_mask,
+                bias=bias,
+                dropout=dropout,
+                cache=cache,
+                needed=needed,
+            )
+        has_extras = any(extra is not None for extra in (key_lengths, key_mask, bias, dropout))
+        if has_extras or inputs.queries.shape[-3] != 1:
+            raise ValueError("a shareable KV cache takes one query a step, and no mask, lengths, bias or dropout.")
+        return _attention_with_shared_cache(inputs, scale, cache, needed)
+
+    def empty_kv_cache(
+        self, batch_size: Raw, heads: int, key_size: int, value_size: int, *, shareable: bool = False
+    ) -> KVCache:
+        """A shared cache has two parts, of which a search reorders only the small back-pointers.
+
+        "kv_cache" is [capacity in steps, rows, H, key size + value size]. "back_pointers", [..., steps], gives for each
+        hypothesis and each earlier step the row of "kv_cache" that its ancestor wrote.
+        """
+        if not shareable:
+            return super().empty_kv_cache(batch_size, heads, key_size, value_size)
+        return KVCache({"back_pointers": tf.zeros([batch_size, 0], tf.int32)}, {"kv_cache": tf.zeros([0, 0, 0, 0])})
+
+    def kv_cache_length(self, cache: KVCache) -> Raw:
+        if not cache.shared_state:
+            return super().kv_cache_length(cache)
+        return tf.shape(cache.state["back_pointers"])[-1]
 
     def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
-        return _run("LayerNorm", [x, scale, bias, epsilon], [x.shape])[0]
+        return _add_op("LayerNorm", [x, scale, bias, epsilon], [x.shape])[0]
 
-    def lstm_cell(self, of_input: Raw, of_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
-        output, cell, _ = _run("Cell", [of_input, of_state, cell], [cell.shape, cell.shape, of_state.shape])
+    def lstm_cell(self, from_input: Raw, from_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
+        shapes = [cell.shape, cell.shape, from_state.shape]
+        output, cell, _ = _add_op("LstmCell", [from_input, from_state, cell], shapes)
         return output, cell
 
     def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
-        raw, states = x.time_first(), [None, None, weights.recurrent.shape[0]]
-        projected = self.project(raw, weights.input, weights.bias, needed=x.valid())
-        inputs = [projected, weights.recurrent, x.lengths]
-        return _run("Lstm", inputs, [states, projected.shape, states], [x.reverse])[0]
+        projected = self.project(x.time_first(), weights.input, weights.bias, needed=x.valid())
+        recurrent = weights.recurrent.matrix()
+        state_shape = [None, None, recurrent.shape[0]]
+        shapes = [state_shape, projected.shape, state_shape]
+        return _add_op("Lstm", [projected, recurrent, x.lengths], shapes, [x.reverse])[0]
 
 
-def _run(name: str, inputs: Sequence[Any], shapes: Sequence[Shape], options: Sequence[int] = ()) -> list[Raw]:
+def _add_op(name: str, inputs: Sequence[Any], shapes: Sequence[Shape], options: Sequence[int] = ()) -> list[Raw]:
+    """Add an op of `kernels/ops.cc` to the graph, and return its outputs with the given static `shapes`."""
     attribute = tf.compat.v1.AttrValue(list=tf.compat.v1.AttrValue.ListValue(i=map(int, options)))
     op = tf.compat.v1.get_default_graph().create_op(
         f"Tfengine{name}", list(map(tf.convert_to_tensor, inputs)), attrs={"options": attribute}
@@ -89,64 +122,116 @@ def _run(name: str, inputs: Sequence[Any], shapes: Sequence[Shape], options: Seq
     return op.outputs
 
 
-def _product(x: Raw, weights: Raw, bias: Raw | None, needed: Raw, options: Sequence[int]) -> Raw:
-    shape = [*x.shape[:-1], weights.shape[0 if options[0] else 1]]
-    return _run("Product", [x, weights, [] if bias is None else bias, needed], [shape], options)[0]
+def _row_mask(needed: Raw | None) -> Raw:
+    """Return the kernels' form of `needed`, in which a scalar stands for all rows."""
+    return True if needed is None else needed
 
 
-def _product_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
-    (x, weights, bias, needed), (transposed, relu, *_) = op.inputs, op.get_attr("options")
-    d_y = _shaped_like(op.outputs[0], d_y)
+def _attention_with_shared_cache(
+    inputs: AttentionInputs, scale: float, cache: KVCache, needed: Raw | None
+) -> AttentionResult:
+    """Compute one decoding step in a single kernel, which has no gradient."""
+    *batch_shape, _, heads, key_size = inputs.queries.shape
+    value_size, fused = inputs.values.shape[-1], inputs.fused
+    if fused is None:
+        by_head = tf.concat([inputs.queries, inputs.keys, inputs.values], -1)
+        fused = tf.reshape(by_head, [*shape_of(by_head)[:-2], heads * by_head.shape[-1]])
+    back_pointers = cache.state["back_pointers"]
+    output, kv_cache = _add_op(
+        "CachedAttention",
+        [fused, back_pointers, cache.shared_state["kv_cache"], _row_mask(needed), 1 / scale],
+        [[*batch_shape, 1, heads * value_size], [None] * 4],
+        [heads, key_size, value_size],
+    )
+    rows = tf.shape(fused)[:-1]
+    own_rows = tf.reshape(tf.range(tf.reduce_prod(rows)), rows)  # [..., 1]
+    back_pointers = tf.concat([back_pointers, own_rows], -1)
+    return AttentionResult(output, None, KVCache({"back_pointers": back_pointers}, {"kv_cache": kv_cache}))
+
+
+def _matmul(
+    x: Raw,
+    matrix: Raw,
+    bias: Raw | None,
+    needed: Raw | None,
+    *,
+    transposed: bool,
+    relu: bool = False,
+    repeated_parts: Sequence[int] = (),
+) -> Raw:
+    shape = [*x.shape[:-1], matrix.shape[0 if transposed else 1]]
+    inputs = [x, matrix, [] if bias is None else bias, _row_mask(needed)]
+    return _add_op("Matmul", inputs, [shape], [transposed, relu, *repeated_parts])[0]
+
+
+def _matmul_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
+    x, matrix, bias, needed = op.inputs
+    transposed, relu, *_ = op.get_attr("options")
+    d_y = _dense_gradient(d_y, op.outputs[0])
     if relu:
         d_y = tf.raw_ops.ReluGrad(gradients=d_y, features=op.outputs[0])
     has_bias = bias.shape[0] != 0
-    d_weights, d_bias = _run("WeightGradient", [x, d_y, needed], [weights.shape, bias.shape], [transposed, has_bias])
-    return [
-        _product(d_y, weights, None, needed, [not transposed, False]),
-        d_weights,
-        d_bias if has_bias else None,
-        None,
-    ]
+    d_matrix, d_bias = _add_op("WeightGradient", [x, d_y, needed], [matrix.shape, bias.shape], [transposed, has_bias])
+    d_x = _matmul(d_y, matrix, None, needed, transposed=not transposed)
+    return [d_x, d_matrix, d_bias if has_bias else None, None]
 
 
-def _contraction(left: Raw, right: Raw, *axes: Sequence[int]) -> Raw:
-    sizes = dict(zip([*axes[0], *axes[1]], [*left.shape, *right.shape], strict=True))
-    sizes |= {axis: size for axis, size in zip(axes[0], left.shape, strict=True) if size is not None}
-    return _run(
-        "Contraction", [left, right], [[sizes.get(axis, 1) for axis in axes[2]]], [*axes[0], *axes[1], *axes[2]]
-    )[0]
+def _is_batched_matmul(left: Operand, right: Operand, output: Sequence[Hashable]) -> bool:
+    """Whether the kernel can compute this contraction: it takes no diagonal, and sums no axis of one operand alone."""
+    for (raw, axes), other_axes in ((left, right[1]), (right, left[1])):
+        if len(set(axes)) < len(axes):
+            return False
+        for name, size in zip(axes, raw.shape, strict=True):
+            if size != 1 and name not in {*other_axes, *output}:
+                return False
+    return True
 
 
-def _contraction_gradient(op: Any, d_result: Raw) -> list[Raw]:
+def _contraction(
+    left: Raw, right: Raw, left_axes: Sequence[int], right_axes: Sequence[int], output_axes: Sequence[int]
+) -> Raw:
+    """Add the contraction kernel. Axes with the same number are the same axis."""
+    sizes = dict(zip([*left_axes, *right_axes], [*left.shape, *right.shape], strict=True))
+    sizes |= {axis: size for axis, size in zip(left_axes, left.shape, strict=True) if size is not None}
+    shape = [sizes.get(axis, 1) for axis in output_axes]
+    return _add_op("Contraction", [left, right], [shape], [*left_axes, *right_axes, *output_axes])[0]
+
+
+def _contraction_gradient(op: Any, d_output: Raw) -> list[Raw]:
     (left, right), axes = op.inputs, op.get_attr("options")
-    first, second = len(left.shape), len(left.shape) + len(right.shape)
-    of_left, of_right, of_result = axes[:first], axes[first:second], axes[second:]
-    d_result = _shaped_like(op.outputs[0], d_result)
+    left_end, right_end = len(left.shape), len(left.shape) + len(right.shape)
+    left_axes, right_axes, output_axes = axes[:left_end], axes[left_end:right_end], axes[right_end:]
+    d_output = _dense_gradient(d_output, op.outputs[0])
     return [
-        _contraction(d_result, right, of_result, of_right, of_left),
-        _contraction(d_result, left, of_result, of_left, of_right),
+        _contraction(d_output, right, output_axes, right_axes, left_axes),
+        _contraction(d_output, left, output_axes, left_axes, right_axes),
     ]
 
 
 def _layer_norm_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
     x, scale, bias, epsilon = op.inputs
-    return [*_run("LayerNormGradient", [x, scale, epsilon, d_y], [x.shape, scale.shape, bias.shape]), None]
+    return [*_add_op("LayerNormGradient", [x, scale, epsilon, d_y], [x.shape, scale.shape, bias.shape]), None]
 
 
-def _cell_gradient(op: Any, d_output: Raw | None, d_cell: Raw | None, _: Raw) -> list[Raw]:
-    before, (_, cell, gates) = op.inputs[2], op.outputs
+def _lstm_cell_gradient(op: Any, d_output: Raw | None, d_cell: Raw | None, _: Raw) -> list[Raw]:
+    previous_cell, (_, cell, gates) = op.inputs[2], op.outputs
     incoming = [tf.zeros_like(cell) if gradient is None else gradient for gradient in (d_output, d_cell)]
-    d_gates, d_before = _run("CellGradient", [gates, before, cell, *incoming], [gates.shape, before.shape])
-    return [d_gates, d_gates, d_before]
+    shapes = [gates.shape, previous_cell.shape]
+    d_gates, d_previous_cell = _add_op("LstmCellGradient", [gates, previous_cell, cell, *incoming], shapes)
+    return [d_gates, d_gates, d_previous_cell]
 
 
 def _lstm_gradient(op: Any, d_outputs: Raw, *_: Raw) -> list[Raw | None]:
-    (_, weights, lengths), (outputs, gates, cells) = op.inputs, op.outputs
-    inputs, shapes = [gates, weights, lengths, outputs, cells, d_outputs], [gates.shape, weights.shape, outputs.shape]
-    return [*_run("LstmGradient", inputs, shapes, op.get_attr("options"))[:2], None]
+    _, weights, lengths = op.inputs
+    outputs, gates, cells = op.outputs
+    inputs = [gates, weights, lengths, outputs, cells, d_outputs]
+    shapes = [gates.shape, weights.shape, outputs.shape]
+    d_projected, d_weights, _ = _add_op("LstmGradient", inputs, shapes, op.get_attr("options"))
+    return [d_projected, d_weights, None]
 
 
-def _shaped_like(value: Raw, gradient: Raw) -> Raw:
+def _dense_gradient(gradient: Raw, value: Raw) -> Raw:
+    """Return `gradient`, which may be `IndexedSlices`, as a tensor with the static shape of `value`."""
     gradient = tf.convert_to_tensor(gradient)
     gradient.set_shape(value.shape)
     return gradient
@@ -159,11 +244,15 @@ def _refuse_second_derivative(*_: Any) -> NoReturn:
 @functools.cache
 def _register_gradients() -> None:
     gradients = {
-        "Product": _product_gradient,
+        "Matmul": _matmul_gradient,
         "Contraction": _contraction_gradient,
         "LayerNorm": _layer_norm_gradient,
-        "Cell": _cell_gradient,
+        "LstmCell": _lstm_cell_gradient,
         "Lstm": _lstm_gradient,
-    } | {f"{name}Gradient": _refuse_second_derivative for name in ("Weight", "LayerNorm", "Cell", "Lstm")}
+        "WeightGradient": _refuse_second_derivative,
+        "LayerNormGradient": _refuse_second_derivative,
+        "LstmCellGradient": _refuse_second_derivative,
+        "LstmGradient": _refuse_second_derivative,
+    }
     for name, gradient in gradients.items():
         tf.RegisterGradient(f"Tfengine{name}")(gradient)

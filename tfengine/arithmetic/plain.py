@@ -1,110 +1,204 @@
-"""The heavy operations as plain TensorFlow ops. Every other form is tested against these."""
+"""The reference back end, in plain TensorFlow ops. Every other back end is tested against it."""
 
 import string
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from tfengine.arithmetic.attention import (
+    MASKED_SCORE,
+    AttentionDropout,
+    AttentionInputs,
+    AttentionResult,
+    KVCache,
+    key_offsets,
+)
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
 from tfengine.arithmetic.packing import Frames, Packing
+from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
-Factor = tuple[Raw, Sequence[Hashable]]
-"""A value, and a name for each of its axes."""
+Operand = tuple[Raw, Sequence[Hashable]]
+"""A tensor, and a name for each of its axes."""
 
 
 class LstmWeights(NamedTuple):
-    """The four blocks of columns are: candidate, input gate, forget gate, output gate."""
+    """The weights of an LSTM. Their four blocks of columns are: candidate, input gate, forget gate, output gate."""
 
-    input: Raw
+    input: Weight
+    """[F, 4H]"""
     bias: Raw
-    recurrent: Raw
+    """[4H]"""
+    recurrent: Weight
+    """[H, 4H]"""
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """All values are float32 outside these methods. Within them, products take their factors in `precision`."""
+    """The operations that layers reach as `ctx.arithmetic`.
+
+    Activations go in and come out as float32. Matmuls and convolutions cast their operands to `precision`.
+    """
 
     precision: str = "float32"
     skips_rows: ClassVar[bool] = False
-    """Whether `project` gains from being told which rows are needed."""
+    """Whether this back end saves work when it is told which rows are `needed`."""
 
     def project(
         self,
         x: Raw,
-        weights: Raw,
+        weight: Weight,
         bias: Raw | None = None,
         *,
-        transposed: bool = False,
         relu: bool = False,
         needed: Raw | None = None,
-        recurring: Sequence[int] = (),
+        repeated_parts: Sequence[int] = (),
     ) -> Raw:
-        """[..., in] times [in, out]. Integers select rows.
+        """Return the matmul of `x`, [..., in], and `weight`, [in, out], plus `bias`, [out], as [..., out].
 
-        Two hints allow less work. Where `needed`, [...], is false, the result may be 0. `recurring` are the sizes of
-        parts of `x` that may be the same in many rows.
+        If `x` holds integer labels, [...], each selects a row of the weight, as an embedding does.
+
+        Two hints let a back end save work. Where `needed`, [...], is false, the result may be 0. `repeated_parts` are
+        the sizes of consecutive parts of the last axis of `x`, each of which may be equal in many rows.
         """
         if x.dtype.is_integer:
-            result = self.embed(tf.transpose(weights) if transposed else weights, tf.cast(x, tf.int32))
-            result = result if bias is None else result + bias
+            result = self.embed(weight.matrix(), tf.cast(x, tf.int32))
+            if bias is not None:
+                result += bias
         else:
             rows = tf.reshape(x, [-1, x.shape[-1]])
-            rows = self.product(lambda *factors: tf.matmul(*factors, transpose_b=transposed), rows, weights)
-            rows = rows if bias is None else tf.nn.bias_add(rows, bias)
+            rows = self.apply_weight(lambda a, b: tf.matmul(a, b, transpose_b=weight.transposed), rows, weight)
+            if bias is not None:
+                rows = tf.nn.bias_add(rows, bias)
             result = tf.reshape(rows, [*shape_of(x)[:-1], rows.shape[-1]])
         return tf.nn.relu(result) if relu else result
 
     def embed(self, table: Raw, labels: Raw) -> Raw:
-        """The rows of `table` that the int32 `labels` name. A label outside it fails the step."""
+        """Look up int32 `labels`, [...], in `table`, [labels, F]. A label outside the table fails the step."""
         return tf.gather(table, labels)
 
-    def contract(self, left: Factor, right: Factor, output: Sequence[Hashable]) -> Raw:
-        """Multiply, and sum over the axes that `output` lacks."""
-        letters = dict(zip(dict.fromkeys([*left[1], *right[1]]), string.ascii_letters, strict=False))
-        words = ["".join(map(letters.__getitem__, axes)) for axes in (left[1], right[1], output)]
-        return self.product(lambda *factors: tf.einsum("{},{}->{}".format(*words), *factors), left[0], right[0])
+    def contract(self, left: Operand, right: Operand, output: Sequence[Hashable]) -> Raw:
+        """Multiply two tensors and sum over the axes that `output` does not name, as `einsum` does."""
+        names = dict.fromkeys([*left[1], *right[1]])
+        letters = dict(zip(names, string.ascii_letters, strict=False))
+        subscripts = ["".join(letters[name] for name in axes) for axes in (left[1], right[1], output)]
+        formula = "{},{}->{}".format(*subscripts)
+        if self.precision == "float32" or left[0].dtype != tf.float32:
+            return tf.einsum(formula, left[0], right[0])
+        operands = [tf.cast(raw, self.precision) for raw in (left[0], right[0])]
+        return tf.cast(tf.einsum(formula, *operands), tf.float32)
 
-    def product(self, multiply: Callable[[Raw, Raw], Raw], left: Raw, right: Raw) -> Raw:
-        """Any other product, such as a convolution."""
-        if self.precision == "float32" or left.dtype != tf.float32:
-            return multiply(left, right)
-        return tf.cast(multiply(tf.cast(left, self.precision), tf.cast(right, self.precision)), tf.float32)
+    def apply_weight(self, operation: Callable[[Raw, Raw], Raw], x: Raw, weight: Weight) -> Raw:
+        """Return `operation(x, weight)`, such as a convolution, computed in `precision`, in the type of `x`."""
+        dtype = self.precision if x.dtype == tf.float32 else x.dtype
+        return tf.cast(operation(tf.cast(x, dtype), weight.as_type(dtype)), x.dtype)
+
+    def attention(
+        self,
+        inputs: AttentionInputs,
+        *,
+        scale: float,
+        causal: bool = False,
+        key_lengths: Raw | None = None,
+        key_mask: Raw | None = None,
+        bias: Raw | None = None,
+        dropout: AttentionDropout | None = None,
+        cache: KVCache | None = None,
+        needed: Raw | None = None,
+    ) -> AttentionResult:
+        """Compute `softmax(scale * queries . keys + bias) . values` for each head.
+
+        With a `cache`, its keys and values come before those of `inputs`, and K counts both.
+
+        - `causal`: a query sees no key after its own position. The Q queries stand at the last Q of the K positions.
+        - `key_lengths`, int32 [...]: only so many keys at the start are visible.
+        - `key_mask`, bool [..., K]: only the keys where it is true are visible.
+        - `bias`: is broadcast to [..., H, Q, K].
+        - `needed`, bool [...]: a hint. Where it is false, the output may be 0, and so may that of all later steps.
+
+        A query that sees no key gets the mean of all values.
+        """
+        queries, keys, values = inputs.queries, inputs.keys, inputs.values
+        if cache is not None:
+            keys = tf.concat([cache.state["keys"], keys], -3)
+            values = tf.concat([cache.state["values"], values], -3)
+            cache = KVCache({"keys": keys, "values": values}, {})
+        if scale != 1:
+            queries *= scale
+        batch = range(len(queries.shape) - 3)
+        scores = self.contract((queries, [*batch, *"qhf"]), (keys, [*batch, *"khf"]), [*batch, *"hqk"])
+        if bias is not None:
+            scores += bias
+
+        num_keys = tf.shape(keys)[-3]
+        if causal and queries.shape[-3] != 1:  # a single query stands last, and sees all keys
+            scores = tf.where(key_offsets(tf.shape(queries)[-3], num_keys) <= 0, scores, MASKED_SCORE)
+        if key_lengths is not None:
+            scores = tf.where(tf.range(num_keys) < key_lengths[..., None, None, None], scores, MASKED_SCORE)
+        if key_mask is not None:
+            scores = tf.where(key_mask[..., None, None, :], scores, MASKED_SCORE)
+
+        weights = kept_weights = tf.nn.softmax(scores)
+        if dropout is not None:
+            is_kept = dropout.uniform(tf.shape(weights)) >= dropout.rate
+            kept_weights = weights * (tf.cast(is_kept, tf.float32) / (1 - dropout.rate))
+        by_head = self.contract((kept_weights, [*batch, *"hqk"]), (values, [*batch, *"khf"]), [*batch, *"qhf"])
+        output = tf.reshape(by_head, [*shape_of(queries)[:-2], values.shape[-2] * values.shape[-1]])
+        return AttentionResult(output, weights, cache)
+
+    def empty_kv_cache(
+        self, batch_size: Raw, heads: int, key_size: int, value_size: int, *, shareable: bool = False
+    ) -> KVCache:
+        """Return the KV cache for the first step of decoding.
+
+        `shareable` allows a cache that the hypotheses of a search share, so that no step has to copy it. With it, the
+        caller promises one query a step, and no mask, lengths, bias, dropout or gradient.
+        """
+        keys = tf.zeros([batch_size, 0, heads, key_size])
+        values = tf.zeros([batch_size, 0, heads, value_size])
+        return KVCache({"keys": keys, "values": values}, {})
+
+    def kv_cache_length(self, cache: KVCache) -> Raw:
+        """Return the number of positions in a KV cache, as an int32 scalar."""
+        return tf.shape(cache.state["keys"])[-3]
 
     def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
-        """Over the last axis."""
+        """Normalise `x`, [..., F], over its last axis, then apply `scale` and `bias`, both [F]."""
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
         variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
         return centred * tf.math.rsqrt(variance + epsilon) * scale + bias
 
-    def lstm_cell(self, of_input: Raw, of_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
-        """The output and the cell of one step, from the two projections that make its gates."""
-        candidate, *gates = tf.split(of_input + of_state, 4, -1)
+    def lstm_cell(self, from_input: Raw, from_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
+        """Compute one LSTM step. Return the output and the new cell state, both [..., H].
+
+        `from_input` and `from_state`, both [..., 4H], are the projections whose sum gives the gates.
+        """
+        candidate, *gates = tf.split(from_input + from_state, 4, -1)
         input_gate, forget_gate, output_gate = map(tf.sigmoid, gates)
         cell = tf.tanh(candidate) * input_gate + cell * forget_gate
         return tf.tanh(cell) * output_gate, cell
 
     def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
-        """[T, B, H] with zeros in the padding, from a state of zeros."""
+        """Run an LSTM from a zero state. Return its outputs, [T, B, H], with zeros in the padding."""
         packing, projected = self.project_packed(x, weights.input, weights.bias)
-        return packing.unpack(
-            packed_lstm(projected, weights.recurrent, packing, self.precision, differentiable=training)
-        )
+        recurrent = weights.recurrent.matrix()
+        return packing.unpack(packed_lstm(projected, recurrent, packing, self.precision, differentiable=training))
 
-    def project_packed(self, x: Frames, weights: Raw, bias: Raw | None) -> tuple[Packing, Raw]:
+    def project_packed(self, x: Frames, weight: Weight, bias: Raw | None) -> tuple[Packing, Raw]:
+        """Pack the valid frames of `x` and project them. Return the packing and the rows, [valid frames, out]."""
         packing = Packing(x.lengths, x.padded_steps(), reverse=x.reverse)
         if x.raw.dtype.is_integer:  # the padding's label is looked up too: sparse optimizers update the rows read
-            return packing, packing.pack(self.project(x.raw, weights, bias), time_major=x.time_major)
-        return packing, self.project(packing.pack(x.raw, time_major=x.time_major), weights, bias)
+            return packing, packing.pack(self.project(x.raw, weight, bias), time_major=x.time_major)
+        return packing, self.project(packing.pack(x.raw, time_major=x.time_major), weight, bias)
 
     def ctc_loss(self, logits: Raw, frames: Raw, labels: Labels, *, merge_repeated: bool) -> Raw:
-        """The loss of each sequence, [B], from logits [T, B, classes] whose last class is the blank.
+        """Return the CTC loss of each sequence, [B], from `logits`, [T, B, classes], whose last class is the blank.
 
-        Each sequence has enough `frames` for its labels, and T is larger than all of them.
+        `frames`, [B], are the lengths of the logits. Each must be enough for its labels, and less than T.
         """
-        # TensorFlow's op refuses an empty target. It gets a stand-in and no frames, and its one path is added.
+        # TensorFlow's op refuses an empty target. Give it a dummy label and no frames, and add the all-blank path.
         is_empty = tf.equal(labels.lengths, 0)
         values = tf.pad(tf.where(is_empty[:, None], 0, labels.values), [[0, 0], [0, 1]])
         losses = tf.compat.v1.nn.ctc_loss(
@@ -119,15 +213,15 @@ class Arithmetic:
         return losses - tf.math.unsorted_segment_sum(blanks, blank_frames[:, 1], tf.size(frames))
 
     def ctc_greedy(self, logits: Raw, frames: Raw, *, merge_repeated: bool) -> Labels:
-        """The labels of the path that takes the best class in each frame. The arguments are those of `ctc_loss`."""
+        """Decode by taking the best class in each frame. The arguments are those of `ctc_loss`."""
         return Labels.from_sparse(tf.nn.ctc_greedy_decoder(logits, frames, merge_repeated)[0][0])
 
     def edit_distance(self, hypotheses: Labels, references: Labels) -> Raw:
-        """The Levenshtein distance of each pair, [B], as float32."""
+        """Return the Levenshtein distance of each pair, [B], as float32."""
         return tf.edit_distance(hypotheses.to_sparse(), references.to_sparse(), normalize=False)
 
 
 def shape_of(raw: Raw) -> list[Raw]:
-    """Each size as an int where it is known, else as a scalar tensor."""
+    """Return the size of each axis: an int where it is static, or else a scalar tensor."""
     dynamic = tf.shape(raw)
     return [dynamic[axis] if size is None else size for axis, size in enumerate(raw.shape)]

@@ -66,12 +66,12 @@ class _PortableRecurrentLayer(Layer):
             candidate, input_gate, forget_gate, output_gate = tf.split(values, 4, -1)
             return tf.transpose(tf.concat([input_gate, output_gate, forget_gate, candidate], -1))[None]
 
-        width, (cell, hidden) = lstm.recurrent_weights.shape[0], first
+        width, (cell, hidden) = lstm.bias.shape[0] // 4, first
         bias = tf.concat([in_onnx_order(lstm.bias), tf.zeros([1, 4 * width])], 1)
         arguments = [
             x,
-            in_onnx_order(lstm.input_weights),
-            in_onnx_order(lstm.recurrent_weights),
+            in_onnx_order(lstm.input_weights.matrix()),
+            in_onnx_order(lstm.recurrent_weights.matrix()),
             bias,
             lengths,
             hidden[None],

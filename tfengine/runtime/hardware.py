@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from tfengine.arithmetic.compiling import load_kernels
-from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_fault
+from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_mismatch
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.plain import Arithmetic
@@ -56,7 +56,7 @@ def fit_thread_pools(config: Any, settings: RunSettings) -> None:
 @functools.cache
 def _for_gpu(precision: str, config: bytes) -> Arithmetic:
     """Return the cuDNN back end if its LSTM passes a self-test, or else the plain one for GPUs."""
-    if fault := lstm_fault(CudnnArithmetic(precision), tf.compat.v1.ConfigProto.FromString(config)):
+    if fault := lstm_mismatch(CudnnArithmetic(precision), tf.compat.v1.ConfigProto.FromString(config)):
         log.warning(f"LSTMs use plain TensorFlow ops rather than cuDNN, as {fault}.")
         return GpuArithmetic(precision)
     return CudnnArithmetic(precision)

@@ -18,6 +18,7 @@ inline void require(bool condition, const char* problem) {
   if (!condition) throw std::invalid_argument(problem);
 }
 
+// A view of a tensor's data. `width` is the size of its last axis, and `rows` the number of elements in the others.
 struct Array {
   void* data;
   Shape shape;
@@ -32,42 +33,45 @@ struct Array {
   }
   Shape with_width(Index width) const {
     Shape changed = shape;
-    require(!changed.empty(), "a factor has no axes");
+    require(!changed.empty(), "an operand has no axes");
     changed.back() = width;
     return changed;
   }
 };
 
-// One run of an op. Every op has the attribute `options`, a list of integers.
+// One execution of an op, with access to its inputs and outputs.
+// Every op has the attribute `options`, a list of integers.
 class Call {
  public:
-  struct Failed {};
+  struct Failed {};  // thrown once the error has been reported to TensorFlow
   const std::vector<std::int64_t>& options;
 
   Call(TF_OpKernelContext* context, const std::vector<std::int64_t>& options) : options(options), context_(context) {}
-  ~Call() { std::for_each(held_.begin(), held_.end(), TF_DeleteTensor); }
+  ~Call() { std::for_each(tensors_.begin(), tensors_.end(), TF_DeleteTensor); }
 
   Array input(int index) {
     TF_Tensor* tensor = nullptr;
     TF_GetInput(context_, index, &tensor, status_.get());
-    return hold(tensor);
+    return view_of(tensor);
   }
 
   Array output(int index, const Shape& shape) {
     size_t bytes = sizeof(float);
     for (Index size : shape) bytes *= size;
-    return hold(TF_AllocateOutput(context_, index, TF_FLOAT, shape.data(), shape.size(), bytes, status_.get()));
+    return view_of(TF_AllocateOutput(context_, index, TF_FLOAT, shape.data(), shape.size(), bytes, status_.get()));
   }
 
-  // An output that begins as this input, and may be longer. It is the input's own memory, if no other op needs that.
+  // Returns an output that starts as a copy of the input `source`, and may be longer.
+  // It reuses the input's memory if no other op needs that.
   Array output_from(int index, int source, Shape shape = {}) {
     if (shape.empty()) {
       shape = input(source).shape;
-      TF_DeleteTensor(held_.back()), held_.pop_back();  // a second reference would prevent the reuse
+      TF_DeleteTensor(tensors_.back());  // a second reference would prevent the reuse
+      tensors_.pop_back();
     }
     int reused = -1;
-    Array result = hold(TF_ForwardInputOrAllocateOutput(context_, &source, 1, index, shape.data(), shape.size(), &reused,
-                                                        status_.get()));
+    Array result = view_of(TF_ForwardInputOrAllocateOutput(context_, &source, 1, index, shape.data(), shape.size(),
+                                                           &reused, status_.get()));
     if (reused < 0) {
       Array from = input(source);
       in_parallel(std::min(from.size, result.size), 1 << 16, [&](Index first, Index end) {
@@ -83,12 +87,13 @@ class Call {
   }
 
  private:
-  Array hold(TF_Tensor* tensor) {
+  // Keeps `tensor` alive until the call ends, and returns a view of it.
+  Array view_of(TF_Tensor* tensor) {
     if (TF_GetCode(status_.get()) != TF_OK) {
       TF_OpKernelContext_Failure(context_, status_.get());
       throw Failed{};
     }
-    held_.push_back(tensor);
+    tensors_.push_back(tensor);
     Shape shape(TF_NumDims(tensor));
     for (size_t axis = 0; axis < shape.size(); axis++) shape[axis] = TF_Dim(tensor, axis);
     return {TF_TensorData(tensor), shape, TF_TensorElementCount(tensor)};
@@ -96,12 +101,13 @@ class Call {
 
   TF_OpKernelContext* context_;
   Status status_ = new_status();
-  std::vector<TF_Tensor*> held_;
+  std::vector<TF_Tensor*> tensors_;
 };
 
-// Inputs and outputs are spelled "name: type". Python states the shapes.
+// Registers an op and its CPU kernel. Inputs and outputs are written "name: type". native.py sets the static shapes.
 template <void (*compute)(Call&)>
-bool define_op(const char* name, std::initializer_list<const char*> inputs, std::initializer_list<const char*> outputs) {
+bool define_op(const char* name, std::initializer_list<const char*> inputs,
+               std::initializer_list<const char*> outputs) {
   using Options = std::vector<std::int64_t>;
   TF_OpDefinitionBuilder* op = TF_NewOpDefinitionBuilder(name);
   for (const char* input : inputs) TF_OpDefinitionBuilderAddInput(op, input);
@@ -113,7 +119,8 @@ bool define_op(const char* name, std::initializer_list<const char*> inputs, std:
     std::int32_t count = 0, total = 0;
     TF_OpKernelConstruction_GetAttrSize(construction, "options", &count, &total, new_status().get());
     auto* options = new Options(std::max(count, 0));
-    TF_OpKernelConstruction_GetAttrInt64List(construction, "options", options->data(), options->size(), new_status().get());
+    TF_OpKernelConstruction_GetAttrInt64List(construction, "options", options->data(), options->size(),
+                                             new_status().get());
     return options;
   };
   auto run = [](void* options, TF_OpKernelContext* context) {

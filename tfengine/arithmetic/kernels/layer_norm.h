@@ -4,6 +4,7 @@
 
 #include "vectors.h"
 
+// The mean of a row, and 1 / sqrt(variance + epsilon).
 struct Moments {
   float mean, inverse_deviation;
 
@@ -11,7 +12,7 @@ struct Moments {
     Vector sums{}, squares{};
     for (Index at = 0; at < width; at += LANES) sums += load(x + at, width - at);
     mean = sum_of_lanes(sums) / width;
-    const Vector means = all(mean);
+    const Vector means = broadcast(mean);
     for (Index at = 0; at < width; at += LANES) {
       Vector centred = load(x + at, width - at) - load(reinterpret_cast<const float*>(&means), width - at);
       squares += centred * centred;
@@ -22,13 +23,14 @@ struct Moments {
   Vector normalize(Vector x) const { return (x - mean) * inverse_deviation; }
 };
 
+// Computes y = normalize(x) * scale + bias. All four have `width` floats.
 inline void norm_forward(Index width, float epsilon, const float* x, const float* scale, const float* bias, float* y) {
   const Moments moments(x, width, epsilon);
   for (Index at = 0, count; (count = width - at) > 0; at += LANES)
     store(y + at, moments.normalize(load(x + at, count)) * load(scale + at, count) + load(bias + at, count), count);
 }
 
-// Adds to `d_scale` and `d_bias`.
+// Writes the gradient of one row to `d_x`, and adds the row's share to `d_scale` and `d_bias`.
 inline void norm_backward(Index width, float epsilon, const float* x, const float* scale, const float* d_y, float* d_x,
                           float* d_scale, float* d_bias) {
   const Moments moments(x, width, epsilon);
@@ -36,7 +38,8 @@ inline void norm_backward(Index width, float epsilon, const float* x, const floa
   for (Index at = 0, count; (count = width - at) > 0; at += LANES) {
     Vector normal = moments.normalize(load(x + at, count)), d_out = load(d_y + at, count);
     Vector d_normal = d_out * load(scale + at, count);
-    sums += d_normal, products += d_normal * normal;
+    sums += d_normal;
+    products += d_normal * normal;
     store(d_scale + at, load(d_scale + at, count) + d_out * normal, count);
     store(d_bias + at, load(d_bias + at, count) + d_out, count);
   }

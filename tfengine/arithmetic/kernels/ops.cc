@@ -7,15 +7,16 @@
 
 namespace {
 
-// The rows that a mask marks. A mask without axes marks all.
-class MarkedRows {
+// The rows where a boolean mask is true. A scalar mask selects all rows.
+class RowMask {
  public:
-  MarkedRows(const Array& mask, Index rows) : marks_(static_cast<const bool*>(mask.data)), rows_(rows) {
+  RowMask(const Array& mask, Index rows) : marks_(static_cast<const bool*>(mask.data)), rows_(rows) {
     require(mask.shape.empty() || mask.size == rows, "the mask does not fit the rows");
     has_all_ = mask.shape.empty() || std::all_of(marks_, marks_ + rows, [](bool mark) { return mark; });
   }
 
-  Matrix of(const Array& x) {
+  // Returns the selected rows of `x` as a matrix, without copying them.
+  Matrix select(const Array& x) {
     if (has_all_) return Matrix::dense(x.floats(), rows_, x.width());
     std::vector<Index>& offsets = tables_.emplace_back();
     for (Index row = 0; row < rows_; row++)
@@ -25,9 +26,9 @@ class MarkedRows {
 
   bool has(Index row) const { return has_all_ || marks_[row]; }
 
-  void clear_others(const Array& x) const {
+  void zero_other_rows(const Array& x) const {
     const Index width = x.width();
-    in_parallel(has_all_ ? 0 : rows_, 4 * run_for(width), [&](Index first, Index end) {
+    in_parallel(has_all_ ? 0 : rows_, 4 * chunk_size(width), [&](Index first, Index end) {
       for (Index row = first; row < end; row++)
         if (!marks_[row]) std::fill_n(x.floats() + row * width, width, 0.f);
     });
@@ -40,61 +41,71 @@ class MarkedRows {
   std::deque<std::vector<Index>> tables_;
 };
 
+// Computes y = x * weights + bias on the rows of the mask, and zeros in the others.
 // Options: whether the weights are transposed, whether a ReLU follows and, in a search, the sizes of the input's parts.
 // The bias may be empty.
-void product(Call& call) {
+void project(Call& call) {
   Array x = call.input(0), weights = call.input(1), bias = call.input(2);
   Matrix right = Matrix::dense(weights.floats(), weights.rows(), weights.width());
   if (call.options.at(0)) right = right.transposed();
   require(x.width() == right.rows.size, "the input does not fit the weights");
   require(!bias.size || bias.size == right.columns.size, "the bias does not fit the weights");
-  MarkedRows rows(call.input(3), x.rows());
+  RowMask rows(call.input(3), x.rows());
   Array y = call.output(0, x.with_width(right.columns.size));
-  rows.clear_others(y);
-  const Matrix left = rows.of(x), result = rows.of(y);
-  const Finish finish{bias.size ? bias.floats() : nullptr, bool(call.options.at(1))};
+  rows.zero_other_rows(y);
+  const Matrix left = rows.select(x), result = rows.select(y);
+  const Epilogue epilogue{bias.size ? bias.floats() : nullptr, bool(call.options.at(1))};
   const std::vector<Index> parts(call.options.begin() + 2, call.options.end());
   const bool is_wide = y.width() >= 256;  // or else comparing rows takes as long as multiplying them
-  if (parts.empty() || !is_wide || !multiply_distinct(left, right, result, finish, parts)) multiply(left, right, result, finish);
+  if (!parts.empty() && is_wide && matmul_deduplicated(left, right, result, epilogue, parts)) return;
+  matmul(left, right, result, epilogue);
 }
 
+// Computes the gradients of the weights and the bias of `project`.
 // Options: whether the weights are transposed, and whether there is a bias.
 void weight_gradient(Call& call) {
   Array x = call.input(0), d_y = call.input(1);
   require(x.rows() == d_y.rows(), "the gradient does not fit the input");
-  MarkedRows rows(call.input(2), x.rows());
-  Matrix left = rows.of(x), right = rows.of(d_y);
+  RowMask rows(call.input(2), x.rows());
+  Matrix left = rows.select(x), right = rows.select(d_y);
   Array d_bias = call.output(1, {call.options.at(1) ? d_y.width() : 0});
   if (d_bias.size) sum_rows(right, d_bias.floats());
   if (call.options.at(0)) std::swap(left, right);
   Array d_weights = call.output(0, {left.columns.size, right.columns.size});
-  multiply(left.transposed(), right, Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size));
+  matmul(left.transposed(), right, Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size));
 }
 
-// Options: a number for each axis of the left factor, then of the right one, then of the result.
+// Multiplies two tensors and sums over the axes that the result lacks.
+// Options: a number for each axis of the left operand, then of the right one, then of the result.
 void contraction(Call& call) {
-  Array factors[] = {call.input(0), call.input(1)};
-  const size_t ends[] = {factors[0].shape.size(), factors[0].shape.size() + factors[1].shape.size(), call.options.size()};
-  require(ends[1] <= ends[2], "the factors have too many axes");
+  Array operands[] = {call.input(0), call.input(1)};
+  const size_t ends[] = {operands[0].shape.size(), operands[0].shape.size() + operands[1].shape.size(),
+                         call.options.size()};
+  require(ends[1] <= ends[2], "the operands have too many axes");
   std::vector<SharedAxis> axes(ends[2]);
   Shape shape;
   for (size_t tensor = 0, first = 0; tensor < 3; first = ends[tensor++]) {
     Index stride = 1;
     for (size_t place = ends[tensor]; place-- > first;) {
       SharedAxis& axis = axes.at(call.options[place]);
-      Index size = tensor < 2 ? factors[tensor].shape[place - first] : axis.size;
+      Index size = tensor < 2 ? operands[tensor].shape[place - first] : axis.size;
       require(!axis.strides[0] || axis.size == size, "the sources differ in the size of an axis that they share");
-      axis.size = size, axis.strides[tensor] = stride, stride *= std::max<Index>(size, 1);
+      axis.size = size;
+      axis.strides[tensor] = stride;
+      stride *= std::max<Index>(size, 1);
       if (tensor == 2) shape.insert(shape.begin(), size);
     }
   }
   Array result = call.output(0, shape);
-  if (factors[0].size && factors[1].size) contract(factors[0].floats(), factors[1].floats(), result.floats(), axes);
-  else std::fill_n(result.floats(), result.size, 0.f);
+  if (operands[0].size && operands[1].size)
+    contract(operands[0].floats(), operands[1].floats(), result.floats(), axes);
+  else
+    std::fill_n(result.floats(), result.size, 0.f);
 }
 
-// The first three inputs are the gates, the weights and the lengths. Options: whether it runs backwards.
-Recurrence recurrence_of(Call& call, const Array& gates) {
+// Checks the first three inputs of an LSTM op, which are the gates, the weights and the lengths.
+// Options: whether the LSTM runs backwards in time.
+Recurrence make_recurrence(Call& call, const Array& gates) {
   Array weights = call.input(1), given = call.input(2);
   const auto* lengths = static_cast<const std::int32_t*>(given.data);
   require(weights.width() == 4 * weights.rows() && gates.shape == Shape{gates.shape.at(0), given.size, weights.width()},
@@ -106,7 +117,7 @@ Recurrence recurrence_of(Call& call, const Array& gates) {
 
 void lstm(Call& call) {
   Array gates = call.output_from(1, 0), weights = call.input(1);
-  Recurrence recurrence = recurrence_of(call, gates);
+  Recurrence recurrence = make_recurrence(call, gates);
   Array outputs = call.output(0, gates.with_width(weights.rows())), cells = call.output(2, outputs.shape);
   recurrence.forward(weights.floats(), gates.floats(), cells.floats(), outputs.floats());
 }
@@ -115,70 +126,84 @@ void lstm_gradient(Call& call) {
   Array gates = call.output_from(0, 0), d_outputs = call.output_from(2, 5), weights = call.input(1);
   Array outputs = call.input(3), cells = call.input(4);
   require(d_outputs.shape == outputs.shape, "the gradient does not fit the output");
-  recurrence_of(call, gates)
+  make_recurrence(call, gates)
       .backward(weights.floats(), gates.floats(), cells.floats(), outputs.floats(), d_outputs.floats(),
                 call.output(1, weights.shape).floats());
 }
 
-// One step, whose gates are the sum of the first two inputs.
-void cell(Call& call) {
-  Array gates = call.output_from(2, 0), more = call.input(1), before = call.input(2);
-  const Index width = before.width();
-  require(gates.shape == more.shape && gates.shape == before.with_width(4 * width), "the input does not fit the state");
-  float *outputs = call.output(0, before.shape).floats(), *cells = call.output(1, before.shape).floats();
-  in_parallel(before.rows(), run_for(4 * width), [&](Index first, Index end) {
+// Computes one LSTM step. The gates' pre-activations are the sum of the first two inputs.
+void lstm_cell(Call& call) {
+  Array gates = call.output_from(2, 0), from_state = call.input(1), previous_cell = call.input(2);
+  const Index width = previous_cell.width();
+  require(gates.shape == from_state.shape && gates.shape == previous_cell.with_width(4 * width),
+          "the input does not fit the state");
+  float *outputs = call.output(0, previous_cell.shape).floats(), *cells = call.output(1, previous_cell.shape).floats();
+  in_parallel(previous_cell.rows(), chunk_size(4 * width), [&](Index first, Index end) {
     for (Index at = first * width; at < end * width; at += width) {
       float* sums = gates.floats() + 4 * at;
-      add_to(sums, more.floats() + 4 * at, 4 * width);
-      cell_forward(width, sums, before.floats() + at, cells + at, outputs + at);
+      add_to(sums, from_state.floats() + 4 * at, 4 * width);
+      cell_forward(width, sums, previous_cell.floats() + at, cells + at, outputs + at);
     }
   });
 }
 
-void cell_gradient(Call& call) {
+void lstm_cell_gradient(Call& call) {
   Array gates = call.output_from(0, 0), d_cells = call.output_from(1, 4);
-  Array before = call.input(1), cells = call.input(2), d_outputs = call.input(3);
+  Array previous_cell = call.input(1), cells = call.input(2), d_outputs = call.input(3);
   require(d_cells.shape == cells.shape && d_outputs.shape == cells.shape, "the gradient does not fit the state");
   const Index width = cells.width();
-  in_parallel(cells.rows(), run_for(4 * width), [&](Index first, Index end) {
+  in_parallel(cells.rows(), chunk_size(4 * width), [&](Index first, Index end) {
     for (Index at = first * width; at < end * width; at += width)
-      cell_backward(width, gates.floats() + 4 * at, before.floats() + at, cells.floats() + at, d_outputs.floats() + at,
-                    d_cells.floats() + at, gates.floats() + 4 * at);
+      cell_backward(width, gates.floats() + 4 * at, previous_cell.floats() + at, cells.floats() + at,
+                    d_outputs.floats() + at, d_cells.floats() + at, gates.floats() + 4 * at);
   });
 }
 
-// A step of self-attention. `store` is [steps, rows, heads, key + value], and is never reordered. Instead, `lineage`
-// names each row's ancestor at each earlier step. Options: the heads, and the sizes of a key and of a value.
+// Computes one decoding step of self-attention. `qkv` has a query, a key and a value for each head of each row.
+// The KV cache, [capacity in steps, rows, heads, key + value], is never reordered. Instead, `back_pointers`,
+// [rows, steps], gives the row that each hypothesis's ancestor wrote at each earlier step.
+// Options: the number of heads, and the sizes of a key and of a value.
 void cached_attention(Call& call) {
   const Index heads = call.options.at(0), key_size = call.options.at(1), value_size = call.options.at(2);
-  Array x = call.input(0), lineage = call.input(1);
-  const Index rows = x.rows(), step = lineage.width(), entry = key_size + value_size;
-  const auto* ancestors = static_cast<const std::int32_t*>(lineage.data);
-  require(x.width() == heads * (key_size + entry) && lineage.rows() == rows, "the input does not fit the heads");
-  Array store = call.output_from(1, 2, {step < 8 ? 8 : Index(1) << (std::ilogb(step) + 1), rows, heads, entry});
-  Array output = call.output(0, x.with_width(heads * value_size));
-  MarkedRows needed(call.input(3), rows);
-  needed.clear_others(output);
-  in_parallel(rows, run_for(x.width() * (step + 1)), [&](Index row, Index end) {
+  Array qkv = call.input(0), back_pointers = call.input(1);
+  const float temperature = *call.input(4).floats();
+  const Index rows = qkv.rows(), step = back_pointers.width(), entry_size = key_size + value_size;
+  const auto* ancestors = static_cast<const std::int32_t*>(back_pointers.data);
+  require(qkv.width() == heads * (key_size + entry_size) && back_pointers.rows() == rows,
+          "the input does not fit the heads");
+  const Index capacity = step < 8 ? 8 : Index(1) << (std::ilogb(step) + 1);  // doubling it keeps copies rare
+  Array kv_cache = call.output_from(1, 2, {capacity, rows, heads, entry_size});
+  Array output = call.output(0, qkv.with_width(heads * value_size));
+  RowMask needed(call.input(3), rows);
+  needed.zero_other_rows(output);
+  in_parallel(rows, chunk_size(qkv.width() * (step + 1)), [&](Index first, Index end) {
     std::vector<const float*> past(step + 1);
     std::vector<float> weights(step + 1);
-    for (; row < end; row++)
-      for (Index head = 0; head < heads && needed.has(row); head++) {
-        auto stored = [&](Index step, Index row) { return store.floats() + ((step * rows + row) * heads + head) * entry; };
-        const float* query = x.floats() + (row * heads + head) * (key_size + entry);
-        std::copy_n(query + key_size, entry, stored(step, row));
-        for (Index then = 0; then <= step; then++) past[then] = stored(then, then < step ? ancestors[row * step + then] : row);
-        attend(query, past, key_size, value_size, weights, output.floats() + (row * heads + head) * value_size);
+    for (Index row = first; row < end; row++) {
+      if (!needed.has(row)) continue;
+      for (Index head = 0; head < heads; head++) {
+        auto entry = [&](Index at_step, Index at_row) {
+          return kv_cache.floats() + ((at_step * rows + at_row) * heads + head) * entry_size;
+        };
+        const float* query = qkv.floats() + (row * heads + head) * (key_size + entry_size);
+        std::copy_n(query + key_size, entry_size, entry(step, row));
+        for (Index earlier = 0; earlier < step; earlier++)
+          past[earlier] = entry(earlier, ancestors[row * step + earlier]);
+        past[step] = entry(step, row);
+        attend(query, past, key_size, value_size, temperature, weights,
+               output.floats() + (row * heads + head) * value_size);
       }
+    }
   });
 }
 
+// Normalises each row of `x`, then applies the scale and the bias.
 void layer_norm(Call& call) {
   Array x = call.input(0), scale = call.input(1), bias = call.input(2), y = call.output(0, x.shape);
   const Index width = x.width();
   const float epsilon = *call.input(3).floats();
   require(scale.size == width && bias.size == width, "the input does not fit the scale");
-  in_parallel(x.rows(), run_for(width), [&](Index first, Index end) {
+  in_parallel(x.rows(), chunk_size(width), [&](Index first, Index end) {
     for (Index at = first * width; at < end * width; at += width)
       norm_forward(width, epsilon, x.floats() + at, scale.floats(), bias.floats(), y.floats() + at);
   });
@@ -186,21 +211,21 @@ void layer_norm(Call& call) {
 
 void layer_norm_gradient(Call& call) {
   Array x = call.input(0), scale = call.input(1), d_y = call.input(3), d_x = call.output(0, x.shape);
-  const Index width = x.width(), run = std::max<Index>(run_for(width), 32), runs = divided_up(x.rows(), run);
+  const Index width = x.width(), chunk = std::max<Index>(chunk_size(width), 32), chunks = ceil_div(x.rows(), chunk);
   const float epsilon = *call.input(2).floats();
   require(d_y.shape == x.shape, "the gradient does not fit the input");
-  std::vector<float> d_scales(runs * width), d_biases(runs * width);  // added in order afterwards, to be repeatable
-  in_parallel(x.rows(), run, [&](Index first, Index end) {
+  std::vector<float> d_scales(chunks * width), d_biases(chunks * width);  // added in order afterwards, to be repeatable
+  in_parallel(x.rows(), chunk, [&](Index first, Index end) {
     for (Index at = first * width; at < end * width; at += width)
       norm_backward(width, epsilon, x.floats() + at, scale.floats(), d_y.floats() + at, d_x.floats() + at,
-                    &d_scales[first / run * width], &d_biases[first / run * width]);
+                    &d_scales[first / chunk * width], &d_biases[first / chunk * width]);
   });
-  sum_rows(Matrix::dense(d_scales.data(), runs, width), call.output(1, {width}).floats());
-  sum_rows(Matrix::dense(d_biases.data(), runs, width), call.output(2, {width}).floats());
+  sum_rows(Matrix::dense(d_scales.data(), chunks, width), call.output(1, {width}).floats());
+  sum_rows(Matrix::dense(d_biases.data(), chunks, width), call.output(2, {width}).floats());
 }
 
 [[maybe_unused]] const bool defined[] = {
-    define_op<product>("TfengineProduct", {"x: float", "weights: float", "bias: float", "mask: bool"}, {"y: float"}),
+    define_op<project>("TfengineMatmul", {"x: float", "weights: float", "bias: float", "mask: bool"}, {"y: float"}),
     define_op<weight_gradient>("TfengineWeightGradient", {"x: float", "d_y: float", "mask: bool"},
                                {"d_weights: float", "d_bias: float"}),
     define_op<contraction>("TfengineContraction", {"left: float", "right: float"}, {"result: float"}),
@@ -210,13 +235,16 @@ void layer_norm_gradient(Call& call) {
         "TfengineLstmGradient",
         {"gates: float", "weights: float", "lengths: int32", "outputs: float", "cells: float", "d_outputs: float"},
         {"d_projected: float", "d_weights: float", "scratch: float"}),
-    define_op<cell>("TfengineCell", {"of_input: float", "of_state: float", "before: float"},
-                    {"output: float", "cell: float", "gates: float"}),
-    define_op<cell_gradient>("TfengineCellGradient",
-                             {"gates: float", "before: float", "cell: float", "d_output: float", "d_cell: float"},
-                             {"d_gates: float", "d_before: float"}),
-    define_op<cached_attention>("TfengineCachedAttention", {"x: float", "lineage: int32", "store: float", "mask: bool"},
-                                {"output: float", "new_store: float"}),
+    define_op<lstm_cell>("TfengineLstmCell", {"from_input: float", "from_state: float", "previous_cell: float"},
+                         {"output: float", "cell: float", "gates: float"}),
+    define_op<lstm_cell_gradient>(
+        "TfengineLstmCellGradient",
+        {"gates: float", "previous_cell: float", "cell: float", "d_output: float", "d_cell: float"},
+        {"d_gates: float", "d_previous_cell: float"}),
+    define_op<cached_attention>(
+        "TfengineCachedAttention",
+        {"qkv: float", "back_pointers: int32", "kv_cache: float", "mask: bool", "temperature: float"},
+        {"output: float", "new_kv_cache: float"}),
     define_op<layer_norm>("TfengineLayerNorm", {"x: float", "scale: float", "bias: float", "epsilon: float"},
                           {"y: float"}),
     define_op<layer_norm_gradient>("TfengineLayerNormGradient",
@@ -226,4 +254,6 @@ void layer_norm_gradient(Call& call) {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) void tfengine_use_threads(int count) { Threads::shared().resize(count); }
+extern "C" __attribute__((visibility("default"))) void tfengine_use_threads(int count) {
+  Threads::shared().resize(count);
+}

@@ -1,4 +1,4 @@
-// Spreads tasks over the cores. TensorFlow's C API offers no way into its own pool.
+// A thread pool. TensorFlow's C API offers no way into its own pool.
 //
 // The caller works too, and waits only for tasks that a helper has begun, so a helper that wakes late costs nothing.
 #pragma once
@@ -25,11 +25,13 @@ class Threads {
 
   Index count() const { return count_; }
 
+  // Sets how many threads may work at once, the caller included. Helpers are started, but never stopped.
   void resize(int count) {
     std::lock_guard lock(mutex_);
     for (count_ = count; started_ < count - 1; started_++) std::thread(&Threads::help, this).detach();
   }
 
+  // Calls `task(index)` for each index below `tasks`, and returns when all calls have finished.
   void run(Index tasks, const Task& task) {
     if (tasks < 2 || count_ < 2) {
       for (Index index = 0; index < tasks; index++) task(index);
@@ -40,14 +42,16 @@ class Threads {
     {
       std::lock_guard lock(mutex_);
       jobs_.push_back(&job);
-      working_++, changes_++;
+      working_++;
+      changes_++;
     }
     wakeup_.notify_all();
     job.work();
     {
       std::lock_guard lock(mutex_);
       jobs_.erase(std::find(jobs_.begin(), jobs_.end(), &job));
-      working_--, changes_++;
+      working_--;
+      changes_++;
       if (!jobs_.empty()) wakeup_.notify_one();
     }
     while (job.helpers) std::this_thread::yield();
@@ -65,17 +69,20 @@ class Threads {
     }
   };
 
+  // Returns a job with unclaimed tasks, or null if there is none or enough threads are working.
   Job* open_job() const {
     for (Job* job : jobs_)
       if (working_ < count_ && job->next < job->tasks) return job;
     return nullptr;
   }
 
+  // The main loop of a helper thread.
   void help() {
     std::unique_lock lock(mutex_);
     for (;;) {
       if (Job* job = open_job()) {
-        job->helpers++, working_++;
+        job->helpers++;
+        working_++;
         lock.unlock();
         std::fesetenv(&job->floating_point);
         job->work();
@@ -84,7 +91,7 @@ class Threads {
         working_--;
         continue;
       }
-      // Waking a thread takes as long as a small product, so it first looks out for the next one.
+      // Waking a thread takes as long as a small matmul, so the helper spins for a moment before it sleeps.
       Index seen = changes_;
       lock.unlock();
       auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
@@ -101,11 +108,12 @@ class Threads {
   Index started_ = 0, working_ = 0;
 };
 
-// Calls `body(first, end)` for runs of `run` items.
+// Calls `body(first, end)` in parallel for chunks of `chunk` items.
 template <typename Body>
-void in_parallel(Index items, Index run, const Body& body) {
-  Threads::shared().run(divided_up(items, run), [&](Index task) { body(task * run, std::min(items, (task + 1) * run)); });
+void in_parallel(Index items, Index chunk, const Body& body) {
+  Threads::shared().run(ceil_div(items, chunk),
+                        [&](Index task) { body(task * chunk, std::min(items, (task + 1) * chunk)); });
 }
 
-// How many items of so many floats make a task that is worth handing over.
-inline Index run_for(Index floats) { return divided_up(1 << 14, std::max<Index>(floats, 1)); }
+// Returns how many items, of `floats` floats each, make a task that is worth giving to another thread.
+inline Index chunk_size(Index floats) { return ceil_div(1 << 14, std::max<Index>(floats, 1)); }

@@ -25,11 +25,12 @@ constexpr int LANES = 4, REGISTERS = 16;
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef std::int32_t Integers __attribute__((vector_size(4 * LANES)));
 
-constexpr Index divided_up(Index size, Index part) { return (size + part - 1) / part; }
+constexpr Index ceil_div(Index size, Index part) { return (size + part - 1) / part; }
 
-INLINE Vector all(float x) { return x - Vector{}; }
+// Returns a vector with `x` in all lanes.
+INLINE Vector broadcast(float x) { return x - Vector{}; }
 
-// Left to itself, GCC fuses the two in some loops and not in others, and then they round differently.
+// Returns a * b + sum. The FMA is explicit, since GCC fuses only in some loops, which then round differently.
 INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(a, b, sum);
@@ -40,7 +41,7 @@ INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
 #endif
 }
 
-// At most `count` floats. The other lanes are 0.
+// Loads at most `count` floats. The other lanes are 0.
 INLINE Vector load(const float* from, Index count = LANES) {
   Vector x{};
   if (count >= LANES) {
@@ -72,7 +73,7 @@ INLINE void add_to(float* sums, const float* values, Index size) {
     store(sums + at, load(sums + at, count) + load(values + at, count), count);
 }
 
-// The lanes of both in turn, from the lane `first` on.
+// Takes lanes from `a` and `b` in turn, from the lane `first` on.
 template <int first, int... lane>
 INLINE Vector interleave(Vector a, Vector b, std::integer_sequence<int, lane...>) {
 #ifdef __clang__
@@ -87,6 +88,7 @@ INLINE Vector interleave(Vector a, Vector b) {
   return interleave<first>(a, b, std::make_integer_sequence<int, LANES>());
 }
 
+// Transposes a square matrix.
 // Each round is a perfect shuffle of all elements, which rotates the bits of their positions by one.
 INLINE void transpose(Vector (&rows)[LANES]) {
 #pragma GCC unroll 4
@@ -108,17 +110,19 @@ INLINE float sum_of_lanes(Vector x) {
   return x[0];
 }
 
-// exp(x) - 1, from x = n log(2) + r and the Taylor series in r. NaN stays NaN.
+// Returns exp(x) - 1, from x = n log(2) + r and the Taylor series in r. NaN stays NaN.
 INLINE Vector exp_minus_one(Vector x) {
-  const Vector limit = all(80), rounder = all(3 << 22);  // adding `rounder` leaves an integer in the low bits
+  const Vector limit = broadcast(80),
+               rounder = broadcast(3 << 22);  // adding `rounder` leaves an integer in the low bits
 #ifdef __AVX512F__
   x = _mm512_max_ps(-limit, _mm512_min_ps(limit, x));
 #else
-  x = x > limit ? limit : x < -limit ? -limit : x;
+  x = x > limit ? limit : x;
+  x = x < -limit ? -limit : x;
 #endif
   Vector shifted = x * 1.44269504f + rounder, n = shifted - rounder;
   Vector r = x - n * 0.693145752f - n * 1.42860682e-6f;  // log(2) in two parts, of which n times the first is exact
-  Vector series = all(1.f / 5040);
+  Vector series = broadcast(1.f / 5040);
 #pragma GCC unroll 6
   for (float factor : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f}) series = series * r + factor;
   Vector power = (Vector)(((Integers)shifted - (Integers)rounder + 127) << 23);

@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfengine.arithmetic.attention import AttentionInputs
 from tfengine.arithmetic.cudnn import CudnnArithmetic
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights
+from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.config.keys.settings import RunSettings
 from tfengine.errors import UserError
@@ -139,10 +141,11 @@ def _cause(failure: Any) -> str:
 def _lstm(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:
     steps, rows, depth, width = max(_LENGTHS), len(_LENGTHS), 24, 32
     x, lengths = inputs.floats(steps, rows, depth), inputs.lengths(_LENGTHS)
-    weights = LstmWeights(*(inputs.floats(*shape, 4 * width, scale=0.3) for shape in ([depth], [], [width])))
+    params = [inputs.floats(*shape, 4 * width, scale=0.3) for shape in ([depth], [], [width])]
+    weights = LstmWeights(Weight(params[0]), params[1], Weight(params[2]))
     directions = [Frames(x, lengths, time_major=True, reverse=reverse) for reverse in (False, True)]
     outputs = [arithmetic.lstm(frames, weights, training=True) for frames in directions]
-    return [*outputs, *tf.gradients(outputs, [x, *weights], [inputs.floats(steps, rows, width) for _ in outputs])]
+    return [*outputs, *tf.gradients(outputs, [x, *params], [inputs.floats(steps, rows, width) for _ in outputs])]
 
 
 def _attention(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:
@@ -151,13 +154,11 @@ def _attention(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:
     width = heads * size
     x, scale, bias = inputs.floats(rows, steps, width), inputs.floats(width), inputs.floats(width)
     weights = inputs.floats(width, 3 * width)
-    projected = arithmetic.project(arithmetic.layer_norm(x, scale, bias, 1e-6), weights)
+    projected = arithmetic.project(arithmetic.layer_norm(x, scale, bias, 1e-6), Weight(weights))
     queries, keys, values = tf.unstack(tf.reshape(projected, [rows, steps, 3, heads, size]), axis=2)
-    energies = arithmetic.contract((queries, "bqhd"), (keys, "bkhd"), "bhqk") / math.sqrt(size)
-    is_key = tf.sequence_mask(inputs.lengths(_LENGTHS), steps)[:, None, None]
-    attention = tf.nn.softmax(tf.where(is_key, energies, -1e30))
-    output = arithmetic.contract((attention, "bhqk"), (values, "bkhd"), "bqhd")
-    return [output, *tf.gradients(output, [x, scale, bias, weights], inputs.floats(rows, steps, heads, size))]
+    heads_of_x = AttentionInputs(queries, keys, values)
+    output = arithmetic.attention(heads_of_x, scale=size**-0.5, key_lengths=inputs.lengths(_LENGTHS)).output
+    return [output, *tf.gradients(output, [x, scale, bias, weights], inputs.floats(rows, steps, width))]
 
 
 def _ctc(arithmetic: Arithmetic, inputs: _Inputs) -> list[Raw]:

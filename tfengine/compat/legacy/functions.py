@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.arithmetic.plain import Arithmetic, shape_of
+from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.network.protocol.initializers import Initializer, initial_value
@@ -50,7 +51,7 @@ def get_shape_dim(x: Raw, axis: int) -> Raw:
 
 def dot(a: Raw, b: Raw, transpose_b: bool = False) -> Raw:
     with padding_safe_ops() if a.shape[-1] and b.shape.is_fully_defined() else contextlib.nullcontext():
-        return Arithmetic().project(a, b, transposed=transpose_b)
+        return Arithmetic().project(a, Weight(b, transposed=transpose_b))
 
 
 def batch_gather(x: Raw, indices: Raw) -> Raw:

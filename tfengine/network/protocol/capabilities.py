@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from tfengine.network.protocol.arithmetic import Weight
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layer import Plan
 from tfengine.tensor import Dim
@@ -46,7 +47,7 @@ class Cell:
     """A recurrent cell with its weights, for running it in another loop than the layer's own."""
 
     state_names: Sequence[str]
-    input_weights: Raw
+    input_weights: Weight
     bias: Raw
     recurrent_weights: Any
     step: Callable[[Raw, Sequence[Raw]], tuple[Raw, list[Raw]]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.protocol.build import Build, Dump, SequenceReport
@@ -120,8 +121,12 @@ class EmitContext(LayerContext):
 
     @property
     def arithmetic(self) -> Arithmetic:
-        """The back end for matmuls, norms and LSTMs."""
+        """The back end for matmuls, attention, norms and LSTMs."""
         return self.build.arithmetic
+
+    def weight(self, param: str, *, transposed: bool = False) -> Weight:
+        """Return a parameter as the weight of a matmul or convolution. `transposed` says that it is [out, in]."""
+        return Weight(self.params[param], transposed)
 
     @property
     def training(self) -> bool:

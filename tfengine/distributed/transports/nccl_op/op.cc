@@ -1,9 +1,10 @@
 // An all-reduce by NCCL on TensorFlow's own CUDA stream. TensorFlow's collectives would need its gRPC server, which
-// admits anyone. Python loads NCCL and hands its functions over, so this compiles without CUDA's headers.
+// has no authentication. Python loads NCCL and hands its functions over, so this compiles without CUDA's headers.
 #define EIGEN_USE_THREADS
+#include "tensorflow/core/framework/op.h"
+
 #include <cstring>
 
-#include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "xla/stream_executor/stream.h"
 
@@ -24,7 +25,7 @@ struct Group {
   void* communicator;
 } group;
 
-absl::Status checked(const char* function, int result) {
+absl::Status to_status(const char* function, int result) {
   if (result == kSuccess) return absl::OkStatus();
   return absl::InternalError(std::string(function) + ": " + group.error_text(result));
 }
@@ -35,11 +36,11 @@ class AllReduce : public tensorflow::OpKernel {
   using OpKernel::OpKernel;
 
   void Compute(tensorflow::OpKernelContext* context) override {
-    // A communicator belongs to the thread's current card. Only within a kernel has TensorFlow made that ours.
+    // A communicator belongs to the thread's current card. TensorFlow selects our card only within a kernel.
     if (!group.communicator) {
       void* communicator = nullptr;
-      OP_REQUIRES_OK(context,
-                     checked("ncclCommInitRank", group.init_rank(&communicator, group.num_ranks, group.id, group.rank)));
+      OP_REQUIRES_OK(context, to_status("ncclCommInitRank",
+                                        group.init_rank(&communicator, group.num_ranks, group.id, group.rank)));
       group.communicator = communicator;
     }
     const tensorflow::Tensor& values = context->input(0);
@@ -47,8 +48,9 @@ class AllReduce : public tensorflow::OpKernel {
     OP_REQUIRES_OK(context, context->forward_input_or_allocate_output({0}, 0, values.shape(), &sums));
     void* stream = context->op_device_context()->stream()->platform_specific_handle().stream;
     int type = values.dtype() == tensorflow::DT_FLOAT ? kFloat32 : kFloat64;
-    OP_REQUIRES_OK(context, checked("ncclAllReduce", group.all_reduce(values.data(), sums->data(), values.NumElements(),
-                                                                      type, kSum, group.communicator, stream)));
+    OP_REQUIRES_OK(context,
+                   to_status("ncclAllReduce", group.all_reduce(values.data(), sums->data(), values.NumElements(), type,
+                                                               kSum, group.communicator, stream)));
   }
 };
 

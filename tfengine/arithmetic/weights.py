@@ -1,0 +1,28 @@
+"""The weight operand of a matmul or a convolution."""
+
+from dataclasses import dataclass
+
+from tfengine.backend import tf
+from tfengine.tensor.tensor import Raw
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A weight in the type and the layout in which it is stored.
+
+    Layers pass it to the back end without reading it. The back end reads the numbers only through `as_type`, so a
+    weight that is stored in another way, such as integers with a scale, is a subclass that overrides that method.
+    """
+
+    values: Raw
+    transposed: bool = False
+    """Whether a matrix is stored as [out, in] instead of [in, out]."""
+
+    def as_type(self, dtype: tf.DType | str) -> Raw:
+        """Return the numbers in `dtype`, in the stored layout. This adds no op if they already have that type."""
+        return tf.cast(self.values, dtype)
+
+    def matrix(self) -> Raw:
+        """Return a matrix as float32 [in, out], however it is stored."""
+        values = self.as_type(tf.float32)
+        return tf.transpose(values) if self.transposed else values
