@@ -36,7 +36,7 @@ def sinusoids(positions: Raw, channels: int) -> Raw:
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class GenericAttentionLayer(Attends, MultiSourceLayer):
+class GenericAttentionLayer(Attends, MultiSourceLayer[dict[Dim, Dim]]):
     """Computes the weighted sum of the layer `base` over its time axis, with the layer `weights` as the weights.
 
     Other axes of the two, such as heads, are matched by size. `auto_squeeze` drops the weights' other axes of size 1.
@@ -50,13 +50,13 @@ class GenericAttentionLayer(Attends, MultiSourceLayer):
     weights: str
     auto_squeeze: bool = True
 
-    def attention_weights(self, plan: Plan) -> AttentionWeights:
+    def attention_weights(self, plan: Plan[dict[Dim, Dim]]) -> AttentionWeights:
         return AttentionWeights("reference", reference="weights")
 
     def reads_sources(self, *, searching: bool) -> bool:
         return False
 
-    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[dict[Dim, Dim]]:
         base, weights = ctx.refs["base"], ctx.refs["weights"]
         time = resolve_axis(base, "T")
         summed = time if time in weights.dims else resolve_axis(weights, "T")
@@ -74,10 +74,10 @@ class GenericAttentionLayer(Attends, MultiSourceLayer):
         output = Tensor(ctx.path, [batch_dim, *shared, *kept, base.feature_dim])
         return Plan(output=output, axes=(summed,), details=same, needs_whole_sequences=True)
 
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+    def ignores_padding(self, plan: Plan[dict[Dim, Dim]], x: Tensor | None) -> bool:
         return all(plan.details[time] == time for time in plan.details if time.is_dynamic())
 
-    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[dict[Dim, Dim]], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         weights = ctx.refs["weights"]
         weights = weights.with_value(fill_padding(weights, 0, plan.axes))
         return contract(weights, ctx.refs["base"], plan.details, plan.output.dims, ctx)
@@ -85,7 +85,7 @@ class GenericAttentionLayer(Attends, MultiSourceLayer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SelfAttentionLayer(Attends, Layer):
+class SelfAttentionLayer(Attends, Layer[bool]):
     """Computes multi-head self-attention, [B, T, F] to [B, T, n_out]. In a loop it keeps a KV cache.
 
     One matrix gives the queries, keys and values, and there is no output projection. `attention_left_only` makes the
@@ -108,10 +108,10 @@ class SelfAttentionLayer(Attends, Layer):
     restrict_state_to_last_seq: bool = False
     forward_weights_init: Initializer = "glorot_uniform"
 
-    def attention_weights(self, plan: Plan) -> AttentionWeights:
+    def attention_weights(self, plan: Plan[bool]) -> AttentionWeights:
         return AttentionWeights("reported")
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[bool]:
         check_range(self, "num_heads", "total_key_dim", least=1)
         check_range(self, "attention_dropout", least=0, below=1)
         steps, output = ctx.steps_through(x), with_features(x, ctx.out_dim)
@@ -137,18 +137,18 @@ class SelfAttentionLayer(Attends, Layer):
             needs_whole_sequences=True,
         )
 
-    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+    def first_state(self, plan: Plan[bool], ctx: EmitContext) -> dict[str, Raw]:
         if plan.steps and self.initial_state:
             raise OptionError("initial_state", "is not supported for a layer that has to stay in its loop.")
         return self._empty_cache(plan, ctx).state
 
-    def first_shared_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+    def first_shared_state(self, plan: Plan[bool], ctx: EmitContext) -> dict[str, Raw]:
         return self._empty_cache(plan, ctx).shared_state
 
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+    def ignores_padding(self, plan: Plan[bool], x: Tensor | None) -> bool:
         return not self.initial_state
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[bool], x: Tensor, ctx: EmitContext) -> Raw:
         leading = plan.output.dims[:-1]
         raw = arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims])
         fused = projector(x, leading, ctx)(raw, ctx.weight("QKV"))
@@ -187,11 +187,11 @@ class SelfAttentionLayer(Attends, Layer):
         ctx.shared_state.update(result.cache.shared_state)
         return tf.squeeze(result.output, -2)
 
-    def _head_sizes(self, plan: Plan) -> tuple[int, int]:
+    def _head_sizes(self, plan: Plan[bool]) -> tuple[int, int]:
         """Return the sizes of one head's keys and of its values."""
         return self.total_key_dim // self.num_heads, (plan.output.dim or 0) // self.num_heads
 
-    def _empty_cache(self, plan: Plan, ctx: EmitContext) -> KVCache:
+    def _empty_cache(self, plan: Plan[bool], ctx: EmitContext) -> KVCache:
         steps_in_search = plan.details
         shareable = steps_in_search and not ctx.training and not self.key_shift
         batch_size = ctx.size(batch_dim)
@@ -208,7 +208,7 @@ class SelfAttentionLayer(Attends, Layer):
         return ctx.arithmetic.contract((inputs.queries, [*batch, *"qhf"]), (shifts, "qkf"), [*batch, *"hqk"])
 
     def _prepend_previous_batch(
-        self, inputs: AttentionInputs, plan: Plan, ctx: EmitContext
+        self, inputs: AttentionInputs, plan: Plan[bool], ctx: EmitContext
     ) -> tuple[AttentionInputs, Raw | None]:
         """Put the keys and values that the previous batch stored before those of `inputs`, and store this batch's.
 

@@ -28,7 +28,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class _Sliding(Layer):
-    """The output's axes are: batch, those that the window does not slide along, those that it does, feature."""
+    """What convolution and pooling share.
+
+    The output's axes are: batch, those that the window does not slide along, those that it does, and feature.
+    """
 
     dilation_rate: int | Sequence[int] = 1
     in_spatial_dims: Sequence[Dim | str] | None = None
@@ -44,7 +47,7 @@ class _Sliding(Layer):
             raise UserError('the input needs a batch axis and a feature axis. Embed labels with a "linear" layer.')
         if not 1 <= len(dims) == len(self.windows) <= 3 or any(dim not in x.spatial_dims for dim in dims):
             raise UserError(
-                f"the window has {len(self.windows)} axes, but is to slide along {list(dims)}. "
+                f"the window has {len(self.windows)} axes, but has to slide along {list(dims)}. "
                 'Give it one size for each, up to three, or choose among them with "in_spatial_dims".'
             )
         formulas = [window.output_dim(dim) for window, dim in zip(self.windows, dims, strict=True)]
@@ -68,15 +71,15 @@ class _Sliding(Layer):
     def _slide(
         self, plan: Plan, x: Tensor, ctx: EmitContext, fills: tuple[float, float], op: Callable[[Raw], Raw]
     ) -> Raw:
-        """Apply `op`, which pads nothing and sees [batch, *window axes, feature].
+        """Pad `x` for the windows and apply `op`, which gets [batch, *window axes, feature] and must not pad.
 
-        `fills` are the values for the batch's padding, if that is masked, and for the window's.
+        `fills` are two values: for the batch's padding, where that is masked, and for the padding that windows add.
         """
         first = len(x.dims) - len(plan.axes) - 1
         order = [*plan.output.dims[:first], *plan.axes, *(dim for dim in x.dims if dim == x.feature_dim)]
         masked, windows = self._masked_axes(plan, ctx), dict(zip(plan.axes, self.windows, strict=True))
-        if ctx.batch_invariant:  # `pad` masks the others
-            masked = [dim for dim in masked if not windows[dim].starts_by_length]
+        if ctx.batch_invariant:  # `Window.pad` masks the axes that are left out here
+            masked = [dim for dim in masked if not windows[dim].left_padding_depends_on_length]
         raw = fill_padding(x, fills[1] if ctx.batch_invariant else fills[0], masked)
         raw = arrange(raw, x.dims, order)
         outputs = [ctx.size(dim) for dim in plan.output.dims[first:-1]]
@@ -89,13 +92,14 @@ class _Sliding(Layer):
         return tf.reshape(raw, [*shape[:first], *outputs, raw.shape[-1]])
 
     def _masked_axes(self, plan: Plan, ctx: EmitContext) -> list[Dim]:
+        """Return the window axes on which the batch's padding has to be masked."""
         dynamic = {dim: window for dim, window in zip(plan.axes, self.windows, strict=True) if dim.is_dynamic()}
         if ctx.batch_invariant:
-            return [dim for dim, window in dynamic.items() if window.passes_the_end]
+            return [dim for dim, window in dynamic.items() if window.reads_past_end]
         return list(dynamic) if self.use_time_mask else []
 
-    def _strided(self, op: Callable[[list[int], list[int]], Raw]) -> Raw:
-        """`op(strides, dilations)`. TensorFlow takes either, but not both at once."""
+    def _run_strided(self, op: Callable[[list[int], list[int]], Raw]) -> Raw:
+        """Return `op(strides, dilations)`. TensorFlow refuses both at once, so strides then become a slice."""
         strides, dilations = [window.stride for window in self.windows], [window.dilation for window in self.windows]
         if max(strides) == 1 or max(dilations) == 1:
             return op(strides, dilations)
@@ -105,12 +109,12 @@ class _Sliding(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class ConvLayer(Activated, _Sliding):
-    """A convolution over one to three axes: `in_spatial_dims`, by default all but batch and feature.
+    """Convolves over one to three axes: `in_spatial_dims`, by default all but batch and feature.
 
     It has a bias by default from `behavior_version` 10 on. `input_expand_dims`, `input_add_feature_dim` and
     `input_split_feature_dim` reshape the input first. Features always come last, whatever layout
-    `auto_use_channel_first` would have RETURNN choose on a GPU. Only with `batch_invariant = False` does it read the
-    batch's padding, and then not if `use_time_mask` is set.
+    `auto_use_channel_first` would have RETURNN choose on a GPU. It reads the batch's padding only if
+    `batch_invariant` is False and `use_time_mask` is not set.
     """
 
     layer_class = "conv"
@@ -142,7 +146,8 @@ class ConvLayer(Activated, _Sliding):
         params = {
             "W": Param([*self.filter_size, input_size(x) // self.groups, ctx.out_size], self.forward_weights_init)
         }
-        if ctx.behavior_version >= 10 if self.with_bias is None else self.with_bias:
+        with_bias = ctx.behavior_version >= 10 if self.with_bias is None else self.with_bias
+        if with_bias:
             params["bias"] = Param([ctx.out_size], self.bias_init)
         elif not isinstance(self.bias_init, float) or self.bias_init:
             log.warning(f'layer "{ctx.path}": "bias_init" has no effect without "with_bias": True.')
@@ -158,7 +163,7 @@ class ConvLayer(Activated, _Sliding):
         return activate(self.activation, plan.output, raw, ctx)
 
     def _with_added_axes(self, x: Tensor, ctx: LayerContext) -> tuple[Tensor, list[Dim]]:
-        """`x` as the three `input_*` options reshape it, and the axes to slide along."""
+        """Return `x` as the three `input_*` options reshape it, and the axes to slide along."""
         dims = list(x.spatial_dims if self.in_spatial_dims is None else resolve_axes(x, self.in_spatial_dims))
         if not (self.input_expand_dims or self.input_split_feature_dim or self.input_add_feature_dim):
             return x, dims
@@ -179,11 +184,11 @@ class ConvLayer(Activated, _Sliding):
         return result.with_value(raw), dims + added
 
     def _convolve(self, raw: Raw, weights: Raw) -> Raw:
-        def plain(part: Raw, kernel: Raw) -> Raw:
-            return self._strided(lambda strides, rates: tf.nn.convolution(part, kernel, strides, dilations=rates))
+        def ungrouped(part: Raw, kernel: Raw) -> Raw:
+            return self._run_strided(lambda strides, rates: tf.nn.convolution(part, kernel, strides, dilations=rates))
 
         if self.groups == 1:
-            return plain(raw, weights)
+            return ungrouped(raw, weights)
         if self.groups == raw.shape[-1] and len(self.windows) == 1:
             kernel = tf.reshape(weights, [1, self.filter_size[0], self.groups, -1])
 
@@ -191,15 +196,15 @@ class ConvLayer(Activated, _Sliding):
                 steps = [1, *strides, *strides, 1]
                 return tf.nn.depthwise_conv2d(raw[:, None], kernel, steps, "VALID", dilations=[1, *rates])[:, 0]
 
-            return self._strided(depthwise)
+            return self._run_strided(depthwise)
         # TensorFlow has no gradient for grouped convolutions on a CPU.
-        return tf.concat(list(map(plain, tf.split(raw, self.groups, -1), tf.split(weights, self.groups, -1))), -1)
+        return tf.concat(list(map(ungrouped, tf.split(raw, self.groups, -1), tf.split(weights, self.groups, -1))), -1)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class PoolLayer(_Sliding):
-    """The maximum or mean of each window. `strides` defaults to `pool_size`.
+    """Takes the maximum or the mean of each window. `strides` defaults to `pool_size`.
 
     Axes, padding and `use_channel_first` are as for `conv`.
     """
@@ -219,14 +224,16 @@ class PoolLayer(_Sliding):
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "pool_size", "strides", "dilation_rate", least=1)
         check_range(self, "padding", least=0)
-        input_size(x)
+        input_size(x)  # raises unless the input has a feature axis of known size
         dims = x.spatial_dims if self.in_spatial_dims is None else resolve_axes(x, self.in_spatial_dims)
         return self._infer_sliding(x, dims, x.feature_dim or x.dims[-1], {}, ctx.name)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         def pool(raw: Raw) -> Raw:
             kind = self.mode.upper()
-            return self._strided(lambda strides, rates: tf.nn.pool(raw, self.pool_size, kind, strides, dilations=rates))
+            return self._run_strided(
+                lambda strides, rates: tf.nn.pool(raw, self.pool_size, kind, strides, dilations=rates)
+            )
 
         if self.mode == "max":
             raw = self._slide(plan, x, ctx, (LOWEST, 0 if self.padding == "same_static" else LOWEST), pool)

@@ -1,4 +1,4 @@
-"""Products that sum over axes."""
+"""Dot products and matmuls over named axes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _UNSET = "default"  # None is taken: it selects no axis
 
 
 class _Roles(NamedTuple):
-    """`summed` and `shared` map axes of the second source to those of the first."""
+    """The role of each axis in a dot product. `summed` and `shared` map the second source's axes to the first's."""
 
     summed: dict[Dim, Dim]
     shared: dict[Dim, Dim]
@@ -26,7 +26,7 @@ class _Roles(NamedTuple):
 
 
 def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Sequence[Dim], ctx: EmitContext) -> Raw:
-    """Multiply, and sum over the axes that `output` lacks. `same` maps axes of `right` to those of `left`."""
+    """Multiply two tensors and sum over the axes that `output` lacks. `same` maps axes of `right` to `left`'s."""
     right_dims = [same.get(dim, dim) for dim in right.dims]
     kept = [dim for dim in output if dim in left.dims or dim in right_dims]
     return arrange(
@@ -37,10 +37,10 @@ def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Seque
 @final
 @dataclass(frozen=True, kw_only=True)
 class DotLayer(MultiSourceLayer[_Roles]):
-    """The product of two sources, summed over `reduce`, or over `red1` of the first and `red2` of the second.
+    """Multiplies two sources and sums over `reduce`, or over `red1` of the first and `red2` of the second.
 
     The output has the axes that both share, then those of the first alone (`var1`), then of the second (`var2`).
-    Padding is left out of the sum. Before `behavior_version` 3, the defaults are those of a matrix product, and
+    Padding is left out of the sum. Before `behavior_version` 3, the defaults are those of a matmul, and
     `add_var2_if_empty` adds an axis of size 1.
     """
 
@@ -58,7 +58,7 @@ class DotLayer(MultiSourceLayer[_Roles]):
         if len(sources) != 2 or any(x.sparse for x in sources):
             raise OptionError("from", "needs exactly two dense sources.")
         left, right = sources
-        roles = self._roles(left, right, ctx)
+        roles = self._axis_roles(left, right, ctx)
         dims = [*(dim for dim in left.dims if dim in roles.shared.values()), *roles.own_left, *roles.own_right]
         if not roles.own_right and self._is_positional(ctx) and self.add_var2_if_empty is not False:
             dims.append(ctx.new_dim("var2", 1))
@@ -70,19 +70,17 @@ class DotLayer(MultiSourceLayer[_Roles]):
 
     def emit(self, plan: Plan[_Roles], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (left, right), roles = sources, plan.details
-        left, right = (
-            x.with_value(fill_padding(x, 0, list(dims)))
-            for x, dims in ((left, roles.summed.values()), (right, roles.summed))
-        )
+        left = left.with_value(fill_padding(left, 0, list(roles.summed.values())))
+        right = right.with_value(fill_padding(right, 0, list(roles.summed)))
         return contract(left, right, roles.summed | roles.shared, plan.output.dims, ctx)
 
     def _is_positional(self, ctx: LayerContext) -> bool:
-        """Before behavior_version 3 the defaults are those of a matrix product."""
+        """Whether the axes default to those of a matmul, by position, as they do before behavior_version 3."""
         gave_var = (self.var1, self.var2) != (_UNSET, _UNSET)
         return ctx.behavior_version < 3 and "auto" not in (self.var1, self.var2) and (gave_var or self.reduce is None)
 
-    def _roles(self, left: Tensor, right: Tensor, ctx: LayerContext) -> _Roles:
-        summed = self._summed(left, right, ctx)
+    def _axis_roles(self, left: Tensor, right: Tensor, ctx: LayerContext) -> _Roles:
+        summed = self._summed_axes(left, right, ctx)
         left_rest, right_rest = left.without(summed.values()), right.without(summed)
         if not self._is_positional(ctx) and any(var in (_UNSET, "auto") for var in (self.var1, self.var2)):
             shared = {dim: dim for dim in right_rest.dims if dim in left_rest.dims}
@@ -102,7 +100,8 @@ class DotLayer(MultiSourceLayer[_Roles]):
             )
         return _Roles(summed, shared, own_left, own_right)
 
-    def _summed(self, left: Tensor, right: Tensor, ctx: LayerContext) -> dict[Dim, Dim]:
+    def _summed_axes(self, left: Tensor, right: Tensor, ctx: LayerContext) -> dict[Dim, Dim]:
+        """Return the axes to sum over, as a map from those of `right` to those of `left`."""
         given: list[Any] = [self.red1, self.red2]
         if self.reduce is not None:
             if given != [None, None]:

@@ -1,4 +1,4 @@
-"""Layers that treat each element by itself."""
+"""Element-wise layers: copies, activations, arithmetic and comparisons."""
 
 import functools
 import itertools
@@ -52,7 +52,7 @@ class _Identity(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class CopyLayer(_Identity):
-    """Its sources, joined along the feature axis. The layers in `extra_deps` are built too."""
+    """Concatenates its sources along the feature axis. The layers in `extra_deps` are built too."""
 
     layer_class = "copy"
 
@@ -65,7 +65,7 @@ class CopyLayer(_Identity):
 @final
 @dataclass(frozen=True)
 class DropoutLayer(_Identity):
-    """A copy layer by a name that says it is there for the option `dropout`."""
+    """Copies its input, as `copy` does. Set the option `dropout`, which every layer has, to apply dropout."""
 
     layer_class = "dropout"
 
@@ -73,7 +73,7 @@ class DropoutLayer(_Identity):
 @final
 @dataclass(frozen=True, kw_only=True)
 class ActivationLayer(Activated, Layer):
-    """An activation function. `opts` are its further arguments, such as `alpha` for `leaky_relu`."""
+    """Applies an activation function. `opts` are its further arguments, such as `alpha` for `leaky_relu`."""
 
     layer_class = "activation"
     takes_extra_axes = True
@@ -100,7 +100,7 @@ class ActivationLayer(Activated, Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class CombineLayer(Activated, MultiSourceLayer):
-    """Its sources combined from left to right, each broadcast along the axes that it lacks.
+    """Combines its sources element-wise, from left to right. Each is broadcast along the axes that it lacks.
 
     `kind` is add, sub, mul, truediv, floordiv, mod, pow, average, maximum, minimum, squared_difference, logical_and or
     logical_or. With "eval" it is an `eval` layer. From `behavior_version` 4 on, an outer product needs
@@ -121,7 +121,7 @@ class CombineLayer(Activated, MultiSourceLayer):
         if not sources:
             raise OptionError("from", "is empty. Name at least one source.")
         if len({x.dtype for x in sources}) > 1:
-            raise UserError("the sources differ in type. Give them all one type.")
+            raise UserError('the sources differ in type. Convert them to one type with a "cast" layer.')
         output = common_layout(sources, ctx, allow_outer=self.allow_broadcast_all_sources)
         if not self.with_bias:
             return Plan(output=output)
@@ -142,11 +142,11 @@ class CombineLayer(Activated, MultiSourceLayer):
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         output = plan.output
 
-        def combined(inputs: Sequence[Tensor]) -> Raw:
+        def combine(inputs: Sequence[Tensor]) -> Raw:
             return functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in inputs])
 
         is_singular = _KINDS[self.kind] in ("truediv", "floordiv", "floormod", "pow")
-        raw = with_finite_padding(combined, sources, output, ctx) if is_singular else combined(sources)
+        raw = with_finite_padding(combine, sources, output, ctx) if is_singular else combine(sources)
         if self.kind == "average":
             raw /= len(sources)
         if self.with_bias and output.feature_dim:
@@ -157,9 +157,9 @@ class CombineLayer(Activated, MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class CompareLayer(DetectsEndLabel, MultiSourceLayer):
-    """Whether each source stands in the relation `kind` to the next, and the last to `value`.
+    """Compares each source with the next, and the last with `value`. It is true where all comparisons hold.
 
-    The relations are equal, not_equal, less, less_equal, greater and greater_equal. On a `choice`, the `value`
+    `kind` is equal, not_equal, less, less_equal, greater or greater_equal. On a `choice`, the `value`
     "end_label" is the label that its target's vocabulary appends to sequences. If it appends none, that is its
     `eos_label`, or else the label named `</s>` or `<eos>`, or else 0.
     """
@@ -191,7 +191,7 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
             )
         if _COMPARISONS.get(self.kind, self.kind) not in _COMPARISONS.values():
             raise OptionError("kind", f'"{self.kind}" is unknown. {suggest(self.kind, _COMPARISONS.values())}')
-        if not sources or len(sources) + (self.value is not None) < 2:
+        if not sources or (len(sources) == 1 and self.value is None):
             raise OptionError("value", "missing. Give a value, or a second source.")
         return Plan(output=common_layout(sources, ctx).with_type("bool"))
 
@@ -200,7 +200,8 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         values = [align(x, plan.output) for x in sources]
-        values += [] if self.value is None else [tf.cast(self.value, values[-1].dtype)]
+        if self.value is not None:
+            values.append(tf.cast(self.value, values[-1].dtype))
         compare = getattr(tf, _COMPARISONS.get(self.kind, self.kind))
         return functools.reduce(tf.logical_and, itertools.starmap(compare, itertools.pairwise(values)))
 
@@ -208,7 +209,7 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SwitchLayer(MultiSourceLayer):
-    """`true_from` where the layer `condition` is true, and else `false_from`. Each is a layer or a number."""
+    """Selects `true_from` where the layer `condition` is true, else `false_from`. Each is a layer or a number."""
 
     layer_class = "switch"
     takes_extra_axes = True
@@ -231,10 +232,9 @@ class SwitchLayer(MultiSourceLayer):
         return Plan(output=self._output(ctx))
 
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
-        has_type = set(ctx.refs) - {"condition"} or not all(
-            isinstance(x, str) for x in (self.true_from, self.false_from)
-        )
-        return self._output(ctx) if ctx.refs and has_type else None
+        has_known_layer = any(role != "condition" for role in ctx.refs)
+        has_number = not isinstance(self.true_from, str) or not isinstance(self.false_from, str)
+        return self._output(ctx) if ctx.refs and (has_known_layer or has_number) else None
 
     def _output(self, ctx: InferContext) -> Tensor:
         layers = [ctx.refs[role] for role in ("true_from", "false_from", "condition") if role in ctx.refs]
@@ -242,7 +242,9 @@ class SwitchLayer(MultiSourceLayer):
         if set(ctx.refs) != {"condition"}:
             return layout.with_type(layers[0].dtype, layers[0].sparse_dim)
         kinds = {type(self.true_from), type(self.false_from)}
-        return layout.with_type("float32" if float in kinds else "int32" if int in kinds else "bool")
+        if float in kinds:
+            return layout.with_type("float32")
+        return layout.with_type("int32" if int in kinds else "bool")
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         output = plan.output
@@ -256,7 +258,7 @@ class SwitchLayer(MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class GatingLayer(Activated, Layer):
-    """`activation` of the first half of the features, times `gate_activation` of the second."""
+    """Multiplies `activation` of the first half of the features by `gate_activation` of the second, as a GLU does."""
 
     layer_class = "gating"
     takes_extra_axes = True
@@ -274,6 +276,5 @@ class GatingLayer(Activated, Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         values, gates = tf.split(x.raw_tensor, 2, x.axis(plan.axes[0]))
-        return activate(self.activation, plan.output, values, ctx) * activate(
-            self.gate_activation, plan.output, gates, ctx
-        )
+        values = activate(self.activation, plan.output, values, ctx)
+        return values * activate(self.gate_activation, plan.output, gates, ctx)

@@ -1,4 +1,4 @@
-"""Layers that pick or place elements at computed positions."""
+"""Layers that gather or scatter elements at computed positions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,13 +18,14 @@ from tfengine.tensor.tensor import AUTO, Raw
 
 
 def only_source(sources: Sequence[Tensor]) -> Tensor:
+    """Return the one source of a layer. Any other number of sources is an error."""
     if len(sources) != 1:
         raise OptionError("from", 'needs one source. Join several with a "copy" layer.')
     return sources[0]
 
 
-def whole_numbers(option: str, given: int | str, refs: Mapping[str, Tensor]) -> Tensor:
-    """The layer that an option names, or its number as a tensor with no axes."""
+def integer_option(option: str, given: int | str, refs: Mapping[str, Tensor]) -> Tensor:
+    """Return an option's value as an integer tensor: the output of the layer that it names, or a scalar."""
     x = refs[option] if isinstance(given, str) else Tensor(option, [], "int32")
     if "int" not in x.dtype:
         raise OptionError(option, f'needs whole numbers, found {x}. Convert it with a "cast" layer.')
@@ -33,8 +34,11 @@ def whole_numbers(option: str, given: int | str, refs: Mapping[str, Tensor]) -> 
     return x if isinstance(given, str) else x.with_value(given)
 
 
-def gathered(x: Tensor, axis: Dim, positions: Tensor) -> Tensor:
-    """The axes that both have come first. The other axes of the positions take the place of `axis`."""
+def describe_gather(x: Tensor, axis: Dim, positions: Tensor) -> Tensor:
+    """Describe the result of gathering `x` at `positions` along `axis`.
+
+    The axes that both share come first. The other axes of `positions` take the place of `axis`.
+    """
     shared = [dim for dim in x.dims if dim in positions.dims and dim != axis]
     rest, own = x.without([axis, *shared]).dims, positions.without(shared)
     before = max(x.axis(axis) - len(shared), 0)
@@ -44,37 +48,44 @@ def gathered(x: Tensor, axis: Dim, positions: Tensor) -> Tensor:
 
 
 def gather(x: Tensor, axis: Dim, positions: Tensor, order: Sequence[Dim]) -> Raw:
-    """The value that `gathered` describes, with its axes in `order`."""
+    """Gather `x` at `positions` along `axis`, and return the result with its axes in `order`."""
     shared = [dim for dim in x.dims if dim in positions.dims and dim != axis]
     rest, own = x.without([axis, *shared]).dims, positions.without(shared).dims
-    values, places = arrange(x.raw_tensor, x.dims, [*shared, axis, *rest]), positions.raw_tensor
-    picked = tf.gather(values, arrange(places, positions.dims, [*shared, *own]), None, len(shared), len(shared))
+    values, indices = arrange(x.raw_tensor, x.dims, [*shared, axis, *rest]), positions.raw_tensor
+    picked = tf.gather(values, arrange(indices, positions.dims, [*shared, *own]), None, len(shared), len(shared))
     return arrange(picked, [*shared, *own, *rest], order)
 
 
-def limits_of(axis: Dim, like: Tensor, ctx: EmitContext) -> Raw:
-    """The lengths of `axis`, to broadcast against `like`."""
+def broadcast_lengths(axis: Dim, like: Tensor, ctx: EmitContext) -> Raw:
+    """Return the lengths of `axis`, shaped to broadcast against `like`, or its size if they are all equal."""
     is_ragged = axis.is_dynamic() and batch_dim in like.dims
     return arrange(ctx.lengths(axis), [batch_dim], like.dims) if is_ragged else ctx.size(axis)
 
 
-def with_one_more(x: Tensor, axis: Dim) -> Tensor:
-    """So that position 0 exists even if all sequences are empty."""
-    return x.with_value(tf.pad(x.raw_tensor, [[0, int(dim == axis and dim.is_dynamic())] for dim in x.dims]))
+def with_extra_frame(x: Tensor, axis: Dim) -> Tensor:
+    """Append one frame of padding to a dynamic `axis`, so that position 0 exists even if all sequences are empty."""
+    return x.with_value(pad_right(x, axis, 1 if axis.is_dynamic() else 0))
+
+
+def pad_right(x: Tensor, axis: Dim, frames: int) -> Raw:
+    """Return the value of `x` with `frames` zeros appended along `axis`."""
+    return tf.pad(x.raw_tensor, [[0, frames if dim == axis else 0] for dim in x.dims])
 
 
 def gather_or_zeros(x: Tensor, axis: Dim, positions: Tensor, order: Sequence[Dim], ctx: EmitContext) -> Raw:
-    """As `gather`. With `batch_invariant`, a position past the end of its sequence gives zeros."""
+    """Gather as `gather` does. With `batch_invariant`, a position past the end of its sequence gives zeros."""
     if not (ctx.batch_invariant and axis.is_dynamic() and batch_dim in x.dims):
-        return gather(with_one_more(x, axis), axis, positions, order)
-    positions = per_sequence(positions, axis, ctx)
-    inside = positions.raw_tensor < limits_of(axis, positions, ctx)
-    raw = gather(with_one_more(x, axis), axis, positions.with_value(tf.where(inside, positions.raw_tensor, 0)), order)
+        return gather(with_extra_frame(x, axis), axis, positions, order)
+    positions = with_batch_if_dynamic(positions, axis, ctx)
+    inside = positions.raw_tensor < broadcast_lengths(axis, positions, ctx)
+    raw = gather(
+        with_extra_frame(x, axis), axis, positions.with_value(tf.where(inside, positions.raw_tensor, 0)), order
+    )
     return tf.where(arrange(inside, positions.dims, order), raw, tf.zeros([], raw.dtype))
 
 
-def per_sequence(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
-    """Positions that are held against the lengths of `axis` need a batch axis."""
+def with_batch_if_dynamic(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
+    """Give `positions` a batch axis if `axis` is dynamic, so that they can be compared with its lengths."""
     if not axis.is_dynamic() or batch_dim in positions.dims:
         return positions
     return broadcast(positions, positions.with_dims([batch_dim, *positions.dims]), ctx)
@@ -83,10 +94,10 @@ def per_sequence(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
 @final
 @dataclass(frozen=True, kw_only=True)
 class GatherLayer(MultiSourceLayer):
-    """The elements at `position`, a number or a layer, along `axis`.
+    """Gathers the elements at `position`, a number or a layer, along `axis`.
 
-    Axes that source and position share pair up. `clip_to_valid` moves positions into each sequence's range.
-    Without it, a position past the end of a sequence gives zeros.
+    Axes that the source and the position share act as batch axes. `clip_to_valid` clips the positions to each
+    sequence's length. Without it, a position past the end of a sequence gives zeros.
     """
 
     layer_class = "gather"
@@ -100,13 +111,13 @@ class GatherLayer(MultiSourceLayer):
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         x = only_source(sources)
         axis = resolve_axis(x, self.axis)
-        return Plan(output=gathered(x, axis, whole_numbers("position", self.position, ctx.refs)), axes=(axis,))
+        return Plan(output=describe_gather(x, axis, integer_option("position", self.position, ctx.refs)), axes=(axis,))
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        (axis,), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
+        (axis,), positions = plan.axes, integer_option("position", self.position, ctx.refs)
         if self.clip_to_valid:
-            positions = per_sequence(positions, axis, ctx) if batch_dim in sources[0].dims else positions
-            last = limits_of(axis, positions, ctx) - 1
+            positions = with_batch_if_dynamic(positions, axis, ctx) if batch_dim in sources[0].dims else positions
+            last = broadcast_lengths(axis, positions, ctx) - 1
             positions = positions.with_value(tf.maximum(tf.minimum(positions.raw_tensor, last), 0))
         elif batch_dim in positions.dims:
             positions = positions.with_value(fill_padding(positions, 0))
@@ -116,7 +127,7 @@ class GatherLayer(MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class GatherNdLayer(MultiSourceLayer):
-    """The elements that the layer `position` names along the first axis after the batch."""
+    """Gathers the elements at the indices in the layer `position`, along the first axis after the batch axis."""
 
     layer_class = "gather_nd"
     takes_extra_axes = True
@@ -125,13 +136,13 @@ class GatherNdLayer(MultiSourceLayer):
     position: str
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
-        x, positions = with_batch_axis(only_source(sources), 0), whole_numbers("position", self.position, ctx.refs)
+        x, positions = with_batch_axis(only_source(sources), 0), integer_option("position", self.position, ctx.refs)
         if len(x.dims) < 2 or x.dims[0] != batch_dim:
             raise OptionError("from", "needs a batch axis, and another one to pick from.")
-        return Plan(output=gathered(x, x.dims[1], with_batch_axis(positions, 0)), axes=x.dims[1:2])
+        return Plan(output=describe_gather(x, x.dims[1], with_batch_axis(positions, 0)), axes=x.dims[1:2])
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        (axis,), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
+        (axis,), positions = plan.axes, integer_option("position", self.position, ctx.refs)
         if batch_dim in positions.dims:
             positions = positions.with_value(fill_padding(positions, 0))
         return gather_or_zeros(sources[0], axis, positions, plan.output.dims, ctx)
@@ -140,9 +151,9 @@ class GatherNdLayer(MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SliceNdLayer(MultiSourceLayer):
-    """`size` frames along `axis` from `start` on, with zeros outside the sequence. Each may be a number or a layer.
+    """Cuts `size` frames out of `axis`, beginning at `start`, with zeros outside the sequence.
 
-    With a `size` of None it takes the rest, and at least `min_size` frames.
+    Both may be a number or a layer. With a `size` of None it takes the rest, and at least `min_size` frames.
     """
 
     layer_class = "slice_nd"
@@ -157,36 +168,39 @@ class SliceNdLayer(MultiSourceLayer):
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         check_range(self, "size", "min_size", least=0)
-        x, start = only_source(sources), whole_numbers("start", self.start or 0, ctx.refs)
+        x, start = only_source(sources), integer_option("start", self.start or 0, ctx.refs)
         axis, is_given = resolve_axis(x, self.axis), isinstance(self.size, int | Dim)
-        sizes = whole_numbers("size", self.size, ctx.refs) if isinstance(self.size, str) else start
+        sizes = integer_option("size", self.size, ctx.refs) if isinstance(self.size, str) else start
         if not is_given and set(sizes.dims) - {batch_dim}:
             raise OptionError("size", "can differ only between sequences. Give a number.")
         window = ctx.new_dim("slice", max(self.size, self.min_size or 0) if isinstance(self.size, int) else None)
-        window = self.size if isinstance(self.size, Dim) else self.out_spatial_dim or window
+        if isinstance(self.size, Dim):
+            window = self.size
+        elif self.out_spatial_dim:
+            window = self.out_spatial_dim
         positions = start.with_dims([*start.dims, window], time_dim=start.time_dim or window, feature_dim=None)
-        output = gathered(x, axis, positions)
+        output = describe_gather(x, axis, positions)
         return Plan(output=output, axes=(axis, window), has_own_lengths=not is_given, needs_whole_sequences=True)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         axis, window = plan.axes
-        start = per_sequence(whole_numbers("start", self.start or 0, ctx.refs), axis, ctx)
+        start = with_batch_if_dynamic(integer_option("start", self.start or 0, ctx.refs), axis, ctx)
         if plan.has_own_lengths:
             rest = ctx.lengths(axis) - start.raw_tensor
-            lengths = whole_numbers("size", self.size, ctx.refs).raw_tensor if isinstance(self.size, str) else rest
+            lengths = integer_option("size", self.size, ctx.refs).raw_tensor if isinstance(self.size, str) else rest
             ctx.define_lengths(window, tf.maximum(lengths, self.min_size or 0))
         positions = start.with_dims([*start.dims, window])
-        places = tf.expand_dims(start.raw_tensor, -1) + tf.range(ctx.size(window))
-        inside = (places >= 0) & (places < limits_of(axis, positions, ctx))
-        positions = positions.with_value(tf.where(inside, places, 0))
-        raw = gather(with_one_more(sources[0], axis), axis, positions, plan.output.dims)
+        indices = tf.expand_dims(start.raw_tensor, -1) + tf.range(ctx.size(window))
+        inside = (indices >= 0) & (indices < broadcast_lengths(axis, positions, ctx))
+        positions = positions.with_value(tf.where(inside, indices, 0))
+        raw = gather(with_extra_frame(sources[0], axis), axis, positions, plan.output.dims)
         return tf.where(arrange(inside, positions.dims, plan.output.dims), raw, tf.zeros([], raw.dtype))
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class ScatterNdLayer(Layer):
-    """Sends each frame along `position_axis` to its `position`, a layer, and adds up those that meet.
+    """Scatters each frame along `position_axis` to its index in the layer `position`, and sums those that collide.
 
     The new axis is `out_spatial_dim`, or the time of the layer `output_dim_via_time_from`. A position outside it is
     an error, unless `filter_invalid_indices` drops the frame.
@@ -202,8 +216,11 @@ class ScatterNdLayer(Layer):
     filter_invalid_indices: bool = False
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        positions, like = whole_numbers("position", self.position, ctx.refs), ctx.refs.get("output_dim_via_time_from")
-        if not (new := self.out_spatial_dim or (like.time_dim if like else None)):
+        positions, like = integer_option("position", self.position, ctx.refs), ctx.refs.get("output_dim_via_time_from")
+        new = self.out_spatial_dim
+        if new is None and like:
+            new = like.time_dim
+        if new is None:
             raise OptionError(
                 "out_spatial_dim", 'missing. Give it, or a layer with time in "output_dim_via_time_from".'
             )
@@ -215,22 +232,22 @@ class ScatterNdLayer(Layer):
         return Plan(output=output, axes=(old, new))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        (old, new), positions = plan.axes, whole_numbers("position", self.position, ctx.refs)
+        (old, new), positions = plan.axes, integer_option("position", self.position, ctx.refs)
         others, size = positions.without([old]).dims, ctx.size(new)
         order = [*others, old, *x.without(positions.dims).dims]
         values = broadcast(x, x.with_dims(order), ctx).raw_tensor
-        places = arrange(positions.raw_tensor, positions.dims, [*others, old])
-        spec, outer = ctx.bind(positions.with_dims([*others, old]).with_type("bool"), places), shape_of(places)[:-1]
-        inside = (places >= 0) & (places < (limits_of(new, spec, ctx) if ctx.batch_invariant else size))
+        indices = arrange(positions.raw_tensor, positions.dims, [*others, old])
+        spec, outer = ctx.bind(positions.with_dims([*others, old]).with_type("bool"), indices), shape_of(indices)[:-1]
+        inside = (indices >= 0) & (indices < (broadcast_lengths(new, spec, ctx) if ctx.batch_invariant else size))
         if not self.filter_invalid_indices:
             are_inside = tf.reduce_all(fill_padding(spec.with_value(inside), True))
             check = tf.debugging.Assert(are_inside, ["a position lies outside the output"])
             with tf.control_dependencies([check]):
-                places = tf.identity(places)
+                indices = tf.identity(indices)
         if ctx.batch_invariant and batch_dim in others:
             inside = fill_padding(spec.with_value(inside), False)
         rows = tf.reshape(tf.range(tf.reduce_prod(outer)), [*outer, 1])
-        sums = tf.math.unsorted_segment_sum(values, tf.where(inside, rows * size + places, -1), tf.size(rows) * size)
+        sums = tf.math.unsorted_segment_sum(values, tf.where(inside, rows * size + indices, -1), tf.size(rows) * size)
         rest = order[len(others) + 1 :]
         return arrange(tf.reshape(sums, [*outer, size, *map(ctx.size, rest)]), [*others, new, *rest], plan.output.dims)
 
@@ -238,9 +255,9 @@ class ScatterNdLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class TopKLayer(HasParts, Layer):
-    """The `k` greatest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions.
+    """Selects the `k` largest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions.
 
-    A sequence shorter than `k` is followed by zeros.
+    For a sequence shorter than `k`, the remaining values are zeros.
     """
 
     layer_class = "top_k"
@@ -253,19 +270,22 @@ class TopKLayer(HasParts, Layer):
     part: Literal["indices"] | None = None
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        axis, owner = resolve_axis(x, self.axis), ctx.path.removesuffix("/indices") if self.part else ctx.path
+        axis = resolve_axis(x, self.axis)
+        owner = ctx.path.removesuffix("/indices") if self.part else ctx.path
         if not 1 <= self.k <= (axis.size or self.k) or (self.k_dim and self.k_dim.size != self.k):
-            raise OptionError("k", f'{self.k} has to lie within {axis}, and to be the size of any "k_dim".')
+            raise OptionError("k", f'{self.k} must be from 1 to the size of {axis}, and equal the size of any "k_dim".')
         best = self.k_dim or Dim.generate(owner, "best", self.k, Dim.Types.Spatial)
         output = x.with_dims([*x.without([axis]).dims, best])
         return Plan(output=output.with_type("int32", axis) if self.part else output, axes=(axis,))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         (axis,) = plan.axes
-        if axis.is_dynamic():  # so that a short sequence has k values also without a longer one beside it
-            x = x.with_value(tf.pad(x.raw_tensor, [[0, self.k * (dim == axis)] for dim in x.dims]))
+        if axis.is_dynamic():  # so that there are k values even if all sequences are shorter
+            x = x.with_value(pad_right(x, axis, self.k))
         raw = fill_padding(x, tf.as_dtype(x.dtype).min, plan.axes)
         best = tf.math.top_k(arrange(raw, x.dims, [*x.without(plan.axes).dims, *plan.axes]), self.k, self.sorted)
-        if self.part or not ctx.batch_invariant:
-            return best.indices if self.part else best.values
-        return tf.where(best.indices < limits_of(axis, plan.output, ctx), best.values, tf.zeros([], x.dtype))
+        if self.part:
+            return best.indices
+        if not ctx.batch_invariant:
+            return best.values
+        return tf.where(best.indices < broadcast_lengths(axis, plan.output, ctx), best.values, tf.zeros([], x.dtype))

@@ -18,7 +18,7 @@ from tfengine.tensor.tensor import Raw
 
 
 def _feature_shape(x: Tensor) -> list[int]:
-    """The shape of one value for each feature, ready to broadcast against `x`."""
+    """Return the shape of one value for each feature, ready to broadcast against `x`."""
     if x.sparse or x.dim is None:
         raise UserError("the input has no feature axis of known size to normalise.")
     return [x.dim if dim == x.feature_dim else 1 for dim in x.dims]
@@ -27,7 +27,7 @@ def _feature_shape(x: Tensor) -> list[int]:
 @final
 @dataclass(frozen=True, kw_only=True)
 class LayerNormLayer(Layer):
-    """Normalise each frame over its features, then scale and shift it."""
+    """Normalises each frame over its features, then applies a learned scale and bias."""
 
     layer_class = "layer_norm"
     takes_extra_axes = True
@@ -52,7 +52,7 @@ class LayerNormLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class NormLayer(Layer):
+class NormLayer(Layer[tuple[Dim, ...]]):
     """Normalises over `axis` (or `axes`), then applies a `scale` and a `bias` that have the axes `param_shape`.
 
     Padding counts only with `batch_invariant = False`.
@@ -68,7 +68,7 @@ class NormLayer(Layer):
     bias: bool = True
     epsilon: float = 1e-6
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[tuple[Dim, ...]]:
         if (self.axis is None) == (self.axes is None):
             raise OptionError("axis", 'give exactly one of "axis" and "axes".')
         own = resolve_axes(x, self.param_shape) if self.scale or self.bias else ()
@@ -79,7 +79,7 @@ class NormLayer(Layer):
         dims = resolve_axes(x, self.axes if self.axis is None else self.axis)
         return Plan(output=x, params=params, axes=dims, details=own)
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[tuple[Dim, ...]], x: Tensor, ctx: EmitContext) -> Raw:
         mean, variance, _ = _moments(x, plan.axes, masked=ctx.batch_invariant)
         params = {name: arrange(raw, plan.details, x.dims) for name, raw in ctx.params.items()}
         normal = (x.raw_tensor - mean) * tf.math.rsqrt(variance + self.epsilon)
@@ -89,7 +89,7 @@ class NormLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class AccumulateMeanLayer(Layer):
-    """A moving average of the input's mean over `axes`. Each training step moves it by the share `exp_average`.
+    """Outputs an exponential moving average of the input's mean over `axes`. A new batch has weight `exp_average`.
 
     A frozen layer keeps its value. It starts from `initial_value`, by default 0 or, with `is_prob_distribution`, the
     uniform distribution.
@@ -108,15 +108,15 @@ class AccumulateMeanLayer(Layer):
         if x.sparse or None in output.batch_shape:
             raise OptionError("axes", "has to select the batch axis and all dynamic axes of a dense input.")
         shape = [size or 0 for size in output.batch_shape]
-        usual = 1 / math.prod(shape) if self.is_prob_distribution else 0.0
-        mean = Param(shape, usual if self.initial_value is None else self.initial_value, trainable=False)
+        default = 1 / math.prod(shape) if self.is_prob_distribution else 0.0
+        mean = Param(shape, default if self.initial_value is None else self.initial_value, trainable=False)
         return Plan(output=output, params={"mean_1": mean}, axes=dims)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old = ctx.params["mean_1"]
         if ctx.learns_statistics:
             mean, _, count = _batch_moments(x, plan.axes, ctx, masked=True)
-            weight = self.exp_average * tf.minimum(tf.reshape(count, []), 1)  # a batch with no frames says nothing
+            weight = self.exp_average * tf.minimum(tf.reshape(count, []), 1)  # an empty batch changes nothing
             ctx.assign("mean_1", old + weight * (tf.reshape(mean, old.shape) - old))
         return old
 
@@ -126,15 +126,15 @@ class AccumulateMeanLayer(Layer):
 class BatchNormLayer(Layer):
     """Normalises each feature: by the batch's statistics in training, and by running ones otherwise.
 
-    Padding never counts, and the running statistics move only in training. A frozen layer keeps them, and normalises by
-    them in training too. Where the running ones would serve, `force_sample` takes those of each sequence.
+    Padding never counts, and the running statistics are updated only in training. A frozen layer keeps them, and
+    normalises by them in training too. `force_sample` uses each sequence's own statistics in place of the running ones.
 
-    `momentum` is the weight of the new batch. With `behavior_version` 12, it goes from 0.99 to 0.1, `param_version`
-    from 0 to 2, and `delay_sample_update` from False to True.
+    `momentum` is the weight of the new batch. At `behavior_version` 12, its default changes from 0.99 to 0.1, that of
+    `param_version` from 0 to 2, and that of `delay_sample_update` from False to True.
 
-    With `batch_invariant = False`, it is RETURNN's: padding counts if `masked_time` is False, dev data moves the
-    statistics unless `update_sample_only_in_training` is set, and freezing does not hold them. From `behavior_version`
-    12 on, the first option then has to be given, and the second is on by default.
+    With `batch_invariant = False`, it behaves as RETURNN's does: padding counts if `masked_time` is False, dev data
+    updates the statistics unless `update_sample_only_in_training` is set, and a frozen layer updates them too. From
+    `behavior_version` 12 on, `masked_time` is then required, and `update_sample_only_in_training` is on by default.
     """
 
     layer_class = "batch_norm"
@@ -177,53 +177,63 @@ class BatchNormLayer(Layer):
         return result + params["beta"] if self.use_shift else result
 
     def _statistics(self, x: Tensor, running: list[Raw], ctx: EmitContext) -> list[Raw]:
-        """The mean and variance to normalise by. Also moves the running ones."""
+        """Return the mean and variance to normalise by, and update the `running` ones."""
         modern, dims = ctx.behavior_version >= 12, [dim for dim in x.dims if dim != x.feature_dim]
         if ctx.batch_invariant and not ctx.learns_statistics:
             if not self.force_sample:
                 return running
-            return self._mixed(_moments(x, [dim for dim in dims if dim != batch_dim], masked=True)[:2], running)
+            return self._mix_with_running(
+                _moments(x, [dim for dim in dims if dim != batch_dim], masked=True)[:2], running
+            )
         masked = ctx.batch_invariant or self.masked_time is not False
         mean, variance, count = _batch_moments(x, dims, ctx, masked=masked)
-        only_in_training = _or(self.update_sample_only_in_training, modern)
-        observed, delayed = [mean, variance], _or(self.delay_sample_update, modern)
+        only_in_training = _or_default(self.update_sample_only_in_training, modern)
+        observed, delayed = [mean, variance], _or_default(self.delay_sample_update, modern)
         if self._is_fused_in_returnn(ctx):  # TensorFlow's fused op has rules of its own
             only_in_training, observed[1] = True, variance * count / tf.maximum(count - 1, 1)
         if ctx.training or not only_in_training:
-            momentum = (0.1 if modern else 0.99) if self.momentum is None else self.momentum
-            weight = momentum * tf.minimum(count, 1)  # a batch with no frames says nothing
+            default_momentum = 0.1 if modern else 0.99
+            momentum = default_momentum if self.momentum is None else self.momentum
+            weight = momentum * tf.minimum(count, 1)  # an empty batch changes nothing
             updated = [tf.stop_gradient(old + (new - old) * weight) for old, new in zip(running, observed, strict=True)]
             for name, value in zip(("mean", "variance"), updated, strict=True):
                 ctx.assign(self._prefix(ctx) + name, tf.reshape(value, ctx.params[self._prefix(ctx) + name].shape))
             running = running if delayed else updated
-        return self._mixed([mean, variance], running) if ctx.training or self.force_sample else running
+        return self._mix_with_running([mean, variance], running) if ctx.training or self.force_sample else running
 
-    def _mixed(self, observed: Sequence[Raw], running: Sequence[Raw]) -> list[Raw]:
+    def _mix_with_running(self, observed: Sequence[Raw], running: Sequence[Raw]) -> list[Raw]:
+        """Return the `observed` statistics, moved towards the `running` ones by the share `use_sample`."""
         share = self.use_sample
-        return [(1 - share) * new + share * old if share else new for new, old in zip(observed, running, strict=True)]
+        if not share:
+            return list(observed)
+        return [(1 - share) * new + share * old for new, old in zip(observed, running, strict=True)]
 
     def _is_fused_in_returnn(self, ctx: LayerContext) -> bool:
         plain = self.use_std and self.use_shift and not self.use_sample and not self.force_sample
         return plain and self._version(ctx) == 2 and self.masked_time is False
 
     def _version(self, ctx: LayerContext) -> int:
-        return (2 if ctx.behavior_version >= 12 else 0) if self.param_version is None else self.param_version
+        if self.param_version is not None:
+            return self.param_version
+        return 2 if ctx.behavior_version >= 12 else 0
 
     def _prefix(self, ctx: LayerContext) -> str:
-        name = ctx.name
-        return "batch_norm/" + (f"{name}_{name}_output_", "", "v2_")[self._version(ctx)]
+        """Return the start of the variables' names, which depends on `param_version`."""
+        prefixes = {0: f"{ctx.name}_{ctx.name}_output_", 1: "", 2: "v2_"}
+        return "batch_norm/" + prefixes[self._version(ctx)]
 
 
-def _or(option: bool | None, default: bool) -> bool:
+def _or_default(option: bool | None, default: bool) -> bool:
     return default if option is None else option
 
 
 def _moments(x: Tensor, dims: Sequence[Dim], *, masked: bool) -> tuple[Raw, Raw, Raw]:
-    """Mean, variance and number of the values along `dims`."""
+    """Return the mean, variance and number of the values along `dims`, which stay as axes of size 1."""
     axes = [x.axis(dim) for dim in dims]
-    count = (
-        count_valid(x, dims) if masked else tf.cast(tf.reduce_prod(tf.gather(tf.shape(x.raw_tensor), axes)), tf.float32)
-    )
+    if masked:
+        count = count_valid(x, dims)
+    else:
+        count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(x.raw_tensor), axes)), tf.float32)
 
     def mean_of(raw: Raw) -> Raw:
         raw = fill_padding(x.with_value(raw), 0, dims) if masked else raw
@@ -234,6 +244,7 @@ def _moments(x: Tensor, dims: Sequence[Dim], *, masked: bool) -> tuple[Raw, Raw,
 
 
 def _batch_moments(x: Tensor, dims: Sequence[Dim], ctx: EmitContext, *, masked: bool) -> tuple[Raw, Raw, Raw]:
+    """Return `_moments` of this batch, or of all ranks' batches if they share statistics."""
     own = _moments(x, dims, masked=masked)
     return _moments_of_all_ranks(*own, ctx) if ctx.shares_statistics else own
 

@@ -6,7 +6,14 @@ from typing import Any, Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.indexing import gather, limits_of, per_sequence, whole_numbers, with_one_more
+from tfengine.layers.indexing import (
+    broadcast_lengths,
+    gather,
+    integer_option,
+    pad_right,
+    with_batch_if_dynamic,
+    with_extra_frame,
+)
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import align, arrange, fill_padding, fit_axis
@@ -16,24 +23,27 @@ from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes, resolve_axis, with_batch_axis
 from tfengine.tensor.tensor import Raw
 
+_PaddedAxis = tuple[Dim, Dim, Sequence[int]]
+"""An axis before and after padding, and the numbers of frames to add on the left and on the right."""
 
-def _delayed(x: Tensor, old: Dim, output: Tensor, new: Dim, shift: Tensor, value: Any, ctx: EmitContext) -> Raw:
-    """Each sequence moved `shift` places to the right along the new axis, with `value` before and after it."""
-    shift = per_sequence(shift, old, ctx)
+
+def _shift_right(x: Tensor, old: Dim, output: Tensor, new: Dim, shift: Tensor, value: Any, ctx: EmitContext) -> Raw:
+    """Copy each sequence from the axis `old` to `new`, `shift` frames to the right, and fill the rest with `value`."""
+    shift = with_batch_if_dynamic(shift, old, ctx)
     positions = shift.with_dims([*shift.dims, new])
-    places = tf.range(ctx.size(new)) - tf.expand_dims(shift.raw_tensor, -1)
-    inside = (places >= 0) & (places < limits_of(old, positions, ctx))
-    raw = gather(with_one_more(x, old), old, positions.with_value(tf.where(inside, places, 0)), output.dims)
+    indices = tf.range(ctx.size(new)) - tf.expand_dims(shift.raw_tensor, -1)
+    inside = (indices >= 0) & (indices < broadcast_lengths(old, positions, ctx))
+    raw = gather(with_extra_frame(x, old), old, positions.with_value(tf.where(inside, indices, 0)), output.dims)
     return tf.where(arrange(inside, positions.dims, output.dims), raw, tf.cast(value, raw.dtype))
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class PadLayer(Layer):
+class PadLayer(Layer[list[_PaddedAxis]]):
     """Adds `padding` to each of `axes`: one number, a pair for left and right, or a pair for each axis.
 
-    The right side follows each sequence's own end. With `batch_invariant = False` it follows the batch's, unless
-    `handle_dynamic_dims` is set, as it is by default from `behavior_version` 21 on.
+    The right padding starts at each sequence's own end. With `batch_invariant = False` it starts at the end of the
+    padded batch, unless `handle_dynamic_dims` is set, as it is by default from `behavior_version` 21 on.
     """
 
     layer_class = "pad"
@@ -46,8 +56,9 @@ class PadLayer(Layer):
     handle_dynamic_dims: bool | None = None
     out_dims: Dim | Sequence[Dim] | None = None
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        dims, given = resolve_axes(x, self.axes), (self.padding,) * 2 if isinstance(self.padding, int) else self.padding
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[list[_PaddedAxis]]:
+        dims = resolve_axes(x, self.axes)
+        given = (self.padding, self.padding) if isinstance(self.padding, int) else self.padding
         pairs: Sequence[Any] = given if given and isinstance(given[0], list | tuple) else [given] * len(dims)
         are_sizes = all(len(pair) == 2 and all(isinstance(n, int) and n >= 0 for n in pair) for pair in pairs)
         if len(pairs) != len(dims) or not are_sizes or batch_dim in dims:
@@ -60,7 +71,7 @@ class PadLayer(Layer):
         output = x.replacing(dict(zip(dims, named, strict=True)))
         return Plan(output=output, axes=dims, new_dims=defined, details=list(zip(dims, named, pairs, strict=True)))
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[list[_PaddedAxis]], x: Tensor, ctx: EmitContext) -> Raw:
         is_ragged = ctx.behavior_version >= 21 if self.handle_dynamic_dims is None else self.handle_dynamic_dims
         for old, new, (left, right) in plan.details:
             output, follows_ends = x.replacing({old: new}), old.is_dynamic() and (is_ragged or ctx.batch_invariant)
@@ -70,16 +81,17 @@ class PadLayer(Layer):
                 x = ctx.bind(output, tf.pad(raw, paddings, constant_values=tf.cast(self.value, raw.dtype)))
                 continue
             positions = Tensor("positions", [batch_dim, new] if follows_ends else [new], "int32")
-            places = self._mirrored(tf.range(ctx.size(new)) - left, limits_of(old, positions, ctx))
-            x = ctx.bind(output, gather(with_one_more(x, old), old, positions.with_value(places), output.dims))
+            indices = self._source_indices(tf.range(ctx.size(new)) - left, broadcast_lengths(old, positions, ctx))
+            x = ctx.bind(output, gather(with_extra_frame(x, old), old, positions.with_value(indices), output.dims))
         return x.raw_tensor
 
-    def _mirrored(self, places: Raw, length: Raw) -> Raw:
+    def _source_indices(self, indices: Raw, length: Raw) -> Raw:
+        """Map indices outside 0 to `length` - 1 to the frames that `mode` repeats there."""
         if self.mode != "replication":
-            edge = int(self.mode == "symmetric")
-            places = tf.where(places < 0, -places - edge, places)
-            places = tf.where(places < length, places, 2 * (length - 1) + edge - places)
-        return tf.maximum(tf.minimum(places, length - 1), 0)
+            edge = 1 if self.mode == "symmetric" else 0
+            indices = tf.where(indices < 0, -indices - edge, indices)
+            indices = tf.where(indices < length, indices, 2 * (length - 1) + edge - indices)
+        return tf.maximum(tf.minimum(indices, length - 1), 0)
 
 
 @final
@@ -101,17 +113,19 @@ class PrefixInTimeLayer(Layer):
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "repeat", least=0)
         old, base = resolve_axis(x, self.axis), ctx.refs.get("size_base")
-        if set(whole_numbers("repeat", self.repeat, ctx.refs).dims) - {batch_dim}:
+        if set(integer_option("repeat", self.repeat, ctx.refs).dims) - {batch_dim}:
             raise OptionError("repeat", "needs one number for each sequence.")
         new = old + self.repeat if isinstance(self.repeat, int) else ctx.new_dim("time", None)
-        new, is_own = resolve_axis(base, "T") if base else new, isinstance(self.repeat, str) and not base
+        if base:
+            new = resolve_axis(base, "T")
+        is_own = isinstance(self.repeat, str) and not base
         return Plan(output=x.replacing({old: new}), axes=(old, new), has_own_lengths=is_own, needs_whole_sequences=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        (old, new), repeat = plan.axes, whole_numbers("repeat", self.repeat, ctx.refs)
+        (old, new), repeat = plan.axes, integer_option("repeat", self.repeat, ctx.refs)
         if plan.has_own_lengths:
             ctx.define_lengths(new, ctx.lengths(old) + repeat.raw_tensor)
-        return _delayed(x, old, plan.output, new, repeat, self.prefix, ctx)
+        return _shift_right(x, old, plan.output, new, repeat, self.prefix, ctx)
 
 
 @final
@@ -132,14 +146,15 @@ class PostfixInTimeLayer(Layer):
         return Plan(output=x.replacing({old: old + self.repeat}), axes=(old,), needs_whole_sequences=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        (old,), value = plan.axes, align(ctx.refs["postfix"], plan.output) if ctx.refs else self.postfix
-        return _delayed(x, old, plan.output, old + self.repeat, whole_numbers("shift", 0, {}), value, ctx)
+        (old,) = plan.axes
+        value = align(ctx.refs["postfix"], plan.output) if ctx.refs else self.postfix
+        return _shift_right(x, old, plan.output, old + self.repeat, integer_option("shift", 0, {}), value, ctx)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class ShiftAxisLayer(Layer):
-    """Moves the frames by `amount` places along `axis`, to the right if it is positive.
+    """Shifts the frames by `amount` along `axis`, to the right if it is positive.
 
     With `pad`, `pad_value` fills the gap. With `adjust_size_info`, a shift to the left shortens the sequence.
     """
@@ -162,7 +177,8 @@ class ShiftAxisLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         (old, new), gap = plan.axes, abs(self.amount)
         raw = fill_padding(x, self.pad_value, [old]) if ctx.batch_invariant else x.raw_tensor
-        size, axis = ctx.size(old) if self.pad else tf.maximum(ctx.size(old) - gap, 0), x.axis(old)
+        axis = x.axis(old)
+        size = ctx.size(old) if self.pad else tf.maximum(ctx.size(old) - gap, 0)
         if self.amount < 0:
             raw = raw[(*[slice(None)] * axis, slice(gap, None))]
         if self.pad:
@@ -171,7 +187,8 @@ class ShiftAxisLayer(Layer):
             raw = tf.pad(raw, paddings, constant_values=tf.cast(self.pad_value, raw.dtype))
         if plan.has_own_lengths:
             change = self.amount if self.adjust_size_info and (self.pad or self.amount < 0) else 0
-            most = ctx.lengths(old) - gap * (not self.pad) if ctx.batch_invariant else size
+            dropped = 0 if self.pad else gap
+            most = ctx.lengths(old) - dropped if ctx.batch_invariant else size
             ctx.define_lengths(new, tf.maximum(tf.minimum(ctx.lengths(old) + change, most), 0), size)
         return fit_axis(raw, axis, size)
 
@@ -179,7 +196,7 @@ class ShiftAxisLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class RepeatLayer(Layer):
-    """Repeats each frame along `axis` as often as `repetitions`, a number or a layer, says."""
+    """Repeats each frame along `axis`. `repetitions` is a number, or a layer with a count for each frame."""
 
     layer_class = "repeat"
     reference_options = ("repetitions",)
@@ -189,7 +206,7 @@ class RepeatLayer(Layer):
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "repetitions", least=1)
-        old, counts = resolve_axis(x, self.axis), whole_numbers("repetitions", self.repetitions, ctx.refs)
+        old, counts = resolve_axis(x, self.axis), integer_option("repetitions", self.repetitions, ctx.refs)
         if len(counts.without([batch_dim]).dims) > 1 or batch_dim not in x.dims:
             raise OptionError(
                 "repetitions", "needs one number for each frame or sequence of an input with a batch axis."
@@ -199,10 +216,10 @@ class RepeatLayer(Layer):
         return Plan(output=output, axes=(old, new), has_own_lengths=isinstance(self.repetitions, str), rearranges=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        (old, new), counts = plan.axes, with_batch_axis(whole_numbers("repetitions", self.repetitions, ctx.refs), 0)
+        (old, new), counts = plan.axes, with_batch_axis(integer_option("repetitions", self.repetitions, ctx.refs), 0)
         if isinstance(self.repetitions, int):
-            places = Tensor("places", [new], raw_tensor=tf.range(ctx.size(new)) // self.repetitions)
-            return gather(x, old, places, plan.output.dims)
+            indices = Tensor("indices", [new], raw_tensor=tf.range(ctx.size(new)) // self.repetitions)
+            return gather(x, old, indices, plan.output.dims)
         given = ctx.refs["repetitions"]
         raw = arrange(tf.cast(given.raw_tensor, tf.int32), given.dims, [batch_dim, *counts.without([batch_dim]).dims])
         valid = tf.sequence_mask(ctx.lengths(old), ctx.size(old))
@@ -210,9 +227,9 @@ class RepeatLayer(Layer):
         ctx.define_lengths(new, tf.reduce_sum(raw, 1))
         steps = tf.broadcast_to(tf.range(ctx.size(new)), [ctx.size(batch_dim), ctx.size(new)])
         ends = tf.pad(tf.cumsum(raw, 1), [[0, 0], [0, 1]], constant_values=tf.int32.max)
-        places = Tensor("places", [batch_dim, new], raw_tensor=tf.searchsorted(ends, steps, "right"))
-        padded = tf.pad(x.raw_tensor, [[0, int(dim == old)] for dim in x.dims])
-        return gather(x.with_value(padded), old, places, plan.output.dims)
+        indices = Tensor("indices", [batch_dim, new], raw_tensor=tf.searchsorted(ends, steps, "right"))
+        padded = pad_right(x, old, 1)
+        return gather(x.with_value(padded), old, indices, plan.output.dims)
 
 
 @final

@@ -8,7 +8,7 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
-from tfengine.layers.indexing import with_one_more
+from tfengine.layers.indexing import with_extra_frame
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
@@ -24,8 +24,9 @@ from tfengine.tensor.tensor import Raw
 @final
 @dataclass(frozen=True, kw_only=True)
 class ReduceLayer(Layer):
-    """Reduce over `axis` (or `axes`). A position counts with the batch axis first, or at `enforce_batch_dim_axis`.
+    """Reduces `axis` (or `axes`) by `mode`, such as the sum, the mean or the maximum.
 
+    An integer axis counts with the batch axis first, or with it at `enforce_batch_dim_axis`.
     Padding is left out, unless both `use_time_mask` and `batch_invariant` are False.
     """
 
@@ -44,7 +45,7 @@ class ReduceLayer(Layer):
             raise OptionError("axis", 'give exactly one of "axis" and "axes".')
         if x.sparse:
             raise UserError('the input is sparse. Embed it with a "linear" layer first.')
-        x = self._laid_out(x)
+        x = self._reference_layout(x)
         dims = resolve_axes(x, self.axes if self.axis is None else self.axis)
         if not dims or (self.mode.startswith("arg") and len(dims) > 1):
             raise OptionError("axis", f"selects {list(dims)}, which {self.mode} cannot reduce.")
@@ -59,8 +60,8 @@ class ReduceLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         masked = ctx.batch_invariant or self.use_time_mask is not False
         if ctx.batch_invariant and self.mode not in ("sum", "mean", "avg", "any", "all"):
-            x = functools.reduce(with_one_more, filter(Dim.is_dynamic, plan.axes), x)  # an empty axis has no maximum
-        raw = fill_padding(x, self._neutral(x), plan.axes) if masked else x.raw_tensor
+            x = functools.reduce(with_extra_frame, filter(Dim.is_dynamic, plan.axes), x)  # an empty axis has no maximum
+        raw = fill_padding(x, self._neutral_value(x), plan.axes) if masked else x.raw_tensor
         axes = [x.axis(dim) for dim in plan.axes]
         if self.mode.startswith("arg"):
             result = getattr(tf, self.mode)(raw, axes[0], output_type=tf.int32)
@@ -76,21 +77,25 @@ class ReduceLayer(Layer):
             result = zero_padding(rest)  # the neutral value would overflow in the next layer
         return arrange(result, rest.dims, plan.output.dims)
 
-    def _laid_out(self, x: Tensor) -> Tensor:
+    def _reference_layout(self, x: Tensor) -> Tensor:
+        """Describe `x` with the batch axis where integer axes assume it."""
         if self.enforce_batch_dim_axis is not None or has_position([self.axis, self.axes]):
             return with_batch_axis(x, self.enforce_batch_dim_axis or 0)
         return x.with_value(None)
 
-    def _neutral(self, x: Tensor) -> Any:
+    def _neutral_value(self, x: Tensor) -> Any:
+        """Return the value for the padding that does not change the result."""
         if self.mode in ("max", "argmax", "logsumexp"):
             return tf.as_dtype(x.dtype).min
-        return tf.as_dtype(x.dtype).max if self.mode in ("min", "argmin") else self.mode == "all"
+        if self.mode in ("min", "argmin"):
+            return tf.as_dtype(x.dtype).max
+        return True if self.mode == "all" else 0
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxOverSpatialLayer(Attends, Layer):
-    """A softmax over `axis`, which becomes the last. Padding weighs 0, also in a sequence of length 0.
+    """Computes a softmax over `axis`, which becomes the last. Padding gets weight 0, even in an empty sequence.
 
     `start`, or `window_start` and `window_size`, limit it to some frames. Each is a number or a layer.
     """
@@ -127,7 +132,7 @@ class SoftmaxOverSpatialLayer(Attends, Layer):
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)
         if self.energy_factor:
             energy *= self.energy_factor
-        energy = self._within_bounds(energy, plan.output, ctx)
+        energy = self._mask_outside_bounds(energy, plan.output, ctx)
         dims = plan.axes if ctx.batch_invariant or self.use_time_mask is not False else ()
         # Padding ranks below the frames outside the bounds, which share the weight if no frame is inside.
         energy = fill_padding(ctx.bind(plan.output, energy), energy.dtype.min if ctx.batch_invariant else LOWEST, dims)
@@ -135,7 +140,8 @@ class SoftmaxOverSpatialLayer(Attends, Layer):
         outside = LOWEST if self.log_space and not ctx.batch_invariant else 0
         return fill_padding(ctx.bind(plan.output, result), outside, dims)
 
-    def _within_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
+    def _mask_outside_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
+        """Mask the energies, [..., T], before `start` and outside the window."""
         bounds = {
             name: tf.cast(align(ctx.refs[name], spec), tf.int32) if name in ctx.refs else getattr(self, name)
             for name in self.reference_options
@@ -152,7 +158,7 @@ class SoftmaxOverSpatialLayer(Attends, Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class ReduceOutLayer(Layer):
-    """Reduce each run of `num_pieces` features to one. With "max", this is maxout."""
+    """Reduces each group of `num_pieces` consecutive features to one. With "max", this is maxout."""
 
     layer_class = "reduce_out"
     takes_extra_axes = True

@@ -9,7 +9,7 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.indexing import gather, with_one_more
+from tfengine.layers.indexing import gather, with_extra_frame
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
@@ -23,7 +23,7 @@ from tfengine.tensor.tensor import AUTO, Raw
 @final
 @dataclass(frozen=True, kw_only=True)
 class SqueezeLayer(Layer):
-    """Drop axes of size 1: [B, T, 1, F] becomes [B, T, F]. With `allow_no_op`, `axis` may select nothing."""
+    """Drops axes of size 1: [B, T, 1, F] becomes [B, T, F]. With `allow_no_op`, `axis` may select nothing."""
 
     layer_class = "squeeze"
     takes_extra_axes = True
@@ -58,7 +58,7 @@ class SqueezeLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class ExpandDimsLayer(Layer):
-    """Add an axis of size `dim` and repeat the input along it. A position counts with the batch axis first."""
+    """Adds an axis of size `dim` and repeats the input along it. An integer `axis` counts with the batch axis first."""
 
     layer_class = "expand_dims"
     takes_extra_axes = True
@@ -89,13 +89,15 @@ class ExpandDimsLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         raw, dims = arrange(x.raw_tensor, x.dims, plan.output.dims), plan.output.dims
-        return raw if plan.axes[0].size == 1 else tf.tile(raw, [ctx.size(d) if d in plan.axes else 1 for d in dims])
+        if plan.axes[0].size == 1:
+            return raw
+        return tf.tile(raw, [ctx.size(dim) if dim in plan.axes else 1 for dim in dims])
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class SplitDimsLayer(Layer):
-    """Split `axis` into `dims`, of which one may be -1. A dynamic axis is padded to a multiple of the others."""
+    """Splits `axis` into `dims`, of which one may be -1. A dynamic axis is padded to a multiple of the others."""
 
     layer_class = "split_dims"
     takes_extra_axes = True
@@ -111,15 +113,20 @@ class SplitDimsLayer(Layer):
         sizes = [part if isinstance(part, int) else part.size or -1 for part in self.dims]
         if old == batch_dim or not sizes or sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
             raise OptionError("dims", f"cannot split {old} into {self.dims}. Give positive sizes, and -1 at most once.")
-        rest = self._rest(old, sizes)
+        rest = self._remaining_dim(old, sizes)
         kind = DimKind.Feature if old == x.feature_dim else DimKind.Spatial
-        parts = [
-            part if isinstance(part, Dim) else rest if part == -1 else ctx.new_dim(f"part{index}", part, kind)
-            for index, part in enumerate(self.dims)
-        ]
+        parts = []
+        for index, part in enumerate(self.dims):
+            if isinstance(part, Dim):
+                parts.append(part)
+            elif part == -1:
+                parts.append(rest)
+            else:
+                parts.append(ctx.new_dim(f"part{index}", part, kind))
         if old.is_static() and any(part.size is None for part in parts):
             raise OptionError("dims", f"{old} is static, so all its parts have to be.")
-        time = parts[sizes.index(-1) if -1 in sizes else 0] if old == x.time_dim else AUTO
+        time_index = sizes.index(-1) if -1 in sizes else 0
+        time = parts[time_index] if old == x.time_dim else AUTO
         position = x.axis(old)
         dims = [*x.dims[:position], *parts, *x.dims[position + 1 :]]
         output = x.with_dims(dims, time_dim=time, feature_dim=parts[-1] if old == x.feature_dim else AUTO)
@@ -127,12 +134,15 @@ class SplitDimsLayer(Layer):
         is_exact = old.is_static() and not self.pad_to_multiples
         return Plan(output=output, axes=(old, *parts), new_dims=named, rearranges=is_exact)
 
-    def _rest(self, old: Dim, sizes: list[int]) -> Dim:
-        """What is left for the part of size -1."""
+    def _remaining_dim(self, old: Dim, sizes: list[int]) -> Dim:
+        """Return the axis for the part of size -1, after checking that `old` splits into `sizes`."""
         known = abs(math.prod(sizes))
-        pads = -1 in sizes and (old.is_dynamic() if self.pad_to_multiples is None else self.pad_to_multiples)
-        fits = old.size == known if -1 not in sizes else known == 1 or (old.size is not None and old.size % known == 0)
-        if not (pads or fits):
+        if -1 in sizes:
+            pads = old.is_dynamic() if self.pad_to_multiples is None else self.pad_to_multiples
+            fits = pads or known == 1 or (old.size is not None and old.size % known == 0)
+        else:
+            fits = old.size == known
+        if not fits:
             raise OptionError(
                 "dims", f"{old} does not split into {sizes}. Change the sizes, or put -1 for one of them."
             )
@@ -143,7 +153,7 @@ class SplitDimsLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old, *parts = plan.axes
-        if ctx.batch_invariant and _pads_inside(parts):
+        if ctx.batch_invariant and _has_inner_padding(parts):
             return self._split_each_sequence(plan, x, ctx)
         order = [old if dim in parts else dim for dim in plan.output.dims if dim not in parts[1:]]
         raw = fill_padding(x, self.pad_value, [old]) if ctx.batch_invariant else x.raw_tensor
@@ -156,13 +166,14 @@ class SplitDimsLayer(Layer):
         return tf.reshape(raw, [*shape[:position], *sizes, *shape[position + 1 :]])
 
     def _split_each_sequence(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        """Split by each sequence's own lengths, where a reshape of the padded batch would mix in padding."""
         old, *parts = plan.axes
-        dims, places = [batch_dim, *parts], 0
+        dims, indices = [batch_dim, *parts], 0
         for part in parts:
             lengths = arrange(ctx.lengths(part), [batch_dim], dims)
-            places = places * lengths + arrange(tf.range(ctx.size(part)), [part], dims)
-        filled = fill_padding(with_one_more(x, old), self.pad_value, [old])
-        positions = Tensor("places", dims, raw_tensor=tf.minimum(places, ctx.size(old)))
+            indices = indices * lengths + arrange(tf.range(ctx.size(part)), [part], dims)
+        filled = fill_padding(with_extra_frame(x, old), self.pad_value, [old])
+        positions = Tensor("indices", dims, raw_tensor=tf.minimum(indices, ctx.size(old)))
         return gather(x.with_value(filled), old, positions, plan.output.dims)
 
 
@@ -195,9 +206,10 @@ class MergeDimsLayer(Layer):
         if (named := ctx.requested_dim) and named.size == product.size and not named.generated:
             merged = named
         anchor = x.feature_dim if x.feature_dim in dims else min(dims, key=x.axis)
+        merged_time = None if x.feature_dim in dims else merged
         output = x.with_dims(
             [merged if dim == anchor else dim for dim in x.dims if dim == anchor or dim not in dims],
-            time_dim=(None if x.feature_dim in dims else merged) if x.time_dim in dims else AUTO,
+            time_dim=merged_time if x.time_dim in dims else AUTO,
             feature_dim=merged if x.feature_dim in dims else AUTO,
         )
         return Plan(
@@ -216,24 +228,27 @@ class MergeDimsLayer(Layer):
         )
         shape, end = shape_of(raw), position + len(plan.axes)
         raw = tf.reshape(raw, [*shape[:position], functools.reduce(operator.mul, shape[position:end]), *shape[end:]])
-        if not (ctx.batch_invariant and _pads_inside(plan.axes)):
+        if not (ctx.batch_invariant and _has_inner_padding(plan.axes)):
             return raw
         merged = plan.output.dims[position]
-        return gather(plan.output.with_value(raw), merged, _valid_places(merged, plan.axes, ctx), plan.output.dims)
+        return gather(plan.output.with_value(raw), merged, _valid_indices(merged, plan.axes, ctx), plan.output.dims)
 
 
-def _pads_inside(dims: Sequence[Dim]) -> bool:
+def _has_inner_padding(dims: Sequence[Dim]) -> bool:
     """Whether these axes, read as one, have padding between their valid frames."""
-    return any(dim.is_dynamic() for dim in [dim for dim in dims if dim.size != 1][1:])
+    longer_than_one = [dim for dim in dims if dim.size != 1]
+    return any(dim.is_dynamic() for dim in longer_than_one[1:])
 
 
-def _valid_places(merged: Dim, parts: Sequence[Dim], ctx: EmitContext) -> Tensor:
-    """[B, merged]: where each sequence's frames lie in the padded `parts`, read as one axis."""
-    rest, places, stride = tf.range(ctx.size(merged))[None], 0, 1
+def _valid_indices(merged: Dim, parts: Sequence[Dim], ctx: EmitContext) -> Tensor:
+    """Return [B, merged]: the index of each sequence's frames in the padded `parts`, flattened to one axis."""
+    rest, indices, stride = tf.range(ctx.size(merged))[None], 0, 1
     for part in reversed(parts):
         lengths = tf.maximum(ctx.lengths(part), 1)[:, None]
-        rest, places, stride = rest // lengths, places + rest % lengths * stride, stride * ctx.size(part)
-    return Tensor("places", [batch_dim, merged], raw_tensor=places)
+        indices += rest % lengths * stride
+        rest //= lengths
+        stride *= ctx.size(part)
+    return Tensor("indices", [batch_dim, merged], raw_tensor=indices)
 
 
 def _keeps_dynamic_axes(plan: Plan, x: Tensor | None) -> bool:

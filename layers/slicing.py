@@ -1,4 +1,4 @@
-"""Layers that cut, join and reorder along fixed places."""
+"""Layers that slice, concatenate, tile and transpose at fixed positions."""
 
 import functools
 import operator
@@ -20,14 +20,14 @@ from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.tensor import Raw
 
 
-def _cut(x: Tensor, axis: Dim, part: slice) -> Raw:
+def _slice_axis(x: Tensor, axis: Dim, part: slice) -> Raw:
     return x.raw_tensor[(*[slice(None)] * x.axis(axis), part)]
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class SliceLayer(Layer):
-    """`x[slice_start:slice_end:slice_step]` along `axis`.
+    """Takes `x[slice_start:slice_end:slice_step]` along `axis`.
 
     On a dynamic axis, only the end may be negative, and counts from each sequence's own end. A positive end makes
     the axis static.
@@ -45,7 +45,7 @@ class SliceLayer(Layer):
         old, start, end, step = resolve_axis(x, self.axis), self.slice_start or 0, self.slice_end, self.slice_step or 1
         if old == batch_dim or (old.is_dynamic() and (start < 0 or step < 0)):
             raise OptionError(
-                "axis", f"{old} cannot be cut like this. Use no negative start or step, or a static axis."
+                "axis", f"{old} cannot be sliced like this. Use no negative start or step, or a static axis."
             )
         if old.size is None and (end is None or end < 0):
             new = (old - (start - (end or 0))).ceildiv_right(step)
@@ -63,16 +63,15 @@ class SliceLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         old, new = plan.axes
         if plan.rearranges:
-            return _cut(x, old, self._slice)
-        return fit_axis(
-            _cut(x.with_value(zero_padding_if_invariant(x, [old], ctx)), old, self._slice), x.axis(old), new.size
-        )
+            return _slice_axis(x, old, self._slice)
+        x = x.with_value(zero_padding_if_invariant(x, [old], ctx))
+        return fit_axis(_slice_axis(x, old, self._slice), x.axis(old), new.size)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SplitLayer(HasParts, Layer):
-    """Cuts `axis` into `num_splits` equal parts, or those of `size_splits` or `out_dims`.
+class SplitLayer(HasParts, Layer[slice]):
+    """Splits `axis` into `num_splits` equal parts, or into parts with the sizes in `size_splits` or `out_dims`.
 
     Other layers read the parts as `"<name>/0"` and so on.
     """
@@ -86,7 +85,7 @@ class SplitLayer(HasParts, Layer):
     out_dims: Sequence[Dim] | None = None
     part: str | None = None
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[slice]:
         check_range(self, "num_splits", "size_splits", least=1)
         old = resolve_axis(x, self.axis)
         equal = [(old.size or 0) // self.num_splits] * self.num_splits if self.num_splits else []
@@ -95,14 +94,15 @@ class SplitLayer(HasParts, Layer):
             raise UserError(f'{old} does not split into {sizes}. Correct "num_splits", "size_splits" or "out_dims".')
         if self.part is None:
             return Plan(output=x)
-        if not self.part.isdigit() or (index := int(self.part)) >= len(sizes):
-            raise UserError(f'there is no part "{self.part}". They run from 0 to {len(sizes) - 1}.')
+        if not self.part.isdigit() or int(self.part) >= len(sizes):
+            raise UserError(f'there is no part "{self.part}". The parts are numbered from 0 to {len(sizes) - 1}.')
+        index = int(self.part)
         new = self.out_dims[index] if self.out_dims else ctx.new_dim("part", sizes[index], old.kind)
         part = slice(sum(sizes[:index]), sum(sizes[: index + 1]))
         return Plan(output=x.replacing({old: new}), axes=(old,), details=part, rearranges=True)
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        return _cut(x, plan.axes[0], plan.details) if plan.axes else x.raw_tensor
+    def emit(self, plan: Plan[slice], x: Tensor, ctx: EmitContext) -> Raw:
+        return _slice_axis(x, plan.axes[0], plan.details) if plan.axes else x.raw_tensor
 
 
 def _broadcast(x: Tensor, layout: Tensor, ctx: EmitContext) -> Raw:
@@ -112,7 +112,7 @@ def _broadcast(x: Tensor, layout: Tensor, ctx: EmitContext) -> Raw:
 @final
 @dataclass(frozen=True, kw_only=True)
 class ConcatLayer(MultiSourceLayer):
-    """Joins its sources, each along a static axis of its own: `"from": [("a", "F"), ("b", "F")]`.
+    """Concatenates its sources, each along a static axis of its own: `"from": [("a", "F"), ("b", "F")]`.
 
     With `allow_broadcast`, a source may lack some of the other axes.
     """
@@ -143,7 +143,7 @@ class ConcatLayer(MultiSourceLayer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class StackLayer(MultiSourceLayer):
-    """Its sources on a new axis, `out_spatial_dim`: at the position `axis`, by default before the features."""
+    """Stacks its sources on a new axis, `out_spatial_dim`: at the position `axis`, by default before the features."""
 
     layer_class = "stack"
     takes_extra_axes = True
@@ -156,8 +156,8 @@ class StackLayer(MultiSourceLayer):
         if not sources or new.size != len(sources) or len({x.dtype for x in sources}) > 1:
             raise OptionError("from", 'needs sources of one type, as many as the size of any "out_spatial_dim".')
         x = common_layout(sources, ctx)
-        usual = x.axis(x.feature_dim) if x.feature_dim else len(x.dims)
-        place = usual if self.axis is None else self.axis % (len(x.dims) + 1)
+        default = x.axis(x.feature_dim) if x.feature_dim else len(x.dims)
+        place = default if self.axis is None else self.axis % (len(x.dims) + 1)
         return Plan(output=x.with_dims([*x.dims[:place], new, *x.dims[place:]]).with_feature_chosen_as(x), axes=(new,))
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
@@ -167,8 +167,8 @@ class StackLayer(MultiSourceLayer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class TileLayer(Layer):
-    """Repeats static axes as a whole: `"multiples": {"F": 2}`. `out_dims` names the results by the same keys."""
+class TileLayer(Layer[dict[Dim, int]]):
+    """Tiles the input along static axes: `"multiples": {"F": 2}`. `out_dims` names the results by the same keys."""
 
     layer_class = "tile"
     takes_extra_axes = True
@@ -176,7 +176,7 @@ class TileLayer(Layer):
     multiples: Mapping[Any, int]
     out_dims: Mapping[Any, Dim] | None = None
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[dict[Dim, int]]:
         check_range(self, "multiples", least=1)
         counts = {resolve_axis(x, axis): count for axis, count in self.multiples.items()}
         named = {resolve_axis(x, axis): dim for axis, dim in (self.out_dims or {}).items()}
@@ -185,7 +185,7 @@ class TileLayer(Layer):
             raise OptionError("multiples", 'needs static axes, whose new sizes are those of any "out_dims".')
         return Plan(output=x.replacing(new), details=counts, rearranges=True)
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[dict[Dim, int]], x: Tensor, ctx: EmitContext) -> Raw:
         return tf.tile(x.raw_tensor, [plan.details.get(dim, 1) for dim in x.dims])
 
 
@@ -199,7 +199,7 @@ class _Reordering(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SwapAxesLayer(_Reordering):
-    """Lets two axes change places."""
+    """Swaps two axes."""
 
     layer_class = "swap_axes"
 
@@ -216,7 +216,7 @@ class SwapAxesLayer(_Reordering):
 @final
 @dataclass(frozen=True, kw_only=True)
 class TransposeLayer(_Reordering):
-    """Reorders the axes. `perm` lists them, or maps places to the axes that move there. The rest keep their order."""
+    """Reorders the axes. `perm` lists them, or maps positions to the axes that move there. Others keep their order."""
 
     layer_class = "transpose"
 

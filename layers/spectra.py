@@ -21,10 +21,10 @@ from tfengine.tensor.tensor import Raw
 @final
 @dataclass(frozen=True, kw_only=True)
 class StftLayer(Layer):
-    """The complex spectrum of a signal with one channel, in Hann windows of `frame_size` every `frame_shift` samples.
+    """Computes the short-time Fourier transform of a signal with one channel, as complex [B, frames, bins].
 
-    `fft_size` defaults to the window's. No window reaches past the end of its sequence. `use_time_mask` zeroes the
-    batch's padding first.
+    It takes a Hann window of `frame_size` samples every `frame_shift` samples. `fft_size` defaults to `frame_size`. No
+    window reaches past the end of its sequence. `use_time_mask` zeroes the batch's padding first.
     """
 
     layer_class = "stft"
@@ -45,9 +45,10 @@ class StftLayer(Layer):
         return Plan(output=output, axes=(time,), needs_whole_sequences=True)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        raw, order = fill_padding(x, 0) if self.use_time_mask else x.raw_tensor, [batch_dim, *plan.axes]
+        raw = fill_padding(x, 0) if self.use_time_mask else x.raw_tensor
+        order = [batch_dim, *plan.axes]
         signal = tf.reshape(arrange(raw, x.dims, [*order, *x.without(order).dims]), list(map(ctx.size, order)))
-        # One window more: TensorFlow's transform refuses a batch with no frames.
+        # Pad by one window: TensorFlow's transform refuses a batch with no frames.
         signal = tf.pad(signal, [[0, 0], [0, self.frame_size]])
         spectra = tf.signal.stft(signal, self.frame_size, self.frame_shift, self.fft_size or self.frame_size)
         return spectra[:, : ctx.size(plan.output.dims[1])]
@@ -56,7 +57,7 @@ class StftLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class MelFilterbankLayer(Layer):
-    """Triangular filters, evenly spaced on the mel scale from `f_min` to `f_max`, applied to a magnitude spectrum."""
+    """Applies triangular filters to a magnitude spectrum, evenly spaced on the mel scale from `f_min` to `f_max`."""
 
     layer_class = "mel_filterbank"
     takes_extra_axes = True

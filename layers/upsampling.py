@@ -14,16 +14,16 @@ from tfengine.network.protocol.layer import Layer, Param, Plan
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
-from tfengine.tensor import Tensor, batch_dim
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class TransposedConvLayer(Activated, Layer):
-    """Stretches one or two axes by `strides`, which defaults to `filter_size`.
+class TransposedConvLayer(Activated, Layer[list[Dim]]):
+    """Upsamples one or two axes by `strides` with a transposed convolution. `strides` defaults to `filter_size`.
 
-    `remove_padding` then cuts so many frames from both ends.
+    `remove_padding` is the number of frames that are then cut from each end.
     """
 
     layer_class = "transposed_conv"
@@ -38,16 +38,19 @@ class TransposedConvLayer(Activated, Layer):
     forward_weights_init: Initializer = "glorot_uniform"
     bias_init: Initializer = 0.0
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[list[Dim]]:
         check_range(self, "filter_size", "strides", least=1)
         check_range(self, "remove_padding", least=0)
         old, strides = x.spatial_dims, self.strides or self.filter_size
         if x.sparse or batch_dim not in x.dims:
             raise UserError('the input needs a batch axis and a feature axis. Embed labels with a "linear" layer.')
         if not 1 <= len(old) == len(self.filter_size) == len(strides) <= 2:
-            raise OptionError("filter_size", f'needs, as do "strides", one entry for each of {list(old)}: one or two.')
+            raise OptionError(
+                "filter_size",
+                f'needs one entry for each of the axes {list(old)}, as does "strides". One or two axes are supported.',
+            )
         extras = [
-            max(size - stride, 0) * (self.padding == "valid")
+            max(size - stride, 0) if self.padding == "valid" else 0
             for size, stride in zip(self.filter_size, strides, strict=True)
         ]
         full = [dim * stride + extra for dim, stride, extra in zip(old, strides, extras, strict=True)]
@@ -58,7 +61,7 @@ class TransposedConvLayer(Activated, Layer):
         output = Tensor(ctx.path, [batch_dim, *(dim - 2 * self.remove_padding for dim in full), ctx.out_dim])
         return Plan(output=output, params=params, axes=old, details=full, needs_whole_sequences=True)
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[list[Dim]], x: Tensor, ctx: EmitContext) -> Raw:
         order, is_1d = [batch_dim, *plan.axes], len(plan.axes) == 1
         raw = arrange(zero_padding_if_invariant(x, plan.axes, ctx), x.dims, [*order, *x.without(order).dims])
         sizes, strides = [ctx.size(dim) for dim in plan.details], list(self.strides or self.filter_size)

@@ -17,7 +17,7 @@ Padding: TypeAlias = PaddingMode | Sequence[int]
 
 @dataclass(frozen=True)
 class Window:
-    """A window along one axis."""
+    """The size, stride, dilation and padding of a sliding window along one axis."""
 
     size: int
     stride: int
@@ -30,23 +30,26 @@ class Window:
         return (self.size - 1) * self.dilation
 
     @property
-    def passes_the_end(self) -> bool:
+    def reads_past_end(self) -> bool:
         """Whether a valid output may cover frames beyond the end of its sequence."""
-        return self.reach > 0 if self.padding in ("same", "same_static") else self.padding not in ("valid", 0)
+        if self.padding in ("same", "same_static"):
+            return self.reach > 0
+        return self.padding not in ("valid", 0)
 
     @property
-    def starts_by_length(self) -> bool:
+    def left_padding_depends_on_length(self) -> bool:
         """Whether the padding in front of a sequence depends on its length."""
         return self.padding == "same" and self.stride > 1 and self.reach >= 2
 
     def output_dim(self, dim: Dim) -> Dim:
+        """Return the axis that results from sliding the window along `dim`."""
         if self.padding in ("same", "same_static"):
             return dim.ceildiv_right(self.stride)
         both_sides = 2 * self.padding if isinstance(self.padding, int) else 0
         return (dim + (both_sides - self.reach)).ceildiv_right(self.stride)
 
     def left_padding(self, length: Any, *, dynamic: bool) -> Any:
-        """For "same" with a stride, this depends on the length: an int, or a tensor of one or many."""
+        """Return the number of frames to add on the left. `length`, an int or a tensor, matters for strided "same"."""
         if self.padding not in ("same", "same_static"):
             return self.padding if isinstance(self.padding, int) else 0
         if self.stride == 1 or self.reach < 2:
@@ -57,13 +60,13 @@ class Window:
         return (total + abs(total)) // 4  # half of max(total, 0)
 
     def pad(self, raw: Raw, axis: int, outputs: Any, value: float, *, dynamic: bool, lengths: Raw | None) -> Raw:
-        """Pad so that `outputs` windows fit, and at least one.
+        """Pad `axis` of `raw` with `value`, so that `outputs` windows fit, and at least one.
 
-        With `lengths`, a window that `starts_by_length` pads each sequence as if alone, over the batch's padding too.
+        With `lengths`, [B], where the left padding depends on them, each sequence is padded as if it were alone.
         """
         size = shape_of(raw)[axis]
         needed = (_at_least(outputs, 1) - 1) * self.stride + self.reach + 1
-        if lengths is not None and self.starts_by_length:
+        if lengths is not None and self.left_padding_depends_on_length:
             return _pad_each_sequence(raw, axis, self.left_padding(lengths, dynamic=True), lengths, needed, value)
         left = self.left_padding(size, dynamic=dynamic)
         return _pad_axis(raw, axis, left, _at_least(needed - left - size, 0), value)
@@ -72,6 +75,8 @@ class Window:
 def make_windows(
     sizes: Sequence[int], strides: int | Sequence[int], dilations: int | Sequence[int], padding: Padding
 ) -> list[Window]:
+    """Return a window for each axis. An option that is one value applies to all axes."""
+
     def for_each_axis(option: str, value: Any) -> Sequence[Any]:
         if isinstance(value, tuple) and len(value) != len(sizes):
             raise OptionError(option, f"has {len(value)} entries, but the window has {len(sizes)} axes.")
@@ -86,14 +91,17 @@ def _at_least(value: Any, least: int) -> Any:
 
 
 def _pad_axis(raw: Raw, axis: int, left: Any, right: Any, value: float) -> Raw:
-    if isinstance(left, int) and isinstance(right, int) and not left + right:
+    if isinstance(left, int) and isinstance(right, int) and left == right == 0:
         return raw
     paddings = [[left, right] if index == axis else [0, 0] for index in range(len(raw.shape))]
     return tf.pad(raw, paddings, constant_values=value)
 
 
 def _pad_each_sequence(raw: Raw, axis: int, left: Raw, lengths: Raw, new_size: Raw, value: float) -> Raw:
-    """`raw` is batch-major, `left` and `lengths` are [B]. One gather of whole frames shifts, masks and pads."""
+    """Shift each sequence right by `left`, [B], within an axis of `new_size` that is otherwise filled with `value`.
+
+    `raw` is batch-major. One gather of whole frames shifts, masks and pads.
+    """
     shape = shape_of(raw)
     count, as_column = math.prod(shape[:axis]), (slice(None), *[None] * axis)
     total, places = count * shape[axis], tf.range(new_size) - left[as_column]
