@@ -63,16 +63,14 @@ class LabelMap:
         if not rows.size:
             return rows
         if rows.dtype.kind not in "iu":
-            raise DataError(
-                f"{self.describe_seq}: names its columns otherwise than {self.owner}. Write it with those labels."
-            )
+            raise DataError(f"{self.place}: names its columns otherwise than {self.owner}. Write it with those labels.")
         is_named = (rows >= 0) & (rows < len(self.table))
         mapped = self.table[rows[is_named]]
         if (mapped < 0).any():
             index = int(rows[is_named][mapped.argmin()])
             label = f'"{self.names[index]}"' if index < len(self.names) else index
             raise DataError(
-                f"{self.describe_seq}: has the label {label}, which is not one of the labels of {self.owner}. "
+                f"{self.place}: has the label {label}, which is not one of the labels of {self.owner}. "
                 "Write the data with those labels, or leave such sequences out."
             )
         result = rows.astype(np.promote_types(rows.dtype, np.min_scalar_type(len(self.table))))

@@ -28,6 +28,7 @@ class Corpus(Protocol):
     vocabularies: Mapping[str, Any]
 
     def corpus_tags(self, indices: Array) -> list[str]: ...
+    def get_all_tags(self) -> list[str]: ...
 
     def source_of(self, index: int) -> str:
         """Return the file that holds a sequence, with the line if there is one."""

@@ -43,25 +43,19 @@ class Archive:
         archive = self._zip()
         try:
             member = archive.getinfo(name)
-            check_unpacked(
-                self.describe_seq(name), member.file_size, min(member.compress_size, os.path.getsize(self.path))
-            )
+            check_unpacked(self.place(name), member.file_size, min(member.compress_size, os.path.getsize(self.path)))
             with archive.open(member) as file:
                 return file.read(member.file_size + 1)  # without a size, all is unpacked before the claim is tested
         except KeyError:
             raise DataError(f"{self.path} has no file {name}. Add it, or correct its name.") from None
         except _DAMAGE as error:
             self._files.watch(self.path)
-            raise DataError(
-                f"{self.describe_seq(name)} is damaged ({error}). Copy or write the archive again."
-            ) from None
+            raise DataError(f"{self.place(name)} is damaged ({error}). Copy or write the archive again.") from None
 
     def read_text(self, name: str) -> str:
-        return (
-            decode_text(self.describe_seq(name), self.read(name)) if self.is_zip else read_text(self.describe_seq(name))
-        )
+        return decode_text(self.place(name), self.read(name)) if self.is_zip else read_text(self.place(name))
 
     def recording(self, name: str) -> Recording:
         if self.is_zip:
-            return Recording(self.describe_seq(name), self.read(name))
-        return Recording(self._files.watch(self.describe_seq(name)))
+            return Recording(self.place(name), self.read(name))
+        return Recording(self._files.watch(self.place(name)))
