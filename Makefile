@@ -11,8 +11,7 @@ CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
 # The sanitizer does not see AVX-512's masked loads and stores.
 SANITIZERS = -g -fsanitize=address,undefined -fno-sanitize-recover=all $(if $(filter x86_64,$(shell uname -m)),-mno-avx512f)
 
-.PHONY: lint-cpp test-sanitized
-.PHONY: demo docs test test-all test-cluster test-data lint format
+.PHONY: lint-cpp test-sanitized demo docs test test-all test-cluster test-data lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py

@@ -38,7 +38,7 @@ def _network(trained: InferenceModel, variables: Named) -> tuple[Callable[[Named
     """It is built in a graph of its own, as in training, since a config's code may not suit a `tf.function`."""
     head = trained.head
     with tf.Graph().as_default() as graph:
-        slots = {name: tf.compat.v1.placeholder(tf.float32, variable.shape) for name, variable in variables.items()}
+        slots = {name: tf.compat.v1.placeholder(variable.dtype, variable.shape) for name, variable in variables.items()}
         signature = emit_plain(head, slots, trained.model.seed)
     everything = [*signature.outputs.values(), *signature.inputs.values(), *slots.values()]
     definition = extract_graph_def(graph, everything, trained.model, "a SavedModel")

@@ -66,7 +66,7 @@ class Model:
             self.loss_scale = LossScale() if settings.mixed_precision == "float16" else None
             self.variables = Variables("parameter")
             for name, variable in plan.variables.items():
-                self.variables.add(name, variable.param.shape, variable.device)
+                self.variables.add(name, variable.param.shape, variable.device, variable.param.dtype)
 
     def __enter__(self) -> Self:
         return self

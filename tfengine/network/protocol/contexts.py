@@ -208,6 +208,8 @@ class EmitContext(LayerContext):
 
         With `batch_invariant`, that happens only in training, and not in a frozen layer.
         """
+        if self.params[param].dtype != tf.float32:
+            raise UserError(f'the parameter "{param}" cannot be assigned. Give its Param the dtype "float32".')
         if self.batch_invariant and not self.learns_statistics:
             return
         if self.build.depth:

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar, cast
 
+from tfengine.errors import UserError
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer, Sampler
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -21,13 +22,21 @@ else:
 
 @dataclass(frozen=True)
 class Param:
-    """A float32 variable. `initializer` is spelled as in a layer dict, such as 0.0 or "glorot_uniform"."""
+    """A variable of a layer. `initializer` is spelled as in a layer dict, such as 0.0 or "glorot_uniform"."""
 
     shape: Sequence[int]
     initializer: Initializer | Sampler
     trainable: bool = True
     parts: Sequence[Sequence[int]] | None = None
     """For each axis, the sizes of its blocks, such as an LSTM's gates. When a network grows, each block grows."""
+    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
+    """The type in memory and in checkpoints. Only float32 can be trained. A matmul takes any through `ctx.weight`."""
+
+    def __post_init__(self) -> None:
+        if self.dtype not in ("float32", "float16", "bfloat16"):
+            raise UserError(f'a Param has the dtype {self.dtype!r}. Use "float32", "float16" or "bfloat16".')
+        if self.trainable and self.dtype != "float32":
+            raise UserError(f'a {self.dtype} Param cannot be trained. Give it trainable=False, or the dtype "float32".')
 
 
 @dataclass(frozen=True, kw_only=True)

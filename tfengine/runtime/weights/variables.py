@@ -10,7 +10,7 @@ from tfengine.tensor.tensor import Arrays, Raw
 
 
 class Variables:
-    """float32 variables as plain resource handles, which are much quicker to build than `tf.Variable`s."""
+    """Variables as plain resource handles, which are much quicker to build than `tf.Variable`s."""
 
     def __init__(self, group: str) -> None:
         self._group = group
@@ -22,14 +22,14 @@ class Variables:
         self._feeds: dict[str, Raw] = {}
         self._loads: dict[str, Raw] = {}
 
-    def add(self, name: str, shape: Sequence[int], device: str | None = None) -> Raw:
+    def add(self, name: str, shape: Sequence[int], device: str | None = None, dtype: str = "float32") -> Raw:
         """Add a variable to the default graph and return its handle."""
         self.shapes[name], self.devices[name] = tuple(shape), device
         with tf.device(device):
             shared_name = f"{self._group}.{len(self.handles)}"
-            handle = self.handles[name] = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=shape, shared_name=shared_name)
-            self.values[name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
-            self._feeds[name] = tf.compat.v1.placeholder(tf.float32, shape)
+            handle = self.handles[name] = tf.raw_ops.VarHandleOp(dtype=dtype, shape=shape, shared_name=shared_name)
+            self.values[name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+            self._feeds[name] = tf.compat.v1.placeholder(dtype, shape)
         self._loads[name] = self.assign(name, self._feeds[name])
         return handle
 
