@@ -63,7 +63,7 @@ def run_until_killed(command: list[str], folder: Path, draws: random.Random, sec
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(draws.choice(sorted(folder.glob("*.pid"))).read_text()), signal.SIGKILL)
             output += job.communicate()[0]
-            if "passed over" in output:
+            if "is skipped: " in output:
                 sys.exit(f"error: a kill has left a damaged checkpoint:\n{output}")
             return bool(job.returncode)
     finish(job, output)

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tfengine.inference import ordered_results
 from tfengine.inference.journal import BatchJournal
 from tfengine.runtime.outputs.append_only_file import AppendOnlyFile
 
@@ -108,3 +109,13 @@ def test_a_dump_is_that_of_an_unbroken_training(project, stop, killed, options):
     project.run("train", "++folder", "parts")
     assert dumps("parts") == dumps("whole") != {}
     assert not list(Path("parts").glob(".*"))
+
+
+def test_batches_are_hashed_only_for_a_journal(project, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(ordered_results, "_checksum", lambda batch: hashed.append(batch) or "")
+    project.configure("forward_data = search_data = dev\nallow_random_model_init = True")
+    project.run("search")
+    assert not hashed
+    project.run("forward")
+    assert hashed

@@ -129,7 +129,7 @@ def test_a_damaged_checkpoint_is_passed_over(project, ending):
     for damaged in (content, content[:40]):
         path.write_bytes(damaged)
         resumed = project.run("train")
-        assert "out/model.002 is passed over" in resumed.err and "loaded out/model.001" in resumed.out
+        assert "out/model.002 is skipped" in resumed.err and "loaded out/model.001" in resumed.out
         assert outcome("out") == whole
 
 
@@ -240,7 +240,7 @@ def test_inference_goes_on_after_a_kill(project, after_batches, command, key, na
     killed(3)
     shutil.copy(journal, ".other.journal")
     resumed = project.run(command, f"++{key}", name).out
-    assert "goes on after batch 4" in resumed and f" {steps - 4} steps" in resumed
+    assert "resumes after batch 4" in resumed and f" {steps - 4} steps" in resumed
     assert re.findall(r"token error \S+", resumed) == re.findall(r"token error \S+", whole.out)
     assert Path(name).read_bytes() == Path(f"whole-{name}").read_bytes() and not journal.exists()
     assert "exists" in project.error(command, f"++{key}", name)

@@ -1,4 +1,4 @@
-"""The file `<checkpoint>.sources.json` beside an average, whose name cannot tell which epoch's network it has."""
+"""The file `<checkpoint>.sources.json`, which lists the checkpoints in an average and the epoch of its network."""
 
 import json
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ _NOTE, _FORMAT = ".sources.json", 1
 
 
 def write_note(prefix: str, sources: Sequence[str], epoch: int) -> None:
+    """Record that the checkpoint `prefix` is the average of `sources`, of which the last is from `epoch`."""
     with atomic_path(prefix + _NOTE) as scratch:
         scratch.write_text(json.dumps({"format": _FORMAT, "epoch": epoch, "checkpoints": sources}, indent=1) + "\n")
 
@@ -21,7 +22,7 @@ def is_average(prefix: str) -> bool:
 
 
 def epoch_of_average(prefix: str) -> int:
-    """The last epoch in it, or 0 for a checkpoint that is no average."""
+    """Return the last epoch that went into an average, or 0 for a checkpoint that is not one."""
     if not is_average(prefix):
         return 0
     try:

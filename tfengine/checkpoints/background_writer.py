@@ -1,4 +1,4 @@
-"""BackgroundWriter: writes a training's files on a thread, while the next steps run."""
+"""Write a training's files on a thread, while the next steps run."""
 
 import logging
 from collections.abc import Callable
@@ -13,10 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class BackgroundWriter:
-    """Writes run one at a time, in the order given, and none runs after one has failed.
+    """Runs writes one at a time, in the order given, and none after one has failed.
 
-    So the disk only ever holds what it would hold at some moment if the caller wrote everything itself.
-    Leaving the `with` block waits for all writes.
+    So the disk is always in a state that it would also reach without the thread. Leaving the `with` block waits for all
+    writes.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class BackgroundWriter:
             log.warning(explain(self._error))
 
     def submit(self, write: Callable[[], object]) -> None:
-        """`write` must use nothing that the caller goes on to change."""
+        """Queue a write. It must not read anything that the caller changes afterwards."""
         self.raise_if_failed()
         self._last = self._thread.submit(self._run, write)
         note_background_write(self._last)

@@ -1,4 +1,4 @@
-"""The file `<model>.labels.json`: what the ids of each key meant in training. docs/data.rst describes it."""
+"""The file `<model>.labels.json`, which records the name of each label id that the model was trained with."""
 
 import json
 import os
@@ -19,10 +19,12 @@ _VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class KeyLabels:
+    """The label names of one data key, and the size of its label axis."""
+
     names: Sequence[str]
     dim: int | None = None
     variables: Sequence[str] | None = None
-    """Those that the ids index, such as an embedding or an output layer. None if that is unknown."""
+    """The variables that the ids index, such as an embedding or an output layer. None if unknown."""
 
 
 Labels = Mapping[str, KeyLabels]
@@ -33,7 +35,7 @@ def labels_path(model: str) -> str:
 
 
 def write_labels(model: str, labels: Labels) -> None:
-    """Without any, an earlier model's file is removed."""
+    """Write the model's labels file or, if there are no labels, remove that of an earlier model."""
     if not labels:
         Path(labels_path(model)).unlink(missing_ok=True)
         return
@@ -54,7 +56,7 @@ def read_labels(path: str) -> Labels:
 
 
 def checkpoint_labels(prefix: str) -> Labels:
-    """Those of a checkpoint. A model without the file may still have built vocabularies."""
+    """Return the labels of a checkpoint: from its model's labels file, or else from its vocabularies file."""
     for model in (prefix, re.sub(NUMBERING + "$", "", prefix)):
         if os.path.exists(path := labels_path(model)):
             return read_labels(path)
@@ -64,7 +66,7 @@ def checkpoint_labels(prefix: str) -> Labels:
 
 
 def shared_labels(prefixes: Sequence[str]) -> Labels:
-    """The labels of checkpoints that are to be averaged."""
+    """Return the labels of checkpoints that are to be averaged. Raise if they differ."""
     shared: dict[str, KeyLabels] = {}
     owners: dict[str, str] = {}
     for prefix in prefixes:

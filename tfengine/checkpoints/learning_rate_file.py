@@ -1,4 +1,4 @@
-"""Each epoch's learning rate and scores, in the text format of RETURNN's `learning_rate_file`."""
+"""Read and write each epoch's learning rate and scores, in the text format of RETURNN's `learning_rate_file`."""
 
 import ast
 import math
@@ -14,6 +14,8 @@ _META = ":meta:"
 
 @dataclass
 class EpochRecord:
+    """One epoch's learning rate, its scores by name, and other facts such as its number of steps."""
+
     learning_rate: float
     scores: dict[str, float] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
@@ -23,7 +25,7 @@ History = dict[int, EpochRecord]
 
 
 def is_of_other_run(history: History, saved: History) -> bool:
-    """Whether a file's training scores differ from those in a checkpoint, as when two models share the file."""
+    """Return whether the file's training scores differ from a checkpoint's, as when two models share the file."""
     pairs = [
         (history[epoch].scores[key], score)
         for epoch in history.keys() & saved.keys()
@@ -48,11 +50,11 @@ def write_history(path: str, history: History) -> None:
 
 
 def read_history(path: str) -> History:
-    """Empty if there is no such file. The text looks like Python, but is never run."""
+    """Parse the file, or return an empty history if there is none. Its text looks like Python, but is never run."""
     try:
         raw = Path(path).read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        table = _value(ast.parse(text.strip(), mode="eval").body)
+        table = _parse_value(ast.parse(text.strip(), mode="eval").body)
         if not all(isinstance(epoch, int) and isinstance(record, EpochRecord) for epoch, record in table.items()):
             raise ValueError("expected {epoch: EpochData(...), ...}")
         return table
@@ -71,36 +73,37 @@ def read_history(path: str) -> History:
         place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path
         raise CheckpointError(
             f"{place}: the learning-rate file is cut off or damaged ({getattr(error, 'msg', error)}). "
-            "Repair it, or move it away to go on with the scores in the checkpoint."
+            "Repair it, or move it away to resume with the scores in the checkpoint."
         ) from None
 
 
-def _value(node: ast.expr) -> Any:
+def _parse_value(node: ast.expr) -> Any:
+    """Evaluate a literal or an `EpochData(...)` call. Any other expression raises `SyntaxError`."""
     match node:
         case ast.Constant(value=value):
             return value
         case ast.Dict(keys=keys, values=values):
-            return {key and _value(key): _value(value) for key, value in zip(keys, values, strict=True)}
+            return {key and _parse_value(key): _parse_value(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return list(map(_value, items))
+            return list(map(_parse_value, items))
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_value(operand)
+            return -_parse_value(operand)
         case ast.Name(id="nan" | "inf" as name) | ast.Attribute(attr="nan" | "inf" as name):
             return float(name)
         case ast.Call(func=ast.Name(id="float"), args=[argument]):
-            return float(_value(argument))
+            return float(_parse_value(argument))
         case ast.Call(func=ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name), args=[argument]):
             if name.startswith(("float", "int")):
-                return _value(argument)
+                return _parse_value(argument)
         case ast.Call(func=ast.Name(id="EpochData"), args=[], keywords=keywords):
-            return _record({keyword.arg: _value(keyword.value) for keyword in keywords})
-    raise SyntaxError(f"{ast.unparse(node)[:40]} is no plain value", ("", node.lineno, 0, ""))
+            return _parse_record({keyword.arg: _parse_value(keyword.value) for keyword in keywords})
+    raise SyntaxError(f"{ast.unparse(node)[:40]} is not a plain value", ("", node.lineno, 0, ""))
 
 
-def _record(fields: dict[str | None, Any]) -> EpochRecord:
+def _parse_record(fields: dict[str | None, Any]) -> EpochRecord:
     rate = fields.get("learningRate", fields.get("learning_rate"))
     if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
-        raise ValueError(f"the learning rate {rate!r} is no number from 0 up")
+        raise ValueError(f"the learning rate {rate!r} is not a finite number of at least 0")
     entries = fields.get("error") or {}
     entries = entries if isinstance(entries, dict) else {"old_format_score": entries}
     scores = {key: float(value) for key, value in entries.items() if not key.startswith(_META)}

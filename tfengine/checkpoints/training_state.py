@@ -1,4 +1,4 @@
-"""The file `<checkpoint>.state.npz`: all that a training needs beside its parameters. See docs/resuming.rst."""
+"""The file `<checkpoint>.state.npz`, which holds all that a resumed training needs besides the parameters."""
 
 import json
 import zipfile
@@ -18,12 +18,12 @@ STATE_FORMAT = 3
 
 
 class NewerFormatError(CheckpointError):
-    """The file is whole, and must not be passed over as damaged."""
+    """The file comes from a newer tfengine. It is intact, so it must not be skipped as damaged."""
 
 
 @dataclass(frozen=True)
 class RankState:
-    """What differs between the ranks."""
+    """The part of the training state that differs between ranks, such as the position in the data."""
 
     facts: dict[str, Any]
     arrays: Arrays
@@ -31,20 +31,22 @@ class RankState:
 
 @dataclass(frozen=True)
 class TrainingState:
+    """The content of a state file: the optimizer, the scores so far, the setup, and each rank's position."""
+
     updates: int
-    """How many updates the slots have seen."""
+    """How many updates the optimizer has made."""
     slots: Arrays
     history: History = field(default_factory=dict)
     setup: dict[str, str] = field(default_factory=dict)
     ranks: list[RankState] = field(default_factory=list)
     trained: Arrays = field(default_factory=dict)
-    """The parameters for which the checkpoint itself has the moving average."""
+    """The trained values of the parameters for which the checkpoint stores the moving average."""
     origin: dict[str, Any] | None = None
     """The keys that said where the run began, such as `load`. None if that is unknown."""
     updated: list[str] = field(default_factory=list)
     """The variables that the run has trained."""
     dumps: dict[str, Any] = field(default_factory=dict)
-    """By file, how far its `hdf_dump` layer has got."""
+    """The state of each `hdf_dump` layer's spool, by HDF file."""
     old_pass: list[int] | None = None
     """For sharded files: the epoch and the number of ranks at which a run of format 2 was taken over."""
     version: int = STATE_FORMAT
@@ -70,7 +72,7 @@ def write_state(path: Path, state: TrainingState) -> None:
 
 
 def read_state(prefix: str, *, with_arrays: bool = True) -> TrainingState | None:
-    """None if the checkpoint came without, as RETURNN's do."""
+    """Read a checkpoint's state file. Return None if it has none, as RETURNN's checkpoints do not."""
     path = prefix + STATE
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:

@@ -1,4 +1,4 @@
-"""Keep the vocabularies that manifests build beside the model, so that its labels never change their numbers."""
+"""Store the vocabularies that manifests build beside the model, so that its label ids never change."""
 
 import dataclasses
 import json
@@ -20,10 +20,16 @@ _VERSION = 1
 
 
 def vocabulary_path(model: str) -> str:
+    """Return the path of the file in which a model's vocabularies are stored.
+
+    :param model: The config's ``model`` key, such as ``"out/model"``, without an epoch number.
+    :return: ``<model>.vocabularies.json``. The file exists only if the training has built a vocabulary from a manifest.
+    """
     return f"{model}.vocabularies.json"
 
 
 def vocabulary_path_of(prefix: str) -> str:
+    """Return the path of the vocabularies file for a checkpoint such as `out/model.003`."""
     return vocabulary_path(re.sub(NUMBERING + "$", "", prefix))
 
 
@@ -34,6 +40,14 @@ def write_vocabularies(path: str, vocabularies: Vocabularies) -> None:
 
 
 def read_vocabularies(path: str, source: str = "") -> Vocabularies:
+    """Read the vocabularies that a training has built from its manifests.
+
+    :param path: The file, as :func:`vocabulary_path` names it.
+    :param source: What to name as the origin of the labels, in the error for a text with an unknown symbol.
+    :return: A vocabulary for each data key. Its ``labels`` are the label names in the order of their ids,
+        ``get_seq(text)`` gives the ids of a text, and ``decode(ids)`` gives the text.
+    :raises tfengine.errors.UserError: If the file is missing or damaged, or comes from a newer tfengine.
+    """
     text, vocabularies = read_text(path), {}
     try:
         content = json.loads(text)
@@ -51,10 +65,11 @@ def read_vocabularies(path: str, source: str = "") -> Vocabularies:
 def find_vocabularies(
     settings: CheckpointSettings, start: Start, build: Callable[[], Vocabularies], *, training: bool
 ) -> Vocabularies:
-    """Those of the checkpoint that is loaded or of the run's others. They are built only for a new model."""
+    """Return the vocabularies of the checkpoint `start`, or else the run's own. Call `build` only for a new model."""
     own = settings.model if list_checkpoints(settings.model) else ""
     model = start.prefix if start.prefix == settings.model else re.sub(NUMBERING + "$", "", start.prefix or "")
-    if not (model := model or own):
+    model = model or own
+    if not model:
         return build()
     if os.path.exists(path := vocabulary_path(model)):
         return read_vocabularies(path, f"{start.prefix or model}. {FINE_TUNE}" if training else "")
@@ -66,7 +81,7 @@ def find_vocabularies(
 
 
 def preloaded_vocabulary(key: str, recipe: Recipe, labels: Sequence[str], prefix: str) -> BuiltVocabulary:
-    """For a key whose variables come from the checkpoint `prefix`, where they stand for `labels`."""
+    """Return the vocabulary of a key whose variables are preloaded from `prefix`, where they stand for `labels`."""
     remedy = f'To build one for "{key}", leave its layers out with "ignore_params_prefixes".'
     stored = read_vocabularies(path).values() if os.path.exists(path := vocabulary_path_of(prefix)) else ()
     recipes = [vocabulary.recipe for vocabulary in stored if vocabulary.labels == list(labels)]
@@ -76,6 +91,7 @@ def preloaded_vocabulary(key: str, recipe: Recipe, labels: Sequence[str], prefix
 
 
 def keep_vocabularies(model: str, vocabularies: Vocabularies) -> None:
+    """Write the vocabularies of a new model. For a model with checkpoints, raise if the stored ones differ."""
     path = vocabulary_path(model)
     if not (list_checkpoints(model) and os.path.exists(path)):
         write_vocabularies(path, vocabularies)

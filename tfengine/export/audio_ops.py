@@ -9,13 +9,14 @@ from tfengine.tensor.tensor import Raw
 
 
 def can_emit(features: AudioFeatures) -> bool:
+    """Return whether `emit_features` supports these feature options."""
     options = features.options
     others = (options.with_delta, options.join_frames, options.num_channels, options.pre_process, options.post_process)
     return options.features in ("log_mel", "log_mel_filterbank") and bool(options.sample_rate) and not any(others)
 
 
 def emit_features(features: AudioFeatures, samples: Raw, lengths: Raw) -> tuple[Raw, Raw]:
-    """From samples [B, N] at the options' rate, the features [B, T, F] and their lengths. Computed in float64."""
+    """Compute features [B, T, F] and their lengths [B] from samples [B, N] at the options' rate, in float64."""
     options = features.options
     framing, extra = features.framing(options.sample_rate or 0), options.feature_options or {}
     signal = tf.cast(samples, tf.float64)
@@ -24,7 +25,7 @@ def emit_features(features: AudioFeatures, samples: Raw, lengths: Raw) -> tuple[
     signal *= tf.sequence_mask(lengths, tf.shape(signal)[1], tf.float64)
     if options.peak_normalization:
         signal = tf.math.divide_no_nan(signal, tf.reduce_max(tf.abs(signal), 1, keepdims=True))
-    margin = framing.size // 2 * framing.center
+    margin = framing.size // 2 if framing.center else 0
     frames = tf.signal.frame(tf.pad(signal, [[0, 0], [margin, margin]]), framing.size, framing.step)
     counts = tf.maximum((lengths + 2 * margin - framing.size) // framing.step + 1, 0)
     power = tf.abs(tf.signal.rfft(frames * spectra.hann(framing.window, framing.size))) ** 2

@@ -1,4 +1,4 @@
-"""Hold an export against the engine, on a batch of one sequence and on a padded batch of three."""
+"""Compare an export with tfengine's own results, on a batch of one sequence and on a padded batch of three."""
 
 import functools
 import logging
@@ -16,12 +16,12 @@ from tfengine.tensor import Tensor
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-3
-"""Of a value's size, or absolute below 1. Other kernels sum in another order, and a recurrence carries that on."""
+"""The largest relative difference allowed, or absolute below 1. Other kernels sum in another order."""
 LENGTHS = (37, 64, 29, 50)
 
 
 class MismatchError(UserError):
-    """An export computes something else than the engine."""
+    """An export's results differ from tfengine's."""
 
 
 def in_two_batches(items: Sequence[Any]) -> list[Sequence[Any]]:
@@ -29,7 +29,7 @@ def in_two_batches(items: Sequence[Any]) -> list[Sequence[Any]]:
 
 
 def sample_seqs(reference: InferenceModel) -> list[Seq]:
-    """Four of the config's own sequences or, where its data is not at hand, random ones."""
+    """Return four sequences of the config's data or, if that is unavailable, random ones."""
     keys, extern_data = reference.head.plan.data_keys, reference.head.plan.extern_data
     for dataset in readable_datasets(reference.job):
         try:
@@ -48,38 +48,43 @@ def _random_values(x: Tensor, length: int, random: np.random.Generator) -> Array
     shape = [size or length for size in x.shape]
     if x.dtype == "string":
         return np.full(shape, "text", object)
-    is_float = x.dtype.startswith("float")
-    return np.asarray(
-        random.normal(size=shape) if is_float else random.integers(x.sparse * (x.dim or 0) or 2, size=shape), x.dtype
-    )
+    if x.dtype.startswith("float"):
+        return np.asarray(random.normal(size=shape), x.dtype)
+    num_values = x.dim if x.sparse and x.dim else 2
+    return np.asarray(random.integers(num_values, size=shape), x.dtype)
 
 
 @dataclass
 class Comparison:
-    """Collects the shapes that were tried, and the largest difference on any of them."""
+    """Compares an export with the `reference` model, and collects the shapes tried and the largest difference."""
 
     reference: InferenceModel
     shapes: list[dict[str, list[int]]] = field(default_factory=list)
     difference: float = 0.0
 
     def check(self, run: Callable[[Mapping[str, Array]], Outputs]) -> None:
-        """`run` takes a batch to the export."""
+        """Compare on sample sequences. `run` computes the export's outputs for a padded batch."""
         for seqs in in_two_batches(sample_seqs(self.reference)):
             batch = pad_batch(seqs, self.reference.head.plan.extern_data)
             self.check_outputs(functools.partial(run, batch), seqs)
             self.shapes.append({key: list(batch[key].shape) for key in seqs[0]})
 
     def check_outputs(self, run: Callable[[], Outputs], seqs: Sequence[Seq]) -> None:
-        """The engine goes first: if the network fails on these sequences, that is no fault of the export."""
+        """Raise `MismatchError` unless `run` returns what the reference computes for `seqs`.
+
+        The reference runs first, so that a network which fails on these sequences is not reported as a bad export.
+        """
         expected = self.reference.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
-        for name in (found := run()):
+        found = run()
+        for name in found:
             if problem := self._problem(name, found, expected):
                 raise MismatchError(
                     f'the export\'s "{name}" {problem} for a batch of {len(seqs)}, so nothing was written. '
-                    "Choose another --format, or replace layers that draw random numbers or keep a state."
+                    "Choose another --format, or replace layers that sample random numbers or keep a state."
                 )
 
     def _problem(self, name: str, found: Outputs, expected: Outputs) -> str | None:
+        """Return how the output `name` differs from the expected one, or None if it agrees."""
         if name == "text":
             return self._text_problem(found)
         values, wanted = found[name], expected[name]
@@ -97,8 +102,10 @@ class Comparison:
         return None if difference <= TOLERANCE else f"differs from the engine's by {difference:.2g}"
 
     def _text_problem(self, found: Outputs) -> str | None:
+        """Return how the exported "text" differs from the spelling of the exported labels, or None."""
+
         def plain(text: str) -> list[str]:
-            """Labels that make no valid text may be patched up in more than one way."""
+            """Split into words, without the replacement characters, which decoders insert differently."""
             return text.replace("\ufffd", "").split()
 
         for row, text in enumerate(found["text"]):

@@ -1,4 +1,4 @@
-"""What an export says about itself, for a program that has neither the config nor tfengine."""
+"""The metadata of an export, for a program that has neither the config nor tfengine."""
 
 import dataclasses
 from typing import Any
@@ -11,7 +11,7 @@ _AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute")
 
 
 def describe(trained: InferenceModel) -> dict[str, Any]:
-    """docs/shipping.rst explains the fields."""
+    """Return the export's metadata as JSON values: its kind, its vocabularies and its audio feature options."""
     head, inputs = trained.head, trained.inputs
     keys = dict.fromkeys([*head.keys, head.target])
     features = {key: raw.features for key, raw in inputs.raw.items() if key in keys and raw.features}

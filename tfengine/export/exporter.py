@@ -1,4 +1,4 @@
-"""Write an export beside its final name, compare it with the engine, and only then give it that name."""
+"""Write an export under a scratch name, compare it with tfengine's own results, and only then rename it."""
 
 import logging
 import shutil
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class Format(NamedTuple):
+    """An export format: its file ending (empty for a folder), and the functions that write and check it."""
+
     ending: str
     write: Callable[[InferenceModel, Path], None]
     check: Callable[[InferenceModel, Path, Comparison], None]
@@ -34,13 +36,13 @@ FORMATS = {
 
 
 def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -> dict[str, Any]:
-    """Returns the figures of the report."""
+    """Export the job's checkpoint, and return the facts for the command's report."""
     chosen = FORMATS[format_name]
     chosen.import_libraries()
     trained = InferenceModel(job, for_export=True)
     checkpoint = Path(trained.start.prefix or job.settings.checkpoints.model)
     path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
-    _check_place(path, is_folder=not chosen.ending, overwrite=overwrite)
+    _check_destination(path, is_folder=not chosen.ending, overwrite=overwrite)
     new_folders = [folder for folder in path.parents if not folder.exists()]
     scratch, comparison = scratch_name(path), Comparison(trained)
     try:
@@ -72,7 +74,7 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
 
 @contextmanager
 def _without_tensorflows_warnings() -> Iterator[None]:
-    """They are about its own API, and nothing that a user could act on."""
+    """Silence TensorFlow's warnings, which concern its own API and nothing that a user could act on."""
     levels = {logger: logger.level for logger in map(logging.getLogger, ("tensorflow", "absl"))}
     try:
         for logger in levels:
@@ -83,7 +85,8 @@ def _without_tensorflows_warnings() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _check_place(path: Path, *, is_folder: bool, overwrite: bool) -> None:
+def _check_destination(path: Path, *, is_folder: bool, overwrite: bool) -> None:
+    """Raise if writing to `path` would replace anything but an earlier export, or that without `overwrite`."""
     if not path.exists():
         return
     if path.is_dir() != is_folder:
@@ -97,6 +100,7 @@ def _check_place(path: Path, *, is_folder: bool, overwrite: bool) -> None:
 
 
 def _publish(scratch: Path, path: Path) -> None:
+    """Rename the finished file or folder to `path`."""
     if not scratch.is_dir():
         return publish(scratch, path)
     # No call replaces a folder at once, so the old one stays whole until the new one has its name.

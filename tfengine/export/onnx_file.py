@@ -38,12 +38,14 @@ class Libraries(NamedTuple):
 
 
 def libraries() -> Libraries:
+    """Import onnx, onnxruntime and tf2onnx, or raise an error that says how to install them."""
     names = ("onnx", "onnxruntime", "tf2onnx")
     load_tensorflow()  # quietly, before tf2onnx does
     return Libraries(*(import_extra(name, "onnx", "the format onnx", install=" ".join(names)) for name in names))
 
 
 def write(trained: InferenceModel, path: Path) -> None:
+    """Convert the network, with its parameters as constants, and write it to `path`."""
     head, lstms = trained.head, list[LstmPlaceholder]()
     if choices := searching_layers(head.plan):
         problem = f'layer "{choices[0]}" (choice): ONNX cannot hold a search. {_REMEDY}'
@@ -67,6 +69,7 @@ def write(trained: InferenceModel, path: Path) -> None:
 
 
 def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Model) -> Any:
+    """Convert a GraphDef with tf2onnx. If an op cannot be converted, raise an error that names its layer."""
     onnx, _, converter = libraries()
     for _, node in all_nodes(definition):
         if node.op in ("EnsureShape", "PlaceholderWithDefault"):  # only hints of shapes, for TensorFlow
@@ -106,7 +109,7 @@ def _optimizing_for_a_cpu() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _messages_of(library: str) -> Iterator[list[str]]:
-    """Its log, kept off the terminal."""
+    """Collect a library's warnings in the yielded list, instead of printing them."""
     messages: list[str] = []
 
     class Keeper(logging.Handler):
@@ -132,7 +135,7 @@ def _nested_nodes(graph: Any) -> Iterator[Any]:
 
 
 def _finish(graph: Any, signature: GraphSignature, lstms: list[LstmPlaceholder]) -> None:
-    """Fill the lstms, and give the inputs and outputs their names."""
+    """Insert ONNX's LSTM nodes at their placeholders, and name the graph's inputs and outputs."""
     onnx = libraries().onnx
     nodes = [*graph.node, *lstm_nodes(onnx, lstms)]
     nodes += [onnx.helper.make_node("Identity", [name], [raw.name]) for name, raw in signature.inputs.items()]
@@ -149,15 +152,17 @@ def _finish(graph: Any, signature: GraphSignature, lstms: list[LstmPlaceholder])
 
 
 def _value_info(name: str, raw: Any) -> Any:
+    """Return ONNX's declaration of an input or output, with a name for each dynamic axis."""
     helper = libraries().onnx.helper
-    shape = [size or (f"{name}_axis{axis}" if axis else "batch") for axis, size in enumerate(raw.shape)]
+    axis_names = ["batch", *(f"{name}_axis{axis}" for axis in range(1, len(raw.shape)))]
+    shape = [size or axis_names[axis] for axis, size in enumerate(raw.shape)]
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(np.dtype(raw.dtype.as_numpy_dtype)), shape
     )
 
 
 def _sort_topologically(nodes: list[Any]) -> list[Any]:
-    """Each after those that it reads, as ONNX demands. The body of a loop may read them too."""
+    """Order the nodes so that each follows those that it or its loop body reads, as ONNX requires."""
     makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
     needs = {}
     for number, node in enumerate(nodes):
@@ -168,6 +173,7 @@ def _sort_topologically(nodes: list[Any]) -> list[Any]:
 
 
 def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
+    """Run the written file with onnxruntime, and compare its results."""
     runtime = libraries().runtime
     options = runtime.SessionOptions()
     options.log_severity_level = 4

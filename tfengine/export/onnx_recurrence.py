@@ -1,4 +1,4 @@
-"""Recurrent layers for ONNX, which has no counterpart to the packed rows that they run on in the engine."""
+"""Emit recurrent layers in a form that ONNX has: its LSTM op or a plain loop, instead of packed frames."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from tfengine.tensor.tensor import Raw
 
 
 class LstmPlaceholder(NamedTuple):
-    """Where ONNX's own LSTM goes, in its order of arguments. Its results are placeholders until then."""
+    """Marks where ONNX's LSTM op is to be inserted: its `arguments` in order, and placeholders for its `results`."""
 
     arguments: Sequence[Raw]
     results: Sequence[Raw]
@@ -24,7 +24,7 @@ class LstmPlaceholder(NamedTuple):
 
 
 def with_portable_recurrence(plan: NetworkPlan, lstms: list[LstmPlaceholder]) -> NetworkPlan:
-    """Emitting the new plan fills `lstms`."""
+    """Return the plan with each recurrent layer replaced by one that ONNX supports. Emitting it fills `lstms`."""
     nodes = dict(plan.nodes)
     for path, node in plan.nodes.items():
         if isinstance(node.layer, RunsCell):
@@ -36,6 +36,8 @@ def with_portable_recurrence(plan: NetworkPlan, lstms: list[LstmPlaceholder]) ->
 
 @dataclass(frozen=True, kw_only=True)
 class _PortableRecurrentLayer(Layer):
+    """Wraps a recurrent layer, and computes the same with ops that can be converted to ONNX."""
+
     layer_class = "rec"
 
     layer: AnyLayer
@@ -62,6 +64,8 @@ class _PortableRecurrentLayer(Layer):
         return outputs
 
     def _as_onnx_lstm(self, x: Raw, lengths: Raw, first: list[Raw], lstm: Cell) -> tuple[Raw, list[Raw]]:
+        """Add an `LstmPlaceholder` for `x` [T, B, F]. Return the outputs [T, B, width] and the last state."""
+
         def in_onnx_order(values: Raw) -> Raw:
             candidate, input_gate, forget_gate, output_gate = tf.split(values, 4, -1)
             return tf.transpose(tf.concat([input_gate, output_gate, forget_gate, candidate], -1))[None]
@@ -84,7 +88,10 @@ class _PortableRecurrentLayer(Layer):
         return tf.squeeze(outputs, 1), [tf.squeeze(cell, 0), tf.squeeze(hidden, 0)]
 
     def _as_loop(self, x: Raw, lengths: Raw, first: list[Raw], cell: Cell, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
-        """Over all padded frames. A sequence keeps its state in those that it does not have."""
+        """Run the cell over all frames of `x` [T, B, ...]. Return the outputs [T, B, width] and the last state.
+
+        In its padding frames, a sequence keeps its state.
+        """
         projected = ctx.arithmetic.project(x, cell.input_weights, cell.bias)
         steps = tf.shape(projected)[0]
 
@@ -101,6 +108,7 @@ class _PortableRecurrentLayer(Layer):
 
 
 def lstm_nodes(onnx: Any, lstms: Sequence[LstmPlaceholder]) -> Iterator[Any]:
+    """Yield the ONNX node for each placeholder."""
     for lstm in lstms:
         arguments, results = ([raw.name for raw in raws] for raws in (lstm.arguments, lstm.results))
         options: Mapping[str, Any] = {"hidden_size": lstm.width, "direction": lstm.direction}

@@ -1,4 +1,4 @@
-"""A network as a graph of plain TensorFlow ops, which the exporters translate."""
+"""Build a network as a graph of plain TensorFlow ops, which the exporters convert."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class GraphSignature:
 
 
 def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ctc: bool = True) -> GraphSignature:
-    """Into the default graph. Inputs are batch-major, whatever `extern_data` says."""
+    """Emit the network and its head into the default graph. Inputs are batch-major, whatever `extern_data` says."""
     plan, placeholder = head.plan, tf.compat.v1.placeholder
     inputs, data = {}, TensorDict()
     for key in plan.data_keys:
@@ -44,7 +44,10 @@ def emit_plain(head: Head, variables: Mapping[str, Raw], seed: int, *, decode_ct
 
 
 def extract_graph_def(graph: Any, ends: list[Raw], model: Model, file_format: str) -> Any:
-    """The GraphDef that computes `ends`. It has no links to this process: neither Python ops nor our gradients."""
+    """Return the GraphDef that computes `ends`, without our custom gradients.
+
+    Raise if it has an op that calls Python.
+    """
     definition = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), [raw.op.name for raw in ends])
     for name, node in all_nodes(definition):
         if node.op in _PYTHON_OPS:
@@ -55,7 +58,7 @@ def extract_graph_def(graph: Any, ends: list[Raw], model: Model, file_format: st
 
 
 def all_nodes(definition: Any) -> Iterator[tuple[str, Any]]:
-    """Those in the bodies of loops too, whose names then begin with that of the loop."""
+    """Yield the name and the definition of each node, also in loop bodies, where the loop's name is a prefix."""
     functions = {function.signature.name: function for function in definition.library.function}
     pending = [(node.name, node) for node in definition.node]
     while pending:
@@ -67,7 +70,7 @@ def all_nodes(definition: Any) -> Iterator[tuple[str, Any]]:
 
 
 def unsupported_op_error(model: Model, op_name: str, file_format: str, reason: str, remedy: str) -> NetworkError:
-    """An error that names the layer whose op it is."""
+    """Return the error for an op that the format does not support. It names the op's layer."""
     path = model.layer_of(op_name)
     layer = path.removesuffix(":loop").removesuffix(":all")
     place = f'layer "{layer}" ({model.plan.nodes[path].parsed.class_name})' if path else "the network"

@@ -23,7 +23,7 @@ def library() -> Any:
 
 
 def write(trained: InferenceModel, path: Path) -> None:
-    """With the layers that only a loss reads, as far as the checkpoint has them."""
+    """Write the parameters, including those of layers that only a loss reads, if the checkpoint has them."""
     arrays, plan = trained.model.parameters(), trained.head.plan
     if trained.start.prefix:
         whole = shapes_of(plan_network(plan.settings, plan.extern_data, trained.job.registry))
@@ -34,7 +34,7 @@ def write(trained: InferenceModel, path: Path) -> None:
 
 
 def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
-    """The file's values alone go into a fresh graph."""
+    """Build a new graph from only the file's values, and compare its results."""
     arrays = library().load_file(str(path))
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         signature = emit_plain(

@@ -14,7 +14,7 @@ from tfengine.export import audio_ops, text_ops
 from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain, extract_graph_def, unsupported_op_error
-from tfengine.inference.decoding import end_labels_of
+from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
@@ -22,6 +22,7 @@ Named = dict[str, Raw]
 
 
 def write(trained: InferenceModel, path: Path) -> None:
+    """Write the SavedModel with all signatures that the network supports, and its metadata."""
     module, parameters = tf.Module(), trained.model.parameters()
     module.weights = {name: tf.Variable(value, trainable=False) for name, value in parameters.items()}
     run, specs = _network(trained, dict(module.weights))
@@ -35,7 +36,10 @@ def write(trained: InferenceModel, path: Path) -> None:
 
 
 def _network(trained: InferenceModel, variables: Named) -> tuple[Callable[[Named], Named], Named]:
-    """It is built in a graph of its own, as in training, since a config's code may not suit a `tf.function`."""
+    """Return a function from named inputs to named outputs, and the inputs' specs.
+
+    The network is built in a graph of its own and then imported, since a config's code may fail in a `tf.function`.
+    """
     head = trained.head
     with tf.Graph().as_default() as graph:
         slots = {name: tf.compat.v1.placeholder(variable.dtype, variable.shape) for name, variable in variables.items()}
@@ -59,7 +63,7 @@ def _network(trained: InferenceModel, variables: Named) -> tuple[Callable[[Named
                 [trained.spell(label) for label in range(len(vocabulary.labels))], outputs["labels"]
             )
         elif vocabulary and "labels" in outputs:
-            ending = end_labels_of(head.plan) if head.kind == "search" else ()
+            ending = loop_end_labels(head.plan) if head.kind == "search" else ()
             outputs["text"] = text_ops.spell(outputs["labels"], outputs["labels_seq_lens"], vocabulary, ending)
         return outputs
 
@@ -68,13 +72,14 @@ def _network(trained: InferenceModel, variables: Named) -> tuple[Callable[[Named
 
 
 def _signature(function: Callable[[Named], Named], specs: Named) -> Any:
+    """Trace a function of a dict as a signature with one named argument for each spec."""
     named = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()]
     flat = tf.function(lambda *values: function(dict(zip(specs, values, strict=True))), autograph=False)
     return flat.get_concrete_function(*named)
 
 
 def _raw_signatures(trained: InferenceModel, run: Callable[[Named], Named], module: Any) -> dict[str, Any]:
-    """For a network with one input that plain ops can prepare."""
+    """Return the signature "from_audio" or "from_text", if plain ops can prepare the network's only input."""
     key, *others = trained.head.plan.data_keys
     if others or not (raw := trained.inputs.raw.get(key)) or key in trained.inputs.context:
         return {}
@@ -97,6 +102,7 @@ def _raw_signatures(trained: InferenceModel, run: Callable[[Named], Named], modu
 
 
 def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
+    """Load the written SavedModel, and compare the results of each signature."""
     loaded, key = tf.saved_model.load(str(path)), trained.head.plan.data_keys[0]
 
     def run(batch: Mapping[str, Any], signature: str = "serving_default") -> Outputs:

@@ -13,14 +13,16 @@ from tfengine.tensor.tensor import Raw
 
 
 def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collection[int]) -> Raw:
-    """The text [B] of labels [B, T], as `Vocabulary.decode` gives it."""
+    """Return the texts [B] of labels [B, T], as `Vocabulary.decode` gives them."""
     for ending in [*([label] for label in end_labels), vocabulary.postfix]:
         if ending:
             shifted = tf.pad(labels, [[0, 0], [len(ending), 0]], constant_values=-1)
             last = tf.gather(shifted, lengths[:, None] + tf.range(len(ending)), batch_dims=1)
             lengths -= len(ending) * tf.cast(tf.reduce_all(tf.equal(last, ending), 1), tf.int32)
     silent = vocabulary.silent_ids
-    table = [b"" if index in silent else _piece(vocabulary, label) for index, label in enumerate(vocabulary.labels)]
+    table = [
+        b"" if index in silent else _label_bytes(vocabulary, label) for index, label in enumerate(vocabulary.labels)
+    ]
     pieces = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]), tf.gather(table, labels), "")
     is_reversed = isinstance(vocabulary, SentencePieces) and vocabulary.reverse
     text = tf.strings.reduce_join(tf.reverse(pieces, [1]) if is_reversed else pieces, 1)
@@ -31,26 +33,31 @@ def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collect
 
 
 def _separator(vocabulary: Vocabulary) -> str:
+    """Return what the vocabulary puts between two labels: a space or nothing."""
     label = min(vocabulary.labels, key=lambda label: not label.isalnum())
     return " " if vocabulary.join([label, label]) == f"{label} {label}" else ""
 
 
-def _piece(vocabulary: Vocabulary, label: str) -> bytes:
-    """What one label adds to a text."""
+def _label_bytes(vocabulary: Vocabulary, label: str) -> bytes:
+    """Return the bytes that one label adds to a text."""
     if isinstance(vocabulary, Utf8ByteTargets):
         return label.encode("latin-1")
     if isinstance(vocabulary, SentencePieces):
         if byte := re.fullmatch("<0x([0-9A-F]{2})>", label):
             return bytes.fromhex(byte[1])
-        return (" " * label.startswith("\u2581") + vocabulary.join([label])).encode()
+        space = " " if label.startswith("\u2581") else ""
+        return (space + vocabulary.join([label])).encode()
     if isinstance(vocabulary, BytePairEncoding):
         return (label.removesuffix("@@") if label.endswith("@@") else f"{label} ").encode()
-    # With a letter behind it, the label shows its gap, or that it stands for a space.
+    # Joining the label with a letter shows its separator, or that it stands for a space.
     return vocabulary.join([label, "x"]).removesuffix("x").encode()
 
 
 def make_reader(raw: RawKey) -> tuple[Callable[[Raw], tuple[Raw, Raw]], Raw] | None:
-    """A function from texts [B] to labels and lengths, and its table. None if plain ops cannot cut such text."""
+    """Return a function from texts [B] to labels [B, T] and lengths [B], and its lookup table.
+
+    Return None if plain ops cannot tokenise for this vocabulary.
+    """
     vocabulary = raw.vocabulary
     if vocabulary is None or not raw.is_cell or not raw.tensor.dynamic_dims:
         return None
@@ -65,8 +72,10 @@ def make_reader(raw: RawKey) -> tuple[Callable[[Raw], tuple[Raw, Raw]], Raw] | N
         if is_spelled:
             symbols = tf.strings.unicode_split(tf.strings.reduce_join(symbols, 1, separator=" "), "UTF-8")
         ids = table.lookup(symbols.flat_values)
-        strangers = tf.boolean_mask(symbols.flat_values, ids < 0)
-        with tf.control_dependencies([tf.Assert(tf.size(strangers) == 0, ["not in the vocabulary:", strangers])]):
+        unknown_symbols = tf.boolean_mask(symbols.flat_values, ids < 0)
+        with tf.control_dependencies(
+            [tf.Assert(tf.size(unknown_symbols) == 0, ["not in the vocabulary:", unknown_symbols])]
+        ):
             labels = symbols.with_flat_values(tf.identity(ids))
         if vocabulary.postfix:
             labels = tf.concat([labels, tf.tile([vocabulary.postfix], [tf.size(text), 1])], 1)

@@ -12,14 +12,14 @@ from tfengine.tensor.tensor import Raw
 
 
 def target_key(plan: NetworkPlan, path: str) -> str:
-    """The key whose labels the output has: the layer's own target, or the one with the same label axis."""
+    """Return the data key whose labels a layer predicts: its own target, or else the key with the same label axis."""
     node = plan.nodes[path]
     alike = [key for key, x in plan.extern_data.items() if x.sparse and x.sparse_dim == node.output.sparse_dim]
     default = alike[0] if alike and plan.settings.target not in alike else plan.settings.target
     return "".join(node.parsed.common.target or default)
 
 
-def end_labels_of(plan: NetworkPlan) -> set[int]:
+def loop_end_labels(plan: NetworkPlan) -> set[int]:
     """Return the labels at which the network's loops stop."""
     loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
     labels = set()
@@ -31,7 +31,11 @@ def end_labels_of(plan: NetworkPlan) -> set[int]:
 
 
 def emit_hypotheses(plan: NetworkPlan, emitted: EmittedNetwork, path: str, options: OutputSettings) -> dict[str, Raw]:
-    """Labels and their lengths. With scores, [beam, B], they hold all first hypotheses, then all second ones, ..."""
+    """Add the ops that decode a layer's output. Return "labels" [B, T] and "lengths" [B].
+
+    For a beam, also return "scores" [beam, B]. The labels are then [beam * B, T]: all best hypotheses, then all second
+    best, and so on.
+    """
     output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
     if options.ctc_beam_size and not isinstance(loss, HasBlank):
         raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')

@@ -24,11 +24,12 @@ from tfengine.runtime.passes import Pass
 from tfengine.tensor import Tensor, TensorDict
 
 Sink = Callable[[str, TensorDict], None]
+"""Takes the tag and the outputs of one sequence."""
 log = logging.getLogger(__name__)
 
 
 class ForwardCallback:
-    """What `forward_callback` may be, or make. Any object with `process_seq` will do."""
+    """The interface of the key `forward_callback`. Any object with `process_seq`, or a factory of one, works."""
 
     def init(self, *, model: Model) -> None:
         """Called once, before the first sequence. `model.parameters()` gives the variables as NumPy arrays."""
@@ -42,7 +43,7 @@ class ForwardCallback:
 
 
 def forward(job: Job) -> dict[str, Any]:
-    """All ranks compute. Rank 0 alone writes the file or calls the callback, in the order of a single process."""
+    """Run the task "forward". All ranks compute, and rank 0 writes the results in the order of a single process."""
     with job.context.rank_0_excused():
         dataset = job.datasets.for_forward()
     job, start = job.at_checkpoint()
@@ -63,7 +64,8 @@ def forward(job: Job) -> dict[str, Any]:
         data_pass = Pass("forward", provider, emitted, model)
 
         def compute(batch: Batch) -> Entry:
-            data_pass.record(batch, values := model.run(fetches, batch, data_pass.step_of_batch()))
+            values = model.run(fetches, batch, data_pass.step_of_batch())
+            data_pass.record(batch, values)
             arrays = [np.asarray(array) for raw, lengths in values["outputs"] for array in (raw, *lengths)]
             return Entry(
                 {"tags": batch["seq_tag"]}, [x.astype(bytes) if path and x.dtype.hasobject else x for x in arrays]
@@ -71,9 +73,9 @@ def forward(job: Job) -> dict[str, Any]:
 
         destination: AbstractContextManager[Sink | None] = nullcontext()
         if context.rank == 0 and path:
-            destination = _to_hdf(path, dataset.name, outputs[names[0]], dataset.labels.get(settings.network.target))
+            destination = _hdf_sink(path, dataset.name, outputs[names[0]], dataset.labels.get(settings.network.target))
         elif context.rank == 0:
-            destination = _to_callback(options.forward_callback, model)
+            destination = _callback_sink(options.forward_callback, model)
         with (
             open_journal(job, model, start, path, "output_file") as journal,
             context.rank_0_excused(),
@@ -82,13 +84,14 @@ def forward(job: Job) -> dict[str, Any]:
         ):
             for entry in entries:
                 if sink:
-                    for tag, sequence in _sequences(entry, outputs):
+                    for tag, sequence in _split_into_sequences(entry, outputs):
                         sink(tag, sequence)
     log.info(f"forward: {data_pass.result.summary(dataset.name)}" + (f", wrote {path}" if path else ""))
     return {"checkpoint": start.prefix, "epoch": start.epoch, "file": path, **data_pass.result.figures()}
 
 
-def _sequences(entry: Entry, outputs: Mapping[str, Tensor]) -> Iterator[tuple[str, TensorDict]]:
+def _split_into_sequences(entry: Entry, outputs: Mapping[str, Tensor]) -> Iterator[tuple[str, TensorDict]]:
+    """Yield the tag and the unpadded outputs of each sequence in a batch's entry."""
     arrays = iter(entry.arrays)
     fetched = {name: (next(arrays), [next(arrays) for _ in x.lengths]) for name, x in outputs.items()}
     for row, tag in enumerate(entry.facts["tags"]):
@@ -96,7 +99,7 @@ def _sequences(entry: Entry, outputs: Mapping[str, Tensor]) -> Iterator[tuple[st
 
 
 def _hdf_path(options: OutputSettings, epoch: int) -> str | None:
-    """None if a callback gets the outputs."""
+    """Return the HDF file to write, or None if a callback gets the outputs."""
     path = options.output_file or f"dump-fwd-epoch-{epoch}.hdf"
     if options.forward_callback is not None:
         return None
@@ -106,7 +109,7 @@ def _hdf_path(options: OutputSettings, epoch: int) -> str | None:
 
 
 def _output_layers(settings: Settings) -> list[str]:
-    """The main output first. A callback also gets the layers marked with `is_output_layer`."""
+    """Return the layers to compute, the main output first. A callback also gets those with `is_output_layer`."""
     if settings.output.forward_output_layer:
         return [settings.output.forward_output_layer]
     layers = {name: layer for name, layer in (settings.network.network or {}).items() if isinstance(layer, Mapping)}
@@ -116,20 +119,19 @@ def _output_layers(settings: Settings) -> list[str]:
 
 
 def _make_callback(given: Any) -> Any:
-    callback = (
-        call_with("forward_callback", given)
-        if isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq"))
-        else given
-    )
+    is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq"))
+    callback = call_with("forward_callback", given) if is_factory else given
     if not hasattr(callback, "process_seq"):
         raise ConfigError(
-            'key "forward_callback": needs an object with process_seq(*, seq_tag, outputs), or a maker of one.'
+            'key "forward_callback": needs an object with process_seq(*, seq_tag, outputs), '
+            "or a function that returns one."
         )
     return callback
 
 
 @contextmanager
-def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
+def _callback_sink(given: Any, model: Model) -> Iterator[Sink]:
+    """Yield a sink that calls the user's callback, between its `init` and its `finish`."""
     callback = _make_callback(given)
 
     def process(tag: str, outputs: TensorDict) -> None:
@@ -147,7 +149,8 @@ def _to_callback(given: Any, model: Model) -> Iterator[Sink]:
 
 
 @contextmanager
-def _to_hdf(path: str, dataset: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]:
+def _hdf_sink(path: str, dataset: str, spec: Tensor, labels: list[str] | None) -> Iterator[Sink]:
+    """Yield a sink that writes one output to an HDF file, which appears when the block succeeds."""
     tags = DistinctTags(dataset, path)
 
     def write(tag: str, outputs: TensorDict) -> None:

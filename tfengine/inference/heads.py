@@ -1,4 +1,4 @@
-"""What a network's result is, and the ops that give it as named, batch-major arrays."""
+"""Decide what kind of result a network gives, and add the ops that return it as named, batch-major arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ Kind = Literal["ctc", "search", "tagger", "classifier", "language model", "value
 
 @dataclass(frozen=True)
 class Head:
+    """The output `layer` that predictions come from, its `kind`, and the data key `target` whose labels it gives."""
+
     kind: Kind
     plan: NetworkPlan
     layer: str
@@ -37,11 +39,17 @@ class Head:
 
     @property
     def keys(self) -> list[str]:
-        """What a prediction needs. A language model is scored on its target, which its graph may not read."""
-        return list(dict.fromkeys([*self.plan.data_keys, *[self.target] * (self.kind == "language model")]))
+        """The data keys that a prediction needs. A language model also needs its target, to score it."""
+        keys = list(self.plan.data_keys)
+        if self.kind == "language model" and self.target not in keys:
+            keys.append(self.target)
+        return keys
 
     def emit(self, emitted: EmittedNetwork, *, decode_ctc: bool = True) -> dict[str, Raw]:
-        """docs/shipping.rst lists the names. All padding is zero."""
+        """Return the results by their names in an export, such as "output" [B, T, F] and "labels" [B, T].
+
+        Each has its lengths [B] as "<name>_seq_lens", and zeros as padding.
+        """
         output = emitted.outputs[self.path]
         if self.kind == "search":
             return self._hypotheses(emitted)
@@ -55,12 +63,13 @@ class Head:
         return results
 
     def _hypotheses(self, emitted: EmittedNetwork) -> dict[str, Raw]:
-        """A "decide" layer has no scores, so those of the search before it go along."""
+        """Return the decoded labels. For a "decide" layer, add the beam and the scores of the search before it."""
         node, found = self.plan.nodes[self.path].parsed, self._labels(emitted, self.path)
         source = node.sources[0] if isinstance(node.layer, PicksHypothesis) else None
         return (self._labels(emitted, source) if source and source in emitted.beams else {}) | found
 
     def _labels(self, emitted: EmittedNetwork, path: str) -> dict[str, Raw]:
+        """Return the best "labels" [B, T] and, for a beam, "beam_labels" [B, beam, T] and "beam_scores" [B, beam]."""
         found = emit_hypotheses(self.plan, emitted, path, self.options)
         lengths, labels = tf.cast(found["lengths"], tf.int32), tf.cast(found["labels"], tf.int32)
         labels = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]), labels, 0)
@@ -78,6 +87,7 @@ class Head:
 
 
 def _batch_major(name: str, x: Tensor) -> dict[str, Raw]:
+    """Return a tensor as [B, dynamic axes, other axes, features] with zero padding, and its lengths, by name."""
     order = sorted(x.dims, key=lambda dim: (dim != batch_dim, dim not in x.dynamic_dims, dim == x.feature_dim))
     raw = x.raw_tensor if x.dtype == "string" else fill_padding(x, 0)
     raw = arrange(raw, x.dims, order)
@@ -89,6 +99,7 @@ def _batch_major(name: str, x: Tensor) -> dict[str, Raw]:
 
 
 def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) -> Head:
+    """Plan the network for prediction, and infer the kind of its result from its loss and its output's axes."""
     settings, options = job.settings.network, job.settings.output
     if not settings.network:
         raise ConfigError('key "network": is not set. Set it to a dict of layers, or define get_network.')
@@ -120,21 +131,22 @@ def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) 
 
 
 def searching_layers(plan: NetworkPlan) -> Sequence[str]:
+    """Return the paths of the layers that choose labels by a beam search."""
     nodes = [plan.nodes[path].parsed for path in LoopBody("", plan.order).paths()]
     return [node.path for node in nodes if node.searching and isinstance(node.layer, LabelChooser)]
 
 
 def _as_language_model(job: Job, head: Head) -> Head | None:
-    """A network that learns to predict a text from nothing but that text."""
+    """Return a head that scores texts if the network predicts a text from only that text, or else None."""
     plan, own = head.plan, {head.target, "delayed"}
     text = plan.extern_data[head.target] if head.target in plan.extern_data else None  # noqa: SIM401
     read = {need for path in LoopBody("", plan.order).paths() for need in plan.nodes[path].parsed.needs}
     sources = {key for key in plan.extern_data if DATA_PREFIX + key in read}
-    if not (text and text.sparse and text.dynamic_dims) or sources - (set() if searching_layers(plan) else own):
+    allowed = set() if searching_layers(plan) else own
+    if not (text and text.sparse and text.dynamic_dims) or sources - allowed:
         return None
-    for name, node in plan_network(
-        plan.settings, plan.extern_data, job.registry, end_labels=plan.end_labels
-    ).losses.items():
+    training_plan = plan_network(plan.settings, plan.extern_data, job.registry, end_labels=plan.end_labels)
+    for name, node in training_plan.losses.items():
         loss = node.parsed.loss
         if isinstance(loss, ScoresLabels) and node.parsed.target == DATA_PREFIX + head.target:
             scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name], end_labels=plan.end_labels)

@@ -1,4 +1,4 @@
-"""What a search found: as text, in a file, and against the references."""
+"""Write the hypotheses of a search to a file, and compare them with the references."""
 
 import gzip
 import json
@@ -21,18 +21,23 @@ class SearchResult:
     texts: Sequence[str]
     scores: Sequence[float] | None
     input: str | None = None
-    """Where that is text. Tags such as "row-0" do not tell one corpus from another."""
+    """The input, if it is text. It identifies the corpus, which tags such as "row-0" do not."""
 
     def as_python(self) -> object:
         return self.texts[0] if self.scores is None else list(zip(self.scores, self.texts, strict=True))
 
     def as_json(self) -> str:
-        listed = [{"score": score, "text": text} for score, text in zip(self.scores or (), self.texts, strict=False)]
-        fields = {"tag": self.tag, "text": self.texts[0]} | ({"hypotheses": listed} if listed else {})
-        return json.dumps(fields | ({} if self.input is None else {"input": self.input}), ensure_ascii=False)
+        fields: dict[str, object] = {"tag": self.tag, "text": self.texts[0]}
+        if self.scores:
+            pairs = zip(self.scores, self.texts, strict=False)
+            fields["hypotheses"] = [{"score": score, "text": text} for score, text in pairs]
+        if self.input is not None:
+            fields["input"] = self.input
+        return json.dumps(fields, ensure_ascii=False)
 
 
 def write_hypotheses(path: str, file_format: str, results: Sequence[SearchResult]) -> None:
+    """Write the results in corpus order, as "py", "jsonl" or "txt". A path that ends in .gz is compressed."""
     ordered = sorted(results, key=lambda found: found.corpus_index)
     if file_format == "py":
         lines = ["{", *(f"{found.tag!r}: {found.as_python()!r}," for found in ordered), "}"]
@@ -45,14 +50,18 @@ def write_hypotheses(path: str, file_format: str, results: Sequence[SearchResult
 
 
 def count_errors(hypothesis: Sequence[int], reference: Sequence[int], speller: Speller) -> dict[str, int]:
-    """Start and end labels do not count. An unknown label in the reference stands for a word that no label matches."""
+    """Return the counts of edits, reference tokens and wrong sequences for one hypothesis.
+
+    Start and end labels are ignored. An unknown label in the reference matches nothing.
+    """
     unknown = speller.vocabulary.unknown_label_id if speller.vocabulary else None
     wanted = [-1 if label == unknown else label for label in speller.tokens(reference)]
     edits = edit_distance(speller.tokens(hypothesis), wanted)
-    return {"edits": edits, "tokens": len(wanted), "wrong": int(edits > 0), "sequences": 1}
+    return {"edits": edits, "tokens": len(wanted), "wrong": 1 if edits else 0, "sequences": 1}
 
 
 def edit_distance(hypothesis: Sequence[int], reference: Sequence[int]) -> int:
+    """Return the Levenshtein distance between two label sequences."""
     places = row = np.arange(len(reference) + 1)
     for label in hypothesis:
         best = np.minimum(row + 1, np.concatenate([row[:1] + 1, row[:-1] + np.not_equal(reference, label)]))

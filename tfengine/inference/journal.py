@@ -1,4 +1,4 @@
-"""Journal: the finished batches of a forward pass or a search, kept beside its output until that is whole."""
+"""Keep the finished batches of a forward pass or a search beside its output, so that a killed run can resume."""
 
 import contextlib
 import logging
@@ -14,12 +14,13 @@ JOURNAL_FORMAT = 2
 
 
 class BatchJournal:
-    """Each entry has a "key", which stands for the batch's number and content."""
+    """Stores the result of each batch under a "key" made of the batch's number and a checksum of its content."""
 
     def __init__(self, file: AppendOnlyFile, setup: Mapping[str, str]) -> None:
+        """Keep the entries of an earlier run if it had the same `setup`, and otherwise empty the file."""
         self._file, setup = file, {**setup, "journal format": str(JOURNAL_FORMAT)}
         self.offsets: dict[str, int] = {}
-        """By key, the batches that an earlier run of the same job has finished."""
+        """The offsets of the batches that an earlier run has finished, by key."""
         entries = file.scan()
         first = next(entries, None)
         if first and not (paths := changed_paths(first[1].facts, setup)):
@@ -43,7 +44,10 @@ class BatchJournal:
 
 @contextlib.contextmanager
 def open_journal_file(output: str, key: str, setup: Mapping[str, str]) -> Iterator[BatchJournal]:
-    """It is removed once the block has succeeded, and stays after any error. `key` is the one that names `output`."""
+    """Lock `output`, and yield its journal. `key` is the config key that names `output`.
+
+    The journal is removed when the block succeeds, and kept after an error.
+    """
     path = Path(output).with_name(f".{Path(output).name}.journal")
     with hold_lock(output, key), path.open("a+b", buffering=0) as file:
         journal = BatchJournal(AppendOnlyFile(path, file), setup)

@@ -1,4 +1,4 @@
-"""What forward and search share: the ranks take turns at the batches, and rank 0 gets the results in order."""
+"""Run a forward pass or a search on all ranks, and give rank 0 the results of the batches in order."""
 
 import contextlib
 import hashlib
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def open_journal(
     job: Job, model: Model, start: Start, output: str | None, key: str
 ) -> contextlib.AbstractContextManager[BatchJournal | None]:
-    """Rank 0's, if there is an output file."""
+    """Return a context that yields the journal of `output` on rank 0. It yields None elsewhere, and without a file."""
     if not output or job.context.rank:
         return contextlib.nullcontext()
     settings, namespace = job.settings, job.stages.namespace
@@ -43,7 +43,7 @@ def open_journal(
 
 
 def _graph_checksum(model: Model) -> str:
-    """Of the kinds of its ops and the values of its constants, wherever the config's code has got those from."""
+    """Return a checksum of the graph's op types and constants, which notices changes that the config's text hides."""
     total = 0
     for op in model.graph.get_operations():
         constant = op.get_attr("value").SerializeToString() if op.type == "Const" else b""
@@ -58,44 +58,44 @@ def results_in_order(
     journal: BatchJournal | None,
     compute: Callable[[Batch], Entry],
 ) -> Generator[Entry, None, None]:
-    """The entry of each batch, on rank 0. Do not enter `run` before.
+    """Enter `data_pass`, and yield the result of each batch in order. Only rank 0 is sure to get all of them.
 
-    All batches are read. One is computed unless the journal has the result for just that content.
+    Every batch is read, and is computed unless the journal has a result for exactly that content.
     """
     context = job.context
-    if (
-        data_pass.emitted.batch_states or data_pass.emitted.dumps
-    ):  # a state between batches, and an "hdf_dump" file, need every batch run
+    if data_pass.emitted.kept or data_pass.emitted.dumps:  # kept states and "hdf_dump" layers need every batch run
         journal = None
-    finished = context.gather(set(journal.offsets if journal else ()))[0]
+    has_journal, finished = context.gather((journal is not None, set(journal.offsets) if journal else set()))[0]
     if finished:
-        log.info(f"{data_pass.title} goes on after batch {len(finished)}")
+        log.info(f"{data_pass.title} resumes after batch {len(finished)}")
 
     def next_entry() -> Entry | None:
         if not data_pass.has_more():
             return None
         batch = data_pass.take()
-        place = {"number": provider.batches_behind, "key": f"{provider.batches_behind} {_checksum(batch)}"}
-        if place["key"] in finished:
+        number = provider.batches_behind
+        key = f"{number} {_checksum(batch)}" if has_journal else None
+        if key in finished:
             data_pass.skip_batch()
-            return Entry(place, [])
+            return Entry({"number": number, "key": key}, [])
         entry = compute(batch)
-        entry.facts.update(place)
+        entry.facts.update(number=number, key=key)
         return entry
 
     with context.working(), data_pass:
-        while entries := sorted(filter(None, context.gather(next_entry())), key=lambda entry: entry.facts["number"]):
+        while entries := [entry for entry in context.gather(next_entry()) if entry]:
             with context.rank_0_excused():  # a callback may take its time. Reading and computing may not
-                for entry in entries:
-                    is_new = entry.facts["key"] not in finished
-                    if journal and is_new:
-                        journal.add(entry)
-                    if is_new or journal:
-                        yield journal.read(entry.facts["key"]) if journal and not is_new else entry
+                for entry in sorted(entries, key=lambda entry: entry.facts["number"]):
+                    if entry.facts["key"] not in finished:
+                        if journal:
+                            journal.add(entry)
+                        yield entry
+                    elif journal:
+                        yield journal.read(entry.facts["key"])
 
 
 class DistinctTags:
-    """For an output that is read by tag."""
+    """Refuses a sequence tag that occurs twice, for an output file that is read by tag."""
 
     def __init__(self, dataset: str, output: str) -> None:
         self._dataset, self._output, self._seen = dataset, output, set[str]()
@@ -107,6 +107,7 @@ class DistinctTags:
 
 
 def _checksum(batch: Batch) -> str:
+    """Return a hash of a batch's keys, shapes, types and values."""
     digest = hashlib.sha1(usedforsecurity=False)
     for name in sorted(batch):
         array = np.asarray(batch[name])

@@ -1,4 +1,4 @@
-"""Predictor: a checkpoint in a session of its own, with the way from raw inputs to results."""
+"""Load a checkpoint into a session of its own, and predict from raw inputs such as recordings and text."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from tfengine.data.corpora.corpus import located
 from tfengine.data.corpora.spelling import Speller, end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
-from tfengine.inference.decoding import end_labels_of
+from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.heads import find_head
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
 from tfengine.network.protocol.search import EMPTY_SCORE
@@ -28,7 +28,7 @@ _MOST_SEQS = 64
 
 
 class InferenceModel:
-    """The network of a job's checkpoint, as the tasks run it."""
+    """A job's network with its checkpoint loaded, its input converter and its head. Exports start from it too."""
 
     def __init__(self, job: Job, *, for_export: bool = False) -> None:
         self.job, self.start = job, start = job.at_checkpoint()
@@ -38,10 +38,10 @@ class InferenceModel:
         if more := job.datasets.model_end_labels(self.head.plan):
             self.head = find_head(job, self.inputs.extern_data, {**self.head.plan.end_labels, **more})
         self.inputs.use_labels(job.datasets.labels.by_key)
-        loop_ends = end_labels_of(self.head.plan) if self.head.kind == "search" else ()
+        loop_ends = loop_end_labels(self.head.plan) if self.head.kind == "search" else ()
         self._speller = Speller(self.inputs.vocabularies.get(self.head.target), loop_ends)
         settings = job.settings.run
-        if for_export:  # which computes in float32. In a search, other rounding would reorder hypotheses that tie
+        if for_export:  # exports compute in float32, and other rounding would reorder tied hypotheses
             native = False if self.head.kind == "search" else settings.native_kernels
             settings = replace(settings, mixed_precision=None, native_kernels=native)
         self.model = Model(self.head.plan, settings, job.context)
@@ -54,6 +54,7 @@ class InferenceModel:
             self._fetches = self.head.emit(emitted)
 
     def run(self, seqs: Sequence[Seq], names: Sequence[str]) -> Outputs:
+        """Compute the head's results, each [B, ...], for unpadded sequences. `names` identify them in errors."""
         batch = {**pad_batch(seqs, self.head.plan.extern_data), "seq_tag": list(names)}
         outputs, marks = self.model.run([self._fetches, [check.marked for check in self._checks]], batch, 0)
         for check, marked in zip(self._checks, marks, strict=True):
@@ -63,11 +64,16 @@ class InferenceModel:
         return outputs
 
     def spell(self, labels: Array | int) -> str:
+        """Return the text of one label, or of a sequence of labels [T]."""
         return self._speller.text(np.atleast_1d(labels).tolist())
 
 
 class Predictor:
-    """What `tfengine.load` returns. `close`, or the end of a `with` block, frees its memory at once."""
+    """A trained model, as :func:`tfengine.load` returns it.
+
+    Each model has a graph and a session of its own. :meth:`close`, or the end of a ``with`` block, frees its memory at
+    once; otherwise the garbage collector does.
+    """
 
     def __init__(self, job: Job) -> None:
         self._trained = InferenceModel(job)
@@ -82,14 +88,23 @@ class Predictor:
         return f"<tfengine model: {self._trained.head.kind}, {self._trained.start.prefix or 'not trained'}>"
 
     def close(self) -> None:
+        """Free the model's memory. It cannot predict afterwards. Closing it again has no effect."""
         self._trained.close()
 
     def predict(self, inputs: Any, *, details: bool = False) -> Any:
-        """The result for one input, or a list of results for a list.
+        """Return the result for one input, or a list of results for a list of inputs.
 
-        An input is a path, a text, a recording as `(samples, sample_rate)`, an array of finished features, or a dict
-        with one of these for each key. A result is text, a language model's log probability, or else an array.
-        With `details`, it is a dict that also has the scores.
+        Inputs are batched, and each gets the result that it would get alone.
+
+        :param inputs: One input or a list of them. An input is the path of a recording or of a ``.npy`` file, a text, a
+            recording as ``(samples, sample_rate)``, or an array of features or labels, without a batch axis. For a
+            network that reads several data keys, it is a dict with one of these for each key.
+        :param details: If true, each result is a dict with the plain result as ``"result"``. A classifier adds its
+            ``"score"``, a beam search its ``"hypotheses"`` (each with ``"text"`` and ``"score"``), and a language
+            model the number of ``"labels"`` and the ``"perplexity"``.
+        :return: Text for a CTC model, a search, a tagger or a classifier; the log probability of the input for a
+            language model; and for any other network its output, as a NumPy array without padding.
+        :raises tfengine.errors.UserError: If an input is empty, unreadable or of the wrong kind, or after ``close``.
         """
         if not self._trained.close.alive:
             raise UserError("this model is closed. Load it again.")
@@ -101,7 +116,7 @@ class Predictor:
 
 
 def predict_each(trained: InferenceModel, items: Sequence[Any]) -> Iterator[Details]:
-    """In the order of `items`. Each is what its input would get alone."""
+    """Yield the detailed result of each input, in order. Inputs are batched only if that changes no result."""
     head, seqs, names = trained.head, list[Seq](), list[str]()
     limit = trained.job.settings.data.batch_size if head.plan.settings.batch_invariant else 0
     for number, item in enumerate(items, 1):
@@ -115,10 +130,12 @@ def predict_each(trained: InferenceModel, items: Sequence[Any]) -> Iterator[Deta
             seqs, names = [], []
         seqs.append(seq)
         names.append(name)
-    yield from _results_of_batch(trained, seqs, names) if seqs else ()
+    if seqs:
+        yield from _results_of_batch(trained, seqs, names)
 
 
 def _fits_in_batch(seqs: Sequence[Seq], limit: int | Mapping[str, int]) -> bool:
+    """Return whether the padded sequences stay within the `batch_size` limit and the limit on their number."""
     frames = max(len(np.atleast_1d(values)) for seq in seqs for values in seq.values()) * len(seqs)
     return len(seqs) <= _MOST_SEQS and frames <= (limit if isinstance(limit, int) else min(limit.values()))
 
@@ -130,6 +147,7 @@ def _results_of_batch(trained: InferenceModel, seqs: Sequence[Seq], names: Seque
 
 
 def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
+    """Turn one sequence's row of the outputs into its result."""
     head = trained.head
     if head.kind == "values":
         lengths = [row[name] for name in sorted(row) if name != "output"]
@@ -149,7 +167,10 @@ def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
 
 
 def _score_text(scores: Array, labels: Array, *, are_logits: bool) -> Details:
-    """A loop that ends at its end label may have one step fewer than the text has labels."""
+    """Return the log probability and the perplexity of `labels` [T] under a language model's `scores` [T, labels].
+
+    A loop that stops at its end label may have one step fewer than the text has labels.
+    """
     scores = scores.astype(np.float64)
     logs = scores - np.logaddexp.reduce(scores, -1, keepdims=True) if are_logits else np.log(np.maximum(scores, 1e-45))
     chosen = logs[np.arange(len(logs)), labels[: len(logs)]]

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def dataset_specs(settings: Settings) -> dict[str, Any]:
-    """The config's datasets by key. Those that stand for unseen data come first."""
+    """Return the descriptions of the config's datasets by key, with those of unseen data before "train"."""
     data, output = settings.data, settings.output
     named = {"dev": data.dev, "eval": data.eval, **(data.eval_datasets or {})}
     specs = {**named, "search_data": output.search_data, "forward_data": output.forward_data, "train": data.train}
@@ -42,7 +42,7 @@ def dataset_specs(settings: Settings) -> dict[str, Any]:
 
 
 def readable_datasets(job: Job) -> Iterator[Dataset]:
-    """A model is often used where its data is not."""
+    """Yield those of the config's datasets that can be opened. A model is often used without its data."""
     for name, spec in dataset_specs(job.settings).items():
         try:
             yield job.datasets.for_reading(name, spec, has_targets=False)
@@ -51,7 +51,10 @@ def readable_datasets(job: Job) -> Iterator[Dataset]:
 
 
 class InputConverter:
-    """What the datasets tell about each key. For recordings and text, none of their sequences has to be at hand."""
+    """Converts raw inputs to arrays, by the feature options and vocabularies of the config's datasets.
+
+    For recordings and text, the datasets' own files need not exist.
+    """
 
     def __init__(self, job: Job) -> None:
         self.raw: dict[str, RawKey] = {}
@@ -74,6 +77,7 @@ class InputConverter:
             self._borrow_labels(job)
 
     def _describe(self, job: Job) -> TensorDict:
+        """Return the data keys and shapes: as the config declares them, or else as its datasets give them."""
         try:
             if declared := declared_extern_data(job.settings.network):
                 return declared
@@ -83,7 +87,7 @@ class InputConverter:
             isinstance(spec, Mapping) and set(spec.get("data_map", ())) - set(self.raw)
             for spec in dataset_specs(job.settings).values()
         )
-        if dataset := next(readable_datasets(job), None) if has_others or not self.raw else None:
+        if (has_others or not self.raw) and (dataset := next(readable_datasets(job), None)):
             return job.datasets.describe(dataset)
         if not self.raw:
             raise ConfigError(
@@ -93,9 +97,11 @@ class InputConverter:
         return TensorDict({key: raw.tensor for key, raw in self.raw.items()})
 
     def _borrow_labels(self, job: Job) -> None:
-        """Datasets of arrays may still name their labels."""
+        """Take vocabularies from the label names of the first readable dataset that has any."""
         sparse = {key: x.dim for key, x in self.extern_data.items() if x.sparse}
-        for dataset in readable_datasets(job) if sparse else ():
+        if not sparse:
+            return
+        for dataset in readable_datasets(job):
             for key, names in dataset.labels.items():
                 if key in sparse and len(names) == sparse[key] and (vocabulary := vocabulary_of(dataset, key)):
                     self.vocabularies.setdefault(key, vocabulary)
@@ -103,7 +109,7 @@ class InputConverter:
                 return
 
     def use_labels(self, labels: Mapping[str, LabelNames]) -> None:
-        """The model's own labels replace borrowed ones, and a vocabulary of the config has to agree with them."""
+        """Use the model's labels in place of a dataset's. Raise if a vocabulary in the config disagrees with them."""
         for key, (names, owner) in labels.items():
             if key in self.raw and (vocabulary := self.raw[key].vocabulary):
                 check_vocabulary(f'key "{key}"', vocabulary, names, owner)
@@ -112,18 +118,25 @@ class InputConverter:
                 self.vocabularies[key] = known if known and known.labels == names else vocabulary_from_names(names)
 
     def prepare(self, item: Any, keys: Sequence[str], *, is_one_text: bool = False) -> Seq:
-        """`item` is one input, or a dict with one for each key. With `is_one_text`, all keys come from the same."""
-        given = item if isinstance(item, Mapping) else dict.fromkeys(keys if is_one_text else keys[:1], item)
+        """Return the unpadded array of each of `keys` for one input, which is a dict if there are several keys.
+
+        With `is_one_text`, a single input gives all keys.
+        """
+        filled_keys = keys if is_one_text else keys[:1]
+        given = item if isinstance(item, Mapping) else dict.fromkeys(filled_keys, item)
         if set(given) != set(keys):
             example = ", ".join(f'"{key}": ...' for key in keys)
-            raise DataError(f"the network reads {len(keys)} key{'s' * (len(keys) > 1)}. Give a dict {{{example}}}.")
+            count = "1 key" if len(keys) == 1 else f"{len(keys)} keys"
+            raise DataError(f"the network reads {count}. Give a dict {{{example}}}.")
         return {key: self.with_context(key, self._prepare(key, given[key])) for key in keys}
 
     def with_context(self, key: str, values: Array) -> Array:
+        """Pad `values` [T, ...] with the zero frames that the config's `context_window` adds to this key."""
         sides = self.context.get(key)
         return np.pad(values, [sides, *[(0, 0)] * (values.ndim - 1)]) if sides else values
 
     def _prepare(self, key: str, item: Any) -> Array:
+        """Convert a recording, a text, a .npy file or numbers to the array of one key."""
         tensor, raw = self.extern_data[key], self.raw.get(key)
         item = os.fspath(item) if isinstance(item, os.PathLike) else item
         is_array_file = isinstance(item, str) and item.lower().endswith(".npy")
@@ -152,7 +165,7 @@ class InputConverter:
 
 
 def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabulary | None) -> Array:
-    """Points out unknown symbols, and whether it is only their case that is wrong."""
+    """Return the label ids of a text. Warn of unknown symbols or raise, with a hint if only their case is wrong."""
     unknown = vocabulary.unknown_label_id if vocabulary else None
 
     def hint() -> str:
@@ -168,12 +181,13 @@ def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabu
         problem, has_remedy, _ = str(error).partition(" Correct the text")
         raise DataError(f"{problem} {hint()}" if has_remedy else problem) from None
     if unknown is not None and (count := int((ids == unknown).sum())):
-        log.warning(f"{text}: has {count} symbol{'s' * (count > 1)} that the vocabulary lacks. {hint()}")
+        symbols = "symbol" if count == 1 else "symbols"
+        log.warning(f"{text}: has {count} {symbols} that the vocabulary lacks. {hint()}")
     return ids
 
 
 def _parse_numbers(tensor: Tensor, cell: Any) -> Array:
-    """Checked as a manifest checks a cell."""
+    """Convert numbers, a string of them or a .npy file to an array that fits `tensor`, as a manifest does."""
     facts = {"shape": tensor.shape, "dim": tensor.dim, "sparse": tensor.sparse and bool(tensor.dim)}
     options = ColumnOptions(column=tensor.name, dtype=tensor.dtype, **facts)  # type: ignore[arg-type]
     cell = cell if isinstance(cell, str) else np.asarray(cell).tolist()
@@ -185,7 +199,7 @@ def _parse_numbers(tensor: Tensor, cell: Any) -> Array:
 
 
 def _recording_from_samples(pair: tuple[Any, ...]) -> Recording:
-    """Samples take the way of a file, so that they get the same checks and the same features."""
+    """Encode `(samples, sample_rate)` as a WAV file in memory, so that it gets a file's checks and features."""
     samples = np.asarray(pair[0]) if len(pair) == 2 and isinstance(pair[1], int | np.integer) and pair[1] > 0 else None
     if samples is None or samples.ndim not in (1, 2) or samples.dtype not in ("float32", "float64", "int16", "int32"):
         raise DataError(f"found {reprlib.repr(pair)}. Give a recording as a path, or as (samples, sample_rate).")
@@ -195,7 +209,7 @@ def _recording_from_samples(pair: tuple[Any, ...]) -> Recording:
 
 
 def pad_batch(seqs: Sequence[Seq], extern_data: TensorDict) -> dict[str, Any]:
-    """A batch as the provider gives it: batch-major, with zeros as padding."""
+    """Pad sequences with zeros to arrays [B, ...] by key, with "<key>_seq_lens" [B], as the provider does."""
     batch: dict[str, Any] = {}
     for key in seqs[0]:
         rows, tensor = [seq[key] for seq in seqs], extern_data[key]

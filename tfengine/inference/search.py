@@ -14,7 +14,7 @@ from tfengine.data.corpora.corpus import input_text
 from tfengine.data.corpora.spelling import Speller, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
-from tfengine.inference.decoding import emit_hypotheses, end_labels_of, target_key
+from tfengine.inference.decoding import emit_hypotheses, loop_end_labels, target_key
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.network.protocol.search import EMPTY_SCORE
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def search(job: Job) -> dict[str, Any]:
-    """The ranks take turns at the batches, and rank 0 writes what all have found."""
+    """Run the task "search". The ranks take turns at the batches, and rank 0 writes all hypotheses."""
     context, options = job.context, job.settings.output
     context.from_rank_0(lambda: _check_output_file(options))
     with context.rank_0_excused():
@@ -44,10 +44,10 @@ def search(job: Job) -> dict[str, Any]:
         log.info(f'dataset "{dataset.name}" has nothing for the key "{target}", so errors are not counted')
         has_references = False
     may_lack_reference = target in dataset.incomplete_keys()  # a missing one must not count as an empty one
-    order, batching = _longest_first(dataset, start.network_epoch), {"recurrent_net": True}
+    order, batching = _sort_longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
-    speller = Speller(_vocabulary(job, dataset, target), end_labels_of(plan))
+    speller = Speller(_vocabulary(job, dataset, target), loop_end_labels(plan))
     spell = speller.text if options.search_format == "jsonl" else speller.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
@@ -58,16 +58,15 @@ def search(job: Job) -> dict[str, Any]:
         data_pass = Pass("search", provider, emitted, model)
 
         def compute(batch: Batch) -> Entry:
-            data_pass.record(batch, values := model.run(fetches, batch, data_pass.step_of_batch()))
+            values = model.run(fetches, batch, data_pass.step_of_batch())
+            data_pass.record(batch, values)
             found, errors = [], Counter[str]()
-            for row, (labels, scores) in enumerate(_by_sequence(values, len(batch["seq_tag"]))):
+            for row, (labels, scores) in enumerate(_hypotheses_by_sequence(values, len(batch["seq_tag"]))):
                 index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
                 found.append([int(index), batch["seq_tag"][row], list(map(spell, labels)), scores])
-                if has_references and batch[target].ndim == 1 + (f"{target}_seq_lens" in batch):
-                    length = batch[f"{target}_seq_lens"][row] if batch[target].ndim > 1 else 1
-                    reference = np.atleast_1d(batch[target][row])[:length].tolist()
-                    if reference or not may_lack_reference:
-                        errors.update(count_errors(labels[0], reference, speller))
+                reference = _reference_labels(batch, target, row) if has_references else None
+                if reference is not None and (reference or not may_lack_reference):
+                    errors.update(count_errors(labels[0], reference, speller))
             return Entry({"found": found, "errors": errors}, [])
 
         file, results, errors = options.search_output_file, list[SearchResult](), Counter[str]()
@@ -75,14 +74,17 @@ def search(job: Job) -> dict[str, Any]:
         with open_journal(job, model, start, file, "search_output_file") as journal:
             for entry in results_in_order(job, data_pass, provider, journal, compute):
                 errors.update(entry.facts["errors"])
-                for found in entry.facts["found"] if context.rank == 0 else ():
-                    results.append(SearchResult(found[0], found[1], found[2], found[3], input_text(dataset, found[0])))
+                if context.rank != 0:
+                    continue
+                for index, tag, texts, scores in entry.facts["found"]:
+                    results.append(SearchResult(index, tag, texts, scores, input_text(dataset, index)))
                     if tags:
-                        tags.add(results[-1].tag)
-                    log.debug(f'"{results[-1].tag}": {results[-1].texts[0]}')
+                        tags.add(tag)
+                    log.debug(f'"{tag}": {texts[0]}')
             rates = _error_rates(errors)
             in_words = ", ".join(f"{name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
-            log.info(f"search: {in_words}{' | ' * bool(rates)}{data_pass.result.summary(dataset.name)}")
+            summary = data_pass.result.summary(dataset.name)
+            log.info(f"search: {in_words} | {summary}" if rates else f"search: {summary}")
             if file:
                 context.from_rank_0(lambda: write_hypotheses(file, options.search_format, results))
                 log.info(f"wrote {file}")
@@ -95,14 +97,17 @@ def _check_output_file(options: OutputSettings) -> None:
 
 
 def _vocabulary(job: Job, dataset: Dataset, target: str) -> Vocabulary | None:
-    """That of the references, which `tfengine score` will use too. For data without any, that of the model."""
+    """Return the vocabulary of the references, which `tfengine score` uses too, or else that of the model."""
     if target in dataset.get_data_keys():
         return vocabulary_of(dataset, target)
     return job.datasets.model_vocabulary(target)
 
 
-def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
-    """A batch runs until its last hypothesis ends, so like lengths go together. None if they cannot be sorted."""
+def _sort_longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
+    """Sort the dataset by decreasing length, and return the corpus indices in that order, or None if it cannot be.
+
+    A batch runs until its last hypothesis ends, so sequences of similar length should share a batch.
+    """
     dataset.init_seq_order(epoch)
     if not (dataset.knows_num_seqs and dataset.takes_given_order):
         return None
@@ -114,7 +119,10 @@ def _longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
     return order.tolist()
 
 
-def _by_sequence(values: Mapping[str, Any], count: int) -> Iterator[tuple[list[list[int]], list[float] | None]]:
+def _hypotheses_by_sequence(
+    values: Mapping[str, Any], count: int
+) -> Iterator[tuple[list[list[int]], list[float] | None]]:
+    """Yield the hypotheses of each of a batch's `count` sequences, the best first, and their scores if any."""
     rows = [labels[:length] for labels, length in zip(values["labels"].tolist(), values["lengths"], strict=True)]
     for row in range(count):
         if "scores" not in values:
@@ -124,6 +132,14 @@ def _by_sequence(values: Mapping[str, Any], count: int) -> Iterator[tuple[list[l
         scores = values["scores"][:, row]
         filled = max(int((scores > EMPTY_SCORE / 2).sum()), 1)
         yield rows[row::count][:filled], scores[:filled].tolist()
+
+
+def _reference_labels(batch: Batch, target: str, row: int) -> list[int] | None:
+    """Return one sequence's reference without padding, or None if the target is not a label or a sequence of them."""
+    values, lengths = batch[target], batch.get(f"{target}_seq_lens")
+    if lengths is None:
+        return values[row : row + 1].tolist() if values.ndim == 1 else None
+    return values[row, : lengths[row]].tolist() if values.ndim == 2 else None
 
 
 def _error_rates(errors: Counter[str]) -> dict[str, float]:

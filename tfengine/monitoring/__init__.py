@@ -1,1 +1,1 @@
-"""The figures of a training, as JSON Lines and as TensorBoard's events. Nothing here needs TensorFlow."""
+"""Write and read the metrics of a training, as JSON Lines and as TensorBoard's events, without TensorFlow."""

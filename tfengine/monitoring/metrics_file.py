@@ -1,4 +1,4 @@
-"""The file `<model>.metrics.jsonl`: one record of figures in each line. See docs/monitoring.rst."""
+"""The file `<model>.metrics.jsonl`, which has one metric record per line."""
 
 import json
 import math
@@ -14,8 +14,10 @@ METRICS_FORMAT = 1
 
 @dataclass(frozen=True)
 class MetricRecord:
+    """The metrics of a dataset at one point in a training. `figures` has the values, by name."""
+
     span: Literal["steps", "epoch"]
-    """Whether the figures are of the steps since the record before, or of a whole pass over the dataset."""
+    """Whether the values cover the steps since the previous record, or a whole pass over the dataset."""
     dataset: str
     epoch: int
     step: int
@@ -29,6 +31,7 @@ class MetricRecord:
 
 
 def parse_line(line: bytes | str, place: str) -> MetricRecord:
+    """Parse one line of the file. `place` is its file and line number, for errors."""
     try:
         entries = json.loads(line)
         if (version := entries.pop("format")) <= METRICS_FORMAT:
@@ -38,12 +41,12 @@ def parse_line(line: bytes | str, place: str) -> MetricRecord:
                 raise ValueError(span)
             return MetricRecord(span, str(dataset), int(epoch), int(step), float(time), figures)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        raise UserError(f"{place}: is no record of figures. Repair or remove the line.") from None
+        raise UserError(f"{place}: is not a metric record. Repair or remove the line.") from None
     raise UserError(f"{place}: has format {version}, from a newer tfengine. Upgrade tfengine.")
 
 
 def read_metrics(path: str | Path) -> list[MetricRecord]:
-    """A last line that is cut off is left out: the training may be writing it just now."""
+    """Read all records. An incomplete last line is skipped, since a training may be writing it."""
     raw = Path(path).read_bytes()
     text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     lines = text.splitlines()

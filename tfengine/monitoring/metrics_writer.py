@@ -1,4 +1,4 @@
-"""Recorder: appends records to a run's files, and takes back those that a restart is going to repeat."""
+"""Append metric records to a run's files, and remove those that a resumed run will write again."""
 
 import contextlib
 import logging
@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class MetricsWriter:
-    """The JSON lines are the original. The event file has one event for each, and is completed from them."""
+    """Writes each record to the JSON Lines file, and as an event for TensorBoard.
+
+    The JSON lines are the primary copy, from which missing events are restored.
+    """
 
     def __init__(self, metrics: Path, event_folder: Path | None) -> None:
         self._metrics, self._folder = metrics, event_folder
@@ -30,7 +33,7 @@ class MetricsWriter:
         self._mark = f"tfengine-{zlib.crc32(os.fsencode(name)):08x}"
 
     def rewind(self, should_keep: Callable[[MetricRecord], bool], *, keep_old: bool) -> None:
-        """Drop the records at the end for which `should_keep` is false."""
+        """Remove the records at the end for which `should_keep` is false. With `keep_old`, back up the file first."""
         with self._writing():
             content = self._metrics.read_bytes() if self._metrics.exists() else b""
             lines = [line + b"\n" for line in content.split(b"\n")[:-1] if line.strip()]
@@ -48,7 +51,7 @@ class MetricsWriter:
                 self._begin_event_file(lines)
 
     def add(self, record: MetricRecord) -> None:
-        """Unless it was written between the checkpoint and the end of the run before."""
+        """Append a record, unless the previous run wrote it between its last checkpoint and its end."""
         if self._has_failed or _identity(record) in map(_identity, self._last):
             return
         with self._writing():
@@ -60,7 +63,7 @@ class MetricsWriter:
                 _append(self._events, event_of(record))
 
     def sync(self) -> None:
-        """Before a checkpoint is saved, so that not even a power cut leaves a gap."""
+        """Flush the file to the disk. Call it before saving a checkpoint, so that a power cut leaves no gap."""
         with contextlib.suppress(OSError), self._metrics.open("rb+") as file:
             os.fsync(file.fileno())
 
@@ -68,7 +71,10 @@ class MetricsWriter:
         return sorted(self._folder.glob(f"events.out.tfevents.*.{self._mark}")) if self._folder else []
 
     def _begin_event_file(self, lines: list[bytes]) -> None:
-        """It gets a later name: a running TensorBoard does not notice that a file has shrunk, but does a new one."""
+        """Replace the event file by a new one that has an event for each of `lines`.
+
+        It gets a later name, because a running TensorBoard notices a new file, but not one that has shrunk.
+        """
         if not self._folder:
             return
         earlier = self._event_files()
@@ -86,12 +92,12 @@ class MetricsWriter:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """Figures are not worth ending a training for."""
+        """Turn a failed write into a warning, and stop recording. Metrics are not worth ending a training for."""
         try:
             yield
         except OSError as error:
             self._has_failed = True
-            log.warning(f"{cannot_write(error.filename or self._metrics, error)} This run records no more figures.")
+            log.warning(f"{cannot_write(error.filename or self._metrics, error)} This run records no more metrics.")
 
 
 def _try_parse(line: bytes) -> MetricRecord | None:

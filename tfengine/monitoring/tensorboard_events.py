@@ -1,6 +1,6 @@
 """Scalars in the format of TensorBoard's event files: protocol buffers, each between its length and a checksum.
 
-TensorFlow's own writer needs the package tensorboard and a session call for each value, and cannot go back.
+TensorFlow's own writer needs the package tensorboard and a session call for each value, and cannot remove events.
 """
 
 import functools
@@ -12,13 +12,14 @@ _FLOAT32_MAX = 3.4e38
 
 
 def file_header(time: float) -> bytes:
-    """The version, and a restart at step 0: a TensorBoard that has read an earlier file then forgets that."""
+    """Return the first two events: the format's version, and a restart that makes TensorBoard drop earlier files."""
     return _frame_record(_event(time, 0, _field(3, b"brain.Event:2"))) + _frame_record(
         _event(time, 0, _field(7, b"\x08\x01"))
     )
 
 
 def event_of(record: MetricRecord) -> bytes:
+    """Encode a record as one event, with a scalar "<span>/<name>" for each value."""
     values = b"".join(
         _field(1, _field(1, f"{record.span}/{name}".encode()) + b"\x15" + _float32(value))
         for name, value in record.figures.items()
@@ -27,7 +28,7 @@ def event_of(record: MetricRecord) -> bytes:
 
 
 def split_events(content: bytes) -> list[bytes]:
-    """The whole events after the opening."""
+    """Return the complete events of a file, without its header."""
     events, start = [], 0
     while (end := start + 16 + int.from_bytes(content[start : start + 8], "little")) <= len(content):
         events.append(content[start:end])
@@ -44,6 +45,7 @@ def _float32(value: float) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
+    """Encode a length-delimited field of a protocol buffer."""
     return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
 
@@ -61,7 +63,7 @@ def _frame_record(event: bytes) -> bytes:
 
 
 def _checksum(content: bytes) -> bytes:
-    """CRC-32C, rotated and offset as the format asks."""
+    """Return the masked CRC-32C that the format requires."""
     table, crc = _crc_table(), 0xFFFFFFFF
     for byte in content:
         crc = table[(crc ^ byte) & 255] ^ crc >> 8

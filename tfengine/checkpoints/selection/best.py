@@ -1,4 +1,4 @@
-"""Which score judges an epoch, and which epochs are the best by it."""
+"""Choose the score by which epochs are compared, and rank the epochs by it."""
 
 import math
 import re
@@ -9,11 +9,14 @@ from tfengine.config.keys.settings import CheckpointSettings, RateSettings
 from tfengine.errors import ConfigError, suggest
 
 LAST_OF_SETUP = "last_of_its_setup"
-"""In an epoch's record, marks that the training resumed with another network or dev set after it."""
+"""The key in an epoch's record which marks that the network or the dev set changed after that epoch."""
 
 
 def find_score(name: str, scores: Collection[str]) -> str | None:
-    """The key that a measure stands for. A key names its layer only if several layers have such a score."""
+    """Return the key in `scores` that a name in the config stands for, or None.
+
+    A key includes its layer only if several layers have such a score, so "dev_score" may mean "dev_score_output".
+    """
     keys = sorted(key for key in scores if not key.endswith(":exp"))
     if name.endswith(":exp"):
         key = f"{find_score(name.removesuffix(':exp'), keys)}:exp"
@@ -29,7 +32,7 @@ def find_score(name: str, scores: Collection[str]) -> str | None:
 
 
 def newbob_score_key(scores: Collection[str], settings: RateSettings) -> str | None:
-    """The key of the score that Newbob follows. Unless the config names one, it is of dev or else of train."""
+    """Return the key of the score that Newbob follows: the config's choice, or else the dev or the train score."""
     for name in settings.measures:
         if key := find_score(name, scores):
             return key
@@ -37,7 +40,7 @@ def newbob_score_key(scores: Collection[str], settings: RateSettings) -> str | N
 
 
 def _dev_score(scores: Collection[str]) -> str | None:
-    """Of "dev", or else of one of the `eval_datasets` with a name such as "dev_clean"."""
+    """Return the key of the main score of "dev", or else of an `eval_datasets` entry named like "dev_clean"."""
     return _main_score("dev", scores) or min((key for key in scores if key.startswith("dev_")), default=None)
 
 
@@ -47,7 +50,7 @@ def _main_score(dataset: str, scores: Collection[str]) -> str | None:
 
 
 def split_by_setup(history: History) -> list[History]:
-    """The epochs with scores, in runs within which those can be compared."""
+    """Split the scored epochs at each change of setup, into runs whose scores can be compared."""
     runs: list[History] = [{}]
     for epoch, record in sorted(history.items()):
         if record.scores:
@@ -58,16 +61,20 @@ def split_by_setup(history: History) -> list[History]:
 
 
 def selection_score_key(history: History, settings: CheckpointSettings) -> str | None:
-    """Its name, among those of the last epoch that has it. None if there is no dev score, and no other is asked for."""
+    """Return the key of the score that selects the best epoch: `best_epoch_measure`, or else the dev score.
+
+    Return None if no epoch since the last change of setup has that score.
+    """
     asked = settings.best_epoch_measure
     for record in reversed(split_by_setup(history)[-1].values()):
-        if name := find_score(asked, record.scores) if asked else _dev_score(record.scores):
-            return name
+        key = find_score(asked, record.scores) if asked else _dev_score(record.scores)
+        if key:
+            return key
     return None
 
 
 def selection_scores(history: History, settings: CheckpointSettings) -> dict[int, float]:
-    """Each epoch's judging score, in order, since the last change of the network or the dev set."""
+    """Return the score that selects the best epoch, for each epoch since the last change of setup, in order."""
     if not (name := selection_score_key(history, settings)):
         known = {key for record in history.values() for key in record.scores}
         if asked := settings.best_epoch_measure:
@@ -83,13 +90,16 @@ def selection_scores(history: History, settings: CheckpointSettings) -> dict[int
 
 
 def best_first(scores: dict[int, float]) -> list[int]:
-    """Of equal epochs, the earlier comes first."""
+    """Return the epochs from the lowest score to the highest. Of equal ones, the earlier comes first."""
     return sorted(scores, key=scores.__getitem__)
 
 
 def epochs_without_gain(scores: dict[int, float], least_gain: float) -> int:
-    """How many epochs have followed the last that beat those before it by more than `least_gain`."""
-    record, count = math.inf, 0
+    """Return how many epochs have passed since the score last improved by more than `least_gain`."""
+    best, count = math.inf, 0
     for score in scores.values():
-        record, count = (score, 0) if score < record - least_gain else (record, count + 1)
+        if score < best - least_gain:
+            best, count = score, 0
+        else:
+            count += 1
     return count

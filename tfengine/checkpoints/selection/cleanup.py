@@ -1,4 +1,4 @@
-"""Which checkpoints of a run to keep."""
+"""Delete the checkpoints of a run that are no longer needed."""
 
 import logging
 import math
@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def remove_step_checkpoints(model: str, newest: Start) -> None:
-    """All but `newest` and the one before, which stands in if that is damaged. After an epoch's end, all."""
+    """Remove the checkpoints from within epochs that `newest` supersedes.
+
+    If `newest` is from within an epoch, the one before it stays as a fallback.
+    """
     steps = [start for start in list_checkpoints(model, STATE) if start.is_within_epoch]
     earlier = [start for start in steps if start.progress < newest.progress and checkpoint_exists(str(start.prefix))]
     for start in steps:
@@ -40,25 +43,32 @@ class Cleanup:
 
     @classmethod
     def from_settings(cls, settings: CheckpointSettings) -> "Cleanup | None":
+        """Parse the key `cleanup_old_models`. Return None if it is off."""
         options = settings.cleanup_old_models
+        if not options:
+            return None
         try:
-            return parse_options(cls, options if isinstance(options, Mapping) else {}) if options else None
+            return parse_options(cls, options if isinstance(options, Mapping) else {})
         except OptionError as error:
             raise ConfigError(f'key "cleanup_old_models", {error}') from None
 
     def epochs_to_keep(self, epochs: Sequence[int], scores: Mapping[int, Mapping[str, float]]) -> set[int]:
-        """The last epochs, the best by each score that varies, and those in `keep`."""
+        """Return the last epochs, the best by each score that varies, and those in `keep`."""
         if len(epochs) <= max(self.keep_last_n, self.keep_best_n):
             return set(epochs)
         kept = {*epochs[-self.keep_last_n :], *(_milestones(epochs[-1]) if self.keep is None else self.keep)}
         for key in {key for epoch in epochs for key in scores.get(epoch, ())}:
-            ranked = sorted((value, e) for e in epochs if math.isfinite(value := scores.get(e, {}).get(key, math.inf)))
+            values = {epoch: scores.get(epoch, {}).get(key, math.inf) for epoch in epochs}
+            ranked = sorted((value, epoch) for epoch, value in values.items() if math.isfinite(value))
             if ranked and ranked[0][0] != ranked[-1][0]:
                 kept.update(epoch for _, epoch in ranked[: self.keep_best_n])
         return kept & set(epochs)
 
     def run(self, settings: CheckpointSettings, last_epoch: int, history: History) -> None:
-        """A checkpoint without our state file beside it is another program's, and stays."""
+        """Remove the checkpoints up to `last_epoch` that are not to be kept.
+
+        A checkpoint without our state file was written by another program, and stays.
+        """
         ours = [
             start
             for start in list_checkpoints(settings.model, STATE)
@@ -81,7 +91,13 @@ class Cleanup:
 
 
 def _milestones(last: int) -> Collection[int]:
-    """RETURNN's default for `keep`: multiples of one number and doublings of another, both growing with the run."""
-    long_run = (80 * 2 ** (last // 240).bit_length(), 20)
-    every, doubled = (4, 5) if last <= 10 else (20, 5) if last <= 50 else (40, 10) if last <= 100 else long_run
+    """Return RETURNN's default for `keep`: multiples of one number and doublings of another, by the run's length."""
+    if last <= 10:
+        every, doubled = 4, 5
+    elif last <= 50:
+        every, doubled = 20, 5
+    elif last <= 100:
+        every, doubled = 40, 10
+    else:
+        every, doubled = 80 * 2 ** (last // 240).bit_length(), 20
     return {*range(every, last + 1, every), *(doubled * 2**power for power in range(last.bit_length()))}

@@ -1,4 +1,4 @@
-"""Which checkpoint a task starts from."""
+"""Choose the checkpoint that a task starts from."""
 
 import contextlib
 import logging
@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
-    """The run's own newest checkpoint comes before any other, so that the same command resumes where it stopped."""
+    """Return where a training starts. With `verify`, read the checkpoint, and skip it if it is damaged.
+
+    The run's own newest checkpoint comes before any other, so the same command resumes where it stopped.
+    """
     own = list_checkpoints(settings.model)
     if isinstance(settings.start_epoch, int) and not (own and _began_at_start_epoch(settings, _stored_origin(own))):
         start = _first_start(settings)
@@ -36,15 +39,16 @@ def training_start(settings: CheckpointSettings, *, verify: bool = False) -> Sta
 
 
 def origin_of_run(settings: CheckpointSettings, resumed: TrainingState | None) -> dict[str, Any] | None:
-    """The keys that said where the run began. `resumed` is the state of its own checkpoint, if it starts from one."""
+    """Return the config keys that say where the run began. `resumed` is the state of its own checkpoint, if any."""
     given = _given_keys(settings, _origin_keys(settings))
     if isinstance(settings.start_epoch, int):
-        return ((resumed and resumed.origin) or {}) | {"start_epoch": settings.start_epoch} | given
+        earlier = resumed.origin if resumed and resumed.origin else {}
+        return earlier | {"start_epoch": settings.start_epoch} | given
     return resumed.origin if resumed else given
 
 
 def _origin_keys(settings: CheckpointSettings) -> list[str]:
-    """The keys that name the checkpoint which a new run starts from."""
+    """Return the config keys that name the checkpoint which a new run starts from."""
     if isinstance(settings.start_epoch, int) and (settings.load or settings.start_epoch > 1):
         return ["load"]
     if settings.import_model_train_epoch1:
@@ -54,26 +58,27 @@ def _origin_keys(settings: CheckpointSettings) -> list[str]:
 
 
 def _given_keys(settings: CheckpointSettings, keys: Sequence[str]) -> dict[str, Any]:
+    """Return the values of those of the config `keys` that are set."""
     return {key: value for key in keys if (value := getattr(settings, key))}
 
 
 def _first_start(settings: CheckpointSettings) -> Start:
+    """Return where a new run starts: at the checkpoint that the config names, or without one."""
     keys = _origin_keys(settings)
     if "import_model_train_epoch1" in keys:
         return Start(_existing_path(keys[0], str(settings.import_model_train_epoch1)), 0)
     if isinstance(settings.start_epoch, int) and keys == ["load"]:
         epoch = settings.start_epoch - 1
-        if settings.load or epoch:
-            return (
-                Start(_existing_path("load", settings.load), epoch)
-                if settings.load
-                else _own_checkpoint(settings, epoch)
-            )
+        if settings.load:
+            return Start(_existing_path("load", settings.load), epoch)
+        if epoch:
+            return _own_checkpoint(settings, epoch)
     named = _named_start(settings, settings.load_epoch if isinstance(settings.load_epoch, int) else None)
     return named or Start(None, 0)
 
 
 def _newest_state(own: Sequence[Start]) -> TrainingState | None:
+    """Return the training state, without arrays, of the newest checkpoint whose state file is not damaged."""
     for start in reversed(own):
         with contextlib.suppress(CheckpointError):  # a damaged checkpoint is reported once it is chosen
             return read_state(str(start.prefix), with_arrays=False)
@@ -85,12 +90,13 @@ def _stored_origin(own: Sequence[Start]) -> dict[str, Any] | None:
 
 
 def _began_at_start_epoch(settings: CheckpointSettings, origin: Mapping[str, Any] | None) -> bool:
+    """Return whether the stored run was started with the current `start_epoch`, so that it is to be resumed."""
     wanted = _given_keys(settings, ["start_epoch", *_origin_keys(settings)])
     return origin is not None and wanted.items() <= origin.items()
 
 
 def _refuse_mixing(settings: CheckpointSettings, start: Start, own: Sequence[Start]) -> None:
-    """`start_epoch` may only continue the model's checkpoints from the newest, or begin a model that has none."""
+    """Raise unless `start_epoch` continues from the model's newest checkpoint, or the model has none."""
     if own and not (start.progress == own[-1].progress and _is_same(start.prefix, own[-1].prefix)):
         load = f" and ++load {start.prefix}" if start.prefix and not settings.load else ""
         raise ConfigError(
@@ -101,12 +107,14 @@ def _refuse_mixing(settings: CheckpointSettings, start: Start, own: Sequence[Sta
 
 
 def _refuse_other_origin(settings: CheckpointSettings, own: Sequence[Start]) -> None:
-    """The config that began a run resumes it. One that names another beginning would be ignored.
+    """Raise if the config names another checkpoint to start from than the one that this run began with.
 
-    A file may name one of the run's own checkpoints, for the commands that follow the training.
+    The run resumes from its own checkpoint, so the key would be ignored. A config file may name one of the run's own
+    checkpoints, for the commands that follow the training.
     """
     given = _given_keys(settings, _origin_keys(settings))
-    if not given or (origin := _stored_origin(own)) is None:
+    origin = _stored_origin(own) if given else None
+    if origin is None:
         return
     for key, value in given.items():
         if value == origin.get(key) or _is_same(value, origin.get(key)):
@@ -126,13 +134,17 @@ def _refuse_other_origin(settings: CheckpointSettings, own: Sequence[Start]) -> 
 
 
 def _is_same(one: object, other: object) -> bool:
-    """Whether both are paths of the same checkpoint."""
+    """Return whether both values are paths of the same checkpoint."""
     if not (isinstance(one, str) and isinstance(other, str)):
         return False
     return is_same_source(one, other)
 
 
 def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
+    """Return the checkpoint for a task that does not train: the one that the config names, or else the last epoch.
+
+    With `verify`, a damaged last epoch is skipped.
+    """
     own = list_checkpoints(settings.model)
     epochs = [start for start in own if not start.is_within_epoch]
     settings = _without_origin(settings, epochs)
@@ -152,7 +164,9 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
             raise CheckpointError(f"{settings.model}: has no checkpoint up to epoch {last}. Remove ++num_epochs.")
         return _newest_intact(epochs, with_state=False) if verify else epochs[-1]
     if own:
-        raise CheckpointError(f"{settings.model}: no epoch is finished. Train on, or pass ++load {own[-1].prefix}.")
+        raise CheckpointError(
+            f"{settings.model}: no epoch is finished. Finish an epoch, or pass ++load {own[-1].prefix}."
+        )
     if settings.allow_random_model_init:
         return Start(None, 0)
     raise CheckpointError(
@@ -162,7 +176,10 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
 
 
 def _without_origin(settings: CheckpointSettings, epochs: Sequence[Start]) -> CheckpointSettings:
-    """The `load` of a config that fine-tunes is where its training began, and not the model that came of it."""
+    """Return the settings without `load`, if that only names the checkpoint which the training began with.
+
+    A config that fine-tunes should use the model that it has trained, not the one that it started from.
+    """
     if not settings.load or "load" in settings.overridden:
         return settings
     origin = _stored_origin(epochs) or {}
@@ -173,6 +190,7 @@ def _without_origin(settings: CheckpointSettings, epochs: Sequence[Start]) -> Ch
 
 
 def _refuse_ignored_choice(settings: CheckpointSettings) -> None:
+    """Raise if the config file's `load` would make an override of the model or the epoch ineffective."""
     if not settings.load or "load" in settings.overridden:
         return
     number = re.search(NUMBERING + "$", without_ending(settings.load))
@@ -182,6 +200,7 @@ def _refuse_ignored_choice(settings: CheckpointSettings) -> None:
 
 
 def _best_or_average(settings: CheckpointSettings, word: str) -> Start:
+    """Return the checkpoint for a `load_epoch` of "best" or "average"."""
     if settings.load:
         raise ConfigError(
             f'key "load_epoch": "{word}" chooses among the checkpoints of "model". Set one of "load" and "load_epoch" '
@@ -198,7 +217,7 @@ def _best_or_average(settings: CheckpointSettings, word: str) -> Start:
 
 
 def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int) -> list[int]:
-    """At most so many of the saved `epochs`, the best first."""
+    """Return at most `count` of the saved `epochs`, the best first."""
     history, state = read_history(settings.rate_file), _newest_state(list_checkpoints(settings.model))
     if state and is_of_other_run(history, state.history):
         raise CheckpointError(
@@ -207,34 +226,44 @@ def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int
         )
     ranked = best_first(selection_scores(history, settings))
     if not (chosen := [epoch for epoch in ranked if epoch in epochs][:count]):
-        raise CheckpointError(f"{settings.rate_file}: has no scores of a saved epoch. Train on to add them.")
+        raise CheckpointError(f"{settings.rate_file}: has no scores of a saved epoch. Resume the training to add them.")
     return chosen
 
 
 def _newest_intact(candidates: Sequence[Start], *, with_state: bool) -> Start:
+    """Return the newest of the checkpoints that is not damaged, with a warning for each that is skipped."""
     for start in reversed(candidates):
-        if not (fault := find_damage(str(start.prefix), with_state=with_state)):
+        if not (damage := find_damage(str(start.prefix), with_state=with_state)):
             return start
         if start is not candidates[0]:
-            log.warning(f"{start.prefix} is passed over: {fault}.")
+            log.warning(f"{start.prefix} is skipped: {damage}.")
     raise CheckpointError(
-        f"{candidates[0].prefix}: {fault}, and there is no earlier checkpoint. "
+        f"{candidates[0].prefix}: {damage}, and there is no earlier checkpoint. "
         "Restore it, or move the checkpoints away to train from the start."
     )
 
 
 def _named_start(settings: CheckpointSettings, epoch: int | None) -> Start | None:
+    """Return the checkpoint that `load` or else `epoch` names, or None if neither is set.
+
+    With `load`, `epoch` says which epoch the checkpoint counts as. By default its name tells.
+    """
     epoch = max(epoch or 0, 0)
     if not settings.load:
         return _own_checkpoint(settings, epoch) if epoch else None
     prefix = _existing_path("load", settings.load)
+    if epoch:
+        return Start(prefix, epoch)
     number = re.search(NUMBERING + "$", prefix)
-    if number and number[3] and not epoch:
+    if not number:
+        return Start(prefix, epoch_of_average(prefix))
+    if number[3]:
         return Start(prefix, int(number[2]) - 1, int(number[3]))
-    return Start(prefix, epoch or (int(number[2]) if number else epoch_of_average(prefix)))
+    return Start(prefix, int(number[2]))
 
 
 def _own_checkpoint(settings: CheckpointSettings, epoch: int) -> Start:
+    """Return the model's checkpoint of an epoch, or raise an error that lists the saved epochs."""
     if epoch not in (epochs := saved_epochs(settings.model)):
         found = (
             f'Set "load_epoch" or "start_epoch" by the saved epochs {", ".join(map(str, epochs))}.'

@@ -13,12 +13,14 @@ _FOOTER_BYTES = 48
 
 
 def stored_shapes(prefix: str) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each array in the bundle `prefix`, by name."""
     try:
         table = Path(f"{prefix}.index").read_bytes()
         if not table.endswith(_MAGIC):
             raise ValueError("no table")
         footer = _ByteReader(table[-_FOOTER_BYTES:])
-        footer.number(), footer.number()  # the place of a block that TensorFlow leaves empty
+        footer.varint()  # skip the offset and the size of a block that TensorFlow leaves empty
+        footer.varint()
         entries = [entry for _, place in _read_block(table, footer) for entry in _read_block(table, _ByteReader(place))]
         # The header has an empty key. A partitioned variable has one entry as a whole, and a binary key for each part.
         return {name.decode(): _read_shape(value) for name, value in entries if name and name[0]}
@@ -34,6 +36,8 @@ def damaged_error(prefix: str) -> CheckpointError:
 
 
 class _ByteReader:
+    """Reads bytes and varints from a buffer. It is true while any bytes are left."""
+
     def __init__(self, content: bytes) -> None:
         self._content, self._place = content, 0
 
@@ -46,7 +50,7 @@ class _ByteReader:
         self._place += count
         return self._content[self._place - count : self._place]
 
-    def number(self) -> int:
+    def varint(self) -> int:
         value = 0
         for shift in range(0, 70, 7):
             (byte,) = self.take(1)
@@ -57,25 +61,33 @@ class _ByteReader:
 
 
 def _read_block(table: bytes, place: _ByteReader) -> Iterator[tuple[bytes, bytes]]:
-    """Each key shares its first bytes with the one before."""
-    offset, size = place.number(), place.number()
+    """Yield the keys and values of the block whose offset and size `place` reads next.
+
+    Each key is stored without the prefix that it shares with the key before.
+    """
+    offset, size = place.varint(), place.varint()
     if table[offset + size]:
         raise ValueError("compressed")
     block = table[offset : offset + size]
     entries, key = _ByteReader(block[: -4 * (int.from_bytes(block[-4:], "little") + 1)]), b""
     while entries:
-        shared, own, value_size = entries.number(), entries.number(), entries.number()
+        shared, own, value_size = entries.varint(), entries.varint(), entries.varint()
         key = key[:shared] + entries.take(own)
         yield key, entries.take(value_size)
 
 
 def _read_fields(message: bytes, wanted: int) -> Iterator[int | bytes]:
+    """Yield the values of the field number `wanted` in a protocol buffer."""
     content = _ByteReader(message)
     while content:
-        number, kind = divmod(content.number(), 8)
-        value = (
-            content.number() if kind == 0 else content.take(content.number() if kind == 2 else 8 if kind == 1 else 4)
-        )
+        number, wire_type = divmod(content.varint(), 8)
+        value: int | bytes
+        if wire_type == 0:
+            value = content.varint()
+        elif wire_type == 2:
+            value = content.take(content.varint())
+        else:
+            value = content.take(8 if wire_type == 1 else 4)
         if number == wanted:
             yield value
 

@@ -17,13 +17,14 @@ _BATCH_NORM = re.compile(r"(.*/batch_norm)/(?:.*_)?(beta|gamma|mean|variance)")
 
 @dataclass(frozen=True)
 class Conversion:
-    """`convert` gets the wanted shape and the values of `names`."""
+    """How to get a variable: read the stored arrays `names`, and call `convert(shape, *arrays)` if it is set."""
 
     names: Sequence[str]
     convert: Callable[..., np.ndarray] | None = None
 
 
 def find_conversion(name: str, stored: Collection[str]) -> Conversion | None:
+    """Return how to get the variable `name` from the `stored` names, or None if they do not have it."""
     if name in stored:
         return Conversion([name])
     if match := _BATCH_NORM.fullmatch(name):
@@ -36,29 +37,30 @@ def find_conversion(name: str, stored: Collection[str]) -> Conversion | None:
         if cell := _cell_variable(scope, stored, is_bias=is_bias):
             return cell
         parts = [f"{scope}/{part}" for part in (["b"] if is_bias else ["W", "W_re"])]
-        joined = Conversion(parts, lambda _, *values: _with_other_gate_order(np.concatenate(values)))
+        joined = Conversion(parts, lambda _, *values: _swap_first_two_gates(np.concatenate(values)))
         return joined if all(part in stored for part in parts) else None
     if (match := _NATIVE.fullmatch(name)) and (cell := _cell_variable(match[1], stored, is_bias=match[2] == "b")):
         as_cell = cell.convert or (lambda _, value: value)
-        return Conversion(cell.names, lambda *given: _with_other_gate_order(_rows(as_cell(*given), match[2])))
+        return Conversion(cell.names, lambda *given: _swap_first_two_gates(_select_rows(as_cell(*given), match[2])))
     return None
 
 
 def _cell_variable(scope: str, stored: Collection[str], *, is_bias: bool) -> Conversion | None:
-    """The kernel or the bias, in the layout of TensorFlow's LSTMCell."""
+    """Return how to get an LSTM's kernel [inputs + width, 4 * width] or bias, in the layout of LSTMCell."""
     for match in filter(None, map(_CELL.fullmatch, stored)):
         if match[1] == scope and match[2].startswith("bias") == is_bias:
             return Conversion([match[0]])
     parts = [f"{scope}/cudnn/CudnnRNNParamsToCanonical:{number}" for number in range(17)]
-    if [part in stored for part in parts] == [True] * 16 + [False]:  # any more would be a second layer or direction
+    if all(part in stored for part in parts[:16]) and parts[16] not in stored:  # more would be another layer
         return Conversion(parts[:16], lambda _, *values: _from_cudnn(values, is_bias=is_bias))
     return None
 
 
 def _from_cudnn(values: Sequence[np.ndarray], *, is_bias: bool) -> np.ndarray:
-    """cuDNN has 8 matrices, each [width, inputs] or flat, and then 8 biases.
+    """Convert cuDNN's 8 matrices, each [width, inputs] or flat, and 8 biases to an LSTMCell's kernel or bias.
 
-    Of each 8, the first half is for the input and the second for the state. Gates are input, forget, candidate, output.
+    Of each 8, the first half is for the input and the second for the state. The gates are input, forget, candidate,
+    output.
     """
     width = values[-1].size
     halves = np.split(np.stack(values[8:]), 2) if is_bias else (np.stack(values[:4]), np.stack(values[4:8]))
@@ -66,12 +68,13 @@ def _from_cudnn(values: Sequence[np.ndarray], *, is_bias: bool) -> np.ndarray:
     return (for_input + for_state)[0] if is_bias else np.concatenate([for_input, for_state])
 
 
-def _rows(value: np.ndarray, part: str) -> np.ndarray:
-    """A cell's kernel has the rows for the input, and then those for the state."""
+def _select_rows(value: np.ndarray, part: str) -> np.ndarray:
+    """Return the part "W", "W_re" or "b" of a cell's variable. Its kernel has the input's rows, then the state's."""
     width = value.shape[-1] // 4
     return {"W": value[:-width], "W_re": value[-width:], "b": value}[part]
 
 
-def _with_other_gate_order(value: np.ndarray) -> np.ndarray:
+def _swap_first_two_gates(value: np.ndarray) -> np.ndarray:
+    """Convert [..., 4 * width] between the gate orders of LSTMCell and of the native LSTM, in either direction."""
     first, second, *others = np.split(value, 4, -1)
     return np.concatenate([second, first, *others], -1)

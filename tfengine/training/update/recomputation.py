@@ -1,4 +1,4 @@
-"""The layer option `recompute`: the backward pass reads fresh copies of a layer's values, so the first can be freed."""
+"""The layer option `recompute`: compute a layer's values again in the backward pass, so the first ones can be freed."""
 
 import logging
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +15,10 @@ _READ_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 def gradients_with_recomputation(
     objective: Raw, values: Sequence[Raw], layer_of: Callable[[str], str], marked: Collection[str]
 ) -> list[Raw]:
-    """As `tf.gradients`. `layer_of` takes the name of an op, and `marked` are the layers with the option."""
+    """Return `tf.gradients(objective, values)`, with the `marked` layers recomputed in the backward pass.
+
+    `layer_of` maps the name of an op to the path of its layer.
+    """
     graph, seed = objective.graph, tf.ones_like(objective)
     forward = graph.get_operations()
     gradients = tf.gradients(objective, values, seed)
@@ -40,18 +43,21 @@ def gradients_with_recomputation(
 
 
 def _is_recurrence(op: Op) -> bool:
-    """A loop's copy would begin before its turn, and cuDNN's op has a state."""
+    """Return whether an op is a loop or cuDNN's LSTM, which are never recomputed.
+
+    A copied while loop ignores control dependencies, so it would run early, and cuDNN's op has a state.
+    """
     return "While" in op.type or op.type.startswith("CudnnRNN")
 
 
 def _is_worth_dropping(op: Op) -> bool:
-    """Masks, lengths and other small values stay."""
+    """Return whether an op's outputs should be recomputed. Masks, lengths and other small values are kept."""
     is_large = any(x.dtype.is_floating and x.shape.rank != 0 for x in op.outputs)
     return is_large and bool(op.inputs) and not _is_recurrence(op) and not op.op_def.is_stateful
 
 
 def _copy(wanted: Op, dropped: set[Op], copies: dict[Op, Op], *, after: list[Op]) -> Op:
-    """The copies wait for the gradient that needs them."""
+    """Return a copy of `wanted`, and copy the dropped ops that it reads. The copies run only `after` those ops."""
     pending = [wanted]
     while pending:
         op = pending[-1]
