@@ -1,4 +1,4 @@
-"""Checkpoints are written while the training goes on, and nothing that depends on one gets ahead of it."""
+"""Checkpoints are written while the training continues, and nothing that depends on one gets ahead of it."""
 
 import signal
 import threading

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -30,16 +29,8 @@ optimizer, batching, max_seqs, learning_rate_file = "adam", "random", 2, None
 """
 
 
-def wait_until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
-
-
 def run(*command, **options):
-    """The output of a command that has to succeed."""
+    """Run a command that must succeed, and return its output."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     done = subprocess.run(list(map(str, command)), timeout=400, **pipes, **options)
     assert done.returncode == 0, done.stdout

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.conftest import checkpoints, run, wait_until
+from tests.cluster.conftest import checkpoints, run
+from tests.waiting import wait_until
 
 SERVER = """\
 HostKey {folder}/host

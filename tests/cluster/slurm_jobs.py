@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.conftest import checkpoints, run, wait_until
+from tests.cluster.conftest import checkpoints, run
 from tests.manual.pages import PAGES, blocks
+from tests.waiting import wait_until
 
 SETTINGS = """\
 ClusterName=test

@@ -24,7 +24,7 @@ class Ranks:
         return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def finish(self, job):
-        """The job's output, once no process of it is left."""
+        """Run a job, and return its output once no process of it is left."""
         try:
             output = job.communicate(timeout=240)[0]
         finally:
@@ -47,7 +47,7 @@ class Ranks:
 
     @staticmethod
     def processes():
-        """Those that run in this test's folder."""
+        """Return the processes that run in this test's folder."""
         every = psutil.process_iter(["cwd", "cmdline"])  # None for a process that ends meanwhile
         here = [process for process in every if process.info["cwd"] == os.getcwd() and process.pid != os.getpid()]
         return [process for process in here if "config.py" in (process.info["cmdline"] or ())]

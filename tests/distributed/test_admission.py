@@ -7,18 +7,18 @@ import pickle
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.waiting import wait_until
 from tfengine.backend import tf
 from tfengine.distributed import DistributedContext, HostTransport, Launch
 from tfengine.distributed.secret import job_key
 from tfengine.distributed.supervisor import free_addresses
-from tfengine.distributed.transports.handshake import LOOPBACK, Door, RefusedError, knock
+from tfengine.distributed.transports.handshake import LOOPBACK, RankListener, RefusedError, connect_to_rank
 from tfengine.errors import UserError
 
 KEY = b"the job's key"
@@ -37,50 +37,50 @@ def answer_to(port, message):
 
 
 @contextlib.contextmanager
-def door_for_rank_1():
-    """Yields the door. After the block, the true rank has to get in."""
-    with Door(LOOPBACK, 0, KEY, "sums") as door, ThreadPoolExecutor(1) as thread:
-        admitted = thread.submit(door.admit, [1])
+def listener_for_rank_1():
+    """Yields the listener. After the block, the true rank has to get in."""
+    with RankListener(LOOPBACK, 0, KEY, "sums") as listener, ThreadPoolExecutor(1) as thread:
+        admitted = thread.submit(listener.admit, [1])
         try:
-            yield door
+            yield listener
             assert not admitted.done()
         finally:
-            own = knock(LOOPBACK, door.port, KEY, "sums", 1)
+            own = connect_to_rank(LOOPBACK, listener.port, KEY, "sums", 1)
         with own, admitted.result(60)[1] as theirs:
             own.sendall(b"hello")
             assert theirs.recv(5) == b"hello"
     with pytest.raises(ConnectionRefusedError):
-        socket.create_connection((LOOPBACK, door.port))
+        socket.create_connection((LOOPBACK, listener.port))
 
 
 @pytest.mark.parametrize(("key", "purpose"), [(b"another key", "sums"), (b"", "sums"), (KEY, "watchdog")])
 def test_a_caller_with_another_key_or_purpose_is_refused(key, purpose):
-    with door_for_rank_1() as door, pytest.raises(RefusedError):
-        knock(LOOPBACK, door.port, key, purpose, 1)
+    with listener_for_rank_1() as listener, pytest.raises(RefusedError):
+        connect_to_rank(LOOPBACK, listener.port, key, purpose, 1)
 
 
 def test_a_stranger_gets_a_fresh_challenge_and_nothing_else():
-    with door_for_rank_1() as door:
-        first, second = (answer_to(door.port, bytes(4096)) for _ in range(2))
+    with listener_for_rank_1() as listener:
+        first, second = (answer_to(listener.port, bytes(4096)) for _ in range(2))
     assert len(first) == len(second) == 32 and first != second
 
 
 def test_silent_callers_hold_up_nobody():
-    with contextlib.ExitStack() as callers, door_for_rank_1() as door:
-        for _ in range(300):  # more than a door keeps pending
-            callers.enter_context(socket.create_connection((LOOPBACK, door.port)))
+    with contextlib.ExitStack() as callers, listener_for_rank_1() as listener:
+        for _ in range(300):  # more than a listener keeps pending
+            callers.enter_context(socket.create_connection((LOOPBACK, listener.port)))
 
 
 def test_a_false_listener_is_refused_and_cannot_replay_the_answer():
     with socket.create_server((LOOPBACK, 0)) as server, ThreadPoolExecutor(1) as thread:
-        knocking = thread.submit(knock, LOOPBACK, server.getsockname()[1], KEY, "sums", 1)
+        connecting = thread.submit(connect_to_rank, LOOPBACK, server.getsockname()[1], KEY, "sums", 1)
         with server.accept()[0] as caller:
             caller.sendall(bytes(32))
             recorded = caller.recv(68, socket.MSG_WAITALL)
             caller.sendall(recorded[-32:])
-            assert isinstance(knocking.exception(60), RefusedError)
-    with door_for_rank_1() as door:
-        assert len(answer_to(door.port, recorded)) == 32
+            assert isinstance(connecting.exception(60), RefusedError)
+    with listener_for_rank_1() as listener:
+        assert len(answer_to(listener.port, recorded)) == 32
 
 
 def test_an_unsigned_message_is_not_unpickled(monkeypatch):
@@ -126,7 +126,7 @@ def listeners(process):
 
 
 def test_strangers_on_every_socket_of_a_job(project):
-    """Rank 1 stops before it reaches the watchdog, so that this door stays open too."""
+    """Rank 1 stops before it reaches the watchdog, so that this listener stays open too."""
     project.configure("""
         import os, time
         from tfengine.distributed import joining
@@ -136,8 +136,8 @@ def test_strangers_on_every_socket_of_a_job(project):
             while not os.path.exists(name):
                 time.sleep(0.05)
 
-        knock, num_epochs = joining.knock, 1
-        joining.knock = lambda *arguments: wait_for("watchdog") or knock(*arguments)
+        connect_to_rank, num_epochs = joining.connect_to_rank, 1
+        joining.connect_to_rank = lambda *arguments: wait_for("watchdog") or connect_to_rank(*arguments)
         startup_callback = lambda config: wait_for("training")
     """)
     addresses = free_addresses(2)
@@ -150,18 +150,12 @@ def test_strangers_on_every_socket_of_a_job(project):
         jobs.callback(process.kill)
         return process
 
-    def wait_until(condition):
-        deadline = time.monotonic() + 200
-        while not condition():
-            assert first.poll() is None and time.monotonic() < deadline
-            time.sleep(0.05)
-
     def call_as_strangers(address, purpose):
         assert address.ip == LOOPBACK
         for message in (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" * 4, pickle.dumps(list(range(100)))):
             assert len(answer_to(address.port, message)) == 32
         with pytest.raises(RefusedError):
-            knock(*address, b"another key", purpose, 1)
+            connect_to_rank(*address, b"another key", purpose, 1)
 
     with contextlib.ExitStack() as jobs:
         first, impostor = start(0), start(1, "wrong" * 8)
@@ -169,12 +163,12 @@ def test_strangers_on_every_socket_of_a_job(project):
         call_as_strangers(*listeners(first), "sums of rank 0")
 
         second = start(1)
-        wait_until(Path("before watchdog 1").exists)
+        wait_until(Path("before watchdog 1").exists, process=first)
         assert not listeners(second)
         call_as_strangers(*listeners(first), "watchdog")
 
         Path("watchdog").touch()
-        wait_until(lambda: len(list(Path().glob("before training *"))) == 2)
+        wait_until(lambda: len(list(Path().glob("before training *"))) == 2, process=first)
         assert not listeners(first) and not listeners(second)
         Path("training").touch()
         assert (first.wait(200), second.wait(200)) == (0, 0)

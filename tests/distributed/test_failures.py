@@ -55,7 +55,6 @@ def test_one_rank_in_trouble_ends_the_job(project, ranks, trouble, culprit, mess
 
 
 def test_rank_0_keeps_the_others_alive_through_long_work(project, ranks):
-    """Fault R2."""
     project.configure(f"""{TROUBLE}
 from tfengine.training import trainer
 dev, num_epochs, distributed = {{"class": Troubled, "trouble": lambda: time.sleep(20)}}, 3, {{"timeout": 5}}
@@ -78,7 +77,6 @@ def test_a_horovod_that_admits_anyone_is_refused(project, monkeypatch):
 
 
 def test_ranks_without_their_transport(project, monkeypatch):
-    """Fault R7."""
     for name, value in {"RANK": "0", "SIZE": "2", "LOCAL_RANK": "0", "LOCAL_SIZE": "1"}.items():
         monkeypatch.setenv(f"OMPI_COMM_WORLD_{name}", value)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(project.folder))

@@ -34,7 +34,7 @@ def test_when_ranks_sync(monkeypatch):
     assert not context.should_sync_now(epoch_step_idx=0)
     now = 101
     assert context.should_sync_now(epoch_step_idx=1)
-    with context.waiting():
+    with context.in_collective():
         now = 150
     assert not context.should_sync_now(epoch_step_idx=2)
 
@@ -62,7 +62,6 @@ def test_horovod_keys():
     "names", ["HOROVOD_RANK HOROVOD_SIZE", "PMI_RANK PMI_SIZE", "SLURM_PROCID SLURM_NTASKS", "RANK WORLD_SIZE"]
 )
 def test_a_second_rank_never_takes_itself_for_the_first(project, monkeypatch, names):
-    """Fault R7."""
     for name, value in zip([*names.split(), "SLURM_NODELIST"], ["1", "2", "node"], strict=True):
         monkeypatch.setenv(name, value)
     assert re.search("started 2 ranks already|torchrun", project.error("train", "--nproc", "2"))
@@ -104,9 +103,9 @@ def test_slurm():
         ([("waiting", 31), ("waiting", 31)], "ranks 0 to 1 all waited"),
         ([("working", 9), ("working", 9)], None),
         ([("working", 31), ("working", 31)], "rank 0 stalled"),
-        ([("excused", 31), ("working", 31)], None),
+        ([("exempt", 31), ("working", 31)], None),
         ([("waiting", 9), ("working", 1)], None),
-        ([("excused", 9), ("waiting", 9)], None),
+        ([("exempt", 9), ("waiting", 9)], None),
     ],
 )
 def test_what_counts_as_a_stall(statuses, verdict):

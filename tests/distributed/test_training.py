@@ -8,7 +8,7 @@ import pytest
 
 from tfengine.checkpoints.learning_rate_file import read_history
 
-# Sequences of 2 to 40 frames, so that the ranks' batches differ much in size (fault R5).
+# Sequences of 2 to 40 frames, so that the ranks' batches differ much in size.
 SEQUENCES = """
 import numpy as np
 
@@ -75,7 +75,7 @@ def assert_ranks_agree():
 
 
 def test_ranks_train_like_one_process_with_larger_batches_and_resume_as_more(project, ranks):
-    """Faults R5 and R6. The 27 sequences leave a last round with fewer batches than ranks."""
+    """The 27 sequences leave a last round with fewer batches than ranks."""
     project.configure(
         """
         train, dev = {**sequences(27, 0), "seq_ordering": "random"}, sequences(11, 1)
@@ -152,7 +152,7 @@ def test_averaging_after_each_step_of_sgd_is_half_the_summed_update(project, ran
 
 @pytest.mark.parametrize("reduce_type", ["grad", "param"])
 def test_the_epoch_ends_when_all_ranks_are_out_of_data(project, ranks, reduce_type):
-    """Fault R1: 7 and 4 batches in the first epoch, 3 and 0 in the second."""
+    """The ranks have 7 and 4 batches in the first epoch, 3 and 0 in the second."""
     project.configure(
         f"""{SPY}
 from tfengine.data import Dataset

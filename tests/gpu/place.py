@@ -32,7 +32,7 @@ SESSION = {"log_device_placement": True, "graph_options": {"rewrite_options": {"
 
 @contextlib.contextmanager
 def captured_output():
-    """The placer prints from C++."""
+    """Capture what TensorFlow's placer prints, which comes from C++."""
     with tempfile.TemporaryFile("w+") as file:
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         for descriptor in originals:
@@ -64,7 +64,7 @@ def summary(placed):
 
 
 def training_steps(job):
-    """Those of each network that pretraining goes through."""
+    """Yield the training steps of each network that pretraining goes through."""
     stage = None
     for epoch in range(1, job.settings.checkpoints.num_epochs + 1):
         before, stage = stage, job.stages.enter(epoch)

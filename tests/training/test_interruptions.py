@@ -98,7 +98,7 @@ def test_saving_by_steps_and_by_time_keeps_the_newest_two(project, after_batches
 
 
 def test_a_kill_between_any_two_writes_of_a_save(project, monkeypatch):
-    """Fault S3. The folder is copied at each such moment, and each copy trains on."""
+    """The folder is copied at each such moment, and training resumes in each copy."""
     project.configure(
         STATEFUL + "    cleanup_old_models = {'keep_last_n': 1, 'keep_best_n': 0}; save_interval_steps = 3"
     )
@@ -119,8 +119,7 @@ def test_a_kill_between_any_two_writes_of_a_save(project, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ["index", "data-00000-of-00001", "state.npz"])
-def test_a_damaged_checkpoint_is_passed_over(project, ending):
-    """Fault S3."""
+def test_a_damaged_checkpoint_is_skipped(project, ending):
     project.configure(STATEFUL)
     project.run("train")
     whole, path = outcome("out"), Path(f"out/model.002.{ending}")
@@ -134,7 +133,7 @@ def test_a_damaged_checkpoint_is_passed_over(project, ending):
 
 
 def test_a_full_disk_leaves_the_newest_checkpoint(project):
-    """Fault S3. A limit on the size of files stands in for the disk."""
+    """A limit on the size of files stands in for the disk."""
     project.configure(STATEFUL + "    cleanup_old_models = {'keep_last_n': 1, 'keep_best_n': 0}")
     project.run("train", "++num_epochs", 1)
     before = outcome("out")[0]

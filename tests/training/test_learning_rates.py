@@ -14,7 +14,7 @@ NEWBOB = 'learning_rate_control, newbob_error_threshold = "newbob_abs", -99'
 
 
 def rates(project, *overrides):
-    """The recorded ones, which have to be those that the steps used."""
+    """Return the recorded learning rates, after checking that the steps have used them."""
     recorded = [
         epoch["learning_rate"] for epoch in json.loads(project.run("train", "--json", *overrides).out)["epochs"]
     ]

@@ -57,7 +57,6 @@ def test_the_filter_lets_a_bad_gradient_pass_as_zero(project):
 
 
 def test_running_out_of_memory_lists_the_batch(project):
-    """Fault D8."""
     project.configure("""
         formula = "source(0) + tf.reduce_max(tf.fill([tf.shape(source(0))[0], 2**22, 2**22], source(0)[0, 0, 0]))"
         network["huge"] = {"class": "eval", "eval": formula, "from": "hidden"}

@@ -1,4 +1,4 @@
-"""The collectives of one session call, in an order that is the same on all ranks."""
+"""Add all-reduce ops to a graph, so that they run in the same order on all ranks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +10,10 @@ from tfengine.tensor.tensor import Raw
 
 
 class Collectives:
-    """Each all-reduce waits for the one that was added before it.
+    """Chains the all-reduces of one session call: each waits for the one that was added before it.
 
-    TensorFlow runs independent ops in any order. Two ranks that entered different collectives first would then wait for
-    each other for ever, with NCCL as with a transport that blocks. Whoever runs the last one runs them all.
+    TensorFlow runs independent ops in any order, and two ranks that entered different all-reduces first would deadlock.
+    Running the last one runs them all.
     """
 
     def __init__(self, all_reduce: Callable[..., Raw]) -> None:
@@ -23,7 +23,7 @@ class Collectives:
 
     @property
     def last(self) -> list[Raw]:
-        """Fetch this to run all of them. Empty if there are none."""
+        """The last all-reduce in a list, which is empty if there is none. Fetching it runs all of them."""
         return [total.op for total in self._sums[-1:]]
 
     def sum(self, tensor: Raw, *, on_cpu: bool = False) -> Raw:
@@ -34,7 +34,7 @@ class Collectives:
         return self._sums[-1]
 
     def sum_with_gradient(self, tensor: Raw) -> Raw:
-        """As `sum`. Every rank's loss depends on this rank's values, so the gradient is a sum over the ranks too."""
+        """Like `sum`, but differentiable. Every rank's loss depends on the tensor, so its gradient is summed too."""
 
         @tf.custom_gradient  # type: ignore[untyped-decorator]
         def summed(own: Raw) -> tuple[Raw, Callable[[Raw], Raw]]:
@@ -44,16 +44,17 @@ class Collectives:
         return summed(self._inputs[-1])
 
     def zero_inputs(self) -> dict[Raw, Any]:
-        """The feed with which a rank that has no batch takes part, and adds nothing."""
+        """Return the feed with which a rank that has no batch takes part, and adds zeros."""
         return {own: np.zeros(own.shape, own.dtype.as_numpy_dtype) for own in self._inputs}
 
     def determines(self, op: Raw) -> bool:
-        """Whether `op` follows from these sums and the variables, so that it can run with `zero_inputs` alone."""
+        """Return whether `op` depends only on these sums and the variables, so that it can run with `zero_inputs`."""
         sums = {total.op for total in self._sums}
         ends = sums | {own.op for own in self._inputs}
         seen, pending = set(), [op]
         while pending:
             if (current := pending.pop()) not in seen:
                 seen.add(current)
-                pending += [] if current in ends else [*(x.op for x in current.inputs), *current.control_inputs]
+                if current not in ends:
+                    pending += [*(x.op for x in current.inputs), *current.control_inputs]
         return bool(seen & sums) and all(current.type != "Placeholder" for current in seen)

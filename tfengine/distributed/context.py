@@ -1,4 +1,4 @@
-"""DistributedContext: a rank's view of the job. It is handed to whoever needs it, and also serves one rank alone."""
+"""The `DistributedContext`: a rank's place in the job, and the operations that it runs together with the others."""
 
 import functools
 import hmac
@@ -32,9 +32,17 @@ _LARGEST_MESSAGE = 1 << 22  # in int32
 
 
 class DistributedContext:
-    """`options` are the entries of `distributed`, or the `horovod_*` keys. With no transport, there is one rank.
+    """A rank's view of a job: its ``rank``, the ``num_ranks``, its ``local_rank`` on its host, and the ``options``.
 
-    `key` signs the ranks' messages, and `threads` is this rank's share of the cores.
+    tfengine makes one for each job. In your own code, make one to validate a dict of options, and to ask
+    :meth:`should_sync_now`.
+
+    :param options: The entries of the config key ``distributed``, or the ``horovod_*`` keys. They may also be given as
+        keyword arguments.
+    :param transport: The connected :class:`Transport`. Without one, the job has a single rank.
+    :param key: The job's secret key, which signs the messages between ranks.
+    :param threads: This rank's share of the cores.
+    :raises tfengine.errors.UserError: If an option is unknown or has an invalid value.
     """
 
     def __init__(
@@ -64,7 +72,7 @@ class DistributedContext:
         self._host_sums: dict[tuple[str, int], tuple[Raw, Raw]] = {}
 
     def reconfigure(self, options: DistributedOptions) -> None:
-        """Take the options that a startup callback has changed."""
+        """Replace the options by those that a startup callback has changed."""
         if options.transport is not self.options.transport:
             raise UserError('startup_callback: comes too late to choose the "transport". Set it in the config itself.')
         self.options = options
@@ -72,7 +80,14 @@ class DistributedContext:
             self.watchdog.timeout = options.timeout
 
     def should_sync_now(self, *, epoch_step_idx: int) -> bool:
-        """Whether the ranks synchronise after this step, counted from 0 in each epoch."""
+        """Return whether the ranks synchronise after a training step.
+
+        With the ``reduce_type`` ``"grad"`` they always do. With ``"param"`` they do after every ``param_sync_step``
+        steps, or once ``param_sync_time_diff`` seconds have passed since the last time, or after every step if neither
+        is set.
+
+        :param epoch_step_idx: The number of the step, counted from 0 in each epoch.
+        """
         steps, seconds = self.options.param_sync_step, self.options.param_sync_time_diff
         if self.options.reduce_type == "grad" or (steps is None and seconds is None):
             return True
@@ -81,28 +96,31 @@ class DistributedContext:
 
     @property
     def placement(self) -> Placement:
-        """Where the training data stands among the ranks."""
+        """This rank's share of the training data, and its offset to the data's random seed."""
         return self.placement_of(self.rank, self.num_ranks)
 
     def placement_of(self, rank: int, num_ranks: int) -> Placement:
-        """That of any rank, also in a job of another size."""
+        """Return the placement of any rank, also in a job of another size."""
         by_seed = self.options.dataset_distribution == "random_seed_offset"
         return Placement(rank, num_ranks, rank * SEED_STRIDE if by_seed else 0)
 
     @property
     def own_batches(self) -> slice:
+        """The slice of a dataset's batches that this rank computes: every `num_ranks`-th, from its own number."""
         return slice(self.rank, None, self.num_ranks)
 
     # In a graph
 
     def session(self, graph: Any, config: Any) -> Any:
+        """Return a session that can run the all-reduces in `graph`."""
         return self._transport.session(graph, config) if self._transport else tf.compat.v1.Session("", graph, config)
 
     def collectives(self) -> Collectives:
-        """For the sums of one session call. Run them inside `waiting`."""
+        """Return a new chain for the all-reduces of one session call. Run them inside `in_collective`."""
         return Collectives(self._all_reduce)
 
     def _all_reduce(self, tensor: Raw, *, on_cpu: bool) -> Raw:
+        """Add an op that sums `tensor` over the ranks: by NCCL, through shared memory, or through the transport."""
         if not (transport := self._transport):
             return tensor
         if not on_cpu and self._sums_on_gpu:
@@ -118,7 +136,7 @@ class DistributedContext:
         return bool(self.nccl or self.transport_takes_gpu_sums) and not self.options.sync_on_cpu
 
     def describe_transport(self) -> str:
-        """How sums travel, for the log."""
+        """Return how tensors travel between the ranks, for the log."""
         assert self._transport
         if self._sums_on_gpu and (self.nccl or self._transport.has_nccl):
             return f"NCCL for gradients, {self._transport.name} for the rest"
@@ -127,8 +145,8 @@ class DistributedContext:
         return self._transport.name
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Marks a session call that holds collectives."""
+    def in_collective(self) -> Iterator[None]:
+        """Wrap a session call that runs all-reduces, so that the watchdog knows that this rank waits for the others."""
         try:
             with self.watchdog.doing("waiting") if self.watchdog else nullcontext():
                 yield
@@ -144,7 +162,7 @@ class DistributedContext:
     # On the host
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """A vector of int32 or float64, summed over the ranks."""
+        """Sum an int32 or float64 vector [N] over the ranks. All ranks must call it."""
         if not self._transport:
             return values
         if self._host_session is None:
@@ -155,22 +173,25 @@ class DistributedContext:
                 feed = tf.compat.v1.placeholder(values.dtype, values.shape)
                 self._host_sums[key] = feed, self._all_reduce(feed, on_cpu=True)
         feed, total = self._host_sums[key]
-        with self.waiting():
+        with self.in_collective():
             return self._host_session.run(total, {feed: values})
 
     def count(self, flag: bool) -> int:
-        """For how many ranks the flag is true."""
+        """Return on how many ranks the flag is true."""
         return int(self.sum(np.array([flag], np.int32))[0])
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank. Each fills its own stretch of a message that is otherwise zero."""
+        """Return the list of every rank's value, on every rank.
+
+        Each rank writes its pickled value into its own part of a message of zeros, and the messages are summed.
+        """
         if not self._transport:
             return [value]
         pickled = pickle.dumps(value)
         own = np.frombuffer(sign(self._key, pickled) + pickled, np.uint8)
         sizes = self.sum(np.where(np.arange(self.num_ranks) == self.rank, float(len(own)), 0.0))
         ends = np.cumsum(sizes).astype(np.int64)
-        # Few sizes, since each needs an op of its own.
+        # Round the size up to a power of two, since each size needs an op of its own.
         step = min(max(1024, 1 << (int(ends[-1]) // 4).bit_length()), _LARGEST_MESSAGE)
         message = np.zeros((-(-ends[-1] // (4 * step)), step), np.int32)
         content = message.view(np.uint8).reshape(-1)
@@ -180,31 +201,35 @@ class DistributedContext:
         return [self._unpickle(part.data, rank) for rank, part in enumerate(np.split(content, ends)[:-1])]
 
     def _unpickle(self, message: memoryview, rank: int) -> Any:
-        """Unpickling can run code, and not every transport keeps strangers out."""
+        """Verify the message's signature, then unpickle it.
+
+        Unpickling can run code, and not every transport is private.
+        """
         signature, pickled = message[:SIGNATURE_BYTES], message[SIGNATURE_BYTES:]
         if not hmac.compare_digest(signature, sign(self._key, pickled)):
             raise UserError(f"a message from rank {rank} is not signed with this job's secret. {how_to_share()}")
         return pickle.loads(pickled)
 
     def from_rank_0(self, work: Callable[[], T]) -> T:
-        """Rank 0 does the work, for however long it takes, and all ranks get the result."""
-        with self.rank_0_excused():
+        """Call `work` on rank 0, without a timeout, and return its result on all ranks."""
+        with self.rank_0_without_timeout():
             result = work() if self.rank == 0 else None
         return self.gather(result)[0]  # type: ignore[return-value]
 
-    def rank_0_excused(self) -> AbstractContextManager[None]:
-        """Within the block, rank 0 does not count as stalled: its watchdog keeps the others waiting."""
-        return nullcontext() if self.rank else self.excused()
+    def rank_0_without_timeout(self) -> AbstractContextManager[None]:
+        """Within the block, rank 0 never counts as stalled, and the other ranks keep waiting for it."""
+        return nullcontext() if self.rank else self.without_timeout()
 
-    def excused(self) -> AbstractContextManager[None]:
-        """Within the block, this rank does not count as stalled."""
-        return self.watchdog.doing("excused") if self.watchdog else nullcontext()
+    def without_timeout(self) -> AbstractContextManager[None]:
+        """Within the block, this rank never counts as stalled."""
+        return self.watchdog.doing("exempt") if self.watchdog else nullcontext()
 
-    def working(self) -> AbstractContextManager[None]:
-        """Suspends an excuse."""
+    def with_timeout(self) -> AbstractContextManager[None]:
+        """Within the block, this rank can count as stalled again, even inside `without_timeout`."""
         return self.watchdog.doing("working") if self.watchdog else nullcontext()
 
     def note_progress(self) -> None:
+        """Tell the watchdog that this rank has made progress, which restarts its timeout."""
         if self.watchdog:
             self.watchdog.note_progress()
 

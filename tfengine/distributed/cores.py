@@ -17,7 +17,7 @@ _LAUNCHERS_THAT_NEVER_BIND = ("--nproc", "horovodrun")
 
 
 def allowed_cores() -> list[int]:
-    """The process's CPU mask."""
+    """Return the cores in the process's CPU mask."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
@@ -35,7 +35,7 @@ def take_share_of_cores(launch: Launch) -> bool:
 
 
 def thread_count(launch: Launch, *, is_pinned: bool = False) -> int:
-    """This rank's share of its CPU mask and of its cgroup's CPU quota. Call it once all local ranks have started."""
+    """Return this rank's share of its CPU mask and its cgroup's quota. Call it once all local ranks have started."""
     if (given := os.environ.get("TF_NUM_INTRAOP_THREADS", "")).isdigit() and int(given):
         return int(given)
     ranks = launch.num_local_ranks
@@ -44,14 +44,17 @@ def thread_count(launch: Launch, *, is_pinned: bool = False) -> int:
 
 
 def limiting_numpy_threads(threads: int) -> contextlib.AbstractContextManager[object]:
-    """NumPy's BLAS, which computes audio features, starts a thread for each core that it saw when it was imported."""
+    """Limit NumPy's BLAS to `threads` within the block. By default it uses every core that it saw on import."""
     blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
     is_too_many = any(library["num_threads"] > threads for library in blas.info())
     return blas.limit(limits=threads) if is_too_many else contextlib.nullcontext()
 
 
 def _ranks_on_our_cores() -> int:
-    """A launcher that binds by socket gives several ranks one mask, and does not say so. Ranks share a command line."""
+    """Count the processes that have our command line and share a core with us.
+
+    A launcher that binds by socket gives several ranks the same mask, and does not say so.
+    """
     command, cores, count = Path("/proc/self/cmdline"), set(allowed_cores()), 0
     for other in Path("/proc").glob("[0-9]*/cmdline"):
         with contextlib.suppress(OSError):
@@ -61,7 +64,7 @@ def _ranks_on_our_cores() -> int:
 
 
 def cpu_quota(proc: Path = Path("/proc/self")) -> float:
-    """How many cores' worth of time the process's cgroup and those above it allow. Infinite if they set no limit."""
+    """Return the CPU quota of the process's cgroup and its parents, in cores. It is infinite if they set none."""
     quotas = [math.inf]
     for folder in _cgroup_folders(proc):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # cgroup v2, and v1
@@ -73,6 +76,7 @@ def cpu_quota(proc: Path = Path("/proc/self")) -> float:
 
 
 def _cgroup_folders(proc: Path) -> Iterator[Path]:
+    """Yield the folders of the process's CPU cgroup and of its parents."""
     try:
         groups = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
         mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
@@ -82,7 +86,9 @@ def _cgroup_folders(proc: Path) -> Iterator[Path]:
         if controllers and "cpu" not in controllers.split(","):
             continue
         for _, _, _, root, mount_point, *_, kind, _, options in mounts:
-            if (kind == "cgroup" and "cpu" in options.split(",")) if controllers else kind == "cgroup2":
+            is_v1_mount = bool(controllers) and kind == "cgroup" and "cpu" in options.split(",")
+            is_v2_mount = not controllers and kind == "cgroup2"
+            if is_v1_mount or is_v2_mount:
                 # A container mounts only its own part of the tree.
                 below = Path(group).relative_to(root) if Path(group).is_relative_to(root) else Path()
                 yield from (Path(mount_point, path) for path in (below, *below.parents))

@@ -1,4 +1,4 @@
-"""Which GPU a rank uses, and the options of its sessions."""
+"""Choose a rank's GPU, and the options of its sessions."""
 
 import ast
 import contextlib
@@ -27,7 +27,7 @@ def asks_for_cpu(settings: RunSettings) -> bool:
 
 
 def own_gpu(settings: RunSettings, local_rank: int) -> PhysicalDevice | None:
-    """The card of this local rank, or None for a job on the CPU. Ranks that outnumber the cards share them."""
+    """Return the GPU of this local rank, or None for a job on the CPU. Ranks that outnumber the GPUs share them."""
     if asks_for_cpu(settings):
         return None
     gpus = offered_gpus()
@@ -38,7 +38,8 @@ def own_gpu(settings: RunSettings, local_rank: int) -> PhysicalDevice | None:
             raise ConfigError(
                 f'key "tf_session_opts": visible_device_list is "{listed}". Choose from: {", ".join(by_number)}.'
             )
-        gpus = [by_number[number] for number in numbers if gpus]
+        if gpus:
+            gpus = [by_number[number] for number in numbers]
     if settings.device and not gpus:
         remedy = "CUDA_VISIBLE_DEVICES hides them all." if are_gpus_switched_off() else HOW_TO_GET_A_GPU
         raise ConfigError(
@@ -48,9 +49,9 @@ def own_gpu(settings: RunSettings, local_rank: int) -> PhysicalDevice | None:
 
 
 def session_config(settings: RunSettings, local_rank: int, threads: int | None = None) -> Any:
-    """The `ConfigProto` for this rank's sessions. It hides all other cards, so call it before any graph is built.
+    """Return the `ConfigProto` for this rank's sessions, and hide all other GPUs. Call it before building a graph.
 
-    `threads` is the rank's share of the cores, by default that of a process alone.
+    `threads` is the rank's share of the cores, by default that of a single process.
     """
     gpu = own_gpu(settings, local_rank)
     use_only(gpu)
@@ -71,16 +72,16 @@ def session_config(settings: RunSettings, local_rank: int, threads: int | None =
 
 
 def limit_threads(config: Any, threads: int) -> None:
-    """TensorFlow would size its pools by the CPU mask alone. What `tf_session_opts` has set stays."""
+    """Limit the thread pools in `config`, unless `tf_session_opts` has set them. TensorFlow ignores CPU quotas."""
     if threads < len(allowed_cores()):
         config.intra_op_parallelism_threads = config.intra_op_parallelism_threads or threads
         config.inter_op_parallelism_threads = config.inter_op_parallelism_threads or threads
 
 
 def guarding_gpus(path: str, overrides: Mapping[str, str], local_rank: int) -> AbstractContextManager[None]:
-    """For running a config file, whose own TensorFlow code could open all cards before its keys are known.
+    """Return a context for running a config file, which hides the other GPUs as soon as it imports TensorFlow.
 
-    So its text is searched for `device = "cpu"`, and the other cards are hidden as soon as it imports TensorFlow.
+    The config's own code could open all GPUs before its keys are known, so its text is searched for `device = "cpu"`.
     """
     nodes = list(ast.walk(ConfigSource(path).tree))
     texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
@@ -108,6 +109,6 @@ def _users_options(settings: RunSettings) -> Any:
 
 
 def _says_no_growth(options: Mapping[str, Any]) -> bool:
-    """Merging protocol buffers cannot tell False from unset."""
+    """Return whether the user has set `allow_growth` to False, which merging protocol buffers takes for unset."""
     gpu_options = options.get("gpu_options")
     return isinstance(gpu_options, Mapping) and gpu_options.get("allow_growth") is False

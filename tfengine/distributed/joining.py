@@ -1,4 +1,4 @@
-"""Bring the ranks of a job together, within a deadline."""
+"""Connect the ranks of a job, within a deadline."""
 
 import contextlib
 import os
@@ -12,11 +12,11 @@ from tfengine.distributed.context import DistributedContext
 from tfengine.distributed.cores import thread_count
 from tfengine.distributed.devices import limit_threads, session_config
 from tfengine.distributed.launch import Launch
-from tfengine.distributed.leaving import leave, say_last_words
 from tfengine.distributed.options import DistributedOptions
 from tfengine.distributed.secret import job_key
+from tfengine.distributed.termination import exit_now, print_without_blocking
 from tfengine.distributed.transports.base import Transport
-from tfengine.distributed.transports.handshake import LOOPBACK, Door, knock
+from tfengine.distributed.transports.handshake import LOOPBACK, RankListener, connect_to_rank
 from tfengine.distributed.transports.horovod import HorovodTransport
 from tfengine.distributed.transports.nccl import Nccl, keep_nccl_private
 from tfengine.distributed.transports.shared_memory import SharedMemory
@@ -34,7 +34,10 @@ _NCCL_HANGS = (
 def join(
     launch: Launch, options: DistributedOptions, settings: RunSettings, *, is_pinned: bool = False
 ) -> DistributedContext:
-    """`is_pinned` says that this rank has cores of its own."""
+    """Connect to the other ranks, start the watchdog, and return the context.
+
+    `is_pinned`: this rank has its own cores.
+    """
     if launch.num_ranks == 1:
         return DistributedContext(options)
     key = job_key(launch, os.environ)
@@ -54,14 +57,15 @@ def join(
         limit_threads(config, threads)  # before the first session, which fixes the thread pools
         context = DistributedContext(options, transport=transport, key=key, threads=threads)
         if launch.is_on_one_host:
-            context.shared_memory = SharedMemory.agreed(launch.rank, launch.num_ranks, context.gather)
+            context.shared_memory = SharedMemory.create_on_all_ranks(launch.rank, launch.num_ranks, context.gather)
         connections = _connect_to_rank_0(context, transport, key)
-    context.watchdog = Watchdog(launch.rank, connections, options.timeout, speaks=launch.local_rank == 0)
+    context.watchdog = Watchdog(launch.rank, connections, options.timeout, prints_errors=launch.local_rank == 0)
     _choose_path_between_gpus(context, transport)
     return context
 
 
 def _make_transport(launch: Launch, options: DistributedOptions, config: Any, key: bytes, patience: float) -> Transport:
+    """Return the user's transport, or else TCP if the launcher gives addresses, or else Horovod."""
     if options.transport:
         return options.transport(launch, config)
     if launch.addresses:
@@ -70,7 +74,7 @@ def _make_transport(launch: Launch, options: DistributedOptions, config: Any, ke
 
 
 def _choose_path_between_gpus(context: DistributedContext, transport: Transport) -> None:
-    """NCCL if it works for all ranks, or else host memory. A user's transport gets every sum itself."""
+    """Use NCCL for sums if it works on all ranks, or else host memory. A user's transport gets every sum itself."""
     config, options = transport.config, context.options
     has_gpu = bool(config.device_count["GPU"])
     card = (socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), config.gpu_options.visible_device_list)
@@ -82,40 +86,41 @@ def _choose_path_between_gpus(context: DistributedContext, transport: Transport)
     elif options.transport:
         context.transport_takes_gpu_sums = True
     elif transport.has_nccl:
-        # Ours finds shared cards by trying, as Slurm gives each task's own card the same number. Horovod would abort.
+        # Horovod aborts if ranks share a GPU, so check first. Our own NCCL path just tries, since under Slurm
+        # different GPUs can have the same number.
         if len(set(cards)) == len(cards):
             context.transport_takes_gpu_sums = True
         else:
             context.host_fallback = "NCCL needs a GPU for each rank. Start no more ranks on a host than it has GPUs."
     else:
         try:
-            with context.excused(), _deadline(_NCCL_SECONDS, lambda: _NCCL_HANGS):
-                context.nccl = Nccl.agreed(transport.launch, config, context.gather)
+            with context.without_timeout(), _deadline(_NCCL_SECONDS, lambda: _NCCL_HANGS):
+                context.nccl = Nccl.create_on_all_ranks(transport.launch, config, context.gather)
         except UserError as error:
             context.host_fallback = f"NCCL does not start: {error}"
 
 
 def _connect_to_rank_0(context: DistributedContext, transport: Transport, key: bytes) -> dict[int, socket.socket]:
-    """The watchdog's connections. Their port travels through the transport."""
+    """Open the watchdog's connections, by rank. Rank 0 listens, and sends its port through the transport."""
     if context.rank:
         hosts, port = context.gather(([""], 0))[0]
         for host in hosts:
             with contextlib.suppress(OSError):
-                return {0: knock(host, port, key, "watchdog", context.rank)}
+                return {0: connect_to_rank(host, port, key, "watchdog", context.rank)}
         raise UserError(f"rank {context.rank} cannot reach rank 0 at {' or '.join(hosts)}, port {port}.")
     is_local = transport.launch.is_on_one_host
-    with Door(LOOPBACK if is_local else None, 0, key, "watchdog") as door:
-        context.gather(([LOOPBACK] if is_local else transport.own_addresses(), door.port))
-        return door.admit(range(1, context.num_ranks))
+    with RankListener(LOOPBACK if is_local else None, 0, key, "watchdog") as listener:
+        context.gather(([LOOPBACK] if is_local else transport.own_addresses(), listener.port))
+        return listener.admit(range(1, context.num_ranks))
 
 
 @contextlib.contextmanager
 def _deadline(seconds: float, explain_wait: Callable[[], str]) -> Iterator[None]:
-    """Ends the process if the block takes longer, wherever it is stuck."""
+    """End the process if the block takes longer than `seconds`, wherever it is stuck."""
 
     def give_up() -> None:
-        say_last_words(explain_wait())
-        leave()
+        print_without_blocking(explain_wait())
+        exit_now()
 
     timer = threading.Timer(seconds, give_up)
     timer.daemon = True

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfengine.errors import UserError
 
 SUPERVISED = "TFENGINE_SUPERVISED"
-"""Set by `--nproc`, beside a TF_CONFIG."""
+"""The environment variable that `--nproc` sets for its ranks, together with TF_CONFIG."""
 
 _HOROVOD_VARIABLES = {
     "horovodrun": ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),
@@ -20,6 +20,17 @@ _HOROVOD_VARIABLES = {
 
 @dataclass(frozen=True)
 class Launch:
+    """A process's place in a job, as its launcher has described it. The defaults describe a single process.
+
+    :param launcher: What started the job: ``"--nproc"``, ``"horovodrun"``, ``"Open MPI"``, ``"MPICH"``, ``"Slurm"`` or
+        ``"TF_CONFIG"``. Empty for a single process.
+    :param rank: The number of this process in the job, from 0.
+    :param num_ranks: The number of processes in the job.
+    :param local_rank: The number of this process among those on its host, from 0.
+    :param num_local_ranks: The number of processes on this host.
+    :param addresses: Each rank's ``host:port``, in the order of the ranks. Empty under ``horovodrun`` and ``mpirun``.
+    """
+
     launcher: str = ""
     rank: int = 0
     num_ranks: int = 1
@@ -34,9 +45,10 @@ class Launch:
 
 
 def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = False) -> Launch:
-    """A Slurm batch script has the variables of its whole allocation, but is one process.
+    """Return this process's place in the job, from the launcher's environment variables.
 
-    So those count only with `trust_allocation`, whereas the variables of an `srun` step always do.
+    A Slurm batch script has the variables of its whole allocation, but is one process. So those count only with
+    `trust_allocation`, whereas the variables of an `srun` step always do.
     """
     try:
         if SUPERVISED in environment:
@@ -65,7 +77,7 @@ def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = Fa
 
 
 def _is_interactive_shell(environment: Mapping[str, str]) -> bool:
-    """`srun -n4 --pty bash` describes four tasks, but only the first has a terminal in which to start anything."""
+    """Return whether we run in a shell like `srun -n4 --pty bash`, which describes four tasks but runs in one."""
     if "SLURM_PTY_PORT" not in environment or environment.get("SLURM_PROCID", "0") != "0":
         return False
     try:
@@ -123,7 +135,7 @@ def _from_slurm(environment: Mapping[str, str]) -> Launch:
 
 
 def expand_hosts(hosts: str) -> list[str]:
-    """Slurm's "gpu[08-10,12],login" as five names."""
+    """Expand a Slurm host list such as "gpu[08-10,12],login" to the names of its hosts."""
     names = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
         if not (match := re.search(r"\[(.*?)\]", pattern)):

@@ -1,4 +1,4 @@
-"""The key `distributed`, and RETURNN's `horovod_*` keys that mean the same."""
+"""Parse the key `distributed`, and RETURNN's `horovod_*` keys that mean the same."""
 
 import inspect
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from tfengine.options import check_range, parse_options
 
 @dataclass(frozen=True, kw_only=True)
 class DistributedOptions:
+    """The entries of the config key `distributed`."""
+
     reduce_type: Literal["grad", "param"] = "grad"
     param_sync_step: int | None = None
     param_sync_time_diff: float | None = None
@@ -39,7 +41,7 @@ class DistributedOptions:
                 raise OptionError("transport", f"{self.transport.__name__} must define {lacking}.")
 
     def without_effect(self) -> list[str]:
-        """The options that are set but belong to the other reduce type."""
+        """Return the options that are set but apply only to the other `reduce_type`."""
         others = ("param_sync_step", "param_sync_time_diff") if self.reduce_type == "grad" else ("avg_grad",)
         return [name for name in others if getattr(self, name)]
 
@@ -49,10 +51,12 @@ def asks_for_ranks(settings: RankSettings) -> bool:
 
 
 def without_prefix(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Rename `horovod_*` keys to the names of the options, and drop `use_horovod`."""
     return {key.removeprefix("horovod_"): value for key, value in keys.items() if key != "use_horovod"}
 
 
 def options_of(settings: RankSettings) -> DistributedOptions:
+    """Merge `distributed` with the `horovod_*` keys. Raise if they contradict each other."""
     older = without_prefix({key: value for key, value in vars(settings).items() if key != "distributed"})
     if older["param_sync_time_diff"] is not None:  # in RETURNN, the time replaces the steps
         older["param_sync_step"] = None

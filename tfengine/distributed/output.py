@@ -15,7 +15,7 @@ from tfengine.progress import CLEAR_LINE, sharing_output
 
 @contextlib.contextmanager
 def whole_lines(launch: Launch) -> Iterator[None]:
-    """In a rank: write each line with one system call. Unbuffered, `print` makes one for each of its arguments."""
+    """Make a rank write each line with one system call. An unbuffered `print` makes one for each argument."""
     with contextlib.ExitStack() as stack:
         if launch.launcher != "--nproc":  # which clears the bar before another rank's line
             stack.enter_context(sharing_output())
@@ -29,7 +29,7 @@ def whole_lines(launch: Launch) -> Iterator[None]:
 
 
 class MergedOutput:
-    """In the supervisor: passes the ranks' output on, a whole line at a time.
+    """Relays the ranks' output in the supervisor, one whole line at a time.
 
     Ranks tend to fail alike, so each error is shown once, with its rank.
     """
@@ -40,13 +40,14 @@ class MergedOutput:
         self._relays: list[threading.Thread] = []
 
     def follow(self, rank: int, process: subprocess.Popen[bytes]) -> None:
+        """Start relaying the output of a rank's process."""
         for source, destination in ((process.stdout, sys.stdout), (process.stderr, sys.stderr)):
             if source:
                 self._relays.append(threading.Thread(target=self._relay, args=(rank, source, destination), daemon=True))
                 self._relays[-1].start()
 
     def finish(self, seconds: float) -> None:
-        """Wait for the last lines. A stray child of a rank may hold a pipe open, hence the limit."""
+        """Wait for the last lines, but only for `seconds`: a stray child of a rank may hold a pipe open."""
         for relay in self._relays:
             relay.join(seconds)
 

@@ -1,4 +1,4 @@
-"""The secret by which the ranks of a job know each other."""
+"""The shared secret with which the ranks of a job authenticate each other."""
 
 import contextlib
 import hmac
@@ -18,13 +18,17 @@ _LEAST_LENGTH = 16
 
 
 def job_key(launch: Launch, environment: Mapping[str, str]) -> bytes:
-    """The key that signs this job's handshakes and messages. A user's secret gives each job a key of its own."""
+    """Return the key that signs this job's handshakes and messages.
+
+    It is derived from the user's secret and the job.
+    """
     slurm_step = [environment.get(f"SLURM_{name}_ID") for name in ("JOB", "STEP")] if launch.launcher == "Slurm" else []
     job = repr([launch.num_ranks, list(launch.addresses), slurm_step])
     return sign(_secret(launch, environment).encode(), job.encode())
 
 
 def how_to_share() -> str:
+    """Return the remedy for ranks whose secrets differ."""
     return f"All ranks need the same {SECRET_VARIABLE} or, without it, the same file {_secret_file(os.environ)}."
 
 
@@ -33,7 +37,7 @@ def _secret_file(environment: Mapping[str, str]) -> Path:
 
 
 def sign(key: bytes, *parts: bytes | memoryview) -> bytes:
-    """The HMAC-SHA256 of the parts, 32 bytes."""
+    """Return the HMAC-SHA256 of the parts, 32 bytes."""
     signature = hmac.new(key, digestmod="sha256")
     for part in parts:
         signature.update(len(part).to_bytes(8, "little"))
@@ -42,6 +46,7 @@ def sign(key: bytes, *parts: bytes | memoryview) -> bytes:
 
 
 def _secret(launch: Launch, environment: Mapping[str, str]) -> str:
+    """Return horovodrun's secret for the job, or else that in the environment, or else that in the user's file."""
     if launch.launcher == "horovodrun":
         if not environment.get(_HOROVOD_VARIABLE):
             raise UserError(
@@ -59,6 +64,7 @@ def _secret(launch: Launch, environment: Mapping[str, str]) -> str:
 
 
 def _read_or_create(path: Path) -> str:
+    """Read the user's secret file, creating it first if needed. Refuse one that other users can access."""
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`--nproc`: start local ranks, and see that they all end together."""
+"""`--nproc`: start the ranks on this host, and make sure that they all end together."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from tfengine.distributed.launch import SUPERVISED, detect_launch
-from tfengine.distributed.leaving import WRITE_SECONDS, leave
 from tfengine.distributed.output import MergedOutput
 from tfengine.distributed.secret import SECRET_VARIABLE
+from tfengine.distributed.termination import WRITE_SECONDS, exit_now
 from tfengine.errors import Stopped, UserError
 from tfengine.files import wait_for_background_writes
 
@@ -23,7 +23,7 @@ _GRACE_SECONDS = 3.0
 
 
 def supervise(num_ranks: int, program: Sequence[str]) -> int:
-    """Run `python *program` once for each rank. Returns the job's exit status."""
+    """Run `python *program` once for each rank, and return the job's exit status."""
     if (outer := detect_launch(os.environ)).num_ranks > 1:
         raise UserError(
             f"{outer.launcher} has started {outer.num_ranks} ranks already. Have it start all, without --nproc."
@@ -45,13 +45,13 @@ def supervise(num_ranks: int, program: Sequence[str]) -> int:
             )
             ranks.append(process)
             output.follow(rank, process)
-        with _passing_signals_on(ranks) as received:
+        with _forwarding_signals(ranks) as received:
             failure = _wait(ranks)
             _let_finish_writing(ranks[0])
     finally:
         for process in ranks:
             assert process.stdin
-            process.stdin.close()  # a rank that still runs takes this as its cue, and cleans up
+            process.stdin.close()  # a rank that still runs then cleans up and exits
         for process in ranks:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
@@ -70,8 +70,11 @@ def supervise(num_ranks: int, program: Sequence[str]) -> int:
 
 
 @contextmanager
-def _passing_signals_on(ranks: Sequence[subprocess.Popen[bytes]]) -> Iterator[list[int]]:
-    """Always as SIGTERM: a rank that got a Ctrl-C of its own would take ours for the second."""
+def _forwarding_signals(ranks: Sequence[subprocess.Popen[bytes]]) -> Iterator[list[int]]:
+    """Send each stop signal on to the ranks as SIGTERM, and yield the list of those received.
+
+    A rank that got a Ctrl-C of its own would take a forwarded SIGINT for a second one, and exit without saving.
+    """
     received: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
@@ -90,18 +93,18 @@ def _passing_signals_on(ranks: Sequence[subprocess.Popen[bytes]]) -> Iterator[li
 
 
 def end_with_supervisor() -> None:
-    """In a rank: leave as soon as the supervisor is gone, even if it was killed. It holds our standard input open."""
+    """Make this rank exit when the supervisor is gone, even if it was killed. Our standard input closes then."""
 
     def watch() -> None:
         if os.read(0, 1):  # see `_let_finish_writing`
             wait_for_background_writes(WRITE_SECONDS)
-        leave()
+        exit_now()
 
     threading.Thread(target=watch, name="supervisor", daemon=True).start()
 
 
 def _let_finish_writing(rank_0: subprocess.Popen[bytes]) -> None:
-    """After another rank has failed, ask rank 0 to leave once its checkpoint is written. A frozen one cannot."""
+    """After another rank has failed, ask rank 0 to exit once its checkpoint is written, unless it is frozen."""
     assert rank_0.stdin
     with suppress(OSError, subprocess.TimeoutExpired):
         if rank_0.poll() is None and not os.waitid(os.P_PID, rank_0.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
@@ -110,11 +113,13 @@ def _let_finish_writing(rank_0: subprocess.Popen[bytes]) -> None:
 
 
 def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> tuple[int, int] | None:
-    """The first rank that failed, and its status. The others get a moment to say what they know."""
+    """Wait for the ranks, and return the first that failed with its status. The others then get a moment to report."""
     failure, deadline = None, float("inf")
     while time.monotonic() < deadline:
         statuses = [process.poll() for process in ranks]
-        if not failure and (failure := next(((rank, code) for rank, code in enumerate(statuses) if code), None)):
+        failed = [(rank, status) for rank, status in enumerate(statuses) if status]
+        if failed and not failure:
+            failure = failed[0]
             deadline = time.monotonic() + _GRACE_SECONDS
         if None not in statuses:
             break
@@ -123,6 +128,7 @@ def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> tuple[int, int] | None:
 
 
 def free_addresses(count: int) -> list[str]:
+    """Return `count` loopback addresses, as `host:port`, whose ports are free now."""
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return ["{}:{}".format(*server.getsockname()) for server in sockets]

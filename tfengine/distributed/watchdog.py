@@ -1,8 +1,8 @@
-"""Ends the whole job when one rank fails, dies or stalls, and says which.
+"""End the whole job when one rank fails, dies or stalls, and say which.
 
-A rank inside a collective cannot tell a slow peer from a dead one, and cannot be interrupted. So each rank keeps a
-connection of its own to rank 0, served by a thread, and reports several times a second what it is doing.
-Rank 0 judges. The others only judge rank 0, by its silence.
+A rank inside a collective cannot tell a slow peer from a dead one, and cannot be interrupted. So a thread on each rank
+reports to rank 0 several times a second, over a connection of its own. Rank 0 checks all reports. The other ranks only
+check that rank 0 has not fallen silent.
 """
 
 import contextlib
@@ -17,10 +17,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
-from tfengine.distributed.leaving import WRITE_SECONDS, leave, say_last_words
+from tfengine.distributed.termination import WRITE_SECONDS, exit_now, print_without_blocking
 from tfengine.files import wait_for_background_writes
 
-Activity = Literal["working", "waiting", "excused", "done"]
+Activity = Literal["working", "waiting", "exempt", "done"]
+"""What a rank is doing. "waiting" is inside a collective, and "exempt" is work that has no timeout."""
 LEAST_PATIENCE = 30.0
 FROM_RANK = "from_rank"
 """The attribute of a log record that another rank has sent."""
@@ -45,7 +46,7 @@ class _Peer:
 
 
 def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
-    """A rank stalls if it makes no progress while another waits for it."""
+    """Return an error message if a rank has made no progress while another waits for it, or else None."""
     overdue = {rank: status.activity for rank, status in sorted(statuses.items()) if status.seconds > timeout}
     waiting = [rank for rank, activity in overdue.items() if activity in ("waiting", "done")]
     stalled = [rank for rank, activity in overdue.items() if activity == "working"]
@@ -55,7 +56,7 @@ def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
         )
     # With nobody to compare to, a short timeout would mistake the building of the graph for a stall.
     patience = max(timeout, LEAST_PATIENCE)
-    if any(status.activity == "excused" or status.seconds <= patience for status in statuses.values()):
+    if any(status.activity == "exempt" or status.seconds <= patience for status in statuses.values()):
         return None
     if stalled:
         return f'rank {stalled[0]} stalled for {patience:g} s, as did all others. If they are slow, raise "timeout".'
@@ -63,11 +64,16 @@ def find_stall(statuses: Mapping[int, Status], timeout: float) -> str | None:
 
 
 class Watchdog:
-    """`connections` are by rank: rank 0 has one to every other rank, and they have one to it."""
+    """The thread that exchanges status reports with the other ranks, and ends the process when the job fails.
 
-    def __init__(self, rank: int, connections: Mapping[int, socket.socket], timeout: float, *, speaks: bool) -> None:
+    `connections` are by rank: rank 0 has one to every other rank, and they have one to it.
+    """
+
+    def __init__(
+        self, rank: int, connections: Mapping[int, socket.socket], timeout: float, *, prints_errors: bool
+    ) -> None:
         self.timeout = timeout
-        self._rank, self._speaks = rank, speaks
+        self._rank, self._prints_errors = rank, prints_errors
         self._peers = {other: _Peer(connection) for other, connection in connections.items()}
         self._state: tuple[Activity, float] = ("working", time.monotonic())
         self._sending, self._ending = threading.Lock(), threading.Lock()
@@ -81,6 +87,7 @@ class Watchdog:
 
     @contextlib.contextmanager
     def doing(self, activity: Activity) -> Iterator[None]:
+        """Report `activity` within the block."""
         before, self._state = self._state[0], (activity, time.monotonic())
         try:
             yield
@@ -88,7 +95,7 @@ class Watchdog:
             self._state = (before, time.monotonic())
 
     def finish(self) -> None:
-        """Wait until all ranks are done. One that left earlier could still be needed in the last collective."""
+        """Wait until all ranks are done. A rank that exited earlier could still be needed in the last collective."""
         self._state = ("done", time.monotonic())
         self._thread.join()
         self._hang_up()
@@ -103,13 +110,14 @@ class Watchdog:
 
     def fail(self, message: str) -> NoReturn:
         """End the job because of an error on this rank."""
-        verdict = f"rank {self._rank}: {message}"
+        failure = f"rank {self._rank}: {message}"
         if self._rank:
-            self._send({"verdict": verdict})
-            time.sleep(_GRACE_SECONDS)  # rank 0 answers with the job's first verdict, which ends this process
-        self._end(verdict, speak=True)
+            self._send({"failure": failure})
+            time.sleep(_GRACE_SECONDS)  # rank 0 answers with the job's first failure, which ends this process
+        self._end(failure, print_error=True)
 
     def _watch(self) -> None:
+        """Read the peers' messages, and report and check at intervals, until the job is over."""
         selector, last_round = selectors.DefaultSelector(), 0.0
         for rank, peer in self._peers.items():
             peer.connection.settimeout(1)
@@ -126,11 +134,11 @@ class Watchdog:
                         peer.heard = now
                     self.note_progress()
                 last_round = now
-                if self._judge(now, self.timeout - 3 * interval):
+                if self._check_ranks(now, self.timeout - 3 * interval):
                     return
 
-    def _judge(self, now: float, longest_silence: float) -> bool:
-        """One round of reporting and judging. True once the job is over."""
+    def _check_ranks(self, now: float, longest_silence: float) -> bool:
+        """Report this rank's status, and end the job if a rank is silent or stalled. Return True once all are done."""
         own = Status(self._state[0], now - self._state[1])
         statuses = {self._rank: own} | {rank: peer.status for rank, peer in self._peers.items()}
         is_over = self._rank == 0 and all(status.activity == "done" for status in statuses.values())
@@ -138,33 +146,36 @@ class Watchdog:
         for rank, peer in self._peers.items():
             if now - peer.heard > longest_silence:
                 self._end(
-                    f"rank {rank} was silent for {self.timeout:g} s: it is frozen, or its link is cut.", speak=True
+                    f"rank {rank} was silent for {self.timeout:g} s: it is frozen, or its link is cut.",
+                    print_error=True,
                 )
-        if self._rank == 0 and not is_over and (verdict := find_stall(statuses, self.timeout)):
-            self._end(verdict, speak=True)
+        if self._rank == 0 and not is_over and (failure := find_stall(statuses, self.timeout)):
+            self._end(failure, print_error=True)
         if is_over:
             self._await_hang_ups()
         return is_over
 
     def _await_hang_ups(self) -> None:
-        """Closing a connection with unread reports would reset it, and could drop the last message."""
+        """Wait until the peers have closed their connections. Closing ours first could drop the last message."""
         for peer in self._peers.values():
             with contextlib.suppress(OSError):
                 while peer.connection.recv(1 << 16):
                     pass
 
     def _read(self, rank: int) -> bool:
-        """Take in what a peer has sent. True once the job is over."""
+        """Handle the messages that a peer has sent. Return True once the job is over."""
         peer, received = self._peers[rank], b""
         with contextlib.suppress(OSError):
             received = peer.connection.recv(1 << 16)
         if not received:
-            self._end(f"rank {rank} died. It was killed, for instance for lack of memory, or it crashed.", speak=True)
+            self._end(
+                f"rank {rank} died. It was killed, for instance for lack of memory, or it crashed.", print_error=True
+            )
         *lines, peer.unread = (peer.unread + received).split(b"\n")
         peer.heard = time.monotonic()
         for message in map(json.loads, lines):
-            if "verdict" in message:
-                self._end(message["verdict"], speak=self._speaks)
+            if "failure" in message:
+                self._end(message["failure"], print_error=self._prints_errors)
             if "over" in message:
                 return True
             if "warning" in message:
@@ -179,12 +190,13 @@ class Watchdog:
                 with contextlib.suppress(OSError):  # a dead peer shows when we read
                     peer.connection.sendall(json.dumps(message).encode() + b"\n")
 
-    def _end(self, verdict: str, *, speak: bool) -> NoReturn:
-        self._ending.acquire()  # the first verdict stands
-        if speak:
-            say_last_words(verdict)
+    def _end(self, failure: str, *, print_error: bool) -> NoReturn:
+        """End this process with the error `failure`. Rank 0 first tells the others, and finishes its writes."""
+        self._ending.acquire()  # only the first failure is reported
+        if print_error:
+            print_without_blocking(failure)
         if self._rank == 0:
-            self._send({"verdict": verdict})
+            self._send({"failure": failure})
             time.sleep(0.3)  # so that it arrives before the hang-up does
             wait_for_background_writes(WRITE_SECONDS)
-        leave()
+        exit_now()

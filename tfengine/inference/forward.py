@@ -44,7 +44,7 @@ class ForwardCallback:
 
 def forward(job: Job) -> dict[str, Any]:
     """Run the task "forward". All ranks compute, and rank 0 writes the results in the order of a single process."""
-    with job.context.rank_0_excused():
+    with job.context.rank_0_without_timeout():
         dataset = job.datasets.for_forward()
     job, start = job.at_checkpoint()
     settings, context = job.settings, job.context
@@ -78,7 +78,7 @@ def forward(job: Job) -> dict[str, Any]:
             destination = _callback_sink(options.forward_callback, model)
         with (
             open_journal(job, model, start, path, "output_file") as journal,
-            context.rank_0_excused(),
+            context.rank_0_without_timeout(),
             destination as sink,
             closing(results_in_order(job, data_pass, provider, journal, compute)) as entries,
         ):

@@ -82,9 +82,9 @@ def results_in_order(
         entry.facts.update(number=number, key=key)
         return entry
 
-    with context.working(), data_pass:
+    with context.with_timeout(), data_pass:
         while entries := [entry for entry in context.gather(next_entry()) if entry]:
-            with context.rank_0_excused():  # a callback may take its time. Reading and computing may not
+            with context.rank_0_without_timeout():  # a callback may take its time. Reading and computing may not
                 for entry in sorted(entries, key=lambda entry: entry.facts["number"]):
                     if entry.facts["key"] not in finished:
                         if journal:

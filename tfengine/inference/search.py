@@ -33,7 +33,7 @@ def search(job: Job) -> dict[str, Any]:
     """Run the task "search". The ranks take turns at the batches, and rank 0 writes all hypotheses."""
     context, options = job.context, job.settings.output
     context.from_rank_0(lambda: _check_output_file(options))
-    with context.rank_0_excused():
+    with context.rank_0_without_timeout():
         dataset = job.datasets.for_search()
     job, start = job.at_checkpoint()
     settings, plan = job.settings, make_plan(job, dataset, [options.search_output_layer], search=True)

@@ -88,7 +88,7 @@ def run_ranks(load: Callable[[Launch], Config], stop: StopRequest, *, debug: boo
         stack.enter_context(limiting_numpy_threads(context.threads or thread_count(launch)))
         try:
             if callback:
-                with context.rank_0_excused():
+                with context.rank_0_without_timeout():
                     _start_up(callback, config, launch)
                 context.reconfigure(_rank_options(config))
             result = _run_task(config, context, stop, task, "profile" if task else None)

@@ -26,7 +26,7 @@ def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
         state = read_state(start.prefix, with_arrays=False)
     if not state:
         return
-    with job.context.rank_0_excused():
+    with job.context.rank_0_without_timeout():
         changes = SetupChanges.since(start, state, network_setup(job.settings, job.stages.namespace))
     if paths := [path for path in changes.of_layers() if _is_trained_and_computed(path, changes.before, plan)]:
         lines = describe_changes(changes.before, changes.now, paths, 8)

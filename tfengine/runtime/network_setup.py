@@ -61,14 +61,14 @@ def open_training_set(job: Job) -> Dataset:
     Only a plan tells which variables are preloaded, so the dataset may be opened twice.
     """
     settings, datasets = job.settings, job.datasets
-    with job.context.rank_0_excused():
+    with job.context.rank_0_without_timeout():
         train = datasets.for_training()
     if may_preload(settings) and datasets.has_built_vocabularies:
         plan = plan_network(
             settings.network, _extern_data(job, train), job.registry, None, end_labels=end_labels(train)
         )
         if datasets.take_preloaded_vocabularies(plan, train, job.context):
-            with job.context.rank_0_excused():
+            with job.context.rank_0_without_timeout():
                 return datasets.for_training()
     return train
 

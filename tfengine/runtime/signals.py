@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Self
 
-from tfengine.distributed.leaving import leave, say_last_words
+from tfengine.distributed.termination import exit_now, print_without_blocking
 from tfengine.errors import Stopped
 
 
@@ -67,16 +67,16 @@ class StopRequest:
         """React to a signal on the listening thread, even while the main thread is inside TensorFlow."""
         is_interrupt = number == signal.SIGINT
         if is_interrupt and self._was_interrupted:
-            say_last_words("interrupted", kind="")
-            leave(130)
+            print_without_blocking("interrupted", kind="")
+            exit_now(130)
         self._was_interrupted |= is_interrupt
         if self._is_deferred:
             self.is_requested = True
             again = " Ctrl-C again leaves at once." if is_interrupt else ""
-            say_last_words(f"{number.name}: stopping after this step.{again}", kind="")
+            print_without_blocking(f"{number.name}: stopping after this step.{again}", kind="")
         elif not is_interrupt and not self.is_requested:
-            say_last_words(f"stopped by {number.name}. The same command resumes from there.", kind="")
-            leave(Stopped.STATUS)
+            print_without_blocking(f"stopped by {number.name}. The same command resumes from there.", kind="")
+            exit_now(Stopped.STATUS)
 
 
 _listening: list[StopRequest] = []

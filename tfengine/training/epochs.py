@@ -53,7 +53,7 @@ class EpochRunner:
         self.job = replace(job, settings=settings, datasets=datasets)
         self.stage = stage
         self.dataset: Dataset = reused.dataset if reused else open_training_set(self.job)
-        with job.context.rank_0_excused():
+        with job.context.rank_0_without_timeout():
             self.eval_datasets: dict[str, Dataset] = reused.eval_datasets if reused else datasets.for_evaluation()
         plan = make_plan(self.job, self.dataset)
         self.model = Model(plan, settings.run, job.context, logs_device=previous is None)

@@ -26,7 +26,7 @@ def evaluate(job: Job) -> dict[str, Any]:
     """Run the task "eval": score a checkpoint on each evaluation dataset, and return the scores."""
     context = job.context
     context.from_rank_0(lambda: _check_output_file(job.settings.output.eval_output_file))
-    with context.rank_0_excused():
+    with context.rank_0_without_timeout():
         datasets = job.datasets.for_evaluation()
     if not datasets:
         raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
@@ -75,7 +75,7 @@ class Evaluator:
         part = context.own_batches
         if self.changes_parameters:  # each batch updates the statistics for the next, so rank 0 takes them all
             part = slice(None) if context.rank == 0 else slice(0)
-        with context.rank_0_excused():
+        with context.rank_0_without_timeout():
             provider = make_provider(dataset, epoch, model.plan, settings.data, {}, part)
             with Pass(f"epoch {epoch} {name}", provider, self._emitted, model) as data_pass:
                 for batch in data_pass:

@@ -171,7 +171,7 @@ class LocalStepper(Stepper):
         own = _own_votes(data_pass, epoch, self.model.global_step)
         if is_alone:
             return own
-        with self._context.waiting():
+        with self._context.in_collective():
             totals, _ = self.model.session.run([self._vote_sum.totals, self._average], {self._vote_sum.own: own})
         return Votes(*totals)
 
@@ -207,7 +207,7 @@ class SynchronousStepper(Stepper):
         feed = {self._vote_sum.own: _own_votes(data_pass, epoch, self.model.global_step + 1)}
         # The ranks are at different positions in the data, but need the same rate. So take their mean position.
         rate = epoch.rate(self.updater.updates + 1, int(before.done) / (WHOLE_EPOCH * self._context.num_ranks))
-        with self._context.waiting():
+        with self._context.in_collective():
             totals, is_finite = self.updater.step(
                 self._vote_sum.totals, None, epoch=epoch.number, rate=rate, extra_feed=feed
             )
@@ -232,7 +232,7 @@ class SynchronousStepper(Stepper):
         A rank without a batch stores zeros.
         """
         model, shared = self.model, self._statistics_sums
-        with self._context.waiting() if shared.last else nullcontext():
+        with self._context.in_collective() if shared.last else nullcontext():
             if batch:
                 fetches = [self._fetches, self._sum.store, shared.last]
                 return model.run(fetches, batch, model.global_step, normalizers)[0]
@@ -246,7 +246,7 @@ class SynchronousStepper(Stepper):
 
     def _finish_epoch(self) -> None:
         if self.emitted.assignments:
-            with self._context.waiting():
+            with self._context.in_collective():
                 self.model.session.run(self._average_statistics)
 
 

@@ -179,7 +179,7 @@ class Trainer:
 
         Rank 0 copies the values, and the background writer writes them while all ranks continue to train.
         """
-        with self._context.rank_0_excused():
+        with self._context.rank_0_without_timeout():
             self._writer.wait()  # so that at most one copy waits in memory
         model, updater = self.epoch_runner.model, self.epoch_runner.stepper.updater
         ranks = gather_rank_states(self.epoch_runner.stepper, data_pass)
@@ -189,7 +189,7 @@ class Trainer:
         checkpoint = self._checkpoint(
             epoch, max(rank.facts["result"]["steps"] for rank in ranks) if data_pass else None
         )
-        with self._context.rank_0_excused(), updater.average.swapped_in() as trained:
+        with self._context.rank_0_without_timeout(), updater.average.swapped_in() as trained:
             parameters, step, history = model.parameters(), model.global_step, self._history.scored_records()
             state = TrainingState(
                 updater.updates,
@@ -296,7 +296,7 @@ class Trainer:
         if self._context.rank:
             return {}
         epoch_runner = self.epoch_runner
-        with self._context.rank_0_excused():
+        with self._context.rank_0_without_timeout():
             datasets = {"train": epoch_runner.dataset, **epoch_runner.eval_datasets}
             setup = training_setup(epoch_runner.stage.settings, self._stages.namespace, datasets)
         return setup | {"ranks": str(self._context.num_ranks)}

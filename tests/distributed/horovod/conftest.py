@@ -9,12 +9,13 @@ import struct
 import subprocess
 import sys
 import textwrap
-import time
 from base64 import b64encode
 from pathlib import Path
 
 import psutil
 import pytest
+
+from tests.waiting import wait_until
 
 PRELUDE = """\
 import os, signal, sys, time
@@ -27,14 +28,6 @@ def wait_for(name):
     while not os.path.exists(name):
         time.sleep(0.02)
 """
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 class Job:
@@ -52,10 +45,10 @@ class Job:
             assert self.launcher.poll() is None, self.output
             return condition()
 
-        return wait_until(check)
+        return wait_until(check, 120)
 
     def rank(self, number):
-        """Its process, once it has called `say_ready`."""
+        """Return a rank's process, once it has called `say_ready`."""
         self.wait_until(Path(f"pid{number}").exists)
         return psutil.Process(int(Path(f"pid{number}").read_text()))
 
@@ -120,8 +113,8 @@ class Stranger:
         authorization = f"Authorization: Bearer {token}\r\n" if token else ""
         return f"{method} {path} HTTP/1.1\r\n{authorization}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
-    def knock(self, addresses):
-        """The connections stay open."""
+    def probe(self, addresses):
+        """Send each protocol to each address, and leave the connections open."""
         for address in addresses:
             self.connect(address).close()
             for message in self.messages():
@@ -137,7 +130,7 @@ class Stranger:
         return received
 
     def assert_got_nothing(self):
-        """For when the job is over."""
+        """Check what the stranger has received. Call it when the job is over."""
         assert self.connections and not os.path.exists("intruded")
         for connection in self.connections:
             if connection.fileno() >= 0:

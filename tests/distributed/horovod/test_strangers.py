@@ -43,10 +43,10 @@ def test_a_training_job_listens_on_loopback_and_ignores_strangers(project, horov
     """)
     job = horovodrun("-np", 2, sys.executable, "-m", "tfengine", "train", "config.py")
     job.wait_until(lambda: len(job.listening()) > 1)  # the store, and Gloo's socket for rank 1
-    stranger.knock(while_joining := job.listening())
+    stranger.probe(while_joining := job.listening())
     Path("join").touch()
     job.wait_until(Path("joined").exists)
-    stranger.knock(while_training := job.listening())
+    stranger.probe(while_training := job.listening())
     assert {host for host, _ in while_joining + while_training} == {"127.0.0.1"}
     Path("go").touch()
     assert job.finish() == 0 and Path("out/model.002.index").exists(), job.output
@@ -81,7 +81,7 @@ def test_gloo_waits_for_the_connection_with_the_ticket(horovodrun, stranger):
     assert len(set(ticket)) > 16
     ask(stranger, store, "PUT", "/global/1", token, published[:2] + b"\xff\xff" + published[4:])
     stranger.connections.clear()
-    stranger.knock([listener])
+    stranger.probe([listener])
     for _ in range(200):  # more silent ones than Gloo keeps
         stranger.connect(listener)
     assert stranger.answer(stranger.connect(listener, ticket[:-1] + bytes([ticket[-1] ^ 1]))) == b""
@@ -105,7 +105,7 @@ def test_the_elastic_launcher_unpickles_only_what_is_signed(horovodrun, stranger
     assert [host for host, _ in job.listening()] == ["127.0.0.1"] * 2
     for body in (b64encode(stranger.PICKLE), stranger.PICKLE, bytes(32) + stranger.PICKLE):  # with a sniffed token
         assert ask(stranger, address, "PUT", "/worker_addresses/localhost:0", token, body)[0] != 200
-    stranger.knock(job.listening())
+    stranger.probe(job.listening())
     Path("go").touch()
     assert job.finish() == 0, job.output
     stranger.assert_got_nothing()
@@ -131,7 +131,7 @@ def test_a_function_and_its_results_cannot_be_swapped(horovodrun, stranger, has_
         address = ("127.0.0.1", int(port))
         while ask(stranger, address, "GET", "/runfunc_result/0", token)[0] != 200:
             assert caller.poll() is None
-        stranger.knock([address])
+        stranger.probe([address])
         if has_token:
             ask(stranger, address, "PUT", "/runfunc_result/0", token, bytes(32) + stranger.PICKLE)
         stack.close()
@@ -147,7 +147,7 @@ def test_the_services_of_several_hosts_ignore_strangers_and_no_command_line_has_
     Path("hold").touch()
     job = horovodrun("-np", 2, "-H", f"localhost:1,{other_host}:1", "--start-timeout", 120, "--verbose", script=WAITING)
     job.wait_until(lambda: len(job.listening()) == 2)  # the driver, and the task of this host
-    stranger.knock(job.listening())
+    stranger.probe(job.listening())
     visible = job.command_lines()
     os.remove("hold")
     variables = job.rank(1).environ()

@@ -35,7 +35,7 @@ def time_all_reduce(context: DistributedContext, settings: RunSettings, floats: 
         extremes = tf.reduce_min(total), tf.reduce_max(total)
         for repeat in range(repeats):
             began = time.perf_counter()
-            with context.waiting():
+            with context.in_collective():
                 found = session.run(extremes, {own: repeat + context.rank})
             seconds.append(time.perf_counter() - began)
             is_wrong |= not np.array_equal(found, [num_ranks * repeat + sum(range(num_ranks))] * 2)

@@ -34,12 +34,14 @@ _LENIENT_MPI = {
 
 @dataclass(frozen=True)
 class BuildOptions:
+    """Which variant of Horovod to build."""
+
     mpi: bool = False
     cuda: CudaToolkit | None = None
-    """For a build with NCCL."""
+    """The CUDA toolkit, for a build with NCCL."""
 
     def check_tools(self) -> None:
-        """Name all that is missing, before minutes go into a build."""
+        """Raise an error that names all missing build tools, before the build takes minutes."""
         tools = {"a C++ compiler": os.environ.get("CXX", "c++"), "CMake": "cmake", "make": "make"}
         if self.mpi:
             tools |= {"MPI's compiler": "mpicxx", "MPI's launcher": "mpirun"}
@@ -52,7 +54,7 @@ class BuildOptions:
             )
 
     def environment(self) -> dict[str, str]:
-        """The variables that decide what is built."""
+        """Return the environment variables that decide what is built."""
         switches = ["WITH_TENSORFLOW", "WITH_GLOO", "WITHOUT_PYTORCH", "WITHOUT_MXNET", "WITHOUT_NVTX"]
         switches.append("WITH_MPI" if self.mpi else "WITHOUT_MPI")
         settings = {name: os.environ[name] for name in os.environ if name.startswith(("HOROVOD_BUILD", "HOROVOD_GPU"))}
@@ -60,7 +62,7 @@ class BuildOptions:
         return settings | (self.cuda.environment() if self.cuda else {})
 
     def cache(self) -> Path:
-        """A wheel fits one TensorFlow build, one Python, one set of libraries and one set of patches."""
+        """Return the cache folder for this wheel. It depends on TensorFlow, Python, the libraries and the patches."""
         packages = importlib.metadata.packages_distributions().get("tensorflow") or ["tensorflow"]
         parts = [*sorted({f"{name}-{importlib.metadata.version(name)}" for name in packages})]
         parts.append(sysconfig.get_config_var("SOABI"))
@@ -79,6 +81,7 @@ def cached_wheel(options: BuildOptions) -> Path | None:
 
 
 def build_wheel(options: BuildOptions, on_progress: Callable[[float], None]) -> Path:
+    """Download, patch and build Horovod, and return the wheel in the cache."""
     _run("install the build tools", [*_PIP, "install", "setuptools>=70", "packaging"])
     with tempfile.TemporaryDirectory(prefix="horovod-") as folder:
         source = unpack_and_fix(_download(Path(folder)), Path(folder))
@@ -101,7 +104,7 @@ def build_wheel(options: BuildOptions, on_progress: Callable[[float], None]) -> 
     return options.cache() / built.name
 
 
-def try_out(wheel: Path, options: BuildOptions, on_success: Callable[[str], None]) -> None:
+def run_self_test(wheel: Path, options: BuildOptions, on_success: Callable[[str], None]) -> None:
     """Run the self-test on two ranks under each launcher, from a scratch folder. No installed Horovod is touched."""
     _run("install what Horovod needs", [*_PIP, "install", "psutil", "pyyaml", "packaging"])
     launchers = {"horovodrun": [sys.executable, "-m", "horovod.runner.launch", "-np", "2", "-H", "localhost:2"]}
@@ -119,7 +122,7 @@ def try_out(wheel: Path, options: BuildOptions, on_success: Callable[[str], None
 
 
 def install(wheel: Path, target: Path | None = None) -> None:
-    """Into the environment, or into the folder `target`."""
+    """Install the wheel into the environment, or into the folder `target`."""
     where = ["--upgrade", "--target", str(target)] if target else []
     _run("install Horovod", [*_PIP, "install", "--force-reinstall", "--no-deps", *where, str(wheel)])
 
@@ -134,6 +137,7 @@ def _download(folder: Path) -> Path:
 
 
 def unpack_and_fix(archive: Path, folder: Path) -> Path:
+    """Verify the release archive's checksum, unpack it and apply the patches. Return the source folder."""
     if (found := hashlib.sha256(archive.read_bytes()).hexdigest()) != SHA256:
         raise UserError(f"{archive.name} has the SHA-256 {found}, not that of the release. Check pip's package index.")
     with tarfile.open(archive) as tar:
@@ -150,7 +154,7 @@ def _run(
     settings: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> str:
-    """Returns the last lines of the output."""
+    """Run a command, and return the last lines of its output. If it fails, raise "could not <purpose>"."""
     last_lines: deque[str] = deque(maxlen=2000)
     environment = {**os.environ, **(settings or {})}
     with subprocess.Popen(

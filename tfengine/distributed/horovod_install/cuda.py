@@ -17,13 +17,15 @@ from tfengine.errors import UserError
 
 @dataclass(frozen=True)
 class CudaToolkit:
+    """The folders of a CUDA compiler and of NCCL."""
+
     cuda_home: Path
-    """Holds bin/nvcc."""
+    """The folder with bin/nvcc."""
     nccl_home: Path
-    """Holds include/nccl.h, and libnccl.so.2 in a folder for libraries."""
+    """The folder with include/nccl.h, and with libnccl.so.2 in a library folder."""
 
     def environment(self) -> dict[str, str]:
-        """What Horovod's build reads."""
+        """Return the environment variables that point Horovod's build to the toolkit."""
         return {
             "HOROVOD_GPU_OPERATIONS": "NCCL",
             "HOROVOD_CUDA_HOME": str(self.cuda_home),
@@ -35,6 +37,7 @@ class CudaToolkit:
 
 
 def tensorflow_cuda_major() -> int:
+    """Return the major version of CUDA that the installed TensorFlow is built for."""
     build = tf.sysconfig.get_build_info()
     versions = [build.get("cuda_version", "")]  # not every wheel has it, but each names CUDA among its classifiers
     for name in importlib.metadata.packages_distributions().get("tensorflow", ()):
@@ -46,14 +49,14 @@ def tensorflow_cuda_major() -> int:
 
 
 def find_toolkit(major: int) -> CudaToolkit:
-    """The first compiler and the first NCCL for that major version of CUDA.
+    """Return the first compiler and the first NCCL for that major version of CUDA.
 
     NVIDIA's wheels come before other places, because TensorFlow loads their NCCL, and a process can hold only one.
     """
     wheels = [folder for entry in sys.path for folder in sorted(Path(entry).glob("nvidia/*"))]
     prefixes = [*_named_by("CONDA_PREFIX"), Path(sys.prefix)]
     on_path = [Path(nvcc).resolve().parents[1]] if (nvcc := shutil.which("nvcc")) else []
-    cuda_home = _first(
+    cuda_home = _first_matching_home(
         "the CUDA compiler (nvcc)",
         _named_by("HOROVOD_CUDA_HOME")
         or [*_named_by("CUDA_HOME"), *wheels, *prefixes, *on_path, *Path("/usr/local").glob("cuda*")],
@@ -61,7 +64,7 @@ def find_toolkit(major: int) -> CudaToolkit:
         major,
         f"Run `conda install -c conda-forge cuda-nvcc={major}`, or set CUDA_HOME to a CUDA {major} toolkit.",
     )
-    nccl_home = _first(
+    nccl_home = _first_matching_home(
         "NCCL",
         _named_by("HOROVOD_NCCL_HOME") or [*wheels, cuda_home, *prefixes, Path("/usr")],
         _major_of_nccl,
@@ -75,7 +78,9 @@ def _named_by(variable: str) -> list[Path]:
     return [Path(value)] if (value := os.environ.get(variable)) else []
 
 
-def _first(what: str, homes: Iterable[Path], major_of: Callable[[Path], int | None], major: int, remedy: str) -> Path:
+def _first_matching_home(
+    what: str, homes: Iterable[Path], major_of: Callable[[Path], int | None], major: int, remedy: str
+) -> Path:
     mismatch = ""
     for home in homes:
         if (found := major_of(home)) == major:

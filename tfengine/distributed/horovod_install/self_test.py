@@ -1,4 +1,7 @@
-"""What `tfengine install-horovod` runs on two ranks to prove a build. Its argument: the fewest GPUs to use."""
+"""The test that `tfengine install-horovod` runs on two ranks.
+
+Its argument is the number of GPUs it needs to use them.
+"""
 
 import importlib.util
 import os
@@ -18,7 +21,7 @@ from tfengine.errors import UserError
 
 
 def check_symbols() -> None:
-    """TensorFlow resolves every symbol as it loads a library, also those that only a GPU's code path calls."""
+    """Load Horovod's op library, which resolves all its symbols, also those that only the GPU code calls."""
     package = importlib.util.find_spec("horovod")
     assert package and package.origin
     try:
@@ -28,14 +31,14 @@ def check_symbols() -> None:
 
 
 def check_sums(device: Literal["cpu", "gpu"]) -> None:
-    """As in training: join, build a loop, and sum its result over the ranks. Then a sum on the host."""
+    """Join the ranks, sum the result of a while loop over them, then sum a vector on the host."""
     launch, settings = detect_launch(os.environ), RunSettings(device=device)
     context = join(launch, DistributedOptions(timeout=60), settings)
     with tf.Graph().as_default() as graph:
         start = tf.constant([1.0, 10.0]) * (context.rank + 1)
         _, doubled = tf.while_loop(lambda step, _: step < 3, lambda step, value: (step + 1, 2 * value), [0, start])
         total = context.collectives().sum(doubled)
-    with context.session(graph, session_config(settings, launch.local_rank)) as session, context.waiting():
+    with context.session(graph, session_config(settings, launch.local_rank)) as session, context.in_collective():
         sums = session.run(total).tolist()
     sums += context.sum(np.array([context.rank + 1.0])).tolist()
     context.close()

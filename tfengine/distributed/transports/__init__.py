@@ -1,1 +1,1 @@
-"""The ways in which ranks add up tensors."""
+"""The transports, each of which sums tensors over the ranks in its own way."""

@@ -22,18 +22,18 @@ _MOST_PENDING = 256
 
 
 class RefusedError(ConnectionError):
-    """The other side has another key, or is no rank at all."""
+    """The other side has another key, or is not a rank."""
 
 
-class Door:
-    """A listening socket that admits ranks. Use it in a `with` block: once they are in, nothing listens any more."""
+class RankListener:
+    """A listening socket that accepts only ranks with the job's key. Leaving its `with` block closes the port."""
 
     def __init__(
         self, host: str | None, port: int, key: bytes, purpose: str, on_wrong_key: Callable[[], None] | None = None
     ) -> None:
-        """With `host` None it listens on all interfaces. `purpose` has to be that of the callers' `knock`.
+        """Listen on `host`, or on all interfaces if it is None. Callers must give `connect_to_rank` the same `purpose`.
 
-        `on_wrong_key` is called once, for the first caller who answers wrongly.
+        `on_wrong_key` is called once, for the first caller whose answer is wrong.
         """
         if host is None and socket.has_dualstack_ipv6():
             self._server = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True, backlog=4096)
@@ -44,11 +44,11 @@ class Door:
         self.admitted: dict[int, socket.socket] = {}
         self._on_wrong_key = on_wrong_key
         self._key, self._purpose = key, purpose.encode()
-        self._proven = queue.SimpleQueue[tuple[int, socket.socket]]()
+        self._authenticated = queue.SimpleQueue[tuple[int, socket.socket]]()
         self._pending: list[socket.socket] = []
         self._lock = threading.Lock()
 
-    def __enter__(self) -> "Door":
+    def __enter__(self) -> "RankListener":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,7 +56,10 @@ class Door:
         self._drop_pending(keep=0)
 
     def admit(self, ranks: Collection[int]) -> dict[int, socket.socket]:
-        """Wait for these ranks, without a limit. Each caller gets a thread, so a silent one holds up nobody."""
+        """Wait without a limit until these ranks have connected, and return their connections by rank.
+
+        Each handshake runs on its own thread, so a silent caller delays nobody.
+        """
         while not self.admitted.keys() >= set(ranks):
             with contextlib.suppress(TimeoutError, ConnectionError):
                 connection, _ = self._server.accept()
@@ -64,8 +67,8 @@ class Door:
                 with self._lock:
                     self._pending.append(connection)
                 threading.Thread(target=self._check, args=[connection], daemon=True).start()
-            while not self._proven.empty():
-                rank, connection = self._proven.get()
+            while not self._authenticated.empty():
+                rank, connection = self._authenticated.get()
                 if rank in ranks and rank not in self.admitted:
                     self.admitted[rank] = connection
                 else:
@@ -73,13 +76,14 @@ class Door:
         return dict(sorted(self.admitted.items()))
 
     def _drop_pending(self, *, keep: int) -> None:
-        """End the oldest handshakes. Their threads close the sockets."""
+        """Abort all but the newest `keep` handshakes. Their threads close the sockets."""
         with self._lock:
             while len(self._pending) > keep:
                 with contextlib.suppress(OSError):
                     self._pending.pop(0).shutdown(socket.SHUT_RDWR)
 
     def _check(self, connection: socket.socket) -> None:
+        """Run the handshake with one caller, and queue its connection if it succeeds."""
         try:
             rank = self._challenge(connection)
         except OSError:
@@ -91,10 +95,10 @@ class Door:
         if rank is None or is_dropped:
             connection.close()
         else:
-            self._proven.put((rank, _ready(connection)))
+            self._authenticated.put((rank, _make_blocking(connection)))
 
     def _challenge(self, connection: socket.socket) -> int | None:
-        """The caller's rank, or None if its answer is wrong."""
+        """Return the caller's rank, or None if its answer is wrong."""
         connection.settimeout(_HANDSHAKE_SECONDS)
         connection.sendall(ours := secrets.token_bytes(_CHALLENGE_BYTES))
         rank, theirs, signature = (
@@ -110,13 +114,16 @@ class Door:
         return int.from_bytes(rank, "little")
 
 
-def knock(host: str, port: int, key: bytes, purpose: str, own_rank: int) -> socket.socket:
-    """Connect to a `Door`. Raises `RefusedError` if the keys differ, and another `OSError` if nobody answers."""
+def connect_to_rank(host: str, port: int, key: bytes, purpose: str, own_rank: int) -> socket.socket:
+    """Connect to a `RankListener`, and return the authenticated socket.
+
+    Raises `RefusedError` if the keys differ, and another `OSError` if nobody answers.
+    """
     with contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.create_connection((host.strip("[]"), port), timeout=3))
         if connection.getsockname() == connection.getpeername():  # TCP lets a caller meet itself on a free port
             raise ConnectionRefusedError
-        connection.settimeout(None)  # a rank may open its door long before it attends to it
+        connection.settimeout(None)  # a rank may listen long before it accepts
         theirs, ours = _receive(connection, _CHALLENGE_BYTES), secrets.token_bytes(_CHALLENGE_BYTES)
         rank = own_rank.to_bytes(_RANK_BYTES, "little")
         connection.sendall(rank + ours + sign(key, b"caller", purpose.encode(), rank, theirs, ours))
@@ -127,7 +134,7 @@ def knock(host: str, port: int, key: bytes, purpose: str, own_rank: int) -> sock
         if not hmac.compare_digest(signature, sign(key, b"listener", purpose.encode(), rank, theirs, ours)):
             raise RefusedError
         on_failure.pop_all()
-    return _ready(connection)
+    return _make_blocking(connection)
 
 
 def receive_into(connection: socket.socket, buffer: memoryview) -> None:
@@ -143,7 +150,7 @@ def _receive(connection: socket.socket, size: int) -> bytes:
     return bytes(buffer)
 
 
-def _ready(connection: socket.socket) -> socket.socket:
+def _make_blocking(connection: socket.socket) -> socket.socket:
     connection.settimeout(None)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection

@@ -15,11 +15,13 @@ from tfengine.tensor.tensor import Raw
 
 @final
 class HorovodTransport(Transport):
+    """Sums with Horovod's all-reduce, over Gloo, MPI or NCCL."""
+
     def __init__(self, launch: Launch, config: Any, patience: float) -> None:
         super().__init__(launch, config)
         os.environ["HOROVOD_GLOO_TIMEOUT_SECONDS"] = str(round(2 * patience))
         os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
-        os.environ.setdefault("HOROVOD_LOG_LEVEL", "fatal")  # it reports a lost rank as a network fault
+        os.environ.setdefault("HOROVOD_LOG_LEVEL", "fatal")  # it reports a lost rank as a network error
         try:
             self._horovod = importlib.import_module("horovod.tensorflow")
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The base for a transport that adds up NumPy arrays."""
+"""The base class for a transport that sums NumPy arrays."""
 
 import itertools
 from abc import abstractmethod
@@ -12,16 +12,23 @@ from tfengine.tensor.tensor import Raw
 
 
 class HostTransport(Transport):
-    """`sum` may block a thread of TensorFlow's: all ranks run their sums one at a time, in the same order."""
+    """A :class:`Transport` that sums NumPy arrays in host memory. A subclass defines only :meth:`sum`."""
 
     @abstractmethod
     def sum(self, values: np.ndarray, *, channel: int, turn: int) -> np.ndarray:
-        """Wait for the values that all ranks give for this `channel` and `turn`, and add them up.
+        """Wait for the values that all ranks give for this channel and turn, and return their sum.
 
-        Each op in a graph is a channel, and its turns come one after the other, from 0.
+        It may block without a limit: all ranks run their sums one at a time, in the same order. Add the ranks' values
+        in the same order everywhere, so that all ranks get the same bits.
+
+        :param values: This rank's float32, float64 or int32 array. It has the same shape on all ranks.
+        :param channel: The number of the op in the graph that asks for the sum.
+        :param turn: How many sums this channel has computed before.
+        :return: An array of the same shape.
         """
 
     def all_reduce(self, tensor: Raw, *, on_cpu: bool) -> Raw:
+        """Add an op that calls :meth:`sum` on the CPU."""
         channel, turns = next(self._keys), itertools.count()
 
         def run(values: np.ndarray) -> np.ndarray:

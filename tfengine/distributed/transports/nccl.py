@@ -1,4 +1,4 @@
-"""Sums between GPUs through NCCL, with an op of our own. The job's transport carries NCCL's id to all ranks."""
+"""Sum between GPUs through NCCL, with an op of our own. The job's transport carries NCCL's id to all ranks."""
 
 import ctypes
 import importlib.util
@@ -21,7 +21,7 @@ Gather = Callable[[Any], list[Any]]
 
 
 def keep_nccl_private(launch: Launch) -> None:
-    """For whoever starts NCCL, Horovod included. The user's own settings win."""
+    """Set NCCL's environment so that it opens no needless ports, also under Horovod. The user's own settings win."""
     os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # its status service answers every user of the host
     if launch.is_on_one_host:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "=lo")
@@ -33,9 +33,10 @@ def nccl_op_library() -> OpLibrary:
 
 
 def load_nccl() -> ctypes.CDLL:
-    """That of NVIDIA's wheel, which TensorFlow uses too, or else the system's."""
+    """Load NCCL from NVIDIA's wheel, which TensorFlow uses too, or else from the system."""
     wheels = importlib.util.find_spec("nvidia")
-    found = [Path(folder, "nccl", "lib", _LIBRARY) for folder in (wheels and wheels.submodule_search_locations) or ()]
+    folders = wheels.submodule_search_locations if wheels else None
+    found = [Path(folder, "nccl", "lib", _LIBRARY) for folder in folders or ()]
     try:
         return ctypes.CDLL(next((str(path) for path in found if path.exists()), _LIBRARY))
     except OSError as error:
@@ -43,7 +44,7 @@ def load_nccl() -> ctypes.CDLL:
 
 
 class Nccl:
-    """One communicator of all ranks. Make it with `agreed`."""
+    """An NCCL communicator of all ranks. Make it with `create_on_all_ranks`."""
 
     def __init__(self) -> None:
         self._nccl = load_nccl()
@@ -52,7 +53,7 @@ class Nccl:
         self._op.tfengine_nccl_communicator.restype = ctypes.c_void_p
 
     @classmethod
-    def agreed(cls, launch: Launch, config: Any, gather: Gather) -> "Nccl":
+    def create_on_all_ranks(cls, launch: Launch, config: Any, gather: Gather) -> "Nccl":
         """Connect, and try a sum. If any rank fails, all raise the same `UserError`."""
         nccl = _on_all_ranks(cls, gather)
         unique_id = gather(_on_all_ranks(lambda: None if launch.rank else nccl._new_id(), gather))[0]
@@ -62,7 +63,7 @@ class Nccl:
         return nccl
 
     def all_reduce(self, tensor: Raw) -> Raw:
-        """An op on the GPU that sums a float32 or float64 tensor."""
+        """Add an op on the GPU that sums a float32 or float64 tensor over the ranks."""
         with tf.device("/gpu:0"):
             op = tf.compat.v1.get_default_graph().create_op("TfengineNcclAllReduce", [tensor], [tensor.dtype])
         op.outputs[0].set_shape(tensor.shape)
@@ -87,7 +88,7 @@ class Nccl:
 
 
 def _on_all_ranks(work: Callable[[], Any], gather: Gather) -> Any:
-    """The result of `work` on this rank. No rank goes on if another has failed, or it would wait for ever."""
+    """Call `work` on every rank, and return this rank's result. If it fails on any, raise on all, so none waits."""
     result, problem = None, None
     try:
         result = work()

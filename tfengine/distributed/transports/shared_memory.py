@@ -1,7 +1,7 @@
-"""Sums of large vectors among the ranks of one host, in memory that they share.
+"""Sum large vectors among the ranks of one host, in shared memory.
 
-Through loopback, such a sum costs several times as much, on the cores that should be computing. Here the transport
-only says when all ranks have done their part.
+Through the loopback interface, such a sum costs several times as much, on the cores that should be computing. Here the
+transport serves only as a barrier.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ LEAST_FLOATS = 1 << 16
 
 
 class SharedMemory:
-    """A file with no name, so a job that is killed leaves nothing behind."""
+    """Memory that all ranks map. It is an anonymous file, so a killed job leaves nothing behind."""
 
     def __init__(self, descriptor: int, rank: int, num_ranks: int) -> None:
         self._descriptor, self._rank, self._num_ranks = descriptor, rank, num_ranks
@@ -29,12 +29,14 @@ class SharedMemory:
         self._ends: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     @classmethod
-    def agreed(cls, rank: int, num_ranks: int, gather: Callable[[Any], list[Any]]) -> "SharedMemory | None":
-        """None unless every rank can open rank 0's file. Ranks in separate containers cannot."""
+    def create_on_all_ranks(
+        cls, rank: int, num_ranks: int, gather: Callable[[Any], list[Any]]
+    ) -> "SharedMemory | None":
+        """Create the file on rank 0 and open it on the others. Return None if any cannot, as in separate containers."""
         descriptor, name = None, f"tfengine-{secrets.token_hex(16)}"
         with contextlib.suppress(OSError, AttributeError):
-            descriptor = None if rank else os.memfd_create(name)
-            if descriptor is not None:
+            if rank == 0:
+                descriptor = os.memfd_create(name)
                 os.fchmod(descriptor, 0o600)
         path, name = gather((f"/proc/{os.getpid()}/fd/{descriptor}", name))[0]
         with contextlib.suppress(OSError):
@@ -47,7 +49,10 @@ class SharedMemory:
         return None
 
     def all_reduce(self, vector: Raw, barrier: Callable[[Raw], Raw]) -> Raw:
-        """Each rank stores its vector, and then adds up one stretch of all. `barrier` sums a number over the ranks."""
+        """Add the ops that sum a float32 vector [N]: each rank stores its own, then adds up one slice of all of them.
+
+        `barrier` is an all-reduce of a single number.
+        """
         (size,), ranks = vector.shape, self._num_ranks
         rows = self._allocate(vector.graph, ranks + 1, size)
         own = slice(size * self._rank // ranks, size * (self._rank + 1) // ranks)
@@ -68,11 +73,11 @@ class SharedMemory:
         return tf.ensure_shape(tf.numpy_function(lambda _: rows[-1].copy(), [done], tf.float32), vector.shape)
 
     def _allocate(self, graph: Any, rows: int, size: int) -> np.ndarray:
+        """Map a new float32 array [rows, size] that overlaps no other array of `graph`."""
         start, length = self._ends.get(graph, 0), 4 * rows * size
         self._ends[graph] = start + -(-length // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
-        os.posix_fallocate(
-            self._descriptor, start, length
-        )  # unlike truncating, this never undoes another rank's growth
+        # Unlike truncating, this never shrinks a file that another rank has grown.
+        os.posix_fallocate(self._descriptor, start, length)
         return np.frombuffer(mmap.mmap(self._descriptor, length, offset=start), np.float32).reshape(rows, size)
 
     def close(self) -> None:

@@ -9,9 +9,15 @@ from typing import Any, final
 import numpy as np
 
 from tfengine.distributed.launch import Launch
-from tfengine.distributed.leaving import say_last_words
 from tfengine.distributed.secret import how_to_share
-from tfengine.distributed.transports.handshake import LOOPBACK, Door, RefusedError, knock, receive_into
+from tfengine.distributed.termination import print_without_blocking
+from tfengine.distributed.transports.handshake import (
+    LOOPBACK,
+    RankListener,
+    RefusedError,
+    connect_to_rank,
+    receive_into,
+)
 from tfengine.distributed.transports.host import HostTransport
 from tfengine.errors import UserError
 
@@ -21,20 +27,22 @@ _RETRY_SECONDS = 0.05
 
 @final
 class TcpTransport(HostTransport):
-    """Rank 0 adds up small arrays, which takes two hops. Large ones go round a ring, which loads all links alike."""
+    """Sums over TCP: small arrays at rank 0, which takes two hops, and large ones in a ring, which loads all links
+    alike.
+    """
 
     name = "TCP"
 
     def __init__(self, launch: Launch, config: Any, key: bytes) -> None:
         super().__init__(launch, config)
         self._key, self._endpoints = key, _endpoints(launch)
-        self._door: Door | None = None
+        self._listener: RankListener | None = None
         self._awaited = 0
         """The rank that this one is trying to reach."""
-        self._star: dict[int, socket.socket] = {}
-        """Rank 0 has a connection to every other rank, and they have one to it."""
+        self._rank_0_links: dict[int, socket.socket] = {}
+        """The connections between rank 0 and the other ranks, by the rank at the other end."""
         self._ring: list[socket.socket] = []
-        """To the rank before, and to the rank after."""
+        """The connections to the previous rank and to the next."""
         self._sender = ThreadPoolExecutor(1, thread_name_prefix="ring")
 
     def connect(self) -> None:
@@ -42,39 +50,41 @@ class TcpTransport(HostTransport):
         before, after = (rank - 1) % num_ranks, (rank + 1) % num_ranks
         host, port = self._endpoints[rank]
         try:
-            self._door = Door(host if _is_loopback(host) else None, port, self._key, f"sums of rank {rank}", self._warn)
+            self._listener = RankListener(
+                host if _is_loopback(host) else None, port, self._key, f"sums of rank {rank}", self._warn
+            )
         except OSError as error:
             raise UserError(
                 f"rank {rank} cannot listen on port {port} ({error.strerror}). Free it, or choose another "
                 "in TF_CONFIG or, under Slurm, with TFENGINE_PORT."
             ) from None
-        with self._door as door:
-            self._star = {0: self._reach(0)} if rank else door.admit(range(1, num_ranks))
+        with self._listener as listener:
+            self._rank_0_links = {0: self._connect_with_retries(0)} if rank else listener.admit(range(1, num_ranks))
             self.sum(np.zeros(1, np.int32), channel=0, turn=0)  # after this, all ranks listen
             # The ring's two links with rank 0 exist already. Two ranks share one connection for both directions.
-            to_before = self._star[before] if 0 in (rank, before) else door.admit([before])[before]
-            to_after = self._star[after] if 0 in (rank, after) else self._reach(after)
+            to_before = self._rank_0_links[before] if 0 in (rank, before) else listener.admit([before])[before]
+            to_after = self._rank_0_links[after] if 0 in (rank, after) else self._connect_with_retries(after)
         self._ring = [to_before, to_after]
 
     def absent_ranks(self) -> str:
-        if self.launch.rank or not self._door:
+        if self.launch.rank or not self._listener:
             absent = self._awaited
         else:
-            absent = min(set(range(1, self.launch.num_ranks)) - self._door.admitted.keys(), default=0)
-        if self.launch.rank and self._star and absent == 0:
+            absent = min(set(range(1, self.launch.num_ranks)) - self._listener.admitted.keys(), default=0)
+        if self.launch.rank and self._rank_0_links and absent == 0:
             return super().absent_ranks()  # only rank 0 knows whom it waits for
         return f"rank {absent} at {self.launch.addresses[absent]}"
 
     def _warn(self) -> None:
-        """The job goes on waiting, or any stranger could end it. The log is not open yet."""
-        problem = f"rank {self.launch.rank} has refused a caller with another secret, and goes on waiting."
-        say_last_words(f"warning: {problem} {how_to_share()}", kind="")
+        """Warn of a caller with the wrong key. It is no error, or anyone could end the job. The log is not open yet."""
+        problem = f"rank {self.launch.rank} has refused a caller with another secret, and keeps waiting."
+        print_without_blocking(f"warning: {problem} {how_to_share()}", kind="")
 
-    def _reach(self, rank: int) -> socket.socket:
+    def _connect_with_retries(self, rank: int) -> socket.socket:
         self._awaited = rank
         while True:
             try:
-                return knock(*self._endpoints[rank], self._key, f"sums of rank {rank}", self.launch.rank)
+                return connect_to_rank(*self._endpoints[rank], self._key, f"sums of rank {rank}", self.launch.rank)
             except RefusedError:
                 raise UserError(
                     f"rank {rank} at {self.launch.addresses[rank]} has another secret, or belongs to another job. "
@@ -93,14 +103,14 @@ class TcpTransport(HostTransport):
 
     def _sum_at_rank_0(self, total: np.ndarray) -> None:
         if self.launch.rank:
-            self._star[0].sendall(_bytes_of(total))
-            receive_into(self._star[0], _bytes_of(total))
+            self._rank_0_links[0].sendall(_bytes_of(total))
+            receive_into(self._rank_0_links[0], _bytes_of(total))
             return
         theirs = np.empty_like(total)
-        for connection in self._star.values():
+        for connection in self._rank_0_links.values():
             receive_into(connection, _bytes_of(theirs))
             total += theirs
-        for connection in self._star.values():
+        for connection in self._rank_0_links.values():
             connection.sendall(_bytes_of(total))
 
     def _sum_in_ring(self, total: np.ndarray) -> None:
@@ -116,6 +126,7 @@ class TcpTransport(HostTransport):
             self._pass_on(chunks[(rank + 1 - hop) % num_ranks], chunks[(rank - hop) % num_ranks])
 
     def _pass_on(self, outgoing: np.ndarray, incoming: np.ndarray) -> None:
+        """Send `outgoing` to the next rank, while receiving `incoming` from the previous one."""
         before, after = self._ring
         sending = self._sender.submit(after.sendall, _bytes_of(outgoing))
         receive_into(before, _bytes_of(incoming))
@@ -126,12 +137,12 @@ class TcpTransport(HostTransport):
 
     def close(self) -> None:
         self._sender.shutdown()
-        for connection in (*self._star.values(), *self._ring):
+        for connection in (*self._rank_0_links.values(), *self._ring):
             connection.close()
 
 
 def _endpoints(launch: Launch) -> list[tuple[str, int]]:
-    """Each rank's host and port. A job on one host stays on loopback, whatever that host is called."""
+    """Return each rank's host and port. A job on one host uses the loopback interface, whatever that host is called."""
     places = [(host, int(port)) for host, _, port in (address.rpartition(":") for address in launch.addresses)]
     is_local = launch.is_on_one_host
     return [(LOOPBACK if is_local or host in ("localhost", "[::1]") else host, port) for host, port in places]

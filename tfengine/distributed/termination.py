@@ -17,23 +17,26 @@ WRITE_SECONDS = 60.0
 log = logging.getLogger(__name__)
 
 
-def say_last_words(message: str, kind: str = "error: ") -> None:
-    """Report an error, but wait only briefly: a full pipe or a hung disk may be the very trouble."""
+def print_without_blocking(message: str, kind: str = "error: ") -> None:
+    """Print a message to stderr, and wait at most a second for that: a full pipe or a hung disk may be the problem."""
 
-    def say() -> None:
+    def write() -> None:
         with contextlib.suppress(OSError, ValueError):
             print(kind + message, file=sys.stderr, flush=True)
             if kind and log.hasHandlers():
                 log.error(message)
             sys.stdout.flush()
 
-    speaker = threading.Thread(target=say, daemon=True)
-    speaker.start()
-    speaker.join(1)
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    writer.join(1)
 
 
-def leave(status: int = 1) -> NoReturn:
-    """Children go too: horovodrun waits for whoever holds a rank's output open."""
+def exit_now(status: int = 1) -> NoReturn:
+    """Kill this process's descendants, remove its scratch files, and exit.
+
+    The descendants must go because horovodrun waits for every process that holds a rank's output open.
+    """
     threading.Timer(1, os._exit, [status]).start()
     for pid in list(_descendants(os.getpid())):
         with contextlib.suppress(OSError):
