@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.waiting import wait_until
+
 ADDRESSES = {"node1": "10.77.0.1", "node2": "10.77.0.2"}
 
 # While the file `hold` exists, the third step waits. Dropout, Adam and a random order make resuming matter.

@@ -12,8 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.interruptions import Killed, kill
 from tests.paths import ROOT
-from tests.training.conftest import Killed, kill
 from tfengine.checkpoints import checkpoint_files
 from tfengine.checkpoints.learning_rate_file import read_history
 from tfengine.monitoring.metrics_file import read_metrics

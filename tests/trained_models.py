@@ -1,3 +1,5 @@
+"""Fixtures with two small trained models: one for speech, with CTC, and one for words, with an attention decoder."""
+
 import contextlib
 import shutil
 from pathlib import Path
@@ -42,7 +44,7 @@ def trained_folder(tmp_path_factory):
         rows = "".join(f"{number}.wav,{text},{phones}\n" for number, (text, phones) in enumerate(ROWS))
         Path("train.csv").write_text("path,text,phones\n" + rows, "utf-8")
         for name, text in CONFIGS.items():
-            more = "num_epochs, max_seqs = 6, 1\n" * (name == "words")
+            more = "num_epochs, max_seqs = 6, 1\n" if name == "words" else ""
             Path(f"{name}.py").write_text(f'{text}{SHARED}{more}model = "out/{name}"\n')
             tfengine.train(f"{name}.py")
     return folder

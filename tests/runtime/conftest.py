@@ -1,0 +1,3 @@
+from tests.interruptions import after_batches, killed, stop
+
+__all__ = ["after_batches", "killed", "stop"]
