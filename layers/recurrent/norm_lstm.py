@@ -40,7 +40,7 @@ class NormLstm(Unit):
         params = {"W_ff": Param([inputs, 4 * width], init.forward), "W_re": Param([width, 4 * width], init.recurrent)}
         if not (self.global_norm or self.global_norm_joined or self.per_gate_norm):
             params["bias_ff"] = Param([4 * width], np.repeat([0, 0, self.forget_bias, 0], width))
-        sizes = {}  # of each value that is normalised
+        sizes: dict[str, int] = {}  # of each value that is normalised
         if self.global_norm:
             sizes |= {"input_below": 4 * width, "state_below": 4 * width}
         if self.global_norm_joined:

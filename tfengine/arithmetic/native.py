@@ -160,7 +160,7 @@ def _matmul(
     repeated_parts: Sequence[int] = (),
 ) -> Raw:
     shape = [*x.shape[:-1], matrix.shape[0 if transposed else 1]]
-    inputs = [x, matrix, [] if bias is None else bias, _row_mask(needed)]
+    inputs: list[Raw] = [x, matrix, [] if bias is None else bias, _row_mask(needed)]
     return _add_op("Matmul", inputs, [shape], [transposed, relu, *repeated_parts])[0]
 
 
