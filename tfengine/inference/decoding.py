@@ -22,7 +22,7 @@ def target_key(plan: NetworkPlan, path: str) -> str:
 def loop_end_labels(plan: NetworkPlan) -> set[int]:
     """Return the labels at which the network's loops stop."""
     loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
-    labels = set()
+    labels: set[int] = set()
     for path in [loop.end for loop in loops if loop.end]:
         layer = plan.nodes[path].layer
         if isinstance(layer, DetectsEndLabel) and (label := layer.end_label()) is not None:

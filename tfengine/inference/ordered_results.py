@@ -63,7 +63,9 @@ def results_in_order(
     Every batch is read, and is computed unless the journal has a result for exactly that content.
     """
     context = job.context
-    if data_pass.emitted.kept or data_pass.emitted.dumps:  # kept states and "hdf_dump" layers need every batch run
+    if (
+        data_pass.emitted.batch_states or data_pass.emitted.dumps
+    ):  # kept states and "hdf_dump" layers need every batch run
         journal = None
     has_journal, finished = context.gather((journal is not None, set(journal.offsets) if journal else set()))[0]
     if finished:

@@ -38,7 +38,7 @@ def install_horovod(*, mpi: bool, nccl: bool, target: Path | None = None) -> Non
         wheel = _build_with_progress(options)
     print("trying it on two ranks before it is installed", flush=True)
     try:
-        horovod_build.try_out(wheel, options, lambda result: print(result, flush=True))
+        horovod_build.run_self_test(wheel, options, lambda result: print(result, flush=True))
     except UserError:
         wheel.unlink()  # so that the next try builds anew
         raise
