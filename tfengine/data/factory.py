@@ -30,10 +30,16 @@ def init_dataset(
     *,
     placement: Placement = ALONE,
 ) -> Dataset:
-    """`spec` is a dict with "class", a `Dataset`, a sequence of dicts, an HDF file's path, or a function giving one.
+    """Make a dataset from its description in a config.
 
-    `extra_kwargs` override its options, and `default_kwargs` fill in those that it leaves out. A finished `Dataset`
-    takes no default but the name.
+    :param spec: A dict of options with ``"class"`` (a name or a subclass of :class:`Dataset`), a finished dataset, a
+        sequence of dicts of arrays, the path of an HDF file (or several, joined by commas), or a function that returns
+        one of these.
+    :param extra_kwargs: Options that override those of ``spec``.
+    :param default_kwargs: Options to use where ``spec`` has none. A finished dataset takes only ``name`` from them.
+    :param placement: The rank that reads the dataset.
+    :returns: The dataset. Call :meth:`Dataset.init_seq_order` before reading from it.
+    :raises DataError: If the class or an option is unknown, a value is bad, or a file cannot be read.
     """
     dataset = _make(spec, dict(extra_kwargs or {}), dict(default_kwargs or {}))
     if placement != ALONE:
@@ -45,11 +51,12 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
     if isinstance(spec, Dataset):
         if spec.options.name is None and "name" in defaults:
             extra.setdefault("name", defaults["name"])
-        for option in extra.keys() & set(spec._options_passed_on):
+        too_late = extra.keys() & set(spec._options_passed_on)
+        if too_late:
             raise DataError(
-                f'dataset "{spec.name}", option "{option}": comes too late. Give it when making the dataset.'
+                f'dataset "{spec.name}", option "{min(too_late)}": comes too late. Give it when making the dataset.'
             )
-        _with_options(spec, extra)
+        _update_options(spec, extra)
         if "num_workers" in extra:
             spec.use_workers(spec.options.num_workers)
         return spec
@@ -76,17 +83,17 @@ def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset
 
 
 def _check_ordering_applies(dataset: Dataset, written: Any) -> None:
-    """A default gives way to the ordering of a part. One that the user wrote on the wrapper must not."""
-    maker = dataset._order_owner
-    if maker is not dataset and written != "default" and maker.options.seq_ordering not in ("default", written):
+    """Raise an `OptionError` if the user set `seq_ordering` on a wrapper, but an inner dataset overrules it."""
+    owner = dataset._order_owner
+    if owner is not dataset and written != "default" and owner.options.seq_ordering not in ("default", written):
         raise OptionError(
             "seq_ordering",
-            f"is {written!r}, but {maker.options.seq_ordering!r} in the part that makes the order. Remove one.",
+            f"is {written!r}, but {owner.options.seq_ordering!r} in the part that makes the order. Remove one.",
         )
 
 
 def holds_dicts(value: Any) -> bool:
-    """By its methods and first item, since few libraries register their datasets as a `Sequence`."""
+    """Return whether `value` is a sequence of dicts. Few libraries register theirs as a `Sequence`, so this probes."""
     if not hasattr(value, "__len__") or not hasattr(value, "__getitem__") or isinstance(value, Mapping | str | bytes):
         return False
     # Indexing a pandas table gives a column.
@@ -98,6 +105,7 @@ def _is_dataset_class(value: object) -> bool:
 
 
 def _find_class(kind: Any) -> type[Dataset]:
+    """Return the dataset class for the value of "class", importing it if it is built in."""
     if isinstance(kind, str):
         known: dict[str, Any] = {**user_classes(), **_BUILT_IN}
         if kind not in known and "Sprint" in kind:
@@ -117,13 +125,13 @@ def _find_class(kind: Any) -> type[Dataset]:
 
 
 def user_classes() -> dict[str, type[Dataset]]:
-    """The classes that a name finds only because a config or a script has defined them."""
+    """Return, by name, the subclasses of `Dataset` that a config or a script has defined."""
     found = _descendants(Dataset).items()
     return {name: cls for name, cls in found if name not in _BUILT_IN and not cls.__module__.startswith("tfengine.")}
 
 
 def _descendants(cls: Any) -> dict[str, type[Dataset]]:
-    """Subclasses by name, those from a config included. Of two with one name and base, the newer wins."""
+    """Return all subclasses of `cls` by name. Of two with the same name and base, the newer one wins."""
     found: dict[str, type[Dataset]] = {}
     for child in cls.__subclasses__():
         found |= {**_descendants(child), child.__name__: child}
@@ -131,7 +139,7 @@ def _descendants(cls: Any) -> dict[str, type[Dataset]]:
 
 
 def _construct(cls: type[Dataset], options: dict[str, Any]) -> Dataset:
-    """A user's constructor need not take the common options, nor hand them on to `Dataset`."""
+    """Call the class's constructor, and then set the common options that it did not take or pass on to `Dataset`."""
     arguments = inspect.signature(cls).parameters.values()
     named = {item.name: item for item in arguments if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY)}
     takes_any = any(item.kind is item.VAR_KEYWORD for item in arguments)
@@ -145,10 +153,11 @@ def _construct(cls: type[Dataset], options: dict[str, Any]) -> Dataset:
     dataset = cls(**{name: value for name, value in options.items() if takes_any or name in named})
     if takes_any and dataset.options != DatasetOptions():
         return dataset
-    return _with_options(dataset, {name: options[name] for name in common if name in options and name not in named})
+    return _update_options(dataset, {name: options[name] for name in common if name in options and name not in named})
 
 
-def _with_options(dataset: Dataset, changes: Mapping[str, Any]) -> Dataset:
+def _update_options(dataset: Dataset, changes: Mapping[str, Any]) -> Dataset:
+    """Change some of the dataset's common options in place, and return it."""
     current = {field.name: getattr(dataset.options, field.name) for field in dataclasses.fields(DatasetOptions)}
     with dataset_option_errors(changes.get("name") or dataset.name):
         dataset.options = parse_options(DatasetOptions, {**current, **changes})

@@ -13,13 +13,15 @@ from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 from tfengine.files import atomic_path, cannot_write
 
+__all__ = ["HDFWriter"]
+
 _BUFFER_BYTES = 4 << 20
 _BYTES_PER_SEQ = 256
 _CHUNK_BYTES = 64 << 10
 
 
 class DeferredErrorFile(io.FileIO):
-    """Keeps a failure for `raise_failure`, since HDF5 crashes the process after it has seen a write fail."""
+    """A file that hides write errors until `raise_failure`, because HDF5 crashes after it has seen a write fail."""
 
     _failure: BaseException | None = None
 
@@ -45,9 +47,15 @@ class DeferredErrorFile(io.FileIO):
 
 
 class HDFWriter:
-    """A context manager. The file appears under `path` when the block ends without an exception.
+    """Writes one key to an HDF file, a sequence at a time.
 
-    `dim` is the number of features or labels, if known, and `labels` are their names.
+    Use it as a context manager. The file appears under ``path`` only if the block ends without an exception, and then
+    replaces any file there. :class:`~tfengine.data.HDFDataset` reads the sequences as the key ``data``.
+
+    :param path: The file to write.
+    :param dim: The number of features or labels, or None if it is unknown.
+    :param labels: The names of the labels.
+    :raises DataError: If ``labels`` does not have ``dim`` entries, or the file cannot be written.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, dim: int | None, labels: Sequence[str] | None = None) -> None:
@@ -76,7 +84,16 @@ class HDFWriter:
             self._finish(file)
 
     def add(self, tag: str, array: Array, *, sizes: Sequence[int] | None = None) -> None:
-        """Append one sequence, frames on axis 0. `sizes` are the lengths of the axes that were flattened into it."""
+        """Append one sequence.
+
+        :param tag: The name of the sequence.
+        :param array: Numbers ``[time, ...]``. All sequences must agree in dtype, and in every axis but the first.
+        :param sizes: If several dynamic axes were flattened into axis 0, their lengths. They are stored as the key
+            ``sizes``.
+        :raises DataError: If the array does not match ``dim``, ``sizes`` or the earlier sequences, or cannot be
+            written.
+        :raises RuntimeError: Outside the ``with`` block.
+        """
         if self._file is None:
             raise RuntimeError("HDFWriter.add works only inside the writer's `with` block.")
         array = np.array(array, ndmin=1)  # a copy, since the caller may reuse its own
@@ -111,6 +128,7 @@ class HDFWriter:
         self._form = form
 
     def _flush(self, file: h5py.File) -> None:
+        """Append the buffered rows to the file's arrays, creating those on first use."""
         for name, parts in self._pending.items():
             rows, frame = np.concatenate(parts), parts[0].shape[1:]
             if name not in file:
@@ -127,6 +145,7 @@ class HDFWriter:
         self._pending, self._pending_bytes = {}, 0
 
     def _finish(self, file: h5py.File) -> None:
+        """Write the remaining rows and the attributes, and close the file."""
         dim = self._dim or len(self._labels) or 1
         if not self._num_seqs:
             self._pending = {"seqTags": [np.empty(0, h5py.string_dtype())], "seqLengths": [np.empty((0, 2), np.int32)]}
@@ -143,6 +162,7 @@ class HDFWriter:
 
 @contextmanager
 def reporting_write_errors(path: str) -> Iterator[None]:
+    """Turn an `OSError` from writing `path` into a `DataError`."""
     try:
         yield
     except OSError as error:

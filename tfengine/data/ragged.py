@@ -1,4 +1,4 @@
-"""Index arithmetic for sequences that lie end to end in one array."""
+"""Index arithmetic for sequences that are concatenated in one array, without padding."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,22 +17,22 @@ class Spans(NamedTuple):
     length: Array
 
     def rows(self) -> Array:
-        """The numbers of all the rows, range after range."""
+        """Return the indices of all rows, range after range: [sum(length)]."""
         rows = np.repeat(self.start - packed_starts(self.length), self.length)
         return rows + np.arange(len(rows))
 
     def owner(self, position: int) -> int:
-        """The range that gives item `position` of `rows()`."""
+        """Return the number of the range that item `position` of `rows()` comes from."""
         return int(np.searchsorted(np.cumsum(self.length), position, side="right"))
 
 
 def packed_starts(lengths: Array) -> Array:
-    """Where each sequence begins if they lie end to end."""
+    """Return the start of each sequence [n] when sequences of these `lengths` [n] are concatenated."""
     return np.cumsum(lengths, dtype=np.int64) - lengths
 
 
 def put_rows(target: Array, positions: Array, rows: Array) -> None:
-    """`target[positions] = rows`, for a contiguous target."""
+    """Assign `target[positions] = rows`, faster than NumPy does. `target` must be contiguous."""
     if rows.ndim > 1 and rows.size and rows.dtype == target.dtype and not rows.dtype.hasobject:
         # NumPy copies one opaque item much faster than a row of numbers.
         row = np.dtype((np.void, rows[0].nbytes))

@@ -115,7 +115,7 @@ def test_a_part_is_that_stretch_of_the_whole(name, monkeypatch):
         ENCODERS[name.removesuffix(" twice")](sound(number, 15, RATE)) for number in range(1 + ("twice" in name))
     )
     whole, rate = Recording("talk", content).decode()
-    recording = Recording("talk", content, outline=Recording("talk", content).make_outline())
+    recording = Recording("talk", content, seek_index=Recording("talk", content).make_index())
     positions, frames = [], compressed.CompressedDecoder._frames
     monkeypatch.setattr(compressed.CompressedDecoder, "_frames", lambda *a: positions.append(a[1]) or frames(*a))
     for start, duration in [(0, 1), (0.25, 0.5), (8.5, 0.75), (len(whole) // rate - 2, None)]:

@@ -19,7 +19,7 @@ AB = {"header": ["a", "b"]}
 def read(content, names="ab", **options):
     Path("t").write_bytes(content.encode())
     rows = read_table("t", list(names), (), TableOptions(**options)).rows
-    return [row.fault or "/".join(row.cells.values()) for row in rows]
+    return [row.error or "/".join(row.cells.values()) for row in rows]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The base class of all datasets, and its parts."""
+"""The base class `Dataset`, its epoch order and its reader, and the validation of what it reads."""

@@ -1,4 +1,4 @@
-"""Check a batch's data against `extern_data`. Tags are looked up only for a message."""
+"""Validate sequences and batches against their description. Tags are looked up only for an error message."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -10,20 +10,23 @@ from tfengine.errors import DataError
 from tfengine.tensor import Dim, Tensor, batch_dim
 
 PlaceOf = Callable[[int], str]
-"""Names the dataset, sequence and key of a row."""
+"""A function that names the dataset, sequence and key of a row, for an error message."""
 
 
 def check_layout(key: str, tensor: Tensor) -> None:
-    """Raise unless a batch can have the axes of `tensor`."""
+    """Raise a `DataError` unless a dataset can supply batches with the axes of `tensor`."""
     if batch_dim not in tensor.dims or None in tensor.shape[1:]:
         raise DataError(
             f'extern_data, key "{key}": a dataset cannot supply {tensor.describe()}. '
-            "It needs a batch axis and at most one dynamic axis, before all static ones."
+            "It needs a batch axis and at maximum one dynamic axis, before all static ones."
         )
 
 
 def validate_seq(seq: Mapping[str, Any], tensors: Mapping[str, Tensor], make_error: Callable[[str], DataError]) -> Seq:
-    """An array for each described key, a single value as one frame. `make_error` gets the end of a sentence."""
+    """Return an array [time, ...] for each key of `tensors`. A scalar becomes one frame.
+
+    `make_error` builds the error from a phrase that says what was found, such as 'no key "data"'.
+    """
     arrays = {}
     for key, tensor in tensors.items():
         if key not in seq:
@@ -38,6 +41,7 @@ def validate_seq(seq: Mapping[str, Any], tensors: Mapping[str, Tensor], make_err
 
 
 def check_frame_shape(tensor: Tensor, rows: Array, place_of: PlaceOf) -> None:
+    """Raise a `DataError` unless `rows` [frames, ...] has the frame shape of `tensor`."""
     found, expected = rows.shape[1:], tensor.shape[1:]
     if found == expected:
         return
@@ -55,7 +59,10 @@ def check_frame_shape(tensor: Tensor, rows: Array, place_of: PlaceOf) -> None:
 
 
 def check_whole_shape(tensor: Tensor, lengths: Array, frame: tuple[int, ...], place_of_seq: PlaceOf) -> None:
-    """For a key without a dynamic axis. Leading axes of size 1 do not matter: HDF stores one label as one frame."""
+    """Raise a `DataError` unless each sequence has the shape of `tensor`, which has no dynamic axis.
+
+    Leading axes of size 1 do not matter, because HDF stores one label as one frame.
+    """
     for length in np.unique(lengths).tolist():
         if _without_leading_ones((length, *frame)) != _without_leading_ones(tensor.shape):
             raise DataError(
@@ -69,13 +76,14 @@ def _without_leading_ones(shape: tuple[int | None, ...]) -> tuple[int | None, ..
 
 
 def validate_and_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
-    """`rows` in the type of `tensor`, if every value is fit for it."""
+    """Cast `rows` [frames, ...] to the dtype of `tensor`. A value that is out of range or not finite is an error."""
     wanted = numpy_dtype(tensor)
     if not rows.size:
         return rows.astype(wanted)
-    if rows.dtype.kind not in {"O": "OSU", "c": "biufc", "f": "biuf"}.get(wanted.kind, "biu"):
+    accepted_kinds = {"O": "OSU", "c": "biufc", "f": "biuf"}.get(wanted.kind, "biu")
+    if rows.dtype.kind not in accepted_kinds:
         found = "string" if rows.dtype.kind in "OSU" else rows.dtype.name
-        # One sequence of fractions makes floats of the whole batch.
+        # One sequence with fractions turns the whole batch into floats, so look for that sequence.
         first = int(np.argmax(rows != np.floor(rows))) if rows.dtype.kind == "f" else 0
         place = place_of(first // rows[0:1].size)
         raise DataError(
@@ -89,35 +97,36 @@ def validate_and_cast(tensor: Tensor, rows: Array, place_of: PlaceOf) -> Array:
         remedy = f'Labels must lie in 0 to {tensor.dim - 1}: correct the data, or the "dim" in extern_data.'
         _check_range(rows, 0, tensor.dim - 1, "label", remedy, place_of)
     if wanted.kind in "biu" and not np.can_cast(rows.dtype, wanted):
-        least, most = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
+        minimum, maximum = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
         remedy = f'That does not fit {wanted.name}: give extern_data a wider "dtype".'
-        _check_range(rows, least, most, "value", remedy, place_of)
+        _check_range(rows, minimum, maximum, "value", remedy, place_of)
     with np.errstate(over="ignore"):
         cast = rows.astype(wanted, copy=False)
-    if wanted.kind in "fc" and not (finite := np.isfinite(cast)).all():
+    if wanted.kind in "fc" and not np.isfinite(cast).all():
         remedy = f"Features must be finite in {wanted.name}: correct the sequence or leave it out."
-        _fail(rows, ~finite, "value", remedy, place_of)
+        _raise_for_first(rows, ~np.isfinite(cast), "value", remedy, place_of)
     return cast
 
 
 def numpy_dtype(tensor: Tensor) -> np.dtype[Any]:
-    """NumPy has no bfloat16, so such a key is filled with float32, which every framework converts."""
+    """Return the NumPy dtype for a tensor. NumPy has no bfloat16, so such a key is filled with float32."""
     return np.dtype({"string": "object", "bfloat16": "float32"}.get(tensor.dtype, tensor.dtype))
 
 
-def _check_range(rows: Array, least: int, most: int, noun: str, remedy: str, place_of: PlaceOf) -> None:
-    if rows.min().item() < least or rows.max().item() > most:
+def _check_range(rows: Array, minimum: int, maximum: int, noun: str, remedy: str, place_of: PlaceOf) -> None:
+    if rows.min().item() < minimum or rows.max().item() > maximum:
         exact = rows.astype(object)
-        _fail(rows, (exact < least) | (exact > most), noun, remedy, place_of)
+        _raise_for_first(rows, (exact < minimum) | (exact > maximum), noun, remedy, place_of)
 
 
-def _fail(rows: Array, wrong: Array, noun: str, remedy: str, place_of: PlaceOf) -> NoReturn:
+def _raise_for_first(rows: Array, wrong: Array, noun: str, remedy: str, place_of: PlaceOf) -> NoReturn:
+    """Raise a `DataError` for the first value of `rows` where the mask `wrong` is True."""
     position = tuple(np.argwhere(wrong)[0])
     raise DataError(f"{place_of(int(position[0]))}: has the {noun} {rows[position]}. {remedy}")
 
 
 def check_shared_dims(tensors: Mapping[str, Tensor], lengths: Mapping[str, Array], place_of_seq: PlaceOf) -> None:
-    """Keys with one dynamic Dim must agree in length, since a network keeps only one set of lengths for it."""
+    """Raise a `DataError` if keys that share a dynamic Dim differ in length: a Dim has only one set of lengths."""
     owners: dict[Dim, str] = {}
     for key, length in lengths.items():
         (dim,) = tensors[key].dynamic_dims

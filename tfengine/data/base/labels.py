@@ -17,16 +17,20 @@ _PLACEHOLDER = re.compile(rf"{DUMMY_LABEL}|.+-class-\d+|")
 
 
 def are_named(names: Sequence[str]) -> bool:
+    """Return whether the labels have real names, and not only placeholders."""
     return not all(map(_PLACEHOLDER.fullmatch, names))
 
 
 def first_difference(names: Sequence[str], wanted: Sequence[str]) -> int | None:
-    """The first id that both lists have, under different names."""
+    """Return the first id that the two lists name differently, or None. Ids beyond the shorter list do not count."""
     return next((index for index, pair in enumerate(zip(names, wanted, strict=False)) if pair[0] != pair[1]), None)
 
 
 def check_vocabulary(place: str, vocabulary: Any, wanted: Sequence[str], owner: str) -> None:
-    """A vocabulary cannot be mapped: its options name ids, and it decodes the model's output."""
+    """Raise a `DataError` if the vocabulary numbers its labels differently from `wanted`.
+
+    A vocabulary cannot be mapped to other ids: its options name ids, and it decodes the model's output.
+    """
     if (index := first_difference(vocabulary.labels, wanted)) is not None:
         file = f" {vocabulary.vocab_file}" if vocabulary.vocab_file else ""
         raise DataError(
@@ -37,33 +41,36 @@ def check_vocabulary(place: str, vocabulary: Any, wanted: Sequence[str], owner: 
 
 @dataclass(frozen=True, eq=False)
 class LabelMap:
-    """A label that `owner` lacks is an error only once the data has it."""
+    """Maps a dataset's label ids to the ids that the same labels have in the list of `owner`.
+
+    A label that `owner` lacks is an error only once it occurs in the data. `place` names the dataset and key.
+    """
 
     names: Sequence[str]
     table: Array
-    """For each own id the wanted one, or -1."""
+    """The new id for each of the dataset's ids, or -1 if `owner` lacks that label."""
     place: str
     owner: str
 
     @classmethod
     def between(cls, names: Sequence[str], wanted: Sequence[str], place: str, owner: str) -> Self | None:
-        """None if the ids agree as they are, or if either side has no names."""
+        """Return the map from `names` to `wanted`, or None if the ids already agree or either list has no names."""
         if names == wanted or not (are_named(names) and are_named(wanted)) or first_difference(names, wanted) is None:
             return None
         ids: dict[str, int] = {}
         for index, name in enumerate(wanted):
             ids[name] = -1 if name in ids else index
         table = np.array([ids.get(name, -1) for name in names] + [-1] * (len(wanted) - len(names)))
-        unmoved = [index for index, pair in enumerate(zip(names, wanted, strict=False)) if pair[0] == pair[1]]
-        table[unmoved] = unmoved
+        same_id = [index for index, pair in enumerate(zip(names, wanted, strict=False)) if pair[0] == pair[1]]
+        table[same_id] = same_id
         return cls(names, table, place, owner)
 
     def apply(self, rows: Array) -> Array:
-        """Ids that neither list names, such as a blank or -1, stay."""
+        """Return the label ids `rows` [frames], mapped. Ids that neither list names, such as a blank or -1, stay."""
         if not rows.size:
             return rows
         if rows.dtype.kind not in "iu":
-            raise DataError(f"{self.place}: names its columns otherwise than {self.owner}. Write it with those labels.")
+            raise DataError(f"{self.place}: has other column names than {self.owner}. Write it with those labels.")
         is_named = (rows >= 0) & (rows < len(self.table))
         mapped = self.table[rows[is_named]]
         if (mapped < 0).any():

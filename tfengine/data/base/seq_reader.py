@@ -1,4 +1,4 @@
-"""Decode each sequence once: hold it from planning, which needs its lengths, until its batch is filled."""
+"""Decode each sequence once, and cache it from planning, which needs its lengths, until its batch is filled."""
 
 import math
 from collections import OrderedDict, deque
@@ -16,7 +16,7 @@ _SEQS_PER_CALL = 8
 
 
 class SeqCache:
-    """Sequences by number. Past the limit, the oldest go."""
+    """Holds decoded sequences by number. Once they exceed `limit` bytes, the oldest are evicted."""
 
     def __init__(self) -> None:
         self.seqs: OrderedDict[int, Seq] = OrderedDict()
@@ -25,19 +25,20 @@ class SeqCache:
         self._in_use: set[int] = set()
 
     def put(self, number: int, seq: Seq) -> None:
-        self._drop(number)
+        self._evict(number)
         self.seqs[number] = seq
         self._bytes += _size(seq)
         while self._bytes > self.limit and len(self.seqs) > 1:
-            self._drop(next(iter(self.seqs)))
+            self._evict(next(iter(self.seqs)))
 
     def start_batch(self, numbers: Iterable[int]) -> None:
-        """Let go of the batch before, except for sequences whose chunks go on in this one."""
+        """Evict the sequences of the previous batch, except those that have further chunks in this one."""
         before, self._in_use = self._in_use, set(numbers)
-        for number in before - self._in_use if self.limit < math.inf else ():
-            self._drop(number)
+        if self.limit < math.inf:
+            for number in before - self._in_use:
+                self._evict(number)
 
-    def _drop(self, number: int) -> None:
+    def _evict(self, number: int) -> None:
         self._bytes -= _size(self.seqs.pop(number, {}))
 
 
@@ -45,8 +46,8 @@ def _size(seq: Seq) -> int:
     return sum(array.nbytes + _BYTES_PER_ARRAY for array in seq.values())
 
 
-class Corpus(Protocol):
-    """What reading needs of a dataset."""
+class Decodable(Protocol):
+    """What `SeqReader` asks of a dataset. `Dataset` documents each member."""
 
     options: DatasetOptions
 
@@ -58,22 +59,23 @@ class Corpus(Protocol):
 
 
 class SeqReader(ProcessLocal):
-    """Gives the sequences of a corpus by index. Workers, if there are any, decode those that were announced."""
+    """Reads a dataset's sequences by corpus index: from the cache, from a worker process, or in this process."""
 
     def __init__(self) -> None:
         self.pool = WorkerPool()
         self.gives_lengths = False
-        """Whether the corpus has turned out to need decoding for its lengths."""
+        """Whether the dataset has no index of lengths, so that planning has to decode its sequences."""
         self.reset()
 
     def reset(self, *, keep_seqs: bool = False) -> None:
-        """The corpus has changed, so the workers need a new copy."""
+        """Forget pending calls and, unless `keep_seqs`, the cache. Workers will get a new copy of the dataset."""
         if not keep_seqs:
             self.cache = SeqCache()
         self._calls: dict[Worker, deque[list[int]]] = {}
         self._worker_of: dict[int, Worker] = {}
 
-    def prefetch(self, corpus: Corpus, indices: Iterable[int]) -> None:
+    def prefetch(self, corpus: Decodable, indices: Iterable[int]) -> None:
+        """Send the sequences that are neither cached nor pending to the workers, round-robin and in small groups."""
         count = corpus.options.num_workers
         if not count:
             return
@@ -83,18 +85,19 @@ class SeqReader(ProcessLocal):
         if new and not self._calls:
             workers = self.pool.idle_workers(count, f'dataset "{corpus.name}"')
             for worker in workers:
-                worker.submit(_adopt, corpus)
+                worker.submit(_set_corpus, corpus)
             self._calls = {worker: deque([[]]) for worker in workers}
         size = min(len(new) // count + 1, _SEQS_PER_CALL)
         for first in range(0, len(new), size):
             group = new[first : first + size]
             worker = next(iter(self._calls))
             worker.submit(_decode, group)
-            self._calls[worker] = self._calls.pop(worker)  # to the end of the line
+            self._calls[worker] = self._calls.pop(worker)  # moves it to the end of the dict
             self._calls[worker].append(group)
             self._worker_of.update(dict.fromkeys(group, worker))
 
-    def read(self, corpus: Corpus, indices: Sequence[int]) -> Iterator[Seq]:
+    def read(self, corpus: Decodable, indices: Sequence[int]) -> Iterator[Seq]:
+        """Yield the sequences at `indices`, and keep the workers ahead. An error stops the workers."""
         step = max(corpus.prefetch_depth, 1)
         try:
             for position, index in enumerate(indices):
@@ -105,9 +108,11 @@ class SeqReader(ProcessLocal):
             self.close()
             raise
 
-    def _fetch(self, corpus: Corpus, index: int) -> Seq:
+    def _fetch(self, corpus: Decodable, index: int) -> Seq:
+        """Decode one sequence or wait for its worker, and cache it."""
         if not corpus.options.num_workers:
-            self.cache.put(index, seq := corpus._read_validated_seq(index))
+            seq = corpus._read_validated_seq(index)
+            self.cache.put(index, seq)
             return seq
         self.prefetch(corpus, [index])
         worker = self._worker_of[index]
@@ -124,10 +129,12 @@ class SeqReader(ProcessLocal):
         self.reset()
 
 
-def _adopt(state: dict[str, Any], corpus: Corpus) -> list[Seq]:
+def _set_corpus(state: dict[str, Any], corpus: Decodable) -> list[Seq]:
+    """Keep a copy of the dataset in a worker's state."""
     state["corpus"] = corpus
     return []
 
 
 def _decode(state: dict[str, Any], indices: list[int]) -> list[Seq]:
+    """Decode some sequences in a worker."""
     return [state["corpus"]._read_validated_seq(index) for index in indices]

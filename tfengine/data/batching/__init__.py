@@ -1,1 +1,1 @@
-"""Plan an epoch's batches from the lengths of its sequences."""
+"""Plan an epoch's batches from the lengths of its sequences. Start reading at `planning`."""

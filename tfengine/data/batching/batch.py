@@ -1,4 +1,4 @@
-"""Planned batches: which frames of which sequences, but no data."""
+"""A planned batch: which frames of which sequences it has, but no data."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from tfengine.data.ragged import Array
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Segments:
-    """Stretches of sequences: whole ones, chunks, or what fits into a batch. Each is one column of the arrays.
+    """Ranges of frames from n sequences. Each is a whole sequence, a chunk, or the part that fits into a batch.
 
-    `start`, `length` and `total` have a row for each key. `total` is the length of the whole sequence, or -1 for
-    a key that counts towards the limits but cannot be read. Context may reach past both ends of a sequence.
+    `seq_idx` is [n]. `start`, `length` and `total` are [len(keys), n]. `total` is the length of the whole sequence, or
+    -1 for a key that counts towards the limits but cannot be read. Context may reach past both ends of a sequence.
     """
 
     keys: tuple[str, ...]
@@ -26,11 +26,13 @@ class Segments:
 
     @classmethod
     def of_whole_seqs(cls, seq_idx: Array, lengths: Mapping[str, Array]) -> Segments:
+        """Return one segment for each of the sequences `seq_idx` [n], given each key's `lengths` [n]."""
         total = np.array(list(lengths.values()), np.int64)
         return cls(tuple(lengths), seq_idx, np.zeros_like(total), total, total)
 
     @classmethod
     def join(cls, parts: Sequence[Segments]) -> Segments:
+        """Concatenate several `Segments` with the same keys."""
         columns = zip(*((part.seq_idx, part.start, part.length, part.total) for part in parts), strict=True)
         return cls(parts[0].keys, *(np.concatenate(arrays, axis=-1) for arrays in columns))
 
@@ -43,7 +45,10 @@ class Segments:
 
 @dataclass(frozen=True)
 class ResumePoint:
-    """Where a batch begins. Planning can start there, with no look at the sequences before."""
+    """Where a batch begins, so that planning can resume there without looking at earlier sequences.
+
+    `frames` has the first frame of each key, and `draws` is the `Batch.draws`. Provider states store the field names.
+    """
 
     seq_idx: int = 0
     frames: Mapping[str, int] | None = None
@@ -52,7 +57,7 @@ class ResumePoint:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
-    """Each segment has a row of its own; or, given `offsets`, they share one row and begin at those frames."""
+    """One planned batch. Each segment has its own row, unless `offsets` [n] places them all in a single row."""
 
     segments: Segments
     offsets: Array | None = None
@@ -61,7 +66,7 @@ class Batch:
 
     @property
     def seq_idx(self) -> Array:
-        """For each segment, the position of its sequence in the epoch."""
+        """The position in the epoch of each segment's sequence: an integer array ``[n]``."""
         return self.segments.seq_idx
 
     @property
@@ -69,7 +74,7 @@ class Batch:
         return int(self.seq_idx[0])
 
     @property
-    def mark(self) -> ResumePoint:
+    def resume_point(self) -> ResumePoint:
         frames = dict(zip(self.segments.keys, self.segments.start[:, 0].tolist(), strict=True))
         return ResumePoint(self.start_seq, frames, self.draws)
 
@@ -79,11 +84,11 @@ class Batch:
 
     @property
     def num_slices(self) -> int:
-        """The size of the batch axis."""
+        """The number of rows, which is the size of the batch axis."""
         return len(self.segments) if self.offsets is None else 1
 
     def lengths(self, key: str) -> Array:
-        """The frames in each row."""
+        """Return the key's number of frames in each row: an integer array ``[num_slices]``."""
         length = self.segments.length[self.segments.keys.index(key)]
         if self.offsets is None:
             return length

@@ -1,4 +1,4 @@
-"""Group segments into batches, greedily and in order. Limits are columns with a row for each key."""
+"""Group segments into batches, greedily and in order. Each limit is an array [keys, 1]."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,27 +9,28 @@ from tfengine.data.ragged import Array
 
 
 def pack_rows(blocks: Iterable[Segments], batch_size: Array, max_pad: Array, max_seqs: float) -> Iterator[Batch]:
-    """A row for each segment. A batch ends before the segment that would break a limit."""
+    """Yield batches with a row for each segment. A batch ends before the segment that would exceed a limit."""
     waiting: Segments | None = None
-    guess = 16
+    lookahead = 16
     for block in blocks:
         waiting = Segments.join([waiting, block]) if waiting else block
         while waiting:
-            count = _count_fitting(waiting.length[:, :guess], batch_size, max_pad, max_seqs)
+            count = _count_fitting(waiting.length[:, :lookahead], batch_size, max_pad, max_seqs)
             if count == len(waiting):
                 break  # the next block may add to this batch
-            if count < guess:
+            if count < lookahead:
                 yield Batch(waiting[:count])
                 waiting = waiting[count:]
-            guess = 2 * count
+            lookahead = 2 * count
     if waiting:
         yield Batch(waiting)
 
 
 def _count_fitting(lengths: Array, batch_size: Array, max_pad: Array, max_seqs: float) -> int:
+    """Return how many of the first segments, with `lengths` [keys, n], fit into one batch."""
     padded = np.maximum.accumulate(lengths, axis=1) * np.arange(1, lengths.shape[1] + 1)
     over = (padded > batch_size) | (padded - lengths.cumsum(axis=1) > max_pad)
-    # Both measures only grow, so the segments that fit are the first ones. The very first always has a place.
+    # Both measures only grow, so the segments that fit are the first ones. The first is always taken.
     fitting = int(np.count_nonzero(~over.any(axis=0)))
     return int(min(max(fitting, 1), max_seqs))
 
@@ -37,10 +38,10 @@ def _count_fitting(lengths: Array, batch_size: Array, max_pad: Array, max_seqs: 
 def pack_frames(
     blocks: Iterable[Segments], batch_size: Array, max_seqs: float, *, allows_gaps: bool
 ) -> Iterator[Batch]:
-    """One row of sequences end to end, cut where the batch is full.
+    """Yield batches with a single row of concatenated sequences, which are cut where the batch is full.
 
     A batch ends once it has one sequence more than `max_seqs`, which gives RETURNN's batches. It also ends after a
-    segment whose keys differ in length. With `allows_gaps`, zeros fill the shorter keys up instead.
+    segment whose keys differ in length. With `allows_gaps`, the shorter keys are padded with zeros instead.
     """
     limits = [int(min(limit, 2**62)) for limit in batch_size[:, 0]]
     filled = [0] * len(limits)
@@ -63,5 +64,6 @@ def pack_frames(
 
 
 def _joined_batch(keys: tuple[str, ...], segments: list[list[int]]) -> Batch:
+    """Build a batch from one list for each segment: seq_idx, offset, and then each key's start, length and total."""
     table = np.array(segments, np.int64).T
     return Batch(Segments(keys, table[0], *table[2:].reshape(3, len(keys), -1)), offsets=table[1])

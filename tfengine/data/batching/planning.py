@@ -1,5 +1,7 @@
 """Plan an epoch's batches from lengths alone: chunk, add context, filter, pack."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 import logging
@@ -23,8 +25,8 @@ logger = logging.getLogger("tfengine.data")
 _MAX_NAMED = 5
 
 
-class Source(Protocol):
-    """What planning needs of a dataset."""
+class Plannable(Protocol):
+    """What planning asks of a dataset. `Dataset` documents each member."""
 
     options: DatasetOptions
     placement: Placement
@@ -49,31 +51,10 @@ class Source(Protocol):
     def length_blocks(self, first: int) -> Iterator[Segments]: ...
 
 
-class _Draws:
-    """The planner's random numbers, counted, so that a later planner can take up the stream at any sequence."""
-
-    def __init__(self, seed: int, used: int) -> None:
-        self._random, self.used = random.Random(seed), 0
-        self._firsts: deque[tuple[int, int]] = deque()
-        for _ in range(used):
-            self.draw(-1)
-
-    def draw(self, seq_idx: int) -> float:
-        if not self._firsts or self._firsts[-1][0] != seq_idx:
-            self._firsts.append((seq_idx, self.used))
-        self.used += 1
-        return self._random.random()
-
-    def used_before(self, seq_idx: int) -> int:
-        while self._firsts and self._firsts[0][0] < seq_idx:
-            self._firsts.popleft()
-        return self._firsts[0][1] if self._firsts else self.used
-
-
 class Planner:
-    """Iterating plans the dataset's current epoch, lazily, and with the same result each time."""
+    """Plans the batches of a dataset's current epoch. Iteration is lazy, and gives the same batches each time."""
 
-    def __init__(self, dataset: Source, options: BatchOptions) -> None:
+    def __init__(self, dataset: Plannable, options: BatchOptions) -> None:
         self.dataset = dataset
         self.options = options
         self._logged: set[str] = set()
@@ -81,23 +62,25 @@ class Planner:
     def __iter__(self) -> Iterator[Batch]:
         return self.batches_from(ResumePoint())
 
-    def batches_from(self, mark: ResumePoint) -> Iterator[Batch]:
-        draws = _Draws(self.dataset.seed, mark.draws)
-        for batch in self._packed(mark, draws):
-            yield dataclasses.replace(batch, draws=draws.used_before(batch.start_seq)) if draws.used else batch
+    def batches_from(self, point: ResumePoint) -> Iterator[Batch]:
+        """Yield the planned batches from `point` on."""
+        rng = _CountedRandom(self.dataset.seed, point.draws)
+        for batch in self._plan(point, rng):
+            yield dataclasses.replace(batch, draws=rng.used_before(batch.start_seq)) if rng.used else batch
 
-    def _packed(self, mark: ResumePoint, draws: _Draws) -> Iterator[Batch]:
+    def _plan(self, point: ResumePoint, rng: _CountedRandom) -> Iterator[Batch]:
+        """Run the steps of planning in order: read lengths, chunk and filter, skip to `point`, and pack."""
         if not self.dataset.count_up_to(1):
             return
-        self._warn_of_idle_options()
-        options, blocks = self.options, self.dataset.length_blocks(mark.seq_idx)
-        blocks = self._kept_segments(blocks, draws)
+        self._check_option_keys()
+        options, blocks = self.options, self.dataset.length_blocks(point.seq_idx)
+        blocks = self._chunk_and_filter(blocks, rng)
         if not options.recurrent_net and options.used_data_keys:
-            blocks = map(self._used_keys, blocks)
+            blocks = map(self._keep_used_keys, blocks)
         first = next(blocks, None)
         if first is None:
             return
-        blocks = itertools.chain([self._rest(first, mark) if mark.frames else first], blocks)
+        blocks = itertools.chain([self._skip_to(first, point) if point.frames else first], blocks)
         batch_size = options.column("batch_size", first.keys)
         if options.recurrent_net:
             yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.max_rows)
@@ -106,40 +89,27 @@ class Planner:
             batch_size = np.where(np.isinf(batch_size), batch_size.min(), batch_size)
             yield from pack_frames(blocks, batch_size, options.max_rows, allows_gaps=not options.used_data_keys)
 
-    def _used_keys(self, segments: Segments) -> Segments:
-        """A longer key that nothing reads must not part the joined frames of the others."""
-        if not (keys := tuple(key for key in segments.keys if key in (self.options.used_data_keys or ()))):
-            return segments
-        rows = [segments.keys.index(key) for key in keys]
-        return Segments(keys, segments.seq_idx, segments.start[rows], segments.length[rows], segments.total[rows])
-
-    def _rest(self, segments: Segments, mark: ResumePoint) -> Segments:
-        """Without the chunks or frames of the marked sequence that lie before the mark."""
-        frames = np.array([[(mark.frames or {}).get(key, 0)] for key in segments.keys])
-        behind = np.where(segments.seq_idx == mark.seq_idx, frames - segments.start, 0)
-        if self.options.recurrent_net:
-            return segments[np.flatnonzero((behind <= 0).all(axis=0))]
-        behind = np.clip(behind, 0, segments.length)
-        return dataclasses.replace(segments, start=segments.start + behind, length=segments.length - behind)
-
-    def _kept_segments(self, blocks: Iterator[Segments], draws: _Draws) -> Iterator[Segments]:
-        chunker = self._chunker() if self.options.recurrent_net else None
+    def _chunk_and_filter(self, blocks: Iterator[Segments], rng: _CountedRandom) -> Iterator[Segments]:
+        """Chunk each block of sequences, add context, and apply the length limits and `seq_drop`."""
+        chunker = self._make_chunker() if self.options.recurrent_net else None
         varying = chunker is not None and self.dataset.options.chunking_variance > 0
         counts: Counter[str] = Counter()
         oversize: list[str] = []
-        # Chunk sizes and drops take turns in one random stream, which forces a sequence at a time.
-        for segments in _one_by_one(blocks) if varying else blocks:
+        # Chunk sizes and drops use the same random numbers in turn, so sequences are processed one at a time.
+        if varying:
+            blocks = _one_by_one(blocks)
+        for segments in blocks:
             if chunker:
-                segments = chunker.cut(segments, draws.draw(int(segments.seq_idx[0])) if varying else None)
-            segments = self._within_limits(self._with_context(segments), counts)
+                segments = chunker.cut(segments, rng.sample(int(segments.seq_idx[0])) if varying else None)
+            segments = self._filter_by_length(self._add_context(segments), counts)
             if self.options.seq_drop or varying:
-                segments = segments[np.array(list(map(draws.draw, segments.seq_idx.tolist()))) >= self.options.seq_drop]
+                segments = segments[np.array(list(map(rng.sample, segments.seq_idx.tolist()))) >= self.options.seq_drop]
             if self.options.recurrent_net:
                 self._note_oversize(segments, counts, oversize)
             yield segments
         self._report(counts, oversize, chunker)
 
-    def _chunker(self) -> Chunker | None:
+    def _make_chunker(self) -> Chunker | None:
         chunking, keys = self.dataset.options.chunks(), self.dataset.get_data_keys()
         if not chunking:
             return None
@@ -150,13 +120,15 @@ class Planner:
         except OptionError as error:
             raise DataError(f'dataset "{self.dataset.name}", {error}') from None
 
-    def _with_context(self, segments: Segments) -> Segments:
+    def _add_context(self, segments: Segments) -> Segments:
+        """Widen each segment by `context_window`."""
         if not (context := self.dataset.options.context()):
             return segments
         left, right = np.array([context.get(key, (0, 0)) for key in segments.keys]).T[:, :, None]
         return dataclasses.replace(segments, start=segments.start - left, length=segments.length + left + right)
 
-    def _within_limits(self, segments: Segments, counts: Counter[str]) -> Segments:
+    def _filter_by_length(self, segments: Segments, counts: Counter[str]) -> Segments:
+        """Drop the segments outside `min_seq_length` and `max_seq_length`, and add their number to `counts`."""
         lengths = segments.length
         if not self.options.recurrent_net and (chunking := self.dataset.options.chunks()):
             lengths = np.minimum(lengths, chunking.sizes(segments.keys))  # the limit is meant for chunks
@@ -166,6 +138,7 @@ class Planner:
         return segments[np.flatnonzero(~(long | short))]
 
     def _note_oversize(self, segments: Segments, counts: Counter[str], named: list[str]) -> None:
+        """Count the segments that exceed `batch_size`, and add the first few to `named`."""
         over = segments.length > self.options.column("batch_size", segments.keys)
         columns = np.flatnonzero(over.any(axis=0))
         counts["batch_size"] += len(columns)
@@ -174,19 +147,37 @@ class Planner:
             tag = self.dataset.get_tag(segments.seq_idx[column])
             named.append(f'"{tag}" ({segments.length[row, column]} frames of "{segments.keys[row]}")')
         if len(columns):
-            # Said at once, since that batch may well end the run for lack of memory.
-            self._log(f"sequence {named[0]} exceeds batch_size, and gets a batch of its own.")
+            # Warn right away, since that batch may run out of memory before the report at the end.
+            self._warn_once(f"sequence {named[0]} exceeds batch_size, and gets a batch of its own.")
+
+    def _keep_used_keys(self, segments: Segments) -> Segments:
+        """Drop the keys that nothing reads, so that a longer one does not put gaps between the frames of the others."""
+        if not (keys := tuple(key for key in segments.keys if key in (self.options.used_data_keys or ()))):
+            return segments
+        rows = [segments.keys.index(key) for key in keys]
+        return Segments(keys, segments.seq_idx, segments.start[rows], segments.length[rows], segments.total[rows])
+
+    def _skip_to(self, segments: Segments, point: ResumePoint) -> Segments:
+        """Drop the chunks or frames of the resumed sequence that lie before `point`."""
+        frames = np.array([[(point.frames or {}).get(key, 0)] for key in segments.keys])
+        before_point = np.where(segments.seq_idx == point.seq_idx, frames - segments.start, 0)
+        if self.options.recurrent_net:
+            return segments[np.flatnonzero((before_point <= 0).all(axis=0))]
+        before_point = np.clip(before_point, 0, segments.length)
+        return dataclasses.replace(segments, start=segments.start + before_point, length=segments.length - before_point)
 
     def _report(self, counts: Counter[str], oversize: list[str], chunker: Chunker | None) -> None:
+        """Log how many sequences were left out or exceed `batch_size`."""
         unit = "chunks" if chunker else "sequences"
         for name in ("max_seq_length", "min_seq_length"):
             if counts[name]:
-                self._log(f"{name} left out {counts[name]} of {counts['all']} {unit}.")
+                self._warn_once(f"{name} left out {counts[name]} of {counts['all']} {unit}.")
         if counts["batch_size"] > 1:
             more = ", ..." if counts["batch_size"] > len(oversize) else "."
-            self._log(f"{counts['batch_size']} {unit} exceed batch_size: {', '.join(oversize)}{more}")
+            self._warn_once(f"{counts['batch_size']} {unit} exceed batch_size: {', '.join(oversize)}{more}")
 
-    def _warn_of_idle_options(self) -> None:
+    def _check_option_keys(self) -> None:
+        """Refuse a misspelt key in a per-key option, and warn of options that have no effect."""
         keys = self.dataset.get_data_keys()
         per_key = {name: self.options.limit(name) for name in LIMITS}
         for name, value in {**per_key, "context_window": self.dataset.options.context()}.items():
@@ -199,14 +190,37 @@ class Planner:
                         f'Did you mean "{meant}"?'
                     )
                 if key not in keys:  # the same limits may serve data with and without targets
-                    self._log(f'{name} names the key "{key}", which this dataset lacks. {suggest(key, keys)}')
+                    self._warn_once(f'{name} names the key "{key}", which this dataset lacks. {suggest(key, keys)}')
         if not self.options.recurrent_net and self.dataset.options.chunks():
-            self._log("frames are joined across sequences and cut at batch_size, so chunking does not apply.")
+            self._warn_once("frames are joined across sequences and cut at batch_size, so chunking does not apply.")
 
-    def _log(self, message: str) -> None:
+    def _warn_once(self, message: str) -> None:
         if message not in self._logged:
             self._logged.add(message)
             logger.warning('dataset "%s": %s', self.dataset.name, message)
+
+
+class _CountedRandom:
+    """The planner's random numbers. They are counted, so that a resumed plan can continue at any sequence."""
+
+    def __init__(self, seed: int, used: int) -> None:
+        self._random, self.used = random.Random(seed), 0
+        self._firsts: deque[tuple[int, int]] = deque()
+        for _ in range(used):
+            self.sample(-1)
+
+    def sample(self, seq_idx: int) -> float:
+        """Return the next number from [0, 1), and note that it was used for this sequence."""
+        if not self._firsts or self._firsts[-1][0] != seq_idx:
+            self._firsts.append((seq_idx, self.used))
+        self.used += 1
+        return self._random.random()
+
+    def used_before(self, seq_idx: int) -> int:
+        """Return how many numbers were used before this sequence. Call it with rising `seq_idx`."""
+        while self._firsts and self._firsts[0][0] < seq_idx:
+            self._firsts.popleft()
+        return self._firsts[0][1] if self._firsts else self.used
 
 
 def _one_by_one(blocks: Iterable[Segments]) -> Iterator[Segments]:

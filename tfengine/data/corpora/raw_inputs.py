@@ -1,4 +1,4 @@
-"""How a corpus prepares one recording or text, worked out from its dict without reading its sequences."""
+"""Prepare a single recording or text as a corpus would, from the corpus's dict and without reading its sequences."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -32,18 +32,21 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class RawKey:
-    """`prepare` takes a `Recording` if there are `features`, and else a string."""
+    """How to prepare one key. `prepare` takes a `Recording` if there are `features`, and otherwise a string."""
 
     tensor: Tensor
     prepare: Callable[[Any], Array]
     vocabulary: Vocabulary | None = None
     features: AudioFeatures | None = None
     is_cell: bool = False
-    """Whether it is read as a manifest's cell: white space is evened out, and the vocabulary does the rest."""
+    """Whether it is read as a manifest's cell: white space is collapsed, and then the vocabulary encodes it."""
 
 
 def raw_keys(spec: Any) -> dict[str, RawKey]:
-    """The keys of a dataset's dict that a corpus makes and no wrapper changes. Manifests need their vocabularies."""
+    """Return the keys of a dataset's dict that a corpus makes and no wrapper changes.
+
+    A manifest's dict must already have its built `vocabularies`.
+    """
     if not isinstance(spec, Mapping):
         return {}
     name = class_name(spec)
@@ -64,7 +67,8 @@ def raw_keys(spec: Any) -> dict[str, RawKey]:
     return {key: replace(raw, tensor=raw.tensor.with_name(key)) for key, raw in found.items()}
 
 
-def _options(cls: type[T], spec: Mapping[str, Any]) -> T:
+def _parse_own_options(cls: type[T], spec: Mapping[str, Any]) -> T:
+    """Parse the entries of `spec` that are fields of `cls`."""
     known = option_types(cls)  # type: ignore[arg-type]
     return parse_options(cls, {name: value for name, value in spec.items() if name in known})
 
@@ -90,8 +94,8 @@ def _read_cell(column: Column, cell: str) -> Array:
     return column.read(Row("", 0, {column.name: cell}), "", _seq_random)
 
 
-def _manifest(spec: Mapping[str, Any]) -> dict[str, RawKey]:
-    options, keys = replace(_options(ManifestOptions, spec), augment=False), {}
+def _manifest_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
+    options, keys = replace(_parse_own_options(ManifestOptions, spec), augment=False), {}
     for key, given in options.keys.items():
         column = options.make_column(key, options.read_tables, options.vocabularies or {})
         if isinstance(column, AudioColumn):
@@ -104,26 +108,26 @@ def _manifest(spec: Mapping[str, Any]) -> dict[str, RawKey]:
     return keys
 
 
-def _speech(audio: Mapping[str, Any] | None, vocabulary: Vocabulary | None, clean: Cleaner) -> dict[str, RawKey]:
+def _speech_keys(audio: Mapping[str, Any] | None, vocabulary: Vocabulary | None, clean: Cleaner) -> dict[str, RawKey]:
     keys = {} if audio is None else {"data": _audio_key("data", AudioFeatures(audio, augment=False))}
     if vocabulary:
         keys["classes"] = _text_key("classes", vocabulary, lambda text: vocabulary.get_seq(clean(text)))
     return keys
 
 
-def _ogg_zip(spec: Mapping[str, Any]) -> dict[str, RawKey]:
-    options = _options(OggZipOptions, spec)
+def _ogg_zip_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
+    options = _parse_own_options(OggZipOptions, spec)
     vocabulary = None if options.targets is None else make_vocabulary(options.targets, "targets")
-    return _speech(options.audio, vocabulary, Cleaner("targets_post_process", options.targets_post_process))
+    return _speech_keys(options.audio, vocabulary, Cleaner("targets_post_process", options.targets_post_process))
 
 
-def _librispeech(spec: Mapping[str, Any]) -> dict[str, RawKey]:
-    options = _options(LibriSpeechOptions, spec)
-    return _speech(options.audio, options.vocabulary(), Cleaner("orth_post_process", options.orth_post_process))
+def _librispeech_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
+    options = _parse_own_options(LibriSpeechOptions, spec)
+    return _speech_keys(options.audio, options.vocabulary(), Cleaner("orth_post_process", options.orth_post_process))
 
 
-def _language_model(spec: Mapping[str, Any]) -> dict[str, RawKey]:
-    options = _options(LmOptions, spec)
+def _lm_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
+    options = _parse_own_options(LmOptions, spec)
     vocabulary, clean = options.vocabulary(), Cleaner("orth_post_process", options.orth_post_process)
     start = options.start_label(vocabulary)
 
@@ -135,8 +139,8 @@ def _language_model(spec: Mapping[str, Any]) -> dict[str, RawKey]:
     return {key: RawKey(x, functools.partial(prepare, key), vocabulary) for key, x in tensors.items()}
 
 
-def _translation(spec: Mapping[str, Any]) -> dict[str, RawKey]:
-    options = _options(TranslationOptions, spec)
+def _translation_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
+    options = _parse_own_options(TranslationOptions, spec)
 
     def side(key: str) -> RawKey:
         vocabulary, postfix = options.vocabulary(key), options.postfix(key)
@@ -149,9 +153,9 @@ def _translation(spec: Mapping[str, Any]) -> dict[str, RawKey]:
 
 
 _CORPORA: dict[str, Callable[[Mapping[str, Any]], dict[str, RawKey]]] = {
-    "LibriSpeechCorpus": _librispeech,
-    "LmDataset": _language_model,
-    "ManifestDataset": _manifest,
-    "OggZipDataset": _ogg_zip,
-    "TranslationDataset": _translation,
+    "LibriSpeechCorpus": _librispeech_keys,
+    "LmDataset": _lm_keys,
+    "ManifestDataset": _manifest_keys,
+    "OggZipDataset": _ogg_zip_keys,
+    "TranslationDataset": _translation_keys,
 }

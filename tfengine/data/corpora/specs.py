@@ -1,4 +1,4 @@
-"""Reach the corpora in a dataset's dict, however deep they are nested, before any of them is made."""
+"""Find and change the dicts of corpora inside a dataset's dict, at any depth, before any dataset is made."""
 
 import functools
 import os
@@ -18,12 +18,12 @@ from tfengine.errors import DataError
 from tfengine.options import option_types, parse_options
 
 Change = Callable[[dict[str, Any]], dict[str, Any]]
-_TagLists = list[Callable[[], list[str]]]
-_MAKER = "get_sub_epoch_dataset"
+_TagListReaders = list[Callable[[], list[str]]]
+_SUB_EPOCH_FUNCTION = "get_sub_epoch_dataset"
 
 
 def change_corpora(spec: Any, change: Change) -> Any:
-    """A copy of `spec` with `change` applied to the dict of each corpus. Functions that give a dataset are called."""
+    """Return a copy of `spec` with `change` applied to the dict of each corpus. Functions for datasets are called."""
     if callable(spec) and not isinstance(spec, type):
         return change_corpora(spec(), change)
     if isinstance(spec, Dataset):
@@ -34,8 +34,8 @@ def change_corpora(spec: Any, change: Change) -> Any:
         return change(dict(spec))
     changed = dict(spec)
     for name, value in spec.items():
-        if name == _MAKER and callable(value):
-            changed[name] = functools.partial(_make_changed, value, change)
+        if name == _SUB_EPOCH_FUNCTION and callable(value):
+            changed[name] = functools.partial(_call_and_change, value, change)
         elif name == "datasets" and isinstance(value, Mapping):
             changed[name] = {key: change_corpora(item, change) for key, item in value.items()}
         elif name == "datasets" and isinstance(value, list | tuple):
@@ -45,11 +45,12 @@ def change_corpora(spec: Any, change: Change) -> Any:
     return changed
 
 
-def _make_changed(make: Callable[..., Any], change: Change, *arguments: Any) -> Any:
+def _call_and_change(make: Callable[..., Any], change: Change, *arguments: Any) -> Any:
     return change_corpora(make(*arguments), change)
 
 
 def class_name(spec: Mapping[str, Any]) -> str:
+    """Return the name of the class in a dataset's dict, which may hold a name or a class."""
     return str(getattr(spec.get("class"), "__name__", spec.get("class")))
 
 
@@ -64,58 +65,61 @@ def _refuse_own_vocabulary(dataset: Dataset) -> None:
 
 
 def manifests_that_build(spec: Any) -> list[ManifestOptions]:
-    """The manifests in `spec` that would build a vocabulary. None of them is read."""
-    return [manifest for manifest, _ in _builders(change_corpora(spec, dict), [])]
+    """Return the options of the manifests in `spec` that would build a vocabulary. No file is read."""
+    return [manifest for manifest, _ in _find_vocabulary_builders(change_corpora(spec, dict), [])]
 
 
 def training_vocabularies(spec: Any) -> dict[str, BuiltVocabulary]:
-    """Built from the rows that `spec` serves: not from those that a split, a filter or a list of tags holds out."""
+    """Build the vocabularies from the rows that `spec` uses. Rows outside a split, filter or tag list do not count."""
 
-    def served(manifest: ManifestOptions, lists: _TagLists) -> list[Row]:
+    def rows_in_use(manifest: ManifestOptions, lists: _TagListReaders) -> list[Row]:
         rows = list(manifest.tagged_rows(manifest.read_tables()))
         for tags in (set(read()) for read in lists):
             rows = [(tag, row) for tag, row in rows if tag in tags]
         return [row for _, row in rows]
 
-    builders = _builders(change_corpora(spec, dict), [])
-    return build_vocabularies((manifest, served(manifest, lists)) for manifest, lists in builders)
+    builders = _find_vocabulary_builders(change_corpora(spec, dict), [])
+    return build_vocabularies((manifest, rows_in_use(manifest, lists)) for manifest, lists in builders)
 
 
-def _builders(spec: Any, lists: _TagLists) -> Iterator[tuple[ManifestOptions, _TagLists]]:
-    """Each manifest that builds a vocabulary, with the lists that must have a row's tag for it to be served."""
+def _find_vocabulary_builders(spec: Any, lists: _TagListReaders) -> Iterator[tuple[ManifestOptions, _TagListReaders]]:
+    """Yield each manifest that builds a vocabulary, with readers of the tag lists that a row must be in to be used."""
     if isinstance(spec, list | tuple):
         for item in spec:
-            yield from _builders(item, lists)
+            yield from _find_vocabulary_builders(item, lists)
     if not isinstance(spec, Mapping):
         return
-    lists = [*lists, *_filters(spec)]
+    lists = [*lists, *_filter_readers(spec)]
     if class_name(spec) in CLASSES:
         if (manifest := _manifest_options(spec)) and manifest.recipes:
             yield manifest, lists
-    elif callable(spec.get(_MAKER)) and "files" in spec:
+    elif callable(spec.get(_SUB_EPOCH_FUNCTION)) and "files" in spec:
         with dataset_option_errors(spec.get("name") or class_name(spec)):
             files = list_files(spec["files"])
-        yield from _builders(spec[_MAKER](files), lists)
+        yield from _find_vocabulary_builders(spec[_SUB_EPOCH_FUNCTION](files), lists)
     elif class_name(spec) == "MetaDataset" and isinstance(parts := spec.get("datasets"), Mapping):
-        shared = [*lists, *(read for part in parts.values() for read in _filters(part))]
+        shared = [*lists, *(read for part in parts.values() for read in _filter_readers(part))]
         for name, part in parts.items():
             if paths := spec.get("seq_list_file"):
-                yield from _builders(part, [functools.partial(_listed_tags, paths, list(parts), name, shared)])
+                yield from _find_vocabulary_builders(
+                    part, [functools.partial(_listed_tags, paths, list(parts), name, shared)]
+                )
             else:
-                yield from _builders(part, shared)
+                yield from _find_vocabulary_builders(part, shared)
     else:
         for name, value in spec.items():
             if name in ("dataset", "datasets") or isinstance(value, Mapping):
-                yield from _builders(value, lists)
+                yield from _find_vocabulary_builders(value, lists)
 
 
-def _filters(spec: Any) -> _TagLists:
+def _filter_readers(spec: Any) -> _TagListReaders:
+    """Return a reader of the dict's `seq_list_filter_file` in a list, or an empty list if it has none."""
     path = spec.get("seq_list_filter_file") if isinstance(spec, Mapping) else None
     return [functools.partial(read_tag_list, os.fspath(path))] if isinstance(path, str | os.PathLike) else []
 
 
-def _listed_tags(paths: Any, names: Sequence[str], name: str, filters: _TagLists) -> list[str]:
-    """A part's tags in a MetaDataset's `seq_list_file`. A filter may name a sequence by any part's tag."""
+def _listed_tags(paths: Any, names: Sequence[str], name: str, filters: _TagListReaders) -> list[str]:
+    """Return a part's tags in a MetaDataset's `seq_list_file` that pass the filters, which may use any part's tag."""
     listed = read_tag_lists(paths if isinstance(paths, Mapping) else os.fspath(paths), names)
     kept = [set(read()) for read in filters]
     seqs = zip(listed[name], zip(*listed.values(), strict=True), strict=True)
@@ -123,6 +127,7 @@ def _listed_tags(paths: Any, names: Sequence[str], name: str, filters: _TagLists
 
 
 def _manifest_options(corpus: Mapping[str, Any]) -> ManifestOptions | None:
+    """Return the parsed options if `corpus` is the dict of a manifest, and otherwise None."""
     known = option_types(ManifestOptions)
     if class_name(corpus) != "ManifestDataset" or not {"path", "columns"} <= corpus.keys():
         return None  # the constructor names what is missing
@@ -131,7 +136,7 @@ def _manifest_options(corpus: Mapping[str, Any]) -> ManifestOptions | None:
 
 
 def assign_role(corpus: dict[str, Any], *, training: bool, inference: bool, built: Mapping[str, Any]) -> dict[str, Any]:
-    """A `Change` that augments training data alone, and hands manifests the vocabularies that were built."""
+    """Adapt a corpus's dict to its use: augment only training data, and give manifests the `built` vocabularies."""
     if isinstance(corpus.get("audio"), Mapping) or class_name(corpus) == "ManifestDataset":
         corpus["augment"] = training and corpus.get("augment") is not False
     if manifest := _manifest_options(corpus):

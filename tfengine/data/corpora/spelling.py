@@ -1,4 +1,4 @@
-"""The one way from labels to text, and the vocabulary of any dataset's key."""
+"""Turn label ids into text, and find the vocabulary of any dataset's key."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,19 @@ from tfengine.data.corpora.vocabularies.vocabulary import NamedLabels, Utf8ByteT
 
 
 def vocabulary_of(dataset: Dataset, key: str) -> Vocabulary | None:
-    """The one that made the key's labels, or else one from their names. None if they have no names."""
+    """Return the vocabulary that made the key's labels, or else one from their names. None if they have no names."""
     if not (names := dataset.labels.get(key)):
         return None
     return _own_vocabulary(dataset, key) or vocabulary_from_names(names)
 
 
 def end_labels(dataset: Dataset) -> dict[str, int]:
+    """Return, by key, the label that the dataset's vocabulary appends to every sequence."""
     return end_labels_by_key({key: found for key in dataset.labels if (found := _own_vocabulary(dataset, key))})
 
 
 def end_labels_by_key(vocabularies: Mapping[str, Vocabulary]) -> dict[str, int]:
-    """The label that each vocabulary appends to every sequence, where there is one."""
+    """Return, by key, the label that the vocabulary appends to every sequence, where there is one."""
     return {key: found.end_label_id for key, found in vocabularies.items() if found.end_label_id is not None}
 
 
@@ -30,33 +31,35 @@ def _own_vocabulary(dataset: Dataset, key: str) -> Vocabulary | None:
 
 
 def vocabulary_from_names(names: Sequence[str]) -> Vocabulary:
+    """Return a vocabulary for labels of which only the names are known. It recognises the 256 bytes."""
     return Utf8ByteTargets() if list(names) == list(map(chr, range(256))) else NamedLabels(names)
 
 
 @dataclass(frozen=True)
 class Speller:
-    """Label ids to text, for predict, search, score and exports. Labels without names are written as numbers."""
+    """Turns label ids into text, for predict, search, score and exports. Labels without names become numbers."""
 
     vocabulary: Vocabulary | None
     end_labels: Collection[int] = ()
     """The labels at which the network's loop stops."""
 
     def tokens(self, ids: Sequence[int]) -> list[int]:
-        """The ids without those for start, end and padding."""
-        kept = self._content(ids)
+        """Return the ids without those for start, end and padding."""
+        kept = self._content_ids(ids)
         return kept[:-1] if kept and kept[-1] == ids[-1] and kept[-1] in self.end_labels else kept
 
     def text(self, ids: Sequence[int]) -> str:
-        return self._joined(self.tokens(ids), keep_pieces=False)
+        """Return the text of the ids, with subword pieces merged."""
+        return self._join(self.tokens(ids), keep_pieces=False)
 
     def pieces(self, ids: Sequence[int]) -> str:
-        """For RETURNN's file formats, whose readers merge subword pieces and expect what `include_eos` adds."""
-        return self._joined(self._content(ids), keep_pieces=True)
+        """Return the text for RETURNN's file formats, which keep subword pieces and the label of `include_eos`."""
+        return self._join(self._content_ids(ids), keep_pieces=True)
 
-    def _content(self, ids: Sequence[int]) -> list[int]:
+    def _content_ids(self, ids: Sequence[int]) -> list[int]:
         return self.vocabulary.content_ids(ids) if self.vocabulary else list(ids)
 
-    def _joined(self, ids: Sequence[int], *, keep_pieces: bool) -> str:
+    def _join(self, ids: Sequence[int], *, keep_pieces: bool) -> str:
         names = self.vocabulary.labels if self.vocabulary else []
         symbols = [names[index] if 0 <= index < len(names) else str(index) for index in ids]
         # An alignment has a blank beyond the vocabulary, and is no text.

@@ -22,7 +22,10 @@ _MAX_PROBED = 100
 
 
 class SequenceDataset(Dataset):
-    """`data` needs `len()` and indexing. `keys` lists the entries to use, or describes them as `extern_data` does."""
+    """Reads any object with `len()` and indexing whose items are dicts.
+
+    `keys` lists the entries to use, or describes them as `extern_data` does. `tag_key` is the entry with the tag.
+    """
 
     def __init__(
         self,
@@ -50,23 +53,28 @@ class SequenceDataset(Dataset):
             if not names:
                 raise OptionError("data", "its dicts hold nothing to read. Give each an array.")
             self.labels = {key: found for key in names if (found := self._class_names(key))}
-            self._tensors = TensorDict(keys if isinstance(keys, Mapping) else {k: self._guess(k, first) for k in names})
+            if not isinstance(keys, Mapping):
+                keys = {key: self._infer_tensor(key, first) for key in names}
+            self._tensors = TensorDict(keys)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Copies share the data, which may be large and is only read."""
+        """Copy everything but the data, which may be large and is only read."""
         memo[id(self.data)] = self.data
         clone = copy.copy(self)
         vars(clone).update(copy.deepcopy(vars(clone), memo))
         return clone
 
     def _class_names(self, key: str) -> list[str]:
-        """What Hugging Face knows of a `ClassLabel`, or of a list of them."""
+        """Return the label names of a Hugging Face `ClassLabel` column or list column, or an empty list."""
         features = getattr(self.data, "features", None)
         feature = features.get(key) if isinstance(features, Mapping) else None
         return list(getattr(getattr(feature, "feature", feature), "names", ()))
 
-    def _guess(self, key: str, first: Mapping[str, Any]) -> Tensor:
-        """Axis 0 is time. An empty list says nothing of its type, and Python's 0 little, so later items are asked."""
+    def _infer_tensor(self, key: str, first: Mapping[str, Any]) -> Tensor:
+        """Infer a key's shape and dtype from the first items, with time on axis 0.
+
+        Later items are probed too: an empty list has no dtype, and a Python int may stand in a column of floats.
+        """
         array = np.array(None)
         with contextlib.suppress(ValueError, KeyError):  # rows of unequal lengths; a key that reading will miss
             array = np.asarray(first[key])
@@ -107,10 +115,10 @@ class SequenceDataset(Dataset):
         return [self._tag_of(index) for index in indices.tolist()]
 
     def _tag_of(self, index: int) -> str:
-        """Indexing may decode, so a sequence that is held gives its own tag."""
+        """Return a sequence's tag, from the cache if possible, because indexing the data may decode the item."""
         if seq := self._reader.cache.seqs.get(index):
             return str(seq[_TAG][0])
         try:
             return str(self.data[index][self._tag_key])
-        except Exception:  # reading the sequence raises it, and needs some name for it
+        except Exception:  # reading the sequence raises this error again, and needs a tag for its message
             return f"seq-{index}"

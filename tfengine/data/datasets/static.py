@@ -12,7 +12,7 @@ from tfengine.tensor import TensorDict
 
 
 class StaticDataset(SequenceDataset):
-    """A `SequenceDataset` under RETURNN's options. `input_dim` is the number of features of "data"."""
+    """A `SequenceDataset` with RETURNN's options. `input_dim` is the number of features of "data"."""
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""Fill planned batches with data, and hand them to a training loop."""
+"""Fill planned batches with data (`filling`), and queue them for a training loop (`provider`)."""

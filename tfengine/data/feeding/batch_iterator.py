@@ -11,7 +11,7 @@ from tfengine.data.batching.batch_set import BatchSetGenerator
 from tfengine.data.factory import init_dataset
 from tfengine.data.feeding.buckets import Buckets
 from tfengine.data.feeding.provider import FeedDictDataProvider
-from tfengine.data.feeding.ranks import equal_plan, place, torch_rank
+from tfengine.data.feeding.ranks import equal_plan, set_rank, torch_rank
 from tfengine.data.options.batch_options import BatchOptions
 from tfengine.data.options.dataset_options import check_at_least
 from tfengine.errors import DataError, OptionError
@@ -21,7 +21,10 @@ _DEFAULT_MAX_SEQS = 32
 
 
 class Batches(Iterator[dict[str, Any]]):
-    """One epoch. Its thread starts with the first batch, and ends with the last one or with `close`."""
+    """An iterator over the batches of one epoch, which :func:`~tfengine.data.batches` returns.
+
+    Its thread starts with the first batch, and ends after the last one or on :meth:`close`.
+    """
 
     def __init__(self, provider: FeedDictDataProvider, padding: Buckets | None, owned: Dataset | None) -> None:
         self._provider, self._batches = provider, _run(provider, padding, owned)
@@ -30,22 +33,26 @@ class Batches(Iterator[dict[str, Any]]):
         return next(self._batches)
 
     def close(self) -> None:
+        """End the iteration early. This stops the thread, and the workers of a dataset that ``batches`` has made."""
         self._batches.close()
 
     @property
     def closed(self) -> bool:
+        """Whether the iteration has ended or was closed."""
         return inspect.getgeneratorstate(self._batches) == inspect.GEN_CLOSED
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the position after the last batch that was taken, as a dict of plain values."""
         return self._provider.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Resume from a result of :meth:`state_dict`. See :meth:`FeedDictDataProvider.load_state_dict`."""
         if self.closed:
-            raise DataError("this epoch is over. Load the state into what a new call of batches() gives.")
+            raise DataError("this epoch is over. Call batches() again, and load the state into its result.")
         self._provider.load_state_dict(state, strict=strict)
 
 
-_READING: weakref.WeakValueDictionary[int, Batches] = weakref.WeakValueDictionary()
+_LATEST_ITERATORS: weakref.WeakValueDictionary[int, Batches] = weakref.WeakValueDictionary()
 """The latest iterator over each dataset, by the dataset's id."""
 
 
@@ -65,9 +72,30 @@ def batches(
     num_readers: int = 1,
     **options: Any,
 ) -> Batches:
-    """`dataset` is anything that `init_dataset` takes. `options` are those of `generate_batches` and of the dataset.
+    """Iterate over one epoch of a dataset in padded batches, which a thread builds ahead.
 
-    Ranks take turns at the batches, and so do a rank's readers. By default the rank is that of the dataset's placement.
+    Each batch is a dict of NumPy arrays, as described for :class:`FeedDictDataProvider`.
+
+    :param dataset: Anything that :func:`init_dataset` takes. A finished dataset keeps its index and its workers from
+        call to call. If an earlier call is still reading it, this call reads a copy.
+    :param epoch: The epoch, counted from 1. It seeds the order and the augmentation.
+    :param rank: This process's rank. The default is that of the dataset's placement.
+    :param num_ranks: The number of ranks. They take turns at the batches, unless the dataset gives each its own files.
+    :param equal_ranks: Give all ranks the same number of batches. True drops the surplus, and ``"split"`` splits
+        batches instead. The default is ``"split"`` under ``torch.distributed``, and False otherwise.
+    :param data_keys: The keys to read; by default all.
+    :param enforce_min_len1: Pad time axes to at least 1. The lengths stay true.
+    :param buckets: Lengths to pad time axes to, as a list or a dict of lists by key. Longer batches get a multiple of
+        the largest. Rows are padded to ``max_seqs`` or, with a ``batch_size``, to a power of two. The extra key
+        ``row_mask`` (``[batch]``) is False for added rows.
+    :param num_workers: The number of processes that decode sequences. It never changes the data.
+    :param capacity: The maximum number of batches that wait in the queue.
+    :param reader: This process's number among ``num_readers``, from 0.
+    :param num_readers: The number of processes, such as a loader's workers, that take turns at one rank's batches.
+    :param options: Options of :meth:`Dataset.generate_batches` and of the dataset. ``recurrent_net`` defaults to True.
+        Without ``batch_size`` and ``max_seqs``, a batch has 32 rows.
+    :returns: An iterator that also has ``state_dict()``, ``load_state_dict(state)`` and ``close()``.
+    :raises UserError: If an argument or the data is bad.
     """
     check_at_least(1, "epoch", epoch)
     check_at_least(0, "num_workers", num_workers)
@@ -75,12 +103,12 @@ def batches(
         raise OptionError("reader", f"must be below num_readers, which is {num_readers}, found {reader}.")
     if check_option("equal_ranks", equal_ranks, bool | Literal["split"] | None) is None and torch_rank():
         equal_ranks = "split"
-    planning, own = split_options(options)
+    planning, dataset_options = split_options(options)
     planning = {"recurrent_net": True, "batch_size": None, **planning}
     if not planning["batch_size"]:
         planning.setdefault("max_seqs", _DEFAULT_MAX_SEQS)
-    source = init_dataset(_not_in_use(dataset), own)
-    place(source, rank, num_ranks)
+    source = init_dataset(_copy_if_in_use(dataset), dataset_options)
+    set_rank(source, rank, num_ranks)
     placement = source.placement
     source.use_workers(num_workers)
     keys = check_option("data_keys", data_keys or source.get_data_keys(), Sequence[str])
@@ -111,19 +139,20 @@ def batches(
         limits, timed = BatchOptions(**planning), [key for key, tensor in tensors.items() if tensor.dynamic_dims]
         rows_vary = bool(limits.batch_size) or not limits.recurrent_net
         padding = Buckets(buckets, timed, max_rows=limits.max_rows, rows_vary=rows_vary)
-    _READING[id(source)] = found = Batches(provider, padding, None if source is dataset else source)
-    return found
+    iterator = Batches(provider, padding, owned=None if source is dataset else source)
+    _LATEST_ITERATORS[id(source)] = iterator
+    return iterator
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those for `generate_batches`, and the rest."""
+    """Separate the options of `generate_batches` from all others, and return both dicts."""
     planning = {name: value for name, value in options.items() if name in option_types(BatchOptions)}
     return planning, {name: value for name, value in options.items() if name not in planning}
 
 
-def _not_in_use(dataset: Any) -> Any:
-    """A dataset is in one epoch at a time, so one that an earlier call is still reading is copied."""
-    reading = _READING.get(id(dataset))
+def _copy_if_in_use(dataset: Any) -> Any:
+    """Return the dataset, or a copy if an earlier call still reads it: a dataset is in one epoch at a time."""
+    reading = _LATEST_ITERATORS.get(id(dataset))
     if reading is None or reading.closed:
         return dataset
     try:
@@ -138,9 +167,13 @@ def _not_in_use(dataset: Any) -> Any:
 def _run(
     provider: FeedDictDataProvider, padding: Buckets | None, owned: Dataset | None
 ) -> Generator[dict[str, Any], None, None]:
+    """Yield the provider's batches. At the end, stop its thread and close `owned`."""
     try:
         with provider:
-            yield from map(padding.pad, provider) if padding else provider
+            if padding:
+                yield from map(padding.pad, provider)
+            else:
+                yield from provider
     finally:
         if owned is not None:
             owned.close()

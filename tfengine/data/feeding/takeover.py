@@ -1,4 +1,4 @@
-"""Finish an epoch that another number of ranks began, with no sequence skipped or repeated."""
+"""Resume an epoch that a different number of ranks began, with no sequence skipped or repeated."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -9,11 +9,15 @@ Position = Mapping[str, Any]
 
 
 def is_taken_over(positions: Sequence[Position]) -> bool:
+    """Return whether these states were saved by ranks that were already finishing other ranks' shards."""
     return "shares" in positions[0]
 
 
 def common_position(positions: Sequence[Position]) -> Position | None:
-    """For ranks that took turns at the batches: the furthest of their positions, if all before it are trained."""
+    """Return the state from which any number of ranks can resume, for ranks that took turns at one plan's batches.
+
+    That is the furthest state, provided that every batch before it has been trained. Otherwise this returns None.
+    """
     if is_taken_over(positions):
         return None
     furthest = max(positions, key=lambda position: position["batch"])
@@ -22,10 +26,11 @@ def common_position(positions: Sequence[Position]) -> Position | None:
 
 
 class Takeover:
-    """Serves as a provider for the rest of some earlier ranks' shares, one after another.
+    """A provider that reads the rest of some shards of an earlier job, one shard after another.
 
-    `positions` are what all ranks saved. `open_share(share, count)` begins the epoch as that one of so many ranks did.
-    A rank that gets no share has no batches until the next epoch. Raises a `DataError` if the data has changed.
+    `positions` are the states that all ranks of that job saved. `open_share(share, count)` returns the provider that
+    rank `share` of `count` had. A rank that gets no shard has no batches until the next epoch. The constructor raises a
+    `DataError` if the data has changed. The methods are those of `FeedDictDataProvider`.
     """
 
     def __init__(
@@ -42,13 +47,14 @@ class Takeover:
         self._positions = {share: positions[share] for share in range(rank, self._count, num_ranks)}
         self._pending = list(self._positions)
         self._done: dict[int, float] = {}
-        for share in reversed(self._pending):  # any fault shows now, and the first share stays open
+        for share in reversed(self._pending):  # any error is raised now, and the first shard stays open
             self._open(share)
         if not self._pending:
             self._provider = open_share(0, self._count)
         self.dataset, self.data_keys = self._provider.dataset, self._provider.data_keys
 
     def _open(self, share: int) -> None:
+        """Open the provider of one shard at its saved position."""
         self._provider = self._open_share(share, self._count)
         self._provider.load_state_dict(self._positions[share], strict=False)
         self._done[share] = self._provider.get_complete_frac()

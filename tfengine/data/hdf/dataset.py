@@ -9,7 +9,7 @@ import numpy as np
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.base.labels import LabelMap, are_named
 from tfengine.data.hdf.index import FileIndex, Stream, decode_strings, read_index
-from tfengine.data.hdf.rows import RowReader, StoredArray, unreadable
+from tfengine.data.hdf.rows import RowReader, StoredArray, unreadable_error
 from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
 from tfengine.errors import DataError, OptionError
@@ -26,7 +26,17 @@ _ONE_VOCABULARY = (
 
 
 class HDFDataset(Dataset):
-    """The sequences of `files`, one file after another. The first file decides the keys and the labels."""
+    """Reads the sequences of HDF files, one file after another. Only an index stays in memory.
+
+    The first file decides the keys and the labels. The others must have those keys in the same shapes, and their label
+    ids are mapped by name. Files without sequences are skipped with a warning.
+
+    :param files: A path, or a list of paths.
+    :param cache_byte_size: Only 0 is supported, since the operating system caches the files.
+    :param use_cache_manager: Only False is supported.
+    :param options: The options that all datasets have.
+    :raises DataError: If a file is missing, damaged, or does not match the first one.
+    """
 
     block_size = 65536
 
@@ -55,15 +65,15 @@ class HDFDataset(Dataset):
                 logger.warning('dataset "%s": %s holds no sequences.', self.name, index.path)
         self._streams = self._indexes[0].streams
         arrays = [index.streams[key].array for index in self._indexes for key in self._streams]
-        self._is_plain = all(array.offset is not None for array in arrays)
+        self._is_contiguous = all(array.offset is not None for array in arrays)
         self._first_index = np.cumsum([0, *(index.num_seqs for index in self._indexes)])
         self._readers: dict[int, RowReader] = {}
-        self._held_tags: dict[int, Array] = {}
+        self._cached_tags: dict[int, Array] = {}
         self.labels = dict(self._indexes[0].labels)
         self._file_label_maps = {key: self._map_labels(key) for key in self._streams}
 
     def _map_labels(self, key: str) -> list[LabelMap | None]:
-        """For each file, the way from its ids to those of the first file that names the labels."""
+        """Return, for each file, the map from its label ids to those of the first file that names the labels."""
         first = next((index for index in self._indexes if are_named(index.labels.get(key, ()))), None)
         if first:
             self.labels[key] = first.labels[key]
@@ -75,13 +85,13 @@ class HDFDataset(Dataset):
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_readers": {}, "_held_tags": {}}
+        return {**vars(self), "_readers": {}, "_cached_tags": {}}
 
     def own_files(self) -> list[str]:
         return self.files
 
     def describe(self) -> TensorDict:
-        return TensorDict({key: _tensor(key, stream) for key, stream in self._streams.items()})
+        return TensorDict({key: _describe_key(key, stream) for key, stream in self._streams.items()})
 
     def get_total_num_seqs(self) -> int:
         return int(self._first_index[-1])
@@ -90,7 +100,7 @@ class HDFDataset(Dataset):
         return f"{self.files[0]}: holds no sequences. Write it again, or give other files."
 
     def get_data_dtype(self, key: str) -> str:
-        """The type in the file, which `get_data` keeps."""
+        """Return the dtype that the file stores for the key, which is also the dtype of :meth:`get_data`."""
         return "string" if self.tensor(key).dtype == "string" else self._streams[key].array.dtype.name
 
     def read_seq(self, index: int) -> dict[str, Array]:
@@ -112,24 +122,27 @@ class HDFDataset(Dataset):
             stored = self._indexes[number].tags
             if stored.offset is None and self.get_total_num_seqs() <= _MAX_TAGS_HELD:
                 # Picking such strings one by one costs more than reading the frames does.
-                if number not in self._held_tags:
+                if number not in self._cached_tags:
                     everything = Spans(np.array([0]), np.array(stored.shape))
-                    self._held_tags[number] = self._read_file(number, stored, everything)
-                tags[at] = self._held_tags[number][local]
+                    self._cached_tags[number] = self._read_file(number, stored, everything)
+                tags[at] = self._cached_tags[number][local]
             else:
                 tags[at] = self._read_file(number, stored, Spans(local, np.ones_like(local)))
         return decode_strings(tags)
 
     def _is_same_seq(self, index: int, other: int) -> bool:
-        """A file may be listed twice, to train on it more often."""
+        """Return whether both indices are one sequence of a file that is listed twice, to train on it more often."""
         one, two = (int(np.searchsorted(self._first_index, at, side="right")) - 1 for at in (index, other))
         is_same_file = self._indexes[one].absolute_path == self._indexes[two].absolute_path
         return is_same_file and bool(index - self._first_index[one] == other - self._first_index[two])
 
     @property
     def prefetch_depth(self) -> int:
-        """Plain arrays need no decoding, and reading them takes less time than a worker's answer would."""
-        return 0 if self._is_plain else super().prefetch_depth
+        """0 if all arrays are contiguous: reading them directly is faster than asking a worker.
+
+        :meta private:
+        """
+        return 0 if self._is_contiguous else super().prefetch_depth
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         if self.prefetch_depth:
@@ -138,6 +151,7 @@ class HDFDataset(Dataset):
         return {key: self._read(key, indices, wanted) for key, wanted in spans.items()}
 
     def _read(self, key: str, indices: Array, spans: Spans) -> Array:
+        """Read one span of frames from each of the sequences `indices` [n], concatenated: [sum(length), ...]."""
         parts = []
         for number, at, local in self._by_file(indices):
             stream = self._indexes[number].streams[key]
@@ -153,7 +167,7 @@ class HDFDataset(Dataset):
         return rows
 
     def _by_file(self, indices: Array) -> Iterator[tuple[int, slice | Array, Array]]:
-        """For each file concerned: its number, the places of its sequences in `indices`, and their indices in it."""
+        """Group `indices` by file. Yields the file's number, the positions in `indices`, and the file's indices."""
         if len(self._indexes) == 1:
             yield 0, slice(None), indices
         elif len(indices):
@@ -164,6 +178,7 @@ class HDFDataset(Dataset):
                 yield number, at, indices[at] - self._first_index[number]
 
     def _read_file(self, number: int, array: StoredArray, spans: Spans) -> Array:
+        """Read spans of rows from one array of a file, opening the file if necessary."""
         index = self._indexes[number]
         try:
             reader = self._readers.get(number)
@@ -174,17 +189,24 @@ class HDFDataset(Dataset):
                 reader = self._readers[number] = RowReader(index.absolute_path, index.stamp)
             return reader.read(array, spans)
         except OSError as error:
-            raise DataError(f'dataset "{self.name}": {unreadable(index.path, error)}') from None
+            raise DataError(f'dataset "{self.name}": {unreadable_error(index.path, error)}') from None
 
 
-def _tensor(key: str, stream: Stream) -> Tensor:
-    """Features and labels get the types that networks compute with, whatever the file stores."""
+def _describe_key(key: str, stream: Stream) -> Tensor:
+    """Describe a key. Features become float32 and labels int32, whatever the file stores."""
     stored = stream.array.dtype
-    dtype = "float32" if stored.kind == "f" else "int32" if stream.is_sparse and stream.num_labels else stored.name
+    if stored.kind in "OS":
+        dtype = "string"
+    elif stored.kind == "f":
+        dtype = "float32"
+    elif stream.is_sparse and stream.num_labels:
+        dtype = "int32"
+    else:
+        dtype = stored.name
     labels: dict[str, Any] = {"sparse": True, "dim": stream.num_labels} if stream.is_sparse else {}
     return Tensor(
         key,
-        dtype="string" if stored.kind in "OS" else dtype,
+        dtype=dtype,
         shape=(None, *stream.array.shape[1:]),
         available_for_inference=key == "data",
         **labels,
@@ -192,6 +214,7 @@ def _tensor(key: str, stream: Stream) -> Tensor:
 
 
 def _check_alike(first: FileIndex, other: FileIndex) -> None:
+    """Raise a `DataError` unless `other` has all keys of `first`, in the same shapes."""
     for key, stream in first.streams.items():
         found = other.streams[key].summary() if key in other.streams else "nothing"
         if found != stream.summary():

@@ -22,21 +22,30 @@ from tfengine.tensor import Tensor
 
 
 def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None = None, overwrite: bool = False) -> int:
-    """Store the whole corpus once or, given `epoch`, that epoch in its order. Returns the number of sequences.
+    """Write any dataset to an HDF file, which :class:`HDFDataset` can read.
 
-    The file appears whole or not at all. Its arrays are contiguous, which is the fastest to read.
+    The file appears whole or not at all, and needs twice its size on the disk while it is written. Its arrays are
+    contiguous, which is the fastest to read. A value for a whole sequence becomes one frame.
+
+    :param dataset: Anything that :func:`init_dataset` takes.
+    :param path: The file to write.
+    :param epoch: Write this epoch in its order. The default is the whole corpus once, without ordering, partitions,
+        repetition or chunking. Filters still apply.
+    :param overwrite: Replace an existing file.
+    :returns: The number of sequences written.
+    :raises DataError: If the file exists or cannot be written, or the dataset is empty or has bad data.
     """
     path = os.fspath(path)
     if os.path.isdir(path) or (os.path.lexists(path) and not overwrite):
         raise DataError(f"{path}: exists already. Choose another name, or remove it first.")
     source = init_dataset(dataset)
-    # Contiguous arrays need their sizes beforehand, so the data waits in a nameless file on the same disk.
+    # Contiguous arrays need their sizes beforehand, so the data waits in a temporary file on the same disk.
     with (
         reporting_write_errors(path),
         atomic_path(path) as scratch,
         tempfile.TemporaryFile(dir=scratch.parent) as spool,
     ):
-        with _begun(source, epoch):
+        with _in_epoch(source, epoch):
             export = _Export(source, spool)
         with DeferredErrorFile(scratch, "w+") as raw:
             with h5py.File(raw, "w") as file:
@@ -46,7 +55,8 @@ def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None =
 
 
 @contextmanager
-def _begun(dataset: Dataset, epoch: int | None) -> Iterator[None]:
+def _in_epoch(dataset: Dataset, epoch: int | None) -> Iterator[None]:
+    """Begin the epoch to write. Afterwards, restore the dataset's placement and stop its workers."""
     placement = dataset.placement
     try:
         if epoch is None:
@@ -59,7 +69,7 @@ def _begun(dataset: Dataset, epoch: int | None) -> Iterator[None]:
 
 
 class _Export:
-    """Reads the epoch into `spool` as it is made."""
+    """Copies an epoch in two steps: the constructor reads it into `spool`, and `write` fills the HDF file."""
 
     def __init__(self, dataset: Dataset, spool: IO[bytes]) -> None:
         keys = sorted(dataset.get_data_keys(), key=lambda key: (key != "data", key))
@@ -81,7 +91,7 @@ class _Export:
             raise DataError(f'dataset "{dataset.name}": has no sequences to write. Check its files and options.')
 
     def _read(self, dataset: Dataset, seq_idx: Array, lengths: Mapping[str, Array]) -> dict[str, Array]:
-        """The next rows of each array in the file."""
+        """Read some sequences, and return the rows to append to each array of the file."""
         spans = {key: Spans(np.zeros_like(lengths[key]), lengths[key]) for key in self._tensors}
         rows, tags = dataset.rows(seq_idx, spans), dataset.get_tags(seq_idx)
         columns = [lengths[key] for key in self._tensors]
@@ -114,6 +124,7 @@ class _Export:
                 raw.raise_failure()
 
     def _declare(self, file: h5py.File, key: str, tensor: Tensor) -> None:
+        """Create the key's array in the file, and store its size and labels."""
         dtype = h5py.string_dtype() if tensor.dtype == "string" else numpy_dtype(tensor)
         array = file.create_dataset(_array_name(key), (self._frames[key], *tensor.shape[1:]), dtype)
         size = (tensor.dim if tensor.sparse or array.ndim > 1 else None) or 1

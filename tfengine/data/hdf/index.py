@@ -1,4 +1,4 @@
-"""What an HDF file holds and where, read once and checked. docs/data.rst describes the layout."""
+"""Read and validate the index of an HDF file: its keys, its labels, and where each sequence lies."""
 
 import math
 import os
@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from tfengine.data.base.labels import DUMMY_LABEL
-from tfengine.data.hdf.rows import StoredArray, open_hdf, unreadable
+from tfengine.data.hdf.rows import StoredArray, open_hdf, unreadable_error
 from tfengine.data.io.file_stamp import FileStamp
 from tfengine.data.io.unpacking import check_unpacked
 from tfengine.data.ragged import Array
@@ -30,7 +30,7 @@ class Stream:
         return len(self.array.shape) == 1 and self.array.dtype.kind in "iu"
 
     def summary(self) -> str:
-        """What must be the same in all files of a dataset."""
+        """Describe the key's labels or frame shape, which must be the same in all files of a dataset."""
         if self.is_sparse:
             return f"{self.num_labels or 'any number of'} labels"
         return f"{'text ' if self.array.dtype.kind in 'OS' else ''}frames of shape {self.array.shape[1:]}"
@@ -38,6 +38,8 @@ class Stream:
 
 @dataclass(frozen=True, eq=False)
 class FileIndex:
+    """Everything about one HDF file that is kept in memory."""
+
     path: str
     absolute_path: str
     stamp: FileStamp
@@ -51,11 +53,12 @@ class FileIndex:
 
 
 def decode_strings(strings: Array) -> list[str]:
-    """Fixed-size strings may hold leftovers after their closing zero byte."""
+    """Decode an array of UTF-8 strings. A fixed-size string ends at its first zero byte, whatever follows that."""
     return [text.partition(b"\0")[0].decode("utf-8", "backslashreplace") for text in strings.tolist()]
 
 
 def read_index(path: str) -> FileIndex:
+    """Read the index of a file. Raises a `DataError` if the file is missing, damaged or has another layout."""
     try:
         with open(path, "rb") as raw:
             stamp = FileStamp.of(path, raw.fileno())
@@ -74,10 +77,12 @@ def read_index(path: str) -> FileIndex:
     except (OSError, KeyError, RuntimeError) as error:  # what h5py raises for a damaged file
         if "truncated" in str(error):
             raise DataError(f"{path}: is truncated, at {stamp.size} bytes. Copy or write the file again.") from None
-        raise unreadable(path, error) from None
+        raise unreadable_error(path, error) from None
 
 
 class _Parser:
+    """Builds the `FileIndex` of an open file, and validates each array on the way."""
+
     def __init__(self, path: str, file: h5py.File) -> None:
         self._path, self._file = path, file
 
@@ -98,10 +103,10 @@ class _Parser:
     def _array(self, name: str) -> StoredArray:
         if not isinstance(self._file.get(name), h5py.Dataset) or not self._file[name].shape:
             raise self._error(f'has no array "{name}"')
-        return self._within_limits(name)
+        return self._size_checked_array(name)
 
-    def _within_limits(self, name: str) -> StoredArray:
-        """An array may claim any shape, as HDF5 fills in what was never written."""
+    def _size_checked_array(self, name: str) -> StoredArray:
+        """Return an array after checking its size. HDF5 fills in unwritten data, so a tiny file may claim any shape."""
         array = self._file[name]
         if not array.is_virtual and not array.external:
             stored = min(array.id.get_storage_size(), os.path.getsize(array.file.filename))
@@ -112,7 +117,7 @@ class _Parser:
         return StoredArray.of(self._file, name)
 
     def _array_names(self) -> dict[str, str]:
-        """The array of each key, in the order of the columns of seqLengths."""
+        """Return the name of each key's array, in the order of the columns of seqLengths."""
         targets = set(self._file["targets/data"]) if isinstance(self._file.get("targets/data"), h5py.Group) else set()
         targets |= set(self._file["targets/size"].attrs) if "targets/size" in self._file else set()
         inputs = {"data": "inputs"} if "inputs" in self._file else {}
@@ -121,6 +126,7 @@ class _Parser:
         return inputs | {key: f"targets/data/{key}" for key in sorted(targets)}
 
     def _lengths(self, keys: list[str]) -> Array:
+        """Return the validated lengths [num_seqs, len(keys)]."""
         lengths = self._file[self._array("seqLengths").name][...]
         if not len(lengths):
             return np.empty((0, len(keys)), np.int64)
@@ -128,7 +134,7 @@ class _Parser:
             raise self._error('has neither "inputs" nor "targets/data"')
         if lengths.ndim == 1:
             lengths = lengths[:, None].repeat(len(keys), axis=1)
-        # A file without targets usually has an idle second column.
+        # A file without targets usually has an unused second column.
         columns = (1, 2) if keys == ["data"] else (len(keys),)
         if lengths.ndim != 2 or lengths.shape[1] not in columns:
             raise self._error(f'"seqLengths" has the shape {lengths.shape}, but needs a column for each of {keys}')
@@ -167,7 +173,7 @@ class _Parser:
         if not isinstance(labels, h5py.Dataset) or not labels.size:
             return []
         if labels.shape:
-            self._within_limits(labels.name)
+            self._size_checked_array(labels.name)
         values = np.ravel(labels[...])
         names = decode_strings(values) if h5py.check_string_dtype(labels.dtype) else list(map(str, values))
         return [] if set(names) == {DUMMY_LABEL} else names

@@ -21,7 +21,7 @@ _GAP_STRINGS = 16
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array in a file. `offset` is its first byte, if it lies there in one piece and just as NumPy holds it."""
+    """An array in a file. `offset` is its first byte if it is contiguous and in NumPy's layout, and otherwise None."""
 
     name: str
     shape: tuple[int, ...]
@@ -31,14 +31,14 @@ class StoredArray:
     @classmethod
     def of(cls, file: h5py.File, name: str) -> Self:
         array = file[name]
-        plain = (
+        is_contiguous = (
             array.dtype.kind in "biufS"
             and array.id.fileno == file.id.fileno
             and array.id.get_type() == h5py.h5t.py_create(array.dtype, logical=True)
             and array.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS
             and 0 < array.id.get_storage_size() == array.nbytes
         )
-        return cls(name, array.shape, array.dtype, array.id.get_offset() if plain else None)
+        return cls(name, array.shape, array.dtype, array.id.get_offset() if is_contiguous else None)
 
     @property
     def row_bytes(self) -> int:
@@ -46,9 +46,9 @@ class StoredArray:
 
 
 def open_hdf(path: str) -> h5py.File:
-    """For reading, also on a file system without locks.
+    """Open an HDF file for reading, also on a file system without locks.
 
-    Locking is not simply off, since HDF5 would then refuse the file to other code in this process that does lock.
+    Locking is tried first. Otherwise HDF5 would refuse the file to other code in this process that does lock.
     """
     try:
         return h5py.File(path, "r")
@@ -61,13 +61,13 @@ def open_hdf(path: str) -> h5py.File:
 
 
 def _seek_and_read(descriptor: int, buffers: tuple[memoryview], offset: int) -> int:
-    """`os.preadv` for systems that lack it. They have no fork either, so no other process shares the position."""
+    """Replace `os.preadv` on systems that lack it. They have no fork either, so the file position is not shared."""
     os.lseek(descriptor, offset, os.SEEK_SET)
     return io.FileIO(descriptor, closefd=False).readinto(buffers[0]) or 0
 
 
 class RowReader:
-    """Holds a file open for as long as it lives. Plain arrays are read directly; h5py reads the rest.
+    """Reads rows from one open file: directly if an array is contiguous, and otherwise through h5py.
 
     Mapping the file would be a little faster, but the process would seem to grow to the size of the corpus.
     """
@@ -79,13 +79,13 @@ class RowReader:
         self._arrays: dict[str, h5py.Dataset] = {}
 
     def read(self, array: StoredArray, spans: Spans) -> Array:
-        """The rows of `spans`, end to end, in a new array."""
+        """Return the rows of `spans`, concatenated in a new array [sum(length), ...]."""
         try:
-            return self._read_runs(array, spans) if array.offset is None else self._read_plain(array, spans)
+            return self._read_runs(array, spans) if array.offset is None else self._read_contiguous(array, spans)
         finally:
             self._stamp.check(self._descriptor)
 
-    def _read_plain(self, array: StoredArray, spans: Spans) -> Array:
+    def _read_contiguous(self, array: StoredArray, spans: Spans) -> Array:
         assert array.offset is not None
         rows = np.empty((spans.length.sum(), *array.shape[1:]), array.dtype)
         if not rows.size:
@@ -103,7 +103,7 @@ class RowReader:
         return rows
 
     def _read_runs(self, array: StoredArray, spans: Spans) -> Array:
-        """Ranges that overlap or lie close together form a run, which is one read."""
+        """Read through h5py. Ranges that overlap or lie close together are merged into one read."""
         start, length = spans.start[spans.length > 0], spans.length[spans.length > 0]
         if not len(start):
             return np.empty((0, *array.shape[1:]), array.dtype)
@@ -121,5 +121,5 @@ class RowReader:
         return runs.take(Spans(start - firsts[run] + packed_starts(ends - firsts)[run], length).rows(), axis=0)
 
 
-def unreadable(path: str, error: Exception) -> DataError:
+def unreadable_error(path: str, error: Exception) -> DataError:
     return DataError(f"{path}: cannot be read ({error}). Copy or write the file again, and leave it as it is then.")

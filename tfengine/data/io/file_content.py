@@ -1,4 +1,4 @@
-"""Get bytes, text or plain data out of a file, however it was saved. Files are parsed, never executed."""
+"""Read bytes, text or plain data from a file, however it was saved. Files are parsed, never executed."""
 
 import ast
 import codecs
@@ -20,7 +20,7 @@ from tfengine.errors import DataError
 from tfengine.limits import LINE_LENGTH
 
 GZIP_MARK = b"\x1f\x8b"
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -29,7 +29,7 @@ _MARKS = {
 
 
 def read_bytes(path: str) -> bytes:
-    """A file's content, unpacked if it is gzipped."""
+    """Return a file's content, decompressed if it is gzipped."""
     try:
         if os.path.exists(path) and stat.S_ISCHR(os.stat(path).st_mode) and not os.path.samefile(path, os.devnull):
             raise DataError(f"{path}: is a device, which may never end. Name a file.")
@@ -46,27 +46,28 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_text(path: str) -> str:
+    """Return a file's text. See `read_bytes` and `decode_text`."""
     return decode_text(path, read_bytes(path))
 
 
 def decode_text(place: str, content: bytes) -> str:
-    """UTF-8 text, or UTF-16 or UTF-32 with a byte-order mark. Every line break becomes a line feed."""
+    """Decode UTF-8, or UTF-16 or UTF-32 with a byte-order mark, and normalise line breaks. `place` names the file."""
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise DataError(f"{place}: is a workbook or an archive, not text. Save a table as CSV, or unpack an archive.")
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), "utf-8")
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
-        line = _with_line_feeds(content[: error.start].decode(encoding)).count("\n") + 1
+        line = _normalize_line_breaks(content[: error.start].decode(encoding)).count("\n") + 1
         raise DataError(f"{place}:{line}: this is not {encoding.upper()} text. Save the file as UTF-8.") from None
     if "\0" in text:
         raise DataError(f"{place}: holds zero bytes, so it is binary or unmarked UTF-16. Save it as UTF-8 text.")
-    # Files that were joined have a mark at each seam, and DOS tools end a file with Ctrl-Z.
-    return _with_line_feeds(text.replace("\ufeff", "").rstrip("\x1a"))
+    # Files that were joined have a byte-order mark at each join, and DOS tools end a file with Ctrl-Z.
+    return _normalize_line_breaks(text.replace("\ufeff", "").rstrip("\x1a"))
 
 
 def check_line_lengths(place: str, text: str) -> None:
-    """For formats with one record on each line."""
+    """Raise a `DataError` if a line exceeds the limit on line length."""
     most, start = LINE_LENGTH.value, 0
     while len(text) - start > most:
         if (end := text.rfind("\n", start, start + most + 1)) < 0:
@@ -75,19 +76,22 @@ def check_line_lengths(place: str, text: str) -> None:
 
 
 def split_lines(place: str, text: str) -> list[str]:
+    """Return the lines of a text, after checking their lengths."""
     check_line_lengths(place, text)
     return text.split("\n")
 
 
-def _with_line_feeds(text: str) -> str:
-    """Where line feeds end the lines, a carriage return within one is white space."""
+def _normalize_line_breaks(text: str) -> str:
+    """Turn every line break into a line feed. In a text with line feeds, a lone carriage return becomes a space."""
     if "\r" not in text:
         return text
-    return re.sub("\r+(\n|\\Z)", "\n", text).replace("\r", " ") if "\n" in text else text.replace("\r", "\n")
+    if "\n" not in text:
+        return text.replace("\r", "\n")
+    return re.sub("\r+(\n|\\Z)", "\n", text).replace("\r", " ")
 
 
 def parse_literal(place: str, text: str, example: str) -> object:
-    """A JSON or Python value. `example` shows in a message what the text should be like."""
+    """Parse a JSON value or a Python literal. An error message shows `example` as the expected form."""
     if not text.strip():
         raise DataError(f"{place}: is empty. Write the file again.")
     try:
@@ -109,14 +113,19 @@ def is_pickle(path: str) -> bool:
 
 
 class _PlainUnpickler(pickle.Unpickler):
+    """An unpickler that refuses every class and function but `OrderedDict`, so that a pickle cannot run code."""
+
     def find_class(self, module: str, name: str) -> type:
         if (module, name) == ("collections", "OrderedDict"):  # as many tools write their dicts
             return collections.OrderedDict
         raise pickle.UnpicklingError(f"it would run {module}.{name}")
 
 
-def _check_claims(content: bytes) -> None:
-    """The loader allocates whatever size or memo place a pickle names, and hashes tuples however deep they are."""
+def _refuse_pickle_bomb(content: bytes) -> None:
+    """Raise if loading would exhaust memory or the stack.
+
+    The unpickler allocates any frame size or memo index that a pickle names, and hashes tuples however deep they are.
+    """
     tuples = 0
     with warnings.catch_warnings(action="ignore"):
         for opcode, argument, _ in pickletools.genops(content):
@@ -129,10 +138,10 @@ def _check_claims(content: bytes) -> None:
 
 
 def read_pickle(path: str, remedy: str) -> object:
-    """Lists, dicts, strings and numbers alone."""
+    """Load a pickle that holds only lists, dicts, strings and numbers. `remedy` ends the error for any other."""
     content = read_bytes(path)
     try:
-        _check_claims(content)
+        _refuse_pickle_bomb(content)
         return _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
     except Exception as error:  # a damaged pickle raises errors of many kinds
         raise DataError(f"{path}: is no pickle of plain data ({error}). {remedy}") from None

@@ -1,4 +1,4 @@
-"""The files of a `DistributeFilesDataset`: read their list, and share them out by size."""
+"""Read the list of files of a `DistributeFilesDataset`, and distribute the files by size."""
 
 import heapq
 import os
@@ -12,7 +12,10 @@ from tfengine.errors import DataError, OptionError
 
 
 def list_files(files: Any) -> list[Any]:
-    """From a list, a function or a file. An entry is a path, or a list or dict of paths that belong together."""
+    """Return the entries of the option `files`, which is a list, a function or the path of a file with a list.
+
+    An entry is a path, or a list or dict of paths that belong together.
+    """
     if callable(files):
         files = files()
     elif isinstance(files, str | os.PathLike):
@@ -29,6 +32,7 @@ def list_files(files: Any) -> list[Any]:
 
 
 def paths_in(entry: Any) -> list[str]:
+    """Return all paths in an entry, at any depth."""
     if isinstance(entry, Mapping | list | tuple):
         return [path for item in (entry.values() if isinstance(entry, Mapping) else entry) for path in paths_in(item)]
     if not isinstance(entry, str | os.PathLike):
@@ -44,29 +48,36 @@ def size_in_bytes(entry: Any) -> int:
 
 
 def split_by_size(sizes: Sequence[int], count: int) -> list[slice]:
-    """Cut a row of files into `count` stretches, each cut where it is nearest its target. Only a lack of files
-    leaves any empty.
+    """Split a list of files into `count` consecutive slices of about equal total size.
 
-    The cuts are RETURNN's. That is why a file that opens a stretch does not count towards the new target.
+    A slice is empty only if there are too few files. The cuts must match RETURNN's, which is why a file that starts a
+    slice does not count towards the new target size.
     """
     if len(sizes) < count:
         return [slice(number, number + 1) for number in range(count)]
-    cuts, held, left, target = [0], 0, sum(sizes), sum(sizes) / count
+    cuts, filled, left, target = [0], 0, sum(sizes), sum(sizes) / count
     for position, size in enumerate(sizes):
         left -= size
-        later = count - len(cuts)
-        is_needed_later = len(sizes) - position <= later
-        if not later or (held + size <= target and not is_needed_later):
-            held += size
+        later_slices = count - len(cuts)
+        is_needed_later = len(sizes) - position <= later_slices
+        if not later_slices or (filled + size <= target and not is_needed_later):
+            filled += size
             continue
-        stays = not is_needed_later and (position == cuts[-1] or abs(held + size - target) <= abs(held - target))
-        cuts.append(position + stays)
-        held, target = 0 if stays else size, left / later
+        ends_this_slice = not is_needed_later and (
+            position == cuts[-1] or abs(filled + size - target) <= abs(filled - target)
+        )
+        if ends_this_slice:
+            cuts.append(position + 1)
+            filled = 0
+        else:
+            cuts.append(position)
+            filled = size
+        target = left / later_slices
     return [slice(*ends) for ends in zip(cuts, [*cuts[1:], len(sizes)], strict=True)]
 
 
 def balance_by_size(sizes: Sequence[int], count: int) -> list[list[int]]:
-    """The positions in `count` shares. Each file, the largest first, joins the share that is smallest so far."""
+    """Return `count` sorted lists of file positions. Each file, largest first, joins the smallest list so far."""
     shares: list[list[int]] = [[] for _ in range(count)]
     loads = [(0, 0, number) for number in range(count)]
     for position in sorted(range(len(sizes)), key=lambda position: -sizes[position]):

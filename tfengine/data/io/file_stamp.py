@@ -18,12 +18,13 @@ class FileStamp:
 
     @classmethod
     def of(cls, path: str, descriptor: int | None = None) -> Self:
+        """Return the stamp of `path`, or of its open `descriptor`."""
         status = os.stat(path if descriptor is None else descriptor)
         return cls(path, status.st_size, status.st_mtime_ns)
 
     @classmethod
     def if_readable(cls, path: str) -> Self | None:
-        """None for a pipe, and for a missing file, which its reader reports."""
+        """Return the stamp of a regular file, or None for a pipe or a missing file, which its reader reports."""
         try:
             status = os.stat(path)
         except (OSError, ValueError):
@@ -31,7 +32,10 @@ class FileStamp:
         return cls(path, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
     def check(self, file: str | int) -> None:
-        """`file` is a path or a descriptor. An open file that was replaced by a rename still has its old content."""
+        """Raise a `DataError` if the file, given as a path or a descriptor, has changed.
+
+        An open file that was replaced by a rename still has its old content, so its descriptor passes.
+        """
         try:
             status = os.stat(file)
         except OSError as error:
@@ -46,13 +50,13 @@ class FileStamp:
 
 
 class WatchedFiles:
-    """The files that a corpus names and opens anew for each read. Their lengths were planned from the first one."""
+    """Detects changes in files that are reopened for each read, since batches were planned from their first version."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, FileStamp] = {}
 
     def watch(self, path: str) -> str:
-        """Returns `path`. Raises if the file has changed since the first call."""
+        """Return `path`, or raise a `DataError` if the file has changed since the first call."""
         if known := self._stamps.get(path):
             known.check(path)
         elif stamp := FileStamp.if_readable(path):

@@ -15,14 +15,14 @@ _LENGTHS = 'a dict such as {"tag": 12}'
 
 
 def read_tag_list(path: str) -> list[str]:
-    """One tag on each line, without the spaces around it; or a pickled list of strings."""
+    """Read the tags of a text file with one on each line, or of a pickled list. Surrounding spaces are removed."""
     if is_pickle(path):
-        return _checked_tags(path, read_pickle(path, _USE_TEXT))
+        return _validate_tags(path, read_pickle(path, _USE_TEXT))
     return [tag for line in split_lines(path, read_text(path)) if (tag := line.strip())]
 
 
 def read_tag_lists(paths: str | Mapping[str, str], names: Sequence[str]) -> dict[str, list[str]]:
-    """A list for each name, all of one length: from one list, from a pickled dict of lists, or from a file each."""
+    """Read equally long tag lists for `names`: from one shared list, a pickled dict of lists, or a file for each."""
     found: Mapping[str, object]
     if not isinstance(paths, str):
         found = {name: read_tag_list(path) for name, path in paths.items()}
@@ -31,21 +31,21 @@ def read_tag_lists(paths: str | Mapping[str, str], names: Sequence[str]) -> dict
         found = content if isinstance(content, dict) else dict.fromkeys(names, content)
     if missing := [name for name in names if name not in found]:
         raise DataError(f'{paths}: has no list for the dataset "{missing[0]}". Give one for each.')
-    lists = {name: _checked_tags(str(paths), found[name]) for name in names}
+    lists = {name: _validate_tags(str(paths), found[name]) for name in names}
     if len({len(tags) for tags in lists.values()}) > 1:
         counts = ", ".join(f'{len(tags)} tags for "{name}"' for name, tags in lists.items())
         raise DataError(f"{paths}: has {counts}. List the same sequences for each, in the same order.")
     return lists
 
 
-def _checked_tags(path: str, tags: object) -> list[str]:
+def _validate_tags(path: str, tags: object) -> list[str]:
     if not isinstance(tags, list | tuple | set) or not all(isinstance(tag, str) for tag in tags):
         raise DataError(f"{path}: holds {reprlib.repr(tags)}, not a list of strings. {_USE_TEXT}")
     return [tag.strip() for tag in tags]
 
 
 def read_lengths(path: str, tags: Sequence[str], key: str | None = None) -> Array:
-    """The lengths that a Python or JSON dict gives to `tags`: as numbers or, with `key`, in dicts by key."""
+    """Read the lengths [len(tags)] from a Python or JSON dict by tag. With `key`, its values may be dicts by key."""
     lengths = parse_literal(path, read_text(path), _LENGTHS)
     if not isinstance(lengths, dict):
         raise DataError(f"{path}: holds {reprlib.repr(lengths)}. Write {_LENGTHS}.")

@@ -17,7 +17,7 @@ LIMITS = ("batch_size", "max_seq_length", "min_seq_length", "max_pad_size")
 
 @dataclass(frozen=True, kw_only=True)
 class BatchOptions:
-    """docs/data.rst explains each."""
+    """The limits and switches of a batch plan. `Dataset.generate_batches` documents each."""
 
     recurrent_net: bool
     batch_size: Limit
@@ -43,16 +43,18 @@ class BatchOptions:
 
     @property
     def max_rows(self) -> float:
+        """`max_seqs`, or infinity if there is no limit."""
         return math.inf if self.max_seqs is None or self.max_seqs == -1 else self.max_seqs
 
     def limit(self, name: str) -> Limit:
+        """Return one of `LIMITS`. A negative `max_seq_length` means a limit on "classes" only."""
         limit = getattr(self, name)
         if name == "max_seq_length" and isinstance(limit, int | float) and limit < 0:
             return {"classes": -limit}
         return limit
 
     def column(self, name: str, keys: Sequence[str]) -> Array:
-        """A limit with a row for each key. Where there is none, the row holds a value that nothing passes."""
+        """Return a limit as floats [len(keys), 1]. A key without a limit gets infinity, or 0 for a minimum."""
         limit = self.limit(name)
         values = [limit.get(key) if isinstance(limit, Mapping) else limit for key in keys]
         absent = (None,) if name == "max_pad_size" else (None, 0)

@@ -1,4 +1,4 @@
-"""Cut sequences into chunks, with a size and a step for each key."""
+"""Parse the option `chunking`, which gives each key a chunk size and a step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,18 +14,20 @@ PerKey: TypeAlias = int | Mapping[str, int]
 
 @dataclass(frozen=True)
 class Chunking:
+    """The parsed options `chunking`, `min_chunk_size` and `chunking_variance`. Sizes count frames."""
+
     size: PerKey
     step: PerKey
     min_size: PerKey
     variance: float
 
     def sizes(self, keys: Sequence[str]) -> Array:
-        """[keys, 1], with 0 for a key that has none."""
+        """Return the chunk sizes as [len(keys), 1], with 0 for a key that has none."""
         return per_key_column(self.size, keys)
 
 
 def parse_chunking(value: Any, min_size: PerKey, variance: float) -> Chunking | None:
-    """Read "size:step", (size, step) or a size alone. A size of 0 means no chunking."""
+    """Parse "size:step", (size, step) or a size alone. Returns None for a size of 0, which means no chunking."""
     problem = OptionError(
         "chunking", f'found {value!r}. Give "size:step" or (size, step): positive numbers, or dicts with the same keys.'
     )
@@ -53,4 +55,5 @@ def _values(option: PerKey) -> list[int]:
 
 
 def per_key_column(option: PerKey, keys: Sequence[str]) -> Array:
+    """Return an option as an array [len(keys), 1], with 0 for a key that its dict lacks."""
     return np.array([[option.get(key, 0) if isinstance(option, Mapping) else option] for key in keys], np.int64)

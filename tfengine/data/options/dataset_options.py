@@ -20,16 +20,16 @@ def dataset_option_errors(name: str) -> Iterator[None]:
         raise DataError(f'dataset "{name}", {error}') from None
 
 
-def check_at_least(least: int, option: str, value: Any, kind: type = int) -> Any:
-    """The value of a numeric option that no dataclass holds, checked."""
-    if (number := check_option(option, value, kind)) < least:
-        raise OptionError(option, f"must be at least {least}, found {value}.")
+def check_at_least(minimum: int, option: str, value: Any, kind: type = int) -> Any:
+    """Return the value of a numeric option, after validating its type and its minimum."""
+    if (number := check_option(option, value, kind)) < minimum:
+        raise OptionError(option, f"must be at least {minimum}, found {value}.")
     return number
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetOptions:
-    """docs/data.rst explains each."""
+    """The options that every dataset accepts: its order, its chunking and its workers. The manual explains each."""
 
     name: str | None = None
     seq_ordering: str | Callable[..., str] = "default"
@@ -65,14 +65,15 @@ class DatasetOptions:
             raise OptionError("shuffle_frames_of_nseqs", "only 0 is supported. Remove it.")
         if isinstance(self.seq_ordering, str):
             parse_ordering(self.seq_ordering)
-        self.chunks()
+        self.chunks()  # these two raise for a bad value
         self.context()
 
     def chunks(self) -> Chunking | None:
+        """Return the parsed chunking options, or None without chunking."""
         return parse_chunking(self.chunking, self.min_chunk_size or 0, self.chunking_variance)
 
     def context(self) -> dict[str, tuple[int, int]]:
-        """For each key, the frames to add before and after every sequence or chunk."""
+        """Return, for each key, the number of frames to add before and after every sequence or chunk."""
         window = self.context_window or {}
         if isinstance(window, Sequence):
             if len(window) != 2 or any(frames < 0 for side in window for frames in side.values()):
@@ -83,24 +84,24 @@ class DatasetOptions:
         return {key: ((size - 1) // 2, size // 2) for key, size in sizes.items() if size > 1}
 
     def for_whole_corpus(self, *, keeps_order: bool) -> Self:
-        """These options without those that partition or repeat the corpus, and by choice reorder or shard it."""
+        """Return a copy without partitions and repetition and, unless `keeps_order`, without ordering and shards."""
         once = replace(self, partition_epoch=1, repeat_epoch=1)
         return once if keeps_order else replace(once, seq_ordering="default", _num_shards=1, _shard_index=0)
 
     def seed(self, epoch: int, epochs_per_seed: int = 1) -> int:
-        """The seed of an epoch. The parts of a partitioned epoch share it, so that they never overlap."""
+        """Return the seed of an epoch. The sub-epochs of one full epoch share it, so that they never overlap."""
         if self.fixed_random_seed is not None:
             return self.fixed_random_seed
         period = (self.partition_epoch or 1) * epochs_per_seed
         return (epoch - 1) // period + 1 + (self.random_seed_offset or 0)
 
     def first_sub_epoch(self, epoch: int) -> int:
-        """The epoch that begins the pass which `epoch` belongs to."""
+        """Return the first sub-epoch of the full epoch that `epoch` belongs to under `partition_epoch`."""
         return epoch - (epoch - 1) % (self.partition_epoch or 1)
 
     def epoch_slice(self, epoch: int, num_seqs: int) -> slice:
-        """The stretch of a full order that belongs to this epoch and shard. Earlier ones take the remainder."""
+        """Return the slice of a full epoch's order for this sub-epoch and shard. Earlier slices take the remainder."""
         parts = self.partition_epoch or 1
         number = (epoch - 1) % parts * self._num_shards + self._shard_index
-        size, longer = divmod(num_seqs, parts * self._num_shards)
-        return slice(number * size + min(number, longer), (number + 1) * size + min(number + 1, longer))
+        size, remainder = divmod(num_seqs, parts * self._num_shards)
+        return slice(number * size + min(number, remainder), (number + 1) * size + min(number + 1, remainder))

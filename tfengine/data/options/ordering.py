@@ -1,4 +1,4 @@
-"""The values of `seq_ordering`. Trained models depend on these orders, so every random draw is part of the format."""
+"""Parse and apply `seq_ordering`. Trained models depend on these orders, so the random numbers must not change."""
 
 import hashlib
 import re
@@ -29,6 +29,8 @@ _ARGUMENTS = {
 
 @dataclass(frozen=True)
 class Ordering:
+    """A parsed value of `seq_ordering`, such as "laplace:.1000"."""
+
     method: str
     count: int
     """The number of bins or, if `by_size`, the sequences in each."""
@@ -36,7 +38,7 @@ class Ordering:
     epochs_per_seed: int
 
     def arrange(self, num_seqs: int, seed: int, get_lengths: Callable[[], Array]) -> Array:
-        """Corpus indices in order. Lengths may be costly, so only the methods that sort ask for them."""
+        """Return the corpus indices [num_seqs] in order. Only methods that sort call the slow `get_lengths`."""
         random = np.random.RandomState(seed % 2**32)
         match self.method:
             case "default":
@@ -55,7 +57,7 @@ class Ordering:
             case "sorted_reverse":
                 return _argsort(get_lengths(), descending=True)
             case "laplace":
-                return self._rising_and_falling(random.permutation(num_seqs), get_lengths())
+                return self._laplace(random.permutation(num_seqs), get_lengths())
             case _:
                 return self._shuffled_bins(random.permutation(num_seqs), get_lengths(), random)
 
@@ -63,11 +65,13 @@ class Ordering:
         count = max(len(order) // self.count, 2) if self.by_size else self.count
         return np.split(order, np.arange(1, count) * len(order) // count)
 
-    def _rising_and_falling(self, order: Array, lengths: Array) -> Array:
+    def _laplace(self, order: Array, lengths: Array) -> Array:
+        """Cut `order` into bins, and sort them by ascending and descending length in turn."""
         bins = enumerate(self._bins(order))
         return np.concatenate([part[_argsort(lengths[part], descending=number % 2 == 1)] for number, part in bins])
 
     def _shuffled_bins(self, order: Array, lengths: Array, random: np.random.RandomState) -> Array:
+        """Sort `order` by length, cut it into bins, and shuffle the bins."""
         bins = self._bins(order[_argsort(lengths[order])])
         bins = [bins[number] for number in random.permutation(len(bins))]
         if self.method == "sort_bin_shuffle_x2":
@@ -77,7 +81,7 @@ class Ordering:
 
 
 def _argsort(lengths: Array, *, descending: bool = False) -> Array:
-    """Equal lengths keep their order, in either direction."""
+    """Return the indices that sort `lengths`. Equal lengths keep their order, in either direction."""
     if lengths.dtype.kind in "iu":
         # NumPy sorts 16-bit numbers in linear time.
         small = lengths.size and lengths.min() >= 0 and lengths.max() < 2**15
@@ -86,6 +90,7 @@ def _argsort(lengths: Array, *, descending: bool = False) -> Array:
 
 
 def parse_ordering(text: object) -> Ordering:
+    """Parse a value of `seq_ordering`, or raise an `OptionError`."""
     if not isinstance(text, str):
         raise OptionError("seq_ordering", f'the function returned {text!r}. It must return a string such as "random".')
     method = text.partition(":")[0]
@@ -101,6 +106,6 @@ def parse_ordering(text: object) -> Ordering:
 
 
 def random_for_tag(seed: int, epoch: int, tag: str) -> np.random.Generator:
-    """Not by `hash()`, which differs from process to process."""
+    """Return a generator seeded by all three arguments. It avoids `hash()`, which differs between processes."""
     digest = hashlib.blake2b(f"{seed} {epoch} {tag}".encode(errors="surrogatepass"), digest_size=16).digest()
     return np.random.default_rng(int.from_bytes(digest))

@@ -1,4 +1,4 @@
-"""Worker processes. Each is a new interpreter, because forking beside a framework's threads can deadlock."""
+"""Run calls in worker processes. Each is a new interpreter, since forking beside other threads can deadlock."""
 
 import contextlib
 import os
@@ -27,12 +27,12 @@ serve(int(sys.argv[1]))
 """
 HAS_WORKERS = sys.platform != "win32"
 """A worker inherits a file descriptor, which Windows does not offer."""
-_SECONDS_TO_REST = 0.05
+_DRAIN_SECONDS = 0.05
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class WorkerTracebackError(Exception):
-    """Shows, as the cause of an error, where it arose in the worker."""
+    """Carries a worker's traceback, as the `__cause__` of the exception that it raised."""
 
 
 class Worker:
@@ -42,51 +42,51 @@ class Worker:
         if not HAS_WORKERS:
             raise DataError(f"{owner}: worker processes are not supported on Windows. Set num_workers to 0.")
         self._owner, self._parent = owner, os.getpid()
-        self._unanswered = 0
-        self._pipe, theirs = Pipe()
+        self._num_pending = 0
+        self._pipe, child_end = Pipe()
         # A scheduler signals every process of a job. A parent that handles that needs its workers until it has saved.
         handled = [number for number in Stopped.SIGNALS if callable(signal.getsignal(number))]
         ignored = " ".join(str(number.value) for number in handled if number != signal.SIGINT)
-        with theirs:
+        with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), ignored, *map(str, sys.path)],
+                [sys.executable, "-c", _START, str(child_end.fileno()), ignored, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env={**_ONE_THREAD, **os.environ},
                 process_group=0,  # Ctrl-C is for the parent, which may want to finish its step
             )
-        self.close = weakref.finalize(self, _end, self._process, self._pipe, self._parent)
+        self.close = weakref.finalize(self, _stop_process, self._process, self._pipe, self._parent)
         self._send(pickle.dumps(import_hook()))
 
     @property
-    def is_ours(self) -> bool:
-        """False once it is closed, and in a forked copy of its parent."""
+    def is_usable(self) -> bool:
+        """Whether this process can send it calls: False once it is closed, and in a forked copy of its parent."""
         return self.close.alive and self._parent == os.getpid()
 
-    def comes_to_rest(self) -> bool:
-        """Discard the answers that nobody has asked for. False if it is still busy, or gone."""
+    def drain(self) -> bool:
+        """Discard unread results, and return whether the worker is now alive and idle."""
         with contextlib.suppress(EOFError, OSError):
-            while self.is_ours and self._unanswered and self._pipe.poll(_SECONDS_TO_REST):
+            while self.is_usable and self._num_pending and self._pipe.poll(_DRAIN_SECONDS):
                 self._pipe.recv_bytes()
-                self._unanswered -= 1
-        return self.is_ours and not self._unanswered and self._process.poll() is None
+                self._num_pending -= 1
+        return self.is_usable and not self._num_pending and self._process.poll() is None
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Have it call `function(state, *arguments)`, where `state` is a dict that it keeps."""
+        """Queue the call `function(state, *arguments)`. `state` is a dict that the worker keeps between calls."""
         self._send(pack((function, arguments), self._owner))
-        self._unanswered += 1
+        self._num_pending += 1
 
     def result(self) -> Any:
-        """Wait for the oldest call that is unanswered. Raises what that raised."""
+        """Wait for the oldest pending call, and return its result or raise its exception."""
         try:
-            # A process that the child has forked would keep the pipe open, so silence needs a look too.
+            # A process that the child has forked would keep the pipe open, so check on the child itself too.
             while not self._pipe.poll(1.0):
                 if self._process.poll() is not None:
                     raise EOFError
             reply = self._pipe.recv_bytes()
         except (EOFError, OSError):
-            raise self._ended() from None
-        self._unanswered -= 1
+            raise self._exit_error() from None
+        self._num_pending -= 1
         value, trace = pickle.loads(reply)
         if trace:
             raise value from WorkerTracebackError(trace)
@@ -96,9 +96,10 @@ class Worker:
         try:
             self._pipe.send_bytes(message)
         except OSError:
-            raise self._ended() from None
+            raise self._exit_error() from None
 
-    def _ended(self) -> DataError:
+    def _exit_error(self) -> DataError:
+        """Close a worker that has died, and return the error that says how."""
         self.close()
         code = self._process.returncode
         how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
@@ -109,14 +110,14 @@ class Worker:
 
 
 class WorkerPool(ProcessLocal):
-    """Workers that last from epoch to epoch."""
+    """Keeps worker processes alive from one epoch to the next."""
 
     def __init__(self) -> None:
         self._workers: list[Worker] = []
 
     def idle_workers(self, count: int, owner: str) -> list[Worker]:
-        """Any that are still busy with an abandoned epoch are replaced, since that is quicker than waiting."""
-        kept = [worker for worker in self._workers[:count] if worker.comes_to_rest()]
+        """Return `count` idle workers. Any that is still busy is replaced, which is quicker than waiting for it."""
+        kept = [worker for worker in self._workers[:count] if worker.drain()]
         for worker in self._workers:
             if worker not in kept:
                 worker.close()
@@ -127,7 +128,7 @@ class WorkerPool(ProcessLocal):
         self.idle_workers(0, "")
 
 
-def _end(process: subprocess.Popen[bytes], pipe: Connection, parent: int) -> None:
+def _stop_process(process: subprocess.Popen[bytes], pipe: Connection, parent: int) -> None:
     if os.getpid() == parent:
         process.kill()
         process.wait()
@@ -135,7 +136,7 @@ def _end(process: subprocess.Popen[bytes], pipe: Connection, parent: int) -> Non
 
 
 def serve(descriptor: int) -> None:
-    """The child's life. Threads do the pipe's work, so that neither side waits for the other to read."""
+    """Run a worker's main loop. Threads read and write the pipe, so that neither process blocks on the other."""
     pipe = Connection(descriptor)
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -145,10 +146,11 @@ def serve(descriptor: int) -> None:
         hook.install()
     state: dict[str, Any] = {}
     while True:
-        replies.put(_answer(calls.get(), state))
+        replies.put(_run_call(calls.get(), state))
 
 
 def _relay(take: Callable[[], bytes], give: Callable[[bytes], None]) -> None:
+    """Pass messages from `take` to `give`, and exit the process when the pipe closes."""
     try:
         while True:
             give(take())
@@ -157,7 +159,8 @@ def _relay(take: Callable[[], bytes], give: Callable[[bytes], None]) -> None:
         os._exit(0)
 
 
-def _answer(call: bytes, state: dict[str, Any]) -> bytes:
+def _run_call(call: bytes, state: dict[str, Any]) -> bytes:
+    """Run one pickled call. Returns a pickled pair: its result and None, or its exception and traceback."""
     try:
         function, arguments = pickle.loads(call)
         return pack((function(state, *arguments), None), "the result of a worker")

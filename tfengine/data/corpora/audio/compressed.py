@@ -1,4 +1,4 @@
-"""Compressed audio, by FFmpeg through PyAV. Samples are counted, as a header may lack their number or be wrong."""
+"""Decode compressed audio with FFmpeg, through PyAV. Samples are counted, since a header's length may be wrong."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfengine.data.corpora.audio.decoder import BrokenAudioError, Decoder, Outline, audio_library
+from tfengine.data.corpora.audio.decoder import AudioIndex, BrokenAudioError, Decoder, audio_library
 from tfengine.data.ragged import Array
 
 # FFmpeg also knows playlists, which would make it open other files and hosts.
@@ -21,6 +21,8 @@ _PADDING_SECONDS = 0.3  # by which a lossy stream's stated duration may exceed i
 
 
 class CompressedDecoder(Decoder):
+    """Decodes the audio track of any container in `_FORMATS`."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._av, self._file = audio_library("av"), file
         self._size = file.seek(0, os.SEEK_END)
@@ -29,8 +31,8 @@ class CompressedDecoder(Decoder):
         self.channels, self._format = self._stream.layout.nb_channels, self._container.format.name
         if not (self.rate and self.channels):
             raise BrokenAudioError("it holds no samples")
-        self._claimed = self._claimed_length()
-        self.stated_length = self._claimed if self._format == "flac" else None
+        self._header_length = self._read_header_length()
+        self.stated_length = self._header_length if self._format == "flac" else None
 
     def _open(self) -> None:
         self._file.seek(0)
@@ -52,52 +54,55 @@ class CompressedDecoder(Decoder):
     def close(self) -> None:
         self._container.close()
 
-    def _claimed_length(self) -> int | None:
-        """The header's length, unless FFmpeg has worked that out from the size of the file."""
+    def _read_header_length(self) -> int | None:
+        """Return the number of samples in the header, or None if FFmpeg has only estimated it from the file size."""
         stream, container = self._stream, self._container
-        seconds = stream.duration and stream.duration * stream.time_base
-        if not seconds and len(container.streams) == 1:
-            seconds = container.duration and (container.duration - (container.start_time or 0)) / self._av.time_base
+        seconds = stream.duration * stream.time_base if stream.duration else None
+        if not seconds and len(container.streams) == 1 and container.duration:
+            seconds = (container.duration - (container.start_time or 0)) / self._av.time_base
         if self._format == "mp3":
             is_stated = seconds and seconds * (stream.bit_rate or 0) / 8 > 1.01 * self._size
         else:
             is_stated = self._format.startswith(("flac", "ogg", "mov", "matroska"))
         return round(seconds * self.rate) if seconds and is_stated else None
 
-    def outline(self, enough: float = math.inf) -> Outline:
-        points, length, due = [], 0, _SEEK_POINT_SECONDS * self.rate
+    def index(self, enough: float = math.inf) -> AudioIndex:
+        points, length, next_point = [], 0, _SEEK_POINT_SECONDS * self.rate
         for position, packet, frame in self._frames(0, self._container.demux(self._stream)):
-            if position >= due and None not in (packet.pos, packet.pts):
+            if position >= next_point and None not in (packet.pos, packet.pts):
                 points.append((position, packet.pos, packet.pts))
-                due = position + _SEEK_POINT_SECONDS * self.rate
+                next_point = position + _SEEK_POINT_SECONDS * self.rate
             if position >= enough:
-                return Outline(position)
+                return AudioIndex(position)
             length = position + frame.samples
-        length -= self._padding(length, frame.samples) if length else 0
-        is_chain = self._format == "ogg" and length > (self._claimed or 0)  # after a seek, its seams decode otherwise
-        return Outline(length, np.array(points, np.int64) if points and not is_chain else None)
+        if length:
+            length -= self._padding(length, frame.samples)
+        is_chain = self._format == "ogg" and length > (
+            self._header_length or 0
+        )  # its joins decode differently after a seek
+        return AudioIndex(length, np.array(points, np.int64) if points and not is_chain else None)
 
-    def blocks(self, first: int = 0, outline: Outline | None = None) -> Iterator[Array]:
-        held, end, size = None, 0, 0  # the last frame may end in padding
-        for position, _, frame in self._frames(*self._seek(first, outline)):
-            if held is not None:
-                yield held
+    def blocks(self, first: int = 0, index: AudioIndex | None = None) -> Iterator[Array]:
+        previous, end, size = None, 0, 0  # the last frame may end in padding
+        for position, _, frame in self._frames(*self._seek(first, index)):
+            if previous is not None:
+                yield previous
             end, size = position + frame.samples, frame.samples
-            held = _samples(frame)[max(first - position, 0) :] if end > first else None
-        if held is not None:
-            yield held[: max(len(held) - self._padding(end, size), 0)]
+            previous = _to_samples(frame)[max(first - position, 0) :] if end > first else None
+        if previous is not None:
+            yield previous[: max(len(previous) - self._padding(end, size), 0)]
 
     def _padding(self, length: int, last_frame: int) -> int:
-        """The samples beyond the stated length that only fill the last frame."""
-        excess = length - (self._claimed or length)
+        """Return the number of samples beyond the stated length that only pad the last frame."""
+        excess = length - (self._header_length or length)
         return excess if 0 < excess < last_frame and self._format.startswith(("ogg", "mov")) else 0
 
-    def _seek(self, first: int, outline: Outline | None) -> tuple[int, Iterator[Any]]:
-        """A position up to `first`, and the packets from there on.
+    def _seek(self, first: int, index: AudioIndex | None) -> tuple[int, Iterator[Any]]:
+        """Seek to a sample position at or before `first`, and return it with the packets from there on.
 
-        Timestamps are rounded, and begin anew in a joined stream, so only a packet seen before gives a position.
+        Timestamps are rounded, and restart in a joined stream, so only a packet in `index` has a known position.
         """
-        points = outline.seek_points if outline else None
+        points = index.seek_points if index else None
         if points is not None and (count := np.searchsorted(points[:, 0], first, "right")):
             position, offset, timestamp = points[count - 1].tolist()
             margin = round(_WARM_UP_SECONDS / self._stream.time_base)
@@ -116,8 +121,10 @@ class CompressedDecoder(Decoder):
         return 0, self._container.demux(self._stream)
 
     def _frames(self, position: int, packets: Iterator[Any]) -> Iterator[tuple[int, Any, Any]]:
-        """Each frame with its position and its packet."""
-        skipped = None  # the start of bytes that are no audio. MP3 files have such at their end, and at a seam
+        """Decode the packets, and yield each frame's sample position, its packet and the frame."""
+        skipped = (
+            None  # the first packet that was not audio. MP3 files have tags at their end, and where they are joined
+        )
         is_priming = self._is_untrimmed and not position
         for packet in packets:
             try:
@@ -137,26 +144,28 @@ class CompressedDecoder(Decoder):
                 yield position, packet, frame
                 position, skipped = position + frame.samples, None
         allowed = 0 if self._format == "flac" else _PADDING_SECONDS * self.rate
-        if self._claimed and position < self._claimed - allowed:
-            raise BrokenAudioError(f"it ends after {position} of {self._claimed} samples")
+        if self._header_length and position < self._header_length - allowed:
+            raise BrokenAudioError(f"it ends after {position} of {self._header_length} samples")
 
 
 @contextmanager
 def open_compressed(file: IO[bytes]) -> Iterator[CompressedDecoder]:
+    """Open a decoder, and turn FFmpeg's errors into `BrokenAudioError`."""
     with closing(CompressedDecoder(file)) as decoder:
         try:
             yield decoder
-        except audio_library("av").error.PatchWelcomeError:  # as FFmpeg answers such a chain of Ogg streams
+        except audio_library("av").error.PatchWelcomeError:  # FFmpeg raises this for such a chain of Ogg streams
             raise BrokenAudioError("it joins streams that differ, or uses a feature that FFmpeg lacks") from None
         except audio_library("av").FFmpegError:
             raise BrokenAudioError("it is damaged or cut off") from None
 
 
-def _samples(frame: Any) -> Array:
-    """float32 [time, channel], from -1 to 1."""
+def _to_samples(frame: Any) -> Array:
+    """Return a decoded frame as float32 [time, channel], from -1 to 1."""
     values = frame.to_ndarray()
     values = values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
     if values.dtype.kind == "f":
         return values.astype(np.float32, copy=False)
     scale = 2 ** (8 * values.itemsize - 1)
-    return values.astype(np.float32) / scale - (values.dtype.kind == "u")
+    offset = 1 if values.dtype.kind == "u" else 0  # unsigned samples are centred on `scale`
+    return values.astype(np.float32) / scale - offset

@@ -1,4 +1,4 @@
-"""What a recording needs of the library that decodes it."""
+"""The interface of the audio decoders."""
 
 import abc
 import math
@@ -10,15 +10,16 @@ from tfengine.extras import import_extra
 
 
 def audio_library(name: str) -> Any:
+    """Import one of the optional audio libraries, or raise an error that says how to install it."""
     return import_extra(name, "audio", install="av soundfile soxr")
 
 
 class BrokenAudioError(Exception):
-    """Its message is the cause alone. The recording adds its path and the remedy."""
+    """An audio file cannot be decoded. The message is only the cause: `Recording` adds the path and the remedy."""
 
 
-class Outline(NamedTuple):
-    """What is known of a whole file without holding its samples."""
+class AudioIndex(NamedTuple):
+    """The length of an audio file, and the points to which a decoder can seek."""
 
     num_samples: int
     seek_points: Array | None = None
@@ -36,9 +37,9 @@ class Decoder(abc.ABC):
     """The header's length, in the formats where that is exact."""
 
     @abc.abstractmethod
-    def blocks(self, first: int = 0, outline: Outline | None = None) -> Iterator[Array]:
-        """The samples from `first` on, as float32 [time, channel]."""
+    def blocks(self, first: int = 0, index: AudioIndex | None = None) -> Iterator[Array]:
+        """Yield the samples from `first` on, in float32 blocks [time, channel]. `index` makes seeking possible."""
 
     @abc.abstractmethod
-    def outline(self, enough: float = math.inf) -> Outline:
-        """It may stop counting at `enough` samples."""
+    def index(self, enough: float = math.inf) -> AudioIndex:
+        """Return the file's index. The count may stop once it has reached `enough` samples."""

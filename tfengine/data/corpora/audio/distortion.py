@@ -14,7 +14,7 @@ _SIZE, _STEP = 2048, 512
 
 @dataclass(frozen=True, kw_only=True)
 class Distortion:
-    """A switch is the chance of that change. Pitch is in semitones, and the other limits are factors."""
+    """The entries of `random_permute`. A switch is a probability, pitch is in semitones, and the rest are factors."""
 
     rnd_scale_lower: float = 0.8
     rnd_scale_upper: float = 1.0
@@ -36,6 +36,8 @@ class Distortion:
         check_range(self, "rnd_zoom_order", least=0, below=6)
 
     def apply(self, signal: Array, random: np.random.Generator) -> Array:
+        """Return a randomly distorted copy of `signal` [samples]. Its length may change."""
+
         def between(lower: float, upper: float) -> float:
             return lower + (upper - lower) * random.random()
 
@@ -50,26 +52,26 @@ class Distortion:
         return signal
 
     def _zoom(self, signal: Array, factor: float) -> Array:
-        """Order 0 takes the nearest sample and order 1 a straight line. Higher orders resample with a filter."""
+        """Resample to `factor` times the length: nearest sample for order 0, linear for 1, and with a filter above."""
         if self.rnd_zoom_order > 1:
             return resample(signal, 1, factor)
-        places = np.linspace(0, len(signal) - 1, resampled_length(len(signal), 1, factor))
-        return np.interp(places if self.rnd_zoom_order else places.round(), np.arange(len(signal)), signal)
+        positions = np.linspace(0, len(signal) - 1, resampled_length(len(signal), 1, factor))
+        return np.interp(positions if self.rnd_zoom_order else positions.round(), np.arange(len(signal)), signal)
 
 
 def change_tempo(signal: Array, factor: float) -> Array:
-    """Play `factor` times as fast at the same pitch, with a phase vocoder."""
+    """Return `signal` [samples] played `factor` times as fast at the same pitch, using a phase vocoder."""
     spectra = Framing(1, _SIZE, _SIZE, _STEP, center=True).transform(signal)
-    shares, frames = np.modf(np.arange(0, len(spectra), factor))
+    fractions, frames = np.modf(np.arange(0, len(spectra), factor))
     spectra = np.pad(spectra, [(0, 2), (0, 0)])
     before, after = spectra[frames.astype(int)], spectra[frames.astype(int) + 1]
-    sizes = abs(before) + shares[:, None] * (abs(after) - abs(before))
-    turns = np.angle(after) - np.angle(before)
-    phases = np.angle(spectra[0]) + np.cumsum(turns, axis=0) - turns
+    magnitudes = abs(before) + fractions[:, None] * (abs(after) - abs(before))
+    phase_steps = np.angle(after) - np.angle(before)
+    phases = np.angle(spectra[0]) + np.cumsum(phase_steps, axis=0) - phase_steps
 
     window, length = hann(_SIZE, _SIZE), resampled_length(len(signal), factor, 1)
     total, weight = np.zeros((2, max(len(frames) * _STEP, length) + _SIZE))
-    for number, piece in enumerate(np.fft.irfft(sizes * np.exp(1j * phases)) * window):
+    for number, piece in enumerate(np.fft.irfft(magnitudes * np.exp(1j * phases)) * window):
         total[number * _STEP :][:_SIZE] += piece
         weight[number * _STEP :][:_SIZE] += window**2
     return (total / np.maximum(weight, 1e-8))[_SIZE // 2 :][:length]

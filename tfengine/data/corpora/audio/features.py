@@ -1,4 +1,4 @@
-"""The steps from a recording to its features, and the number of frames that they will give."""
+"""Compute a recording's features, and predict their number of frames from its header."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ SeqRandom = Callable[[str], np.random.Generator]
 
 
 class AudioFeatures:
-    """Without `augment`, the augmentation that `options` ask for is left out."""
+    """Computes features as an `audio` dict describes them. Without `augment`, any augmentation in it is skipped."""
 
     def __init__(self, options: Mapping[str, Any], augment: bool) -> None:
         self.options = given = parse_nested("audio", AudioOptions, options)
@@ -25,14 +25,16 @@ class AudioFeatures:
         self._masking = given.masking() if augment else None
         self._distortion = given.distortion() if augment else None
         width = given.num_filters * (given.with_delta + 1)
-        self.mean = _statistic("norm_mean", given.norm_mean, width)
-        self.deviation = _statistic("norm_std_dev", given.norm_std_dev, width)
-        self.shape = (None, *([given.num_channels] if given.num_channels else []), width * (given.join_frames or 1))
+        self.mean = _load_statistic("norm_mean", given.norm_mean, width)
+        self.deviation = _load_statistic("norm_std_dev", given.norm_std_dev, width)
+        channels = [given.num_channels] if given.num_channels else []
+        self.shape = (None, *channels, width * (given.join_frames or 1))
         has_function = given.pre_process or given.post_process or callable(given.features)
         self.has_plain_lengths = not (has_function or self._distortion)
-        """Whether `num_frames` holds. A user's function may change the length in any way."""
+        """Whether `num_frames` is valid. A user's function may change the length in any way."""
 
     def num_frames(self, header: Header, speed: float = 1.0) -> int:
+        """Return the number of frames that `compute` will give for a recording at this speed."""
         rate = self.options.sample_rate or header.rate
         count = resampled_length(header.num_samples, header.rate * speed, rate)
         if self.options.features != "raw":
@@ -40,14 +42,16 @@ class AudioFeatures:
         return -(-count // (self.options.join_frames or 1))
 
     def speed(self, tag: str, seq_random: SeqRandom) -> float:
-        return self._draw_speed(seq_random(tag)) if self._speeds else 1.0
+        """Return the speed perturbation that `compute` will sample for this tag."""
+        return self._sample_speed(seq_random(tag)) if self._speeds else 1.0
 
-    def _draw_speed(self, random: np.random.Generator) -> float:
+    def _sample_speed(self, random: np.random.Generator) -> float:
         return self._speeds[int(random.random() * len(self._speeds))] if self._speeds else 1.0
 
     def compute(self, recording: Recording, tag: str, seq_random: SeqRandom) -> Array:
+        """Return float32 features [time, features], or [time, channel, 1] for raw samples with `num_channels`."""
         options, random = self.options, seq_random(tag)
-        signal, rate = self._signal(recording, random)
+        signal, rate = self._prepare_signal(recording, random)
         features = self._base_features(signal, rate, random)
         if options.with_delta:
             deltas = [spectra.derivative(features, order + 1) for order in range(options.with_delta)]
@@ -65,14 +69,15 @@ class AudioFeatures:
         features = features.astype(np.float32, copy=callable(options.features))
         return options.post_process(features, seq_name=tag) if options.post_process else features
 
-    def _signal(self, recording: Recording, random: np.random.Generator) -> tuple[Array, int]:
+    def _prepare_signal(self, recording: Recording, random: np.random.Generator) -> tuple[Array, int]:
+        """Decode, resample, normalise and distort. Returns [samples] or [samples, channel], and the sample rate."""
         options = self.options
         samples, stored_rate = recording.decode(mix_down=not options.num_channels)
         if options.num_channels not in (None, samples.shape[1]):
             raise DataError(f'{recording.path} has {samples.shape[1]} channels. Correct "num_channels", or the file.')
         rate = options.sample_rate or stored_rate
         signal = samples if options.num_channels else samples[:, 0]
-        signal = resample(signal, stored_rate * self._draw_speed(random), rate)
+        signal = resample(signal, stored_rate * self._sample_speed(random), rate)
         del samples
         if options.pre_process or self._distortion or callable(options.features):
             signal = signal.astype(np.float64)  # as functions that were written for RETURNN expect
@@ -83,22 +88,24 @@ class AudioFeatures:
         if self._distortion:
             signal = self._distortion.apply(signal, random)
         if options.pre_process:
-            signal = options.pre_process(audio=signal, sample_rate=rate, random_state=_legacy(random))
+            signal = options.pre_process(audio=signal, sample_rate=rate, random_state=_as_random_state(random))
         return signal, rate
 
     def _base_features(self, signal: Array, rate: int, random: np.random.Generator) -> Array:
+        """Return the features before deltas, normalisation, masking and frame stacking."""
         options = self.options
         extra = dict(options.feature_options or {})
         if callable(options.features):
             sizes = {"window_len": options.window_len, "step_len": options.step_len, "sample_rate": rate}
             arguments = {**sizes, "num_feature_filters": options.num_filters, **extra}
-            return np.asarray(options.features(audio=signal, random_state=_legacy(random), **arguments))
+            return np.asarray(options.features(audio=signal, random_state=_as_random_state(random), **arguments))
         if options.features == "raw":
             return signal[..., None]
         extra.pop("center", None)
         return spectra.KINDS[options.features](signal, self.framing(rate), options.num_filters, **extra)
 
     def framing(self, rate: int) -> spectra.Framing:
+        """Return the window, step and FFT size in samples at this sample rate."""
         options = self.options
         window, step = int(options.window_len * rate), int(options.step_len * rate)
         size = 2 * options.num_filters if options.features == "linear_spectrogram" else window
@@ -109,13 +116,13 @@ class AudioFeatures:
         return spectra.Framing(rate, size, window, step, bool((options.feature_options or {}).get("center", True)))
 
 
-def _legacy(random: np.random.Generator) -> np.random.RandomState:
-    """Functions that were written for RETURNN call methods such as `randint`."""
+def _as_random_state(random: np.random.Generator) -> np.random.RandomState:
+    """Wrap a generator for functions that were written for RETURNN, which call methods such as `randint`."""
     return np.random.RandomState(random.bit_generator)
 
 
-def _statistic(name: str, value: Normalization, width: int) -> Array | None:
-    """None if there is none, or if it comes from each recording."""
+def _load_statistic(name: str, value: Normalization, width: int) -> Array | None:
+    """Return a mean or deviation as a scalar or [width]. None if it is unset, or computed for each recording."""
     if value is None or value == "per_seq":
         return None
     try:

@@ -16,7 +16,7 @@ Normalization = float | str | Sequence[float] | None
 
 @dataclass(frozen=True, kw_only=True)
 class AudioOptions:
-    """The defaults are RETURNN's. docs/corpora.rst explains each."""
+    """The parsed entries of an `audio` dict, with RETURNN's defaults. The manual explains each."""
 
     sample_rate: int | None = None
     num_channels: int | None = None
@@ -58,6 +58,7 @@ class AudioOptions:
         self.masking()
 
     def _check_spectral(self, kind: str) -> None:
+        """Validate the name of a spectral feature, and its `feature_options`."""
         if kind not in KINDS:
             raise OptionError("features", f'"{kind}" is unknown or unsupported. {suggest(kind, [*KINDS, "raw"])}')
         hints, given = typing.get_type_hints(KINDS[kind]), self.feature_options or {}
@@ -77,7 +78,10 @@ class AudioOptions:
         return self.num_feature_filters or (1 if self.features == "raw" else 40)
 
     def speeds(self) -> Sequence[float]:
-        return (0.9, 1.0, 1.1) if self.speed_perturbation is True else self.speed_perturbation or ()
+        """Return the speeds to sample from, which are none without `speed_perturbation`."""
+        if self.speed_perturbation is True:
+            return 0.9, 1.0, 1.1
+        return self.speed_perturbation or ()
 
     def distortion(self) -> Distortion | None:
         if not self.random_permute:

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from tfengine.data.corpora.audio.compressed import open_compressed
-from tfengine.data.corpora.audio.decoder import BrokenAudioError, Decoder, Outline, audio_library
+from tfengine.data.corpora.audio.decoder import AudioIndex, BrokenAudioError, Decoder, audio_library
 from tfengine.data.corpora.audio.uncompressed import MARKS, checked_ogg_rate, open_uncompressed
 from tfengine.data.io.unpacking import check_unpacked
 from tfengine.data.ragged import Array
@@ -34,23 +34,25 @@ ENDINGS = (
     ".aiff",
     ".sph",
 )
-"""By which a path is taken for a recording where nothing else tells. Decoding goes by the content."""
+"""The file endings by which a path is guessed to be a recording. Decoding looks only at the content."""
 
 ROUNDING_SECONDS = 0.01
 _OVERHANG_SECONDS = 0.1  # decoders differ by their padding in the length that they give a file
 
 
 class PartError(DataError):
-    """The recording lacks the part."""
+    """The requested times or channel lie outside the recording."""
 
 
 class Header(NamedTuple):
+    """The length and sample rate of a recording, or of a part of one."""
+
     num_samples: int
     rate: int
 
 
 class Part(NamedTuple):
-    """Times are in seconds, and channels count from 0. None is the end of the recording, or all its channels."""
+    """A range of time, in seconds, and a channel, from 0. None means up to the end, or all channels."""
 
     start: float = 0.0
     duration: float | None = None
@@ -58,62 +60,63 @@ class Part(NamedTuple):
 
 
 class Recording(NamedTuple):
-    """An audio file on the disk or, with `content`, from an archive. With its `outline`, a part is found by seeking."""
+    """An audio file on the disk or, with `content`, from an archive. A `seek_index` speeds up reading a part."""
 
     path: str
     content: bytes | None = None
     part: Part = Part()
-    outline: Outline | None = None
+    seek_index: AudioIndex | None = None
 
-    def make_outline(self) -> Outline:
-        """This decodes a compressed file once."""
+    def make_index(self) -> AudioIndex:
+        """Return the file's length and seek points. This decodes a compressed file once."""
         with self._open() as decoder:
-            return decoder.outline()
+            return decoder.index()
 
     def header(self) -> Header:
-        """Of the part, as `decode` will give it."""
+        """Return the length and sample rate of the part, exactly as `decode` will give them."""
         with self._open() as decoder:
-            total = self.outline.num_samples if self.outline else decoder.stated_length
-            count = self._count(decoder, self._counted(decoder) if total is None else total)
+            total = self.seek_index.num_samples if self.seek_index else decoder.stated_length
+            count = self._part_length(decoder, self._count_samples(decoder) if total is None else total)
             self._check_size(count, 1)
             return Header(resampled_length(count, decoder.rate, decoder.original_rate), decoder.original_rate)
 
-    def _counted(self, decoder: Decoder) -> int:
-        """The file's length, as far as it matters to the part."""
-        first, most = self._span(decoder)
-        return decoder.outline(first + min(most, SEQ_LENGTH.value + 1)).num_samples
+    def _count_samples(self, decoder: Decoder) -> int:
+        """Count the file's samples, but no further than the part needs."""
+        first, max_samples = self._part_range(decoder)
+        return decoder.index(first + min(max_samples, SEQ_LENGTH.value + 1)).num_samples
 
     def decode(self, *, mix_down: bool = False) -> tuple[Array, int]:
-        """Samples as float32 [time, channel], and their rate."""
+        """Return the part's samples as float32 [time, channel], and their rate. `mix_down` averages the channels."""
         with self._open() as decoder:
-            channel, (first, most) = self.part.channel, self._span(decoder)
-            stated = self.outline.num_samples if self.outline else decoder.stated_length
+            channel, (first, max_samples) = self.part.channel, self._part_range(decoder)
+            stated = self.seek_index.num_samples if self.seek_index else decoder.stated_length
             if stated is not None:
-                self._count(decoder, stated)
+                self._part_length(decoder, stated)
             width = 1 if mix_down or channel is not None else decoder.channels
             content, count = bytearray(), 0  # it grows in place, whereas joining blocks would hold all samples twice
-            for block in decoder.blocks(first, self.outline):
-                block = block[: int(min(most - count, len(block)))]
+            for block in decoder.blocks(first, self.seek_index):
+                block = block[: int(min(max_samples - count, len(block)))]
                 block = block if channel is None else block[:, channel : channel + 1]
                 if not np.isfinite(block).all():
                     raise BrokenAudioError("it holds NaN or infinite samples")
                 content += (block if block.shape[1] == width else block.mean(axis=1)).tobytes()
-                self._check_size(count := count + len(block), width)
-                if count >= most:
+                count += len(block)
+                self._check_size(count, width)
+                if count >= max_samples:
                     break
-            if stated is not None and (first + count > stated or (count < most and first + count < stated)):
+            if stated is not None and (first + count > stated or (count < max_samples and first + count < stated)):
                 raise BrokenAudioError(f"it states {stated} samples, but is cut off or joined with another")
-            samples = np.frombuffer(content, np.float32).reshape(-1, width)[: self._count(decoder, first + count)]
+            samples = np.frombuffer(content, np.float32).reshape(-1, width)[: self._part_length(decoder, first + count)]
             return resample(samples, decoder.rate, decoder.original_rate), decoder.original_rate
 
-    def _span(self, decoder: Decoder) -> tuple[int, float]:
-        """The part's first sample, and how many from there on settle its length."""
+    def _part_range(self, decoder: Decoder) -> tuple[int, float]:
+        """Return the part's first sample, and how many samples from there on have to be read to know its length."""
         start, duration, _ = self.part
-        most = math.inf if duration is None else round((duration + ROUNDING_SECONDS) * decoder.rate) + 2
-        return round(start * decoder.rate), most
+        max_samples = math.inf if duration is None else round((duration + ROUNDING_SECONDS) * decoder.rate) + 2
+        return round(start * decoder.rate), max_samples
 
-    def _count(self, decoder: Decoder, total: int) -> int:
-        """The samples of the part, in a file that has `total`."""
+    def _part_length(self, decoder: Decoder, total: int) -> int:
+        """Return the part's number of samples in a file that has `total`. Raises if the part lies outside the file."""
         (start, duration, _), rate = self.part, decoder.rate
         left = total - round(start * rate)
         if not total:
@@ -133,6 +136,7 @@ class Recording(NamedTuple):
 
     @contextmanager
     def _open(self) -> Iterator[Decoder]:
+        """Open a decoder for the file, and turn its errors into a `DataError` with the path."""
         if self.content is None and not os.path.isfile(self.path):
             raise DataError(f"there is no audio file {self.path}. Check the path.")
         try:
@@ -150,7 +154,8 @@ class Recording(NamedTuple):
     @contextmanager
     def _decoder(self, file: IO[bytes]) -> Iterator[Decoder]:
         mark, source = file.read(4), self.path if self.content is None else io.BytesIO(self.content)
-        with open_uncompressed(source) if mark in MARKS else open_compressed(file) as decoder:
+        opened = open_uncompressed(source) if mark in MARKS else open_compressed(file)
+        with opened as decoder:
             if mark == b"OggS":
                 decoder.original_rate = checked_ogg_rate(source) or decoder.rate
             yield decoder
@@ -161,7 +166,7 @@ def resampled_length(num_samples: int, from_rate: float, to_rate: float) -> int:
 
 
 def resample(samples: Array, from_rate: float, to_rate: float) -> Array:
-    """Gives exactly `resampled_length` samples, so that batches can be planned from headers."""
+    """Resample `samples` [time, ...] to exactly `resampled_length`, so that batches can be planned from headers."""
     if from_rate == to_rate:
         return samples
     length = resampled_length(len(samples), from_rate, to_rate)

@@ -1,6 +1,7 @@
-"""Spectral features, [frames, features], with the numbers that RETURNN gets from librosa.
+"""Compute spectral features that match those which RETURNN gets from librosa.
 
-A kind's keyword arguments are its `feature_options`.
+Each function in `KINDS` takes a signal [samples] and returns [frames, count]. Its keyword arguments are the
+`feature_options`.
 """
 
 import functools
@@ -27,42 +28,54 @@ class Framing(NamedTuple):
     step: int
     center: bool
 
+    @property
+    def margin(self) -> int:
+        """The number of zeros that pad each end of the signal."""
+        return self.size // 2 if self.center else 0
+
     def count(self, num_samples: int) -> int:
-        spare = num_samples + 2 * (self.size // 2) * self.center - self.size
+        """Return the number of frames in a signal."""
+        spare = num_samples + 2 * self.margin - self.size
         if spare < 0:
             raise DataError(f'its {num_samples} samples do not fill a window of {self.size}. Set "center" to True.')
         return spare // self.step + 1
 
     def map(self, signal: Array, function: Callable[[Array], Array]) -> Array:
-        """Apply a function of float64 [frames, size] in blocks: all frames at once are many times the signal's size."""
-        count, margin, result = self.count(len(signal)), self.size // 2 * self.center, np.empty(0)
+        """Apply a function of float64 [frames, size] to all frames, in blocks to save memory. Returns [frames, n]."""
+        count, margin, result = self.count(len(signal)), self.margin, np.empty(0)
         for first in range(0, count, _BLOCK_FRAMES):
             start = first * self.step - margin
             padded = np.zeros((min(_BLOCK_FRAMES, count - first) - 1) * self.step + self.size)
             inside = signal[max(start, 0) : max(start + len(padded), 0)]
             padded[max(-start, 0) :][: len(inside)] = inside
             values = function(sliding_window_view(padded, self.size)[:: self.step])
-            result = result if first else np.empty((count, values.shape[1]), values.dtype)
+            if first == 0:
+                result = np.empty((count, values.shape[1]), values.dtype)
             result[first : first + len(values)] = values
         return result
 
     def spectrum(self, frames: Array) -> Array:
+        """Return the complex spectrum [frames, size // 2 + 1] of `frames` [frames, size] under a Hann window."""
         return np.fft.rfft(frames * hann(self.window, self.size))
 
     def transform(self, signal: Array) -> Array:
+        """Return the short-time Fourier transform [frames, size // 2 + 1] of a signal."""
         return self.map(signal, self.spectrum)
 
 
 @functools.cache
 def hann(width: int, size: int) -> Array:
-    """A periodic window in the middle of `size` samples."""
+    """Return a periodic Hann window of `width`, centred in `size` samples."""
     left = (size - width) // 2
     return np.pad(np.hanning(width + 1)[:-1], (left, size - width - left))
 
 
 @functools.cache
 def mel_filters(rate: int, size: int, count: int, lowest: float, highest: float) -> Array:
-    """Triangles of equal area, [bins, count], on Slaney's scale: linear up to 1 kHz, which is 15, then logarithmic."""
+    """Return triangular mel filters of equal area, [size // 2 + 1, count].
+
+    They use Slaney's scale, which is linear up to 1 kHz (15 mel) and logarithmic above.
+    """
     growth = math.log(6.4) / 27
     first, last = (
         hertz * 0.015 if hertz < 1000 else 15 + math.log(hertz / 1000) / growth for hertz in (lowest, highest)
@@ -85,14 +98,14 @@ def _mel_power(signal: Array, framing: Framing, count: int, fmin: float = 0, fma
 
 
 def _decibels(power: Array) -> Array:
-    """At most 80 dB below the recording's loudest value. It overwrites `power`."""
+    """Convert `power` to decibels in place, clipped at 80 dB below its maximum."""
     levels = np.log10(np.maximum(power, 1e-10, out=power), out=power)
     levels *= 10
     return np.maximum(levels, levels.max() - 80, out=levels)
 
 
 def log_mel(signal: Array, framing: Framing, count: int, *, fmin: float = 0, fmax: float | None = None) -> Array:
-    """The floor is low enough to keep weak fricatives, which that of `log_mel_filterbank` cuts off."""
+    """Return log(mel power + 1e-6). That floor keeps weak fricatives, which `log_mel_filterbank` cuts off."""
     return np.log(_mel_power(signal, framing, count, fmin, fmax) + 1e-6)
 
 
@@ -113,7 +126,7 @@ def db_mel_filterbank(
 def mfcc(
     signal: Array, framing: Framing, count: int, *, n_mels: int = 128, fmin: float = 0, fmax: float | None = None
 ) -> Array:
-    """Each frame's RMS energy takes the place of the first coefficient."""
+    """Return mel-frequency cepstral coefficients, with each frame's RMS energy in place of the first."""
     cosines = np.cos(np.outer(np.arange(n_mels) + 0.5, np.arange(1, count)) * np.pi / n_mels) * math.sqrt(2 / n_mels)
     energy = framing.map(signal, lambda frames: np.sqrt(np.mean(frames**2, axis=1, keepdims=True)))
     return np.hstack([energy, _decibels(_mel_power(signal, framing, n_mels, fmin, fmax)) @ cosines])
@@ -130,7 +143,7 @@ KINDS: dict[str, Callable[..., Array]] = {
 
 
 def derivative(features: Array, order: int) -> Array:
-    """That of a polynomial of this order, fitted to the nine nearest frames."""
+    """Return the deltas of `features` [time, n]: the derivative of a polynomial fitted to the nine nearest frames."""
     width = min(_DELTA_WIDTH, len(features))
     if width <= order:
         return np.zeros_like(features)

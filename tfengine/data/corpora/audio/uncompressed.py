@@ -1,4 +1,4 @@
-"""WAV and its kin, by libsndfile, which finds any sample of them without decoding."""
+"""Read WAV and similar formats with libsndfile, which can seek to any sample without decoding."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from tfengine.data.corpora.audio.decoder import BrokenAudioError, Decoder, Outline, audio_library
+from tfengine.data.corpora.audio.decoder import AudioIndex, BrokenAudioError, Decoder, audio_library
 from tfengine.data.ragged import Array
 
 MARKS = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST", b".snd", b"caff")
@@ -23,23 +23,24 @@ class UncompressedDecoder(Decoder):
         self._file, self.channels, self.stated_length = file, file.channels, file.frames
         self.rate = self.original_rate = file.samplerate
 
-    def blocks(self, first: int = 0, outline: Outline | None = None) -> Iterator[Array]:
+    def blocks(self, first: int = 0, index: AudioIndex | None = None) -> Iterator[Array]:
         if first:
             self._file.seek(first)
         while len(block := self._file.read(min(_BLOCK, self.stated_length - first), "float32", always_2d=True)):
             yield block
             first += len(block)
 
-    def outline(self, enough: float = math.inf) -> Outline:
-        return Outline(self.stated_length)
+    def index(self, enough: float = math.inf) -> AudioIndex:
+        return AudioIndex(self.stated_length)
 
 
 @contextmanager
 def open_uncompressed(source: str | IO[bytes]) -> Iterator[UncompressedDecoder]:
+    """Open a decoder, and turn libsndfile's errors into `BrokenAudioError`."""
     soundfile = audio_library("soundfile")
     try:
         with soundfile.SoundFile(source) as file:
-            _check_whole(file)
+            _check_not_truncated(file)
             yield UncompressedDecoder(file)
     except soundfile.LibsndfileError as error:
         raise BrokenAudioError(error.error_string.removeprefix("Error : ").rstrip(".")) from None
@@ -47,15 +48,15 @@ def open_uncompressed(source: str | IO[bytes]) -> Iterator[UncompressedDecoder]:
         raise BrokenAudioError("its name ends in .raw") from None
 
 
-def _check_whole(file: Any) -> None:
-    """libsndfile reads a file that was cut off as a shorter one, and tells only its log."""
+def _check_not_truncated(file: Any) -> None:
+    """Raise a `BrokenAudioError` for a truncated file. libsndfile reads it as a shorter one, and only logs that."""
     size = re.search(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
     if size and int(size[2]) < int(size[1]) < _UNKNOWN_SIZE:
         raise BrokenAudioError("it is cut off")
 
 
 def checked_ogg_rate(source: str | IO[bytes]) -> int | None:
-    """Two things that FFmpeg keeps to itself: whether an Ogg file is cut off, and the rate before encoding."""
+    """Return an Ogg file's sample rate before encoding, and raise if it is truncated. FFmpeg reports neither."""
     soundfile = audio_library("soundfile")
     try:
         header = soundfile.info(source)

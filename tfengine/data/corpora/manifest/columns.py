@@ -11,7 +11,7 @@ from typing import Any, final
 
 import numpy as np
 
-from tfengine.data.corpora.audio.decoder import Outline
+from tfengine.data.corpora.audio.decoder import AudioIndex
 from tfengine.data.corpora.audio.features import AudioFeatures, SeqRandom
 from tfengine.data.corpora.audio.recordings import Header, PartError, Recording
 from tfengine.data.corpora.manifest.parts import PartOptions
@@ -25,14 +25,16 @@ from tfengine.limits import SEQ_LENGTH
 from tfengine.tensor import Tensor
 
 AUDIO_DEFAULTS = {"features": "log_mel", "sample_rate": 16000}
-# The same for all recordings: each one's own mean would take away the spectrum of a tone or a single word.
+# A fixed scale, because subtracting each recording's own mean would erase the spectrum of a tone or a single word.
 _LOG_MEL_SCALE = {"norm_mean": -7, "norm_std_dev": 4}
-# "1,234" is left out: its comma may part thousands.
+# "1,234" is left out: its comma may be a thousands separator.
 _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnOptions(PartOptions):
+    """One entry of the option `columns`: the column to read for a key, and how to read it."""
+
     column: str
     audio: Mapping[str, Any] | None = None
     vocab: Any = None
@@ -44,25 +46,28 @@ class ColumnOptions(PartOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, value in self.part_options().items() if self.audio is None else ():
-            if value is not True:
-                raise OptionError(name, 'names a part of a recording. Give it beside "audio".')
+        if self.audio is None:
+            for name, value in self.part_options().items():
+                if value is not True:
+                    raise OptionError(name, 'names a part of a recording. Give it beside "audio".')
         if self.audio is not None and self.vocab is not None:
             raise OptionError("vocab", 'cannot be combined with "audio". Give the text a key of its own.')
-        for name in ("dim", "shape", "sparse", "dtype") if self.audio is not None or self.vocab is not None else ():
-            if getattr(self, name) not in (None, False):
-                raise OptionError(name, 'follows from "audio" or "vocab". Remove it.')
+        if self.audio is not None or self.vocab is not None:
+            for name in ("dim", "shape", "sparse", "dtype"):
+                if getattr(self, name) not in (None, False):
+                    raise OptionError(name, 'follows from "audio" or "vocab". Remove it.')
         if self.sparse and not self.dim:
             raise OptionError("dim", "missing. Give the number of labels.")
-        Recipe.find(self.vocab)
+        Recipe.find(self.vocab)  # raises for a bad value
 
     def is_input(self, key: str) -> bool:
+        """Return whether the key is available for inference. By default, labels and "classes" are targets instead."""
         usual = key == "data" or self.audio is not None or not (self.vocab or self.sparse or key == "classes")
         return usual if self.available_for_inference is None else self.available_for_inference
 
 
 def cell_text(cell: Any) -> str:
-    """A cell's words with single spaces between them, so that a line break in a cell changes nothing."""
+    """Return a cell's words with single spaces between them, so that a line break in a cell changes nothing."""
     if isinstance(cell, list) and all(isinstance(item, str | int) for item in cell):
         cell = " ".join(map(str, cell))
     if not isinstance(cell, str | int | float):
@@ -71,19 +76,22 @@ def cell_text(cell: Any) -> str:
 
 
 class Column(abc.ABC):
+    """Reads one column of a manifest, a row at a time."""
+
     description: dict[str, Any]
     """The arguments of its `Tensor`."""
     files: WatchedFiles | None = None
-    """Set by a dataset. A model that predicts may be given new content under the same name."""
+    """Detects changed files. Only a dataset sets it: for prediction, a file may get new content under the same name."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     @abc.abstractmethod
-    def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array: ...
+    def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
+        """Return the array for the row's cell. `seq_random(tag)` seeds any augmentation."""
 
     def measure(self, row: Row, tag: str, seq_random: SeqRandom, *, thorough: bool) -> int | Header:
-        """Check the cell, and give its length or what that follows from."""
+        """Validate the cell, and return its length or, for audio, its header. `thorough` decodes audio too."""
         return len(np.atleast_1d(self.read(row, tag, seq_random)))
 
     def _cell(self, row: Row, *, may_be_empty: bool = False) -> Any:
@@ -93,15 +101,18 @@ class Column(abc.ABC):
         return cell
 
     def _path(self, row: Row) -> str:
+        """Return the path in the cell, resolved relative to the manifest."""
         path = os.path.join(os.path.dirname(row.path), os.path.expanduser(str(self._cell(row)).replace("\\", "/")))
         return self.files.watch(path) if self.files else path
 
 
 @final
 class AudioColumn(Column):
+    """A column of audio paths, which gives features [time, features]."""
+
     def __init__(self, given: ColumnOptions, augment: bool) -> None:
         super().__init__(given.column)
-        self._given, self._outlines = given, dict[str, Outline]()
+        self._given, self._indexes = given, dict[str, AudioIndex]()
         options = {**AUDIO_DEFAULTS, **(given.audio or {})}
         scale = _LOG_MEL_SCALE if options["features"] == "log_mel" else {}
         self.features = AudioFeatures({**scale, **options}, augment)
@@ -121,15 +132,17 @@ class AudioColumn(Column):
         return header
 
     def _recording(self, row: Row) -> Recording:
-        """A file with parts is outlined once, so that no part needs it decoded from its start."""
+        """Return the row's recording. A file with parts is indexed once, so that each part can be found by seeking."""
         path, part = self._path(row), self._given.part_of(row)
-        if part.start and path not in self._outlines:
-            self._outlines[path] = Recording(path).make_outline()
-        return Recording(path, None, part, self._outlines.get(path))
+        if part.start and path not in self._indexes:
+            self._indexes[path] = Recording(path).make_index()
+        return Recording(path, None, part, self._indexes.get(path))
 
 
 @final
 class TextColumn(Column):
+    """A column of text, which gives label ids [time], or one id if the vocabulary is built from "labels"."""
+
     def __init__(self, name: str, vocabulary: Vocabulary) -> None:
         super().__init__(name)
         self.vocabulary = vocabulary
@@ -143,41 +156,47 @@ class TextColumn(Column):
 
 @final
 class ValueColumn(Column):
-    """Numbers, in the cell or in the .npy file that it names; or text as it is, with the dtype "string"."""
+    """A column of numbers, in the cell or in the .npy file that it names; or of raw text, with the dtype "string".
+
+    The shape and dtype are inferred from `rows`. `decimal_commas` has the manifests whose numbers may have such commas.
+    """
 
     def __init__(self, key: str, options: ColumnOptions, rows: Sequence[Row], decimal_commas: set[str]) -> None:
-        """`decimal_commas` lists the manifests whose numbers may have them."""
         super().__init__(options.column)
         self._decimal_commas, self._is_text = decimal_commas, options.dtype == "string"
         shape = options.shape
         if shape is None:
-            shape = (None, options.dim) if options.dim and not options.sparse else self._usual_shape(rows)
+            shape = (None, options.dim) if options.dim and not options.sparse else self._infer_shape(rows)
         self.description = {"shape": shape, "dim": options.dim, "sparse": options.sparse, "dtype": options.dtype}
         if options.dtype is None and options.shape is None:
-            self.description |= self._as_labels(rows, expected=options.sparse or key == "classes")
+            self.description |= self._infer_labels(rows, expected=options.sparse or key == "classes")
         self._tensor = Tensor(self.name, **self.description)
 
-    def _readable(self, rows: Sequence[Row]) -> Iterator[Array]:
-        for row in () if self._is_text else rows:
+    def _readable_values(self, rows: Sequence[Row]) -> Iterator[Array]:
+        """Yield the values of each row that can be read."""
+        if self._is_text:
+            return
+        for row in rows:
             with suppress(DataError):  # reported when the row is measured
                 yield self._values(row)
 
-    def _as_labels(self, rows: Sequence[Row], *, expected: bool) -> dict[str, Any]:
-        """Whole numbers from 0 on are labels if their files store them as such, or if labels are `expected`.
+    def _infer_labels(self, rows: Sequence[Row], *, expected: bool) -> dict[str, Any]:
+        """Return the `Tensor` arguments for labels if the column holds labels, and otherwise an empty dict.
 
-        Their number is not guessed, since each manifest would find another.
+        Non-negative whole numbers are labels if their files store integers, or if labels are `expected`. The number of
+        labels is not inferred, since it would differ between manifests.
         """
         ranks = set()
-        for values in self._readable(rows):
+        for values in self._readable_values(rows):
             could_be = values.ndim < 2 and (expected or values.dtype.kind in "iu")
             if not could_be or not np.all((values >= 0) & (values < 2**31) & (values == np.floor(values))):
                 return {}
             ranks.add(values.ndim)
         return {"shape": (None,) * max(ranks), "sparse": True} if ranks else {}
 
-    def _usual_shape(self, rows: Sequence[Row]) -> tuple[int | None, ...]:
-        """That of the first cell that can be read, with time on the first axis."""
-        shape = next((values.shape for values in self._readable(rows)), ())
+    def _infer_shape(self, rows: Sequence[Row]) -> tuple[int | None, ...]:
+        """Return the shape of the first readable cell, with time on the first axis."""
+        shape = next((values.shape for values in self._readable_values(rows)), ())
         return (None, *shape[1:]) if shape else ()
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
@@ -201,6 +220,7 @@ class ValueColumn(Column):
         return cast
 
     def _values(self, row: Row) -> Array:
+        """Parse the cell, or load the .npy file that it names."""
         cell = self._cell(row, may_be_empty=True)
         if isinstance(cell, str) and cell.lower().endswith(".npy"):
             return _load_array(self._path(row))
@@ -209,7 +229,10 @@ class ValueColumn(Column):
             numbers = cell.replace("\u2212", "-").split()
             if row.path in self._decimal_commas:
                 numbers = [item.replace(",", ".") if _DECIMAL_COMMA.fullmatch(item) else item for item in numbers]
-            numbers = numbers[0] if len(numbers) == 1 else numbers or self._cell(row)
+            if len(numbers) == 1:
+                numbers = numbers[0]
+            elif not numbers:
+                numbers = self._cell(row)  # raises for an empty cell
         try:
             return np.array(numbers, np.float64)
         except (ValueError, TypeError, OverflowError):
@@ -220,6 +243,7 @@ class ValueColumn(Column):
 
 
 def _load_array(path: str) -> Array:
+    """Load a .npy file of real numbers, after validating its header."""
     try:
         array = np.lib.format.open_memmap(path, mode="r")  # a header that claims a huge size allocates nothing
     except OSError as error:

@@ -33,9 +33,10 @@ _MAX_LOGGED = 5
 
 @final
 class ManifestDataset(Dataset):
-    """Checks every row at the start, so that a bad one cannot end a run hours later.
+    """Reads a table with a row for each sequence. Each entry of `columns` makes one key.
 
-    `skipped` has a message for each row that `skip_bad_rows` left out.
+    Every row is validated at the start, so that a bad one cannot end a run hours later. `skipped` has a message for
+    each row that `skip_bad_rows` left out.
     """
 
     block_size = 1024
@@ -50,7 +51,7 @@ class ManifestDataset(Dataset):
         if given.recipes and given.split and given.split[0]:
             raise DataError(
                 f'dataset "{self.name}": a vocabulary built from the "split" {given.split} would number its symbols '
-                'otherwise than the training rows\' does. Pass "vocabularies": train_set.vocabularies.'
+                'differently from that of the training rows. Pass "vocabularies": train_set.vocabularies.'
             )
         rows = list(given.tagged_rows(tables))
         built = {**build_vocabularies([(given, [row for _, row in rows])]), **(given.vocabularies or {})}
@@ -67,7 +68,7 @@ class ManifestDataset(Dataset):
         self.skipped: list[str] = []
         self._filter = set(read_tag_list(path)) if (path := self.options.seq_list_filter_file) else None
         with count_progress(f"checking {given.path}", len(rows)) as advance:
-            self._tags = self._index(rows, advance)
+            self._tags = self._index_rows(rows, advance)
 
     def _make_column(self, key: str, tables: Sequence[Table], built: Mapping[str, Vocabulary]) -> Column:
         try:
@@ -75,7 +76,7 @@ class ManifestDataset(Dataset):
         except OptionError as error:
             raise DataError(f'dataset "{self.name}", key "{key}", {error}') from None
 
-    def _index(self, rows: Sequence[tuple[str, Row]], advance: Callable[[int], None]) -> list[str]:
+    def _index_rows(self, rows: Sequence[tuple[str, Row]], advance: Callable[[int], None]) -> list[str]:
         """Keep the good rows with their sizes, and return their tags."""
         tagged: dict[str, Row] = {}
         for tag, row in rows:
@@ -94,35 +95,37 @@ class ManifestDataset(Dataset):
             for key, size in sizes.items():
                 self._sizes[key].append(size)
         self._rows = list(tagged.values())
-        self._report()
+        self._report_skipped()
         return list(tagged)
 
-    def _check_row(self, row: Row, tag: str, namesake: Row | None) -> None:
-        if row.fault:
-            raise DataError(row.fault)
+    def _check_row(self, row: Row, tag: str, same_tag: Row | None) -> None:
+        if row.error:
+            raise DataError(row.error)
         if not tag:
             raise DataError("the cell that names the sequence is empty. Fill it in.")
-        if namesake:
-            has_audio = any(isinstance(column, AudioColumn) for column in self._columns.values())
-            raise DataError(
-                f'{namesake.path}:{namesake.line} has the same tag. Remove one row, or choose another "tag_column".'
-                + f" {PART_REMEDY}" * has_audio
+        if same_tag:
+            message = (
+                f'{same_tag.path}:{same_tag.line} has the same tag. Remove one row, or choose another "tag_column".'
             )
+            if any(isinstance(column, AudioColumn) for column in self._columns.values()):
+                message += f" {PART_REMEDY}"
+            raise DataError(message)
 
     def _measure(self, key: str, row: Row, tag: str, place: str) -> int | Header:
+        """Validate one cell, and return its length or audio header. A cell that will never be read may be bad."""
         column = self._columns[key]
         try:
             with located(f'{place}, column "{column.name}"'):
                 return column.measure(row, tag, self.seq_random, thorough=self._given.skip_bad_rows)
         except DataError as error:
             if self._filter is not None and tag not in self._filter:  # it may have symbols that training lacks
-                return len(np.atleast_1d(self._stand_in(key)))
+                return len(np.atleast_1d(self._placeholder(key)))
             if not self._given.may_lack(key):
                 raise
             self._missing_targets.setdefault(key, f"{error} To search without references, pass ++search_do_eval False.")
-            return len(np.atleast_1d(self._stand_in(key)))
+            return len(np.atleast_1d(self._placeholder(key)))
 
-    def _report(self) -> None:
+    def _report_skipped(self) -> None:
         if not self._rows and not self.skipped:
             raise DataError(f'{self._given.path}: no row lies in the "split" {self._given.split}. Widen it.')
         if not self._rows:
@@ -171,6 +174,7 @@ class ManifestDataset(Dataset):
         return self._lengths(key, np.arange(len(self._rows)), perturbed=False)
 
     def _lengths(self, key: str, indices: Array, *, perturbed: bool) -> Array:
+        """Return the key's lengths [n] from the stored sizes, with speed perturbation if `perturbed`."""
         column, lengths = self._columns[key], []
         for index in indices.tolist():
             size = self._sizes[key][index]
@@ -189,14 +193,14 @@ class ManifestDataset(Dataset):
             except DataError:
                 if key not in self._missing_targets:
                     raise
-                seq[key] = self._stand_in(key)
+                seq[key] = self._placeholder(key)
         return seq
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         refuse_missing_keys(self, spans, self._missing_targets)
         return super().read_rows(seq_idx, spans)
 
-    def _stand_in(self, key: str) -> Array:
-        """For a target that inference data lacks. `read_rows` keeps it out of batches."""
+    def _placeholder(self, key: str) -> Array:
+        """Return zeros for a target that inference data lacks. `read_rows` keeps them out of batches."""
         tensor = self.tensor(key)
         return np.zeros([size or 0 for size in tensor.shape], object if tensor.dtype == "string" else tensor.dtype)

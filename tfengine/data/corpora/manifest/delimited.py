@@ -1,4 +1,4 @@
-"""Cut the lines of a CSV or TSV file into cells. Where a file can be read in two ways, an option has to say which."""
+"""Split the lines of a CSV or TSV file into cells. If a file can be read in two ways, an option has to say which."""
 
 import csv
 import itertools
@@ -9,65 +9,73 @@ from typing import Any
 from tfengine.errors import DataError
 
 DELIMITERS = "\t,;|"
-_LOOKED_AT = 1000
+_SAMPLE_LINES = 1000
 Record = tuple[int, list[str]]
 """The line on which a row begins, and its cells."""
 
 
 def cells_of(line: str, delimiter: str, quoting: bool | None = None) -> list[str]:
-    """A first look at one line, which forgives an open quote."""
+    """Split one line into cells, tolerating an open quote. This serves to detect the layout, not to read rows."""
     mode: Any = csv.QUOTE_NONE if quoting is False else csv.QUOTE_MINIMAL
     cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True, quoting=mode))
     return [cell.strip() for cell in cells]
 
 
 def find_delimiter(path: str, lines: Sequence[str], width: int) -> str:
-    """The one that cuts the most lines into `width` cells. It is an error if another may be meant as well."""
-    sample = list(itertools.islice(filter(str.strip, lines), _LOOKED_AT))
+    """Return the delimiter that splits the most lines into `width` cells. Raises a `DataError` if that is ambiguous."""
+    sample = list(itertools.islice(filter(str.strip, lines), _SAMPLE_LINES))
     if all("\t" in line for line in sample):  # text rarely holds a tab
         return "\t"
 
-    def fits(line: str, mark: str) -> bool:
-        readings = (cells_of(line, mark, quoting) for quoting in (True, False))
+    def fits(line: str, candidate: str) -> bool:
+        readings = (cells_of(line, candidate, quoting) for quoting in (True, False))
         return any(len(cells) >= width and not any(cells[width:]) for cells in readings)
 
-    counts = {mark: sum(fits(line, mark) for line in sample) for mark in DELIMITERS}
-    everywhere = [mark for mark in DELIMITERS if all(cells_of(line, mark)[1:] for line in sample)]
-    likely = [mark for mark in DELIMITERS if mark in everywhere or counts[mark] == max(counts.values()) > 0]
+    counts = {candidate: sum(fits(line, candidate) for line in sample) for candidate in DELIMITERS}
+    everywhere = [candidate for candidate in DELIMITERS if all(cells_of(line, candidate)[1:] for line in sample)]
+    likely = [
+        candidate
+        for candidate in DELIMITERS
+        if candidate in everywhere or counts[candidate] == max(counts.values()) > 0
+    ]
     if len(likely) > 1:
-        marks = " and ".join(map(repr, likely))
-        raise DataError(f'{path}: each of {marks} could part its cells. Set "delimiter" (--delimiter).')
+        listed = " and ".join(map(repr, likely))
+        raise DataError(f'{path}: each of {listed} could separate its cells. Set "delimiter" (--delimiter).')
     return likely[0] if likely else "\t"
 
 
 def records(
     path: str, lines: Sequence[str], start: int, delimiter: str, width: int, quoting: bool | None
 ) -> Iterator[Record]:
-    """The rows from `lines[start]` on, which should have `width` cells."""
+    """Yield the rows from `lines[start]` on, which should have `width` cells. If `quoting` is None, it is detected."""
     if quoting is None:
         quoting = delimiter in ",;" or _is_quoted(path, lines, start, delimiter, width)
-    for line, cells in (_quoted if quoting else _verbatim)(path, lines, start, delimiter):
+    read = _read_quoted if quoting else _read_verbatim
+    for line, cells in read(path, lines, start, delimiter):
         yield line, [cell.strip() for cell in cells]
 
 
 def _is_quoted(path: str, lines: Sequence[str], start: int, delimiter: str, width: int) -> bool:
-    """Between tabs or bars, spreadsheets put quotes around a cell, but most programs write them only as text."""
+    """Return whether quotes enclose cells, in a file with tabs or bars. Raises a `DataError` if that is ambiguous.
+
+    Spreadsheets put quotes around cells in such files, but most other programs write quotes only as part of the text.
+    """
     opening = re.compile(rf'(?:^|{re.escape(delimiter)}) *"')
     first = next((at for at in range(start, len(lines)) if '"' in lines[at] and opening.search(lines[at])), None)
     if first is None:
         return False
     try:
-        quoted = list(_quoted(path, lines, start, delimiter))
+        quoted = list(_read_quoted(path, lines, start, delimiter))
     except DataError:
         return False
     if any(delimiter in cell and "\n" in cell for _, cells in quoted for cell in cells):
         return False  # a pair of quotes would swallow a row
-    verbatim = dict(_verbatim(path, lines, start, delimiter))
-    misfits = [
+    verbatim = dict(_read_verbatim(path, lines, start, delimiter))
+    wrong_widths = [
         sum(len(cells) != width for _, cells in rows if "".join(cells).strip()) for rows in (quoted, verbatim.items())
     ]
-    if misfits[0] != misfits[1]:
-        return misfits[0] < misfits[1]
+    if wrong_widths[0] != wrong_widths[1]:
+        return wrong_widths[0] < wrong_widths[1]
     # A spreadsheet doubles each quote of the text, and encloses its cell.
     pairs = [pair for line, cells in quoted for pair in zip(cells, verbatim[line], strict=False)]
     if width > 1 and all(cell.strip() != written.strip() for cell, written in pairs if cell.strip()):
@@ -81,12 +89,12 @@ def _is_quoted(path: str, lines: Sequence[str], start: int, delimiter: str, widt
     )
 
 
-def _verbatim(path: str, lines: Sequence[str], start: int, delimiter: str) -> Iterator[Record]:
+def _read_verbatim(path: str, lines: Sequence[str], start: int, delimiter: str) -> Iterator[Record]:
     return ((at, line.split(delimiter)) for at, line in enumerate(lines[start:], start + 1))
 
 
-def _quoted(path: str, lines: Sequence[str], start: int, delimiter: str) -> Iterator[Record]:
-    # Spaces after a closing quote are no fault.
+def _read_quoted(path: str, lines: Sequence[str], start: int, delimiter: str) -> Iterator[Record]:
+    # Spaces after a closing quote are tolerated.
     after_quote = re.compile(rf'(?<=[^"]") +(?={re.escape(delimiter)}|$)')
     tidy = (after_quote.sub("", line) if '" ' in line else line for line in lines[start:])
     reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)

@@ -31,7 +31,7 @@ _USUAL_TAG_COLUMNS = ("seq_tag", "tag", "id")
 
 @dataclass(frozen=True, kw_only=True)
 class ManifestOptions(TableOptions):
-    """docs/corpora.rst explains each."""
+    """The options of ManifestDataset. The manual explains each."""
 
     path: str | Sequence[str]
     columns: Mapping[str, Mapping[str, Any]]
@@ -52,6 +52,7 @@ class ManifestOptions(TableOptions):
 
     @functools.cached_property
     def keys(self) -> dict[str, ColumnOptions]:
+        """The parsed entry of `columns` for each key."""
         keys = {}
         for key, options in self.columns.items():
             try:
@@ -62,7 +63,7 @@ class ManifestOptions(TableOptions):
 
     @property
     def recipes(self) -> dict[str, Recipe]:
-        """For the keys whose vocabulary has to be built."""
+        """The recipe of each key whose vocabulary has to be built."""
         unset = {key: column for key, column in self.keys.items() if key not in (self.vocabularies or {})}
         return {key: recipe for key, column in unset.items() if (recipe := Recipe.find(column.vocab))}
 
@@ -76,40 +77,45 @@ class ManifestOptions(TableOptions):
         return [name for name in _USUAL_TAG_COLUMNS if plain_name(name) not in used] + recordings
 
     def may_lack(self, key: str) -> bool:
+        """Return whether the key may be missing, as a target may in data for inference."""
         return self.for_inference and not self.keys[key].is_input(key)
 
     def tagged_rows(self, tables: Sequence[Table]) -> Iterator[tuple[str, Row]]:
-        """The rows that lie in `split`. A faulty one always does, so that it is reported."""
+        """Yield the tag and row of each row in `split`. A malformed row is always yielded, so that it gets reported."""
         recordings = {column.column: column for column in reversed(self.keys.values()) if column.audio is not None}
         data, numbers = self.keys.get("data", next(iter(self.keys.values()))), itertools.count()
         for table in tables:
             name = next((name for name in self.tag_columns if name in table.columns), None)
             for row, number in zip(table.rows, numbers, strict=False):
-                if self.split and not row.fault and not self.split[0] <= place_in_split(row, data) < self.split[1]:
+                if self.split and not row.error and not self.split[0] <= place_in_split(row, data) < self.split[1]:
                     continue
-                if (cell := row.cells.get(name) if name else f"row-{number}") in (None, ""):
+                cell = row.cells.get(name) if name else f"row-{number}"
+                if cell in (None, ""):
                     yield "", row
                 else:
                     suffix = recordings[name].suffix(row) if name in recordings else ""
                     yield str(cell).replace("\\", "/") + suffix, row
 
     def make_column(self, key: str, tables: Callable[[], Sequence[Table]], built: Mapping[str, Vocabulary]) -> Column:
-        """Only a column of numbers asks for the tables, whose cells give its shape."""
+        """Make the reader of a key's column. Only a column of numbers calls `tables`, to infer its shape."""
         options = self.keys[key]
         if options.audio is not None:
             return AudioColumn(options, self.augment)
         if options.vocab is not None:
             return TextColumn(options.column, built.get(key) or make_vocabulary(options.vocab))
         read = tables()
-        rows = [row for table in read for row in table.rows if not row.fault]
+        rows = [row for table in read for row in table.rows if not row.error]
         return ValueColumn(key, options, rows, {t.rows[0].path for t in read if t.rows and t.decimal_comma})
 
     def read_tables(self) -> list[Table]:
+        """Read the columns in use from each manifest, and validate those that name parts of recordings."""
         needed = [column.column for key, column in self.keys.items() if not self.may_lack(key)]
-        needed += [self.tag_column] if self.tag_column else []
+        if self.tag_column:
+            needed.append(self.tag_column)
         needed += [name for column in self.keys.values() for name in column.named_part_columns()]
         optional = [*(column.column for column in self.keys.values()), *self.tag_columns]
-        optional += USUAL_PART_COLUMNS if any(column.audio is not None for column in self.keys.values()) else ()
+        if any(column.audio is not None for column in self.keys.values()):
+            optional += USUAL_PART_COLUMNS
         paths = [self.path] if isinstance(self.path, str) else self.path
         tables = [read_table(path, needed, optional, self) for path in paths]
         for path, table in zip(paths, tables, strict=True):
@@ -121,16 +127,18 @@ class ManifestOptions(TableOptions):
         return tables
 
     def unused_columns(self, names: Sequence[str]) -> list[str]:
-        """Those of a table's `names` that give no key, tag or part."""
+        """Return those of a table's column `names` that give no key, no tag and no part of a recording."""
         present = set(map(plain_name, names))
         usual = [name for name in USUAL_PART_COLUMNS if plain_name(name) in present]
         used = [name for name in self.tag_columns if plain_name(name) in present][:1]
         for column in self.keys.values():
             used += [column.column, *column.named_part_columns()]
-            used += column.unasked_part_columns(usual) if column.audio is not None else ()
+            if column.audio is not None:
+                used += column.implicit_part_columns(usual)
         return [name for name in names if name and plain_name(name) not in map(plain_name, used)]
 
     def _check_audio_is_unshared(self, path: str, needed: Sequence[str], table: Table) -> None:
+        """Raise a `DataError` if rows share their audio while unused columns hold numbers, which may be times."""
         recordings = [column for column in self.keys.values() if column.audio is not None]
         # With several columns of recordings, rows are combinations, in which each file recurs.
         if len({column.column for column in recordings}) != 1:
@@ -141,17 +149,19 @@ class ManifestOptions(TableOptions):
             n for n in self.unused_columns(table.names) if plain_name(n) not in known and table.names.count(n) == 1
         ]
         others = [column.column for column in self.keys.values() if column.audio is None]
-        for column in recordings if unused else ():
+        if not unused:
+            return
+        for column in recordings:
             refuse_shared_audio(
-                table.rows, column, others, lambda: _only(unused, read_table(path, needed, unused, self))
+                table.rows, column, others, lambda: _keep_cells(unused, read_table(path, needed, unused, self))
             )
 
     def _check_part_columns(self, path: str, table: Table) -> None:
-        """A column is taken for a part by its name alone only if nothing else may be meant."""
+        """Raise a `DataError` if a column has the usual name for a time or channel, but may mean something else."""
         recordings = {key: column for key, column in self.keys.items() if column.audio is not None}
         files, read = {c.column for c in recordings.values()}, {plain_name(c.column) for c in self.keys.values()}
         for key, column in recordings.items():
-            for name, option in column.unasked_part_columns(table.columns).items():
+            for name, option in column.implicit_part_columns(table.columns).items():
                 if len(files) > 1 or (plain_name(name) in read and option != "duration"):
                     raise DataError(
                         f'{path}: the column "{name}" may name a part of the recordings of the key "{key}". '
@@ -159,34 +169,37 @@ class ManifestOptions(TableOptions):
                     )
 
 
-def _only(names: Sequence[str], table: Table) -> list[Row]:
+def _keep_cells(names: Sequence[str], table: Table) -> list[Row]:
     return [row._replace(cells={name: row.cells[name] for name in names if name in row.cells}) for row in table.rows]
 
 
 def place_in_split(row: Row, data: ColumnOptions) -> float:
-    """From 0 to 1, by the input alone: rows with one input stay together, and new rows move no others."""
+    """Return a hash of the row's input, from 0 to 1. Rows with the same input stay together as the table grows."""
     cell = str(row.cells.get(data.column)) + ("" if data.audio is None else data.suffix(row))
     text = unicodedata.normalize("NFC", " ".join(cell.replace("\\", "/").split()))
     return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).digest()) / 2**48
 
 
 def build_vocabularies(manifests: Iterable[tuple[ManifestOptions, Sequence[Row]]]) -> dict[str, BuiltVocabulary]:
-    """One for each key that has a recipe, from the given rows of all the manifests that have that key."""
+    """Build a vocabulary for each key that has a recipe, from the given rows of all manifests with that key."""
     recipes: dict[str, Recipe] = {}
     symbols: dict[str, set[str]] = defaultdict(set)
-    complaints: dict[str, str] = {}
+    errors: dict[str, str] = {}
     for options, rows in manifests:
         for key, recipe in options.recipes.items():
             if recipes.setdefault(key, recipe) != recipe:
                 raise DataError(f'two manifests build different vocabularies for the key "{key}". Rename one key.')
             column = options.keys[key].column
-            for row in (row for row in rows if not row.fault):
+            for row in rows:
+                if row.error:
+                    continue
                 with suppress(DataError):  # the dataset reports bad cells
                     symbols[key].update(filter(None, recipe.split(cell_text(row.cells.get(column)))))
-            faults = (f"{row.path}:{row.line}: {row.fault}" for row in rows if row.fault)
+            row_errors = (f"{row.path}:{row.line}: {row.error}" for row in rows if row.error)
             empty = f'the column "{column}" has no text to build a vocabulary from. Fill it in.'
             unused = 'its "split" or filter leaves no row to build a vocabulary from. Widen it.'
-            complaints.setdefault(key, next(faults, f"{options.path}: {empty if rows else unused}"))
-    for key in (key for key in recipes if not symbols[key]):
-        raise DataError(complaints[key])
+            errors.setdefault(key, next(row_errors, f"{options.path}: {empty if rows else unused}"))
+    for key in recipes:
+        if not symbols[key]:
+            raise DataError(errors[key])
     return {key: recipe.vocabulary(symbols[key]) for key, recipe in recipes.items()}

@@ -1,4 +1,4 @@
-"""Notice times and channels in columns that nothing reads: rows then claim the same audio for different texts."""
+"""Detect times or channels in columns that nothing reads, which make rows use the same audio for different texts."""
 
 import itertools
 import math
@@ -21,8 +21,11 @@ PART_REMEDY = (
 def refuse_shared_audio(
     rows: Sequence[Row], audio: ColumnOptions, others: Sequence[str], read_unused: Callable[[], Sequence[Row]]
 ) -> None:
-    """`others` are the columns of the other keys. `read_unused` gives the rows again, with the unused cells."""
-    pairs = [pair for pair in _overlapping(rows, audio) if not _say_the_same(*pair, others)]
+    """Raise a `DataError` if two rows share audio, differ in their other keys, and have unused numeric cells.
+
+    `others` are the columns of the other keys. `read_unused` reads the rows again, with the unused cells.
+    """
+    pairs = [pair for pair in _overlapping_rows(rows, audio) if not _have_same_cells(*pair, others)]
     unused = {row.line: row.cells for row in read_unused()} if pairs else {}
     for one, other in pairs:
         cells = [cell for row in (one, other) for cell in unused.get(row.line, {}).items()]
@@ -36,20 +39,22 @@ def refuse_shared_audio(
             )
 
 
-def _say_the_same(one: Row, other: Row, columns: Sequence[str]) -> bool:
+def _have_same_cells(one: Row, other: Row, columns: Sequence[str]) -> bool:
     cells = [[row.cells.get(name) for name in columns] for row in (one, other)]
     return cells[0] == cells[1] and any(cell not in (None, "") for cell in cells[0])
 
 
-def _overlapping(rows: Sequence[Row], audio: ColumnOptions) -> Iterator[tuple[Row, Row]]:
-    """Neighbours in one file and channel that have more than half of the shorter part in common."""
+def _overlapping_rows(rows: Sequence[Row], audio: ColumnOptions) -> Iterator[tuple[Row, Row]]:
+    """Yield neighbouring rows of one file and channel that overlap in more than half of the shorter part."""
     by_file: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        if not row.fault and row.cells.get(audio.column):
+        if not row.error and row.cells.get(audio.column):
             by_file[str(row.cells[audio.column]).replace("\\", "/")].append(row)
-    for namesakes in (found for found in by_file.values() if len(found) > 1):
+    for rows_of_file in by_file.values():
+        if len(rows_of_file) < 2:
+            continue
         by_channel: dict[int | None, list[tuple[float, float, Row]]] = defaultdict(list)
-        for row in namesakes:
+        for row in rows_of_file:
             with suppress(DataError):  # reported when the row is measured
                 start, duration, channel = audio.part_of(row)
                 by_channel[channel].append((start, start + (duration or math.inf), row))

@@ -1,4 +1,4 @@
-"""Find out what a manifest holds, when nobody has named its columns."""
+"""Detect the header of a manifest and the content of its columns, for commands that are not told the columns."""
 
 import dataclasses
 import functools
@@ -43,24 +43,27 @@ ASIDE_NAMES: tuple[str, ...] = (
 )
 _KNOWN_NAMES = {*INPUT_NAMES, *TEXT_NAMES, *LABEL_NAMES, *ASIDE_NAMES, "path", "audio", "file", "filename", "duration"}
 ASIDE_NAMES += tuple(map(plain_name, USUAL_PART_COLUMNS))
-_LOOKED_AT = 500
+_SAMPLE_ROWS = 500
 _MAX_WORDS_IN_NAME = 4
 _SENTENCE = re.compile(r"\s\S+\s.*[.!?]$|[\u3002\uff01\uff1f]$")  # "No." and "Ref. no." are names
 
 
 @dataclass(frozen=True)
 class SurveyedColumn:
+    """The name and all cells of one column."""
+
     name: str
     cells: list[Any]
 
     @functools.cached_property
     def sort(self) -> Sort:
-        sorts = Counter(_sort_of(cell) for cell in self.cells[:_LOOKED_AT] if cell not in (None, ""))
+        """The most common kind of content in the first cells."""
+        sorts = Counter(_sort_of(cell) for cell in self.cells[:_SAMPLE_ROWS] if cell not in (None, ""))
         return sorts.most_common(1)[0][0] if sorts else "text"
 
     @functools.cached_property
     def texts(self) -> list[str]:
-        """A cell that holds no text counts as empty. The dataset reports it."""
+        """The text of each cell. A cell that holds no text counts as empty here, and the dataset reports it later."""
         texts = [""] * len(self.cells)
         for at, cell in enumerate(self.cells):
             with suppress(DataError):
@@ -70,6 +73,8 @@ class SurveyedColumn:
 
 @dataclass(frozen=True)
 class Survey:
+    """A table that was read whole, with its detected layout."""
+
     path: str
     options: TableOptions
     """Its `header` has the names that were given to a file that has none."""
@@ -77,6 +82,7 @@ class Survey:
     columns: dict[str, SurveyedColumn]
 
     def named(self, name: str, option: str) -> SurveyedColumn:
+        """Return the column with this name, ignoring case and punctuation. `option` is the flag that asked for it."""
         alike = [column for column in self.columns.values() if plain_name(column.name) == plain_name(name)]
         if not alike:
             raise DataError(f'{self.path}: has no column "{name}" for {option}. {suggest(name, self.columns)}')
@@ -84,22 +90,28 @@ class Survey:
 
 
 def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
-    """A row that has one of the `mentioned` names is the header, whatever it looks like. `flag` can mention one."""
+    """Read a table, and detect its header.
+
+    A first row with one of the `mentioned` names is always the header. `flag` is the command's flag for naming a
+    column.
+    """
     text, names = read_text(path), list(options.header or ())
     if not names:
-        names, has_header = _names(path, text, set(map(plain_name, mentioned)), options, flag)
+        names, has_header = _detect_names(path, text, set(map(plain_name, mentioned)), options, flag)
         options = options if has_header else dataclasses.replace(options, header=names)
     parts = USUAL_PART_COLUMNS  # under the names by which a dataset looks them up
     rows = read_table(path, () if is_json(path, text) else names, [*names, *parts], options).rows
     if not rows:
         raise DataError(f"{path}: has no rows. Write one for each sequence below the header.")
-    for row in (row for row in rows if row.fault):
-        raise DataError(f"{path}:{row.line}: {row.fault}")
+    for row in rows:
+        if row.error:
+            raise DataError(f"{path}:{row.line}: {row.error}")
     columns = {name: SurveyedColumn(name, [row.cells.get(name) for row in rows]) for name in names}
     return Survey(path, options, rows, columns)
 
 
 def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> SurveyedColumn | None:
+    """Return the column that matches the earliest of `names`, or None."""
     return next((column for name in names for column in columns if plain_name(column.name) == name), None)
 
 
@@ -113,10 +125,12 @@ def _sort_of(cell: Any) -> Sort:
     return "numbers" if items and is_numeric else "text"
 
 
-def _names(path: str, text: str, mentioned: set[str], options: TableOptions, flag: str) -> tuple[list[str], bool]:
-    """The names of the columns, and whether the file states them."""
-    below = itertools.islice(io.StringIO(text), options.skip_lines, None)
-    lines = list(itertools.islice(filter(str.strip, below), _LOOKED_AT))
+def _detect_names(
+    path: str, text: str, mentioned: set[str], options: TableOptions, flag: str
+) -> tuple[list[str], bool]:
+    """Return the names of the columns, and whether the file has a header with them."""
+    body = itertools.islice(io.StringIO(text), options.skip_lines, None)
+    lines = list(itertools.islice(filter(str.strip, body), _SAMPLE_ROWS))
     if not lines:
         raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
     if is_json(path, text):
@@ -129,31 +143,38 @@ def _names(path: str, text: str, mentioned: set[str], options: TableOptions, fla
     first, *others = _leading_rows(lines, is_table, _KNOWN_NAMES | mentioned, options)
     if len(first) == 1 and not is_table:
         return ["text"], False
-    made_up = [f"column{number}" for number in range(1, len(first) + 1)] if first[1:] else ["text"]
+    default_names = [f"column{number}" for number in range(1, len(first) + 1)] if first[1:] else ["text"]
     is_header = not mentioned.isdisjoint(map(plain_name, first)) or _is_header(first, others)
     if is_header is None:
         shown = ", ".join(f'"{cell[:40]}"' for cell in first[:5])
         raise DataError(
             f"{path}: its first row ({shown}) may be a header or data. If it is a header, name a column of it with "
-            f"{flag} COLUMN. If it is data, name the columns with --header {','.join(made_up)}."
+            f"{flag} COLUMN. If it is data, name the columns with --header {','.join(default_names)}."
         )
-    return ([name for name in first if name], True) if is_header else (made_up, False)
+    return ([name for name in first if name], True) if is_header else (default_names, False)
 
 
 def _leading_rows(lines: list[str], is_table: bool, known: Collection[str], options: TableOptions) -> list[list[str]]:
-    """The rows of the usual width, by the delimiter that cuts the most lines alike. That leaves titles out."""
+    """Split the first lines with the delimiter that fits best, and return the rows of the usual width."""
     best: list[list[str]] = []
     for delimiter in options.delimiter or DELIMITERS:
         rows = [cells_of(line, delimiter, options.quoting) for line in lines]
         rows = [row for row in rows if any(row)]
         headed = [at for at, row in enumerate(rows[:10]) if sum(plain_name(cell) in known for cell in row) > 1]
         rows = rows[headed[0] :] if headed else rows
-        width = len(rows[0]) if headed else Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+        if not rows:
+            continue
+        width = len(rows[0]) if headed else Counter(map(len, rows)).most_common(1)[0][0]
         alike = [row for row in rows if len(row) == width]
         if width > 1 and headed:
             return alike
-        least_share = 0.5 if is_table else 0.95 if delimiter == "\t" else math.inf  # running text has commas too
-        if width > 1 and len(alike) > len(best) and len(alike) >= least_share * len(lines):
+        if is_table:
+            min_fraction = 0.5
+        elif delimiter == "\t":
+            min_fraction = 0.95
+        else:
+            min_fraction = math.inf  # running text has commas too
+        if width > 1 and len(alike) > len(best) and len(alike) >= min_fraction * len(lines):
             best = alike
     # A title that a spreadsheet has filled up with empty cells.
     best = list(itertools.dropwhile(lambda row: not any(row[1:]), best))
@@ -161,26 +182,29 @@ def _leading_rows(lines: list[str], is_table: bool, known: Collection[str], opti
 
 
 def _is_header(first: list[str], others: list[list[str]]) -> bool | None:
-    """By its names or, failing that, by how its cells compare with those below. None if that does not tell."""
+    """Return whether `first` is a header, by its names or by comparing it with the other rows. None if undecided."""
     others = [row for row in others if row != first]  # as in files that were joined
-    below = [SurveyedColumn(name, [row[at] for row in others]) for at, name in enumerate(first)]
-    if files := [column for column in below if column.sort in ("audio", "arrays")]:
+    body = [SurveyedColumn(name, [row[at] for row in others]) for at, name in enumerate(first)]
+    if files := [column for column in body if column.sort in ("audio", "arrays")]:
         return _sort_of(files[0].name) != files[0].sort
     if sum(plain_name(name) in _KNOWN_NAMES for name in first) * 2 > len(first):
         return True
-    verdicts = {_is_name(column) for column in below if column.name} - {None}
+    verdicts = {_is_name(column) for column in body if column.name} - {None}
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
 def _is_name(column: SurveyedColumn) -> bool | None:
-    """Whether its first cell, which it has as its name, is one. A word or two above running text may be either."""
+    """Return whether the column's first cell, which is its `name`, is a real name rather than data.
+
+    Returns None if undecided: a word or two above running text may be either.
+    """
     if column.sort == "numbers":
         return _sort_of(column.name) != "numbers"
     own, words = column.name.split(), Counter(word for text in column.texts for word in text.split())
     if len(own) > _MAX_WORDS_IN_NAME or (_SENTENCE.search(column.name)):
         return False
-    is_closed = sum(count == 1 for count in words.values()) < 0.02 * words.total()
+    has_closed_vocabulary = sum(count == 1 for count in words.values()) < 0.02 * words.total()
     known = {word in words for word in own}
     if known == {True} and len(own) == 1 and column.name not in column.texts:  # as "de" above French
         return None
-    return not known.pop() if is_closed and len(known) == 1 else None
+    return not known.pop() if has_closed_vocabulary and len(known) == 1 else None

@@ -42,12 +42,12 @@ class TableOptions:
 
 
 class Row(NamedTuple):
-    """`cells` has the wanted columns, under the names that the caller used. `fault` says why the row is bad."""
+    """`cells` has the wanted columns, under the names that the caller used. `error` says why the row is bad."""
 
     path: str
     line: int
     cells: dict[str, Any]
-    fault: str = ""
+    error: str = ""
 
 
 class Table(NamedTuple):
@@ -89,11 +89,11 @@ def read_table(path: str, needed: Collection[str], optional: Collection[str], op
                 f'{path}:{line}: this row reads like the header. Set "repeated_header" (--repeated-header) to "skip" '
                 'if it is one, as in files that were joined, or to "keep" if it is data.'
             )
-        fault = ""
+        error = ""
         if len(cells) < len(names) or any(cells[len(names) :]):
             remedy = "Fill in the rest" if len(cells) < len(names) else f"Put a cell that holds {delimiter!r} in quotes"
-            fault = f"the row has {len(cells)} cells, but the header has {len(names)}. {remedy}."
-        rows.append(Row(path, line, {name: cells[at] for name, at in positions.items() if at < len(cells)}, fault))
+            error = f"the row has {len(cells)} cells, but the header has {len(names)}. {remedy}."
+        rows.append(Row(path, line, {name: cells[at] for name, at in positions.items() if at < len(cells)}, error))
     return Table(positions, rows, names, decimal_comma=delimiter == ";")
 
 
@@ -181,8 +181,8 @@ def _json_table(path: str, text: str, needed: Collection[str], optional: Collect
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
-            fault = f'found {reprlib.repr(line)}. Write one whole JSON object on each line, as in {{"text": "a"}}.'
-            rows.append(Row(path, number, {}, fault))
+            error = f'found {reprlib.repr(line)}. Write one whole JSON object on each line, as in {{"text": "a"}}.'
+            rows.append(Row(path, number, {}, error))
             continue
         if (keys := tuple(record)) not in positions:
             positions[keys] = _positions(f"{path}:{number}", keys, [*needed, *optional])
@@ -190,6 +190,6 @@ def _json_table(path: str, text: str, needed: Collection[str], optional: Collect
         cells = {name: record[keys[at]] for name, at in positions[keys].items()}
         rows.append(Row(path, number, {k: v.strip() if isinstance(v, str) else v for k, v in cells.items()}))
     if not positions:
-        raise DataError(f"{path}:{rows[0].line}: {rows[0].fault}")
+        raise DataError(f"{path}:{rows[0].line}: {rows[0].error}")
     _require(path, list(names), needed)
     return Table({name for found in positions.values() for name in found}, rows, list(names))

@@ -1,4 +1,4 @@
-"""What OggZipDataset and LibriSpeechCorpus share: recordings with transcripts."""
+"""The base class of OggZipDataset and LibriSpeechCorpus, which read recordings with transcripts."""
 
 import abc
 import functools
@@ -27,6 +27,8 @@ from tfengine.tensor import TensorDict
 
 @dataclass(frozen=True, kw_only=True)
 class SpeechOptions:
+    """The options that both speech corpora have."""
+
     audio: Mapping[str, Any] | None
     augment: bool = True
     use_cache_manager: bool = False
@@ -39,6 +41,8 @@ class SpeechOptions:
 
 
 class Utterance(NamedTuple):
+    """One recording and its transcript. `file` is its name in `archive`, and `source` is the list that names it."""
+
     tag: str
     text: str
     sort_length: int
@@ -49,7 +53,10 @@ class Utterance(NamedTuple):
 
 
 class SpeechCorpus(Dataset):
-    """The keys are "data" with audio options, "classes" with a vocabulary, and the transcript as "raw"."""
+    """A corpus of recordings. It gives features as "data", labels as "classes", and the transcript as "raw".
+
+    A subclass defines `_list_utterances`. Its constructor calls `_set_up`, and sets `_option_files`.
+    """
 
     block_size = 256
     stage_class: ClassVar[type[Stage]] = Stage
@@ -58,18 +65,21 @@ class SpeechCorpus(Dataset):
     _option_files: list[str]
 
     def _set_up(self, options: SpeechOptions, targets: Vocabulary | None) -> None:
+        """Build the feature extraction and the list of utterances. `targets` is the vocabulary of "classes"."""
         self.targets = targets
         set_vocabularies(self, {"classes": targets} if targets else {})
         self._audio = None if options.audio is None else AudioFeatures(options.audio, options.augment)
         self._stages = parse_stages(options.epoch_wise_filter, self.stage_class)
         self._own_order_options = ["epoch_wise_filter"] if self._stages else []
-        self._utterances = _subset(self._list_utterances(), options)
+        self._utterances = _random_subset(self._list_utterances(), options)
         self._headers = np.zeros((len(self._utterances), 2), np.int64)
 
     @abc.abstractmethod
-    def _list_utterances(self) -> list[Utterance]: ...
+    def _list_utterances(self) -> list[Utterance]:
+        """Read the lists of the corpus, and return all of its utterances."""
 
     def _target_text(self, text: str) -> str:
+        """Return the transcript as the vocabulary should encode it."""
         return text
 
     def own_files(self) -> list[str]:
@@ -124,6 +134,7 @@ class SpeechCorpus(Dataset):
         return {key: np.array([seq[key] for seq in lengths], np.int64) for key in self.get_data_keys()}
 
     def _lengths(self, index: int) -> dict[str, int]:
+        """Return each key's length for one sequence, from the audio header and without computing features."""
         utterance = self._utterances[index]
         with naming_seq_in_errors(self, index):
             lengths = {key: values.size for key, values in self._text_keys(utterance.text).items()}
@@ -142,16 +153,20 @@ class SpeechCorpus(Dataset):
         return self._listed_sizes
 
     def _select_seqs(self, order: Array, epoch: int) -> Array:
+        """Apply the `epoch_wise_filter` of this epoch."""
         for first, last, stage in self._stages:
             if first <= epoch <= last and not self.placement.whole:
                 order = stage.apply(order, self._listed_sizes, [utterance.subset for utterance in self._utterances])
         return order
 
 
-def _subset(utterances: list[Utterance], options: SpeechOptions) -> Sequence[Utterance]:
-    if not (size := options.fixed_random_subset):
+def _random_subset(utterances: list[Utterance], options: SpeechOptions) -> Sequence[Utterance]:
+    """Return the utterances of `fixed_random_subset`, which is a count or a fraction."""
+    size = options.fixed_random_subset
+    if not size:
         return utterances
-    if not (count := int(size * len(utterances) if size < 1 else size)):
+    count = int(size * len(utterances) if size < 1 else size)
+    if not count:
         raise OptionError("fixed_random_subset", f"{size} of {len(utterances)} sequences is none. Raise it.")
     chosen = np.random.RandomState(options.fixed_random_subset_seed).permutation(len(utterances))[:count]
     return [utterances[index] for index in chosen.tolist()]

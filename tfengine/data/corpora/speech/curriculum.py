@@ -1,4 +1,4 @@
-"""`epoch_wise_filter`: train the first epochs on short sequences. The choice is RETURNN's, sequence for sequence."""
+"""`epoch_wise_filter`: train the first epochs on short sequences. It selects the same sequences as RETURNN."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,27 +16,37 @@ _OPTION = "epoch_wise_filter"
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
+    """The filter for one range of epochs."""
+
     max_mean_len: float | None = None
 
     def apply(self, order: Array, lengths: Array, subsets: Sequence[str]) -> Array:
-        """Keep the shortest sequences, up to the one with which their mean reaches the limit."""
+        """Keep the shortest sequences of `order`, up to the one with which their mean length reaches the limit."""
         if not self.max_mean_len:
             return order
         ranked, means = _by_length(order, lengths)
         # Where several counts meet the limit exactly, the path of the bisection decides.
         low, high = 0, len(order)
-        while low < high and means[middle := (low + high) // 2] != self.max_mean_len:
-            low, high = (middle + 1, high) if means[middle] < self.max_mean_len else (low, middle)
+        while low < high:
+            middle = (low + high) // 2
+            if means[middle] == self.max_mean_len:
+                break
+            if means[middle] < self.max_mean_len:
+                low = middle + 1
+            else:
+                high = middle
         return order[np.isin(order, ranked[: (low + high) // 2 + 1])]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LibriSpeechStage(Stage):
+    """The filter of LibriSpeechCorpus, which can also select subsets."""
+
     subdirs: Sequence[str] | None = None
     use_new_filter: bool = False
 
     def apply(self, order: Array, lengths: Array, subsets: Sequence[str]) -> Array:
-        """The old filter halves the sequences until their mean is within the limit, and leaves them sorted."""
+        """Filter `order`. Without `use_new_filter`, halve the sorted sequences until their mean is within the limit."""
         if self.subdirs is not None:
             order = order[np.array([subsets[index] in self.subdirs for index in order.tolist()], bool)]
             if not len(order):
@@ -51,13 +61,13 @@ class LibriSpeechStage(Stage):
 
 
 def _by_length(order: Array, lengths: Array) -> tuple[Array, Array]:
-    """The sequences from short to long, and the mean length up to each."""
+    """Return the sequences from short to long, and the mean length up to and including each."""
     ranked = order[np.lexsort((order, lengths[order]))]
     return ranked, np.cumsum(lengths[ranked]) / np.arange(1, len(ranked) + 1)
 
 
 def parse_stages(given: Mapping[Any, Mapping[str, Any]] | None, kind: type[Stage]) -> list[tuple[int, float, Stage]]:
-    """Each stage with its first and last epoch."""
+    """Parse `epoch_wise_filter` into a sorted list of first epoch, last epoch and stage."""
     stages = []
     for epochs, options in (given or {}).items():
         match epochs:

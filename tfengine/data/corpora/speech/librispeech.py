@@ -32,6 +32,7 @@ class LibriSpeechOptions(SpeechOptions):
     seq_tag_format: str = "%(subdir)s-%(speaker)i-%(chapter)i-%(seq)04i"
 
     def vocabulary(self) -> Vocabulary | None:
+        """Make the vocabulary from whichever of `targets`, `bpe` and `chars` is given."""
         given = [name for name in ("bpe", "chars") if getattr(self, name) is not None]
         if not given and not isinstance(self.targets, str):
             return None if self.targets is None else make_vocabulary(self.targets, "targets")
@@ -49,6 +50,8 @@ class LibriSpeechOptions(SpeechOptions):
 
 @final
 class LibriSpeechCorpus(SpeechCorpus):
+    """Reads the LibriSpeech subsets in `path` whose names begin with `prefix`."""
+
     stage_class = LibriSpeechStage
 
     def __init__(self, **options: Any) -> None:
@@ -72,8 +75,11 @@ class LibriSpeechCorpus(SpeechCorpus):
                 key, text = (subset, speaker, chapter, seq), clean(match[4] or "")
                 if key in found:
                     raise DataError(f"{source}:{number}: {found[key].source} has the same name. Remove one of them.")
-                file = f"{subset}/{speaker}/{chapter}/{speaker}-{chapter}-{seq:04d}.flac" + ".ogg" * given.use_ogg
-                file = "LibriSpeech/" * given.use_zip + file
+                file = f"{subset}/{speaker}/{chapter}/{speaker}-{chapter}-{seq:04d}.flac"
+                if given.use_ogg:
+                    file += ".ogg"
+                if given.use_zip:
+                    file = f"LibriSpeech/{file}"
                 found[key] = Utterance(given.tag(*key), text, len(text), archive, file, f"{source}:{number}", subset)
         if not found:
             layout = "*.zip" if given.use_zip else "*/SPEAKER/CHAPTER/*.trans.txt"
@@ -83,7 +89,7 @@ class LibriSpeechCorpus(SpeechCorpus):
         return [found[key] for key in sorted(found)]
 
     def _transcripts(self) -> Iterator[tuple[Archive, str, str]]:
-        """Each transcript file's archive, subset and name."""
+        """Yield the archive, subset and name of each transcript file."""
         root, prefix = self._given.path, glob.escape(self._given.prefix)
         if not self._given.use_zip:
             archive = Archive(root, is_zip=False)

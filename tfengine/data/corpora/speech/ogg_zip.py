@@ -33,6 +33,8 @@ class OggZipOptions(SpeechOptions):
 
 @final
 class OggZipDataset(SpeechCorpus):
+    """Reads zip archives NAME.zip, each with recordings in NAME/ and a list of transcripts in NAME.txt."""
+
     has_orth = True
 
     def __init__(self, **options: Any) -> None:
@@ -47,15 +49,15 @@ class OggZipDataset(SpeechCorpus):
         return self._clean(text)
 
     def _list_utterances(self) -> list[Utterance]:
-        utterances = [item for part in self._parts() for item in self._read_list(*part)]
+        utterances = [item for part in self._archives() for item in self._read_list(*part)]
         if path := self._given.segment_file:
             tags = set(read_tag_list(path))
             if not (utterances := [utterance for utterance in utterances if utterance.tag in tags]):
                 raise DataError(f"{path}: lists no sequence of {self._given.path}. Write one tag on each line.")
         return utterances
 
-    def _parts(self) -> Iterator[tuple[Archive, str, str | None]]:
-        """Each archive with the name of its content, and the path of its list if that lies outside it."""
+    def _archives(self) -> Iterator[tuple[Archive, str, str | None]]:
+        """Yield each archive, the name of its content, and the path of its list if that lies outside the archive."""
         given = self._given
         if isinstance(given.path, str) and os.path.isdir(given.path):
             folder, name = os.path.split(given.path.rstrip("/"))
@@ -81,6 +83,7 @@ class OggZipDataset(SpeechCorpus):
         return os.path.splitext(name.removesuffix(".gz"))[0]
 
     def _read_list(self, archive: Archive, name: str, outside: str | None) -> Iterator[Utterance]:
+        """Yield the utterances of one archive, from its own list or from the file `outside`."""
         source = outside or archive.place(f"{name}.txt")
         if not outside and f"{name}.txt" not in archive.names():
             raise DataError(f'{archive.path}: has no list {name}.txt. If it was renamed, set "content_name".')

@@ -10,12 +10,13 @@ _START = re.compile(rb"[^<\w]*(<\?xml\s|<!--.*?-->\s*<|<!DOCTYPE corpus|<corpus[
 
 
 def is_bliss(content: bytes) -> bool:
-    """Without its zero bytes, the start reads alike in every encoding."""
+    """Return whether a file's content is Bliss XML. Zero bytes are dropped first, so that any encoding matches."""
     start = content[:16384].replace(b"\0", b"")
     return bool(_START.match(start) and re.search(rb"<(\w+:)?corpus[\s>]", start))
 
 
 def transcripts(path: str, content: bytes) -> list[str]:
+    """Return the text of each segment of a Bliss corpus."""
     source: str | bytes
     try:
         source = decode_text(path, content)  # editors change the encoding, but not its declaration

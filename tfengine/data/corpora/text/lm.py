@@ -30,7 +30,10 @@ from tfengine.tensor.dim import DimKind
 
 @final
 class LmDataset(Dataset):
-    """`num_skipped` counts the lines that `error_on_invalid_seq=False` has left out of the current epoch."""
+    """Reads text with one sequence on each line, as label ids in "data" and, optionally, shifted in "delayed".
+
+    `num_skipped` counts the lines that `error_on_invalid_seq=False` has left out of the current epoch.
+    """
 
     block_size = 1024
     num_skipped = 0
@@ -41,7 +44,7 @@ class LmDataset(Dataset):
             self._clean = Cleaner("orth_post_process", given.orth_post_process)
             self._vocabulary = given.vocabulary()
             self._start = given.start_label(self._vocabulary)
-            set_vocabularies(self, dict.fromkeys(["data", *["delayed"] * given.add_delayed_seq_data], self._vocabulary))
+            set_vocabularies(self, dict.fromkeys(given.data_keys, self._vocabulary))
             self._dtype = given.dtype or "int32"
             if len(self._vocabulary.labels) - 1 > np.iinfo(self._dtype).max:
                 raise OptionError("dtype", f"cannot hold {len(self._vocabulary.labels)} labels. Remove it.")
@@ -51,8 +54,9 @@ class LmDataset(Dataset):
             ]
             if not self._files:
                 raise OptionError("corpus_file", "is empty. Give at least one file.")
-            sizes = [_sizes(file) for file in self._files]
-            self._lines = [np.flatnonzero(size >= given.skip_empty_lines) for size in sizes]
+            sizes = [_line_sizes(file) for file in self._files]
+            min_size = 1 if given.skip_empty_lines else 0
+            self._lines = [np.flatnonzero(size >= min_size) for size in sizes]
             kept = [size[lines] for size, lines in zip(sizes, self._lines, strict=True)]
             self._sizes = np.concatenate(kept, dtype=np.int64)
             self._firsts = list(itertools.accumulate(map(len, self._lines), initial=0))
@@ -61,6 +65,7 @@ class LmDataset(Dataset):
         self._own_order_options = [] if given.error_on_invalid_seq else ["error_on_invalid_seq"]
 
     def _listed_tags(self) -> list[str] | None:
+        """Return the tags from `seq_list_file`, which is one file for all lines or one for each corpus file."""
         if not (paths := _as_list(self._given.seq_list_file or ())):
             return None
         lists = [read_tag_list(path) for path in paths]
@@ -82,6 +87,7 @@ class LmDataset(Dataset):
         return ["data"]
 
     def _find(self, index: int) -> tuple[TextLines, int]:
+        """Return the file of a sequence, and its line there, from 0."""
         number = bisect.bisect_right(self._firsts, index) - 1
         return self._files[number], self._lines[number][index - self._firsts[number]]
 
@@ -97,29 +103,30 @@ class LmDataset(Dataset):
         file, line = self._find(index)
         return self._clean(file[line])
 
-    def _ids(self, index: int) -> list[int]:
+    def _encode(self, index: int) -> list[int]:
         file, line = self._find(index)
         with naming_seq_in_errors(self, index):
             return self._vocabulary.get_seq(self._clean(file[line]))
 
     def read_seq(self, index: int) -> dict[str, Array]:
-        ids = self._ids(index)
+        ids = self._encode(index)
         delayed = {} if self._start is None else {"delayed": np.array([self._start, *ids][:-1], self._dtype)}
         return {"data": np.array(ids, self._dtype), **delayed}
 
     def corpus_lengths(self, indices: Array) -> dict[str, Array]:
-        return dict.fromkeys(self.vocabularies, np.array([len(self._ids(i)) for i in indices.tolist()], np.int64))
+        return dict.fromkeys(self.vocabularies, np.array([len(self._encode(i)) for i in indices.tolist()], np.int64))
 
     def _default_sort_lengths(self) -> Array:
         return self._sizes
 
     def _select_seqs(self, order: Array, epoch: int) -> Array:
+        """Drop the lines that the vocabulary cannot encode, if `error_on_invalid_seq` is off."""
         if self._given.error_on_invalid_seq:
             return order
         self.num_skipped, valid = 0, np.ones(len(order), bool)
         for position, index in enumerate(order.tolist()):
             try:
-                self._ids(index)
+                self._encode(index)
             except DataError as error:
                 valid[position] = False
                 self.num_skipped += 1
@@ -131,18 +138,19 @@ class LmDataset(Dataset):
 
 
 def describe_text(options: LmOptions, vocabulary: Vocabulary) -> TensorDict:
-    """Both keys have one time axis, so that a loss can pair them."""
+    """Describe the keys of an LmDataset. They share one time axis, so that a loss can pair them."""
     dims = [batch_dim, Dim.generate("data", "time", None, DimKind.Spatial)]
     labels = Dim.generate("data", "labels", len(vocabulary.labels), DimKind.Feature)
-    keys = ["data", *["delayed"] * options.add_delayed_seq_data]
-    return TensorDict({key: Tensor(key, dims, options.dtype or "int32", sparse_dim=labels) for key in keys})
+    return TensorDict(
+        {key: Tensor(key, dims, options.dtype or "int32", sparse_dim=labels) for key in options.data_keys}
+    )
 
 
 def _as_list(paths: str | Sequence[str]) -> Sequence[str]:
     return [paths] if isinstance(paths, str) else paths
 
 
-def _sizes(file: TextLines) -> Array:
-    """0 for a blank line. Else what RETURNN sorts by, which counts outer spaces unless the file is gzipped."""
+def _line_sizes(file: TextLines) -> Array:
+    """Return the bytes of each line as RETURNN sorts by them: with outer spaces unless gzipped, and 0 if blank."""
     stripped = file.stripped_sizes()
     return stripped if file.path.endswith(".gz") else np.where(stripped > 0, file.sizes, 0)

@@ -27,6 +27,8 @@ _FOR_SYMBOL_FILES = (
 
 @dataclass(frozen=True, kw_only=True)
 class LmOptions:
+    """The options of LmDataset. The manual explains each."""
+
     corpus_file: str | Sequence[str] | Callable[[], Any]
     skip_empty_lines: bool = True
     seq_list_file: str | Sequence[str] | None = None
@@ -50,25 +52,31 @@ class LmOptions:
     dtype: Literal["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"] | None = None
     use_cache_manager: bool = False
 
+    @property
+    def data_keys(self) -> list[str]:
+        return ["data", "delayed"] if self.add_delayed_seq_data else ["data"]
+
     def vocabulary(self) -> Vocabulary:
-        if sum(bool(getattr(self, name)) for name in _SOURCES) != 1:
+        """Make the vocabulary from `orth_vocab` or from a symbol file."""
+        if len([name for name in _SOURCES if getattr(self, name)]) != 1:
             raise OptionError("orth_vocab", f"give exactly one of {', '.join(_SOURCES)}.")
         if not self.orth_vocab:
             return SymbolTable(options=self)
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         vocabulary = make_vocabulary(self.orth_vocab, "orth_vocab")
         if not isinstance(vocabulary, CharacterTargets | Utf8ByteTargets):
-            defaults["word_based"] = self.word_based  # True says what it does anyway
-        for name in (name for name in _FOR_SYMBOL_FILES if getattr(self, name) not in (None, defaults[name])):
+            defaults["word_based"] = self.word_based  # these vocabularies split at words anyway
+        conflicting = [name for name in _FOR_SYMBOL_FILES if getattr(self, name) not in (None, defaults[name])]
+        if conflicting:
             raise OptionError(
-                name,
-                'cannot apply, as "orth_vocab" alone cuts the text. Remove it. '
+                conflicting[0],
+                'cannot apply, as "orth_vocab" alone tokenises the text. Remove it. '
                 'For an end or unknown label, give "orth_vocab" a "seq_postfix" or an "unknown_label".',
             )
         return vocabulary
 
     def start_label(self, vocabulary: Vocabulary) -> int | None:
-        """What the key "delayed" begins with, if there is that key."""
+        """Return the id that the key "delayed" begins with, or None without that key."""
         symbol, ids = self.delayed_seq_data_start_symbol, vocabulary.ids
         if self.add_delayed_seq_data and symbol not in ids:
             problem = f'"{symbol}" is not in the vocabulary. {suggest(symbol, ids, most=8)}'
@@ -77,7 +85,7 @@ class LmOptions:
 
 
 def may_log(limit: bool | int, count: int) -> bool:
-    """Whether the options `log_*` allow message number `count`."""
+    """Return whether an option `log_*`, which is a switch or a limit, allows message number `count`."""
     return limit is True or count <= limit
 
 
@@ -87,7 +95,7 @@ def _path(file: File) -> str:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SymbolTable(Vocabulary):
-    """A symbol file, with the rules that turn a line into its symbols."""
+    """The vocabulary of a symbol file, with the rules that turn a line into its symbols."""
 
     options: LmOptions
 
@@ -117,6 +125,7 @@ class SymbolTable(Vocabulary):
         return ids
 
     def _read_replacements(self) -> dict[str, list[str]]:
+        """Read `orth_replace_map_file`, which may have comments, into the symbols that replace each symbol."""
         if not self.options.orth_replace_map_file:
             return {}
         path, example = _path(self.options.orth_replace_map_file), '{"kitten": "small cat"}'
@@ -143,12 +152,15 @@ class SymbolTable(Vocabulary):
     def split(self, text: str) -> Sequence[str]:
         symbols = self._symbols(text)
         if not all(map(self.ids.__contains__, symbols)):
-            symbols = symbols if self._rules.word_based else self.known_characters(symbols)
-            symbols = [new for old in symbols if (new := old if old in self.ids else self._stand_in(old)) is not None]
-        space = self._space
+            if not self._rules.word_based:
+                symbols = self.known_characters(symbols)
+            replaced = [symbol if symbol in self.ids else self._replace_unknown(symbol) for symbol in symbols]
+            symbols = [symbol for symbol in replaced if symbol is not None]
+        space = self._space  # repeated spaces are collapsed
         return [now for before, now in zip([None, *symbols], symbols, strict=False) if not before == now == space]
 
-    def _stand_in(self, symbol: str) -> str | None:
+    def _replace_unknown(self, symbol: str) -> str | None:
+        """Return the replacement of an unknown symbol, or None to drop it. Raises unless replacing is switched on."""
         options = self.options
         if not options.auto_replace_unknown_symbol:
             raise DataError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Orthography:
-    """The fields are the entries of `parse_orth_opts`. Text in square brackets, such as [NOISE], is one symbol."""
+    """The rules of `parse_orth_opts` for tokenising a line. Text in square brackets, such as [NOISE], is one symbol."""
 
     word_based: bool = False
     prefix: Sequence[str] = ()
@@ -19,14 +19,19 @@ class Orthography:
     square_brackets_for_specials: bool = True
 
     def parse(self, line: str) -> list[str]:
+        """Clean a line, split it into symbols, and add the prefix and postfix."""
         for unwanted in self.remove_chars:
             line = line.replace(unwanted, "")
-        line = " ".join(line.split()) if self.collapse_spaces else line.strip() if self.final_strip else line
+        if self.collapse_spaces:
+            line = " ".join(line.split())
+        elif self.final_strip:
+            line = line.strip()
         return [*self.prefix, *self.split(line), *self.postfix]
 
     def split(self, text: str) -> list[str]:
         symbols: list[str] = []
-        for part, is_special in _stretches(text) if self.square_brackets_for_specials else [(text, False)]:
+        parts = _split_at_brackets(text) if self.square_brackets_for_specials else [(text, False)]
+        for part, is_special in parts:
             if is_special:
                 if symbols[-1:] == [""]:
                     symbols.pop()
@@ -42,8 +47,8 @@ class Orthography:
         return symbols
 
 
-def _stretches(text: str) -> Iterator[tuple[str, bool]]:
-    """The text in stretches outside and inside of brackets, which may be nested or left open."""
+def _split_at_brackets(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield the parts of the text, each with whether it is in square brackets. Those may be nested or left open."""
     start = depth = 0
     for bracket in re.finditer(r"[\[\]]", text):
         if bracket[0] == "[":
@@ -51,7 +56,9 @@ def _stretches(text: str) -> Iterator[tuple[str, bool]]:
                 yield text[start : bracket.start()], False
                 start = bracket.start()
             depth += 1
-        elif depth and not (depth := depth - 1):
-            yield text[start : bracket.end()], True
-            start = bracket.end()
+        elif depth:
+            depth -= 1
+            if not depth:
+                yield text[start : bracket.end()], True
+                start = bracket.end()
     yield text[start:], depth > 0

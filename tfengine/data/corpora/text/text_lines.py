@@ -25,9 +25,10 @@ _BLOCK = 2**24
 
 
 class TextLines:
-    """Keeps 16 bytes for each line. The text is read from its file, or from a nameless copy in plain UTF-8.
+    """Gives the lines of a text file by number, with an index of 16 bytes for each line in memory.
 
-    The file is not mapped, since a process dies of SIGBUS if its mapped file is truncated.
+    The text is read from its file, or from a temporary copy in plain UTF-8. The file is not mapped, since a process
+    dies of SIGBUS if its mapped file is truncated.
     """
 
     def __init__(self, path: str) -> None:
@@ -40,19 +41,24 @@ class TextLines:
         self._stripped_sizes = np.concatenate(stripped, dtype=size_type)
 
     def _index_blocks(self) -> Iterator[tuple[Array, Array, Array]]:
-        """The starts, sizes and stripped sizes of the lines, a block of whole lines at a time."""
+        """Yield the starts, sizes and stripped sizes of the lines, a block of whole lines at a time."""
         offset, count, rest = 0, 0, b""
-        while text := rest + (block := self._read(offset + len(rest), _BLOCK)):
+        while True:
+            block = self._read(offset + len(rest), _BLOCK)
+            text = rest + block
+            if not text:
+                return
             content = np.frombuffer(text, np.uint8)
             ends = np.append(np.flatnonzero(content == ord("\n")), len(text))
             starts = np.append(0, ends[:-1] + 1)
-            if (sizes := ends - starts).max() > LINE_LENGTH.value:
+            sizes = ends - starts
+            if sizes.max() > LINE_LENGTH.value:
                 raise DataError(f"{self.path}:{count + sizes.argmax() + 1}: " + LINE_LENGTH.exceeded("this line has"))
             rest = text[starts[-1] :] if block else b""
-            if block:  # the last line may go on in the next block
+            if block:  # the last line may continue in the next block
                 starts, sizes = starts[:-1], sizes[:-1]
             while (has_return := (sizes > 0) & (content[starts + sizes - 1] == ord("\r"))).any():
-                sizes -= has_return
+                sizes[has_return] -= 1
             stripped, edges = sizes.copy(), np.minimum(content[starts], content[starts + sizes - 1])
             for line in np.flatnonzero((edges <= ord(" ")) & (sizes > 0)).tolist():
                 stripped[line] = len(text[starts[line] : starts[line] + sizes[line]].strip())
@@ -66,7 +72,7 @@ class TextLines:
         return self._read(self._starts.item(index), self.sizes.item(index)).decode().strip().replace("\r", " ")
 
     def stripped_sizes(self) -> Array:
-        """`sizes` without the white space around each line."""
+        """Return `sizes` without the white space around each line."""
         return self._stripped_sizes
 
     def __getstate__(self) -> dict[str, Any]:
@@ -88,11 +94,13 @@ class TextLines:
             finally:
                 if self._stamp:
                     self._stamp.check(self.path)
-            weakref.finalize(self, os.close, descriptor := os.dup(file.fileno()))
+            descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, descriptor)
         return descriptor, is_copy
 
     def _plain_text(self, stack: ExitStack) -> tuple[IO[bytes], bool]:
-        # Any trouble leads to decode_text, which mends the text or says what is wrong.
+        """Open the text as plain UTF-8, converting it if necessary. Also returns whether that is a copy."""
+        # After any error, fall through to decode_text, which converts the text or says what is wrong.
         with suppress(OSError, EOFError, UnicodeError, zlib.error):
             file: IO[bytes] = stack.enter_context(open(self.path, "rb"))  # noqa: SIM115
             if is_packed := _read_at(file.fileno(), 2, 0) == GZIP_MARK:
@@ -116,7 +124,7 @@ class TextLines:
 
 
 def _seek_and_read(descriptor: int, size: int, offset: int) -> bytes:
-    """`os.pread` for systems that lack it. They have no fork either, so no other process shares the position."""
+    """Replace `os.pread` on systems that lack it. They have no fork either, so the file position is not shared."""
     os.lseek(descriptor, offset, os.SEEK_SET)
     return os.read(descriptor, size)
 
@@ -125,7 +133,7 @@ _read_at = getattr(os, "pread", _seek_and_read)
 
 
 def _is_plain(file: IO[bytes]) -> bool:
-    """Raises a UnicodeError if it is not UTF-8."""
+    """Return whether the file can be read in place. Raises a `UnicodeError` if it is not UTF-8."""
     if is_bliss(_read_at(file.fileno(), _BLOCK, 0)):
         return False
     file.seek(0)

@@ -41,13 +41,15 @@ class TranslationOptions:
     use_cache_manager: bool = False
 
     def vocabulary(self, key: str) -> Vocabulary:
+        """Load the vocabulary of "data" (the source) or "classes" (the target)."""
         unknown = self.unknown_label
         if isinstance(unknown, Mapping):
             if wrong := unknown.keys() - _SIDES.keys():
                 raise OptionError("unknown_label", f'has the key "{min(wrong)}". Use "data" and "classes".')
             unknown = unknown.get(key)
         vocabulary = Vocabulary(vocab_file=os.path.join(self.path, f"{_SIDES[key]}.vocab.pkl"), unknown_label=unknown)
-        ending = vocabulary.split(postfix := self.postfix(key))
+        postfix = self.postfix(key)
+        ending = vocabulary.split(postfix)
         if postfix[:1].isspace() and all(word in vocabulary.ids for word in ending):
             vocabulary.postfix = vocabulary.get_seq_indices(ending)  # so that decoding leaves it out
         return vocabulary
@@ -56,12 +58,15 @@ class TranslationOptions:
         return self.source_postfix if key == "data" else self.target_postfix
 
     def lines(self, key: str) -> TextLines:
+        """Open the key's text file, or its .gz version if only that exists."""
         path = os.path.join(self.path, f"{_SIDES[key]}.{self.file_postfix}")
         return TextLines(f"{path}.gz" if not os.path.exists(path) and os.path.exists(f"{path}.gz") else path)
 
 
 @final
 class TranslationDataset(Dataset):
+    """Reads parallel text: each line of the source file as "data", and the same line of the target as "classes"."""
+
     block_size = 1024
 
     def __init__(self, **options: Any) -> None:
@@ -74,13 +79,13 @@ class TranslationDataset(Dataset):
         if given.search_without_reference:
             self._missing_targets = {"classes": 'Set "search_without_reference" to False.'}
         self._files = {key: given.lines(key) for key in keys if key not in self._missing_targets}
-        count = max(map(_without_empty_end, self._files.values()))
+        count = max(map(_count_lines, self._files.values()))
         if any(len(file) < count for file in self._files.values()):
-            counts = " but ".join(f"{file.path} has {_without_empty_end(file)} lines" for file in self._files.values())
+            counts = " but ".join(f"{file.path} has {_count_lines(file)} lines" for file in self._files.values())
             raise DataError(f"{counts}. Each source line needs its target on the same line.")
         self._lines = np.arange(count)
         self._own_order_options = ["seq_list_file"] if given.seq_list_file else []
-        # A source without a target needs an output for each line, and a list counts on the lines' numbers.
+        # Empty lines stay if there is no target, as each needs an output, or if `seq_list_file` has line numbers.
         if len(self._files) > 1 and not given.seq_list_file:
             self._lines = np.flatnonzero(sum(file.stripped_sizes()[:count] for file in self._files.values()))
         if empty := count - len(self._lines):
@@ -145,6 +150,7 @@ class TranslationDataset(Dataset):
         return self._source_lengths
 
     def _custom_order(self, epoch: int) -> Array | None:
+        """Return the line numbers of `seq_list_file`, which replace `seq_ordering`."""
         if not (path := self._given.seq_list_file):
             return None
         entries, total = read_tag_list(path), self.get_total_num_seqs()
@@ -154,6 +160,6 @@ class TranslationDataset(Dataset):
         return np.array(list(map(int, entries)), np.int64)
 
 
-def _without_empty_end(file: TextLines) -> int:
-    """The number of lines, less the empty ones that editors leave at the end."""
+def _count_lines(file: TextLines) -> int:
+    """Return the number of lines, without the empty ones that editors leave at the end."""
     return next((count for count in range(len(file), 0, -1) if file[count - 1]), 0)

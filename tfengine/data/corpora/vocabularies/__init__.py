@@ -1,4 +1,4 @@
-"""Vocabularies: from text to label ids, and back."""
+"""Vocabularies turn text into label ids, and back."""
 
 from tfengine.data.corpora.vocabularies.factory import make_vocabulary
 from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary

@@ -21,22 +21,25 @@ class Recipe:
 
     @classmethod
     def find(cls, spec: Any) -> "Recipe | None":
-        """The recipe that the value of "vocab" gives, if it gives one."""
+        """Return the recipe that a value of "vocab" describes, or None if it describes a finished vocabulary."""
         if isinstance(spec, str):
             spec = {"build": spec}
         return parse_nested("vocab", cls, spec) if isinstance(spec, Mapping) and "build" in spec else None
 
     def split(self, text: str) -> Sequence[str]:
-        """An accent counts the same whether it was saved with its letter or after it."""
+        """Split text into symbols. It is normalised to NFC, so that composed and decomposed accents are the same."""
         text = unicodedata.normalize("NFC", text)
-        return text if self.build == "characters" else text.split() if self.build == "words" else [text]
+        if self.build == "characters":
+            return text
+        return text.split() if self.build == "words" else [text]
 
     def vocabulary(self, symbols: Iterable[str]) -> "BuiltVocabulary":
-        """The special labels come first, then the symbols in Unicode order."""
+        """Build the vocabulary of these symbols: the special labels first, then the symbols in Unicode order."""
         special = [label for label in (self.eos_label, self.unknown_label) if label]
         return self.with_labels(list(dict.fromkeys([*special, *sorted(symbols)])))
 
     def with_labels(self, labels: Sequence[str], source: str = "") -> "BuiltVocabulary":
+        """Return the vocabulary with exactly these labels, such as those stored with a checkpoint."""
         special = {name: label for name, label in dataclasses.asdict(self).items() if name != "build"}
         postfix = [labels.index(self.eos_label)] if self.eos_label and self.build != "labels" else None
         return BuiltVocabulary(recipe=self, labels=labels, seq_postfix=postfix, source=source, **special)
@@ -44,9 +47,11 @@ class Recipe:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BuiltVocabulary(Vocabulary):
+    """A vocabulary that was built from the training text by a `Recipe`."""
+
     recipe: Recipe
     source: str = ""
-    """If a training has taken it from a checkpoint: which one, and how to train on other symbols."""
+    """For a vocabulary from a checkpoint, the end of an error message: its file, and how to train on other symbols."""
 
     def get_seq_indices(self, symbols: Sequence[str]) -> list[int]:
         try:
@@ -54,8 +59,8 @@ class BuiltVocabulary(Vocabulary):
         except DataError:
             if not self.source:
                 raise
-            stranger = next(symbol for symbol in symbols if symbol not in self.ids)
-            raise DataError(f"{stranger!r} is not in the vocabulary, which comes from {self.source}") from None
+            unknown = next(symbol for symbol in symbols if symbol not in self.ids)
+            raise DataError(f"{unknown!r} is not in the vocabulary, which comes from {self.source}") from None
 
     def split(self, text: str) -> Sequence[str]:
         return self.recipe.split(text)

@@ -16,7 +16,23 @@ _CLASSES = {
 
 
 def make_vocabulary(spec: Mapping[str, Any] | Vocabulary, option: str = "vocab") -> Vocabulary:
-    """`option` is the name under which the config gives `spec`."""
+    """Make a vocabulary from its dict in a config.
+
+    The entry ``"class"`` chooses the tokenisation, and the other entries are the arguments of :class:`Vocabulary`:
+
+    - ``Vocabulary``, the default: words.
+    - ``CharacterTargets``: characters.
+    - ``BytePairEncoding``, the default with ``bpe_file``: subword pieces, from the codes of subword-nmt in that file.
+    - ``SentencePieces``: the pieces of ``model_file``. It also takes ``add_bos``, ``add_eos`` and ``reverse``.
+    - ``Utf8ByteTargets``: bytes.
+
+    ``special_symbols_via_file`` names a file with a dict of further entries, such as ``eos_label``.
+
+    :param spec: The dict. A finished vocabulary is returned as it is.
+    :param option: The name of ``spec`` in error messages.
+    :raises OptionError: If the class or an entry is unknown or has a bad value.
+    :raises DataError: If a file cannot be read or is malformed.
+    """
     if isinstance(spec, Vocabulary):
         return spec
     if not isinstance(spec, Mapping):

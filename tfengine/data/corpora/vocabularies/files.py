@@ -1,4 +1,4 @@
-"""The file formats of vocabularies. Each reader gives the id of every symbol."""
+"""Read the file formats of vocabularies. Each reader returns the id of every symbol."""
 
 import ast
 import re
@@ -12,25 +12,25 @@ _DICT_BELOW_OTHER_TEXT = re.compile(r"""^\{\s*+["'][^"'\n]*+["'] *+: *+\d""", re
 
 
 def read_vocabulary(path: str, *, has_spaces: bool = False, numbered: bool = False) -> dict[str, int]:
-    """A pickled, Python or JSON dict, or else one symbol on each line, followed by its id if `numbered`.
+    """Read a pickled, Python or JSON dict, or else one symbol on each line, followed by its id if `numbered`.
 
     With `has_spaces`, a line of one space is a symbol.
     """
     if is_pickle(path):
-        return _checked(path, read_pickle(path, f"Save a dict such as {_EXAMPLE}."))
+        return _validate_ids(path, read_pickle(path, f"Save a dict such as {_EXAMPLE}."))
     text = read_text(path)
     # A list of symbols may begin with a brace too, but has no entry after it.
     opens_dict = re.match(r"\s*+(#.*+\s*+)*+\{", text) and re.search(r"""["'] *:|: *\d|\{\}""", text)
     if opens_dict or _DICT_BELOW_OTHER_TEXT.search(text):
-        ids = _checked(path, parse_literal(path, text, _EXAMPLE))
+        ids = _validate_ids(path, parse_literal(path, text, _EXAMPLE))
         _refuse_repeated_keys(path, text, ids)
         return ids
     lines = [line if has_spaces and len(line) == 1 else line.strip(" \t") for line in split_lines(path, text)]
-    return _checked(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))
+    return _validate_ids(path, _numbered_lines(path, lines) if numbered else _listed_lines(path, lines))
 
 
 def _listed_lines(path: str, lines: list[str]) -> dict[str, int]:
-    """A symbol's id is its line, from 0."""
+    """Return the ids of a file with one symbol on each line. The id is the line number, from 0."""
     ids: dict[str, int] = {}
     for index, symbol in enumerate(lines):
         if symbol and index > len(ids):
@@ -44,7 +44,7 @@ def _listed_lines(path: str, lines: list[str]) -> dict[str, int]:
 
 
 def _refuse_repeated_keys(path: str, text: str, ids: dict[str, int]) -> None:
-    """A parser keeps only the last id of a symbol that a dict lists twice."""
+    """Raise a `DataError` if a dict lists a symbol with two ids. A parser would silently keep the last."""
     if len(re.findall(r"""["']\s*:\s*\d""", text)) <= len(ids):
         return
     entries = ast.parse(f"({text}\n)", mode="eval").body
@@ -56,6 +56,7 @@ def _refuse_repeated_keys(path: str, text: str, ids: dict[str, int]) -> None:
 
 
 def _numbered_lines(path: str, lines: list[str]) -> dict[str, int]:
+    """Return the ids of a file with a symbol and its id on each line."""
     ids: dict[str, int] = {}
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -67,7 +68,8 @@ def _numbered_lines(path: str, lines: list[str]) -> dict[str, int]:
     return ids
 
 
-def _checked(path: str, ids: object) -> dict[str, int]:
+def _validate_ids(path: str, ids: object) -> dict[str, int]:
+    """Return `ids` if it is a dict from strings to ids that run from 0 without gaps. Raises a `DataError` otherwise."""
     if not isinstance(ids, dict) or not ids:
         raise DataError(f"{path}: holds no symbols. Write one on each line, or a dict such as {_EXAMPLE}.")
     for symbol, index in ids.items():

@@ -12,7 +12,7 @@ from tfengine.data.io.file_content import read_bytes, read_text, split_lines
 from tfengine.errors import DataError, OptionError
 from tfengine.extras import import_extra
 
-_WORD_END, _GOES_ON = "</w>", "@@"
+_WORD_END, _CONTINUATION = "</w>", "@@"
 _MAX_CACHED_WORDS = 200_000
 
 
@@ -49,7 +49,7 @@ class BytePairEncoding(Vocabulary):
         self._merges_are_composed = all(unicodedata.is_normalized("NFC", merged) for merged in self._halves)
 
     def split(self, text: str) -> Sequence[str]:
-        """A class name stays whole, and so do its members, as in "$city { new york }"."""
+        """Split text into pieces. A class name and its members, as in "$city { new york }", stay whole words."""
         pieces: list[str] = []
         after_class = in_braces = False
         for word in super().split(text):
@@ -60,17 +60,20 @@ class BytePairEncoding(Vocabulary):
         return pieces
 
     def join(self, symbols: Sequence[str]) -> str:
-        return " ".join(symbols).replace(f"{_GOES_ON} ", "").removesuffix(_GOES_ON)
+        return " ".join(symbols).replace(f"{_CONTINUATION} ", "").removesuffix(_CONTINUATION)
 
     def _pieces(self, word: str) -> list[str]:
         if (pieces := self._cache.get(word)) is None:
-            *inner, last = self._merged(word if self._merges_are_composed else unicodedata.normalize("NFD", word))
-            pieces = [piece for part in inner for piece in self._known(part, _GOES_ON)] + self._known(last, "")
+            *inner, last = self._apply_merges(word if self._merges_are_composed else unicodedata.normalize("NFD", word))
+            pieces = [
+                piece for part in inner for piece in self._split_until_known(part, _CONTINUATION)
+            ] + self._split_until_known(last, "")
             if len(self._cache) < _MAX_CACHED_WORDS:
                 self._cache[word] = pieces
         return pieces
 
-    def _merged(self, word: str) -> list[str]:
+    def _apply_merges(self, word: str) -> list[str]:
+        """Split a word into characters, and merge pairs in the order of the codes."""
         parts = [*word[:-1], word[-1] + _WORD_END] if self._end_is_attached else [*word, _WORD_END]
         while len(parts) > 1:
             best = min(itertools.pairwise(parts), key=lambda pair: self._ranks.get(pair, math.inf))
@@ -84,13 +87,15 @@ class BytePairEncoding(Vocabulary):
         last = parts.pop().removesuffix(_WORD_END)
         return [*parts, last] if last else parts
 
-    def _known(self, part: str, mark: str) -> list[str]:
-        """Undo merges until the vocabulary has the pieces."""
+    def _split_until_known(self, part: str, mark: str) -> list[str]:
+        """Undo merges until the vocabulary has the pieces. `mark` is "@@", or empty at the end of a word."""
         halves = self._halves.get(part if mark else part + _WORD_END)
         piece = unicodedata.normalize("NFC", part + mark)
         if piece in self.ids or not halves:
             return [piece]
-        return self._known(halves[0], _GOES_ON) + self._known(halves[1].removesuffix(_WORD_END), mark)
+        return self._split_until_known(halves[0], _CONTINUATION) + self._split_until_known(
+            halves[1].removesuffix(_WORD_END), mark
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -107,7 +112,7 @@ class SentencePieces(Vocabulary):
 
     def _load(self) -> dict[str, int]:
         if self.enable_sampling:
-            raise OptionError("enable_sampling", "is not supported: its draws cannot be tied to a sequence. Remove it.")
+            raise OptionError("enable_sampling", "is not supported: it cannot be seeded for each sequence. Remove it.")
         for name in ("vocab_file", "labels", "unknown_label", "bos_label", "eos_label", "pad_label"):
             if getattr(self, name) not in (None, ""):
                 raise OptionError(name, 'comes from "model_file". Remove it.')
@@ -124,7 +129,7 @@ class SentencePieces(Vocabulary):
                 raise OptionError(name, f"{self.model_file} has no such label. Remove the option.")
         return {model.id_to_piece(index): index for index in range(model.vocab_size())}
 
-    def _composed(self, ids: dict[str, int]) -> dict[str, int]:
+    def _normalize_symbols(self, ids: dict[str, int]) -> dict[str, int]:
         return ids  # the model has a normalisation of its own
 
     @property

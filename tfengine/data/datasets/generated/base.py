@@ -1,4 +1,4 @@
-"""What the generated datasets share."""
+"""The base class of the toy tasks."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -23,19 +23,19 @@ def without_sorting(options: DatasetOptions) -> DatasetOptions:
 
 
 class GeneratedDataset(Dataset):
-    """A subclass sets `sizes`, each key's size and rank, and defines `read_seq`."""
+    """A dataset of random sequences. A subclass sets `sizes`, each key's size and rank, and defines `read_seq`."""
 
     sizes: Mapping[str, tuple[int, int]]
 
     def __init__(self, num_seqs: int, **options: Any) -> None:
         super().__init__(**options)
-        self._num_seqs = self.check_at_least(0, "num_seqs", num_seqs)
+        self._num_seqs = self._check_at_least(0, "num_seqs", num_seqs)
 
     @property
     def _order_options(self) -> DatasetOptions:
         return without_sorting(super()._order_options)
 
-    def check_at_least(self, least: int, option: str, value: Any, kind: type = int) -> Any:
+    def _check_at_least(self, least: int, option: str, value: Any, kind: type = int) -> Any:
         with dataset_option_errors(self.name):
             return check_at_least(least, option, value, kind)
 
@@ -45,6 +45,6 @@ class GeneratedDataset(Dataset):
     def get_total_num_seqs(self) -> int:
         return self._num_seqs
 
-    def draws(self, index: int) -> np.random.RandomState:
-        """The generator of one sequence. Trained models depend on every draw from it, and on their order."""
+    def _seq_generator(self, index: int) -> np.random.RandomState:
+        """Return the random generator of one sequence. Trained models depend on the order of the calls to it."""
         return np.random.RandomState([self.seed, index])

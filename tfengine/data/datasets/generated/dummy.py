@@ -1,4 +1,4 @@
-"""Datasets that merely count, for trying a network without data."""
+"""Datasets whose values count upwards, for trying a network without data."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +16,10 @@ from tfengine.tensor import TensorDict
 
 
 class CountingDataset(Dataset):
-    """Sequence i counts on from i through all its keys. Features wrap at `input_max_value`, labels at their number."""
+    """The base of the dummy datasets. Sequence i counts up from i, through all of its keys in turn.
+
+    Features wrap at `input_max_value`, and are then shifted and scaled. Labels wrap at their number.
+    """
 
     def __init__(
         self,

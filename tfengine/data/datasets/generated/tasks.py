@@ -1,4 +1,4 @@
-"""Toy tasks whose sequences are drawn anew in each epoch."""
+"""Toy tasks that sample new sequences in each epoch."""
 
 from typing import Any
 
@@ -10,10 +10,12 @@ from tfengine.errors import DataError
 
 
 def _labels(text: str, alphabet: str) -> Array:
+    """Return each letter's index in `alphabet`: [len(text)]."""
     return np.array([alphabet.index(letter) for letter in text], np.int32)
 
 
 def _one_hot(text: str, alphabet: str) -> Array:
+    """Return the letters as one-hot features [len(text), len(alphabet)]."""
     return np.eye(len(alphabet), dtype=np.float32)[_labels(text, alphabet)]
 
 
@@ -27,28 +29,33 @@ class Task12AXDataset(GeneratedDataset):
         self.sizes = {"data": (len(self.alphabet), 2), "classes": (2, 1)}
 
     def read_seq(self, index: int) -> Seq:
-        text = self._text(self.draws(index))
+        text = self._sample_text(self._seq_generator(index))
         digit = cue = ""
         classes = np.zeros(len(text), np.int32)
         for position, letter in enumerate(text):
             classes[position] = digit + cue + letter in ("1AX", "2BY")
-            digit = letter if letter in "12" else digit
-            cue = letter if letter in "AB" else "" if letter in "XY" else cue
+            if letter in "12":
+                digit = letter
+            elif letter in "AB":
+                cue = letter
+            elif letter in "XY":
+                cue = ""
         return {"data": _one_hot(text, self.alphabet), "classes": classes}
 
-    def _text(self, random: np.random.RandomState) -> str:
+    def _sample_text(self, random: np.random.RandomState) -> str:
         length = random.randint(10, 100)
         text = ("", "1", "2")[random.randint(3)]
         while len(text) < length:
             for chance, choices in ((0.5, ("1", "2")), (0.9, ("AX", "BY"))):
-                text += choices[random.randint(2)] if random.uniform() < chance else ""
+                if random.uniform() < chance:
+                    text += choices[random.randint(2)]
             while random.uniform() < 0.5:
                 text += self.alphabet[random.randint(len(self.alphabet))]
         return text[:length]
 
 
 class TaskEpisodicCopyDataset(GeneratedDataset):
-    """Some digits and a pause. After the first dot, the digits are to be repeated."""
+    """A memory task: the input has some digits and a pause, and the target repeats the digits after the first dot."""
 
     alphabet = " .01234567"
 
@@ -57,7 +64,7 @@ class TaskEpisodicCopyDataset(GeneratedDataset):
         self.sizes = {"data": (len(self.alphabet), 2), "classes": (len(self.alphabet), 1)}
 
     def read_seq(self, index: int) -> Seq:
-        random = self.draws(index)
+        random = self._seq_generator(index)
         digits = "".join(map(str, random.randint(8, size=random.randint(1, 10))))
         prompt = digits + " " * random.randint(1, 100) + "."
         return {
@@ -67,7 +74,7 @@ class TaskEpisodicCopyDataset(GeneratedDataset):
 
 
 class CopyTaskDataset(GeneratedDataset):
-    """Random symbols that are their own target. Each limit on the length grows by its factor in every epoch."""
+    """A copy task: random symbols are their own target. Each limit on the length grows by its factor in every epoch."""
 
     def __init__(
         self,
@@ -81,11 +88,11 @@ class CopyTaskDataset(GeneratedDataset):
         **options: Any,
     ) -> None:
         super().__init__(num_seqs, **options)
-        self.sizes = dict.fromkeys(("data", "classes"), (self.check_at_least(1, "nsymbols", nsymbols), 1))
+        self.sizes = dict.fromkeys(("data", "classes"), (self._check_at_least(1, "nsymbols", nsymbols), 1))
         self._limits = [
             (
-                self.check_at_least(0, name, start, float),
-                self.check_at_least(-(2**31), f"{name}_epoch_factor", factor, float),
+                self._check_at_least(0, name, start, float),
+                self._check_at_least(-(2**31), f"{name}_epoch_factor", factor, float),
             )
             for name, start, factor in (
                 ("minlen", minlen, minlen_epoch_factor),
@@ -94,19 +101,21 @@ class CopyTaskDataset(GeneratedDataset):
         ]
 
     def read_seq(self, index: int) -> Seq:
-        epoch, random = self.epoch or 1, self.draws(index)
-        least, most = (int(start + factor * epoch) for start, factor in self._limits)
-        if not 0 < least <= most:
+        epoch, random = self.epoch or 1, self._seq_generator(index)
+        min_length, max_length = (int(start + factor * epoch) for start, factor in self._limits)
+        if not 0 < min_length <= max_length:
             raise DataError(
-                f'dataset "{self.name}": lengths run from {least} to {most} in epoch {epoch}. '
+                f'dataset "{self.name}": lengths run from {min_length} to {max_length} in epoch {epoch}. '
                 'Set "minlen" to at least 1, and "maxlen" no lower.'
             )
-        symbols = random.randint(self.sizes["data"][0], size=random.randint(least, most + 1)).astype(np.int32)
+        symbols = random.randint(self.sizes["data"][0], size=random.randint(min_length, max_length + 1)).astype(
+            np.int32
+        )
         return {"data": symbols, "classes": symbols}
 
 
 class TaskNumberBaseConvertDataset(GeneratedDataset):
-    """The digits of a random number in one base, and as the target in another."""
+    """A conversion task: the input is a random number in `input_base`, and the target is the same in `output_base`."""
 
     def __init__(
         self,
@@ -120,17 +129,17 @@ class TaskNumberBaseConvertDataset(GeneratedDataset):
     ) -> None:
         super().__init__(num_seqs, **options)
         bases = {
-            "data": self.check_at_least(2, "input_base", input_base),
-            "classes": self.check_at_least(2, "output_base", output_base),
+            "data": self._check_at_least(2, "input_base", input_base),
+            "classes": self._check_at_least(2, "output_base", output_base),
         }
         self.sizes = {key: (base, 1) for key, base in bases.items()}
         self.labels = {key: [np.base_repr(digit, 36).lower() for digit in range(base)] for key, base in bases.items()}
-        self._least = self.check_at_least(1, "min_input_seq_len", min_input_seq_len)
-        self._most = self.check_at_least(self._least, "max_input_seq_len", max_input_seq_len)
+        self._min_length = self._check_at_least(1, "min_input_seq_len", min_input_seq_len)
+        self._max_length = self._check_at_least(self._min_length, "max_input_seq_len", max_input_seq_len)
 
     def read_seq(self, index: int) -> Seq:
-        random, (source, _), (target, _) = self.draws(index), self.sizes["data"], self.sizes["classes"]
-        digits = random.randint(source, size=random.randint(self._least, self._most + 1))
+        random, (source, _), (target, _) = self._seq_generator(index), self.sizes["data"], self.sizes["classes"]
+        digits = random.randint(source, size=random.randint(self._min_length, self._max_length + 1))
         number = 0
         for digit in digits.tolist():
             number = number * source + digit

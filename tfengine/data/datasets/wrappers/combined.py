@@ -24,12 +24,15 @@ from tfengine.errors import DataError, OptionError
 from tfengine.options import check_option
 from tfengine.tensor import TensorDict
 
-_TURNS_AT_ONCE = 1024
+_CHOICES_AT_ONCE = 1024
 _MIXINGS = ("random_dataset", "interleave", "reversed")
 
 
 class CombinedDataset(RoutingDataset):
-    """`data_map` gives each pair of a part and its key a common name. Parts line up in the order of their names."""
+    """Mixes the sequences of several datasets, its parts, which are ordered by name.
+
+    `data_map` maps each pair of a part and its key to a common key.
+    """
 
     _options_passed_on = ("random_seed_offset", "seq_ordering")
 
@@ -50,10 +53,10 @@ class CombinedDataset(RoutingDataset):
             mapped = check_option("data_map", data_map, Mapping[Any, str])
             if not all(isinstance(source, tuple) and len(source) == 2 for source in mapped):
                 raise OptionError("data_map", 'needs pairs of a dataset and its key: {("books", "data"): "data"}.')
-            self._noise = check_option(
+            self._gumbel_scale = check_option(
                 "interleave_gumbel_scale", interleave_gumbel_scale, float | Literal["remaining"] | None
             )
-            if self._noise and self._mixing != "interleave":
+            if self._gumbel_scale and self._mixing != "interleave":
                 raise OptionError(
                     "interleave_gumbel_scale", 'needs the seq_ordering "interleave". Set that, or remove it.'
                 )
@@ -61,7 +64,7 @@ class CombinedDataset(RoutingDataset):
             self._sample_sizes = self._parse_sample_sizes(sampling_sizes)
         self.parts = list(self.datasets.values())
         self._keys = [{key: own for (part, own), key in mapped.items() if part == name} for name in self.datasets]
-        # Of the parts with a key, the last of those that name the most labels describes it.
+        # A key is described by the part that names the most labels for it; among equals, by the last one.
         ranked = sorted(mapped, key=lambda source: len(self.datasets[source[0]].label_names(source[1])))
         sources = {mapped[name, own]: (self.datasets[name], own) for name, own in ranked}
         self._tensors = inherit_keys(self, sources, data_dims, data_dtypes)
@@ -72,7 +75,7 @@ class CombinedDataset(RoutingDataset):
                     f'{self._tensors[key].describe()} in "{sources[key][0].name}". Map them to different keys.'
                 )
             self.datasets[name].adopt_labels(own, self.label_names(key), f'dataset "{sources[key][0].name}"')
-        self._planned: Array | None = None
+        self._planned_parts: Array | None = None
 
     def _parse_sample_sizes(self, value: Any) -> list[int] | None:
         if not (sizes := check_option("sampling_sizes", value, int | Mapping[str, int] | None)):
@@ -113,36 +116,38 @@ class CombinedDataset(RoutingDataset):
             )
 
     def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        """Begin the epoch in each part, and plan the joint order unless the parts are mixed as they are read."""
         refuse_given_order(self, seq_list, seq_order)
         for part in self.parts:
-            part.init_seq_order(self._epoch_of(part, epoch))
+            part.init_seq_order(self._epoch_for_part(part, epoch))
         method, sizes = (None, None) if self.placement.whole else (self._mixing, self._sample_sizes)
-        self._planned = None
+        self._planned_parts = None
         if method in ("interleave", "reversed") or not self.knows_num_seqs:
             self._refuse_joint_order(bool(sizes))
             return
         chosen = [np.arange(part.num_seqs) for part in self.parts]
         if sizes:
-            chosen = [
-                (np.arange(n) + (epoch - 1) // _sub_epochs(part) * n) % len(own) if len(own) else own
-                for part, own, n in zip(self.parts, chosen, sizes, strict=True)
-            ]
+            for number, (part, size) in enumerate(zip(self.parts, sizes, strict=True)):
+                if available := len(chosen[number]):
+                    first = (epoch - 1) // _max_partition_epoch(part) * size  # continue where the last epoch ended
+                    chosen[number] = (first + np.arange(size)) % available
         joined = mixing.ConcatenatedEpochs(self, self.parts, chosen, shuffle_parts=method == "random_dataset")
         joined.init_seq_order(epoch)
         order = joined.get_current_seq_order()
-        self._planned = joined.part_of[order]
+        self._planned_parts = joined.part_of[order]
         for number, part in enumerate(self.parts):
-            wanted = joined.seq_idx_of[order[self._planned == number]]
+            wanted = joined.seq_idx_of[order[self._planned_parts == number]]
             if not np.array_equal(wanted, np.arange(len(wanted))) or (part.epoch != epoch and part.takes_given_order):
                 part.init_seq_order(epoch, seq_order=part.get_current_seq_order()[wanted].tolist())
 
-    def _epoch_of(self, part: Dataset, epoch: int) -> int:
-        """A part keeps one order throughout a pass, or the sub-epochs would overlap."""
-        if _sub_epochs(part) > 1:  # each pass takes the next of them
+    def _epoch_for_part(self, part: Dataset, epoch: int) -> int:
+        """Return the epoch for a part. It stays the same throughout a full epoch, or the sub-epochs would overlap."""
+        if _max_partition_epoch(part) > 1:  # each full epoch takes the part's next sub-epoch
             return (epoch - 1) // (self._order_options.partition_epoch or 1) + 1
         return self._order_options.first_sub_epoch(epoch)
 
     def _refuse_joint_order(self, samples: bool) -> None:
+        """Raise a `DataError` for any option that needs the whole joint order, which is not known ahead."""
         # "sorted" is the default for a dev set, where the order does not matter.
         given = {
             **given_options(self._order_options, *ORDER_OPTIONS, *SHARD_OPTIONS),
@@ -157,30 +162,31 @@ class CombinedDataset(RoutingDataset):
 
     @property
     def num_seqs(self) -> int:
-        if self._routes and self._planned is None and self.knows_num_seqs:
-            return sum(part.num_seqs for part in self.parts)  # without drawing every turn first
+        if self._routes and self._planned_parts is None and self.knows_num_seqs:
+            return sum(part.num_seqs for part in self.parts)  # faster than choosing a part for every sequence
         return super().num_seqs
 
     def _part_numbers(self) -> Iterator[Array]:
-        if self._planned is not None:
-            yield self._planned
+        if self._planned_parts is not None:
+            yield self._planned_parts
             return
-        turns = mixing.take_turns(self.parts, self._chooser())
-        while numbers := list(itertools.islice(turns, min(self.block_size, _TURNS_AT_ONCE))):
+        choices = mixing.choose_parts(self.parts, self._chooser())
+        while numbers := list(itertools.islice(choices, min(self.block_size, _CHOICES_AT_ONCE))):
             yield np.array(numbers)
 
     def _chooser(self) -> mixing.Chooser:
-        draws = np.random.RandomState(self.seed)
+        """Return the function that chooses the next part, for parts that are mixed as they are read."""
+        rng = np.random.RandomState(self.seed)
         match None if self.placement.whole else self._mixing:
             case "interleave":
-                return mixing.least_advanced(self.parts, self._noise, draws)
+                return mixing.least_advanced_chooser(self.parts, self._gumbel_scale, rng)
             case "random_dataset":
-                return mixing.by_estimates(self.parts, draws)
+                return mixing.random_chooser(self.parts, rng)
             case "reversed":
                 return lambda left, _: left[-1]
         return lambda left, _: left[0]
 
 
-def _sub_epochs(dataset: Dataset) -> int:
-    """The most that the dataset, or one inside it, is partitioned into."""
-    return max([dataset.options.partition_epoch or 1, *map(_sub_epochs, dataset.nested())])
+def _max_partition_epoch(dataset: Dataset) -> int:
+    """Return the largest `partition_epoch` of the dataset and those inside it."""
+    return max([dataset.options.partition_epoch or 1, *map(_max_partition_epoch, dataset.nested())])

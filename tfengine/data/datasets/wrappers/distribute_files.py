@@ -31,17 +31,18 @@ from tfengine.tensor import TensorDict
 logger = logging.getLogger("tfengine.data")
 
 
-class _Prepared(ProcessLocal, dict[int, Dataset | Worker]):
-    """By epoch: its dataset, or the process that is making it."""
+class _PreparedEpochs(ProcessLocal, dict[int, Dataset | Worker]):
+    """Holds, for each upcoming epoch, its dataset or the worker process that is making it."""
 
     def keep_only(self, epochs: range) -> None:
+        """Close and remove the entries outside `epochs`, and workers that can no longer be used."""
         for epoch, entry in list(self.items()):
-            if epoch not in epochs or (isinstance(entry, Worker) and not entry.is_ours):
+            if epoch not in epochs or (isinstance(entry, Worker) and not entry.is_usable):
                 self.pop(epoch).close()
 
 
 class DistributeFilesDataset(RoutingDataset):
-    """`get_sub_epoch_dataset(files)` gives the dataset over some entries of `files`."""
+    """Spreads many files over sub-epochs and ranks. `get_sub_epoch_dataset(files)` gives the dataset of each share."""
 
     _options_passed_on = EPOCH_OPTIONS
 
@@ -57,30 +58,35 @@ class DistributeFilesDataset(RoutingDataset):
         sharding_fix: bool | None = None,
         **options: Any,
     ) -> None:
-        self.parts, self._prepared = [], _Prepared()
+        self.parts, self._prepared = [], _PreparedEpochs()
         super().__init__(**options)
         with dataset_option_errors(self.name):
-            self._spec_of = check_option("get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any])
-            self._in_child = check_option("use_worker_proc", use_worker_proc, bool) and HAS_WORKERS
-            preload = int(self._in_child) if preload_next_n_sub_epochs is None else preload_next_n_sub_epochs
-            self._preload = check_at_least(0, "preload_next_n_sub_epochs", preload)
+            self._get_sub_epoch_dataset = check_option(
+                "get_sub_epoch_dataset", get_sub_epoch_dataset, Callable[..., Any]
+            )
+            self._uses_child = check_option("use_worker_proc", use_worker_proc, bool) and HAS_WORKERS
+            if preload_next_n_sub_epochs is None:
+                preload_next_n_sub_epochs = 1 if self._uses_child else 0
+            self._preload = check_at_least(0, "preload_next_n_sub_epochs", preload_next_n_sub_epochs)
             self.buffer_size = check_option("buffer_size", buffer_size, int)
             self.distrib_shard_files = check_option("distrib_shard_files", distrib_shard_files, bool)
             if check_option("sharding_fix", sharding_fix, bool | None) is False:
                 raise OptionError("sharding_fix", "False would shard twice and lose data. Remove it.")
             if self.options.seq_ordering not in ("default", "random", "sorted"):
                 raise OptionError("seq_ordering", 'orders the files here. Use "default" or "random".')
-            for option in given_options(self.options, *ORDER_OPTIONS).keys() - {"partition_epoch"}:
-                raise OptionError(option, "does not apply to files. Move it into get_sub_epoch_dataset.")
+            if misplaced := given_options(self.options, *ORDER_OPTIONS).keys() - {"partition_epoch"}:
+                raise OptionError(min(misplaced), "does not apply to files. Move it into get_sub_epoch_dataset.")
             self.files = list_files(files)
             self._sizes = np.array([size_in_bytes(entry) for entry in self.files])
-            if len(self.files) < (parts := self.options.partition_epoch or 1):
+            parts = self.options.partition_epoch or 1
+            if len(self.files) < parts:
                 raise OptionError(
                     "partition_epoch", f"{len(self.files)} files cannot fill {parts} sub-epochs. Lower it."
                 )
         # A file without sequences may not say what its keys are.
         for entry in self.files:
-            if (sample := make_part(self, self._spec_of([entry]), self.name)).get_data_keys():
+            sample = make_part(self, self._get_sub_epoch_dataset([entry]), self.name)
+            if sample.get_data_keys():
                 break
         self._refuse_partitions(sample)
         list_file = [files] if isinstance(files, str | os.PathLike) else []
@@ -93,7 +99,8 @@ class DistributeFilesDataset(RoutingDataset):
     def incomplete_keys(self) -> dict[str, str]:
         return self._incomplete_keys
 
-    def _with_first_labels(self, part: Dataset) -> Dataset:
+    def _adopt_first_labels(self, part: Dataset) -> Dataset:
+        """Give a sub-epoch's dataset the label ids of the first file, and return it."""
         for key, (wanted, path) in self._first_labels.items():
             if wanted:
                 part.adopt_labels(key, wanted, path)
@@ -114,7 +121,7 @@ class DistributeFilesDataset(RoutingDataset):
             self._refuse_partitions(part)
 
     def source_files(self) -> list[str]:
-        """The same in every sub-epoch: the entries, and what the dataset of the first one reads besides."""
+        """Return all files, and any others that the first file's dataset reads. This is the same in every sub-epoch."""
         return list(self._source_files)
 
     def describe(self) -> TensorDict:
@@ -122,7 +129,7 @@ class DistributeFilesDataset(RoutingDataset):
 
     @functools.cached_property
     def _all_tags(self) -> list[str]:
-        return make_part(self, self._spec_of(self.files), self.name).get_all_tags()
+        return make_part(self, self._get_sub_epoch_dataset(self.files), self.name).get_all_tags()
 
     def get_all_tags(self) -> list[str]:
         return list(self._all_tags)
@@ -151,16 +158,20 @@ class DistributeFilesDataset(RoutingDataset):
         super().close()
 
     def _files_of(self, epoch: int) -> list[Any]:
+        """Return the entries of `files` that this rank reads in a sub-epoch."""
         options, order = self._order_options, np.arange(len(self.files))
         parts, shards, shard = options.partition_epoch or 1, options._num_shards, options._shard_index
         if options.seq_ordering == "random":
             # Ranks that share out the files must agree on their order, whatever their own seeds.
             seed = options.seed(epoch) % 2**32 if self.shards_itself else self._seed_of(epoch)
             order = np.random.RandomState(seed).permutation(order)
-        # A sub-epoch has the same files for any number of ranks, which may change within a pass. Only a pass that
-        # tfengine 0.1.0 began has a run of files for each of its ranks.
-        begun, old_ranks = (self.distrib_shard_files and self.old_pass) or (epoch, 1)
-        count = old_ranks if options.first_sub_epoch(begun) == options.first_sub_epoch(epoch) else 1
+        # A sub-epoch has the same files for any number of ranks, since that number may change within a full epoch.
+        # Only a full epoch that tfengine 0.1.0 began has a separate slice of files for each of its ranks.
+        count = 1
+        if self.distrib_shard_files and self.old_pass:
+            old_epoch, old_num_ranks = self.old_pass
+            if options.first_sub_epoch(old_epoch) == options.first_sub_epoch(epoch):
+                count = old_num_ranks
         shares = split_by_size(self._sizes[order].tolist(), count * shards * parts)
         runs = [order[share] for share in shares[shard * parts + (epoch - 1) % parts :: shards * parts]]
         order = np.concatenate(runs)
@@ -170,11 +181,12 @@ class DistributeFilesDataset(RoutingDataset):
             order = order[balance_by_size(self._sizes[order].tolist(), self.placement.num_ranks)[self.placement.rank]]
         return [self.files[number] for number in order]
 
-    def _recipe(self, epoch: int) -> Callable[[], Dataset]:
+    def _dataset_factory(self, epoch: int) -> Callable[[], Dataset]:
+        """Return a function that makes and orders the dataset of a sub-epoch. It can be sent to a worker process."""
         placement = replace(self.placement, rank=0, num_ranks=1) if self.distrib_shard_files else self.placement
         return functools.partial(
-            _prepare,
-            _with_classes(self._spec_of(self._files_of(epoch))),
+            _make_and_order,
+            _resolve_user_classes(self._get_sub_epoch_dataset(self._files_of(epoch))),
             {"name": self.name, **given_options(self.options, "random_seed_offset")},
             replace(placement, is_share=True),
             (epoch - 1) // (self._order_options.partition_epoch or 1) + 1,
@@ -186,7 +198,7 @@ class DistributeFilesDataset(RoutingDataset):
         super().close()
         ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))
         self._prepared.keep_only(range(epoch, ahead.stop))
-        self.parts = [self._with_first_labels(self._take(epoch))] if self._files_of(epoch) else []
+        self.parts = [self._adopt_first_labels(self._take_dataset(epoch))] if self._files_of(epoch) else []
         if not self.parts:
             logger.warning(
                 'dataset "%s": its %d files leave none for this rank or shard in epoch %d.',
@@ -194,10 +206,11 @@ class DistributeFilesDataset(RoutingDataset):
             )
         for later in ahead:
             if later not in self._prepared and self._files_of(later):
-                self._prepared[later] = self._start(self._recipe(later))
+                self._prepared[later] = self._start_preparing(self._dataset_factory(later))
 
-    def _take(self, epoch: int) -> Dataset:
-        ready = self._prepared.pop(epoch) if epoch in self._prepared else self._recipe(epoch)()
+    def _take_dataset(self, epoch: int) -> Dataset:
+        """Return the dataset of a sub-epoch: the preloaded one, or else a new one."""
+        ready = self._prepared.pop(epoch) if epoch in self._prepared else self._dataset_factory(epoch)()
         if not isinstance(ready, Worker):
             return ready
         try:
@@ -205,15 +218,15 @@ class DistributeFilesDataset(RoutingDataset):
         finally:
             ready.close()
 
-    def _start(self, recipe: Callable[[], Dataset]) -> Dataset | Worker:
-        if not self._in_child:
-            return recipe()
+    def _start_preparing(self, factory: Callable[[], Dataset]) -> Dataset | Worker:
+        if not self._uses_child:
+            return factory()
         worker = Worker(f'dataset "{self.name}"')
-        worker.submit(_follow, recipe)
+        worker.submit(_run_factory, factory)
         return worker
 
 
-def _prepare(
+def _make_and_order(
     spec: Any, defaults: dict[str, Any], placement: Placement, epoch: int, workers: tuple[int, int]
 ) -> Dataset:
     dataset = init_dataset(spec, default_kwargs=defaults, placement=placement)
@@ -222,17 +235,17 @@ def _prepare(
     return dataset
 
 
-def _follow(state: dict[str, Any], recipe: Callable[[], Dataset]) -> Dataset:
-    """Only the index and the order travel back. The parent reads the data itself, which is faster."""
-    return recipe()
+def _run_factory(state: dict[str, Any], factory: Callable[[], Dataset]) -> Dataset:
+    """Make a dataset in a worker. Only its index and order are sent back: the parent reads the data faster itself."""
+    return factory()
 
 
-def _with_classes(spec: Any) -> Any:
-    """A child process cannot look up a config's classes by name, so it gets the classes themselves."""
+def _resolve_user_classes(spec: Any) -> Any:
+    """Replace the names of a config's dataset classes with the classes, which a worker could not look up by name."""
     if not isinstance(spec, Mapping):
         return spec
     nested = {
-        key: _with_classes(value)
+        key: _resolve_user_classes(value)
         for key, value in spec.items()
         if key in ("dataset", "datasets") or "class" not in spec
     }

@@ -1,4 +1,4 @@
-"""Run a user's function over the sequences of an epoch, here or in workers."""
+"""Run a user's function over the sequences of an epoch, in this process or in workers."""
 
 import collections
 import itertools
@@ -17,20 +17,25 @@ from tfengine.tensor import Tensor, TensorDict, batch_dim
 
 _SEQS_PER_READ = 32
 _CALLS_AHEAD = 2
-_EXTRAS = {"seq_tag": "string", "seq_idx": "int32", "complete_frac": "float32"}
+_EXTRA_KEYS = {"seq_tag": "string", "seq_idx": "int32", "complete_frac": "float32"}
 
 
 class MappedSeq(NamedTuple):
+    """One result of the user's function."""
+
     tag: str | None
     complete_frac: float | None
     seq: Seq
     used_rng: bool = False
-    """Whether `map_seq` has drawn from the generator of its lane by now."""
+    """Whether `map_seq` has used the `rng` of its shard so far."""
 
 
 @dataclass(frozen=True)
 class MappingShard:
-    """Every `count`-th sequence of the source's epoch from `number` on, mapped with one generator of `seed`."""
+    """Iterates over every `count`-th sequence of the source's epoch from `number` on, mapped by `function`.
+
+    All calls share one `rng`, which is seeded with `seed`.
+    """
 
     name: str
     source: Dataset
@@ -45,37 +50,45 @@ class MappingShard:
 
     def __iter__(self) -> Iterator[MappedSeq]:
         rng = np.random.RandomState(self.seed % 2**32)
-        keywords, fresh = {"epoch": self.epoch, "rng": rng, "seq_random": self.seq_random}, _state(rng)
+        keywords, initial_state = {"epoch": self.epoch, "rng": rng, "seq_random": self.seq_random}, _rng_state(rng)
         if not self.maps_stream:
             for seq in self._inputs():
-                yield self._map_one(seq, keywords)._replace(used_rng=self.count > 1 and _state(rng) != fresh)
+                yield self._map_one(seq, keywords)._replace(
+                    used_rng=self.count > 1 and _rng_state(rng) != initial_state
+                )
             return
         results = self.function(self._inputs(), **keywords)
         if not hasattr(results, "__iter__"):
             raise DataError(f'dataset "{self.name}": map_seq_stream returned {results!r}. It must yield sequences.')
-        yield from (self._checked(result, None, None) for result in results)
+        yield from (self._validate_result(result, None, None) for result in results)
 
     def _map_one(self, seq: TensorDict, keywords: dict[str, Any]) -> MappedSeq:
-        tag, seq_idx, done = (seq[key].raw_tensor.item() for key in _EXTRAS)
+        tag, seq_idx, done = (seq[key].raw_tensor.item() for key in _EXTRA_KEYS)
         try:
             result = self.function(seq, seq_idx=seq_idx, **keywords)
         except Exception as error:
             error.add_note(f'in map_seq of dataset "{self.name}", sequence "{tag}"')
             raise
-        return self._checked(result, tag, done)
+        return self._validate_result(result, tag, done)
 
     def _inputs(self) -> Iterator[TensorDict]:
+        """Yield the shard's sequences as the function expects them: without a batch axis, and with `_EXTRA_KEYS`."""
         source, first = self.source, self.number
         templates = {key: source.tensor(key).without([batch_dim]) for key in source.get_data_keys()}
-        templates |= {key: Tensor(key, dims=[], dtype=dtype) for key, dtype in _EXTRAS.items()}
-        while len(seq_idx := np.arange(first, source.count_up_to(first + _SEQS_PER_READ * self.count), self.count)):
-            first += _SEQS_PER_READ * self.count
+        templates |= {key: Tensor(key, dims=[], dtype=dtype) for key, dtype in _EXTRA_KEYS.items()}
+        while True:
+            end = first + _SEQS_PER_READ * self.count
+            seq_idx = np.arange(first, source.count_up_to(end), self.count)
+            if not len(seq_idx):
+                return
+            first = end
             for at, seq, tag in zip(seq_idx.tolist(), source.get_seqs(seq_idx), source.get_tags(seq_idx), strict=True):
                 seq["seq_tag"], seq["seq_idx"] = np.array(tag), np.array(at, np.int32)
                 seq["complete_frac"] = np.array(source.get_complete_frac(at), np.float32)
                 yield TensorDict({key: template.with_value(seq[key]) for key, template in templates.items()})
 
-    def _checked(self, result: Any, tag: str | None, done: float | None) -> MappedSeq:
+    def _validate_result(self, result: Any, tag: str | None, done: float | None) -> MappedSeq:
+        """Validate a result against `outputs`. `tag` and `done` apply unless the result has its own."""
         if not isinstance(result, TensorDict):
             function = "map_seq_stream" if self.maps_stream else "map_seq"
             raise DataError(
@@ -94,16 +107,16 @@ class MappingShard:
         return MappedSeq(None if tag is None else str(tag), None if done is None else float(done), seq)
 
 
-def _state(rng: np.random.RandomState) -> bytes:
-    """The first draw renews all of it."""
+def _rng_state(rng: np.random.RandomState) -> bytes:
+    """Return the generator's key, which changes as soon as the first number is sampled."""
     return rng.get_state(legacy=False)["state"]["key"].tobytes()
 
 
-def run_in_workers(lanes: list[MappingShard], workers: list[Worker], seqs_per_call: int) -> Iterator[MappedSeq]:
-    """The results of the lanes in turn. One that ends drops out."""
-    for lane, worker in zip(lanes, workers, strict=True):
+def run_in_workers(shards: list[MappingShard], workers: list[Worker], seqs_per_call: int) -> Iterator[MappedSeq]:
+    """Map each shard in its own worker, and yield their results round-robin until all are exhausted."""
+    for shard, worker in zip(shards, workers, strict=True):
         for call in range(_CALLS_AHEAD):
-            worker.submit(_advance, None if call else lane, seqs_per_call)
+            worker.submit(_map_next, None if call else shard, seqs_per_call)
     waiting = collections.deque(_results(worker, seqs_per_call) for worker in workers)
     while waiting:
         results = waiting.popleft()
@@ -113,12 +126,14 @@ def run_in_workers(lanes: list[MappingShard], workers: list[Worker], seqs_per_ca
 
 
 def _results(worker: Worker, count: int) -> Iterator[MappedSeq]:
+    """Yield a worker's results, and request `count` more each time that some arrive."""
     while results := worker.result():
-        worker.submit(_advance, None, count)
+        worker.submit(_map_next, None, count)
         yield from results
 
 
-def _advance(state: dict[str, Any], new_lane: MappingShard | None, count: int) -> list[MappedSeq]:
-    if new_lane:
-        state["results"] = iter(new_lane)
+def _map_next(state: dict[str, Any], new_shard: MappingShard | None, count: int) -> list[MappedSeq]:
+    """In a worker, map the next `count` sequences, starting `new_shard` first if it is given."""
+    if new_shard:
+        state["results"] = iter(new_shard)
     return list(itertools.islice(state["results"], count))

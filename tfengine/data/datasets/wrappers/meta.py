@@ -26,7 +26,11 @@ from tfengine.tensor import TensorDict
 
 
 class MetaDataset(Dataset):
-    """`data_map` gives each key its part and its name there. The leading part has the list of sequences."""
+    """Joins the keys of several datasets, its parts, by tag.
+
+    `data_map` maps each key to a part and that part's key. The main part supplies the list of sequences: it is
+    `seq_order_control_dataset`, or else the part that gives "data".
+    """
 
     _options_passed_on: Sequence[str] = ("random_seed_offset",)
 
@@ -54,27 +58,29 @@ class MetaDataset(Dataset):
                 raise OptionError(
                     "seq_order_control_dataset", f'"{control}" is not in data_map. {suggest(control, names)}'
                 )
-        self._leader = control or self._sources.get("data", names)[0]
-        self.datasets = make_named_parts(self, datasets, names, {control: self._for_control()} if control else {})
-        if not (control or self._list_file) and _idle_options(self.datasets[self._leader], self):
-            control = self._leader  # the only way for its options to apply
-            if defaults := self._for_control():
+        self._main_part = control or self._sources.get("data", names)[0]
+        self.datasets = make_named_parts(
+            self, datasets, names, {control: self._options_for_control()} if control else {}
+        )
+        if not (control or self._list_file) and _overruled_options(self.datasets[self._main_part], self):
+            control = self._main_part  # the only way for its options to apply
+            if defaults := self._options_for_control():
                 self.datasets[control] = make_part(self, datasets[control], f"{self.name}_{control}", defaults)
         self._is_controlled = bool(control)
         if control:
             self._options_passed_on = EPOCH_OPTIONS
         for name, part in self.datasets.items():
-            if name != control and (idle := _idle_options(part, self._order_owner)):
+            if name != control and (overruled := _overruled_options(part, self._order_owner)):
                 raise DataError(
-                    f'dataset "{part.name}", option "{idle[0]}": has no effect, since "{self._order_owner.name}" makes '
-                    'the order. Remove it, move it there, or name this part in "seq_order_control_dataset".'
+                    f'dataset "{part.name}", option "{overruled[0]}": has no effect, since "{self._order_owner.name}" '
+                    'makes the order. Remove it, move it there, or name this part in "seq_order_control_dataset".'
                 )
         sources = {key: (self.datasets[name], own) for key, (name, own) in self._sources.items()}
         self._tensors = inherit_keys(self, sources, data_dims, data_dtypes)
         self.block_size = min(part.block_size for part in self.nested())
 
-    def _for_control(self) -> dict[str, Any]:
-        """The options that the controlling part takes over. The filter is applied here, with those of the parts."""
+    def _options_for_control(self) -> dict[str, Any]:
+        """Return the options to pass on to the controlling part. The filter is applied here instead."""
         options = given_options(self.options, "seq_ordering", "fixed_random_seed", *ORDER_OPTIONS, *SHARD_OPTIONS)
         options.pop("seq_list_filter_file", None)
         if options.get("seq_ordering") == "sorted":  # the default for a dev set, where the order does not matter
@@ -83,7 +89,7 @@ class MetaDataset(Dataset):
 
     @property
     def _order_owner(self) -> Dataset:
-        return self.datasets[self._leader]._order_owner if self._is_controlled else self
+        return self.datasets[self._main_part]._order_owner if self._is_controlled else self
 
     def _filter_files(self) -> list[str]:
         inner = [path for part in self.nested() for path in part._filter_files()]
@@ -93,7 +99,11 @@ class MetaDataset(Dataset):
         passes = super()._passes_filters(tags)
         for name, part in self.datasets.items():
             if part._filter_files():
-                own = dict(zip(self._listed[self._leader], self._listed[name], strict=True)) if self._list_file else {}
+                own = (
+                    dict(zip(self._listed_tags[self._main_part], self._listed_tags[name], strict=True))
+                    if self._list_file
+                    else {}
+                )
                 passes &= part._passes_filters([own.get(tag, tag) for tag in tags])
         return passes
 
@@ -130,22 +140,26 @@ class MetaDataset(Dataset):
         return self._tensors
 
     @functools.cached_property
-    def _listed(self) -> dict[str, list[str]]:
-        """For each part, its tags for the sequences of `seq_list_file`."""
+    def _listed_tags(self) -> dict[str, list[str]]:
+        """Each part's tags for the sequences of `seq_list_file`."""
         return read_tag_lists(self._list_file, list(self.datasets))
 
     def get_total_num_seqs(self) -> int:
-        return len(self._listed[self._leader]) if self._list_file else self.datasets[self._leader].get_total_num_seqs()
+        return (
+            len(self._listed_tags[self._main_part])
+            if self._list_file
+            else self.datasets[self._main_part].get_total_num_seqs()
+        )
 
     def corpus_tags(self, indices: Array) -> list[str]:
         if self._list_file:
-            return [self._listed[self._leader][index] for index in indices.tolist()]
-        return self.datasets[self._leader].corpus_tags(indices)
+            return [self._listed_tags[self._main_part][index] for index in indices.tolist()]
+        return self.datasets[self._main_part].corpus_tags(indices)
 
     def _is_same_seq(self, index: int, other: int) -> bool:
         if self._list_file:
-            return all(tags[index] == tags[other] for tags in self._listed.values())
-        return self.datasets[self._leader]._is_same_seq(index, other)
+            return all(tags[index] == tags[other] for tags in self._listed_tags.values())
+        return self.datasets[self._main_part]._is_same_seq(index, other)
 
     def _sort_lengths(self) -> Array:
         if self._lens_file:
@@ -153,23 +167,23 @@ class MetaDataset(Dataset):
         return super()._sort_lengths()
 
     def _default_sort_lengths(self) -> Array:
-        leader, tags = self.datasets[self._leader], self.get_all_tags()
-        self._arrange_part(leader, tags, np.arange(len(tags)))
-        lengths = leader.get_lengths(np.arange(len(tags)))
+        main_part, tags = self.datasets[self._main_part], self.get_all_tags()
+        self._order_part(main_part, tags, np.arange(len(tags)))
+        lengths = main_part.get_lengths(np.arange(len(tags)))
         return lengths.get("data", next(iter(lengths.values())))
 
     def init_seq_order(
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:
-        others, leader = dict(self.datasets), self.datasets[self._leader]
+        others, main_part = dict(self.datasets), self.datasets[self._main_part]
         if self._is_controlled and seq_list is None and seq_order is None:
-            others.pop(self._leader).init_seq_order(epoch)
-            tags = leader._epoch_tags()
+            others.pop(self._main_part).init_seq_order(epoch)
+            tags = main_part._epoch_tags()
             if self._list_file:
                 super().init_seq_order(epoch, seq_list=tags)
             else:
-                self.epoch, self._epoch_order.indices = epoch, leader.get_current_seq_order()
-            if len(tags) and self._filter_files() != leader._filter_files():
+                self.epoch, self._epoch_order.indices = epoch, main_part.get_current_seq_order()
+            if len(tags) and self._filter_files() != main_part._filter_files():
                 filtered = self._epoch_order.apply_filters(self, self.get_current_seq_order(), epoch or 1)
                 self._epoch_order.indices = filtered
                 tags, others = self.corpus_tags(filtered), self.datasets
@@ -177,14 +191,15 @@ class MetaDataset(Dataset):
             super().init_seq_order(epoch, seq_list, seq_order)
             tags = self.corpus_tags(self.get_current_seq_order())
         order = self.get_current_seq_order()
-        if others and self._leader not in others and leader.takes_given_order and not self._list_file:
-            leader._epoch_order.refuse_ambiguous_tags(leader, tags, "they cannot be looked up by tag")
+        if others and self._main_part not in others and main_part.takes_given_order and not self._list_file:
+            main_part._epoch_order.refuse_ambiguous_tags(main_part, tags, "they cannot be looked up by tag")
         for name, part in others.items():
-            own = [self._listed[name][index] for index in order.tolist()] if self._list_file else tags
-            self._arrange_part(part, own, order)
+            own = [self._listed_tags[name][index] for index in order.tolist()] if self._list_file else tags
+            self._order_part(part, own, order)
         return True
 
-    def _arrange_part(self, part: Dataset, tags: list[str], order: Array) -> None:
+    def _order_part(self, part: Dataset, tags: list[str], order: Array) -> None:
+        """Begin the epoch in a part, with the sequences that it knows as `tags`. `order` has their corpus indices."""
         if len(self.datasets) == 1 and not self._list_file:  # nothing is joined, so tags may repeat
             part.init_seq_order(self.epoch, seq_order=order.tolist())
             return
@@ -200,7 +215,7 @@ class MetaDataset(Dataset):
             part.init_seq_order(self.epoch, seq_list=tags)
 
     def get_tags(self, seq_idx: Array) -> list[str]:
-        return self.datasets[self._leader].get_tags(seq_idx)
+        return self.datasets[self._main_part].get_tags(seq_idx)
 
     def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
         lengths = {name: part.get_lengths(seq_idx) for name, part in self.datasets.items()}
@@ -216,9 +231,9 @@ class MetaDataset(Dataset):
         return {key: self.datasets[name].rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()}
 
 
-def _idle_options(part: Dataset, maker: Dataset) -> list[str]:
-    """Those that are lost if `maker` gives the part its order. A filter applies all the same."""
+def _overruled_options(part: Dataset, owner: Dataset) -> list[str]:
+    """Return the part's options that have no effect if `owner` decides its order. A filter still applies."""
     names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
     given = given_options(part._order_owner.options, *names)
-    differing = [name for name, value in given.items() if value != getattr(maker.options, name)]
+    differing = [name for name, value in given.items() if value != getattr(owner.options, name)]
     return [*differing, *part._order_owner._own_order_options]

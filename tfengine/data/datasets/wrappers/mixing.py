@@ -1,4 +1,4 @@
-"""The orders in which `CombinedDataset` draws from its parts. Trained models depend on every random draw."""
+"""The orders in which `CombinedDataset` mixes its parts. Trained models depend on every random number used here."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,10 @@ from tfengine.data.ragged import Array
 
 
 class ConcatenatedEpochs(Dataset):
-    """Chosen sequences from the epochs of some parts, as one corpus, so that the common options can order them."""
+    """Presents the `chosen` sequences of the parts' epochs as one corpus, so that the common options can order them.
+
+    It is only ordered, never read. `part_of` and `seq_idx_of` give each sequence's part, and its `seq_idx` there.
+    """
 
     def __init__(
         self, owner: Dataset, parts: Sequence[Dataset], chosen: Sequence[Array], *, shuffle_parts: bool
@@ -22,7 +25,7 @@ class ConcatenatedEpochs(Dataset):
         self.seq_idx_of = np.concatenate(chosen)
 
     def describe(self) -> NoReturn:
-        raise NotImplementedError("a joined is only ordered")
+        raise NotImplementedError("ConcatenatedEpochs is only ordered, never read")
 
     def read_seq(self, index: int) -> NoReturn:
         self.describe()
@@ -43,19 +46,20 @@ class ConcatenatedEpochs(Dataset):
     def _custom_order(self, epoch: int) -> Array | None:
         if not self._shuffle_parts:
             return None
-        turns = self.part_of.tolist()
-        random.Random(self._seed_of(epoch)).shuffle(turns)
-        # A part's first turn gets its first sequence, and so on.
-        order = np.empty(len(turns), np.int64)
-        order[np.argsort(turns, kind="stable")] = np.arange(len(turns))
+        part_numbers = self.part_of.tolist()
+        random.Random(self._seed_of(epoch)).shuffle(part_numbers)
+        # The sequences of each part keep their order.
+        order = np.empty(len(part_numbers), np.int64)
+        order[np.argsort(part_numbers, kind="stable")] = np.arange(len(part_numbers))
         return order
 
 
 Chooser = Callable[[list[int], list[int]], int]
-"""Picks one of the parts that have sequences left, given their numbers and how many each part has given."""
+"""Chooses a part, given the numbers of the parts that have sequences left, and how many each part has supplied."""
 
 
-def take_turns(parts: Sequence[Dataset], choose: Chooser) -> Iterator[int]:
+def choose_parts(parts: Sequence[Dataset], choose: Chooser) -> Iterator[int]:
+    """Yield the number of the part for each sequence, until all parts are exhausted."""
     used = [0] * len(parts)
     while left := [number for number, part in enumerate(parts) if part.is_less_than_num_seqs(used[number])]:
         number = choose(left, used)
@@ -63,38 +67,40 @@ def take_turns(parts: Sequence[Dataset], choose: Chooser) -> Iterator[int]:
         yield number
 
 
-def least_advanced(parts: Sequence[Dataset], noise: float | str | None, draws: np.random.RandomState) -> Chooser:
-    """The part that is furthest behind or, with Gumbel noise, one that is likelier the more it has left."""
+def least_advanced_chooser(parts: Sequence[Dataset], noise: float | str | None, rng: np.random.RandomState) -> Chooser:
+    """Choose the part that is furthest behind. With Gumbel `noise`, sample one, favouring those with more left."""
 
     def choose(left: list[int], used: list[int]) -> int:
         done = [parts[number].get_complete_frac(used[number]) for number in left]
         if not noise:
             return left[done.index(min(done))]
-        totals = [_total(parts[number], used[number], share) for number, share in zip(left, done, strict=True)]
+        totals = [
+            _estimate_num_seqs(parts[number], used[number], share) for number, share in zip(left, done, strict=True)
+        ]
         remaining = np.maximum(np.array(totals, float) - [used[number] for number in left], 1)
         scale = 1 - max(done) if isinstance(noise, str) else noise
-        return left[int(np.argmax(np.log(remaining) + scale * draws.gumbel(size=len(left))))]
+        return left[int(np.argmax(np.log(remaining) + scale * rng.gumbel(size=len(left))))]
 
     return choose
 
 
-def _total(part: Dataset, used: int, share_done: float) -> float:
+def _estimate_num_seqs(part: Dataset, used: int, complete_frac: float) -> float:
     if part.knows_num_seqs:
         return part.num_seqs
-    return used / share_done if used and share_done else part.estimated_num_seqs or 1
+    return used / complete_frac if used and complete_frac else part.estimated_num_seqs or 1
 
 
-def by_estimates(parts: Sequence[Dataset], draws: np.random.RandomState) -> Chooser:
-    """A random part, with a chance in proportion to what it is thought to have left."""
+def random_chooser(parts: Sequence[Dataset], rng: np.random.RandomState) -> Chooser:
+    """Sample a part, with a probability in proportion to the estimated number of sequences that it has left."""
     estimates = np.array([part.estimated_num_seqs or 0 for part in parts])
 
     def choose(left: list[int], used: list[int]) -> int:
         while (expected := estimates - used).sum() > 0:
-            number = int(draws.choice(len(parts), p=expected / expected.sum()))
+            number = int(rng.choice(len(parts), p=expected / expected.sum()))
             if number in left:
                 return number
             estimates[number] = used[number]
-        number = int(draws.choice(left))
+        number = int(rng.choice(left))
         estimates[number] += 1
         return number
 

@@ -20,7 +20,7 @@ from tfengine.tensor import TensorDict
 
 
 class MultiProcDataset(RoutingDataset):
-    """As a rule this is `dataset` with `num_workers`. Options given here are defaults for `dataset`.
+    """Reads `dataset` with `num_workers`. The other options are defaults for `dataset`.
 
     Where RETURNN's result depends on its workers, each worker has a copy of `dataset`, and the copies take turns.
     """
@@ -49,16 +49,17 @@ class MultiProcDataset(RoutingDataset):
             defaults = (
                 given_options(self.options, *(field.name for field in dataclasses.fields(DatasetOptions))) | ordering
             )
-            first = self._copy(dataset, defaults, 0, num_workers)
-            copies = num_workers if self._dedicated or _maps(first) else 1
+            first = self._make_copy(dataset, defaults, 0, num_workers)
+            copies = num_workers if self._dedicated or _has_postprocessing(first) else 1
             if copies > 1 and first is dataset:
                 raise OptionError("dataset", "must be a dict here, since each worker needs a dataset of its own.")
-            self.parts = [first, *(self._copy(dataset, defaults, number, copies) for number in range(1, copies))]
+            self.parts = [first, *(self._make_copy(dataset, defaults, number, copies) for number in range(1, copies))]
         self._copies = self.parts
         self.use_workers(num_workers // copies, buffer_size)
         self.labels, self.vocabularies = dict(first.labels), first.vocabularies
 
-    def _copy(self, spec: Any, defaults: dict[str, Any], number: int, count: int) -> Dataset:
+    def _make_copy(self, spec: Any, defaults: dict[str, Any], number: int, count: int) -> Dataset:
+        """Make copy `number` of `count`. With "dedicated" sharding, each copy has its own shard."""
         if self._dedicated:
             shards, shard = self.options._num_shards, self.options._shard_index
             defaults = {**defaults, "_num_shards": shards * count, "_shard_index": shard * count + number}
@@ -116,6 +117,6 @@ class MultiProcDataset(RoutingDataset):
                 part.init_seq_order(epoch, seq_order=order[number :: len(self.parts)])
 
 
-def _maps(dataset: Dataset) -> bool:
-    """Whether a function draws from one generator throughout the epoch, which ties its draws to the worker."""
-    return isinstance(dataset, PostprocessingDataset) or any(map(_maps, dataset.nested()))
+def _has_postprocessing(dataset: Dataset) -> bool:
+    """Return whether the dataset contains a `PostprocessingDataset`, whose `rng` ties its results to the worker."""
+    return isinstance(dataset, PostprocessingDataset) or any(map(_has_postprocessing, dataset.nested()))

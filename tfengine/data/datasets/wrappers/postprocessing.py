@@ -36,7 +36,10 @@ _SEED_FACTOR, _SEED_STEP, _SEED_MODULUS = 683859, 30411, 2**32 - 1
 
 
 class PostprocessingDataset(Dataset):
-    """`map_seq` turns one `TensorDict` into another, and `map_seq_stream` one iterator of them into another."""
+    """Passes the sequences of `dataset` through a function.
+
+    `map_seq` turns one `TensorDict` into another. `map_seq_stream` turns one iterator of them into another.
+    """
 
     _options_passed_on = EPOCH_OPTIONS
 
@@ -80,7 +83,7 @@ class PostprocessingDataset(Dataset):
         }
         self.vocabularies = {key: value for key, value in self.dataset.vocabularies.items() if key in self.labels}
         self.buffer_size = max(self.buffer_size, buf_size)
-        self._num_lanes, self._in_child = num_workers, num_workers > 0
+        self._num_mappers, self._maps_in_workers = num_workers, num_workers > 0
         self._pool, self._stream = WorkerPool(), StreamCache()
 
     def describe(self) -> TensorDict:
@@ -100,7 +103,7 @@ class PostprocessingDataset(Dataset):
         return self.dataset._passes_filters(tags)
 
     def adopt_labels(self, key: str, wanted: Sequence[str], owner: str) -> None:
-        """Before the function, which may know labels by their ids."""
+        """Map the label ids in the inner dataset, before the function, which may refer to labels by id."""
         if key in self.labels:
             self.dataset.adopt_labels(key, wanted, owner)
             self.labels, self._stream = {**self.labels, key: self.dataset.labels[key]}, StreamCache()
@@ -123,15 +126,15 @@ class PostprocessingDataset(Dataset):
         return self.dataset._is_same_seq(index, other)
 
     def use_workers(self, count: int, buffer_size: int = 0) -> None:
-        """Several workers would each need a generator, which changes the draws. So one maps, and the others decode."""
+        """Let one worker map and the others decode. An `rng` for each of several mappers would change the data."""
         self.buffer_size = max(self.buffer_size, buffer_size)
-        if count and not self._num_lanes:
-            self._in_child = True
+        if count and not self._num_mappers:
+            self._maps_in_workers = True
             self.dataset.use_workers(count - 1, buffer_size)
 
     @property
     def prefetch_depth(self) -> int:
-        """A stream runs ahead unasked."""
+        """0, because the stream runs ahead by itself."""
         return 0
 
     def close(self) -> None:
@@ -151,42 +154,45 @@ class PostprocessingDataset(Dataset):
         self.epoch, self._stream = epoch, StreamCache()
         return self.dataset.init_seq_order(epoch, seq_list, seq_order)
 
-    def _start(self) -> Iterator[MappedSeq]:
-        count = self._num_lanes
+    def _start_stream(self) -> Iterator[MappedSeq]:
+        """Start mapping the epoch from its first sequence."""
+        count = self._num_mappers
         if self.map_seq and count > 1:
-            return self._side_by_side(count)
+            return self._map_in_parallel(count)
         if self.map_seq or not count:
-            return self._run([self.seed])
-        return self._run([(self.seed * _SEED_FACTOR * count + _SEED_STEP * n) % _SEED_MODULUS for n in range(count)])
+            return self._map_epoch([self.seed])
+        return self._map_epoch(
+            [(self.seed * _SEED_FACTOR * count + _SEED_STEP * n) % _SEED_MODULUS for n in range(count)]
+        )
 
-    def _side_by_side(self, count: int) -> Iterator[MappedSeq]:
-        """Workers share the mapping until it draws from `rng`, whose draws are in the order of the whole epoch."""
-        for position, mapped in enumerate(self._run([self.seed] * count)):
+    def _map_in_parallel(self, count: int) -> Iterator[MappedSeq]:
+        """Map in `count` workers, but fall back to one if `map_seq` uses `rng`, which the whole epoch shares."""
+        for position, mapped in enumerate(self._map_epoch([self.seed] * count)):
             if mapped.used_rng:
                 logger.info('dataset "%s": map_seq draws from rng and not seq_random, so one worker maps.', self.name)
-                self._num_lanes = 0
+                self._num_mappers = 0
                 self.use_workers(count)
-                yield from itertools.islice(self._run([self.seed]), position, None)
+                yield from itertools.islice(self._map_epoch([self.seed]), position, None)
                 return
             yield mapped
 
-    def _run(self, seeds: list[int]) -> Iterator[MappedSeq]:
-        """Map the epoch in as many lanes as there are seeds."""
+    def _map_epoch(self, seeds: list[int]) -> Iterator[MappedSeq]:
+        """Map the epoch in one shard for each seed."""
         common = (self.name, self.dataset, self._function, not self.map_seq, self._description)
         by_tag = functools.partial(random_for_tag, *self._augmentation_seed)
-        lanes = [
+        shards = [
             MappingShard(*common, by_tag, self.epoch or 1, seed, number, len(seeds))
             for number, seed in enumerate(seeds)
         ]
-        if not self._in_child:
-            return iter(lanes[0])
-        return run_in_workers(lanes, self._pool.idle_workers(len(lanes), f'dataset "{self.name}"'), self.buffer_size)
+        if not self._maps_in_workers:
+            return iter(shards[0])
+        return run_in_workers(shards, self._pool.idle_workers(len(shards), f'dataset "{self.name}"'), self.buffer_size)
 
-    def _reach(self, count: int) -> int:
+    def _map_up_to(self, count: int) -> int:
         """Map the first `count` sequences, and return how many of them there are."""
         promised = self.num_seqs if self.knows_num_seqs else None
-        # One more at the end, to see that there is none.
-        known = self._stream.reach(count + (count == promised), self._start, self.name)
+        wanted = count + 1 if count == promised else count  # at the end, verify that no further sequence follows
+        known = self._stream.read_up_to(wanted, self._start_stream, self.name)
         if promised is not None and (known > promised or (self._stream.has_ended and known < promised)):
             raise DataError(
                 f'dataset "{self.name}": map_seq_stream changes the number of sequences. '
@@ -195,7 +201,7 @@ class PostprocessingDataset(Dataset):
         return min(count, known)
 
     def count_up_to(self, most: int) -> int:
-        return min(most, self.num_seqs) if self.knows_num_seqs else self._reach(most)
+        return min(most, self.num_seqs) if self.knows_num_seqs else self._map_up_to(most)
 
     @property
     def knows_num_seqs(self) -> bool:
@@ -203,7 +209,7 @@ class PostprocessingDataset(Dataset):
 
     @property
     def num_seqs(self) -> int:
-        return self.dataset.num_seqs if self.knows_num_seqs else self._reach(sys.maxsize)
+        return self.dataset.num_seqs if self.knows_num_seqs else self._map_up_to(sys.maxsize)
 
     @property
     def estimated_num_seqs(self) -> int | None:
@@ -211,7 +217,7 @@ class PostprocessingDataset(Dataset):
         return own or self.dataset.estimated_num_seqs or self.options.estimated_num_seqs
 
     def get_complete_frac(self, seq_idx: int) -> float:
-        if self.knows_num_seqs or self._reach(seq_idx + 1) <= seq_idx:
+        if self.knows_num_seqs or self._map_up_to(seq_idx + 1) <= seq_idx:
             return super().get_complete_frac(seq_idx)
         return self._stream.fracs[seq_idx] or super().get_complete_frac(seq_idx)
 
@@ -219,21 +225,21 @@ class PostprocessingDataset(Dataset):
         return self.dataset.get_current_seq_order() if self.map_seq else np.arange(self.num_seqs)
 
     def get_tags(self, seq_idx: Array) -> list[str]:
-        self._reach(int(seq_idx.max(initial=-1)) + 1)
+        self._map_up_to(int(seq_idx.max(initial=-1)) + 1)
         return [self._stream.tags[at] for at in seq_idx.tolist()]
 
     def _epoch_tags(self) -> list[str]:
-        """`map_seq` keeps the tags that a wrapper joins by, so the epoch need not be mapped for them."""
+        """Return the epoch's tags. `map_seq` keeps the tags that a wrapper joins by, so nothing has to be mapped."""
         return self.dataset._epoch_tags() if self.map_seq else super()._epoch_tags()
 
     def get_lengths(self, seq_idx: Array) -> dict[str, Array]:
-        self._reach(int(seq_idx.max(initial=-1)) + 1)
+        self._map_up_to(int(seq_idx.max(initial=-1)) + 1)
         table = np.array([self._stream.lengths[at] for at in seq_idx.tolist()], np.int64)
         return dict(zip(self._tensors, table.reshape(-1, len(self._tensors)).T, strict=True))
 
     def _whole_seqs(self, seq_idx: Array) -> list[Seq]:
         self._stream.cache.start_batch(seq_idx.tolist())
-        return [self._stream.seq(at, self._start, self.name) for at in seq_idx.tolist()]
+        return [self._stream.seq(at, self._start_stream, self.name) for at in seq_idx.tolist()]
 
 
 def _are_same_labels(result: Tensor | None, source: Tensor | None) -> bool:
@@ -241,6 +247,7 @@ def _are_same_labels(result: Tensor | None, source: Tensor | None) -> bool:
 
 
 def _with_batch_axes(map_outputs: Any) -> TensorDict:
+    """Parse `map_outputs`, and add a batch axis to each tensor that lacks one."""
     try:
         tensors = TensorDict(check_option("map_outputs", map_outputs, Mapping[str, Any]))
     except UserError as error:

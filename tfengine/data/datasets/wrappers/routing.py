@@ -1,4 +1,4 @@
-"""Datasets that take each sequence from one of several parts."""
+"""The base class of the wrappers that take each sequence from one of several parts."""
 
 import abc
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +15,11 @@ from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
 from tfengine.data.workers.pickling import ProcessLocal
 from tfengine.errors import DataError
 
-_KNOWN_TURNS_AT_ONCE = 65536
+_ROUTES_AT_ONCE = 65536
 
 
 class _Routes(ProcessLocal):
-    """For each sequence so far, its part and its `seq_idx` there."""
+    """A growing table [count, 2] with, for each sequence so far, its part and its `seq_idx` in that part."""
 
     def __init__(self) -> None:
         self.upcoming: Iterator[Array] | None = None
@@ -28,6 +28,7 @@ class _Routes(ProcessLocal):
         self._taken: dict[int, int] = {}
 
     def extend(self, numbers: Array) -> None:
+        """Append sequences from the parts `numbers` [n]. Each is the next unused sequence of its part."""
         if self.count + len(numbers) > len(self.table):
             self.table = np.resize(self.table, (2 * self.count + len(numbers), 2))
         new = self.table[self.count : self.count + len(numbers)]
@@ -39,7 +40,10 @@ class _Routes(ProcessLocal):
 
 
 class RoutingDataset(Dataset):
-    """Each part is read in its own order. A subclass sets `parts`, and defines `begin` and `turns`."""
+    """A wrapper that takes each sequence from one of its `parts`, and reads each part in that part's own order.
+
+    A subclass sets `parts` and defines `_begin_epoch`. It may override `_part_numbers` and `_key_in_part`.
+    """
 
     parts: list[Dataset]
     _routes: _Routes | None = None
@@ -49,8 +53,8 @@ class RoutingDataset(Dataset):
         """Begin the epoch in the parts."""
 
     def _part_numbers(self) -> Iterator[Array]:
-        """The number of the part for each sequence, some at a time. By default the parts take turns."""
-        first, step = 0, _KNOWN_TURNS_AT_ONCE if self.knows_num_seqs else self.block_size
+        """Yield the number of the part for each sequence, in blocks. By default the parts take turns."""
+        first, step = 0, _ROUTES_AT_ONCE if self.knows_num_seqs else self.block_size
         while True:
             counts = np.array([part.count_up_to(first + step) for part in self.parts])
             if counts.max(initial=0) <= first:
@@ -59,7 +63,7 @@ class RoutingDataset(Dataset):
             first += step
 
     def _key_in_part(self, number: int, key: str) -> str | None:
-        """What a part calls this key. If it has none, its sequences have no frames of it."""
+        """Return a part's name for this key, or None if the part lacks it. Its sequences then have no frames of it."""
         return key
 
     def read_seq(self, index: int) -> NoReturn:
@@ -90,6 +94,7 @@ class RoutingDataset(Dataset):
         return True
 
     def _routes_up_to(self, count: float) -> _Routes:
+        """Return the table of routes, extended to at least `count` sequences or to the end of the epoch."""
         if (routes := self._routes) is None:
             raise DataError(f'dataset "{self.name}": has no order yet. Call init_seq_order(epoch=...) first.')
         routes.upcoming = routes.upcoming or self._part_numbers()
@@ -97,7 +102,7 @@ class RoutingDataset(Dataset):
             while routes.count < count and (numbers := next(routes.upcoming, None)) is not None:
                 routes.extend(numbers)
         except BaseException:
-            self._routes = _Routes()  # a generator that has raised would pass for the end of the epoch
+            self._routes = _Routes()  # a generator that has raised would look like the end of the epoch
             raise
         return routes
 
@@ -119,7 +124,7 @@ class RoutingDataset(Dataset):
         return self.options.estimated_num_seqs or sum(part.estimated_num_seqs or 0 for part in self.parts) or None
 
     def get_current_seq_order(self) -> Array:
-        """There is no corpus to index but the epoch itself."""
+        """Return 0 to `num_seqs` - 1, since the parts have no common corpus to index."""
         return np.arange(self.num_seqs)
 
     def corpus_tags(self, indices: Array) -> list[str]:
@@ -127,7 +132,7 @@ class RoutingDataset(Dataset):
         return [tags[index] for index in indices.tolist()]
 
     def _by_part(self, seq_idx: Array) -> Iterator[tuple[int, Array, Array]]:
-        """For each part concerned: its number, the places of its sequences in `seq_idx`, and their `seq_idx` in it."""
+        """Group `seq_idx` by part. Yields the part's number, the positions in `seq_idx`, and the part's `seq_idx`."""
         routes = self._routes_up_to(seq_idx.max(initial=-1) + 1)
         numbers, inner = routes.table[: routes.count][seq_idx].T
         for number in range(len(self.parts)):
@@ -158,19 +163,20 @@ class RoutingDataset(Dataset):
             self.parts[number].prefetch(inner)
 
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
-        shares = list(self._by_part(seq_idx))
-        return {key: self._gather(key, wanted, shares) for key, wanted in spans.items()}
+        groups = list(self._by_part(seq_idx))
+        return {key: self._gather(key, wanted, groups) for key, wanted in spans.items()}
 
-    def _gather(self, key: str, spans: Spans, shares: list[tuple[int, Array, Array]]) -> Array:
+    def _gather(self, key: str, spans: Spans, groups: list[tuple[int, Array, Array]]) -> Array:
+        """Read one key from each part in `groups`, and merge the frames in the batch's order: [sum(length), ...]."""
         found = [
             (at, self.parts[number].rows(inner, {own: Spans(spans.start[at], spans.length[at])})[own])
-            for number, at, inner in shares
+            for number, at, inner in groups
             if (own := self._key_in_part(number, key))
         ]
-        if len(found) == len(shares) == 1:
+        if len(found) == len(groups) == 1:
             return found[0][1]
         tensor, found = self._description[key], [(at, rows) for at, rows in found if len(rows)]
-        lacking = [number for number, _, _ in shares if not self._key_in_part(number, key)]
+        lacking = [number for number, _, _ in groups if not self._key_in_part(number, key)]
         if lacking and tensor.sparse and not tensor.dynamic_dims:
             raise DataError(
                 f'dataset "{self.name}": "{self.parts[lacking[0]].name}" lacks the key "{key}", and no label can stand '
