@@ -19,7 +19,7 @@ def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collect
             shifted = tf.pad(labels, [[0, 0], [len(ending), 0]], constant_values=-1)
             last = tf.gather(shifted, lengths[:, None] + tf.range(len(ending)), batch_dims=1)
             lengths -= len(ending) * tf.cast(tf.reduce_all(tf.equal(last, ending), 1), tf.int32)
-    silent = vocabulary.silent_ids
+    silent = vocabulary.special_ids
     table = [
         b"" if index in silent else _label_bytes(vocabulary, label) for index, label in enumerate(vocabulary.labels)
     ]

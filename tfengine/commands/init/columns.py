@@ -112,7 +112,7 @@ def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedCo
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
         audio = {"sample_rate": _sample_rate(table, source), "spec_augment": True}
         like_parts = [name for name in USUAL_PART_COLUMNS if plain_name(name) == plain_name(target.name)]
-        no_parts = dict.fromkeys(PartOptions().unasked_part_columns(like_parts).values(), False)
+        no_parts = dict.fromkeys(PartOptions().implicit_part_columns(like_parts).values(), False)
         return {"column": source.name, "audio": audio, **no_parts}
     # Whole numbers are symbols.
     has_fractions = source.sort == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)

@@ -77,7 +77,7 @@ def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *
     lengths = dataset.corpus_lengths(np.arange(num_train := dataset.get_total_num_seqs()))
     sizes = {key: dataset.tensor(key).dim for key in columns}
     scale = _scale(table, dataset) if "dtype" in columns["data"] else None
-    parts = [] if data.audio is None else list(data.unasked_part_columns({n for row in table.rows for n in row.cells}))
+    parts = [] if data.audio is None else list(data.implicit_part_columns({n for row in table.rows for n in row.cells}))
     parts, unused = [*data.named_part_columns(), *parts], manifest.unused_columns(list(table.columns))
     return Facts(kind, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale)
 

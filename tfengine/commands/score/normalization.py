@@ -28,7 +28,7 @@ def normalized(texts: Sequence[str], speller: Speller, *, lowercase: bool, merge
 def _without_special_labels(text: str, speller: Speller) -> str:
     """A text may spell out a start or end label, and so may a search with `include_eos`."""
     vocabulary = speller.vocabulary
-    if vocabulary and (silent := {vocabulary.labels[index] for index in vocabulary.silent_ids if index is not None}):
+    if vocabulary and (silent := {vocabulary.labels[index] for index in vocabulary.special_ids if index is not None}):
         text = " ".join(word for word in text.split() if word not in silent)
     for label in speller.end_labels:
         name = Speller(vocabulary).pieces([label])
