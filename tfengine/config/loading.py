@@ -35,7 +35,7 @@ def load_config(path: str, overrides: Mapping[str, str] | None = None, *, rank: 
         raise ConfigError(explain(error)) from error
     config.asked_by_file, config.assigned_by_file = set(config.keys_asked_for), set(config.typed_dict)
     for key in config.overrides:
-        if not (key in own and key in config.answered and key in config.typed_dict):
+        if not (key in own and key in config.overrides_read and key in config.typed_dict):
             config.typed_dict[key] = config.override_for(key, config.typed_dict.get(key))
     return config
 
@@ -47,7 +47,7 @@ class _Overriding(MutableMapping[str, Any]):
         self._config, self._names, self._values = config, names, config.typed_dict
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if name in self._names and name in self._config.overrides and name not in self._config.answered:
+        if name in self._names and name in self._config.overrides and name not in self._config.overrides_read:
             value = self._config.override_for(name, value)
         self._values[name] = value
 

@@ -1,4 +1,4 @@
-"""`++key value` pairs from the command line."""
+"""Parse `++key value` pairs from the command line."""
 
 import ast
 import operator
@@ -8,11 +8,11 @@ from typing import Any
 
 from tfengine.errors import ConfigError, UserError
 
-_MOST_ITEMS = 1_000_000
+_MAX_ITEMS = 1_000_000
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The other arguments, and the text of each `++key value` or `++key=value`."""
+    """Return the arguments that are no overrides, and the text of each `++key value` or `++key=value` by key."""
     others, overrides, remaining = [], {}, list(arguments)
     while remaining:
         argument = remaining.pop(0)
@@ -31,12 +31,12 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
 
 
 def parse_value(key: str, text: str) -> Any:
-    """A Python literal, or arithmetic on literals such as `[0.1] * 3`. Anything else, a path say, stays text."""
+    """Parse a Python literal, or arithmetic on literals such as `[0.1] * 3`. Any other text is returned as it is."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text.strip(), mode="eval")
         if not any(isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Lambda) for node in ast.walk(tree)):
-            return _computed(key, tree.body)
+            return _evaluate(key, tree.body)
     except ConfigError:
         raise
     except (SyntaxError, ValueError, TypeError, ArithmeticError, LookupError, RecursionError, MemoryError):
@@ -58,26 +58,31 @@ _OPERATORS: dict[type, Any] = {
 }
 
 
-def _computed(key: str, node: ast.expr | None) -> Any:
+def _evaluate(key: str, node: ast.expr | None) -> Any:
+    """Evaluate literals and arithmetic without running code. Raises a `ValueError` for any other syntax."""
     match node:
         case ast.Constant(value=value) if value is not Ellipsis:
             return value
-        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
-            kind = list if isinstance(node, ast.List) else tuple if isinstance(node, ast.Tuple) else set
-            return kind(_computed(key, item) for item in items)
+        case ast.List(elts=items):
+            return [_evaluate(key, item) for item in items]
+        case ast.Tuple(elts=items):
+            return tuple(_evaluate(key, item) for item in items)
+        case ast.Set(elts=items):
+            return {_evaluate(key, item) for item in items}
         case ast.Dict(keys=keys, values=values):
-            return {_computed(key, name): _computed(key, item) for name, item in zip(keys, values, strict=True)}
+            return {_evaluate(key, name): _evaluate(key, item) for name, item in zip(keys, values, strict=True)}
         case ast.UnaryOp(op=op, operand=operand):
-            return _OPERATORS[type(op)](_computed(key, operand))
+            return _OPERATORS[type(op)](_evaluate(key, operand))
         case ast.BinOp(op=op, left=left, right=right):
-            one, other = _computed(key, left), _computed(key, right)
-            if _size_of_result(op, one, other) > _MOST_ITEMS:
+            one, other = _evaluate(key, left), _evaluate(key, right)
+            if _size_of_result(op, one, other) > _MAX_ITEMS:
                 raise ConfigError(f'key "{key}": the value would be huge. Check its arithmetic.')
             return _OPERATORS[type(op)](one, other)
     raise ValueError("no literal")
 
 
 def _size_of_result(op: ast.operator, one: Any, other: Any) -> int:
+    """Estimate the size of a power or a repeated sequence before computing it. Other operations give 0."""
     if isinstance(op, ast.Pow) and isinstance(one, int) and isinstance(other, int):
         return one.bit_length() * other * 1000
     count, repeated = (one, other) if isinstance(one, int) else (other, one)

@@ -23,32 +23,39 @@ from tfengine.config.pretraining import CopyMode, Network, Pretraining
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import call_with, check_option, option_types, parse_options
 
-_FIXED = {key for group in (CheckpointSettings, RankSettings, StageSettings) for key in option_types(group)}
-_FIXED |= {"network", "log", "log_verbosity", "task", "tf_log_dir", "metrics_interval_steps"}
+_KEYS_FIXED_FOR_A_RUN = {
+    key for group in (CheckpointSettings, RankSettings, StageSettings) for key in option_types(group)
+}
+_KEYS_FIXED_FOR_A_RUN |= {"network", "log", "log_verbosity", "task", "tf_log_dir", "metrics_interval_steps"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
+    """The network and the settings of one epoch."""
+
     settings: Settings
     is_pretraining: bool
     follows_pretraining: bool
     learning_rate: float | None
-    """That of "#config", which holds for this epoch alone."""
+    """The learning rate in the network's "#config", which applies to this epoch only."""
     is_rate_set: bool
-    """Whether the key `learning_rate` is, rather than having its default."""
+    """Whether the config sets the key `learning_rate`, rather than leaving it at its default."""
     copy_mode: CopyMode
-    """What becomes of a parameter whose shape differs from that of the epoch before."""
+    """How to initialise a parameter whose shape differs from that in the previous epoch."""
     copies_outputs: bool
     checksum: str | None
-    """Of what `get_network` gave, if that can be compared. It tells when functions that are made anew are alike."""
+    """The checksum of `get_network`'s result, if it has one. It lets newly made but equal functions match."""
 
     def has_network_of(self, other: "Stage") -> bool:
+        """Return whether both stages have the same network, so that its graph can be reused."""
         if self.checksum and self.checksum == other.checksum:
             return True
         return are_alike(self.settings.network.network, other.settings.network.network)
 
 
 class Stages:
+    """Gives the `Stage` of any epoch of a config."""
+
     def __init__(self, config: Config, settings: Settings) -> None:
         self._config, self._settings, self._replaced = config, settings, dict[str, Any]()
         self._added: list[str] = []
@@ -60,7 +67,7 @@ class Stages:
 
     @property
     def last_epoch(self) -> int:
-        """An epoch that has the final network."""
+        """An epoch that has the final network: `num_epochs`, or the first one after pretraining if that is later."""
         return max(self._settings.checkpoints.num_epochs, len(self.pretrain_networks) + 1)
 
     @functools.cached_property
@@ -83,8 +90,8 @@ class Stages:
             raise ConfigError(f'key "pretrain", {error}') from None
 
     def enter(self, epoch: int) -> Stage:
-        """From now on, the config's own code also sees the keys of this epoch."""
-        self._override({})
+        """Return the stage of an epoch, and make its "#config" keys visible to the config's own code from now on."""
+        self._apply_epoch_keys({})
         network, count = self._network(epoch), len(self.pretrain_networks)
         check_extent("network", network)
         pretraining = self._pretraining if epoch <= count else None
@@ -94,17 +101,17 @@ class Stages:
             usual = pretraining.copy_param_mode if pretraining else None
             mode = check_option("#copy_param_mode", network.get("#copy_param_mode", usual), CopyMode | None)
             self._refuse_misspelt(keys)
-            if fixed := set(keys) & _FIXED:
+            if fixed := set(keys) & _KEYS_FIXED_FOR_A_RUN:
                 raise OptionError("#config", f'"{min(fixed)}" cannot change within a run. Set it in the config itself.')
         except OptionError as error:
             raise ConfigError(f"the network of epoch {epoch}, {error}") from None
         if shadowed := keys.keys() & self._config.overrides.keys():
-            won = self._won_by_overrides(shadowed)
+            won = self._keys_won_by_overrides(shadowed)
             keys = {key: value for key, value in keys.items() if key not in won}
-        is_rate_given = "learning_rate" in self._config.overrides.keys() - self._config.answered
-        if rate is not None and is_rate_given and self._won_by_overrides({"learning_rate"}):
+        is_rate_given = "learning_rate" in self._config.overrides.keys() - self._config.overrides_read
+        if rate is not None and is_rate_given and self._keys_won_by_overrides({"learning_rate"}):
             raise ConfigError('++learning_rate has no effect: the "#config" of the network sets the rate. Change that.')
-        self._override(keys)
+        self._apply_epoch_keys(keys)
         settings = read_settings(self._config) if keys else self._settings
         return Stage(
             settings=replace(
@@ -126,13 +133,17 @@ class Stages:
         return None if digest.opaque else str(digest)
 
     def _refuse_misspelt(self, keys: Mapping[str, Any]) -> None:
-        """Any other name may be for the config's own functions."""
+        """Refuse a name in "#config" that is nearly a known key. Other names may be for the config's functions."""
         for key in keys.keys() - known_keys() - self.namespace.keys():
             if meant := misspelt_key(key):
                 raise OptionError("#config", f'"{key}" is unknown. Did you mean "{meant}"?')
 
-    def _won_by_overrides(self, keys: set[str]) -> set[str]:
-        """An override yields to "#config" only in a training whose final network leaves the key to it."""
+    def _keys_won_by_overrides(self, keys: set[str]) -> set[str]:
+        """Return those of `keys` for which the command line wins over this epoch's "#config".
+
+        In training, it wins only for keys that the final network's "#config" sets too, and would otherwise have no
+        effect.
+        """
         if self._settings.run.task != "train":
             return keys - {"learning_rate"}
         return keys & set(self._network(self.last_epoch).get("#config", {}))
@@ -146,7 +157,8 @@ class Stages:
             raise ConfigError(f'key "get_network": gives {network!r} for epoch {epoch}. Return a dict of layers.')
         return network
 
-    def _override(self, keys: Mapping[str, Any]) -> None:
+    def _apply_epoch_keys(self, keys: Mapping[str, Any]) -> None:
+        """Undo the previous epoch's "#config" in the config's globals, and apply `keys`."""
         values = self._config.typed_dict
         for key in self._added:
             del values[key]
@@ -157,7 +169,7 @@ class Stages:
 
 
 def are_alike(one: Any, other: Any) -> bool:
-    """`==` for values that may hold arrays."""
+    """Return whether two values are equal, even if they hold NumPy arrays."""
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(are_alike(one[key], other[key]) for key in one)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):

@@ -48,6 +48,7 @@ def init_dataset(
 
 
 def _make(spec: Any, extra: dict[str, Any], defaults: dict[str, Any]) -> Dataset:
+    """Make a dataset from any form of `spec`. `extra` overrides its options, and `defaults` fill in missing ones."""
     if isinstance(spec, Dataset):
         if spec.options.name is None and "name" in defaults:
             extra.setdefault("name", defaults["name"])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfengine.config.keys.settings import RankSettings
+from tfengine.config.keys.settings import OPTIONS_OF_OTHER_REDUCE_TYPE, RankSettings
 from tfengine.distributed.transports.base import Transport
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
@@ -42,8 +42,7 @@ class DistributedOptions:
 
     def without_effect(self) -> list[str]:
         """Return the options that are set but apply only to the other `reduce_type`."""
-        others = ("param_sync_step", "param_sync_time_diff") if self.reduce_type == "grad" else ("avg_grad",)
-        return [name for name in others if getattr(self, name)]
+        return [name for name in OPTIONS_OF_OTHER_REDUCE_TYPE[self.reduce_type] if getattr(self, name)]
 
 
 def asks_for_ranks(settings: RankSettings) -> bool:

@@ -1,10 +1,11 @@
-"""Which command reads which key, and which keys make others idle."""
+"""Which command reads which config key, and which keys are overruled by the value of another."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfengine.config.keys.settings import (
     OPTIMIZER_FLAGS,
+    OPTIONS_OF_OTHER_REDUCE_TYPE,
     NetworkSettings,
     RankSettings,
     RateSettings,
@@ -78,27 +79,36 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
 }
 
 
-def idle_keys(settings: Settings, command: str) -> dict[str, str]:
-    """The keys that the command would read but for the value of another, each with the reason and the remedy."""
-    groups = [_of_network, _of_optimizer, _of_rates, _of_data, _of_checkpoints, _of_output, _of_ranks]
+def overruled_keys(settings: Settings, command: str) -> dict[str, str]:
+    """Return the keys that the command does not read because of another key's value, each with reason and remedy."""
+    groups = [
+        _overruled_network_keys,
+        _overruled_optimizer_keys,
+        _overruled_rate_keys,
+        _overruled_data_keys,
+        _overruled_checkpoint_keys,
+        _overruled_output_keys,
+        _overruled_rank_keys,
+    ]
     return {key: reason for group in groups for keys, reason in group(settings, command) for key in keys}
 
 
-Idle = Iterator[tuple[list[str], str]]
+_Reasons = Iterator[tuple[list[str], str]]
+"""Groups of keys that are not read, each with the sentence that says why."""
 
 
-def _because_of(key: str) -> str:
+def _replaced_by(key: str) -> str:
     return f'"{key}" takes its place. Change that, or add ++{key} None.'
 
 
-def _of_network(settings: Settings, _: str) -> Idle:
+def _overruled_network_keys(settings: Settings, _: str) -> _Reasons:
     network, stages = settings.network, settings.stages
     if network.extern_data:
-        yield ["num_inputs", "num_outputs", "sparse_input"], _because_of("extern_data")
+        yield ["num_inputs", "num_outputs", "sparse_input"], _replaced_by("extern_data")
     elif network.num_outputs is None:
         yield ["num_inputs", "sparse_input"], '"num_outputs" is not set, so the data describes itself. Set it too.'
     if stages.get_network and not stages.pretrain:
-        yield ["network"], _because_of("get_network")
+        yield ["network"], _replaced_by("get_network")
     options = [key for key in keys_of(StageSettings) if key.startswith("pretrain_")]
     if not stages.pretrain:
         yield [*options, "use_learning_rate_control_always"], '"pretrain" is not set. Set it too.'
@@ -107,13 +117,13 @@ def _of_network(settings: Settings, _: str) -> Idle:
         yield given, '"pretrain" has that option too. Change it there.'
 
 
-def _of_optimizer(settings: Settings, _: str) -> Idle:
+def _overruled_optimizer_keys(settings: Settings, _: str) -> _Reasons:
     update = settings.update
     flags = [flag for flag in OPTIMIZER_FLAGS if getattr(update, flag)]
     if update.optimizer:
-        yield list(OPTIMIZER_FLAGS), _because_of("optimizer")
+        yield list(OPTIMIZER_FLAGS), _replaced_by("optimizer")
     elif flags:
-        yield flags[1:], _because_of(flags[0])
+        yield flags[1:], _replaced_by(flags[0])
     options: Mapping[str, Any] = update.optimizer if isinstance(update.optimizer, Mapping) else {}
     for key, option in (("momentum", "momentum"), ("optimizer_epsilon", "epsilon")):
         if option in options:
@@ -123,25 +133,27 @@ def _of_optimizer(settings: Settings, _: str) -> Idle:
         yield ["optimizer_epsilon"], f'the optimizer "{name}" has no epsilon. Remove it.'
 
 
-def _of_rates(settings: Settings, _: str) -> Idle:
+def _overruled_rate_keys(settings: Settings, _: str) -> _Reasons:
     rates, control = settings.rates, settings.rates.learning_rate_control
     if 1 in rates.listed:
-        yield ["learning_rate"], _because_of("learning_rates")
+        yield ["learning_rate"], _replaced_by("learning_rates")
     newbob = [key for key in keys_of(RateSettings) if key.startswith(("newbob_", "learning_rate_control_"))]
-    of_multi_epoch = [key for key in newbob if "multi" in key or "grow_threshold" in key]
+    multi_epoch_keys = [key for key in newbob if "multi" in key or "grow_threshold" in key]
     if control == "constant":
         unread = [*newbob, "min_learning_rate", "learning_rate_decay", "learning_rate_growth"]
     elif control == "newbob_abs":
-        unread = [*of_multi_epoch, *(key for key in newbob if "relative" in key)]
+        unread = [*multi_epoch_keys, *(key for key in newbob if "relative" in key)]
     else:
-        unread = ["newbob_error_threshold", *([] if control == "newbob_multi_epoch" else of_multi_epoch)]
+        unread = ["newbob_error_threshold"]
+        if control != "newbob_multi_epoch":
+            unread += multi_epoch_keys
     yield unread, f'"learning_rate_control" is "{control}", which does not read it. Choose another, or remove it.'
     for key in ("learning_rate_decay", "learning_rate_growth"):
         if getattr(rates, key):
-            yield [f"newbob_{key}"], _because_of(key)
+            yield [f"newbob_{key}"], _replaced_by(key)
 
 
-def _of_data(settings: Settings, command: str) -> Idle:
+def _overruled_data_keys(settings: Settings, command: str) -> _Reasons:
     data = settings.data
     if command in ("train", "profile") and isinstance(data.train, Mapping):
         for key, option in {"batching": "seq_ordering", "chunking": "chunking"}.items():
@@ -164,7 +176,7 @@ def _of_data(settings: Settings, command: str) -> Idle:
         yield unread, f'{command} reads the dataset that "{command}_data" names. Set that instead.'
 
 
-def _of_checkpoints(settings: Settings, command: str) -> Idle:
+def _overruled_checkpoint_keys(settings: Settings, command: str) -> _Reasons:
     keys = settings.checkpoints
     entries = (keys.preload_from_files or {}).values()
     kinds = {bool(entry.get("init_for_train")) for entry in entries}
@@ -177,31 +189,31 @@ def _of_checkpoints(settings: Settings, command: str) -> Idle:
             yield ["load_epoch"], f'a training cannot start from "{keys.load_epoch}". Name the checkpoint with ++load.'
         if isinstance(keys.start_epoch, int) and (keys.load or keys.start_epoch > 1):
             if keys.load_epoch != keys.start_epoch - 1:
-                yield ["load_epoch"], _because_of("start_epoch")
-            yield ["import_model_train_epoch1"], _because_of("load" if keys.load else "start_epoch")
+                yield ["load_epoch"], _replaced_by("start_epoch")
+            yield ["import_model_train_epoch1"], _replaced_by("load" if keys.load else "start_epoch")
         elif keys.import_model_train_epoch1:
-            yield ["load", "load_epoch"], _because_of("import_model_train_epoch1")
+            yield ["load", "load_epoch"], _replaced_by("import_model_train_epoch1")
     elif keys.load_epoch and keys.epoch != keys.load_epoch:
-        yield ["epoch"], _because_of("load_epoch")
+        yield ["epoch"], _replaced_by("load_epoch")
 
 
-def _of_output(settings: Settings, command: str) -> Idle:
+def _overruled_output_keys(settings: Settings, command: str) -> _Reasons:
     output = settings.output
     if command == "forward" and output.forward_batch_size:
-        yield ["batch_size"], _because_of("forward_batch_size")
+        yield ["batch_size"], _replaced_by("forward_batch_size")
     if command == "forward" and output.forward_callback is not None:
-        yield ["output_file", "forward_override_hdf_output"], _because_of("forward_callback")
+        yield ["output_file", "forward_override_hdf_output"], _replaced_by("forward_callback")
     if command == "search" and not output.search_output_file:
         yield ["search_output_file_format"], "no file is written. Add ++search_output_file PATH."
     if command in ("predict", "export") and output.search_output_layer != "output":
-        yield ["forward_output_layer"], _because_of("search_output_layer")
+        yield ["forward_output_layer"], _replaced_by("search_output_layer")
 
 
-def _of_ranks(settings: Settings, _: str) -> Idle:
+def _overruled_rank_keys(settings: Settings, _: str) -> _Reasons:
     ranks = settings.ranks
     given = ranks.distributed if isinstance(ranks.distributed, Mapping) else {}
     kind = given.get("reduce_type") or ranks.horovod_reduce_type or "grad"
-    unread = ["horovod_param_sync_step", "horovod_param_sync_time_diff"] if kind == "grad" else ["horovod_avg_grad"]
+    unread = [f"horovod_{option}" for option in OPTIONS_OF_OTHER_REDUCE_TYPE.get(str(kind), ())]
     yield unread, f'the reduce_type "{kind}" does not read it. Choose the other, or remove it.'
     if ranks.horovod_param_sync_time_diff is not None:
-        yield ["horovod_param_sync_step"], _because_of("horovod_param_sync_time_diff")
+        yield ["horovod_param_sync_step"], _replaced_by("horovod_param_sync_time_diff")

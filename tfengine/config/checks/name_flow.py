@@ -1,4 +1,4 @@
-"""Which keys an override reaches through the code of a config file."""
+"""Find the config keys that an override can affect, by following it through the code of the config file."""
 
 import ast
 import re
@@ -17,41 +17,45 @@ _REFLECTION = {"exec", "eval", "globals", "locals", "vars"}
 
 
 def keys_reached(name: str, config: Config, tree: ast.Module) -> set[str] | None:
-    """The engine's keys whose values may follow `++name`. None if the code does not tell, as with side effects.
+    """Return the known keys whose values may depend on `++name`, or None if that cannot be told, as with side effects.
 
-    Call it once the file has run.
+    Call it after the file has run.
     """
     statements = list(_statements(tree))
-    seeds = [statement for statement in statements if name in _looked_up(statement)]
+    direct_readers = [statement for statement in statements if name in _looked_up_keys(statement)]
     is_own = name not in known_keys()
-    if _is_read_out_of_sight(name, config, tree, is_looked_up=bool(seeds)):
+    if _may_be_read_indirectly(name, config, tree, is_looked_up=bool(direct_readers)):
         return None
     if not is_own:  # such a key is replaced only after the file has run, so only its functions see that
-        seeds += [statement for statement in statements if name in _read_by_functions(statement)]
-    following, own_functions = {name} if is_own else set(), _functions_of(config)
-    pending, replaced = list(statements), config.overrides.keys() - known_keys() - config.answered
-    reads = {statement: _reads(statement) | _looked_up(statement) for statement in statements}
-    while found := [statement for statement in pending if statement in seeds or reads[statement] & following]:
+        direct_readers += [statement for statement in statements if name in _names_read_by_functions(statement)]
+    affected, own_functions = {name} if is_own else set(), _functions_of(config)
+    pending, replaced = list(statements), config.overrides.keys() - known_keys() - config.overrides_read
+    reads = {statement: _read_names(statement) | _looked_up_keys(statement) for statement in statements}
+    while found := [statement for statement in pending if statement in direct_readers or reads[statement] & affected]:
         for statement in found:
             if _has_side_effects(statement, own_functions):
                 return None
-            following |= _assigned(statement) - replaced  # those get their own override as they are assigned
+            affected |= _assigned_names(statement) - replaced  # those get their own override as they are assigned
             pending.remove(statement)
-    return following & known_keys()
+    return affected & known_keys()
 
 
 def lookups_of_modules() -> set[str]:
-    """The names that the user's imported modules ask the config for, which may happen long after loading."""
+    """Return the names that the user's imported modules look up in the config, which they may do long after loading."""
     modules = [module for name, module in sys.modules.copy().items() if not name.startswith("__")]
     # Asking a lazy module in the usual way would import it.
-    spaces = [object.__getattribute__(module, "__dict__") for module in modules if issubclass(type(module), ModuleType)]
-    files = {space.get("__file__") for space in spaces}
+    namespaces = [
+        object.__getattribute__(module, "__dict__") for module in modules if issubclass(type(module), ModuleType)
+    ]
+    files = {space.get("__file__") for space in namespaces}
     sources = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py") and is_users_file(file)]
-    codes = [code for source in sources if re.search(rb"\bget_(global_)?config\b", code := source.read_bytes())]
+    contents = [source.read_bytes() for source in sources]
+    codes = [code for code in contents if re.search(rb"\bget_(global_)?config\b", code)]
     return {str(key.value) for code in codes for key in _lookups(ast.parse(code)) if isinstance(key, ast.Constant)}
 
 
-def _is_read_out_of_sight(name: str, config: Config, tree: ast.Module, *, is_looked_up: bool) -> bool:
+def _may_be_read_indirectly(name: str, config: Config, tree: ast.Module, *, is_looked_up: bool) -> bool:
+    """Return whether the file may read `name` in a way that its syntax hides: by reflection or by a computed key."""
     if name in config.asked_by_file and not is_looked_up:
         return True
     nodes = list(ast.walk(tree))
@@ -72,11 +76,12 @@ def _is_read_out_of_sight(name: str, config: Config, tree: ast.Module, *, is_loo
 
 
 def _pattern_of(text: ast.JoinedStr) -> str:
+    """Return a regular expression for all the strings that an f-string can give."""
     return "".join(re.escape(str(part.value)) if isinstance(part, ast.Constant) else ".*" for part in text.values)
 
 
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
-    """A compound statement counts as one. So what it assigns follows all that it reads, its condition too."""
+    """Yield the top-level statements. A compound one counts as one, so all it assigns depends on all it reads."""
     for statement in tree.body:
         is_main_block = isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"
         if not is_main_block:
@@ -84,7 +89,7 @@ def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
 
 
 def _lookups(root: ast.AST) -> Iterator[ast.expr]:
-    """The key of each `config.int(key)`, `config.typed_dict[key]` and the like."""
+    """Yield the key expression of each `config.int(key)`, `config.typed_dict[key]` and the like."""
     for node in ast.walk(root):
         match node:
             case ast.Call(func=ast.Attribute(value=ast.Attribute(attr="typed_dict"), attr="get"), args=[key, *_]):
@@ -95,31 +100,31 @@ def _lookups(root: ast.AST) -> Iterator[ast.expr]:
                 yield key
 
 
-def _looked_up(root: ast.AST) -> set[object]:
-    return {key.value for key in _lookups(root) if isinstance(key, ast.Constant)} | _in_formulas(root)
+def _looked_up_keys(root: ast.AST) -> set[object]:
+    return {key.value for key in _lookups(root) if isinstance(key, ast.Constant)} | _keys_in_formulas(root)
 
 
-def _in_formulas(root: ast.AST) -> set[object]:
+def _keys_in_formulas(root: ast.AST) -> set[object]:
     texts = [node.value for node in ast.walk(root) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     return {name for text in texts for name in LOOKUP.findall(text)}
 
 
 def _global_names(statement: ast.stmt, *opcodes: str) -> set[str]:
-    """The compiler knows which names are local."""
+    """Return the names that these opcodes use in a statement. Compiling it tells local from global names."""
     codes = list(nested_code(compile(ast.Module([statement], []), "", "exec", dont_inherit=True)))
     return {name for opcode in opcodes for name in global_reads(codes, opcode)}
 
 
-def _reads(statement: ast.stmt) -> set[str]:
+def _read_names(statement: ast.stmt) -> set[str]:
     return _global_names(statement, "LOAD_NAME", "LOAD_GLOBAL")
 
 
-def _read_by_functions(statement: ast.stmt) -> set[str]:
+def _names_read_by_functions(statement: ast.stmt) -> set[str]:
     has_function = any(isinstance(node, _FUNCTIONS) for node in ast.walk(statement))
     return _global_names(statement, "LOAD_GLOBAL") if has_function else set()
 
 
-def _assigned(statement: ast.stmt) -> set[str]:
+def _assigned_names(statement: ast.stmt) -> set[str]:
     return _global_names(statement, "STORE_NAME", "STORE_GLOBAL")
 
 
@@ -128,7 +133,7 @@ def _functions_of(config: Config) -> set[str]:
 
 
 def _has_side_effects(statement: ast.stmt, own_functions: set[str]) -> bool:
-    """Whether it may change anything but the names that it assigns."""
+    """Return whether the statement may change anything but the names that it assigns."""
     for node in ast.walk(statement):
         match node:
             case (

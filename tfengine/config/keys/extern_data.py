@@ -1,4 +1,4 @@
-"""What a config says about its data: `extern_data`, or the older `num_inputs` and `num_outputs`."""
+"""Parse a config's description of its data: `extern_data`, or the older `num_inputs` and `num_outputs`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from tfengine.tensor import Tensor, TensorDict
 
 
 def declared_extern_data(settings: NetworkSettings) -> TensorDict | None:
-    """None if the config leaves the description to its datasets."""
+    """Return the tensors that the config declares, or None if it leaves the description to its datasets."""
     key, entries = "extern_data", settings.extern_data
     if entries is None and settings.num_outputs is not None:
         outputs = settings.num_outputs
@@ -19,12 +19,13 @@ def declared_extern_data(settings: NetworkSettings) -> TensorDict | None:
     if entries is None:
         return None
     try:
-        return TensorDict({name: _entry(name, entry, settings) for name, entry in entries.items()})
+        return TensorDict({name: _expand_entry(name, entry, settings) for name, entry in entries.items()})
     except UserError as error:
         raise OptionError(key, str(error)) from None
 
 
-def _entry(name: str, entry: Any, settings: NetworkSettings) -> Any:
+def _expand_entry(name: str, entry: Any, settings: NetworkSettings) -> Any:
+    """Expand a short form, a size or a pair of size and rank, into the arguments of a `Tensor`."""
     is_input = name == settings.default_input
     if isinstance(entry, int):
         entry = (entry, 2 if is_input and not settings.sparse_input else 1)

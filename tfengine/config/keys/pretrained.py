@@ -21,7 +21,7 @@ class Pretrained:
     custom_missing_load_func: Callable[..., Any] | None = None
 
     def stored_names(self, variables: Iterable[str]) -> dict[str, str]:
-        """For each variable that is to come from the checkpoint, its name there."""
+        """Return, for each of `variables` that is to be loaded from the checkpoint, its name there."""
         names = {name: stored for name in variables if (stored := self._stored_name(name))}
         if not names and not self.ignore_missing:
             raise CheckpointError(f'no variable has "{self.load_if_prefix}" in its name. Correct the prefix.')

@@ -1,4 +1,4 @@
-"""Every config key that the engine reads, with its type and default. docs/config.rst explains them."""
+"""Every config key that the engine reads, with its type and default. docs/reference/config.rst explains them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,19 +17,23 @@ PerKey = int | Mapping[str, int]
 OPTIMIZER_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 """The keys that choose an optimizer. The first that is set wins."""
 TEST_SCORES = ("eval_score", "eval_error")
-"""How the names of the test set's scores begin."""
+"""The prefixes of the names of the test set's scores."""
+OPTIONS_OF_OTHER_REDUCE_TYPE = {"grad": ("param_sync_step", "param_sync_time_diff"), "param": ("avg_grad",)}
+"""For each `reduce_type`, the options of `distributed` that it does not read."""
 
 
 def _refuse_test_scores(key: str, measures: Sequence[str]) -> None:
     for name in measures:
         if name.startswith(TEST_SCORES):
             raise OptionError(
-                key, f'"{name}" is of the test set, which must not shape the model. Use a score of "dev".'
+                key, f'"{name}" is a score of the test set, which must not shape the model. Use a score of "dev".'
             )
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
+    """The keys for the task, the device, logging and limits."""
+
     task: Literal["train", "eval", "forward", "search", "dump", "initialize_model"] = "train"
     startup_callback: Callable[..., Any] | None = None
     device: Literal["cpu", "gpu", "cuda"] | None = None
@@ -57,6 +61,8 @@ class RunSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
+    """The keys that describe the network and its inputs."""
+
     network: Mapping[str, Any] | None = None
     extern_data: Mapping[str, Any] | None = None
     num_inputs: int | None = None
@@ -82,6 +88,8 @@ class NetworkSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class StageSettings:
+    """The keys that change the network from epoch to epoch."""
+
     get_network: Callable[..., Any] | None = None
     pretrain: bool | Literal["default"] | Mapping[str, Any] = False
     pretrain_construction_algo: Any = None
@@ -92,6 +100,8 @@ class StageSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
+    """The keys for the datasets and their batching."""
+
     train: Any = None
     dev: Any = None
     eval: Any = None
@@ -122,12 +132,15 @@ class DataSettings:
             raise OptionError("max_seqs", f"must be at least 1, or -1 for no limit, found {self.max_seqs}.")
 
     def dataset_names(self) -> list[str]:
+        """Return the names of all datasets that the config sets."""
         own = [name for name in ("train", "dev", "eval") if getattr(self, name)]
         return list(dict.fromkeys([*own, *(self.eval_datasets or ())]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateSettings:
+    """The keys for the optimizer and the processing of gradients."""
+
     optimizer: str | Mapping[str, Any] | None = None
     adam: bool = False
     nadam: bool = False
@@ -156,12 +169,15 @@ class UpdateSettings:
         self.sawtooth()
 
     def sawtooth(self) -> Sawtooth | None:
+        """Return the parsed `dynamic_learning_rate` if it is a dict, and otherwise None."""
         given = self.dynamic_learning_rate
         return parse_nested("dynamic_learning_rate", Sawtooth, given) if given and isinstance(given, Mapping) else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RateSettings:
+    """The keys for the learning rate and its control."""
+
     learning_rate: float = 1.0
     learning_rates: float | Sequence[float] | Mapping[int, float] = ()
     min_learning_rate: float = 0.0
@@ -192,12 +208,13 @@ class RateSettings:
 
     @property
     def measures(self) -> Sequence[str]:
+        """`learning_rate_control_error_measure`, as a list."""
         names = self.learning_rate_control_error_measure
         return [names] if isinstance(names, str) else names
 
     @property
     def listed(self) -> Mapping[int, float]:
-        """`learning_rates`, by epoch."""
+        """`learning_rates`, as a dict by epoch."""
         rates = self.learning_rates
         if isinstance(rates, Mapping):
             return rates
@@ -209,6 +226,8 @@ class RateSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointSettings:
+    """The keys for saving and loading checkpoints, and for when training ends."""
+
     model: str = "models/model"  # a config that sets none has its `default_model`
     num_epochs: int = 5
     save_interval: int = 1
@@ -228,7 +247,7 @@ class CheckpointSettings:
     preload_from_files: Mapping[str, Mapping[str, Any]] | None = None
     accept_changed_setup: bool = False
     overridden: frozenset[str] = frozenset()
-    """No key, but the keys that the command line has set."""
+    """The keys that the command line has set. This field is not a config key itself."""
 
     def __post_init__(self) -> None:
         _refuse_test_scores("best_epoch_measure", [self.best_epoch_measure or ""])
@@ -240,11 +259,14 @@ class CheckpointSettings:
 
     @property
     def rate_file(self) -> str:
+        """The path of the learning-rate file, by default beside the model."""
         return self.learning_rate_file or f"{self.model}.learning_rates"
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutputSettings:
+    """The keys of the tasks that write results: forward, search, eval and dump."""
+
     dump_data: Any = "train"
     forward_data: Any = "eval"
     forward_batch_size: PerKey | None = None
@@ -266,13 +288,15 @@ class OutputSettings:
 
     @property
     def search_format(self) -> str:
-        """No other ending counts, since RETURNN's pipelines get "txt" under any name."""
+        """The format of the search output. Only .jsonl changes the default, as RETURNN writes "txt" under any name."""
         is_jsonl = (self.search_output_file or "").lower().removesuffix(".gz").endswith(".jsonl")
         return self.search_output_file_format or ("jsonl" if is_jsonl else "txt")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RankSettings:
+    """The keys for training on several ranks."""
+
     distributed: bool | Mapping[str, Any] | None = None
     use_horovod: bool = False
     horovod_reduce_type: str | None = None
@@ -285,7 +309,7 @@ class RankSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The checked keys of a config, by subject."""
+    """The validated keys of a config, by subject."""
 
     run: RunSettings
     network: NetworkSettings
@@ -298,7 +322,7 @@ class Settings:
     ranks: RankSettings
 
     def conflicts(self) -> Iterator[OptionError]:
-        """Keys of different groups that a training cannot follow together."""
+        """Yield an error for each combination of keys, across groups, that a training cannot follow."""
         checkpoints = self.checkpoints
         if self.rates.schedule().follows_epochs and not checkpoints.num_epochs:
             yield OptionError("learning_rate_schedule", 'a cosine needs an end. Set "total_steps", or "num_epochs".')
@@ -306,7 +330,7 @@ class Settings:
             yield OptionError("gradient_nan_inf_filter", 'would hide the overflows of "float16". Use "bfloat16".')
         rates, stages = self.rates, self.stages
         # A warm-up may begin below the floor, and the network of an epoch may set a rate of its own.
-        highest = max([*rates.listed.values(), *([] if 1 in rates.listed else [rates.learning_rate])])
+        highest = max({1: rates.learning_rate, **rates.listed}.values())
         follows_control = rates.learning_rate_control != "constant" and not (stages.get_network or stages.pretrain)
         if follows_control and rates.min_learning_rate > highest:
             yield OptionError(
@@ -320,15 +344,17 @@ class Settings:
 
 
 def read_settings(config: Config) -> Settings:
+    """Validate all keys of a config. Raises a `ConfigError` for the first bad, unsupported or conflicting one."""
     refuse_unsupported_keys(config)
     settings = Settings(**{name: read_group(config, group) for name, group in option_types(Settings).items()})
-    for error in settings.conflicts() if settings.run.task == "train" else ():
-        raise config.error(error.option, error.problem)
+    if settings.run.task == "train":
+        for error in settings.conflicts():
+            raise config.error(error.option, error.problem)
     return settings
 
 
 def read_group(config: Config, group: type[T]) -> T:
-    """One group of keys. A key that is None has its default."""
+    """Validate one group of keys, such as `RunSettings`. A key that is None gets its default."""
     values = {key: checked_key(config, key, kind) for key, kind in keys_of(group).items()}
     try:
         return make_group(config, group, {key: value for key, value in values.items() if value is not None})
@@ -337,7 +363,7 @@ def read_group(config: Config, group: type[T]) -> T:
 
 
 def make_group(config: Config, group: type[T], values: Mapping[str, Any]) -> T:
-    """`values` are the checked keys that are set."""
+    """Build a group from `values`, the validated keys that are set."""
     if group is CheckpointSettings:
         model = values.get("model") or config.default_model
         values = {**values, "model": model, "overridden": frozenset(config.overrides)}
@@ -345,20 +371,22 @@ def make_group(config: Config, group: type[T], values: Mapping[str, Any]) -> T:
 
 
 def checked_key(config: Config, key: str, kind: Any) -> Any:
+    """Return one key's value, validated against the annotation `kind`, or None if it is unset."""
     check_extent(key, config.typed_dict.get(key))
-    # In RETURNN's configs, this None says "no events" rather than "as by default".
+    # In RETURNN's configs, `tf_log_dir = None` switches the events off, rather than choosing the default.
     return config.checked(key, kind, False if key == "tf_log_dir" and config.has(key) else None)
 
 
 def keys_of(group: type) -> dict[str, Any]:
-    """The annotation of each config key in a group."""
+    """Return the annotation of each config key in a group."""
     return {key: kind for key, kind in option_types(group).items() if key != "overridden"}
 
 
 def known_keys() -> set[str]:
+    """Return every key that tfengine reads or refuses."""
     return {key for group in option_types(Settings).values() for key in keys_of(group)} | set(UNSUPPORTED_KEYS)
 
 
 def misspelt_key(name: str) -> str | None:
-    """The key that a name is surely meant to be. Short names, such as `targets`, are often a config's own."""
+    """Return the key that `name` surely misspells, or None. Short names like `targets` are often a config's own."""
     return nearest(name, known_keys(), cutoff=0.9) if len(name) >= 8 else None

@@ -8,7 +8,7 @@ from tfengine.config.config import Config
 _OFF = (None, False)
 
 UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
-    # The values that ask for nothing more than what we do anyway.
+    # For each key, the values that are accepted because they ask for what tfengine does anyway.
     "use_tensorflow": (None, True),
     "backend": (None, "tensorflow", "tensorflow-net-dict"),
     "start_batch": (None, "auto"),
@@ -34,6 +34,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
 
 
 def refuse_unsupported_keys(config: Config, keys: Iterable[str] = UNSUPPORTED_KEYS) -> None:
+    """Raise a `ConfigError` if one of `keys` is set to a value that tfengine does not support."""
     for key in keys:
         value, harmless = config.typed_value(key), UNSUPPORTED_KEYS[key]
         is_switch = harmless is _OFF or True in harmless

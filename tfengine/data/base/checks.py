@@ -18,7 +18,7 @@ def check_layout(key: str, tensor: Tensor) -> None:
     if batch_dim not in tensor.dims or None in tensor.shape[1:]:
         raise DataError(
             f'extern_data, key "{key}": a dataset cannot supply {tensor.describe()}. '
-            "It needs a batch axis and at maximum one dynamic axis, before all static ones."
+            "It needs a batch axis and at most one dynamic axis, before all static ones."
         )
 
 
@@ -131,8 +131,8 @@ def check_shared_dims(tensors: Mapping[str, Tensor], lengths: Mapping[str, Array
     for key, length in lengths.items():
         (dim,) = tensors[key].dynamic_dims
         owner = owners.setdefault(dim, key)
-        if owner != key and (differs := lengths[owner] != length).any():
-            at = int(differs.argmax())
+        if owner != key and (lengths[owner] != length).any():
+            at = int((lengths[owner] != length).argmax())
             raise DataError(
                 f'{place_of_seq(at)}: "{owner}" has {lengths[owner][at]} frames and "{key}" has {length[at]}, but in '
                 f'extern_data they share the axis "{dim.name}". Give each a Dim of its own, or correct the data.'

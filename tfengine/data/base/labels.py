@@ -31,7 +31,8 @@ def check_vocabulary(place: str, vocabulary: Any, wanted: Sequence[str], owner: 
 
     A vocabulary cannot be mapped to other ids: its options name ids, and it decodes the model's output.
     """
-    if (index := first_difference(vocabulary.labels, wanted)) is not None:
+    index = first_difference(vocabulary.labels, wanted)
+    if index is not None:
         file = f" {vocabulary.vocab_file}" if vocabulary.vocab_file else ""
         raise DataError(
             f'{place}: the vocabulary{file} has "{vocabulary.labels[index]}" as label {index}, but {owner} has '

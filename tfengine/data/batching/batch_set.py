@@ -105,7 +105,8 @@ class BatchSetGenerator:
 
         :raises IndexError: If fewer are left.
         """
-        if (left := len(self.peek_next_n(n))) < n:
+        left = len(self.peek_next_n(n))
+        if left < n:
             raise IndexError(f"cannot advance by {n}: {left} batches are left. Ask has_more() first.")
         for _ in range(n):
             self._peeked.popleft()

@@ -122,7 +122,8 @@ class Planner:
 
     def _add_context(self, segments: Segments) -> Segments:
         """Widen each segment by `context_window`."""
-        if not (context := self.dataset.options.context()):
+        context = self.dataset.options.context()
+        if not context:
             return segments
         left, right = np.array([context.get(key, (0, 0)) for key in segments.keys]).T[:, :, None]
         return dataclasses.replace(segments, start=segments.start - left, length=segments.length + left + right)
@@ -152,7 +153,8 @@ class Planner:
 
     def _keep_used_keys(self, segments: Segments) -> Segments:
         """Drop the keys that nothing reads, so that a longer one does not put gaps between the frames of the others."""
-        if not (keys := tuple(key for key in segments.keys if key in (self.options.used_data_keys or ()))):
+        keys = tuple(key for key in segments.keys if key in (self.options.used_data_keys or ()))
+        if not keys:
             return segments
         rows = [segments.keys.index(key) for key in keys]
         return Segments(keys, segments.seq_idx, segments.start[rows], segments.length[rows], segments.total[rows])

@@ -91,7 +91,8 @@ def _find_vocabulary_builders(spec: Any, lists: _TagListReaders) -> Iterator[tup
         return
     lists = [*lists, *_filter_readers(spec)]
     if class_name(spec) in CLASSES:
-        if (manifest := _manifest_options(spec)) and manifest.recipes:
+        manifest = _manifest_options(spec)
+        if manifest and manifest.recipes:
             yield manifest, lists
     elif callable(spec.get(_SUB_EPOCH_FUNCTION)) and "files" in spec:
         with dataset_option_errors(spec.get("name") or class_name(spec)):

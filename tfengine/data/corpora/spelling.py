@@ -10,7 +10,8 @@ from tfengine.data.corpora.vocabularies.vocabulary import NamedLabels, Utf8ByteT
 
 def vocabulary_of(dataset: Dataset, key: str) -> Vocabulary | None:
     """Return the vocabulary that made the key's labels, or else one from their names. None if they have no names."""
-    if not (names := dataset.labels.get(key)):
+    names = dataset.labels.get(key)
+    if not names:
         return None
     return _own_vocabulary(dataset, key) or vocabulary_from_names(names)
 

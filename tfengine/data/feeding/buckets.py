@@ -44,7 +44,8 @@ class Buckets:
 
     def _width(self, key: str, array: Array) -> list[int]:
         """Return the padded length of the key's time axis as a list of one, or an empty list if it has no buckets."""
-        if not (widths := self._widths.get(key)):
+        widths = self._widths.get(key)
+        if not widths:
             return []
         multiple_of_widest = -(-array.shape[1] // widths[-1]) * widths[-1]
         return [next((width for width in widths if width >= array.shape[1]), multiple_of_widest)]

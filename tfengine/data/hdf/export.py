@@ -107,6 +107,7 @@ class _Export:
         return arrays
 
     def write(self, file: h5py.File, raw: DeferredErrorFile) -> None:
+        """Create the file's arrays at their final sizes, and copy the spooled rows into them."""
         file.create_dataset("seqTags", (self.num_seqs,), f"S{self._tag_bytes}")
         columns = 2 if list(self._tensors) == ["data"] else len(self._tensors)
         file.create_dataset("seqLengths", (self.num_seqs, columns), np.int32)

@@ -149,7 +149,8 @@ class _Parser:
         np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
         if array.dtype.kind not in "biufc" and h5py.check_string_dtype(array.dtype) is None:
             raise self._error(f'"{name}" holds {array.dtype}, not numbers or strings')
-        if (longest := int(lengths.max(initial=0))) > SEQ_LENGTH.value:
+        longest = int(lengths.max(initial=0))
+        if longest > SEQ_LENGTH.value:
             raise DataError(f"{self._path}: " + SEQ_LENGTH.exceeded(f'sequence {lengths.argmax()} of "{name}" has'))
         check_unpacked(f'{self._path}, a sequence of "{name}"', longest * array.row_bytes, os.path.getsize(self._path))
         if bounds[-1] != array.shape[0]:

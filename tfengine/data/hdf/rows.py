@@ -86,6 +86,7 @@ class RowReader:
             self._stamp.check(self._descriptor)
 
     def _read_contiguous(self, array: StoredArray, spans: Spans) -> Array:
+        """Read straight from the file into the result, with one system call for each run of adjacent ranges."""
         assert array.offset is not None
         rows = np.empty((spans.length.sum(), *array.shape[1:]), array.dtype)
         if not rows.size:

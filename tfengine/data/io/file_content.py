@@ -70,7 +70,8 @@ def check_line_lengths(place: str, text: str) -> None:
     """Raise a `DataError` if a line exceeds the limit on line length."""
     most, start = LINE_LENGTH.value, 0
     while len(text) - start > most:
-        if (end := text.rfind("\n", start, start + most + 1)) < 0:
+        end = text.rfind("\n", start, start + most + 1)
+        if end < 0:
             raise DataError(f"{place}:{text.count(chr(10), 0, start) + 1}: " + LINE_LENGTH.exceeded("this line has"))
         start = end + 1
 

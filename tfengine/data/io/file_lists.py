@@ -34,7 +34,8 @@ def list_files(files: Any) -> list[Any]:
 def paths_in(entry: Any) -> list[str]:
     """Return all paths in an entry, at any depth."""
     if isinstance(entry, Mapping | list | tuple):
-        return [path for item in (entry.values() if isinstance(entry, Mapping) else entry) for path in paths_in(item)]
+        items = entry.values() if isinstance(entry, Mapping) else entry
+        return [path for item in items for path in paths_in(item)]
     if not isinstance(entry, str | os.PathLike):
         raise OptionError("files", f"holds {reprlib.repr(entry)}, which is no path.")
     return [os.fspath(entry)]

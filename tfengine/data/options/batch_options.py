@@ -37,7 +37,8 @@ class BatchOptions:
             raise OptionError("batch_size", "missing. Give the frames in a batch, or set max_seqs.")
         for name in LIMITS:
             limit, least = self.limit(name), 1 if name == "batch_size" else 0
-            for value in limit.values() if isinstance(limit, Mapping) else [limit]:
+            values = limit.values() if isinstance(limit, Mapping) else [limit]
+            for value in values:
                 if value and not value >= least:
                     raise OptionError(name, f"must be at least {least}, found {value:g}.")
 

@@ -22,7 +22,8 @@ def dataset_option_errors(name: str) -> Iterator[None]:
 
 def check_at_least(minimum: int, option: str, value: Any, kind: type = int) -> Any:
     """Return the value of a numeric option, after validating its type and its minimum."""
-    if (number := check_option(option, value, kind)) < minimum:
+    number = check_option(option, value, kind)
+    if number < minimum:
         raise OptionError(option, f"must be at least {minimum}, found {value}.")
     return number
 

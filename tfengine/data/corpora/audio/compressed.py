@@ -35,6 +35,7 @@ class CompressedDecoder(Decoder):
         self.stated_length = self._header_length if self._format == "flac" else None
 
     def _open(self) -> None:
+        """Open the container from its start, and choose its audio stream."""
         self._file.seek(0)
         try:
             self._container = self._av.open(
@@ -67,6 +68,7 @@ class CompressedDecoder(Decoder):
         return round(seconds * self.rate) if seconds and is_stated else None
 
     def index(self, enough: float = math.inf) -> AudioIndex:
+        """Decode the file to count its samples, and note a seek point every few seconds."""
         points, length, next_point = [], 0, _SEEK_POINT_SECONDS * self.rate
         for position, packet, frame in self._frames(0, self._container.demux(self._stream)):
             if position >= next_point and None not in (packet.pos, packet.pts):

@@ -131,7 +131,8 @@ class Recording(NamedTuple):
     def _check_size(self, samples: int, channels: int) -> None:
         if samples > SEQ_LENGTH.value:
             raise DataError(SEQ_LENGTH.exceeded(f"{self.path} has"))
-        if (size := 4 * samples * channels) > UNPACKED_SIZE.value:
+        size = 4 * samples * channels
+        if size > UNPACKED_SIZE.value:
             check_unpacked(self.path, size, os.path.getsize(self.path) if self.content is None else len(self.content))
 
     @contextmanager
@@ -141,7 +142,8 @@ class Recording(NamedTuple):
             raise DataError(f"there is no audio file {self.path}. Check the path.")
         try:
             with self._bytes() as file, self._decoder(file) as decoder:
-                if (channel := self.part.channel) is not None and channel >= decoder.channels:
+                channel = self.part.channel
+                if channel is not None and channel >= decoder.channels:
                     raise PartError(f"{self.path} has no channel {channel}. Give one from 0 to {decoder.channels - 1}.")
                 yield decoder
         except (BrokenAudioError, OSError) as error:

@@ -17,6 +17,8 @@ _BLOCK = 2**18
 
 
 class UncompressedDecoder(Decoder):
+    """Reads the samples of an open `soundfile.SoundFile`."""
+
     stated_length: int
 
     def __init__(self, file: Any) -> None:

@@ -200,6 +200,7 @@ class ValueColumn(Column):
         return (None, *shape[1:]) if shape else ()
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
+        """Return the cell's values in the column's shape and dtype. Raises a `DataError` if they do not fit those."""
         if self._is_text:
             return np.array(cell_text(self._cell(row, may_be_empty=True)), object)
         values, tensor = self._values(row), self._tensor

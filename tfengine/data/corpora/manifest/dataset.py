@@ -66,7 +66,8 @@ class ManifestDataset(Dataset):
         self._sizes: dict[str, list[int | Header]] = {key: [] for key in self._columns}
         self._missing_targets: dict[str, str] = {}
         self.skipped: list[str] = []
-        self._filter = set(read_tag_list(path)) if (path := self.options.seq_list_filter_file) else None
+        filter_file = self.options.seq_list_filter_file
+        self._filter = set(read_tag_list(filter_file)) if filter_file else None
         with count_progress(f"checking {given.path}", len(rows)) as advance:
             self._tags = self._index_rows(rows, advance)
 

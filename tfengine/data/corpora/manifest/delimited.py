@@ -90,10 +90,12 @@ def _is_quoted(path: str, lines: Sequence[str], start: int, delimiter: str, widt
 
 
 def _read_verbatim(path: str, lines: Sequence[str], start: int, delimiter: str) -> Iterator[Record]:
+    """Yield each line as one row, with quotes as ordinary text."""
     return ((at, line.split(delimiter)) for at, line in enumerate(lines[start:], start + 1))
 
 
 def _read_quoted(path: str, lines: Sequence[str], start: int, delimiter: str) -> Iterator[Record]:
+    """Yield the rows as a spreadsheet writes them: quotes enclose a cell, which may then span lines."""
     # Spaces after a closing quote are tolerated.
     after_quote = re.compile(rf'(?<=[^"]") +(?={re.escape(delimiter)}|$)')
     tidy = (after_quote.sub("", line) if '" ' in line else line for line in lines[start:])

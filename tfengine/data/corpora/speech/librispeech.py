@@ -21,6 +21,8 @@ from tfengine.errors import DataError, OptionError
 
 @dataclass(frozen=True, kw_only=True)
 class LibriSpeechOptions(SpeechOptions):
+    """The options of LibriSpeechCorpus. The manual explains each."""
+
     path: str
     prefix: str
     targets: Literal["bpe", "chars"] | Mapping[str, Any] | Vocabulary | None = None
@@ -69,7 +71,8 @@ class LibriSpeechCorpus(SpeechCorpus):
             for number, line in enumerate(split_lines(archive.place(name), archive.read_text(name)), 1):
                 if not line.strip():
                     continue
-                if not (match := re.fullmatch(r"(\d+)-(\d+)-(\d+)(?:\s+(.*))?", line.strip())):
+                match = re.fullmatch(r"(\d+)-(\d+)-(\d+)(?:\s+(.*))?", line.strip())
+                if not match:
                     raise DataError(f'{source}:{number}: found {reprlib.repr(line)}. Write it like "19-198-0001 TEXT".')
                 speaker, chapter, seq = int(match[1]), int(match[2]), int(match[3])
                 key, text = (subset, speaker, chapter, seq), clean(match[4] or "")

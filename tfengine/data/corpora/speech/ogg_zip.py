@@ -22,6 +22,8 @@ _EXAMPLE = '[{"text": "one two", "duration": 1.5, "file": "a.ogg"}]'
 
 @dataclass(frozen=True, kw_only=True)
 class OggZipOptions(SpeechOptions):
+    """The options of OggZipDataset. The manual explains each."""
+
     path: str | Sequence[str]
     targets: Any
     targets_post_process: Any = None
@@ -52,7 +54,8 @@ class OggZipDataset(SpeechCorpus):
         utterances = [item for part in self._archives() for item in self._read_list(*part)]
         if path := self._given.segment_file:
             tags = set(read_tag_list(path))
-            if not (utterances := [utterance for utterance in utterances if utterance.tag in tags]):
+            utterances = [utterance for utterance in utterances if utterance.tag in tags]
+            if not utterances:
                 raise DataError(f"{path}: lists no sequence of {self._given.path}. Write one tag on each line.")
         return utterances
 

@@ -66,7 +66,8 @@ class LmDataset(Dataset):
 
     def _listed_tags(self) -> list[str] | None:
         """Return the tags from `seq_list_file`, which is one file for all lines or one for each corpus file."""
-        if not (paths := _as_list(self._given.seq_list_file or ())):
+        paths = _as_list(self._given.seq_list_file or ())
+        if not paths:
             return None
         lists = [read_tag_list(path) for path in paths]
         found, needed = list(map(len, lists)), [len(self._sizes)] if len(lists) == 1 else list(map(len, self._lines))

@@ -100,6 +100,7 @@ class SymbolTable(Vocabulary):
     options: LmOptions
 
     def _load(self) -> dict[str, int]:
+        """Set up the tokenisation, read the symbol file, and check that it has the end and unknown symbols."""
         options = self.options
         self._space = options.word_end_symbol if options.word_end_symbol and not options.word_based else " "
         ends = [symbol for symbol in (self._space.strip(), options.seq_end_symbol) if symbol]

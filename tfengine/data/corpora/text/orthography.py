@@ -29,6 +29,7 @@ class Orthography:
         return [*self.prefix, *self.split(line), *self.postfix]
 
     def split(self, text: str) -> list[str]:
+        """Split text into characters or words. Each part in square brackets is one symbol."""
         symbols: list[str] = []
         parts = _split_at_brackets(text) if self.square_brackets_for_specials else [(text, False)]
         for part, is_special in parts:

@@ -30,6 +30,8 @@ _SIDES = {"data": "source", "classes": "target"}
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationOptions:
+    """The options of TranslationDataset. The manual explains each."""
+
     path: str
     file_postfix: str
     source_postfix: str = ""
@@ -151,7 +153,8 @@ class TranslationDataset(Dataset):
 
     def _custom_order(self, epoch: int) -> Array | None:
         """Return the line numbers of `seq_list_file`, which replace `seq_ordering`."""
-        if not (path := self._given.seq_list_file):
+        path = self._given.seq_list_file
+        if not path:
             return None
         entries, total = read_tag_list(path), self.get_total_num_seqs()
         for entry in entries:

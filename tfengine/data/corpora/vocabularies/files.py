@@ -61,7 +61,8 @@ def _numbered_lines(path: str, lines: list[str]) -> dict[str, int]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        if not (match := re.fullmatch(r"(\S+)\s+(\d{1,18})\s*", line)):
+        match = re.fullmatch(r"(\S+)\s+(\d{1,18})\s*", line)
+        if not match:
             raise DataError(f'{path}:{number}: found {reprlib.repr(line)}. Write a symbol and its id, as in "cat 5".')
         if ids.setdefault(match[1], int(match[2])) != int(match[2]):
             raise DataError(f'{path}:{number}: "{match[1]}" already has the id {ids[match[1]]}. Remove one of them.')

@@ -63,7 +63,8 @@ class BytePairEncoding(Vocabulary):
         return " ".join(symbols).replace(f"{_CONTINUATION} ", "").removesuffix(_CONTINUATION)
 
     def _pieces(self, word: str) -> list[str]:
-        if (pieces := self._cache.get(word)) is None:
+        pieces = self._cache.get(word)
+        if pieces is None:
             *inner, last = self._apply_merges(word if self._merges_are_composed else unicodedata.normalize("NFD", word))
             pieces = [
                 piece for part in inner for piece in self._split_until_known(part, _CONTINUATION)
@@ -111,6 +112,7 @@ class SentencePieces(Vocabulary):
     enable_sampling: bool = False
 
     def _load(self) -> dict[str, int]:
+        """Load the model, take the special labels from it, and return the id of each piece."""
         if self.enable_sampling:
             raise OptionError("enable_sampling", "is not supported: it cannot be seeded for each sequence. Remove it.")
         for name in ("vocab_file", "labels", "unknown_label", "bos_label", "eos_label", "pad_label"):
@@ -141,4 +143,5 @@ class SentencePieces(Vocabulary):
         return [self.labels[index] for index in ids]
 
     def join(self, symbols: Sequence[str]) -> str:
-        return self._model.decode([self.ids[symbol] for symbol in (symbols[::-1] if self.reverse else symbols)])
+        ids = [self.ids[symbol] for symbol in symbols]
+        return self._model.decode(ids[::-1] if self.reverse else ids)

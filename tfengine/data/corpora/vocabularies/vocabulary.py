@@ -146,7 +146,8 @@ class Vocabulary:
 
         :raises DataError: If a symbol is unknown and there is no ``unknown_label``.
         """
-        if (unknown := self.unknown_label_id) is not None:
+        unknown = self.unknown_label_id
+        if unknown is not None:
             return [self.ids.get(symbol, unknown) for symbol in symbols]
         try:
             return [self.ids[symbol] for symbol in symbols]

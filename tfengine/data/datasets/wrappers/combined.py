@@ -69,7 +69,8 @@ class CombinedDataset(RoutingDataset):
         sources = {mapped[name, own]: (self.datasets[name], own) for name, own in ranked}
         self._tensors = inherit_keys(self, sources, data_dims, data_dtypes)
         for (name, own), key in mapped.items():
-            if (found := self.datasets[name].tensor(own)).shape != self._tensors[key].shape:
+            found = self.datasets[name].tensor(own)
+            if found.shape != self._tensors[key].shape:
                 raise DataError(
                     f'dataset "{self.name}", key "{key}": is {found.describe()} in "{name}", but '
                     f'{self._tensors[key].describe()} in "{sources[key][0].name}". Map them to different keys.'
@@ -78,7 +79,8 @@ class CombinedDataset(RoutingDataset):
         self._planned_parts: Array | None = None
 
     def _parse_sample_sizes(self, value: Any) -> list[int] | None:
-        if not (sizes := check_option("sampling_sizes", value, int | Mapping[str, int] | None)):
+        sizes = check_option("sampling_sizes", value, int | Mapping[str, int] | None)
+        if not sizes:
             return None
         sizes = sizes if isinstance(sizes, Mapping) else dict.fromkeys(self.datasets, sizes)
         if set(sizes) != set(self.datasets) or min(sizes.values()) < 0:

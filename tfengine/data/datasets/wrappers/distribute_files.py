@@ -194,6 +194,7 @@ class DistributeFilesDataset(RoutingDataset):
         )
 
     def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        """Switch to this sub-epoch's dataset, and start preparing those of the next sub-epochs."""
         refuse_given_order(self, seq_list, seq_order)
         super().close()
         ahead = range(epoch + 1, epoch + 1 + (0 if self.placement.whole else self._preload))

@@ -175,6 +175,7 @@ class MetaDataset(Dataset):
     def init_seq_order(
         self, epoch: int | None = None, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | None = None
     ) -> bool:
+        """Begin an epoch: get the order from the controlling part or from the own options, and give it to each part."""
         others, main_part = dict(self.datasets), self.datasets[self._main_part]
         if self._is_controlled and seq_list is None and seq_order is None:
             others.pop(self._main_part).init_seq_order(epoch)

@@ -104,6 +104,7 @@ class MultiProcDataset(RoutingDataset):
         return self._copies[0].takes_given_order
 
     def _begin_epoch(self, epoch: int, seq_list: Sequence[str] | None, seq_order: Sequence[int] | None) -> None:
+        """Begin the epoch in the first copy. Any other copies get their own shard, or every n-th sequence."""
         first = self._copies[0]
         first.init_seq_order(epoch, seq_list, seq_order)
         shards = self._dedicated and seq_list is None and seq_order is None

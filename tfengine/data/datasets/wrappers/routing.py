@@ -95,7 +95,8 @@ class RoutingDataset(Dataset):
 
     def _routes_up_to(self, count: float) -> _Routes:
         """Return the table of routes, extended to at least `count` sequences or to the end of the epoch."""
-        if (routes := self._routes) is None:
+        routes = self._routes
+        if routes is None:
             raise DataError(f'dataset "{self.name}": has no order yet. Call init_seq_order(epoch=...) first.')
         routes.upcoming = routes.upcoming or self._part_numbers()
         try:
@@ -136,7 +137,8 @@ class RoutingDataset(Dataset):
         routes = self._routes_up_to(seq_idx.max(initial=-1) + 1)
         numbers, inner = routes.table[: routes.count][seq_idx].T
         for number in range(len(self.parts)):
-            if len(at := np.flatnonzero(numbers == number)):
+            at = np.flatnonzero(numbers == number)
+            if len(at):
                 yield number, at, inner[at]
 
     def get_tags(self, seq_idx: Array) -> list[str]:
