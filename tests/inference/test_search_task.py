@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tests.paths import ROOT
-from tfengine.data.corpora.spelling import Speller, vocabulary_from_names
+from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_from_names
 from tfengine.inference.hypotheses import edit_distance
 
 CASE = ROOT / "tests" / "conformance" / "cases" / "search-beam-3-nbest"
@@ -38,7 +38,7 @@ def test_edit_distance():
     ("names", "text"), [(None, "1 0"), (["a", "b"], "ba"), (["no", "a"], "a no"), (["a", "a", "bc"], "a a")]
 )
 def test_labels_as_text(names, text):
-    assert Speller(names and vocabulary_from_names(names)).text([1, 0]) == text
+    assert Detokenizer(names and vocabulary_from_names(names)).text([1, 0]) == text
 
 
 def test_all_formats_hold_the_same_results_in_corpus_order(project):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 
-from tfengine.data.corpora.spelling import Speller, vocabulary_from_names
+from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_from_names
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 
@@ -89,10 +89,10 @@ dev = {"class": "PostprocessingDataset", "dataset": inner, "map_seq": renamed}
     project.configure(base=base)
     Path("best.txt").write_text("the UNK\n")
     assert score(project, "best.txt", "config.py")["words"]["rate"] == 1 / 2
-    assert count_errors([1, 0], [1, 0], Speller(vocabulary_from_names(["<unk>", "the"])))["edits"] == 1
+    assert count_errors([1, 0], [1, 0], Detokenizer(vocabulary_from_names(["<unk>", "the"])))["edits"] == 1
 
 
 def test_a_line_break_among_the_labels_shifts_no_line(tmp_path):
-    text = Speller(make_vocabulary({"class": "Utf8ByteTargets"})).pieces(list(b"a\nb"))
+    text = Detokenizer(make_vocabulary({"class": "Utf8ByteTargets"})).pieces(list(b"a\nb"))
     write_hypotheses(str(tmp_path / "best"), "txt", [SearchResult(0, "tag", [text], None)])
     assert (tmp_path / "best").read_text() == "a b\n"

@@ -167,9 +167,9 @@ class Config:
 
         :meta private:
         """
-        return ConfigError(self.placed(f'key "{key}": {problem}'))
+        return ConfigError(self.with_source(f'key "{key}": {problem}'))
 
-    def placed(self, message: str) -> str:
+    def with_source(self, message: str) -> str:
         """Prefix a message with the config's path or, if it is about an overridden key, with "command line".
 
         :meta private:

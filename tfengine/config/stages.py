@@ -50,7 +50,7 @@ class Stage:
         """Return whether both stages have the same network, so that its graph can be reused."""
         if self.checksum and self.checksum == other.checksum:
             return True
-        return are_alike(self.settings.network.network, other.settings.network.network)
+        return values_equal(self.settings.network.network, other.settings.network.network)
 
 
 class Stages:
@@ -168,11 +168,11 @@ class Stages:
         values.update(keys)
 
 
-def are_alike(one: Any, other: Any) -> bool:
+def values_equal(one: Any, other: Any) -> bool:
     """Return whether two values are equal, even if they hold NumPy arrays."""
     if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(are_alike(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(values_equal(one[key], other[key]) for key in one)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(are_alike, one, other))
+        return len(one) == len(other) and all(map(values_equal, one, other))
     has_array = isinstance(one, np.ndarray) or isinstance(other, np.ndarray)
     return one is other or bool(np.array_equal(one, other) if has_array else one == other)

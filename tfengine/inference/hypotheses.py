@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfengine.data.corpora.spelling import Speller
+from tfengine.data.corpora.detokenizer import Detokenizer
 from tfengine.files import write_atomically
 
 
@@ -49,14 +49,14 @@ def write_hypotheses(path: str, file_format: str, results: Sequence[SearchResult
     write_atomically(path, gzip.compress(content) if path.endswith(".gz") else content)
 
 
-def count_errors(hypothesis: Sequence[int], reference: Sequence[int], speller: Speller) -> dict[str, int]:
+def count_errors(hypothesis: Sequence[int], reference: Sequence[int], detokenizer: Detokenizer) -> dict[str, int]:
     """Return the counts of edits, reference tokens and wrong sequences for one hypothesis.
 
     Start and end labels are ignored. An unknown label in the reference matches nothing.
     """
-    unknown = speller.vocabulary.unknown_label_id if speller.vocabulary else None
-    wanted = [-1 if label == unknown else label for label in speller.tokens(reference)]
-    edits = edit_distance(speller.tokens(hypothesis), wanted)
+    unknown = detokenizer.vocabulary.unknown_label_id if detokenizer.vocabulary else None
+    wanted = [-1 if label == unknown else label for label in detokenizer.tokens(reference)]
+    edits = edit_distance(detokenizer.tokens(hypothesis), wanted)
     return {"edits": edits, "tokens": len(wanted), "wrong": 1 if edits else 0, "sequences": 1}
 
 

@@ -13,7 +13,7 @@ from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.digests import is_users_class
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
-from tfengine.data.base.epoch_order import repeated_tag
+from tfengine.data.base.epoch_order import repeated_tag_error
 from tfengine.inference.journal import BatchJournal, open_journal_file
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Batch, Model
@@ -75,7 +75,7 @@ def results_in_order(
         if not data_pass.has_more():
             return None
         batch = data_pass.take()
-        number = provider.batches_behind
+        number = provider.num_batches_taken
         key = f"{number} {_checksum(batch)}" if has_journal else None
         if key in finished:
             data_pass.skip_batch()
@@ -104,7 +104,7 @@ class DistinctTags:
 
     def add(self, tag: str) -> None:
         if tag in self._seen:
-            raise repeated_tag(self._dataset, tag, f"{self._output} could not tell them apart")
+            raise repeated_tag_error(self._dataset, tag, f"{self._output} could not tell them apart")
         self._seen.add(tag)
 
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfengine.data.corpora.corpus import located
-from tfengine.data.corpora.spelling import Speller, end_labels_by_key
+from tfengine.data.corpora.corpus import prefix_errors
+from tfengine.data.corpora.detokenizer import Detokenizer, end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.inference.decoding import loop_end_labels
@@ -39,7 +39,7 @@ class InferenceModel:
             self.head = find_head(job, self.inputs.extern_data, {**self.head.plan.end_labels, **more})
         self.inputs.use_labels(job.datasets.labels.by_key)
         loop_ends = loop_end_labels(self.head.plan) if self.head.kind == "search" else ()
-        self._speller = Speller(self.inputs.vocabularies.get(self.head.target), loop_ends)
+        self._detokenizer = Detokenizer(self.inputs.vocabularies.get(self.head.target), loop_ends)
         settings = job.settings.run
         if for_export:  # exports compute in float32, and other rounding would reorder tied hypotheses
             native = False if self.head.kind == "search" else settings.native_kernels
@@ -65,7 +65,7 @@ class InferenceModel:
 
     def spell(self, labels: Array | int) -> str:
         """Return the text of one label, or of a sequence of labels [T]."""
-        return self._speller.text(np.atleast_1d(labels).tolist())
+        return self._detokenizer.text(np.atleast_1d(labels).tolist())
 
 
 class Predictor:
@@ -121,7 +121,7 @@ def predict_each(trained: InferenceModel, items: Sequence[Any]) -> Iterator[Deta
     limit = trained.job.settings.data.batch_size if head.plan.settings.batch_invariant else 0
     for number, item in enumerate(items, 1):
         name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"input {number}"
-        with located(name if name.strip() == name and 0 < len(name) < 200 else reprlib.repr(name)):
+        with prefix_errors(name if name.strip() == name and 0 < len(name) < 200 else reprlib.repr(name)):
             seq = trained.inputs.prepare(item, head.keys, is_one_text=head.kind == "language model")
             if not all(values.size for values in seq.values()):
                 raise DataError("is empty. Give at least one symbol or frame.")

@@ -15,11 +15,11 @@ from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.data.base.labels import check_vocabulary
 from tfengine.data.corpora.audio.recordings import ENDINGS, Recording
+from tfengine.data.corpora.detokenizer import vocabulary_from_names, vocabulary_of
 from tfengine.data.corpora.manifest.columns import ColumnOptions, ValueColumn
 from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
 from tfengine.data.corpora.specs import class_name
-from tfengine.data.corpora.spelling import vocabulary_from_names, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.ragged import Array, Seq

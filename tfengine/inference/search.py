@@ -11,7 +11,7 @@ import numpy as np
 from tfengine.config.keys.settings import OutputSettings
 from tfengine.data import Dataset
 from tfengine.data.corpora.corpus import input_text
-from tfengine.data.corpora.spelling import Speller, vocabulary_of
+from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
 from tfengine.inference.decoding import emit_hypotheses, loop_end_labels, target_key
@@ -47,8 +47,8 @@ def search(job: Job) -> dict[str, Any]:
     order, batching = _sort_longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
-    speller = Speller(_vocabulary(job, dataset, target), loop_end_labels(plan))
-    spell = speller.text if options.search_format == "jsonl" else speller.pieces
+    detokenizer = Detokenizer(_vocabulary(job, dataset, target), loop_end_labels(plan))
+    spell = detokenizer.text if options.search_format == "jsonl" else detokenizer.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         warn_of_changed_layers(job, model.plan, start)
@@ -66,7 +66,7 @@ def search(job: Job) -> dict[str, Any]:
                 found.append([int(index), batch["seq_tag"][row], list(map(spell, labels)), scores])
                 reference = _reference_labels(batch, target, row) if has_references else None
                 if reference is not None and (reference or not may_lack_reference):
-                    errors.update(count_errors(labels[0], reference, speller))
+                    errors.update(count_errors(labels[0], reference, detokenizer))
             return Entry({"found": found, "errors": errors}, [])
 
         file, results, errors = options.search_output_file, list[SearchResult](), Counter[str]()

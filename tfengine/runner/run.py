@@ -138,7 +138,7 @@ def _rank_options(config: Config) -> DistributedOptions:
     try:
         return options_of(settings)
     except ConfigError as error:
-        raise ConfigError(config.placed(str(error))) from None
+        raise ConfigError(config.with_source(str(error))) from None
 
 
 def _with_files_of_rank_0(settings: Settings, context: DistributedContext) -> Settings:
@@ -172,6 +172,6 @@ def _run_task(
             line = ConfigSource(config.path).line_of_layer(error.layer, error.option) if is_placed else None
             raise NetworkError(f"{config.path}{f':{line}' if line else ''}: {error}") from error
         except ConfigError as error:
-            raise ConfigError(config.placed(explain(error))) from error
+            raise ConfigError(config.with_source(explain(error))) from error
         finally:
             datasets.close()

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tfengine.config.keys.extern_data import declared_extern_data
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
-from tfengine.data.corpora.spelling import end_labels
+from tfengine.data.corpora.detokenizer import end_labels
 from tfengine.errors import ConfigError, OptionError
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.runtime.job import Job

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data import FeedDictDataProvider
-from tfengine.data.feeding.takeover import Takeover
+from tfengine.data.feeding.resharding import ReshardedProvider
 from tfengine.errors import NetworkError
 from tfengine.network.emit.network import EmittedNetwork
 from tfengine.progress import Progress
@@ -31,7 +31,7 @@ class Pass:
     """
 
     def __init__(
-        self, title: str, provider: FeedDictDataProvider | Takeover, emitted: EmittedNetwork, model: Model
+        self, title: str, provider: FeedDictDataProvider | ReshardedProvider, emitted: EmittedNetwork, model: Model
     ) -> None:
         self.title, self.result = title, PassResult(Scores(with_exp=model.settings.calculate_exp_loss))
         self._provider, self.emitted, self._settings, self._context = provider, emitted, model.settings, model.context
@@ -126,7 +126,7 @@ class Pass:
 
     def step_of_batch(self) -> int:
         """Return the step number to feed outside training. Each batch has its own, the same on whichever rank."""
-        return self._global_step + self._provider.batches_behind - 1
+        return self._global_step + self._provider.num_batches_taken - 1
 
     def _conclude(self) -> None:
         """Merge the results of all ranks, write the dumps, and warn of reported sequences."""

@@ -8,9 +8,9 @@ from dataclasses import fields, replace
 from tfengine.checkpoints.training_state import RankState
 from tfengine.checkpoints.weights.in_memory import WeightsInMemory
 from tfengine.config.keys.settings import DataSettings
-from tfengine.config.stages import Stage, are_alike
+from tfengine.config.stages import Stage, values_equal
 from tfengine.data import Dataset, FeedDictDataProvider
-from tfengine.data.feeding.takeover import Takeover, common_position, is_taken_over
+from tfengine.data.feeding.resharding import ReshardedProvider, common_position, is_resharded
 from tfengine.errors import DataError
 from tfengine.runtime.datasets.config_datasets import Datasets
 from tfengine.runtime.feeding import make_provider, training_limits
@@ -101,7 +101,7 @@ class EpochRunner:
             resumed = [replace(state, facts=state.facts | {"position": common}) for state in resumed]
             return self._open_pass(epoch, resumed)
         is_split = self._is_sliced or self.dataset.shards_itself
-        if is_split and (len(resumed) != self.job.context.num_ranks or is_taken_over(positions)):
+        if is_split and (len(resumed) != self.job.context.num_ranks or is_resharded(positions)):
             return self._take_over(epoch, resumed) or self._open_pass(epoch)
         return self._open_pass(epoch, resumed)
 
@@ -110,7 +110,9 @@ class EpochRunner:
         context, problem = self.job.context, None
         positions = [state.facts["position"] for state in resumed]
         try:
-            rest = Takeover(functools.partial(self._open_provider, epoch), positions, context.rank, context.num_ranks)
+            rest = ReshardedProvider(
+                functools.partial(self._open_provider, epoch), positions, context.rank, context.num_ranks
+            )
         except DataError as error:
             problem = str(error)
         if problem := next(filter(None, context.gather(problem)), None):
@@ -151,7 +153,7 @@ class EpochRunner:
 def _make_the_same_datasets(one: DataSettings, other: DataSettings) -> bool:
     """Return whether two settings differ in nothing but batching."""
     names = [field.name for field in fields(DataSettings) if field.name not in _BATCHING]
-    return all(are_alike(getattr(one, name), getattr(other, name)) for name in names)
+    return all(values_equal(getattr(one, name), getattr(other, name)) for name in names)
 
 
 def _title(epoch: int) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 from tests.data.datasets.compositions import SIZES, combined, distributed, hdf, mapped, meta, multi
 from tfengine.data import FeedDictDataProvider, batches, init_dataset
-from tfengine.data.feeding.takeover import Takeover, common_position
+from tfengine.data.feeding.resharding import ReshardedProvider, common_position
 from tfengine.data.io.file_lists import balance_by_size
 from tfengine.data.placement import Placement
 from tfengine.errors import DataError
@@ -49,7 +49,9 @@ def test_any_shards_ranks_and_restarts(seed):
             common = common_position(positions) if positions and seed % 4 == 0 else None
             for rank in range(count):
                 providers.append(
-                    Takeover(opener, positions, rank, count) if positions and not common else opener(rank, count)
+                    ReshardedProvider(opener, positions, rank, count)
+                    if positions and not common
+                    else opener(rank, count)
                 )
                 if common:
                     providers[-1].load_state_dict(common)

@@ -16,7 +16,7 @@ from tfengine.commands.score.normalization import normalized
 from tfengine.commands.score.pairing import Texts, pair_up
 from tfengine.commands.score.references import from_file
 from tfengine.commands.score.report import as_text
-from tfengine.data.corpora.spelling import Speller, vocabulary_of
+from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
 from tfengine.errors import UserError
 from tfengine.runner.reading import opened, refuse_unused
 from tfengine.tables import escape_controls
@@ -66,10 +66,10 @@ def run(options: argparse.Namespace) -> int:
         raise UserError("--overwrite is for --output. Add that, or remove it.")
 
     hypotheses = read_hypotheses(options.hypotheses, options.format)
-    references, speller = _references(options)
+    references, detokenizer = _references(options)
 
     def tidy(side: Texts) -> Texts:
-        texts = normalized(side.texts, speller, lowercase=options.lowercase, merge_pieces=options.merge_pieces)
+        texts = normalized(side.texts, detokenizer, lowercase=options.lowercase, merge_pieces=options.merge_pieces)
         return dataclasses.replace(side, texts=texts)
 
     hypotheses = tidy(hypotheses)
@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _references(options: argparse.Namespace) -> tuple[list[Texts], Speller]:
+def _references(options: argparse.Namespace) -> tuple[list[Texts], Detokenizer]:
     """Each set of references, and how a config among them spells its labels."""
     configs, files = list(filter(is_config, options.references)), [p for p in options.references if not is_config(p)]
     if len(configs) > 1:
@@ -96,12 +96,12 @@ def _references(options: argparse.Namespace) -> tuple[list[Texts], Speller]:
         from_file(path, column, table, options.column or ()) for path in files for column in options.column or [None]
     ]
     if not configs:
-        return listed, Speller(None)
-    texts, speller = _from_config(configs[0], options)
-    return [texts, *listed], speller
+        return listed, Detokenizer(None)
+    texts, detokenizer = _from_config(configs[0], options)
+    return [texts, *listed], detokenizer
 
 
-def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Speller]:
+def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Detokenizer]:
     flags = {"search_data": "--dataset"} if options.dataset else None
     with opened(path, options.overrides, "score", flags) as config:
         settings = config.settings
@@ -111,5 +111,5 @@ def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Speller
         dataset = config.datasets.for_reading("search_data", spec, has_targets=False)
         network = config.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings.network.network
         vocabulary = vocabulary_of(dataset, settings.network.target)
-        speller = Speller(vocabulary, end_labels_in(network or {}, vocabulary))
-        return from_dataset(dataset, settings.network.target, speller), speller
+        detokenizer = Detokenizer(vocabulary, end_labels_in(network or {}, vocabulary))
+        return from_dataset(dataset, settings.network.target, detokenizer), detokenizer

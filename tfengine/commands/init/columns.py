@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tfengine.data.corpora.audio.recordings import ROUNDING_SECONDS, Part, Recording
-from tfengine.data.corpora.corpus import located
+from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS, PartOptions
 from tfengine.data.corpora.manifest.survey import (
     ASIDE_NAMES,
@@ -53,19 +53,19 @@ def _choose(kind: Kind, table: Survey, input_name: str | None, target_name: str 
         raise DataError(f'{table.path}: has one column, but "{kind}" needs two. Part them with a tab or a comma.')
     source = source or _pick_input(table, free)
     names = LABEL_NAMES + TEXT_NAMES if kind in ("tagger", "classifier") else TEXT_NAMES + LABEL_NAMES
-    target = target or _pick(table, [c for c in free if c is not source and c.sort != "audio"], names, "--target")
+    target = target or _pick(table, [c for c in free if c is not source and c.kind != "audio"], names, "--target")
     if target is source:
         raise DataError(f'{table.path}: the column "{source.name}" is both input and target. Name another.')
     return {"data": _input(kind, table, source, target), "classes": _target(kind, table, source, target)}
 
 
 def _is_text(column: SurveyedColumn) -> bool:
-    return column.sort in ("text", "numbers")
+    return column.kind in ("text", "numbers")
 
 
 def _pick_input(table: Survey, free: Sequence[SurveyedColumn]) -> SurveyedColumn:
     for sort in ("audio", "arrays"):
-        if files := [column for column in free if column.sort == sort]:
+        if files := [column for column in free if column.kind == sort]:
             others = [column for column in files if plain_name(column.name) not in LABEL_NAMES + TEXT_NAMES]
             return _pick(table, others or files, INPUT_NAMES, "--input")
     main = [column for column in free if plain_name(column.name) not in ASIDE_NAMES]
@@ -102,12 +102,12 @@ def _has_phrases(column: SurveyedColumn) -> bool:
 
 def _text(table: Survey, column: SurveyedColumn, unit: str, special: dict[str, str]) -> dict[str, Any]:
     if not _is_text(column):
-        raise DataError(f'{table.path}: the column "{column.name}" holds {column.sort}, not text. Name another.')
+        raise DataError(f'{table.path}: the column "{column.name}" holds {column.kind}, not text. Name another.')
     return {"column": column.name, "vocab": {"build": unit, **special} if special else unit}
 
 
 def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
-    if source.sort == "audio":
+    if source.kind == "audio":
         if kind == "tagger":
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
         audio = {"sample_rate": _sample_rate(table, source), "spec_augment": True}
@@ -115,8 +115,8 @@ def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedCo
         no_parts = dict.fromkeys(PartOptions().implicit_part_columns(like_parts).values(), False)
         return {"column": source.name, "audio": audio, **no_parts}
     # Whole numbers are symbols.
-    has_fractions = source.sort == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)
-    if source.sort == "arrays" or has_fractions:
+    has_fractions = source.kind == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)
+    if source.kind == "arrays" or has_fractions:
         return {"column": source.name, "dtype": "float32"}
     if kind == "tagger" and _is_text(target):
         return _text(table, source, _units_that_pair(source, target)[0], _UNKNOWN)
@@ -132,11 +132,11 @@ def _target(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedC
                 "so they are no classes. Name another with --target, or choose another kind of model."
             )
         return _text(table, target, "labels", {})
-    if kind == "tagger" and target.sort == "arrays":
+    if kind == "tagger" and target.kind == "arrays":
         return {"column": target.name, "sparse": True, "dim": _greatest_label(table, target) + 1}
     if kind == "tagger":
-        unit = _units_that_pair(source, target)[1] if source.sort == "text" else "words"
-        return _text(table, target, unit if _has_phrases(target) or source.sort == "text" else "characters", {})
+        unit = _units_that_pair(source, target)[1] if source.kind == "text" else "words"
+        return _text(table, target, unit if _has_phrases(target) or source.kind == "text" else "characters", {})
     return _text(table, target, _unit(target), _UNKNOWN if kind == "ctc" else _END | _UNKNOWN)
 
 
@@ -159,7 +159,7 @@ def _sample_rate(table: Survey, column: SurveyedColumn) -> int:
     """The usual one, but no more than speech needs."""
     rates = Counter[int]()
     for row in table.rows[:: len(table.rows) // 100 + 1]:
-        with located(f"{table.path}:{row.line}"):
+        with prefix_errors(f"{table.path}:{row.line}"):
             start = Recording(_file(table, row.cells.get(column.name)), part=Part(duration=ROUNDING_SECONDS))
             rates[start.header().rate] += 1
     return min(rates.most_common(1)[0][0], 16000)

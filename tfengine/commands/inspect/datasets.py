@@ -11,7 +11,7 @@ import numpy as np
 from tfengine.commands.inspect.padding import Padding, padding_by_ordering
 from tfengine.commands.inspect.statistics import Moments, Statistics
 from tfengine.data import Dataset
-from tfengine.data.corpora.spelling import Speller, vocabulary_of
+from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array, Spans
 from tfengine.progress import count_progress
@@ -82,7 +82,7 @@ def inspect_dataset(
             tags += dataset.get_tags(seq_idx)
             shown += _samples(dataset, seq_idx[: samples - len(shown)])
             spans = {key: Spans(np.zeros_like(lengths[key]), lengths[key]) for key in (*counts, *moments)}
-            for key, rows in dataset.rows(seq_idx, spans).items():
+            for key, rows in dataset.get_rows(seq_idx, spans).items():
                 if key in counts:
                     labels, numbers = np.unique(rows, return_counts=True)
                     counts[key].update(dict(zip(labels.tolist(), numbers.tolist(), strict=True)))
@@ -110,7 +110,7 @@ def inspect_dataset(
 
 
 def _stretches(dataset: Dataset, limit: float) -> Iterator[tuple[Array, dict[str, Array]]]:
-    for seq_idx, lengths in dataset.stretches():
+    for seq_idx, lengths in dataset.length_groups():
         if (kept := seq_idx < limit).any():
             yield seq_idx[kept], {key: length[kept] for key, length in lengths.items()}
         if seq_idx[-1] + 1 >= limit:
@@ -147,5 +147,5 @@ def _shown(dataset: Dataset, key: str, value: Array) -> str:
     if tensor.dtype == "string":
         return " ".join(map(str, flat.tolist()))
     if tensor.sparse:
-        return Speller(vocabulary_of(dataset, key)).text(flat.tolist())
+        return Detokenizer(vocabulary_of(dataset, key)).text(flat.tolist())
     return f"{list(value.shape)}: {' '.join(f'{number:.3g}' for number in flat[:6].tolist())}{' ...' * (flat.size > 6)}"

@@ -10,7 +10,7 @@ import numpy as np
 from tfengine.commands.score.pairing import Texts
 from tfengine.data import Dataset
 from tfengine.data.corpora.corpus import Corpus, input_text
-from tfengine.data.corpora.spelling import Speller
+from tfengine.data.corpora.detokenizer import Detokenizer
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.placement import EVERY_SEQ
 from tfengine.data.ragged import Array
@@ -21,7 +21,7 @@ LOST_WORD = "\ufffd"
 """Stands for an unknown label in a reference whose text is not at hand, so that no hypothesis matches it."""
 
 
-def from_dataset(dataset: Dataset, key: str, speller: Speller) -> Texts:
+def from_dataset(dataset: Dataset, key: str, detokenizer: Detokenizer) -> Texts:
     """The whole corpus in its own order, which is what a search writes."""
     if not dataset.tensor(key).sparse and dataset.tensor(key).dtype != "string":
         raise DataError(f'dataset "{dataset.name}": the key "{key}" holds no labels. Name another with ++target KEY.')
@@ -32,9 +32,9 @@ def from_dataset(dataset: Dataset, key: str, speller: Speller) -> Texts:
     dataset.set_placement(EVERY_SEQ)
     dataset.init_seq_order(1)
     source, texts, tags = f'dataset "{dataset.name}"', list[str](), list[str]()
-    reader = _Reader(dataset, key, speller)
+    reader = _Reader(dataset, key, detokenizer)
     with count_progress(f"reading {source}", dataset.num_seqs if dataset.knows_num_seqs else None) as advance:
-        for seq_idx, _ in dataset.stretches():
+        for seq_idx, _ in dataset.length_groups():
             tags += dataset.get_tags(seq_idx)
             texts += reader.texts(seq_idx)
             advance(len(seq_idx))
@@ -45,12 +45,12 @@ def from_dataset(dataset: Dataset, key: str, speller: Speller) -> Texts:
 
 
 class _Reader:
-    def __init__(self, dataset: Dataset, key: str, speller: Speller) -> None:
-        self._dataset, self._key, self._speller = dataset, key, speller
+    def __init__(self, dataset: Dataset, key: str, detokenizer: Detokenizer) -> None:
+        self._dataset, self._key, self._detokenizer = dataset, key, detokenizer
         self._sources: dict[str, list[tuple[Corpus, str, int]]] = defaultdict(list)
         """By tag, the keys and sequences of the corpora inside a wrapper from which the labels may have come."""
         for corpus in _corpora_inside(dataset):
-            for own_key in _keys_with(corpus, speller.vocabulary):
+            for own_key in _keys_with(corpus, detokenizer.vocabulary):
                 for index, tag in enumerate(corpus.get_all_tags()):
                     self._sources[tag].append((corpus, own_key, index))
 
@@ -65,14 +65,14 @@ class _Reader:
         return [self._text(tag, labels) for tag, labels in zip(dataset.get_tags(seq_idx), values, strict=True)]
 
     def _text(self, tag: str, labels: list[int]) -> str:
-        vocabulary = self._speller.vocabulary
+        vocabulary = self._detokenizer.vocabulary
         if not vocabulary:
-            return self._speller.text(labels)
+            return self._detokenizer.text(labels)
         for corpus, own_key, index in self._sources.get(tag, ()):
             with suppress(DataError):  # a wrapper may have changed the labels, or taken another part's
                 if vocabulary.get_seq(text := corpus.text_of(index, own_key)) == labels:
                     return vocabulary.as_reference(text)
-        text, unknown = self._speller.text(labels), vocabulary.unknown_label_id
+        text, unknown = self._detokenizer.text(labels), vocabulary.unknown_label_id
         if unknown is None or unknown not in labels:
             return text
         return text.replace(vocabulary.join([vocabulary.labels[unknown]]).strip(), LOST_WORD)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tfengine.commands.score.hypotheses import lines_of
 from tfengine.commands.score.pairing import Texts
-from tfengine.data.corpora.corpus import located
+from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.corpora.manifest.columns import cell_text
 from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.survey import (
@@ -34,15 +34,15 @@ def from_file(path: str, column: str | None, options: TableOptions, all_columns:
     chosen = table.named(column, "--column") if column else _reference_column(table)
     texts = []
     for row, cell in zip(table.rows, chosen.cells, strict=True):
-        with located(f'{path}:{row.line}: column "{chosen.name}"'):
+        with prefix_errors(f'{path}:{row.line}: column "{chosen.name}"'):
             texts.append(cell_text(cell))
     others = [other for other in table.columns.values() if other is not chosen]
     # In a ManifestDataset's own order of preference, and then whatever its "tag_column" may have named.
     named = [_as_tags(other) for other in [by_name(others, ("seqtag", "tag", "id"))] if other]
-    recordings = [_as_part_tags(other, table) for other in others if other.sort == "audio"]
+    recordings = [_as_part_tags(other, table) for other in others if other.kind == "audio"]
     numbered = [f"row-{number}" for number in range(len(texts))]
     no_inputs = (*ASIDE_NAMES, *map(plain_name, all_columns))
-    inputs = [other.texts for other in others if other.sort in ("text", "numbers") and not by_name([other], no_inputs)]
+    inputs = [other.texts for other in others if other.kind in ("text", "numbers") and not by_name([other], no_inputs)]
     # A table with tags of its own may well lack the inputs.
     return Texts(path, texts, [*named, *recordings, numbered, *map(_as_tags, others)], [] if named else inputs)
 
@@ -56,7 +56,7 @@ def _as_tags(column: SurveyedColumn) -> list[str]:
 
 
 def _reference_column(table: Survey) -> SurveyedColumn:
-    texts = [column for column in table.columns.values() if column.sort in ("text", "numbers") and any(column.cells)]
+    texts = [column for column in table.columns.values() if column.kind in ("text", "numbers") and any(column.cells)]
     main = [column for column in texts if not by_name([column], ASIDE_NAMES)]
     named = [column for column in main if by_name([column], TEXT_NAMES + LABEL_NAMES)]
     # "text" is the input where there is a label or a translation beside it.

@@ -334,7 +334,7 @@ class Dataset(abc.ABC):
             yield block
             first = end
 
-    def stretches(self, frames: int = 20_000) -> Iterator[tuple[Array, dict[str, Array]]]:
+    def length_groups(self, frames: int = 20_000) -> Iterator[tuple[Array, dict[str, Array]]]:
         """Yield the epoch's ``seq_idx`` and lengths in groups of about ``frames`` frames, which fit into memory.
 
         :meta private:
@@ -362,7 +362,7 @@ class Dataset(abc.ABC):
 
     # 4. Reading the data of a planned batch. `SeqReader` decodes and caches the sequences.
 
-    def rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
+    def get_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         """Call :meth:`read_rows`, and map the label ids as ``adopt_labels`` has asked.
 
         :meta private:
@@ -408,7 +408,7 @@ class Dataset(abc.ABC):
         :returns: For each sequence, a dict of arrays in the shapes of :meth:`describe`. The caller owns the arrays.
         """
         lengths = self.get_lengths(seq_idx)
-        rows = self.rows(seq_idx, {key: Spans(np.zeros_like(n), n) for key, n in lengths.items()})
+        rows = self.get_rows(seq_idx, {key: Spans(np.zeros_like(n), n) for key, n in lengths.items()})
         columns = {
             key: np.split(rows[key], np.cumsum(lengths[key])[:-1]) if tensor.shape else rows[key]
             for key, tensor in self._description.items()

@@ -138,7 +138,7 @@ class EpochOrder:
             return
         for tag in tags:
             if tag in self._ambiguous_tags:
-                raise repeated_tag(dataset.name, tag, consequence)
+                raise repeated_tag_error(dataset.name, tag, consequence)
 
 
 def _order_of_full_epoch(dataset: Orderable, epoch: int, total: int) -> Array:
@@ -176,7 +176,7 @@ def mask_of_listed_tags(path: str, tags: Sequence[str], dataset_name: str) -> Ar
     return np.array([tag in listed for tag in stripped], bool)
 
 
-def repeated_tag(dataset: str, tag: str, consequence: str) -> DataError:
+def repeated_tag_error(dataset: str, tag: str, consequence: str) -> DataError:
     """Return the error for a tag that names several different sequences."""
     return DataError(
         f'dataset "{dataset}": several sequences have the tag "{tag}", so {consequence}. Give each a tag of its own, '

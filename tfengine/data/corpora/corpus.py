@@ -87,7 +87,7 @@ def refuse_missing_keys(dataset: Dataset, keys: Iterable[str], missing: Mapping[
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def prefix_errors(place: str) -> Iterator[None]:
     """Put `place`, such as a file and line, before the message of any `DataError`."""
     try:
         yield

@@ -40,7 +40,7 @@ def fill_batch(batch: Batch, dataset: Dataset, tensors: Mapping[str, Tensor], *,
     # A row of joined sequences gets the tag of its last one.
     named = batch.seq_idx[-batch.num_slices :]
     with dataset.noting_seqs_in_errors(batch.start_seq, batch.end_seq):
-        rows, tags = dataset.rows(batch.seq_idx, spans), dataset.get_tags(named)
+        rows, tags = dataset.get_rows(batch.seq_idx, spans), dataset.get_tags(named)
     result: dict[str, Any] = {}
     for key, tensor in tensors.items():
         values = _validate_rows(rows[key], spans[key], key, tensor, batch, dataset)

@@ -221,7 +221,7 @@ class FeedDictDataProvider:
         return 1.0 if self.have_reached_end() else self._taken_frac
 
     @property
-    def batches_behind(self) -> int:
+    def num_batches_taken(self) -> int:
         """The number of the epoch's batches up to and including the last one taken. Those of other ranks count too.
 
         :meta private:

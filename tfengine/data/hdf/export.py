@@ -81,7 +81,7 @@ class _Export:
         self._labels, self._spool = dataset.labels, spool
         self._frames = dict.fromkeys(keys, 0)
         self.num_seqs, self._tag_bytes = 0, 1
-        for seq_idx, lengths in dataset.stretches():
+        for seq_idx, lengths in dataset.length_groups():
             arrays = self._read(dataset, seq_idx, lengths)
             pickle.dump(arrays, spool, pickle.HIGHEST_PROTOCOL)
             self.num_seqs += len(seq_idx)
@@ -93,7 +93,7 @@ class _Export:
     def _read(self, dataset: Dataset, seq_idx: Array, lengths: Mapping[str, Array]) -> dict[str, Array]:
         """Read some sequences, and return the rows to append to each array of the file."""
         spans = {key: Spans(np.zeros_like(lengths[key]), lengths[key]) for key in self._tensors}
-        rows, tags = dataset.rows(seq_idx, spans), dataset.get_tags(seq_idx)
+        rows, tags = dataset.get_rows(seq_idx, spans), dataset.get_tags(seq_idx)
         columns = [lengths[key] for key in self._tensors]
         if list(self._tensors) == ["data"]:
             columns.append(np.zeros_like(seq_idx))  # RETURNN expects a column for targets even without any

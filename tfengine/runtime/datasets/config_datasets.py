@@ -11,9 +11,9 @@ from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, k
 from tfengine.config.checks.output_paths import outputs_of, refuse_outputs_among
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset, init_dataset
+from tfengine.data.corpora.detokenizer import vocabulary_from_names
 from tfengine.data.corpora.raw_inputs import raw_keys
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build, training_vocabularies
-from tfengine.data.corpora.spelling import vocabulary_from_names
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.factory import holds_dicts

@@ -10,7 +10,6 @@ from tfengine.data.corpora.audio.recordings import Header
 from tfengine.data.corpora.corpus import (
     files_of_options,
     init_corpus_options,
-    located,
     logger,
     naming_seq_in_errors,
     refuse_missing_keys,
@@ -84,7 +83,7 @@ class ManifestDataset(Dataset):
             advance(1)
             place = f'{row.path}:{row.line}: sequence "{tag}"' if tag else f"{row.path}:{row.line}"
             try:
-                with located(place):
+                with prefix_errors(place):
                     self._check_row(row, tag, tagged.get(tag))
                 sizes = {key: self._measure(key, row, tag, place) for key in self._columns}
             except DataError as error:
@@ -116,7 +115,7 @@ class ManifestDataset(Dataset):
         """Validate one cell, and return its length or audio header. A cell that will never be read may be bad."""
         column = self._columns[key]
         try:
-            with located(f'{place}, column "{column.name}"'):
+            with prefix_errors(f'{place}, column "{column.name}"'):
                 return column.measure(row, tag, self.seq_random, thorough=self._given.skip_bad_rows)
         except DataError as error:
             if self._filter is not None and tag not in self._filter:  # it may have symbols that training lacks

@@ -21,7 +21,7 @@ from tfengine.data.corpora.manifest.tables import Row, TableOptions, is_json, pl
 from tfengine.data.io.file_content import read_text
 from tfengine.errors import DataError, suggest
 
-Sort = Literal["audio", "arrays", "numbers", "text"]
+ContentKind = Literal["audio", "arrays", "numbers", "text"]
 
 # The names that columns usually have, the likeliest first.
 INPUT_NAMES = ("source", "src", "input", "word", "words", "tokens", "graphemes", "spelling", "text", "sentence")
@@ -56,10 +56,10 @@ class SurveyedColumn:
     cells: list[Any]
 
     @functools.cached_property
-    def sort(self) -> Sort:
+    def kind(self) -> ContentKind:
         """The most common kind of content in the first cells."""
-        sorts = Counter(_sort_of(cell) for cell in self.cells[:_SAMPLE_ROWS] if cell not in (None, ""))
-        return sorts.most_common(1)[0][0] if sorts else "text"
+        kinds = Counter(_kind_of(cell) for cell in self.cells[:_SAMPLE_ROWS] if cell not in (None, ""))
+        return kinds.most_common(1)[0][0] if kinds else "text"
 
     @functools.cached_property
     def texts(self) -> list[str]:
@@ -115,7 +115,7 @@ def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> Surveyed
     return next((column for name in names for column in columns if plain_name(column.name) == name), None)
 
 
-def _sort_of(cell: Any) -> Sort:
+def _kind_of(cell: Any) -> ContentKind:
     if isinstance(cell, str) and cell.lower().endswith((*ENDINGS, ".npy")):
         return "arrays" if cell.lower().endswith(".npy") else "audio"
     if isinstance(cell, list) and cell and isinstance(cell[0], list):
@@ -185,8 +185,8 @@ def _is_header(first: list[str], others: list[list[str]]) -> bool | None:
     """Return whether `first` is a header, by its names or by comparing it with the other rows. None if undecided."""
     others = [row for row in others if row != first]  # as in files that were joined
     body = [SurveyedColumn(name, [row[at] for row in others]) for at, name in enumerate(first)]
-    if files := [column for column in body if column.sort in ("audio", "arrays")]:
-        return _sort_of(files[0].name) != files[0].sort
+    if files := [column for column in body if column.kind in ("audio", "arrays")]:
+        return _kind_of(files[0].name) != files[0].kind
     if sum(plain_name(name) in _KNOWN_NAMES for name in first) * 2 > len(first):
         return True
     verdicts = {_is_name(column) for column in body if column.name} - {None}
@@ -198,8 +198,8 @@ def _is_name(column: SurveyedColumn) -> bool | None:
 
     Returns None if undecided: a word or two above running text may be either.
     """
-    if column.sort == "numbers":
-        return _sort_of(column.name) != "numbers"
+    if column.kind == "numbers":
+        return _kind_of(column.name) != "numbers"
     own, words = column.name.split(), Counter(word for text in column.texts for word in text.split())
     if len(own) > _MAX_WORDS_IN_NAME or (_SENTENCE.search(column.name)):
         return False

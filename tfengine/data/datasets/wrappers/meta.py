@@ -229,7 +229,9 @@ class MetaDataset(Dataset):
     def read_rows(self, seq_idx: Array, spans: Mapping[str, Spans]) -> dict[str, Array]:
         # Key by key, since two keys may want different frames of one source.
         sources = {key: self._sources[key] for key in spans}
-        return {key: self.datasets[name].rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()}
+        return {
+            key: self.datasets[name].get_rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()
+        }
 
 
 def _overruled_options(part: Dataset, owner: Dataset) -> list[str]:

@@ -171,7 +171,7 @@ class RoutingDataset(Dataset):
     def _gather(self, key: str, spans: Spans, groups: list[tuple[int, Array, Array]]) -> Array:
         """Read one key from each part in `groups`, and merge the frames in the batch's order: [sum(length), ...]."""
         found = [
-            (at, self.parts[number].rows(inner, {own: Spans(spans.start[at], spans.length[at])})[own])
+            (at, self.parts[number].get_rows(inner, {own: Spans(spans.start[at], spans.length[at])})[own])
             for number, at, inner in groups
             if (own := self._key_in_part(number, key))
         ]

@@ -37,7 +37,7 @@ def vocabulary_from_names(names: Sequence[str]) -> Vocabulary:
 
 
 @dataclass(frozen=True)
-class Speller:
+class Detokenizer:
     """Turns label ids into text, for predict, search, score and exports. Labels without names become numbers."""
 
     vocabulary: Vocabulary | None
