@@ -12,6 +12,7 @@ from tfengine.data.corpora.corpus import (
     init_corpus_options,
     logger,
     naming_seq_in_errors,
+    prefix_errors,
     refuse_missing_keys,
     set_vocabularies,
 )
