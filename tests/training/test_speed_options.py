@@ -110,7 +110,7 @@ def test_recomputing_a_subnetwork_keeps_its_output(native, monkeypatch):
         block = {"class": "subnetwork", "subnetwork": inner, "recompute": choice}
         return {"block": block, "output": {"class": "softmax", "loss": "ce", "from": "block"}}
 
-    marked = {path for path, node in plan(network(True)).nodes.items() if node.parsed.is_recomputed}
+    marked = {path for path, node in plan(network(True)).layers.items() if node.parsed.is_recomputed}
     assert "block/encoder" in marked and not marked & {"block/output", "output"}
     kept, again = (gradients_and_peak(network(choice), native_kernels=native)[0] for choice in (False, True))
     for name, value in kept.items():

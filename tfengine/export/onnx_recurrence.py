@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tfengine.backend import tf
+from tfengine.network.plan.nodes import Stage
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.capabilities import Cell, RunsCell
 from tfengine.network.protocol.contexts import EmitContext, InferContext
@@ -26,10 +27,10 @@ class LstmPlaceholder(NamedTuple):
 def with_portable_recurrence(plan: NetworkPlan, lstms: list[LstmPlaceholder]) -> NetworkPlan:
     """Return the plan with each recurrent layer replaced by one that ONNX supports. Emitting it fills `lstms`."""
     nodes = dict(plan.nodes)
-    for path, node in plan.nodes.items():
+    for path, node in plan.layers.items():
         if isinstance(node.layer, RunsCell):
             portable = _PortableRecurrentLayer(layer=node.layer, make_cell=node.layer.cell, lstms=lstms)
-            stages = [(portable, node.stages[0][1]), *node.stages[1:]]
+            stages = [Stage(portable, node.plan), *node.stages[1:]]
             nodes[path] = replace(node, stages=stages, parsed=replace(node.parsed, layer=portable))
     return replace(plan, nodes=nodes)
 

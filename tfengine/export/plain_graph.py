@@ -8,6 +8,7 @@ from tfengine.backend import tf
 from tfengine.errors import NetworkError
 from tfengine.inference.heads import Head
 from tfengine.network.emit.network import emit_network
+from tfengine.network.plan.paths import layer_path
 from tfengine.network.protocol.layout import arrange
 from tfengine.runtime.model import Model
 from tfengine.tensor import TensorDict, batch_dim
@@ -72,6 +73,6 @@ def all_nodes(definition: Any) -> Iterator[tuple[str, Any]]:
 def unsupported_op_error(model: Model, op_name: str, file_format: str, reason: str, remedy: str) -> NetworkError:
     """Return the error for an op that the format does not support. It names the op's layer."""
     path = model.layer_of(op_name)
-    layer = path.removesuffix(":loop").removesuffix(":all")
+    layer = layer_path(path)
     place = f'layer "{layer}" ({model.plan.nodes[path].parsed.class_name})' if path else "the network"
     return NetworkError(f"{place}: {file_format} cannot hold it, as {reason}. {remedy}", layer=layer)

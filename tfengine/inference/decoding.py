@@ -16,14 +16,14 @@ def target_key(plan: NetworkPlan, path: str) -> str:
     node = plan.nodes[path]
     alike = [key for key, x in plan.extern_data.items() if x.sparse and x.sparse_dim == node.output.sparse_dim]
     default = alike[0] if alike and plan.settings.target not in alike else plan.settings.target
-    return "".join(node.parsed.common.target or default)
+    own = plan.layers[path].parsed.common.target if path in plan.layers else None
+    return "".join(own or default)
 
 
 def loop_end_labels(plan: NetworkPlan) -> set[int]:
     """Return the labels at which the network's loops stop."""
-    loops = [node.parsed.loop for node in plan.nodes.values() if node.parsed.loop]
-    labels: set[int] = set()
-    for path in [loop.end for loop in loops if loop.end]:
+    labels = set[int]()
+    for path in [loop.end for loop in plan.loops.values() if loop.end]:
         layer = plan.nodes[path].layer
         if isinstance(layer, DetectsEndLabel) and (label := layer.end_label()) is not None:
             labels.add(label)
@@ -36,7 +36,7 @@ def emit_hypotheses(plan: NetworkPlan, emitted: EmittedNetwork, path: str, optio
     For a beam, also return "scores" [beam, B]. The labels are then [beam * B, T]: all best hypotheses, then all second
     best, and so on.
     """
-    output, loss = emitted.outputs[path], plan.nodes[path].parsed.loss
+    output, loss = emitted.outputs[path], plan.nodes[path].loss
     if options.ctc_beam_size and not isinstance(loss, HasBlank):
         raise ConfigError(f'key "ctc_beam_size": the layer "{path}" has no CTC loss. Remove the key.')
     decoded = loss.decode(output, options.ctc_beam_size, emitted.arithmetic) if loss else None

@@ -9,7 +9,7 @@ from tfengine.config.keys.settings import OutputSettings
 from tfengine.errors import ConfigError
 from tfengine.inference.decoding import emit_hypotheses, target_key
 from tfengine.network.emit.network import EmittedNetwork
-from tfengine.network.plan.names import DATA_PREFIX
+from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.layout import arrange, fill_padding
@@ -64,8 +64,8 @@ class Head:
 
     def _hypotheses(self, emitted: EmittedNetwork) -> dict[str, Raw]:
         """Return the decoded labels. For a "decide" layer, add the beam and the scores of the search before it."""
-        node, found = self.plan.nodes[self.path].parsed, self._labels(emitted, self.path)
-        source = node.sources[0] if isinstance(node.layer, PicksHypothesis) else None
+        node, found = self.plan.nodes[self.path], self._labels(emitted, self.path)
+        source = node.parsed.sources[0] if isinstance(node.layer, PicksHypothesis) else None
         return (self._labels(emitted, source) if source and source in emitted.beams else {}) | found
 
     def _labels(self, emitted: EmittedNetwork, path: str) -> dict[str, Raw]:
@@ -111,7 +111,7 @@ def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) 
     head = Head("values", plan, layer, target, options)
     if batch_dim not in output.dims:
         raise ConfigError(f'{output} has no batch axis. Name another layer as "forward_output_layer".')
-    if isinstance(node.parsed.loss, HasBlank):
+    if isinstance(node.loss, HasBlank):
         return replace(head, kind="ctc")
     if options.ctc_beam_size:
         raise ConfigError(f'key "ctc_beam_size": the layer "{layer}" has no CTC loss. Remove the key.')
@@ -132,8 +132,8 @@ def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) 
 
 def searching_layers(plan: NetworkPlan) -> Sequence[str]:
     """Return the paths of the layers that choose labels by a beam search."""
-    nodes = [plan.nodes[path].parsed for path in LoopBody("", plan.order).paths()]
-    return [node.path for node in nodes if node.searching and isinstance(node.layer, LabelChooser)]
+    nodes = [plan.nodes[path] for path in LoopBody("", plan.order).paths()]
+    return [node.parsed.path for node in nodes if node.parsed.searching and isinstance(node.layer, LabelChooser)]
 
 
 def _as_language_model(job: Job, head: Head) -> Head | None:
@@ -147,8 +147,8 @@ def _as_language_model(job: Job, head: Head) -> Head | None:
         return None
     training_plan = plan_network(plan.settings, plan.extern_data, job.registry, end_labels=plan.end_labels)
     for name, node in training_plan.losses.items():
-        loss = node.parsed.loss
-        if isinstance(loss, ScoresLabels) and node.parsed.target == DATA_PREFIX + head.target:
+        loss = node.loss
+        if isinstance(loss, ScoresLabels) and node.target == DATA_PREFIX + head.target:
             scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name], end_labels=plan.end_labels)
             gives_logits = loss.expects_logits()
             return replace(head, kind="language model", plan=scoring, layer=name, gives_logits=gives_logits)

@@ -30,7 +30,7 @@ def make_plan(
     job.datasets.settle_labels(plan, job.context)
     if more := job.datasets.model_end_labels(plan):
         plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends | more)
-    num_layers = len([node for node in plan.nodes.values() if node.stages])
+    num_layers = len(plan.layers)
     count = sum(math.prod(variable.param.shape) for variable in plan.variables.values())
     log.info(f"network: {num_layers} layers, {count:,} parameters")
     for node in plan.nodes.values():

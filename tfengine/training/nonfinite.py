@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
+from tfengine.network.plan.paths import layer_path
 from tfengine.network.plan.scheduling import LoopBody
 from tfengine.runtime.model import Batch, Model
 from tfengine.tensor.tensor import Raw
@@ -43,7 +44,7 @@ class NonfiniteLocator:
         if bad := [path for path, is_finite in outputs.items() if not is_finite]:
             readers = [path for path, node in plan.nodes.items() if bad[-1] in node.parsed.needs]
             if within := [path for path in readers if path in self._stepwise]:
-                return plan.nodes[within[0]].parsed.loops[0].removesuffix(":loop"), "a gradient within its loop"
+                return layer_path(plan.nodes[within[0]].parsed.loops[0]), "a gradient within its loop"
             if len(readers) == 1:
                 return readers[0], "the gradient that it passes back"
             return bad[-1], "the gradient of its output"

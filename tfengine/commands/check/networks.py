@@ -8,11 +8,11 @@ from tfengine.commands.check.keys import Notebook
 from tfengine.commands.check.report import Finding, LayerRow
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import NetworkError
-from tfengine.network.plan.entries import has_label_chooser
-from tfengine.network.plan.error_collector import ErrorCollector
+from tfengine.network.plan.layer_errors import ErrorCollector
+from tfengine.network.plan.paths import is_internal
 from tfengine.network.plan.planning import NetworkPlan, plan_network
-from tfengine.network.plan.rewrites import HELPER
 from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.plan.syntax import has_label_chooser, inner_layers
 from tfengine.network.protocol.registry import Registry
 from tfengine.tensor import TensorDict
 
@@ -28,9 +28,9 @@ def checked_plans(
     plans = {}
     for mode, outputs in modes.items():
         faults = ErrorCollector(collects=True)
-        with faults.noted():
+        with faults.catch():
             plans[mode] = plan_network(
-                settings.network, extern_data, registry, outputs, search=bool(outputs), faults=faults
+                settings.network, extern_data, registry, outputs, search=bool(outputs), errors=faults
             )
         for error in faults.found:
             notebook.note(error, "search_output_layer" if outputs else "network", prefix=prefix)
@@ -46,8 +46,7 @@ def layers_in(layers: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
     for name, layer in layers.items():
         if isinstance(layer, Mapping) and not str(name).startswith("#"):
             yield f"{prefix}{name}", layer
-            inner = layer.get("unit") if layer.get("class") == "rec" else layer.get("subnetwork")
-            yield from layers_in(inner, f"{prefix}{name}/") if isinstance(inner, Mapping) else ()
+            yield from layers_in(inner_layers(layer), f"{prefix}{name}/")
 
 
 def unused_layers(network: Mapping[str, Any], plans: list[NetworkPlan], notebook: Notebook) -> list[Finding]:
@@ -82,6 +81,6 @@ def rows_of(plan: NetworkPlan) -> list[LayerRow]:
             parameters=counts[path],
             place=("in loop" if path in stepwise else "moved out") if node.parsed.loops else None,
         )
-        for path, node in plan.nodes.items()
-        if node.stages and (counts[path] or not (HELPER in path or "/data:" in path))
+        for path, node in plan.layers.items()
+        if counts[path] or not is_internal(path)
     ]

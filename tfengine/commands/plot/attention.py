@@ -10,7 +10,7 @@ import numpy as np
 
 from tfengine.data import Dataset
 from tfengine.errors import DataError, UserError, suggest
-from tfengine.network.plan.nodes import Node
+from tfengine.network.plan.nodes import LayerNode
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.runtime.changed_layers import warn_of_changed_layers
@@ -54,7 +54,7 @@ def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence
         shown, hidden = model.run([{path: fetches_of(x) for path, x in outputs.items()}, hidden], batch, 0)
     labels, found = _labels(plan, dataset, batch), []
     for path in paths:
-        node, x = plan.nodes[path], one_sequence(outputs[path], shown[path], 0)
+        node, x = plan.layers[path], one_sequence(outputs[path], shown[path], 0)
         weights = _weights_of(node) or AttentionWeights("output")
         if path in hidden:
             names = labels.get(x.dynamic_dims[0])
@@ -68,14 +68,14 @@ def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence
     return batch["seq_tag"][0], found
 
 
-def _weights_of(node: Node) -> AttentionWeights | None:
+def _weights_of(node: LayerNode) -> AttentionWeights | None:
     """Return where the node's attention weights are, or None if it has none."""
-    return node.layer.attention_weights(node.stages[0][1]) if isinstance(node.layer, Attends) else None
+    return node.layer.attention_weights(node.plan) if isinstance(node.layer, Attends) else None
 
 
 def _attention_layers(plan: NetworkPlan) -> list[str]:
     """Return the paths of the layers that compute attention weights, those outside loops first."""
-    nodes = {path: node for path, node in plan.nodes.items() if node.layer and not node.parsed.searching}
+    nodes = {path: node for path, node in plan.layers.items() if not node.parsed.searching}
     paths = set()
     for path, node in nodes.items():
         if weights := _weights_of(node):
@@ -131,7 +131,7 @@ def _labels(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[Dim, list
     return labels
 
 
-def _from_output(node: Node, weights: AttentionWeights, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
+def _from_output(node: LayerNode, weights: AttentionWeights, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
     """The keys are the axis that the layer normalises. Without a second dynamic axis there is one query."""
     own = [weights.key_dim] if weights.key_dim else node.output.dynamic_dims
     keys = own[-1] if own and own[-1] in x.dims else x.dims[-1]

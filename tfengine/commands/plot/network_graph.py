@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tfengine.errors import NetworkError
-from tfengine.network.plan.names import DATA_PREFIX
+from tfengine.network.plan.nodes import ParsedPrev
+from tfengine.network.plan.paths import DATA_PREFIX, is_internal, layer_path
 from tfengine.network.plan.planning import NetworkPlan, plan_network
-from tfengine.network.plan.rewrites import HELPER
 from tfengine.network.protocol.search import LabelChooser
 from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import make_plan
@@ -75,9 +75,9 @@ def _graph_of_plan(plan: NetworkPlan) -> Graph:
         DATA_PREFIX + key: Box(name=DATA_PREFIX + key, layer_class="input", shape=_shape(plan.extern_data[key]))
         for key in plan.data_keys
     }
-    for path, node in plan.nodes.items():
-        if node.stages and (counts[path] or not (HELPER in path or f"/{DATA_PREFIX}" in path)):
-            loop = node.parsed.loops[0].removesuffix(":loop") if node.parsed.loops else None
+    for path, node in plan.layers.items():
+        if counts[path] or not is_internal(path):
+            loop = layer_path(node.parsed.loops[0]) if node.parsed.loops else None
             boxes[path] = Box(
                 name=path.removeprefix(f"{loop}/") if loop else path,
                 layer_class=node.parsed.class_name,
@@ -89,20 +89,20 @@ def _graph_of_plan(plan: NetworkPlan) -> Graph:
     def origins(path: str, is_delayed: bool = False) -> Iterator[tuple[str, bool]]:
         if path in boxes:
             yield path, is_delayed
-        elif (hidden := plan.nodes.get(path)) and hidden.parsed.delayed:
-            yield from origins(hidden.parsed.delayed, True)
+        elif (hidden := plan.nodes.get(path)) and isinstance(hidden.parsed, ParsedPrev):
+            yield from origins(hidden.parsed.of, True)
         elif hidden:
-            for source in (*hidden.parsed.sources, *hidden.parsed.refs.values()):
+            for source in hidden.parsed.inputs:
                 yield from origins(source, is_delayed)
 
-    for node in plan.losses.values():
-        path = next(origins(node.parsed.path))[0]
-        boxes[path] = replace(boxes[path], loss=node.parsed.loss.loss_class if node.parsed.loss else None)
+    for scored in plan.losses.values():
+        path = next(origins(scored.parsed.path))[0]
+        boxes[path] = replace(boxes[path], loss=scored.loss.loss_class if scored.loss else None)
     arrows = [
         Arrow(source, path, is_delayed)
-        for path, node in plan.nodes.items()
+        for path, node in plan.layers.items()
         if path in boxes
-        for need in filter(None, (*node.parsed.sources, *node.parsed.refs.values(), node.parsed.mask))
+        for need in filter(None, (*node.parsed.inputs, node.parsed.mask))
         for source, is_delayed in origins(need)
     ]
     read = {arrow.source for arrow in arrows}

@@ -6,27 +6,57 @@ from collections.abc import Sequence
 
 from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
-from tfengine.network.plan.layer_inputs import feature_dims
+from tfengine.network.emit.extra_axes import with_extra_axes
+from tfengine.network.emit.values import Values
+from tfengine.network.plan.layer_inputs import dropout_dims, feature_dims
+from tfengine.network.plan.nodes import LayerNode
 from tfengine.network.protocol.build import Build
-from tfengine.network.protocol.layout import align
+from tfengine.network.protocol.layout import align, broadcast
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
-def join(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
-    joined = functools.reduce(operator.add, feature_dims(sources))
+def emit_input(node: LayerNode, sources: list[Tensor], extra: Sequence[Dim], values: Values, build: Build) -> Tensor:
+    """Return the input of a `Layer`, with the axes `extra` in front.
+
+    Layers with the same sources, such as the two directions of an LSTM, share these ops.
+    """
+    assert node.input
+    options, spec, cache = node.parsed.input_options, with_extra_axes(node.input, extra), values.input_cache
+    key = (*(x.raw_tensor.ref() for x in sources), *extra)
+    if key not in cache:
+        if len(sources) > 1:
+            cache[key] = _concatenate(sources, spec, build)
+        else:
+            cache[key] = broadcast(sources[0], spec, build.scope).raw_tensor
+    x = build.scope.bind(spec, cache[key])
+    if not options.dropout or not (build.training or options.dropout_on_forward):
+        return x
+    dims = dropout_dims(node.input, options)
+    if batch_dim in dims:  # a mask that differs between sequences also differs between steps
+        dims += tuple(extra)
+    dropout_key = (key, options.dropout, dims)
+    if dropout_key not in cache:
+        cache[dropout_key] = _dropout(x, options.dropout, dims, build)
+    return x.with_value(cache[dropout_key])
+
+
+def _concatenate(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
+    """Concatenate the sources along their feature axes, broadcasting each to the other axes of `spec`."""
+    features = feature_dims(sources)
+    joined = functools.reduce(operator.add, features)
     parts = []
-    for x, feature in zip(sources, feature_dims(sources), strict=True):
+    for x, feature in zip(sources, features, strict=True):
         part = align(x.replacing({feature: joined}).with_value(x.raw_tensor), spec)
-        sizes = [feature.size if dim == joined else dim.size for dim in spec.dims]
-        if any(have == 1 and size != 1 for have, size in zip(part.shape, sizes, strict=True)):
-            part = tf.broadcast_to(part, [build.scope.size(feature if dim == joined else dim) for dim in spec.dims])
+        dims = [feature if dim == joined else dim for dim in spec.dims]
+        if any(size == 1 and dim.size != 1 for size, dim in zip(part.shape, dims, strict=True)):
+            part = tf.broadcast_to(part, [build.scope.size(dim) for dim in dims])
         parts.append(part)
     return tf.concat(parts, spec.axis(joined))
 
 
-def drop(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
-    """Layers that read the same sources with the same dropout see the same mask."""
+def _dropout(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
+    """Apply dropout with a mask that varies along `dims`. The same sources and rate give the same mask."""
     shape = [size if dim in dims else 1 for dim, size in zip(x.dims, shape_of(x.raw_tensor), strict=True)]
-    kept = build.uniform(shape, f"dropout {rate} of {x.name}", by_loop_step=batch_dim in dims) >= rate
-    return x.raw_tensor * (tf.cast(kept, x.dtype) / (1 - rate))
+    keep = build.uniform(shape, f"dropout {rate} of {x.name}", by_loop_step=batch_dim in dims) >= rate
+    return x.raw_tensor * (tf.cast(keep, x.dtype) / (1 - rate))

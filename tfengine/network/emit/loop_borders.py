@@ -1,12 +1,10 @@
-"""Loop borders on whole sequences: what "step", "prev" and "stack" nodes are once they have left their loop."""
-
-from typing import Any
+"""Emit the nodes at a loop's border on whole sequences: its extent, and slicing, "prev:" and stacking once hoisted."""
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.emit.extra_axes import lifted
-from tfengine.network.emit.layers import Values
-from tfengine.network.plan.nodes import Node, step_dim
+from tfengine.network.emit.extra_axes import with_extra_axes
+from tfengine.network.emit.values import Values
+from tfengine.network.plan.nodes import ParsedLayer, ParsedLoop, ParsedPrev, ParsedStack, ParsedStep, step_dim
 from tfengine.network.protocol.expressions import is_elementwise
 from tfengine.network.protocol.layout import align, arrange, broadcast, fit_axis, zero_padding
 from tfengine.network.protocol.logits import move_with_logits
@@ -14,10 +12,9 @@ from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
-def begin_loop(node: Node, values: Values) -> Tensor:
-    """Gives the loop's step axis the most steps that each sequence may get."""
-    loop, scope = node.parsed.loop, values.build.scope
-    assert loop
+def emit_loop_extent(loop: ParsedLoop, values: Values) -> Tensor:
+    """Define the lengths of the loop's step axis as the most steps that each sequence may get."""
+    scope = values.build.scope
     limits, sizes = [], []
     if loop.driver:
         if loop.driver in values.beam_of:
@@ -26,75 +23,84 @@ def begin_loop(node: Node, values: Values) -> Tensor:
             )
         time = values.outputs[loop.driver].time_dim
         assert time
-        limits, sizes = [scope.lengths(time)], [scope.size(time)]
+        limits.append(scope.lengths(time))
+        sizes.append(scope.size(time))
     if loop.is_open and loop.max_seq_len is not None:
-        limit = tf.maximum(tf.cast(_max_seq_len(node, values), tf.int32), 0)
-        limits, sizes = [*limits, tf.broadcast_to(limit, [scope.size(batch_dim)])], [*sizes, tf.reduce_max(limit)]
-    scope.define(step_dim(node.parsed.path), tf.reduce_min(limits, 0), tf.reduce_min(sizes))
-    return node.output
+        limit = tf.maximum(tf.cast(_max_seq_len(loop, values), tf.int32), 0)
+        limits.append(tf.broadcast_to(limit, [scope.size(batch_dim)]))
+        sizes.append(tf.reduce_max(limit))
+    scope.define(step_dim(loop.path), tf.reduce_min(limits, 0), tf.reduce_min(sizes))
+    return values.plan.outputs[loop.path]
 
 
-def _max_seq_len(node: Node, values: Values) -> Any:
-    given, scope = node.parsed.loop and node.parsed.loop.max_seq_len, values.build.scope
-    if not isinstance(given, str):
-        return given
+def _max_seq_len(loop: ParsedLoop, values: Values) -> Raw:
+    """Evaluate the option "max_seq_len": a scalar or, with `batch_invariant`, a limit for each sequence [B]."""
+    formula = loop.max_seq_len
+    if not isinstance(formula, str):
+        return formula
     lengths = {}
-    for name, path in node.parsed.refs.items():
-        if (time := values.outputs[path].time_dim) is None:
+    for name, path in loop.refs.items():
+        time = values.outputs[path].time_dim
+        if time is None:
             raise OptionError("max_seq_len", f'"{name}" has no time axis.')
-        lengths[name] = scope.lengths(time)
+        lengths[name] = values.build.scope.lengths(time)
 
-    def limit(measured: dict[str, Raw]) -> Raw:
-        names = {"max_len_from": measured.__getitem__, "tf": values.plan.dialect.tensorflow(given)}
-        return tf.cast(eval(given.strip(), names), tf.int32)
+    def evaluate(lengths_by_name: dict[str, Raw]) -> Raw:
+        names = {"max_len_from": lengths_by_name.__getitem__, "tf": values.plan.dialect.tensorflow(formula)}
+        return tf.cast(eval(formula.strip(), names), tf.int32)
 
     if not values.plan.settings.batch_invariant:
-        return limit({name: tf.reduce_max(raw) for name, raw in lengths.items()})
-    if not lengths or is_elementwise(given, "max_seq_len"):
-        return limit(lengths)
-    return tf.map_fn(limit, lengths, fn_output_signature=tf.int32)
+        return evaluate({name: tf.reduce_max(raw) for name, raw in lengths.items()})
+    if not lengths or is_elementwise(formula, "max_seq_len"):
+        return evaluate(lengths)
+    return tf.map_fn(evaluate, lengths, fn_output_signature=tf.int32)
 
 
-def along_steps(node: Node, values: Values) -> Tensor:
-    """The sequence that a "step" node reads, steps first, cut or padded to the loop's."""
-    x, scope, steps = values.outputs[node.parsed.sources[0]], values.build.scope, step_dim(node.parsed.extent or "")
+def emit_all_steps(node: ParsedStep, values: Values) -> Tensor:
+    """Return the sequence that a step node reads, as [steps, ...], cut or padded to the loop's number of steps."""
+    (source,) = node.sources
+    x, scope, loop = values.outputs[source], values.build.scope, values.plan.loops[node.loop]
     assert x.time_dim
-    loop, spec = values.plan.nodes[node.parsed.extent or ""].parsed.loop, lifted(node.output, [steps])
-    assert loop
-    is_driver = node.parsed.sources[0] == loop.driver
+    one_step, steps = values.plan.outputs[node.path], step_dim(node.loop)
+    spec, is_driver = with_extra_axes(one_step, [steps]), source == loop.driver
     raw = zero_padding(x, [x.time_dim]) if values.plan.settings.batch_invariant and not is_driver else x.raw_tensor
-    raw = arrange(raw, x.dims, [x.time_dim, *node.output.dims])
+    raw = arrange(raw, x.dims, [x.time_dim, *one_step.dims])
     if loop.is_open or not is_driver:
         raw = move_with_logits(raw, lambda value: fit_axis(value, 0, scope.size(steps)), spec.dims, spec.dims)
-    return scope.bind(
-        spec, move_with_logits(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims)
-    )
+    raw = move_with_logits(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims)
+    return scope.bind(spec, raw)
 
 
-def initial_output(node: Node, values: Values) -> Raw:
-    """What stands for the step before the first."""
-    spec, given = node.output, node.parsed.common.initial_output
+def emit_initial_output(node: ParsedPrev | ParsedLayer, values: Values) -> Tensor:
+    """Return the value that the node has before the first step. By default it is zeros."""
+    spec = values.plan.outputs[node.path]
+    initial: Raw = node.initial_output
+    if "initial_output" in node.refs:
+        initial = align(values.outputs[node.refs["initial_output"]], spec)
+    elif initial == "ones":
+        initial = 1
+    elif initial in (None, "zeros"):
+        initial = 0
     shape = [values.build.scope.size(dim) for dim in spec.dims]
-    if "initial_output" in node.parsed.refs:
-        given = align(values.outputs[node.parsed.refs["initial_output"]], spec)
-    elif given is None or isinstance(given, str):
-        given = given == "ones"
-    return tf.ensure_shape(tf.broadcast_to(tf.cast(given, spec.dtype), shape), spec.batch_shape)
+    return spec.with_value(tf.ensure_shape(tf.broadcast_to(tf.cast(initial, spec.dtype), shape), spec.batch_shape))
 
 
-def shifted(node: Node, values: Values) -> Tensor:
-    spec = lifted(node.output, [step_dim(node.parsed.loops[-1])])
-    current = broadcast(values.outputs[node.parsed.delayed or ""], spec, values.build.scope)
-    return current.with_value(tf.concat([initial_output(node, values)[None], current.raw_tensor], 0)[:-1])
+def emit_shifted(node: ParsedPrev, values: Values) -> Tensor:
+    """Return a hoisted "prev:" as [steps, ...]: the initial output, followed by all steps but the last."""
+    spec = with_extra_axes(values.plan.outputs[node.path], [step_dim(node.loops[-1])])
+    current = broadcast(values.outputs[node.of], spec, values.build.scope)
+    initial = emit_initial_output(node, values).raw_tensor
+    return current.with_value(tf.concat([initial[None], current.raw_tensor], 0)[:-1])
 
 
-def stacked(node: Node, values: Values) -> Tensor:
-    (source,), scope = node.parsed.sources, values.build.scope
-    x, loop = values.outputs[source], values.plan.nodes[node.parsed.extent or ""].parsed.loop
-    if loop and not loop.passes_gradients:
+def emit_stack(node: ParsedStack, values: Values) -> Tensor:
+    """Return all steps of the node's source, with the loop's step axis renamed to its time axis."""
+    (source,) = node.sources
+    x, spec, scope = values.outputs[source], values.plan.outputs[node.path], values.build.scope
+    if not values.plan.loops[node.loop].passes_gradients:
         x = x.with_value(move_with_logits(x.raw_tensor, tf.stop_gradient, x.dims, x.dims))
     if beam := values.beam_of.get(source):
-        values.beam_of[node.parsed.path] = beam
-        return beam.scope.bind(node.output, x.raw_tensor)
-    spec = lifted(values.plan.nodes[source].output, [step_dim(node.parsed.extent or "")])
-    return scope.bind(node.output, broadcast(x, spec, scope).raw_tensor)
+        values.beam_of[node.path] = beam
+        return beam.scope.bind(spec, x.raw_tensor)
+    all_steps = with_extra_axes(values.plan.outputs[source], [step_dim(node.loop)])
+    return scope.bind(spec, broadcast(x, all_steps, scope).raw_tensor)

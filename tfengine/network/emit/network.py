@@ -1,4 +1,4 @@
-"""Stage three: add a planned network to the default TensorFlow graph."""
+"""Stage four: add a planned network to the default TensorFlow graph."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.emit import loop_borders as crossings
-from tfengine.network.emit.extra_axes import fold
-from tfengine.network.emit.layers import Values, op_scope
+from tfengine.network.emit.extra_axes import fold_beam
+from tfengine.network.emit.layers import emit_layer, op_scope
+from tfengine.network.emit.loop_borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops import LoopEmitter
-from tfengine.network.plan.names import DATA_PREFIX
-from tfengine.network.plan.nodes import Node, errors_in_layer
+from tfengine.network.emit.values import Values
+from tfengine.network.plan.layer_errors import errors_in_layer
+from tfengine.network.plan.nodes import LayerNode, Node, ParsedLoop, ParsedPrev, ParsedStack, ParsedStep
+from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.build import Build, Dump, SequenceReport
@@ -22,22 +24,14 @@ from tfengine.network.user_code.per_sequence import run_user_code
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.tensor import Raw
 
-_EMITTERS: dict[str, Callable[[Node, Values], Tensor]] = {
-    "layer": lambda node, values: values.emit_layer(node),
-    "loop": crossings.begin_loop,
-    "step": crossings.along_steps,
-    "prev": crossings.shifted,
-    "stack": crossings.stacked,
-}
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EmittedNetwork:
-    """A network in a graph, for training or for evaluation."""
+    """The ops of a network in a graph, either for training or for evaluation."""
 
     outputs: Mapping[str, Tensor]
     beams: Mapping[str, Beam]
-    """The outputs whose batch axis holds the hypotheses of a search."""
+    """The beam of each output whose batch axis holds the hypotheses of a search."""
     losses: Mapping[str, LossSums]
     objective: Raw | None
     """The weighted sum of the losses, without L2."""
@@ -48,12 +42,14 @@ class EmittedNetwork:
     reports: list[SequenceReport]
     dumps: list[Dump]
     batch_states: list[tuple[Raw, Raw]]
+    """Placeholders, each with the value that has to be fed to it in the next batch of the pass."""
     attention: Mapping[str, Raw]
+    """By layer, the weights of a self-attention on whole sequences: [B, heads, queries, keys]."""
     arithmetic: Arithmetic
 
 
 def make_placeholders(plan: NetworkPlan) -> TensorDict:
-    """The keys that the network reads, each holding a placeholder for its values and for its lengths."""
+    """Return the keys of extern_data that the network reads, with placeholders for their values and lengths."""
     inputs = TensorDict()
     for key in plan.data_keys:
         x, placeholder = plan.extern_data[key], tf.compat.v1.placeholder
@@ -73,7 +69,10 @@ def emit_network(
     arithmetic: Arithmetic | None = None,
     sum_over_ranks: Callable[[Raw], Raw] | None = None,
 ) -> EmittedNetwork:
-    """`variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness."""
+    """Add the network's layers and losses to the default graph.
+
+    `variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness.
+    """
     build = Build(
         training=training,
         seed=seed,
@@ -89,7 +88,7 @@ def emit_network(
         _emit_item(item, values)
     losses, normalizers, terms = {}, {}, []
     for name, node in plan.losses.items():
-        path, loss = node.parsed.path, node.parsed.loss
+        path, loss = node.parsed.path, node.loss
         assert loss
         with errors_in_layer(path, node.parsed.class_name), tf.name_scope(op_scope(path)):
             sums = losses[name] = _emit_loss(loss, node, values)
@@ -97,44 +96,23 @@ def emit_network(
             if loss.use_normalized_loss:
                 normalizers[name] = tf.maximum(sums.count, 1.0)
             terms.append(sums.value * (loss.scale / normalizers.get(name, 1.0)))
-    objective = tf.add_n(terms) if terms else None
     return EmittedNetwork(
-        values.outputs,
-        values.beam_of,
-        losses,
-        objective,
-        normalizers,
-        build.assignments,
-        build.reports,
-        build.dumps,
-        build.batch_states,
-        build.attention,
-        build.arithmetic,
+        outputs=values.outputs,
+        beams=values.beam_of,
+        losses=losses,
+        objective=tf.add_n(terms) if terms else None,
+        normalizers=normalizers,
+        assignments=build.assignments,
+        reports=build.reports,
+        dumps=build.dumps,
+        batch_states=build.batch_states,
+        attention=build.attention,
+        arithmetic=build.arithmetic,
     )
 
 
-def _emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
-    path = node.parsed.path
-    output, target, beam = values.outputs[path], values.outputs[node.parsed.target or path], values.beam_of.get(path)
-    if beam and not loss.takes_beam:
-        raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
-    if loss.takes_beam and not beam:
-        raise OptionError("loss", 'needs the hypotheses of a search, such as "from": "extra.search:output".')
-    if beam:
-        target = fold(target, beam.dim, values.build.scope, beam.scope)
-    owner = values.plan.nodes[node.parsed.sources[0]] if node.parsed.kind == "stack" else node
-    refs = {}
-    if loss.needs_input:
-        if (x := values.loss_inputs.get(owner.parsed.path)) is None:
-            raise OptionError("loss", "needs the layer's input on whole sequences. Move the layer out of the loop.")
-        is_stacked = owner is not node
-        refs["input"] = (
-            values.context(node).bind(x.replacing({x.dims[0]: output.dims[0]}), x.raw_tensor) if is_stacked else x
-        )
-    return loss.emit(output, target, values.context(owner, beam=beam, refs=refs))
-
-
 def _emit_item(item: str | LoopBody, values: Values) -> None:
+    """Add one node or one loop to the graph, and its outputs to `values`."""
     if isinstance(item, LoopBody):
         with errors_in_layer(item.loop, "rec"), tf.name_scope(op_scope(item.loop)):
             LoopEmitter(item, values, _emit_item).emit()
@@ -142,4 +120,41 @@ def _emit_item(item: str | LoopBody, values: Values) -> None:
     node = values.plan.nodes[item]
     sources = [values.outputs[path] for path in node.parsed.sources]
     with errors_in_layer(item, node.parsed.class_name, sources), tf.name_scope(op_scope(item)):
-        values.outputs[item] = _EMITTERS[node.parsed.kind](node, values)
+        values.outputs[item] = _emit_node(node, values)
+
+
+def _emit_node(node: Node, values: Values) -> Tensor:
+    match node.parsed:
+        case ParsedLoop() as loop:
+            return emit_loop_extent(loop, values)
+        case ParsedStep() as step:
+            return emit_all_steps(step, values)
+        case ParsedPrev() as prev:
+            return emit_shifted(prev, values)
+        case ParsedStack() as stack:
+            return emit_stack(stack, values)
+    assert isinstance(node, LayerNode)
+    return emit_layer(node, values)
+
+
+def _emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
+    """Add the loss of a layer. For a layer in a loop, `node` is the one that stacks its steps."""
+    path = node.parsed.path
+    output, target, beam = values.outputs[path], values.outputs[node.target or path], values.beam_of.get(path)
+    if beam and not loss.takes_beam:
+        raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
+    if loss.takes_beam and not beam:
+        raise OptionError("loss", 'needs the hypotheses of a search, such as "from": "extra.search:output".')
+    if beam:
+        target = fold_beam(target, beam, values.build.scope)
+    is_stack = isinstance(node.parsed, ParsedStack)
+    layer = values.plan.layers[node.parsed.sources[0] if is_stack else path]
+    refs = {}
+    if loss.needs_input:
+        x = values.loss_inputs.get(layer.parsed.path)
+        if x is None:
+            raise OptionError("loss", "needs the layer's input on whole sequences. Move the layer out of the loop.")
+        if is_stack:  # the step axis becomes the loop's time axis, as in the output
+            x = values.build.scope.bind(x.replacing({x.dims[0]: output.dims[0]}), x.raw_tensor)
+        refs["input"] = x
+    return loss.emit(output, target, values.context(layer, beam=beam, refs=refs))

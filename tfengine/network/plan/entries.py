@@ -1,21 +1,27 @@
-"""Check one entry of a layer dict, and resolve the names in it."""
+"""Parse one entry of a layer dict into a node: check its options, and resolve the names in them."""
 
-import builtins
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
-from tfengine.network.plan.names import DATA_PREFIX, Entry, Scope, path_of
-from tfengine.network.plan.nodes import Loop, ParsedNode
-from tfengine.network.plan.rewrites import HELPER
-from tfengine.network.protocol.expressions import free_names
+from tfengine.network.plan.names import Entry, LayerEntry, LoopEntry, PrevEntry, Scope, StackEntry, StepEntry, path_of
+from tfengine.network.plan.nodes import (
+    ParsedLayer,
+    ParsedLoop,
+    ParsedNode,
+    ParsedPrev,
+    ParsedStack,
+    ParsedStep,
+    VariableOptions,
+)
+from tfengine.network.plan.paths import DATA_PREFIX, HELPER
+from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_label_chooser
 from tfengine.network.protocol.layer import AnyLayer, Layer
 from tfengine.network.protocol.loss import Loss
-from tfengine.network.protocol.registry import Registry
 from tfengine.network.protocol.search import LabelChooser
 from tfengine.options import option_types, parse_nested, parse_options
 
@@ -23,220 +29,168 @@ T = TypeVar("T")
 _SHARED_OPTIONS = ["from", *option_types(CommonOptions), *option_types(InputOptions)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class SubnetworkOptions:
-    """A dict of layers, whose "output" is this layer's. Inside, "data" is its input and "base:<name>" a layer outside.
+class EntryParser:
+    """Parses one entry, and collects the other entries that it names.
 
-    Without `concat_sources`, its inputs are "data:0" and so on. `load_on_init` names a checkpoint of the sub-network
-    alone, such as a language model, which supplies the variables that the model's own checkpoint lacks.
+    Afterwards, `before` holds those that have to be computed before it, and `later` those that only have to exist.
     """
 
-    subnetwork: Mapping[str, Any]
-    concat_sources: bool = True
-    load_on_init: str | Mapping[str, Any] | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class LoopOptions:
-    unit: Mapping[str, Any]
-    max_seq_len: int | str | None = None
-    include_eos: bool = False
-    optimize_move_layers_out: bool | None = None
-    direction: Literal[1] | None = None
-    cheating: bool | Literal["exclusive"] | None = False
-    size_target: str | None = None
-    back_prop: bool | None = None
-
-    def __post_init__(self) -> None:
-        names = free_names(self.max_seq_len, "max_seq_len") if isinstance(self.max_seq_len, str) else set()
-        if unknown := names - {"max_len_from", "tf", *vars(builtins)}:
-            raise OptionError("max_seq_len", f'the name "{min(unknown)}" is unknown. Use max_len_from and tf.')
-
-
-class EntryParser:
-    """Afterwards, `before` holds the entries that this one needs first, and `later` others that have to exist."""
-
-    def __init__(self, entry: Entry, registry: Registry, *, with_losses: bool) -> None:
-        self._entry, self._scope, self._registry = entry, entry.scope, registry
-        self._with_losses, self._search = with_losses, bool(entry.scope.search)
+    def __init__(self, entry: Entry, *, with_losses: bool) -> None:
+        self._entry, self._scope, self._registry = entry, entry.scope, entry.scope.registry
+        self._with_losses, self._searching = with_losses, bool(entry.scope.search)
         self.before: list[Entry] = []
         self.later: list[Entry] = []
 
     def parse(self) -> ParsedNode:
         entry = self._entry
-        node = ParsedNode(
-            path=entry.path,
-            kind=entry.kind,
-            loops=tuple(self._need(loop.extent()) for loop in self._scope.loops),
-            searching=self._search,
-        )
-        if entry.of is None:
-            return self._layer(node)
-        if entry.kind == "step":
-            return replace(node, sources=(self._need(entry.of),), extent=node.loops[-1])
-        assert isinstance(entry.of, Entry)
-        if entry.kind == "prev":
-            self.later.append(entry.of)
-            return self._with_initial_output(replace(node, delayed=entry.of.path), entry.of)
-        return self._loop(node, entry.of) if entry.kind == "loop" else self._stack(node, entry.of)
+        loops = tuple(self._need(loop.loop_entry()) for loop in self._scope.loops)
+        node: ParsedNode
+        match entry:
+            case LayerEntry():
+                node = self._parse_layer(entry)
+            case LoopEntry():
+                node = self._parse_loop(entry.owner)
+            case StepEntry():
+                node = ParsedStep(path=entry.path, sources=(self._need(entry.of),))
+            case PrevEntry():
+                node = self._parse_prev(entry.of)
+            case StackEntry():
+                node = self._parse_stack(entry.of)
+        return replace(node, loops=loops, searching=self._searching)
 
     def _need(self, found: Entry | str) -> str:
+        """Record that `found` has to be computed first, and return its path."""
         if isinstance(found, Entry):
             self.before.append(found)
         return path_of(found)
 
-    def _layer(self, node: ParsedNode) -> ParsedNode:
-        entry, scope = self._entry, self._scope
-        options = {key: value for key, value in entry.options.items() if key not in ("class", "from")}
-        inner = scope.child(entry)
-        if inner:  # its value is that of its "output" layer
-            own = {key: value for key, value in options.items() if key not in _SHARED_OPTIONS}
-            parse_options(LoopOptions if entry.is_loop else SubnetworkOptions, own, also_known=_SHARED_OPTIONS)
-            options = {key: options[key] for key in option_types(CommonOptions) if key in options}
-        cls = self._registry.layer("copy" if inner else entry.options.get("class"))
-        # A class that declares "dropout" does its own. One that declares "n_out" or the like shares it with us.
-        own = {key: options[key] for key in option_types(cls) if key in options}
-        options = {key: value for key, value in options.items() if key not in own or key in option_types(CommonOptions)}
-        input_options = _take(InputOptions, options) if issubclass(cls, Layer) else InputOptions()
-        common = _take(CommonOptions, options)
-        layer = parse_options(cls, own | options, also_known=_SHARED_OPTIONS)
-        owners = list(entry.with_owners())
-        masked = next((owner for owner in owners if owner.mask and owner.scope.loops == scope.loops), None)
-        node = replace(
-            node,
+    def _parse_layer(self, entry: LayerEntry) -> ParsedLayer:
+        inner, owners = self._scope.child(entry), entry.with_owners()
+        layer, input_options, common = self._parse_options(entry)
+        refs = self._references(layer)
+        batch_norm = self._batch_norm(common, layer)
+        mask = self._mask(owners)
+        variables = self._variable_options(entry, layer, common)
+        holds_output = entry.mask is not None
+        if holds_output:
+            refs |= self._initial_output_refs(entry)
+        refs |= self._target_refs(layer, common)
+        sources = self._sources(layer, inner)
+        loss = self._loss(common)
+        return ParsedLayer(
+            path=entry.path,
+            sources=sources,
+            refs=refs,
             layer=layer,
             input_options=input_options,
             common=common,
-            refs={role: self._need(_find(scope, name, role)) for role, name in self._references(layer).items()},
-            batch_norm=self._batch_norm(common, layer),
-            mask=self._need(_find(masked.scope, masked.mask, "mask")) if masked and masked.mask else None,
-            holds_output=entry.mask is not None,
-            variable_prefix=entry.variable_prefix + layer.variable_scope,
-            shared_params=self._shared_params(common.reuse_params),
-            trainable=all(o.options.get("trainable", True) and o.scope.layers.get("#trainable", True) for o in owners),
-            l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
+            variables=variables,
+            batch_norm=batch_norm,
+            loss=loss,
+            target=self._target(layer, common, loss),
+            mask=mask,
+            holds_output=holds_output,
             is_recomputed=not inner and _is_recomputed(owners),
             in_subnetwork=len(owners) > 1,
-            is_copy=any(HELPER in owner.name or owner.scope.extra for owner in owners),
-            pretrained=next(filter(None, map(_pretrained, owners[1:])), None),
         )
-        node = self._with_initial_output(node, entry) if node.holds_output else node
-        return self._with_target(self._with_sources(node, layer, inner), layer)
+
+    def _parse_options(self, entry: LayerEntry) -> tuple[AnyLayer, InputOptions, CommonOptions]:
+        """Check a layer's dict, and split it into the layer's own options and those that the builder handles."""
+        options = {key: value for key, value in entry.options.items() if key not in ("class", "from")}
+        common_names, class_name = option_types(CommonOptions), entry.options.get("class")
+        if container := container_of(entry.options):  # it becomes a copy of the layer "output" inside it
+            own = {key: value for key, value in options.items() if key not in _SHARED_OPTIONS}
+            parse_options(container.options_class, own, also_known=_SHARED_OPTIONS)
+            options, class_name = {key: options[key] for key in common_names if key in options}, "copy"
+        cls = self._registry.layer(class_name, also_known=FORMS)
+        # A class that declares "dropout" applies it itself. One that declares "n_out" or the like shares it with us.
+        own = {key: options[key] for key in option_types(cls) if key in options}
+        options = {key: value for key, value in options.items() if key not in own or key in common_names}
+        input_options = _pop_options(InputOptions, options) if issubclass(cls, Layer) else InputOptions()
+        common = _pop_options(CommonOptions, options)
+        return parse_options(cls, own | options, also_known=_SHARED_OPTIONS), input_options, common
 
     def _references(self, layer: AnyLayer) -> dict[str, str]:
-        return {} if isinstance(layer, LabelChooser) and not self._search else layer.references()
+        if isinstance(layer, LabelChooser) and not self._searching:
+            return {}
+        return {role: self._need(_find(self._scope, name, role)) for role, name in layer.references().items()}
 
-    def _with_sources(self, node: ParsedNode, layer: AnyLayer, inner: Scope | None) -> ParsedNode:
+    def _target_refs(self, layer: AnyLayer, common: CommonOptions) -> dict[str, str]:
+        """Return the reference "target" of a layer that chooses labels, if it reads the target."""
+        in_search = self._searching and bool(self._scope.loops)
+        if not (isinstance(layer, LabelChooser) and layer.reads_target(searching=in_search)):
+            return {}
+        target = _target_name(common)
+        if not target:
+            raise OptionError("target", "missing. Outside search, a choice takes its labels from the target.")
+        return {"target": self._need(_find(self._scope, DATA_PREFIX + target, "target"))}
+
+    def _sources(self, layer: AnyLayer, inner: Scope | None) -> tuple[str, ...]:
         scope = self._scope
         if inner:
-            return replace(node, sources=(self._need(scope.reach(_find(inner, "output", "unit"))),))
-        if isinstance(layer, LabelChooser) and layer.reads_target(searching=self._search and bool(scope.loops)):
-            if not (target := _target_name(node.common)):
-                raise OptionError("target", "missing. Outside search, a choice takes its labels from the target.")
-            node = replace(node, refs={"target": self._need(_find(scope, DATA_PREFIX + target, "target"))})
-        if not layer.reads_sources(searching=self._search):
-            return node
-        names = scope.source_names(self._entry.options)
-        return replace(node, sources=tuple(self._need(_find(scope, name, "from")) for name in names))
+            return (self._need(scope.stack_if_inside_loop(_find(inner, "output", "unit"))),)
+        if not layer.reads_sources(searching=self._searching):
+            return ()
+        return tuple(self._need(_find(scope, name, "from")) for name in scope.source_names(self._entry.options))
 
-    def _with_target(self, node: ParsedNode, layer: AnyLayer) -> ParsedNode:
-        """The loss of a layer in a loop is taken after the loop, by the node that stacks it."""
-        loss, common = self._loss(node.common), node.common
-        if loss and self._with_losses and node.loops:
-            stacked = _outermost(self._scope).reach(self._entry)
-            self.later += [stacked] if isinstance(stacked, Entry) else []
+    def _mask(self, owners: list[LayerEntry]) -> str | None:
+        """Return the mask of the innermost masked computation around the layer, within the same loop."""
+        for owner in owners:
+            if owner.mask and owner.scope.loops == self._scope.loops:
+                return self._need(_find(owner.scope, owner.mask, "mask"))
+        return None
+
+    def _target(self, layer: AnyLayer, common: CommonOptions, loss: Loss | None) -> str | None:
+        """Return the layer's target, if its loss or its size needs one."""
+        takes_loss = loss is not None and self._with_losses
+        if takes_loss and self._scope.loops:  # the loss is taken after the loop, by the node that stacks the layer
+            stack = self._scope.outermost.stack_if_inside_loop(self._entry)
+            assert isinstance(stack, Entry)
+            self.later.append(stack)
+            takes_loss = False
         takes_size = layer.makes_features and common.n_out is None and common.out_dim is None
-        is_needed = takes_size or (loss and self._with_losses and not node.loops)
-        target = _find_target(self._entry, common, loss) if is_needed else None
-        return replace(node, loss=loss, target=self._need(target) if target else None)
+        if not (takes_size or takes_loss):
+            return None
+        target = _find_target(self._entry, common, loss)
+        return self._need(target) if target else None
 
-    def _stack(self, node: ParsedNode, inner: Entry) -> ParsedNode:
-        node = replace(node, sources=(self._need(inner),), extent=self._need(inner.scope.loops[-1].extent()))
-        common = _take(CommonOptions, dict(inner.options))
-        if not (self._with_losses and (loss := self._loss(common))):
-            return node
-        if node.loops:
-            raise OptionError("loss", "is not supported in a loop inside a loop. Move it to a layer further out.")
-        target = _find_target(inner, common, loss)
-        return replace(node, loss=loss, target=self._need(self._scope.reach(target)) if target else None)
-
-    def _loop(self, node: ParsedNode, owner: Entry) -> ParsedNode:
-        scope, inner = self._scope, self._scope.child(owner)
-        assert inner
-        options = _take(LoopOptions, dict(owner.options))
-        target = options.size_target or _target_name(_take(CommonOptions, dict(owner.options)))
-        searches, sources = (
-            self._search and has_label_chooser(options.unit, self._registry),
-            scope.source_names(owner.options),
-        )
-        driver: Entry | str | None = inner.input("source", sources) if sources else None
-        is_free = searches and scope.search != "along target" and not (options.cheating or options.size_target)
-        if not driver and target and not is_free:
-            driver = _find(scope, DATA_PREFIX + target, "target")
-        end = inner.entry("end") if "end" in inner.layers and (is_free or not target) else None
-        if not driver and options.max_seq_len is None:
-            raise OptionError(
-                "max_seq_len",
-                "missing, and the loop has no sequence to run along. Set a limit, such as 100 or "
-                "\"max_len_from('base:encoder') * 2\".",
-            )
-        if searches and node.loops:
-            raise UserError("a search inside another loop is not supported.")
-        self.later += [end] if end else []
-        hoists = (
-            scope.settings.optimize_move_layers_out
-            if options.optimize_move_layers_out is None
-            else options.optimize_move_layers_out
-        )
-        loop = Loop(
-            driver=self._need(driver) if driver else None,
-            end=end.path if end else None,
-            max_seq_len=options.max_seq_len,
-            include_eos=options.include_eos,
-            hoists=hoists,
-            searches=searches,
-            passes_gradients=options.back_prop is not False,
-        )
-        measured = re.findall(r"""max_len_from\(['"](.+?)['"]\)""", str(options.max_seq_len)) if loop.is_open else []
-        refs = {name: self._need(_find(scope, name.removeprefix("base:"), "max_seq_len")) for name in measured}
-        return replace(node, loop=loop, sources=(loop.driver,) if loop.driver else (), refs=refs)
-
-    def _with_initial_output(self, node: ParsedNode, of: Entry) -> ParsedNode:
-        initial = _take(CommonOptions, dict(of.options)).initial_output
-        node = replace(node, common=replace(node.common, initial_output=initial))
-        if not isinstance(initial, str) or initial in ("zeros", "ones"):
-            return node
-        if initial in ("var", "apply(0)") and initial not in of.scope.layers:
-            raise NetworkError(
-                f'layer "{of.path}", option "initial_output": "{initial}" is not supported. Compute the value outside '
-                'the loop, with a "variable" layer say, and give its name as "base:<name>".',
-                layer=of.path,
-                option="initial_output",
-            )
-        return replace(
-            node, refs={**node.refs, "initial_output": self._need(_find(of.scope, initial, "initial_output"))}
+    def _variable_options(self, entry: LayerEntry, layer: AnyLayer, common: CommonOptions) -> VariableOptions:
+        owners = entry.with_owners()
+        return VariableOptions(
+            prefix=entry.variable_prefix + layer.variable_scope,
+            shared=self._shared_params(common.reuse_params),
+            trainable=all(_is_trainable(owner) for owner in owners),
+            l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
+            shares_by_name=any(HELPER in owner.name or owner.scope.extra for owner in owners),
+            pretrained=_pretrained(owners[1:]),
         )
 
     def _shared_params(self, reuse: str | Mapping[str, Any] | None) -> dict[str, str]:
-        names: dict[str, Any] = {"*": reuse} if reuse else {}
-        if isinstance(reuse, Mapping):
-            names = {"*": reuse} if "map" not in reuse or len(reuse) > 1 else dict(reuse["map"])
+        """Resolve the option "reuse_params" to the path of each parameter's owner. "*" stands for all parameters."""
+        if not reuse:
+            return {}
+        owners: dict[str, Any] = {"*": reuse}
+        if isinstance(reuse, Mapping) and list(reuse) == ["map"]:
+            owners = dict(reuse["map"])
         shared = {}
-        for param, given in names.items():
+        for param, given in owners.items():
             name = given["reuse_layer"] if isinstance(given, Mapping) and list(given) == ["reuse_layer"] else given
             if name is not None and not isinstance(name, str):
                 raise OptionError("reuse_params", 'give a layer, or {"map": {"W": {"reuse_layer": LAYER}, "b": None}}.')
-            if name and isinstance(found := _find(self._scope, name, "reuse_params", as_it_is=True), Entry):
+            found = _find(self._scope, name, "reuse_params", stack=False) if name else None
+            if isinstance(found, Entry):
                 self.later.append(found)
                 shared[param] = found.path
         return shared
 
     def _loss(self, common: CommonOptions) -> Loss | None:
-        if not common.loss or (self._search and common.loss_only_on_non_search):
+        if not common.loss or (self._searching and common.loss_only_on_non_search):
             return None
         cls, options = self._registry.loss(common.loss), dict(common.loss_opts or {})
-        if common.loss_scale not in (None, 1.0) and options.setdefault("scale", common.loss_scale) != common.loss_scale:
-            raise OptionError("loss_scale", 'contradicts "scale" in "loss_opts". Keep one of them.')
+        if common.loss_scale not in (None, 1.0):
+            if options.get("scale", common.loss_scale) != common.loss_scale:
+                raise OptionError("loss_scale", 'contradicts "scale" in "loss_opts". Keep one of them.')
+            options["scale"] = common.loss_scale
         return parse_nested("loss_opts", cls, options)
 
     def _batch_norm(self, common: CommonOptions, layer: AnyLayer) -> AnyLayer | None:
@@ -247,61 +201,148 @@ class EntryParser:
         options = common.batch_norm if isinstance(common.batch_norm, Mapping) else {}
         return parse_nested("batch_norm", self._registry.layers["batch_norm"], options)
 
+    def _parse_prev(self, of: Entry) -> ParsedPrev:
+        self.later.append(of)
+        initial_output = _read_options(CommonOptions, of).initial_output
+        refs = self._initial_output_refs(of)
+        return ParsedPrev(path=self._entry.path, of=of.path, initial_output=initial_output, refs=refs)
 
-def _take(cls: type[T], options: dict[str, Any]) -> T:
+    def _initial_output_refs(self, of: Entry) -> dict[str, str]:
+        """Return the reference "initial_output", if that option of `of` names a layer."""
+        initial = _read_options(CommonOptions, of).initial_output
+        if not isinstance(initial, str) or initial in ("zeros", "ones"):
+            return {}
+        if initial in ("var", "apply(0)") and initial not in of.scope.layers:
+            raise NetworkError(
+                f'layer "{of.path}", option "initial_output": "{initial}" is not supported. Compute the value outside '
+                'the loop, for example with a "variable" layer, and give its name as "base:<name>".',
+                layer=of.path,
+                option="initial_output",
+            )
+        return {"initial_output": self._need(_find(of.scope, initial, "initial_output"))}
+
+    def _parse_stack(self, of: Entry) -> ParsedStack:
+        source, loop = self._need(of), self._need(of.scope.loops[-1].loop_entry())
+        node = ParsedStack(path=self._entry.path, sources=(source,), loop=loop)
+        common = _read_options(CommonOptions, of)
+        loss = self._loss(common) if self._with_losses else None
+        if loss is None:
+            return node
+        if self._scope.loops:
+            raise OptionError("loss", "is not supported in a loop inside a loop. Move it to a layer further out.")
+        target = _find_target(of, common, loss)
+        if target is None:
+            return replace(node, loss=loss)
+        return replace(node, loss=loss, target=self._need(self._scope.stack_if_inside_loop(target)))
+
+    def _parse_loop(self, owner: LayerEntry) -> ParsedLoop:
+        scope, inner = self._scope, self._scope.child(owner)
+        assert inner
+        options = _read_options(LoopOptions, owner)
+        target = options.size_target or _target_name(_read_options(CommonOptions, owner))
+        searches = self._searching and has_label_chooser(options.unit, self._registry)
+        # A free search decides its own lengths. Any other loop with a target makes as many steps as the target has.
+        is_free_search = searches and scope.search != "along target" and not (options.cheating or options.size_target)
+        follows_target = bool(target) and not is_free_search
+        driver: Entry | str | None = None
+        if sources := scope.source_names(owner.options):
+            driver = inner.input_entry("source", sources)
+        elif follows_target:
+            driver = _find(scope, DATA_PREFIX + target, "target")
+        end = inner.entry("end") if "end" in inner.layers and not follows_target else None
+        if not driver and options.max_seq_len is None:
+            raise OptionError(
+                "max_seq_len",
+                "missing, and the loop has no sequence to run along. Set a limit, such as 100 or "
+                "\"max_len_from('base:encoder') * 2\".",
+            )
+        if searches and scope.loops:
+            raise UserError("a search inside another loop is not supported.")
+        if end:
+            self.later.append(end)
+        hoists = options.optimize_move_layers_out
+        if hoists is None:
+            hoists = scope.settings.optimize_move_layers_out
+        driver_path = self._need(driver) if driver else None
+        loop = ParsedLoop(
+            path=self._entry.path,
+            sources=(driver_path,) if driver_path else (),
+            driver=driver_path,
+            end=end.path if end else None,
+            max_seq_len=options.max_seq_len,
+            include_eos=options.include_eos,
+            hoists=hoists,
+            searches=searches,
+            passes_gradients=options.back_prop is not False,
+        )
+        if not loop.is_open:
+            return loop
+        names = re.findall(r"""max_len_from\(['"](.+?)['"]\)""", str(options.max_seq_len))
+        refs = {name: self._need(_find(scope, name.removeprefix("base:"), "max_seq_len")) for name in names}
+        return replace(loop, refs=refs)
+
+
+def _pop_options(cls: type[T], options: dict[str, Any]) -> T:
+    """Remove the options that the dataclass `cls` declares from `options`, and return them parsed."""
     return parse_options(cls, {key: options.pop(key) for key in option_types(cls) if key in options})  # type: ignore[arg-type]
 
 
-def _find(scope: Scope, name: str, option: str, *, as_it_is: bool = False) -> Entry | str:
+def _read_options(cls: type[T], entry: Entry) -> T:
+    """Return those of the entry's options that the dataclass `cls` declares, parsed."""
+    return _pop_options(cls, dict(entry.options))
+
+
+def _find(scope: Scope, name: str, option: str, *, stack: bool = True) -> Entry | str:
+    """Look up a name that `option` holds, and name that option if the lookup fails."""
     try:
-        return scope.locate(name) if as_it_is else scope.find(name)
+        return scope.find(name) if stack else scope.locate(name)
     except (NetworkError, OptionError):
         raise
     except UserError as error:
         raise OptionError(option, str(error)) from None
 
 
-def _is_recomputed(owners: list[Entry]) -> bool:
-    """On a sub-network, the option holds for all in it but its output, from which what follows is computed again."""
-    return any(
-        owner.options.get("recompute") and (depth == 0 or any(within.name != "output" for within in owners[:depth]))
-        for depth, owner in enumerate(owners)
-    )
+def _is_trainable(entry: LayerEntry) -> bool:
+    return bool(entry.options.get("trainable", True) and entry.scope.layers.get("#trainable", True))
 
 
-def _pretrained(owner: Entry) -> Pretrained | None:
-    if not (given := owner.options.get("load_on_init")):
-        return None
-    options = {"filename": given} if isinstance(given, str) else given
-    return parse_nested("load_on_init", Pretrained, {"params_prefix": owner.variable_prefix, **options})
+def _is_recomputed(owners: list[LayerEntry]) -> bool:
+    """Return whether the first entry is recomputed in the backward pass, by its own option or by an owner's.
+
+    A sub-network's option applies to all layers in it except its output, from which later layers are recomputed.
+    """
+    if owners[0].options.get("recompute"):
+        return True
+    for depth, owner in enumerate(owners):
+        if owner.options.get("recompute") and any(inside.name != "output" for inside in owners[:depth]):
+            return True
+    return False
 
 
-def _outermost(scope: Scope) -> Scope:
-    return _outermost(scope.owner.scope) if scope.owner else scope
+def _pretrained(owners: list[LayerEntry]) -> Pretrained | None:
+    """Return the option "load_on_init" of the innermost owner that has it."""
+    for owner in owners:
+        if given := owner.options.get("load_on_init"):
+            options = {"filename": given} if isinstance(given, str) else given
+            return parse_nested("load_on_init", Pretrained, {"params_prefix": owner.variable_prefix, **options})
+    return None
 
 
 def _target_name(common: CommonOptions) -> str:
+    """Return the option "target" as one name, which is empty if there is none."""
     if isinstance(common.target, tuple) and len(common.target) > 1:
         raise OptionError("target", "several targets are not supported. Give each a layer of its own.")
     return "".join(common.target or ())
 
 
 def _find_target(entry: Entry, common: CommonOptions, loss: Loss | None) -> Entry | str | None:
-    """A key of extern_data is the whole sequence, also for a layer in a loop."""
-    scope = entry.scope
-    name = _target_name(common) or (scope.settings.target if loss and loss.needs_target else None)
-    if name is None:
-        return None
+    """Look up a layer's target. A key of extern_data is the whole sequence, even for a layer in a loop."""
+    scope, name = entry.scope, _target_name(common)
+    if not name:
+        if not (loss and loss.needs_target):
+            return None
+        name = scope.settings.target
     is_layer = name in scope.layers and name != entry.name and name not in scope.extern_data
     if is_layer or (":" in name and not name.startswith(DATA_PREFIX)):
         return _find(scope, name.removeprefix("layer:"), "target")
-    return _find(_outermost(scope), DATA_PREFIX + name.removeprefix(DATA_PREFIX), "target")
-
-
-def has_label_chooser(options: Any, registry: Registry) -> bool:
-    """Return whether a dict of layers, or any dict inside it, has a layer that chooses labels."""
-    if not isinstance(options, Mapping):
-        return False
-    if registry.layer_is(options.get("class"), LabelChooser):
-        return True
-    return any(has_label_chooser(value, registry) for value in options.values())
+    return _find(scope.outermost, DATA_PREFIX + name.removeprefix(DATA_PREFIX), "target")

@@ -7,79 +7,111 @@ such as "extra.search:", is a second scope over the same dict, whose layers have
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
-from tfengine.network.plan.rewrites import HELPER, STEP_INDEX, rewritten
+from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, HELPER, loop_path, prev_path, stack_path, step_path
+from tfengine.network.plan.syntax import STEP_INDEX_LAYERS, container_of, rewrite_of
 from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import STEP_INDEX_LAYER
 from tfengine.network.protocol.registry import Registry
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
 
-DATA_PREFIX = "data:"
-SUBNETWORK = "subnetwork"
-EXTRA = re.compile(r"extra(\.[\w.-]+)?:")
-_REGISTERS = "register_as_extern_data"
+_REGISTER_OPTION = "register_as_extern_data"
 
 Search = bool | Literal["along target"]
-"""A search during training makes as many steps as the target has, as in RETURNN."""
-
-Kind = Literal["layer", "loop", "step", "prev", "stack"]
-"""Besides layers: a loop's extent, one step of a sequence, a value of the step before, and all steps of a value."""
+"""Whether a scope searches. A search during training makes as many steps as the target has, as in RETURNN."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A layer's dict and the scope in which its names are looked up, or a crossing of the value `of`."""
+    """A node that has been found but not yet parsed: its options, and the scope in which its names are looked up."""
 
     path: str
     options: Mapping[str, Any]
     scope: "Scope"
-    kind: Kind = "layer"
-    of: "Entry | str | None" = None
-    mask: str | None = None
-    """Inside a loop, the layer that says in which steps this one moves on."""
-
-    @property
-    def is_loop(self) -> bool:
-        return self.options.get("class") == "rec" and isinstance(self.options.get("unit"), Mapping)
-
-    def with_owners(self) -> Iterator["Entry"]:
-        entry: Entry | None = self
-        while entry:
-            yield entry
-            entry = entry.scope.owner
-
-    @property
-    def variable_prefix(self) -> str:
-        """RETURNN's: the path, with "rec" after each loop."""
-        owner = self.scope.owner
-        outer = owner.variable_prefix + "rec/" * owner.is_loop if owner else ""
-        return outer + "".join(f"{_scope_name(part)}/" for part in self.name.partition(HELPER)[0].split("/"))
 
     @property
     def name(self) -> str:
         return self.path.removeprefix(self.scope.prefix)
 
 
+@dataclass(frozen=True)
+class LayerEntry(Entry):
+    """A layer's dict."""
+
+    mask: str | None = None
+    """Inside a loop, the name of the layer that says in which steps this one is updated."""
+
+    @property
+    def is_loop(self) -> bool:
+        container = container_of(self.options)
+        return container is not None and container.is_loop
+
+    def with_owners(self) -> list["LayerEntry"]:
+        """Return this entry and the sub-networks and loops that contain it, from the innermost."""
+        owner = self.scope.owner
+        return [self, *owner.with_owners()] if owner else [self]
+
+    @property
+    def variable_prefix(self) -> str:
+        """The start of its variables' names, which is RETURNN's: the path, with "rec/" after each loop."""
+        owner = self.scope.owner
+        prefix = owner.variable_prefix if owner else ""
+        if owner and owner.is_loop:
+            prefix += "rec/"
+        for part in self.name.partition(HELPER)[0].split("/"):
+            prefix += f"{_variable_scope_name(part)}/"
+        return prefix
+
+
+@dataclass(frozen=True)
+class LoopEntry(Entry):
+    """The extent of the loop of the rec layer `owner`."""
+
+    owner: LayerEntry
+
+
+@dataclass(frozen=True)
+class StepEntry(Entry):
+    """One step of the sequence `of`."""
+
+    of: Entry | str
+
+
+@dataclass(frozen=True)
+class PrevEntry(Entry):
+    """The value of `of` in the previous step."""
+
+    of: Entry
+
+
+@dataclass(frozen=True)
+class StackEntry(Entry):
+    """The values of `of` over all steps of its loop."""
+
+    of: Entry
+
+
 def path_of(found: Entry | str) -> str:
+    """Return the path of what `Scope.find` has found."""
     return found.path if isinstance(found, Entry) else found
 
 
 @dataclass(eq=False)
 class Scope:
-    """One network dict: the whole network, a sub-network, or the unit of a loop."""
+    """One dict of layers: the whole network, a sub-network, or the unit of a loop."""
 
     layers: Mapping[str, Any]
     extern_data: TensorDict
     settings: NetworkSettings
     registry: Registry
-    owner: Entry | None = None
+    owner: LayerEntry | None = None
     search: Search = False
     extra: str = ""
     """The prefix of an extra network."""
@@ -88,85 +120,133 @@ class Scope:
 
     @property
     def prefix(self) -> str:
+        """The start of its layers' paths."""
         return f"{self.owner.path}/" if self.owner else self.extra
 
     @property
     def main(self) -> "Scope":
-        """For an extra network, the one that it is an extra of."""
+        """For an extra network, the main network. Otherwise the scope itself."""
         return self._main or self
 
     @property
+    def outermost(self) -> "Scope":
+        return self.owner.scope.outermost if self.owner else self
+
+    @property
     def loops(self) -> list["Scope"]:
-        """The loops that this scope is, or lies in, from the outermost."""
-        return [*self.owner.scope.loops, *[self] * self.owner.is_loop] if self.owner else []
+        """The loops that contain this scope, from the outermost, and the scope itself if it is one."""
+        if not self.owner:
+            return []
+        outer = self.owner.scope.loops
+        return [*outer, self] if self.owner.is_loop else outer
 
-    def extent(self) -> Entry:
-        """The node that says how many steps this loop makes."""
+    def loop_entry(self) -> LoopEntry:
+        """Return the node that says how many steps this loop makes."""
         assert self.owner
-        return Entry(f"{self.owner.path}:loop", self.owner.options, self.owner.scope, "loop", self.owner)
+        return LoopEntry(loop_path(self.owner.path), self.owner.options, self.owner.scope, self.owner)
 
-    def entry(self, name: str) -> Entry:
+    def entry(self, name: str) -> LayerEntry:
+        """Return a layer of this dict, after any rewrite. The rewrite's helper layers join the dict."""
         if (extra := EXTRA.match(name)) and not self.owner:
-            return self._extra(extra[0]).entry(name[extra.end() :])
-        options = self.layers.get(self.extra + name, self.layers.get(name))
+            return self._extra_scope(extra[0]).entry(name[extra.end() :])
+        path, options = self.prefix + name, self.layers.get(self.extra + name, self.layers.get(name))
         if not isinstance(options, Mapping):
             problem = f'expected a dict such as {{"class": "linear", ...}}, found {options!r}.'
-            raise NetworkError(f'layer "{self.prefix}{name}": {problem}', layer=self.prefix + name)
+            raise NetworkError(f'layer "{path}": {problem}', layer=path)
+        form, in_loop = rewrite_of(options), bool(self.loops)
+        if form is None:
+            return LayerEntry(path, options, self)
         try:
-            layers = rewritten(name, options, in_loop=bool(self.loops))
+            layers = form.rewrite(name, options, in_loop)
         except OptionError as error:
-            message = f'layer "{self.prefix}{name}" ({options["class"]}), {error}'
-            raise NetworkError(message, layer=self.prefix + name, option=error.option) from None
+            message = f'layer "{path}" ({options["class"]}), {error}'
+            raise NetworkError(message, layer=path, option=error.option) from None
         if len(layers) > 1:
             self.layers = {**layers, **self.layers}
-        is_gated = options.get("class") == "masked_computation" and self.loops
-        return Entry(self.prefix + name, layers[name], self, mask=options.get("mask") if is_gated else None)
+        mask = options.get(form.mask_option) if form.mask_option and in_loop else None
+        return LayerEntry(path, layers[name], self, mask)
 
     def root_names(self) -> list[str]:
-        """The layers that are built although nothing reads them: the output, losses and marked layers."""
-        if odd := [name for name in self.layers if not isinstance(name, str)]:
-            raise NetworkError(f"the layer name {odd[0]!r} is no string. Write it in quotes.", layer=self.prefix[:-1])
-        names = [] if self.extra else [name for name in sorted(self.layers) if HELPER not in name]
-        return list(filter(self._is_root, names))
+        """Return the layers that are built although nothing reads them: the output, losses and marked layers."""
+        for name in self.layers:
+            if not isinstance(name, str):
+                raise NetworkError(
+                    f"the layer name {name!r} is not a string. Write it in quotes.", layer=self.prefix[:-1]
+                )
+        if self.extra:
+            return []
+        return [name for name in sorted(self.layers) if HELPER not in name and self._is_root(name)]
 
     def find(self, name: str) -> Entry | str:
-        """A node, or "data:<key>" for a key of extern_data. A layer in a loop that we are outside of comes stacked."""
-        return self.reach(self.locate(name))
+        """Return the node whose value `name` means in this scope, or "data:<key>" for a key of extern_data."""
+        return self.stack_if_inside_loop(self.locate(name))
 
-    def reach(self, found: Entry | str) -> Entry | str:
+    def stack_if_inside_loop(self, found: Entry | str) -> Entry | str:
+        """Return `found`, stacked over each of its loops that this scope is outside of."""
         while isinstance(found, Entry) and found.scope.loops and found.scope.loops[-1] not in self.loops:
             owner = found.scope.loops[-1].owner
             assert owner
-            found = Entry(f"{found.path}:all", {}, owner.scope, "stack", found)
+            found = StackEntry(stack_path(found.path), {}, owner.scope, found)
         return found
 
     def locate(self, name: str) -> Entry | str:
-        head = name.partition("/")[0]
+        """Like `find`, but return a layer inside a loop as it is, rather than stacked."""
         if (extra := EXTRA.match(name)) and not self.owner:
-            return self._extra(extra[0])._locate_here(name[extra.end() :])
-        is_own = self.extra + head.partition(HELPER)[0] in self.layers or self._has_all_layers
-        return self._locate_here(name) if is_own else self.main._locate_here(name)
+            return self._extra_scope(extra[0])._locate_here(name[extra.end() :])
+        # An extra network takes from the main one each layer that the dict does not name with its prefix.
+        layer = name.partition("/")[0].partition(HELPER)[0]
+        has_all_layers = self.extra == "extra.search:" and bool(self.settings.search_train_network_layers)
+        if self.extra + layer in self.layers or has_all_layers:
+            return self._locate_here(name)
+        return self.main._locate_here(name)
 
-    @property
-    def _has_all_layers(self) -> bool:
-        """Otherwise an extra network takes from the main one whatever it does not name with its prefix."""
-        return self.extra == "extra.search:" and bool(self.settings.search_train_network_layers)
+    def child(self, entry: LayerEntry) -> "Scope | None":
+        """Return the scope inside a sub-network or a loop. None for any other layer."""
+        container = container_of(entry.options)
+        if container is None:
+            return None
+        if entry.path not in self._children:
+            option = container.layers_option
+            layers = check_option(option, entry.options.get(option), Mapping[str, Any])
+            child = Scope(layers, self.extern_data, self.settings, self.registry, entry, self.search)
+            self._children[entry.path] = child
+        return self._children[entry.path]
 
-    def _extra(self, prefix: str) -> "Scope":
+    def source_names(self, options: Mapping[str, Any]) -> list[str]:
+        """Return the names in a layer's option "from"."""
+        if "from" not in options and self.settings.behavior_version >= 1:
+            raise OptionError("from", 'missing. From behavior_version 1 on it has no default: add "from": "data".')
+        given = check_option("from", options.get("from", "data"), str | Sequence[str])
+        names = [given] if isinstance(given, str) else given
+        return [name for name in names if name != "none"]
+
+    def input_entry(self, key: str, names: Sequence[str]) -> LayerEntry:
+        """Return the input "data:<key>" of this scope: a layer that concatenates these sources of the owner."""
+        assert self.owner
+        options = self.owner.options
+        input_options = {option: options[option] for option in option_types(InputOptions) if option in options}
+        copy = {"class": "copy", "from": names, **input_options}
+        return LayerEntry(f"{self.prefix}{DATA_PREFIX}{key}", copy, self.owner.scope)
+
+    def _extra_scope(self, prefix: str) -> "Scope":
         main = self.main
         if prefix not in main._children:
-            search = "search" in prefix.removesuffix(":").split(".") and (main.search or "along target")
+            search: Search = False
+            if "search" in prefix.removesuffix(":").split("."):
+                search = main.search or "along target"
             main._children[prefix] = Scope(
-                main.layers, self.extern_data, self.settings, self.registry, None, search, prefix, main
+                main.layers, self.extern_data, self.settings, self.registry, search=search, extra=prefix, _main=main
             )
         return main._children[prefix]
 
+    def _has_layer(self, name: str) -> bool:
+        return name in self.layers or self.extra + name in self.layers
+
     def _locate_here(self, name: str) -> Entry | str:
-        head, slash, rest = name.partition("/")
-        if name in self.layers or self.extra + name in self.layers:
+        if self._has_layer(name):
             return self.entry(name)
         if name == ":i" and self.loops:
-            self.layers = {**STEP_INDEX, **self.layers}
+            self.layers = {**STEP_INDEX_LAYERS, **self.layers}
             return self.entry(STEP_INDEX_LAYER)
         if name.startswith("base:") and self.owner:
             return self.owner.scope.locate(name.removeprefix("base:"))
@@ -174,16 +254,17 @@ class Scope:
             current = self.find(name.removeprefix("prev:"))
             if not isinstance(current, Entry) or not current.scope.loops:
                 raise UserError(f'"{name}" refers to something outside the loop, which has no steps. Remove "prev:".')
-            return Entry(f"prev:{current.path}", {}, current.scope, "prev", current)
+            return PrevEntry(prev_path(current.path), {}, current.scope, current)
         if name == "data" or name.startswith(DATA_PREFIX):
-            return self._find_data(name)
-        if slash and (head in self.layers or self.extra + head in self.layers):
+            return self._locate_data(name)
+        head, slash, rest = name.partition("/")
+        if slash and self._has_layer(head):
             whole = self.entry(head)
             if inner := self.child(whole):
                 return inner.locate(rest)
             if self.registry.layer_is(whole.options.get("class"), HasParts):
                 own = {key: value for key, value in whole.options.items() if key not in option_types(CommonOptions)}
-                return Entry(f"{whole.path}/{rest}", {**own, "part": rest}, self)
+                return LayerEntry(f"{whole.path}/{rest}", {**own, "part": rest}, self)
         if name.startswith(("prev:", "base:")):
             place = "the loop of a rec layer" if name.startswith("prev:") else "a sub-network"
             raise UserError(f'"{name}" has a meaning only inside {place}.')
@@ -191,78 +272,62 @@ class Scope:
         known = [*self.layers, *outer, "data", *(DATA_PREFIX + key for key in self.extern_data)]
         raise UserError(f'there is no layer "{name}". {suggest(name, known)}')
 
-    def child(self, entry: Entry) -> "Scope | None":
-        """The scope inside a subnetwork layer or a loop."""
-        option = "unit" if entry.is_loop else SUBNETWORK if entry.options.get("class") == SUBNETWORK else None
-        if option and entry.path not in self._children:
-            layers = check_option(option, entry.options.get(option), Mapping[str, Any])
-            self._children[entry.path] = Scope(
-                layers, self.extern_data, self.settings, self.registry, entry, self.search
-            )
-        return self._children.get(entry.path) if option else None
-
-    def source_names(self, options: Mapping[str, Any]) -> list[str]:
-        if "from" not in options and self.settings.behavior_version >= 1:
-            raise OptionError("from", 'missing. From behavior_version 1 on it has no default: add "from": "data".')
-        names = check_option("from", options.get("from", "data"), str | Sequence[str])
-        return [name for name in ([names] if isinstance(names, str) else names) if name != "none"]
-
-    def input(self, key: str, names: Sequence[str]) -> Entry:
-        """These sources of the owner, joined."""
-        assert self.owner
-        options = self.owner.options
-        passed_on = {option: options[option] for option in option_types(InputOptions) if option in options}
-        return Entry(
-            f"{self.prefix}{DATA_PREFIX}{key}", {"class": "copy", "from": names, **passed_on}, self.owner.scope
-        )
-
     def _is_root(self, name: str) -> bool:
-        if not isinstance(options := self.layers[name], Mapping):
+        options = self.layers[name]
+        if not isinstance(options, Mapping):
             return True  # so that it is reported
         if options.get("only_on_search") and not self.search:
             return False
-        marks = (value for key, value in options.items() if _is_mark(key))
-        return name.rpartition(":")[2] == "output" or any(marks)
+        is_marked = any(value for key, value in options.items() if _marks_root(key))
+        return name.rpartition(":")[2] == "output" or is_marked
 
-    def _registered(self, key: str) -> Entry | None:
-        """The layer that has made itself a key of the data."""
-        layers = self.layers.items()
-        names = [name for name, layer in layers if isinstance(layer, Mapping) and layer.get(_REGISTERS) == key]
-        return self.main.entry(names[0]) if names else None
-
-    def _find_data(self, name: str) -> Entry | str:
-        key = name.removeprefix(DATA_PREFIX) if name != "data" else self.settings.default_input
+    def _locate_data(self, name: str) -> Entry | str:
+        """Resolve "data" or "data:<key>"."""
+        key = self.settings.default_input if name == "data" else name.removeprefix(DATA_PREFIX)
         if self.owner is None:
-            if registered := self._registered(key):
-                return registered
-            if key not in self.extern_data:
-                raise UserError(f'extern_data has no key "{key}". {suggest(key, self.extern_data)}')
-            return DATA_PREFIX + key
+            return self._locate_extern_data(key)
         outside, options = self.owner.scope, self.owner.options
         sources = outside.source_names(options)
         if self.owner.is_loop:
-            is_source = sources and name in ("data", "data:source")
-            found = self.input("source", sources) if is_source else outside.find(DATA_PREFIX + key)
-            has_steps = is_source or (
-                self.extern_data[key].time_dim if isinstance(found, str) else _REGISTERS in found.options
-            )
-            return Entry(f"{self.prefix}step:{path_of(found)}", {}, self, "step", found) if has_steps else found
-        if key == self.settings.default_input and (options.get("concat_sources", True) or len(sources) == 1):
-            return self.input(key, sources)
+            if sources and name in ("data", "data:source"):
+                return self._step_of(self.input_entry("source", sources))
+            found = outside.find(DATA_PREFIX + key)
+            return self._step_of(found) if self._is_data_sequence(found, key) else found
+        concatenates = options.get("concat_sources", True)
+        if key == self.settings.default_input and (concatenates or len(sources) == 1):
+            return self.input_entry(key, sources)
         if key.isdigit() and int(key) < len(sources):
-            return self.input(key, [sources[int(key)]])
-        if key in sources and not options.get("concat_sources", True):
-            return self.input(key, [key])
+            return self.input_entry(key, [sources[int(key)]])
+        if key in sources and not concatenates:
+            return self.input_entry(key, [key])
         return outside.find(DATA_PREFIX + key)
+
+    def _locate_extern_data(self, key: str) -> Entry | str:
+        """Return the layer that has registered itself as this key of the data, or else the key's own path."""
+        for name, options in self.layers.items():
+            if isinstance(options, Mapping) and options.get(_REGISTER_OPTION) == key:
+                return self.main.entry(name)
+        if key not in self.extern_data:
+            raise UserError(f'extern_data has no key "{key}". {suggest(key, self.extern_data)}')
+        return DATA_PREFIX + key
+
+    def _is_data_sequence(self, found: Entry | str, key: str) -> bool:
+        """Return whether a loop reads this key of the data one step at a time."""
+        if isinstance(found, str):
+            return self.extern_data[key].time_dim is not None
+        return _REGISTER_OPTION in found.options
+
+    def _step_of(self, sequence: Entry | str) -> StepEntry:
+        return StepEntry(step_path(self.prefix, path_of(sequence)), {}, self, sequence)
 
 
 @functools.cache
-def _is_mark(option: str) -> bool:
-    """A near miss counts, so that a misspelt "loss" is reported rather than its layer left out."""
-    return bool(nearest(option, ["loss", "is_output_layer", _REGISTERS], cutoff=0.8))
+def _marks_root(option: str) -> bool:
+    """Return whether this option makes a layer a root. A near miss counts, so that a misspelt "loss" is reported."""
+    return bool(nearest(option, ["loss", "is_output_layer", _REGISTER_OPTION], cutoff=0.8))
 
 
-def _scope_name(name: str) -> str:
-    """A layer's name as TensorFlow takes it, spelled as in RETURNN's checkpoints."""
+def _variable_scope_name(name: str) -> str:
+    """Return a layer's name in a form that TensorFlow accepts, spelled as in RETURNN's checkpoints."""
     name = re.sub(r"""[:(){}&+\-*'" ,]""", "__", name.encode("ascii", "ignore").decode())
     return f".{ord(name[0])}.{name[1:]}" if name.startswith("_") else name

@@ -1,30 +1,121 @@
-"""The nodes of the flattened graph: as parsed, and as planned."""
+"""The nodes of the flattened graph: a `ParsedNode` for each kind after parsing, and a `Node` once its axes are known.
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+Nodes refer to each other by path, and to a key of extern_data as "data:<key>".
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfengine.config.keys.pretrained import Pretrained
-from tfengine.errors import NetworkError, OptionError, explain
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
-from tfengine.network.plan.names import Kind
 from tfengine.network.protocol.layer import AnyLayer, Param, Plan
 from tfengine.network.protocol.loss import Loss
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.dim import DimKind
 
+InitialOutput = bool | int | float | str | None
+"""The option "initial_output". If it names a layer, that layer is the node's reference "initial_output"."""
+
 
 @dataclass(frozen=True, kw_only=True)
-class Loop:
-    """How far a loop runs. `driver` is the sequence that it runs along, and `end` the layer that can stop it."""
+class ParsedNode(ABC):
+    """What all kinds of node have in common."""
+
+    path: str
+    loops: tuple[str, ...] = ()
+    """The `ParsedLoop` of each loop that it is in, from the outermost."""
+    searching: bool = False
+    sources: tuple[str, ...] = ()
+    refs: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that its options name, by option."""
+
+    @property
+    @abstractmethod
+    def class_name(self) -> str:
+        """The layer's class, or the kind of node, for messages."""
+
+    @property
+    def inputs(self) -> list[str]:
+        """Its sources and references."""
+        return [*self.sources, *self.refs.values()]
+
+    @property
+    def needs(self) -> list[str]:
+        """The nodes that have to be computed before it, in the same step."""
+        return [*self.inputs, *self.loops]
+
+    @property
+    def reads(self) -> list[str]:
+        """The nodes that it depends on, in this step or in the previous one."""
+        return self.needs
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariableOptions:
+    """How a layer's parameters become variables. A sub-network's options apply to all layers in it."""
+
+    prefix: str
+    shared: Mapping[str, str]
+    """For each parameter that another layer owns, that layer's path. "*" stands for all parameters."""
+    trainable: bool
+    l2: float
+    shares_by_name: bool
+    """It is a helper layer or in an extra network, so it shares variables with any node that has the same names."""
+    pretrained: Pretrained | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedLayer(ParsedNode):
+    """A layer with its checked options. A sub-network or a loop is a "copy" of the layer "output" inside it."""
+
+    layer: AnyLayer
+    input_options: InputOptions
+    common: CommonOptions
+    variables: VariableOptions
+    batch_norm: AnyLayer | None
+    loss: Loss | None
+    target: str | None
+    mask: str | None
+    """In a loop, the layer that says in which steps this one updates its state."""
+    holds_output: bool
+    """In steps where the mask is false, it keeps its output of the previous step."""
+    is_recomputed: bool
+    in_subnetwork: bool
+
+    @property
+    def class_name(self) -> str:
+        return self.layer.layer_class
+
+    @property
+    def needs(self) -> list[str]:
+        masks = [self.mask] if self.mask else []
+        return [*self.inputs, *masks, *self.loops]
+
+    @property
+    def initial_output(self) -> InitialOutput:
+        return self.common.initial_output
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedLoop(ParsedNode):
+    """The extent of a loop: how many steps it makes. Its output only describes the axes [B, T]."""
 
     driver: str | None
+    """The sequence that it runs along."""
     end: str | None
+    """The layer that can end a sequence early."""
     max_seq_len: int | str | None
     include_eos: bool
     hoists: bool
+    """Whether layers that need not run step by step are moved out of it."""
     searches: bool
     passes_gradients: bool
+
+    @property
+    def class_name(self) -> str:
+        return "loop"
 
     @property
     def is_open(self) -> bool:
@@ -33,96 +124,127 @@ class Loop:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParsedNode:
-    """Other nodes are given by path, and keys of extern_data as "data:<key>"."""
-
-    path: str
-    kind: Kind = "layer"
-    loops: tuple[str, ...] = ()
-    """The loops that it lies in, from the outermost."""
-    searching: bool = False
-    sources: tuple[str, ...] = ()
-    refs: Mapping[str, str] = field(default_factory=dict)
-    """The nodes that its options name, by option."""
-    delayed: str | None = None
-    """What a "prev" node holds back by a step."""
-    extent: str | None = None
-    """The loop whose border a "step" or "stack" node crosses."""
-    loop: Loop | None = None
-    layer: AnyLayer | None = None
-    input_options: InputOptions = field(default_factory=InputOptions)
-    common: CommonOptions = field(default_factory=CommonOptions)
-    batch_norm: AnyLayer | None = None
-    loss: Loss | None = None
-    target: str | None = None
-    mask: str | None = None
-    holds_output: bool = False
-    """Where the mask is false, the output of the step before stands."""
-    variable_prefix: str = ""
-    shared_params: Mapping[str, str] = field(default_factory=dict)
-    """For parameters that another layer owns, its path. "*" stands for all."""
-    trainable: bool = True
-    l2: float = 0.0
-    is_recomputed: bool = False
-    in_subnetwork: bool = False
-    is_copy: bool = False
-    """Another node may have variables of the same names, which the two then share."""
-    pretrained: Pretrained | None = None
-    is_broken: bool = False
-    """Where faults are collected: its own has been noted, and nothing is known about it."""
+class ParsedStep(ParsedNode):
+    """One step of its source, a sequence outside the innermost of its loops."""
 
     @property
     def class_name(self) -> str:
-        return self.layer.layer_class if self.layer else self.kind
+        return "step"
+
+    @property
+    def loop(self) -> str:
+        return self.loops[-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedPrev(ParsedNode):
+    """The value that the node `of` had in the previous step."""
+
+    of: str
+    initial_output: InitialOutput
+
+    @property
+    def class_name(self) -> str:
+        return "prev"
+
+    @property
+    def reads(self) -> list[str]:
+        return [*self.needs, self.of]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedStack(ParsedNode):
+    """The values of its source over all steps of `loop`. It also takes the loss of a layer in that loop."""
+
+    loop: str
+    loss: Loss | None = None
+    target: str | None = None
+
+    @property
+    def class_name(self) -> str:
+        return "stack"
 
     @property
     def needs(self) -> list[str]:
-        """What has to be computed before it, in the same step."""
-        return [path for path in (*self.sources, *self.refs.values(), self.mask, self.extent, *self.loops) if path]
+        return [*self.inputs, self.loop, *self.loops]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrokenNode(ParsedNode):
+    """A node whose error has been collected. Nothing is known about it, and it never becomes a `Node`."""
+
+    @property
+    def class_name(self) -> str:
+        return "layer"
 
 
 @dataclass(frozen=True)
 class Node:
-    """In a loop, all axes are those of one step. The stages are the layer and, if it asks for one, a batch norm."""
+    """A node with the description of its output. In a loop, the axes are those of one step."""
 
     parsed: ParsedNode
     output: Tensor
-    input: Tensor | None = None
-    stages: Sequence[tuple[AnyLayer, Plan]] = ()
-    requested_dim: Dim | None = None
 
     @property
     def layer(self) -> AnyLayer | None:
-        return self.parsed.layer
+        return self.parsed.layer if isinstance(self.parsed, ParsedLayer) else None
+
+    @property
+    def loss(self) -> Loss | None:
+        return self.parsed.loss if isinstance(self.parsed, ParsedLayer | ParsedStack) else None
+
+    @property
+    def target(self) -> str | None:
+        """The node that its loss compares with, or that gives its size."""
+        return self.parsed.target if isinstance(self.parsed, ParsedLayer | ParsedStack) else None
 
     @property
     def params(self) -> dict[str, Param]:
-        return {name: param for _, plan in self.stages for name, param in plan.params.items()}
+        return {}
+
+
+class Stage(NamedTuple):
+    """One computation of a `LayerNode`."""
+
+    layer: AnyLayer
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class LayerNode(Node):
+    """The node of a layer. Its stages are the layer itself and, if its options ask for one, a batch norm."""
+
+    parsed: ParsedLayer
+    input: Tensor | None
+    """The concatenated sources of a `Layer`. None for a `MultiSourceLayer`."""
+    stages: Sequence[Stage]
+    requested_dim: Dim | None
 
     @property
-    def steps(self) -> bool:
-        return bool(self.stages) and self.stages[0][1].steps
+    def plan(self) -> Plan:
+        """The plan of the layer itself."""
+        return self.stages[0].plan
+
+    @property
+    def params(self) -> dict[str, Param]:
+        return {name: param for stage in self.stages for name, param in stage.plan.params.items()}
 
     @property
     def takes_extra_axes(self) -> bool:
         return all(layer.takes_extra_axes and not plan.has_own_lengths for layer, plan in self.stages)
 
+    @property
+    def ignores_padding(self) -> bool:
+        return all(layer.ignores_padding(plan, self.input) for layer, plan in self.stages)
+
+
+def loop_at(nodes: Mapping[str, Node], path: str) -> ParsedLoop:
+    """Return the loop that has this path."""
+    loop = nodes[path].parsed
+    assert isinstance(loop, ParsedLoop)
+    return loop
+
 
 def step_dim(loop: str) -> Dim:
-    """Counts a loop's steps. It is not the driver's own Dim, which a layer in the loop may also attend over."""
+    """Return the axis that counts a loop's steps. It differs from the driver's Dim, which a layer may attend over."""
     return Dim.generate(loop, "step", None, DimKind.Spatial)
-
-
-@contextmanager
-def errors_in_layer(path: str, layer_class: object, inputs: Sequence[Tensor] = ()) -> Iterator[None]:
-    """Say in which layer an error arose, and what its inputs are."""
-    try:
-        yield
-    except NetworkError:
-        raise
-    except Exception as error:
-        path = path.removeprefix("prev:").removesuffix(":loop").removesuffix(":all")
-        option = error.option if isinstance(error, OptionError) else None
-        lines = [f'layer "{path}" ({layer_class}){"," if option else ":"} {explain(error)}']
-        lines += [f"  input {x}" for x in inputs]
-        raise NetworkError("\n".join(lines), layer=path, option=option) from error

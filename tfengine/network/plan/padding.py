@@ -1,52 +1,59 @@
-"""Find the layers that need not compute their padding, as no result depends on it.
+"""Find the layers that need not compute their padding, because no result depends on it.
 
-Without `batch_invariant`, a convolution, say, reads what it finds there. All that feeds it is then computed in full.
+Without `batch_invariant`, a layer such as a convolution reads the padding. All its inputs are then computed in full.
 """
 
 from collections.abc import Mapping
 
-from tfengine.network.plan.names import DATA_PREFIX
-from tfengine.network.plan.nodes import Node
+from tfengine.network.plan.nodes import LayerNode, Node, ParsedLoop, ParsedStep, loop_at
+from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.tensor import Tensor
 
 
-def free_of_padding(nodes: Mapping[str, Node], outputs: Mapping[str, Tensor], *, batch_invariant: bool) -> set[str]:
-    """`outputs` describes all nodes and keys of extern_data."""
+def may_skip_padding(nodes: Mapping[str, Node], outputs: Mapping[str, Tensor], *, batch_invariant: bool) -> set[str]:
+    """Return the nodes whose padding nothing depends on. `outputs` describes all nodes and keys of extern_data."""
     if batch_invariant:
-        pending = [path for path, node in nodes.items() if _is_unmasked(node)]
+        pending = [path for path, node in nodes.items() if _reads_unmasked_padding(node)]
     else:
         pending = [path for path, node in nodes.items() if _reads_padding(node, nodes) or mixes_lengths(node, outputs)]
-    in_full = set[str]()
+    computed_in_full = set[str]()
     while pending:
-        if (path := pending.pop()) in nodes and path not in in_full:
-            in_full.add(path)
-            node = nodes[path].parsed
-            pending += [*node.needs, node.delayed or "", node.target or ""]
-    return nodes.keys() - in_full
+        path = pending.pop()
+        if path in nodes and path not in computed_in_full:
+            computed_in_full.add(path)
+            pending += nodes[path].parsed.reads
+            if target := nodes[path].target:
+                pending.append(target)
+    return nodes.keys() - computed_in_full
 
 
-def _is_unmasked(node: Node) -> bool:
-    """With `batch_invariant`, layers mask the padding that they can see, but not a loop's rows that have ended."""
-    parsed = node.parsed
-    if parsed.loss and parsed.loss.runs_users_code and not parsed.loss.ignores_padding:
+def _reads_unmasked_padding(node: Node) -> bool:
+    """Return whether the node reads padding although `batch_invariant` is on.
+
+    Layers then mask the padding that they can see, but not the rows of a loop that have ended.
+    """
+    if node.loss and node.loss.runs_users_code and not node.loss.ignores_padding:
         return True
-    return bool(parsed.loops) and not all(layer.ignores_padding(plan, node.input) for layer, plan in node.stages)
+    return isinstance(node, LayerNode) and bool(node.parsed.loops) and not node.ignores_padding
 
 
 def _reads_padding(node: Node, nodes: Mapping[str, Node]) -> bool:
     parsed = node.parsed
-    if parsed.loss and not parsed.loss.ignores_padding:
+    if node.loss and not node.loss.ignores_padding:
         return True
-    if parsed.loop:  # a search along a sequence may score a frame of its padding
-        return parsed.loop.searches and not parsed.loop.is_open
-    if parsed.kind == "step":  # it may be shorter than the loop
-        loop = nodes[parsed.extent or ""].parsed.loop
-        return not (parsed.sources[0].startswith(DATA_PREFIX) or (loop and loop.driver == parsed.sources[0]))
-    return not all(layer.ignores_padding(plan, node.input) for layer, plan in node.stages)
+    if isinstance(parsed, ParsedLoop):  # a search along a sequence may score a frame of its padding
+        return parsed.searches and not parsed.is_open
+    if isinstance(parsed, ParsedStep):  # the sequence may be shorter than the loop
+        (source,) = parsed.sources
+        return not source.startswith(DATA_PREFIX) and source != loop_at(nodes, parsed.loop).driver
+    return isinstance(node, LayerNode) and not node.ignores_padding
 
 
 def mixes_lengths(node: Node, outputs: Mapping[str, Tensor]) -> bool:
-    """Two axes of different lengths may pair up. Then the padding of the one lies among valid frames of the other."""
-    sources = [set(outputs[path].dynamic_dims) for path in node.parsed.sources if path in outputs]
-    unshared = set().union(*sources) - set.intersection(*sources) if sources else set()
-    return not unshared <= set((node.input or node.output).dims)
+    """Return whether the node pairs axes of different lengths, so that padding of one meets valid frames of another."""
+    source_dims = [set(outputs[path].dynamic_dims) for path in node.parsed.sources if path in outputs]
+    if not source_dims:
+        return False
+    unshared = set.union(*source_dims) - set.intersection(*source_dims)
+    result = node.input if isinstance(node, LayerNode) and node.input else node.output
+    return not unshared <= set(result.dims)

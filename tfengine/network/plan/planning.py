@@ -1,4 +1,4 @@
-"""NetworkPlan: all that is known about a network before there is a graph."""
+"""Plan a network: parse it, infer its shapes, check it and schedule it, all before there is a graph."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.end_labels import with_end_labels
-from tfengine.network.plan.error_collector import ErrorCollector
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
-from tfengine.network.plan.names import DATA_PREFIX, EXTRA, Entry, Scope
-from tfengine.network.plan.nodes import Node, errors_in_layer
-from tfengine.network.plan.padding import free_of_padding
+from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
+from tfengine.network.plan.names import Entry, LayerEntry, Scope
+from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedLoop, ParsedPrev, ParsedStack
+from tfengine.network.plan.padding import may_skip_padding
 from tfengine.network.plan.parsing import parse_network, roots_of
+from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, layer_path
 from tfengine.network.plan.scheduling import LoopBody, changing_axes, schedule
 from tfengine.network.plan.shape_inference import infer_nodes
 from tfengine.network.protocol.capabilities import HasSideEffects, ReadsState
@@ -24,6 +25,8 @@ from tfengine.tensor import Tensor, TensorDict, batch_dim
 
 @dataclass(frozen=True)
 class Variable:
+    """A variable of the network. `layer` is the path of the layer that owns it."""
+
     layer: str
     param: Param
     trainable: bool
@@ -31,44 +34,63 @@ class Variable:
     device: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NetworkPlan:
+    """All that is known about a network before there is a graph."""
+
     nodes: Mapping[str, Node]
     order: Sequence[str | LoopBody]
+    """The nodes to compute. One that only lends its variables or its size is in `nodes`, but not here."""
     extern_data: TensorDict
     settings: NetworkSettings
     output_paths: Mapping[str, str]
-    """Where outputs were asked for by name, the path of each one's node. The plan then has no losses."""
+    """If outputs were asked for by name, the path of each one's node. The plan then has no losses."""
     dialect: Dialect
     reached: frozenset[str]
-    """The paths of all nodes that something reads, broken ones too."""
+    """The paths of all nodes that something reads, including those that have errors."""
     end_labels: Mapping[str, int]
     unknown_ends: Mapping[str, bool]
     """The keys whose end label matters but was not given, each with whether a layer has assumed one."""
 
+    @functools.cached_property
+    def layers(self) -> dict[str, LayerNode]:
+        """The nodes that are layers, by path."""
+        return {path: node for path, node in self.nodes.items() if isinstance(node, LayerNode)}
+
+    @functools.cached_property
+    def loops(self) -> dict[str, ParsedLoop]:
+        """The loops, by path."""
+        return {path: node.parsed for path, node in self.nodes.items() if isinstance(node.parsed, ParsedLoop)}
+
     def variable_name(self, path: str, param: str) -> str:
-        """The name in checkpoints, which is RETURNN's."""
+        """Return the name in checkpoints, which is RETURNN's, of a parameter of the layer `path`."""
         for _ in self.nodes:  # bounded, since two layers may each point to the other
-            node = self.nodes[path].parsed
-            if not (owner := node.shared_params.get(param, node.shared_params.get("*"))):
-                return node.variable_prefix + param
+            if path not in self.layers:  # "reuse_params" names something like "prev:x", which has no variables
+                return param
+            options = self.layers[path].parsed.variables
+            owner = options.shared.get(param, options.shared.get("*"))
+            if not owner:
+                return options.prefix + param
             path = owner
         raise OptionError("reuse_params", f'no layer owns "{param}". Remove the option from one of them.')
 
     @functools.cached_property
     def variables(self) -> dict[str, Variable]:
+        """The network's variables, by their names in checkpoints."""
         variables = {}
-        for path, node in self.nodes.items():
+        for path, node in self.layers.items():
+            options = node.parsed.variables
             for key, param in node.params.items():
-                name, parsed = self.variable_name(path, key), node.parsed
-                if name == parsed.variable_prefix + key and not (name in variables and parsed.is_copy):
-                    trainable = param.trainable and parsed.trainable
-                    variables[name] = Variable(path, param, trainable, parsed.l2, parsed.common.param_device)
+                name = self.variable_name(path, key)
+                is_borrowed = name != options.prefix + key or (name in variables and options.shares_by_name)
+                if not is_borrowed:
+                    trainable = param.trainable and options.trainable
+                    variables[name] = Variable(path, param, trainable, options.l2, node.parsed.common.param_device)
         return variables
 
     @functools.cached_property
     def outputs(self) -> dict[str, Tensor]:
-        """What each node and each key of extern_data gives, by path."""
+        """The description of each node's output and of each key of extern_data, by path."""
         data = {DATA_PREFIX + key: x for key, x in self.extern_data.items()}
         return data | {path: node.output for path, node in self.nodes.items()}
 
@@ -76,37 +98,41 @@ class NetworkPlan:
     def data_keys(self) -> list[str]:
         """The keys of extern_data that the graph reads."""
         read = {need for path in LoopBody("", self.order).paths() for need in self.nodes[path].parsed.needs}
-        read |= {node.parsed.target for node in self.losses.values() if node.parsed.target}
+        read |= {node.target for node in self.losses.values() if node.target}
         keys = [key for key in self.extern_data if DATA_PREFIX + key in read]
         return keys or list(self.extern_data)[:1]  # a language model that samples still needs the size of the batch
 
     @functools.cached_property
-    def state_readers(self) -> set[str]:
+    def exposed_states(self) -> set[str]:
         """The nodes whose state another layer reads."""
-        parsed = [node.parsed for node in self.nodes.values()]
-        return {source for node in parsed if isinstance(node.layer, ReadsState) for source in node.sources}
+        readers = [node.parsed for node in self.layers.values() if isinstance(node.layer, ReadsState)]
+        return {source for reader in readers for source in reader.sources}
 
     @functools.cached_property
     def free_of_padding(self) -> set[str]:
-        return free_of_padding(self.nodes, self.outputs, batch_invariant=self.settings.batch_invariant)
+        """The nodes that need not compute their padding."""
+        return may_skip_padding(self.nodes, self.outputs, batch_invariant=self.settings.batch_invariant)
 
     @functools.cached_property
     def losses(self) -> dict[str, Node]:
-        """By the name of their scores. Those of an extra network keep its prefix only where they would clash."""
-        nodes = [] if self.output_paths else self.nodes.values()
-        by_path = {n.parsed.path.removesuffix(":all"): n for n in nodes if n.parsed.loss and not n.parsed.loops}
+        """The nodes that take a loss, by the name of its score. An extra network's prefix is kept only in a clash."""
+        if self.output_paths:
+            return {}
+        by_layer = {layer_path(path): node for path, node in self.nodes.items() if node.loss and not node.parsed.loops}
         named: dict[str, Node] = {}
-        for path, node in by_path.items():
-            short = path[extra.end() :] if (extra := EXTRA.match(path)) else path
-            named[path if short in by_path or short in named else short] = node
+        for path, node in by_layer.items():
+            extra = EXTRA.match(path)
+            short = path[extra.end() :] if extra else path
+            clashes = short in by_layer or short in named
+            named[path if clashes else short] = node
         return named
 
     @property
     def needs_whole_sequences(self) -> bool:
-        """Otherwise batches are filled with frames, regardless of where sequences begin and end."""
-        losses = [node.parsed.loss for node in self.losses.values() if node.parsed.loss]
+        """Whether a batch has to keep sequences separate. Otherwise it is filled with concatenated frames."""
+        losses = [node.loss for node in self.losses.values() if node.loss]
         if (
-            any(map(is_recurrent, self.nodes.values()))
+            any(map(is_recurrent, self.layers.values()))
             or any(loss.needs_whole_sequences for loss in losses)
             or any(len(self.extern_data[key].dynamic_dims) != 1 for key in self.data_keys)
         ):
@@ -117,9 +143,9 @@ class NetworkPlan:
         )
 
     def is_frozen(self, path: str) -> bool:
-        names = [self.variable_name(path, param) for param in self.nodes[path].params]
-        owners = [self.variables[name].layer for name in names]
-        return not all(self.nodes[layer].parsed.trainable for layer in (path, *owners))
+        """Return whether the layer `path`, or a layer that owns one of its parameters, is not trainable."""
+        owners = [self.variables[self.variable_name(path, param)].layer for param in self.layers[path].params]
+        return not all(self.layers[layer].parsed.variables.trainable for layer in (path, *owners))
 
 
 def plan_network(
@@ -129,117 +155,142 @@ def plan_network(
     outputs: Sequence[str] | None = None,
     *,
     search: bool = False,
-    faults: ErrorCollector | None = None,
+    errors: ErrorCollector | None = None,
     end_labels: Mapping[str, int] | None = None,
 ) -> NetworkPlan:
-    """Plan what the named output layers need or, by default, all that training needs.
+    """Plan what the layers named in `outputs` need or, by default, all that training needs.
 
-    If `faults` collects and has found any, the plan is incomplete. `end_labels` has, by key of the data, the label
+    If `errors` collects and has found any, the plan is incomplete. `end_labels` has, by key of the data, the label
     that ends its sequences, where a vocabulary tells.
     """
-    scope, faults = (
-        Scope(settings.network or {}, extern_data, settings, registry, search=search),
-        faults or ErrorCollector(),
-    )
+    errors, end_labels = errors or ErrorCollector(), end_labels or {}
+    scope = Scope(settings.network or {}, extern_data, settings, registry, search=search)
     entries = {name: _output_entry(scope, name) for name in outputs or ()}
     if outputs is None:
         searched = [_output_entry(scope, f"extra.search:{name}") for name in settings.search_train_network_layers or ()]
-        roots = [*roots_of(scope, faults), *searched]
+        roots = [*roots_of(scope, errors), *searched]
     else:
-        roots = [*entries.values(), *_entries_with_effects(scope, registry)]
-    if not (parsed := parse_network(scope, registry, roots, faults, with_losses=outputs is None)) and not faults.found:
+        roots = [*entries.values(), *_entries_with_side_effects(scope)]
+    parsed = parse_network(scope, roots, errors, with_losses=outputs is None)
+    if not parsed and not errors.found:
         raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
-    end_labels = end_labels or {}
-    parsed, unknown_ends = with_end_labels(parsed, end_labels, faults)
+    parsed, unknown_ends = with_end_labels(parsed, end_labels, errors)
     specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
-    nodes = infer_nodes(parsed, specs, settings, registry.dialect, faults)
-    paths = {name: entry.path for name, entry in entries.items()}
+    nodes = infer_nodes(parsed, specs, settings, registry.dialect, errors)
     plan = NetworkPlan(
-        nodes, (), extern_data, settings, paths, registry.dialect, frozenset(parsed), end_labels, unknown_ends
+        nodes=nodes,
+        order=(),
+        extern_data=extern_data,
+        settings=settings,
+        output_paths={name: entry.path for name, entry in entries.items()},
+        dialect=registry.dialect,
+        reached=frozenset(parsed),
+        end_labels=end_labels,
+        unknown_ends=unknown_ends,
     )
-    for node in plan.losses.values():
-        with (
-            faults.noted(),
-            errors_in_layer(node.parsed.path, node.parsed.class_name, [specs[path] for path in node.parsed.sources]),
-        ):
-            _check_loss(node, specs[node.parsed.target or node.parsed.path])
+    _check_losses(plan, specs, errors)
     if len(nodes) < len(parsed):
         return plan
-    _check_loops(plan, faults)
-    _check_variables(plan, faults)
-    computed = list(nodes) if outputs is None else _needed(nodes, [entry.path for entry in roots])
+    _check_loops(plan, errors)
+    _check_variables(plan, errors)
+    computed = list(nodes) if outputs is None else _needed_nodes(nodes, [entry.path for entry in roots])
     plan = replace(plan, order=schedule(nodes, computed, changing_axes(nodes, extern_data)))
     if outputs is None:
-        _check_recomputation(plan, faults)
+        _check_recomputation(plan, errors)
     return plan
 
 
-def _entries_with_effects(scope: Scope, registry: Registry) -> list[Entry]:
-    kinds = [name for name, cls in registry.layers.items() if issubclass(cls, HasSideEffects)]
-    layers = {name: layer for name, layer in scope.layers.items() if isinstance(layer, Mapping)}
-    marked = [name for name in scope.root_names() if layers.get(name, {}).get("class") in kinds]
-    return [scope.entry(name) for name in marked if not layers[name].get("only_on_eval")]
-
-
-def _needed(nodes: Mapping[str, Node], roots: Sequence[str]) -> list[str]:
-    """A node that only lends its variables or its size, as a target does in a search, is not computed."""
-    found, pending = set[str](), list(roots)
-    while pending:
-        if (path := pending.pop()) in nodes and path not in found:
-            found.add(path)
-            node = nodes[path].parsed
-            pending += [*node.needs, node.delayed or "", (node.loop.end or "") if node.loop else ""]
-    return [path for path in nodes if path in found]
-
-
-def _check_loops(plan: NetworkPlan, faults: ErrorCollector) -> None:
-    for node in plan.nodes.values():
-        parsed = node.parsed
-        if (parsed.delayed or parsed.holds_output) and node.output.sparse and parsed.common.initial_output is None:
-            owner = plan.nodes[parsed.delayed or parsed.path].parsed
-            with faults.noted(), errors_in_layer(owner.path, owner.class_name):
-                raise OptionError("initial_output", "missing. The first step needs a label to start from, such as 0.")
-        if parsed.loop and parsed.loop.end:
-            end = plan.nodes[parsed.loop.end]
-            with faults.noted(), errors_in_layer(end.parsed.path, end.parsed.class_name):
-                if end.output.dtype != "bool" or [dim for dim in end.output.dims if dim.size != 1] != [batch_dim]:
-                    raise UserError(f"has to give True or False for each sequence, found {end.output.describe()}.")
-
-
-def _check_recomputation(plan: NetworkPlan, faults: ErrorCollector) -> None:
-    for path in (path for item in plan.order if isinstance(item, LoopBody) for path in item.paths()):
-        if (node := plan.nodes[path].parsed).is_recomputed and not node.searching:
-            with faults.noted(), errors_in_layer(path, node.class_name):
-                raise OptionError("recompute", "is not supported for a layer that has to stay in its loop. Remove it.")
-
-
-def _check_loss(node: Node, target: Tensor) -> None:
-    loss = node.parsed.loss
-    assert loss
-    if node.parsed.searching and node.parsed.kind == "stack" and not loss.scores_search:
-        raise OptionError("loss", 'cannot be taken inside a search. Set "loss_only_on_non_search": True.')
-    loss.check(node.output, target)
-
-
 def _output_entry(scope: Scope, name: str) -> Entry:
+    """Return the node for an output that was asked for by name. A key of extern_data gets a layer that copies it."""
     try:
         found = scope.find(name)
     except UserError as error:
         raise NetworkError(f"cannot compute the output: {error}") from None
-    return found if isinstance(found, Entry) else Entry(name.replace(":", " "), {"class": "copy", "from": name}, scope)
+    if isinstance(found, Entry):
+        return found
+    return LayerEntry(name.replace(":", " "), {"class": "copy", "from": name}, scope)
 
 
-def _check_variables(plan: NetworkPlan, faults: ErrorCollector) -> None:
-    for path, node in plan.nodes.items():
-        with faults.noted(), errors_in_layer(path, node.parsed.class_name):
+def _entries_with_side_effects(scope: Scope) -> list[Entry]:
+    """Return the output layers that run in every task, whichever output is asked for."""
+    entries: list[Entry] = []
+    for name in scope.root_names():
+        options = scope.layers[name]
+        if not isinstance(options, Mapping) or options.get("only_on_eval"):
+            continue
+        if scope.registry.layer_is(options.get("class"), HasSideEffects):
+            entries.append(scope.entry(name))
+    return entries
+
+
+def _needed_nodes(nodes: Mapping[str, Node], roots: Sequence[str]) -> list[str]:
+    """Return the nodes whose values `roots` need. A target in a search, which only lends its size, is not one."""
+    needed, pending = set[str](), list(roots)
+    while pending:
+        path = pending.pop()
+        if path in nodes and path not in needed:
+            needed.add(path)
+            node = nodes[path].parsed
+            pending += node.reads
+            if isinstance(node, ParsedLoop) and node.end:
+                pending.append(node.end)
+    return [path for path in nodes if path in needed]
+
+
+def _check_losses(plan: NetworkPlan, specs: Mapping[str, Tensor], errors: ErrorCollector) -> None:
+    for node in plan.losses.values():
+        parsed, loss = node.parsed, node.loss
+        assert loss
+        with errors.catch(), errors_in_layer(parsed.path, parsed.class_name, [specs[path] for path in parsed.sources]):
+            if parsed.searching and isinstance(parsed, ParsedStack) and not loss.scores_search:
+                raise OptionError("loss", 'cannot be taken inside a search. Set "loss_only_on_non_search": True.')
+            loss.check(node.output, specs[node.target or parsed.path])
+
+
+def _check_loops(plan: NetworkPlan, errors: ErrorCollector) -> None:
+    """Check that labels passed from step to step have an initial value, and that each layer "end" gives flags."""
+    for node in plan.nodes.values():
+        parsed = node.parsed
+        if node.output.sparse:
+            lacking = None
+            if isinstance(parsed, ParsedPrev) and parsed.initial_output is None:
+                lacking = plan.nodes[parsed.of].parsed
+            elif isinstance(parsed, ParsedLayer) and parsed.holds_output and parsed.initial_output is None:
+                lacking = parsed
+            if lacking:
+                with errors.catch(), errors_in_layer(lacking.path, lacking.class_name):
+                    raise OptionError(
+                        "initial_output", "missing. The first step needs a label to start from, such as 0."
+                    )
+        if isinstance(parsed, ParsedLoop) and parsed.end:
+            end = plan.nodes[parsed.end]
+            with errors.catch(), errors_in_layer(parsed.end, end.parsed.class_name):
+                if end.output.dtype != "bool" or [dim for dim in end.output.dims if dim.size != 1] != [batch_dim]:
+                    raise UserError(f"has to give True or False for each sequence, found {end.output.describe()}.")
+
+
+def _check_variables(plan: NetworkPlan, errors: ErrorCollector) -> None:
+    """Check that each parameter has a variable of its shape, and that no two layers share one by accident."""
+    for path, node in plan.layers.items():
+        options = node.parsed.variables
+        with errors.catch(), errors_in_layer(path, node.parsed.class_name):
             for key, param in node.params.items():
                 name = plan.variable_name(path, key)
                 variable = plan.variables.get(name)
-                if variable and node.parsed.is_copy and list(variable.param.shape) != list(param.shape):
-                    raise UserError(f'shares "{name}" with "{variable.layer}", so both need the same shape.')
                 if variable is None or list(variable.param.shape) != list(param.shape):
+                    if variable and options.shares_by_name:
+                        raise UserError(f'shares "{name}" with "{variable.layer}", so both need the same shape.')
                     raise OptionError(
                         "reuse_params", f'needs a variable "{name}" of shape {list(param.shape)}. There is none.'
                     )
-                if variable.layer != path and not (node.parsed.shared_params or node.parsed.is_copy):
+                if variable.layer != path and not (options.shared or options.shares_by_name):
                     raise UserError(f'layer "{variable.layer}" also has a variable "{name}". Rename one of the two.')
+
+
+def _check_recomputation(plan: NetworkPlan, errors: ErrorCollector) -> None:
+    bodies = [item for item in plan.order if isinstance(item, LoopBody)]
+    for path in [path for body in bodies for path in body.paths()]:
+        node = plan.nodes[path].parsed
+        if isinstance(node, ParsedLayer) and node.is_recomputed and not node.searching:
+            with errors.catch(), errors_in_layer(path, node.class_name):
+                raise OptionError("recompute", "is not supported for a layer that has to stay in its loop. Remove it.")

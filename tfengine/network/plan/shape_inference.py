@@ -1,169 +1,185 @@
 """Stage two: find every node's axes and parameters, without TensorFlow.
 
 In a loop, a layer may need the axes of a later one, through "prev:". A sweep over the nodes then guesses the outputs
-of the layers that say enough about themselves, and sweeps are repeated until nothing changes.
+of the layers whose options say enough, and sweeps are repeated until nothing changes.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
-from tfengine.network.plan.error_collector import ErrorCollector
+from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.layer_inputs import infer_input
-from tfengine.network.plan.nodes import Node, ParsedNode, errors_in_layer
+from tfengine.network.plan.nodes import (
+    BrokenNode,
+    LayerNode,
+    Node,
+    ParsedLayer,
+    ParsedLoop,
+    ParsedNode,
+    ParsedPrev,
+    ParsedStack,
+    ParsedStep,
+    Stage,
+)
+from tfengine.network.plan.paths import layer_path
 from tfengine.network.protocol.contexts import InferContext
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.initializers import parse_initializer
-from tfengine.network.protocol.layer import AnyLayer, Layer, Plan
+from tfengine.network.protocol.layer import Layer
 from tfengine.network.protocol.out_type import check_out_type
+from tfengine.options import option_types
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.dim import DimKind
 
 Specs = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class _Rules:
-    settings: NetworkSettings
-    dialect: Dialect
+_EXTRA_SWEEPS = 8
+"""How many sweeps are allowed beyond one for each "prev:"."""
 
 
 def infer_nodes(
-    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect, faults: ErrorCollector
+    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect, errors: ErrorCollector
 ) -> dict[str, Node]:
-    """`specs` describes extern_data at first, and every node afterwards."""
-    delayed, rules = [node for node in parsed.values() if node.delayed], _Rules(settings, dialect)
-    for _ in range(len(delayed) + 8):
-        before, nodes = {path: _signature(x) for path, x in specs.items()}, {}
-        # A layer may stumble over a guess that a later sweep corrects, so only the last sweep's faults count.
-        of_sweep = ErrorCollector(collects=True)
-        for path, node in parsed.items():
-            with (
-                of_sweep.noted(),
-                errors_in_layer(path, node.class_name, [specs[name] for name in node.sources if name in specs]),
-            ):
-                needs = (*node.sources, *node.refs.values(), node.delayed, node.target, node.extent)
-                if not node.is_broken and all(need in specs for need in needs if need):
-                    nodes[path] = _infer(node, specs, rules)
-                    specs[path] = nodes[path].output
-                elif path not in specs and (guess := _guess(node, specs, rules)):
-                    specs[path] = guess.with_name(path)
-        unsettled = [path for path in parsed if path not in nodes or before.get(path) != _signature(specs[path])]
-        if not delayed or not unsettled or before == {path: _signature(x) for path, x in specs.items()}:
+    """Return the nodes with their outputs. `specs` describes extern_data, and gains the output of every node."""
+    num_prev = len([node for node in parsed.values() if isinstance(node, ParsedPrev)])
+    for _ in range(num_prev + _EXTRA_SWEEPS):
+        before = _signatures(specs)
+        # A layer may fail on a guess that a later sweep corrects, so only the last sweep's errors count.
+        nodes, sweep_errors = _sweep(parsed, specs, settings, dialect)
+        after = _signatures(specs)
+        unsettled = [path for path in parsed if path not in nodes or before.get(path) != after[path]]
+        if not num_prev or not unsettled or before == after:
             break
-    errors = of_sweep.found
-    if delayed and unsettled and not (errors or faults.found):
-        errors = [_unsettled_error(parsed, unsettled)]
-    for error in errors:
-        with faults.noted():
+    if num_prev and unsettled and not (sweep_errors or errors.found):
+        sweep_errors = [_unsettled_error(parsed, unsettled)]
+    for error in sweep_errors:
+        with errors.catch():
             raise error
     return nodes
 
 
-def _signature(x: Tensor) -> object:
-    return x.dims, x.dtype, x.sparse_dim, x.time_dim, x.feature_dim
+def _sweep(
+    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect
+) -> tuple[dict[str, Node], list[NetworkError]]:
+    """Infer each node whose inputs are in `specs`, and guess the outputs of the others. Updates `specs`."""
+    nodes, errors = dict[str, Node](), ErrorCollector(collects=True)
+    for path, node in parsed.items():
+        known_sources = [specs[source] for source in node.sources if source in specs]
+        with errors.catch(), errors_in_layer(path, node.class_name, known_sources):
+            guess = None
+            if _is_ready(node, specs):
+                if isinstance(node, ParsedLayer):
+                    nodes[path] = _infer_layer(node, known_sources, _context(node, specs, settings, dialect))
+                else:
+                    nodes[path] = Node(node, _infer_loop_border(node, specs).with_name(path))
+                specs[path] = nodes[path].output
+            elif path in specs:
+                continue
+            elif isinstance(node, ParsedPrev) and "initial_output" in node.refs:
+                guess = specs.get(node.refs["initial_output"])
+            elif isinstance(node, ParsedLayer) and node.loops:
+                guess = node.layer.guess_output(known_sources, _context(node, specs, settings, dialect))
+            if guess:
+                specs[path] = guess.with_name(path)
+    return nodes, errors.found
+
+
+def _is_ready(node: ParsedNode, specs: Specs) -> bool:
+    """Return whether `specs` describes all that the node's axes depend on."""
+    if isinstance(node, BrokenNode):
+        return False
+    paths = node.inputs
+    if isinstance(node, ParsedPrev):
+        paths.append(node.of)
+    if isinstance(node, ParsedStep | ParsedStack):
+        paths.append(node.loop)
+    if isinstance(node, ParsedLayer | ParsedStack) and node.target:
+        paths.append(node.target)
+    return all(path in specs for path in paths)
+
+
+def _signatures(specs: Specs) -> dict[str, object]:
+    """Return the descriptions in a form that can be compared between sweeps."""
+    return {path: (x.dims, x.dtype, x.sparse_dim, x.time_dim, x.feature_dim) for path, x in specs.items()}
 
 
 def _unsettled_error(parsed: Mapping[str, ParsedNode], unsettled: list[str]) -> NetworkError:
-    """Follow the unsettled nodes back until one comes round again."""
-    trail, candidates = [unsettled[0]], set(unsettled)
-    while trail.count(trail[-1]) < 2:
-        node = parsed[trail[-1]]
-        trail.append(next((path for path in (node.delayed, *node.needs) if path in candidates), trail[-1]))
-    cycle = trail[trail.index(trail[-1]) :]
-    layer = next((path for path in cycle if parsed[path].layer), cycle[0])
+    """Return the error for axes that do not settle. It names a cycle, found by following unsettled nodes backwards."""
+    chain, candidates = [unsettled[0]], set(unsettled)
+    while chain.count(chain[-1]) < 2:
+        node = parsed[chain[-1]]
+        reads = [node.of, *node.needs] if isinstance(node, ParsedPrev) else node.needs
+        chain.append(next((path for path in reads if path in candidates), chain[-1]))
+    cycle = chain[chain.index(chain[-1]) :]
+    layer = next((path for path in cycle if isinstance(parsed[path], ParsedLayer)), cycle[0])
+    arrows = " -> ".join(f'"{path}"' for path in cycle)
     return NetworkError(
-        f'layer "{layer}": its axes cannot be inferred, in the cycle {" -> ".join(map(repr, cycle))}. '.replace(
-            "'", '"'
-        )
-        + 'Give one of these layers "n_out", or an "out_type" if it is an eval layer.',
+        f'layer "{layer}": its axes cannot be inferred, in the cycle {arrows}. '
+        'Give one of these layers "n_out", or an "out_type" if it is an eval layer.',
         layer=layer,
     )
 
 
-def _context(node: ParsedNode, specs: Specs, rules: _Rules) -> InferContext:
+def _context(node: ParsedLayer, specs: Specs, settings: NetworkSettings, dialect: Dialect) -> InferContext:
     return InferContext(
         path=node.path,
-        behavior_version=rules.settings.behavior_version,
-        batch_invariant=rules.settings.batch_invariant,
-        dialect=rules.dialect,
+        behavior_version=settings.behavior_version,
+        batch_invariant=settings.batch_invariant,
+        dialect=dialect,
         refs={role: specs[path] for role, path in node.refs.items() if path in specs},
-        requested_dim=_requested_dim(node, specs.get(node.target or "")),
+        requested_dim=_requested_dim(node, specs.get(node.target) if node.target else None),
         has_out_shape=node.common.out_shape is not None,
         in_loop=bool(node.loops),
         searching=node.searching,
     )
 
 
-def _guess(node: ParsedNode, specs: Specs, rules: _Rules) -> Tensor | None:
-    if not node.layer:
-        return specs.get(node.refs.get("initial_output", ""))
-    known = [specs[source] for source in node.sources if source in specs]
-    return node.layer.guess_output(known, _context(node, specs, rules)) if node.loops else None
+def _requested_dim(node: ParsedLayer, target: Tensor | None) -> Dim | None:
+    """Return the feature axis that "out_dim", "n_out", "out_type" or the target asks for, in that order."""
+    common = node.common
+    if common.out_dim:
+        return common.out_dim
+    size = common.n_out
+    if not size and isinstance(common.out_type, Mapping):
+        size = common.out_type.get("dim")
+    if size:
+        return Dim.generate(node.path, "feature", size, DimKind.Feature)
+    if target is None or not node.layer.makes_features:
+        return None
+    dim = target.sparse_dim or target.feature_dim
+    return node.loss.output_dim(dim) if dim and node.loss else dim
 
 
-def _infer(node: ParsedNode, specs: Specs, rules: _Rules) -> Node:
-    sources = [specs[path] for path in node.sources]
-    if not node.layer:
-        return Node(node, _infer_crossing(node, sources, specs).with_name(node.path))
-    ctx = _context(node, specs, rules)
+def _infer_layer(node: ParsedLayer, sources: list[Tensor], ctx: InferContext) -> LayerNode:
     x = infer_input(sources, node.input_options, ctx) if isinstance(node.layer, Layer) else None
-    stages = [(node.layer, node.layer.infer(x or sources, ctx))]
-    if x and ctx.batch_invariant and _needs_lengths(node.layer, stages[0][1], x):
+    stages = [Stage(node.layer, node.layer.infer(x or sources, ctx))]
+    if x and ctx.batch_invariant and _needs_batch_axis(stages[0], x):
         x = x.with_dims([batch_dim, *x.dims])
-        stages = [(node.layer, node.layer.infer(x, ctx))]
+        stages = [Stage(node.layer, node.layer.infer(x, ctx))]
     if node.batch_norm:
-        stages.append((node.batch_norm, node.batch_norm.infer(stages[0][1].output, ctx)))
+        stages.append(Stage(node.batch_norm, node.batch_norm.infer(stages[0].plan.output, ctx)))
     layer, plan = stages[-1]
+    # A dynamic "out_dim" renames the one dynamic axis that the layer has made.
     output, named = plan.output, node.common.out_dim
     made = [dim for dim in output.dynamic_dims if not any(dim in source.dims for source in sources)]
     if named and named.is_dynamic() and named not in output.dims and len(made) == 1 and not plan.has_own_lengths:
-        stages[-1] = layer, replace(plan, new_dims={**plan.new_dims, named: made[0]})
+        stages[-1] = Stage(layer, replace(plan, new_dims={**plan.new_dims, named: made[0]}))
         output = output.replacing({made[0]: named})
-    planned = Node(node, output.with_name(node.path), x, stages, ctx.requested_dim)
-    for param in planned.params.values():
-        parse_initializer(param.initializer)
-    return replace(planned, output=_checked_output(planned.output, node))
+    for stage in stages:
+        for param in stage.plan.params.values():
+            parse_initializer(param.initializer)  # to report a bad one early
+    return LayerNode(node, _check_output(output.with_name(node.path), node), x, stages, ctx.requested_dim)
 
 
-def _needs_lengths(layer: AnyLayer, plan: Plan, x: Tensor) -> bool:
-    """Positions, say, are the same for all sequences. What a layer makes of their ends is not."""
-    reads_ends = any(dim in plan.axes for dim in x.dynamic_dims) and not layer.ignores_padding(plan, x)
-    return reads_ends and batch_dim not in x.dims
+def _needs_batch_axis(stage: Stage, x: Tensor) -> bool:
+    """Return whether the layer needs each sequence's length although its input, such as positions, has no batch."""
+    works_on_dynamic_axis = any(dim in stage.plan.axes for dim in x.dynamic_dims)
+    return works_on_dynamic_axis and not stage.layer.ignores_padding(stage.plan, x) and batch_dim not in x.dims
 
 
-def _infer_crossing(node: ParsedNode, sources: list[Tensor], specs: Specs) -> Tensor:
-    if node.delayed:
-        x = specs[node.delayed]  # what passes from step to step has to follow its sequence or hypothesis
-        return x if batch_dim in x.dims else x.with_dims([batch_dim, *x.dims])
-    if node.kind == "stack":
-        x, time = sources[0], specs[node.extent or ""].dims[1]
-        if time in x.dims:
-            raise UserError(f"has the axis {time} that the loop runs along, so its steps cannot be stacked along it.")
-        return x.with_dims([time, *x.dims], time_dim=time)
-    if sources and sources[0].time_dim is None:
-        raise OptionError("from", "has no time axis for the loop to run along.")
-    own_time = sources[0].time_dim if sources else None
-    if node.loop and (node.loop.is_open or not own_time):
-        own_time = Dim.generate(node.path.removesuffix(":loop"), "time", None, DimKind.Spatial)
-    assert own_time
-    return Tensor(node.path, [batch_dim, own_time]) if node.loop else sources[0].without([own_time])
-
-
-def _requested_dim(node: ParsedNode, target: Tensor | None) -> Dim | None:
-    common = node.common
-    size = common.n_out or (common.out_type.get("dim") if isinstance(common.out_type, Mapping) else None)
-    if common.out_dim or size:
-        return common.out_dim or Dim.generate(node.path, "feature", size, DimKind.Feature)
-    dim = target and node.layer and node.layer.makes_features and (target.sparse_dim or target.feature_dim)
-    if not isinstance(dim, Dim):
-        return None
-    return node.loss.output_dim(dim) if node.loss else dim
-
-
-def _checked_output(output: Tensor, node: ParsedNode) -> Tensor:
-    """Hold the output against what the options say about it."""
+def _check_output(output: Tensor, node: ParsedLayer) -> Tensor:
+    """Compare the output with what the options say about it, and return it with the feature axis "out_dim"."""
     common = node.common
     if common.n_out not in (None, output.dim):
         raise OptionError("n_out", f"is {common.n_out}, but the output is {output.describe()}. Correct or remove it.")
@@ -171,9 +187,34 @@ def _checked_output(output: Tensor, node: ParsedNode) -> Tensor:
         if output.feature_dim is None or output.dim != common.out_dim.size:
             raise OptionError("out_dim", f"{common.out_dim} does not fit the output, {output.describe()}.")
         output = output.replacing({output.feature_dim: common.out_dim})
-    if common.out_type and not hasattr(node.layer, "out_type"):
+    if common.out_type and "out_type" not in option_types(type(node.layer)):  # a class that declares it has applied it
         check_out_type(common.out_type, output)
     if common.out_shape is not None and set(common.out_shape) - {output.sparse_dim} != set(output.dims):
         stated = ", ".join(sorted(map(str, common.out_shape)))
         raise OptionError("out_shape", f"is {{{stated}}}, but the output is {output.describe()}.")
     return output
+
+
+def _infer_loop_border(node: ParsedNode, specs: Specs) -> Tensor:
+    """Return the output of a loop, step, prev or stack node."""
+    if isinstance(node, ParsedPrev):
+        x = specs[node.of]  # what passes from step to step has to follow its sequence or hypothesis
+        return x if batch_dim in x.dims else x.with_dims([batch_dim, *x.dims])
+    if isinstance(node, ParsedStack):
+        x, time = specs[node.sources[0]], specs[node.loop].dims[1]
+        if time in x.dims:
+            raise UserError(f"has the axis {time} that the loop runs along, so its steps cannot be stacked along it.")
+        return x.with_dims([time, *x.dims], time_dim=time)
+    if isinstance(node, ParsedLoop):
+        driver_time = _time_dim(specs[node.driver]) if node.driver else None
+        if driver_time and not node.is_open:
+            return Tensor(node.path, [batch_dim, driver_time])
+        return Tensor(node.path, [batch_dim, Dim.generate(layer_path(node.path), "time", None, DimKind.Spatial)])
+    sequence = specs[node.sources[0]]
+    return sequence.without([_time_dim(sequence)])
+
+
+def _time_dim(sequence: Tensor) -> Dim:
+    if sequence.time_dim is None:
+        raise OptionError("from", "has no time axis for the loop to run along.")
+    return sequence.time_dim

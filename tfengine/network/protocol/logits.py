@@ -26,7 +26,7 @@ class Logits:
     axis: int | None = None
     """The axis of a softmax or log_softmax."""
 
-    def activated(self) -> Raw:
+    def activate(self) -> Raw:
         """The value, with these logits beside it."""
         if self.axis is None:
             return with_logits(getattr(tf.math, self.activation)(self.raw), self)
@@ -82,22 +82,22 @@ def log_softmax(x: Raw, axis: int | None = None) -> Raw:
 
 
 def sigmoid(x: Raw) -> Raw:
-    return Logits("sigmoid", tf.convert_to_tensor(x)).activated()
+    return Logits("sigmoid", tf.convert_to_tensor(x)).activate()
 
 
 def log_sigmoid(x: Raw) -> Raw:
-    return Logits("log_sigmoid", tf.convert_to_tensor(x)).activated()
+    return Logits("log_sigmoid", tf.convert_to_tensor(x)).activate()
 
 
 def exp(x: Raw) -> Raw:
-    return Logits("exp", tf.convert_to_tensor(x)).activated()
+    return Logits("exp", tf.convert_to_tensor(x)).activate()
 
 
 def _along_axis(activation: Normalizer, x: Raw, axis: int | None) -> Raw:
     x = tf.convert_to_tensor(x)
     if x.shape.rank is None or not isinstance(axis, int | None):
         return getattr(tf.nn, activation)(x, axis)
-    return Logits(activation, x, (-1 if axis is None else axis) % x.shape.rank).activated()
+    return Logits(activation, x, (-1 if axis is None else axis) % x.shape.rank).activate()
 
 
 WITH_LOGITS: dict[str, Callable[..., Raw]] = {

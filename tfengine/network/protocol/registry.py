@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,7 +12,6 @@ from tfengine.network.protocol.layer import AnyLayer, BaseLayer
 from tfengine.network.protocol.loss import Loss
 
 T = TypeVar("T")
-SPELLED_AS_OTHERS = ("subnetwork", "cond")
 _NEEDS_RASR = 'needs the program RASR, which tfengine does not call. The nearest thing is the loss "ctc".'
 _REFUSED = dict.fromkeys(["fast_bw", "fast_bw_factored", "sprint", "via_layer"], _NEEDS_RASR)
 
@@ -23,8 +22,9 @@ class Registry:
     losses: dict[str, type[Loss]] = field(default_factory=dict)
     dialect: Dialect = field(default_factory=Dialect)
 
-    def layer(self, name: object) -> type[AnyLayer]:
-        return _look_up("class", name, self.layers, *SPELLED_AS_OTHERS)
+    def layer(self, name: object, *, also_known: Iterable[str] = ()) -> type[AnyLayer]:
+        """Return the layer class `name`. The error for an unknown one also suggests the names in `also_known`."""
+        return _look_up("class", name, self.layers, also_known)
 
     def layer_is(self, name: object, capability: type) -> bool:
         """Return whether `name` is that of a layer class with this capability."""
@@ -41,13 +41,13 @@ class Registry:
         self.losses[_checked_name(cls, Loss, "loss_class")] = cls
 
 
-def _look_up(option: str, name: object, classes: Mapping[str, T], *also_known: str) -> T:
+def _look_up(option: str, name: object, classes: Mapping[str, T], also_known: Iterable[str] = ()) -> T:
     if isinstance(name, str) and name.lower() in classes:
         return classes[name.lower()]
     if str(name) in _REFUSED:
         raise OptionError(option, f'"{name}" {_REFUSED[str(name)]}')
     problem = "missing." if name is None else f'"{name}" is unknown or unsupported.'
-    raise OptionError(option, f"{problem} {suggest(name or '', [*classes, *also_known])}")
+    raise OptionError(option, f"{problem} {suggest(name or '', dict.fromkeys([*classes, *also_known]))}")
 
 
 def _checked_name(cls: Any, base: type, attribute: str) -> str:

@@ -122,7 +122,7 @@ def _for_each_sequence(
         scope.define_by_lengths(dim, lengths[dim])
     raw = _padded(frames.concat(), lengths, scope) if dynamic else frames.concat()
     raw = tf.ensure_shape(raw, [dim.size for dim in order])
-    return arrange(replace(logits, raw=raw).activated() if (logits := found_logits[-1]) else raw, order, output.dims)
+    return arrange(replace(logits, raw=raw).activate() if (logits := found_logits[-1]) else raw, order, output.dims)
 
 
 def _sequence_reader(x: Tensor) -> Callable[[Raw, LengthScope], Tensor]:

@@ -14,7 +14,8 @@ from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
 from tfengine.data.base.labels import FINE_TUNE, first_difference
 from tfengine.errors import CheckpointError
-from tfengine.network.plan.names import DATA_PREFIX
+from tfengine.network.plan.nodes import ParsedPrev
+from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.weights.start_values import active_preloads, load_on_init_sources
 
@@ -44,7 +45,7 @@ def indexed_variables(plan: NetworkPlan, key: str) -> list[str]:
 
     def sources(path: str) -> list[str]:
         node = plan.nodes[path].parsed
-        return [source for source in (*node.sources, *node.refs.values(), node.delayed) if source]
+        return [*node.inputs, node.of] if isinstance(node, ParsedPrev) else node.inputs
 
     def has_label_axis(path: str) -> bool:
         return path in plan.nodes and (plan.nodes[path].output.sparse or (plan.nodes[path].output.dim or 0) >= size)
@@ -56,7 +57,7 @@ def indexed_variables(plan: NetworkPlan, key: str) -> list[str]:
         for source in sources(path):
             readers[source].append(path)
     target = DATA_PREFIX + key
-    predicting = [path for path, node in plan.nodes.items() if node.parsed.target == target and has_label_axis(path)]
+    predicting = [path for path, node in plan.nodes.items() if node.target == target and has_label_axis(path)]
     choosing = [path for path in predicting if plan.nodes[path].output.sparse]
     after = _reach([*readers[target], *choosing], lambda path: readers[path] if passes_labels_on(path) else ())
     before = _reach(predicting, lambda path: filter(has_label_axis, sources(path)) if passes_labels_on(path) else ())

@@ -9,7 +9,7 @@ from tfengine.data import Dataset
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.distributed import DistributedContext
 from tfengine.errors import DataError
-from tfengine.network.plan.names import DATA_PREFIX
+from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.loaded_labels import LabelNames, indexed_variables, loaded_labels
 
@@ -105,7 +105,7 @@ def check_targets_are_complete(plan: NetworkPlan, dataset: Dataset) -> None:
     complete = [plan.extern_data[key] for key in plan.data_keys if key not in incomplete]
     always_filled = {dim for tensor in complete for dim in tensor.dynamic_dims}
     for layer, node in plan.losses.items():
-        key, loss = (node.parsed.target or "").removeprefix(DATA_PREFIX), node.parsed.loss
+        key, loss = (node.target or "").removeprefix(DATA_PREFIX), node.loss
         if not loss or key not in incomplete:
             continue
         is_over_frames = plan.extern_data[key].dynamic_dims and not loss.needs_whole_sequences

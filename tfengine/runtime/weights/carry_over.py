@@ -40,7 +40,7 @@ def carry_over(source: WeightSource, old: NetworkPlan, new: NetworkPlan, stage: 
 
 def _is_in_output_layer(plan: NetworkPlan, variable: str) -> bool:
     layer = plan.variables[variable].layer
-    node = plan.nodes.get(layer.partition("/")[0], plan.nodes[layer]).parsed
+    node = plan.layers.get(layer.partition("/")[0], plan.layers[layer]).parsed
     return bool(node.path == "output" or node.common.is_output_layer or node.common.target or node.loss)
 
 

@@ -15,7 +15,7 @@ from tfengine.checkpoints.weights.source import Shapes
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import CheckpointError, ConfigError, OptionError
-from tfengine.network.plan.nodes import errors_in_layer
+from tfengine.network.plan.layer_errors import errors_in_layer
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.initializers import initial_value
 from tfengine.options import call_with, check_option, parse_options
@@ -105,7 +105,9 @@ def trained_variables(prefix: str, state: TrainingState) -> set[str]:
 
 def load_on_init_sources(plan: NetworkPlan) -> dict[str, Pretrained]:
     """Return, for each variable of a sub-network with `load_on_init`, the value of that option."""
-    sources = {name: plan.nodes[variable.layer].parsed.pretrained for name, variable in plan.variables.items()}
+    sources = {
+        name: plan.layers[variable.layer].parsed.variables.pretrained for name, variable in plan.variables.items()
+    }
     return {name: source for name, source in sources.items() if source}
 
 

@@ -21,7 +21,7 @@ def loss_gradients(model: Model, objective: Raw | None) -> Gradients:
     names = [name for name, variable in model.plan.variables.items() if variable.trainable]
     values, scale = [model.variables.values[name] for name in names], model.loss_scale
     objective = objective * scale.placeholder if scale else objective
-    if marked := {path for path, node in model.plan.nodes.items() if node.parsed.is_recomputed}:
+    if marked := {path for path, node in model.plan.layers.items() if node.parsed.is_recomputed}:
         found = gradients_with_recomputation(objective, values, model.layer_of, marked)
     else:
         found = tf.gradients(objective, values)
