@@ -45,6 +45,7 @@ def write_labels(model: str, labels: Labels) -> None:
 
 
 def read_labels(path: str) -> Labels:
+    """Read a labels file. Raise `CheckpointError` if it is damaged or from a newer tfengine."""
     text = read_text(path)
     try:
         content = json.loads(text)

@@ -36,6 +36,7 @@ def is_of_other_run(history: History, saved: History) -> bool:
 
 
 def write_history(path: str, history: History) -> None:
+    """Replace the learning-rate file atomically."""
     lines = ["{"]
     for epoch, record in sorted(history.items()):
         entries = {_META + key: value for key, value in record.meta.items()} | record.scores
@@ -101,6 +102,7 @@ def _parse_value(node: ast.expr) -> Any:
 
 
 def _parse_record(fields: dict[str | None, Any]) -> EpochRecord:
+    """Build a record from the keyword arguments of an `EpochData(...)`, in any of RETURNN's spellings."""
     rate = fields.get("learningRate", fields.get("learning_rate"))
     if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
         raise ValueError(f"the learning rate {rate!r} is not a finite number of at least 0")

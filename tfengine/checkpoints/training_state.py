@@ -53,6 +53,7 @@ class TrainingState:
 
 
 def write_state(path: Path, state: TrainingState) -> None:
+    """Write the state as a NumPy archive: its arrays by group and name, and everything else as JSON."""
     facts = {
         "history": {epoch: asdict(record) for epoch, record in state.history.items()},
         "setup": state.setup,
@@ -96,6 +97,8 @@ def read_state(prefix: str, *, with_arrays: bool = True) -> TrainingState | None
 
 
 def _parse(arrays: Any, version: int, *, with_arrays: bool) -> TrainingState:
+    """Build the state from the open archive, with defaults for what older formats lack."""
+
     def group(name: str) -> Arrays:
         return {key.partition("/")[2]: arrays[key] for key in arrays if with_arrays and key.startswith(f"{name}/")}
 

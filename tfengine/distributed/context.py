@@ -239,6 +239,7 @@ class DistributedContext:
             self.watchdog.finish()
 
     def close(self) -> None:
+        """Wait until all ranks are done, then close the transport."""
         self.finish()
         if self._host_session is not None:
             self._host_session.close()

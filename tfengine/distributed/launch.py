@@ -56,7 +56,8 @@ def detect_launch(environment: Mapping[str, str], *, trust_allocation: bool = Fa
         has_step = "SLURM_STEP_NUM_TASKS" in environment
         for launcher, names in _HOROVOD_VARIABLES.items():
             # srun sets MPICH's first two as well.
-            if all(name in environment for name in (names if has_step else names[:2])):
+            required = names if has_step else names[:2]
+            if all(name in environment for name in required):
                 rank, size = (int(environment[name]) for name in names[:2])
                 return Launch(
                     launcher, rank, size, int(environment.get(names[2], 0)), int(environment.get(names[3], 1))
@@ -96,6 +97,7 @@ def _from_addresses(launcher: str, rank: int, addresses: Sequence[str]) -> Launc
 
 
 def _from_tf_config(launcher: str, text: str) -> Launch:
+    """Parse the JSON of TF_CONFIG. A chief, if there is one, becomes rank 0."""
     try:
         description = json.loads(text)
         cluster, task = description["cluster"], description["task"]
@@ -113,6 +115,8 @@ def _from_tf_config(launcher: str, text: str) -> Launch:
 
 
 def _from_slurm(environment: Mapping[str, str]) -> Launch:
+    """Derive the ranks' addresses from Slurm's node list and task counts, with ports chosen by the job's id."""
+
     def first(*names: str) -> str | None:
         return next((environment[f"SLURM_{name}"] for name in names if f"SLURM_{name}" in environment), None)
 

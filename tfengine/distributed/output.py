@@ -52,6 +52,7 @@ class MergedOutput:
             relay.join(seconds)
 
     def _relay(self, rank: int, source: IO[bytes], destination: TextIO) -> None:
+        """Copy a rank's lines to `destination`, and drop its stderr from an error that another rank has reported."""
         is_repeat = False
         for line in source:
             with self._lock:

@@ -45,6 +45,7 @@ def sample_seqs(reference: InferenceModel) -> list[Seq]:
 
 
 def _random_values(x: Tensor, length: int, random: np.random.Generator) -> Array:
+    """Return a random sequence that fits `x`, with `length` on each dynamic axis."""
     shape = [size or length for size in x.shape]
     if x.dtype == "string":
         return np.full(shape, "text", object)

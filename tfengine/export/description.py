@@ -28,6 +28,7 @@ def describe(trained: InferenceModel) -> dict[str, Any]:
 
 
 def _audio_options(features: AudioFeatures) -> dict[str, Any]:
+    """Return the feature options as JSON values, with the normalisation statistics and without augmentation."""
     options = {field.name: getattr(features.options, field.name) for field in dataclasses.fields(features.options)}
     statistics = {"norm_mean": features.mean, "norm_std_dev": features.deviation}
     options |= {name: value.tolist() for name, value in statistics.items() if value is not None}

@@ -119,6 +119,7 @@ def _output_layers(settings: Settings) -> list[str]:
 
 
 def _make_callback(given: Any) -> Any:
+    """Return the callback object, calling `given` first if it is a class or a factory function."""
     is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq"))
     callback = call_with("forward_callback", given) if is_factory else given
     if not hasattr(callback, "process_seq"):

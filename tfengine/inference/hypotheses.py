@@ -14,7 +14,7 @@ from tfengine.files import write_atomically
 
 @dataclass(frozen=True)
 class SearchResult:
-    """The hypotheses of one sequence, the best first. A single one that a layer has decided on has no score."""
+    """The hypotheses of one sequence, the best first. `scores` is None if there is no beam."""
 
     corpus_index: int
     tag: str

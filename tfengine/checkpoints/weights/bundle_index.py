@@ -51,6 +51,7 @@ class _ByteReader:
         return self._content[self._place - count : self._place]
 
     def varint(self) -> int:
+        """Read an integer that is stored in seven bits per byte, the lowest first."""
         value = 0
         for shift in range(0, 70, 7):
             (byte,) = self.take(1)

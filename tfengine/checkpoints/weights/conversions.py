@@ -36,7 +36,7 @@ def find_conversion(name: str, stored: Collection[str]) -> Conversion | None:
         scope, is_bias = match[1], match[2].startswith("bias")
         if cell := _cell_variable(scope, stored, is_bias=is_bias):
             return cell
-        parts = [f"{scope}/{part}" for part in (["b"] if is_bias else ["W", "W_re"])]
+        parts = [f"{scope}/b"] if is_bias else [f"{scope}/W", f"{scope}/W_re"]
         joined = Conversion(parts, lambda _, *values: _swap_first_two_gates(np.concatenate(values)))
         return joined if all(part in stored for part in parts) else None
     if (match := _NATIVE.fullmatch(name)) and (cell := _cell_variable(match[1], stored, is_bias=match[2] == "b")):

@@ -59,6 +59,7 @@ def _read_converted(source: WeightSource, name: str, shape: tuple[int, ...], con
 
 
 def _check_shapes(location: str, wanted: Shapes, stored: Shapes) -> None:
+    """Raise an error that names the first `wanted` variable which is missing or has another shape."""
     wrong = [name for name in wanted if stored.get(name) != wanted[name]]
     if not wrong:
         return

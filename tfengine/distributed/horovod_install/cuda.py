@@ -81,6 +81,7 @@ def _named_by(variable: str) -> list[Path]:
 def _first_matching_home(
     what: str, homes: Iterable[Path], major_of: Callable[[Path], int | None], major: int, remedy: str
 ) -> Path:
+    """Return the first of `homes` that is for this major version of CUDA, or raise an error with the `remedy`."""
     mismatch = ""
     for home in homes:
         if (found := major_of(home)) == major:

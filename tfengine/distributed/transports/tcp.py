@@ -46,6 +46,7 @@ class TcpTransport(HostTransport):
         self._sender = ThreadPoolExecutor(1, thread_name_prefix="ring")
 
     def connect(self) -> None:
+        """Connect every rank to rank 0, and then to its two neighbours in the ring."""
         rank, num_ranks = self.launch.rank, self.launch.num_ranks
         before, after = (rank - 1) % num_ranks, (rank + 1) % num_ranks
         host, port = self._endpoints[rank]
@@ -81,6 +82,7 @@ class TcpTransport(HostTransport):
         print_without_blocking(f"warning: {problem} {how_to_share()}", kind="")
 
     def _connect_with_retries(self, rank: int) -> socket.socket:
+        """Connect to a rank, waiting until it listens. Raise if it has another key."""
         self._awaited = rank
         while True:
             try:
@@ -102,6 +104,7 @@ class TcpTransport(HostTransport):
         return total.reshape(values.shape)
 
     def _sum_at_rank_0(self, total: np.ndarray) -> None:
+        """Replace `total` [N] by its sum over the ranks, which rank 0 computes and sends back."""
         if self.launch.rank:
             self._rank_0_links[0].sendall(_bytes_of(total))
             receive_into(self._rank_0_links[0], _bytes_of(total))

@@ -170,6 +170,10 @@ class DumpFiles:
             self._spools[path].add(tag, seq)
 
     def _begin(self, path: str, dump: Dump) -> None:
+        """Open the spool of the HDF file `path`.
+
+        Raise if that would overwrite a file which this model did not write.
+        """
         # A spool that is already there shows that a killed run of this model wrote the file, after its checkpoint.
         is_own = self._model is not None and self._spool_path(path).exists()
         if not is_own:

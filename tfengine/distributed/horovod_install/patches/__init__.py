@@ -14,5 +14,5 @@ def apply_patches(source: Path) -> None:
 
 
 def fingerprint() -> str:
-    """Eight characters that change whenever a patch does."""
+    """Return a hash of eight characters that changes whenever a patch does."""
     return hashlib.sha256(b"".join(patch.content() for patch in PATCHES)).hexdigest()[:8]

@@ -15,7 +15,7 @@ class Patch(ABC):
 
     @abstractmethod
     def content(self) -> bytes:
-        """All that decides its effect."""
+        """Return all that determines the patch's effect, for the fingerprint."""
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def test_format_1_opens():
     assert (last.span, last.dataset, last.epoch, list(last.figures)) == ("epoch", "dev", 2, ["dev_score"])
 
 
-@pytest.mark.parametrize(("line", "words"), [('{"format": 2}', "newer tfengine"), ("[1]", "is no record")])
+@pytest.mark.parametrize(("line", "words"), [('{"format": 2}', "newer tfengine"), ("[1]", "is not a metric record")])
 def test_a_bad_line_is_named(tmp_path, line, words):
     (tmp_path / "run").write_text(f"\n{line}\n")
     with pytest.raises(UserError, match=f"run:2: .*{words}"):
