@@ -1,4 +1,4 @@
-"""`tfengine.train` and `tfengine.load`, inside a program that has a life of its own."""
+"""`tfengine.train` and `tfengine.load`, called from another program."""
 
 import builtins
 import signal
@@ -53,7 +53,7 @@ def test_an_interrupt_saves_and_is_raised_as_usual(project, request):
             signal.raise_signal(signal.SIGINT)
         return CONFIG["network"]
 
-    with pytest.raises(KeyboardInterrupt, match="goes on from there"):
+    with pytest.raises(KeyboardInterrupt, match="Repeat the call to resume"):
         tfengine.train({**CONFIG, "num_epochs": 5, "get_network": interrupting})
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert len(tfengine.train({**CONFIG, "num_epochs": 3})) == 3

@@ -10,7 +10,7 @@ __all__ = ["load", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    """The engine is imported on first use, so that `tfengine.data` does not wait for it."""
+    """Import `train` and `load` on first use, so that importing `tfengine.data` does not import the engine."""
     if name not in __all__:
         raise AttributeError(f"module 'tfengine' has no attribute {name!r}")
     from tfengine import api

@@ -1,59 +1,52 @@
-"""`tfengine.train` and `tfengine.load`."""
+"""The Python API: `tfengine.train` and `tfengine.load`."""
 
-import functools
-import os
 import signal
 import threading
-from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Self
 
-from tfengine.config import Config
-from tfengine.config.loading import config_from_dict
 from tfengine.distributed import Launch
-from tfengine.errors import ConfigError, Stopped
+from tfengine.errors import Stopped
 from tfengine.inference.predictor import Predictor
-from tfengine.runner.run import load_for_rank, run_alone, run_ranks
+from tfengine.runner.opening import ConfigLike, open_config
+from tfengine.runner.process_state import restore_process_state
+from tfengine.runner.tasks import run_in_one_process, run_task
 from tfengine.runtime.signals import StopRequest
 
-ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
-# A running config has the process's import hook and log handlers to itself.
+# A running config changes the process's import path and log handlers, so calls from several threads take turns.
 _one_at_a_time = threading.RLock()
 
 
 def train(config: ConfigLike) -> list[dict[str, float]]:
-    """Train the config's network or go on where it stopped, as `tfengine train` does.
+    """Train the config's network, or resume its training, as `tfengine train` does.
 
-    `config` is the path of a config file, or a dict of its keys. Ctrl-C saves after the current step.
-    Returns a dict for each finished epoch, with `epoch`, `learning_rate` and the scores.
+    `config` is the path of a config file, or a dict of config keys. Returns a dict for each finished epoch, with
+    `epoch`, `learning_rate` and the scores. Ctrl-C saves a checkpoint after the current step, and then raises
+    `KeyboardInterrupt`.
     """
-    with _one_at_a_time, _Interrupts() as stop:
+    with _one_at_a_time, restore_process_state(), _StopOnCtrlC() as stop:
         try:
-            figures = run_ranks(functools.partial(_read, config, {"task": "train"}), stop, debug=False, task=None)
+            report = run_task(config, {"task": "train"}, stop)
         except Stopped as stopped:
-            raise KeyboardInterrupt(f"{stopped}. The same call goes on from there.") from None
-    return figures["epochs"] if figures else []
+            raise KeyboardInterrupt(f"{stopped}. Repeat the call to resume.") from None
+    return report["epochs"] if report else []
 
 
 def load(config: ConfigLike, epoch: int | str | None = None) -> Predictor:
-    """The trained model of a config, given as a path or a dict. `epoch` is its key `load_epoch`."""
-    chosen = {} if epoch is None else {"load_epoch": epoch, "load": None}
-    with _one_at_a_time:
-        return run_alone(functools.partial(_read, config, {"task": "search", **chosen}), Predictor, "predict")
+    """Load the trained model of a config, for predicting.
+
+    `config` is the path of a config file, or a dict of config keys. `epoch` chooses the checkpoint, and takes the
+    same values as the config key `load_epoch`, such as a number or "best".
+    """
+    overrides: dict[str, object] = {"task": "search"}
+    if epoch is not None:
+        overrides |= {"load_epoch": epoch, "load": None}
+    with _one_at_a_time, restore_process_state(), open_config(config, overrides, launch=Launch()) as opened:
+        return run_in_one_process(opened, "predict", lambda job: Predictor(job, opened.imports.activate_if_idle))
 
 
-def _read(config: ConfigLike, changes: Mapping[str, Any], launch: Launch) -> Config:
-    if isinstance(config, Mapping):
-        made = config_from_dict(config, rank=launch.rank, num_ranks=launch.num_ranks)
-        made.update(changes)
-        return made
-    if not isinstance(config, str | os.PathLike):
-        raise ConfigError(f"found a {type(config).__name__} as the config. Give the path of a file, or a dict of keys.")
-    return load_for_rank(os.fspath(config), {key: str(value) for key, value in changes.items()}, launch)
-
-
-class _Interrupts(StopRequest):
-    """Hears Ctrl-C alone and never ends the process, which belongs to the caller and may be a notebook's kernel."""
+class _StopOnCtrlC(StopRequest):
+    """A stop request that handles only Ctrl-C. It never ends the process, which may be a notebook's kernel."""
 
     def __enter__(self) -> Self:
         self._undo = ExitStack()

@@ -11,15 +11,15 @@ from tfengine.tensorflow_errors import describe_failure, is_from_tensorflow
 
 
 class UserError(ValueError):
-    """Bad input. The message gives the place, what was found, and the remedy."""
+    """An error in the user's input. Its message says where it is, what was found, and how to fix it."""
 
 
 class ConfigError(UserError):
-    """A config file, or a key in it, is at fault."""
+    """An error in a config file or in one of its keys."""
 
 
 class DataError(UserError):
-    """A dataset, one of its files or one of its sequences is at fault."""
+    """An error in a dataset, one of its files or one of its sequences."""
 
 
 class CheckpointError(UserError):
@@ -27,7 +27,7 @@ class CheckpointError(UserError):
 
 
 class NetworkError(UserError):
-    """A layer is at fault. `layer` is its path and `option` the option to change, where one is known."""
+    """An error in a layer. `layer` is the layer's path, and `option` the option to change, if one is known."""
 
     def __init__(self, message: str, *, layer: str = "", option: str | None = None) -> None:
         super().__init__(message)
@@ -36,7 +36,7 @@ class NetworkError(UserError):
 
 
 class OptionError(UserError):
-    """One option is at fault. The caller knows whose option it is, and adds that."""
+    """An error in one option. The caller adds which layer, dataset or key the option belongs to."""
 
     def __init__(self, option: str, problem: str) -> None:
         super().__init__(option, problem)
@@ -48,51 +48,59 @@ class OptionError(UserError):
 
 
 class Stopped(BaseException):
-    """A signal asked the job to stop, and it has. The same command goes on from there."""
+    """Raised after a job has stopped because of a signal. Running the same command again resumes the job."""
 
     STATUS = 75  # EX_TEMPFAIL
-    # Windows, where the provider runs too, has no SIGUSR1.
+    # Windows, where tfengine.data also runs, has no SIGUSR1.
     SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name))
 
 
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
-    """The known name that `name` most likely misspells."""
+    """Return the known name that is most similar to `name`, or None if none reaches the similarity `cutoff`."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
     matches = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 
 def suggest(name: object, known: Iterable[str], *, most: int = 30) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """Return a sentence that suggests the known name nearest to `name`, or else lists up to `most` known names."""
     names = sorted(known)
-    if match := nearest(name, names):
+    match = nearest(name, names)
+    if match:
         return f'Did you mean "{match}"?'
     if not names:
         return "There are none to choose from."
-    return f"Choose from: {', '.join(names[:most])}{', ...' if len(names) > most else '.'}"
+    end = ", ..." if len(names) > most else "."
+    return f"Choose from: {', '.join(names[:most])}{end}"
 
 
 def explain(error: BaseException) -> str:
-    """An error in a few lines. One that we did not raise on purpose gets its type and its place in the user's code."""
+    """Return a message of a few lines for an error, with its place in the user's code if it has one.
+
+    An error that is not a `UserError` also gets the name of its type.
+    """
     text = str(error)
     if is_from_tensorflow(error):
         text = describe_failure(error)
     elif not isinstance(error, UserError):
-        text = f"{type(error).__name__}: {text.strip().partition(chr(10))[0]}".removesuffix(": ")
+        first_line = text.strip().partition("\n")[0]
+        text = f"{type(error).__name__}: {first_line}".removesuffix(": ")
     frame = users_frame(error)
     place = f"{frame.filename}:{frame.lineno}: " if frame else ""
     return "\n  ".join([place + text, *getattr(error, "__notes__", ())])
 
 
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
-    """The innermost frame of the traceback that lies neither in this package nor in an installed library."""
-    return next(
-        (frame for frame in reversed(traceback.extract_tb(error.__traceback__)) if is_users_file(frame.filename)), None
-    )
+    """Return the innermost frame of the error's traceback that is in the user's own code, or None."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if is_users_file(frame.filename):
+            return frame
+    return None
 
 
 _LIBRARIES = (os.path.dirname(__file__) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<")
 
 
 def is_users_file(path: str) -> bool:
+    """Return whether a source file is the user's own: neither part of tfengine nor of an installed library."""
     return not path.startswith(_LIBRARIES) and "site-packages" not in path and os.path.isfile(path)

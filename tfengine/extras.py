@@ -7,6 +7,10 @@ from tfengine.errors import UserError
 
 
 def import_extra(module: str, extra: str, needed_by: str = "this dataset", *, install: str = "") -> Any:
+    """Import and return a module of the optional dependency group `extra`, or raise an error with an install hint.
+
+    `needed_by` names the feature in the message. `install` is what to pass to pip, if that is not the module's name.
+    """
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:  # soundfile raises OSError if its C library is missing

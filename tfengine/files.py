@@ -1,4 +1,4 @@
-"""Write files whole or not at all."""
+"""Write files atomically: under a temporary name first, which is renamed once the content is complete."""
 
 import contextlib
 import errno
@@ -16,43 +16,49 @@ _background_writes: set[futures.Future[None]] = set()
 
 
 def cannot_write(path: object, error: Exception) -> str:
-    """The message for a failed write. Libraries put the system's reason at the end of their own text."""
+    """Return the error message for a failed write to `path`."""
     number = getattr(error, "errno", None)
-    number = errno.ENOTDIR if number == errno.EEXIST else number  # what mkdir says of a file in a folder's place
-    reason = os.strerror(number) if number else (str(error).rpartition("; ")[2].splitlines() or ["unknown"])[0]
+    if number == errno.EEXIST:  # mkdir reports this if a file has the folder's name
+        number = errno.ENOTDIR
+    if number:
+        reason = os.strerror(number)
+    else:  # libraries put the system's reason at the end of their own text
+        lines = str(error).rpartition("; ")[2].splitlines()
+        reason = lines[0] if lines else "unknown"
     return f"{path}: cannot be written ({reason}). Check the folder and its free space."
 
 
 def cache_folder() -> Path:
-    """For what takes long to build, and can be built again."""
+    """Return the folder for compiled kernels and other files that are slow to build but can be rebuilt."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfengine")
 
 
 def scratch_name(path: Path) -> Path:
-    """A hidden name beside `path`: a rename is atomic only within one file system."""
+    """Return a hidden temporary name beside `path`. A rename is atomic only within one file system."""
     _folders_in_use.add(path.parent.absolute())
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
 def remove_scratch_files() -> None:
-    """For a process that has to end without unwinding its stack."""
+    """Delete this process's temporary files. Call it before exiting without unwinding the stack."""
     for folder in list(_folders_in_use):
         for scratch in folder.glob(f".*.{os.getpid()}.partial*"):
             scratch.unlink(missing_ok=True)
 
 
 def note_background_write(write: futures.Future[None]) -> None:
+    """Register a write in another thread, so that `wait_for_background_writes` waits for it."""
     _background_writes.add(write)
     write.add_done_callback(_background_writes.discard)
 
 
 def wait_for_background_writes(seconds: float) -> None:
-    """For a process that has to end without unwinding its stack, and should not lose a checkpoint by that."""
+    """Wait up to `seconds` for running writes, so that an abrupt exit loses no checkpoint."""
     futures.wait(_background_writes.copy(), seconds)
 
 
 def remove_stale_scratch_files(path: Path) -> None:
-    """What killed jobs left of files whose names begin like `path`. Only for the holder of its lock."""
+    """Delete the temporary files that killed jobs have left for `path`. The caller must hold the lock on `path`."""
     pattern = re.compile(
         rf"\.{re.escape(path.name)}(\.pretrain)?(\.\d+(\.step\d+)?|\.learning_rates|\.\w+\.json|\.metrics\.jsonl(\.old)?)?\.\d+\.partial.*"
     )
@@ -62,11 +68,11 @@ def remove_stale_scratch_files(path: Path) -> None:
 
 
 def publish(scratch: Path, path: Path) -> None:
-    """Give a finished file its final name, once its content is on the disk."""
+    """Flush a finished temporary file to the disk, and rename it to `path`."""
     with scratch.open("rb+") as file:
         os.fsync(file.fileno())
     scratch.replace(path)
-    with contextlib.suppress(OSError):  # the new name has to outlast a power cut too. Some file systems refuse
+    with contextlib.suppress(OSError):  # makes the rename survive a power cut, where the file system allows it
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -76,7 +82,7 @@ def publish(scratch: Path, path: Path) -> None:
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a name to write to. It becomes `path` if the block succeeds, and is removed if not."""
+    """Yield a temporary path to write to. It is renamed to `path` if the block succeeds, and deleted if not."""
     final = Path(path)
     final.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(final)
@@ -88,6 +94,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_atomically(path: str, content: bytes) -> None:
+    """Write `content` to `path` completely or not at all. A failure raises a `UserError`."""
     try:
         with atomic_path(path) as scratch:
             scratch.write_bytes(content)

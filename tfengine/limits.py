@@ -1,6 +1,6 @@
-"""Limits far above real use, at which damaged or hostile input is refused before it eats the machine.
+"""Size limits, far above real use, at which damaged or hostile input is refused before it exhausts the machine.
 
-They live in the environment, so that worker processes and programs without a config have them too.
+The limits are kept in environment variables, so that worker processes and programs without a config have them too.
 """
 
 import contextlib
@@ -13,25 +13,31 @@ from tfengine.errors import ConfigError, UserError, suggest
 
 @dataclass(frozen=True)
 class Limit:
+    """One limit, with its name in the config key `limits`, its default value and its unit."""
+
     name: str
     default: int
     unit: str
 
     @property
     def variable(self) -> str:
+        """The environment variable that overrides the default."""
         return f"TFENGINE_MAX_{self.name.upper()}"
 
     @property
     def value(self) -> int:
-        if (text := os.environ.get(self.variable)) is None:
+        """The limit that is in force now."""
+        text = os.environ.get(self.variable)
+        if text is None:
             return self.default
         with contextlib.suppress(ValueError, OverflowError):
-            if (value := int(float(text))) > 0:
+            value = int(float(text))
+            if value > 0:
                 return value
         raise UserError(f'{self.variable} is "{text}". Set it to a number from 1 up.')
 
     def exceeded(self, what: str) -> str:
-        """The message for input that is past the limit. `what` is its subject and verb."""
+        """Return the error message for input that exceeds the limit. `what` starts it, as in "the file has"."""
         return (
             f"{what} more than {self.value:,} {self.unit}. If that is right, raise the limit: "
             f'limits = {{"{self.name}": ...}} in the config, or {self.variable}.'
@@ -48,16 +54,20 @@ _ALL = {limit.name: limit for limit in (NESTING, LAYERS, SEQ_LENGTH, LINE_LENGTH
 
 @contextlib.contextmanager
 def apply_limits(limits: Mapping[str, float]) -> Iterator[None]:
-    """The config key `limits`."""
+    """Validate the value of the config key `limits`, and put it in force for the block."""
     for name, value in limits.items():
-        if name not in _ALL or not 1 <= value < 2**63:
-            problem = "needs a number from 1 up." if name in _ALL else f"is unknown. {suggest(name, _ALL)}"
-            raise ConfigError(f'key "limits": "{name}" {problem}')
-    before = {_ALL[name].variable: os.environ.get(_ALL[name].variable) for name in limits}
-    os.environ.update({_ALL[name].variable: str(int(value)) for name, value in limits.items()})
+        if name not in _ALL:
+            raise ConfigError(f'key "limits": "{name}" is unknown. {suggest(name, _ALL)}')
+        if not 1 <= value < 2**63:
+            raise ConfigError(f'key "limits": "{name}" needs a number from 1 up.')
+    variables = {_ALL[name].variable: str(int(value)) for name, value in limits.items()}
+    before = {variable: os.environ.get(variable) for variable in variables}
+    os.environ.update(variables)
     try:
         yield
     finally:
         for variable, text in before.items():
-            os.environ.pop(variable)
-            os.environ.update({} if text is None else {variable: text})
+            if text is None:
+                os.environ.pop(variable, None)
+            else:
+                os.environ[variable] = text

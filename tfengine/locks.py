@@ -1,7 +1,8 @@
-"""Keep a second job away from the files that one is writing.
+"""Lock files, which stop a second job from writing to the same outputs.
 
-Cluster file systems often have no locks, or locks that only one node sees. So the lock is a file that is created
-exclusively, names its holder, and is touched every second. docs/resuming.rst gives the rules for taking one over.
+Cluster file systems often have no locks, or locks that only one node sees. So a lock is a file that is created
+exclusively, names its holder, and is touched every second as a heartbeat. Another job takes it over if the holder's
+process has ended or its heartbeat has stopped.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ _held: dict[Path, str] = {}
 
 @contextlib.contextmanager
 def hold_lock(path: str, key: str) -> Iterator[None]:
-    """Hold the lock on `path`, or refuse if a live job has it. `key` is the config key that names `path`."""
+    """Hold the lock on `path` for the block, or raise if a running job has it. `key` is the config key for `path`."""
     target = Path(path).absolute()
     file = target.parent.resolve() / f".{target.name}.lock"
     new_folders = [folder for folder in target.parents if not folder.exists()]
@@ -39,7 +40,7 @@ def hold_lock(path: str, key: str) -> Iterator[None]:
         name = holder.partition("\n")[0] or "unnamed"
         raise UserError(f'{path}: is in use by another job ({name}). Wait for it, or choose another "{key}".')
     released = threading.Event()
-    heartbeat = threading.Thread(target=_keep_alive, args=[file, released], name="lock", daemon=True)
+    heartbeat = threading.Thread(target=_send_heartbeats, args=[file, released], name="lock", daemon=True)
     heartbeat.start()
     try:
         remove_stale_scratch_files(target)
@@ -56,7 +57,10 @@ def hold_lock(path: str, key: str) -> Iterator[None]:
 
 
 def verify_locks() -> None:
-    """Call before a write. A job that was suspended for long may have been taken for dead."""
+    """Raise if another job has taken over one of this process's locks.
+
+    Call this before a write: a job that was suspended for long may have been considered dead.
+    """
     for file, content in list(_held.items()):
         if _read(file) != content:
             raise UserError(
@@ -66,12 +70,13 @@ def verify_locks() -> None:
 
 
 def _acquire(file: Path) -> str | None:
-    """None if the lock is now ours, or else the content that its live holder wrote."""
+    """Take the lock and return None, or return the lock file's content if a running job holds it."""
     while True:
         file.parent.mkdir(parents=True, exist_ok=True)
         if _create(file):
             return None
-        if (holder := _read(file)) is None:
+        holder = _read(file)
+        if holder is None:
             continue
         if _is_alive(file, holder):
             return _read(file) or holder
@@ -87,31 +92,32 @@ def _acquire(file: Path) -> str | None:
 
 
 def _create(file: Path) -> bool:
+    """Create the lock file for this process. Returns False if it exists already."""
     pid = os.getpid()
-    lines = [f"process {pid} on {socket.gethostname()}", _process_space(), _start_of(pid) or "", str(file)]
+    lines = [f"process {pid} on {socket.gethostname()}", _pid_namespace(), _process_start_time(pid) or "", str(file)]
     try:
         descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     except FileExistsError:
         return False
-    with contextlib.suppress(OSError), open(descriptor, "wb") as opened:  # a full disk shows soon enough
+    with contextlib.suppress(OSError), open(descriptor, "wb") as opened:  # a full disk is reported by the next write
         opened.write(os.fsencode("\n".join([*lines, secrets.token_hex(8)])))
     _held[file] = _read(file) or ""
     return True
 
 
 def _is_alive(file: Path, holder: str) -> bool:
-    """A holder on this machine is looked up. Any other has to show its heartbeat."""
+    """Return whether a lock's holder still runs: by its process if it is on this machine, or else by its heartbeat."""
     name, *details = holder.split("\n")
     process = re.fullmatch(r"process (\d+) on (.*)", name)
     if process and process[2] == socket.gethostname() and os.path.isdir("/proc/self"):
-        start = _start_of(int(process[1]))
+        start = _process_start_time(int(process[1]))
         if not details:  # an older release's lock has no heartbeat
             return start is not None
-        if details[0] == _process_space() and start and details[1:3] == [start, str(file)]:
+        if details[0] == _pid_namespace() and start and details[1:3] == [start, str(file)]:
             return int(process[1]) != os.getpid()
-        if details[0] == _process_space() and (int(process[1]) == os.getpid() or _has_ended(int(process[1]))):
+        if details[0] == _pid_namespace() and (int(process[1]) == os.getpid() or _has_ended(int(process[1]))):
             return False
-    log.info(f"{file} is of {name or 'another job'}. Waiting up to {STALE_SECONDS:g} s to see whether that still runs")
+    log.info(f"{file} is held by {name or 'another job'}. Waiting up to {STALE_SECONDS:g} s to see if it still runs")
     first, deadline = _last_heartbeat(file), time.monotonic() + STALE_SECONDS
     while first is not None and time.monotonic() < deadline:
         time.sleep(HEARTBEAT_SECONDS / 4)
@@ -120,7 +126,7 @@ def _is_alive(file: Path, holder: str) -> bool:
     return False
 
 
-def _keep_alive(file: Path, released: threading.Event) -> None:
+def _send_heartbeats(file: Path, released: threading.Event) -> None:
     while not released.wait(HEARTBEAT_SECONDS):
         with contextlib.suppress(OSError):
             if _read(file) == _held[file]:
@@ -128,7 +134,10 @@ def _keep_alive(file: Path, released: threading.Event) -> None:
 
 
 def _last_heartbeat(file: Path) -> int | None:
-    """Only changes of it count, so the hosts' clocks need not agree. Opening the file gets past NFS's cache."""
+    """Return the lock file's modification time, or None if the file is gone.
+
+    Callers only look for a change, so the hosts' clocks need not agree. Opening the file bypasses the cache of NFS.
+    """
     try:
         with file.open("rb") as opened:
             return os.fstat(opened.fileno()).st_mtime_ns
@@ -143,16 +152,16 @@ def _read(file: Path) -> str | None:
         return None
 
 
-def _process_space() -> str:
-    """Equal for two processes only if they see each other's ids: one boot of one machine, and one container."""
+def _pid_namespace() -> str:
+    """Return an id that two processes share only if they are in the same container on the same boot of a machine."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
     except OSError:
         return secrets.token_hex(8)
 
 
-def _start_of(pid: int) -> str | None:
-    """When a running process started, which tells it from a later one with the same id."""
+def _process_start_time(pid: int) -> str | None:
+    """Return a process's start time, which tells it from a later one with the same id. None if it has ended."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except OSError:
@@ -167,4 +176,4 @@ def _has_ended(pid: int) -> bool:
         return True
     except PermissionError:  # another user's, which /proc may hide
         return False
-    return _start_of(pid) is None
+    return _process_start_time(pid) is None

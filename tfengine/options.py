@@ -35,13 +35,16 @@ class _MismatchError(Exception):
 
 @functools.cache
 def option_types(cls: type) -> dict[str, Any]:
-    """The annotation of each option of a dataclass."""
+    """Return the type annotation of each option of a dataclass, by name."""
     hints = typing.get_type_hints(cls)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
 
 
 def parse_options(cls: type[T], options: Mapping[str, Any], *, also_known: Sequence[str] = ()) -> T:
-    """Build the dataclass `cls`, or raise an `OptionError`. `also_known` names more candidates for a misspelling."""
+    """Build the dataclass `cls` from a user's dict, or raise an `OptionError`.
+
+    `also_known` has further names to suggest for a misspelled option.
+    """
     annotations = option_types(typing.cast(type, cls))
     for name in options:
         if name not in annotations:
@@ -54,7 +57,7 @@ def parse_options(cls: type[T], options: Mapping[str, Any], *, also_known: Seque
 
 
 def parse_nested(option: str, cls: type[T], options: Mapping[str, Any]) -> T:
-    """`parse_options` for a dict that is itself the value of `option`."""
+    """Call `parse_options` on a dict that is the value of `option`, and name that option in errors."""
     try:
         return parse_options(cls, options)
     except OptionError as error:
@@ -62,7 +65,10 @@ def parse_nested(option: str, cls: type[T], options: Mapping[str, Any]) -> T:
 
 
 def check_option(name: str, value: Any, annotation: Any) -> Any:
-    """`value` as the annotated type. Sequences become tuples, and NumPy scalars plain numbers."""
+    """Return `value` converted to the annotated type, or raise an `OptionError`.
+
+    Sequences become tuples, and NumPy scalars become plain numbers.
+    """
     try:
         return _convert(value, annotation)
     except _MismatchError:
@@ -73,7 +79,12 @@ def check_range(options: object, *names: str, least: float, below: float = float
     """Raise unless each named option is None or lies in [least, below). Lists and dicts are checked item by item."""
     for name in names:
         value = getattr(options, name)
-        items = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else [value]
+        if isinstance(value, Mapping):
+            items = list(value.values())
+        elif isinstance(value, tuple):
+            items = list(value)
+        else:
+            items = [value]
         for item in items:
             if isinstance(item, int | float) and not least <= item < below:
                 limit = f" and below {below:g}" if below != float("inf") else ""
@@ -81,7 +92,7 @@ def check_range(options: object, *names: str, least: float, below: float = float
 
 
 def call_with(key: str, function: Callable[..., T], /, **arguments: Any) -> T:
-    """Call the function that a user gave under `key`. A signature that does not fit is an error about that key."""
+    """Call the user's function from the config key `key`. If its signature does not fit, the error names that key."""
     try:
         inspect.signature(function).bind(**arguments)
     except TypeError as error:
@@ -92,7 +103,7 @@ def call_with(key: str, function: Callable[..., T], /, **arguments: Any) -> T:
 
 
 def call_with_accepted(key: str, function: Callable[..., T], offered: Mapping[str, Any]) -> T:
-    """`call_with` those of the offered arguments that the function takes."""
+    """Call `call_with` with those of the `offered` keyword arguments that the function accepts."""
     parameters = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return call_with(key, function, **{name: offered[name] for name in offered if takes_all or name in parameters})
@@ -103,6 +114,7 @@ def _is_union(annotation: Any) -> bool:
 
 
 def _convert(value: Any, annotation: Any) -> Any:
+    """Convert a value to an annotated type, recursively, or raise a `_MismatchError`."""
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if isinstance(value, np.generic):
         value = value.item()
@@ -122,11 +134,12 @@ def _convert(value: Any, annotation: Any) -> Any:
     elif origin in (Sequence, list, tuple):
         if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
             kind = arguments[0] if len(set(arguments) - {...}) == 1 else Any
-            return (list if origin is list else tuple)(_convert(item, kind) for item in value)
+            items = [_convert(item, kind) for item in value]
+            return items if origin is list else tuple(items)
     elif origin is Mapping:
         if isinstance(value, Mapping):
-            of_keys, of_values = arguments or (Any, Any)
-            return {_convert(key, of_keys): _convert(item, of_values) for key, item in value.items()}
+            key_type, value_type = arguments or (Any, Any)
+            return {_convert(key, key_type): _convert(item, value_type) for key, item in value.items()}
     else:
         return _convert_plain(value, origin)
     raise _MismatchError
@@ -136,8 +149,10 @@ def _convert_plain(value: Any, kind: type) -> Any:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is bool and isinstance(value, int) and value in (0, 1):
         return bool(value)
-    if is_number and (kind is float or (kind is int and float(value).is_integer())):
-        return float(value) if kind is float else int(value)
+    if is_number and kind is float:
+        return float(value)
+    if is_number and kind is int and float(value).is_integer():
+        return int(value)
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     if kind is not int and isinstance(value, kind):
@@ -146,6 +161,7 @@ def _convert_plain(value: Any, kind: type) -> Any:
 
 
 def describe_type(annotation: Any) -> str:
+    """Return a type annotation in words for an error message, such as "a whole number or None"."""
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if _is_union(annotation):
         return " or ".join(dict.fromkeys(map(describe_type, arguments)))
@@ -153,4 +169,6 @@ def describe_type(annotation: Any) -> str:
         return f"one of {', '.join(map(repr, arguments))}"
     if origin is Sequence and arguments not in ((), (Any,)):
         return f"a list (each item {describe_type(arguments[0])})"
-    return "a value" if origin is Any else _TYPE_NAMES.get(origin) or f"a {origin.__name__}"
+    if origin is Any:
+        return "a value"
+    return _TYPE_NAMES.get(origin) or f"a {origin.__name__}"

@@ -1,4 +1,4 @@
-"""Show users' text, and line it up in a terminal."""
+"""Escape users' text for printing, and align it in columns."""
 
 import re
 import unicodedata
@@ -18,16 +18,20 @@ def escape_controls(text: str) -> str:
 
 
 def display_width(text: str) -> int:
-    """In a terminal's columns."""
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+    """Return the number of terminal columns that a text takes. East Asian characters take two, combining marks none."""
+    width = 0
+    for character in text:
+        if not unicodedata.combining(character):
+            width += 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
+    return width
 
 
 def format_table(rows: Sequence[Sequence[str]], *, right: Container[int]) -> list[str]:
-    """The columns whose numbers are in `right` are flush right."""
+    """Return the rows as lines with aligned columns. The columns whose indices are in `right` are right-aligned."""
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
 
-    def filled(at: int, cell: str) -> str:
-        gap = " " * (widths[at] - display_width(cell))
-        return gap + cell if at in right else cell + gap
+    def pad(column_index: int, cell: str) -> str:
+        padding = " " * (widths[column_index] - display_width(cell))
+        return padding + cell if column_index in right else cell + padding
 
-    return ["  ".join(filled(at, cell) for at, cell in enumerate(row)).rstrip() for row in rows]
+    return ["  ".join(pad(column_index, cell) for column_index, cell in enumerate(row)).rstrip() for row in rows]

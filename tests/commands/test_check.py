@@ -41,20 +41,20 @@ def check(project, *arguments):
 
 def test_all_faults_are_reported_at_once_with_their_lines(project):
     project.configure(base=FAULTY)
-    found = {fault["line"]: fault["message"] for fault in check(project)["faults"]}
+    found = {error["line"]: error["message"] for error in check(project)["faults"]}
     expected = {1: "(6,)", 3: "HDFDataset", 4: "batch_size", 5: "max_seqs", 6: '"adam"', 7: "dry_run"}
     expected |= {10: '"activation"', 11: "with_bias", 12: '"linear"', 13: "does not split", 15: '"outpt"'}
     assert sorted(found) == sorted(expected)
     for line, words in expected.items():
         assert words in found[line]
     outcome = project.attempt("check", "config.py")
-    assert outcome.err.count("error: config.py:") == len(expected) and "11 faults" in outcome.out
+    assert outcome.err.count("error: config.py:") == len(expected) and "11 errors" in outcome.out
 
 
 @pytest.mark.parametrize(("text", "line"), [("a = 1\nb = (", 2), ("a = 1\n\nb = c", 3)])
 def test_a_config_that_does_not_run(project, text, line):
     project.configure(base=text)
-    assert [fault["line"] for fault in check(project)["faults"]] == [line]
+    assert [error["line"] for error in check(project)["faults"]] == [line]
 
 
 def test_layers_are_listed_for_training_and_search_without_tensorflow(tmp_path):
@@ -81,7 +81,7 @@ def test_unused_layers_and_keys_are_listed(project):
         print("noise")
     """)
     report = check(project, "++widht", 3)
-    assert ["++widht has no effect" in fault["message"] for fault in report["faults"]] == [True]
+    assert ["++widht has no effect" in error["message"] for error in report["faults"]] == [True]
     assert [entry["layer"] for entry in report["unused_layers"]] == ["spare"]
     assert [entry["key"] for entry in report["unused_keys"]] == ["truncation", "learning_rat"]
 
@@ -90,7 +90,7 @@ def test_the_checkpoint_is_compared_variable_by_variable(project):
     project.run("train")
     assert "checkpoint out/model.002 fits the network" in check(project)["notes"]
     project.configure("network['hidden'] |= {'n_out': 9, 'with_bias': True}")
-    messages = " ".join(fault["message"] for fault in check(project)["faults"])
+    messages = " ".join(error["message"] for error in check(project)["faults"])
     assert all(f'"{name}"' in messages for name in ("hidden/W", "hidden/bias", "output/W"))
 
 
@@ -100,7 +100,7 @@ def test_every_epochs_network_is_checked(project):
             return {**network, "hidden": {"class": "linear", "n_out": 3, "activation": "tan h" if epoch == 3 else None}}
         num_epochs = 5
     """)
-    assert [fault["message"][:23] for fault in check(project)["faults"]] == ['epoch 3: layer "hidden"']
+    assert [error["message"][:23] for error in check(project)["faults"]] == ['epoch 3: layer "hidden"']
 
 
 def test_an_index_is_read_as_tensorflow_reads_it(project):
@@ -143,7 +143,7 @@ DECODER = """
 )
 def test_faults_that_training_would_meet_later(project, change, words):
     project.configure(f"{DECODER}    {change}")
-    assert words in " ".join(fault["message"] for fault in check(project)["faults"])
+    assert words in " ".join(error["message"] for error in check(project)["faults"])
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_faults_that_training_would_meet_later(project, change, words):
         'learning_rate_file = "damaged"; open("damaged", "w").write("{1: Epoch")',
     ],
 )
-def test_what_train_refuses_is_a_fault(project, change):
+def test_what_train_refuses_is_an_error(project, change):
     project.configure(change)
     assert check(project)["faults"] and not Path("out").exists()
     project.error("train")

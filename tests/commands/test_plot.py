@@ -13,8 +13,8 @@ import pytest
 from tests.paths import FIXTURES
 from tfengine.checkpoints.learning_rate_file import EpochRecord, write_history
 from tfengine.commands.plot.attention import Attention
+from tfengine.commands.plot.diagram import draw_network
 from tfengine.commands.plot.heatmaps import draw_attention
-from tfengine.commands.plot.layout import lay_out
 from tfengine.commands.plot.network_graph import Arrow, Box, Graph
 
 FIXTURE = FIXTURES / "metrics-format-1.jsonl"
@@ -125,18 +125,19 @@ def test_the_diagram_of_a_deep_transformer_folds_its_blocks(project):
     assert ("encoder1_ff", "encoder1_self_norm", False, True) in arrows
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_arrows_point_down_and_pass_no_box(seed):
-    random, names = np.random.default_rng(seed), [str(number) for number in range(15)]
-    pairs = [pair for pair in itertools.permutations(range(15), 2) if random.random() < 0.12]
-    arrows = [Arrow(names[source], names[target], source > target) for source, target in pairs]
-    widths = dict(zip(names, random.uniform(0.5, 2, 15), strict=True))
-    layout = lay_out(Graph({name: Box(name=name, layer_class="", shape="") for name in names}, arrows), widths)
-    assert all(layout.places[x.source][1] < layout.places[x.target][1] for x in arrows if not x.is_delayed)
-    things = [(*layout.places[name], widths[name]) for name in names]
-    passes = [(*point, 0) for route in layout.routes.values() for point in route]
-    for box, other in itertools.product(things, things + passes):
-        assert box is other or box[1] != other[1] or abs(box[0] - other[0]) > (box[2] + other[2]) / 2
+def test_names_stay_text_in_the_diagram(tmp_path):
+    names = ["<b>x</b>", "a&amp;b", 'say "hi"', r"\N\G\l", "a->b;}", "ü\x1b", "end\\"]
+    boxes = {name: Box(name=name, layer_class="copy", shape="[B]", loop="<loop>") for name in names}
+    arrows = [Arrow(source, target) for source, target in itertools.pairwise(names)]
+    draw_network(Graph(boxes, arrows), "<title>", tmp_path / "network.svg")
+    texts = {text.replace("\xa0", " ") for text in texts_in(tmp_path / "network.svg")}
+    assert {name.replace("\x1b", "\\u001b") for name in names} | {"<title>", "loop <loop>"} <= texts
+
+
+def test_a_diagram_names_the_missing_library(runs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert 'pip install "pygraphviz>=2"' in runs.error("plot", "--network")
+    assert json.loads(runs.run("plot", "--network", "--json").out)["boxes"]
 
 
 def softmax(x):

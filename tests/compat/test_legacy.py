@@ -11,8 +11,9 @@ import pytest
 import tensorflow as tf
 
 from tests.networks import assert_close
-from tfengine.compat.imports import MODULES, legacy_imports, offered_by
+from tfengine.compat.imports import ConfigImports
 from tfengine.compat.legacy import functions, transducer, vocabularies
+from tfengine.compat.returnn_modules import MODULES, offered_names
 
 EVAL = "network['output']['from'] = 'code'\nnetwork['code'] = {'class': 'eval', 'from': 'hidden', 'eval': %s}\n"
 
@@ -26,11 +27,13 @@ def test_a_native_config_loads_no_shim(project):
 
 def test_every_offered_name_imports_and_all_is_as_it_was_afterwards():
     before = builtins.__import__
-    with legacy_imports():
+    with ConfigImports(None).activate():
         for module in MODULES:
-            for name in offered_by(module):
+            for name in offered_names(module):
                 exec(f"from {module} import {name}")
-    assert builtins.__import__ is before and not set(MODULES) & set(sys.modules)
+            exec(f"from {module} import *")
+        assert builtins.__import__ is before
+    assert not set(MODULES) & set(sys.modules)
 
 
 def test_tensorflow_1_names_work_without_changing_tensorflow(project):
@@ -63,11 +66,7 @@ def test_tensorflow_2_stays_itself_beside_compat_v1(project):
 def test_a_users_own_module_comes_first(project):
     Path("Util.py").write_text("mine = 1")
     project.configure("from Util import mine")
-    try:
-        assert project.attempt("check", "config.py").code == 0
-    finally:
-        del sys.modules["Util"]
-        sys.path.remove(str(project.folder))
+    assert project.attempt("check", "config.py").code == 0
 
 
 @pytest.mark.parametrize(
@@ -117,9 +116,7 @@ def test_a_custom_layer_reads_another_layer_and_sets_its_own_lengths(project):
     """)
     project.run("forward", "++output_file", "out.hdf")
     from tfengine.data import init_dataset
-    from tfengine.layers import registry
 
-    del registry.layers["halves"]
     found, given = (
         {tag: data.read_seq(index)["data"] for index, tag in enumerate(data.get_all_tags())}
         for data in map(init_dataset, ("out.hdf", "data/frames-dev.hdf"))

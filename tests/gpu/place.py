@@ -18,8 +18,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfengine.backend import tf, tune_process
+from tfengine.distributed import Launch
 from tfengine.inference.decoding import emit_hypotheses
-from tfengine.runner.run import load_for_rank, run_alone
+from tfengine.runner.opening import open_config
+from tfengine.runner.tasks import run_in_one_process
 from tfengine.runtime import hardware
 from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan
@@ -98,9 +100,10 @@ def place_config():
     tasks = re.search(r"^# checks: (.+)$", Path("config.py").read_text(), re.MULTILINE)[1].split()
     hardware.uses_cuda = lambda _: "no-cudnn" not in tasks
     epochs.make_stepper = steps.SynchronousStepper if "shared" in tasks else steps.make_stepper
-    load = functools.partial(load_for_rank, "config.py", {"tf_session_opts": repr(SESSION), "device": "gpu"})
+    overrides = {"tf_session_opts": repr(SESSION), "device": "gpu"}
     try:
-        return run_alone(load, functools.partial(place_steps, tasks), "train")
+        with open_config("config.py", overrides, launch=Launch()) as opened:
+            return run_in_one_process(opened, "train", functools.partial(place_steps, tasks))
     except Exception as error:  # such as an op that has to be beside its variable, and has no GPU kernel
         return {"error": f"{type(error).__name__}: {error}"[:3000]}
 

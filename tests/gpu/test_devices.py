@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tfengine.commands.doctor import checks
-from tfengine.commands.doctor.findings import Finding
+from tfengine.commands.doctor.results import CheckResult
 
 BIN = Path(sys.executable).parent
 TRAIN = [BIN / "tfengine", "train", "config.py"]
@@ -112,6 +112,19 @@ def test_the_python_api_opens_one_card_or_none(run, device, cards):
     assert opened_cards(output) == cards and "first step" in output
 
 
+def test_a_job_on_the_cpu_leaves_the_gpus_visible_to_its_caller(project, run):
+    project.configure('network["hidden"] = {"class": "rec", "unit": "gru", "n_out": 4}\ndevice, num_epochs = "cpu", 1')
+    program = """
+import numpy as np, tensorflow as tf, tfengine
+tfengine.train("config.py")
+tfengine.load("config.py").predict(np.ones((2, 6), "float32"))
+print("afterwards", flush=True)
+assert len(tf.config.list_logical_devices("GPU")) == 4
+"""
+    during, _, afterwards = run(sys.executable, "-c", program).partition("afterwards")
+    assert (opened_cards(during), opened_cards(afterwards)) == ([], [0, 1, 2, 3])
+
+
 def test_a_driver_without_a_usable_gpu_gets_a_warning_unless_the_cpu_is_asked_for(project, monkeypatch):
     (project.folder / "nvidia-smi").touch(0o755)
     monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
@@ -125,7 +138,7 @@ def test_the_doctor_gives_a_remedy_for_cards_that_crash(project, monkeypatch, mo
     """The first kernel on a mock GPU is a segmentation fault, as with a bad driver."""
     for name, value in {**mock_gpus, "MOCK_GPUS": "1"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(checks, "_check_transports", lambda _: [Finding("all-reduce", "left out")])
+    monkeypatch.setattr(checks, "_check_transports", lambda _: [CheckResult("all-reduce", "left out")])
     outcome = project.attempt("doctor")
     assert outcome.code == 1 and "GPU 0 (" in outcome.out
     assert re.search(r"FAILED +device +its process crashed with SIG\w+\n +Update the NVIDIA driver", outcome.out)

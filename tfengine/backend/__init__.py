@@ -1,4 +1,4 @@
-"""TensorFlow, imported on first use: it takes seconds, and reading or checking a config does not need it."""
+"""Import TensorFlow on first use. The import takes seconds, and reading or checking a config does not need it."""
 
 import ctypes
 import functools
@@ -13,8 +13,8 @@ from typing import Any
 
 _owns_process = False
 _on_load: list[Callable[[], None]] = []
-_UNNEEDED = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
-"""TensorFlow imports these if it can, which doubles its own time. Its graphs need none of them."""
+_OPTIONAL_IMPORTS = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
+"""TensorFlow imports these if they are installed, which doubles its import time. Its graphs need none of them."""
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def _import_quietly() -> Any:
     with tempfile.TemporaryFile() as messages:
         os.dup2(messages.fileno(), 2)
         try:
-            with _in_haste() if _owns_process else nullcontext():
+            with _speed_up_import() if _owns_process else nullcontext():
                 import tensorflow
         finally:
             os.dup2(stderr, 2)
@@ -60,39 +60,36 @@ def _import_quietly() -> Any:
 
 
 @contextmanager
-def _in_haste() -> Iterator[None]:
-    hidden = [name for name in _UNNEEDED if name not in sys.modules]
+def _speed_up_import() -> Iterator[None]:
+    """Hide TensorFlow's optional imports and pause the garbage collector while the block runs."""
+    hidden = [name for name in _OPTIONAL_IMPORTS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()  # what an import makes stays to the end, so the collector need never look at it
+        gc.freeze()  # the imported objects live until the process ends, so the collector can skip them
         gc.enable()
         for name in hidden:
             del sys.modules[name]
 
 
 def tune_process() -> None:
-    """Settings that speed up a CPU but hold for the whole process, so only the command line makes them."""
+    """Speed up computing on a CPU. The settings affect the whole process, so only the command line calls this."""
     global _owns_process
     _owns_process = True
-    # oneDNN's ops hand even tiny products to a thread pool, which slows the loops of recurrent layers.
+    # oneDNN's ops hand even tiny matmuls to a thread pool, which slows the loops of recurrent layers.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        # Keep freed memory: by default it goes back to the system, and every step faults it in again.
-        trim_threshold, top_pad, most_mappings = -1, -2, -4
-        for option, value in ((trim_threshold, 2**31 - 1), (top_pad, 64 << 20), (most_mappings, 0)):
+        # Keep freed memory: by default it goes back to the system, and every step causes page faults.
+        trim_threshold, top_pad, mmap_max = -1, -2, -4
+        for option, value in ((trim_threshold, 2**31 - 1), (top_pad, 64 << 20), (mmap_max, 0)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def registered_gradients() -> dict[str, Any]:
-    """Each use of `tf.custom_gradient` adds an entry here, which keeps its whole graph alive until it is deleted."""
-    load_tensorflow()
-    return sys.modules["tensorflow.python.framework.ops"]._gradient_registry._registry
-
-
 class _LazyTensorFlow:
+    """Stands in for the `tensorflow` module, and imports it when an attribute is first used."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # introspection must not start the import
             raise AttributeError(name)

@@ -1,4 +1,4 @@
-"""Compile C++ ops of ours for the installed TensorFlow, once, and load them."""
+"""Compile tfengine's C++ ops for the installed TensorFlow, cache the result, and load it."""
 
 import contextlib
 import ctypes
@@ -25,26 +25,27 @@ _FLAGS = ("-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
 
 @dataclass(frozen=True)
 class OpLibrary:
-    """All methods raise a `UserError` that says why the library is not available."""
+    """A shared library of TensorFlow ops. Its methods raise a `UserError` that says why it is not available."""
 
     name: str
-    """The start of its file name."""
+    """The prefix of the library's file name."""
     title: str
-    """What the log calls it."""
+    """The library's name in the log."""
     source: Path
     """The file to compile. The others in its folder are its headers."""
     flags: Sequence[str] = ()
     target: str = ""
-    """What else the result depends on. Hosts that share a home folder may differ in their processors."""
+    """The processor or other target. It is part of the cache key, since different hosts may share a home folder."""
 
     @property
     def path(self) -> Path:
+        """The library's file in the cache. Its name depends on the sources, the flags and the TensorFlow version."""
         sources = [path.read_text() for path in sorted(self.source.parent.iterdir())]
-        facts = [*sources, *_FLAGS, *self.flags, tf.version.VERSION, *platform.libc_ver(), self.target]
-        return cache_folder() / f"{self.name}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}.so"
+        cache_key = [*sources, *_FLAGS, *self.flags, tf.version.VERSION, *platform.libc_ver(), self.target]
+        return cache_folder() / f"{self.name}-{hashlib.sha256(repr(cache_key).encode()).hexdigest()[:16]}.so"
 
     def load(self) -> ctypes.CDLL:
-        """Register its ops with TensorFlow, compiling it first if need be. Returns its C functions."""
+        """Register the ops with TensorFlow, after compiling them if necessary. Returns the library's C functions."""
         if not (path := self.path).exists():
             self.compile()
         try:
@@ -54,19 +55,19 @@ class OpLibrary:
             raise UserError(f"{path} does not load. Remove it, or run tfengine build-kernels.") from None
 
     def compile(self, *, replace: bool = False) -> Path:
-        """Ranks that share a home folder take turns, and the later ones find the library there.
+        """Compile the library into the cache, and return its path. Ranks that share the cache compile it once.
 
-        Without `replace`, an existing file stays: on NFS, a process that has loaded it would crash.
+        Without `replace`, an existing file is kept: on NFS, replacing it would crash a process that has loaded it.
         """
-        compiler, path = _compiler(), self.path
+        compiler, path = find_compiler(), self.path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with _one_at_a_time(path), tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+            with _compile_lock(path), tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
                 if path.exists() and not replace:
                     return path
                 log.info(f"compiling {self.title} for this machine, once")
                 scratch, options = Path(folder, path.name), [*_FLAGS, *self.flags, f"-I{tf.sysconfig.get_include()}"]
-                _run(compiler, *options, str(self.source), "-o", str(scratch), *_link_flags(compiler, folder))
+                _run_compiler(compiler, *options, str(self.source), "-o", str(scratch), *_link_flags(compiler, folder))
                 with scratch.open("rb+") as file:
                     os.fsync(file.fileno())
                 if replace or not path.exists():  # where locks are missing, another host may have been quicker
@@ -77,8 +78,8 @@ class OpLibrary:
 
 
 @contextlib.contextmanager
-def _one_at_a_time(path: Path) -> Iterator[None]:
-    """This only saves work. Without a lock, each process still compiles in a folder of its own."""
+def _compile_lock(path: Path) -> Iterator[None]:
+    """Let one process compile at a time. This only saves work, since each compiles in a folder of its own."""
     lock_path = path.with_name(f".{path.name}.lock")
     with lock_path.open("w") as lock:
         with contextlib.suppress(OSError):
@@ -89,26 +90,32 @@ def _one_at_a_time(path: Path) -> Iterator[None]:
             lock_path.unlink(missing_ok=True)
 
 
-def _compiler() -> list[str]:
+def find_compiler() -> list[str]:
+    """Return the command of the C++ compiler, from CXX or else `c++`. Raises a `UserError` if there is none."""
     try:
         command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     except ValueError:
-        raise UserError("CXX is no command, as a quote in it is left open. Correct it.") from None
+        raise UserError("CXX has an unclosed quote. Correct it.") from None
     if not shutil.which(command[0]):
         raise UserError(f'there is no C++ compiler "{command[0]}". Install g++, or set CXX.')
     return command
 
 
 def _link_flags(compiler: list[str], folder: str) -> list[str]:
-    """Reading TensorFlow's library takes the linker far longer than all else. An empty one of its name will do."""
+    """Return the flags that link against TensorFlow.
+
+    Reading TensorFlow's library takes the linker longer than the whole compilation, so on Linux an empty library with
+    the same name stands in for it.
+    """
     if platform.system() != "Linux":
         return tf.sysconfig.get_link_flags()
     name, stand_in = f"libtensorflow_framework.so.{tf.version.VERSION.partition('.')[0]}", f"{folder}/stand-in.so"
-    _run(compiler, "-shared", "-xc++", os.devnull, f"-Wl,-soname,{name}", "-o", stand_in)
+    _run_compiler(compiler, "-shared", "-xc++", os.devnull, f"-Wl,-soname,{name}", "-o", stand_in)
     return ["-Wl,--no-as-needed", stand_in]
 
 
-def _run(compiler: list[str], *arguments: str) -> None:
-    if (done := subprocess.run([*compiler, *arguments], capture_output=True, text=True, errors="replace")).returncode:
+def _run_compiler(compiler: list[str], *arguments: str) -> None:
+    done = subprocess.run([*compiler, *arguments], capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
         lines = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
         raise UserError(f"{compiler[0]} failed: {' '.join(lines[:1])[:300]}. Set CXX to a compiler for C++17.")

@@ -1,36 +1,36 @@
-"""Arguments that several commands share, so that they read alike."""
+"""Arguments that several commands share."""
 
 import argparse
-import functools
 import os
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a Python file; each ++KEY VALUE replaces one of its keys")
+    parser.add_argument("config", metavar="CONFIG", help="the config, a Python file; ++KEY VALUE overrides a key")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def add_output(parser: argparse.ArgumentParser, meaning: str, default: str | None = None) -> None:
-    parser.add_argument("-o", "--output", type=os.path.expanduser, default=default, metavar="PATH", help=meaning)
+def add_output(parser: argparse.ArgumentParser, help_text: str, default: str | None = None) -> None:
+    parser.add_argument("-o", "--output", type=os.path.expanduser, default=default, metavar="PATH", help=help_text)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
-def count(text: str, least: int = 0) -> int:
-    """The type of an argument that may be 0, but no less."""
-    if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f'expected a whole number from {least} on, found "{text}"')
+def count(text: str) -> int:
+    """Parse an argument that is a whole number, 0 or more."""
+    return _parse_integer(text, minimum=0)
+
+
+def positive(text: str) -> int:
+    """Parse an argument that is a whole number, 1 or more."""
+    return _parse_integer(text, minimum=1)
+
+
+def _parse_integer(text: str, *, minimum: int) -> int:
+    if not text.isdecimal() or int(text) < minimum:
+        raise argparse.ArgumentTypeError(f'expected a whole number of at least {minimum}, found "{text}"')
     return int(text)
-
-
-positive = functools.partial(count, least=1)
-
-
-def is_config(path: str) -> bool:
-    """Where an argument may also be data, which must never be run, its ending decides."""
-    return path.lower().endswith((".py", ".config"))

@@ -1,34 +1,36 @@
-"""The table of commands. Each has a module in this package with `add_arguments(parser)` and `run(options)`.
+"""The table of commands.
 
-`run` returns the exit status. A module is imported only for its command, and keeps heavy imports inside `run`.
+Each command has a module in `subcommands` with `add_arguments(parser)` and `run(options)`, which returns the exit
+status. That module only parses and prints, and leaves the work to `tfengine.commands` or `tfengine.runner`. It imports
+the engine inside `run`, so that `--help` is quick.
 """
 
 from typing import NamedTuple
 
 
 class Command(NamedTuple):
+    """One row of the table: the command's help texts, its module in `subcommands`, and what it needs."""
+
     summary: str
     example: str
     module: str
     takes_overrides: bool = True
     """Whether ++KEY VALUE is allowed. The pairs arrive as `options.overrides`."""
     uses_gpu: bool = False
-    """If not, TensorFlow gets to see none."""
+    """If False, all GPUs are hidden from TensorFlow."""
 
 
 COMMANDS = {
     "init": Command("write a config that fits your data", "ctc --data train.csv", "init", takes_overrides=False),
-    "check": Command("report all faults of a config, or list its layers", "config.py --json", "check"),
+    "check": Command("report all errors in a config, and list its layers", "config.py --json", "check"),
     "inspect": Command("describe a config's datasets, an HDF file or a checkpoint", "config.py --samples 5", "inspect"),
-    "train": Command(
-        "train the network, or go on where it stopped", "config.py ++num_epochs 20", "task", uses_gpu=True
-    ),
+    "train": Command("train the network, or resume its training", "config.py ++num_epochs 20", "task", uses_gpu=True),
     "plot": Command(
         "draw learning curves, attention weights or the network", "config.py -o curves.png", "plot", uses_gpu=True
     ),
-    "average": Command("write the mean of the best or last checkpoints", "config.py --best 3", "average"),
+    "average": Command("average the best or the last checkpoints", "config.py --best 3", "average"),
     "eval": Command(
-        "score a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task", uses_gpu=True
+        "evaluate a checkpoint on dev, eval and eval_datasets", "config.py ++load_epoch 20", "task", uses_gpu=True
     ),
     "forward": Command(
         "compute the network's output for each sequence",
@@ -42,18 +44,18 @@ COMMANDS = {
         "task",
         uses_gpu=True,
     ),
-    "score": Command("give error rates, BLEU and chrF of hypotheses", "best.txt dev.csv --examples 5", "score"),
+    "score": Command(
+        "compare hypotheses with references: error rates, BLEU and chrF", "best.txt dev.csv --examples 5", "score"
+    ),
     "dump": Command(
         "store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf", "task"
     ),
     "predict": Command(
         "print the model's result for each file or text", 'config.py a.wav "some text"', "predict", uses_gpu=True
     ),
-    "export": Command(
-        "write the model as a SavedModel, as ONNX or as safetensors", "config.py --output model.onnx", "export"
-    ),
+    "export": Command("export the model as SavedModel, ONNX or safetensors", "config.py --output model.onnx", "export"),
     "profile": Command(
-        "time some training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile", uses_gpu=True
+        "time a few training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile", uses_gpu=True
     ),
     "doctor": Command(
         "check the installation and the hardware, in about a minute",
@@ -66,6 +68,9 @@ COMMANDS = {
         "compile the kernels for this CPU now, rather than on first use", "", "build_kernels", takes_overrides=False
     ),
     "install-horovod": Command(
-        "build Horovod for the installed TensorFlow, and try it", "--mpi", "install_horovod", takes_overrides=False
+        "build, test and install Horovod for the installed TensorFlow",
+        "--mpi",
+        "install_horovod",
+        takes_overrides=False,
     ),
 }

@@ -1,4 +1,4 @@
-"""Parse the command line, and turn errors into short messages. Heavy imports wait until there is work to do."""
+"""The entry point of the `tfengine` command: parse the arguments, run a command, and print errors briefly."""
 
 import argparse
 import importlib
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from tfengine import __version__
-from tfengine.backend import when_loaded
+from tfengine.backend import tune_process, when_loaded
 from tfengine.backend.gpus import hide_gpus
 from tfengine.cli.commands import COMMANDS
 from tfengine.config.overrides import split_overrides
@@ -17,56 +17,71 @@ from tfengine.tensorflow_errors import is_out_of_memory
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command in `arguments` (default: `sys.argv`), and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         return _dispatch(arguments)
     except Stopped as stop:
         if str(stop):
-            print(f"{stop}. The same command goes on from there.", file=sys.stderr)
+            print(f"{stop}. Run the same command to resume.", file=sys.stderr)
         return Stopped.STATUS
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in arguments:
             raise
-        return _report(error)
+        return _print_error(error)
 
 
 def _dispatch(arguments: list[str]) -> int:
     rest, overrides = split_overrides(arguments)
-    name = _take_command(rest)
+    name = _pop_command(rest)
     command = COMMANDS[name or "train"]
     options = make_parser(name).parse_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
     if overrides and not command.takes_overrides:
         raise UserError(f"{name} reads no config. Remove ++{min(overrides)}.")
+    if command.takes_overrides:  # it runs a config
+        tune_process()
     with nullcontext() if command.uses_gpu else when_loaded(hide_gpus):
         return importlib.import_module(f"tfengine.cli.subcommands.{command.module}").run(options)
 
 
-def _report(error: BaseException) -> int:
+def _print_error(error: BaseException) -> int:
+    """Print an error without its traceback, and return the exit status for it."""
     if isinstance(error, KeyboardInterrupt):
         print("interrupted", file=sys.stderr)
         return 130
-    is_clear = isinstance(error, UserError | OSError) or users_frame(error) or is_out_of_memory(error)
-    print(f"error: {explain(error)}" + ("" if is_clear else "\n  Run with --debug for the traceback."), file=sys.stderr)
+    message = f"error: {explain(error)}"
+    is_expected = isinstance(error, UserError | OSError) or users_frame(error) or is_out_of_memory(error)
+    if not is_expected:
+        message += "\n  Run with --debug for the traceback."
+    print(message, file=sys.stderr)
     return 1
 
 
-def _take_command(arguments: list[str]) -> str | None:
-    """Remove the command from the arguments, if there is one."""
+def _pop_command(arguments: list[str]) -> str | None:
+    """Remove the command's name from the arguments and return it. Returns None if they start with a config."""
     words = [word for word in arguments if not word.startswith("-") and not word.isdigit()]
-    if words and words[0] in COMMANDS:
-        arguments.remove(words[0])
-        return words[0]
-    if words and not os.path.exists(words[0]) and (len(words) > 1 or not {".", os.sep} & set(words[0])):
-        raise UserError(f'there is no command or file "{words[0]}". {suggest(words[0], COMMANDS)}')
+    if not words:
+        return None
+    first = words[0]
+    if first in COMMANDS:
+        arguments.remove(first)
+        return first
+    looks_like_config = len(words) == 1 and ("." in first or os.sep in first)
+    if not looks_like_config and not os.path.exists(first):
+        raise UserError(f'there is no command or file "{first}". {suggest(first, COMMANDS)}')
     return None
 
 
 def make_parser(name: str | None) -> argparse.ArgumentParser:
+    """Return the parser of a command, or with None that of `tfengine CONFIG`, whose help lists the commands."""
     command = COMMANDS[name or "train"]
     description = f"{command.summary[0].upper()}{command.summary[1:]}."
     if name is None:
         listing = "\n".join(f"  {other:<17}{entry.summary}" for other, entry in COMMANDS.items())
-        description = f'Train sequence models. Without a command, the key "task" decides.\n\ncommands:\n{listing}'
+        description = (
+            f'Train sequence models. Without a command, the config key "task" selects what to run.\n\n'
+            f"commands:\n{listing}"
+        )
     parser = argparse.ArgumentParser(
         prog=f"tfengine {name or '[COMMAND]'}",
         description=description,

@@ -1,5 +1,6 @@
-"""Print a command's report, as text or as JSON. Either may hold anything that users' files do."""
+"""Print a command's report as text or as JSON. Reports may contain any characters from users' files."""
 
+import contextlib
 import json
 import os
 import sys
@@ -8,19 +9,24 @@ from typing import Any
 from tfengine.tables import escape_controls, escape_for_stream
 
 
+def log_to_stderr() -> contextlib.AbstractContextManager[object]:
+    """Send the log and whatever the config prints to standard error, so that standard output has only the report."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
 def show(report: str) -> None:
+    """Print a report to standard output. A closed pipe, as after `| head`, is no error."""
     try:
         print(escape_for_stream(report, sys.stdout), flush=True)
-    except BrokenPipeError:  # `head` has seen enough. Python would complain again as it exits
+    except BrokenPipeError:  # Python would report it again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def strict_json(value: Any, *, indent: int | None = 1) -> str:
-    """JSON that every parser reads: arrays become lists, and numbers that are not finite become null."""
+    """Return `value` as standard JSON: arrays become lists, and NaN and infinity become null."""
     plain = json.loads(json.dumps(value, default=_as_plain), parse_constant=lambda _: None)
-    return escape_controls(
-        json.dumps(plain, indent=indent, ensure_ascii=(sys.stdout.encoding or "utf-8").lower() != "utf-8")
-    )
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"
+    return escape_controls(json.dumps(plain, indent=indent, ensure_ascii=not is_utf8))
 
 
 def _as_plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`tfengine average`: choose checkpoints, and write the mean of their parameters as another."""
+"""`tfengine average`: select checkpoints, and write the mean of their parameters as a new checkpoint."""
 
 import logging
 import os
@@ -25,13 +25,13 @@ from tfengine.locks import hold_lock
 from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
-USUAL_COUNT = 4  # as many as `cleanup_old_models` keeps by default
-_MOST_WORSE = 0.2
+DEFAULT_COUNT = 4  # as many as `cleanup_old_models` keeps by default
+_MAX_RELATIVE_GAP = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
-    """At most one is set."""
+class Selection:
+    """The user's selection of checkpoints. At most one field is set."""
 
     last: int | None = None
     best: int | None = None
@@ -41,23 +41,26 @@ class Choice:
 
 @dataclass(frozen=True)
 class Average:
+    """The written checkpoint, the checkpoints that it is the mean of, and how those were selected."""
+
     path: str
     checkpoints: list[str]
     chosen_by: str
 
 
-def average(settings: CheckpointSettings, choice: Choice, output: str | None) -> Average:
+def average(settings: CheckpointSettings, selection: Selection, output: str | None) -> Average:
+    """Write the mean of the selected checkpoints to `output` (default: `<model>.average`), with their vocabularies."""
     prefix = without_ending(output) if output else f"{settings.model}{AVERAGE}"
     if os.path.isdir(prefix) or prefix.endswith(os.sep):
         raise UserError(f"{prefix}: is a folder. Add a name, as in {os.path.join(prefix, 'average')}.")
     if prefix != f"{settings.model}{AVERAGE}" and not is_average(prefix):
         if checkpoint_exists(prefix) or os.path.exists(vocabulary_path(prefix)):
-            raise CheckpointError(f"{prefix}: belongs to a model that is no average. Choose another --output.")
+            raise CheckpointError(f"{prefix}: belongs to a model that is not an average. Choose another --output.")
         if re.search(NUMBERING + "$", prefix):
             raise CheckpointError(f"{prefix}: would be taken for an epoch's checkpoint. Choose another --output.")
-    sources, chosen_by = _chosen(settings, choice)
+    sources, chosen_by = _select_checkpoints(settings, selection)
     _check_distinct(sources)
-    _check_alike(sources)
+    _check_same_variables(sources)
     vocabularies, labels = _shared_vocabularies(sources), shared_labels(sources)
     parameters, step = _mean(sources)
     with hold_lock(prefix, "--output"):
@@ -66,68 +69,90 @@ def average(settings: CheckpointSettings, choice: Choice, output: str | None) ->
         write_labels(prefix, labels)
         if vocabularies:
             write_vocabularies(vocabulary_path(prefix), vocabularies)
-        else:  # those of an earlier average would give the labels wrong names
+        else:  # the vocabularies of an earlier average would give the labels wrong names
             Path(vocabulary_path(prefix)).unlink(missing_ok=True)
     return Average(prefix, sources, chosen_by)
 
 
-def _chosen(settings: CheckpointSettings, choice: Choice) -> tuple[list[str], str]:
-    if choice.checkpoints:
-        return [open_weights(path, "--checkpoints").location for path in choice.checkpoints], "as named"
-    if not (saved := saved_epochs(settings.model)):
+def _select_checkpoints(settings: CheckpointSettings, selection: Selection) -> tuple[list[str], str]:
+    """Return the checkpoints to average, and a phrase that says how they were selected."""
+    if selection.checkpoints:
+        return [open_weights(path, "--checkpoints").location for path in selection.checkpoints], "as named"
+    saved = saved_epochs(settings.model)
+    if not saved:
         raise CheckpointError(f"{settings.model}: no epoch is finished. Train first.")
     listing = f"{settings.model} has the epochs {', '.join(map(str, saved))}."
-    if missing := [epoch for epoch in choice.epochs or () if epoch not in saved]:
-        raise CheckpointError(f"there is no checkpoint of epoch {missing[0]}: {listing} Choose from these.")
-    if choice.epochs:
-        return [saved[epoch] for epoch in choice.epochs], "as named"
-    if (count := choice.last or choice.best or 0) > len(saved):
+    if selection.epochs:
+        for epoch in selection.epochs:
+            if epoch not in saved:
+                raise CheckpointError(f"there is no checkpoint of epoch {epoch}: {listing} Choose from these.")
+        return [saved[epoch] for epoch in selection.epochs], "as named"
+    count = selection.last or selection.best or 0
+    if count > len(saved):
         raise CheckpointError(
             f'there are no {count} checkpoints: {listing} Ask for fewer, or see "cleanup_old_models".'
         )
+
+    # `ranked` has the saved epochs, most wanted first. `wanted` has the epochs to take if none had been deleted.
+    # `comparable` has the saved epochs that are about as good as the first, since worse ones would harm the mean.
     history = read_history(settings.rate_file)
-    score = selection_score_key(history, settings)
-    if choice.last or not (choice.best or score or settings.best_epoch_measure):
+    score_key = selection_score_key(history, settings)
+    if selection.last or not (selection.best or score_key or settings.best_epoch_measure):
         ranked, chosen_by = sorted(saved, reverse=True), "the last"
-        wanted = list(range(ranked[0], ranked[0] - count, -1))
-        first = min(split_by_setup(history)[-1], default=0) if len(split_by_setup(history)) > 1 else 0
-        near = [epoch for epoch in ranked if 2 * epoch > ranked[0] and epoch >= min(first, ranked[0])]
+        newest = ranked[0]
+        wanted = list(range(newest, newest - count, -1))
+        setups = split_by_setup(history)
+        setup_start = min(setups[-1], default=0) if len(setups) > 1 else 0
+        comparable = [epoch for epoch in ranked if epoch > newest / 2 and epoch >= min(setup_start, newest)]
     else:
-        ranked, chosen_by = best_saved(settings, saved, len(saved)), f"the best by {score}"
+        ranked, chosen_by = best_saved(settings, saved, len(saved)), f"the best by {score_key}"
         scores = selection_scores(history, settings)
-        wanted, best = best_first(scores)[:count], scores[ranked[0]]
-        near = [epoch for epoch in ranked if scores[epoch] <= best + _MOST_WORSE * abs(best)]
-    if settings.save_interval == 1 and (lost := [epoch for epoch in wanted if epoch not in saved]):
-        key = "keep_last_n" if choice.last else "keep_best_n"
-        log.warning(f'epoch {lost[0]} is no longer saved, so another stands in. See {key} of "cleanup_old_models".')
-    if not count:  # much worse epochs would drag the mean down
-        ranked = [epoch for epoch in near if open_weights(saved[epoch]).shapes == open_weights(saved[near[0]]).shapes]
+        wanted = best_first(scores)[:count]
+        best = scores[ranked[0]]
+        comparable = [epoch for epoch in ranked if scores[epoch] <= best + _MAX_RELATIVE_GAP * abs(best)]
+
+    deleted = [epoch for epoch in wanted if epoch not in saved]
+    if deleted and settings.save_interval == 1:
+        key = "keep_last_n" if selection.last else "keep_best_n"
+        log.warning(f'epoch {deleted[0]} is no longer saved, so another is used. See {key} of "cleanup_old_models".')
+    if not count:
+        shapes = open_weights(saved[comparable[0]]).shapes
+        ranked = [epoch for epoch in comparable if open_weights(saved[epoch]).shapes == shapes]
         if len(ranked) == 1:
-            log.info(f"no other saved epoch comes near epoch {ranked[0]}, so it stands alone. --best N takes more.")
-    return [saved[epoch] for epoch in sorted(ranked[: count or USUAL_COUNT])], chosen_by
+            log.info(f"no other saved epoch comes near epoch {ranked[0]}, so only it is used. --best N takes more.")
+    return [saved[epoch] for epoch in sorted(ranked[: count or DEFAULT_COUNT])], chosen_by
 
 
 def _check_distinct(sources: Sequence[str]) -> None:
-    places = [os.path.realpath(open_weights(source).main_file) for source in sources]
-    if repeated := [source for at, source in enumerate(sources) if places[at] in places[:at]]:
-        raise CheckpointError(f"{repeated[0]}: is named twice, so nothing was written. Name each checkpoint once.")
+    seen = set()
+    for source in sources:
+        file = os.path.realpath(open_weights(source).main_file)
+        if file in seen:
+            raise CheckpointError(f"{source}: is named twice, so nothing was written. Name each checkpoint once.")
+        seen.add(file)
 
 
-def _check_alike(sources: Sequence[str]) -> None:
+def _check_same_variables(sources: Sequence[str]) -> None:
+    """Raise if a checkpoint differs from the last one in the names or shapes of its variables."""
     *others, last = sources
-    shapes, faults = open_weights(last).shapes, []
+    expected = open_weights(last).shapes
+    problems = []
     for source in others:
-        own = open_weights(source).shapes
-        if different := sorted(name for name in {*own, *shapes} if own.get(name) != shapes.get(name)):
-            here, there = (list(x[different[0]]) if different[0] in x else "missing" for x in (own, shapes))
-            more = f" ({len(different) - 1} more differ)" * (len(different) > 1)
-            faults.append(f'{source}: "{different[0]}" is {here} against {there}{more}')
-    if faults:
+        shapes = open_weights(source).shapes
+        different = sorted(name for name in {*shapes, *expected} if shapes.get(name) != expected.get(name))
+        if different:
+            name = different[0]
+            here = list(shapes[name]) if name in shapes else "missing"
+            there = list(expected[name]) if name in expected else "missing"
+            more = f" ({len(different) - 1} more differ)" if len(different) > 1 else ""
+            problems.append(f'{source}: "{name}" is {here} against {there}{more}')
+    if problems:
         heading = f"these checkpoints do not match {last}, so nothing was written. Leave them out."
-        raise CheckpointError("\n  ".join([heading, *faults]))
+        raise CheckpointError("\n  ".join([heading, *problems]))
 
 
 def _shared_vocabularies(sources: Sequence[str]) -> Vocabularies:
+    """Return the vocabularies of the checkpoints' models, which must all have the same labels."""
     paths = {source: vocabulary_path(re.sub(NUMBERING + "$", "", source)) for source in sources}
     found = {source: read_vocabularies(path) for source, path in paths.items() if os.path.exists(path)}
     labels = {source: {key: vocabulary.labels for key, vocabulary in own.items()} for source, own in found.items()}
@@ -161,4 +186,6 @@ def _mean(sources: Sequence[str]) -> tuple[Arrays, int]:
 
 
 def _epoch_of(source: str) -> int:
-    return int(number[2]) if (number := re.search(NUMBERING + "$", source)) else epoch_of_average(source)
+    """Return the epoch in a checkpoint's name, or the last epoch that an average includes."""
+    number = re.search(NUMBERING + "$", source)
+    return int(number[2]) if number else epoch_of_average(source)

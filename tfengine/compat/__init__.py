@@ -1,4 +1,5 @@
-"""What lets configs written for RETURNN run as they are. Only the command line uses this package.
+"""Lets configs that were written for RETURNN run unchanged.
 
-`imports` and `dialect` are small hooks. They load the shims in `legacy` only when a config asks for one.
+`imports` and `dialect` are small hooks that the runner installs for every config. They load the stand-ins in `legacy`
+only when a config uses one.
 """

@@ -1,4 +1,4 @@
-"""Shows a config's code the layers, networks and tensors that it would see in RETURNN."""
+"""Give a config's code the layers, networks and tensors that it would see in RETURNN."""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -11,25 +11,28 @@ from tfengine.network.protocol.dialect import Dialect
 from tfengine.tensor import Tensor
 
 
-def _shim(name: str) -> Any:
+def _legacy_module(name: str) -> Any:
     return importlib.import_module(f"tfengine.compat.legacy.{name}")
 
 
 class ReturnnDialect(Dialect):
+    """The dialect of configs written for RETURNN. It wraps the engine's objects in the stand-ins of `legacy`."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
 
     def tensorflow(self, formula: str) -> Any:
-        return tensorflow_for(self.config.path, formula)
+        return tensorflow_for(self.config.source.tree if self.config.source else None, formula)
 
     def functions(self) -> Mapping[str, Any]:
-        return {name: getattr(_shim(shim), name) for shim in ("functions", "data") for name in _shim(shim).__all__}
+        modules = [_legacy_module("functions"), _legacy_module("data")]
+        return {name: getattr(module, name) for module in modules for name in module.__all__}
 
     def data(self, x: Tensor) -> Any:
-        return _shim("data").Data.of(x)
+        return _legacy_module("data").Data.of(x)
 
     def layer(self, output: Tensor | None, ctx: LayerContext, sources: Sequence[Tensor] = (), **options: Any) -> Any:
-        return _shim("views").LayerView(output, ctx, sources, self.config, options)
+        return _legacy_module("views").LayerView(output, ctx, sources, self.config, options)
 
     def described(self, result: Any, sources: Sequence[Tensor], ctx: LayerContext) -> Any:
-        return _shim("data").with_known_axes(result, sources, ctx) if isinstance(result, Tensor) else result
+        return _legacy_module("data").with_known_axes(result, sources, ctx) if isinstance(result, Tensor) else result

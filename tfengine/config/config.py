@@ -5,11 +5,14 @@ from __future__ import annotations
 import builtins
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfengine.config.overrides import parse_value
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_option
+
+if TYPE_CHECKING:
+    from tfengine.config.source import ConfigSource
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -37,6 +40,8 @@ class Config:
         num_ranks: builtins.int = 1,
     ) -> None:
         self.path, self.rank, self.num_ranks = path, rank, num_ranks
+        self.source: ConfigSource | None = None
+        """The parsed file, or None for a config that was given as a dict."""
         self.typed_dict: dict[str, Any] = {}
         self.overrides = dict(overrides or {})
         self.keys_asked_for: builtins.set[str] = builtins.set()

@@ -17,17 +17,29 @@ FROM_DICT = "<dict>"
 """The path of a config that has no file."""
 
 
-def load_config(path: str, overrides: Mapping[str, str] | None = None, *, rank: int = 0, num_ranks: int = 1) -> Config:
-    """Run the file, then apply the overrides."""
-    tree = ConfigSource(path).tree
+def load_config(
+    file: str | ConfigSource,
+    overrides: Mapping[str, str] | None = None,
+    *,
+    rank: int = 0,
+    num_ranks: int = 1,
+    builtins: dict[str, Any] | None = None,
+) -> Config:
+    """Run a config file, given as a path or as its parsed source, and then apply the overrides.
+
+    `builtins` replaces Python's own for the file's code.
+    """
+    source = ConfigSource(file) if isinstance(file, str) else file
+    path, tree = source.path, source.tree
     config = Config(path=path, overrides=overrides, rank=rank, num_ranks=num_ranks)
+    config.source = source
     config.default_model = model_of_file(path)
     # A real module, so that dataclasses and pickle can find what the file defines.
     module = sys.modules[MODULE_NAME] = types.ModuleType(MODULE_NAME)
     config.typed_dict = vars(module)
     config.typed_dict.update(config=config, __config__=config, __file__=str(Path(path).absolute()))
-    if (folder := str(Path(path).absolute().parent)) not in sys.path:
-        sys.path.append(folder)  # so that it can import the files beside it, wherever the command is run
+    if builtins is not None:
+        config.typed_dict["__builtins__"] = builtins
     own = config.overrides.keys() - known_keys()
     try:
         exec(compile(tree, path, "exec"), config.typed_dict, _Overriding(config, own) if own else config.typed_dict)

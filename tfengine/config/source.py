@@ -14,6 +14,7 @@ from tfengine.errors import ConfigError
 
 class ConfigSource:
     def __init__(self, path: str) -> None:
+        self.path = path
         try:
             source = Path(path).read_bytes()
         except OSError as error:

@@ -78,12 +78,12 @@ def limit_threads(config: Any, threads: int) -> None:
         config.inter_op_parallelism_threads = config.inter_op_parallelism_threads or threads
 
 
-def guarding_gpus(path: str, overrides: Mapping[str, str], local_rank: int) -> AbstractContextManager[None]:
+def guarding_gpus(source: ConfigSource, overrides: Mapping[str, str], local_rank: int) -> AbstractContextManager[None]:
     """Return a context for running a config file, which hides the other GPUs as soon as it imports TensorFlow.
 
     The config's own code could open all GPUs before its keys are known, so its text is searched for `device = "cpu"`.
     """
-    nodes = list(ast.walk(ConfigSource(path).tree))
+    nodes = list(ast.walk(source.tree))
     texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
     names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     if {"CUDA_VISIBLE_DEVICES", "set_visible_devices"} & (texts | names):

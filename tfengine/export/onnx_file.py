@@ -1,9 +1,7 @@
 """Export as ONNX. tf2onnx translates the ops, and onnxruntime runs the result."""
 
 import contextlib
-import functools
 import graphlib
-import importlib
 import json
 import logging
 import re
@@ -15,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfengine.backend import load_tensorflow, tf
+from tfengine.backend.private import disable_control_flow_lowering, graph_optimizer_on_cpu
 from tfengine.data.ragged import Array
 from tfengine.errors import NetworkError, UserError
 from tfengine.export.comparison import Comparison
@@ -78,9 +77,8 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Mod
             if "dtype" in node.attr:
                 node.attr["T"].type = node.attr["dtype"].type
                 del node.attr["dtype"]
-        if "_lower_using_switch_merge" in node.attr:  # tf2onnx knows a loop only while it is one op
-            node.attr["_lower_using_switch_merge"].b = False
-    with _messages_of("tf2onnx") as messages, _optimizing_for_a_cpu():
+        disable_control_flow_lowering(node)  # tf2onnx recognizes a loop only while it is one op
+    with _messages_of("tf2onnx") as messages, graph_optimizer_on_cpu():
         try:
             model = converter.convert.from_graph_def(definition, "tfengine", inputs, outputs, opset=OPSET)[0]
         except Exception as error:  # it raises many kinds, and tells only its log where
@@ -93,18 +91,6 @@ def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Mod
                 source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY
             )
     return model
-
-
-@contextlib.contextmanager
-def _optimizing_for_a_cpu() -> Iterator[None]:
-    """tf2onnx runs TensorFlow's graph optimizer, which by default opens every card, whatever has been hidden."""
-    grappler: Any = importlib.import_module("tensorflow.python.grappler.cluster")
-    cpu = grappler.device_properties_pb2.NamedDevice(name="/device:CPU:0", properties={"type": "CPU"})
-    original, grappler.Cluster = grappler.Cluster, functools.partial(grappler.Cluster, devices=[cpu])
-    try:
-        yield
-    finally:
-        grappler.Cluster = original
 
 
 @contextlib.contextmanager

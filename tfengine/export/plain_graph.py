@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfengine.backend import tf
+from tfengine.backend.private import remove_custom_gradient
 from tfengine.errors import NetworkError
 from tfengine.inference.heads import Head
 from tfengine.network.emit.network import emit_network
@@ -53,8 +54,7 @@ def extract_graph_def(graph: Any, ends: list[Raw], model: Model, file_format: st
     for name, node in all_nodes(definition):
         if node.op in _PYTHON_OPS:
             raise unsupported_op_error(model, name, file_format, "it calls Python", "Write it with TensorFlow's ops.")
-        if "_gradient_op_type" in node.attr:
-            del node.attr["_gradient_op_type"]
+        remove_custom_gradient(node)
     return definition
 
 

@@ -4,7 +4,8 @@ import math
 import os
 import reprlib
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -75,8 +76,9 @@ class Predictor:
     once; otherwise the garbage collector does.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, config_imports: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         self._trained = InferenceModel(job)
+        self._config_imports = config_imports  # the config's functions may import modules while predicting
 
     def __enter__(self) -> Self:
         return self
@@ -110,7 +112,9 @@ class Predictor:
             raise UserError("this model is closed. Load it again.")
         is_recording = isinstance(inputs, tuple) and inputs and not isinstance(inputs[-1], str | os.PathLike | tuple)
         is_one = is_recording or isinstance(inputs, str | Mapping | np.ndarray) or not isinstance(inputs, Iterable)
-        found = list(predict_each(self._trained, [inputs] if is_one else list(inputs)))
+        items = [inputs] if is_one else list(inputs)
+        with self._config_imports():
+            found = list(predict_each(self._trained, items))
         chosen = found if details else [entry["result"] for entry in found]
         return chosen[0] if is_one else chosen
 

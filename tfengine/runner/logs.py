@@ -1,4 +1,4 @@
-"""Where log lines go: progress to standard output, warnings to standard error, and both to the files in `log`."""
+"""Route log lines: progress to standard output, warnings to standard error, and both to the files in the key `log`."""
 
 import contextlib
 import errno
@@ -21,14 +21,15 @@ from tfengine.progress import CLEAR_LINE, PLAIN_ONLY, has_terminal
 from tfengine.runtime.hardware import ABOUT_RANK
 from tfengine.tables import escape_for_stream
 
-_lost_output: list[str] = []
+_output_errors: list[str] = []
 
 
 class _LogFile:
-    """A line that does not fit on the disk is lost, with one warning. The job goes on, and so may the file later."""
+    """A log file that survives a full disk: lines that do not fit are dropped, with one warning."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._has_warned = path.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime())), False
+        self._path = path.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime()))
+        self._has_warned = False
         try:
             Path(self._path).parent.mkdir(parents=True, exist_ok=True)
             self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
@@ -41,7 +42,8 @@ class _LogFile:
             self._file.write(f"{line}\n".encode(errors="backslashreplace"))
         except OSError as error:
             if not self._has_warned:
-                _print(f"warning: {cannot_write(self._path, error)} The job goes on without this log.", is_warning=True)
+                problem = cannot_write(self._path, error)
+                _print(f"warning: {problem} The job continues without this log.", is_warning=True)
             self._has_warned = True
 
     def close(self) -> None:
@@ -49,8 +51,11 @@ class _LogFile:
             self._file.close()
 
 
-class _Rank0Log(logging.Handler):
-    """Ranks tend to warn alike, so a warning is shown only as often as the rank with the most of it has raised it."""
+class _Rank0Handler(logging.Handler):
+    """Prints the log of rank 0 and the warnings of all ranks, and writes them to the log files.
+
+    Ranks tend to give the same warnings, so a warning is shown only as often as any single rank has given it.
+    """
 
     def __init__(self, files: Sequence[_LogFile]) -> None:
         super().__init__()
@@ -70,12 +75,14 @@ class _Rank0Log(logging.Handler):
         for file in self._files:
             file.write(line)
         is_covered_by_bar = getattr(record, PLAIN_ONLY, False) and has_terminal()
-        # The caller prints an error, and another rank its own line.
+        # Errors are printed by the caller, and a line about another rank by that rank.
         if record.levelno < logging.ERROR and not is_covered_by_bar and not getattr(record, ABOUT_RANK, 0):
             _print(line, is_warning=record.levelno == logging.WARNING)
 
 
-class _OtherRankLog(logging.Handler):
+class _OtherRankHandler(logging.Handler):
+    """Sends this rank's warnings to rank 0, and prints only the lines that are about this rank."""
+
     def __init__(self, context: DistributedContext) -> None:
         super().__init__()
         self._context = context
@@ -88,6 +95,7 @@ class _OtherRankLog(logging.Handler):
 
 
 def _print(line: str, *, is_warning: bool) -> None:
+    """Print a log line, after erasing the progress bar."""
     # The watchdog's thread prints the other ranks' warnings, and has to outlive a closed pipe.
     is_main = threading.current_thread() is threading.main_thread()
     with contextlib.nullcontext() if is_main else contextlib.suppress(OSError):
@@ -99,34 +107,37 @@ def _print(line: str, *, is_warning: bool) -> None:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
-            _give_up(stream, error)
+            _discard_output(stream, error)
 
 
-def _give_up(stream: TextIO, error: OSError) -> None:
-    """A scheduler sends the output to a file. If that cannot grow, the job still finishes its work."""
+def _discard_output(stream: TextIO, error: OSError) -> None:
+    """Redirect a stream whose file cannot grow to the null device, so that the job can still finish."""
     with open(os.devnull, "wb") as nowhere:  # Python would try the unwritten text again, and fail at its exit
         os.dup2(nowhere.fileno(), stream.fileno())
     if stream is not sys.stderr:
-        _lost_output.append(cannot_write("standard output", error))
-        _print(f"warning: {_lost_output[0]} The job goes on without it.", is_warning=True)
+        _output_errors.append(cannot_write("standard output", error))
+        _print(f"warning: {_output_errors[0]} The job continues without it.", is_warning=True)
 
 
 @contextlib.contextmanager
 def logging_to(settings: RunSettings, context: DistributedContext) -> Iterator[None]:
-    """Rank 0 logs for all ranks. Unless the block fails, it ends only when they have all sent their warnings."""
+    """Send the package's log to the terminal and to the log files while the block runs.
+
+    Rank 0 logs for all ranks. Unless the block fails, it ends only when all ranks have sent their warnings.
+    """
     paths = [settings.log] if isinstance(settings.log, str) else settings.log
     logger, verbosity = logging.getLogger("tfengine"), settings.log_verbosity
     with contextlib.ExitStack() as undo:
         own_paths = [path for path in paths if path not in ("", "stdout") and not context.rank]
         files = [undo.enter_context(contextlib.closing(_LogFile(path))) for path in own_paths]
-        handler = _OtherRankLog(context) if context.rank else _Rank0Log(files)
+        handler = _OtherRankHandler(context) if context.rank else _Rank0Handler(files)
         undo.callback(setattr, logger, "propagate", logger.propagate)
         undo.callback(logger.setLevel, logger.level)
         undo.callback(logger.removeHandler, handler)
         logger.propagate = False
-        logger.setLevel(_level_of(verbosity))
+        logger.setLevel(_log_level(verbosity))
         logger.addHandler(handler)
-        context.count(True)  # no rank may warn before rank 0 listens
+        context.count(True)  # a barrier: no rank may warn before rank 0 listens
         try:
             yield
         except Exception as error:
@@ -138,11 +149,11 @@ def logging_to(settings: RunSettings, context: DistributedContext) -> Iterator[N
                 file.write(str(stop))
             raise
         context.finish()
-    if _lost_output:
-        raise UserError(f"{_lost_output.pop()} The job is done and its files are whole, but what it printed is lost.")
+    if _output_errors:
+        raise UserError(f"{_output_errors.pop()} The job is done and its files are complete, but its output is lost.")
 
 
-def _level_of(verbosity: int) -> int:
+def _log_level(verbosity: int) -> int:
     if verbosity >= 4:
         return logging.DEBUG
     return logging.INFO if verbosity >= 1 else logging.WARNING

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.arithmetic.native import NativeArithmetic
-from tfengine.backend import registered_gradients, tf
+from tfengine.backend import tf
+from tfengine.backend.private import registered_gradients
 from tfengine.checkpoints.names import Start
 from tfengine.config.keys.settings import RunSettings, Settings
 from tfengine.distributed import DistributedContext

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tfengine.commands.score.references import from_file
+from tfengine.commands.score.references import references_from_file
 from tfengine.data.corpora.manifest.tables import TableOptions, read_table
 from tfengine.data.corpora.text.text_lines import TextLines
 from tfengine.data.io.tag_files import read_tag_list
@@ -92,7 +92,7 @@ def test_all_readers_agree_on_what_a_line_is():
     for content in ("one\rtwo\r\nx\u2028y\x0cz\nend", "one two\rx\u2028y\x0cz\rend\r"):
         lines = read(content, "a", header=["a"])
         assert lines == ["one two", "x\u2028y\x0cz", "end"]
-        assert lines == read_tag_list("t") == from_file("t", None, TableOptions()).texts
+        assert lines == read_tag_list("t") == references_from_file("t", None, TableOptions()).texts
         assert lines == [TextLines("t")[index] for index in range(3)]
 
 

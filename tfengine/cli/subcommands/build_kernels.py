@@ -1,4 +1,4 @@
-"""`tfengine build-kernels`."""
+"""Arguments and output of `tfengine build-kernels`."""
 
 import argparse
 
@@ -6,7 +6,7 @@ from tfengine.arithmetic.compiling import kernel_library, load_kernels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"{parser.epilog}\n\nCXX names the compiler, and XDG_CACHE_HOME the folder for the result."
+    parser.epilog = f"{parser.epilog}\n\nSet CXX to choose the compiler, and XDG_CACHE_HOME to choose the cache folder."
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,16 +1,10 @@
-"""`tfengine profile`."""
+"""Arguments and output of `tfengine profile`."""
 
 import argparse
-import contextlib
-import json
 import os
-import sys
 
 from tfengine.cli.arguments import add_config, add_json, positive
-from tfengine.cli.printing import show, strict_json
-from tfengine.cli.writing import write_text
-from tfengine.config.overrides import with_task
-from tfengine.errors import UserError
+from tfengine.cli.printing import log_to_stderr, show, strict_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,37 +16,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=os.path.expanduser,
         default="trace.json",
         metavar="PATH",
-        help="for Perfetto (default: trace.json)",
+        help="the trace file to write, for Perfetto (default: trace.json)",
     )
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    from tfengine.commands.profile import measuring, report
-    from tfengine.runner.run import run_config
+    from tfengine.commands.profile.command import profile
+    from tfengine.commands.profile.report import format_report
 
-    _check_trace(options.trace)
-    overrides = with_task(options.overrides, options.command, "train")
-    found: list[measuring.Measurement] = []
-    with contextlib.redirect_stdout(sys.stderr):  # the log, and what the config prints
-        run_config(
-            options.config,
-            overrides,
-            debug=options.debug,
-            task=lambda job: found.append(measuring.measure(job, options.steps)),
+    with log_to_stderr():
+        report = profile(
+            options.config, options.overrides, steps=options.steps, trace_path=options.trace, debug=options.debug
         )
-    write_text(options.trace, json.dumps(report.trace(found[0])))
-    figures = report.figures(found[0]) | {"trace": options.trace}
-    lines = [*report.describe(figures, options.top), f"wrote {options.trace}, which opens at https://ui.perfetto.dev"]
-    show(strict_json(figures) if options.json else "\n".join(lines))
+    if options.json:
+        show(strict_json(report))
+    else:
+        show("\n".join(format_report(report, options.top)))
+        show(f"wrote {options.trace}, which opens at https://ui.perfetto.dev")
     return 0
-
-
-def _check_trace(path: str) -> None:
-    """Only an earlier trace is replaced."""
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if b'"traceEvents"' in file.read(64) or not file.tell():
-                return
-    if os.path.lexists(path):
-        raise UserError(f"{path}: exists, and is no trace. Choose another --trace.")

@@ -1,24 +1,19 @@
-"""`tfengine score`."""
+"""Arguments and output of `tfengine score`."""
 
 import argparse
 import dataclasses
 from typing import get_args
 
-from tfengine.cli.arguments import add_json, add_output, add_overwrite, count, is_config
-from tfengine.cli.printing import show, strict_json
+from tfengine.cli.arguments import add_json, add_output, add_overwrite, count
+from tfengine.cli.printing import log_to_stderr, show, strict_json
 from tfengine.cli.table_arguments import add_table_arguments, table_options
-from tfengine.cli.writing import check_output, write_text
-from tfengine.commands.score import metrics
+from tfengine.commands.output_file import check_output, write_text
 from tfengine.commands.score.bleu import Tokenizer
-from tfengine.commands.score.dataset_references import end_labels_in, from_dataset
-from tfengine.commands.score.hypotheses import Format, read_hypotheses
-from tfengine.commands.score.normalization import normalized
-from tfengine.commands.score.pairing import Texts, pair_up
-from tfengine.commands.score.references import from_file
-from tfengine.commands.score.report import as_text
-from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
+from tfengine.commands.score.command import ReferenceSources, score_file
+from tfengine.commands.score.hypotheses import Format
+from tfengine.commands.score.metrics import import_libraries
+from tfengine.commands.score.report import format_scores
 from tfengine.errors import UserError
-from tfengine.runner.reading import opened, refuse_unused
 from tfengine.tables import escape_controls
 
 
@@ -36,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="the manifest's column with the references; repeat it for several",
     )
-    parser.add_argument("--dataset", metavar="NAME", help="the config's dataset; by default search_data, or else dev")
+    parser.add_argument("--dataset", metavar="NAME", help="the config's dataset (default: search_data, or else dev)")
     parser.add_argument(
         "--format", choices=get_args(Format), help="the format of the hypotheses (default: detected from the file)"
     )
@@ -44,14 +39,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--merge-pieces",
         action=argparse.BooleanOptionalAction,
-        help="join BPE and SentencePiece pieces to words (default: in a file that has their marks)",
+        help="merge BPE and SentencePiece subwords into words (default: if the file has their markers)",
     )
     parser.add_argument(
         "--tokenize",
         choices=get_args(Tokenizer),
         help="sacrebleu's tokenizer for BLEU (default: by the script of the references)",
     )
-    parser.add_argument("--examples", type=count, default=3, metavar="N", help="align the N worst (default: 3)")
+    parser.add_argument(
+        "--examples",
+        type=count,
+        default=3,
+        metavar="N",
+        help="show the alignments of the N worst sentences (default: 3)",
+    )
     add_output(parser, "also write the report to this file")
     add_overwrite(parser)
     add_json(parser)
@@ -59,57 +60,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    metrics.import_libraries()  # before any long reading
+    import_libraries()  # so that a missing library is reported before the files are read
     if options.output:
         check_output(options.output, overwrite=options.overwrite, inputs=[options.hypotheses, *options.references])
     elif options.overwrite:
         raise UserError("--overwrite is for --output. Add that, or remove it.")
-
-    hypotheses = read_hypotheses(options.hypotheses, options.format)
-    references, detokenizer = _references(options)
-
-    def tidy(side: Texts) -> Texts:
-        texts = normalized(side.texts, detokenizer, lowercase=options.lowercase, merge_pieces=options.merge_pieces)
-        return dataclasses.replace(side, texts=texts)
-
-    hypotheses = tidy(hypotheses)
-    scores = metrics.score([pair_up(hypotheses, tidy(side)) for side in references], options.examples, options.tokenize)
-    report = strict_json(dataclasses.asdict(scores)) if options.json else escape_controls(as_text(scores))
+    references = ReferenceSources(
+        paths=options.references,
+        columns=options.column,
+        table=table_options(options),
+        dataset=options.dataset,
+        overrides=options.overrides,
+    )
+    with log_to_stderr():
+        scores = score_file(
+            options.hypotheses,
+            references,
+            file_format=options.format,
+            lowercase=options.lowercase,
+            merge_pieces=options.merge_pieces,
+            tokenizer=options.tokenize,
+            num_examples=options.examples,
+        )
+    report = strict_json(dataclasses.asdict(scores)) if options.json else escape_controls(format_scores(scores))
     if options.output:
         write_text(options.output, report + "\n")
     show(report)
     return 0
-
-
-def _references(options: argparse.Namespace) -> tuple[list[Texts], Detokenizer]:
-    """Each set of references, and how a config among them spells its labels."""
-    configs, files = list(filter(is_config, options.references)), [p for p in options.references if not is_config(p)]
-    if len(configs) > 1:
-        raise UserError(f"{configs[1]}: is a second config. Give further references as text files or manifests.")
-    if not configs:
-        refuse_unused(files[0], "no config", {"--dataset": options.dataset, "++KEY": options.overrides})
-    table = table_options(options)
-    if not files:
-        layout = {f"--{name.replace('_', '-')}": value for name, value in table.layout().items()}
-        refuse_unused(configs[0], "a config", {"--column": options.column, **layout})
-    listed = [
-        from_file(path, column, table, options.column or ()) for path in files for column in options.column or [None]
-    ]
-    if not configs:
-        return listed, Detokenizer(None)
-    texts, detokenizer = _from_config(configs[0], options)
-    return [texts, *listed], detokenizer
-
-
-def _from_config(path: str, options: argparse.Namespace) -> tuple[Texts, Detokenizer]:
-    flags = {"search_data": "--dataset"} if options.dataset else None
-    with opened(path, options.overrides, "score", flags) as config:
-        settings = config.settings
-        spec = config.checked_name(options.dataset) if options.dataset else settings.output.search_data
-        if spec == "eval" and not settings.data.eval:
-            spec = "dev"
-        dataset = config.datasets.for_reading("search_data", spec, has_targets=False)
-        network = config.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings.network.network
-        vocabulary = vocabulary_of(dataset, settings.network.target)
-        detokenizer = Detokenizer(vocabulary, end_labels_in(network or {}, vocabulary))
-        return from_dataset(dataset, settings.network.target, detokenizer), detokenizer

@@ -1,1 +1,1 @@
-"""Find all that is wrong with a config, and describe its network, without running it."""
+"""`tfengine check`: find all errors in a config and describe its network, without training it."""

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfengine.commands.check.keys import Notebook
-from tfengine.commands.check.report import Finding, LayerRow
+from tfengine.commands.check.report import LayerRow, Problem
+from tfengine.commands.check.reporter import ErrorReporter
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import NetworkError
 from tfengine.network.plan.layer_errors import ErrorCollector
@@ -17,47 +17,47 @@ from tfengine.network.protocol.registry import Registry
 from tfengine.tensor import TensorDict
 
 
-def checked_plans(
-    settings: Settings, extern_data: TensorDict, registry: Registry, notebook: Notebook, *, prefix: str = ""
+def check_network(
+    settings: Settings, extern_data: TensorDict, registry: Registry, reporter: ErrorReporter, *, prefix: str = ""
 ) -> dict[str, NetworkPlan]:
-    """By mode. A plan is incomplete if its network has faults."""
+    """Plan the network for "training" and, if it can search, for "search". A plan with errors is incomplete."""
     modes: dict[str, list[str] | None] = {"training": None}
     has_choice = has_label_chooser(settings.network.network, registry)
     if has_choice or settings.output.search_output_layer != "output":
         modes["search"] = [settings.output.search_output_layer]
     plans = {}
     for mode, outputs in modes.items():
-        faults = ErrorCollector(collects=True)
-        with faults.catch():
+        collector = ErrorCollector(collects=True)
+        with collector.catch():
             plans[mode] = plan_network(
-                settings.network, extern_data, registry, outputs, search=bool(outputs), errors=faults
+                settings.network, extern_data, registry, outputs, search=bool(outputs), errors=collector
             )
-        for error in faults.found:
-            notebook.note(error, "search_output_layer" if outputs else "network", prefix=prefix)
+        for error in collector.found:
+            reporter.add(error, "search_output_layer" if outputs else "network", prefix=prefix)
     trains = settings.run.task == "train" and settings.data.train
-    if trains and not notebook.report.faults and "training" in plans and not plans["training"].losses:
+    if trains and not reporter.report.errors and "training" in plans and not plans["training"].losses:
         error = NetworkError('there is nothing to train for. Give a layer a loss, such as "loss": "ce".')
-        notebook.note(error, "network", prefix=prefix)
+        reporter.add(error, "network", prefix=prefix)
     return plans
 
 
 def layers_in(layers: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Each layer's path and dict, also inside sub-networks and loops."""
+    """Yield each layer's path and dict, including the layers inside subnetworks and loops."""
     for name, layer in layers.items():
         if isinstance(layer, Mapping) and not str(name).startswith("#"):
             yield f"{prefix}{name}", layer
             yield from layers_in(inner_layers(layer), f"{prefix}{name}/")
 
 
-def unused_layers(network: Mapping[str, Any], plans: list[NetworkPlan], notebook: Notebook) -> list[Finding]:
-    """Of an unused sub-network, only the layer itself is listed."""
+def find_unused_layers(network: Mapping[str, Any], plans: list[NetworkPlan], reporter: ErrorReporter) -> list[Problem]:
+    """Return a warning for each layer that no plan uses. An unused subnetwork gets one warning in total."""
     reached = {path for plan in plans for path in plan.reached}
     reached |= {path[:end] for path in reached for end, letter in enumerate(path) if letter == "/"}
     unused = [path for path, _ in layers_in(network) if path not in reached]
     return [
-        Finding(
+        Problem(
             message=f'layer "{path}" is unused: no output and no loss depends on it.',
-            line=notebook.source.line_of_layer(path, None),
+            line=reporter.source.line_of_layer(path, None),
             layer=path,
         )
         for path in unused
@@ -65,22 +65,28 @@ def unused_layers(network: Mapping[str, Any], plans: list[NetworkPlan], notebook
     ]
 
 
-def rows_of(plan: NetworkPlan) -> list[LayerRow]:
+def layer_rows(plan: NetworkPlan) -> list[LayerRow]:
+    """Return a table row for each layer. Layers that the engine has added are listed only if they have parameters."""
     stepwise = {path for item in plan.order if isinstance(item, LoopBody) for path in item.paths()}
-    counts = dict.fromkeys(plan.nodes, 0)
+    parameters = dict.fromkeys(plan.nodes, 0)
     for variable in plan.variables.values():
-        counts[variable.layer] += math.prod(variable.param.shape)
-    written = dict(layers_in(plan.settings.network or {}))
-    return [
-        LayerRow(
+        parameters[variable.layer] += math.prod(variable.param.shape)
+    layer_dicts = dict(layers_in(plan.settings.network or {}))
+    rows = []
+    for path, node in plan.layers.items():
+        if is_internal(path) and not parameters[path]:
+            continue
+        place = None
+        if node.parsed.loops:
+            place = "in loop" if path in stepwise else "moved out"
+        row = LayerRow(
             name=path,
-            layer_class=written.get(path, {}).get("class", node.parsed.class_name),
+            layer_class=layer_dicts.get(path, {}).get("class", node.parsed.class_name),
             axes=list(map(str, node.output.dims)),
             dtype=node.output.dtype,
             labels=node.output.dim if node.output.sparse else None,
-            parameters=counts[path],
-            place=("in loop" if path in stepwise else "moved out") if node.parsed.loops else None,
+            parameters=parameters[path],
+            place=place,
         )
-        for path, node in plan.layers.items()
-        if counts[path] or not is_internal(path)
-    ]
+        rows.append(row)
+    return rows

@@ -1,1 +1,1 @@
-"""`tfengine doctor`: checks of an installation and of the hardware under it."""
+"""`tfengine doctor`: check the installation and the hardware."""

@@ -1,4 +1,7 @@
-"""Check and time the sums of a job. Run as `python -m` under a launcher, or with the number of ranks to start."""
+"""Check and time an all-reduce.
+
+Run it with `python -m`, either under a launcher or with the number of ranks to start.
+"""
 
 import os
 import statistics
@@ -9,7 +12,7 @@ import numpy as np
 
 from tfengine.backend import tf, tune_process
 from tfengine.backend.gpus import offered_gpus
-from tfengine.commands.doctor.findings import Finding
+from tfengine.commands.doctor.results import CheckResult
 from tfengine.config.keys.settings import RunSettings
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.cores import take_share_of_cores
@@ -26,7 +29,7 @@ _WRONG_SUM = 'Train with distributed = {"sync_on_cpu": True, "shared_memory": Fa
 
 
 def time_all_reduce(context: DistributedContext, settings: RunSettings, floats: int, *, repeats: int) -> float | None:
-    """The median seconds of an all-reduce on the rank's device. None if a sum is wrong on any rank."""
+    """Return the median seconds of an all-reduce on the rank's device, or None if any rank gets a wrong sum."""
     config = session_config(settings, context.local_rank, context.threads)
     seconds, is_wrong, num_ranks = [], False, context.num_ranks
     with tf.Graph().as_default() as graph, context.session(graph, config) as session:
@@ -43,6 +46,7 @@ def time_all_reduce(context: DistributedContext, settings: RunSettings, floats: 
 
 
 def check_all_reduce(launch: Launch) -> None:
+    """Join the other ranks, time all-reduces of two sizes, and send the result from rank 0."""
     tune_process()
     if SUPERVISED in os.environ:
         end_with_supervisor()
@@ -50,16 +54,17 @@ def check_all_reduce(launch: Launch) -> None:
     settings = RunSettings(device="cpu" if len(offered_gpus()) < launch.num_ranks else None)
     context = join(launch, DistributedOptions(timeout=60), settings, is_pinned=is_pinned)
     seconds = {size: time_all_reduce(context, settings, floats, repeats=_REPEATS) for size, floats in _SIZES.items()}
-    times = ", ".join(
-        f"{size} {'gives a wrong sum' if taken is None else f'{1000 * taken:.1f} ms'}"
-        for size, taken in seconds.items()
-    )
+    times = ", ".join(f"{size} {_describe_time(taken)}" for size, taken in seconds.items())
     remedy = _WRONG_SUM if None in seconds.values() else context.host_fallback
     if context.rank == 0:
-        Finding(
+        CheckResult(
             "all-reduce", f"{launch.num_ranks} ranks through {context.describe_transport()}: {times}", remedy
         ).send()
     context.close()
+
+
+def _describe_time(seconds: float | None) -> str:
+    return "gives a wrong sum" if seconds is None else f"{1000 * seconds:.1f} ms"
 
 
 def main(arguments: list[str]) -> int:

@@ -1,1 +1,1 @@
-"""`tfengine init`: look at a manifest, and write a config that fits it."""
+"""`tfengine init`: read a manifest, and write a config that fits it."""

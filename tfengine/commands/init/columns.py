@@ -1,4 +1,4 @@
-"""Choose the columns that a kind of model reads, and how each becomes a key."""
+"""Choose a manifest's input and target columns, and the options that turn each into a data key."""
 
 import os
 import re
@@ -31,15 +31,17 @@ _END, _UNKNOWN = {"eos_label": "</s>"}, {"unknown_label": "<unk>"}
 def choose_columns(
     kind: Kind, table: Survey, input_name: str | None, target_name: str | None, part_names: Mapping[str, str]
 ) -> Columns:
-    """The option `columns` of a ManifestDataset. `part_names` has the columns for "start" and the like."""
+    """Return the option `columns` of a ManifestDataset. `part_names` has the columns for "start" and the like."""
     parts = {option: table.named(name, f"--{option}").name for option, name in part_names.items()}
-    columns = _choose(kind, table, input_name, target_name, set(parts.values()))
+    columns = _choose_input_and_target(kind, table, input_name, target_name, set(parts.values()))
     if parts and "audio" not in columns["data"]:
         raise DataError(f"{table.path}: the input is no recording, so --{min(parts)} does not apply. Remove it.")
     return {**columns, "data": columns["data"] | parts}
 
 
-def _choose(kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str]) -> Columns:
+def _choose_input_and_target(
+    kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str]
+) -> Columns:
     source = None if input_name is None else table.named(input_name, "--input")
     target = None if target_name is None else table.named(target_name, "--target")
     free = [c for c in table.columns.values() if c is not source and c is not target and any(c.cells)]
@@ -47,16 +49,25 @@ def _choose(kind: Kind, table: Survey, input_name: str | None, target_name: str 
     if kind == "lm":
         if source and target:
             raise DataError("a language model reads one column. Remove --input or --target.")
-        text = source or target or _pick(table, [c for c in free if _is_text(c)], TEXT_NAMES + INPUT_NAMES, "--input")
-        return {"data": _text(table, text, _unit(text), _END | _UNKNOWN)}
+        text = (
+            source
+            or target
+            or _pick_column(table, [c for c in free if _is_text(c)], TEXT_NAMES + INPUT_NAMES, "--input")
+        )
+        return {"data": _text_options(table, text, _choose_unit(text), _END | _UNKNOWN)}
     if len(table.columns) < 2:
-        raise DataError(f'{table.path}: has one column, but "{kind}" needs two. Part them with a tab or a comma.')
+        raise DataError(f'{table.path}: has one column, but "{kind}" needs two. Separate them with a tab or a comma.')
     source = source or _pick_input(table, free)
     names = LABEL_NAMES + TEXT_NAMES if kind in ("tagger", "classifier") else TEXT_NAMES + LABEL_NAMES
-    target = target or _pick(table, [c for c in free if c is not source and c.kind != "audio"], names, "--target")
+    target = target or _pick_column(
+        table, [c for c in free if c is not source and c.kind != "audio"], names, "--target"
+    )
     if target is source:
         raise DataError(f'{table.path}: the column "{source.name}" is both input and target. Name another.')
-    return {"data": _input(kind, table, source, target), "classes": _target(kind, table, source, target)}
+    return {
+        "data": _input_options(kind, table, source, target),
+        "classes": _target_options(kind, table, source, target),
+    }
 
 
 def _is_text(column: SurveyedColumn) -> bool:
@@ -64,20 +75,22 @@ def _is_text(column: SurveyedColumn) -> bool:
 
 
 def _pick_input(table: Survey, free: Sequence[SurveyedColumn]) -> SurveyedColumn:
+    """Return the input column: one of recordings or arrays if there is one, or else one chosen by name or position."""
     for sort in ("audio", "arrays"):
         if files := [column for column in free if column.kind == sort]:
             others = [column for column in files if plain_name(column.name) not in LABEL_NAMES + TEXT_NAMES]
-            return _pick(table, others or files, INPUT_NAMES, "--input")
+            return _pick_column(table, others or files, INPUT_NAMES, "--input")
     main = [column for column in free if plain_name(column.name) not in ASIDE_NAMES]
     if len(main) == 2 and not by_name(main, INPUT_NAMES):
-        # Of two, the first is the input, unless it is plainly what the other one is labelled with.
+        # The first of two columns is the input, unless its name or its few distinct values show it to be the target.
         first, second = main
         is_target = by_name([first], LABEL_NAMES + TEXT_NAMES) or 4 * len(set(first.texts)) < len(set(second.texts))
         return second if is_target else first
-    return _pick(table, free, INPUT_NAMES, "--input")
+    return _pick_column(table, free, INPUT_NAMES, "--input")
 
 
-def _pick(table: Survey, columns: Sequence[SurveyedColumn], names: Sequence[str], option: str) -> SurveyedColumn:
+def _pick_column(table: Survey, columns: Sequence[SurveyedColumn], names: Sequence[str], option: str) -> SurveyedColumn:
+    """Return the column that has one of `names`, or else the only candidate. The error suggests the flag `option`."""
     main = [column for column in columns if plain_name(column.name) not in ASIDE_NAMES]
     main = main or [column for column in columns if plain_name(column.name) in ("tag", "speaker", "speakerid")]
     if chosen := by_name(columns, names) or (main[0] if len(main) == 1 else None):
@@ -86,27 +99,29 @@ def _pick(table: Survey, columns: Sequence[SurveyedColumn], names: Sequence[str]
     raise DataError(f"{table.path}: cannot tell which of {listed} is the {option[2:]}. Name it with {option} COLUMN.")
 
 
-def _unit(column: SurveyedColumn) -> str:
-    """Words if there are several in a cell, and if they are short symbols or new text would bring few new ones."""
+def _choose_unit(column: SurveyedColumn) -> str:
+    """Return "words" if cells have several words that are short or form a closed set, or else "characters"."""
     words = Counter(word for text in column.texts for word in text.split())
     if not _has_phrases(column):
         return "characters"
     is_short = sum(len(word) * count for word, count in words.items()) < 2.5 * words.total()
-    is_closed = len(words) < 10_000 and sum(count == 1 for count in words.values()) < 0.03 * words.total()
+    is_closed = len(words) < 10_000 and sum(1 for count in words.values() if count == 1) < 0.03 * words.total()
     return "words" if is_short or is_closed else "characters"
 
 
 def _has_phrases(column: SurveyedColumn) -> bool:
-    return 2 * sum(" " in text for text in column.texts) > len(column.texts)
+    """Return whether most cells contain a space."""
+    return sum(1 for text in column.texts if " " in text) > len(column.texts) / 2
 
 
-def _text(table: Survey, column: SurveyedColumn, unit: str, special: dict[str, str]) -> dict[str, Any]:
+def _text_options(table: Survey, column: SurveyedColumn, unit: str, special: dict[str, str]) -> dict[str, Any]:
+    """Return the options of a text column whose vocabulary is built from `unit`s, with the `special` labels."""
     if not _is_text(column):
         raise DataError(f'{table.path}: the column "{column.name}" holds {column.kind}, not text. Name another.')
     return {"column": column.name, "vocab": {"build": unit, **special} if special else unit}
 
 
-def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+def _input_options(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
     if source.kind == "audio":
         if kind == "tagger":
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
@@ -119,57 +134,62 @@ def _input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedCo
     if source.kind == "arrays" or has_fractions:
         return {"column": source.name, "dtype": "float32"}
     if kind == "tagger" and _is_text(target):
-        return _text(table, source, _units_that_pair(source, target)[0], _UNKNOWN)
-    return _text(table, source, "words" if kind == "classifier" and _has_phrases(source) else _unit(source), _UNKNOWN)
+        return _text_options(table, source, _tagger_units(source, target)[0], _UNKNOWN)
+    return _text_options(
+        table, source, "words" if kind == "classifier" and _has_phrases(source) else _choose_unit(source), _UNKNOWN
+    )
 
 
-def _target(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+def _target_options(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
     if kind == "classifier":
         count = len(set(target.texts))
         if _is_text(target) and not 1 < count <= max(0.8 * len(target.texts), 2):
             raise DataError(
                 f'{table.path}: the column "{target.name}" has {count} different values in {len(target.texts)} rows, '
-                "so they are no classes. Name another with --target, or choose another kind of model."
+                "so they cannot be classes. Name another with --target, or choose another kind of model."
             )
-        return _text(table, target, "labels", {})
+        return _text_options(table, target, "labels", {})
     if kind == "tagger" and target.kind == "arrays":
-        return {"column": target.name, "sparse": True, "dim": _greatest_label(table, target) + 1}
+        return {"column": target.name, "sparse": True, "dim": _largest_label(table, target) + 1}
     if kind == "tagger":
-        unit = _units_that_pair(source, target)[1] if source.kind == "text" else "words"
-        return _text(table, target, unit if _has_phrases(target) or source.kind == "text" else "characters", {})
-    return _text(table, target, _unit(target), _UNKNOWN if kind == "ctc" else _END | _UNKNOWN)
+        unit = _tagger_units(source, target)[1] if source.kind == "text" else "words"
+        return _text_options(table, target, unit if _has_phrases(target) or source.kind == "text" else "characters", {})
+    return _text_options(table, target, _choose_unit(target), _UNKNOWN if kind == "ctc" else _END | _UNKNOWN)
 
 
-def _units_that_pair(source: SurveyedColumn, target: SurveyedColumn) -> tuple[str, str]:
-    """Those that give the most rows one tag for each symbol."""
+def _tagger_units(source: SurveyedColumn, target: SurveyedColumn) -> tuple[str, str]:
+    """Return the units of input and target under which the most rows have exactly one tag per input symbol."""
 
     def counts(column: SurveyedColumn, unit: str) -> np.ndarray:
         return np.array([len(text.split() if unit == "words" else text) for text in column.texts])
 
     pairs = [("characters", "characters"), ("characters", "words")]
-    pairs.insert(0 if _has_phrases(source) else 2, ("words", "words"))
+    if _has_phrases(source):  # the first pair wins a tie
+        pairs.insert(0, ("words", "words"))
+    else:
+        pairs.append(("words", "words"))
     return max(pairs, key=lambda pair: int((counts(source, pair[0]) == counts(target, pair[1])).sum()))
 
 
-def _file(table: Survey, cell: Any) -> str:
+def _resolve_path(table: Survey, cell: Any) -> str:
     return os.path.join(os.path.dirname(table.path), os.path.expanduser(str(cell).replace("\\", "/")))
 
 
 def _sample_rate(table: Survey, column: SurveyedColumn) -> int:
-    """The usual one, but no more than speech needs."""
+    """Return the most common sample rate among about 100 recordings, but at most 16 kHz."""
     rates = Counter[int]()
     for row in table.rows[:: len(table.rows) // 100 + 1]:
         with prefix_errors(f"{table.path}:{row.line}"):
-            start = Recording(_file(table, row.cells.get(column.name)), part=Part(duration=ROUNDING_SECONDS))
+            start = Recording(_resolve_path(table, row.cells.get(column.name)), part=Part(duration=ROUNDING_SECONDS))
             rates[start.header().rate] += 1
     return min(rates.most_common(1)[0][0], 16000)
 
 
-def _greatest_label(table: Survey, column: SurveyedColumn) -> int:
+def _largest_label(table: Survey, column: SurveyedColumn) -> int:
     greatest = 0
     for row, cell in zip(table.rows, column.cells, strict=True):
         try:
-            greatest = max(greatest, int(np.max(np.load(_file(table, cell), mmap_mode="r"), initial=0)))
+            greatest = max(greatest, int(np.max(np.load(_resolve_path(table, cell), mmap_mode="r"), initial=0)))
         except (OSError, ValueError, TypeError, EOFError, OverflowError) as error:
             raise DataError(f"{table.path}:{row.line}: {cell} is no .npy file of labels ({error}). Check it.") from None
     return greatest

@@ -1,4 +1,4 @@
-"""Read the data as training will, so that a bad row shows now, and measure what decides the model's size."""
+"""Read the data as training will, so that bad rows show up now, and measure what determines the model's size."""
 
 import itertools
 import math
@@ -18,11 +18,13 @@ from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 
-_MOST_DEV_ROWS = 2000
+_MAX_DEV_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Facts:
+class DataSummary:
+    """The dataset options that `tfengine init` has chosen, and the sizes that it has measured."""
+
     kind: Kind
     columns: Columns
     layout: dict[str, Any]
@@ -35,23 +37,28 @@ class Facts:
     num_train: int
     num_dev: int
     lengths: Mapping[str, Array]
-    """By key, those of the training rows."""
+    """For each key, the sequence lengths [rows] of the training set."""
     sizes: Mapping[str, int | None]
-    """By key, the number of labels or features."""
+    """For each key, the number of labels or features."""
     scale: tuple[float, float] | None
-    """The mean and deviation of an input of plain numbers."""
+    """The mean and standard deviation of a numeric input."""
 
     @property
-    def input_sort(self) -> Literal["audio", "text", "numbers"]:
-        return "audio" if "audio" in self.columns["data"] else "text" if "vocab" in self.columns["data"] else "numbers"
+    def input_kind(self) -> Literal["audio", "text", "numbers"]:
+        if "audio" in self.columns["data"]:
+            return "audio"
+        return "text" if "vocab" in self.columns["data"] else "numbers"
 
     def unit(self, key: str) -> str:
+        """Return what a key's sequences consist of: "characters", "words", "labels" or "frames"."""
         vocab = self.columns[key].get("vocab", "frames")
         return vocab if isinstance(vocab, str) else vocab["build"]
 
 
-def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *, shared_audio: bool) -> Facts:
-    """From the training rows alone, so that dev does not shape the model."""
+def summarize_data(
+    kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *, shared_audio: bool
+) -> DataSummary:
+    """Split off a dev set unless there is one, and measure the training set. The dev set does not affect the sizes."""
     layout, data = table.options.layout(), ColumnOptions(**columns["data"])
     if shared_audio:
         if data.audio is None:
@@ -60,29 +67,34 @@ def measure(kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *
     train: dict[str, Any] = {"path": table.path}
     manifest = ManifestOptions(**train, columns=columns, **layout)
     if data.audio is not None:
-        manifest.read_tables()  # times that are not read would otherwise show as too few inputs to split
+        manifest.read_tables()  # reports unread time columns now; the split would only report too few inputs
     dev: dict[str, Any] = {"path": dev_path}
     is_held_out = np.zeros(len(table.rows), bool)
     if not dev_path:
         places = np.array([place_in_split(row, data) for row in table.rows])
-        is_held_out = places >= (border := _border(table.path, places))
-        train, dev = {**train, "split": (0, border)}, {**train, "split": (border, 1)}
+        split_point = _split_point(table.path, places)
+        is_held_out = places >= split_point
+        train, dev = {**train, "split": (0, split_point)}, {**train, "split": (split_point, 1)}
     if isinstance(columns.get("classes", {}).get("vocab"), str):
         name = columns["classes"]["column"]
         held_out = survey(dev_path, table.options, table.columns, "--input") if dev_path else table
         trained = itertools.compress(table.columns[name].texts, ~is_held_out)
-        columns = _open_to_new_labels(columns, trained, held_out.named(name, "the target").texts)
-    dataset = _read(kind, **train, columns=columns, **layout)
-    num_dev = _read(kind, **dev, columns=columns, **layout, vocabularies=dataset.vocabularies).get_total_num_seqs()
-    lengths = dataset.corpus_lengths(np.arange(num_train := dataset.get_total_num_seqs()))
+        columns = _allow_unknown_labels(columns, trained, held_out.named(name, "the target").texts)
+    dataset = _open_dataset(kind, **train, columns=columns, **layout)
+    num_dev = _open_dataset(
+        kind, **dev, columns=columns, **layout, vocabularies=dataset.vocabularies
+    ).get_total_num_seqs()
+    num_train = dataset.get_total_num_seqs()
+    lengths = dataset.corpus_lengths(np.arange(num_train))
     sizes = {key: dataset.tensor(key).dim for key in columns}
-    scale = _scale(table, dataset) if "dtype" in columns["data"] else None
+    scale = _mean_and_std(table, dataset) if "dtype" in columns["data"] else None
     parts = [] if data.audio is None else list(data.implicit_part_columns({n for row in table.rows for n in row.cells}))
     parts, unused = [*data.named_part_columns(), *parts], manifest.unused_columns(list(table.columns))
-    return Facts(kind, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale)
+    return DataSummary(kind, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale)
 
 
-def _read(kind: Kind, path: str, **options: Any) -> ManifestDataset:
+def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
+    """Open a manifest as a dataset. For a tagger, also check that each row has one tag per input."""
     try:
         dataset = ManifestDataset(path=path, augment=False, name=path, **options)
     except DataError as error:  # there is no config yet in which to set an option
@@ -90,7 +102,9 @@ def _read(kind: Kind, path: str, **options: Any) -> ManifestDataset:
         raise DataError(re.sub('set ".* beside "audio"', "rename the column", message)) from None
     if kind == "tagger":
         lengths = dataset.corpus_lengths(np.arange(dataset.get_total_num_seqs()))
-        for index in np.flatnonzero(lengths["data"] != lengths["classes"]).tolist():
+        mismatched = np.flatnonzero(lengths["data"] != lengths["classes"])
+        if mismatched.size:
+            index = int(mismatched[0])
             raise DataError(
                 f"{dataset.source_of(index)}: has {lengths['classes'][index]} tags for {lengths['data'][index]} "
                 'inputs. A tagger needs one for each. Correct the row, or choose "ctc" or "attention".'
@@ -98,8 +112,8 @@ def _read(kind: Kind, path: str, **options: Any) -> ManifestDataset:
     return dataset
 
 
-def _open_to_new_labels(columns: Columns, train: Iterable[str], dev: Iterable[str]) -> Columns:
-    """A label that only dev has counts as an error of the model, rather than ending the run."""
+def _allow_unknown_labels(columns: Columns, train: Iterable[str], dev: Iterable[str]) -> Columns:
+    """Add an unknown label to the target if dev has labels that train lacks. They then count as model errors."""
     target = columns["classes"]
     recipe = Recipe(build=target["vocab"])
     known, needed = ({symbol for text in texts for symbol in recipe.split(text)} for texts in (train, dev))
@@ -108,22 +122,25 @@ def _open_to_new_labels(columns: Columns, train: Iterable[str], dev: Iterable[st
     return {**columns, "classes": {**target, "vocab": {"build": recipe.build, "unknown_label": "<unk>"}}}
 
 
-def _border(path: str, places: Array) -> float:
-    """The roundest border that holds out about a tenth of the rows."""
+def _split_point(path: str, places: Array) -> float:
+    """Return the roundest split point that holds out about a tenth of the rows, given their places [rows] in [0, 1)."""
     places = np.sort(places)
     if places[0] == places[-1]:
         raise DataError(f"{path}: has only one input, so none can be held out. Add rows, or pass --dev FILE.")
-    wanted = math.ceil(min(len(places) / 10, _MOST_DEV_ROWS))
+    wanted = math.ceil(min(len(places) / 10, _MAX_DEV_ROWS))
     edge = max(places[-wanted], places[places > places[0]][0])
     for digits in range(2, 16):
-        border = math.floor(edge * 10**digits) / 10**digits
-        if (count := int((places >= border).sum())) <= 1.2 * (places >= edge).sum() and count < len(places):
+        split_point = math.floor(edge * 10**digits) / 10**digits
+        count = np.count_nonzero(places >= split_point)
+        if count <= 1.2 * np.count_nonzero(places >= edge) and count < len(places):
             break
-    return border
+    return split_point
 
 
-def _scale(table: Survey, dataset: ManifestDataset) -> tuple[float, float]:
-    if len(shape := dataset.tensor("data").shape) not in (1, 2):
+def _mean_and_std(table: Survey, dataset: ManifestDataset) -> tuple[float, float]:
+    """Return the mean and standard deviation of the input over about 200 rows, to three digits."""
+    shape = dataset.tensor("data").shape
+    if len(shape) not in (1, 2):
         raise DataError(
             f"{table.path}: the input has the shape {shape}, not [time] or [time, features]. Name another with --input."
         )

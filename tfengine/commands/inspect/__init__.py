@@ -1,1 +1,1 @@
-"""`tfengine inspect`: what is in a dataset or a checkpoint."""
+"""`tfengine inspect`: describe the content of a dataset or a checkpoint."""

@@ -1,4 +1,4 @@
-"""The variables of a checkpoint."""
+"""Find a checkpoint, and describe its variables."""
 
 import os
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Counts, lengths, labels and samples of a dataset, from one pass over it."""
+"""Collect the counts, lengths, labels and samples of a dataset in one pass over it."""
 
 import math
 from collections import Counter
@@ -21,25 +21,31 @@ _BINS = 10
 
 @dataclass(frozen=True)
 class Lengths:
+    """The distribution of a key's sequence lengths."""
+
     total: int
     least: int
     median: float
     mean: float
     greatest: int
     histogram: list[tuple[int, int, int]]
-    """The shortest and the longest length of each bin, and its sequences."""
+    """The shortest and the longest length of each bin, and its number of sequences."""
 
 
 @dataclass(frozen=True)
 class Labels:
+    """The size of a key's vocabulary, and how often each label occurs."""
+
     size: int | None
     counts: dict[str, int]
-    """Of those that occur, the most frequent first."""
+    """The labels that occur, the most frequent first."""
     unused: list[str]
 
 
 @dataclass(frozen=True)
 class Key:
+    """The description of one data key. A sparse key has `labels`, and a dense key has `values`."""
+
     shape: tuple[int | None, ...]
     dtype: str
     lengths: Lengths | None
@@ -55,6 +61,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class DatasetReport:
+    """The description of one dataset. `is_whole` is False if `--limit` has cut it short."""
+
     name: str
     dataset_class: str
     sequences: int
@@ -68,7 +76,7 @@ class DatasetReport:
 def inspect_dataset(
     dataset: Dataset, *, batching: Mapping[str, Any], chunking: Any = None, samples: int, limit: int | None
 ) -> DatasetReport:
-    """The whole corpus as it is stored, or its first `limit` sequences."""
+    """Read a dataset in its stored order, or only its first `limit` sequences, and describe it."""
     dataset.set_placement(Placement(whole=True))
     dataset.init_seq_order(1)
     tensors = {key: dataset.tensor(key) for key in dataset.get_data_keys()}
@@ -78,7 +86,7 @@ def inspect_dataset(
     tags, shown = list[str](), list[Sample]()
     total = dataset.count_up_to(limit or dataset.num_seqs) if dataset.knows_num_seqs else limit
     with count_progress(f'reading dataset "{dataset.name}"', total) as advance:
-        for seq_idx, lengths in _stretches(dataset, limit or math.inf):
+        for seq_idx, lengths in _blocks_up_to(dataset, limit or math.inf):
             tags += dataset.get_tags(seq_idx)
             shown += _samples(dataset, seq_idx[: samples - len(shown)])
             spans = {key: Spans(np.zeros_like(lengths[key]), lengths[key]) for key in (*counts, *moments)}
@@ -96,36 +104,38 @@ def inspect_dataset(
         key: Key(
             shape=tensor.shape,
             dtype=tensor.dtype,
-            lengths=_lengths(lengths[key]) if tensor.dynamic_dims and tags else None,
-            labels=_labels(counts[key], tensor.dim, dataset.labels.get(key) or []) if key in counts else None,
+            lengths=_summarize_lengths(lengths[key]) if tensor.dynamic_dims and tags else None,
+            labels=_summarize_labels(counts[key], tensor.dim, dataset.labels.get(key) or []) if key in counts else None,
             values=moments[key].statistics() if key in moments else None,
         )
         for key, tensor in tensors.items()
     }
-    is_whole, padding = (
-        not dataset.is_less_than_num_seqs(len(tags)),
-        padding_by_ordering(dataset, lengths, tags, batching, chunking),
-    )
+    is_whole = not dataset.is_less_than_num_seqs(len(tags))
+    padding = padding_by_ordering(dataset, lengths, tags, batching, chunking)
     return DatasetReport(dataset.name, type(dataset).__name__, len(tags), is_whole, keys, shown, batching, padding)
 
 
-def _stretches(dataset: Dataset, limit: float) -> Iterator[tuple[Array, dict[str, Array]]]:
+def _blocks_up_to(dataset: Dataset, limit: float) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """Yield blocks of sequence indices [N] with their lengths [N] by key, up to `limit` sequences in total."""
     for seq_idx, lengths in dataset.length_groups():
-        if (kept := seq_idx < limit).any():
+        kept = seq_idx < limit
+        if kept.any():
             yield seq_idx[kept], {key: length[kept] for key, length in lengths.items()}
         if seq_idx[-1] + 1 >= limit:
             return
 
 
-def _lengths(lengths: Array) -> Lengths:
+def _summarize_lengths(lengths: Array) -> Lengths:
     least, greatest = int(lengths.min()), int(lengths.max())
     width = math.ceil((greatest - least + 1) / _BINS)
     counts = np.bincount((lengths - least) // width).tolist()
-    bins = [(least + at * width, min(least + (at + 1) * width - 1, greatest), n) for at, n in enumerate(counts)]
+    bins = [
+        (least + number * width, min(least + (number + 1) * width - 1, greatest), n) for number, n in enumerate(counts)
+    ]
     return Lengths(int(lengths.sum()), least, float(np.median(lengths)), float(lengths.mean()), greatest, bins)
 
 
-def _labels(counts: Counter[int], size: int | None, names: list[str]) -> Labels:
+def _summarize_labels(counts: Counter[int], size: int | None, names: list[str]) -> Labels:
     are_distinct = len(set(names)) == len(names)
 
     def name(label: int) -> str:
@@ -139,13 +149,17 @@ def _samples(dataset: Dataset, seq_idx: Array) -> list[Sample]:
     if not len(seq_idx):
         return []
     seqs = zip(dataset.get_tags(seq_idx), dataset.get_seqs(seq_idx), strict=True)
-    return [Sample(tag, {key: _shown(dataset, key, value) for key, value in seq.items()}) for tag, seq in seqs]
+    return [Sample(tag, {key: _format_value(dataset, key, value) for key, value in seq.items()}) for tag, seq in seqs]
 
 
-def _shown(dataset: Dataset, key: str, value: Array) -> str:
+def _format_value(dataset: Dataset, key: str, value: Array) -> str:
+    """Return one key of a sequence as text: its words, its labels, or its shape and first numbers."""
     tensor, flat = dataset.tensor(key), value.ravel()
     if tensor.dtype == "string":
         return " ".join(map(str, flat.tolist()))
     if tensor.sparse:
         return Detokenizer(vocabulary_of(dataset, key)).text(flat.tolist())
-    return f"{list(value.shape)}: {' '.join(f'{number:.3g}' for number in flat[:6].tolist())}{' ...' * (flat.size > 6)}"
+    numbers = [f"{number:.3g}" for number in flat[:6].tolist()]
+    if flat.size > len(numbers):
+        numbers.append("...")
+    return f"{list(value.shape)}: {' '.join(numbers)}"

@@ -1,4 +1,4 @@
-"""How much of each batch would be padding, by the real planner and with no data read."""
+"""Compute how much of the batches would be padding under each sequence ordering, from the lengths alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,16 +14,18 @@ from tfengine.tensor import TensorDict
 
 @dataclass(frozen=True)
 class Padding:
+    """The number of batches and their padding under one ordering."""
+
     ordering: str
     is_configured: bool
     batches: int
     shares: dict[str, float]
-    """For each key with a time axis."""
+    """The fraction of padded frames, for each key with a time axis."""
 
 
 @final
-class _Lengths(Dataset):
-    """Stands in for a dataset, so that each ordering costs no second reading."""
+class _LengthsOnlyDataset(Dataset):
+    """A dataset with the tags and lengths of another, so that batches can be planned without reading data."""
 
     block_size = 65536
 
@@ -51,25 +53,33 @@ class _Lengths(Dataset):
 def padding_by_ordering(
     dataset: Dataset, lengths: Mapping[str, Array], tags: Sequence[str], batching: Mapping[str, Any], chunking: Any
 ) -> list[Padding]:
-    """For one pass over all sequences. `chunking` applies unless the dataset has its own."""
-    timed = [key for key in lengths if dataset.tensor(key).dynamic_dims]
+    """Return the padding of one epoch under each ordering. `chunking` applies unless the dataset has its own."""
+    keys_with_time = [key for key in lengths if dataset.tensor(key).dynamic_dims]
+    if not keys_with_time or not tags:
+        return []
     given = dataset.options
-    own = given.seq_ordering if isinstance(given.seq_ordering, str) else given.seq_ordering(epoch=1)
+    configured = given.seq_ordering if isinstance(given.seq_ordering, str) else given.seq_ordering(epoch=1)
     size = 1000 if len(tags) >= 4000 else 100
     binned = [f"{method}:.{size}" for method in ("laplace", "sort_bin_shuffle", "sort_bin_shuffle_x2")]
-    orderings = dict.fromkeys(["default", "reverse", "random", "sorted", "sorted_reverse", *binned, own])
+    orderings = dict.fromkeys(["default", "reverse", "random", "sorted", "sorted_reverse", *binned, configured])
     kept = ("min_chunk_size", "chunking_variance", "context_window", "fixed_random_seed", "random_seed_offset")
     options = {name: getattr(given, name) for name in kept} | {"chunking": given.chunking or chunking}
     results = []
     with count_progress(f'orderings of dataset "{dataset.name}"', len(orderings)) as advance:
-        for ordering in orderings if timed and tags else ():
-            stand_in = _Lengths(dataset, lengths, tags, seq_ordering=ordering, **options)
+        for ordering in orderings:
+            stand_in = _LengthsOnlyDataset(dataset, lengths, tags, seq_ordering=ordering, **options)
             stand_in.init_seq_order(1)
-            count, frames, padded = 0, np.zeros(len(timed)), np.zeros(len(timed))
+            count, frames, padded = 0, np.zeros(len(keys_with_time)), np.zeros(len(keys_with_time))
             for batch in stand_in.generate_batches(recurrent_net=True, **batching):
-                rows = np.array([batch.lengths(key) for key in timed])
-                count, frames, padded = count + 1, frames + rows.sum(1), padded + rows.max(1) * rows.shape[1]
+                rows = np.array([batch.lengths(key) for key in keys_with_time])
+                count += 1
+                frames += rows.sum(1)
+                padded += rows.max(1) * rows.shape[1]
             shares = (padded - frames) / np.maximum(padded, 1)
-            results.append(Padding(ordering, ordering == own, count, dict(zip(timed, shares.tolist(), strict=True))))
+            results.append(
+                Padding(
+                    ordering, ordering == configured, count, dict(zip(keys_with_time, shares.tolist(), strict=True))
+                )
+            )
             advance(1)
     return results

@@ -1,4 +1,4 @@
-"""Statistics of numbers that come in parts."""
+"""Compute statistics of values that arrive in several arrays."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tfengine.data.ragged import Array
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of the finite values. None where there are none."""
+    """Statistics of the finite values, which are None if there are none, and the count of the other values."""
 
     mean: float | None
     deviation: float | None
@@ -20,6 +20,8 @@ class Statistics:
 
 
 class Moments:
+    """Accumulates the mean, variance, minimum and maximum of the arrays that are added."""
+
     def __init__(self) -> None:
         self._count = self._not_finite = 0
         self._mean = self._squares = 0.0
@@ -30,7 +32,7 @@ class Moments:
         finite = values[np.isfinite(values)].astype(np.float64)
         self._not_finite += values.size - finite.size
         if finite.size:
-            # Squares about each part's own mean, since those about 0 lose a small spread around a large mean.
+            # Combine each array's variance, since a plain sum of squares loses a small spread around a large mean.
             total, shift = self._count + finite.size, float(finite.mean()) - self._mean
             self._squares += float(finite.var()) * finite.size + shift * shift * self._count * finite.size / total
             self._mean, self._count = self._mean + shift * finite.size / total, total

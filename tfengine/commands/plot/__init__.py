@@ -1,1 +1,1 @@
-"""`tfengine plot`: learning curves, attention weights and diagrams. Only pictures need matplotlib."""
+"""`tfengine plot`: learning curves, attention weights and network diagrams. Only pictures need the extra `plot`."""

@@ -22,11 +22,13 @@ from tfengine.runtime.outputs.hdf_dumps import fetches_of, one_sequence
 from tfengine.tensor import Dim, Tensor
 
 log = logging.getLogger(__name__)
-_MOST_LAYERS = 4
+_MAX_LAYERS = 4
 
 
 @dataclass(frozen=True)
 class Attention:
+    """One layer's attention weights on one sequence."""
+
     layer: str
     weights: np.ndarray
     """[heads, queries, keys]"""
@@ -35,16 +37,21 @@ class Attention:
     keys: list[str] | None
 
 
-def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence[str]) -> tuple[str, list[Attention]]:
-    """The sequence's tag, and the weights. `seq` is a tag, or a number from 1."""
+def compute_attention(
+    job: Job, data: str | None, seq: str | None, patterns: Sequence[str]
+) -> tuple[str, list[Attention]]:
+    """Return a sequence's tag, and the attention weights on it of the layers that match `patterns`.
+
+    `data` names the dataset. `seq` is a tag, or a number from 1.
+    """
     data = data or next((name for name in ("dev", "eval") if getattr(job.settings.data, name)), "train")
     dataset = job.datasets.for_reading("--data", data, has_targets=True)
     job, start = job.at_checkpoint()
     settings = job.settings
-    whole = make_plan(job, dataset)
-    paths = _chosen_layers(whole, patterns)
-    plan = plan_network(settings.network, whole.extern_data, job.registry, paths)
-    batch = _batch_of(job, plan, dataset, seq)
+    full_plan = make_plan(job, dataset)
+    paths = _select_layers(full_plan, patterns)
+    plan = plan_network(settings.network, full_plan.extern_data, job.registry, paths)
+    batch = _load_sequence(job, plan, dataset, seq)
     with Model(plan, settings.run, job.context) as model:
         model.start_from(settings, start)
         warn_of_changed_layers(job, model.plan, start)
@@ -52,7 +59,7 @@ def attention_of(job: Job, data: str | None, seq: str | None, patterns: Sequence
         outputs = {path: emitted.outputs[plan.output_paths[path]] for path in paths}
         hidden = {path: emitted.attention[path] for path in paths if path in emitted.attention}
         shown, hidden = model.run([{path: fetches_of(x) for path, x in outputs.items()}, hidden], batch, 0)
-    labels, found = _labels(plan, dataset, batch), []
+    labels, found = _labels_by_axis(plan, dataset, batch), []
     for path in paths:
         node, x = plan.layers[path], one_sequence(outputs[path], shown[path], 0)
         weights = _weights_of(node) or AttentionWeights("output")
@@ -83,7 +90,8 @@ def _attention_layers(plan: NetworkPlan) -> list[str]:
     return sorted((path for path in nodes if path in paths), key=lambda path: len(nodes[path].parsed.loops))
 
 
-def _chosen_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
+def _select_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
+    """Return the attention layers that match the patterns. Without patterns, a deep stack gives its last layer."""
     known = _attention_layers(plan)
     if not known:
         raise UserError(
@@ -92,21 +100,21 @@ def _chosen_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
         )
     chosen = []
     for pattern in patterns:
-        if not (
-            matches := [path for path in known if path == pattern or fnmatch.fnmatchcase(f"/{path}", f"*/{pattern}")]
-        ):
+        matches = [path for path in known if path == pattern or fnmatch.fnmatchcase(f"/{path}", f"*/{pattern}")]
+        if not matches:
             raise UserError(f'--layer: there is no attention layer "{pattern}". {suggest(pattern, known)}')
         chosen += matches
-    if not patterns and len(known) > _MOST_LAYERS:
+    if not patterns and len(known) > _MAX_LAYERS:
         chosen = list({re.sub(r"\d+", "", path): path for path in known}.values())
         log.info(f"of {len(known)} attention layers, the last of each stack is drawn. --layer '*' draws all.")
     return list(dict.fromkeys(chosen or known))
 
 
-def _batch_of(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) -> Batch:
+def _load_sequence(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) -> Batch:
+    """Return a batch that holds only the sequence with the tag or number `seq`, by default the first."""
     if not dataset.takes_given_order:
         raise DataError(
-            f'dataset "{dataset.name}": makes its own order, so no sequence can be picked. '
+            f'dataset "{dataset.name}": has a fixed order, so no sequence can be picked. '
             "Name another with --data, such as an HDF file from tfengine dump."
         )
     tags = dataset.get_all_tags()
@@ -122,17 +130,19 @@ def _batch_of(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) ->
         return next(iter(provider))
 
 
-def _labels(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[Dim, list[str]]:
+def _labels_by_axis(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[Dim, list[str]]:
+    """Return the label names of the batch's sequence, for each time axis that has labels."""
     labels = {}
     for key in plan.data_keys:
-        if (x := plan.extern_data[key]).sparse and x.dynamic_dims and batch[key].ndim == 2:
+        x = plan.extern_data[key]
+        if x.sparse and x.dynamic_dims and batch[key].ndim == 2:
             names = dataset.labels.get(key) or ()
             labels[x.dynamic_dims[0]] = [names[n] if 0 <= n < len(names) else str(n) for n in batch[key][0]]
     return labels
 
 
 def _from_output(node: LayerNode, weights: AttentionWeights, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
-    """The keys are the axis that the layer normalises. Without a second dynamic axis there is one query."""
+    """Return a layer's output as weights [heads, queries, keys]. Without a second dynamic axis there is one query."""
     own = [weights.key_dim] if weights.key_dim else node.output.dynamic_dims
     keys = own[-1] if own and own[-1] in x.dims else x.dims[-1]
     queries = [dim for dim in x.dynamic_dims if dim != keys][:1]

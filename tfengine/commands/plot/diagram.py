@@ -1,82 +1,120 @@
-"""A network as a picture. All lengths are inches, and y grows downwards."""
+"""Draw a network's graph with Graphviz."""
 
-import itertools
+import contextlib
+import html
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from tfengine.commands.plot.layout import Layout, lay_out
 from tfengine.commands.plot.network_graph import Arrow, Box, Graph
-from tfengine.commands.plot.pictures import library, picture
+from tfengine.commands.plot.pictures import DPI, MAX_PIXELS, image_format, import_matplotlib
+from tfengine.extras import import_extra
+from tfengine.files import write_atomically
+from tfengine.tables import escape_controls
 
-_PITCH, _HALF, _MARGIN, _HEADER, _LETTER = 0.62, 0.18, 0.35, 0.75, 0.066
-_FILLS = {"data": "#d5ecd0", "with parameters": "#d3e4f7", "without": "#f4f4f4", "with a loss": "#fbdcc4"}
-_INKS = {"": "#555555", "from the step before": "#c23b22", "to the next block": "#6a3d9a"}
+_FONT = "DejaVu Sans"
+_FILL_COLORS = {"data": "#d5ecd0", "with parameters": "#d3e4f7", "without": "#f4f4f4", "with a loss": "#fbdcc4"}
+_BACKWARD_COLORS = {"from the previous step": "#c23b22", "to the next block": "#6a3d9a"}
+
+
+def import_graphviz() -> Any:
+    """Import pygraphviz, whose wheels include Graphviz."""
+    return import_extra("pygraphviz", "plot", "a diagram", install='"pygraphviz>=2"')
 
 
 def draw_network(graph: Graph, title: str, path: str) -> None:
-    patches = library("patches")
-    widths = {name: max(1.2 * len(box.name), len(_details(box))) * _LETTER + 0.2 for name, box in graph.boxes.items()}
-    layout = lay_out(graph, widths)
-    edges = [x + side * widths[name] / 2 for name, (x, _) in layout.places.items() for side in (-1, 1)]
-    edges += [x for route in layout.routes.values() for x, _ in route]
-    width, middle = max(max(edges) - min(edges) + 2 * _MARGIN, 7), (max(edges) + min(edges)) / 2
-    left, bottom = middle - width / 2, max(row for _, row in layout.places.values()) * _PITCH + _MARGIN + _HALF
-    with picture(path, width, bottom + _HALF + _HEADER) as figure:
-        axes = figure.add_axes((0, 0, 1, 1), xlim=(left, left + width), ylim=(bottom, -_HALF - _HEADER))
-        axes.set_axis_off()
-        for loop in dict.fromkeys(box.loop for box in graph.boxes.values() if box.loop):
-            rows = [layout.places[name][1] for name, box in graph.boxes.items() if box.loop == loop]
-            top, height = (min(rows) - 0.48) * _PITCH, (max(rows) - min(rows) + 0.96) * _PITCH
-            axes.add_artist(patches.Rectangle((left + 0.05, top), width - 0.1, height, fc="#fffbe8", ec="#c9b458"))
-            axes.text(left + 0.1, top + 0.08, f"loop {loop}", va="top", rotation=90, color="#7a6a1f", weight="bold")
-        for arrow in graph.arrows:
-            _draw_arrow(axes, arrow, layout, widths)
-        for name, box in graph.boxes.items():
-            x, y = layout.places[name][0], layout.places[name][1] * _PITCH
-            for shift in (0.05, 0) if box.repeats > 1 else (0,):
-                corner = (x - widths[name] / 2 + shift, y - _HALF + shift)
-                style = {"boxstyle": "round,pad=0,rounding_size=0.05", "fc": _fill(box), "ec": "#777777", "lw": 0.7}
-                axes.add_artist(patches.FancyBboxPatch(corner, widths[name], 2 * _HALF, zorder=2, **style))
-            axes.text(x, y - 0.07, box.name, ha="center", va="center", size=8.5, weight="bold")
-            axes.text(x, y + 0.09, _details(box), ha="center", va="center", size=8)
-        keys = [patches.Patch(fc=fill, ec="#777777", label=label) for label, fill in _FILLS.items()]
-        for kind in dict.fromkeys(filter(None, map(_kind, graph.arrows))):
-            keys.append(library("lines").Line2D([], [], color=_INKS[kind], linestyle="--", label=kind))
-        style = {"frameon": False, "fontsize": 8, "columnspacing": 1, "handlelength": 1.5, "handletextpad": 0.4}
-        axes.legend(handles=keys, title=title, loc="upper center", ncols=len(keys), **style)
+    """Write the diagram to a PNG or SVG file. Data flows downwards, and each loop has a frame around its layers."""
+    diagram = import_graphviz().AGraph(directed=True, strict=False, name="network")
+    diagram.graph_attr.update(
+        label=_heading(graph, title), labelloc="t", fontname=_FONT, fontsize=10, ranksep=0.25, nodesep=0.25, pad=0.2
+    )
+    diagram.node_attr.update(
+        shape="box", style="rounded,filled", color="#777777", fontname=_FONT, fontsize=9, height=0.3, margin="0.1,0.04"
+    )
+    diagram.edge_attr.update(color="#555555", arrowsize=0.6)
+    # Layer names appear only in escaped labels, never as Graphviz identifiers.
+    node_ids = {name: f"layer{number}" for number, name in enumerate(graph.boxes)}
+    for name, box in graph.boxes.items():
+        borders = 2 if box.repeats > 1 else 1
+        diagram.add_node(node_ids[name], label=_box_label(box), fillcolor=_fill_color(box), peripheries=borders)
+    loops = dict.fromkeys(box.loop for box in graph.boxes.values() if box.loop)
+    for number, loop in enumerate(loops):
+        members = [node_ids[name] for name, box in graph.boxes.items() if box.loop == loop]
+        frame = diagram.add_subgraph(members, name=f"cluster{number}")
+        frame.graph_attr.update(
+            label=f"<<b>loop {_escape(loop)}</b>>", labeljust="l", bgcolor="#fffbe8", color="#c9b458"
+        )
+    for arrow in graph.arrows:
+        source, target, kind = node_ids[arrow.source], node_ids[arrow.target], _backward_kind(arrow)
+        if kind:  # reversed for the layout, so that it does not pull its target below its source
+            diagram.add_edge(target, source, dir="back", style="dashed", color=_BACKWARD_COLORS[kind])
+        else:
+            diagram.add_edge(source, target)
+    file_format = image_format(path)
+    if file_format == "png":
+        diagram.graph_attr.update(dpi=DPI, size=MAX_PIXELS / DPI)
+    with _matplotlib_fonts():
+        write_atomically(path, diagram.draw(format=file_format, prog="dot"))
 
 
-def _details(box: Box) -> str:
-    parts = [box.layer_class, box.shape, f"{box.parameters:,}" * bool(box.parameters), box.loss and f"loss {box.loss}"]
-    return "  ".join(filter(None, parts))
+@contextlib.contextmanager
+def _matplotlib_fonts() -> Iterator[None]:
+    """Offer Graphviz the fonts of matplotlib besides the system's, since a container often has no fonts at all."""
+    if "FONTCONFIG_FILE" in os.environ:
+        yield
+        return
+    fonts = Path(import_matplotlib().get_data_path(), "fonts", "ttf")
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Path(folder, "fonts.conf")
+        settings.write_text(
+            '<fontconfig><include ignore_missing="yes">/etc/fonts/fonts.conf</include>'
+            f"<dir>{html.escape(str(fonts))}</dir><cachedir>{html.escape(folder)}</cachedir></fontconfig>"
+        )
+        os.environ["FONTCONFIG_FILE"] = str(settings)
+        try:
+            yield
+        finally:
+            del os.environ["FONTCONFIG_FILE"]
 
 
-def _fill(box: Box) -> str:
-    kind = "with a loss" if box.loss else "with parameters" if box.parameters else "without"
-    return _FILLS["data" if box.layer_class == "input" else kind]
+def _escape(text: str) -> str:
+    """Escape a user's text for an HTML-like label, in which Graphviz also expands sequences such as `\\N`."""
+    printable = escape_controls(text).replace("\n", "\\n")
+    return html.escape(printable.replace("\\", "\\\\")) or " "
 
 
-def _kind(arrow: Arrow) -> str:
-    return "from the step before" if arrow.is_delayed else "to the next block" if arrow.is_to_next_block else ""
+def _heading(graph: Graph, title: str) -> str:
+    """Return the label above the diagram: the title, and a legend of the colors."""
+    cells = [f'<td bgcolor="{color}">{meaning}</td>' for meaning, color in _FILL_COLORS.items()]
+    kinds = {_backward_kind(arrow) for arrow in graph.arrows}
+    for kind, color in _BACKWARD_COLORS.items():
+        if kind in kinds:
+            cells.append(f'<td><font color="{color}">- - {kind}</font></td>')
+    title_row = f'<tr><td colspan="{len(cells)}"><b>{_escape(title)}</b></td></tr>'
+    return f'<<table border="0" cellspacing="6" cellpadding="3">{title_row}<tr>{"".join(cells)}</tr></table>>'
 
 
-def _draw_arrow(axes: Any, arrow: Arrow, layout: Layout, widths: dict[str, float]) -> None:
-    """It leaves the bottom of one box and enters the top of the other, and changes course only between rows."""
-    (source_x, source_row), (target_x, target_row) = layout.places[arrow.source], layout.places[arrow.target]
-    route, down = layout.routes[arrow], 1 if source_row < target_row else -1
-    passes = [(x, row * _PITCH + side * _HALF) for x, row in route for side in (-1, 1)][::down]
+def _box_label(box: Box) -> str:
+    details = [box.layer_class, box.shape]
+    if box.parameters:
+        details.append(f"{box.parameters:,}")
+    if box.loss:
+        details.append(f"loss {box.loss}")
+    return f"<<b>{_escape(box.name)}</b><br/>{_escape('  '.join(details))}>"
 
-    def port(name: str, x: float, towards: float) -> float:
-        return x + min(max((towards - x) / 4, -0.35 * widths[name]), 0.35 * widths[name])
 
-    start = port(arrow.source, source_x, passes[0][0] if passes else target_x), source_row * _PITCH + _HALF
-    end = port(arrow.target, target_x, passes[-1][0] if passes else source_x), target_row * _PITCH - _HALF
-    headings = [1, *[down] * len(passes), 1]
-    points, reach = [start], (_PITCH - 2 * _HALF) * 0.6
-    for (one, leaving), (other, arriving) in itertools.pairwise(zip([start, *passes, end], headings, strict=True)):
-        points += [(one[0], one[1] + leaving * reach), (other[0], other[1] - arriving * reach), other]
-    path, ink = library("path").Path, _INKS[_kind(arrow)]
-    curve = path(points, [path.MOVETO] + [path.CURVE4] * (len(points) - 1))
-    patches = library("patches")
-    axes.add_artist(patches.PathPatch(curve, fc="none", ec=ink, lw=0.9, linestyle="--" if _kind(arrow) else "-"))
-    head = [end, (end[0] - 0.035, end[1] - 0.075), (end[0] + 0.035, end[1] - 0.075)]
-    axes.add_artist(patches.Polygon(head, fc=ink, ec="none"))
+def _fill_color(box: Box) -> str:
+    if box.layer_class == "input":
+        return _FILL_COLORS["data"]
+    if box.loss:
+        return _FILL_COLORS["with a loss"]
+    return _FILL_COLORS["with parameters" if box.parameters else "without"]
+
+
+def _backward_kind(arrow: Arrow) -> str | None:
+    """Return the legend's name for an arrow that closes a cycle, or None for an ordinary arrow."""
+    if arrow.is_delayed:
+        return "from the previous step"
+    return "to the next block" if arrow.is_to_next_block else None

@@ -1,4 +1,4 @@
-"""A planned network as boxes and arrows, without the nodes that only the engine knows."""
+"""Turn a network's plan into boxes and arrows, leaving out the nodes that the engine has added."""
 
 import math
 import re
@@ -16,11 +16,13 @@ from tfengine.runtime.network_setup import make_plan
 from tfengine.tensor import Tensor, batch_dim
 
 _NUMBER = re.compile(r"\d+")
-_LEAST_REPEATS = 3
+_MIN_REPEATS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Box:
+    """One layer, one input, or `repeats` equal layers of a stack."""
+
     name: str
     layer_class: str
     shape: str
@@ -33,26 +35,32 @@ class Box:
 
 @dataclass(frozen=True)
 class Arrow:
+    """A connection from the box `source` to the box `target`, which reads it."""
+
     source: str
     target: str
     is_delayed: bool = False
-    """Whether it carries the value of a loop's step before."""
+    """Whether it carries the value of a loop's previous step."""
     is_to_next_block: bool = False
 
 
 @dataclass(frozen=True)
 class Graph:
+    """The boxes by layer path, and the arrows between them."""
+
     boxes: dict[str, Box]
     arrows: list[Arrow]
 
 
-def graph_of(job: Job) -> Graph:
-    """Of the last epoch, or of `load_epoch`. A search adds what training does not read, as the input of a choice."""
+def network_graph(job: Job) -> Graph:
+    """Return the graph of the last epoch's network, or of that of `load_epoch`.
+
+    It includes the layers that only a search uses, such as the input of a choice.
+    """
     checkpoints = job.settings.checkpoints
     last = max(checkpoints.num_epochs, len(job.stages.pretrain_networks) + 1)
-    settings = job.stages.enter(
-        max(checkpoints.load_epoch, 1) if isinstance(checkpoints.load_epoch, int) else last
-    ).settings
+    epoch = max(checkpoints.load_epoch, 1) if isinstance(checkpoints.load_epoch, int) else last
+    settings = job.stages.enter(epoch).settings
     is_described = settings.network.extern_data or settings.network.num_outputs or not settings.data.train
     dataset = None if is_described else job.datasets.for_reading("train", "train", has_targets=True)
     plan = make_plan(replace(job, settings=settings), dataset)
@@ -62,7 +70,7 @@ def graph_of(job: Job) -> Graph:
         return graph
     try:
         search = _graph_of_plan(plan_network(settings.network, plan.extern_data, job.registry, [output], search=True))
-    except NetworkError:  # it is made for training alone
+    except NetworkError:  # the network cannot search
         return graph
     return Graph(search.boxes | graph.boxes, [*dict.fromkeys(graph.arrows + search.arrows)])
 
@@ -87,6 +95,7 @@ def _graph_of_plan(plan: NetworkPlan) -> Graph:
             )
 
     def origins(path: str, is_delayed: bool = False) -> Iterator[tuple[str, bool]]:
+        """Yield the boxes that a node's value comes from, each with whether it is that of the previous step."""
         if path in boxes:
             yield path, is_delayed
         elif (hidden := plan.nodes.get(path)) and isinstance(hidden.parsed, ParsedPrev):
@@ -109,53 +118,58 @@ def _graph_of_plan(plan: NetworkPlan) -> Graph:
     return Graph({path: x for path, x in boxes.items() if path in read or path in plan.nodes}, [*dict.fromkeys(arrows)])
 
 
-def folded(graph: Graph) -> Graph:
-    """Layers whose names differ in one number, and that are built and wired alike, become one box."""
+def fold_repeated_blocks(graph: Graph) -> Graph:
+    """Merge layers into one box if their names differ in one number and they are built and connected alike."""
     families: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for path in graph.boxes:
         if number := _NUMBER.search(path):
-            families[_family(path)].append((int(number[0]), path))
+            families[_name_pattern(path)].append((int(number[0]), path))
     incoming = defaultdict(list)
     for arrow in graph.arrows:
         incoming[arrow.target].append(arrow)
 
-    def build(number: int, path: str) -> object:
-        wiring = {(_family(x.source), _number(x.source, number) - number, x.is_delayed) for x in incoming[path]}
+    def structure(number: int, path: str) -> object:
+        wiring = {(_name_pattern(x.source), _number(x.source, number) - number, x.is_delayed) for x in incoming[path]}
         return replace(graph.boxes[path], name=""), wiring
 
-    boxes, stand_ins = dict(graph.boxes), dict[str, str]()
+    boxes, folded_into = dict(graph.boxes), dict[str, str]()
     for members in map(sorted, families.values()):
         (first, path), (last, _) = members[0], members[-1]
-        if len(members) < _LEAST_REPEATS or last - first + 1 != len(members):
+        if len(members) < _MIN_REPEATS or last - first + 1 != len(members):
             continue
-        # The first reads what lies below the stack, and so may have another number of parameters.
+        # The first layer reads the stack's input, so its connections and its number of parameters may differ.
         is_alike = len({(boxes[other].layer_class, boxes[other].shape) for _, other in members}) == 1
-        if is_alike and all(build(*member) == build(*members[1]) for member in members[2:]):
+        if is_alike and all(structure(*member) == structure(*members[1]) for member in members[2:]):
             total = sum(boxes.pop(other).parameters for _, other in members[1:]) + boxes[path].parameters
             name = _NUMBER.sub(f"{{{first}..{last}}}", boxes[path].name, count=1)
             boxes[path] = replace(boxes[path], name=name, parameters=total, repeats=len(members))
-            stand_ins |= {other: path for _, other in members}
-    arrows = [
-        Arrow(
-            stand_ins.get(x.source, x.source),
-            stand_ins.get(x.target, x.target),
-            x.is_delayed,
-            x.source in stand_ins and x.target in stand_ins and _number(x.source, 0) + 1 == _number(x.target, 0),
-        )
-        for x in graph.arrows
-    ]
+            folded_into |= {other: path for _, other in members}
+    arrows = []
+    for arrow in graph.arrows:
+        is_within_stack = arrow.source in folded_into and arrow.target in folded_into
+        is_to_next_block = is_within_stack and _number(arrow.source, 0) + 1 == _number(arrow.target, 0)
+        source, target = folded_into.get(arrow.source, arrow.source), folded_into.get(arrow.target, arrow.target)
+        arrows.append(Arrow(source, target, arrow.is_delayed, is_to_next_block))
     return Graph(boxes, list(dict.fromkeys(arrows)))
 
 
-def _family(path: str) -> str:
+def _name_pattern(path: str) -> str:
+    """Return a layer's path with "#" in place of its first number."""
     return _NUMBER.sub("#", path, count=1)
 
 
 def _number(path: str, default: int) -> int:
-    return int(number[0]) if (number := _NUMBER.search(path)) else default
+    """Return the first number in a layer's path."""
+    number = _NUMBER.search(path)
+    return int(number[0]) if number else default
 
 
 def _shape(x: Tensor) -> str:
-    return (
-        "[" + ", ".join("B" if dim == batch_dim else "T" if dim.size is None else str(dim.size) for dim in x.dims) + "]"
-    )
+    """Return a shape such as "[B, T, 512]"."""
+    sizes = []
+    for dim in x.dims:
+        if dim == batch_dim:
+            sizes.append("B")
+        else:
+            sizes.append("T" if dim.size is None else str(dim.size))
+    return f"[{', '.join(sizes)}]"

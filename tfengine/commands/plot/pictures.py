@@ -1,4 +1,4 @@
-"""Make a matplotlib figure and save it, without touching the library's global state or needing a display."""
+"""Create and save matplotlib figures, without a display and without changing matplotlib's global state."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,35 +11,39 @@ from tfengine.extras import import_extra
 from tfengine.files import atomic_path, cannot_write
 from tfengine.tables import escape_controls
 
-_DPI, _MOST_PIXELS = 110, 30_000
-# Names and labels are the user's text: a "$" in them is no formula.
+DPI = 110
+MAX_PIXELS = 30_000
+"""The longest side of a PNG file."""
+# Names and labels are the user's text, so a "$" in them must not start a formula.
 _STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "tfengine", "font.size": 9}
 
 
-def library(part: str = "") -> Any:
-    return import_extra(f"matplotlib.{part}".rstrip("."), "plot", "a picture")
+def import_matplotlib(submodule: str = "") -> Any:
+    return import_extra(f"matplotlib.{submodule}" if submodule else "matplotlib", "plot", "a picture")
 
 
-def check_output(path: str) -> None:
-    """Before any long work."""
-    if Path(path).suffix.lower() not in (".png", ".svg"):
-        raise UserError(f"{path}: the ending says which format to write. Use .png or .svg.")
-    library()
+def image_format(path: str) -> str:
+    """Return "png" or "svg", by the file extension. Any other extension is refused."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".png", ".svg"):
+        raise UserError(f"{path}: the file extension selects the format. Use .png or .svg.")
+    return suffix[1:]
 
 
 @contextmanager
-def picture(path: str, width: float, height: float, **options: Any) -> Iterator[Any]:
-    """Yields the figure to draw on. Its size is in inches."""
-    kind = Path(path).suffix.lower()[1:]
-    with library().rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG keeps such characters as text
-        figure = library("figure").Figure((width, height), **options)
+def new_figure(path: str, width: float, height: float, **options: Any) -> Iterator[Any]:
+    """Yield a figure of `width` by `height` inches to draw on, and save it to `path` afterwards."""
+    file_format = image_format(path)
+    with import_matplotlib().rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG file keeps such characters as text
+        figure = import_matplotlib("figure").Figure((width, height), **options)
         yield figure
-        for text in figure.findobj(library("text").Text):
+        for text in figure.findobj(import_matplotlib("text").Text):
             text.set_text(escape_controls(text.get_text()))
-        dpi = min(_DPI, _MOST_PIXELS / max(width, height))
+        dpi = min(DPI, MAX_PIXELS / max(width, height))
+        metadata = {"Date": None} if file_format == "svg" else None
         try:
             with atomic_path(path) as scratch:
-                figure.savefig(scratch, format=kind, dpi=dpi, metadata={"Date": None} if kind == "svg" else None)
+                figure.savefig(scratch, format=file_format, dpi=dpi, metadata=metadata)
         except OSError as error:
             raise UserError(cannot_write(path, error)) from None

@@ -8,31 +8,34 @@ from typing import Any, Literal
 from tfengine.errors import UserError
 
 Tokenizer = Literal["13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"]
-"""sacrebleu's other tokenizers download a model."""
+"""The tokenizers of sacrebleu that need no download."""
 
 # The first words of Unicode's names for letters.
 _HAN, _KANA = {"CJK"}, {"HIRAGANA", "KATAKANA", "HALFWIDTH"}
 _WITHOUT_SPACES = {"THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"}
-# One such letter is about a syllable, so text with Latin names in it still counts.
-_LEAST_SHARE = 0.1
+# The share is low because one such letter is about a syllable, while a Latin name in the text has many letters.
+_MIN_SHARE = 0.1
 
 
 def tokenizer_for(texts: Iterable[str]) -> Tokenizer:
-    """ "zh" for Chinese, "char" for Japanese and other scripts without spaces, and else sacrebleu's default."""
+    """Return "zh" for Chinese, "char" for Japanese and other scripts without spaces, and "13a" for the rest."""
     scripts = Counter[str]()
     for character, count in Counter("".join(texts)).items():
         if character.isalpha():
             scripts[unicodedata.name(character, "").partition(" ")[0]] += count
     han, kana, others = (sum(scripts[name] for name in names) for names in (_HAN, _KANA, _WITHOUT_SPACES))
-    if han + kana + others <= _LEAST_SHARE * scripts.total():
+    if han + kana + others <= _MIN_SHARE * scripts.total():
         return "13a"
-    return "char" if kana + others > _LEAST_SHARE * han else "zh"
+    return "char" if kana + others > _MIN_SHARE * han else "zh"
 
 
 def bleu(
     sacrebleu: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str | None]], tokenizer: Tokenizer
 ) -> tuple[float | None, str]:
-    """The score and its signature. There is no score if no reference has four tokens: a perfect one would be 0."""
+    """Return the corpus BLEU and its signature.
+
+    The score is None if no reference has four tokens, since even perfect hypotheses would then get 0.
+    """
     try:
         metric = sacrebleu.BLEU(force=True, tokenize=tokenizer)
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""Error rates by jiwer, and BLEU and chrF by sacrebleu."""
+"""Compute error rates with jiwer, and BLEU and chrF with sacrebleu."""
 
 import heapq
 from collections import Counter
@@ -19,6 +19,8 @@ _MARKS = {"equal": "", "substitute": "S", "delete": "D", "insert": "I"}
 
 @dataclass(frozen=True)
 class Errors:
+    """An error rate, with its edits and the `total` number of words or characters in the references."""
+
     rate: float
     errors: int
     total: int
@@ -29,10 +31,12 @@ class Errors:
 
 @dataclass(frozen=True)
 class Example:
+    """One sentence with its number of word errors and its alignment."""
+
     name: str
     errors: int
     alignment: list[tuple[str, str, str]]
-    """A word of the reference, one of the hypothesis, and S, D, I or nothing."""
+    """Triples of a reference word, a hypothesis word, and the edit: "S", "D", "I", or "" if they are equal."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +53,21 @@ class Scores:
 
 
 def import_libraries() -> tuple[Any, Any]:
+    """Import and return jiwer and sacrebleu."""
     jiwer, sacrebleu = (
         import_extra(name, "score", "tfengine score", install="jiwer sacrebleu") for name in ("jiwer", "sacrebleu")
     )
     return jiwer, sacrebleu
 
 
-def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Tokenizer | None = None) -> Scores:
-    """Each pairing has the same hypotheses, in the same order, with another set of references.
+def compute_scores(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Tokenizer | None = None) -> Scores:
+    """Return the error rates, BLEU and chrF, with the `num_examples` sentences that have the most word errors.
 
-    Error rates count against the reference with the fewest word errors. The examples are the pairs with the most.
+    Each pairing has the same hypotheses in the same order, with another set of references. Error rates use each
+    sentence's reference with the fewest word errors.
     """
     jiwer, sacrebleu = import_libraries()
-    pairs = [_closest(jiwer, choices) for choices in zip(*pairings, strict=True)]
+    pairs = [_closest_reference(jiwer, choices) for choices in zip(*pairings, strict=True)]
     references, hypotheses = [pair.reference for pair in pairs], [pair.hypothesis for pair in pairs]
     if not any(references):
         raise DataError("the references hold no word, so there is no error rate. Check their file or column.")
@@ -73,27 +79,23 @@ def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Toke
             words.update(_counts(aligned))
             characters.update(_counts(jiwer.process_characters(references[block], hypotheses[block])))
             chunks = zip(pairs[block], aligned.alignments, strict=True)
-            examples += [_example(pair, steps) for pair, steps in chunks if pair.reference != pair.hypothesis]
+            examples += [_align(pair, steps) for pair, steps in chunks if pair.reference != pair.hypothesis]
             examples = heapq.nlargest(num_examples, examples, key=lambda example: example.errors)
             advance(len(pairs[block]))
-    # An empty reference is absent, unless its sentence has no other.
-    streams = [
-        [pair.reference or (None if closest.reference else "") for pair, closest in zip(pairing, pairs, strict=True)]
-        for pairing in pairings
-    ]
+    reference_sets = [list(map(_reference_for_sacrebleu, pairing, pairs)) for pairing in pairings]
     with count_progress("BLEU and chrF", 2) as advance:
-        bleu_score, signature = bleu(sacrebleu, hypotheses, streams, tokenizer or tokenizer_for(references))
+        bleu_score, signature = bleu(sacrebleu, hypotheses, reference_sets, tokenizer or tokenizer_for(references))
         advance(1)
         chrf = sacrebleu.CHRF()
-        chrf_score = chrf.corpus_score(hypotheses, streams).score
+        chrf_score = chrf.corpus_score(hypotheses, reference_sets).score
         advance(1)
-    wrong = sum(pair.reference != pair.hypothesis for pair in pairs)
+    wrong = sum(1 for pair in pairs if pair.reference != pair.hypothesis)
     return Scores(
         sentences=len(pairs),
         wrong_sentences=wrong,
         sentence_error=wrong / len(pairs),
-        words=_errors(words),
-        characters=_errors(characters),
+        words=_error_rate(words),
+        characters=_error_rate(characters),
         bleu=bleu_score,
         chrf=chrf_score,
         signatures={"bleu": signature, "chrf": str(chrf.get_signature())},
@@ -101,7 +103,16 @@ def score(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Toke
     )
 
 
-def _closest(jiwer: Any, choices: Sequence[Pair]) -> Pair:
+def _reference_for_sacrebleu(pair: Pair, closest: Pair) -> str | None:
+    """Return the pair's reference. An empty one counts as missing (None), unless its sentence has no other."""
+    if not pair.reference and closest.reference:
+        return None
+    return pair.reference
+
+
+def _closest_reference(jiwer: Any, choices: Sequence[Pair]) -> Pair:
+    """Return the pair with the fewest word errors among those of one hypothesis. Empty references come last."""
+
     def errors(pair: Pair) -> int:
         aligned = jiwer.process_words(pair.reference, pair.hypothesis)
         return sum(getattr(aligned, name) for name in _EDITS)
@@ -114,17 +125,18 @@ def _counts(aligned: Any) -> dict[str, int]:
     return {name: getattr(aligned, name) for name in ("hits", *_EDITS)}
 
 
-def _errors(counts: Counter[str]) -> Errors:
+def _error_rate(counts: Counter[str]) -> Errors:
     edits = {name: counts[name] for name in _EDITS}
     total = counts["hits"] + counts["substitutions"] + counts["deletions"]
     return Errors(sum(edits.values()) / total, sum(edits.values()), total, **edits)
 
 
-def _example(pair: Pair, chunks: Sequence[Any]) -> Example:
+def _align(pair: Pair, chunks: Sequence[Any]) -> Example:
+    """Return a pair's word-by-word alignment, from jiwer's chunks."""
     reference, hypothesis, alignment = pair.reference.split(), pair.hypothesis.split(), []
     for chunk in chunks:
         wanted = reference[chunk.ref_start_idx : chunk.ref_end_idx]
         found = hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx]
         both = zip(wanted or [""] * len(found), found or [""] * len(wanted), strict=True)
         alignment += [(one, other, _MARKS[chunk.type]) for one, other in both]
-    return Example(pair.name, sum(bool(mark) for *_, mark in alignment), alignment)
+    return Example(pair.name, sum(1 for *_, mark in alignment if mark), alignment)

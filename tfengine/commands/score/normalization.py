@@ -1,4 +1,4 @@
-"""Bring hypotheses and references into one form: words, without subword marks and end labels."""
+"""Normalize hypotheses and references to plain words, without subword markers and end labels."""
 
 import re
 import unicodedata
@@ -11,36 +11,44 @@ _BYTE_PIECES = re.compile("(?:<0x[0-9A-F]{2}>)+")
 _SENTENCE_MARKS = re.compile(r"^<[sS]> ?| ?</[sS]>$")
 
 
-def normalized(
+def normalize_texts(
     texts: Sequence[str], detokenizer: Detokenizer, *, lowercase: bool, merge_pieces: bool | None
 ) -> list[str]:
-    """The texts of one file. With `merge_pieces=None`, pieces are merged if the file has their marks."""
-    texts = [_without_special_labels(" ".join(text.split()), detokenizer) for text in texts]
+    """Normalize the texts of one file. With `merge_pieces=None`, subwords are merged if the file has their markers."""
+    texts = [_strip_special_labels(" ".join(text.split()), detokenizer) for text in texts]
     if merge_pieces is not False:
         # A single line with the mark may be plain text, and would lose its spaces.
-        is_in_pieces = 2 * sum(_WORD_START in text for text in texts) > sum(map(bool, texts))
+        nonempty = [text for text in texts if text]
+        with_marker = [text for text in texts if _WORD_START in text]
+        is_in_pieces = len(with_marker) > len(nonempty) / 2
         texts = [
-            _merged(text, detokenizer, sentence_pieces=is_in_pieces or bool(merge_pieces and _WORD_START in text))
+            _merge_subwords(
+                text, detokenizer, sentence_pieces=is_in_pieces or bool(merge_pieces and _WORD_START in text)
+            )
             for text in texts
         ]
     texts = [unicodedata.normalize("NFC", text.lower() if lowercase else text) for text in texts]
     return [" ".join(text.split()) for text in texts]
 
 
-def _without_special_labels(text: str, detokenizer: Detokenizer) -> str:
-    """A text may spell out a start or end label, and so may a search with `include_eos`."""
+def _strip_special_labels(text: str, detokenizer: Detokenizer) -> str:
+    """Remove start and end labels, which a reference may spell out and a search with `include_eos` writes."""
     vocabulary = detokenizer.vocabulary
     if vocabulary and (silent := {vocabulary.labels[index] for index in vocabulary.special_ids if index is not None}):
         text = " ".join(word for word in text.split() if word not in silent)
     for label in detokenizer.end_labels:
         name = Detokenizer(vocabulary).pieces([label])
-        gap = " " * (not vocabulary or " " in vocabulary.join([name, name])) if name else ""
-        if name and (gap + text).endswith(gap + name):
+        if not name:
+            continue
+        labels_are_spaced = not vocabulary or " " in vocabulary.join([name, name])
+        separator = " " if labels_are_spaced else ""
+        if (separator + text).endswith(separator + name):
             return text.removesuffix(name).rstrip()
     return text
 
 
-def _merged(text: str, detokenizer: Detokenizer, *, sentence_pieces: bool) -> str:
+def _merge_subwords(text: str, detokenizer: Detokenizer, *, sentence_pieces: bool) -> str:
+    """Merge SentencePiece pieces, or else BPE pieces that end in "@@", into words."""
     text = _SENTENCE_MARKS.sub("", text)
     if not sentence_pieces:
         return re.sub(r"(?<=\S)@@( |$)", "", text)

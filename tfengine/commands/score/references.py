@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tfengine.commands.score.hypotheses import lines_of
+from tfengine.commands.score.hypotheses import stripped_lines
 from tfengine.commands.score.pairing import Texts
 from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.corpora.manifest.columns import cell_text
@@ -22,14 +22,20 @@ from tfengine.data.io.file_content import read_text
 from tfengine.errors import DataError
 
 
-def from_file(path: str, column: str | None, options: TableOptions, all_columns: Sequence[str] = ()) -> Texts:
-    """A manifest is known by its ending, or by a `column` or `options` being given. `all_columns` hold references."""
+def references_from_file(
+    path: str, column: str | None, options: TableOptions, all_columns: Sequence[str] = ()
+) -> Texts:
+    """Read references from a text file, or from `column` of a manifest.
+
+    The file is a manifest if its extension says so, or if a column or table options are given. `all_columns` lists all
+    columns with references, which therefore are no inputs.
+    """
     if (
         column is None
         and not options.layout()
         and not re.search(r"\.([ct]sv|jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE)
     ):
-        return Texts(path, lines_of(path, read_text(path)))
+        return Texts(path, stripped_lines(path, read_text(path)))
     table = survey(path, options, [column] if column else [], "--column")
     chosen = table.named(column, "--column") if column else _reference_column(table)
     texts = []
@@ -37,8 +43,9 @@ def from_file(path: str, column: str | None, options: TableOptions, all_columns:
         with prefix_errors(f'{path}:{row.line}: column "{chosen.name}"'):
             texts.append(cell_text(cell))
     others = [other for other in table.columns.values() if other is not chosen]
-    # In a ManifestDataset's own order of preference, and then whatever its "tag_column" may have named.
-    named = [_as_tags(other) for other in [by_name(others, ("seqtag", "tag", "id"))] if other]
+    # Candidate tags, in a ManifestDataset's order of preference, and then any column that "tag_column" may name.
+    tag_column = by_name(others, ("seqtag", "tag", "id"))
+    named = [_as_tags(tag_column)] if tag_column else []
     recordings = [_as_part_tags(other, table) for other in others if other.kind == "audio"]
     numbered = [f"row-{number}" for number in range(len(texts))]
     no_inputs = (*ASIDE_NAMES, *map(plain_name, all_columns))
@@ -48,6 +55,7 @@ def from_file(path: str, column: str | None, options: TableOptions, all_columns:
 
 
 def _as_part_tags(column: SurveyedColumn, table: Survey) -> list[str]:
+    """Return the tags of a column of recordings: each file name with its segment's times."""
     return [tag + PartOptions().suffix(row) for tag, row in zip(_as_tags(column), table.rows, strict=True)]
 
 
@@ -56,6 +64,7 @@ def _as_tags(column: SurveyedColumn) -> list[str]:
 
 
 def _reference_column(table: Survey) -> SurveyedColumn:
+    """Return the column that holds the references, or raise if that is ambiguous."""
     texts = [column for column in table.columns.values() if column.kind in ("text", "numbers") and any(column.cells)]
     main = [column for column in texts if not by_name([column], ASIDE_NAMES)]
     named = [column for column in main if by_name([column], TEXT_NAMES + LABEL_NAMES)]
@@ -64,7 +73,8 @@ def _reference_column(table: Survey) -> SurveyedColumn:
     has_recordings = len(texts) < len(table.columns)
     if len(named) == 1 and not (has_recordings and by_name(main, ("text", "sentence")) not in (None, named[0])):
         return named[0]
-    if not named and len(main) in ((1,) if has_recordings else (1, 2)):
+    is_input_and_target = len(main) == 2 and not has_recordings
+    if not named and (len(main) == 1 or is_input_and_target):
         return main[-1]
     listed = ", ".join(f'"{name}"' for name in table.columns)
     raise DataError(f"{table.path}: cannot tell which of {listed} holds the references. Name it with --column.")

@@ -1,4 +1,4 @@
-"""Scores as text."""
+"""Format the report of `tfengine score` as text."""
 
 from tfengine.commands.score.metrics import Errors, Example, Scores
 from tfengine.tables import display_width
@@ -6,14 +6,14 @@ from tfengine.tables import display_width
 _WIDTH = 110
 
 
-def as_text(scores: Scores) -> str:
-    lines = [line for example in scores.examples for line in _aligned(example)]
+def format_scores(scores: Scores) -> str:
+    lines = [line for example in scores.examples for line in _alignment_lines(example)]
     bleu = "   none   no reference has four tokens;" if scores.bleu is None else f"{scores.bleu:7.2f}  "
     return "\n".join(
         [
             *lines,
-            _rate("word error", scores.words),
-            _rate("character error", scores.characters),
+            _rate_line("word error", scores.words),
+            _rate_line("character error", scores.characters),
             f"sentence error  {scores.sentence_error:8.2%}  {scores.wrong_sentences:,} of {scores.sentences:,}",
             f"BLEU            {bleu} {scores.signatures['bleu']}",
             f"chrF            {scores.chrf:7.2f}   {scores.signatures['chrf']}",
@@ -21,13 +21,13 @@ def as_text(scores: Scores) -> str:
     )
 
 
-def _rate(title: str, errors: Errors) -> str:
+def _rate_line(title: str, errors: Errors) -> str:
     kinds = f"{errors.substitutions:,} substituted, {errors.deletions:,} deleted, {errors.insertions:,} inserted"
     return f"{title:<16}{errors.rate:8.2%}  {errors.errors:,} of {errors.total:,}: {kinds}"
 
 
-def _aligned(example: Example) -> list[str]:
-    """Three rows, which begin anew where they would grow too wide."""
+def _alignment_lines(example: Example) -> list[str]:
+    """Return an alignment as rows of reference, hypothesis and edits, wrapped to the width of the report."""
     titles = ["  ref ", "  hyp ", "      "]
     lines, rows = [example.name], titles
     for reference, hypothesis, mark in example.alignment:

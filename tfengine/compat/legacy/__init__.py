@@ -1,1 +1,1 @@
-"""The shims. Each offers, in `__all__`, names that configs import from RETURNN."""
+"""Stand-ins for parts of RETURNN. Each module lists in `__all__` the names that configs may import from it."""

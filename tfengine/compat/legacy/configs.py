@@ -10,4 +10,5 @@ __all__ = ["WrapEpochValue", "get_global_config"]
 
 
 def get_global_config() -> Config:
+    """Return the config that is running."""
     return vars(sys.modules[MODULE_NAME])["__config__"]

@@ -1,7 +1,7 @@
-"""Layer classes written against RETURNN's base classes.
+"""Run layer classes that are written against RETURNN's base classes.
 
-Such a class makes its variables and its output in its constructor. To learn its variables, the constructor first runs
-in a graph that is thrown away. In the real one, `tf.get_variable` then hands it the engine's.
+Such a class creates its variables and its output in its constructor. To find its variables, the constructor first runs
+in a temporary graph. In the real graph, `tf.get_variable` then returns the engine's variables to it.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.compat.legacy.data import Data
-from tfengine.compat.legacy.functions import DrawnInitializer
+from tfengine.compat.legacy.functions import SpecInitializer
 from tfengine.errors import UserError
 from tfengine.layers import register_layer_class as register_native
 from tfengine.network.plan.common_options import InputOptions
@@ -42,6 +42,8 @@ _UNSET: Any = object()
 
 
 class LayerBase:
+    """The base class of RETURNN's layers. A subclass sets `self.output.placeholder` in its constructor."""
+
     layer_class: ClassVar[str | None] = None
     recurrent: ClassVar[bool] = False
     _rec_previous_layer = None
@@ -54,6 +56,7 @@ class LayerBase:
         return nullcontext()
 
     def add_param(self, param: Raw, axes_split_info: Sequence[Sequence[int]] | None = None) -> Raw:
+        """Record a variable from `tf.get_variable` as a parameter of this layer, and return it."""
         if isinstance(param, tf.Variable):
             raise UserError("makes a tf.Variable, which is not supported. Use tf.compat.v1.get_variable.")
         name = getattr(param, "variable_name", param.name)
@@ -62,21 +65,25 @@ class LayerBase:
 
     @classmethod
     def transform_config_dict(cls, d: dict[str, Any], network: Any, get_layer: Callable[[str], Any]) -> None:
-        """A class resolves here those of its own options that name layers."""
+        """Replace the options in `d` that name layers by those layers. A subclass with such options overrides this."""
 
     @classmethod
     def get_out_data_from_opts(cls, *, sources: Sequence[Any], n_out: int | None = None, **options: Any) -> Tensor:
+        """Return the template of the output: that of the first source, changed by `n_out` and `out_type`."""
         stated = parse_nested("out_type", OutType, options.get("out_type") or {})
         return stated.applied_to(sources[0].output, sources[0].network._ctx, size=n_out)
 
 
 class _ConcatInputLayer(LayerBase):
+    """The base class of RETURNN's layers that read their concatenated sources as `self.input_data`."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.input_data = self.sources[0].output
 
 
 def get_concat_sources_data_template(src_layers: Sequence[Any], name: str | None = None) -> Data:
+    """Return the template of the sources after concatenating them along the feature axis."""
     joined = infer_input([source.output for source in src_layers], InputOptions(), src_layers[0].network._ctx)
     return Data.of(joined).copy_template(name)
 
@@ -87,12 +94,13 @@ class _Details(NamedTuple):
 
 
 class _Adapter:
-    """The methods of a layer of ours that runs `legacy`."""
+    """Implements tfengine's layer protocol by running the RETURNN-style class `legacy`."""
 
     legacy: ClassVar[type[LayerBase]]
     makes_features = runs_users_code = True
 
     def _options(self, get_layer: Callable[[str], Any]) -> dict[str, Any]:
+        """Return the options that the user has set, with layer names resolved by `get_layer`."""
         options = {name: value for name, value in vars(self).items() if value is not _UNSET}
         self.legacy.transform_config_dict(options, network=None, get_layer=get_layer)
         return options
@@ -103,31 +111,40 @@ class _Adapter:
         return {name: name for name in names}
 
     def _arguments(self, x: Tensor | Sequence[Tensor], ctx: InferContext | EmitContext, size: int | None) -> Any:
+        """Return the keyword arguments for the legacy class. `size` is its `n_out`."""
         sources = [ctx.dialect.layer(source, ctx) for source in ([x] if isinstance(x, Tensor) else x)]
         options = self._options(lambda name: ctx.dialect.layer(ctx.refs[name], ctx))
         network = ctx.dialect.layer(None, ctx).network
-        return {**options, "name": ctx.name, "network": network, "sources": sources} | ({"n_out": size} if size else {})
+        arguments = {**options, "name": ctx.name, "network": network, "sources": sources}
+        if size:
+            arguments["n_out"] = size
+        return arguments
 
     def infer(self, x: Tensor | Sequence[Tensor], ctx: InferContext) -> Plan:
-        sources, size = [x] if isinstance(x, Tensor) else x, ctx.requested_dim.size if ctx.requested_dim else None
+        """Construct the layer in temporary graphs, for evaluation and training, to find its variables and its axes."""
+        sources = [x] if isinstance(x, Tensor) else x
+        size = ctx.requested_dim.size if ctx.requested_dim else None
         if self.legacy.recurrent and sources and ctx.steps_through(sources[0]):
             raise UserError("keeps a state from step to step, which needs a class derived from tfengine.layers.Layer.")
         described = self.legacy.get_out_data_from_opts(**self._arguments(x, ctx, size))
         output, params = ctx.dialect.described(described, sources, ctx), dict[str, Param]()
 
         def declare(name: str, shape: Sequence[int], initializer: Any, trainable: bool | None) -> Raw:
-            params.setdefault(name, Param([int(size) for size in shape], _draw(initializer), trainable is not False))
+            params.setdefault(
+                name, Param([int(size) for size in shape], _convert_initializer(initializer), trainable is not False)
+            )
             return tf.compat.v1.placeholder(tf.float32, shape)
 
         is_framewise = True
         for training in (False, True):
             with tf.Graph().as_default() as graph:
-                trial, stand_ins = _trial(sources, ctx, training=training)
-                first_op, inputs = len(graph.get_operations()), stand_ins[0] if isinstance(x, Tensor) else stand_ins
+                trial, stand_ins = _placeholder_context(sources, ctx, training=training)
+                first_op = len(graph.get_operations())
+                inputs = stand_ins[0] if isinstance(x, Tensor) else stand_ins
                 built = self._construct(inputs, output, trial, size, declare)
             given = [lengths for source in (*stand_ins, *trial.refs.values()) for lengths in source.lengths.values()]
             is_framewise &= keeps_frames_apart(graph.get_operations()[first_op:], given)
-        # An axis whose lengths the layer has computed is its own.
+        # An axis whose lengths the layer has computed becomes a new Dim.
         own = [dim for dim, lengths in built.output.lengths.items() if not any(lengths is other for other in given)]
         own += [dim for dim in output.dynamic_dims if not trial.has_lengths(dim) and dim not in own]
         renamed = {dim: ctx.new_dim(f"own{output.axis(dim)}", None) for dim in own}
@@ -155,6 +172,8 @@ class _Adapter:
         return raw
 
     def _construct(self, x: Any, output: Tensor, ctx: EmitContext, size: int | None, supply: Any) -> LayerBase:
+        """Run the legacy class's constructor. `supply(name, shape, initializer, trainable)` provides its variables."""
+
         def getter(*_: Any, name: str, shape: Any = None, initializer: Any = None, **options: Any) -> Raw:
             value = supply(name, np.shape(initializer) if shape is None else shape, initializer, options["trainable"])
             value.variable_name = name
@@ -168,8 +187,10 @@ class _Adapter:
         return built
 
 
-def _trial(sources: Sequence[Tensor], ctx: InferContext, *, training: bool) -> tuple[EmitContext, list[Tensor]]:
-    """Placeholders for all that a layer reads."""
+def _placeholder_context(
+    sources: Sequence[Tensor], ctx: InferContext, *, training: bool
+) -> tuple[EmitContext, list[Tensor]]:
+    """Return a context and sources in which every value that the layer can read is a placeholder."""
     placeholder, everything = tf.compat.v1.placeholder, [*sources, *ctx.refs.values()]
     lengths = {dim: placeholder(tf.int32, [None]) for x in everything for dim in x.dynamic_dims}
     values = [
@@ -189,23 +210,24 @@ def _trial(sources: Sequence[Tensor], ctx: InferContext, *, training: bool) -> t
     return EmitContext(**shared, refs=refs, build=build, params={}, variable_names={}), values[: len(sources)]
 
 
-def _draw(initializer: Any) -> Initializer | Sampler:
-    if isinstance(initializer, DrawnInitializer):
-        return initializer.spelling
+def _convert_initializer(initializer: Any) -> Initializer | Sampler:
+    """Convert an initializer that was passed to `tf.get_variable` into one that the engine takes."""
+    if isinstance(initializer, SpecInitializer):
+        return initializer.spec
     if not callable(initializer):
         return "glorot_uniform" if initializer is None else np.asarray(initializer)
 
-    def draw(shape: Sequence[int], random: np.random.Generator) -> Any:
+    def sample(shape: Sequence[int], random: np.random.Generator) -> Any:
         with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
             graph.seed = int(random.integers(2**31))
             made: Any = initializer() if inspect.isclass(initializer) else initializer
             return session.run(made(list(shape), tf.float32))
 
-    return draw
+    return sample
 
 
 def register_layer_class(layer_class: type[Any]) -> None:
-    """The named parameters of the class's constructors become its options."""
+    """Register a RETURNN-style or a tfengine layer class. A constructor's named parameters become the options."""
     if issubclass(layer_class, BaseLayer):
         register_native(layer_class)
         return
@@ -229,6 +251,7 @@ def register_layer_class(layer_class: type[Any]) -> None:
 
 
 def auto_register_layer_classes(vars_values: Iterable[Any] | Mapping[str, Any]) -> None:
+    """Register each RETURNN-style layer class among these values, which usually are a config's globals."""
     for value in list(vars_values.values() if isinstance(vars_values, Mapping) else vars_values):
         if isinstance(value, type) and issubclass(value, LayerBase) and value.layer_class:
             register_layer_class(value)

@@ -1,4 +1,4 @@
-"""RETURNN's `Data`: a `Tensor` whose axes are known by position."""
+"""RETURNN's `Data`: a `Tensor` whose axes are addressed by position."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -36,12 +36,14 @@ def FeatureDim(description: str, dimension: int | None) -> Dim:
 
 @dataclass(frozen=True)
 class LengthsOf:
-    """Stands for an axis's lengths while there is no graph, so that a description can still refer to them."""
+    """A placeholder for an axis's lengths before there is a graph, so that a template can refer to them."""
 
     dim: Dim
 
 
 class Data(Tensor):
+    """A `Tensor` with the attributes and methods of RETURNN's `Data`."""
+
     def __init__(
         self, name: str, *, placeholder: Raw = None, size_placeholder: Mapping[int, Any] | None = None, **options: Any
     ) -> None:
@@ -50,7 +52,7 @@ class Data(Tensor):
 
     @classmethod
     def of(cls, x: Tensor) -> "Data":
-        """A layer that has left its loop sees the steps as its time."""
+        """Wrap a tensor. If it has no time axis, as in a hoisted layer, its first dynamic axis serves as time."""
         data = cls.__new__(cls)
         vars(data).update(vars(x), lengths=dict(x.lengths))
         if x.time_dim is None and x.dynamic_dims and x.dynamic_dims[0] != x.feature_dim:
@@ -75,7 +77,7 @@ class Data(Tensor):
 
     @property
     def size_placeholder(self) -> Mapping[int, Any]:
-        """By the axis's position without the batch axis."""
+        """The lengths [B] of each dynamic axis, by the axis's position when the batch axis is not counted."""
         dims = self.without([batch_dim]).dims
         return {axis: self.lengths.get(dim, LengthsOf(dim)) for axis, dim in enumerate(dims) if dim.is_dynamic()}
 
@@ -105,16 +107,19 @@ class Data(Tensor):
         return self.lengths.get(self.dims[axis], LengthsOf(self.dims[axis]))
 
     def get_sequence_lengths(self) -> Raw:
+        """Return the lengths [B] of the time axis."""
         time = self.get_time_dim_tag()
         return (
             self.get_dynamic_size(self.axis(time)) if time.is_dynamic() else tf.fill([self.get_batch_dim()], time.size)
         )
 
     def get_sequence_mask(self) -> Raw:
+        """Return the mask of the valid frames, as [B, T] or [T, B] like the tensor itself."""
         mask = tf.sequence_mask(self.get_sequence_lengths(), self.time_dimension())
         return tf.transpose(mask) if self.axis(self.get_time_dim_tag()) < self.axis(batch_dim) else mask
 
     def get_sequence_mask_broadcast(self, axis: int | None = None) -> Raw:
+        """Return the mask of the valid positions of `axis` (default: time), shaped to broadcast with the tensor."""
         return padding_mask(self, [self.get_time_dim_tag() if axis is None else self.dims[axis]])
 
     def get_dim(self, axis: int) -> Raw:
@@ -133,18 +138,18 @@ class Data(Tensor):
         template = super().copy_template().with_name(name or self.name)
         return Data.of(template.with_type(dtype or self.dtype, self.sparse_dim))
 
-    def _in_order(self, dims: Sequence[Dim]) -> "Data":
+    def _transposed(self, dims: Sequence[Dim]) -> "Data":
         raw = None if self.raw_tensor is None else arrange(self.raw_tensor, self.dims, dims)
         return Data.of(self.with_dims(dims).with_value(raw))
 
     def copy_as_batch_major(self) -> "Data":
-        return self._in_order(with_batch_axis(self, 0).dims)
+        return self._transposed(with_batch_axis(self, 0).dims)
 
     def copy_as_time_major(self) -> "Data":
-        return self._in_order(sorted(self.dims, key=lambda dim: dim != self.get_time_dim_tag()))
+        return self._transposed(sorted(self.dims, key=lambda dim: dim != self.get_time_dim_tag()))
 
     def copy_with_feature_last(self) -> "Data":
-        return self._in_order(sorted(self.dims, key=lambda dim: dim == self.feature_dim))
+        return self._transposed(sorted(self.dims, key=lambda dim: dim == self.feature_dim))
 
     def get_placeholder_as_batch_major(self) -> Raw:
         return self.copy_as_batch_major().raw_tensor
@@ -154,7 +159,10 @@ class Data(Tensor):
 
 
 def with_known_axes(described: Tensor, sources: Sequence[Tensor], ctx: LayerContext) -> Tensor:
-    """A plain `Tensor`. Each dynamic axis that was given by a None alone is the next one of the sources."""
+    """Return a user's output template as a plain `Tensor` with the network's own Dims.
+
+    Each dynamic axis that the user has given only as None becomes the next unused dynamic axis of the sources.
+    """
     known = dict.fromkeys(dim for x in sources for dim in x.dynamic_dims)
     unused = [dim for dim in known if dim not in described.dims]
     changes = {}

@@ -1,4 +1,4 @@
-"""Helpers on TensorFlow values that configs import from RETURNN. Formulas see them without an import."""
+"""RETURNN's helper functions on TensorFlow tensors. Formulas can use them without an import."""
 
 import contextlib
 from collections.abc import Sequence
@@ -38,10 +38,12 @@ __all__ = [
 
 
 def where_bc(condition: Raw, x: Raw, y: Raw, name: str | None = None) -> Raw:
+    """Return `tf.where` with broadcasting."""
     return tf.where(condition, x, y, name)
 
 
 def get_shape(x: Raw) -> list[Any]:
+    """Return the shape as a list, with an int for each static size and a tensor for each dynamic one."""
     return shape_of(tf.convert_to_tensor(x))
 
 
@@ -50,11 +52,13 @@ def get_shape_dim(x: Raw, axis: int) -> Raw:
 
 
 def dot(a: Raw, b: Raw, transpose_b: bool = False) -> Raw:
+    """Contract the last axis of `a` [..., K] with `b` [K, N], or [N, K] with `transpose_b`. Returns [..., N]."""
     with padding_safe_ops() if a.shape[-1] and b.shape.is_fully_defined() else contextlib.nullcontext():
         return Arithmetic().project(a, Weight(b, transposed=transpose_b))
 
 
 def batch_gather(x: Raw, indices: Raw) -> Raw:
+    """Return `x[b, indices[b]]` for each row b of `x` [B, N, ...]."""
     return tf.gather(x, indices, batch_dims=1)
 
 
@@ -67,15 +71,17 @@ def sequence_mask(lengths: Raw, maxlen: Raw = None) -> Raw:
 
 
 def expand_dims_unbroadcast(x: Raw, axis: int, dim: Raw) -> Raw:
+    """Insert an axis at `axis`, and repeat the values `dim` times along it."""
     return tf.repeat(tf.expand_dims(x, axis), dim, axis)
 
 
 def tile_transposed(x: Raw, axis: int, multiples: Raw) -> Raw:
+    """Repeat each element `multiples` times along `axis`, so that "ab" becomes "aabb"."""
     return tf.repeat(x, multiples, axis)
 
 
 def nd_indices(indices: Raw, batch_axis: int = 0) -> Raw:
-    """Each index with its place in the batch in front, for `tf.gather_nd`."""
+    """Pair each index in `indices` [B, ...] with its batch position, for `tf.gather_nd`. Returns [B, ..., 2]."""
     rows = tf.range(tf.shape(indices)[batch_axis], dtype=indices.dtype)
     rows = tf.reshape(rows, [-1 if axis == batch_axis else 1 for axis in range(len(indices.shape))])
     pair = [tf.broadcast_to(rows, tf.shape(indices)), indices]
@@ -85,7 +91,7 @@ def nd_indices(indices: Raw, batch_axis: int = 0) -> Raw:
 def flatten_with_seq_len_mask(
     x: Raw, seq_lens: Raw, batch_dim_axis: int = 0, time_dim_axis: int = 1, time_major: bool | None = None
 ) -> Raw:
-    """The valid frames, sequence by sequence."""
+    """Return the valid frames of `x` [B, T, ...] as [frames, ...], one sequence after the other."""
     leading = [1, 0] if time_major else [batch_dim_axis, time_dim_axis]
     x = tf.transpose(x, [*leading, *(axis for axis in range(len(x.shape)) if axis not in leading)])
     return tf.boolean_mask(x, tf.sequence_mask(seq_lens, tf.shape(x)[1]))
@@ -98,6 +104,7 @@ def dropout(
     seed: int | None = None,
     apply_correction_factor: bool = True,
 ) -> Raw:
+    """Apply dropout. A None in `noise_shape` stands for the full size of that axis."""
     sizes = noise_shape or [None] * len(x.shape)
     shape = [whole if size is None else size for size, whole in zip(sizes, shape_of(x), strict=True)]
     kept = x * tf.cast(tf.random.uniform(shape, seed=seed) < keep_prob, x.dtype)
@@ -105,7 +112,10 @@ def dropout(
 
 
 def filter_ended_scores(x: Raw, end_flags: Raw, batch_dim: Raw = None, dim: Raw = None) -> Raw:
-    """A row that has ended can go on only with label 0. The sizes, if given, are checked."""
+    """Allow only label 0 in the rows of the scores `x` [B, classes] where `end_flags` [B] is set.
+
+    The sizes `batch_dim` and `dim` are checked if they are given.
+    """
     shape = [whole if size is None else size for size, whole in zip((batch_dim, dim), shape_of(x), strict=True)]
     return tf.where(end_flags[:, None], tf.one_hot(0, shape[1], 0.0, EMPTY_SCORE), tf.reshape(x, shape))
 
@@ -114,19 +124,22 @@ def get_shared_vocab(vocab_strings: Sequence[str]) -> Raw:
     return tf.constant(list(vocab_strings))
 
 
-class DrawnInitializer:
-    """An initialiser in the spelling of a layer dict, in the form that `tf.get_variable` takes."""
+class SpecInitializer:
+    """Wraps an initializer as a layer dict gives it, such as "glorot_uniform", for `tf.get_variable`."""
 
-    def __init__(self, spelling: Initializer, seed: int | None) -> None:
-        self.spelling, self._seed = spelling, seed
+    def __init__(self, spec: Initializer, seed: int | None) -> None:
+        self.spec, self._seed = spec, seed
 
     def __call__(self, shape: Sequence[int], dtype: Any = None, partition_info: Any = None) -> Raw:
-        return tf.constant(initial_value(self.spelling, shape, np.random.default_rng(self._seed)), dtype)
+        return tf.constant(initial_value(self.spec, shape, np.random.default_rng(self._seed)), dtype)
 
 
-def get_initializer(s: Initializer, seed: int | None = None, eval_local_ns: Any = None) -> DrawnInitializer:
-    """RETURNN's layers all pass `eval_local_ns`. A spelling that uses one of its names is reported as unknown."""
-    return DrawnInitializer(s, seed)
+def get_initializer(s: Initializer, seed: int | None = None, eval_local_ns: Any = None) -> SpecInitializer:
+    """Return an initializer for `tf.get_variable`.
+
+    RETURNN's layers always pass `eval_local_ns`. An initializer that uses one of its names is reported as unknown.
+    """
+    return SpecInitializer(s, seed)
 
 
 def get_rnnt_linear_aligned_output(
@@ -137,7 +150,7 @@ def get_rnnt_linear_aligned_output(
     pad_value: int = 0,
     targets_consume_time: bool = False,
 ) -> tuple[Raw, Raw]:
-    """The labels spread evenly among blanks, and the lengths of that."""
+    """Spread `targets` [B, U] evenly among blanks. Returns the alignment [B, frames] and its lengths [B]."""
     lengths = input_lens if targets_consume_time else input_lens + target_lens
     room, counts = (tf.cast(x, tf.float32)[:, None] for x in (tf.maximum(lengths, target_lens), target_lens))
     numbers = tf.range(tf.shape(targets)[1])

@@ -1,4 +1,4 @@
-"""Classes of ours that have another name or place in RETURNN."""
+"""Classes of tfengine that have another name or module in RETURNN."""
 
 from tfengine.data.datasets.stream_functions import LaplaceOrdering, Sequential
 from tfengine.inference.forward import ForwardCallback as ForwardCallbackIface

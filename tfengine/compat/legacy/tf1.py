@@ -1,4 +1,4 @@
-"""TensorFlow as code written for version 1 expects it. The real module stays as it is."""
+"""A view of TensorFlow for code that was written for version 1. The real module is not changed."""
 
 import functools
 import types
@@ -11,6 +11,8 @@ __all__ = ["v1", "v2"]  # noqa: F822
 
 
 class _TensorFlow1(types.ModuleType):
+    """Looks a name up in `tf.compat.v1` first, and then in TensorFlow 2."""
+
     def __getattr__(self, name: str) -> Any:
         real = load_tensorflow()
         if name == "contrib":
@@ -19,9 +21,12 @@ class _TensorFlow1(types.ModuleType):
             )
         return getattr(real.compat.v1 if hasattr(real.compat.v1, name) else real, name)
 
+    def __reduce__(self) -> tuple[Any, tuple[()]]:
+        return tensorflow_1, ()
+
     @staticmethod
     def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Any:
-        """In version 1, a vector chooses along the first axis. In all else, version 2's does the same and more."""
+        """Select whole rows if `condition` is a vector, as version 1 does, and else broadcast as version 2 does."""
         real = load_tensorflow()
         ranks = [real.convert_to_tensor(value).shape.rank for value in (condition, x, y) if value is not None]
         chooses_rows = len(ranks) == 3 and ranks[0] == 1 and ranks[1] == ranks[2]

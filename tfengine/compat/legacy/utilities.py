@@ -6,12 +6,12 @@ __all__ = ["cf", "cleanup_env_var_path"]
 
 
 def cf(filename: str) -> str:
-    """Stands for a cluster's cache manager. Files are read where they are."""
+    """Return the file name unchanged. In RETURNN, this copies the file to a cluster node's local disk."""
     return filename
 
 
 def cleanup_env_var_path(env_var: str, path_prefix: str) -> None:
-    """Drop from a list of paths those in or below a folder."""
+    """Remove the paths in or below `path_prefix` from an environment variable such as PATH."""
     if env_var in os.environ:
         folder = path_prefix.rstrip("/")
         paths = os.environ[env_var].split(":")

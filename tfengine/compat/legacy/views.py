@@ -1,4 +1,4 @@
-"""What `self` and `self.network` are in a config's code."""
+"""The objects that a config's code sees as `self` and `self.network`."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +15,8 @@ from tfengine.tensor.tensor import Raw
 
 
 class _View:
+    """Answers an unknown attribute with an error that suggests the nearest supported one."""
+
     def __getattr__(self, name: str) -> Any:
         known = [other for other in dir(self) if not other.startswith("_")]
         kind = "network" if isinstance(self, NetworkView) else "layer"
@@ -22,6 +24,8 @@ class _View:
 
 
 class NetworkView(_View):
+    """The supported part of RETURNN's network object."""
+
     def __init__(self, ctx: LayerContext, config: Config) -> None:
         self._ctx, self._config = ctx, config
         self.random = np.random.RandomState(zlib.crc32(f"{config.typed_value('random_seed')}/{ctx.path}".encode()))
@@ -44,7 +48,7 @@ class NetworkView(_View):
         return self._emitting.train_step
 
     def cond_on_train(self, fn_train: Callable[[], Any], fn_eval: Callable[[], Any]) -> Any:
-        """Training and evaluation have ops of their own, so only one of the two is built."""
+        """Return `fn_train()` in training and `fn_eval()` otherwise. Only the chosen branch is built."""
         return fn_train() if self.train_flag else fn_eval()
 
     def get_data_batch_dim(self) -> Raw:
@@ -57,6 +61,8 @@ class NetworkView(_View):
 
 
 class LayerView(_View):
+    """The supported part of RETURNN's layer object: its name, network, output, sources and options."""
+
     def __init__(
         self,
         output: Tensor | None,

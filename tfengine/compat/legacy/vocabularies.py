@@ -12,6 +12,8 @@ __all__ = ["Lexicon", "Vocabulary"]
 
 
 class Vocabulary:
+    """Creates one of tfengine's vocabularies from the arguments of RETURNN's class."""
+
     def __new__(cls, vocab_file: str | None = None, **options: Any) -> Any:
         return cls.create_vocab(vocab_file=vocab_file, **options)
 

@@ -11,7 +11,6 @@ from tfengine.config.digests import Digest
 from tfengine.config.keys.hints import hint_for
 from tfengine.config.keys.settings import Settings, known_keys, misspelt_key
 from tfengine.config.keys.unsupported import UNSUPPORTED_KEYS
-from tfengine.config.loading import FROM_DICT
 from tfengine.config.source import ConfigSource
 from tfengine.errors import ConfigError, nearest
 
@@ -27,7 +26,7 @@ def refuse_ignored_keys(
     """
     for error in ignored_keys(config, settings, command, flags):
         raise error
-    unused = {} if config.path == FROM_DICT else ConfigSource(config.path).unused_keys(config)
+    unused = config.source.unused_keys(config) if config.source else {}
     read_elsewhere = lookups_of_modules() if unused else set()
     unused = {key: hint for key, hint in unused.items() if key not in read_elsewhere}
     for key, hint in unused.items():
@@ -42,10 +41,10 @@ def ignored_keys(
     config: Config, settings: Settings, command: str | None, flags: Mapping[str, str] | None = None
 ) -> Iterator[ConfigError]:
     """Yield an error for each ignored override and misspelt key. Without `command`, all known keys count as read."""
-    if config.path == FROM_DICT:
+    if config.source is None:
         yield from _unknown_in_dict(config)
         return
-    source, module_lookups = ConfigSource(config.path), functools.cache(lookups_of_modules)
+    source, module_lookups = config.source, functools.cache(lookups_of_modules)
     for key in config.overrides:
         reason = _why_ignored(key, config, source, settings, command, flags or {})
         if reason and key not in module_lookups():

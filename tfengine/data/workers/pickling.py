@@ -1,6 +1,5 @@
 """Carry objects to another process, with the functions and classes that a config or a script defines."""
 
-import builtins
 import functools
 import importlib.util
 import io
@@ -62,5 +61,5 @@ def _can_import(package: str) -> bool:
 
 
 def import_hook() -> Any:
-    """What answers a config's `import returnn...`, if anything does. Its functions need that in a child too."""
-    return builtins.__import__ if hasattr(builtins.__import__, "install") else None
+    """Return the finder for the running config's imports, or None. The config's functions need it in a worker too."""
+    return next((finder for finder in sys.meta_path if hasattr(finder, "install_in_worker")), None)

@@ -143,7 +143,7 @@ def serve(descriptor: int) -> None:
     for ends in ((pipe.recv_bytes, calls.put), (replies.get, pipe.send_bytes)):
         threading.Thread(target=_relay, args=ends, daemon=True).start()
     if hook := pickle.loads(calls.get()):
-        hook.install()
+        hook.install_in_worker()
     state: dict[str, Any] = {}
     while True:
         replies.put(_run_call(calls.get(), state))

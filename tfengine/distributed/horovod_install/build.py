@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfengine.backend.op_library import find_compiler
 from tfengine.distributed.horovod_install.cuda import CudaToolkit
 from tfengine.distributed.horovod_install.patches import apply_patches, fingerprint
 from tfengine.errors import UserError
@@ -42,10 +43,14 @@ class BuildOptions:
 
     def check_tools(self) -> None:
         """Raise an error that names all missing build tools, before the build takes minutes."""
-        tools = {"a C++ compiler": os.environ.get("CXX", "c++"), "CMake": "cmake", "make": "make"}
+        tools = {"CMake": "cmake", "make": "make"}
         if self.mpi:
             tools |= {"MPI's compiler": "mpicxx", "MPI's launcher": "mpirun"}
-        missing = [f"{name} ({command})" for name, command in tools.items() if not shutil.which(command.split()[0])]
+        missing = [f"{name} ({command})" for name, command in tools.items() if not shutil.which(command)]
+        try:
+            find_compiler()
+        except UserError:
+            missing.insert(0, f"a C++ compiler ({os.environ.get('CXX', 'c++')})")
         if missing:
             for_mpi = " libopenmpi-dev openmpi-bin" if self.mpi else ""
             raise UserError(

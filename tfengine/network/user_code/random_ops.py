@@ -4,11 +4,11 @@ TensorFlow's plain random ops keep a state that no checkpoint can hold. Each is 
 """
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfengine.backend import tf
+from tfengine.backend.private import enclosing_loop_counters, intercept_new_ops
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.tensor.tensor import Raw
 
@@ -36,7 +36,7 @@ def stateless_noise(ctx: EmitContext) -> Iterator[None]:
         if kind not in _TWINS and kind not in _SAME_ARGUMENTS:
             return None
         (drawn,) = outputs
-        if (steps := _steps_of_loops(drawn.graph, own_graph)) is None:
+        if (steps := enclosing_loop_counters(drawn.graph, own_graph)) is None:
             return None
         # Ops that were given the same seed go on drawing the same numbers.
         number = numbers.setdefault((drawn.graph, drawn.op.get_attr("seed2") or -len(numbers) - 1), len(numbers))
@@ -48,21 +48,5 @@ def stateless_noise(ctx: EmitContext) -> Iterator[None]:
         twin.set_shape(drawn.shape)
         return [twin]
 
-    callbacks = importlib.import_module("tensorflow.python.framework.op_callbacks")
-    callbacks.add_op_callback(replace)
-    try:
+    with intercept_new_ops(replace):
         yield
-    finally:
-        callbacks.remove_op_callback(replace)
-
-
-def _steps_of_loops(graph: Any, outermost: Any) -> list[Raw] | None:
-    """The counters of the user's own loops around an op. None in a `tf.function`, which may be called many times."""
-    steps = []
-    while graph is not outermost:
-        if not getattr(graph, "is_control_flow_graph", False):
-            return None
-        if type(graph).__name__.startswith("While"):
-            steps.append(next(op for op in graph.get_operations() if op.type == "Placeholder").outputs[0])
-        graph = graph.outer_graph
-    return steps

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tfengine.backend import tf
+from tfengine.backend.private import replace_op_input
 from tfengine.tensor.tensor import Raw
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def gradients_with_recomputation(
             dropped.add(op)
             continue
         for index, x in stale:
-            op._update_input(index, _copy(x.op, dropped, copies, after=arrived).outputs[x.value_index])
+            replace_op_input(op, index, _copy(x.op, dropped, copies, after=arrived).outputs[x.value_index])
     return gradients
 
 

@@ -1,4 +1,4 @@
-"""Run some training steps, and note what each op took. No checkpoint is written."""
+"""Run a few training steps, and record the time and memory of each op. No checkpoint is written."""
 
 import itertools
 import re
@@ -20,7 +20,7 @@ from tfengine.training.epochs import EpochRunner
 
 @dataclass(frozen=True, kw_only=True)
 class OpRun:
-    """Times are in microseconds. `layer` is empty for the optimizer and the like."""
+    """One execution of an op. Times are in microseconds. `layer` is empty for ops outside any layer."""
 
     name: str
     kind: str
@@ -34,71 +34,78 @@ class OpRun:
 
 @dataclass
 class Measurement:
-    """Tracing slows a step, so the wall times are from the same batches without it."""
+    """The times and the memory of the profiled steps.
+
+    Tracing slows a step down, so the wall times come from a separate pass over the same batches.
+    """
 
     classes: dict[str, str]
     parameter_bytes: dict[str, int]
     start_seconds: float = 0.0
-    """Building the graph, and the first step."""
+    """The time to build the graph and run the first step."""
     step_seconds: list[float] = field(default_factory=list)
     waiting_seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
-    """Of the GPU's memory if the steps ran on one, or else of the host's."""
+    """The peak of the GPU's memory if the steps ran on a GPU, or else of the host's."""
     has_gpu: bool = False
     ops: list[OpRun] = field(default_factory=list)
 
 
-def measure(job: Job, steps: int) -> Measurement:
+def measure_steps(job: Job, steps: int) -> Measurement:
+    """Build the training graph, start from the checkpoint that training would use, and measure `steps` steps."""
     if job.context.num_ranks > 1:
-        raise ConfigError("a profile is of one rank. Start it without a launcher.")
+        raise ConfigError("profiling runs on one rank. Start it without a launcher.")
     start = training_start(job.settings.checkpoints, verify=True)
-    learner = EpochRunner(job, job.stages.enter(start.network_epoch))
+    runner = EpochRunner(job, job.stages.enter(start.network_epoch))
     try:
-        learner.model.start_from(learner.job.settings, start)
-        return _measure(learner, start.network_epoch, steps)
+        runner.model.start_from(runner.job.settings, start)
+        return _measure(runner, start.network_epoch, steps)
     finally:
-        learner.model.close(complete=False)
-        learner.job.datasets.close()
+        runner.model.close(complete=False)
+        runner.job.datasets.close()
 
 
-def _measure(learner: EpochRunner, epoch: int, steps: int) -> Measurement:
-    began = time.perf_counter()
-    model, settings, updater = learner.model, learner.job.settings, learner.stepper.updater
-    building = time.perf_counter() - began
-    nodes, fetches = model.plan.nodes, loss_fetches(learner.stepper.emitted)
-    found = Measurement({path: node.parsed.class_name for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
+def _measure(runner: EpochRunner, epoch: int, steps: int) -> Measurement:
+    start_time = time.perf_counter()
+    model, settings, updater = runner.model, runner.job.settings, runner.stepper.updater
+    building = time.perf_counter() - start_time
+    nodes, fetches = model.plan.nodes, loss_fetches(runner.stepper.emitted)
+    measurement = Measurement({path: node.parsed.class_name for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
     for name, variable in model.plan.variables.items():
-        found.parameter_bytes[variable.layer] += 4 * model.variables.values[name].shape.num_elements()
+        measurement.parameter_bytes[variable.layer] += 4 * model.variables.values[name].shape.num_elements()
     updater.restore()
 
     def step(batch: Batch) -> float:
-        began = time.perf_counter()
-        updater.step(fetches, batch, epoch=epoch, rate=0.0)  # as much work as any other rate, and it cannot diverge
-        return time.perf_counter() - began
+        start_time = time.perf_counter()
+        updater.step(fetches, batch, epoch=epoch, rate=0.0)  # the same work as any other rate, but it cannot diverge
+        return time.perf_counter() - start_time
 
     batches = []
-    provider = make_provider(learner.dataset, epoch, model.plan, settings.data, training_limits(settings.data), None)
+    provider = make_provider(runner.dataset, epoch, model.plan, settings.data, training_limits(settings.data), None)
     with provider, Progress("profile") as progress:
-        if (first := next(stream := iter(provider), None)) is None:
-            raise DataError(f'dataset "{learner.dataset.name}": has no batch. Check max_seq_length and min_seq_length.')
-        found.start_seconds = building + step(first)
-        asked = time.perf_counter()
+        stream = iter(provider)
+        first = next(stream, None)
+        if first is None:
+            raise DataError(f'dataset "{runner.dataset.name}": has no batch. Check max_seq_length and min_seq_length.')
+        measurement.start_seconds = building + step(first)
+        request_time = time.perf_counter()
         for batch in itertools.islice(itertools.chain(stream, [first]), steps):
-            found.waiting_seconds.append(time.perf_counter() - asked)
-            found.step_seconds.append(step(batch))
+            measurement.waiting_seconds.append(time.perf_counter() - request_time)
+            measurement.step_seconds.append(step(batch))
             batches.append(batch)
             progress.update(len(batches) / steps / 2, 0, None)
-            asked = time.perf_counter()
-        found.peak_bytes, found.has_gpu = peak_memory(on_gpu=model.has_gpu), model.has_gpu
+            request_time = time.perf_counter()
+        measurement.peak_bytes, measurement.has_gpu = peak_memory(on_gpu=model.has_gpu), model.has_gpu
         model.traces = []
         for number, batch in enumerate(batches, 1):
             step(batch)
             progress.update((1 + number / len(batches)) / 2, 0, None)
-    found.ops = [op for trace in model.traces for op in _ops_in(trace, model)]
-    return found
+    measurement.ops = [op for trace in model.traces for op in _ops_in(trace, model)]
+    return measurement
 
 
 def _ops_in(trace: Any, model: Model) -> Iterator[OpRun]:
+    """Yield the op executions in the `StepStats` of one traced step."""
     for device in trace.dev_stats:
         for op in device.node_stats:
             # The profiler of TensorFlow's runtime repeats the ops of the CPU under this name.

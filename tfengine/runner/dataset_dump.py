@@ -1,4 +1,4 @@
-"""Store one of a config's datasets as an HDF file. This needs no TensorFlow."""
+"""The task "dump": store one of a config's datasets as an HDF file. This needs no TensorFlow."""
 
 import logging
 import os
@@ -7,11 +7,17 @@ from tfengine.config.keys.settings import Settings
 from tfengine.data import write_hdf
 from tfengine.errors import ConfigError
 from tfengine.runtime.datasets.config_datasets import Datasets
+from tfengine.runtime.job import Job
 
 log = logging.getLogger(__name__)
 
 
-def dump(settings: Settings) -> dict[str, object]:
+def dump_dataset(job: Job) -> dict[str, object]:
+    """Write the dataset `dump_data` to `output_file` on rank 0. Returns the file's path and its number of sequences."""
+    return job.context.from_rank_0(lambda: _write(job.settings))
+
+
+def _write(settings: Settings) -> dict[str, object]:
     path, overwrite = settings.output.output_file, settings.output.forward_override_hdf_output
     if not path:
         raise ConfigError('key "output_file": is not set. Pass ++output_file data.hdf.')

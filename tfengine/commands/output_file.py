@@ -8,7 +8,7 @@ from tfengine.files import write_atomically
 
 
 def check_output(path: str, *, overwrite: bool, inputs: Iterable[str | None]) -> None:
-    """Before any long work. Not even --overwrite replaces one of the command's own `inputs`."""
+    """Refuse an output path that is a folder, one of the command's `inputs`, or exists without `overwrite`."""
     if os.path.isdir(path) or path.endswith(os.sep):
         raise UserError(f"{path}: is a folder. Name a file as --output.")
     if os.path.realpath(path) in [os.path.realpath(one) for one in inputs if one]:

@@ -1,4 +1,4 @@
-"""Train a small model with the real command, stop it with a signal, resume it, and compare with an unbroken run."""
+"""Train a small model, stop it with a signal, resume it, and compare it with an uninterrupted run."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfengine.checkpoints.learning_rate_file import read_history
-from tfengine.commands.doctor.findings import Finding, describe_ending, started
+from tfengine.commands.doctor.results import CheckResult, describe_exit, start_process
 from tfengine.errors import Stopped
 
 _CONFIG = """\
@@ -27,49 +27,50 @@ network = {
 batch_size, max_seqs, optimizer, learning_rate = 1000, 4, {"class": "adam"}, 0.01
 """
 _ENDLESS = 10_000
-_GPU_TOLERANCE = 0.1  # of the last score: a GPU adds up in no fixed order
+_GPU_TOLERANCE = 0.1  # relative to the last loss: a GPU sums in no fixed order
 _TRAINING_FAILS = "See the checks above. To get the whole error, run `tfengine train --debug` on any small config."
 _RESUMING_FAILS = "Check that the folder for temporary files (TMPDIR) is on a working disk with free space."
 
 
-class _FailedError(Exception):
-    """Its argument is the `Finding`."""
+class _CheckFailedError(Exception):
+    """Ends the trial. Its argument is the failed `CheckResult`."""
 
 
-def train_stop_and_resume(num_ranks: int, *, on_gpu: bool) -> Iterator[Finding]:
+def train_stop_and_resume(num_ranks: int, *, on_gpu: bool) -> Iterator[CheckResult]:
+    """Yield the results of the checks "training" and "resuming"."""
     with tempfile.TemporaryDirectory(prefix="tfengine-doctor-") as name:
         (Path(name) / "config.py").write_text(_CONFIG)
         try:
             yield from _run_trial(Path(name), num_ranks, on_gpu)
-        except _FailedError as failure:
+        except _CheckFailedError as failure:
             yield failure.args[0]
 
 
-def _run_trial(folder: Path, num_ranks: int, on_gpu: bool) -> Iterator[Finding]:
+def _run_trial(folder: Path, num_ranks: int, on_gpu: bool) -> Iterator[CheckResult]:
     output = _train(folder, "resumed", num_ranks, _ENDLESS, check="training", stop=True)
     epochs = len(re.findall(r"epoch \d+ train:", output)) + 3
-    _train(folder, "unbroken", num_ranks, epochs, check="training")
-    first, *_, last = _scores(folder / "unbroken")
-    ranks = f"{num_ranks} rank{'s' if num_ranks > 1 else ''}"
+    _train(folder, "reference", num_ranks, epochs, check="training")
+    first, *_, last = _training_losses(folder / "reference")
+    ranks = "1 rank" if num_ranks == 1 else f"{num_ranks} ranks"
     text = f"an LSTM with CTC on {ranks}: the loss went from {first:.2f} to {last:.2f} in {epochs} epochs"
-    yield Finding("training", text, None if last < first else _TRAINING_FAILS)
+    yield CheckResult("training", text, None if last < first else _TRAINING_FAILS)
 
     _train(folder, "resumed", num_ranks, epochs, check="resuming")
-    resumed, unbroken = (next(folder.glob(f"{run}/model.{epochs:03d}.data*")) for run in ("resumed", "unbroken"))
-    if resumed.read_bytes() == unbroken.read_bytes():
-        yield Finding("resuming", "stopped by a signal, and resumed to the bytes of an unbroken run")
+    resumed, reference = (next(folder.glob(f"{run}/model.{epochs:03d}.data*")) for run in ("resumed", "reference"))
+    if resumed.read_bytes() == reference.read_bytes():
+        yield CheckResult("resuming", "stopped by a signal and resumed, with the same bytes as without the stop")
     else:
-        score = _scores(folder / "resumed")[-1]
-        text = f"stopped by a signal, and resumed to other bytes: a loss of {score:.4f} against {last:.4f} unbroken"
+        score = _training_losses(folder / "resumed")[-1]
+        text = f"stopped by a signal and resumed, with a loss of {score:.4f} against {last:.4f} without the stop"
         is_close = on_gpu and math.isclose(score, last, rel_tol=_GPU_TOLERANCE)
-        yield Finding("resuming", text, None if is_close else f"Test this machine's memory. {_RESUMING_FAILS}")
+        yield CheckResult("resuming", text, None if is_close else f"Test this machine's memory. {_RESUMING_FAILS}")
 
 
 def _train(folder: Path, run: str, num_ranks: int, epochs: int, *, check: str, stop: bool = False) -> str:
-    """Returns the command's output. With `stop`, it gets a signal after its first epoch."""
+    """Run `tfengine train`, and return its output. With `stop`, it gets a signal after its first epoch."""
     options = ["--nproc", str(num_ranks), "++model", f"{run}/model", "++num_epochs", str(epochs)]
     lines, expected = [], Stopped.STATUS if stop else 0
-    with started([sys.executable, "-m", "tfengine", "train", "config.py", *options], folder) as process:
+    with start_process([sys.executable, "-m", "tfengine", "train", "config.py", *options], folder) as process:
         assert process.stdout
         for line in process.stdout:
             lines.append(line)
@@ -77,9 +78,9 @@ def _train(folder: Path, run: str, num_ranks: int, epochs: int, *, check: str, s
                 process.terminate()
         if (status := process.wait()) != expected or not any(line.startswith("epoch") for line in lines):
             remedy = _TRAINING_FAILS if check == "training" else _RESUMING_FAILS
-            raise _FailedError(Finding(check, describe_ending(status, lines), remedy))
+            raise _CheckFailedError(CheckResult(check, describe_exit(status, lines), remedy))
     return "".join(lines)
 
 
-def _scores(folder: Path) -> list[float]:
+def _training_losses(folder: Path) -> list[float]:
     return [record.scores["train_score"] for record in read_history(str(folder / "model.learning_rates")).values()]
