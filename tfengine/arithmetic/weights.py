@@ -18,7 +18,7 @@ class Weight:
     transposed: bool = False
     """Whether a matrix is stored as [out, in] instead of [in, out]."""
 
-    def as_type(self, dtype: tf.DType | str) -> Raw:
+    def as_type(self, dtype: "tf.DType | str") -> Raw:
         """Return the numbers in `dtype`, in the stored layout. This adds no op if they already have that type."""
         return tf.cast(self.values, dtype)
 
