@@ -155,7 +155,7 @@ class SetupChanges:
         return [path for path in self.paths if content.fullmatch(path)]
 
     def _alters_meaning(self, path: str, settings: Settings, plan: NetworkPlan) -> bool:
-        """Return whether a change affects a trained layer, the input features, or a dataset whose scores are compared."""
+        """Return whether a change affects a trained layer, the input features, or a dataset that ranks the epochs."""
         root = _root(path)
         if root == "network":
             return self._alters_layer(path) and self._is_of_trained_layer(path, plan)
