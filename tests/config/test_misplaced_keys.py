@@ -16,7 +16,7 @@ def test_an_override_that_is_an_option(project, key, owner):
 
 
 @pytest.mark.parametrize("command", ["train", "check"])
-def test_a_bad_override_is_not_blamed_on_the_file(project, command):
+def test_a_bad_override_is_reported_for_the_command_line(project, command):
     project.configure("optimizer = 'adam'")
     outcome = project.attempt(command, "config.py", "++optimizer", "nonesuch")
     assert outcome.code == 1

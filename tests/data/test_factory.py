@@ -14,7 +14,7 @@ def test_every_form_of_spec(tmp_path):
         assert (dataset.name, epoch_tags(dataset)[0]) == ("dev", "s9")
 
 
-def test_own_options_beat_defaults(tmp_path):
+def test_own_options_override_defaults(tmp_path):
     spec = {"class": "HDFDataset", "files": [write_standard(tmp_path)], "seq_ordering": "sorted"}
     assert epoch_tags(init_dataset(spec, None, {"seq_ordering": "reverse"}))[0] == "s5"
 
@@ -44,7 +44,7 @@ def test_own_classes_get_the_common_options_however_they_are_built():
         ({"data": np.ones((0, 2)), "parity": 0}, "fewer frames than were planned"),
     ],
 )
-def test_own_class_that_breaks_its_word(seq, message):
+def test_a_sequence_that_contradicts_describe_is_named(seq, message):
     dataset = CountingWithIndex(1)
     dataset.read_seq = lambda index: seq
     with pytest.raises(DataError, match=f'"seq-0".*{message}'):

@@ -1,4 +1,4 @@
-"""A config file as text: where its keys and layers stand, and which names nothing reads."""
+"""Inspect a config file's syntax: the lines of its keys and layers, and the names that nothing reads."""
 
 import ast
 import functools
@@ -13,6 +13,8 @@ from tfengine.errors import ConfigError
 
 
 class ConfigSource:
+    """The syntax tree of a config file. Raises a `ConfigError` if the file cannot be read or parsed."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         try:
@@ -23,13 +25,14 @@ class ConfigSource:
             # Python itself handles a UTF-8 mark and coding lines, but not what Windows calls "Unicode".
             self.tree = ast.parse(source.decode("utf-16") if source[:2] in (b"\xff\xfe", b"\xfe\xff") else source, path)
         except (SyntaxError, ValueError) as error:
-            place = f"{path}:{line}" if (line := getattr(error, "lineno", None)) else path
+            line = getattr(error, "lineno", None)
+            place = f"{path}:{line}" if line else path
             problem = getattr(error, "msg", error)
             raise ConfigError(f"{place}: SyntaxError: {problem}. A config is a Python file, saved as UTF-8.") from None
 
     @functools.cached_property
     def _lines_of_keys(self) -> dict[str, int]:
-        """Of the last assignment outside functions."""
+        """The line of each name's last assignment outside functions."""
         lines, pending = dict[str, int](), list[ast.AST](self.tree.body)
         while pending:
             node = pending.pop()
@@ -44,7 +47,7 @@ class ConfigSource:
         return self._lines_of_keys.get(key)
 
     def unused_keys(self, config: Config) -> dict[str, str]:
-        """The names that the file sets and nothing reads, each with a hint at what may be meant."""
+        """Return the names that the file sets and nothing reads, each with a hint at what may be meant."""
         nodes, known = list(ast.walk(self.tree)), known_keys()
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         # A formula or a function may look a key up by its name, once the network is built.
@@ -60,7 +63,7 @@ class ConfigSource:
         return unused
 
     def line_of_layer(self, layer: str, option: str | None) -> int | None:
-        """The line of a layer's entry, or of its option, if the file spells it out exactly once."""
+        """Return the line of a layer's entry, or of its option. None unless the file spells it out exactly once."""
         *scopes, name = layer.partition("#")[0].split("/")
         roots: list[ast.AST] = [self.tree]
         for scope in scopes:  # the sub-network's dict may stand elsewhere in the file
@@ -78,12 +81,14 @@ class ConfigSource:
 
 
 def _looks_up(node: ast.AST) -> bool:
+    """Return whether the node calls a method of `Config` with a constant key."""
     if not (isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant)):
         return False
     return isinstance(node.func, ast.Attribute) and hasattr(Config, node.func.attr)
 
 
 def _entries(root: ast.AST, name: str) -> list[tuple[ast.expr, ast.expr]]:
+    """Return the key and value nodes of each dict entry or item assignment under `root` whose key is `name`."""
     pairs: list[tuple[ast.expr | None, ast.expr]] = []
     for node in ast.walk(root):
         if isinstance(node, ast.Dict):

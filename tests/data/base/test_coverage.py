@@ -118,7 +118,7 @@ def test_files_are_balanced_by_size():
 
 
 @pytest.mark.parametrize("spec", [distributed(distrib_shard_files=True), hdf(*SIZES)])
-def test_batches_keeps_a_placement_and_lends_its_own(spec):
+def test_batches_overrides_a_placement_only_for_its_own_call(spec):
     placed = [pickle.loads(pickle.dumps(init_dataset(spec, placement=Placement(rank, 2)))) for rank in range(2)]
     shares = [steps_of(dataset, max_seqs=4) for dataset in placed]
     assert sorted(itertools.chain(*shares[0], *shares[1])) == all_tags(SIZES)

@@ -73,7 +73,7 @@ def test_a_label_without_a_counterpart_is_refused_where_it_is_read():
 
 
 @pytest.mark.parametrize("names", [["dummy-label"], [f"classes-class-{n}" for n in range(3)]])
-def test_placeholders_name_nothing(names):
+def test_placeholder_names_are_not_mapped(names):
     shutil.move(write_file("abc", names), "unnamed.hdf")
     assert_labels_fit_frames(f"unnamed.hdf,{write_file('abc')},cab.hdf")
     dataset = init_dataset(sharded(["unnamed.hdf", *THREE[:2]], partition_epoch=3))
@@ -82,7 +82,7 @@ def test_placeholders_name_nothing(names):
         dataset.init_seq_order(3)
 
 
-def test_a_missing_label_is_no_class():
+def test_a_part_without_the_label_key_is_refused():
     parts = {"with": [{"data": [[1.0]], "classes": 1}], "without": [{"data": [[1.0]]}]}
     data_map = {("with", "data"): "data", ("with", "classes"): "classes", ("without", "data"): "data"}
     spec = {"class": "CombinedDataset", "datasets": parts, "data_map": data_map}

@@ -34,7 +34,7 @@ def test_unique_tags_keep_the_first_in_the_order(tmp_path):
     assert dataset.get_current_seq_order().tolist() == [9, 8, 6, 4, 3]
 
 
-def test_a_given_order_replaces_the_own(standard):
+def test_a_given_order_replaces_the_datasets_own(standard):
     dataset = standard(seq_ordering="random")
     dataset.init_seq_order(epoch=1, seq_list=["s7", "s2"])
     assert dataset.get_current_seq_order().tolist() == [7, 2]

@@ -20,7 +20,7 @@ def test_plan_is_the_recorded_one(standard, options, planning, expected, block_s
     assert [spell(batch) for batch in plan(dataset, **planning)] == expected
 
 
-def test_cursor(standard):
+def test_the_cursor_peeks_advances_and_resets(standard):
     batches = plan(standard())
     assert (len(batches), batches.completed_frac()) == (4, 0.0)
     assert [batch.seq_idx.tolist() for batch in batches.peek_next_n(2)] == [[0, 1], [2, 3, 4]]
@@ -47,7 +47,7 @@ def test_shuffled_batches_depend_on_epoch_and_pass(standard):
     assert all(sorted(order) == list(range(10)) for order in orders)
 
 
-def test_shapes(standard):
+def test_shapes_for_batches_gives_the_padded_shapes(standard):
     dataset = standard()
     batches = plan(dataset).peek_next_n(2)
     shapes = shapes_for_batches(batches, data_keys=["data", "words"], dataset=dataset, extern_data=None)

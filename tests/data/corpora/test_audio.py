@@ -63,7 +63,7 @@ def test_random_permute_changes_one_thing_at_a_time(change, amount, order, lengt
     assert 0.5 < raw[2000:-2000].max() < 1.05
 
 
-def test_every_speed_is_drawn():
+def test_every_speed_is_sampled():
     lengths = {len(compute(tone(800, 8000), features="raw", speed_perturbation=True, seed=seed)) for seed in range(12)}
     assert lengths == {8889, 8000, 7273}
 

@@ -107,7 +107,7 @@ def test_times_and_channels_under_other_names_are_asked_for(content, options, pa
     "content",
     ["id,path,text,by\n1,a.wav,yes,Al\n2,a.wav,yeah,Bo", "path,text,start,end,age\na.wav,a,0,1,30\na.wav,b,0.9,2,40"],
 )
-def test_rows_may_share_audio_where_nothing_speaks_against_it(content):
+def test_rows_may_share_audio_if_no_unused_column_has_times(content):
     assert manifest(content, TEXT).get_total_num_seqs() == 2
 
 

@@ -179,7 +179,7 @@ def test_generated_sequences_are_not_sorted():
     assert tags_of({"class": "Task12AXDataset", "num_seqs": 6}, seq_ordering="sorted") == [f"seq-{i}" for i in range(6)]
 
 
-def test_combined_draws_from_a_stream_of_unknown_length():
+def test_combined_samples_from_a_stream_of_unknown_length():
     stream = mapped(map_seq_stream=thin_out)
     tags = tags_of(combined(stream, seq_ordering="random_dataset"))
     assert [tag for tag in tags if tag[0] == "b"] == tags_of(stream)
@@ -227,7 +227,7 @@ def test_a_stream_runs_once_and_no_further_than_needed():
     assert len(seen) == 500
 
 
-def test_a_stream_too_large_to_hold_is_replayed(monkeypatch):
+def test_a_stream_too_large_to_cache_is_restarted(monkeypatch):
     spec = mapped(hdf("a", "b", "d", "f"), map_seq_stream=thin_out)
     expected = list(batches(spec, max_seqs=3, shuffle_batches=True))
     monkeypatch.setattr(reading, "MAX_CACHED_BYTES", 2000)

@@ -43,7 +43,7 @@ OPTIONS = [
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_every_place_gives_the_rest_and_reads_nothing_else(options):
+def test_resuming_at_any_batch_gives_the_rest_and_reads_nothing_else(options):
     options = {"batch_size": 60, "epoch": 2, **options}
     running = batches(Counting(), **options)
     states, whole = [running.state_dict()], []

@@ -48,7 +48,7 @@ def test_an_epoch_whose_order_was_corrected_starts_over(caplog):
     assert "starts over" in caplog.text
 
 
-def test_format_2():
+def test_a_stored_state_of_format_2_resumes():
     stored = json.loads((FIXTURES / "provider-state-format-2.json").read_text())
     assert stored["state"]["format"] == 2
     assert tags_of(resumed(combined(**SHUFFLED), stored["state"])) == stored["rest"]

@@ -71,7 +71,7 @@ def test_augmentation_depends_only_on_seed_epoch_and_tag():
         dataset.close()
 
 
-def test_workers_around_a_mapping_do_not_change_its_draws(files):
+def test_workers_around_a_mapping_do_not_change_its_random_numbers(files):
     np.testing.assert_equal(list(batches(meta(mapped()), num_workers=2)), list(batches(meta(mapped()))))
 
 
@@ -86,7 +86,7 @@ def jitter_by_tag(seq, *, seq_random, log, **_):
 
 
 @pytest.mark.parametrize(("function", "count"), [(jitter, 1), (jitter, 4), (late_jitter, 2)])
-def test_a_mappings_own_workers_do_not_change_its_draws(files, function, count):
+def test_a_mappings_own_workers_do_not_change_its_random_numbers(files, function, count):
     dataset = init_dataset(mapped(map_seq=function, num_workers=count, buf_size=3))
     for epoch in (1, 2):
         expected = list(batches(mapped(map_seq=function), epoch=epoch))
@@ -94,7 +94,7 @@ def test_a_mappings_own_workers_do_not_change_its_draws(files, function, count):
     dataset.close()
 
 
-def test_workers_share_a_mapping_that_draws_by_tag(files):
+def test_workers_share_a_mapping_that_is_seeded_by_tag(files):
     function = functools.partial(jitter_by_tag, log=(log := Log(files / "log")))
     found = list(batches(mapped(map_seq=function, num_workers=2)))
     assert sorted(Counter(log.column(0)).values()) == [6, 6]

@@ -54,7 +54,11 @@ class Dataset(abc.ABC):
     """How many sequences are planned at a time. Raise it if :meth:`corpus_lengths` is cheap."""
 
     options: DatasetOptions = DatasetOptions()
+    """The parsed options that all datasets have."""
+
     placement: Placement = ALONE
+    """The rank that reads this dataset."""
+
     buffer_size: int = 16  # sequences that each worker decodes ahead
     old_pass: tuple[int, int] | None = None  # the arguments of `finish_old_pass`
 

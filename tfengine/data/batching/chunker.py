@@ -63,9 +63,9 @@ class Chunker:
 
     def _reference_keys(self, total: Array) -> Array:
         """Return each sequence's reference key [n], which is always cut: "data", or the first with several frames."""
-        priority = np.minimum(total, 2)
+        priority = np.minimum(total, 2)  # 0 for no frames, 1 for one, and 2 for several
         if self._keys[0] == "data":
-            priority[0] *= 2
+            priority[0] *= 2  # "data" wins unless it is empty
         return np.where(self._step > 0, priority, -1).argmax(axis=0)
 
     def _scale_sizes(self, scale: float) -> tuple[Array, Array]:

@@ -123,11 +123,11 @@ def shapes_for_batches(
     shapes = {}
     for key in data_keys:
         tensor = declared_tensor(extern_data, key)
-        frames = 0
+        frames = 1 if enforce_min_len1 else 0
         if tensor.dynamic_dims:
             for batch in batches:
                 _key_row(batch, key)
-                frames = max(frames, int(batch.lengths(key).max()), int(enforce_min_len1))
+                frames = max(frames, int(batch.lengths(key).max()))
         rows = sum(batch.num_slices for batch in batches)
         shapes[key] = [rows, *(frames if size is None else size for size in tensor.shape)]
     return shapes

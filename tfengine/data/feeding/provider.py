@@ -143,7 +143,8 @@ class FeedDictDataProvider:
         if self.dataset.prefetch_depth:
             self._prefetch_upcoming(self.batch_slice if consider_batch_slice else None)
         tensors = {key: tensor for key, tensor in self._tensors().items() if key not in META_KEYS}
-        return fill_batch(self.batches.peek_next_n(1)[0], self.dataset, tensors, min_width=int(self.enforce_min_len1))
+        min_width = 1 if self.enforce_min_len1 else 0
+        return fill_batch(self.batches.peek_next_n(1)[0], self.dataset, tensors, min_width=min_width)
 
     # The consumer: from the queue to the training loop
 
@@ -229,10 +230,7 @@ class FeedDictDataProvider:
         return self._taken.number if self._taken else 0
 
     def count_new_seqs(self) -> int:
-        """Return how many sequences begin in the last batch taken. Later chunks of a sequence do not count.
-
-        :meta private:
-        """
+        """Return how many sequences begin in the last batch taken. Later chunks of a sequence do not count."""
         if self._taken_plan is None:
             return 0
         segments, context = self._taken_plan.segments, self.dataset.options.context()

@@ -22,7 +22,7 @@ _MAX_TITLE_LINES = 50
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """How a file is laid out, where it does not show that itself. docs/corpora.rst explains each."""
+    """The layout of a table, where it cannot be detected from the file. The manual explains each option."""
 
     header: Sequence[str] | None = None
     delimiter: str | None = None
@@ -36,13 +36,13 @@ class TableOptions:
             raise OptionError("delimiter", f'found {self.delimiter!r}. Give one character, such as "," or "\\t".')
 
     def layout(self) -> dict[str, Any]:
-        """The options that are set."""
+        """Return the options that differ from their defaults."""
         values = {field.name: (getattr(self, field.name), field.default) for field in fields(TableOptions)}
         return {name: value for name, (value, default) in values.items() if value != default}
 
 
 class Row(NamedTuple):
-    """`cells` has the wanted columns, under the names that the caller used. `error` says why the row is bad."""
+    """One row. `cells` has the wanted columns, under the caller's names. `error` says why the row is malformed."""
 
     path: str
     line: int
@@ -51,15 +51,21 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
+    """The rows of one file, and the names of its columns."""
+
     columns: Collection[str]
     """The wanted columns that the file has."""
     rows: list[Row]
     names: Sequence[str]
-    """All its columns, as it spells them."""
+    """All columns of the file, spelled as in its header."""
     decimal_comma: bool = False
 
 
 def read_table(path: str, needed: Collection[str], optional: Collection[str], options: TableOptions) -> Table:
+    """Read a table's `needed` columns, and those of `optional` that it has.
+
+    Names match whatever their case and punctuation. A malformed row is returned with its `error`, not raised.
+    """
     text = read_text(path)
     check_line_lengths(path, text)
     csv.field_size_limit(max(csv.field_size_limit(), min(LINE_LENGTH.value, 2**31 - 1)))
@@ -71,7 +77,7 @@ def read_table(path: str, needed: Collection[str], optional: Collection[str], op
         return _json_table(path, text, needed, optional)
     lines = io.StringIO(text).readlines()
     start, delimiter, names = _find_header(path, lines, needed, options)
-    positions = _positions(f"{path}:{start}", names, [*needed, *optional])
+    positions = _find_columns(f"{path}:{start}", names, [*needed, *optional])
     # A header in quotes shows how the file was written.
     has_quoted_header = not options.header and lines[start - 1].lstrip().startswith('"')
     quoting = True if options.quoting is None and has_quoted_header else options.quoting
@@ -102,18 +108,19 @@ def is_json(path: str, text: str) -> bool:
 
 
 def _is_header(cells: list[str], names: Sequence[str], *, loosely: bool) -> bool:
-    """`loosely` is for the first row of a file that is said to have no header."""
+    """Return whether a row repeats the header. `loosely` ignores case and punctuation, as `plain_name` does."""
     if loosely:
-        return list(map(plain_name, _trimmed(cells))) == list(map(plain_name, names))
-    return cells[0] == names[0] and _trimmed(cells) == list(names)
+        return list(map(plain_name, _trim_cells(cells))) == list(map(plain_name, names))
+    return cells[0] == names[0] and _trim_cells(cells) == list(names)
 
 
 def plain_name(name: str) -> str:
-    """A column's name without case, spaces and punctuation between words."""
+    """Return a column's name in lower case, without spaces, hyphens and underscores."""
     return re.sub(r"[\s_\-\u200b]+", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("#")
 
 
-def _positions(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+def _find_columns(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    """Return the position in `names` of each `wanted` column that is there. An exact match comes first."""
     positions, plain_names = {}, list(map(plain_name, names))
     for name in wanted:
         found = [at for at, other in enumerate(names) if other == name]
@@ -128,31 +135,43 @@ def _positions(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[
 def _find_header(
     path: str, lines: list[str], needed: Collection[str], options: TableOptions
 ) -> tuple[int, str, Sequence[str]]:
-    """The number of lines before the rows, the delimiter, and the names. The header is known by the needed names."""
+    """Return the number of lines before the rows, the delimiter, and the names of the columns.
+
+    The header is the first line that has the most of the `needed` names.
+    """
     skipped = options.skip_lines
     if not any(map(str.strip, lines[skipped:])):
         raise DataError(f'{path}: has nothing below line {skipped}. Lower "skip_lines".')
     if names := options.header:
-        _require(path, names, needed)
+        _require_columns(path, names, needed)
         delimiter = options.delimiter or (find_delimiter(path, lines[skipped:], len(names)) if names[1:] else "")
         return skipped, delimiter, names
     delimiters = options.delimiter or (DELIMITERS if ".tsv" in path.lower() else ",\t;|")
     candidates = [
-        (number, delimiter, _trimmed(cells_of(line, delimiter, options.quoting)))
+        (number, delimiter, _trim_cells(cells_of(line, delimiter, options.quoting)))
         for number, line in enumerate(lines[skipped : skipped + _MAX_TITLE_LINES], skipped + 1)
         for delimiter in delimiters
     ]
     wanted = set(map(plain_name, needed))
-    best = max(candidates, key=lambda c: (len(wanted & set(map(plain_name, c[2]))), -c[0] if wanted else 0, len(c[2])))
-    if not wanted & set(map(plain_name, best[2])):
+
+    def count_wanted(cells: list[str]) -> int:
+        return len(wanted & set(map(plain_name, cells)))
+
+    def preference(candidate: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        number, _, cells = candidate
+        return count_wanted(cells), -number, len(cells)
+
+    best = max(candidates, key=preference)
+    if not count_wanted(best[2]):
         best = max(candidates, key=lambda candidate: len(candidate[2]))
     start, delimiter, names = best
     if not names:
         raise DataError(f'{path}: has no header in its first lines. Set "skip_lines" to the number of those above it.')
-    _require(f"{path}:{start}", names, needed, ' If the file has no header, list its columns in "header".')
+    _require_columns(f"{path}:{start}", names, needed, ' If the file has no header, list its columns in "header".')
     for number, line in enumerate(lines[skipped : start - 1], skipped + 1):
         # A title has fewer cells than a row.
-        if sum(map(bool, cells_of(line, delimiter))) >= len(names) and not re.fullmatch(r"sep=.\s*", line):
+        filled = [cell for cell in cells_of(line, delimiter) if cell]
+        if len(filled) >= len(names) and not re.fullmatch(r"sep=.\s*", line):
             raise DataError(
                 f'{path}:{number}: this may be a row, but line {start} reads like the header. Set "skip_lines" '
                 f'(--skip-lines) to {start - 1} if that is the header, or list the columns in "header" (--header).'
@@ -160,17 +179,19 @@ def _find_header(
     return best
 
 
-def _trimmed(cells: list[str]) -> list[str]:
+def _trim_cells(cells: list[str]) -> list[str]:
+    """Return the stripped cells, without the empty ones at the end."""
     return list(itertools.dropwhile(lambda cell: not cell, (cell.strip() for cell in reversed(cells))))[::-1]
 
 
-def _require(place: str, names: Sequence[str], needed: Iterable[str], hint: str = "") -> None:
+def _require_columns(place: str, names: Sequence[str], needed: Iterable[str], hint: str = "") -> None:
     for name in needed:
         if plain_name(name) not in map(plain_name, names):
             raise DataError(f'{place}: there is no column "{name}". {suggest(name, [n[:40] for n in names])}{hint}')
 
 
 def _json_table(path: str, text: str, needed: Collection[str], optional: Collection[str]) -> Table:
+    """Read a JSON Lines file, which has one object on each line."""
     rows, names = [], {}
     positions: dict[tuple[str, ...], dict[str, int]] = {}
     for number, line in enumerate(text.split("\n"), 1):
@@ -184,12 +205,13 @@ def _json_table(path: str, text: str, needed: Collection[str], optional: Collect
             error = f'found {reprlib.repr(line)}. Write one whole JSON object on each line, as in {{"text": "a"}}.'
             rows.append(Row(path, number, {}, error))
             continue
-        if (keys := tuple(record)) not in positions:
-            positions[keys] = _positions(f"{path}:{number}", keys, [*needed, *optional])
+        keys = tuple(record)
+        if keys not in positions:
+            positions[keys] = _find_columns(f"{path}:{number}", keys, [*needed, *optional])
             names.update(dict.fromkeys(keys))
         cells = {name: record[keys[at]] for name, at in positions[keys].items()}
         rows.append(Row(path, number, {k: v.strip() if isinstance(v, str) else v for k, v in cells.items()}))
     if not positions:
         raise DataError(f"{path}:{rows[0].line}: {rows[0].error}")
-    _require(path, list(names), needed)
+    _require_columns(path, list(names), needed)
     return Table({name for found in positions.values() for name in found}, rows, list(names))

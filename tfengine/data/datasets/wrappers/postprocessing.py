@@ -169,7 +169,7 @@ class PostprocessingDataset(Dataset):
         """Map in `count` workers, but fall back to one if `map_seq` uses `rng`, which the whole epoch shares."""
         for position, mapped in enumerate(self._map_epoch([self.seed] * count)):
             if mapped.used_rng:
-                logger.info('dataset "%s": map_seq draws from rng and not seq_random, so one worker maps.', self.name)
+                logger.info('dataset "%s": map_seq uses rng and not seq_random, so one worker maps.', self.name)
                 self._num_mappers = 0
                 self.use_workers(count)
                 yield from itertools.islice(self._map_epoch([self.seed]), position, None)
