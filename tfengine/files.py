@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import sys
 from collections.abc import Iterator
 from concurrent import futures
 from contextlib import contextmanager
@@ -26,6 +27,20 @@ def cannot_write(path: object, error: Exception) -> str:
         lines = str(error).rpartition("; ")[2].splitlines()
         reason = lines[0] if lines else "unknown"
     return f"{path}: cannot be written ({reason}). Check the folder and its free space."
+
+
+@contextmanager
+def discard_stderr() -> Iterator[None]:
+    """Discard what the block writes to the file descriptor of standard error, as C libraries do."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
 
 
 def cache_folder() -> Path:

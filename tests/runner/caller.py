@@ -22,13 +22,17 @@ import threadpoolctl
 import tfengine.api
 from tfengine.layers import registry
 
+LIBRARIES_WITH_FINDERS = ("absl", "six")  # TensorFlow imports them, and they stay imported
+
 
 def snapshot():
     loggers = [logging.getLogger(name) for name in ("", "tfengine")]
     return {
         "import function": builtins.__import__,
         "sys.path": list(sys.path),
-        "finders": [finder for finder in sys.meta_path if "six" not in type(finder).__module__],
+        "finders": [
+            finder for finder in sys.meta_path if not type(finder).__module__.startswith(LIBRARIES_WITH_FINDERS)
+        ],
         "modules": {name: module for name, module in list(sys.modules.items()) if is_from_config(name)},
         "csv limit": csv.field_size_limit(),
         "cores": os.sched_getaffinity(0),
@@ -74,7 +78,7 @@ for name in "ab":
     models[name] = tfengine.load(f"{name}/config.py")
     assert_unchanged(f"loading {name}")
 for name, factor in [("a", 2), ("b", 3), ("a", 2)]:
-    np.testing.assert_array_equal(models[name].predict(np.ones((1, 3), "float32")), [[factor * factor * 10] * 3])
+    np.testing.assert_array_equal(models[name].predict(np.ones((1, 3), "float32")), [[factor * factor * 10] * 2])
     assert_unchanged(f"predicting with {name}")
 for model in models.values():
     model.close()

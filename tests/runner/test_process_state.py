@@ -53,7 +53,8 @@ extern_data = {"data": {"dim": 3}, "classes": {"dim": 3, "sparse": True}}
 train = {"class": "DistributeFilesDataset", "files": [helper.__file__], "get_sub_epoch_dataset": in_worker}
 train["partition_epoch"] = 1
 network = {
-    "scaled": {"class": "scale", "from": "data"},
+    "part": {"class": "slice", "axis": "F", "slice_end": 2, "from": "data"},
+    "scaled": {"class": "scale", "from": "part"},
     "output": {"class": "eval", "eval": call_python, "from": "scaled"},
     "classes": {"class": "softmax", "loss": "ce", "target": "classes", "from": "output"},
 }

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from tfengine.files import discard_stderr
+
 _owns_process = False
 _on_load: list[Callable[[], None]] = []
 _OPTIONAL_IMPORTS = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
@@ -46,16 +48,8 @@ def _import_quietly() -> Any:
 
         return tensorflow
     # Some messages are written before TensorFlow reads its log level, and straight to the file descriptor.
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    with tempfile.TemporaryFile() as messages:
-        os.dup2(messages.fileno(), 2)
-        try:
-            with _speed_up_import() if _owns_process else nullcontext():
-                import tensorflow
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+    with discard_stderr(), _speed_up_import() if _owns_process else nullcontext():
+        import tensorflow
     return tensorflow
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from tfengine.commands.plot.network_graph import Arrow, Box, Graph
 from tfengine.commands.plot.pictures import DPI, MAX_PIXELS, image_format, import_matplotlib
 from tfengine.extras import import_extra
-from tfengine.files import write_atomically
+from tfengine.files import discard_stderr, write_atomically
 from tfengine.tables import escape_controls
 
 _FONT = "DejaVu Sans"
@@ -55,8 +55,9 @@ def draw_network(graph: Graph, title: str, path: str) -> None:
     file_format = image_format(path)
     if file_format == "png":
         diagram.graph_attr.update(dpi=DPI, size=MAX_PIXELS / DPI)
-    with _matplotlib_fonts():
-        write_atomically(path, diagram.draw(format=file_format, prog="dot"))
+    with _matplotlib_fonts(), discard_stderr():  # the bundled Fontconfig warns about newer settings of the system
+        image = diagram.draw(format=file_format, prog="dot")
+    write_atomically(path, image)
 
 
 @contextlib.contextmanager
