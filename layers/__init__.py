@@ -32,7 +32,7 @@ FAMILIES = {
     "linear": "Linear maps",
     "elementwise": "Element by element",
     "formulas": "Formulas",
-    "dot": "Products",
+    "dot": "Dot products",
     "convolution": "Convolution and pooling",
     "upsampling": "Upsampling",
     "normalization": "Normalisation",

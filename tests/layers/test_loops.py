@@ -137,7 +137,7 @@ def diamonds(first):
 
 
 def test_stacked_diamonds_are_planned_in_a_few_sweeps(monkeypatch):
-    """Fault G2."""
+    """Planning must not follow each path through the diamonds, as their number grows exponentially."""
     calls, infer = [], CombineLayer.infer
     monkeypatch.setattr(CombineLayer, "infer", lambda *arguments: calls.append(1) or infer(*arguments))
     plan(loop(diamonds("prev:output")))

@@ -145,7 +145,9 @@ class Arithmetic:
             is_kept = dropout.uniform(tf.shape(weights)) >= dropout.rate
             kept_weights = weights * (tf.cast(is_kept, tf.float32) / (1 - dropout.rate))
         by_head = self.contract((kept_weights, [*batch, *"hqk"]), (values, [*batch, *"khf"]), [*batch, *"qhf"])
-        output = tf.reshape(by_head, [*shape_of(queries)[:-2], values.shape[-2] * values.shape[-1]])
+        # Reading the shape of `fused` again stops tf2onnx from merging the reshapes around it, which it gets wrong.
+        leading = shape_of(queries)[:-2] if inputs.fused is None else shape_of(inputs.fused)[:-1]
+        output = tf.reshape(by_head, [*leading, values.shape[-2] * values.shape[-1]])
         return AttentionResult(output, weights, cache)
 
     def empty_kv_cache(
