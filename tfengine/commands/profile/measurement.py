@@ -72,7 +72,8 @@ def _measure(runner: EpochRunner, epoch: int, steps: int) -> Measurement:
     nodes, fetches = model.plan.nodes, loss_fetches(runner.stepper.emitted)
     measurement = Measurement({path: node.parsed.class_name for path, node in nodes.items()}, dict.fromkeys(nodes, 0))
     for name, variable in model.plan.variables.items():
-        measurement.parameter_bytes[variable.layer] += 4 * model.variables.values[name].shape.num_elements()
+        value = model.variables.values[name]
+        measurement.parameter_bytes[variable.layer] += value.dtype.size * value.shape.num_elements()
     updater.restore()
 
     def step(batch: Batch) -> float:
