@@ -33,7 +33,7 @@ def files(folder):
     return found, [record.scores for record in read_history(f"{folder}/model.learning_rates").values()]
 
 
-def test_a_signal_to_one_rank_stops_all_and_the_job_goes_on_exactly(project, ranks):
+def test_a_signal_to_one_rank_stops_all_and_the_job_resumes_exactly(project, ranks):
     options = {"reduce_type": "param", "param_sync_step": 2} if ranks.transport == "horovod" else {}
     smooth = 'moving_average_decay, learning_rate_schedule = 0.9, {"warmup_steps": 2, "decay": "cosine"}'
     project.configure(f"{SIGNALLED}distributed = {options}\n{smooth}")

@@ -51,7 +51,7 @@ def outcome(folder):
 def test_signals_at_many_steps_change_nothing(project, stop, extra):
     project.configure(f"{STATEFUL}    {extra}")
     project.run("train", "++model", "whole/model")
-    assert "stopped in epoch 1, after step 2. The same command" in stop(2).err
+    assert "stopped in epoch 1, after step 2. Run the same command" in stop(2).err
     assert "epoch 1 resumes after step 2" in stop(3, number=signal.SIGUSR1).out
     stop(4, number=signal.SIGINT)
     stop(2)

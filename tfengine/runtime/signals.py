@@ -75,7 +75,7 @@ class StopRequest:
             again = " Ctrl-C again leaves at once." if is_interrupt else ""
             print_without_blocking(f"{number.name}: stopping after this step.{again}", kind="")
         elif not is_interrupt and not self.is_requested:
-            print_without_blocking(f"stopped by {number.name}. The same command resumes from there.", kind="")
+            print_without_blocking(f"stopped by {number.name}. Run the same command to resume.", kind="")
             exit_now(Stopped.STATUS)
 
 
