@@ -40,20 +40,26 @@ def load_config(
     config.typed_dict.update(config=config, __config__=config, __file__=str(Path(path).absolute()))
     if builtins is not None:
         config.typed_dict["__builtins__"] = builtins
-    own = config.overrides.keys() - known_keys()
+    helper_names = config.overrides.keys() - known_keys()
+    assignments = _OverridingNamespace(config, helper_names) if helper_names else config.typed_dict
     try:
-        exec(compile(tree, path, "exec"), config.typed_dict, _Overriding(config, own) if own else config.typed_dict)
+        exec(compile(tree, path, "exec"), config.typed_dict, assignments)
     except Exception as error:
         raise ConfigError(explain(error)) from error
     config.asked_by_file, config.assigned_by_file = set(config.keys_asked_for), set(config.typed_dict)
     for key in config.overrides:
-        if not (key in own and key in config.overrides_read and key in config.typed_dict):
+        # A helper variable that the file has computed from its own override keeps that result.
+        is_computed = key in helper_names and key in config.overrides_read and key in config.typed_dict
+        if not is_computed:
             config.typed_dict[key] = config.override_for(key, config.typed_dict.get(key))
     return config
 
 
-class _Overriding(MutableMapping[str, Any]):
-    """The file's globals. One that is no key gets its override as it is assigned, so what is built on it follows."""
+class _OverridingNamespace(MutableMapping[str, Any]):
+    """The file's globals, in which each of `names` takes its override as soon as it is assigned.
+
+    These names are the file's helper variables. Whatever it computes from them thus follows the override.
+    """
 
     def __init__(self, config: Config, names: set[str]) -> None:
         self._config, self._names, self._values = config, names, config.typed_dict
@@ -77,6 +83,7 @@ class _Overriding(MutableMapping[str, Any]):
 
 
 def config_from_dict(keys: Mapping[str, Any], *, rank: int = 0, num_ranks: int = 1) -> Config:
+    """Return a config with these keys and no file."""
     config = Config(path=FROM_DICT, rank=rank, num_ranks=num_ranks)
     config.update(keys)
     if not keys.get("model"):

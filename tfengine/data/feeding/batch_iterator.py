@@ -46,7 +46,7 @@ class Batches(Iterator[dict[str, Any]]):
         return self._provider.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
-        """Resume from a result of :meth:`state_dict`. See :meth:`FeedDictDataProvider.load_state_dict`."""
+        """Resume from a result of :meth:`state_dict`. The arguments are those of the provider's method."""
         if self.closed:
             raise DataError("this epoch is over. Call batches() again, and load the state into its result.")
         self._provider.load_state_dict(state, strict=strict)

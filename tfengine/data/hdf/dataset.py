@@ -117,6 +117,7 @@ class HDFDataset(Dataset):
         return lengths
 
     def corpus_tags(self, indices: Array) -> list[str]:
+        """Return the tags of the sequences ``indices``, an integer array ``[n]``, as their files store them."""
         tags = np.empty(len(indices), object)
         for number, at, local in self._by_file(indices):
             stored = self._indexes[number].tags

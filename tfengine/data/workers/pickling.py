@@ -1,4 +1,4 @@
-"""Carry objects to another process, with the functions and classes that a config or a script defines."""
+"""Pickle objects for a worker process, including functions and classes that a config or a script defines."""
 
 import functools
 import importlib.util
@@ -12,14 +12,14 @@ from tfengine.errors import DataError
 
 
 class ProcessLocal:
-    """For state that belongs to one process. A pickled or deep copy starts empty."""
+    """A base class for state that belongs to one process. A pickled or deep copy of it starts empty."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
 
 
 def pack(value: object, owner: str) -> bytes:
-    """`pickle.loads` undoes it."""
+    """Pickle `value` for another process. If that fails, raise a `DataError` that names `owner`."""
     buffer = io.BytesIO()
     try:
         _pickler()(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
@@ -33,6 +33,7 @@ def pack(value: object, owner: str) -> bytes:
 
 @functools.cache
 def _pickler() -> type[pickle.Pickler]:
+    """Return a pickler class that sends code by value if a worker could not import it, which needs cloudpickle."""
     has_cloudpickle = importlib.util.find_spec("cloudpickle") is not None
     cloudpickle = importlib.import_module("cloudpickle") if has_cloudpickle else None
     base: Any = cloudpickle.Pickler if cloudpickle else pickle.Pickler
@@ -41,12 +42,12 @@ def _pickler() -> type[pickle.Pickler]:
         def reducer_override(self, value: Any) -> Any:
             is_code = isinstance(value, type | types.FunctionType)
             module = sys.modules.get(value.__module__) if is_code else None
-            is_stranded = module is not None and not _can_import(module.__name__.partition(".")[0])
+            is_unimportable = module is not None and not _can_import(module.__name__.partition(".")[0])
             if cloudpickle:
-                if is_stranded:
+                if is_unimportable:
                     cloudpickle.register_pickle_by_value(module)
                 return super().reducer_override(value)
-            if is_stranded or (is_code and "<" in value.__qualname__):  # a lambda, or defined inside a function
+            if is_unimportable or (is_code and "<" in value.__qualname__):  # a lambda, or defined inside a function
                 raise pickle.PicklingError(f"{value.__qualname__} needs `pip install cloudpickle`")
             return NotImplemented
 
@@ -54,7 +55,7 @@ def _pickler() -> type[pickle.Pickler]:
 
 
 def _can_import(package: str) -> bool:
-    """Whether a new interpreter would find it. That it is in `sys.modules` proves nothing."""
+    """Return whether a new interpreter could import the package. Being in `sys.modules` does not prove that."""
     if package in sys.stdlib_module_names or package == "tfengine":
         return True
     return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)

@@ -63,6 +63,7 @@ class LibriSpeechCorpus(SpeechCorpus):
         self._option_files = files_of_options(options, self.vocabularies)
 
     def _list_utterances(self) -> list[Utterance]:
+        """Parse all transcript files, and return their utterances sorted by subset, speaker, chapter and number."""
         given = self._given
         found: dict[tuple[str, int, int, int], Utterance] = {}
         clean = Cleaner("orth_post_process", given.orth_post_process)
