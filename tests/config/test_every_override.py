@@ -10,6 +10,7 @@ import pytest
 
 import tfengine
 from tfengine.cli.commands import COMMANDS
+from tfengine.config import Config
 from tfengine.config.checks.ignored_keys import ignored_keys
 from tfengine.config.checks.key_uses import KEYS_OF_COMMAND
 from tfengine.config.keys.settings import RankSettings, Settings, keys_of, known_keys, read_settings
@@ -126,6 +127,13 @@ def reads(monkeypatch):
             found.update(keys_of(RankSettings) if is_all else [name])
         return object.__getattribute__(self, name)
 
+    def noting_lookup(self, key, *arguments):
+        if not sys._getframe(1).f_code.co_filename.endswith("keys/settings.py"):  # read before the settings exist
+            found.add(key)
+        return checked(self, key, *arguments)
+
+    checked = Config.checked
+    monkeypatch.setattr(Config, "checked", noting_lookup)
     for group in option_types(Settings).values():
         monkeypatch.setattr(group, "__getattribute__", noting)
     return found

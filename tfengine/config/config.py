@@ -5,14 +5,12 @@ from __future__ import annotations
 import builtins
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfengine.config.overrides import parse_value
+from tfengine.config.source import ConfigSource
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_option
-
-if TYPE_CHECKING:
-    from tfengine.config.source import ConfigSource
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -1,14 +1,9 @@
-"""Inspect a config file's syntax: the lines of its keys and layers, and the names that nothing reads."""
+"""Parse a config file, and find the lines of its keys and layers for error messages."""
 
 import ast
 import functools
-import types
 from pathlib import Path
 
-from tfengine.config.config import Config
-from tfengine.config.digests import LOOKUP
-from tfengine.config.keys.hints import hint_for
-from tfengine.config.keys.settings import known_keys
 from tfengine.errors import ConfigError
 
 
@@ -46,22 +41,6 @@ class ConfigSource:
     def line_of_key(self, key: str) -> int | None:
         return self._lines_of_keys.get(key)
 
-    def unused_keys(self, config: Config) -> dict[str, str]:
-        """Return the names that the file sets and nothing reads, each with a hint at what may be meant."""
-        nodes, known = list(ast.walk(self.tree)), known_keys()
-        read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-        # A formula or a function may look a key up by its name, once the network is built.
-        texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-        read |= {name for text in texts for name in LOOKUP.findall(text)}
-        read |= {str(node.args[0].value) for node in nodes if _looks_up(node)}  # type: ignore[attr-defined]
-        unused = {}
-        for key, value in config.typed_dict.items():
-            is_set = key in self._lines_of_keys and key not in config.overrides
-            is_value = not key.startswith("_") and not isinstance(value, types.ModuleType | type)
-            if is_set and is_value and key not in known | read | config.keys_asked_for:
-                unused[key] = hint_for(key, known - {"epoch"}, 0.8)
-        return unused
-
     def line_of_layer(self, layer: str, option: str | None) -> int | None:
         """Return the line of a layer's entry, or of its option. None unless the file spells it out exactly once."""
         *scopes, name = layer.partition("#")[0].split("/")
@@ -78,13 +57,6 @@ class ConfigSource:
         key, value = found[0]
         options = [node for node in getattr(value, "keys", ()) if option and getattr(node, "value", None) == option]
         return (options or [key])[0].lineno
-
-
-def _looks_up(node: ast.AST) -> bool:
-    """Return whether the node calls a method of `Config` with a constant key."""
-    if not (isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant)):
-        return False
-    return isinstance(node.func, ast.Attribute) and hasattr(Config, node.func.attr)
 
 
 def _entries(root: ast.AST, name: str) -> list[tuple[ast.expr, ast.expr]]:

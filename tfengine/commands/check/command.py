@@ -14,6 +14,7 @@ from tfengine.commands.check.reporter import ErrorReporter, split_location
 from tfengine.commands.check.training import check_training
 from tfengine.config.checks.ignored_keys import ignored_keys
 from tfengine.config.checks.output_paths import refuse_overwriting_inputs
+from tfengine.config.checks.unused_keys import unused_keys
 from tfengine.config.keys.extern_data import declared_extern_data
 from tfengine.config.keys.settings import Settings, known_keys
 from tfengine.config.stages import Stage, Stages
@@ -67,7 +68,7 @@ def _run_checks(opened: OpenConfig, reporter: ErrorReporter) -> None:
             _check_networks(job, datasets, reporter)
         if is_training and "train" in datasets and not report.errors:
             check_training(job, reporter)
-    for key, hint in reporter.source.unused_keys(config).items():
+    for key, hint in unused_keys(config).items():
         if not any(error.key == key for error in report.errors):
             message = f'key "{key}" is unused: nothing reads it.{hint}'
             report.unused_keys.append(Problem(message=message, line=reporter.source.line_of_key(key), key=key))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tfengine.config.checks.key_uses import KEYS_OF_COMMAND, overruled_keys
 from tfengine.config.checks.name_flow import keys_reached, lookups_of_modules
+from tfengine.config.checks.unused_keys import unused_keys
 from tfengine.config.config import Config
 from tfengine.config.digests import Digest
 from tfengine.config.keys.hints import hint_for
@@ -26,7 +27,7 @@ def refuse_ignored_keys(
     """
     for error in ignored_keys(config, settings, command, flags):
         raise error
-    unused = config.source.unused_keys(config) if config.source else {}
+    unused = unused_keys(config)
     read_elsewhere = lookups_of_modules() if unused else set()
     unused = {key: hint for key, hint in unused.items() if key not in read_elsewhere}
     for key, hint in unused.items():
@@ -52,7 +53,7 @@ def ignored_keys(
     unset = known_keys() - config.typed_dict.keys() - UNSUPPORTED_KEYS.keys()
     if settings.network.extern_data:
         unset -= {"num_inputs", "num_outputs"}
-    for key in source.unused_keys(config):
+    for key in unused_keys(config):
         meant = misspelt_key(key)
         if meant in unset and key not in module_lookups():
             yield ConfigError(
