@@ -61,9 +61,10 @@ _LossClass = TypeVar("_LossClass", bound=type[Loss])
 
 
 def builtin_registry() -> Registry:
-    """Every class of the library's modules that has a name."""
+    """Return a registry with every class of the library that declares a `layer_class` or a `loss_class`."""
     builtin = Registry()
-    for module in (importlib.import_module(f"{__name__}.{name}") for name in FAMILIES):
+    for family in FAMILIES:
+        module = importlib.import_module(f"{__name__}.{family}")
         for cls in vars(module).values():
             if isinstance(cls, type) and "layer_class" in vars(cls):
                 builtin.add_layer(cls)

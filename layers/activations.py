@@ -29,28 +29,32 @@ _IN_MATH = (
 )
 
 _SINGULAR = {"exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sqrt", "tan"}
+"""The functions whose value or gradient may be inf or NaN on padding."""
 _SOFTMAXES = ("softmax", "log_softmax")
 
 
-def clip_passing_gradient(x: Raw, low: float, high: float = math.inf) -> Raw:
+def clip_straight_through(x: Raw, low: float, high: float = math.inf) -> Raw:
+    """Clip `x` to [low, high], but let the gradient pass as if nothing were clipped."""
     clip = tf.grad_pass_through(lambda value: tf.clip_by_value(value, low, high))
     return clip(x)
 
 
 def safe_log(x: Raw, eps: float = 1e-20) -> Raw:
-    """The exact logarithm if `x` has its logits beside it, and else that of at least `eps`."""
+    """Return the logarithm of `x`: exactly if its logits are attached, and otherwise after clipping it to `eps`."""
     if (logits := logits_of(x)) and (exact := logits.logarithm()) is not None:
         return exact
     with padding_safe_ops():
-        return tf.math.log(clip_passing_gradient(x, eps))
+        return tf.math.log(clip_straight_through(x, eps))
 
 
 def safe_exp(x: Raw, eps: float = 1e-20) -> Raw:
+    """Return the exponential of `x`, clipped to [eps, 1 / eps]."""
     with padding_safe_ops():
-        return WITH_LOGITS["exp"](clip_passing_gradient(x, math.log(eps), -math.log(eps)))
+        return WITH_LOGITS["exp"](clip_straight_through(x, math.log(eps), -math.log(eps)))
 
 
 def _tensorflow_function(module: str, name: str) -> Callable[..., Raw]:
+    """Return `tf.<module>.<name>` without importing TensorFlow until it is called."""
     return lambda x, **options: getattr(getattr(tf, module), name)(x, **options)
 
 
@@ -69,6 +73,7 @@ FUNCTIONS: dict[str, Callable[..., Raw]] = {
 
 
 def activation_function(activation: Activation) -> Callable[..., Raw]:
+    """Return the function that a name or a formula stands for, or raise an `OptionError`."""
     if callable(activation):
         return activation
     formula = activation or "identity"
@@ -103,11 +108,12 @@ def activate(activation: Activation, spec: Tensor, raw: Raw, ctx: EmitContext, *
 
 
 def is_safe_on_padding(activation: Activation) -> bool:
-    """Whether it is known to be finite at 0, with its slope, and to keep frames apart."""
+    """Return whether the activation is known to be framewise, with a finite value and gradient at 0."""
     return not activation or (isinstance(activation, str) and activation in FUNCTIONS.keys() - _SINGULAR)
 
 
 def _is_framewise(activation: Activation, output: Tensor) -> bool:
+    """Return whether the activation is known to treat each frame of `output` independently."""
     if not isinstance(activation, str):
         return activation is None
     if "softmax" in activation and not (output.feature_dim and output.feature_dim.is_static()):
@@ -118,7 +124,7 @@ def _is_framewise(activation: Activation, output: Tensor) -> bool:
 
 
 class Activated:
-    """Mixin for a layer with activations, which are checked when its options are parsed."""
+    """A mixin for a layer with activations, which are checked when its options are parsed."""
 
     def __post_init__(self) -> None:
         for activation in self._activations():

@@ -16,12 +16,14 @@ from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
 
 _ROLES = {"t": "time_dim", "time_dim_axis": "time_dim", "f": "feature_dim", "feature_dim_axis": "feature_dim"}
+_NewDims = Mapping[Dim, Dim]
+"""For each axis of the input that is replaced, the output's axis."""
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class CastLayer(Layer):
-    """The input as `dtype`. Labels that become floats are plain numbers."""
+    """Converts the input to `dtype`. Labels that become floats are plain numbers."""
 
     layer_class = "cast"
     takes_extra_axes = only_copies = True
@@ -38,8 +40,8 @@ class CastLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ReinterpretDataLayer(Layer):
-    """The same values under another description.
+class ReinterpretDataLayer(Layer[_NewDims]):
+    """Gives the same values with another description.
 
     `size_base` gives it the dynamic axes of that layer, and `set_dim_tags` the given Dims, cut or padded to fit.
     `set_axes` says which axes are "T" and "F". `set_sparse`, `set_sparse_dim` and `increase_sparse_dim` say whether it
@@ -59,13 +61,13 @@ class ReinterpretDataLayer(Layer):
     set_sparse_dim: int | Dim | None = None
     increase_sparse_dim: int | None = None
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[_NewDims]:
         if self.enforce_batch_major:
             x = with_batch_axis(x, 0)
         if self.enforce_time_major and not ctx.steps_through(x):
             time = resolve_axis(x, "T")
             x = x.with_dims(sorted(x.dims, key=lambda dim: dim != time))
-        x, base = self._with_roles(x, ctx), ctx.refs.get("size_base")
+        x, base = self._with_roles(x), ctx.refs.get("size_base")
         changes = dict(zip(x.dynamic_dims, base.dynamic_dims, strict=False)) if base else {}
         named = {resolve_axis(x, axis): dim for axis, dim in dict(self.set_dim_tags or {}).items()}
         for old, new in named.items():
@@ -74,7 +76,8 @@ class ReinterpretDataLayer(Layer):
         output = self._with_labels(x.replacing(changes | named), ctx)
         return Plan(output=output, axes=x.dims, details=changes | named)
 
-    def _with_roles(self, x: Tensor, ctx: InferContext) -> Tensor:
+    def _with_roles(self, x: Tensor) -> Tensor:
+        """Return `x` with the time and feature axes that `set_axes` names."""
         if unknown := {role.lower() for role in self.set_axes or {}} - set(_ROLES):
             raise OptionError("set_axes", f'cannot set "{min(unknown)}". Use "T" or "F".')
         roles = {_ROLES[role.lower()]: axis for role, axis in (self.set_axes or {}).items()}
@@ -82,6 +85,7 @@ class ReinterpretDataLayer(Layer):
         return x.with_dims(x.dims, **dims)
 
     def _with_labels(self, x: Tensor, ctx: InferContext) -> Tensor:
+        """Return `x` as sparse or dense, with the number of labels that the options give."""
         labels = None if self.set_sparse is False else x.sparse_dim
         if isinstance(self.set_sparse_dim, Dim):
             labels = self.set_sparse_dim
@@ -92,13 +96,13 @@ class ReinterpretDataLayer(Layer):
                 raise OptionError("increase_sparse_dim", "needs sparse input.")
             labels += self.increase_sparse_dim
         if labels and "int" not in x.dtype and x.dtype != "bool":
-            raise OptionError("set_sparse", f'labels are whole numbers, found {x}. Convert it with a "cast" layer.')
+            raise OptionError("set_sparse", f'labels have to be integers, found {x}. Convert it with a "cast" layer.')
         return x.with_type(x.dtype, labels)
 
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+    def ignores_padding(self, plan: Plan[_NewDims], x: Tensor | None) -> bool:
         return all(old == new or old.is_static() for old, new in plan.details.items())
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[_NewDims], x: Tensor, ctx: EmitContext) -> Raw:
         order = [*x.without(plan.axes).dims, *plan.axes]
         resized = [old for old, new in plan.details.items() if old != new and ctx.has_lengths(new)]
         raw = arrange(zero_padding_if_invariant(x, resized, ctx), x.dims, order)

@@ -1,4 +1,4 @@
-"""The layer that writes what passes through it."""
+"""The layer that writes its input to an HDF file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tfengine.tensor.tensor import Raw
 @final
 @dataclass(frozen=True, kw_only=True)
 class HdfDumpLayer(HasSideEffects, MultiSourceLayer):
-    """Writes its source to the HDF file `filename`, with the layers in `extra` as further keys, and hands it on.
+    """Writes its source to the HDF file `filename`, with the layers in `extra` as further keys, and passes it on.
 
     With `is_output_layer` it does so in every task. The file appears when the task ends or, with `dump_per_run`, after
     each pass over a dataset. `filename` may then hold `{dataset_name}` and `{epoch}`, or be a function of these.

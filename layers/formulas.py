@@ -22,12 +22,14 @@ from tfengine.tensor.axes import with_batch_axis
 from tfengine.tensor.tensor import Raw
 
 _FUNCTIONS = {"safe_log": safe_log, "safe_exp": safe_exp, "where_bc": lambda *values: tf.where(*values)}
+_StepIndices = Sequence[int]
+"""The sources that are ":i", if the formula may read them as scalars."""
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class EvalLayer(MultiSourceLayer):
-    """A formula or a function, `eval`, in which `source(i)` is a source's value, laid out as the output.
+class EvalLayer(MultiSourceLayer[_StepIndices]):
+    """Evaluates the formula or function `eval`, in which `source(i)` is a source's value, with the output's axes.
 
     `source` also takes `auto_convert=False` for the value as it is, `enforce_batch_major=True`, and `as_data=True` for
     the value with its description. A formula sees `tf`, `safe_log`, `safe_exp`, `where_bc` and `eval_locals`. The
@@ -42,99 +44,114 @@ class EvalLayer(MultiSourceLayer):
     eval_locals: Mapping[str, Any] | None = None
     out_type: Mapping[str, Any] | Callable[..., Any] | None = None
 
-    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[_StepIndices]:
         if not sources and not self.out_type:
             raise OptionError("from", 'is empty. Name at least one source, or give an "out_type".')
         if isinstance(self.eval, str):
-            self._borrowed_names(self.eval, ctx)
-            for index in map(int, re.findall(r"(?<![\w.])source\((\d{1,9})[,)]", self.eval)):
-                _check_index(index, sources)
-        output = self._output(sources, ctx)
-        folds = callable(self.eval) or not is_elementwise(self.eval, "eval")  # it may count on the batch coming first
+            self._dialect_functions(self.eval, ctx)  # to report unknown names early
+            for index in re.findall(r"(?<![\w.])source\((\d{1,9})[,)]", self.eval):
+                _check_index(int(index), sources)
+        output = self._infer_output(sources, ctx)
         known = {root for x in sources for dim in x.dims for root in dim.dynamic_roots()}
-        own = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
-        # As it is, ":i" is a single number, which it can be only within the loop.
-        may_ask = callable(self.eval) or "auto_convert" in self.eval
-        counters = [index for index, x in enumerate(sources) if may_ask and ctx.is_step_index(x)]
+        new_dims = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
+        # With `auto_convert=False`, ":i" is a scalar, which it can be only while the layer stays in its loop.
+        may_read_raw = callable(self.eval) or "auto_convert" in self.eval
+        step_indices = [index for index, x in enumerate(sources) if may_read_raw and ctx.is_step_index(x)]
         return Plan(
             output=output,
-            axes=own,
-            details=counters,
-            has_own_lengths=bool(own or counters),
-            folds_beam=folds,
+            axes=new_dims,
+            details=step_indices,
+            has_own_lengths=bool(new_dims or step_indices),
+            folds_beam=callable(self.eval) or not is_elementwise(self.eval, "eval"),  # it may expect the batch first
             needs_whole_sequences=True,
         )
 
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
-        can_tell = (known or self.out_type) and not callable(self.out_type)
-        return self._output(known, ctx) if can_tell else super().guess_output(known, ctx)
+        if (known or self.out_type) and not callable(self.out_type):
+            return self._infer_output(known, ctx)
+        return super().guess_output(known, ctx)
 
-    def _output(self, sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
+    def _infer_output(self, sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
         size = ctx.requested_dim.size if ctx.requested_dim else None
-        stated = self.out_type
-        if callable(stated):
-            offered = {"name": ctx.name, "n_out": size, "sources": [ctx.dialect.layer(x, ctx) for x in sources]}
-            offered["network"] = getattr(ctx.dialect.layer(None, ctx), "network", None)
-            stated = call_with_accepted("out_type", stated, offered | dict(self.eval_locals or {}))
-            if not isinstance(output := ctx.dialect.described(stated, sources, ctx), Tensor):
-                raise OptionError("out_type", f"has to return the description of a tensor, found {stated!r}.")
-            return output.copy_template()
-        like = common_layout(sources, ctx, allow_outer=True) if sources else Tensor(ctx.path, [batch_dim])
-        return parse_nested("out_type", OutType, stated or {}).applied_to(like, ctx, size=size, in_loop=ctx.in_loop)
+        if not callable(self.out_type):
+            like = common_layout(sources, ctx, allow_outer=True) if sources else Tensor(ctx.path, [batch_dim])
+            out_type = parse_nested("out_type", OutType, self.out_type or {})
+            return out_type.apply(like, ctx, size=size, in_loop=ctx.in_loop)
+        arguments = {
+            "name": ctx.name,
+            "n_out": size,
+            "sources": [ctx.dialect.layer(x, ctx) for x in sources],
+            "network": getattr(ctx.dialect.layer(None, ctx), "network", None),
+            **(self.eval_locals or {}),
+        }
+        result = call_with_accepted("out_type", self.out_type, arguments)
+        output = ctx.dialect.to_tensor(result, sources, ctx)
+        if not isinstance(output, Tensor):
+            raise OptionError("out_type", f"has to return the description of a tensor, found {result!r}.")
+        return output.copy_template()
 
-    def _borrowed_names(self, formula: str, ctx: LayerContext) -> dict[str, Any]:
-        """What the formula needs from the dialect."""
-        own = {"source", "self", "tf", *_FUNCTIONS, *(self.eval_locals or ())}
-        lacking = free_names(formula, "eval") - own - set(vars(builtins))
-        offered = ctx.dialect.functions() if lacking else {}
-        for name in sorted(lacking - set(offered)):
-            hint = suggest(name, {*own, *offered}, most=8)
+    def _dialect_functions(self, formula: str, ctx: LayerContext) -> dict[str, Any]:
+        """Return the dialect's functions that the formula uses. A name that nothing defines is an error."""
+        defined = {"source", "self", "tf", *_FUNCTIONS, *(self.eval_locals or ())}
+        needed = free_names(formula, "eval") - defined - set(vars(builtins))
+        functions = ctx.dialect.functions() if needed else {}
+        if unknown := needed - set(functions):
+            name = min(unknown)
+            hint = suggest(name, {*defined, *functions}, most=8)
             raise OptionError("eval", f'the name "{name}" is unknown. {hint} "eval_locals" adds names.')
-        return {name: offered[name] for name in lacking}
+        return {name: functions[name] for name in needed}
 
-    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        def source(
-            index: int,
-            *,
-            auto_convert: bool = True,
-            enforce_batch_major: bool = False,
-            as_data: bool = False,
-            as_layer: bool = False,
-        ) -> Any:
-            _check_index(index, sources)
-            if not auto_convert and not (as_data or as_layer) and index in plan.details:
-                return tf.reshape(sources[index].raw_tensor, [-1])[0]
-            x = _converted(sources[index], plan.output, ctx) if auto_convert and not as_layer else sources[index]
-            if enforce_batch_major:
-                x = with_batch_axis(x, 0).with_value(arrange(x.raw_tensor, x.dims, with_batch_axis(x, 0).dims))
-            return ctx.dialect.layer(x, ctx) if as_layer else ctx.dialect.data(x) if as_data else x.raw_tensor
-
-        names: dict[str, Any] = {"source": source, **(self.eval_locals or {})}
-        wanted = (
-            free_names(self.eval, "eval") if isinstance(self.eval, str) else inspect.signature(self.eval).parameters
-        )
-        if "self" in wanted or (callable(self.eval) and inspect.getfullargspec(self.eval).varkw):
-            names["self"] = ctx.dialect.layer(plan.output, ctx, sources)
-        if callable(self.eval):
-            raw = call_with_accepted("eval", self.eval, names)
-        else:
-            names = {
-                "tf": ctx.dialect.tensorflow(self.eval),
-                **_FUNCTIONS,
-                **self._borrowed_names(self.eval, ctx),
-                **names,
-            }
-            raw = evaluate(self.eval, "eval", names)
+    def emit(self, plan: Plan[_StepIndices], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        raw = self._evaluate(plan, sources, ctx)
         if raw is None:
             raise OptionError("eval", "gives None. Return the layer's value.")
         raw = tf.convert_to_tensor(raw.raw_tensor if isinstance(raw, Tensor) else raw)
         if isinstance(self.out_type, Mapping) and "dtype" in self.out_type and raw.dtype.name != plan.output.dtype:
             raw = tf.cast(raw, plan.output.dtype)
-        for dim in plan.axes:
-            size = tf.shape(raw)[plan.output.axis(dim)]
+        for dim in plan.axes:  # a new dynamic axis has no padding
             if not ctx.has_lengths(dim):
+                size = tf.shape(raw)[plan.output.axis(dim)]
                 ctx.define_lengths(dim, tf.fill([ctx.size(batch_dim)], size), size)
         return raw
+
+    def _evaluate(self, plan: Plan[_StepIndices], sources: Sequence[Tensor], ctx: EmitContext) -> Any:
+        """Return whatever the user's formula or function gives."""
+        names: dict[str, Any] = {"source": _source_function(plan, sources, ctx), **(self.eval_locals or {})}
+        if callable(self.eval):
+            if "self" in inspect.signature(self.eval).parameters or inspect.getfullargspec(self.eval).varkw:
+                names["self"] = ctx.dialect.layer(plan.output, ctx, sources)
+            return call_with_accepted("eval", self.eval, names)
+        if "self" in free_names(self.eval, "eval"):
+            names["self"] = ctx.dialect.layer(plan.output, ctx, sources)
+        functions = {"tf": ctx.dialect.tensorflow(self.eval), **_FUNCTIONS, **self._dialect_functions(self.eval, ctx)}
+        return evaluate(self.eval, "eval", functions | names)
+
+
+def _source_function(plan: Plan[_StepIndices], sources: Sequence[Tensor], ctx: EmitContext) -> Callable[..., Any]:
+    """Return the function `source` of a formula."""
+
+    def source(
+        index: int,
+        *,
+        auto_convert: bool = True,
+        enforce_batch_major: bool = False,
+        as_data: bool = False,
+        as_layer: bool = False,
+    ) -> Any:
+        _check_index(index, sources)
+        x = sources[index]
+        if index in plan.details and not (auto_convert or as_data or as_layer):
+            return tf.reshape(x.raw_tensor, [-1])[0]
+        if auto_convert and not as_layer:
+            x = _align_to_output(x, plan.output, ctx)
+        if enforce_batch_major:
+            batch_major = with_batch_axis(x, 0)
+            x = batch_major.with_value(arrange(x.raw_tensor, x.dims, batch_major.dims))
+        if as_layer:
+            return ctx.dialect.layer(x, ctx)
+        return ctx.dialect.data(x) if as_data else x.raw_tensor
+
+    return source
 
 
 def _check_index(index: int, sources: Sequence[Tensor]) -> None:
@@ -142,20 +159,18 @@ def _check_index(index: int, sources: Sequence[Tensor]) -> None:
         raise OptionError("eval", f'there is no source({index}): "from" names {len(sources)}.')
 
 
-def _converted(x: Tensor, output: Tensor, ctx: EmitContext) -> Tensor:
-    """`x` with the output's axes, of size 1 where it lacks them. One that does not fit them stays as it is."""
+def _align_to_output(x: Tensor, output: Tensor, ctx: EmitContext) -> Tensor:
+    """Return `x` with the output's axes, of size 1 where it lacks them. If it does not fit them, it is unchanged."""
     layout = output
     if x.feature_dim and x.feature_dim not in output.dims and x.dim not in (1, output.dim):
-        # The formula changes the features, so only the other axes are made to agree.
-        own_features = output.feature_dim
-        layout = (
-            output.replacing({own_features: x.feature_dim})
-            if own_features
-            else output.with_dims([*output.dims, x.feature_dim])
-        )
+        # The formula changes the number of features, so only the other axes are aligned.
+        if output.feature_dim:
+            layout = output.replacing({output.feature_dim: x.feature_dim})
+        else:
+            layout = output.with_dims([*output.dims, x.feature_dim])
     pairs = match_axes(x, layout, named_by_size=True)
     if len(pairs) < len(x.dims):
         return x
-    own = {theirs: ours for ours, theirs in pairs.items()}
-    dims = [own.get(dim) or Dim.generate(ctx.path, f"unit{axis}", 1) for axis, dim in enumerate(layout.dims)]
+    source_dim = {layout_dim: dim for dim, layout_dim in pairs.items()}
+    dims = [source_dim.get(dim) or Dim.generate(ctx.path, f"unit{axis}", 1) for axis, dim in enumerate(layout.dims)]
     return x.with_dims(dims).with_value(align(x, layout))

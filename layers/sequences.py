@@ -1,4 +1,4 @@
-"""Layers without parameters that look along time."""
+"""Layers without parameters that work along time."""
 
 from dataclasses import dataclass
 from typing import Literal, final
@@ -24,7 +24,7 @@ def _zeros(spec: Tensor, ctx: EmitContext) -> Raw:
 @final
 @dataclass(frozen=True, kw_only=True)
 class CumsumLayer(Layer):
-    """The running sum along `axis` or, in a loop, over the steps so far."""
+    """Computes the running sum along `axis` or, in a loop, over the steps so far."""
 
     layer_class = "cumsum"
 
@@ -55,7 +55,7 @@ class CumsumLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class WindowLayer(Layer):
-    """For each frame, the `window_size` frames around it on a new axis. In a loop, the latest steps."""
+    """Gives the `window_size` frames around each frame, on a new axis. In a loop, it gives the latest steps."""
 
     layer_class = "window"
 
@@ -69,17 +69,22 @@ class WindowLayer(Layer):
 
     @property
     def _size(self) -> int:
-        return self.window_size or (self.window_dim and self.window_dim.size) or 0
+        if self.window_size:
+            return self.window_size
+        return (self.window_dim.size or 0) if self.window_dim else 0
 
     @property
     def _left(self) -> int:
+        """How many frames of the window come before the current one."""
+        if self.window_left is not None:
+            return self.window_left
         right = self._size // 2 if self.window_right is None else self.window_right
-        return self._size - 1 - right if self.window_left is None else self.window_left
+        return self._size - 1 - right
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "window_size", "stride", least=1)
         if not self._size or (self.window_dim and self.window_dim.size != self._size):
-            raise OptionError("window_size", 'is needed, unless there is a "window_dim", whose size it then has to be.')
+            raise OptionError("window_size", 'is needed unless there is a "window_dim", and has to equal its size.')
         if not 0 <= self._left < self._size or self.window_right not in (None, self._size - 1 - self._left):
             raise OptionError("window_size", 'must be "window_left" + 1 + "window_right".')
         x, window = with_batch_axis(x, 0), self.window_dim or ctx.new_dim("window", self._size)
@@ -92,11 +97,16 @@ class WindowLayer(Layer):
                 steps=True,
             )
         old = resolve_axis(x, self.axis)
-        new = (old if self.padding == "same" else old - (self._size - 1)).ceildiv_right(self.stride)
+        starts = old if self.padding == "same" else old - (self._size - 1)
+        new = starts.ceildiv_right(self.stride)
         output = x.replacing({old: new})
-        dims = [part for dim in output.dims for part in ([new, window] if dim == new else [dim])]
-        if ctx.behavior_version >= 18:
-            dims = [*([window, new] if self.stride == 1 else [new, window]), *output.without([new]).dims]
+        if ctx.behavior_version < 18:
+            dims = list(output.dims)
+            dims.insert(output.axis(new) + 1, window)
+        elif self.stride == 1:
+            dims = [window, new, *output.without([new]).dims]
+        else:
+            dims = [new, window, *output.without([new]).dims]
         output = output.with_dims(dims, feature_dim=output.feature_dim)
         return Plan(
             output=output.with_feature_chosen_as(x) if old == x.feature_dim else output,
@@ -122,8 +132,8 @@ class WindowLayer(Layer):
             else x.raw_tensor
         )
         padded = tf.pad(raw, [[left, self._size] if dim == old else [0, 0] for dim in x.dims])
-        places = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self._size)
-        return arrange(tf.gather(padded, places, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
+        indices = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self._size)
+        return arrange(tf.gather(padded, indices, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
 
 
 @final
@@ -141,7 +151,7 @@ class MaskedFramesLayer(Layer):
     mask: str
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        _mask_time(ctx.refs["mask"])
+        _time_dim_of_mask(ctx.refs["mask"])
         time = resolve_axis(x, "T")
         output = x.with_dims([batch_dim, time, *x.without([batch_dim, time]).dims])
         return Plan(
@@ -153,21 +163,27 @@ class MaskedFramesLayer(Layer):
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         mask = ctx.refs["mask"]
-        chosen = arrange(fill_padding(mask, False), mask.dims, sorted(mask.dims, key=lambda dim: dim != batch_dim))
-        raw, counts, taken = arrange(x.raw_tensor, x.dims, plan.axes), tf.cast(chosen, tf.int64), tf.where(chosen)
+        selected = arrange(fill_padding(mask, False), mask.dims, sorted(mask.dims, key=lambda dim: dim != batch_dim))
+        raw, counts = arrange(x.raw_tensor, x.dims, plan.axes), tf.cast(selected, tf.int64)  # both [B, T, ...]
         lengths = tf.cast(tf.reduce_sum(counts, 1), tf.int32)
         longest = tf.maximum(tf.reduce_max(lengths), 0)
         ctx.define_lengths(plan.output.dims[1], lengths, longest)
-        # TensorFlow's ragged ops would do this on the host.
-        places = tf.stack([taken[:, 0], tf.gather_nd(tf.cumsum(counts, 1, exclusive=True), taken)], 1)
-        rows, _, *rest = shape_of(raw)
-        return tf.scatter_nd(tf.cast(places, tf.int32), tf.gather_nd(raw, taken), [rows, longest, *rest])
+        # The row and frame of each selected frame, before and after. TensorFlow's ragged ops would run on the host.
+        old_indices = tf.where(selected)
+        new_indices = tf.stack([old_indices[:, 0], tf.gather_nd(tf.cumsum(counts, 1, exclusive=True), old_indices)], 1)
+        batch_size, _, *rest = shape_of(raw)
+        return tf.scatter_nd(
+            tf.cast(new_indices, tf.int32), tf.gather_nd(raw, old_indices), [batch_size, longest, *rest]
+        )
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class UnmaskLayer(Layer):
-    """For each frame of `mask`, the latest output of a `masked_computation`. Outside loops, zeros precede it."""
+    """Gives the latest output of a `masked_computation` for each frame of `mask`.
+
+    Outside loops, the frames before the first true one are zeros.
+    """
 
     layer_class = "unmask"
     takes_extra_axes = only_copies = True
@@ -180,7 +196,7 @@ class UnmaskLayer(Layer):
             return Plan(output=x)
         if ctx.in_loop:
             raise UserError("inside a loop, it needs a masked_computation of the same loop as its source.")
-        old, new = resolve_axis(x, "T"), _mask_time(ctx.refs["mask"])
+        old, new = resolve_axis(x, "T"), _time_dim_of_mask(ctx.refs["mask"])
         output = x.with_dims([old, *x.without([old]).dims]).replacing({old: new})
         return Plan(output=output, axes=(old, new), needs_whole_sequences=True)
 
@@ -188,12 +204,14 @@ class UnmaskLayer(Layer):
         if not plan.axes:
             return x.raw_tensor
         (old, new), mask = plan.axes, ctx.refs["mask"]
+        # After k true steps, a frame reads entry k of the source, which gets a frame of zeros in front.
         counts = mask.with_value(tf.cumsum(tf.cast(fill_padding(mask, False), tf.int32), mask.axis(new)))
-        padded = tf.pad(x.raw_tensor, [[int(dim == old), 0] for dim in x.dims])
+        padded = tf.pad(x.raw_tensor, [[1, 0] if dim == old else [0, 0] for dim in x.dims])
         return gather(x.with_value(padded), old, counts, plan.output.dims)
 
 
-def _mask_time(mask: Tensor) -> Dim:
+def _time_dim_of_mask(mask: Tensor) -> Dim:
+    """Check that `mask` is a boolean [B, T], in either order, and return T."""
     if mask.dtype != "bool" or mask.time_dim is None or set(mask.dims) != {batch_dim, mask.time_dim}:
         raise OptionError("mask", f"has to be True or False for each frame, found {mask}.")
     return mask.time_dim

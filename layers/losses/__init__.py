@@ -1,0 +1,1 @@
+"""The losses that a layer can name in its option "loss"."""

@@ -8,11 +8,11 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.activations import safe_log
 from tfengine.layers.losses.frames import (
+    check_labels,
     frame_dims,
     label_sequences,
     refuse_second_softmax,
     require_probabilities,
-    within_classes,
 )
 from tfengine.network.protocol.arithmetic import Arithmetic, Labels
 from tfengine.network.protocol.contexts import EmitContext
@@ -42,7 +42,7 @@ class _CtcOptions:
 @final
 @dataclass(frozen=True, kw_only=True)
 class CtcLoss(HasBlank, Loss):
-    """CTC, with the blank as the last class. Score and error are for each target label.
+    """CTC, with the blank as the last class. Score and error are per target label.
 
     A sequence with too few frames for its labels has no loss: the log names it, and its labels do not count in the
     score. `auto_clip_target_len` scores the first labels of such a sequence instead. The error covers all labels. It is
@@ -79,30 +79,34 @@ class CtcLoss(HasBlank, Loss):
             raise OptionError("loss", f'"ctc" needs an output of {needed}. Found {output.describe()}.')
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        options, (logits, frames) = self._options(), self._logits(output)
-        given = label_sequences(within_classes(target, ctx))
+        logits, frames = self._logits(output)
+        given = label_sequences(check_labels(target, ctx))
         lengths = tf.minimum(given.lengths, tf.maximum(frames - 1, 0)) if self.auto_clip_target_len else given.lengths
-        trained = Labels(given.values, lengths)
-        if self.target_collapse_repeated or options.preprocess_collapse_repeated:
-            trained = trained.without(trained.repeats())
-        needed = trained.lengths
-        if options.ctc_merge_repeated:  # a blank has to separate equal labels
-            needed += tf.reduce_sum(tf.cast(trained.repeats(), tf.int32), 1)
-        feasible = needed <= frames
+        labels = Labels(given.values, lengths)
+        if self.target_collapse_repeated or self._options().preprocess_collapse_repeated:
+            labels = labels.without(labels.repeats())
+        feasible = self._frames_needed(labels) <= frames
         ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
         if not self.output_in_log_space and feature_logits(output, "softmax", "log_softmax") is None:
             require_probabilities(output, '"loss_opts": {"output_in_log_space": True}', ctx)
-        used = tf.cast(feasible, tf.int32)
-        losses = self._losses(logits, frames * used, Labels(trained.values, trained.lengths * used), ctx.arithmetic)
+        # A sequence that is left out becomes one with no frames and no labels.
+        labels = Labels(labels.values, tf.where(feasible, labels.lengths, 0))
+        losses = self._losses(logits, tf.where(feasible, frames, 0), labels, ctx.arithmetic)
         best = self._decode(logits, frames, 1 if ctx.training else None, ctx.arithmetic)
         reference = given.without(given.repeats()) if self.target_collapse_repeated else given
-        scored, total = (tf.cast(tf.reduce_sum(counts), tf.float32) for counts in (lengths * used, given.lengths))
+        num_scored = tf.cast(tf.reduce_sum(tf.where(feasible, lengths, 0)), tf.float32)
         return LossSums(
             value=tf.reduce_sum(losses),
             error=tf.reduce_sum(ctx.arithmetic.edit_distance(best, reference)),
-            count=scored,
-            unscored=total - scored,
+            count=num_scored,
+            unscored=tf.cast(tf.reduce_sum(given.lengths), tf.float32) - num_scored,
         )
+
+    def _frames_needed(self, labels: Labels) -> Raw:
+        """Return the length of the shortest alignment of each sequence, [B]."""
+        if not self._options().ctc_merge_repeated:
+            return labels.lengths
+        return labels.lengths + tf.reduce_sum(tf.cast(labels.repeats(), tf.int32), 1)  # a blank separates equal labels
 
     def decode(self, output: Tensor, beam_size: int | None, arithmetic: Arithmetic) -> Labels:
         """Return the best labels of each sequence. `beam_size` replaces the option `beam_width`."""
@@ -112,12 +116,14 @@ class CtcLoss(HasBlank, Loss):
         return _CtcOptions(**self.ctc_opts or {})
 
     def _logits(self, output: Tensor) -> tuple[Raw, Raw]:
-        """[T, B, classes], and the number of frames of each sequence."""
+        """Return the logits [T + 1, B, classes], and the number of frames of each sequence [B]."""
         if self.output_in_log_space or feature_logits(output, "log_softmax") is not None:
             refuse_second_softmax(output, "output_in_log_space")
             logits = output.raw_tensor
-        elif (logits := feature_logits(output, "softmax")) is None or not self._options().logits_normalize:
-            logits = safe_log(output.raw_tensor)
+        else:
+            logits = feature_logits(output, "softmax")
+            if logits is None or not self._options().logits_normalize:
+                logits = safe_log(output.raw_tensor)
         time = frame_dims(output)[1]
         order = [time, batch_dim, *(dim for dim in output.dims if dim == output.feature_dim)]
         logits = arrange(logits, output.dims, order)
@@ -125,6 +131,7 @@ class CtcLoss(HasBlank, Loss):
         return tf.pad(logits, [[0, 1], [0, 0], [0, 0]]), output.lengths[time]
 
     def _losses(self, logits: Raw, frames: Raw, labels: Labels, arithmetic: Arithmetic) -> Raw:
+        """Return the loss of each sequence, [B]."""
         options = self._options()
         losses = arithmetic.ctc_loss(logits, frames, labels, merge_repeated=options.ctc_merge_repeated)
         if options.logits_normalize:
@@ -136,11 +143,13 @@ class CtcLoss(HasBlank, Loss):
         return losses - (tf.stop_gradient(norms) if options.grad_wrt_softmax_in else norms)
 
     def _decode(self, logits: Raw, frames: Raw, beam_width: int | None, arithmetic: Arithmetic) -> Labels:
-        beam_width = beam_width or self.beam_width or (1 if self.use_native else _BEAM_WIDTH)
+        """Return the best labels for `logits` [T, B, classes]: greedily if the beam width is 1, or by a beam search."""
+        default_width = 1 if self.use_native else _BEAM_WIDTH
+        beam_width = beam_width or self.beam_width or default_width
         merge_repeated = self._options().ctc_merge_repeated
         if beam_width == 1:
             return arithmetic.ctc_greedy(logits, frames, merge_repeated=merge_repeated)
-        if not merge_repeated:  # TensorFlow's search always merges, so a certain blank follows each frame
+        if not merge_repeated:  # TensorFlow's search always merges, so insert a sure blank after each frame
             classes = logits.shape[2]
             blanks = tf.broadcast_to(tf.one_hot(classes - 1, classes, 0.0, -1e30), tf.shape(logits))
             logits = tf.reshape(tf.stack([logits, blanks], 1), [2 * tf.shape(logits)[0], tf.size(frames), classes])

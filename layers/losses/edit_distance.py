@@ -14,7 +14,9 @@ from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
 
-class _Distances(Loss):
+class _EditDistanceBase(Loss):
+    """A loss on the edit distance between two sequences of labels."""
+
     needs_whole_sequences = scores_search = True
 
     def check(self, output: Tensor, target: Tensor) -> None:
@@ -24,13 +26,17 @@ class _Distances(Loss):
 
     @staticmethod
     def edits(output: Tensor, target: Tensor, ctx: EmitContext) -> Raw:
+        """Return the edit distance of each sequence or hypothesis, [B]."""
         return ctx.arithmetic.edit_distance(label_sequences(output), label_sequences(target))
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class EditDistanceLoss(_Distances):
-    """An error between two sequences of labels, with no gradient. Outside search, a loop's output is its target."""
+class EditDistanceLoss(_EditDistanceBase):
+    """The edit distance between two sequences of labels, as an error with no gradient.
+
+    Outside a search, a loop's output is its target, so the error is 0.
+    """
 
     loss_class = "edit_distance"
     ignores_padding = True
@@ -42,11 +48,11 @@ class EditDistanceLoss(_Distances):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ExpectedLoss(_Distances):
-    """The edit distance of each hypothesis of a search in training, weighed by its probability.
+class ExpectedLoss(_EditDistanceBase):
+    """The edit distance of each hypothesis of a search in training, weighted by its probability.
 
-    `norm_scores` makes those of a beam sum to 1. `subtract_average_loss` takes the beam's mean distance off: from the
-    gradient alone with `loss_correction_grad_only`. `divide_beam_size` divides by the number of hypotheses.
+    `norm_scores` makes those of a beam sum to 1. `subtract_average_loss` subtracts the beam's mean distance: in the
+    gradient only, with `loss_correction_grad_only`. `divide_beam_size` divides by the number of hypotheses.
     """
 
     loss_class = "expected_loss"
@@ -67,10 +73,13 @@ class ExpectedLoss(_Distances):
             total = tf.reduce_logsumexp(scores, 0)
             scores -= tf.stop_gradient(total) if self.norm_scores_stop_gradient else total
         edits = tf.reshape(self.edits(output, target, ctx), tf.shape(scores))
-        filled = tf.cast(ctx.beam.scores > EMPTY_SCORE / 2, tf.float32)  # a beam may be wider than all there is to find
+        filled = tf.cast(ctx.beam.scores > EMPTY_SCORE / 2, tf.float32)  # some slots may hold no hypothesis
         mean = tf.reduce_sum(edits * filled, 0) / tf.maximum(tf.reduce_sum(filled, 0), 1.0)
-        mean *= float(self.subtract_average_loss)
+        if not self.subtract_average_loss:
+            mean = tf.zeros_like(mean)
         value = tf.reduce_sum(tf.exp(scores) * (edits - mean))
         if self.loss_correction_grad_only:
             value += tf.stop_gradient(tf.reduce_sum(tf.exp(scores) * mean))
-        return LossSums(value=value / ctx.beam.size**self.divide_beam_size, error=None, count=count_frames(target))
+        if self.divide_beam_size:
+            value /= ctx.beam.size
+        return LossSums(value=value, error=None, count=count_frames(target))

@@ -12,28 +12,33 @@ from tfengine.tensor.tensor import Raw
 
 
 def frame_dims(x: Tensor) -> list[Dim]:
-    """All axes but the feature: batch, then time, then the rest."""
+    """Return all axes of `x` except the feature axis: batch, then time, then the rest."""
     return sorted(
         (dim for dim in x.dims if dim != x.feature_dim), key=lambda dim: (dim != batch_dim, dim != x.time_dim)
     )
 
 
 def count_frames(x: Tensor) -> Raw:
-    """The frames of the batch or, if there is no time axis, its sequences."""
-    dims = [dim for dim in x.dims if dim in (batch_dim, x.time_dim or next(iter(x.dynamic_dims), None))]
+    """Return the number of valid frames in the batch or, if there is no time axis, of its sequences."""
+    time = x.time_dim or next(iter(x.dynamic_dims), None)
+    dims = [dim for dim in x.dims if dim in (batch_dim, time)]
     return tf.reduce_sum(count_valid(x, dims))
 
 
 def row_sums(value: Raw, error: Raw, rows: Raw, target: Tensor) -> LossSums:
-    """The score is per frame, and the error per row. With a further axis, a frame has several `rows`."""
+    """Return the sums of a framewise loss, whose score is per frame and whose error is per row of `rows` [N, F].
+
+    The two counts differ if the target has another axis besides batch, time and feature.
+    """
     count = count_frames(target)
-    if len(frame_dims(target)) <= (2 if target.time_dim or target.dynamic_dims else 1):
+    counted_axes = 2 if target.time_dim or target.dynamic_dims else 1
+    if len(frame_dims(target)) <= counted_axes:
         return LossSums(value=value, error=error, count=count)
     return LossSums(value=value, error=error, count=count, unscored=tf.cast(tf.shape(rows)[0], tf.float32) - count)
 
 
 def label_sequences(x: Tensor) -> Labels:
-    """`x` is sparse, with a batch axis and a dynamic one."""
+    """Return a sparse tensor with a batch axis and one dynamic axis as `Labels`."""
     values = tf.cast(arrange(x.raw_tensor, x.dims, frame_dims(x)), tf.int32)
     return Labels(values, x.lengths[x.dynamic_dims[0]])
 
@@ -46,10 +51,10 @@ def report_where(wrong: Raw, x: Tensor, problem: str, ctx: EmitContext) -> None:
     ctx.report(marked if batch_dim in x.dims else marked[None], problem, fatal=True)
 
 
-def within_classes(target: Tensor, ctx: EmitContext) -> Tensor:
+def check_labels(target: Tensor, ctx: EmitContext) -> Tensor:
     """Report a label outside the classes, which `one_hot` and a GPU's `gather` would turn into zeros.
 
-    Returns the target with a valid label in its place, so that the step gets as far as the report.
+    Returns the target with such labels clipped, so that the step gets as far as the report.
     """
     if not target.sparse or target.dim is None:
         return target
@@ -61,29 +66,30 @@ def within_classes(target: Tensor, ctx: EmitContext) -> Tensor:
 
 
 def require_probabilities(output: Tensor, remedy: str, ctx: EmitContext) -> None:
-    """The logarithm of a negative value would be clipped, and give a loss that means nothing."""
+    """Report negative outputs, whose logarithm would be clipped and give a meaningless loss."""
     problem = f'the loss needs probabilities, but the output is negative. Use the activation "softmax", or {remedy}'
     report_where(output.raw_tensor < 0, output, problem, ctx)
 
 
 def refuse_second_softmax(output: Tensor, option: str) -> None:
-    """For an `option` that declares the output to be logits."""
+    """Raise an `OptionError` if the output comes from a softmax although `option` says that it holds logits."""
     if feature_logits(output, "softmax") is not None:
         problem = f'"{option}" says that the output holds logits, but it holds the probabilities of a softmax'
         raise OptionError("loss_opts", f"{problem}. Remove that option, or the softmax.")
 
 
 def check_frames(output: Tensor, target: Tensor) -> None:
-    ours, theirs = frame_dims(output), frame_dims(target)
-    pairs = zip(ours, theirs, strict=False)
-    if len(ours) != len(theirs) or any(a.size != b.size and None not in (a.size, b.size) for a, b in pairs):
+    """Raise an `OptionError` unless the output and the target have matching frames and equally many features."""
+    output_dims, target_dims = frame_dims(output), frame_dims(target)
+    pairs = zip(output_dims, target_dims, strict=False)
+    if len(output_dims) != len(target_dims) or any(a.size != b.size and None not in (a.size, b.size) for a, b in pairs):
         raise OptionError("target", f"the axes of {target} do not pair with those of the output, {output.describe()}.")
     if (output.dim or 1) != (target.dim or 1):
         raise OptionError("target", f'{target} has size {target.dim}, but the output has {output.dim}. Change "n_out".')
 
 
-class Frames:
-    """The frames of `output` that lie within its lengths, as rows."""
+class ValidFrames:
+    """Selects the valid frames of `output`, and the same frames of its target, as N rows."""
 
     def __init__(self, output: Tensor, ctx: EmitContext) -> None:
         self._output, self._ctx = output, ctx
@@ -97,24 +103,26 @@ class Frames:
         self._indices = None if mask is None else tf.where(tf.broadcast_to(mask, self._shape))
 
     def of_output(self, raw: Raw | None = None) -> Raw:
-        """[N, F] from the output, or from `raw`, which has the output's axes."""
+        """Return the rows [N, F] of the output, or of `raw`, which has the output's axes."""
         raw = self._output.raw_tensor if raw is None else raw
         return self._rows(self._output, raw, self._dims)
 
     def of_target(self, target: Tensor) -> Raw:
-        """[N] labels or [N, F] values. A sequence whose target has another length, or a wrong label, is reported."""
+        """Return the target's labels [N] or values [N, F]. A wrong length or label is reported."""
         pairs = dict(zip(frame_dims(self._output), frame_dims(target), strict=True))
-        raw = within_classes(target, self._ctx).raw_tensor
-        for (ours, theirs), size in zip([(dim, pairs[dim]) for dim in self._dims], self._shape, strict=True):
-            if ours != theirs and (ours.is_dynamic() or theirs.is_dynamic()):
+        raw = check_labels(target, self._ctx).raw_tensor
+        for output_dim, size in zip(self._dims, self._shape, strict=True):
+            target_dim = pairs[output_dim]
+            if output_dim != target_dim and (output_dim.is_dynamic() or target_dim.is_dynamic()):
                 differs = tf.not_equal(
-                    self._output.lengths.get(ours, ours.size), target.lengths.get(theirs, theirs.size)
+                    self._output.lengths.get(output_dim, output_dim.size),
+                    target.lengths.get(target_dim, target_dim.size),
                 )
                 problem = f'the output and its target "{target.name}" differ in length. Fix the data, or the strides'
                 self._ctx.report(differs, problem, fatal=True)
-                # Make up for a shorter target, so that the step gets as far as that report.
-                missing = tf.maximum(size - tf.shape(raw)[target.axis(theirs)], 0)
-                raw = tf.pad(raw, [[0, missing if dim == theirs else 0] for dim in target.dims])
+                # Pad a shorter target, so that the step gets as far as that report.
+                missing = tf.maximum(size - tf.shape(raw)[target.axis(target_dim)], 0)
+                raw = tf.pad(raw, [[0, missing if dim == target_dim else 0] for dim in target.dims])
         rows = self._rows(target, raw, [pairs[dim] for dim in self._dims])
         return tf.cast(rows[:, 0], tf.int32) if target.sparse else tf.cast(rows, tf.float32)
 

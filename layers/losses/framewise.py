@@ -7,15 +7,15 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.activations import clip_passing_gradient
+from tfengine.layers.activations import clip_straight_through
 from tfengine.layers.losses.frames import (
-    Frames,
+    ValidFrames,
     check_frames,
+    check_labels,
     count_frames,
     refuse_second_softmax,
     require_probabilities,
     row_sums,
-    within_classes,
 )
 from tfengine.network.protocol.arithmetic import Arithmetic, Labels
 from tfengine.network.protocol.contexts import EmitContext
@@ -28,7 +28,7 @@ from tfengine.tensor.tensor import Raw
 
 
 def _count_wrong(scores: Raw, targets: Raw) -> Raw:
-    """In how many rows the best class is not the target's."""
+    """Return in how many rows of `scores` [N, F] the best class is not the target's. `targets` is [N] or [N, F]."""
     labels = targets if targets.dtype.is_integer else tf.argmax(targets, 1, tf.int32)
     return tf.reduce_sum(tf.cast(tf.not_equal(tf.argmax(scores, 1, tf.int32), labels), tf.float32))
 
@@ -61,21 +61,21 @@ class CrossEntropyLoss(ScoresLabels, Loss):
             raise OptionError("loss_opts", "label smoothing and the focal factor need a sparse target.")
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        frames, logits = Frames(output, ctx), self._logits(output, ctx)
+        frames, logits = ValidFrames(output, ctx), self._logits(output, ctx)
         scores, targets = frames.of_output(logits), frames.of_target(target)
         if logits is not None and target.sparse and not self.label_smoothing:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
-        else:
-            wanted, entropy = self._smoothed(targets, scores.shape[1]) if target.sparse else (targets, 0.0)
-            if logits is None:
-                losses = -tf.reduce_sum(wanted * tf.math.log(clip_passing_gradient(scores, 1e-20)), 1) - entropy
-            elif not target.sparse:  # the fused op's gradient is right only for targets that sum to 1
-                losses = -tf.reduce_sum(wanted * tf.nn.log_softmax(scores), 1)
-            else:
-                losses = tf.nn.softmax_cross_entropy_with_logits(wanted, scores) - entropy
+        elif logits is None:
+            wanted, entropy = self._smooth(targets, scores.shape[1]) if target.sparse else (targets, 0.0)
+            losses = -tf.reduce_sum(wanted * tf.math.log(clip_straight_through(scores, 1e-20)), 1) - entropy
+        elif target.sparse:
+            wanted, entropy = self._smooth(targets, scores.shape[1])
+            losses = tf.nn.softmax_cross_entropy_with_logits(wanted, scores) - entropy
+        else:  # the fused op's gradient is right only for targets that sum to 1
+            losses = -tf.reduce_sum(targets * tf.nn.log_softmax(scores), 1)
         if self.focal_loss_factor:
             probs = scores if logits is None else tf.nn.softmax(scores)
-            # At 0, the power's slope is infinite for a factor below 1.
+            # At 0, the power's gradient is infinite for a factor below 1.
             losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
         return row_sums(tf.reduce_sum(losses), _count_wrong(scores, targets), scores, target)
 
@@ -96,7 +96,7 @@ class CrossEntropyLoss(ScoresLabels, Loss):
         return Labels(best[:, None], tf.ones_like(best))
 
     def _logits(self, output: Tensor, ctx: EmitContext) -> Raw | None:
-        """None if the loss has to work on the probabilities."""
+        """Return the output's logits, or None if the loss has to work on the probabilities."""
         if self.input_type == "logits" or feature_logits(output, "log_softmax") is not None:
             refuse_second_softmax(output, "input_type")
             return output.raw_tensor
@@ -104,31 +104,35 @@ class CrossEntropyLoss(ScoresLabels, Loss):
             require_probabilities(output, '"loss_opts": {"input_type": "logits"}', ctx)
         return logits if self.use_fused else None
 
-    def _smoothed(self, labels: Raw, classes: int) -> tuple[Raw, float]:
-        """The smoothed distributions and their entropy, which is taken off so that a perfect output scores 0."""
+    def _smooth(self, labels: Raw, classes: int) -> tuple[Raw, float]:
+        """Return the smoothed distributions [N, classes] of `labels` [N], and their entropy.
+
+        The entropy is subtracted from the loss, so that a perfect output scores 0.
+        """
         right, other = 1 - self.label_smoothing, self.label_smoothing / max(classes - 1, 1)
         entropy = -right * math.log(right) - self.label_smoothing * math.log(other + 1e-20)
         return tf.one_hot(labels, classes, right, other), entropy
 
 
 class _ElementLoss(Loss):
-    """A loss of each feature, averaged over the features."""
+    """A loss that is computed for each feature, and averaged over the features."""
 
     def check(self, output: Tensor, target: Tensor) -> None:
         check_frames(output, target)
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        frames = Frames(output, ctx)
+        frames = ValidFrames(output, ctx)
         values, targets = frames.of_output(), frames.of_target(target)
         dense = tf.one_hot(targets, target.dim) if target.sparse else targets
         value = tf.reduce_sum(self.elements(values, dense)) / values.shape[1]
         return row_sums(value, self.error(values, dense), values, target)
 
     @abstractmethod
-    def elements(self, values: Raw, targets: Raw) -> Raw: ...
+    def elements(self, values: Raw, targets: Raw) -> Raw:
+        """Return the loss of each element, [N, F], from values and targets of that shape."""
 
     def error(self, values: Raw, targets: Raw) -> Raw:
-        """A single feature has no best class."""
+        """Return the number of rows with a wrong best class or, for a single feature, the summed absolute error."""
         return _count_wrong(values, targets) if values.shape[1] > 1 else tf.reduce_sum(tf.abs(values - targets))
 
 
@@ -179,11 +183,11 @@ class BinaryCrossEntropyLoss(_ElementLoss):
     pos_weight: float | None = None
 
     def check(self, output: Tensor, target: Tensor) -> None:
-        check_frames(output, self._as_values(output, target))
+        check_frames(output, self._dense_target(output, target))
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        values = self._as_values(output, target)
-        raw = target.raw_tensor if values is target else within_classes(target, ctx).raw_tensor
+        values = self._dense_target(output, target)
+        raw = target.raw_tensor if values is target else check_labels(target, ctx).raw_tensor
         return super().emit(output.with_value(self._logits(output)), values.with_value(raw), ctx)
 
     def elements(self, values: Raw, targets: Raw) -> Raw:
@@ -196,19 +200,21 @@ class BinaryCrossEntropyLoss(_ElementLoss):
 
     @staticmethod
     def _logits(output: Tensor) -> Raw:
+        """Return the logits whose sigmoid is the probability that the output stands for."""
         if (logits := feature_logits(output, "sigmoid", "log_sigmoid")) is not None:
             return logits
-        if (made := logits_of(output.raw_tensor)) and made.activation in ("softmax", "log_softmax"):
-            log_probs = tf.nn.log_softmax(made.raw, made.axis)
-            return log_probs - tf.math.log(clip_passing_gradient(-tf.math.expm1(log_probs), 1e-20))
+        attached = logits_of(output.raw_tensor)
+        if attached and attached.activation in ("softmax", "log_softmax"):
+            log_probs = tf.nn.log_softmax(attached.raw, attached.axis)
+            return log_probs - tf.math.log(clip_straight_through(-tf.math.expm1(log_probs), 1e-20))
         return output.raw_tensor
 
     @staticmethod
-    def _as_values(output: Tensor, target: Tensor) -> Tensor:
-        """Against a single logit, the labels 0 and 1 are the target values themselves."""
-        return (
-            target.with_type(target.dtype) if target.dim == 2 and target.sparse and (output.dim or 1) == 1 else target
-        )
+    def _dense_target(output: Tensor, target: Tensor) -> Tensor:
+        """Describe labels 0 and 1 as plain values if the output is a single logit. Any other target is unchanged."""
+        if target.sparse and target.dim == 2 and (output.dim or 1) == 1:
+            return target.with_type(target.dtype)
+        return target
 
 
 @final
@@ -227,5 +233,7 @@ class AsIsLoss(Loss):
 
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
         total = tf.reduce_sum(tf.cast(fill_padding(output, 0), tf.float32))
-        value, error = (None, total) if self.as_error else (total, None)
-        return LossSums(value=value, error=error, count=count_frames(target if target.time_dim else output))
+        count = count_frames(target if target.time_dim else output)
+        if self.as_error:
+            return LossSums(value=None, error=total, count=count)
+        return LossSums(value=total, error=None, count=count)

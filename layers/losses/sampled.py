@@ -6,7 +6,7 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.losses.frames import Frames, check_frames, row_sums
+from tfengine.layers.losses.frames import ValidFrames, check_frames, row_sums
 from tfengine.layers.losses.framewise import CrossEntropyLoss
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.loss import Loss, LossSums
@@ -47,7 +47,7 @@ class SamplingLoss(Loss):
         x = ctx.refs["input"]
         if x.sparse or "W" not in ctx.params or ctx.params["W"].shape != (output.dim, x.dim):
             raise OptionError("loss", '"sampling_loss" needs a softmax layer with "use_transposed_weights": True.')
-        frames = Frames(x, ctx)
+        frames = ValidFrames(x, ctx)
         logits = self._logits(frames.of_output(), frames.of_target(target), ctx) - self.nce_log_norm_term
         if self.nce_loss:
             is_right = tf.one_hot(tf.zeros_like(logits[:, 0], tf.int32), self.num_sampled + 1)
@@ -58,17 +58,23 @@ class SamplingLoss(Loss):
         return row_sums(tf.reduce_sum(losses), error, logits, target)
 
     def _logits(self, rows: Raw, labels: Raw, ctx: EmitContext) -> Raw:
-        """[N, 1 + sampled], the right label first. Each is less the logarithm of its chance to be in the sample."""
+        """Return the logits [N, 1 + sampled] of the inputs `rows` [N, F], with the true label first.
+
+        The log probability that a label is in the sample is subtracted from its logit.
+        """
         weights, classes = ctx.params["W"], ctx.params["W"].shape[0]
         ranks = tf.range(classes, dtype=tf.float32)
         zipf = tf.math.log1p(1 / (ranks + 1)) / math.log(classes + 1)
         rates = zipf if self.sampler == "log_uniform" else tf.fill([classes], 1 / classes)
-        # Each label arrives after an exponential time, and the first ones are the sample.
+        # Sample without replacement: each label gets an exponential arrival time, and the earliest are taken.
         arrivals = -tf.math.log1p(-ctx.uniform([classes], "sample")) / rates
         earliest, sampled = tf.math.top_k(-arrivals, self.num_sampled)
         offsets = ctx.params.get("b", 0.0) - tf.math.log(-tf.math.expm1(rates * earliest[-1]))
         right = tf.reduce_sum(rows * tf.gather(weights, labels), 1) + tf.gather(offsets, labels)
         others = tf.matmul(rows, tf.gather(weights, sampled), transpose_b=True) + tf.gather(offsets, sampled)
-        if not self.nce_loss if self.remove_accidental_hits is None else self.remove_accidental_hits:
+        remove_hits = self.remove_accidental_hits
+        if remove_hits is None:
+            remove_hits = not self.nce_loss
+        if remove_hits:
             others = tf.where(tf.equal(labels[:, None], sampled), -1e30, others)
         return tf.concat([right[:, None], others], 1)

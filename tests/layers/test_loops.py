@@ -69,7 +69,7 @@ def test_a_cycle_follows_its_formula():
 
 
 @pytest.mark.parametrize("hoists", [False, True])
-def test_the_state_and_the_number_of_the_step_before(hoists):
+def test_the_state_and_the_number_of_the_previous_step(hoists):
     unit = {
         "gru": {**STATEFUL["gru"], "from": "data:source"},
         "state": {"class": "get_last_hidden_state", "n_out": 3, "from": "prev:gru"},

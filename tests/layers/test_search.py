@@ -147,7 +147,7 @@ def test_a_function_combines_the_scores():
                 assert_close(found[labels], score - 1e3 * repeats)
 
 
-def test_with_keep_beams_each_hypothesis_goes_on_by_itself():
+def test_with_keep_beams_hypotheses_do_not_compete():
     network, seqs = decoder(beam_size=2, length_normalization=False, keep_beams=True), random_seqs([4, 2, 5])
     del network["output"]["unit"]["end"]
     firsts = hypotheses(searcher(decoder(beam_size=2, limit=1)), seqs)

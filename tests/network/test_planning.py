@@ -38,8 +38,7 @@ def test_a_chain_deeper_than_the_recursion_limit():
         (linear("outer"), ['Did you mean "base:outer"']),
     ],
 )
-def test_slips_inside_a_subnetwork(inner, words):
-    """Fault G1."""
+def test_a_misspelt_name_inside_a_subnetwork_is_reported(inner, words):
     block = {"class": "subnetwork", "subnetwork": {"hidden": linear(), "output": inner}}
     with pytest.raises(NetworkError) as caught:
         plan({"outer": linear(), "block": block, "output": linear("block")})
@@ -94,7 +93,6 @@ def test_what_newer_behavior_versions_demand():
 
 @pytest.mark.parametrize("behavior_version", [0, 21])
 def test_named_axes_stay_apart_and_unnamed_ones_pair_by_size(behavior_version):
-    """Fault G3."""
     named = {"a": linear(out_dim=LEFT), "b": linear(out_dim=RIGHT), "c": linear(), "d": linear()}
     named["dot"] = {"class": "dot", "reduce": "T", "from": ["a", "b"]}
 

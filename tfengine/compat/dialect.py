@@ -34,5 +34,5 @@ class ReturnnDialect(Dialect):
     def layer(self, output: Tensor | None, ctx: LayerContext, sources: Sequence[Tensor] = (), **options: Any) -> Any:
         return _legacy_module("views").LayerView(output, ctx, sources, self.config, options)
 
-    def described(self, result: Any, sources: Sequence[Tensor], ctx: LayerContext) -> Any:
+    def to_tensor(self, result: Any, sources: Sequence[Tensor], ctx: LayerContext) -> Any:
         return _legacy_module("data").with_known_axes(result, sources, ctx) if isinstance(result, Tensor) else result

@@ -1,1 +1,1 @@
-"""From a layer dict to a TensorFlow graph, in three stages: parse, infer, emit. Only the last needs TensorFlow."""
+"""From a layer dict to a TensorFlow graph, in four stages: parse, infer, schedule, emit. Only emit needs TensorFlow."""

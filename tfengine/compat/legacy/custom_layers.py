@@ -71,7 +71,7 @@ class LayerBase:
     def get_out_data_from_opts(cls, *, sources: Sequence[Any], n_out: int | None = None, **options: Any) -> Tensor:
         """Return the template of the output: that of the first source, changed by `n_out` and `out_type`."""
         stated = parse_nested("out_type", OutType, options.get("out_type") or {})
-        return stated.applied_to(sources[0].output, sources[0].network._ctx, size=n_out)
+        return stated.apply(sources[0].output, sources[0].network._ctx, size=n_out)
 
 
 class _ConcatInputLayer(LayerBase):
@@ -127,7 +127,7 @@ class _Adapter:
         if self.legacy.recurrent and sources and ctx.steps_through(sources[0]):
             raise UserError("keeps a state from step to step, which needs a class derived from tfengine.layers.Layer.")
         described = self.legacy.get_out_data_from_opts(**self._arguments(x, ctx, size))
-        output, params = ctx.dialect.described(described, sources, ctx), dict[str, Param]()
+        output, params = ctx.dialect.to_tensor(described, sources, ctx), dict[str, Param]()
 
         def declare(name: str, shape: Sequence[int], initializer: Any, trainable: bool | None) -> Raw:
             params.setdefault(

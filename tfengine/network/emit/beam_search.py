@@ -27,8 +27,9 @@ class SearchState(NamedTuple):
 
 
 class BeamSearch:
-    """The search in one loop. While a step is added to the graph, the loop calls `begin_step`, then `follow_choice`
-    after each layer that chose labels, and then `end_step`.
+    """The beam search of one loop.
+
+    For a step, the loop calls `begin_step`, then `follow_choice` after each layer that chose labels, then `end_step`.
     """
 
     def __init__(self, loop: ParsedLoop, size: int, outer: Values) -> None:

@@ -187,7 +187,7 @@ def _emit_and_check(layer: AnyLayer, plan: Plan, x: Any, ctx: EmitContext) -> Ra
     input_logits = logits_of(x.raw_tensor) if plan.rearranges else None
     if input_logits and not logits_of(raw):
         rearranged = layer.emit(plan, x.with_value(input_logits.raw), ctx)
-        with_logits(raw, input_logits.moved(rearranged, x.dims, plan.output.dims))
+        with_logits(raw, input_logits.with_axes(rearranged, x.dims, plan.output.dims))
     if logits := logits_of(raw):
         logits.raw.set_shape(plan.output.batch_shape)
     return raw

@@ -264,7 +264,7 @@ class LoopEmitter:
         if indices is not None:
             raw = tf.gather_nd(raw, indices)
         if path in self._recorded_logits:
-            logits = self._recorded_logits[path].moved(raw, one_step.dims, all_steps.dims)
+            logits = self._recorded_logits[path].with_axes(raw, one_step.dims, all_steps.dims)
             assert logits
             raw = logits.activate()
         spec = with_extra_axes(self._nodes[path].output, [self._steps, *self._beam_dims])

@@ -12,7 +12,7 @@ from tfengine.tensor.axes import Axes
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
-    """How a `Layer`'s sources become its one input."""
+    """The options that say how a `Layer`'s sources become its one input."""
 
     in_dim: Dim | None = None
     dropout: float | None = None
@@ -28,6 +28,8 @@ class InputOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class CommonOptions:
+    """The options that every layer takes."""
+
     n_out: int | None = None
     out_dim: Dim | None = None
     out_shape: set[Any] | frozenset[Any] | Sequence[Dim] | None = None

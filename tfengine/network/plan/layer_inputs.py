@@ -1,4 +1,4 @@
-"""Make a layer's one input from its sources: join them along the feature axis, then apply dropout."""
+"""Describe a layer's one input: its sources, concatenated along the feature axis, and the axes of its dropout mask."""
 
 import functools
 import operator
@@ -13,21 +13,23 @@ from tfengine.tensor.axes import resolve_axes
 
 
 def infer_input(sources: Sequence[Tensor], options: InputOptions, ctx: InferContext) -> Tensor:
+    """Return the description of a `Layer`'s input, and check the options that apply to it."""
     if not sources:
         raise OptionError("from", "is empty. Name at least one source.")
-    x = sources[0] if len(sources) == 1 else _infer_joined(sources, ctx)
+    x = sources[0] if len(sources) == 1 else _infer_concatenation(sources, ctx)
     if options.in_dim and options.in_dim != x.sparse_dim:
         if options.in_dim not in x.dims or x.sparse:
-            raise OptionError("in_dim", f"{options.in_dim} is no feature axis of the input.")
+            raise OptionError("in_dim", f"{options.in_dim} is not a feature axis of the input.")
         x = x.with_dims(x.dims, feature_dim=options.in_dim)
     if options.dropout:
         if not x.dtype.startswith("float"):
             raise OptionError("dropout", "needs dense input. Apply it after an embedding.")
-        dropout_dims(x, options)
+        dropout_dims(x, options)  # to report bad options early
     return x
 
 
 def feature_dims(sources: Sequence[Tensor]) -> list[Dim]:
+    """Return the feature axis of each source, after checking that they can be concatenated."""
     for x in sources:
         if x.feature_dim is None or x.dtype != sources[0].dtype:
             raise UserError(
@@ -37,7 +39,7 @@ def feature_dims(sources: Sequence[Tensor]) -> list[Dim]:
     return [x.feature_dim for x in sources if x.feature_dim]
 
 
-def _infer_joined(sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
+def _infer_concatenation(sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
     features = feature_dims(sources)
     joined = functools.reduce(operator.add, features)
     widened = [x.replacing({feature: joined}) for x, feature in zip(sources, features, strict=True)]
@@ -46,13 +48,13 @@ def _infer_joined(sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
 
 
 def dropout_dims(x: Tensor, options: InputOptions) -> tuple[Dim, ...]:
-    """The axes along which the mask varies. By default a feature is dropped for the whole batch at once."""
+    """Return the axes along which the dropout mask varies. By default, a feature is dropped for the whole batch."""
     if options.dropout_axis is not None:
         return resolve_axes(x, options.dropout_axis)
     noise_shape = options.dropout_noise_shape or {}
     sizes: dict[Dim, object] = {dim: None if dim == x.feature_dim else 1 for dim in x.dims}
     if isinstance(noise_shape, Mapping):
-        for axes in sorted(noise_shape, key=lambda axes: axes != "*"):  # "*" yields to the other entries
+        for axes in sorted(noise_shape, key=lambda axes: axes != "*"):  # the other entries override "*"
             sizes.update(dict.fromkeys(resolve_axes(x, axes), noise_shape[axes]))
     elif len(noise_shape) == len(x.dims):
         sizes = dict(zip(x.dims, noise_shape, strict=True))

@@ -2,5 +2,6 @@
 
 What a class implements: `layer`, `loss`, `capabilities`, `search`.
 What the builder hands to it: `contexts`, backed by `build`, `lengths` and `dialect`. `registry` names the classes.
-Helpers for `infer`: `alignment`, `initializers`, `out_type`. For `emit`: `layout`, `padding`, `logits`, `expressions`.
+Helpers for `infer`: `alignment`, `initializers`, `out_type`.
+Helpers for `emit`: `arithmetic`, `layout`, `padding`, `logits`, `expressions`.
 """

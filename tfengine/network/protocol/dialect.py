@@ -11,24 +11,24 @@ if TYPE_CHECKING:
 
 
 class Dialect:
-    """The plain one: TensorFlow as it is installed, and a `Tensor` wherever a layer or its output is asked for."""
+    """The default dialect: TensorFlow as it is installed, and a `Tensor` for any layer or output."""
 
     def tensorflow(self, formula: str) -> Any:
-        """What `tf` means in this formula."""
+        """Return the module that the name `tf` means in this formula."""
         return tf
 
     def functions(self) -> Mapping[str, Any]:
-        """Names that formulas may use, beyond those of the eval layer."""
+        """Return the functions that formulas may use, besides those of the eval layer."""
         return {}
 
     def data(self, x: Tensor) -> Any:
-        """For `source(i, as_data=True)`."""
+        """Return the object that `source(i, as_data=True)` gives for `x`."""
         return x
 
     def layer(self, output: Tensor | None, ctx: "LayerContext", sources: Sequence[Tensor] = (), **options: Any) -> Any:
-        """For `self`, and for the sources that a function is given."""
+        """Return the object that stands for a layer: as `self`, or as a source that a function is given."""
         return output
 
-    def described(self, result: Any, sources: Sequence[Tensor], ctx: "LayerContext") -> Any:
-        """What a function given as `out_type` has returned, as a `Tensor` if it describes one."""
+    def to_tensor(self, result: Any, sources: Sequence[Tensor], ctx: "LayerContext") -> Any:
+        """Convert what a function given as `out_type` has returned to a `Tensor`, if it describes one."""
         return result

@@ -16,11 +16,11 @@ from tfengine.tensor.tensor import Raw
 
 
 def arrange(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
-    """`raw`, whose axes are `dims`, in another order. Dims that it lacks become axes of size 1."""
-    return move_with_logits(raw, lambda value: _arranged(value, dims, order), dims, order)
+    """Transpose `raw`, whose axes are `dims`, to the axes `order`. Dims that it lacks become axes of size 1."""
+    return move_with_logits(raw, lambda value: _transpose_and_expand(value, dims, order), dims, order)
 
 
-def _arranged(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
+def _transpose_and_expand(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
     permutation = [dims.index(dim) for dim in order if dim in dims]
     if permutation != sorted(permutation):
         raw = tf.transpose(raw, permutation)
@@ -31,7 +31,7 @@ def _arranged(raw: Raw, dims: Sequence[Dim], order: Sequence[Dim]) -> Raw:
 
 
 def fit_axis(raw: Raw, axis: int, size: Any) -> Raw:
-    """`raw` cut, or padded with zeros, to this size."""
+    """Return `raw` with one axis cut, or padded with zeros, to `size`."""
     raw = raw[(*[slice(None)] * axis, slice(size))]
     missing = size - tf.shape(raw)[axis]
     return tf.pad(raw, [[0, missing if index == axis else 0] for index in range(len(raw.shape))])
@@ -65,32 +65,33 @@ def slice_reader(x: Tensor) -> Callable[[Raw], Raw]:
     if not logits:
         return read_value
     read_logits = reader(logits.raw)
-    return lambda index: with_logits(read_value(index), logits.moved(read_logits(index), x.dims, x.dims[1:]))
+    return lambda index: with_logits(read_value(index), logits.with_axes(read_logits(index), x.dims, x.dims[1:]))
 
 
 def padding_mask(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw | None:
-    """True at the frames within the lengths of `dims`, by default of all axes. None if there is no padding.
+    """Return a mask that is true within the lengths of `dims`, by default of all axes. None if there is no padding.
 
     The mask has the rank of `x`, and size 1 on the axes that it does not depend on.
     """
     masks = []
     for dim in x.dynamic_dims:
-        if dims is None or dim in dims:
-            if batch_dim not in x.dims:
-                raise UserError(f"{x} has no batch axis, so the lengths of {dim} do not apply to it.")
-            positions = tf.range(tf.shape(x.raw_tensor)[x.axis(dim)])
-            masks.append(arrange(positions, [dim], x.dims) < arrange(x.lengths[dim], [batch_dim], x.dims))
+        if dims is not None and dim not in dims:
+            continue
+        if batch_dim not in x.dims:
+            raise UserError(f"{x} has no batch axis, so the lengths of {dim} do not apply to it.")
+        positions = tf.range(tf.shape(x.raw_tensor)[x.axis(dim)])
+        masks.append(arrange(positions, [dim], x.dims) < arrange(x.lengths[dim], [batch_dim], x.dims))
     return functools.reduce(tf.logical_and, masks) if masks else None
 
 
 def fill_padding(x: Tensor, value: Any, dims: Sequence[Dim] | None = None) -> Raw:
-    """The value of `x` with `value` in its padding."""
+    """Return the value of `x` with `value` in the padding of `dims`, by default of all axes."""
     mask = padding_mask(x, dims)
     return x.raw_tensor if mask is None else tf.where(mask, x.raw_tensor, tf.cast(value, x.dtype))
 
 
 def zero_padding(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw:
-    """The value of `x` with zeros in its padding, and with its logits. Without a batch axis it has no padding."""
+    """Return the value of `x` with zeros in its padding, keeping its logits. Without a batch axis, it is unchanged."""
     mask = padding_mask(x, dims) if batch_dim in x.dims else None
     if mask is None:
         return x.raw_tensor
@@ -98,7 +99,7 @@ def zero_padding(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw:
 
 
 def count_valid(x: Tensor, dims: Sequence[Dim]) -> Raw:
-    """How many elements a reduction over `dims` takes in, as float32 with the rank of `x`."""
+    """Return how many valid elements a reduction over `dims` covers, as float32 with the rank of `x`."""
     shape, axes = shape_of(x.raw_tensor), [x.axis(dim) for dim in dims]
     count = tf.ones([shape[axis] if dim == batch_dim else 1 for axis, dim in enumerate(x.dims)])
     for dim, axis in zip(dims, axes, strict=True):

@@ -19,7 +19,7 @@ _ATTRIBUTE = "tfengine_logits"
 
 @dataclass(frozen=True)
 class Logits:
-    """`raw` has the axes of the value that `activation` made from it. Its padding holds anything."""
+    """The input `raw` of an `activation`. It has the axes of the result, and its padding may hold anything."""
 
     activation: Normalizer
     raw: Raw
@@ -27,38 +27,44 @@ class Logits:
     """The axis of a softmax or log_softmax."""
 
     def activate(self) -> Raw:
-        """The value, with these logits beside it."""
+        """Apply the activation, and return the result with these logits attached."""
         if self.axis is None:
             return with_logits(getattr(tf.math, self.activation)(self.raw), self)
         return with_logits(getattr(tf.nn, self.activation)(self.raw, self.axis), self)
 
     def logarithm(self) -> Raw | None:
-        """Of the value. None if that is a logarithm itself."""
+        """Return the exact logarithm of the activation's result. None if that is a logarithm already."""
         if self.activation == "softmax":
             return log_softmax(self.raw, self.axis)
         if self.activation == "sigmoid":
             return log_sigmoid(self.raw)
         return self.raw if self.activation == "exp" else None
 
-    def moved(self, raw: Raw, before: Sequence[Dim], after: Sequence[Dim]) -> "Logits | None":
-        """The same logits as `raw`, whose axes are `after`. None if the axis of a softmax is gone."""
+    def with_axes(self, raw: Raw, before: Sequence[Dim], after: Sequence[Dim]) -> "Logits | None":
+        """Return these logits with the value `raw`, whose axes have changed from `before` to `after`.
+
+        Returns None if the axis of a softmax is gone.
+        """
         if self.axis is None:
             return replace(self, raw=raw)
-        return replace(self, raw=raw, axis=after.index(before[self.axis])) if before[self.axis] in after else None
+        dim = before[self.axis]
+        return replace(self, raw=raw, axis=after.index(dim)) if dim in after else None
 
 
 def logits_of(raw: Raw) -> Logits | None:
+    """Return the logits that are attached to a value, if any."""
     return getattr(raw, _ATTRIBUTE, None)
 
 
 def with_logits(raw: Raw, logits: Logits | None) -> Raw:
+    """Attach `logits` to `raw`, and return it."""
     if logits:
         setattr(raw, _ATTRIBUTE, logits)
     return raw
 
 
 def feature_logits(x: Tensor, *activations: Normalizer) -> Raw | None:
-    """The logits of `x`, with its axes, if one of `activations` made it. A softmax has to be over the features."""
+    """Return the logits of `x`, with its axes, if one of `activations` made it. A softmax must be over the features."""
     logits = logits_of(x.raw_tensor)
     if not logits or logits.activation not in activations:
         return None
@@ -66,11 +72,11 @@ def feature_logits(x: Tensor, *activations: Normalizer) -> Raw | None:
 
 
 def move_with_logits(raw: Raw, move: Callable[[Raw], Raw], before: Sequence[Dim], after: Sequence[Dim]) -> Raw:
-    """`move(raw)`, with its logits moved alike. `before` and `after` are the axes of `raw` and of the result."""
+    """Return `move(raw)`, with its logits moved too. `before` and `after` are the axes of `raw` and of the result."""
     result, logits = move(raw), logits_of(raw)
     if result is raw or not logits:
         return result
-    return with_logits(result, logits.moved(move(logits.raw), before, after))
+    return with_logits(result, logits.with_axes(move(logits.raw), before, after))
 
 
 def softmax(x: Raw, axis: int | None = None) -> Raw:
@@ -97,7 +103,9 @@ def _along_axis(activation: Normalizer, x: Raw, axis: int | None) -> Raw:
     x = tf.convert_to_tensor(x)
     if x.shape.rank is None or not isinstance(axis, int | None):
         return getattr(tf.nn, activation)(x, axis)
-    return Logits(activation, x, (-1 if axis is None else axis) % x.shape.rank).activate()
+    if axis is None:
+        axis = -1
+    return Logits(activation, x, axis % x.shape.rank).activate()
 
 
 WITH_LOGITS: dict[str, Callable[..., Raw]] = {
@@ -107,4 +115,4 @@ WITH_LOGITS: dict[str, Callable[..., Raw]] = {
     "log_sigmoid": log_sigmoid,
     "exp": exp,
 }
-"""TensorFlow's functions of these names, with the logits beside the result."""
+"""Replacements for TensorFlow's functions of these names, which attach the logits to their result."""

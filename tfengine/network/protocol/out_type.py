@@ -14,7 +14,7 @@ from tfengine.tensor.tensor import AUTO, Marker
 
 @dataclass(frozen=True, kw_only=True)
 class OutType:
-    """What differs from another tensor. `shape` leaves out the batch axis, and the positions count it."""
+    """How an output differs from another tensor. `shape` leaves out the batch axis, but the positions count it."""
 
     name: str | None = None
     dim: int | None = None
@@ -28,49 +28,66 @@ class OutType:
     time_dim_axis: int | Literal["auto"] | None = "auto"
     feature_dim_axis: int | Literal["auto"] | None = "auto"
 
-    def applied_to(self, like: Tensor, ctx: LayerContext, *, size: int | None = None, in_loop: bool = False) -> Tensor:
-        """`size` stands in for a missing `dim`."""
-        size, x = self.dim or size, like
-        sparse = bool(self.sparse_dim) or (like.sparse if self.sparse is None else self.sparse)
-        wanted = Dim.generate(ctx.path, "feature", size, DimKind.Feature)
-        wanted = like.feature_dim if size in (None, like.dim) and like.feature_dim else wanted
-        if (dims := self.dims or self.dim_tags) is not None:
+    def apply(self, like: Tensor, ctx: LayerContext, *, size: int | None = None, in_loop: bool = False) -> Tensor:
+        """Return `like`, changed as this option says. `size` is used if `dim` is not set."""
+        size = self.dim or size
+        keeps_size = size in (None, like.dim)
+        sparse = like.sparse if self.sparse is None else self.sparse
+        sparse = sparse or self.sparse_dim is not None
+        feature = Dim.generate(ctx.path, "feature", size, DimKind.Feature)
+        if keeps_size and like.feature_dim:
+            feature = like.feature_dim
+        x, dims = like, self.dims or self.dim_tags
+        if dims is not None:
             x = like.with_dims(dims)
         elif self.shape is not None:
-            x = self._shaped(like, ctx, in_loop)
+            x = self._from_shape(like, ctx, in_loop)
         elif sparse:
             x = like.without([like.feature_dim] if like.feature_dim else [])
+        elif size and like.feature_dim:
+            x = like.replacing({like.feature_dim: feature})
         elif size:
-            x = like.replacing({like.feature_dim: wanted}) if like.feature_dim else like.with_dims([*like.dims, wanted])
+            x = like.with_dims([*like.dims, feature])
         if self.shape is None and self.time_dim_axis is None and x.time_dim:
             x = x.with_dims(x.dims, time_dim=None)
-        labels = self.sparse_dim or (like.sparse_dim if size in (None, like.dim) and like.sparse else wanted)
-        return x.with_type(
-            self.dtype or ("int32" if sparse and not like.sparse else like.dtype), labels if sparse else None
-        )
+        if not sparse:
+            return x.with_type(self.dtype or like.dtype, None)
+        labels = like.sparse_dim if keeps_size and like.sparse else feature
+        dtype = like.dtype if like.sparse else "int32"
+        return x.with_type(self.dtype or dtype, self.sparse_dim or labels)
 
-    def _shaped(self, like: Tensor, ctx: LayerContext, in_loop: bool) -> Tensor:
-        """Each size is the next such axis of `like`. In a loop, a dynamic one that it lacks is taken for the steps."""
-        unused, places = list(like.without([batch_dim]).dims), list[Dim | None]()
+    def _from_shape(self, like: Tensor, ctx: LayerContext, in_loop: bool) -> Tensor:
+        """Return the tensor that `shape` describes. Each size stands for the next axis of `like` that has it.
+
+        In a loop, a dynamic size that `like` lacks stands for the steps, and is left out.
+        """
+        unused, axes = list(like.without([batch_dim]).dims), list[Dim | None]()
         for axis, size in enumerate(self.shape or ()):
-            if found := next((dim for dim in unused if dim.size == size), None):
-                unused.remove(found)
-            places.append(found or (Dim.generate(ctx.path, f"axis{axis}", size) if size or not in_loop else None))
+            dim = next((dim for dim in unused if dim.size == size), None)
+            if dim:
+                unused.remove(dim)
+            elif size or not in_loop:
+                dim = Dim.generate(ctx.path, f"axis{axis}", size)
+            axes.append(dim)
         if self.batch_dim_axis is not None:
-            places.insert(self.batch_dim_axis, batch_dim)
+            axes.insert(self.batch_dim_axis, batch_dim)
 
-        def marker(option: str) -> Marker:
-            axis = getattr(self, option)
-            if isinstance(axis, int) and not -len(places) <= axis < len(places):
-                raise OptionError("out_type", f'entry "{option}": {axis} is no axis of the shape {self.shape}.')
-            return None if axis is None else AUTO if axis == "auto" else places[axis] or AUTO
+        def dim_at(option: str, axis: int | Literal["auto"] | None) -> Marker:
+            if axis is None:
+                return None
+            if axis == "auto":
+                return AUTO
+            if not -len(axes) <= axis < len(axes):
+                raise OptionError("out_type", f'entry "{option}": {axis} is not an axis of the shape {self.shape}.')
+            return axes[axis] or AUTO
 
-        time, feature = marker("time_dim_axis"), marker("feature_dim_axis")
-        return Tensor(like.name, list(filter(None, places)), time_dim=time, feature_dim=feature)
+        time = dim_at("time_dim_axis", self.time_dim_axis)
+        feature = dim_at("feature_dim_axis", self.feature_dim_axis)
+        return Tensor(like.name, [dim for dim in axes if dim], time_dim=time, feature_dim=feature)
 
 
 def check_out_type(given: Any, output: Tensor) -> None:
-    """For a layer that knows its output. Its dynamic axes and their order are its own affair."""
+    """Compare `out_type` with the output that a layer has inferred. Dynamic axes and the order of axes are ignored."""
     if callable(given):
         raise OptionError("out_type", "can be a function only in an eval layer. Give a dict, or remove it.")
     stated = parse_nested("out_type", OutType, given)

@@ -12,12 +12,14 @@ from tfengine.network.protocol.layer import AnyLayer, BaseLayer
 from tfengine.network.protocol.loss import Loss
 
 T = TypeVar("T")
-_NEEDS_RASR = 'needs the program RASR, which tfengine does not call. The nearest thing is the loss "ctc".'
+_NEEDS_RASR = 'needs the program RASR, which tfengine does not call. The closest alternative is the loss "ctc".'
 _REFUSED = dict.fromkeys(["fast_bw", "fast_bw_factored", "sprint", "via_layer"], _NEEDS_RASR)
 
 
 @dataclass(frozen=True)
 class Registry:
+    """The layer and loss classes by their lower-case names, and the dialect in which users' code runs."""
+
     layers: dict[str, type[AnyLayer]] = field(default_factory=dict)
     losses: dict[str, type[Loss]] = field(default_factory=dict)
     dialect: Dialect = field(default_factory=Dialect)
@@ -35,10 +37,10 @@ class Registry:
         return _look_up("loss", name, self.losses)
 
     def add_layer(self, cls: type[AnyLayer]) -> None:
-        self.layers[_checked_name(cls, BaseLayer, "layer_class")] = cls
+        self.layers[_prepare_class(cls, BaseLayer, "layer_class")] = cls
 
     def add_loss(self, cls: type[Loss]) -> None:
-        self.losses[_checked_name(cls, Loss, "loss_class")] = cls
+        self.losses[_prepare_class(cls, Loss, "loss_class")] = cls
 
 
 def _look_up(option: str, name: object, classes: Mapping[str, T], also_known: Iterable[str] = ()) -> T:
@@ -50,7 +52,8 @@ def _look_up(option: str, name: object, classes: Mapping[str, T], also_known: It
     raise OptionError(option, f"{problem} {suggest(name or '', dict.fromkeys([*classes, *also_known]))}")
 
 
-def _checked_name(cls: Any, base: type, attribute: str) -> str:
+def _prepare_class(cls: Any, base: type, attribute: str) -> str:
+    """Check that `cls` can be registered, make it a dataclass if it is none, and return its name."""
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise UserError(
             f"{cls!r} cannot be registered. Derive it from Layer, MultiSourceLayer or Loss in tfengine.layers."
