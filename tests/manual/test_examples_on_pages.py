@@ -98,6 +98,14 @@ def test_the_added_layer_trains(project, page):
     assert scale.shape == (6,) and (scale != 1).all()
 
 
+def test_the_added_label_chooser_searches(project):
+    project.configure(blocks(PAGES["add-layer"], "python")[1])
+    project.run("train", "++num_epochs", 1)
+    project.run("search", "++search_data", "dev", "++search_output_file", "found.txt")
+    labels = set(Path("found.txt").read_text().split())
+    assert len(labels) > 1 and labels <= {"0", "1", "3", "4"}
+
+
 @pytest.mark.parametrize("page", versions("add-dataset", "0.1.0/add-dataset"))
 def test_the_added_dataset_is_read(project, page):
     project.configure(base="".join(blocks(page, "python")))
