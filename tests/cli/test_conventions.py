@@ -65,7 +65,7 @@ def test_no_command_ignores_another_task(project, command):
 def test_a_count_of_zero_is_a_bad_argument(project, capsys, given):
     with pytest.raises(SystemExit, match="2"):
         project.attempt(*given.split(), 0, "config.py")
-    assert 'from 1 on, found "0"' in capsys.readouterr().err
+    assert 'at least 1, found "0"' in capsys.readouterr().err
 
 
 def test_json_has_no_nan_and_no_control_code():

@@ -53,7 +53,7 @@ def test_what_does_not_fit_is_named_and_nothing_is_written(run):
     message = run.error("average", "--last", 5)
     assert 'out/model.002: "w" is [3] against [2]' in message and 'out/model.003: "v" is [2] against missing' in message
     assert "has the epochs 1, 2, 3, 4, 5" in run.error("average", "--best", 6)
-    assert "no average" in run.error("average", "--last", 2, "-o", "out/model.001")
+    assert "not an average" in run.error("average", "--last", 2, "-o", "out/model.001")
     assert "taken for an epoch's" in run.error("average", "--last", 2, "-o", "out/model.009")
     assert "out/model.001: is named twice" in run.error("average", "--epochs", 1, 4, 1)
     assert "named twice" in run.error("average", "--checkpoints", "out/model.001", "./out/model.001.index")

@@ -154,7 +154,7 @@ def test_what_does_not_pair_is_named_and_nothing_is_written(project, file_format
         ('{"tag": "a.wav", "text": "a"}\n{"tag": "b.w', [], "hyp:2: expected"),
         ('{"tag": "a.wav", "text": "a"}\n' * 2, [], 'more than one text for "a.wav"'),
         ('// notes\n{"tag": "a.wav", "text": "a"}\n', [], "hyp:1: expected"),
-        ("[(-1.0, 'a')]\n[(-1.0, 'b\n", [], "hyp:2: is no whole list"),
+        ("[(-1.0, 'a')]\n[(-1.0, 'b\n", [], "hyp:2: is not a complete list"),
         ("a\nb\nc\n", ["--column", "txt"], 'Did you mean "text"'),
         ("a\nb\nc\n", ["--dataset", "dev"], "--dataset does not apply"),
     ],

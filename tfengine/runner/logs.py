@@ -69,7 +69,7 @@ class _Rank0Handler(logging.Handler):
             if self._raised[rank, line] <= self._shown[line]:
                 return
             self._shown[line] += 1
-            line = f"warning: {line} (rank {rank})" if rank else f"warning: {line}"
+            line = f"warning: {line}" if rank == 0 else f"warning: {line} (rank {rank})"
         elif record.levelno >= logging.ERROR:
             line = f"error: {line}"
         for file in self._files:
@@ -128,7 +128,7 @@ def logging_to(settings: RunSettings, context: DistributedContext) -> Iterator[N
     paths = [settings.log] if isinstance(settings.log, str) else settings.log
     logger, verbosity = logging.getLogger("tfengine"), settings.log_verbosity
     with contextlib.ExitStack() as undo:
-        own_paths = [path for path in paths if path not in ("", "stdout") and not context.rank]
+        own_paths = [path for path in paths if path not in ("", "stdout")] if context.rank == 0 else []
         files = [undo.enter_context(contextlib.closing(_LogFile(path))) for path in own_paths]
         handler = _OtherRankHandler(context) if context.rank else _Rank0Handler(files)
         undo.callback(setattr, logger, "propagate", logger.propagate)

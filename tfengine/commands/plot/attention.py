@@ -57,22 +57,22 @@ def compute_attention(
         warn_of_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         outputs = {path: emitted.outputs[plan.output_paths[path]] for path in paths}
-        hidden = {path: emitted.attention[path] for path in paths if path in emitted.attention}
-        shown, hidden = model.run([{path: fetches_of(x) for path, x in outputs.items()}, hidden], batch, 0)
-    labels, found = _labels_by_axis(plan, dataset, batch), []
+        reported = {path: emitted.attention[path] for path in paths if path in emitted.attention}
+        output_values, reported = model.run([{path: fetches_of(x) for path, x in outputs.items()}, reported], batch, 0)
+    labels, results = _labels_by_axis(plan, dataset, batch), []
     for path in paths:
-        node, x = plan.layers[path], one_sequence(outputs[path], shown[path], 0)
+        node, x = plan.layers[path], one_sequence(outputs[path], output_values[path], 0)
         weights = _weights_of(node) or AttentionWeights("output")
-        if path in hidden:
+        if path in reported:
             names = labels.get(x.dynamic_dims[0])
-            found.append(Attention(path, hidden[path][0], names, names))
+            results.append(Attention(path, reported[path][0], names, names))
         elif weights.place == "reported":
             log.warning(f'layer "{path}" runs step by step in its loop, so its weights cannot be drawn.')
         else:
-            found.append(_from_output(node, weights, x, labels))
-    if not found:
+            results.append(_from_output(node, weights, x, labels))
+    if not results:
         raise UserError("no attention weights can be drawn. Choose another --layer.")
-    return batch["seq_tag"][0], found
+    return batch["seq_tag"][0], results
 
 
 def _weights_of(node: LayerNode) -> AttentionWeights | None:
@@ -143,10 +143,16 @@ def _labels_by_axis(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[D
 
 def _from_output(node: LayerNode, weights: AttentionWeights, x: Tensor, labels: Mapping[Dim, list[str]]) -> Attention:
     """Return a layer's output as weights [heads, queries, keys]. Without a second dynamic axis there is one query."""
-    own = [weights.key_dim] if weights.key_dim else node.output.dynamic_dims
-    keys = own[-1] if own and own[-1] in x.dims else x.dims[-1]
-    queries = [dim for dim in x.dynamic_dims if dim != keys][:1]
-    values = np.moveaxis(x.raw_tensor, [x.axis(dim) for dim in (*queries, keys)], [-2, -1][-len(queries) - 1 :])
-    values = values.reshape(-1, values.shape[-2] if queries else 1, values.shape[-1])
-    values = np.exp(values) if weights.in_log_space else values
-    return Attention(node.parsed.path, values, labels.get(queries[0]) if queries else None, labels.get(keys))
+    candidates = [weights.key_dim] if weights.key_dim else node.output.dynamic_dims
+    key_dim = candidates[-1] if candidates and candidates[-1] in x.dims else x.dims[-1]
+    query_dim = next((dim for dim in x.dynamic_dims if dim != key_dim), None)
+    if query_dim is None:
+        values = np.moveaxis(x.raw_tensor, x.axis(key_dim), -1)[..., None, :]
+        query_labels = None
+    else:
+        values = np.moveaxis(x.raw_tensor, [x.axis(query_dim), x.axis(key_dim)], [-2, -1])
+        query_labels = labels.get(query_dim)
+    values = values.reshape(-1, *values.shape[-2:])
+    if weights.in_log_space:
+        values = np.exp(values)
+    return Attention(node.parsed.path, values, query_labels, labels.get(key_dim))
