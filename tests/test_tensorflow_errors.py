@@ -44,7 +44,7 @@ def test_the_cause_is_kept_once_without_the_traces():
         ("UnknownError", "CUDNN_STATUS_ALLOC_FAILED"),
     ],
 )
-def test_a_full_card_is_recognised(kind, message):
+def test_a_full_gpu_is_recognized(kind, message):
     assert describe_failure(getattr(tf.errors, kind)(None, None, message)).startswith("out of GPU memory")
 
 

@@ -19,7 +19,7 @@ from typing import Any
 import tfengine
 from tfengine.cli.commands import COMMANDS
 from tfengine.cli.main import make_parser
-from tfengine.compat.imports import MODULES, offered_by
+from tfengine.compat.returnn_modules import MODULES, offered_names
 from tfengine.config.keys.settings import known_keys
 from tfengine.data import Dataset
 from tfengine.data.corpora.vocabularies import Vocabulary
@@ -81,7 +81,7 @@ def interface(is_shown: IsShown = lambda word: True) -> set[str]:
         lines.update(f"flag {command} {flag}" for flag in make_parser(command)._option_string_actions)
     lines.update(f"key {key}" for key in known_keys() if is_shown(key))
     for module in MODULES:
-        lines.update(f"import {module} {name}" for name in offered_by(module) if is_shown(name))
+        lines.update(f"import {module} {name}" for name in offered_names(module) if is_shown(name))
     registry = builtin_registry()
     tables: dict[str, Any] = {"layer": registry.layers, "loss": registry.losses, "unit": UNITS, "optimizer": OPTIMIZERS}
     for kind, classes in tables.items():

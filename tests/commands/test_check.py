@@ -39,7 +39,7 @@ def check(project, *arguments):
     return report
 
 
-def test_all_faults_are_reported_at_once_with_their_lines(project):
+def test_all_errors_are_reported_at_once_with_their_lines(project):
     project.configure(base=FAULTY)
     found = {error["line"]: error["message"] for error in check(project)["faults"]}
     expected = {1: "(6,)", 3: "HDFDataset", 4: "batch_size", 5: "max_seqs", 6: '"adam"', 7: "dry_run"}
@@ -141,7 +141,7 @@ DECODER = """
         ('preload_from_files = {"a": {"filename": "a", "prefix": "z", "init_for_train": True}}', "no variable has"),
     ],
 )
-def test_faults_that_training_would_meet_later(project, change, words):
+def test_errors_that_training_would_meet_later_are_reported(project, change, words):
     project.configure(f"{DECODER}    {change}")
     assert words in " ".join(error["message"] for error in check(project)["faults"])
 

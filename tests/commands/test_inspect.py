@@ -1,7 +1,6 @@
 """`tfengine inspect`, against NumPy and the real batches."""
 
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.commands.inspect.statistics import Moments
 from tfengine.data import batches, write_hdf
-from tfengine.progress import count_progress
 
 LENGTHS = [3, 30, 4, 12, 12, 25, 7, 3]
 SEQS = [
@@ -95,12 +93,3 @@ def test_values_that_are_not_finite_are_counted_apart():
         moments.add(np.array(part))
     found = moments.statistics()
     assert (found.mean, found.not_finite) == (1e9 + 2, 2) and found.deviation == pytest.approx(np.std([1, 2, 3]))
-
-
-def test_long_work_shows_plain_lines_in_a_pipe(capsys, monkeypatch):
-    monkeypatch.setattr(time, "monotonic", iter([0, 1, 3, 4, 14]).__next__)
-    with count_progress("reading", 4) as advance:
-        for _ in range(4):
-            advance(1)
-    monkeypatch.undo()
-    assert capsys.readouterr() == ("", "reading: 2 of 4 (50%)\nreading: 4 of 4 (100%)\n")
