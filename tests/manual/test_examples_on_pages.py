@@ -1,6 +1,7 @@
 """Run the examples of the manual on tiny made-up data, and those of each release's manual where they differ."""
 
 import itertools
+import json
 import re
 import shlex
 import shutil
@@ -101,8 +102,11 @@ def test_the_added_layer_trains(project, page):
 def test_the_added_label_chooser_searches(project):
     project.configure(blocks(PAGES["add-layer"], "python")[1])
     project.run("train", "++num_epochs", 1)
-    project.run("search", "++search_data", "dev", "++search_output_file", "found.txt")
-    labels = set(Path("found.txt").read_text().split())
+    project.run(
+        "search", "++search_data", "dev", "++search_output_file", "found.jsonl", "++search_output_file_format", "jsonl"
+    )
+    texts = [json.loads(line)["text"] for line in Path("found.jsonl").read_text().splitlines()]
+    labels = set(" ".join(texts).split())
     assert len(labels) > 1 and labels <= {"0", "1", "3", "4"}
 
 
