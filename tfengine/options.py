@@ -146,6 +146,7 @@ def _convert(value: Any, annotation: Any) -> Any:
 
 
 def _convert_plain(value: Any, kind: type) -> Any:
+    """Convert a value to a type without parameters. 0 and 1 count as booleans, and 3.0 as an integer."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is bool and isinstance(value, int) and value in (0, 1):
         return bool(value)

@@ -32,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    """Parse the arguments, and run the command that they name."""
     rest, overrides = split_overrides(arguments)
     name = _pop_command(rest)
     command = COMMANDS[name or "train"]

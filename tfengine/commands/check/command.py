@@ -49,6 +49,7 @@ def check_config(path: str, overrides: Mapping[str, str]) -> Report:
 
 
 def _run_checks(opened: OpenConfig, reporter: ErrorReporter) -> None:
+    """Check the keys, the datasets, the networks and the start of training, and list the unused keys."""
     config, report = opened.config, reporter.report
     settings = check_keys(config, reporter)
     is_training = settings.run.task == "train"

@@ -47,6 +47,7 @@ def train_stop_and_resume(num_ranks: int, *, on_gpu: bool) -> Iterator[CheckResu
 
 
 def _run_trial(folder: Path, num_ranks: int, on_gpu: bool) -> Iterator[CheckResult]:
+    """Train until a signal stops the run, train a reference run, and then resume the first and compare the two."""
     output = _train(folder, "resumed", num_ranks, _ENDLESS, check="training", stop=True)
     epochs = len(re.findall(r"epoch \d+ train:", output)) + 3
     _train(folder, "reference", num_ranks, epochs, check="training")

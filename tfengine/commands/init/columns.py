@@ -42,6 +42,7 @@ def choose_columns(
 def _choose_input_and_target(
     kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str]
 ) -> Columns:
+    """Return the options of the keys "data" and "classes". The columns in `taken` are not candidates."""
     source = None if input_name is None else table.named(input_name, "--input")
     target = None if target_name is None else table.named(target_name, "--target")
     free = [c for c in table.columns.values() if c is not source and c is not target and any(c.cells)]
@@ -122,6 +123,7 @@ def _text_options(table: Survey, column: SurveyedColumn, unit: str, special: dic
 
 
 def _input_options(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+    """Return the options of the key "data": audio features, dense numbers, or text with a vocabulary."""
     if source.kind == "audio":
         if kind == "tagger":
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
@@ -141,6 +143,7 @@ def _input_options(kind: Kind, table: Survey, source: SurveyedColumn, target: Su
 
 
 def _target_options(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+    """Return the options of the key "classes": one class per row, one tag per input, or text."""
     if kind == "classifier":
         count = len(set(target.texts))
         if _is_text(target) and not 1 < count <= max(0.8 * len(target.texts), 2):

@@ -68,6 +68,7 @@ def _max_seqs(summary: DataSummary) -> int:
 
 
 def _data_lines(summary: DataSummary, parts: int) -> list[str]:
+    """Return the config lines for the datasets. Each pass over the training set is split into `parts` epochs."""
     lines = ["columns = {"]
     for key, options in summary.columns.items():
         lines += [f"    # {key_summary(summary, key)}", f'    "{key}": {_literal(options)},']
@@ -88,6 +89,7 @@ def _data_lines(summary: DataSummary, parts: int) -> list[str]:
 
 
 def _training_lines(summary: DataSummary, epochs: int) -> list[str]:
+    """Return the config lines for the batch size, the optimizer and the learning-rate schedule."""
     max_seqs = _max_seqs(summary)
     usual_length = max(float(np.quantile(lengths, 0.8)) for lengths in summary.lengths.values())
     batch_size = math.ceil(min(max_seqs * max(usual_length, 1), 20_000) / 100) * 100

@@ -77,6 +77,7 @@ def _halvings(summary: DataSummary) -> int:
 
 
 def _ctc(summary: DataSummary, width: int) -> list[str]:
+    """Return a BLSTM with a CTC loss. The input is upsampled first if it has too few frames per label."""
     parts, source = [], "input"
     depth = 3 if is_large(summary) and summary.input_kind == "audio" else 2
     repeats = math.ceil(1.5 / max(_frames_per_label(summary), 0.1))
@@ -133,6 +134,7 @@ def _classifier(summary: DataSummary, width: int) -> list[str]:
 
 
 def _language_model(summary: DataSummary) -> list[str]:
+    """Return the config lines of a decoder-only Transformer."""
     size = "depth=3, width=144" if is_large(summary) else "depth=2, width=96"
     return [
         'target = "data"',

@@ -9,6 +9,7 @@ from tfengine.commands.init.data_summary import DataSummary
 
 
 def format_report(summary: DataSummary, config_path: str) -> str:
+    """Return the chosen columns, the numbers of rows, and the command to run next."""
     lines = []
     if "header" in summary.layout:
         lines.append(f"{summary.train['path']} has no header, so its first line is data.")

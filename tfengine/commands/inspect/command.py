@@ -57,6 +57,7 @@ def inspect_path(
 def _inspect_config(
     path: str, overrides: Mapping[str, str], names: Sequence[str] | None, options: DataOptions
 ) -> list[DatasetReport]:
+    """Inspect the named datasets of a config (default: all), with the batching that training would use."""
     with open_config(path, overrides) as opened, opened.job(opened.read_settings("inspect")) as job:
         data = job.settings.data
         names = names or list(data.dataset_names())

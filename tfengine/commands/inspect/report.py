@@ -29,6 +29,7 @@ def format_datasets(reports: Sequence[DatasetReport]) -> str:
 
 
 def _dataset_lines(report: DatasetReport, train: DatasetReport | None) -> Iterable[str]:
+    """Yield the lines for one dataset. Its labels are compared with those of `train`."""
     count = f"{'' if report.is_whole else 'the first '}{report.sequences:,} sequences"
     yield f'dataset "{report.name}" ({report.dataset_class}): {count}'
     for name, key in report.keys.items():
@@ -71,6 +72,7 @@ def _length_lines(lengths: Lengths) -> Iterable[str]:
 
 
 def _label_lines(labels: Labels, in_train: Labels | None) -> Iterable[str]:
+    """Yield the vocabulary's coverage, and the labels that are frequent, rare, unused or missing in training."""
     used = len(labels.counts)
     yield (
         f"labels: {used:,} of {labels.size:,} occur ({used / labels.size:.1%})" if labels.size else f"labels: {used:,}"

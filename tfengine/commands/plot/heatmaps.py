@@ -12,6 +12,7 @@ _MAX_COLUMNS, _MAX_LABELS, _INCHES_PER_LABEL = 4, 60, 0.13
 
 
 def draw_attention(layers: Sequence[Attention], title: str, path: str) -> None:
+    """Write a heatmap [queries, keys] for each head of each layer to a PNG or SVG file."""
     columns = min(max(len(layer.weights) for layer in layers), _MAX_COLUMNS)
     rows = [math.ceil(len(layer.weights) / columns) for layer in layers]
     heights = [count * _panel_inches(layer.queries, 2.6) + 0.3 for count, layer in zip(rows, layers, strict=True)]

@@ -76,6 +76,7 @@ def network_graph(job: Job) -> Graph:
 
 
 def _graph_of_plan(plan: NetworkPlan) -> Graph:
+    """Return a box for each input and layer of a plan. Arrows skip the nodes that have no box."""
     counts = Counter[str]()
     for variable in plan.variables.values():
         counts[variable.layer] += math.prod(variable.param.shape)

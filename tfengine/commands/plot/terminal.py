@@ -20,6 +20,7 @@ def draw_in_text(panels: Sequence[Panel], width: int, *, use_color: bool) -> str
 
 
 def _panel_lines(panel: Panel, labels: dict[tuple[str, str], str], width: int, use_color: bool) -> list[str]:
+    """Return one panel as lines: its title, a grid of `width` columns with the curves, the x axis and the legend."""
     scale, unscale = (np.log, np.exp) if panel.is_logarithmic else (np.asarray, np.asarray)
     places = [x for curve in panel.curves for x in curve.points]
     values = scale([value for curve in panel.curves for value in curve.points.values()])

@@ -66,6 +66,7 @@ def measure_steps(job: Job, steps: int) -> Measurement:
 
 
 def _measure(runner: EpochRunner, epoch: int, steps: int) -> Measurement:
+    """Run a warm-up step, then `steps` timed steps, and then the same batches again with tracing."""
     start_time = time.perf_counter()
     model, settings, updater = runner.model, runner.job.settings, runner.stepper.updater
     building = time.perf_counter() - start_time

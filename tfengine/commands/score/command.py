@@ -53,7 +53,7 @@ def score_file(
 
 
 def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenizer]:
-    """Return each set of references, and the detokenizer for the labels of the config, if there is one."""
+    """Return each set of references, and the detokenizer for the config's labels, if there is a config."""
     configs = [path for path in sources.paths if is_config(path)]
     files = [path for path in sources.paths if not is_config(path)]
     if len(configs) > 1:
@@ -74,6 +74,7 @@ def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenize
 
 
 def _references_from_config(path: str, overrides: Mapping[str, str], name: str | None) -> tuple[Texts, Detokenizer]:
+    """Return the references in the config's dataset `name` (default: the search data), and their detokenizer."""
     flags = {"search_data": "--dataset"} if name else None
     with open_config(path, overrides) as opened, opened.job(opened.read_settings("score", flags)) as job:
         settings = job.settings

@@ -69,6 +69,7 @@ class _ReferenceReader:
         return [self._text(tag, labels) for tag, labels in zip(dataset.get_tags(seq_idx), values, strict=True)]
 
     def _text(self, tag: str, labels: list[int]) -> str:
+        """Return the original text that gives these labels, or else the labels as text."""
         vocabulary = self._detokenizer.vocabulary
         if not vocabulary:
             return self._detokenizer.text(labels)

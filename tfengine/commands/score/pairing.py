@@ -49,6 +49,7 @@ def pair_up(hypotheses: Texts, references: Texts) -> list[Pair]:
 
 
 def _by_tag(hypotheses: Texts, references: Texts) -> list[Pair]:
+    """Pair the texts by the references' tagging that matches best. Repeated and unmatched tags are errors."""
     found = dict(zip(hypotheses.taggings[0], hypotheses.texts, strict=True))
     tags = max(references.taggings, key=lambda tagging: len(found.keys() & tagging))
     for source, tagging in ((hypotheses.source, hypotheses.taggings[0]), (references.source, tags)):

@@ -7,6 +7,7 @@ _WIDTH = 110
 
 
 def format_scores(scores: Scores) -> str:
+    """Return the example alignments, followed by a line for each score."""
     lines = [line for example in scores.examples for line in _alignment_lines(example)]
     bleu = "   none   no reference has four tokens;" if scores.bleu is None else f"{scores.bleu:7.2f}  "
     return "\n".join(

@@ -112,7 +112,8 @@ class _Adapter:
 
     def _arguments(self, x: Tensor | Sequence[Tensor], ctx: InferContext | EmitContext, size: int | None) -> Any:
         """Return the keyword arguments for the legacy class. `size` is its `n_out`."""
-        sources = [ctx.dialect.layer(source, ctx) for source in ([x] if isinstance(x, Tensor) else x)]
+        tensors = [x] if isinstance(x, Tensor) else x
+        sources = [ctx.dialect.layer(tensor, ctx) for tensor in tensors]
         options = self._options(lambda name: ctx.dialect.layer(ctx.refs[name], ctx))
         network = ctx.dialect.layer(None, ctx).network
         arguments = {**options, "name": ctx.name, "network": network, "sources": sources}

@@ -15,6 +15,7 @@ def rnnt_loss(acts: Raw, labels: Raw, input_lengths: Raw, label_lengths: Raw, bl
 
 
 def _losses(acts: Raw, labels: Raw, input_lengths: Raw, label_lengths: Raw, blank_label: int) -> Raw:
+    """Run the forward algorithm over the lattice [T, U + 1], and return the negative log likelihoods [B]."""
     frames, states = tf.shape(acts)[1], tf.shape(acts)[2]
     labels = tf.pad(tf.cast(labels, tf.int32), [[0, 0], [0, 1]])[:, None, :states]
     emits, blanks = tf.gather(acts, tf.tile(labels, [1, frames, 1]), batch_dims=3), acts[..., blank_label]
