@@ -1,8 +1,9 @@
 """General helpers that configs import from RETURNN."""
 
+import getpass
 import os
 
-__all__ = ["cf", "cleanup_env_var_path"]
+__all__ = ["cf", "cleanup_env_var_path", "get_login_username"]
 
 
 def cf(filename: str) -> str:
@@ -16,3 +17,8 @@ def cleanup_env_var_path(env_var: str, path_prefix: str) -> None:
         folder = path_prefix.rstrip("/")
         paths = os.environ[env_var].split(":")
         os.environ[env_var] = ":".join(path for path in paths if not f"{path}/".startswith(f"{folder}/"))
+
+
+def get_login_username() -> str:
+    """Return the name of the user who runs this process."""
+    return getpass.getuser()
