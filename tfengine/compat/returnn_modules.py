@@ -35,6 +35,8 @@ _IN_PACKAGE = {
     "returnn.forward_iface": ["streams"],
     "returnn.pretrain": ["configs"],
     "returnn.tensor": ["data"],
+    "returnn.tensor.dim": ["data"],
+    "returnn.tensor.marked_dim": ["data"],
     "returnn.tf": [],
     "returnn.tf.compat": ["tf1"],
     "returnn.tf.layers": [],

@@ -47,7 +47,9 @@ def resolve_axes(x: Tensor, axes: Axes | None, *, missing_ok: bool = False) -> t
     if axes is None:
         return ()
     if isinstance(axes, Dim):
-        if missing_ok and axes not in x.dims:
+        if alike := [dim for dim in x.dims if dim.plain == axes.plain]:
+            return (max(alike, key=lambda dim: dim.match_priority),)
+        if missing_ok:
             return ()
         return (x.dims[x.axis(axes)],)
     if isinstance(axes, numbers.Integral) and not isinstance(axes, bool):

@@ -30,6 +30,7 @@ def _add(left: Any, right: Any) -> Any:
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": _add,
+    "-": lambda left, right: _add(left, -right),
     "*": operator.mul,
     "//": operator.floordiv,
     "/": lambda left, right: (left + right - 1) // right,
@@ -53,6 +54,9 @@ class Dim:
     generated: bool
     alias: str = ""
     """Another name, by which a description such as "stag:pool" finds it."""
+    match_priority: int = 0
+    """Above 0 in a copy that shares a tensor with its original, as in a square matrix. See `copy`."""
+    _original: Dim | None = None
     _key: Hashable
     _operation: str | None
     _operands: tuple[Dim | int, ...]
@@ -88,6 +92,36 @@ class Dim:
         dim = copy.copy(self)
         vars(dim).update(alias=alias)
         return dim
+
+    def copy(
+        self,
+        same_as_self: bool = True,
+        description: str | None = None,
+        kind: DimKind | None = None,
+        match_priority: int | None = None,
+    ) -> Dim:
+        """Return an equal Dim or, without `same_as_self`, an unrelated one of the same size.
+
+        A copy with a `match_priority` is an axis of its own that stands for this one. A tensor may have both, and an
+        option that names either then selects the one with the higher priority.
+        """
+        if not same_as_self:
+            return Dim(self.dimension, name=description or self.name, kind=kind or self.kind)
+        dim = copy.copy(self if match_priority is None else self.plain)
+        vars(dim).update(name=description or self.name, kind=kind or self.kind)
+        if match_priority:
+            vars(dim).update(match_priority=match_priority, _original=self.plain, _key=(dim._key, match_priority))
+        return dim
+
+    @property
+    def plain(self) -> Dim:
+        """The Dim that this one stands for: itself, unless it is a copy with a `match_priority`."""
+        return self._original or self
+
+    @property
+    def description(self) -> str:
+        """Another name for `name`."""
+        return self.name
 
     @property
     def size(self) -> int | None:
@@ -135,9 +169,17 @@ class Dim:
     def __radd__(self, other: int) -> Dim:
         return _add_or_multiply("+", self, other)
 
-    def __sub__(self, other: int) -> Dim:
+    def __sub__(self, other: Dim | int) -> Dim:
         """Return an axis that is shorter by `other`. Its lengths are clamped at zero."""
-        return _add_or_multiply("+", self, -other)
+        if not isinstance(other, Dim):
+            return _add_or_multiply("+", self, -other)
+        return _cancel("+", self, other, at_start=False) or _derive("-", self, other)
+
+    sub_right = __sub__
+
+    def sub_left(self, other: Dim | int) -> Dim:
+        """Return this axis without `other` at its start: `(a + b).sub_left(a) == b`."""
+        return _cancel("+", self, other, at_start=True) or self - other
 
     def __mul__(self, other: Dim | int) -> Dim:
         return _add_or_multiply("*", self, other)
@@ -151,6 +193,16 @@ class Dim:
     def ceildiv_right(self, other: Dim | int) -> Dim:
         """Return an axis whose size is this one's divided by `other`, rounded up."""
         return _divide("/", self, other)
+
+    div_right = __truediv__ = __floordiv__
+
+    def div_left(self, other: Dim | int) -> Dim:
+        """Return this axis without its outer factor `other`: `(a * b).div_left(a) == b`."""
+        return _cancel("*", self, other, at_start=True) or self // other
+
+    def ceildiv_left(self, other: Dim | int) -> Dim:
+        """Like `div_left`, but rounded up."""
+        return _cancel("*", self, other, at_start=True) or self.ceildiv_right(other)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Dim) and self._key == other._key
@@ -168,6 +220,8 @@ class Dim:
 
 
 batch_dim = Dim(None, name="batch", kind=DimKind.Batch)
+single_step_dim = Dim.generate("loop", "single-step", 1, DimKind.Spatial)
+"""As the option "axis" of a layer with state: its input is one step, and has no time axis."""
 
 
 def _derive(operation: str, *operands: Dim | int) -> Dim:
@@ -179,8 +233,39 @@ def _derive(operation: str, *operands: Dim | int) -> Dim:
     kind = DimKind.Feature if any(dim.kind is DimKind.Feature for dim in dims) else dims[0].kind
     dim = Dim(size, name=operation.join(names).replace("+-", "-"), kind=kind)
     generated = any(part.generated for part in dims) or any(isinstance(part, int) for part in operands)
-    vars(dim).update(generated=generated, _key=(operation, operands), _operation=operation, _operands=operands)
+    vars(dim).update(generated=generated, _key=_formula(operation, operands), _operation=operation, _operands=operands)
     return dim
+
+
+def _formula(operation: str, operands: tuple[Dim | int, ...]) -> Hashable:
+    """Return what identifies a derived Dim. Neighbouring equal summands count as a multiple: `a + a == 2 * a`."""
+    if operation != "+":
+        return operation, operands
+    terms: list[tuple[tuple[Dim | int, ...], int]] = []
+    for part in operands:
+        factors, count = (part,), 1
+        if isinstance(part, Dim) and part._operation == "*":
+            *others, last = part._operands
+            factors, count = (tuple(others), last) if isinstance(last, int) else (part._operands, 1)  # type: ignore[assignment]
+        if terms and terms[-1][0] == factors:
+            count += terms.pop()[1]
+        terms.append((factors, count))
+    if len(terms) == 1:
+        return "*", (*terms[0][0], terms[0][1])
+    return "+", tuple(terms)
+
+
+def _cancel(operation: str, dim: Dim, part: Dim | int, *, at_start: bool) -> Dim | None:
+    """Return the sum or product `dim` without its first or last operands, if those make up `part`."""
+    if dim._operation != operation or not isinstance(part, Dim):
+        return None
+    removed = part._operands if part._operation == operation else (part,)
+    dims = [operand for operand in dim._operands if isinstance(operand, Dim)]
+    start = 0 if at_start else len(dims) - len(removed)
+    if len(dims) <= len(removed) or tuple(dims[start : start + len(removed)]) != removed:
+        return None
+    rest = [*dim._operands[:start], *dim._operands[start + len(removed) :]]
+    return functools.reduce(operator.add if operation == "+" else operator.mul, rest)  # type: ignore[return-value]
 
 
 def _operand_name(operand: Dim | int) -> str:
@@ -219,6 +304,10 @@ def _divide(operation: str, dim: Dim, by: Dim | int) -> Dim:
     """Return `dim` divided by `by`, simplified. The operation "//" rounds down, and "/" rounds up."""
     if isinstance(by, Dim) and dim._operation == "*" and dim._operands[-1] == by:
         return functools.reduce(operator.mul, dim._operands[:-1])  # type: ignore[return-value]
+    if rest_of_product := _cancel("*", dim, by, at_start=False):
+        return rest_of_product
+    if isinstance(by, Dim) and by.is_dynamic():
+        return _derive(operation, dim, by)
     divisor = operator.index((by.size or 0) if isinstance(by, Dim) else by)
     if divisor < 1:
         raise UserError(f"{dim} cannot be divided by {by}. Use a positive whole number.")

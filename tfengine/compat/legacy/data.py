@@ -10,11 +10,27 @@ from tfengine.backend import tf
 from tfengine.errors import suggest
 from tfengine.network.protocol.contexts import LayerContext
 from tfengine.network.protocol.layout import arrange, padding_mask
-from tfengine.tensor import Dim, Tensor, TensorDict, batch_dim
+from tfengine.tensor import Dim, Tensor, TensorDict, batch_dim, single_step_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
+from tfengine.tensor.marked import ImplicitDim, ImplicitDynSizeDim, ImplicitSparseDim, MarkedDim, OptionalDim
 from tfengine.tensor.tensor import Raw
 
-__all__ = ["Data", "Dim", "DimensionTag", "FeatureDim", "SpatialDim", "Tensor", "TensorDict", "batch_dim"]
+__all__ = [
+    "Data",
+    "Dim",
+    "DimensionTag",
+    "FeatureDim",
+    "ImplicitDim",
+    "ImplicitDynSizeDim",
+    "ImplicitSparseDim",
+    "MarkedDim",
+    "OptionalDim",
+    "SpatialDim",
+    "Tensor",
+    "TensorDict",
+    "batch_dim",
+    "single_step_dim",
+]
 
 
 def DimensionTag(

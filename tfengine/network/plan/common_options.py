@@ -32,7 +32,8 @@ class CommonOptions:
 
     n_out: int | None = None
     out_dim: Dim | None = None
-    out_shape: set[Any] | frozenset[Any] | Sequence[Dim] | None = None
+    out_shape: set[Any] | frozenset[Any] | Sequence[Any] | Mapping[Any, Any] | None = None
+    name_scope: str | None = None
     target: str | Sequence[str] | None = None
     loss: str | None = None
     loss_opts: Mapping[str, Any] | None = None
@@ -55,6 +56,10 @@ class CommonOptions:
     def __post_init__(self) -> None:
         check_range(self, "n_out", least=1)
         check_range(self, "L2", least=0)
+        if isinstance(self.out_shape, Mapping) and self.out_shape:  # only `{}`, meant as the empty set
+            raise OptionError("out_shape", "is a dict. Give a set of Dims.")
+        if self.name_scope and self.name_scope != "/" and self.name_scope.endswith("/"):
+            raise OptionError("name_scope", f'"{self.name_scope}" ends in "/". Remove that.')
         if self.out_dim and self.n_out not in (None, self.out_dim.size):
             raise OptionError(
                 "n_out", f'{self.n_out} contradicts "out_dim", which is {self.out_dim}. Keep one of them.'

@@ -157,11 +157,12 @@ class EntryParser:
     def _variable_options(self, entry: LayerEntry, layer: AnyLayer, common: CommonOptions) -> VariableOptions:
         owners = entry.with_owners()
         return VariableOptions(
-            prefix=entry.variable_prefix + layer.variable_scope,
+            prefix=entry.variable_prefix + (layer.variable_scope if entry.name_scope is None else ""),
             shared=self._shared_params(common.reuse_params),
             trainable=all(_is_trainable(owner) for owner in owners),
             l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
             shares_by_name=any(HELPER in owner.name or owner.scope.extra for owner in owners),
+            has_name_scope=any(owner.name_scope is not None for owner in owners),
             pretrained=_pretrained(owners[1:]),
         )
 

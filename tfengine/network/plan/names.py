@@ -59,12 +59,21 @@ class LayerEntry(Entry):
         return [self, *owner.with_owners()] if owner else [self]
 
     @property
+    def name_scope(self) -> str | None:
+        """The option that replaces its name in its variables' names. After a leading "/", it replaces the path."""
+        return check_option("name_scope", self.options.get("name_scope"), str | None)
+
+    @property
     def variable_prefix(self) -> str:
         """The start of its variables' names, which is RETURNN's: the path, with "rec/" after each loop."""
-        owner = self.scope.owner
+        owner, name_scope = self.scope.owner, self.name_scope
         prefix = owner.variable_prefix if owner else ""
-        if owner and owner.is_loop:
+        if owner and owner.is_loop and owner.name_scope is None:
             prefix += "rec/"
+        if name_scope is not None:
+            if name_scope.startswith("/"):
+                prefix, name_scope = "", name_scope[1:]
+            return f"{prefix}{name_scope}/" if name_scope else prefix
         for part in self.name.partition(HELPER)[0].split("/"):
             prefix += f"{_variable_scope_name(part)}/"
         return prefix

@@ -63,6 +63,8 @@ class VariableOptions:
     l2: float
     shares_by_name: bool
     """It is a helper layer or in an extra network, so it shares variables with any node that has the same names."""
+    has_name_scope: bool
+    """It or an owner has the option "name_scope". Any layer whose variable gets the same name shares it."""
     pretrained: Pretrained | None
 
 

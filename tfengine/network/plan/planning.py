@@ -82,7 +82,8 @@ class NetworkPlan:
             options = node.parsed.variables
             for key, param in node.params.items():
                 name = self.variable_name(path, key)
-                is_borrowed = name != options.prefix + key or (name in variables and options.shares_by_name)
+                shares = options.shares_by_name or options.has_name_scope
+                is_borrowed = name != options.prefix + key or (name in variables and shares)
                 if not is_borrowed:
                     trainable = param.trainable and options.trainable
                     variables[name] = Variable(path, param, trainable, options.l2, node.parsed.common.param_device)
@@ -277,13 +278,14 @@ def _check_variables(plan: NetworkPlan, errors: ErrorCollector) -> None:
             for key, param in node.params.items():
                 name = plan.variable_name(path, key)
                 variable = plan.variables.get(name)
+                shares = options.shares_by_name or options.has_name_scope
                 if variable is None or list(variable.param.shape) != list(param.shape):
-                    if variable and options.shares_by_name:
+                    if variable and shares:
                         raise UserError(f'shares "{name}" with "{variable.layer}", so both need the same shape.')
                     raise OptionError(
                         "reuse_params", f'needs a variable "{name}" of shape {list(param.shape)}. There is none.'
                     )
-                if variable.layer != path and not (options.shared or options.shares_by_name):
+                if variable.layer != path and not (options.shared or shares):
                     raise UserError(f'layer "{variable.layer}" also has a variable "{name}". Rename one of the two.')
 
 

@@ -32,6 +32,7 @@ from tfengine.network.protocol.out_type import check_out_type
 from tfengine.options import option_types
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.dim import DimKind
+from tfengine.tensor.marked import check_out_shape
 
 Specs = dict[str, Tensor]
 _EXTRA_SWEEPS = 8
@@ -189,9 +190,8 @@ def _check_output(output: Tensor, node: ParsedLayer) -> Tensor:
         output = output.replacing({output.feature_dim: common.out_dim})
     if common.out_type and "out_type" not in option_types(type(node.layer)):  # a class that declares it has applied it
         check_out_type(common.out_type, output)
-    if common.out_shape is not None and set(common.out_shape) - {output.sparse_dim} != set(output.dims):
-        stated = ", ".join(sorted(map(str, common.out_shape)))
-        raise OptionError("out_shape", f"is {{{stated}}}, but the output is {output.describe()}.")
+    if common.out_shape is not None:
+        check_out_shape(common.out_shape, output)
     return output
 
 

@@ -18,7 +18,7 @@ def match_axes(x: Tensor, other: Tensor, *, named_by_size: bool = False, stretch
     def are_alike(dim: Dim, candidate: Dim) -> bool:
         if dim.is_dynamic() and candidate.is_dynamic():
             return dim.dynamic_roots() == candidate.dynamic_roots()
-        may_pair_by_size = named_by_size or dim.generated or candidate.generated
+        may_pair_by_size = named_by_size or dim.generated or candidate.generated or dim.plain == candidate.plain
         return dim.is_static() and dim.size == candidate.size and may_pair_by_size
 
     def can_broadcast(dim: Dim, candidate: Dim) -> bool:

@@ -81,7 +81,7 @@ class BaseLayer(ABC, Generic[Input, Details]):
     runs_users_code: ClassVar[bool] = False
     """Whether `emit` may read padding or mix sequences. The builder then guards against both."""
     variable_scope: ClassVar[str] = ""
-    """The text between the layer's name and its parameters' names in a checkpoint, such as "rec/"."""
+    """The text between the layer's name and its parameters' names, such as "rec/". "name_scope" drops it."""
 
     @abstractmethod
     def infer(self, x: Input, ctx: InferContext, /) -> Plan[Details]:
