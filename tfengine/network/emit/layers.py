@@ -96,6 +96,7 @@ def _emit_as_sequence(node: LayerNode, inputs: list[Tensor], values: Values, ste
         refs=ctx.refs,
         dialect=ctx.dialect,
         requested_dim=node.requested_dim,
+        hoisted_steps=steps,
     )
     output = _emit_stage(layer, layer.infer(x.copy_template(), outside_loop), x, ctx)
     raw = arrange(output.raw_tensor, output.dims, with_extra_axes(node.plan.output, [steps]).dims)

@@ -133,6 +133,7 @@ def _context(node: ParsedLayer, specs: Specs, settings: NetworkSettings, dialect
         has_out_shape=node.common.out_shape is not None,
         in_loop=bool(node.loops),
         searching=node.searching,
+        loop_time=specs[node.loops[-1]].dims[1] if node.loops and node.loops[-1] in specs else None,
     )
 
 

@@ -11,7 +11,8 @@ from tfengine.errors import OptionError, UserError
 from tfengine.network.protocol.build import Build, Dump, SequenceReport
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.lengths import LengthScope
-from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor import Dim, Tensor, batch_dim, single_step_dim
+from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
 
@@ -74,6 +75,10 @@ class InferContext(LayerContext):
     has_out_shape: bool = False
     in_loop: bool = False
     searching: bool = False
+    loop_time: Dim | None = None
+    """In a loop, the time axis that its steps have outside."""
+    hoisted_steps: Dim | None = None
+    """If a layer that steps is planned again outside its loop, the axis of its input that holds the steps."""
 
     @property
     def out_dim(self) -> Dim:
@@ -90,6 +95,19 @@ class InferContext(LayerContext):
     def steps_through(self, x: Tensor) -> bool:
         """Return whether `x` is one step of a loop, so that a layer that works along time has to keep a state."""
         return self.in_loop and x.time_dim is None
+
+    def recurrent_axis(self, x: Tensor, axis: Axes) -> Dim | None:
+        """Resolve the `axis` of a layer that works along time. None means that `x` is one step, and it keeps a state.
+
+        That holds for `single_step_dim`, for the time axis of the loop, and for "T" if `x` has no time axis in a loop.
+        """
+        if self.hoisted_steps:
+            return self.hoisted_steps
+        if axis == single_step_dim or (axis == self.loop_time and axis not in x.dims):
+            return None
+        if axis in ("T", "t") and self.steps_through(x):
+            return None
+        return resolve_axis(x, axis)
 
     def new_dim(self, role: str, size: int | None, kind: DimKind = DimKind.Spatial) -> Dim:
         """Return an axis of this layer's own. The same `role` gives the same axis. A size of None makes it dynamic."""
