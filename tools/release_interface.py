@@ -35,6 +35,7 @@ OTHER_NAMES = [
     "tfengine.checkpoints.vocabularies.read_vocabularies",
     "tfengine.checkpoints.vocabularies.vocabulary_path",
     "tfengine.cli.main.main",
+    "tfengine.cli.returnn_scripts.run_script",
     "tfengine.data.corpora.vocabularies.make_vocabulary",
     "tfengine.data.datasets.stream_functions.LaplaceOrdering",
     "tfengine.data.datasets.stream_functions.Sequential",

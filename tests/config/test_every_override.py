@@ -76,6 +76,7 @@ RUNS = {
     "dump": on_a_checkpoint(
         "dump ++output_file out.hdf ++forward_override_hdf_output True", "dump_data = 'dev'", "dump_data = 'eval'"
     ),
+    "compute_priors": on_a_checkpoint("++task compute_priors ++output_file priors.txt", LOOP),
     "predict": [*on_a_checkpoint("predict ab"), ("predict labels.npy", LOOP), ("predict frames.npy", ARRAYS)],
     "export": on_a_checkpoint("export --format safetensors --overwrite", LOOP, ARRAYS),
     "average": [("average", "")],
@@ -153,6 +154,7 @@ def test_an_override_is_read_or_refused(project, trained, reads, command):
     shutil.copytree(trained, project.folder, dirs_exist_ok=True)
     for arguments, extra in RUNS[command]:
         project.configure(extra, base=CONFIG)
+        Path("priors.txt").unlink(missing_ok=True)
         outcome = project.attempt(*command_line(arguments))
         assert outcome.code == 0, outcome.err
     read = reads | ({"startup_callback"} if Path("started").exists() else set())

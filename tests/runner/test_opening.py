@@ -55,3 +55,13 @@ def test_a_config_may_open_another_and_each_keeps_its_own_modules(project):
         with open_config("inner/config.py", {}) as inner:
             assert [x.config.typed_value("name")() for x in (inner, outer)] == ["inner", "outer"]
     assert inner.config.typed_value("name")() == "inner" and "helper" not in sys.modules
+
+
+def test_a_module_on_the_path_takes_precedence_over_one_beside_the_config(project, monkeypatch):
+    for folder in ("recipe", "experiment"):
+        Path(folder).mkdir()
+        Path(folder, "helper.py").write_text(f"NAME = {folder!r}")
+    Path("experiment/config.py").write_text("from helper import NAME as name")
+    monkeypatch.setattr("sys.path", [*sys.path, str(Path("recipe").absolute())])
+    with open_config("experiment/config.py", {}) as opened:
+        assert opened.config.typed_dict["name"] == "recipe"

@@ -57,6 +57,12 @@ COMMANDS = {
     "profile": Command(
         "time a few training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile", uses_gpu=True
     ),
+    "returnn-root": Command(
+        "write a folder that Sisyphus jobs can use as returnn_root",
+        "~/tfengine-root",
+        "returnn_root",
+        takes_overrides=False,
+    ),
     "doctor": Command(
         "check the installation and the hardware, in about a minute",
         "--nproc 4",

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tfengine import __version__
@@ -19,14 +19,19 @@ from tfengine.tensorflow_errors import is_out_of_memory
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command in `arguments` (default: `sys.argv`), and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    return report_errors(lambda: _dispatch(arguments), debug="--debug" in arguments)
+
+
+def report_errors(command: Callable[[], int], *, debug: bool) -> int:
+    """Run a command and return its exit status. An error is printed briefly or, with `debug`, raised."""
     try:
-        return _dispatch(arguments)
+        return command()
     except Stopped as stop:
         if str(stop):
             print(f"{stop}. Run the same command to resume.", file=sys.stderr)
         return Stopped.STATUS
     except (Exception, KeyboardInterrupt) as error:
-        if "--debug" in arguments:
+        if debug:
             raise
         return _print_error(error)
 

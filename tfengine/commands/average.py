@@ -59,19 +59,45 @@ def average(settings: CheckpointSettings, selection: Selection, output: str | No
         if re.search(NUMBERING + "$", prefix):
             raise CheckpointError(f"{prefix}: would be taken for an epoch's checkpoint. Choose another --output.")
     sources, chosen_by = _select_checkpoints(settings, selection)
+    _write_average(sources, prefix, "--output")
+    return Average(prefix, sources, chosen_by)
+
+
+def average_checkpoints(checkpoints: Sequence[str], output: str) -> str:
+    """Write the mean of the named checkpoints, and return its path. Unlike in `average`, it may end in an epoch number.
+
+    Such a name is refused in the folder of a training, which would take the average for one of its epochs.
+    """
+    prefix = without_ending(output)
+    if os.path.isdir(prefix) or prefix.endswith(os.sep):
+        raise UserError(f"{prefix}: is a folder. Add a name, as in {os.path.join(prefix, 'average')}.")
+    others = [prefix, *saved_epochs(_model_of(prefix)).values()]
+    if any(checkpoint_exists(other) and not is_average(other) for other in others):
+        raise CheckpointError(f"{prefix}: belongs to a model that is not an average. Choose another --output_path.")
+    _write_average([open_weights(path, "--checkpoints").location for path in checkpoints], prefix, "--output_path")
+    return prefix
+
+
+def _model_of(checkpoint: str) -> str:
+    """Return a checkpoint's path without its epoch number. The labels and vocabularies are stored under that name."""
+    return re.sub(NUMBERING + "$", "", checkpoint)
+
+
+def _write_average(sources: Sequence[str], prefix: str, flag: str) -> None:
+    """Write the mean of `sources` to the checkpoint `prefix`, which the command line names with `flag`."""
+    model = _model_of(prefix)
     _check_distinct(sources)
     _check_same_variables(sources)
     vocabularies, labels = _shared_vocabularies(sources), shared_labels(sources)
     parameters, step = _mean(sources)
-    with hold_lock(prefix, "--output"):
+    with hold_lock(prefix, flag):
         write_checkpoint(prefix, parameters, step)
         write_note(prefix, sources, max(map(_epoch_of, sources)))
-        write_labels(prefix, labels)
+        write_labels(model, labels)
         if vocabularies:
-            write_vocabularies(vocabulary_path(prefix), vocabularies)
+            write_vocabularies(vocabulary_path(model), vocabularies)
         else:  # the vocabularies of an earlier average would give the labels wrong names
-            Path(vocabulary_path(prefix)).unlink(missing_ok=True)
-    return Average(prefix, sources, chosen_by)
+            Path(vocabulary_path(model)).unlink(missing_ok=True)
 
 
 def _select_checkpoints(settings: CheckpointSettings, selection: Selection) -> tuple[list[str], str]:
@@ -153,7 +179,7 @@ def _check_same_variables(sources: Sequence[str]) -> None:
 
 def _shared_vocabularies(sources: Sequence[str]) -> Vocabularies:
     """Return the vocabularies of the checkpoints' models, which must all have the same labels."""
-    paths = {source: vocabulary_path(re.sub(NUMBERING + "$", "", source)) for source in sources}
+    paths = {source: vocabulary_path(_model_of(source)) for source in sources}
     found = {source: read_vocabularies(path) for source, path in paths.items() if os.path.exists(path)}
     labels = {source: {key: vocabulary.labels for key, vocabulary in own.items()} for source, own in found.items()}
     last = next(reversed(found), "")

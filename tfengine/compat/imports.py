@@ -44,6 +44,7 @@ class ConfigImports:
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
         self._path = [*sys.path]
+        self._callers_folders = {_folder_of_main_program(), *(other._folder for other in _activations)}
         if folder and folder not in self._path:
             self._path.append(folder)  # last, so that a user's `random.py` hides no library
         self._own_packages = {MODULE_NAME, "returnn"}
@@ -92,7 +93,7 @@ class ConfigImports:
         if package == "returnn" or isinstance(sys.modules.get(package), StandInModule):
             return stand_in_spec(name)
         spec = _find_with_other_finders(name, path, target)
-        if path is None and (spec is None or _is_users_source(spec)):
+        if path is None and (spec is None or self._is_beside_caller(spec)):
             spec = self._find_in_folder(name) or spec
         if spec is None:
             if not is_old_style_name(name):  # checked last, so that a user's own `Util.py` wins
@@ -106,6 +107,11 @@ class ConfigImports:
         if isinstance(spec.loader, ExtensionFileLoader):  # compiled code cannot be imported a second time
             self._own_packages.discard(package)
         return spec
+
+    def _is_beside_caller(self, spec: ModuleSpec) -> bool:
+        """Return whether a module was found only because it lies beside the running program, or another config."""
+        location = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+        return _is_users_source(spec) and os.path.dirname(os.path.abspath(location)) in self._callers_folders
 
     def _find_in_folder(self, name: str) -> ModuleSpec | None:
         if not self._folder:
@@ -201,6 +207,13 @@ def _changing_activations() -> Iterator[None]:
             before._uninstall()
         if after:
             after._install()
+
+
+def _folder_of_main_program() -> str | None:
+    """Return the folder that Python has put first on the path, unless the user has also put it on PYTHONPATH."""
+    folder = os.path.abspath(sys.path[0]) if sys.path else None
+    chosen = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return None if folder in chosen else folder
 
 
 def _pop_modules(packages: set[str]) -> dict[str, ModuleType]:

@@ -23,6 +23,7 @@ from tfengine.distributed.options import DistributedOptions, asks_for_ranks, opt
 from tfengine.distributed.output import whole_lines
 from tfengine.errors import ConfigError, Stopped, explain
 from tfengine.inference.forward import forward
+from tfengine.inference.priors import compute_priors
 from tfengine.inference.search import search
 from tfengine.options import call_with
 from tfengine.runner.dataset_dump import dump_dataset
@@ -42,6 +43,7 @@ TASKS: dict[str, Task] = {
     "forward": forward,
     "search": search,
     "dump": dump_dataset,
+    "compute_priors": compute_priors,
     "initialize_model": initialize_model,
 }
 """The function for each value of the config key `task`. It returns the report that `--json` prints."""

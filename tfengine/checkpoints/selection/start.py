@@ -1,6 +1,7 @@
 """Choose the checkpoint that a task starts from."""
 
 import contextlib
+import glob
 import logging
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average
+from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average, is_average
 from tfengine.checkpoints.checkpoint_files import checkpoint_exists, find_damage
 from tfengine.checkpoints.learning_rate_file import is_of_other_run, read_history
 from tfengine.checkpoints.names import NUMBERING, Start, list_checkpoints, saved_epochs
@@ -154,7 +155,7 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     if isinstance(settings.load_epoch, str):
         named: Start | None = _best_or_average(settings, settings.load_epoch)
     else:
-        named = _named_start(settings, settings.load_epoch or settings.epoch)
+        named = _named_start(_with_link_followed(settings), settings.load_epoch or settings.epoch)
     if named and 0 < last < named.epoch:
         raise ConfigError(f"++num_epochs has no effect, since {named.prefix} is asked for. Remove one of the two.")
     if named:
@@ -173,6 +174,26 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
         f"there is no checkpoint in {settings.model}.NNN. Train first, name one with ++load PATH, or set "
         "allow_random_model_init."
     )
+
+
+def _with_link_followed(settings: CheckpointSettings) -> CheckpointSettings:
+    """If `load` is a symbolic link without an epoch number, such as `best`, replace it by the checkpoint behind it.
+
+    The target's name tells the epoch, and with it the network. Its labels and vocabularies are stored beside it.
+    """
+    if not settings.load:
+        return settings
+    prefix = _existing_path("load", settings.load)
+    if re.search(NUMBERING + "$", prefix) or is_average(prefix):
+        return settings
+    target = prefix
+    while os.path.islink(index := f"{target}.index") and not re.search(NUMBERING + "$", target):
+        target = without_ending(os.path.join(os.path.dirname(index), os.readlink(index)))
+    is_whole_target = re.search(NUMBERING + "$", target) and all(
+        os.path.exists(target + ending) and os.path.samefile(prefix + ending, target + ending)
+        for ending in (file.removeprefix(prefix) for file in glob.glob(f"{glob.escape(prefix)}.data-*"))
+    )
+    return replace(settings, load=target) if is_whole_target else settings
 
 
 def _without_origin(settings: CheckpointSettings, epochs: Sequence[Start]) -> CheckpointSettings:

@@ -64,6 +64,11 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *(*_TRAINED_MODEL, *_PASS, "search_data", "search_output_layer", "search_output_file"),
         *("search_output_file_format", "search_do_eval", "ctc_beam_size"),
     },
+    "compute_priors": {
+        *(_TRAINED_MODEL - {"dev", "eval", "eval_datasets"}),
+        *(_CHUNKS - {"chunk_eval"}),
+        *(*_PASS, "batching", "max_seq_length", "forward_output_layer", "output_file"),
+    },
     "dump": {
         *(*_JOB, *_DATASETS, *_CHECKPOINT, *keys_of(RankSettings)),
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
@@ -193,7 +198,7 @@ def _overruled_checkpoint_keys(settings: Settings, command: str) -> _Reasons:
             yield ["import_model_train_epoch1"], _replaced_by("load" if keys.load else "start_epoch")
         elif keys.import_model_train_epoch1:
             yield ["load", "load_epoch"], _replaced_by("import_model_train_epoch1")
-    elif keys.load_epoch and keys.epoch != keys.load_epoch:
+    elif keys.load_epoch and keys.epoch != keys.load_epoch and command != "compute_priors":
         yield ["epoch"], _replaced_by("load_epoch")
 
 

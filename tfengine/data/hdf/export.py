@@ -38,7 +38,11 @@ def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None =
     path = os.fspath(path)
     if os.path.isdir(path) or (os.path.lexists(path) and not overwrite):
         raise DataError(f"{path}: exists already. Choose another name, or remove it first.")
-    source = init_dataset(dataset)
+    return write_hdf_range(init_dataset(dataset), path, epoch=epoch)
+
+
+def write_hdf_range(source: Dataset, path: str, *, epoch: int | None, first: int = 0, last: int | None = None) -> int:
+    """Write the sequences `first` to `last`, inclusive, of what `write_hdf` would write. This replaces any file."""
     # Contiguous arrays need their sizes beforehand, so the data waits in a temporary file on the same disk.
     with (
         reporting_write_errors(path),
@@ -46,7 +50,7 @@ def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None =
         tempfile.TemporaryFile(dir=scratch.parent) as spool,
     ):
         with _in_epoch(source, epoch):
-            export = _Export(source, spool)
+            export = _Export(source, spool, first, last)
         with DeferredErrorFile(scratch, "w+") as raw:
             with h5py.File(raw, "w") as file:
                 export.write(file, raw)
@@ -68,10 +72,22 @@ def _in_epoch(dataset: Dataset, epoch: int | None) -> Iterator[None]:
         dataset.close()
 
 
+def _groups_in_range(dataset: Dataset, first: int, last: int | None) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """Yield groups of the epoch's positions from `first` to `last`, inclusive, with their lengths by key."""
+    for seq_idx, lengths in dataset.length_groups():
+        is_wanted = seq_idx >= first
+        if last is not None:
+            if seq_idx[0] > last:
+                return
+            is_wanted &= seq_idx <= last
+        if is_wanted.any():
+            yield seq_idx[is_wanted], {key: values[is_wanted] for key, values in lengths.items()}
+
+
 class _Export:
     """Copies an epoch in two steps: the constructor reads it into `spool`, and `write` fills the HDF file."""
 
-    def __init__(self, dataset: Dataset, spool: IO[bytes]) -> None:
+    def __init__(self, dataset: Dataset, spool: IO[bytes], first: int, last: int | None) -> None:
         keys = sorted(dataset.get_data_keys(), key=lambda key: (key != "data", key))
         self._tensors = {key: dataset.tensor(key) for key in keys}
         for key, tensor in self._tensors.items():
@@ -81,7 +97,7 @@ class _Export:
         self._labels, self._spool = dataset.labels, spool
         self._frames = dict.fromkeys(keys, 0)
         self.num_seqs, self._tag_bytes = 0, 1
-        for seq_idx, lengths in dataset.length_groups():
+        for seq_idx, lengths in _groups_in_range(dataset, first, last):
             arrays = self._read(dataset, seq_idx, lengths)
             pickle.dump(arrays, spool, pickle.HIGHEST_PROTOCOL)
             self.num_seqs += len(seq_idx)

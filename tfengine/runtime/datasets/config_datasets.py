@@ -114,6 +114,10 @@ class Datasets:
     def for_search(self) -> Dataset:
         return self._for_inference(self._settings.output.search_data, "search")
 
+    def for_priors(self) -> Dataset:
+        """Open "train" with its order, partition and chunking, but without augmentation."""
+        return self._make_named("train", "evaluation", chunked=True)
+
     def for_dump(self) -> Dataset:
         """Open `dump_data`, with whole sequences and without augmentation."""
         return self._make_chosen("dump_data", self._settings.output.dump_data, "dump")
