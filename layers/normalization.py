@@ -132,6 +132,9 @@ class BatchNormLayer(Layer):
     `momentum` is the weight of the new batch. At `behavior_version` 12, its default changes from 0.99 to 0.1, that of
     `param_version` from 0 to 2, and that of `delay_sample_update` from False to True.
 
+    Each position along `axes` has its own statistics, scale and shift. `fused` (or `fused_bn`) stores these as flat
+    vectors, and updates the statistics only in training. It does not select a kernel.
+
     With `batch_invariant = False`, it behaves as RETURNN's does: padding counts if `masked_time` is False, dev data
     updates the statistics unless `update_sample_only_in_training` is set, and a frozen layer updates them too. From
     `behavior_version` 12 on, `masked_time` is then required, and `update_sample_only_in_training` is on by default.
@@ -139,6 +142,9 @@ class BatchNormLayer(Layer):
 
     layer_class = "batch_norm"
 
+    axes: Axes = "F"
+    fused: bool = False
+    fused_bn: bool = False
     momentum: float | None = None
     epsilon: float = 1e-3
     masked_time: bool | None = None
@@ -158,7 +164,9 @@ class BatchNormLayer(Layer):
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         if self.masked_time is None and ctx.behavior_version >= 12 and not ctx.batch_invariant:
             raise OptionError("masked_time", "has no default from behavior_version 12 on. True leaves out padding.")
-        shape = [max(_feature_shape(x))] if self._version(ctx) == 2 else _feature_shape(x)
+        shape = self._broadcast_shape(x)
+        if self._version(ctx) == 2 or self.fused or self.fused_bn:
+            shape = [math.prod(shape)]
         params = {"mean": Param(shape, 0.0, trainable=False), "variance": Param(shape, 1.0, trainable=False)}
         if self.use_std:
             params["gamma"] = Param(shape, self.gamma_init)
@@ -170,15 +178,23 @@ class BatchNormLayer(Layer):
         return not self.force_sample
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        prefix, shape = self._prefix(ctx), _feature_shape(x)
+        prefix, shape = self._prefix(ctx), self._broadcast_shape(x)
         params = {name.removeprefix(prefix): tf.reshape(ctx.params[name], shape) for name in plan.params}
         statistics = self._statistics(x, [params["mean"], params["variance"]], ctx)
         result = (x.raw_tensor - statistics[0]) * (tf.math.rsqrt(statistics[1] + self.epsilon) * params.get("gamma", 1))
         return result + params["beta"] if self.use_shift else result
 
+    def _broadcast_shape(self, x: Tensor) -> list[int]:
+        """Return the shape of one value for each position along `axes`, ready to broadcast against `x`."""
+        _feature_shape(x)
+        own = resolve_axes(x, self.axes)
+        if x.feature_dim not in own or not all(dim.is_static() for dim in own):
+            raise OptionError("axes", f"needs the feature axis and only static axes, found {list(own)}.")
+        return [dim.size if dim.size is not None and dim in own else 1 for dim in x.dims]
+
     def _statistics(self, x: Tensor, running: list[Raw], ctx: EmitContext) -> list[Raw]:
         """Return the mean and variance to normalise by, and update the `running` ones."""
-        modern, dims = ctx.behavior_version >= 12, [dim for dim in x.dims if dim != x.feature_dim]
+        modern, dims = ctx.behavior_version >= 12, x.without(resolve_axes(x, self.axes)).dims
         if ctx.batch_invariant and not ctx.learns_statistics:
             if not self.force_sample:
                 return running
@@ -187,7 +203,7 @@ class BatchNormLayer(Layer):
             )
         masked = ctx.batch_invariant or self.masked_time is not False
         mean, variance, count = _batch_moments(x, dims, ctx, masked=masked)
-        only_in_training = _or_default(self.update_sample_only_in_training, modern)
+        only_in_training = _or_default(self.update_sample_only_in_training, modern or self.fused or self.fused_bn)
         observed, delayed = [mean, variance], _or_default(self.delay_sample_update, modern)
         if self._is_fused_in_returnn(ctx):  # TensorFlow's fused op has rules of its own
             only_in_training, observed[1] = True, variance * count / tf.maximum(count - 1, 1)

@@ -43,3 +43,19 @@ def test_a_frozen_batch_norm_gives_the_same_in_training():
     )
     for x, found in zip(SEQS, net(data=SEQS).seqs, strict=True):
         assert_close(found, (x - mean) / np.sqrt(variance + 1e-3) * gamma + beta)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"), [({}, (1, 1, 2, 2)), ({"fused": True}, (4,)), ({"fused_bn": True}, (4,))]
+)
+def test_batch_norm_keeps_statistics_for_each_position_of_its_axes(options, shape):
+    network = {
+        "grid": {"class": "split_dims", "axis": "F", "dims": (2, 2), "from": "data"},
+        "output": {"class": "batch_norm", "axes": "static", "momentum": 1.0, "param_version": 1, "from": "grid"},
+    }
+    network["output"] |= options
+    net, seqs = Net(network), random_seqs([3, 9])
+    frames, found = np.concatenate(seqs), np.concatenate(net(data=seqs, fill=1e4).seqs).reshape(-1, 4)
+    gamma, beta = (net.params[f"output/batch_norm/{name}"].ravel() for name in ("gamma", "beta"))
+    assert_close(found, (frames - frames.mean(0)) / np.sqrt(frames.var(0) + 1e-3) * gamma + beta)
+    assert_close(net.model.parameters()["output/batch_norm/variance"], frames.var(0).reshape(shape))

@@ -19,7 +19,8 @@ _ANY = {"task", "limits"}
 _JOB = {*_ANY, "startup_callback", "log", "log_verbosity"}
 _STAGES = {*keys_of(StageSettings)} - {"pretrain_learning_rate"}
 _NUMERICS = {"debug_add_check_numerics_on_output", "debug_add_check_numerics_ops"}
-_NETWORK = {*keys_of(NetworkSettings), *_STAGES} - _NUMERICS - {"search_train_network_layers"}
+_PARAM_NOISE = {"param_variational_noise", "param_dropout", "param_dropout_min_ndim"}
+_NETWORK = {*keys_of(NetworkSettings), *_STAGES} - _NUMERICS - _PARAM_NOISE - {"search_train_network_layers"}
 _TRAINING_SET = {"train", "window", "context_window"}
 _DATASETS = {*_TRAINING_SET, "dev", "eval", "eval_datasets"}
 _CHUNKS = {"chunking", "chunk_eval", "min_chunk_size", "chunking_variance"}
@@ -42,7 +43,7 @@ _PASS = {
 }
 _STEPS = {
     *(*_MODEL, *_PLAN, *_DATASETS, *_NUMERICS, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings)),
-    *("enforce_min_len1", "cache_size"),
+    *("enforce_min_len1", "cache_size", *_PARAM_NOISE),
 }
 _HEAD = {"search_output_layer", "forward_output_layer", "ctc_beam_size", "search_data", "forward_data"}
 

@@ -74,12 +74,17 @@ class NetworkSettings:
     batch_invariant: bool = True
     optimize_move_layers_out: bool = True
     search_train_network_layers: Sequence[str] | None = None
+    param_variational_noise: float | None = None
+    param_dropout: float | None = None
+    param_dropout_min_ndim: int | None = None
     flat_net_construction: bool = True  # asks RETURNN not to recurse, which we never do
     debug_add_check_numerics_on_output: bool = False
     debug_add_check_numerics_ops: bool = False
 
     def __post_init__(self) -> None:
         check_range(self, "behavior_version", least=0, below=LATEST_BEHAVIOR_VERSION + 1)
+        check_range(self, "param_variational_noise", "param_dropout_min_ndim", least=0)
+        check_range(self, "param_dropout", least=0, below=1)
 
     @property
     def checks_numerics(self) -> bool:

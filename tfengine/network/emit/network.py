@@ -10,6 +10,7 @@ from tfengine.network.emit.extra_axes import fold_beam
 from tfengine.network.emit.layers import emit_layer, op_scope
 from tfengine.network.emit.loop_borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops import LoopEmitter
+from tfengine.network.emit.param_noise import emit_noisy_params
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.layer_errors import errors_in_layer
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedLoop, ParsedPrev, ParsedStack, ParsedStep
@@ -83,6 +84,8 @@ def emit_network(
         arithmetic=arithmetic or Arithmetic(),
         sum_over_ranks=sum_over_ranks,
     )
+    if training:
+        build.noisy_params.update(emit_noisy_params(plan, build))
     values = Values(plan, build, {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in inputs.items()})
     for item in plan.order:
         _emit_item(item, values)

@@ -43,12 +43,13 @@ class Values:
         path, settings = node.parsed.path, self.plan.settings
         names = {name: self.plan.variable_name(path, name) for name in node.params}
         refs = {role: self.outputs[other] for role, other in node.parsed.refs.items() if other in self.outputs}
+        params = {name: self.build.variables[full_name] for name, full_name in names.items()}
         return EmitContext(
             path=path,
             behavior_version=settings.behavior_version,
             batch_invariant=settings.batch_invariant,
             dialect=self.plan.dialect,
-            params={name: self.build.variables[full_name] for name, full_name in names.items()},
+            params={name: self.build.noisy_params.get((path, name), raw) for name, raw in params.items()},
             variable_names=names,
             is_frozen=self.plan.is_frozen(path),
             **{"build": self.build, "refs": refs, **fields},

@@ -40,6 +40,9 @@ class CommonOptions:
     loss_scale: float | None = None
     loss_only_on_non_search: bool = False
     L2: float | None = None
+    param_variational_noise: float | None = None
+    param_dropout: float | None = None
+    param_dropout_min_ndim: int | None = None
     trainable: bool = True
     recompute: bool = False
     batch_norm: bool | Mapping[str, Any] | None = None
@@ -55,7 +58,8 @@ class CommonOptions:
 
     def __post_init__(self) -> None:
         check_range(self, "n_out", least=1)
-        check_range(self, "L2", least=0)
+        check_range(self, "L2", "param_variational_noise", "param_dropout_min_ndim", least=0)
+        check_range(self, "param_dropout", least=0, below=1)
         if isinstance(self.out_shape, Mapping) and self.out_shape:  # only `{}`, meant as the empty set
             raise OptionError("out_shape", "is a dict. Give a set of Dims.")
         if self.name_scope and self.name_scope != "/" and self.name_scope.endswith("/"):

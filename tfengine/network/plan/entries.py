@@ -10,6 +10,7 @@ from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
 from tfengine.network.plan.names import Entry, LayerEntry, LoopEntry, PrevEntry, Scope, StackEntry, StepEntry, path_of
 from tfengine.network.plan.nodes import (
+    ParamNoise,
     ParsedLayer,
     ParsedLoop,
     ParsedNode,
@@ -161,6 +162,7 @@ class EntryParser:
             shared=self._shared_params(common.reuse_params),
             trainable=all(_is_trainable(owner) for owner in owners),
             l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
+            noise=_param_noise(owners),
             shares_by_name=any(HELPER in owner.name or owner.scope.extra for owner in owners),
             has_name_scope=any(owner.name_scope is not None for owner in owners),
             pretrained=_pretrained(owners[1:]),
@@ -305,6 +307,15 @@ def _find(scope: Scope, name: str, option: str, *, stack: bool = True) -> Entry 
 
 def _is_trainable(entry: LayerEntry) -> bool:
     return bool(entry.options.get("trainable", True) and entry.scope.layers.get("#trainable", True))
+
+
+def _param_noise(owners: list[LayerEntry]) -> ParamNoise:
+    """Return each option of the noise as the innermost owner gives it or, if none does, as the config's key does."""
+    found = {}
+    for name in option_types(ParamNoise):
+        given = [*(owner.options.get(name) for owner in owners), getattr(owners[0].scope.settings, name)]
+        found[name] = next((value for value in given if value is not None), 0)
+    return parse_options(ParamNoise, found)
 
 
 def _is_recomputed(owners: list[LayerEntry]) -> bool:

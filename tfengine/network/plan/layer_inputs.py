@@ -58,6 +58,8 @@ def dropout_dims(x: Tensor, options: InputOptions) -> tuple[Dim, ...]:
             sizes.update(dict.fromkeys(resolve_axes(x, axes), noise_shape[axes]))
     elif len(noise_shape) == len(x.dims):
         sizes = dict(zip(x.dims, noise_shape, strict=True))
+    elif list(noise_shape) == [None] * (len(x.dims) + 1):  # written for a hoisted layer, with an entry for the steps
+        return x.dims
     else:
         raise OptionError("dropout_noise_shape", f"needs one entry for each of the axes {list(x.dims)}.")
     for dim, size in sizes.items():

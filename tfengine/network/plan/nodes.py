@@ -53,6 +53,15 @@ class ParsedNode(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ParamNoise:
+    """The noise that training puts on a layer's parameters. The fields are named as the options and keys are."""
+
+    param_variational_noise: float = 0.0
+    param_dropout: float = 0.0
+    param_dropout_min_ndim: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class VariableOptions:
     """How a layer's parameters become variables. A sub-network's options apply to all layers in it."""
 
@@ -61,6 +70,7 @@ class VariableOptions:
     """For each parameter that another layer owns, that layer's path. "*" stands for all parameters."""
     trainable: bool
     l2: float
+    noise: ParamNoise
     shares_by_name: bool
     """It is a helper layer or in an extra network, so it shares variables with any node that has the same names."""
     has_name_scope: bool

@@ -52,6 +52,8 @@ class Build:
     """The step index of each enclosing while loop, from the outermost."""
     row: Raw | None = None
     """Where users' code runs once for each sequence, that sequence's index in the batch."""
+    noisy_params: dict[tuple[str, str], Raw] = field(default_factory=dict)
+    """By a layer's path and a parameter's name, what the layer gets in place of the variable."""
     assignments: dict[str, Raw] = field(default_factory=dict)
     reports: list[SequenceReport] = field(default_factory=list)
     dumps: list[Dump] = field(default_factory=list)
