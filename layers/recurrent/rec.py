@@ -1,32 +1,44 @@
 """Layers that run a recurrent unit: along a time axis, or one step at a time inside a loop."""
 
+import functools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.linear import input_size, projector, with_features
+from tfengine.layers.recurrent.initial_state import (
+    KEPT,
+    LEARNED,
+    StateOption,
+    StatePart,
+    check_never_reset,
+    check_state_layer,
+    names_layer,
+    split_state,
+    state_from_layer,
+)
 from tfengine.layers.recurrent.unit import Initializers, Unit
-from tfengine.layers.recurrent.units import UNITS, StandardLstm
-from tfengine.network.protocol.arithmetic import Frames, LstmWeights
-from tfengine.network.protocol.capabilities import Cell, ReadsState, RunsCell
+from tfengine.layers.recurrent.units import UNITS, NativeLstm, StandardLstm
+from tfengine.network.protocol.arithmetic import Frames, LstmWeights, shape_of
+from tfengine.network.protocol.capabilities import Cell, HasInitialState, ReadsState, RunsCell, Scan
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
-from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.protocol.layout import arrange
-from tfengine.options import parse_nested
-from tfengine.tensor import Tensor, batch_dim
-from tfengine.tensor.axes import Axes, resolve_axis
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.layout import arrange, broadcast, fit_axis
+from tfengine.options import check_range, parse_nested
+from tfengine.tensor import Dim, Tensor, batch_dim, single_step_dim
+from tfengine.tensor.axes import Axes, resolve_axes, with_batch_axis
 from tfengine.tensor.tensor import Raw
 
-KEEP_OVER_EPOCH = "keep_over_epoch"
-_CONSTANTS = {"zeros": 0.0, "ones": 1.0, KEEP_OVER_EPOCH: 0.0}
+_Plan = Plan[Dim | None]
+"""Its details are the axis that the unit runs along, or None for a single step."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Recurrent(RunsCell, Layer):
+class _Recurrent(RunsCell, HasInitialState, Layer[Dim | None]):
     """What `rec` and `rnn_cell` share. On a sequence the output is [T, B, F], with zeros in the padding."""
 
     makes_features = True
@@ -36,98 +48,197 @@ class _Recurrent(RunsCell, Layer):
     unit_opts: Mapping[str, Any] | None = None
     direction: Literal[1, -1] | None = None
     axis: Axes = "T"
-    initial_state: float | str | Mapping[str, float | str] | None = None
+    initial_state: StateOption = None
+    state: str | Sequence[str] | Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
-        names = self._parse_unit().state_names
-        is_one_layer = isinstance(self.initial_state, str) and self.initial_state not in _CONSTANTS
-        if set(self._initial_parts()) != set(names) or (is_one_layer and len(names) > 1):
-            raise OptionError("initial_state", f"needs a dict with a layer or a number for each of {', '.join(names)}.")
+        parts = self._state_parts()
+        if self.state is not None and self.initial_state:
+            raise OptionError("state", 'replaces "initial_state". Keep one of them.')
+        if self.state is not None and not all(map(names_layer, parts.values())):
+            raise OptionError("state", "needs the name of a layer for each part.")
 
     @abstractmethod
     def _initializers(self) -> Initializers: ...
 
     def references(self) -> dict[str, str]:
-        return {name: part for name, part in self._initial_parts().items() if isinstance(part, str)}
+        return {name: str(part) for name, part in self._state_parts().items() if names_layer(part)}
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        steps, output = ctx.steps_through(x), with_features(x, ctx.out_dim)
-        params = self._parse_unit().params(input_size(x), ctx.out_size, self._initializers())
-        time = [] if steps else [resolve_axis(x, self.axis)]
-        dims = [*time, batch_dim, output.feature_dim or batch_dim]
-        if set(output.dims) != set(dims) or len(output.dims) != len(dims):
-            raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
-        if steps and self.direction == -1:
-            raise OptionError("direction", "a loop cannot run one of its layers backwards.")
-        for name, part in ctx.refs.items():
-            if part.batch_shape != (None, ctx.out_size):
-                raise OptionError("initial_state", f'"{name}" has to be [B, {ctx.out_size}], found {part}.')
-        output = output.with_dims(dims, time_dim=None if steps else dims[0])
-        return Plan(output=output, params=params, steps=steps, needs_whole_sequences=True)
+    def infer(self, x: Tensor, ctx: InferContext) -> _Plan:
+        time, output = self._time_axis(x, ctx), with_features(with_batch_axis(x, 0), ctx.out_dim)
+        params = self._unit_params(input_size(x), ctx.out_size)
+        feature, steps = output.feature_dim, ctx.in_loop and time is None
+        if feature is None or time in (batch_dim, x.feature_dim or batch_dim):
+            raise UserError("the input needs a feature axis besides the axis that the unit runs along.")
+        if time is None:
+            if self.direction == -1:
+                raise OptionError("direction", "a loop cannot run one of its layers backwards.")
+            output = output.with_dims([batch_dim, *output.without([batch_dim, feature]).dims, feature])
+        else:
+            output = output.with_dims([time, *output.without([time, feature]).dims, feature], time_dim=time)
+        state = _state_spec(output, time)
+        for name, layer in ctx.refs.items():
+            if name in self._state_parts():
+                check_state_layer(self._state_option, name, layer, state)
+        params |= self._learned_state_params(state, in_loop=steps)
+        return Plan(output=output, params=params, details=time, steps=steps, needs_whole_sequences=True)
 
-    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
-        if plan.steps and self.initial_state == KEEP_OVER_EPOCH:
-            raise OptionError(
-                "initial_state", f'"{KEEP_OVER_EPOCH}" is not supported for a layer that has to stay in its loop.'
-            )
-        shape = [ctx.size(batch_dim), plan.output.dim]
-        parts = self._initial_parts()
-        return {
-            name: ctx.refs[name].raw_tensor if name in ctx.refs else tf.fill(shape, float(parts[name]))
-            for name in self._parse_unit().state_names
-        }
+    def first_state(self, plan: _Plan, ctx: EmitContext) -> dict[str, Raw]:
+        if self.state is not None:  # each step reads its state from layers instead
+            return dict.fromkeys(self._parse_unit().state_names, _fill(0.0, plan.output, ctx))
+        first = self._given_state(plan, ctx)
+        if kept := self._kept_parts(ctx):
+            store_functions = {}
+            for name in kept:
+                first[name], store_functions[name] = ctx.from_batch_before(first[name])
+            ctx.after_loop("initial_state", functools.partial(_store_state, store_functions))
+        return first
 
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+    def first_output(self, plan: _Plan, ctx: EmitContext) -> Raw | None:
+        if not plan.steps or self.state is not None or not any(self._state_parts().values()):
+            return None
+        if "h" in self._kept_parts(ctx):
+            raise OptionError("initial_state", 'is kept from batch to batch, so "prev:" needs an "initial_output".')
+        return self._given_state(plan, ctx)["h"]
+
+    def ignores_padding(self, plan: _Plan, x: Tensor | None) -> bool:
         return True
 
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        unit, order = self._parse_unit(), sorted(x.dims, key=lambda dim: dim == x.feature_dim)
-        raw, weights = arrange(x.raw_tensor, x.dims, order), ctx.once(lambda: unit.weights(ctx))
-        if plan.steps:
-            state = [ctx.state[name] for name in unit.state_names]
-            project = projector(x, plan.output.dims[:-1], ctx)
-            output, state = unit.step(project(raw, weights.input, weights.bias), state, weights.recurrent, project, ctx)
-            ctx.state.update(zip(unit.state_names, state, strict=True))
-            return output
-        time = plan.output.dims[0]
-        frames = Frames(raw, ctx.lengths(time), time_major=order[0] == time, reverse=self.direction == -1)
-        if unit.is_plain_lstm and not self.initial_state and not ctx.keeps_state:
-            return ctx.arithmetic.lstm(frames, LstmWeights(*weights), training=ctx.training)
+    def emit(self, plan: _Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        return self.emit_with_scan(plan, x, ctx, functools.partial(self._scan, ctx=ctx))
 
-        def cell(rows: Raw, state: Sequence[Raw], step: Raw) -> tuple[Raw, list[Raw]]:
-            at_step = ctx.at_step(step)
-            return unit.step(rows, state, weights.recurrent, ctx.arithmetic.project, at_step)
-
-        packing, projected = ctx.arithmetic.project_packed(frames, weights.input, weights.bias)
-        first = list(self.first_state(plan, ctx).values())
-        if self.initial_state == KEEP_OVER_EPOCH:
-            previous, store_functions = zip(*map(ctx.from_batch_before, first), strict=True)
-            outputs, last = packing.scan(cell, projected, previous)
-            for store, part in zip(store_functions, last, strict=True):
-                store(part)
-        else:
-            outputs, last = packing.scan(cell, projected, first)
-        ctx.state.update(zip(unit.state_names, last, strict=True))
-        return packing.unpack(outputs)
+    def emit_with_scan(self, plan: _Plan, x: Tensor, ctx: EmitContext, scan: Scan) -> Raw:
+        time, features = plan.details, [] if x.sparse else [x.feature_dim or x.dims[-1]]
+        rows = _state_spec(plan.output, time).dims[:-1]
+        if time is None:
+            return self._emit_step(plan, broadcast(x, x.with_dims([*rows, *features]), ctx), ctx)
+        if limit := self._unrolled_steps:
+            ctx.report(ctx.lengths(time) > limit, f'has more frames than "max_seq_len", which is {limit}', fatal=True)
+        reverse, first = self.direction == -1, self._given_state(plan, ctx)
+        if rows == (batch_dim,) and batch_dim in x.dims:
+            order = sorted(x.dims, key=lambda dim: dim in features)
+            raw = arrange(x.raw_tensor, x.dims, order)
+            frames = Frames(raw, ctx.lengths(time), time_major=order[0] == time, reverse=reverse)
+            outputs, last = scan(frames, list(first.values()))
+        else:  # each position along the other axes is a sequence of its own
+            raw = broadcast(x, x.with_dims([time, *rows, *features]), ctx).raw_tensor
+            sizes = shape_of(raw)[: len(rows) + 1]
+            lengths = tf.broadcast_to(arrange(ctx.lengths(time), [batch_dim], rows), sizes[1:])
+            raw = tf.reshape(raw, [sizes[0], tf.size(lengths), *raw.shape[len(sizes) :]])
+            frames = Frames(raw, tf.reshape(lengths, [-1]), time_major=True, reverse=reverse)
+            outputs, last = scan(frames, [tf.reshape(part, [-1, plan.output.dim]) for part in first.values()])
+            outputs = tf.reshape(outputs, [*sizes, plan.output.dim])
+            last = [tf.reshape(part, [*sizes[1:], plan.output.dim]) for part in last]
+        visible = self._parse_unit().visible_state_names
+        ctx.state.update({name: part for name, part in zip(first, last, strict=False) if name in visible})
+        return outputs
 
     def cell(self, ctx: EmitContext) -> Cell:
         unit = self._parse_unit()
         weights = unit.weights(ctx)
         return Cell(
-            state_names=unit.state_names,
             input_weights=weights.input,
             bias=weights.bias,
             recurrent_weights=weights.recurrent,
             step=lambda x, state: unit.step(x, state, weights.recurrent, ctx.arithmetic.project, ctx),
-            reverse=self.direction == -1,
             is_plain_lstm=unit.is_plain_lstm,
         )
 
-    def _initial_parts(self) -> dict[str, float | str]:
-        """Return, for each part of the state, its initial number or the name of the layer that gives it."""
-        given = self.initial_state or 0.0
-        parts = given if isinstance(given, Mapping) else dict.fromkeys(self._parse_unit().state_names, given)
-        return {name: _CONSTANTS.get(part, part) if isinstance(part, str) else part for name, part in parts.items()}
+    def _emit_step(self, plan: _Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        """Compute one step from `x`, which has the output's axes in the output's order."""
+        unit, rows = self._parse_unit(), plan.output.dims[:-1]
+        weights, project = ctx.once(lambda: unit.weights(ctx)), projector(x, rows, ctx)
+        old = ctx.state if plan.steps and self.state is None else self._given_state(plan, ctx)
+        projected, kept = project(x.raw_tensor, weights.input, weights.bias), self._kept_parts(ctx)
+        output, parts = unit.step(projected, [old[name] for name in unit.state_names], weights.recurrent, project, ctx)
+        new = dict(zip(unit.state_names, parts, strict=True))
+        if kept and not plan.steps:
+            raise OptionError("initial_state", "can only be kept by a layer that runs along time, or in a loop.")
+        if ctx.running:  # the next batch starts from each sequence's own last state
+            for name in kept:
+                running = arrange(ctx.running.raw_tensor, ctx.running.dims, plan.output.dims)
+                new[name] = tf.where(running, new[name], old[name])
+        ctx.state.update(new)
+        return output
+
+    def _scan(self, frames: Frames, first: list[Raw], *, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
+        """Run the unit over `frames`. The last state is left out if the back end's LSTM can run instead."""
+        unit = self._parse_unit()
+        weights = ctx.once(lambda: unit.weights(ctx))
+        if unit.is_plain_lstm and not (self.initial_state or ctx.keeps_state or self._unrolled_steps):
+            return ctx.arithmetic.lstm(frames, LstmWeights(*weights), training=ctx.training), []
+
+        def cell(rows: Raw, state: Sequence[Raw], step: Raw) -> tuple[Raw, list[Raw]]:
+            return unit.step(rows, state, weights.recurrent, ctx.arithmetic.project, ctx.at_step(step))
+
+        state, store_functions = dict(zip(unit.state_names, first, strict=True)), {}
+        for name in self._kept_parts(ctx):
+            state[name], store_functions[name] = ctx.from_batch_before(state[name])
+        if self._unrolled_steps:
+            projected = ctx.arithmetic.project(frames.time_first(), weights.input, weights.bias)
+            outputs, last = _unrolled_scan(cell, projected, frames, list(state.values()), self._unrolled_steps)
+        else:
+            packing, projected = ctx.arithmetic.project_packed(frames, weights.input, weights.bias)
+            packed, last = packing.scan(cell, projected, list(state.values()))
+            outputs = packing.unpack(packed)
+        _store_state(store_functions, dict(zip(state, last, strict=True)))
+        return outputs, last
+
+    @property
+    def _unrolled_steps(self) -> int | None:
+        return None
+
+    def _time_axis(self, x: Tensor, ctx: InferContext) -> Dim | None:
+        """Return the axis that the unit runs along, or None if it makes a single step."""
+        if self.state is not None:
+            if self.axis not in ("T", single_step_dim) and resolve_axes(x, self.axis, missing_ok=True):
+                raise OptionError("state", 'is for a single step. Along an axis, use "initial_state".')
+            return None
+        if self.axis == "T" and x.time_dim is None and self.initial_state is not None:
+            return None
+        return ctx.recurrent_axis(x, self.axis)
+
+    @property
+    def _state_option(self) -> str:
+        return "initial_state" if self.state is None else "state"
+
+    def _state_parts(self) -> dict[str, StatePart]:
+        """Return where each part of the state comes from. A part that the unit does not show starts from zeros."""
+        unit, option = self._parse_unit(), self._state_option
+        given = split_state(option, getattr(self, option), unit.visible_state_names)
+        return {name: given.get(name, 0.0) for name in unit.state_names}
+
+    def _kept_parts(self, ctx: EmitContext) -> list[str]:
+        """Return the parts of the state that pass from batch to batch."""
+        parts = self._state_parts()
+        for part in parts.values():
+            check_never_reset(part, ctx)
+        return [name for name, part in parts.items() if part in KEPT]
+
+    def _given_state(self, plan: _Plan, ctx: EmitContext) -> dict[str, Raw]:
+        """Return the state that the options give, with zeros for the parts that pass from batch to batch."""
+        spec, state = _state_spec(plan.output, plan.details), {}
+        for name, part in self._state_parts().items():
+            value: Raw = 0.0 if part in KEPT else part
+            if part == LEARNED:
+                value = arrange(ctx.params[self._learned_name(name)], spec.without([batch_dim]).dims, spec.dims)
+            elif names_layer(part):
+                value = state_from_layer(self._state_option, name, spec, ctx)
+            state[name] = _fill(value, spec, ctx)
+        return state
+
+    def _learned_name(self, part: str) -> str:
+        return f"initial_{part}" if len(self._parse_unit().visible_state_names) > 1 else "initial_var"
+
+    def _learned_state_params(self, state: Tensor, *, in_loop: bool) -> dict[str, Param]:
+        learned = [name for name, part in self._state_parts().items() if part == LEARNED]
+        if learned and state.dynamic_dims:
+            raise OptionError("initial_state", f'"{LEARNED}" needs a state of a fixed size, found {state.describe()}.')
+        shape = [dim.size or 0 for dim in state.without([batch_dim]).dims]
+        return {self._learned_name(name): Param(shape, 0.0, belongs_to_loop=in_loop) for name in learned}
+
+    def _unit_params(self, inputs: int, width: int) -> dict[str, Param]:
+        return self._parse_unit().params(inputs, width, self._initializers())
 
     def _unit_class(self) -> type[Unit]:
         if self.unit.lower() not in UNITS:
@@ -138,6 +249,38 @@ class _Recurrent(RunsCell, Layer):
         return parse_nested("unit_opts", self._unit_class(), self.unit_opts or {})
 
 
+def _state_spec(output: Tensor, time: Dim | None) -> Tensor:
+    """Return the description of each part of the state."""
+    return output.without([time]) if time else output
+
+
+def _fill(value: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
+    return tf.ensure_shape(tf.broadcast_to(value, [ctx.size(dim) for dim in spec.dims]), spec.batch_shape)
+
+
+def _store_state(store_functions: Mapping[str, Callable[[Raw], None]], state: Mapping[str, Raw]) -> None:
+    for name, store in store_functions.items():
+        store(state[name])
+
+
+def _unrolled_scan(
+    cell: Callable[..., tuple[Raw, list[Raw]]],
+    projected: Raw,
+    frames: Frames,
+    state: list[Raw],
+    steps: int,
+) -> tuple[Raw, list[Raw]]:
+    """Run `cell` over `projected` [T, B, F], with ops of its own for each of `steps` steps. Also return the state."""
+    padded = tf.pad(projected[:steps], [[0, tf.maximum(steps - frames.padded_steps(), 0)], [0, 0], [0, 0]])
+    inputs, outputs = tf.unstack(padded, steps), {}
+    for step in sorted(range(steps), reverse=frames.reverse):
+        output, new = cell(inputs[step], state, step)
+        runs = (step < frames.lengths)[:, None]
+        state = [tf.where(runs, now, old) for now, old in zip(new, state, strict=True)]
+        outputs[step] = tf.where(runs, output, 0.0)
+    return fit_axis(tf.stack([outputs[step] for step in range(steps)]), 0, frames.padded_steps()), state
+
+
 @final
 @dataclass(frozen=True, kw_only=True)
 class RecLayer(_Recurrent):
@@ -145,8 +288,14 @@ class RecLayer(_Recurrent):
 
     If `unit` is a dict of layers, the layer is a loop over them.
 
-    `unit_opts` are the options of the unit. `initial_state` is a number, or a dict with a layer or a number for each of
-    "c" and "h". With "keep_over_epoch", each row starts from that row's last state in the previous batch.
+    `unit_opts` are the options of the unit. Each position along further axes of the input is a sequence of its own.
+
+    `initial_state` is a number, a layer, "var" for a learned state, or "keep_over_epoch", with which each row starts
+    from that row's last state in the previous batch. A dict or a list gives one of these for each of "c" and "h".
+    With `state`, which names layers in the same way, the unit makes a single step from that state.
+
+    Without `input_projection`, the input is an LSTM's four gates. With `unroll`, the graph has no loop, but ops for
+    each of `max_seq_len` frames.
     """
 
     layer_class = "rec"
@@ -154,6 +303,27 @@ class RecLayer(_Recurrent):
     forward_weights_init: Initializer | None = None
     recurrent_weights_init: Initializer | None = None
     bias_init: Initializer | None = None
+    input_projection: bool = True
+    unroll: bool = False
+    max_seq_len: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "max_seq_len", least=1)
+        if self.unroll != (self.max_seq_len is not None):
+            raise OptionError("max_seq_len", 'goes together with "unroll", unless "unit" is a dict of layers.')
+
+    @property
+    def _unrolled_steps(self) -> int | None:
+        return self.max_seq_len
+
+    def _unit_params(self, inputs: int, width: int) -> dict[str, Param]:
+        params = super()._unit_params(inputs, width)
+        if self.input_projection:
+            return params
+        if self._unit_class() is not NativeLstm or inputs != 4 * width:
+            raise OptionError("input_projection", f'False needs the unit "lstm" and an input of {4 * width} features.')
+        return {"W_re": params["W_re"]}
 
     def _initializers(self) -> Initializers:
         given = [init for init in (self.forward_weights_init, self.recurrent_weights_init) if init is not None]
@@ -182,25 +352,40 @@ class RnnCellLayer(_Recurrent):
 class LastStateLayer(ReadsState, MultiSourceLayer):
     """Outputs the state of its recurrent sources, [B, n_out], after the last frame or, in a loop, after this step.
 
-    `key` selects a part, "c" or "h". The default, "*", concatenates all parts.
+    `key` selects a part, "c" or "h", by its name or its position. "*", "flat" and None concatenate all parts. A
+    sub-network has the state of its layer "output".
     """
 
     layer_class = "get_last_hidden_state"
     makes_features = takes_extra_axes = True
 
-    key: str = "*"
+    key: str | int | None = "*"
     combine: Literal["concat", "add"] = "concat"
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
-        return Plan(output=Tensor(ctx.path, [batch_dim, ctx.out_dim]))
+        if not sources:
+            raise OptionError("from", "is empty. Name a recurrent layer.")
+        first = sources[0]
+        others = first.without([batch_dim, *filter(None, (first.time_dim, first.feature_dim))])
+        rows = [dim for dim in first.dims if dim == batch_dim or dim in others.dims]
+        return Plan(output=Tensor(ctx.path, [*rows, ctx.out_dim]))
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        parts = []
-        for x, state in zip(sources, ctx.source_states, strict=True):
-            if "h" not in state or self.key not in ("*", *state):
-                raise OptionError("key", f'"{x.name}" has no state "{self.key}". An LSTM has "c" and "h", a GRU "h".')
-            parts.append(tf.concat([state[name] for name in sorted(state) if self.key in ("*", name)], -1))
+        parts = [self._select(x, state) for x, state in zip(sources, ctx.source_states, strict=True)]
         joined = tf.concat(parts, -1) if self.combine == "concat" else tf.add_n(parts)
         if joined.shape[-1] != plan.output.dim:
             raise OptionError("n_out", f"is {plan.output.dim}, but the state has {joined.shape[-1]} features.")
+        if ctx.keeps_state:
+            ctx.state["h"] = joined
         return joined
+
+    def _select(self, x: Tensor, state: Mapping[str, Raw]) -> Raw:
+        """Return the parts of one source's state that `key` selects, concatenated."""
+        names = sorted(state)
+        if isinstance(self.key, int):
+            names = names[self.key :][:1]
+        elif self.key not in ("*", "flat", None):
+            names = [name for name in names if name == self.key]
+        if not names:
+            raise OptionError("key", f'"{x.name}" has no state "{self.key}". An LSTM has "c" and "h", a GRU "h".')
+        return tf.concat([state[name] for name in names], -1)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from tfengine.backend import tf
 from tfengine.network.protocol.arithmetic import Weight
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.initializers import Initializer, Sampler, stack_initializers
@@ -46,8 +47,16 @@ class Unit(ABC):
     """A recurrent cell, such as an LSTM or a GRU."""
 
     state_names: ClassVar[tuple[str, ...]] = ("c", "h")
-    is_plain_lstm: ClassVar[bool] = False
-    """Whether `step` is the standard LSTM, so that the back end's LSTM can run whole sequences instead."""
+
+    @property
+    def visible_state_names(self) -> tuple[str, ...]:
+        """The parts of the state that "initial_state" sets, and that other layers can read after a sequence."""
+        return self.state_names
+
+    @property
+    def is_plain_lstm(self) -> bool:
+        """Whether `step` is the standard LSTM, so that the back end's LSTM can run whole sequences instead."""
+        return False
 
     @abstractmethod
     def params(self, inputs: int, width: int, init: Initializers) -> dict[str, Param]:
@@ -62,3 +71,17 @@ class Unit(ABC):
         self, x: Raw, state: Sequence[Raw], recurrent: Any, project: Project, ctx: EmitContext
     ) -> tuple[Raw, list[Raw]]:
         """Compute one step from the projected input `x`. Return the output and the new state, each part [..., H]."""
+
+
+def split_kernel(kernel: Raw, width: int) -> list[Raw]:
+    """Split a joint matrix into the rows for the input and the last `width` rows, which are for the state."""
+    return tf.split(kernel, [kernel.shape[0] - width, width])
+
+
+def variational_dropout(x: Raw, rate: float, role: str, ctx: EmitContext) -> Raw:
+    """Apply dropout to `x` [..., H] in training, with a mask for each sequence that is the same in all steps."""
+    if not (rate and ctx.training):
+        return x
+    # A row's noise depends on its position alone, so it stays the same when ended sequences leave the packed rows.
+    keep = ctx.uniform(tf.shape(x), role, by_loop_step=False) >= rate
+    return tf.ensure_shape(x * (tf.cast(keep, x.dtype) / (1 - rate)), x.shape)

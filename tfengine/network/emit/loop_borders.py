@@ -3,10 +3,11 @@
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.emit.extra_axes import with_extra_axes
+from tfengine.network.emit.initial_outputs import emit_initial_output
 from tfengine.network.emit.values import Values
-from tfengine.network.plan.nodes import ParsedLayer, ParsedLoop, ParsedPrev, ParsedStack, ParsedStep, step_dim
+from tfengine.network.plan.nodes import ParsedLoop, ParsedPrev, ParsedStack, ParsedStep, step_dim
 from tfengine.network.protocol.expressions import is_elementwise
-from tfengine.network.protocol.layout import align, arrange, broadcast, fit_axis, zero_padding
+from tfengine.network.protocol.layout import arrange, broadcast, fit_axis, zero_padding
 from tfengine.network.protocol.logits import move_with_logits
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -69,20 +70,6 @@ def emit_all_steps(node: ParsedStep, values: Values) -> Tensor:
         raw = move_with_logits(raw, lambda value: fit_axis(value, 0, scope.size(steps)), spec.dims, spec.dims)
     raw = move_with_logits(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims)
     return scope.bind(spec, raw)
-
-
-def emit_initial_output(node: ParsedPrev | ParsedLayer, values: Values) -> Tensor:
-    """Return the value that the node has before the first step. By default it is zeros."""
-    spec = values.plan.outputs[node.path]
-    initial: Raw = node.initial_output
-    if "initial_output" in node.refs:
-        initial = align(values.outputs[node.refs["initial_output"]], spec)
-    elif initial == "ones":
-        initial = 1
-    elif initial in (None, "zeros"):
-        initial = 0
-    shape = [values.build.scope.size(dim) for dim in spec.dims]
-    return spec.with_value(tf.ensure_shape(tf.broadcast_to(tf.cast(initial, spec.dtype), shape), spec.batch_shape))
 
 
 def emit_shifted(node: ParsedPrev, values: Values) -> Tensor:

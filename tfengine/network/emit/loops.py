@@ -9,7 +9,8 @@ from tfengine.errors import UserError
 from tfengine.network.emit import loop_masks
 from tfengine.network.emit.beam_search import BeamSearch, SearchState
 from tfengine.network.emit.extra_axes import fold_beam, loop_variable_spec, with_extra_axes
-from tfengine.network.emit.loop_borders import emit_all_steps, emit_initial_output
+from tfengine.network.emit.initial_outputs import emit_initial_output
+from tfengine.network.emit.loop_borders import emit_all_steps
 from tfengine.network.emit.loop_state import LoopState, stack_steps
 from tfengine.network.emit.values import State, Values
 from tfengine.network.plan.layer_errors import errors_in_layer
@@ -51,11 +52,15 @@ class LoopEmitter:
         self._max_steps = self._max_steps_of_sequences()
         self._input_readers = self._make_input_readers()
         self._recorded_logits: dict[str, Logits] = {}  # filled while the step is emitted
+        self._end_callbacks: dict[str, list[Callable[[State], None]]] = {}  # by path, from `ctx.after_loop`
 
     def emit(self) -> None:
         """Add the loop, and give each node that is read outside it its values of all steps."""
         (final,) = tf.while_loop(self._should_continue, self._emit_step, [self._initial_variables()])
         self._publish_results(final)
+        for path, callbacks in self._end_callbacks.items():
+            for callback in callbacks:
+                callback(final.state.states[path])
 
     # Before the loop
 
@@ -105,7 +110,9 @@ class LoopEmitter:
                     initial = emit_initial_output(parsed, self._outer)
                     outputs[path] = broadcast(initial, loop_variable_spec(node.output, []), self._scope).raw_tensor
                 if isinstance(node, LayerNode) and node.plan.steps:
-                    ctx = self._outer.context(node)
+                    runs_once = not (self._search or self._outer.build.depth)
+                    callbacks = self._end_callbacks.setdefault(path, []) if runs_once else None
+                    ctx = self._outer.context(node, loop_end_callbacks=callbacks)
                     states[path] = node.parsed.layer.first_state(node.plan, ctx)
                     shared_states[path] = node.parsed.layer.first_shared_state(node.plan, ctx)
         lengths = tf.zeros([self._scope.size(batch_dim)], tf.int32)

@@ -51,6 +51,7 @@ class Values:
             dialect=self.plan.dialect,
             params={name: self.build.noisy_params.get((path, name), raw) for name, raw in params.items()},
             variable_names=names,
+            reference_states={role: self.states.get(other, {}) for role, other in node.parsed.refs.items()},
             is_frozen=self.plan.is_frozen(path),
             **{"build": self.build, "refs": refs, **fields},
         )

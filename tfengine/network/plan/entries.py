@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
+from tfengine.network.plan.initial_outputs import KEYWORDS, LEARNED, ON_ZEROS
 from tfengine.network.plan.names import Entry, LayerEntry, LoopEntry, PrevEntry, Scope, StackEntry, StepEntry, path_of
 from tfengine.network.plan.nodes import (
     ParamNoise,
@@ -21,6 +22,7 @@ from tfengine.network.plan.nodes import (
 )
 from tfengine.network.plan.paths import DATA_PREFIX, HELPER
 from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_label_chooser
+from tfengine.network.protocol.capabilities import ReadsState
 from tfengine.network.protocol.layer import AnyLayer, Layer
 from tfengine.network.protocol.loss import Loss
 from tfengine.network.protocol.search import LabelChooser
@@ -132,7 +134,8 @@ class EntryParser:
             return (self._need(scope.stack_if_inside_loop(_find(inner, "output", "unit"))),)
         if not layer.reads_sources(searching=self._searching):
             return ()
-        return tuple(self._need(_find(scope, name, "from")) for name in scope.source_names(self._entry.options))
+        find = _find_state_owner if isinstance(layer, ReadsState) else _find
+        return tuple(self._need(find(scope, name, "from")) for name in scope.source_names(self._entry.options))
 
     def _mask(self, owners: list[LayerEntry]) -> str | None:
         """Return the mask of the innermost masked computation around the layer, within the same loop."""
@@ -159,6 +162,7 @@ class EntryParser:
         owners = entry.with_owners()
         return VariableOptions(
             prefix=entry.variable_prefix + (layer.variable_scope if entry.name_scope is None else ""),
+            loop_prefix=entry.variable_prefix,
             shared=self._shared_params(common.reuse_params),
             trainable=all(_is_trainable(owner) for owner in owners),
             l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
@@ -213,15 +217,9 @@ class EntryParser:
     def _initial_output_refs(self, of: Entry) -> dict[str, str]:
         """Return the reference "initial_output", if that option of `of` names a layer."""
         initial = _read_options(CommonOptions, of).initial_output
-        if not isinstance(initial, str) or initial in ("zeros", "ones"):
+        names_layer = initial in (LEARNED, ON_ZEROS) and initial in of.scope.layers
+        if not isinstance(initial, str) or (initial in KEYWORDS and not names_layer):
             return {}
-        if initial in ("var", "apply(0)") and initial not in of.scope.layers:
-            raise NetworkError(
-                f'layer "{of.path}", option "initial_output": "{initial}" is not supported. Compute the value outside '
-                'the loop, for example with a "variable" layer, and give its name as "base:<name>".',
-                layer=of.path,
-                option="initial_output",
-            )
         return {"initial_output": self._need(_find(of.scope, initial, "initial_output"))}
 
     def _parse_stack(self, of: Entry) -> ParsedStack:
@@ -303,6 +301,15 @@ def _find(scope: Scope, name: str, option: str, *, stack: bool = True) -> Entry 
         raise
     except UserError as error:
         raise OptionError(option, str(error)) from None
+
+
+def _find_state_owner(scope: Scope, name: str, option: str) -> Entry | str:
+    """Look up a layer whose state is read. A sub-network has the state of its layer "output"."""
+    found = _find(scope, name, option)
+    layer = found.of if isinstance(found, PrevEntry) else found
+    if isinstance(layer, LayerEntry) and container_of(layer.options) and not layer.is_loop:
+        return _find_state_owner(scope, f"{name}/output", option)
+    return found
 
 
 def _is_trainable(entry: LayerEntry) -> bool:

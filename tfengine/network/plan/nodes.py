@@ -66,6 +66,8 @@ class VariableOptions:
     """How a layer's parameters become variables. A sub-network's options apply to all layers in it."""
 
     prefix: str
+    loop_prefix: str
+    """The prefix of a parameter that `belongs_to_loop`."""
     shared: Mapping[str, str]
     """For each parameter that another layer owns, that layer's path. "*" stands for all parameters."""
     trainable: bool
@@ -231,6 +233,8 @@ class LayerNode(Node):
     """The concatenated sources of a `Layer`. None for a `MultiSourceLayer`."""
     stages: Sequence[Stage]
     requested_dim: Dim | None
+    builder_params: Mapping[str, Param] = field(default_factory=dict)
+    """The parameters that the common options add."""
 
     @property
     def plan(self) -> Plan:
@@ -239,7 +243,8 @@ class LayerNode(Node):
 
     @property
     def params(self) -> dict[str, Param]:
-        return {name: param for stage in self.stages for name, param in stage.plan.params.items()}
+        own = {name: param for stage in self.stages for name, param in stage.plan.params.items()}
+        return {**own, **self.builder_params}
 
     @property
     def takes_extra_axes(self) -> bool:

@@ -8,6 +8,7 @@ from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.end_labels import with_end_labels
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
+from tfengine.network.plan.initial_outputs import with_initial_outputs
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.names import Entry, LayerEntry, Scope
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedLoop, ParsedPrev, ParsedStack
@@ -16,7 +17,7 @@ from tfengine.network.plan.parsing import parse_network, roots_of
 from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, layer_path
 from tfengine.network.plan.scheduling import LoopBody, changing_axes, schedule
 from tfengine.network.plan.shape_inference import infer_nodes
-from tfengine.network.protocol.capabilities import HasSideEffects, ReadsState
+from tfengine.network.protocol.capabilities import HasInitialState, HasSideEffects, ReadsState
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.layer import Param
 from tfengine.network.protocol.registry import Registry
@@ -67,7 +68,9 @@ class NetworkPlan:
         for _ in self.nodes:  # bounded, since two layers may each point to the other
             if path not in self.layers:  # "reuse_params" names something like "prev:x", which has no variables
                 return param
-            options = self.layers[path].parsed.variables
+            options, declared = self.layers[path].parsed.variables, self.layers[path].params.get(param)
+            if declared and declared.belongs_to_loop:
+                return options.loop_prefix + param
             owner = options.shared.get(param, options.shared.get("*"))
             if not owner:
                 return options.prefix + param
@@ -83,10 +86,13 @@ class NetworkPlan:
             for key, param in node.params.items():
                 name = self.variable_name(path, key)
                 shares = options.shares_by_name or options.has_name_scope
-                is_borrowed = name != options.prefix + key or (name in variables and shares)
+                prefix, l2 = options.prefix, options.l2
+                if param.belongs_to_loop:
+                    prefix, l2 = options.loop_prefix, l2 - (node.parsed.common.L2 or 0.0)
+                is_borrowed = name != prefix + key or (name in variables and shares)
                 if not is_borrowed:
                     trainable = param.trainable and options.trainable
-                    variables[name] = Variable(path, param, trainable, options.l2, node.parsed.common.param_device)
+                    variables[name] = Variable(path, param, trainable, l2, node.parsed.common.param_device)
         return variables
 
     @functools.cached_property
@@ -107,7 +113,9 @@ class NetworkPlan:
     def exposed_states(self) -> set[str]:
         """The nodes whose state another layer reads."""
         readers = [node.parsed for node in self.layers.values() if isinstance(node.layer, ReadsState)]
-        return {source for reader in readers for source in reader.sources}
+        starters = [node.parsed for node in self.layers.values() if isinstance(node.layer, HasInitialState)]
+        given = {path for starter in starters for path in starter.refs.values()}
+        return given | {source for reader in readers for source in reader.sources}
 
     @functools.cached_property
     def free_of_padding(self) -> set[str]:
@@ -177,7 +185,7 @@ def plan_network(
         raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
     parsed, unknown_ends = with_end_labels(parsed, end_labels, errors)
     specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
-    nodes = infer_nodes(parsed, specs, settings, registry.dialect, errors)
+    nodes = with_initial_outputs(infer_nodes(parsed, specs, settings, registry.dialect, errors), errors)
     plan = NetworkPlan(
         nodes=nodes,
         order=(),

@@ -8,15 +8,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from tfengine.network.protocol.arithmetic import Weight
+from tfengine.network.protocol.arithmetic import Frames, Weight
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layer import Plan
-from tfengine.tensor import Dim
+from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
 
 class ReadsState:
     """The layer reads the states of its sources, from `ctx.source_states`."""
+
+
+class HasInitialState(ABC):
+    """The layer starts from a state that its options give. It may take that from `ctx.reference_states`."""
+
+    @abstractmethod
+    def first_output(self, plan: Plan[Any], ctx: EmitContext) -> Raw | None:
+        """Return the output that goes with that state, for "prev:" in a loop's first step. None stands for zeros."""
 
 
 class HasSideEffects:
@@ -46,19 +54,25 @@ class DetectsEndLabel(ABC):
 class Cell:
     """A recurrent cell with its weights, for running it in another loop than the layer's own."""
 
-    state_names: Sequence[str]
     input_weights: Weight
     bias: Raw
     recurrent_weights: Any
     step: Callable[[Raw, Sequence[Raw]], tuple[Raw, list[Raw]]]
     """Maps the projected input [B, gates] and the state to the output [B, H] and the new state."""
-    reverse: bool
     is_plain_lstm: bool
     """Whether it is a standard LSTM. The columns are then: candidate, input gate, forget gate, output gate."""
 
 
+Scan = Callable[[Frames, list[Raw]], tuple[Raw, list[Raw]]]
+"""Runs a cell over sequences from a state whose parts are [B, H]. Returns the outputs [T, B, H] and the last state."""
+
+
 class RunsCell(ABC):
-    """The layer runs a recurrent cell along time, from `first_state`, and gives [T, B, H]."""
+    """The layer runs a recurrent cell along time."""
+
+    @abstractmethod
+    def emit_with_scan(self, plan: Plan[Any], x: Tensor, ctx: EmitContext, scan: Scan) -> Raw:
+        """Compute the same as `emit`, with `scan` in place of the layer's own loop."""
 
     @abstractmethod
     def cell(self, ctx: EmitContext) -> Cell:

@@ -129,6 +129,10 @@ class EmitContext(LayerContext):
     keeps_state: bool = False
     """Another layer reads the state. On a whole sequence, put the final state into `state`."""
     source_states: Sequence[Mapping[str, Raw]] = ()
+    reference_states: Mapping[str, Mapping[str, Raw]] = field(default_factory=dict)
+    """For a layer that `HasInitialState`, the last states of the layers in `refs`."""
+    loop_end_callbacks: list[Callable[[dict[str, Raw]], None]] | None = None
+    """The builder's list behind `after_loop`."""
     beam: Beam | None = None
     skips_padding: bool = False
     """Nothing depends on the padding of the output, so it need not be computed."""
@@ -257,6 +261,12 @@ class EmitContext(LayerContext):
         missing = [[0, self.size(batch_dim) - tf.shape(rows)[0]], *([0, 0] for _ in first.shape[1:])]
         rows = tf.pad(rows, missing, constant_values=fill)
         return tf.ensure_shape(rows, previous.shape), lambda state: self.build.batch_states.append((previous, state))
+
+    def after_loop(self, option: str, callback: Callable[[dict[str, Raw]], None]) -> None:
+        """In `first_state`, have `callback` called with the state after the last step. Errors name `option`."""
+        if self.loop_end_callbacks is None:
+            raise OptionError(option, "cannot pass a state to the next batch from a search or from an inner loop.")
+        self.loop_end_callbacks.append(callback)
 
     # Results besides the output
 

@@ -31,6 +31,8 @@ class Param:
     """For each axis, the sizes of its blocks, such as an LSTM's gates. When a network grows, each block grows."""
     dtype: Literal["float32", "float16", "bfloat16"] = "float32"
     """The type in memory and in checkpoints. Only float32 can be trained. A matmul takes any through `ctx.weight`."""
+    belongs_to_loop: bool = False
+    """It is a loop's initial value. The layer's `variable_scope`, "L2" and "reuse_params" do not apply to it."""
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "float16", "bfloat16"):
