@@ -81,7 +81,7 @@ def test_the_state_and_the_number_of_the_previous_step(hoists):
         },
     }
     for found in Net(loop(unit), optimize_move_layers_out=hoists)(data=random_seqs(LENGTHS)).seqs:
-        assert_close(found, np.tile(np.r_[0.5, 1 : len(found)][: len(found), None], 3))
+        assert_close(found, np.tile(np.arange(len(found))[:, None], 3))
 
 
 def test_a_masked_computation_holds_its_output_and_its_state():
