@@ -23,7 +23,7 @@ import sys
 
 PYTHON = {python!a}  # has tfengine, in case the job's own Python does not
 
-if importlib.util.find_spec("tfengine") is None and sys.executable != PYTHON:
+if not all(map(importlib.util.find_spec, ("tfengine", "tensorflow"))) and sys.executable != PYTHON:
     os.execv(PYTHON, [PYTHON, *sys.argv])
 
 from tfengine.cli.returnn_scripts import run_script
