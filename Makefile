@@ -50,7 +50,7 @@ lint: lint-cpp $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tfengine
-	$(BIN)/mypy tools/*.py
+	$(BIN)/mypy tools/*.py tools/published/*.py $(filter-out %/rf_cases.py,$(wildcard tools/peer_suite/*.py))
 	$(BIN)/lint-imports --no-logo
 
 format: $(VENV)/.installed-dev

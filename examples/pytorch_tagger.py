@@ -20,7 +20,7 @@ class Tagger(nn.Module):
         self.recurrent, self.output = nn.GRU(num_features, 32, batch_first=True), nn.Linear(32, num_classes)
 
     def forward(self, batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The scores and labels of all frames that are not padding."""
+        """Return the logits and labels of all frames that are not padding."""
         scores = self.output(self.recurrent(batch["data"])[0])
         real = torch.arange(scores.shape[1]) < batch["data_seq_lens"][:, None]
         return scores[real], batch["classes"][real].long()
@@ -28,7 +28,7 @@ class Tagger(nn.Module):
 
 def main() -> None:
     torch.manual_seed(0)
-    torch.set_num_threads(1)  # more only get in the way of so small a model
+    torch.set_num_threads(1)  # more threads only slow so small a model
     train, dev = BatchDataset(TRAIN, batch_size=1000), BatchDataset(DEV, batch_size=5000)
     model = Tagger(train.dataset.get_data_dim("data"), train.dataset.get_data_dim("classes"))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)

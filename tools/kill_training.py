@@ -1,4 +1,4 @@
-"""Kill a training with SIGKILL at random moments, restart it each time, and compare it with an unbroken run.
+"""Kill a training with SIGKILL at random moments, restart it each time, and compare it with an unkilled run.
 
 python tools/kill_training.py --kills 100
 python tools/kill_training.py --kills 20 --transport tcp   # or horovod: two ranks, either of which is killed
@@ -38,7 +38,7 @@ def start(command: list[str], folder: Path) -> subprocess.Popen[str]:
 
 
 def await_line(job: subprocess.Popen[str], *words: str) -> str:
-    """The output up to the first line with one of the words."""
+    """Return the job's output up to the first line with one of the words."""
     assert job.stdout
     output = ""
     for line in iter(job.stdout.readline, ""):
@@ -54,14 +54,14 @@ def finish(job: subprocess.Popen[str], output: str = "") -> None:
         sys.exit(f"error: the training failed:\n{output}")
 
 
-def run_until_killed(command: list[str], folder: Path, draws: random.Random, seconds: float) -> bool:
-    """False if it ended by itself. One kill in five comes while it loads the checkpoint and builds its graph."""
-    job, is_early = start(command, folder), draws.random() < 0.2
+def run_until_killed(command: list[str], folder: Path, generator: random.Random, seconds: float) -> bool:
+    """Start a training and kill it. Returns False if it finished first. One kill in five comes during start-up."""
+    job, is_early = start(command, folder), generator.random() < 0.2
     output = await_line(job, "network: ") if is_early else await_line(job, "saved ", "train: ", "dev: ")
-    time.sleep(draws.uniform(0, 1 if is_early else seconds))
+    time.sleep(generator.uniform(0, 1 if is_early else seconds))
     if job.poll() is None:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(int(draws.choice(sorted(folder.glob("*.pid"))).read_text()), signal.SIGKILL)
+            os.kill(int(generator.choice(sorted(folder.glob("*.pid"))).read_text()), signal.SIGKILL)
             output += job.communicate()[0]
             if "is skipped: " in output:
                 sys.exit(f"error: a kill has left a damaged checkpoint:\n{output}")
@@ -71,6 +71,7 @@ def run_until_killed(command: list[str], folder: Path, draws: random.Random, sec
 
 
 def result(folder: Path) -> dict[str, object]:
+    """Return a run's files, scores and metrics, without the values that depend on the time."""
     history = read_history(str(folder / "out" / "model.learning_rates"))
     found: dict[str, object] = {f"epoch {n}": (record.learning_rate, record.scores) for n, record in history.items()}
     records = read_metrics(folder / "out" / "model.metrics.jsonl")
@@ -90,7 +91,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="++KEY VALUE")
     options = parser.parse_args()
     command = [*COMMANDS[options.transport], "++num_epochs", str(3 + options.kills // 3), *options.overrides]
-    draws, kills = random.Random(options.seed), 0
+    generator, kills = random.Random(options.seed), 0
     with tempfile.TemporaryDirectory() as work:
         whole, broken = Path(work, "whole"), Path(work, "broken")
         output = await_line(job := start(command, whole), "epoch 1 dev")
@@ -99,13 +100,13 @@ def main() -> None:
         seconds = (time.monotonic() - began) / options.kills
         while kills < options.kills:
             shutil.rmtree(broken, ignore_errors=True)
-            while kills < options.kills and run_until_killed(command, broken, draws, seconds):
+            while kills < options.kills and run_until_killed(command, broken, generator, seconds):
                 kills += 1
             finish(start(command, broken))
             expected, found = result(whole), result(broken)
             if different := [name for name in {*expected, *found} if expected.get(name) != found.get(name)]:
                 sys.exit(f"error: after {kills} kills, these differ: {', '.join(sorted(different))}")
-    print(f"{kills} kills: all checkpoints, scores and figures are bit-identical to those of an unbroken run")
+    print(f"{kills} kills: all checkpoints, scores and metrics are bit-identical to those of an uninterrupted run")
 
 
 if __name__ == "__main__":

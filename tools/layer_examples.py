@@ -1,4 +1,4 @@
-"""The example of each layer and loss class in docs/reference.rst. tests/layers/test_reference.py runs them."""
+"""The example of each layer and loss class in docs/reference/layers.rst. tests/layers/test_reference.py runs them."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Write docs/reference.rst from the declarations of the layers, losses and units: python tools/layer_reference.py"""
+"""Write docs/reference/layers.rst from the classes of the layers, losses and units: python tools/layer_reference.py"""
 
 import dataclasses
 import inspect

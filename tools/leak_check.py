@@ -1,4 +1,4 @@
-"""Train many short epochs, with pretraining, evaluation, workers and clean-up, and watch what the process holds.
+"""Train many short epochs, with pretraining, evaluation, workers and clean-up, and look for leaks.
 
 python tools/leak_check.py --epochs 200
 """
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 WORKLOAD = Path(__file__).resolve().parent / "workloads" / "stateful.py"
-MOST_GROWTH = 0.03
+MAX_MEMORY_GROWTH = 0.03
 ADDITIONS = """
 import json, psutil
 from tfengine.files import wait_for_background_writes
@@ -48,7 +48,9 @@ def main() -> None:
     for name in rows[0]:
         levels = [statistics.median(row[name] for row in rows[part * fifth :][:fifth]) for part in range(5)]
         print(f"{name}, in each fifth of {epochs} epochs: {', '.join(f'{level:.0f}' for level in levels)}")
-        leaks += [name] * (max(levels[2:]) > levels[1] * (1 + MOST_GROWTH * (name == "MB")))
+        allowed = levels[1] * (1 + MAX_MEMORY_GROWTH) if name == "MB" else levels[1]
+        if max(levels[2:]) > allowed:
+            leaks.append(name)
     if leaks:
         sys.exit(f"error: these grow: {', '.join(leaks)}")
 

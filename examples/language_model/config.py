@@ -1,7 +1,7 @@
 """A Transformer language model on bytes. It learns from the lines of ++text FILE, by default from Python's own help.
 
 tfengine train config.py                                  # dev_score:exp is the perplexity for each byte
-tfengine search config.py ++search_output_file drawn.txt  # draws five lines
+tfengine search config.py ++search_output_file lines.txt  # samples five lines
 """
 
 from pathlib import Path

@@ -12,7 +12,7 @@ CHANNELS = 4
 
 
 def keyed(word: str, random: np.random.Generator) -> np.ndarray:
-    """The word as an unsteady hand sends it: [frames, CHANNELS], a tone on one channel and noise on all."""
+    """Return the word in Morse code with uneven timing, [frames, CHANNELS]: a tone on one channel and noise on all."""
     speed, levels = random.uniform(1.8, 2.4), [0.0] * 3
     for letter in word:
         for position, mark in enumerate(CODE_OF[letter], 1):
@@ -30,7 +30,7 @@ def random_words(count: int) -> list[str]:
 
 
 class MorseDataset(Dataset):
-    """A dataset of one's own takes three methods. The fourth gives the sequences readable tags."""
+    """A custom dataset needs three methods. The fourth gives the sequences readable tags."""
 
     def __init__(self, words: list[str]) -> None:
         self.words = words

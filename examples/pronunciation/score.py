@@ -1,4 +1,4 @@
-"""Print the word and phone error of a search. A word is held against the nearest of its pronunciations."""
+"""Print the word and phone error of a search. A word is compared with the nearest of its pronunciations."""
 
 import argparse
 import sys

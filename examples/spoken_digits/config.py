@@ -16,7 +16,7 @@ dev = {"class": "ManifestDataset", "path": "dev.csv", "columns": columns}
 test_path = config.value("test_path", "test.csv")
 forward_data = {"class": "ManifestDataset", "path": test_path, "columns": columns}
 
-# Each listener has convolutions, the first two with a stride. The greatest value of each filter sums the word up.
+# Each listener has convolutions, the first two with a stride. Max pooling over time summarises the word.
 network, listeners = {}, ["a", "b", "c"]
 for name in listeners:
     for number, strides in enumerate([2, 2, 1, 1], 1):

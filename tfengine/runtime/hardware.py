@@ -56,8 +56,8 @@ def fit_thread_pools(config: Any, settings: RunSettings) -> None:
 @functools.cache
 def _for_gpu(precision: str, config: bytes) -> Arithmetic:
     """Return the cuDNN back end if its LSTM passes a self-test, or else the plain one for GPUs."""
-    if fault := lstm_mismatch(CudnnArithmetic(precision), tf.compat.v1.ConfigProto.FromString(config)):
-        log.warning(f"LSTMs use plain TensorFlow ops rather than cuDNN, as {fault}.")
+    if mismatch := lstm_mismatch(CudnnArithmetic(precision), tf.compat.v1.ConfigProto.FromString(config)):
+        log.warning(f"LSTMs use plain TensorFlow ops rather than cuDNN, as {mismatch}.")
         return GpuArithmetic(precision)
     return CudnnArithmetic(precision)
 

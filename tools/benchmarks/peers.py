@@ -1,4 +1,4 @@
-"""The benchmark's parts in which tfengine races RETURNN and PyTorch."""
+"""The benchmark's parts in which tfengine is compared with RETURNN and PyTorch."""
 
 import ast
 import functools
@@ -18,11 +18,11 @@ WEIGHTS_PER_FRAME = {
     "short_sequences": (3 * 40 * 16 + 16 * 50, 0),
 }
 WEIGHTS_ON_DATA = {"blstm": 2 * 1024 * 40, "short_sequences": 3 * 40 * 16}
-"""These pass no gradient back."""
+"""The weights of the first layer, which computes no gradient for its input."""
 
 
 def training(workload: str, bench: Bench) -> Iterator[str]:
-    """With the g2p workloads, also their search."""
+    """Time an epoch in each engine and, for the g2p workloads, a search. Yields the lines of the report."""
     epochs, returnn = 2 if workload == "short_sequences" else 3, [bench.python_of("returnn"), "-m", "returnn"]
     timers: dict[str, Callable[[], Run]] = {
         "RETURNN": lambda: bench.epoch(returnn, workload, epochs=epochs),
@@ -36,38 +36,39 @@ def training(workload: str, bench: Bench) -> Iterator[str]:
         timers["our search"] = functools.partial(_search, bench, TFENGINE, workload, "ours.py")
         timers["their search"] = functools.partial(_search, bench, returnn, workload, "theirs.py")
     runs = dict(zip(timers, bench.rounds(*timers.values()), strict=True))
-    yield _compared(f"{workload}, an epoch", runs["tfengine"], runs["RETURNN"], runs.get("PyTorch"))
+    yield _comparison_line(f"{workload}, an epoch", runs["tfengine"], runs["RETURNN"], runs.get("PyTorch"))
     work, rate = _operations(bench, workload) / 1e9, runs["rate"].seconds
     yield f"  {work:,.0f} GFLOP, at {work / runs['tfengine'].seconds / rate:.0%} of the machine's {rate:.0f} GFLOP/s"
     if searches:
-        yield _compared(f"{workload}, search", runs["our search"], runs["their search"])
+        yield _comparison_line(f"{workload}, search", runs["our search"], runs["their search"])
         ours, theirs = (ast.literal_eval((bench.work / name).read_text()) for name in ("ours.py", "theirs.py"))
         agreeing = sum(theirs[tag] == text for tag, text in ours.items())
         yield f"  the same hypothesis for {agreeing} of {len(theirs)} words"
 
 
 def start_up(bench: Bench) -> Iterator[str]:
+    """Time a whole training command whose epoch has one step."""
     engines, tiny = (TFENGINE, [bench.python_of("returnn"), "-m", "returnn"]), replace(bench, work=bench.work / "tiny")
     timers = (functools.partial(tiny.training, engine, "g2p_transformer", "++num_epochs", "1") for engine in engines)
-    yield _compared("start-up, with an epoch of one step", *bench.rounds(*timers))
+    yield _comparison_line("start-up, with an epoch of one step", *bench.rounds(*timers))
 
 
 def _search(bench: Bench, engine: Sequence[str], workload: str, file: str) -> Run:
-    """On the checkpoint of the last training."""
+    """Time a search with the checkpoint of the last training."""
     (bench.work / file).unlink(missing_ok=True)
     options = f"++task search ++load_epoch 3 ++num_epochs 3 ++search_output_file {file} ++search_output_file_format py"
     return bench.run([*engine, workload_file(workload), *options.split()])
 
 
 def _operations(bench: Bench, workload: str) -> float:
-    """Of an epoch. Each weight takes a multiplication and an addition forwards, and twice that backwards."""
+    """Return the FLOPs of an epoch: two for each weight and frame forwards, and four backwards."""
     name, share = {"blstm": ("noise-long", 1), "short_sequences": ("noise-short", 1)}.get(workload, ("g2p-train", 0.1))
     with h5py.File(bench.work / f"{name}.hdf") as file:
         frames = file["seqLengths"][...].sum(0, dtype=float) * share
     return float(6 * frames @ WEIGHTS_PER_FRAME[workload] - 2 * frames[0] * WEIGHTS_ON_DATA.get(workload, 0))
 
 
-def _compared(title: str, ours: Run, returnn: Run, torch: Run | None = None) -> str:
+def _comparison_line(title: str, ours: Run, returnn: Run, torch: Run | None = None) -> str:
     peers = {"RETURNN": returnn} | ({"PyTorch": torch} if torch else {})
     times = ", ".join(f"{name} {run.seconds:.2f} s ({run.seconds / ours.seconds:.2f}x)" for name, run in peers.items())
     return (

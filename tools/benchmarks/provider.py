@@ -25,7 +25,7 @@ Figures = dict[str, float]
 
 
 def rate_of(batch_sizes: Iterable[int]) -> float:
-    """Sequences a second, from the first batch on."""
+    """Return the sequences per second, from the first batch on."""
     sizes = iter(batch_sizes)
     next(sizes)
     began, count = time.perf_counter(), 0
@@ -43,7 +43,7 @@ def our_epoch(dataset: Any, epoch: int) -> Iterator[dict[str, Any]]:
 
 
 def time_ours(path: str) -> Figures:
-    """The median of three or more whole epochs, their ordering and planning included."""
+    """Return the median rate of three or more whole epochs, their ordering and planning included."""
     from tfengine.data import init_dataset
 
     dataset, rates, end = init_dataset(path), list[float](), time.perf_counter() + PEER_SECONDS
@@ -55,7 +55,7 @@ def time_ours(path: str) -> Figures:
 
 
 def time_first_batch(path: str) -> Figures:
-    """From before the import."""
+    """Measure the time to the first batch, including the import."""
     began = time.perf_counter()
     epoch = our_epoch(path, 1)
     next(epoch)
@@ -86,7 +86,7 @@ def time_returnn(path: str) -> Figures:
 
 
 def time_torch(path: str) -> Figures:
-    """A dataset that slices the open file, and a padding collate function; with the better number of workers."""
+    """Time a DataLoader that slices the open file and pads, with the better number of workers."""
     import h5py
     import numpy as np
     import torch
@@ -130,7 +130,7 @@ def measure(python: str | Path, timer: Callable[[str], Figures], path: Path) -> 
 
 
 def write_repeated(source: Path, path: Path, times: int, features: int) -> int:
-    """The sequences of `source` many times over, with only their first features. Returns their number."""
+    """Write the sequences of `source` many times over, with only their first features. Returns their number."""
     import h5py
     import numpy as np
 
@@ -150,7 +150,7 @@ def write_repeated(source: Path, path: Path, times: int, features: int) -> int:
 
 
 def run(work: Path, returnn_python: str | Path | None, torch_python: str | Path | None) -> list[str]:
-    """The lines of the report. A peer that is None is left out."""
+    """Yield the lines of the report. A peer that is None is left out."""
     source = Path(work, "noise-short.hdf")
     if not source.is_file():
         sys.exit(f"{source}: is missing. Prepare the workloads in that folder first.")

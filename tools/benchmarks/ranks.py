@@ -13,12 +13,12 @@ HOROVODRUN = [sys.executable, "-m", "horovod.runner.launch", "--gloo", "-np", "2
 
 
 def run(bench: Bench) -> Iterator[str]:
-    """Two ranks on one core each, against one rank on one core."""
+    """Time two ranks on one core each against one rank on one core."""
     first, second = sorted(os.sched_getaffinity(0))[:2]
     one, two = (["taskset", "--cpu-list", cores] for cores in (f"{first}", f"{first},{second}"))
 
     def beside_another() -> Run:
-        """Cores share caches, power and often more, so even processes that never talk slow each other."""
+        """Time one rank while the other core is busy. Cores share caches and power, so that alone slows it."""
         other = ["taskset", "--cpu-list", f"{second}", *TFENGINE, str(TOOLS / "workloads" / "blstm.py")]
         endless = ["++model", "beside/model", "++num_epochs", "1000", "++save_interval", "1000", "++log_verbosity", "0"]
         shutil.rmtree(bench.work / "beside", ignore_errors=True)

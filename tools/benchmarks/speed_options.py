@@ -15,7 +15,7 @@ def _profile(bench: Bench, workload: str, figure: str, *options: str) -> Run:
 
 
 def growth(bench: Bench) -> Iterator[str]:
-    """The same batch of 32 sequences at two lengths, and a network at two depths."""
+    """Time a batch of 32 sequences at two lengths, and the building of a network at two depths."""
     sizes = {
         "a step of blstm, 100 and 1,000 frames": ("step_ms", "kind=lstm depth=3 length={}", 100),
         "building a Transformer and its first step, 6 and 60 blocks": ("start_ms", "length=4 depth={}", 6),
@@ -45,7 +45,7 @@ def precision(bench: Bench) -> Iterator[str]:
 
 
 def batch_invariance(bench: Bench) -> Iterator[str]:
-    """The default against RETURNN's padded results, on the workloads whose training graphs differ between the two."""
+    """Time the default against `batch_invariant = False`, on the workloads whose training graphs differ."""
     timers = {
         "a step of a Conformer": functools.partial(
             _profile, bench, "sized", "step_ms", *_keys("kind=conformer depth=6 length=200")

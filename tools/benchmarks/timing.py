@@ -47,7 +47,7 @@ class Bench:
         return str(python)
 
     def run(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> Run:
-        """The whole command, and its peak memory."""
+        """Run a command, and return its time, peak memory and output."""
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             began, variables = time.perf_counter(), {**os.environ, **(environment or {})}
             with subprocess.Popen(command, cwd=self.work, env=variables, stdout=output, stderr=errors) as process:
@@ -64,13 +64,13 @@ class Bench:
         return self.run([*engine, workload_file(workload), *options])
 
     def epoch(self, engine: Sequence[str], workload: str, *options: str, epochs: int = 3) -> Run:
-        """By when the checkpoints appear, which leaves out start-up and the first epoch."""
+        """Time an epoch by when the checkpoints appear, which leaves out start-up and the first epoch."""
         run = self.training(engine, workload, "++num_epochs", str(epochs), *options)
         first, last = (self.work / f"out/{workload}/model.{epoch:03d}.index" for epoch in (1, epochs))
         return run._replace(seconds=(last.stat().st_mtime - first.stat().st_mtime) / (epochs - 1))
 
     def rounds(self, *timers: Callable[[], Run]) -> list[Run]:
-        """The medians. The timers take turns, so that a slow minute of the machine hits them alike."""
+        """Return each timer's median. The timers alternate, so that a slow minute of the machine hits them alike."""
         rounds = [[timer() for timer in timers] for _ in range(self.repeats)]
         return [
             Run(statistics.median(run.seconds for run in runs), statistics.median(run.megabytes for run in runs))

@@ -42,7 +42,7 @@ def _read(path: Path) -> list[Entry]:
 
 
 def _made_up(count: int, random: np.random.Generator) -> list[Entry]:
-    """Words as long as English ones. Some letters are silent, and some sound by the next, so a model can learn them."""
+    """Generate words as long as English ones. A letter may be silent, or be pronounced by the one after it."""
     entries = []
     for length in 2 + random.poisson(5.5, count):
         codes = random.integers(len(LETTERS), size=length)

@@ -87,7 +87,7 @@ def agrees(ours: Array, theirs: Array, valid: Array) -> bool:
     for order in itertools.permutations(range(ours.ndim)):
         x = ours.transpose(order)
         if x.ndim == theirs.ndim and all(n >= m for n, m in zip(x.shape, theirs.shape, strict=True)):
-            x = x[(..., *map(slice, theirs.shape))]
+            x = np.asarray(x[tuple(slice(size) for size in theirs.shape)])
             if x.dtype.kind == "f" and np.allclose(x[valid], theirs[valid], rtol=1e-3, atol=1e-4):
                 return True
             if x.dtype.kind != "f" and (x == theirs)[valid].all():
