@@ -42,6 +42,9 @@ FAMILIES = {
     "sequences": "Along time",
     "search": "Search",
     "shapes": "Axes",
+    "reshaping": "Reshaping sequences",
+    "batch_axis": "The batch axis",
+    "chunking": "Chunks",
     "slicing": "Cutting and joining",
     "padding": "Padding and shifting",
     "indexing": "Computed positions",
@@ -70,7 +73,7 @@ def builtin_registry() -> Registry:
                 builtin.add_layer(cls)
             elif isinstance(cls, type) and "loss_class" in vars(cls):
                 builtin.add_loss(cls)
-    builtin.layers["hidden"] = builtin.layers["linear"]
+    builtin.layers["hidden"] = builtin.layers["forward"] = builtin.layers["linear"]
     return builtin
 
 

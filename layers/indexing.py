@@ -34,6 +34,27 @@ def integer_option(option: str, given: int | str, refs: Mapping[str, Tensor]) ->
     return x if isinstance(given, str) else x.with_value(given)
 
 
+def dynamic_out_dim(ctx: InferContext) -> Dim | None:
+    """Return the option "out_dim" if it is dynamic, for a layer that makes an axis with lengths of its own."""
+    return ctx.requested_dim if ctx.requested_dim and ctx.requested_dim.is_dynamic() else None
+
+
+def require(holds: Raw, problem: str, ctx: EmitContext) -> None:
+    """Fail the step unless `holds` [B] is true for all sequences. A while loop has no such checks."""
+    if ctx.loop_step is None:
+        ctx.report(~holds, problem, fatal=True)
+
+
+def give_lengths(dim: Dim, lengths: Raw, ctx: EmitContext) -> None:
+    """Define the `lengths` [B] of `dim`. If it has some already, such as from extern_data, they have to be equal."""
+    if ctx.has_lengths(dim):
+        require(
+            tf.equal(ctx.lengths(dim), lengths), f'the output does not have the length of the axis "{dim.name}"', ctx
+        )
+    else:
+        ctx.define_lengths(dim, lengths)
+
+
 def describe_gather(x: Tensor, axis: Dim, positions: Tensor) -> Tensor:
     """Describe the result of gathering `x` at `positions` along `axis`.
 
@@ -111,7 +132,13 @@ class GatherLayer(MultiSourceLayer):
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         x = only_source(sources)
         axis = resolve_axis(x, self.axis)
-        return Plan(output=describe_gather(x, axis, integer_option("position", self.position, ctx.refs)), axes=(axis,))
+        positions = integer_option("position", self.position, ctx.refs)
+        output = describe_gather(x, axis, positions)
+        if axis != batch_dim or batch_dim not in positions.dims:
+            return Plan(output=output, axes=(axis,))
+        if x.dynamic_dims:
+            raise OptionError("axis", 'selects the batch axis of sequences. Use a "flatten_batch" layer first.')
+        return Plan(output=output, axes=(axis,), batch=positions.batch, takes_any_batches=True)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (axis,), positions = plan.axes, integer_option("position", self.position, ctx.refs)

@@ -8,7 +8,9 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.indexing import (
     broadcast_lengths,
+    dynamic_out_dim,
     gather,
+    give_lengths,
     integer_option,
     pad_right,
     with_batch_if_dynamic,
@@ -211,7 +213,11 @@ class RepeatLayer(Layer):
             raise OptionError(
                 "repetitions", "needs one number for each frame or sequence of an input with a batch axis."
             )
-        new = old * self.repetitions if isinstance(self.repetitions, int) else ctx.new_dim("repeated", None)
+        new = (
+            old * self.repetitions
+            if isinstance(self.repetitions, int)
+            else dynamic_out_dim(ctx) or ctx.new_dim("repeated", None)
+        )
         output = x.with_dims([batch_dim, old, *x.without([batch_dim, old]).dims]).replacing({old: new})
         return Plan(output=output, axes=(old, new), has_own_lengths=isinstance(self.repetitions, str), rearranges=True)
 
@@ -224,7 +230,7 @@ class RepeatLayer(Layer):
         raw = arrange(tf.cast(given.raw_tensor, tf.int32), given.dims, [batch_dim, *counts.without([batch_dim]).dims])
         valid = tf.sequence_mask(ctx.lengths(old), ctx.size(old))
         raw = tf.where(valid, raw if len(raw.shape) == 2 else raw[:, None], 0)
-        ctx.define_lengths(new, tf.reduce_sum(raw, 1))
+        give_lengths(new, tf.reduce_sum(raw, 1), ctx)
         steps = tf.broadcast_to(tf.range(ctx.size(new)), [ctx.size(batch_dim), ctx.size(new)])
         ends = tf.pad(tf.cumsum(raw, 1), [[0, 0], [0, 1]], constant_values=tf.int32.max)
         indices = Tensor("indices", [batch_dim, new], raw_tensor=tf.searchsorted(ends, steps, "right"))

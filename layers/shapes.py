@@ -9,7 +9,9 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.layers.batch_axis import emit_merge, emit_split, plan_merge, plan_split
 from tfengine.layers.indexing import gather, with_extra_frame
+from tfengine.layers.reshaping import Reshape, emit_reshape, plan_reshape
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
@@ -97,7 +99,10 @@ class ExpandDimsLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SplitDimsLayer(Layer):
-    """Splits `axis` into `dims`, of which one may be -1. A dynamic axis is padded to a multiple of the others."""
+    """Splits `axis` into `dims`, of which one may be -1. A dynamic axis is padded to a multiple of the others.
+
+    The batch axis splits into axes that were merged into it. After a search, `(-1, beam size)` splits off the beam.
+    """
 
     layer_class = "split_dims"
     takes_extra_axes = True
@@ -110,8 +115,13 @@ class SplitDimsLayer(Layer):
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         x = with_batch_axis(x, 0) if has_position(self.axis) else x
         old = resolve_axis(x, self.axis)
+        if old == batch_dim:
+            return plan_split(x, self.dims, ctx)
         sizes = [part if isinstance(part, int) else part.size or -1 for part in self.dims]
-        if old == batch_dim or not sizes or sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
+        dims = [part for part in self.dims if isinstance(part, Dim)]
+        if len(dims) == len(sizes) and (sizes.count(-1) > 1 or batch_dim in dims):
+            return plan_reshape(x, [old], dims, ctx)
+        if not sizes or sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
             raise OptionError("dims", f"cannot split {old} into {self.dims}. Give positive sizes, and -1 at most once.")
         rest = self._remaining_dim(old, sizes)
         kind = DimKind.Feature if old == x.feature_dim else DimKind.Spatial
@@ -149,9 +159,13 @@ class SplitDimsLayer(Layer):
         return old.ceildiv_right(known)
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
-        return _keeps_dynamic_axes(plan, x)
+        return not isinstance(plan.details, Reshape) and _keeps_dynamic_axes(plan, x)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        if plan.batch:
+            return emit_split(plan, x, ctx)
+        if isinstance(plan.details, Reshape):
+            return emit_reshape(plan, x, ctx)
         old, *parts = plan.axes
         if ctx.batch_invariant and _has_inner_padding(parts):
             return self._split_each_sequence(plan, x, ctx)
@@ -182,7 +196,8 @@ class SplitDimsLayer(Layer):
 class MergeDimsLayer(Layer):
     """Merges `axes` into one: in the input's order or, with `keep_order`, in the order given.
 
-    `keep_order` is on from `behavior_version` 6. The batch axis cannot be merged or split.
+    `keep_order` is on from `behavior_version` 6. If the batch axis is among them, the result is a batch axis, and
+    the padding gets no rows in it, unless `batch_invariant` is False.
     """
 
     layer_class = "merge_dims"
@@ -201,7 +216,9 @@ class MergeDimsLayer(Layer):
         if len(dims) < 2:
             return Plan(output=x)
         if batch_dim in dims:
-            raise OptionError("axes", "merging the batch axis is not supported.")
+            if not (self.keep_order or ctx.behavior_version >= 6):
+                dims = tuple(sorted(dims, key=lambda dim: dim != batch_dim))
+            return plan_merge(x, dims, ctx, packed=ctx.batch_invariant)
         product = merged = functools.reduce(operator.mul, dims)
         if (named := ctx.requested_dim) and named.size == product.size and not named.generated:
             merged = named
@@ -222,6 +239,8 @@ class MergeDimsLayer(Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         if not plan.axes:
             return x.raw_tensor
+        if plan.batch:
+            return emit_merge(plan, x, ctx)
         position = next(axis for axis, dim in enumerate(plan.output.dims) if dim not in x.dims or dim in plan.axes)
         raw = arrange(
             x.raw_tensor, x.dims, [*plan.output.dims[:position], *plan.axes, *plan.output.dims[position + 1 :]]

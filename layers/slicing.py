@@ -8,9 +8,10 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.layers.indexing import gather
 from tfengine.network.protocol.alignment import common_layout
 from tfengine.network.protocol.capabilities import HasParts
-from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import align, arrange, fit_axis
 from tfengine.network.protocol.padding import zero_padding_if_invariant
@@ -112,8 +113,9 @@ def _broadcast(x: Tensor, layout: Tensor, ctx: EmitContext) -> Raw:
 @final
 @dataclass(frozen=True, kw_only=True)
 class ConcatLayer(MultiSourceLayer):
-    """Concatenates its sources, each along a static axis of its own: `"from": [("a", "F"), ("b", "F")]`.
+    """Concatenates its sources, each along an axis of its own: `"from": [("a", "F"), ("b", "F")]`.
 
+    Along time, each sequence's frames are joined with no padding between them, unless `batch_invariant` is False.
     With `allow_broadcast`, a source may lack some of the other axes.
     """
 
@@ -125,19 +127,37 @@ class ConcatLayer(MultiSourceLayer):
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         parts = [resolve_axis(x, axis) for x, axis in zip(sources, self.axes, strict=True)]
-        if not parts or not all(map(Dim.is_static, parts)) or len({x.dtype for x in sources}) > 1:
-            raise OptionError("from", "needs sources of one type, each with a static axis to join along.")
+        if not parts or batch_dim in parts or len({x.dtype for x in sources}) > 1:
+            raise OptionError("from", "needs sources of one type, each with an axis to join along, but not the batch.")
         joined = functools.reduce(operator.add, parts)
         output = common_layout([x.replacing({part: joined}) for x, part in zip(sources, parts, strict=True)], ctx)
         if not self.allow_broadcast and any(len(x.dims) < len(output.dims) for x in sources):
             raise OptionError("allow_broadcast", "has to be True, since a source lacks some of the other axes.")
-        return Plan(output=output, axes=(joined, *parts))
+        if batch_dim not in output.dims and _has_gaps(parts, ctx):
+            output = output.with_dims([batch_dim, *output.dims])
+        return Plan(output=output, axes=(joined, *parts), needs_whole_sequences=joined.is_dynamic())
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         joined, *parts = plan.axes
         layouts = [plan.output.replacing({joined: part}) for part in parts]
         values = [_broadcast(x, layout, ctx) for x, layout in zip(sources, layouts, strict=True)]
-        return tf.concat(values, plan.output.axis(joined))
+        raw = tf.concat(values, plan.output.axis(joined))
+        if not _has_gaps(parts, ctx):
+            return raw
+        frames, end, skipped = tf.range(ctx.size(joined)), 0, 0
+        for part in parts[:-1]:
+            lengths = ctx.lengths(part)[:, None]
+            end += lengths
+            skipped += tf.where(frames >= end, ctx.size(part) - lengths, 0)
+        positions = Tensor(
+            "positions", [batch_dim, joined], raw_tensor=tf.minimum(frames + skipped, ctx.size(joined) - 1)
+        )
+        return gather(plan.output.with_value(raw), joined, positions, plan.output.dims)
+
+
+def _has_gaps(parts: Sequence[Dim], ctx: LayerContext) -> bool:
+    """Whether concatenating these axes leaves padding between valid frames, which has to be removed."""
+    return ctx.batch_invariant and any(part.is_dynamic() for part in parts[:-1])
 
 
 @final

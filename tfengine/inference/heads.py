@@ -109,6 +109,7 @@ def find_head(job: Job, extern_data: TensorDict, end_labels: Mapping[str, int]) 
     node = plan.nodes[plan.output_paths[layer]]
     output, target = node.output, target_key(plan, plan.output_paths[layer])
     head = Head("values", plan, layer, target, options)
+    plan.check_outputs_are_by_sequence()
     if batch_dim not in output.dims:
         raise ConfigError(f'{output} has no batch axis. Name another layer as "forward_output_layer".')
     if isinstance(node.loss, HasBlank):

@@ -102,6 +102,7 @@ class Model:
 
         Each mode gets its own ops on the same variables, so the graph needs no conditionals.
         """
+        (plan or self.plan).check_outputs_are_by_sequence()
         with self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
             seed = self.seed

@@ -93,6 +93,12 @@ class Dim:
         vars(dim).update(alias=alias)
         return dim
 
+    def with_size(self, size: int) -> Dim:
+        """Return an equal Dim that is static, for an axis that the user named without knowing its size."""
+        dim = copy.copy(self)
+        vars(dim).update(dimension=size)
+        return dim
+
     def copy(
         self,
         same_as_self: bool = True,

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfengine.errors import OptionError, UserError
 from tfengine.options import check_option, parse_options
+from tfengine.tensor.batch_layout import PLAIN_BATCH, BatchLayout
 from tfengine.tensor.dim import Dim, DimKind, batch_dim
 from tfengine.tensor.shorthand import Shorthand
 
@@ -36,6 +37,9 @@ class Tensor:
     sequence in the batch. By default time is the first dynamic axis, and the feature is the last static one.
     In place of `dims`, the keywords of `Shorthand` give plain sizes: `Tensor("classes", dim=50, sparse=True)`.
     """
+
+    batch: BatchLayout = PLAIN_BATCH
+    """What the rows of the batch axis stand for. The builder sets it on each node's output."""
 
     def __init__(
         self,
@@ -209,6 +213,12 @@ class Tensor:
         result.name = name
         return result
 
+    def on_batch(self, batch: BatchLayout) -> Tensor:
+        """Return a copy with the same value, whose batch axis has the rows of `batch`."""
+        result = self.with_value(self.raw_tensor)
+        result.batch = batch
+        return result
+
     def without(self, dims: Iterable[Dim]) -> Tensor:
         """Return a copy that lacks some axes, with no value."""
         dropped = list(dims)
@@ -222,7 +232,8 @@ class Tensor:
     def describe(self) -> str:
         """Return the axes and the type as text, such as `[B, time, feature(40)] float32`."""
         labels = f" of {self.sparse_dim}" if self.sparse_dim else ""
-        return f"{list(self.dims)} {self.dtype}{labels}"
+        axes = ", ".join(str(self.batch if dim == batch_dim else dim) for dim in self.dims)
+        return f"[{axes}] {self.dtype}{labels}"
 
     def __repr__(self) -> str:
         return f'"{self.name}" {self.describe()}'

@@ -6,12 +6,10 @@ steps or hypotheses, such as an encoder, lacks the extra axis and is broadcast r
 
 from collections.abc import Sequence
 
-from tfengine.arithmetic.plain import shape_of
-from tfengine.backend import tf
+from tfengine.network.protocol.batch_axis import fold_axis, unfold_axis
 from tfengine.network.protocol.contexts import Beam
 from tfengine.network.protocol.layout import arrange, broadcast
 from tfengine.network.protocol.lengths import LengthScope
-from tfengine.network.protocol.logits import move_with_logits
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -37,20 +35,11 @@ def fold_beam(x: Tensor, beam: Beam, scope: LengthScope) -> Tensor:
     if batch_dim not in spec.dims:
         return x
     axis = spec.axis(batch_dim)
-    dims = [*spec.dims[:axis], beam.dim, *spec.dims[axis:]]
-    raw = broadcast(x, spec.with_dims(dims), scope).raw_tensor
-    shape = shape_of(raw)
-    merged = [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]]
-    raw = move_with_logits(
-        raw, lambda value: tf.ensure_shape(tf.reshape(value, merged), spec.batch_shape), dims, spec.dims
-    )
-    return beam.scope.bind(spec, raw)
+    x = broadcast(x, spec.with_dims([*spec.dims[:axis], beam.dim, *spec.dims[axis:]]), scope)
+    return beam.scope.bind(spec, fold_axis(x, beam.dim, dim_leads=True))
 
 
 def unfold_beam(x: Tensor, beam: Beam, scope: LengthScope) -> Raw:
     """Undo `fold_beam`: return the value of `x` with the beam split off the batch axis, as the first axis."""
-    axis, shape = x.axis(batch_dim), shape_of(x.raw_tensor)
-    dims = [*x.dims[:axis], beam.dim, *x.dims[axis:]]
-    sizes = [*shape[:axis], scope.size(beam.dim), scope.size(batch_dim), *shape[axis + 1 :]]
-    raw = move_with_logits(x.raw_tensor, lambda value: tf.reshape(value, sizes), x.dims, dims)
-    return arrange(raw, dims, [beam.dim, *x.dims])
+    unfolded = unfold_axis(x, beam.dim, scope.size(beam.dim), scope.size(batch_dim), dim_leads=True)
+    return arrange(unfolded.raw_tensor, unfolded.dims, [beam.dim, *x.dims])

@@ -67,7 +67,7 @@ def _emit_after_search(node: LayerNode, inputs: list[Tensor], values: Values, be
         x if path in values.beam_of else fold_beam(x, beam, values.build.scope)
         for path, x in zip(node.parsed.inputs, inputs, strict=True)
     ]
-    if isinstance(node.layer, PicksHypothesis):
+    if isinstance(node.layer, PicksHypothesis) or node.plan.unfolds_beam:
         return _emit_stages(node, inputs, values, beam=beam)
     values.beam_of[node.parsed.path] = beam
     return _emit_stages(node, inputs, values, beam=beam, scope=beam.scope)
@@ -139,6 +139,7 @@ def _emit_stages(
     _define_new_dims(node, build.scope)
     for layer, plan in node.stages:
         x = _emit_stage(layer, replace(plan, output=with_extra_axes(plan.output, extra)), x, ctx)
+        ctx = ctx.on_batch(plan.batch)
     raw = x.raw_tensor
     if network.settings.checks_numerics and raw.dtype.is_floating:
         raw = _check_numerics(x)
@@ -162,7 +163,7 @@ def _check_numerics(x: Tensor) -> Raw:
 def _emit_stage(layer: AnyLayer, plan: Plan, x: Tensor | list[Tensor], ctx: EmitContext) -> Tensor:
     """Call the layer's `emit`. If that is users' code, guard against its reading padding or mixing sequences."""
     if not layer.runs_users_code:
-        return ctx.bind(plan.output, _emit_and_check(layer, plan, x, ctx))
+        return ctx.on_batch(plan.batch).bind(plan.output, _emit_and_check(layer, plan, x, ctx))
     single_input = x if isinstance(x, Tensor) else None
     needs_whole_batch = plan.steps or isinstance(layer, LabelChooser | PicksHypothesis | ReadsState)
     if needs_whole_batch or layer.ignores_padding(plan, single_input):

@@ -1,7 +1,7 @@
 """Stage four: add a planned network to the default TensorFlow graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
@@ -10,6 +10,7 @@ from tfengine.network.emit.extra_axes import fold_beam
 from tfengine.network.emit.layers import emit_layer, op_scope
 from tfengine.network.emit.loop_borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops import LoopEmitter
+from tfengine.network.emit.merged_batches import emit_on_its_batch, fit_target
 from tfengine.network.emit.param_noise import emit_noisy_params
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.layer_errors import errors_in_layer
@@ -116,6 +117,10 @@ def emit_network(
 
 def _emit_item(item: str | LoopBody, values: Values) -> None:
     """Add one node or one loop to the graph, and its outputs to `values`."""
+    emit_on_its_batch(item, values, _emit_on_batch)
+
+
+def _emit_on_batch(item: str | LoopBody, values: Values) -> None:
     if isinstance(item, LoopBody):
         with errors_in_layer(item.loop, "rec"), tf.name_scope(op_scope(item.loop)):
             LoopEmitter(item, values, _emit_item).emit()
@@ -148,16 +153,18 @@ def _emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
         raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
     if loss.takes_beam and not beam:
         raise OptionError("loss", 'needs the hypotheses of a search, such as "from": "extra.search:output".')
-    if beam:
-        target = fold_beam(target, beam, values.build.scope)
     is_stack = isinstance(node.parsed, ParsedStack)
     layer = values.plan.layers[node.parsed.sources[0] if is_stack else path]
+    target = fit_target(output, target, values.context(layer))
+    build = replace(values.build, scope=values.build.scope.on_batch(output.batch))
+    if beam:
+        target = fold_beam(target, beam, build.scope)
     refs = {}
     if loss.needs_input:
         x = values.loss_inputs.get(layer.parsed.path)
         if x is None:
             raise OptionError("loss", "needs the layer's input on whole sequences. Move the layer out of the loop.")
         if is_stack:  # the step axis becomes the loop's time axis, as in the output
-            x = values.build.scope.bind(x.replacing({x.dims[0]: output.dims[0]}), x.raw_tensor)
+            x = build.scope.bind(x.replacing({x.dims[0]: output.dims[0]}), x.raw_tensor)
         refs["input"] = x
-    return loss.emit(output, target, values.context(layer, beam=beam, refs=refs))
+    return loss.emit(output, target, values.context(layer, build=build, beam=beam, refs=refs))

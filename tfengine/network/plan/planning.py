@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
+from tfengine.network.plan.batch_layouts import target_on_batch_of
 from tfengine.network.plan.end_labels import with_end_labels
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
 from tfengine.network.plan.initial_outputs import with_initial_outputs
@@ -22,6 +23,7 @@ from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.layer import Param
 from tfengine.network.protocol.registry import Registry
 from tfengine.tensor import Tensor, TensorDict, batch_dim
+from tfengine.tensor.batch_layout import PLAIN_BATCH
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,16 @@ class NetworkPlan:
             or any(loss.runs_users_code for loss in losses)
         )
 
+    def check_outputs_are_by_sequence(self) -> None:
+        """Raise if the rows of an output that was asked for by name are not the sequences, so none can be told."""
+        for name, path in self.output_paths.items():
+            if (batch := self.outputs[path].batch) != PLAIN_BATCH:
+                raise NetworkError(
+                    f'the output "{name}" has the batch axis {batch}, so its rows are not the sequences. '
+                    'Take it from an "unflatten_batch" layer.',
+                    layer=path,
+                )
+
     def is_frozen(self, path: str) -> bool:
         """Return whether the layer `path`, or a layer that owns one of its parameters, is not trainable."""
         owners = [self.variables[self.variable_name(path, param)].layer for param in self.layers[path].params]
@@ -253,7 +265,7 @@ def _check_losses(plan: NetworkPlan, specs: Mapping[str, Tensor], errors: ErrorC
         with errors.catch(), errors_in_layer(parsed.path, parsed.class_name, [specs[path] for path in parsed.sources]):
             if parsed.searching and isinstance(parsed, ParsedStack) and not loss.scores_search:
                 raise OptionError("loss", 'cannot be taken inside a search. Set "loss_only_on_non_search": True.')
-            loss.check(node.output, specs[node.target or parsed.path])
+            loss.check(node.output, target_on_batch_of(node.output, specs[node.target or parsed.path]))
 
 
 def _check_loops(plan: NetworkPlan, errors: ErrorCollector) -> None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
+from tfengine.network.plan.batch_layouts import input_batch, with_batch_layout
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.layer_inputs import infer_input
 from tfengine.network.plan.nodes import (
@@ -27,7 +28,7 @@ from tfengine.network.plan.paths import layer_path
 from tfengine.network.protocol.contexts import InferContext
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.initializers import parse_initializer
-from tfengine.network.protocol.layer import Layer
+from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.out_type import check_out_type
 from tfengine.options import option_types
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -71,9 +72,10 @@ def _sweep(
             guess = None
             if _is_ready(node, specs):
                 if isinstance(node, ParsedLayer):
-                    nodes[path] = _infer_layer(node, known_sources, _context(node, specs, settings, dialect))
+                    inferred: Node = _infer_layer(node, known_sources, _context(node, specs, settings, dialect))
                 else:
-                    nodes[path] = Node(node, _infer_loop_border(node, specs).with_name(path))
+                    inferred = Node(node, _infer_loop_border(node, specs).with_name(path))
+                nodes[path] = replace(inferred, output=with_batch_layout(inferred, specs))
                 specs[path] = nodes[path].output
             elif path in specs:
                 continue
@@ -82,7 +84,7 @@ def _sweep(
             elif isinstance(node, ParsedLayer) and node.loops:
                 guess = node.layer.guess_output(known_sources, _context(node, specs, settings, dialect))
             if guess:
-                specs[path] = guess.with_name(path)
+                specs[path] = guess.with_name(path).on_batch(input_batch(node, specs))
     return nodes, errors.found
 
 
@@ -102,7 +104,7 @@ def _is_ready(node: ParsedNode, specs: Specs) -> bool:
 
 def _signatures(specs: Specs) -> dict[str, object]:
     """Return the descriptions in a form that can be compared between sweeps."""
-    return {path: (x.dims, x.dtype, x.sparse_dim, x.time_dim, x.feature_dim) for path, x in specs.items()}
+    return {path: (x.dims, x.dtype, x.sparse_dim, x.time_dim, x.feature_dim, x.batch) for path, x in specs.items()}
 
 
 def _unsettled_error(parsed: Mapping[str, ParsedNode], unsettled: list[str]) -> NetworkError:
@@ -130,6 +132,7 @@ def _context(node: ParsedLayer, specs: Specs, settings: NetworkSettings, dialect
         dialect=dialect,
         refs={role: specs[path] for role, path in node.refs.items() if path in specs},
         requested_dim=_requested_dim(node, specs.get(node.target) if node.target else None),
+        batch=input_batch(node, specs),
         has_out_shape=node.common.out_shape is not None,
         in_loop=bool(node.loops),
         searching=node.searching,
@@ -162,16 +165,29 @@ def _infer_layer(node: ParsedLayer, sources: list[Tensor], ctx: InferContext) ->
     if node.batch_norm:
         stages.append(Stage(node.batch_norm, node.batch_norm.infer(stages[0].plan.output, ctx)))
     layer, plan = stages[-1]
-    # A dynamic "out_dim" renames the one dynamic axis that the layer has made.
-    output, named = plan.output, node.common.out_dim
-    made = [dim for dim in output.dynamic_dims if not any(dim in source.dims for source in sources)]
-    if named and named.is_dynamic() and named not in output.dims and len(made) == 1 and not plan.has_own_lengths:
-        stages[-1] = Stage(layer, replace(plan, new_dims={**plan.new_dims, named: made[0]}))
-        output = output.replacing({made[0]: named})
+    output = plan.output
+    if node.common.out_dim and (renamed := _made_axis_named(plan, sources, node.common.out_dim)):
+        made, named = renamed
+        if node.common.out_dim.is_dynamic():
+            stages[-1] = Stage(layer, replace(plan, new_dims={**plan.new_dims, named: made}))
+        output = output.replacing({made: named})
     for stage in stages:
         for param in stage.plan.params.values():
             parse_initializer(param.initializer)  # to report a bad one early
     return LayerNode(node, _check_output(output.with_name(node.path), node), x, stages, ctx.requested_dim)
+
+
+def _made_axis_named(plan: Plan, sources: list[Tensor], named: Dim) -> tuple[Dim, Dim] | None:
+    """Return the one axis that the layer has made and that "out_dim" fits, and the Dim that replaces it."""
+    if named in plan.output.dims or plan.has_own_lengths:
+        return None
+    made = [dim for dim in plan.output.dims if dim != batch_dim and not any(dim in x.dims for x in sources)]
+    fitting = [dim for dim in made if dim.size == named.size]
+    if len(fitting) == 1:
+        return fitting[0], named
+    if named.is_dynamic() and len(made) == 1 and made[0].size is not None:
+        return made[0], named.with_size(made[0].size)
+    return None
 
 
 def _needs_batch_axis(stage: Stage, x: Tensor) -> bool:

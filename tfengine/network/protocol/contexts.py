@@ -13,6 +13,7 @@ from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.tensor import Dim, Tensor, batch_dim, single_step_dim
 from tfengine.tensor.axes import Axes, resolve_axis
+from tfengine.tensor.batch_layout import PLAIN_BATCH, BatchLayout
 from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
 
@@ -72,9 +73,13 @@ class InferContext(LayerContext):
 
     requested_dim: Dim | None = None
     """The feature axis that `out_dim`, `n_out` or the target asks for."""
+    batch: BatchLayout = PLAIN_BATCH
+    """What the rows of the inputs' batch axis stand for."""
     has_out_shape: bool = False
     in_loop: bool = False
     searching: bool = False
+    beam_size: int | None = None
+    """If the layer is in a search, or works on the hypotheses of one, how many there are for each sequence."""
     loop_time: Dim | None = None
     """In a loop, the time axis that its steps have outside."""
     hoisted_steps: Dim | None = None
@@ -184,6 +189,12 @@ class EmitContext(LayerContext):
         else:
             self.build.scope.define(dim, lengths, size)
 
+    def on_batch(self, batch: BatchLayout | None) -> "EmitContext":
+        """Return the context whose sizes and lengths are those of another layout of the batch axis, if one is given."""
+        if batch is None or batch == self.build.scope.batch:
+            return self
+        return replace(self, build=replace(self.build, scope=self.build.scope.on_batch(batch)), running=None)
+
     # Loops
 
     @property
@@ -274,11 +285,11 @@ class EmitContext(LayerContext):
         """Have the engine name the sequences for which `marked` [B] is true: in the log, or in a `fatal` error."""
         if self.build.depth:
             raise UserError("needs a check for each sequence, which is not supported inside a loop.")
-        self.build.reports.append(SequenceReport(self.path, problem, marked, fatal))
+        self.build.reports.append(SequenceReport(self.path, problem, self.build.scope.any_by_sequence(marked), fatal))
 
     def report_attention(self, weights: Raw) -> None:
-        """Offer attention weights [B, heads, queries, keys] for plotting. Inside a while loop, this does nothing."""
-        if not self.build.depth:
+        """Offer attention weights [B, heads, queries, keys] for plotting. A while loop or a merged batch has none."""
+        if not self.build.depth and self.build.scope.batch == PLAIN_BATCH:
             self.build.attention[self.path] = weights
 
     def dump(
@@ -291,4 +302,6 @@ class EmitContext(LayerContext):
         extends: bool,
     ) -> None:
         """Have the engine write `values` to an HDF file: one for the task, or one `per_pass` over a dataset."""
+        if self.build.scope.batch != PLAIN_BATCH:
+            raise UserError(f"writes each sequence, but the batch axis is {self.build.scope.batch}. Split it first.")
         self.build.dumps.append(Dump(self.path, filename, values, labels, per_pass, extends))

@@ -9,6 +9,7 @@ from tfengine.errors import UserError
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer, Sampler
 from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.batch_layout import BatchLayout
 from tfengine.tensor.tensor import Raw
 
 Input = TypeVar("Input")
@@ -59,6 +60,12 @@ class Plan(Generic[Details]):
     """`emit` defines the lengths of a new axis. They belong to one step, so the layer is not hoisted out of a loop."""
     folds_beam: bool = False
     """In a search, this layer needs the hypotheses merged into the batch axis, although its class takes extra axes."""
+    unfolds_beam: bool = False
+    """After a search, the layer takes the hypotheses out of the batch axis, like a class that `PicksHypothesis`."""
+    batch: BatchLayout | None = None
+    """The rows of the output's batch axis, if the layer merges an axis into it or splits one off."""
+    takes_any_batches: bool = False
+    """Each input keeps its own batch axis. By default, rows are repeated to fit the input with the most merged axes."""
     rearranges: bool = False
     """Each output element is an input element. The builder then emits the layer on the input's logits too."""
     needs_whole_sequences: bool = False

@@ -5,17 +5,21 @@ from collections.abc import Iterable
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor.batch_layout import PLAIN_BATCH, BatchLayout, MergedBatch
 from tfengine.tensor.tensor import Raw
 
 
 class LengthScope:
     """The lengths and padded sizes of the dynamic axes, for a whole graph or for a part such as a loop's step.
 
-    A scope also knows the axes of its `parent`. With `repeats`, its batch is the parent's, tiled that many times.
+    A scope also knows the axes of its `parent`. With `repeats`, its batch is the parent's, tiled that many times, as
+    for the hypotheses of a search. `on_batch` gives the scope of a batch that has other axes merged into it.
     """
 
     def __init__(self, inputs: Iterable[Tensor] = (), *, parent: "LengthScope | None" = None, repeats: int = 1) -> None:
-        self._parent, self._repeats = parent, repeats
+        self.parent, self._repeats = parent, repeats
+        self.batch: BatchLayout = parent.batch if parent else PLAIN_BATCH
+        self._merged: dict[BatchLayout, LengthScope] = {}
         self._lengths: dict[Dim, Raw] = {}
         self._sizes: dict[Dim, Raw] = {}
         for x in inputs:
@@ -38,14 +42,14 @@ class LengthScope:
         if dim in self._lengths:
             return True
         missing = [root for root in dim.dynamic_roots() if root not in self._lengths]
-        if self._parent is None:
+        if self.parent is None:
             return not missing
-        return all(self._parent.knows(root) for root in missing)
+        return all(self.parent.knows(root) for root in missing)
 
     def lengths(self, dim: Dim) -> Raw:
         """Return each sequence's length along `dim`, [B]."""
-        if dim.size is not None:
-            return tf.fill([self.size(batch_dim)], dim.size)
+        if not dim.is_dynamic():
+            return tf.fill([self.size(batch_dim)], self.size(dim))
         return self._lengths[dim] if dim in self._lengths else dim.evaluate(self._root_lengths)
 
     def size(self, dim: Dim) -> Raw:
@@ -55,6 +59,27 @@ class LengthScope:
     def bind(self, spec: Tensor, raw: Raw) -> Tensor:
         """Return `spec` with the value `raw`, and with the lengths of its dynamic axes."""
         return spec.with_value(raw, {dim: self.lengths(dim) for dim in spec.dynamic_dims})
+
+    def on_batch(self, batch: BatchLayout) -> "LengthScope":
+        """Return the scope whose rows are those of `batch`. It has more axes merged into it than this one, or fewer."""
+        if batch == self.batch:
+            return self
+        if isinstance(batch, MergedBatch) and self.batch in batch.lineage():
+            if batch not in self._merged:
+                parent = self.on_batch(batch.parent)
+                self._merged[batch] = MergedScope(parent, batch) if parent is self else parent.on_batch(batch)
+            return self._merged[batch]
+        if self._repeats > 1:
+            raise UserError('cannot split a batch that a search has run on. Put a "decide" layer in between.')
+        return self._parent_for(batch_dim).on_batch(batch)
+
+    def any_by_sequence(self, marked: Raw) -> Raw:
+        """Return, for each sequence of the plain batch, whether `marked` [B] is true for any of its rows."""
+        if self.parent is None:
+            return marked
+        if self._repeats > 1:
+            marked = tf.reduce_any(tf.reshape(tf.broadcast_to(marked, [self.size(batch_dim)]), [self._repeats, -1]), 0)
+        return self.parent.any_by_sequence(marked)
 
     def _root_lengths(self, dim: Dim) -> Raw:
         if dim in self._lengths:
@@ -69,6 +94,40 @@ class LengthScope:
         return size * self._repeats if dim == batch_dim and self._repeats > 1 else size
 
     def _parent_for(self, dim: Dim) -> "LengthScope":
-        if self._parent is None:
+        if self.parent is None:
             raise UserError(f"nothing gives the lengths of {dim}. Use a Dim of extern_data or of an earlier layer.")
-        return self._parent
+        return self.parent
+
+
+class MergedScope(LengthScope):
+    """The scope of a `MergedBatch`. Each row has the lengths of the parent's row that it stems from."""
+
+    def __init__(self, parent: LengthScope, batch: MergedBatch) -> None:
+        super().__init__(parent=parent)
+        self.batch = batch
+        size, batch_size = parent.size(batch.dim), parent.size(batch_dim)
+        self._has_row: Raw = None
+        self.places = tf.range(size * batch_size)
+        """For each row, its index if the padding had rows too."""
+        if batch.packed:
+            mask = tf.sequence_mask(parent.lengths(batch.dim), size)
+            self._has_row = tf.reshape(tf.transpose(mask) if batch.dim_leads else mask, [-1])
+            self.places = tf.cast(tf.where(self._has_row)[:, 0], tf.int32)
+        inner = tf.maximum(batch_size if batch.dim_leads else size, 1)
+        slow, fast = self.places // inner, self.places % inner
+        self.rows, self.positions = (fast, slow) if batch.dim_leads else (slow, fast)
+        self._sizes[batch_dim] = tf.size(self.places)
+
+    def row_numbers(self) -> Raw:
+        """Return, for each place of a packed batch, its row counted from 1, or 0 for padding."""
+        return tf.where(self._has_row, tf.cumsum(tf.cast(self._has_row, tf.int32)), 0)
+
+    def any_by_sequence(self, marked: Raw) -> Raw:
+        parent = self._parent_for(batch_dim)
+        marks = tf.cast(tf.broadcast_to(marked, tf.shape(self.rows)), tf.float32)
+        return parent.any_by_sequence(tf.math.unsorted_segment_sum(marks, self.rows, parent.size(batch_dim)) > 0)
+
+    def _root_lengths(self, dim: Dim) -> Raw:
+        if dim in self._lengths:
+            return self._lengths[dim]
+        return tf.gather(self._parent_for(dim).lengths(dim), self.rows)

@@ -1,0 +1,152 @@
+"""Layers, loops and losses on a batch that has other axes merged into it."""
+
+import numpy as np
+import pytest
+
+from tests.networks import Net, assert_close, plan, random_seqs
+from tfengine.errors import NetworkError
+from tfengine.tensor import Dim, batch_dim
+
+LENGTHS = [3, 0, 7, 1]
+MERGE = {"class": "merge_dims", "axes": ["B", "T"]}
+LABELS = [np.arange(length) % 3 for length in LENGTHS]
+
+
+def with_params_of(reference, network, **settings):
+    net = Net(network, **settings)
+    net.model.variables.write(net.model.session, reference.params)
+    return net
+
+
+@pytest.mark.parametrize("layer", [MERGE, {"class": "flatten_batch"}])
+def test_each_frame_becomes_a_row(layer):
+    seqs = random_seqs(LENGTHS)
+    assert_close(Net({"output": layer})(data=seqs, fill=1e4).padded, np.concatenate(seqs))
+
+
+def test_rows_can_be_ordered_frame_by_frame():
+    seqs = random_seqs(LENGTHS)
+    found = Net({"output": {"class": "flatten_batch", "batch_major": False}})(data=seqs).padded
+    assert_close(found, np.array([x[frame] for frame in range(7) for x in seqs if frame < len(x)]))
+
+
+def test_without_batch_invariant_the_padding_gets_rows():
+    found = Net({"output": MERGE}, batch_invariant=False)(data=random_seqs(LENGTHS), fill=5).padded
+    assert found.shape == (28, 4) and (found[3:14] == 5).all()
+
+
+@pytest.mark.parametrize("target", ["classes", "layer:labels"])
+def test_loss_gradients_and_batch_norm_are_those_of_the_padded_batch(target):
+    layers = {
+        "norm": {"class": "batch_norm", "momentum": 1.0, "param_version": 2, "from": "in"},
+        "output": {"class": "softmax", "loss": "ce", "target": "classes", "from": "norm"},
+    }
+    padded = Net({"in": {"class": "copy"}, **layers})
+    layers |= {
+        "in": MERGE,
+        "labels": {**MERGE, "from": "data:classes"},
+        "output": {**layers["output"], "target": target},
+    }
+    merged = with_params_of(padded, layers)
+    expected, found = (net(data=random_seqs(LENGTHS), classes=LABELS, fill=1e4) for net in (padded, merged))
+    assert found.losses["output"] == pytest.approx(expected.losses["output"], rel=1e-5)
+    for name, gradient in expected.gradients.items():
+        assert_close(found.gradients[name], gradient)
+    for name, value in padded.model.parameters().items():
+        assert_close(merged.model.parameters()[name], value)
+    reports = merged(data=random_seqs([2, 3, 1]), classes=[[0, 1], [0, 1], [0, 1]]).reports
+    assert np.any(reports, 0).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("invariant", [True, False])
+@pytest.mark.parametrize("axes", [["B", "T"], ["T", "B"]])
+def test_an_input_on_the_plain_batch_is_repeated_for_its_rows(axes, invariant):
+    network = {
+        "flat": {**MERGE, "axes": axes, "keep_order": True},
+        "total": {"class": "reduce", "mode": "sum", "axis": "T"},
+        "sum": {"class": "combine", "kind": "add", "from": ["flat", "total"]},
+        "output": {"class": "split_batch_time", "base": "data", "from": "sum"},
+    }
+    seqs = random_seqs(LENGTHS)
+    for x, found in zip(seqs, Net(network, batch_invariant=invariant)(data=seqs, fill=9).seqs, strict=True):
+        assert_close(found, x + x.sum(0))
+
+
+def test_several_axes_are_merged_and_split_one_by_one():
+    network = {
+        "grid": {"class": "split_dims", "axis": "F", "dims": (2, 2)},
+        "flat": {"class": "merge_dims", "axes": ["static:0", "B", "T"], "keep_order": True, "from": "grid"},
+        "frames": {"class": "split_dims", "axis": "B", "dims": (2, -1, 1), "from": "flat"},
+        "output": {"class": "split_dims", "axis": "B", "dims": (batch_dim, Dim(None, name="again")), "from": "frames"},
+    }
+    seqs = random_seqs(LENGTHS)
+    for x, found in zip(seqs, Net(network)(data=seqs, fill=9).seqs, strict=True):
+        assert_close(found, x.reshape(-1, 2, 1, 2).swapaxes(0, 1))
+
+
+def test_chunks_end_with_the_first_that_reaches_the_end():
+    seqs = random_seqs([4, 9, 5])
+    found = Net({"output": {"class": "time_chunking", "chunk_size": 4, "chunk_step": 3}})(data=seqs, fill=9).seqs
+    expected = [seqs[0], seqs[1][:4], seqs[1][3:7], seqs[1][6:], seqs[2][:4], seqs[2][3:]]
+    for chunk, frames in zip(found, expected, strict=True):
+        assert_close(chunk, frames)
+
+
+@pytest.mark.parametrize("hoists", [True, False])
+def test_a_loop_runs_on_chunks(hoists):
+    step = {
+        "scaled": {"class": "combine", "kind": "mul", "from": ["data:source", "base:total"]},
+        "output": {"class": "combine", "kind": "add", "from": ["scaled", "prev:output"]},
+    }
+    network = {
+        "total": {"class": "reduce", "mode": "sum", "axis": "T"},
+        "chunks": {"class": "time_chunking", "chunk_size": 3, "chunk_step": 3},
+        "loop": {"class": "rec", "unit": step, "from": "chunks"},
+        "output": {"class": "time_unchunking", "chunking_layer": "chunks", "from": "loop"},
+    }
+    seqs = random_seqs([7, 2, 3])
+    for x, found in zip(seqs, Net(network, optimize_move_layers_out=hoists)(data=seqs, fill=9).seqs, strict=True):
+        assert_close(found, np.concatenate([x[i : i + 3].cumsum(0) for i in range(0, len(x), 3)]) * x.sum(0))
+
+
+@pytest.mark.parametrize("hoists", [True, False])
+def test_a_step_of_a_loop_merges_and_splits(hoists):
+    step = {
+        "flat": {"class": "merge_dims", "axes": ["B", "F"], "from": "data:source"},
+        "square": {"class": "eval", "eval": "source(0) ** 2", "from": "flat"},
+        "output": {"class": "split_dims", "axis": "B", "dims": (-1, 4), "from": "square"},
+    }
+    seqs = random_seqs(LENGTHS)
+    net = Net({"output": {"class": "rec", "unit": step}}, optimize_move_layers_out=hoists)
+    for x, found in zip(seqs, net(data=seqs).seqs, strict=True):
+        assert_close(found, x**2)
+
+
+def test_gather_picks_frames_of_the_whole_batch():
+    network = {
+        "flat": {"class": "flatten_batch"},
+        "output": {"class": "gather", "axis": "B", "position": "data:classes", "from": "flat"},
+    }
+    seqs, positions = random_seqs([1, 4]), [[2, 0, 1], [1]]
+    for own, found in zip(positions, Net(network)(data=seqs, classes=positions).seqs, strict=True):
+        assert_close(found, np.concatenate(seqs)[own])
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ({"class": "split_dims", "axis": "B", "dims": (-1, 2)}, "cannot split B"),
+        ({"class": "unflatten_batch"}, "plain batch axis"),
+        ({"class": "combine", "kind": "add", "from": ["flat", "by_feature"]}, "different batch axes"),
+        ({"class": "rec", "unit": {"output": {"class": "merge_dims", "axes": ["B", "F"]}}}, "its loop runs on B"),
+        ({"class": "reshape", "in_dims": ["T", "B"], "out_dims": ["B", "T"]}, "would mix the sequences"),
+    ],
+)
+def test_rows_that_do_not_fit_are_refused(layer, message):
+    with pytest.raises(NetworkError, match=message):
+        plan({"flat": MERGE, "by_feature": {"class": "merge_dims", "axes": ["B", "F"]}, "output": layer})
+
+
+def test_a_task_refuses_an_output_whose_rows_are_not_sequences():
+    with pytest.raises(NetworkError, match="its rows are not the sequences"):
+        Net({"output": MERGE}, search=True)
