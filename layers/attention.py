@@ -7,9 +7,10 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.activations import LOWEST
 from tfengine.layers.dot import contract
+from tfengine.layers.kept_keys import KeptKeys, without_gaps
 from tfengine.layers.linear import input_size, projector, with_features
+from tfengine.layers.recurrent.initial_state import KEPT, check_never_reset
 from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
@@ -91,8 +92,8 @@ class SelfAttentionLayer(Attends, Layer[bool]):
     One matrix gives the queries, keys and values, and there is no output projection. `attention_left_only` makes the
     attention causal. `key_shift` names a `relative_positional_encoding` layer.
 
-    With `initial_state`, each row also attends to the same row of all earlier batches of the pass or, with
-    `restrict_state_to_last_seq`, of the previous batch alone.
+    With the `initial_state` "keep_over_epoch", each row also attends to the same row of all earlier batches of the
+    pass or, with `restrict_state_to_last_seq`, of the previous batch alone.
     """
 
     layer_class = "self_attention"
@@ -104,7 +105,7 @@ class SelfAttentionLayer(Attends, Layer[bool]):
     attention_left_only: bool = False
     attention_dropout: float = 0.0
     key_shift: str | None = None
-    initial_state: Literal["keep_over_epoch"] | None = None
+    initial_state: Literal["keep_over_epoch", "keep_over_epoch_no_init", "zeros", 0] | None = None
     restrict_state_to_last_seq: bool = False
     forward_weights_init: Initializer = "glorot_uniform"
 
@@ -119,7 +120,7 @@ class SelfAttentionLayer(Attends, Layer[bool]):
             raise OptionError("num_heads", f'{self.num_heads} must divide "total_key_dim" and "n_out".')
         if steps and not self.attention_left_only:
             raise OptionError("attention_left_only", "must be True in a loop, whose later steps are not known.")
-        if self.initial_state and not self.attention_left_only:
+        if self._keeps_keys and not self.attention_left_only:
             raise OptionError("initial_state", 'needs "attention_left_only": True.')
         if (shift := ctx.refs.get("key_shift")) and shift.batch_shape[1:] != (self.total_key_dim // self.num_heads,):
             raise OptionError("key_shift", "needs a relative_positional_encoding with the size of one head's keys.")
@@ -138,15 +139,21 @@ class SelfAttentionLayer(Attends, Layer[bool]):
         )
 
     def first_state(self, plan: Plan[bool], ctx: EmitContext) -> dict[str, Raw]:
-        if plan.steps and self.initial_state:
-            raise OptionError("initial_state", "is not supported for a layer that has to stay in its loop.")
-        return self._empty_cache(plan, ctx).state
+        if not self._keeps_keys:
+            return self._empty_cache(plan, ctx).state
+        kept = self._kept_keys(plan, ctx)
+        ctx.after_loop("initial_state", lambda state: kept.store([state["keys"], state["values"]], state["padding"]))
+        return {
+            "keys": kept.previous[0],
+            "values": kept.previous[1],
+            "padding": tf.zeros([ctx.size(batch_dim)], "int32"),
+        }
 
     def first_shared_state(self, plan: Plan[bool], ctx: EmitContext) -> dict[str, Raw]:
         return self._empty_cache(plan, ctx).shared_state
 
     def ignores_padding(self, plan: Plan[bool], x: Tensor | None) -> bool:
-        return not self.initial_state
+        return not self._keeps_keys
 
     def emit(self, plan: Plan[bool], x: Tensor, ctx: EmitContext) -> Raw:
         leading = plan.output.dims[:-1]
@@ -155,12 +162,13 @@ class SelfAttentionLayer(Attends, Layer[bool]):
         cache = key_lengths = key_mask = needed = None
         if plan.steps:
             fused = tf.expand_dims(fused, -2)  # a sequence of one query
-            cache, needed = KVCache(ctx.state, ctx.shared_state), needed_rows(x, leading, ctx)
+            if not self._keeps_keys:
+                cache, needed = KVCache(ctx.state, ctx.shared_state), needed_rows(x, leading, ctx)
         elif not self.attention_left_only:  # causality already hides the padding from valid queries
             key_lengths = ctx.lengths(plan.output.dims[1])
         key_size, value_size = self._head_sizes(plan)
         inputs = AttentionInputs.from_fused(fused, self.num_heads, key_size, value_size)
-        if self.initial_state:
+        if self._keeps_keys:
             inputs, key_mask = self._prepend_previous_batch(inputs, plan, ctx)
 
         scale, bias, dropout = key_size**-0.5, None, None
@@ -182,10 +190,19 @@ class SelfAttentionLayer(Attends, Layer[bool]):
         )
         if result.cache is None:
             ctx.report_attention(result.weights)
-            return result.output
-        ctx.state.update(result.cache.state)
-        ctx.shared_state.update(result.cache.shared_state)
-        return tf.squeeze(result.output, -2)
+        else:
+            ctx.state.update(result.cache.state)
+            ctx.shared_state.update(result.cache.shared_state)
+        return tf.squeeze(result.output, -2) if plan.steps else result.output
+
+    @property
+    def _keeps_keys(self) -> bool:
+        return self.initial_state in KEPT
+
+    def _kept_keys(self, plan: Plan[bool], ctx: EmitContext) -> KeptKeys:
+        check_never_reset(self.initial_state, ctx)
+        shapes = [(self.num_heads, size) for size in self._head_sizes(plan)]
+        return KeptKeys(shapes, ctx, last_batch_only=self.restrict_state_to_last_seq)
 
     def _head_sizes(self, plan: Plan[bool]) -> tuple[int, int]:
         """Return the sizes of one head's keys and of its values."""
@@ -210,30 +227,21 @@ class SelfAttentionLayer(Attends, Layer[bool]):
     def _prepend_previous_batch(
         self, inputs: AttentionInputs, plan: Plan[bool], ctx: EmitContext
     ) -> tuple[AttentionInputs, Raw | None]:
-        """Put the keys and values that the previous batch stored before those of `inputs`, and store this batch's.
-
-        With `batch_invariant`, the stored rows are right-aligned, with LOWEST in the places before their first frame.
-        The second result is then a mask, [B, K], that hides those places.
-        """
-        current, joined, store_functions = [inputs.keys, inputs.values], [], []
-        for raw in current:
-            empty = tf.zeros([ctx.size(batch_dim), 0, *raw.shape[-2:]])
-            previous, store = ctx.from_batch_before(empty, LOWEST if ctx.batch_invariant else 0)
-            joined.append(tf.concat([previous, raw], 1))
-            store_functions.append(store)
-        stored, key_mask = current if self.restrict_state_to_last_seq else joined, None
-        if ctx.batch_invariant:
-            is_empty, time = joined[0][:, :, 0, 0] <= LOWEST, plan.output.dims[1]
-            padding = ctx.size(time) - ctx.lengths(time)
-            starts = 0 if self.restrict_state_to_last_seq else tf.math.count_nonzero(is_empty, 1, dtype=tf.int32)
-            positions = tf.range(tf.reduce_min(starts + padding), tf.shape(stored[0])[1]) - padding[:, None]
-            stored = [tf.gather(raw, tf.maximum(positions, 0), batch_dims=1) for raw in stored]
-            stored = [tf.where(positions[..., None, None] < 0, LOWEST, raw) for raw in stored]
-            joined = [tf.where(is_empty[..., None, None], 0.0, raw) for raw in joined]
-            key_mask = ~is_empty
-        for store, raw in zip(store_functions, stored, strict=True):
-            store(raw)
-        return AttentionInputs(inputs.queries, joined[0], joined[1]), key_mask
+        """Put the keys and values of earlier batches before those of `inputs`. Also return the mask of the keys."""
+        current = [inputs.keys, inputs.values]
+        if plan.steps:
+            assert ctx.running
+            joined = [
+                tf.concat([ctx.state[name], raw], 1) for name, raw in zip(("keys", "values"), current, strict=True)
+            ]
+            padding = ctx.state["padding"] + tf.cast(~ctx.running.raw_tensor, tf.int32)
+            ctx.state.update(keys=joined[0], values=joined[1], padding=padding)
+        else:
+            kept, time = self._kept_keys(plan, ctx), plan.output.dims[1]
+            joined = [tf.concat(pair, 1) for pair in zip(kept.previous, current, strict=True)]
+            kept.store(joined, ctx.size(time) - ctx.lengths(time))
+        (keys, values), key_mask = without_gaps(joined, ctx)
+        return AttentionInputs(inputs.queries, keys, values), key_mask
 
 
 @final

@@ -175,15 +175,19 @@ def test_the_ops_of_a_class_written_for_returnn_tell_whether_sequences_are_joine
     assert plan({"output": {"class": "own"}}, dialect=ReturnnDialect(Config())).needs_whole_sequences != is_joined
 
 
+@pytest.mark.parametrize("in_loop", [False, True])
 @pytest.mark.parametrize("last_only", [False, True])
-def test_attention_to_earlier_batches_leaves_out_their_padding(last_only):
+def test_attention_to_earlier_batches_leaves_out_their_padding(last_only, in_loop):
     options = {"attention_left_only": True, "initial_state": "keep_over_epoch", "restrict_state_to_last_seq": last_only}
     network = {
         "shift": {"class": "relative_positional_encoding", "n_out": 2},
         "output": {"class": "self_attention", "num_heads": 2, "total_key_dim": 4, "n_out": 4, "key_shift": "shift"},
     }
     whole = Net({**network, "output": {**network["output"], "attention_left_only": True}}, training=False)
-    kept = Net({**network, "output": {**network["output"], **options}}, training=False)
+    network["output"] |= options
+    if in_loop:
+        network = {"output": {"class": "rec", "unit": network, "optimize_move_layers_out": False}}
+    kept = Net(network, training=False)
     batches = [random_seqs(lengths, seed=seed) for seed, lengths in enumerate([(2, 5), (4, 1, 2), (3, 3, 3, 3)])]
     found = [kept(data=seqs, fill=1e4).seqs for seqs in batches][-1]
     for row, output in enumerate(found):

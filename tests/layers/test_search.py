@@ -15,12 +15,14 @@ from tfengine.network.protocol.search import EMPTY_SCORE
 STATES = {
     "lstm": {"class": "rnn_cell", "unit": "lstmblock", "n_out": 4},
     "cache": {"class": "self_attention", "num_heads": 2, "total_key_dim": 4, "n_out": 4, "attention_left_only": True},
+    "grid": {"class": "twod_lstm", "n_out": 4, "from": ["base:keys", "prev:embed"]},
+    "additive": {"class": "concat_attention", "base": "base:keys", "base_ctx": "base:keys", "from": "prev:context"},
 }
 
 
 def decoder(state="lstm", *, limit=3, **choice):
     step = {
-        "state": {**STATES[state], "from": ["prev:embed", "prev:context"]},
+        "state": {"from": ["prev:embed", "prev:context"], **STATES[state]},
         "energy": {"class": "dot", "red1": "F", "red2": "F", "var1": "T", "var2": None, "from": ["base:keys", "state"]},
         "weights": {"class": "softmax_over_spatial", "from": "energy"},
         "context": {"class": "generic_attention", "base": "base:keys", "weights": "weights", "n_out": 4},

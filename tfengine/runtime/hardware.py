@@ -30,6 +30,10 @@ def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
     has_gpu, precision = config.device_count["GPU"], settings.mixed_precision or "float32"
     if settings.native_kernels and has_gpu:
         raise ConfigError('key "native_kernels": they compute in float32 on a CPU. Remove the key.')
+    if settings.maximize_grad_norm:
+        if settings.native_kernels or settings.mixed_precision:
+            raise ConfigError('key "maximize_grad_norm": does not work with "native_kernels" or "mixed_precision".')
+        return GpuArithmetic(precision) if has_gpu else Arithmetic()
     if has_gpu:
         gpu = tf.config.list_physical_devices("GPU")[int(config.gpu_options.visible_device_list or 0)]
         return _for_gpu(precision, config.SerializeToString()) if uses_cuda(gpu) else GpuArithmetic(precision)

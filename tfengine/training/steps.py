@@ -12,7 +12,7 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
-from tfengine.errors import NetworkError, Stopped
+from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.runtime.loss_totals import loss_fetches
 from tfengine.runtime.model import Batch, Model, quote_tags
 from tfengine.runtime.passes import Pass
@@ -21,7 +21,7 @@ from tfengine.training.metrics_reporter import MetricsReporter
 from tfengine.training.nonfinite import NonfiniteLocator
 from tfengine.training.pauses import WHOLE_EPOCH, PauseSchedule, Votes
 from tfengine.training.update.exchange import GradientSum, VoteSum, average_variables
-from tfengine.training.update.gradients import loss_gradients
+from tfengine.training.update.gradients import loss_gradients, with_norm_maximization
 from tfengine.training.update.optimizers import Optimizer
 from tfengine.training.update.updater import Updater
 
@@ -44,6 +44,8 @@ class EpochContext:
 def make_stepper(model: Model, optimizer: Optimizer, settings: UpdateSettings) -> "Stepper":
     """Build the training ops for the job's number of ranks and its `reduce_type`."""
     if model.context.num_ranks > 1 and model.context.options.reduce_type == "grad":
+        if model.settings.maximize_grad_norm:
+            raise ConfigError('key "maximize_grad_norm": needs one rank, or ranks with the "reduce_type" "param".')
         return SynchronousStepper(model, optimizer, settings)
     return LocalStepper(model, optimizer, settings)
 
@@ -146,6 +148,9 @@ class LocalStepper(Stepper):
         super().__init__(model, settings)
         with model.graph.as_default():
             gradients = loss_gradients(model, self.emitted.objective)
+            if factor := model.settings.maximize_grad_norm:
+                includes_l2 = not settings.decouple_constraints
+                gradients = with_norm_maximization(model, gradients, factor, includes_l2=includes_l2)
             self.updater = Updater(model, gradients, self._all_losses(), optimizer, settings)
             if self._context.num_ranks > 1:
                 collectives = self._context.collectives()

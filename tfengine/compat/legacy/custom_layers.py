@@ -7,7 +7,7 @@ in a temporary graph. In the real graph, `tf.get_variable` then returns the engi
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -41,16 +41,47 @@ __all__ = [
 _UNSET: Any = object()
 
 
+class PreviousLayer:
+    """The layer in the previous step of its loop, of which only the state is known."""
+
+    def __init__(self, state: Mapping[str, Raw]) -> None:
+        self.rec_vars_outputs = dict(state)
+
+    @property
+    def output(self) -> Data:
+        raise UserError('"_rec_previous_layer.output" is not supported. Keep the value in "rec_vars_outputs".')
+
+
 class LayerBase:
     """The base class of RETURNN's layers. A subclass sets `self.output.placeholder` in its constructor."""
 
     layer_class: ClassVar[str | None] = None
     recurrent: ClassVar[bool] = False
-    _rec_previous_layer = None
 
-    def __init__(self, *, name: str, network: Any, sources: Sequence[Any], output: Data, n_out: int | None = None):
+    def __init__(
+        self,
+        *,
+        name: str,
+        network: Any,
+        sources: Sequence[Any],
+        output: Data,
+        n_out: int | None = None,
+        rec_previous_layer: PreviousLayer | None = None,
+    ) -> None:
         self.name, self.network, self.sources, self.output = name, network, sources, output
         self.params: dict[str, Raw] = {}
+        self._rec_previous_layer = rec_previous_layer
+        self.rec_vars_outputs: dict[str, Raw] = {}
+
+    @classmethod
+    def get_rec_initial_extra_outputs(cls, **options: Any) -> dict[str, Raw]:
+        """Return the state before a loop's first step. Each part is [B, ...]."""
+        return {}
+
+    @classmethod
+    def get_rec_initial_extra_outputs_shape_invariants(cls, **options: Any) -> dict[str, Any]:
+        """Return the shapes of the parts of the state whose sizes change from step to step."""
+        return {}
 
     def var_creation_scope(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -91,6 +122,8 @@ def get_concat_sources_data_template(src_layers: Sequence[Any], name: str | None
 class _Details(NamedTuple):
     n_out: int | None
     is_framewise: bool
+    step_input: Tensor | Sequence[Tensor] = ()
+    """For a layer that steps, the description of its input."""
 
 
 class _Adapter:
@@ -122,13 +155,50 @@ class _Adapter:
         return arguments
 
     def infer(self, x: Tensor | Sequence[Tensor], ctx: InferContext) -> Plan:
+        """Plan the layer. One that keeps a state in a loop can be hoisted if it also takes whole sequences."""
+        sources = [x] if isinstance(x, Tensor) else x
+        own_classes = [cls for cls in self.legacy.__mro__ if cls is not LayerBase]
+        has_state = any("get_rec_initial_extra_outputs" in vars(cls) for cls in own_classes)
+        if not (sources and ctx.steps_through(sources[0]) and (has_state or self.legacy.recurrent)):
+            return self._infer(x, ctx)
+        if isinstance(x, Tensor):
+            time = ctx.new_dim("steps", None)
+            sequence = x.with_dims([time, *x.dims], time_dim=time)
+            with suppress(Exception):  # the trial of a single step, below, reports a fault
+                plan = self._infer(sequence, dataclasses.replace(ctx, in_loop=False, hoisted_steps=time))
+                details = plan.details._replace(step_input=x)
+                if time in plan.output.dims and not plan.axes:
+                    output = plan.output.without([time])
+                    return dataclasses.replace(plan, output=output, details=details, steps=True, folds_beam=True)
+        return self._infer(x, ctx, steps=True)
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        return self._first_state(plan.details.step_input, plan.details.n_out, ctx, _supplier(ctx))
+
+    def _first_state(self, x: Any, size: int | None, ctx: EmitContext, supply: Any) -> dict[str, Raw]:
+        arguments = self._arguments(x, ctx, size) | {"rec_layer": ctx.dialect.layer(None, ctx)}
+        arguments["rec_layer"].var_creation_scope = nullcontext
+        with _variables_from(supply):
+            state = self.legacy.get_rec_initial_extra_outputs(batch_dim=ctx.size(batch_dim), **arguments)
+        shapes = self.legacy.get_rec_initial_extra_outputs_shape_invariants(**arguments)
+        relaxed = {}
+        for name, raw in state.items():
+            if not tf.is_tensor(raw) or not raw.shape.rank:
+                raise UserError(f'the part "{name}" of its state has to be one tensor, with the batch axis first.')
+            shape = shapes.get(name, [None, *(size or None for size in raw.shape[1:])])
+            relaxed[name] = tf.compat.v1.placeholder_with_default(raw, shape)
+        return relaxed
+
+    def _infer(self, x: Tensor | Sequence[Tensor], ctx: InferContext, *, steps: bool = False) -> Plan:
         """Construct the layer in temporary graphs, for evaluation and training, to find its variables and its axes."""
         sources = [x] if isinstance(x, Tensor) else x
         size = ctx.requested_dim.size if ctx.requested_dim else None
-        if self.legacy.recurrent and sources and ctx.steps_through(sources[0]):
-            raise UserError("keeps a state from step to step, which needs a class derived from tfengine.layers.Layer.")
         described = self.legacy.get_out_data_from_opts(**self._arguments(x, ctx, size))
         output, params = ctx.dialect.to_tensor(described, sources, ctx), dict[str, Param]()
+        if ctx.hoisted_steps:  # its own axes have to be the same with any name and position of the time axis
+            others = output.without([ctx.hoisted_steps]).dims
+            own = [dim for dim in others if dim.is_static() and dim not in sources[0].dims]
+            output = output.replacing({dim: ctx.new_dim(f"axis{others.index(dim)}", dim.size, dim.kind) for dim in own})
 
         def declare(name: str, shape: Sequence[int], initializer: Any, trainable: bool | None) -> Raw:
             params.setdefault(
@@ -142,7 +212,8 @@ class _Adapter:
                 trial, stand_ins = _placeholder_context(sources, ctx, training=training)
                 first_op = len(graph.get_operations())
                 inputs = stand_ins[0] if isinstance(x, Tensor) else stand_ins
-                built = self._construct(inputs, output, trial, size, declare)
+                state = self._first_state(x, size, trial, declare) if steps else None
+                built = self._construct(inputs, output, trial, size, declare, state)
             given = [lengths for source in (*stand_ins, *trial.refs.values()) for lengths in source.lengths.values()]
             is_framewise &= keeps_frames_apart(graph.get_operations()[first_op:], given)
         # An axis whose lengths the layer has computed becomes a new Dim.
@@ -157,7 +228,10 @@ class _Adapter:
             output=output.replacing(renamed),
             params=params,
             axes=tuple(renamed.values()),
-            details=_Details(size, is_framewise),
+            details=_Details(size, is_framewise, x if steps else ()),
+            steps=steps,
+            stays_in_loop=steps,
+            folds_beam=steps,
             needs_whole_sequences=self.legacy.recurrent,
         )
 
@@ -165,27 +239,46 @@ class _Adapter:
         return bool(plan.details.is_framewise)
 
     def emit(self, plan: Plan, x: Tensor | Sequence[Tensor], ctx: EmitContext) -> Raw:
-        built = self._construct(x, plan.output, ctx, plan.details.n_out, lambda name, *_: tf.identity(ctx.params[name]))
+        state = ctx.state if plan.steps else None
+        built = self._construct(x, plan.output, ctx, plan.details.n_out, _supplier(ctx), state)
+        if state is not None:
+            if missing := state.keys() - built.rec_vars_outputs.keys():
+                raise UserError(f'{self.legacy.__name__} sets no self.rec_vars_outputs["{min(missing)}"].')
+            state.update({name: built.rec_vars_outputs[name] for name in state})
         raw = built.output.raw_tensor
         for dim in plan.axes:
             size = tf.shape(raw)[plan.output.axis(dim)]
             ctx.define_lengths(dim, built.output.lengths.get(dim, tf.fill([ctx.size(batch_dim)], size)), size)
         return raw
 
-    def _construct(self, x: Any, output: Tensor, ctx: EmitContext, size: int | None, supply: Any) -> LayerBase:
-        """Run the legacy class's constructor. `supply(name, shape, initializer, trainable)` provides its variables."""
-
-        def getter(*_: Any, name: str, shape: Any = None, initializer: Any = None, **options: Any) -> Raw:
-            value = supply(name, np.shape(initializer) if shape is None else shape, initializer, options["trainable"])
-            value.variable_name = name
-            return value
-
-        scope = tf.compat.v1.VariableScope(False, custom_getter=getter)
-        with tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False):
-            built = self.legacy(**self._arguments(x, ctx, size), output=Data.of(output.copy_template()))
+    def _construct(
+        self, x: Any, output: Tensor, ctx: EmitContext, size: int | None, supply: Any, state: Mapping[str, Raw] | None
+    ) -> LayerBase:
+        """Run the legacy class's constructor. In a step of a loop, `state` is that of the previous step."""
+        arguments = self._arguments(x, ctx, size)
+        if state is not None:
+            arguments["rec_previous_layer"] = PreviousLayer(state)
+        with _variables_from(supply):
+            built = self.legacy(**arguments, output=Data.of(output.copy_template()))
         if built.output.raw_tensor is None:
             raise UserError(f"{self.legacy.__name__} sets no self.output.placeholder.")
         return built
+
+
+def _supplier(ctx: EmitContext) -> Callable[..., Raw]:
+    return lambda name, *_: tf.identity(ctx.params[name])
+
+
+def _variables_from(supply: Callable[..., Raw]) -> AbstractContextManager[Any]:
+    """Return a scope in which `tf.get_variable` gives `supply(name, shape, initializer, trainable)`."""
+
+    def getter(*_: Any, name: str, shape: Any = None, initializer: Any = None, **options: Any) -> Raw:
+        value = supply(name, np.shape(initializer) if shape is None else shape, initializer, options["trainable"])
+        value.variable_name = name
+        return value
+
+    scope = tf.compat.v1.VariableScope(False, custom_getter=getter)
+    return tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False)  # type: ignore[no-any-return]
 
 
 def _placeholder_context(

@@ -88,6 +88,8 @@ class Data(Tensor):
     ndim = property(lambda self: len(self.shape))
     batch_ndim = property(lambda self: len(self.dims))
     dim_tags = property(lambda self: self.dims)
+    batch_shape_dense = property(lambda self: (*self.batch_shape, self.dim) if self.sparse else self.batch_shape)
+    undefined = False
     is_batch_major = property(lambda self: self.batch_dim_axis == 0)
     is_time_major = property(lambda self: self.time_dim_axis == 0)
 
@@ -103,6 +105,23 @@ class Data(Tensor):
         named = {dims[axis]: size.dim for axis, size in sizes.items() if isinstance(size, LengthsOf)}
         self.lengths = {dims[axis]: size for axis, size in sizes.items() if not isinstance(size, LengthsOf)}
         vars(self).update(vars(self.replacing(named)), raw_tensor=self.raw_tensor)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Let a template's `dim` and `shape` be assigned. Each axis whose size changes becomes a new one."""
+        if name not in ("dim", "shape"):
+            super().__setattr__(name, value)
+            return
+        axes, sizes = self.without([batch_dim]).dims, value
+        if name == "dim":
+            axes, sizes = tuple(filter(None, [self.feature_dim])), [value]
+        if len(axes) != len(sizes):
+            raise AttributeError(f'"{name}" cannot add or remove an axis of {self}. Make a new Data.')
+        changes = {
+            dim: Dim.generate(self.name, f"axis{self.axis(dim)}", size and int(size), dim.kind)
+            for dim, size in zip(axes, sizes, strict=True)
+            if dim.size != size
+        }
+        vars(self).update(vars(self.replacing(changes)), raw_tensor=self.raw_tensor)
 
     def have_batch_axis(self) -> bool:
         return batch_dim in self.dims

@@ -27,6 +27,7 @@ __all__ = [
     "get_shape",
     "get_shape_dim",
     "get_shared_vocab",
+    "matrix_triangular",
     "nd_indices",
     "safe_exp",
     "safe_log",
@@ -78,6 +79,11 @@ def expand_dims_unbroadcast(x: Raw, axis: int, dim: Raw) -> Raw:
 def tile_transposed(x: Raw, axis: int, multiples: Raw) -> Raw:
     """Repeat each element `multiples` times along `axis`, so that "ab" becomes "aabb"."""
     return tf.repeat(x, multiples, axis)
+
+
+def matrix_triangular(shape: Sequence[Raw], dtype: Any = "float32", lower: bool = False, upper: bool = False) -> Raw:
+    """Return ones on the diagonal of the last two axes, and below it if `lower` or above it if `upper`."""
+    return tf.cast(tf.linalg.band_part(tf.ones(shape), -1 if lower else 0, -1 if upper else 0), dtype)
 
 
 def nd_indices(indices: Raw, batch_axis: int = 0) -> Raw:

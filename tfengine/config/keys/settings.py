@@ -40,6 +40,8 @@ class RunSettings:
     tf_session_opts: Mapping[str, Any] | None = None
     native_kernels: bool | None = None
     mixed_precision: Literal["bfloat16", "float16"] | None = None
+    maximize_grad_norm: float = 0.0
+    """It needs second derivatives, which only TensorFlow's own ops have, and so also decides the kernels."""
     random_seed: int = 42
     log: str | Sequence[str] = ()
     log_verbosity: int = 3

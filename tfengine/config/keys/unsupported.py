@@ -19,7 +19,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
         pretrain_greedy init_new_network_callback get_model train_step forward_step model_outputs
         distributed_tf torch_distributed tf_distributed
         gradient_clip_avg_norm gradient_clip_global_norm_tag global_norm_tag grad_norm_to_clip_to_zero
-        maximize_grad_norm extra_updates optimizer_use_locking
+        extra_updates optimizer_use_locking
         train_in_eval eval_use_train_flag
         use_last_best_model reinit_network_each_epoch save_epoch1_initial_model init_train_epoch_posthook
         inc_seq_length shuffle_frames_of_nseqs update_batch_size conv_pad_seq_len_to_power use_dummy_datasets

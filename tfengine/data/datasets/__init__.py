@@ -13,6 +13,7 @@ _MODULES = {
         "CopyTaskDataset",
         "Task12AXDataset",
         "TaskEpisodicCopyDataset",
+        "TaskXmlModelingDataset",
         "TaskNumberBaseConvertDataset",
     ],
 }

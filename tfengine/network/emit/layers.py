@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.emit.extra_axes import fold_beam, unfold_beam, with_extra_axes
@@ -37,6 +38,8 @@ def emit_layer(node: LayerNode, values: Values) -> Tensor:
     if finished := _finished_beam(node, values):
         return _emit_after_search(node, inputs, values, finished)
     if beam := values.beam:
+        if node.plan.steps and node.plan.folds_beam:
+            return _emit_with_folded_state(node, inputs, values, beam)
         if node.plan.steps or isinstance(parsed.layer, LabelChooser):
             return _emit_stages(node, inputs, values, extra=[beam.dim], beam=beam)
         if any(beam.dim in x.dims for x in inputs):
@@ -81,6 +84,15 @@ def _emit_for_hypotheses(node: LayerNode, inputs: list[Tensor], values: Values, 
     output = _emit_stages(node, [fold_beam(x, beam, scope) for x in inputs], values, scope=beam.scope)
     _define_new_dims(node, scope)
     return scope.bind(with_extra_axes(node.output, [beam.dim]), unfold_beam(output, beam, scope))
+
+
+def _emit_with_folded_state(node: LayerNode, inputs: list[Tensor], values: Values, beam: Beam) -> Tensor:
+    """Emit a layer in a step of a search, with the beam merged into the batch axis of its inputs and of its state."""
+    state, leading = values.states[node.parsed.path], [values.build.scope.size(dim) for dim in (beam.dim, batch_dim)]
+    state.update({name: tf.reshape(raw, [leading[0] * leading[1], *shape_of(raw)[2:]]) for name, raw in state.items()})
+    output = _emit_for_hypotheses(node, inputs, values, beam)
+    state.update({name: tf.reshape(raw, [*leading, *shape_of(raw)[1:]]) for name, raw in state.items()})
+    return output
 
 
 def _emit_as_sequence(node: LayerNode, inputs: list[Tensor], values: Values, steps: Dim) -> Tensor:

@@ -142,7 +142,9 @@ def _can_be_hoisted(node: Node) -> bool:
     parsed = node.parsed
     if parsed.mask or parsed.batch_norm or parsed.common.collocate_with or isinstance(parsed.layer, ReadsState):
         return False
-    return node.plan.steps or node.takes_extra_axes
+    if node.plan.steps:
+        return not node.plan.stays_in_loop
+    return node.takes_extra_axes
 
 
 def _root_dims(x: Tensor) -> set[Dim]:

@@ -56,10 +56,12 @@ class Plan(Generic[Details]):
     """Anything else that `emit` needs from `infer`. A layer declares its type as in `Layer[MyDetails]`."""
     steps: bool = False
     """The layer is in a loop and keeps a state. If it is hoisted, it gets all steps at once, as its time axis."""
+    stays_in_loop: bool = False
+    """The layer cannot be hoisted, although it `steps`."""
     has_own_lengths: bool = False
     """`emit` defines the lengths of a new axis. They belong to one step, so the layer is not hoisted out of a loop."""
     folds_beam: bool = False
-    """In a search, this layer needs the hypotheses merged into the batch axis, although its class takes extra axes."""
+    """In a search, it needs the hypotheses merged into the batch axis, although it steps or takes extra axes."""
     unfolds_beam: bool = False
     """After a search, the layer takes the hypotheses out of the batch axis, like a class that `PicksHypothesis`."""
     batch: BatchLayout | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
-from tfengine.errors import NetworkError
+from tfengine.errors import ConfigError, NetworkError
 from tfengine.runtime.model import Model
 from tfengine.tensor.tensor import Raw
 from tfengine.training.update.recomputation import gradients_with_recomputation
@@ -39,6 +39,20 @@ def with_l2(model: Model, gradients: Gradients) -> Gradients:
         name: 2 * variable.l2 * model.variables.values[name] + to_dense(gradients.get(name, 0.0))
         for name, variable in model.plan.variables.items()
         if variable.trainable and variable.l2
+    }
+
+
+def with_norm_maximization(model: Model, gradients: Gradients, factor: float, *, includes_l2: bool) -> Gradients:
+    """Add the gradient of `-factor` times the global norm of `gradients`, which depends on second derivatives."""
+    norm = global_norm(with_l2(model, gradients) if includes_l2 else gradients, {})
+    try:
+        found = tf.gradients(-factor * norm, [model.variables.values[name] for name in gradients])
+    except LookupError as error:
+        problem = str(error).splitlines()[0]
+        raise ConfigError(f'key "maximize_grad_norm": the network has no second derivative. {problem}') from None
+    return {
+        name: gradient if extra is None else to_dense(gradient) + to_dense(extra)
+        for (name, gradient), extra in zip(gradients.items(), found, strict=True)
     }
 
 

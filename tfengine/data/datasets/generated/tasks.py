@@ -1,5 +1,6 @@
 """Toy tasks that sample new sequences in each epoch."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,32 @@ class TaskEpisodicCopyDataset(GeneratedDataset):
             "data": _one_hot(prompt + "." * (len(digits) + 1), self.alphabet),
             "classes": _labels(" " * len(prompt) + digits + ".", self.alphabet),
         }
+
+
+class TaskXmlModelingDataset(GeneratedDataset):
+    """A memory task on nested XML tags: the target is the next letter if the text so far decides it, else a space."""
+
+    alphabet = " <>/abcdefgh"
+
+    def __init__(self, limit_stack_depth: int = 4, *, num_seqs: int, **options: Any) -> None:
+        super().__init__(num_seqs, **options)
+        self._max_depth = self._check_at_least(1, "limit_stack_depth", limit_stack_depth)
+        self.sizes = {"data": (len(self.alphabet), 2), "classes": (len(self.alphabet), 1)}
+
+    def read_seq(self, index: int) -> Seq:
+        random = self._seq_generator(index)
+        text = " " + self._sample_element(random, 1)
+        while random.uniform() < 0.2:
+            text += self._sample_element(random, 1)
+        # What cannot be foreseen is whether a tag closes and, if it does not, its name and where that ends.
+        foreseen = re.sub(r"(?<=<)(/|\w+>)", lambda match: " " * len(match[0]), text)
+        return {"data": _one_hot(text, self.alphabet), "classes": _labels(foreseen[1:] + "<", self.alphabet)}
+
+    def _sample_element(self, random: np.random.RandomState, depth: int) -> str:
+        name, children = "".join(random.choice(list("abcdefgh"), random.randint(1, 10))), ""
+        while depth < self._max_depth and random.uniform() < 0.4:
+            children += self._sample_element(random, depth + 1)
+        return f"<{name}>{children}</{name}>"
 
 
 class CopyTaskDataset(GeneratedDataset):
