@@ -72,7 +72,11 @@ class DotLayer(MultiSourceLayer[_Roles]):
         (left, right), roles = sources, plan.details
         left = left.with_value(fill_padding(left, 0, list(roles.summed.values())))
         right = right.with_value(fill_padding(right, 0, list(roles.summed)))
-        return contract(left, right, roles.summed | roles.shared, plan.output.dims, ctx)
+        # With a square matrix, the output has an axis of `right` that `left` sums over under the same name.
+        renamed = {dim: dim.copy(same_as_self=False) for dim in roles.summed.values() if dim in roles.own_right}
+        left = left.replacing(renamed).with_value(left.raw_tensor)
+        summed = {theirs: renamed.get(ours, ours) for theirs, ours in roles.summed.items()}
+        return contract(left, right, summed | roles.shared, plan.output.dims, ctx)
 
     def _is_positional(self, ctx: LayerContext) -> bool:
         """Whether the axes default to those of a matmul, by position, as they do before behavior_version 3."""

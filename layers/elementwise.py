@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, final
 
+import numpy as np
+
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.layers.activations import Activated, Activation, activate, is_safe_on_padding
@@ -252,6 +254,11 @@ class SwitchLayer(MultiSourceLayer):
             align(ctx.refs[role], output) if role in ctx.refs else tf.cast(getattr(self, role), output.dtype)
             for role in self.reference_options
         ]
+        is_true = tf.get_static_value(ctx.refs["condition"].raw_tensor)
+        if is_true is not None and not np.ndim(is_true):  # as for "train_flag": the other branch need not run
+            role, value = ("true_from", values[1]) if is_true else ("false_from", values[2])
+            if role in ctx.refs and set(ctx.refs[role].dims) == set(output.dims):
+                return value
         return tf.where(*values)
 
 

@@ -10,9 +10,12 @@ import numbers
 import operator
 import uuid
 from collections.abc import Callable, Hashable
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
 from tfengine.errors import UserError
+
+if TYPE_CHECKING:
+    from tfengine.tensor.tensor import Tensor
 
 
 class DimKind(enum.Enum):
@@ -56,6 +59,7 @@ class Dim:
     """Another name, by which a description such as "stag:pool" finds it."""
     match_priority: int = 0
     """Above 0 in a copy that shares a tensor with its original, as in a square matrix. See `copy`."""
+    _is_padded: bool = True
     _original: Dim | None = None
     _key: Hashable
     _operation: str | None
@@ -63,13 +67,22 @@ class Dim:
 
     def __init__(
         self,
-        dimension: int | None,
+        dimension: int | Tensor | None = None,
         *,
         name: str | None = None,
         description: str | None = None,
         kind: DimKind = DimKind.Unspecified,
+        dyn_size_ext: Tensor | None = None,
     ) -> None:
-        name = name or description or "unnamed"
+        """A `Tensor` without a value, as `dimension` or `dyn_size_ext`, says that the lengths are [B] or a scalar."""
+        sizes = dyn_size_ext
+        if dimension is not None and hasattr(dimension, "dims"):
+            sizes, dimension = dimension, None  # type: ignore[assignment]
+        name = name or description or (sizes.name if sizes else "unnamed")
+        if sizes:
+            if sizes.raw_tensor is not None or dimension is not None or sizes.dims not in ((), (batch_dim,)):
+                raise UserError(f'Dim "{name}" has the sizes {sizes}. They have to be [B] or a scalar, with no value.')
+            vars(self).update(_is_padded=bool(sizes.dims))
         if dimension is not None and (not isinstance(dimension, numbers.Integral) or dimension < 0):
             raise UserError(
                 f'Dim "{name}" has the size {dimension!r}. Give a whole number, or None for a dynamic axis.'
@@ -145,6 +158,16 @@ class Dim:
     def is_dynamic(self) -> bool:
         """Whether each sequence has its own length on this axis. The batch axis has none."""
         return self.dimension is None and not self.is_batch_dim()
+
+    def has_padding(self) -> bool:
+        """Whether the sequences of a batch may differ in length along this axis."""
+        return self._is_padded and any(root._is_padded for root in self.dynamic_roots())
+
+    def without_padding(self) -> Dim:
+        """Return an equal dynamic Dim that is known to have one length for the whole batch."""
+        dim = copy.copy(self)
+        vars(dim).update(_is_padded=False)
+        return dim
 
     def dynamic_roots(self) -> tuple[Dim, ...]:
         """Return the dynamic Dims that this one's lengths are computed from."""

@@ -35,10 +35,13 @@ class ImplicitDynSizeDim(ImplicitDim):
 
 
 def check_out_shape(stated: Iterable[object], output: Tensor) -> None:
-    """Raise unless the Dims and marked Dims `stated` are the axes of `output`, in any order."""
+    """Raise unless the Dims and marked Dims `stated` are the axes of `output`, in any order.
+
+    The batch axis may be left out: what is the same for all sequences, such as a loop's step, can still have it here.
+    """
     axes = {dim.plain for dim in output.dims}
     implicit = {output.sparse_dim, batch_dim} if output.dynamic_dims else {output.sparse_dim}
-    required, allowed, has_labels = set[Dim](), set[Dim](), True
+    required, allowed, has_labels = set[Dim](), {batch_dim}, True
     for item in stated:
         if not isinstance(item, Dim | MarkedDim):
             raise OptionError("out_shape", f"has the item {item!r}. Give a set of Dims.")

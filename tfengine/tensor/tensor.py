@@ -40,6 +40,8 @@ class Tensor:
 
     batch: BatchLayout = PLAIN_BATCH
     """What the rows of the batch axis stand for. The builder sets it on each node's output."""
+    measures: Dim | None = None
+    """For the output of a layer, the axis whose lengths it holds."""
 
     def __init__(
         self,

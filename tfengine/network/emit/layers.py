@@ -49,7 +49,7 @@ def emit_layer(node: LayerNode, values: Values) -> Tensor:
         steps = step_dim(parsed.loops[-1])
         if node.plan.steps:
             return _emit_as_sequence(node, inputs, values, steps)
-        if any(steps in x.dims for x in inputs):
+        if node.plan.differs_by_step or any(steps in x.dims for x in inputs):
             return _emit_stages(node, inputs, values, extra=[steps])
     return _emit_stages(node, inputs, values)
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfengine.network.emit.derived_params import derived_params
 from tfengine.network.plan.nodes import LayerNode
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.build import Build
-from tfengine.network.protocol.contexts import Beam, EmitContext
+from tfengine.network.protocol.contexts import Beam, EmitContext, ReferencedVariable
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
@@ -44,13 +45,23 @@ class Values:
         names = {name: self.plan.variable_name(path, name) for name in node.params}
         refs = {role: self.outputs[other] for role, other in node.parsed.refs.items() if other in self.outputs}
         params = {name: self.build.variables[full_name] for name, full_name in names.items()}
+        params = {name: self.build.noisy_params.get((path, name), raw) for name, raw in params.items()}
+        params |= derived_params(node, self.plan, self.build, self.outputs)
+        behind = {role: name for role, other in node.parsed.refs.items() if (name := self.plan.variable_behind(other))}
+        for param in node.all_params.keys() - names.keys():
+            output = node.parsed.variables.source_of(param).layer_output
+            if output and (name := self.plan.variable_behind(output)):
+                names[param] = name
         return EmitContext(
             path=path,
             behavior_version=settings.behavior_version,
             batch_invariant=settings.batch_invariant,
             dialect=self.plan.dialect,
-            params={name: self.build.noisy_params.get((path, name), raw) for name, raw in params.items()},
+            params=params,
             variable_names=names,
+            referenced_variables={
+                role: ReferencedVariable(name, self.plan.variables[name].trainable) for role, name in behind.items()
+            },
             reference_states={role: self.states.get(other, {}) for role, other in node.parsed.refs.items()},
             is_frozen=self.plan.is_frozen(path),
             **{"build": self.build, "refs": refs, **fields},

@@ -21,6 +21,7 @@ from tfengine.network.plan.nodes import (
     VariableOptions,
 )
 from tfengine.network.plan.paths import DATA_PREFIX, HELPER
+from tfengine.network.plan.reuse_params import Reuse, for_inner_layer, parse_reuse_params
 from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_label_chooser
 from tfengine.network.protocol.capabilities import ReadsState
 from tfengine.network.protocol.layer import AnyLayer, Layer
@@ -73,7 +74,10 @@ class EntryParser:
         refs = self._references(layer)
         batch_norm = self._batch_norm(common, layer)
         mask = self._mask(owners)
-        variables = self._variable_options(entry, layer, common)
+        variables = self._variable_options(entry, layer)
+        for param, reuse in variables.sources.items():
+            if reuse.layer_output:
+                refs[f"reuse_params {param}"] = reuse.layer_output
         holds_output = entry.mask is not None
         if holds_output:
             refs |= self._initial_output_refs(entry)
@@ -158,12 +162,12 @@ class EntryParser:
         target = _find_target(self._entry, common, loss)
         return self._need(target) if target else None
 
-    def _variable_options(self, entry: LayerEntry, layer: AnyLayer, common: CommonOptions) -> VariableOptions:
+    def _variable_options(self, entry: LayerEntry, layer: AnyLayer) -> VariableOptions:
         owners = entry.with_owners()
         return VariableOptions(
             prefix=entry.variable_prefix + (layer.variable_scope if entry.name_scope is None else ""),
             loop_prefix=entry.variable_prefix,
-            shared=self._shared_params(common.reuse_params),
+            sources=self._param_sources(owners, layer),
             trainable=all(_is_trainable(owner) for owner in owners),
             l2=sum(owner.options.get("L2") or 0.0 for owner in owners),
             noise=_param_noise(owners),
@@ -172,23 +176,31 @@ class EntryParser:
             pretrained=_pretrained(owners[1:]),
         )
 
-    def _shared_params(self, reuse: str | Mapping[str, Any] | None) -> dict[str, str]:
-        """Resolve the option "reuse_params" to the path of each parameter's owner. "*" stands for all parameters."""
-        if not reuse:
+    def _param_sources(self, owners: list[LayerEntry], layer: AnyLayer) -> dict[str, Reuse]:
+        """Resolve "reuse_params" of the layer or, if it has none, of the innermost sub-network or loop that has it."""
+        owner = next((owner for owner in owners if owner.options.get("reuse_params")), None)
+        if owner is None:
             return {}
-        owners: dict[str, Any] = {"*": reuse}
-        if isinstance(reuse, Mapping) and list(reuse) == ["map"]:
-            owners = dict(reuse["map"])
-        shared = {}
-        for param, given in owners.items():
-            name = given["reuse_layer"] if isinstance(given, Mapping) and list(given) == ["reuse_layer"] else given
-            if name is not None and not isinstance(name, str):
-                raise OptionError("reuse_params", 'give a layer, or {"map": {"W": {"reuse_layer": LAYER}, "b": None}}.')
-            found = _find(self._scope, name, "reuse_params", stack=False) if name else None
-            if isinstance(found, Entry):
-                self.later.append(found)
-                shared[param] = found.path
-        return shared
+        sources = parse_reuse_params(owner.options["reuse_params"])
+        if owner is not self._entry:
+            sources = for_inner_layer(sources, self._entry.path.removeprefix(f"{owner.path}/"), layer.variable_scope)
+        resolved = {}
+        for param, reuse in sources.items():
+            lender, output = reuse.reuse_layer, reuse.layer_output
+            if lender:
+                try:
+                    found = _find(owner.scope, lender, "reuse_params", stack=False)
+                except OptionError:
+                    if owner is self._entry:
+                        raise
+                    found = owner.scope.prefix + lender  # a layer needs a twin only if it has parameters
+                if isinstance(found, Entry):
+                    self.later.append(found)
+                lender = path_of(found)
+            if output:
+                output = self._need(_find(owner.scope, output, "reuse_params"))
+            resolved[param] = replace(reuse, reuse_layer=lender, layer_output=output)
+        return resolved
 
     def _loss(self, common: CommonOptions) -> Loss | None:
         if not common.loss or (self._searching and common.loss_only_on_non_search):

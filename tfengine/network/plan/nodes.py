@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
+from tfengine.network.plan.reuse_params import ALL_PARAMS, Reuse
 from tfengine.network.protocol.layer import AnyLayer, Param, Plan
 from tfengine.network.protocol.loss import Loss
 from tfengine.tensor import Dim, Tensor
@@ -68,8 +69,8 @@ class VariableOptions:
     prefix: str
     loop_prefix: str
     """The prefix of a parameter that `belongs_to_loop`."""
-    shared: Mapping[str, str]
-    """For each parameter that another layer owns, that layer's path. "*" stands for all parameters."""
+    sources: Mapping[str, Reuse]
+    """The option "reuse_params", by parameter."""
     trainable: bool
     l2: float
     noise: ParamNoise
@@ -78,6 +79,10 @@ class VariableOptions:
     has_name_scope: bool
     """It or an owner has the option "name_scope". Any layer whose variable gets the same name shares it."""
     pretrained: Pretrained | None
+
+    def source_of(self, param: str) -> Reuse:
+        """Return where a parameter comes from. An empty `Reuse` means that the layer owns it."""
+        return self.sources.get(param) or self.sources.get(ALL_PARAMS) or Reuse()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +248,17 @@ class LayerNode(Node):
 
     @property
     def params(self) -> dict[str, Param]:
+        """The parameters that are variables, of this layer or of another."""
+        source_of = self.parsed.variables.source_of
+        return {
+            name: param
+            for name, param in self.all_params.items()
+            if param.belongs_to_loop or source_of(name).has_variable
+        }
+
+    @property
+    def all_params(self) -> dict[str, Param]:
+        """The parameters, including those that "reuse_params" derives from other values."""
         own = {name: param for stage in self.stages for name, param in stage.plan.params.items()}
         return {**own, **self.builder_params}
 

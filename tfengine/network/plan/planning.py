@@ -16,9 +16,10 @@ from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedLoop
 from tfengine.network.plan.padding import may_skip_padding
 from tfengine.network.plan.parsing import parse_network, roots_of
 from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, layer_path
+from tfengine.network.plan.reuse_params import check_layer_output
 from tfengine.network.plan.scheduling import LoopBody, changing_axes, schedule
 from tfengine.network.plan.shape_inference import infer_nodes
-from tfengine.network.protocol.capabilities import HasInitialState, HasSideEffects, ReadsState
+from tfengine.network.protocol.capabilities import HasInitialState, HasSideEffects, ReadsState, StandsForVariable
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.layer import Param
 from tfengine.network.protocol.registry import Registry
@@ -73,11 +74,35 @@ class NetworkPlan:
             options, declared = self.layers[path].parsed.variables, self.layers[path].params.get(param)
             if declared and declared.belongs_to_loop:
                 return options.loop_prefix + param
-            owner = options.shared.get(param, options.shared.get("*"))
-            if not owner:
+            reuse = options.source_of(param)
+            owner = reuse.reuse_layer
+            is_missing = owner not in self.layers or param not in self.layers[owner].params
+            if not owner or reuse.custom or (reuse.auto_create_missing and is_missing):
                 return options.prefix + param
             path = owner
         raise OptionError("reuse_params", f'no layer owns "{param}". Remove the option from one of them.')
+
+    def variable_behind(self, path: str) -> str | None:
+        """Return the name of the variable that the layer `path` stands for. None for any other node."""
+        while (node := self.layers.get(path)) and isinstance(node.layer, StandsForVariable):
+            if not node.layer.variable_reference:
+                return next((self.variable_name(path, param) for param in node.params), None)
+            path = node.parsed.refs[node.layer.variable_reference]
+        return None
+
+    def initializing_layers(self, variable: str) -> set[str]:
+        """Return the layers that have to be computed for the initial value of a variable with an `initial_output`."""
+        owner, initial = self.variables[variable].layer, self.variables[variable].param.initial_output
+        assert initial
+        needed, pending = set[str](), [self.layers[owner].parsed.refs[initial[0]]]
+        while pending:
+            path = pending.pop()
+            if path not in self.layers or None in self.layers[path].output.batch_shape:
+                raise OptionError(initial[0], f'depends on "{path}". It must not depend on the data or on a loop.')
+            if path not in needed:
+                needed.add(path)
+                pending += self.layers[path].parsed.inputs
+        return needed
 
     @functools.cached_property
     def variables(self) -> dict[str, Variable]:
@@ -295,6 +320,10 @@ def _check_variables(plan: NetworkPlan, errors: ErrorCollector) -> None:
     for path, node in plan.layers.items():
         options = node.parsed.variables
         with errors.catch(), errors_in_layer(path, node.parsed.class_name):
+            for key, param in node.all_params.items():
+                reuse = options.source_of(key)
+                if reuse.layer_output and not param.belongs_to_loop:
+                    check_layer_output(key, reuse, plan.outputs[reuse.layer_output], param.shape)
             for key, param in node.params.items():
                 name = plan.variable_name(path, key)
                 variable = plan.variables.get(name)
@@ -305,8 +334,10 @@ def _check_variables(plan: NetworkPlan, errors: ErrorCollector) -> None:
                     raise OptionError(
                         "reuse_params", f'needs a variable "{name}" of shape {list(param.shape)}. There is none.'
                     )
-                if variable.layer != path and not (options.shared or shares):
+                if variable.layer != path and not (options.sources or shares):
                     raise UserError(f'layer "{variable.layer}" also has a variable "{name}". Rename one of the two.')
+                if param.initial_output and variable.layer == path:
+                    plan.initializing_layers(name)  # to report a dependence on the data early
 
 
 def _check_recomputation(plan: NetworkPlan, errors: ErrorCollector) -> None:

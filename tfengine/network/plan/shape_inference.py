@@ -174,7 +174,9 @@ def _infer_layer(node: ParsedLayer, sources: list[Tensor], ctx: InferContext) ->
     for stage in stages:
         for param in stage.plan.params.values():
             parse_initializer(param.initializer)  # to report a bad one early
-    return LayerNode(node, _check_output(output.with_name(node.path), node), x, stages, ctx.requested_dim)
+    output = output.with_name(node.path)
+    output.measures = plan.measures
+    return LayerNode(node, _check_output(output, node), x, stages, ctx.requested_dim)
 
 
 def _made_axis_named(plan: Plan, sources: list[Tensor], named: Dim) -> tuple[Dim, Dim] | None:
@@ -192,7 +194,7 @@ def _made_axis_named(plan: Plan, sources: list[Tensor], named: Dim) -> tuple[Dim
 
 def _needs_batch_axis(stage: Stage, x: Tensor) -> bool:
     """Return whether the layer needs each sequence's length although its input, such as positions, has no batch."""
-    works_on_dynamic_axis = any(dim in stage.plan.axes for dim in x.dynamic_dims)
+    works_on_dynamic_axis = any(dim in stage.plan.axes and dim.has_padding() for dim in x.dims)
     return works_on_dynamic_axis and not stage.layer.ignores_padding(stage.plan, x) and batch_dim not in x.dims
 
 

@@ -55,6 +55,8 @@ class Build:
     noisy_params: dict[tuple[str, str], Raw] = field(default_factory=dict)
     """By a layer's path and a parameter's name, what the layer gets in place of the variable."""
     assignments: dict[str, Raw] = field(default_factory=dict)
+    written: dict[str, Raw] = field(default_factory=dict)
+    """The values that variables have been given so far in this step, whether or not they outlast it."""
     reports: list[SequenceReport] = field(default_factory=list)
     dumps: list[Dump] = field(default_factory=list)
     batch_states: list[tuple[Raw, Raw]] = field(default_factory=list)

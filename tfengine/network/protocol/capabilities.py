@@ -6,7 +6,7 @@ Code outside a layer tests for a capability, never for the layer's class. `searc
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from tfengine.network.protocol.arithmetic import Frames, Weight
 from tfengine.network.protocol.contexts import EmitContext
@@ -29,6 +29,13 @@ class HasInitialState(ABC):
 
 class HasSideEffects:
     """The layer does more than compute its output. As an output layer it runs in every task, even if not asked for."""
+
+
+class StandsForVariable:
+    """The layer's one parameter is a variable that others may change, or it stands for that of another such layer."""
+
+    variable_reference: ClassVar[str | None] = None
+    """In the second case, that layer's key in `ctx.refs`."""
 
 
 class HasParts:

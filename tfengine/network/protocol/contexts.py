@@ -1,8 +1,9 @@
 """What the builder hands to a layer or a loss: an `InferContext` for `infer`, and an `EmitContext` for `emit`."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.arithmetic.weights import Weight
@@ -44,6 +45,13 @@ class Beam:
     def lengths(self, dim: Dim) -> Raw:
         """Return each hypothesis's length along `dim`, [beam * B]."""
         return self.scope.lengths(dim)
+
+
+class ReferencedVariable(NamedTuple):
+    """The variable that a layer in `refs` stands for."""
+
+    name: str
+    trainable: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +135,7 @@ class EmitContext(LayerContext):
     """The builder's own state. Layers use the methods below instead."""
     params: Mapping[str, Raw]
     variable_names: Mapping[str, str]
+    referenced_variables: Mapping[str, ReferencedVariable] = field(default_factory=dict)
     state: dict[str, Raw] = field(default_factory=dict)
     """A layer that steps finds the state of the previous step here, and replaces its entries."""
     shared_state: dict[str, Raw] = field(default_factory=dict)
@@ -207,7 +216,12 @@ class EmitContext(LayerContext):
         return replace(self, build=replace(self.build, loop_steps=(*self.build.loop_steps, step)))
 
     def once(self, compute: Callable[[], T]) -> T:
-        """Call `compute` outside all while loops. It may depend on nothing but the parameters."""
+        """Call `compute` outside all while loops. It may depend on nothing but the parameters.
+
+        If a parameter is itself computed in the loop, so is the result.
+        """
+        if any(param.graph is not self.build.step.graph for param in self.params.values()):
+            return compute()
         with self.build.step.graph.as_default():
             return compute()
 
@@ -219,6 +233,15 @@ class EmitContext(LayerContext):
         Without `by_loop_step`, the noise is the same in all steps of a loop.
         """
         return self.build.uniform(shape, f"{self.path}/{role}", by_loop_step=by_loop_step)
+
+    def step_seed(self, name: str | None = None) -> Raw:
+        """Return an int64 seed [2] for this rank, training step and loop step, and for this layer or else `name`."""
+        return self.build.seed_for(name or self.path, self.build.loop_steps)
+
+    def fixed_seed(self) -> int:
+        """Return a seed for this layer and the run's seed. It is the same in all steps and on all ranks."""
+        run_seed = self.build.seed % 2**32  # the higher bits hold the rank
+        return zlib.crc32(f"{run_seed}/{self.path}".encode())
 
     def run_user_code(
         self, compute: Callable[[list[Tensor], "EmitContext"], Raw], inputs: Sequence[Tensor], output: Tensor
@@ -243,11 +266,33 @@ class EmitContext(LayerContext):
         """
         if self.params[param].dtype != tf.float32:
             raise UserError(f'the parameter "{param}" cannot be assigned. Give its Param the dtype "float32".')
+        if param not in self.variable_names:
+            raise OptionError("reuse_params", f'"{param}" gets updated, so it has to come from a "variable" layer.')
+        self._store(self.variable_names[param], value)
+
+    def read_variable(self, reference: str) -> Raw:
+        """Return the variable that the layer `refs[reference]` stands for, after this step's writes so far."""
+        if reference not in self.referenced_variables:
+            raise OptionError(reference, 'has to name a "variable" layer.')
+        name = self.referenced_variables[reference].name
+        return self.build.written.get(name, self.build.variables[name])
+
+    def write_variable(self, reference: str, value: Raw) -> None:
+        """Set that variable for the later reads of this step and, like `assign`, for the next step."""
+        name, trainable = self.referenced_variables[reference]
+        if trainable or value.dtype != tf.float32:
+            raise OptionError(reference, f'only a float32 variable with "trainable": False can be set, not "{name}".')
+        if self.build.depth:
+            raise UserError("a variable cannot be set inside a loop.")
+        self.build.written[name] = value
+        self._store(name, value)
+
+    def _store(self, variable: str, value: Raw) -> None:
         if self.batch_invariant and not self.learns_statistics:
             return
         if self.build.depth:
             raise UserError("running statistics are not supported inside a loop. Use layer_norm there.")
-        self.build.assignments[self.variable_names[param]] = value
+        self.build.assignments[variable] = value
 
     def sum_statistics(self, own: Raw) -> Raw:
         """Sum statistics of the batch, of a fixed shape, over the ranks that share theirs. Otherwise return `own`."""

@@ -30,14 +30,18 @@ class Param:
     trainable: bool = True
     parts: Sequence[Sequence[int]] | None = None
     """For each axis, the sizes of its blocks, such as an LSTM's gates. When a network grows, each block grows."""
-    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
+    dtype: Literal["float32", "float16", "bfloat16", "int32", "int64"] = "float32"
     """The type in memory and in checkpoints. Only float32 can be trained. A matmul takes any through `ctx.weight`."""
+    initial_output: tuple[str, Tensor] | None = None
+    """In place of `initializer`: the key in `ctx.refs` of the layer that computes the initial value, and its axes."""
+    is_optional: bool = False
+    """A checkpoint may lack it. It then gets its initial value."""
     belongs_to_loop: bool = False
     """It is a loop's initial value. The layer's `variable_scope`, "L2" and "reuse_params" do not apply to it."""
 
     def __post_init__(self) -> None:
-        if self.dtype not in ("float32", "float16", "bfloat16"):
-            raise UserError(f'a Param has the dtype {self.dtype!r}. Use "float32", "float16" or "bfloat16".')
+        if self.dtype not in ("float32", "float16", "bfloat16", "int32", "int64"):
+            raise UserError(f'a Param has the dtype {self.dtype!r}. Use "float32", "float16", "bfloat16" or an int.')
         if self.trainable and self.dtype != "float32":
             raise UserError(f'a {self.dtype} Param cannot be trained. Give it trainable=False, or the dtype "float32".')
 
@@ -60,6 +64,10 @@ class Plan(Generic[Details]):
     """The layer cannot be hoisted, although it `steps`."""
     has_own_lengths: bool = False
     """`emit` defines the lengths of a new axis. They belong to one step, so the layer is not hoisted out of a loop."""
+    differs_by_step: bool = False
+    """In a loop, each step has another output even if the inputs are the same, as with noise."""
+    measures: Dim | None = None
+    """The axis whose lengths the output holds. Readers find it as their source's `measures`."""
     folds_beam: bool = False
     """In a search, it needs the hypotheses merged into the batch axis, although it steps or takes extra axes."""
     unfolds_beam: bool = False

@@ -77,6 +77,8 @@ def padding_mask(x: Tensor, dims: Sequence[Dim] | None = None) -> Raw | None:
     for dim in x.dynamic_dims:
         if dims is not None and dim not in dims:
             continue
+        if batch_dim not in x.dims and not dim.has_padding():
+            continue
         if batch_dim not in x.dims:
             raise UserError(f"{x} has no batch axis, so the lengths of {dim} do not apply to it.")
         positions = tf.range(tf.shape(x.raw_tensor)[x.axis(dim)])
@@ -103,7 +105,9 @@ def count_valid(x: Tensor, dims: Sequence[Dim]) -> Raw:
     shape, axes = shape_of(x.raw_tensor), [x.axis(dim) for dim in dims]
     count = tf.ones([shape[axis] if dim == batch_dim else 1 for axis, dim in enumerate(x.dims)])
     for dim, axis in zip(dims, axes, strict=True):
-        if dim.is_dynamic():
+        if dim.is_dynamic() and batch_dim not in x.dims and not dim.has_padding():
+            count *= tf.cast(shape[axis], tf.float32)
+        elif dim.is_dynamic():
             count *= tf.cast(arrange(x.lengths[dim], [batch_dim], x.dims), tf.float32)
         elif dim != batch_dim:
             count *= shape[axis]

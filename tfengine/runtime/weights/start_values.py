@@ -15,6 +15,7 @@ from tfengine.checkpoints.weights.source import Shapes
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import CheckpointError, ConfigError, OptionError
+from tfengine.network.emit.initial_values import computed_initial_values
 from tfengine.network.plan.layer_errors import errors_in_layer
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.initializers import initial_value
@@ -44,7 +45,8 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
     if start.prefix:
         checkpoint = open_weights(start.prefix)
         remaining = {name: shape for name, shape in shapes.items() if name not in arrays}
-        arrays |= read_variables(checkpoint, remaining, optional=load_on_init_sources(plan))
+        optional = {name for name, variable in plan.variables.items() if variable.param.is_optional}
+        arrays |= read_variables(checkpoint, remaining, optional={*optional, *load_on_init_sources(plan)})
         global_step = checkpoint.global_step()
         log.info(f"loaded {start.prefix}")
     return with_initial_values(plan, settings.run.random_seed, arrays), global_step
@@ -121,11 +123,16 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     for source, names in itertools.groupby(sorted(sources), sources.get):
         assert source
         arrays |= _load_pretrained(source, {name: shapes[name] for name in names}, 'option "load_on_init"')
+    computed = [
+        name for name, variable in plan.variables.items() if variable.param.initial_output and name not in arrays
+    ]
     for name, variable in plan.variables.items():
-        if name not in arrays:
+        if name not in arrays and not variable.param.initial_output:
             random = np.random.default_rng([seed, zlib.crc32(name.encode())])
             with errors_in_layer(variable.layer, plan.nodes[variable.layer].parsed.class_name):
                 arrays[name] = initial_value(variable.param.initializer, variable.param.shape, random)
+    if computed:
+        arrays |= computed_initial_values(plan, computed, arrays, seed)
     return arrays
 
 
