@@ -18,8 +18,8 @@ SOURCES: dict[str, dict[str, Any]] = {
     "windows": {"class": "window", "window_size": 3, "from": "data"},
     "length": {"class": "length", "from": "data"},
     "one": {"class": "constant", "value": 1, "with_batch_dim": True},
+    "sizes": {"class": "stack", "from": ["length", "one"]},
     "count": {"class": "variable", "shape": (), "trainable": False},
-    "one": {"class": "constant", "value": 1.0},
     "increment": {"class": "constant", "value": 1.0},
     "scores": {"class": "linear", "n_out": 5, "from": "data:classes"},
     "decoder": {

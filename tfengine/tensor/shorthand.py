@@ -21,6 +21,8 @@ class Shorthand:
     time_dim_axis: int | Literal["auto"] | None = "auto"
     feature_dim_axis: int | Literal["auto"] | None = "auto"
     same_dim_tags_as: Mapping[Any, Dim] | None = None
+    version: Literal[1] = 1
+    """Serialised configs state it. It means that the time and feature axes have defaults."""
 
     def __post_init__(self) -> None:
         check_range(self, "dim", "shape", least=1)
