@@ -55,12 +55,19 @@ FAMILIES = {
     "noise": "Random numbers",
     "descriptions": "Types and descriptions",
     "spectra": "Spectra",
+    "alignment": "Alignments",
+    "edit_distances": "Edit distances as values",
+    "language_model": "N-gram models",
+    "gradients": "Gradients",
+    "losses.as_layer": "Losses as values",
     "dumping": "Writing to files",
+    "printing": "Writing to the log",
     "losses.framewise": "Losses by frame",
     "losses.cross_entropy_layer": "Cross entropy as a layer",
     "losses.sampled": "Sampled losses",
     "losses.ctc": "CTC",
-    "losses.edit_distance": "Edit distances",
+    "losses.edit_distance": "Edit distances and BLEU",
+    "losses.embeddings": "Losses for embeddings",
 }
 """The modules of the library, with their headings in the layer reference."""
 

@@ -21,7 +21,7 @@ from tfengine.tensor import TensorDict
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference" / "layers.rst"
 COMPOSED = {"subnetwork": SubnetworkOptions, "cond": CondOptions}
-_INTERNAL = {("split", "part"), ("top_k", "part"), ("concat", "axes")}
+_INTERNAL = {("split", "part"), ("top_k", "part"), ("loss", "part"), ("forced_align", "part"), ("concat", "axes")}
 _INTRODUCTION = """\
 .. Written by `python tools/layer_reference.py`. Change the docstrings or tools/layer_examples.py instead.
 

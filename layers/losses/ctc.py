@@ -14,7 +14,7 @@ from tfengine.layers.losses.frames import (
     refuse_second_softmax,
     require_probabilities,
 )
-from tfengine.network.protocol.arithmetic import Arithmetic, Labels
+from tfengine.network.protocol.arithmetic import Arithmetic, Labels, frames_needed
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.logits import feature_logits
@@ -85,7 +85,7 @@ class CtcLoss(HasBlank, Loss):
         labels = Labels(given.values, lengths)
         if self.target_collapse_repeated or self._options().preprocess_collapse_repeated:
             labels = labels.without(labels.repeats())
-        feasible = self._frames_needed(labels) <= frames
+        feasible = frames_needed(labels, merge_repeated=self._options().ctc_merge_repeated) <= frames
         ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
         if not self.output_in_log_space and feature_logits(output, "softmax", "log_softmax") is None:
             require_probabilities(output, '"loss_opts": {"output_in_log_space": True}', ctx)
@@ -101,12 +101,6 @@ class CtcLoss(HasBlank, Loss):
             count=num_scored,
             unscored=tf.cast(tf.reduce_sum(given.lengths), tf.float32) - num_scored,
         )
-
-    def _frames_needed(self, labels: Labels) -> Raw:
-        """Return the length of the shortest alignment of each sequence, [B]."""
-        if not self._options().ctc_merge_repeated:
-            return labels.lengths
-        return labels.lengths + tf.reduce_sum(tf.cast(labels.repeats(), tf.int32), 1)  # a blank separates equal labels
 
     def decode(self, output: Tensor, beam_size: int | None, arithmetic: Arithmetic) -> Labels:
         """Return the best labels of each sequence. `beam_size` replaces the option `beam_width`."""

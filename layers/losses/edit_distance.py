@@ -1,4 +1,4 @@
-"""Edit distances between label sequences: as an error to report, and as an expectation to train for."""
+"""Edit distances and BLEU between label sequences: as an error to report, and as an expectation to train for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
+from tfengine.layers.losses.bleu import sentence_bleu
 from tfengine.layers.losses.frames import count_frames, label_sequences
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.loss import Loss, LossSums
@@ -14,8 +15,8 @@ from tfengine.tensor import Tensor
 from tfengine.tensor.tensor import Raw
 
 
-class _EditDistanceBase(Loss):
-    """A loss on the edit distance between two sequences of labels."""
+class _SequenceDistance(Loss):
+    """A loss on a distance between two sequences of labels."""
 
     needs_whole_sequences = scores_search = True
 
@@ -32,7 +33,7 @@ class _EditDistanceBase(Loss):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class EditDistanceLoss(_EditDistanceBase):
+class EditDistanceLoss(_SequenceDistance):
     """The edit distance between two sequences of labels, as an error with no gradient.
 
     Outside a search, a loop's output is its target, so the error is 0.
@@ -48,8 +49,28 @@ class EditDistanceLoss(_EditDistanceBase):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ExpectedLoss(_EditDistanceBase):
-    """The edit distance of each hypothesis of a search in training, weighted by its probability.
+class BleuLoss(_SequenceDistance):
+    """The negative BLEU score of each sequence's labels, from -1 to 0, as an error with no gradient.
+
+    Like all errors, the sum is divided by the number of target labels. It is computed on the host, with exponential
+    smoothing. For a corpus's BLEU, use `tfengine score`.
+    """
+
+    loss_class = "bleu"
+    ignores_padding = True
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        return LossSums(value=None, error=tf.reduce_sum(_negative_bleu(output, target)), count=count_frames(target))
+
+
+def _negative_bleu(output: Tensor, target: Tensor) -> Raw:
+    return -sentence_bleu(label_sequences(output), label_sequences(target))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ExpectedLoss(_SequenceDistance):
+    """The edit distance or negative BLEU of each hypothesis of a search in training, weighted by its probability.
 
     `norm_scores` makes those of a beam sum to 1. `subtract_average_loss` subtracts the beam's mean distance: in the
     gradient only, with `loss_correction_grad_only`. `divide_beam_size` divides by the number of hypotheses.
@@ -58,7 +79,7 @@ class ExpectedLoss(_EditDistanceBase):
     loss_class = "expected_loss"
     takes_beam = True
 
-    loss: Mapping[Literal["class"], Literal["edit_distance"]]
+    loss: Mapping[Literal["class"], Literal["edit_distance", "bleu"]]
     loss_kind: Literal["error"]
     norm_scores: bool = True
     norm_scores_stop_gradient: bool = True
@@ -72,7 +93,8 @@ class ExpectedLoss(_EditDistanceBase):
         if self.norm_scores:
             total = tf.reduce_logsumexp(scores, 0)
             scores -= tf.stop_gradient(total) if self.norm_scores_stop_gradient else total
-        edits = tf.reshape(self.edits(output, target, ctx), tf.shape(scores))
+        edits = _negative_bleu(output, target) if self.loss.get("class") == "bleu" else self.edits(output, target, ctx)
+        edits = tf.reshape(edits, tf.shape(scores))
         filled = tf.cast(ctx.beam.scores > EMPTY_SCORE / 2, tf.float32)  # some slots may hold no hypothesis
         mean = tf.reduce_sum(edits * filled, 0) / tf.maximum(tf.reduce_sum(filled, 0), 1.0)
         if not self.subtract_average_loss:

@@ -4,7 +4,7 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.protocol.arithmetic import Labels, shape_of
 from tfengine.network.protocol.contexts import EmitContext
-from tfengine.network.protocol.layout import arrange, count_valid, padding_mask
+from tfengine.network.protocol.layout import arrange, count_valid, fit_axis, padding_mask, zero_padding
 from tfengine.network.protocol.logits import feature_logits
 from tfengine.network.protocol.loss import LossSums
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -45,6 +45,8 @@ def label_sequences(x: Tensor) -> Labels:
 
 def report_where(wrong: Raw, x: Tensor, problem: str, ctx: EmitContext) -> None:
     """Fail the step for the sequences in which `wrong`, which has the axes of `x`, is true outside the padding."""
+    if not ctx.can_report:
+        return
     mask = padding_mask(x)
     others = [axis for axis, dim in enumerate(x.dims) if dim != batch_dim]
     marked = tf.reduce_any(wrong if mask is None else wrong & mask, others)
@@ -58,6 +60,10 @@ def check_labels(target: Tensor, ctx: EmitContext) -> Tensor:
     """
     if not target.sparse or target.dim is None:
         return target
+    if not ctx.can_report:
+        is_known = tf.reduce_all((zero_padding(target) >= 0) & (zero_padding(target) < target.dim))
+        with tf.control_dependencies([tf.debugging.Assert(is_known, ["the target has an unknown label"])]):
+            return target.with_value(tf.identity(target.raw_tensor))
     labels = tf.cast(target.raw_tensor, tf.int32) if target.dtype not in ("int32", "int64") else target.raw_tensor
     clipped = tf.minimum(tf.maximum(labels, 0), target.dim - 1)
     problem = f'the target "{target.name}" has a label outside 0 to {target.dim - 1}. Correct it, or its "dim"'
@@ -88,6 +94,14 @@ def check_frames(output: Tensor, target: Tensor) -> None:
         raise OptionError("target", f'{target} has size {target.dim}, but the output has {output.dim}. Change "n_out".')
 
 
+def report_other_lengths(output: Tensor, output_dim: Dim, target: Tensor, target_dim: Dim, ctx: EmitContext) -> None:
+    """Fail the step for the sequences whose output and target differ in length along these axes."""
+    lengths = output.lengths.get(output_dim, output_dim.size), target.lengths.get(target_dim, target_dim.size)
+    problem = f'the output and its target "{target.name}" differ in length. Fix the data, or the strides'
+    if output_dim.is_dynamic() or target_dim.is_dynamic():
+        ctx.report(tf.not_equal(*lengths), problem, fatal=True)
+
+
 class ValidFrames:
     """Selects the valid frames of `output`, and the same frames of its target, as N rows."""
 
@@ -114,12 +128,7 @@ class ValidFrames:
         for output_dim, size in zip(self._dims, self._shape, strict=True):
             target_dim = pairs[output_dim]
             if output_dim != target_dim and (output_dim.is_dynamic() or target_dim.is_dynamic()):
-                differs = tf.not_equal(
-                    self._output.lengths.get(output_dim, output_dim.size),
-                    target.lengths.get(target_dim, target_dim.size),
-                )
-                problem = f'the output and its target "{target.name}" differ in length. Fix the data, or the strides'
-                self._ctx.report(differs, problem, fatal=True)
+                report_other_lengths(self._output, output_dim, target, target_dim, self._ctx)
                 # Pad a shorter target, so that the step gets as far as that report.
                 missing = tf.maximum(size - tf.shape(raw)[target.axis(target_dim)], 0)
                 raw = tf.pad(raw, [[0, missing if dim == target_dim else 0] for dim in target.dims])
@@ -131,3 +140,20 @@ class ValidFrames:
         if self._indices is not None:
             raw = tf.gather_nd(raw, self._indices)
         return tf.reshape(raw, [-1, x.dim if x.feature_dim else 1])
+
+
+class AllFrames(ValidFrames):
+    """Selects all frames, with the padding, so that the rows can be reshaped to the output's axes."""
+
+    def __init__(self, output: Tensor, ctx: EmitContext) -> None:
+        super().__init__(output, ctx)
+        self._indices = None
+
+    def of_target(self, target: Tensor) -> Raw:
+        return super().of_target(target.with_value(zero_padding(target)))
+
+    def _rows(self, x: Tensor, raw: Raw, dims: list[Dim]) -> Raw:
+        for dim, size in zip(dims, self._shape, strict=True):
+            if dim not in self._dims:  # the target's own axis may be padded further
+                raw = fit_axis(raw, x.axis(dim), size)
+        return super()._rows(x, raw, dims)

@@ -7,7 +7,7 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.layers.activations import clip_straight_through
+from tfengine.layers.activations import clip_straight_through, safe_log
 from tfengine.layers.losses.frames import (
     ValidFrames,
     check_frames,
@@ -27,15 +27,30 @@ from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 
-def _count_wrong(scores: Raw, targets: Raw) -> Raw:
-    """Return in how many rows of `scores` [N, F] the best class is not the target's. `targets` is [N] or [N, F]."""
+def _wrong_rows(scores: Raw, targets: Raw) -> Raw:
+    """Return [N]: 1 where the best class of `scores` [N, F] is not that of `targets`, [N] or [N, F], and else 0."""
     labels = targets if targets.dtype.is_integer else tf.argmax(targets, 1, tf.int32)
-    return tf.reduce_sum(tf.cast(tf.not_equal(tf.argmax(scores, 1, tf.int32), labels), tf.float32))
+    return tf.cast(tf.not_equal(tf.argmax(scores, 1, tf.int32), labels), tf.float32)
+
+
+class FramewiseLoss(Loss):
+    """A loss that has a value and an error for each frame."""
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        check_frames(output, target)
+
+    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+        losses, errors = self.of_frames(output, target, ValidFrames(output, ctx), ctx)
+        return row_sums(tf.reduce_sum(losses), tf.reduce_sum(errors), errors, target)
+
+    @abstractmethod
+    def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
+        """Return the loss and the error, both [N], of the rows that `frames` selects."""
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class CrossEntropyLoss(ScoresLabels, Loss):
+class CrossEntropyLoss(ScoresLabels, FramewiseLoss):
     """Cross entropy with labels or with a distribution. The error is the share of frames with a wrong best class.
 
     The output holds probabilities, comes from a `log_softmax`, or holds logits and says so in `input_type`.
@@ -60,8 +75,8 @@ class CrossEntropyLoss(ScoresLabels, Loss):
         if (self.label_smoothing or self.focal_loss_factor) and not target.sparse:
             raise OptionError("loss_opts", "label smoothing and the focal factor need a sparse target.")
 
-    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        frames, logits = ValidFrames(output, ctx), self._logits(output, ctx)
+    def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
+        logits = self._logits(output, ctx)
         scores, targets = frames.of_output(logits), frames.of_target(target)
         if logits is not None and target.sparse and not self.label_smoothing:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
@@ -77,7 +92,7 @@ class CrossEntropyLoss(ScoresLabels, Loss):
             probs = scores if logits is None else tf.nn.softmax(scores)
             # At 0, the power's gradient is infinite for a factor below 1.
             losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
-        return row_sums(tf.reduce_sum(losses), _count_wrong(scores, targets), scores, target)
+        return losses, _wrong_rows(scores, targets)
 
     def expects_logits(self) -> bool:
         return self.input_type == "logits"
@@ -114,26 +129,39 @@ class CrossEntropyLoss(ScoresLabels, Loss):
         return tf.one_hot(labels, classes, right, other), entropy
 
 
-class _ElementLoss(Loss):
-    """A loss that is computed for each feature, and averaged over the features."""
+@final
+@dataclass(frozen=True, kw_only=True)
+class GenericCrossEntropyLoss(FramewiseLoss):
+    """Cross entropy with labels, after dividing the output by its sum. It suits a sigmoid or an exponential."""
+
+    loss_class = "generic_ce"
 
     def check(self, output: Tensor, target: Tensor) -> None:
         check_frames(output, target)
+        if not target.sparse or output.feature_dim is None:
+            raise OptionError("loss", '"generic_ce" needs a sparse target, and an output with a feature axis.')
 
-    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        frames = ValidFrames(output, ctx)
-        values, targets = frames.of_output(), frames.of_target(target)
+    def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
+        require_probabilities(output, 'one that is positive, such as "sigmoid"', ctx)
+        logits, labels = frames.of_output(safe_log(output.raw_tensor)), frames.of_target(target)
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits), _wrong_rows(logits, labels)
+
+
+class _ElementLoss(FramewiseLoss):
+    """A loss that is computed for each feature, and averaged over the features."""
+
+    def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
+        values, targets = frames.of_output(output.raw_tensor), frames.of_target(target)
         dense = tf.one_hot(targets, target.dim) if target.sparse else targets
-        value = tf.reduce_sum(self.elements(values, dense)) / values.shape[1]
-        return row_sums(value, self.error(values, dense), values, target)
+        return tf.reduce_mean(self.elements(values, dense), 1), self.error(values, dense)
 
     @abstractmethod
     def elements(self, values: Raw, targets: Raw) -> Raw:
         """Return the loss of each element, [N, F], from values and targets of that shape."""
 
     def error(self, values: Raw, targets: Raw) -> Raw:
-        """Return the number of rows with a wrong best class or, for a single feature, the summed absolute error."""
-        return _count_wrong(values, targets) if values.shape[1] > 1 else tf.reduce_sum(tf.abs(values - targets))
+        """Return [N]: whether the best class is wrong or, for a single feature, the absolute error."""
+        return _wrong_rows(values, targets) if values.shape[1] > 1 else tf.abs(values - targets)[:, 0]
 
 
 @final
@@ -185,10 +213,10 @@ class BinaryCrossEntropyLoss(_ElementLoss):
     def check(self, output: Tensor, target: Tensor) -> None:
         check_frames(output, self._dense_target(output, target))
 
-    def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
+    def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
         values = self._dense_target(output, target)
         raw = target.raw_tensor if values is target else check_labels(target, ctx).raw_tensor
-        return super().emit(output.with_value(self._logits(output)), values.with_value(raw), ctx)
+        return super().of_frames(output.with_value(self._logits(output)), values.with_value(raw), frames, ctx)
 
     def elements(self, values: Raw, targets: Raw) -> Raw:
         return tf.nn.weighted_cross_entropy_with_logits(
@@ -196,7 +224,7 @@ class BinaryCrossEntropyLoss(_ElementLoss):
         )
 
     def error(self, values: Raw, targets: Raw) -> Raw:
-        return tf.reduce_sum(tf.cast(tf.not_equal(values > 0, targets > 0.5), tf.float32)) / values.shape[1]
+        return tf.reduce_mean(tf.cast(tf.not_equal(values > 0, targets > 0.5), tf.float32), 1)
 
     @staticmethod
     def _logits(output: Tensor) -> Raw:

@@ -73,6 +73,8 @@ def every_layer():
     """One network of all layers, losses, units and activations, with a gradient through each."""
     examples = {name: layer_examples.example_of(name, is_loss=False) for name in layer_examples.LAYERS}
     del examples["choice"], examples["hdf_dump"]  # the first is in "decoder"
+    del examples["kenlm"], examples["print"]  # they run in Python
+    del examples["tikhonov_regularization"]  # it needs second derivatives of all that follows
     units = {unit: name for name, unit in UNITS.items()}.values()  # one name for each
     examples |= {f"unit_{unit}": {"class": "rec", "unit": unit, "n_out": 4, "from": "data"} for unit in units}
     examples |= {f"function_{name}": {"class": "activation", "activation": name, "from": "data"} for name in FUNCTIONS}
@@ -84,6 +86,7 @@ def every_layer():
         name: layer | {"from": "learnt"} if layer.get("from") == "data" else layer for name, layer in network.items()
     }
     losses = {f"loss_{name}": layer_examples.example_of(name, is_loss=True) for name in layer_examples.LOSSES}
+    del losses["loss_bleu"]  # it runs in Python
     return f"network |= {network} | {losses} | {{'learnt': {{'class': 'linear', 'n_out': 6, 'from': 'data'}}}}"
 
 

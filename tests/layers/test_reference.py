@@ -6,6 +6,7 @@ import pytest
 from tests.networks import Net, random_seqs
 
 EXAMPLES = [(name, False) for name in layer_examples.LAYERS] + [(name, True) for name in layer_examples.LOSSES]
+EXAMPLES.remove(("kenlm", False))  # it needs files, and runs in test_language_model.py
 
 
 def test_the_page_is_up_to_date():

@@ -99,9 +99,22 @@ def edit_distance(hypotheses: Labels, references: Labels) -> Raw:
     return tf.cast(hypotheses.lengths + references.lengths, tf.float32) - tf.reduce_max(saved, 1)
 
 
+def next_edit_row(row: Raw, labels: Raw, references: Raw) -> Raw:
+    """Extend hypotheses by `labels` [..., B], and return their edit distances to each prefix of `references` [B, N].
+
+    `row`, [..., B, N + 1], has the distances before. All are int32.
+    """
+    row = tf.cast(row, tf.float32)
+    aligned = row[..., :-1] + tf.cast(tf.not_equal(labels[..., None], references), tf.float32)
+    direct = tf.concat([row[..., :1] + 1, tf.minimum(row[..., 1:] + 1, aligned)], -1)
+    # A longer prefix is also reached from any shorter one, with an edit for each further label.
+    columns = tf.cast(tf.range(tf.shape(row)[-1]), tf.float32)
+    return tf.cast(tf.minimum(direct, columns - _maximum_before(columns - direct)), tf.int32)
+
+
 def _maximum_before(counts: Raw) -> Raw:
-    """Return the exclusive cumulative maximum of whole numbers, [B, N], along the last axis.
+    """Return the exclusive cumulative maximum of whole numbers along the last axis.
 
     TensorFlow has no such scan. Its soft maximum exceeds the true one by at most log(N) / 64, which rounding removes.
     """
-    return tf.round(tf.math.cumulative_logsumexp(counts * _SHARPNESS, 1, exclusive=True) / _SHARPNESS)
+    return tf.round(tf.math.cumulative_logsumexp(counts * _SHARPNESS, -1, exclusive=True) / _SHARPNESS)

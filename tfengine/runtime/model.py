@@ -142,6 +142,7 @@ class Model:
             "assignments": assignments,
             "reports": [report.marked for report in emitted.reports],
             "dumps": dumps,
+            "effects": emitted.effects,
             "kept": [now for _, now in emitted.batch_states],
         }
 

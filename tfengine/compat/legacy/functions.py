@@ -10,6 +10,7 @@ from tfengine.arithmetic.plain import Arithmetic, shape_of
 from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
+from tfengine.layers.printing import print_values
 from tfengine.network.protocol.initializers import Initializer, initial_value
 from tfengine.network.protocol.padding import padding_safe_ops
 from tfengine.network.protocol.search import EMPTY_SCORE
@@ -29,6 +30,7 @@ __all__ = [
     "get_shared_vocab",
     "matrix_triangular",
     "nd_indices",
+    "py_print",
     "safe_exp",
     "safe_log",
     "sequence_mask",
@@ -36,6 +38,22 @@ __all__ = [
     "to_int32_64",
     "where_bc",
 ]
+
+
+def py_print(
+    pass_through_value: Raw,
+    print_args: Sequence[Any],
+    message: str | None = None,
+    summarize: int | None = None,
+    first_n: int | None = None,
+    name: str | None = None,
+    file: Any = None,
+) -> Raw:
+    """Return the value, behind an op that writes `print_args` to the log or `file`, up to `first_n` times."""
+    items = [message, *print_args] if message else print_args
+    times = first_n if first_n and first_n > 0 else None
+    with tf.name_scope(name or "py_print"):
+        return print_values(pass_through_value, items, edge_items=summarize or 3, times=times, file=file)
 
 
 def where_bc(condition: Raw, x: Raw, y: Raw, name: str | None = None) -> Raw:

@@ -11,6 +11,7 @@ from tfengine.network.emit.layers import emit_layer, op_scope
 from tfengine.network.emit.loop_borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops import LoopEmitter
 from tfengine.network.emit.merged_batches import emit_on_its_batch, fit_target
+from tfengine.network.emit.objective import emit_objective
 from tfengine.network.emit.param_noise import emit_noisy_params
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.layer_errors import errors_in_layer
@@ -43,6 +44,8 @@ class EmittedNetwork:
     """New values of the variables that are not trained."""
     reports: list[SequenceReport]
     dumps: list[Dump]
+    effects: list[Raw]
+    """The ops that each step has to run, although nothing reads them."""
     batch_states: list[tuple[Raw, Raw]]
     """Placeholders, each with the value that has to be fed to it in the next batch of the pass."""
     attention: Mapping[str, Raw]
@@ -104,11 +107,12 @@ def emit_network(
         outputs=values.outputs,
         beams=values.beam_of,
         losses=losses,
-        objective=tf.add_n(terms) if terms else None,
+        objective=emit_objective(terms, build),
         normalizers=normalizers,
         assignments=build.assignments,
         reports=build.reports,
         dumps=build.dumps,
+        effects=build.effects,
         batch_states=build.batch_states,
         attention=build.attention,
         arithmetic=build.arithmetic,

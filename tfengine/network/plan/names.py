@@ -17,7 +17,7 @@ from tfengine.network.plan.common_options import CommonOptions, InputOptions
 from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, HELPER, loop_path, prev_path, stack_path, step_path
 from tfengine.network.plan.syntax import STEP_INDEX_LAYERS, container_of, rewrite_of
 from tfengine.network.protocol.capabilities import HasParts
-from tfengine.network.protocol.contexts import STEP_INDEX_LAYER
+from tfengine.network.protocol.contexts import DEFAULT_TARGET, STEP_INDEX_LAYER
 from tfengine.network.protocol.registry import Registry
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
@@ -292,6 +292,8 @@ class Scope:
 
     def _locate_data(self, name: str) -> Entry | str:
         """Resolve "data" or "data:<key>"."""
+        if name == DEFAULT_TARGET:
+            name = DATA_PREFIX + self.settings.target
         key = self.settings.default_input if name == "data" else name.removeprefix(DATA_PREFIX)
         if self.owner is None:
             return self._locate_extern_data(key)

@@ -1,9 +1,11 @@
-"""The types that a layer needs to call `ctx.arithmetic`. Which back end stands behind that is hidden from layers."""
+"""The types that a layer needs to call `ctx.arithmetic`, and the algorithms that are the same on every back end."""
 
 from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, KVCache, key_offsets
 from tfengine.arithmetic.labels import Labels
+from tfengine.arithmetic.lattices import next_edit_row
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights, shape_of
+from tfengine.arithmetic.viterbi import frames_needed, viterbi_align
 from tfengine.arithmetic.weights import Weight
 
 __all__ = [
@@ -15,6 +17,9 @@ __all__ = [
     "Labels",
     "LstmWeights",
     "Weight",
+    "frames_needed",
     "key_offsets",
+    "next_edit_row",
     "shape_of",
+    "viterbi_align",
 ]

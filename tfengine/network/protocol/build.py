@@ -34,6 +34,15 @@ class Dump:
     extends: bool
 
 
+@dataclass(frozen=True)
+class GradientLoss:
+    """A term of the objective that `compute` derives from the gradient of the other terms with respect to `value`."""
+
+    layer: str
+    value: Raw
+    compute: Callable[[Raw], Raw]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Build:
     """What all layers share while a network is added to a graph. Copies made for a loop share its lists and dicts."""
@@ -59,6 +68,10 @@ class Build:
     """The values that variables have been given so far in this step, whether or not they outlast it."""
     reports: list[SequenceReport] = field(default_factory=list)
     dumps: list[Dump] = field(default_factory=list)
+    effects: list[Raw] = field(default_factory=list)
+    """The ops that each step has to run, although nothing reads them."""
+    objective_terms: list[Raw] = field(default_factory=list)
+    gradient_losses: list[GradientLoss] = field(default_factory=list)
     batch_states: list[tuple[Raw, Raw]] = field(default_factory=list)
     """Placeholders, each with the value that the engine feeds it in the next batch of the pass."""
     attention: dict[str, Raw] = field(default_factory=dict)

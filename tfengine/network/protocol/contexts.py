@@ -9,7 +9,7 @@ from tfengine.arithmetic.plain import Arithmetic
 from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.protocol.build import Build, Dump, SequenceReport
+from tfengine.network.protocol.build import Build, Dump, GradientLoss, SequenceReport
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.tensor import Dim, Tensor, batch_dim, single_step_dim
@@ -19,6 +19,8 @@ from tfengine.tensor.dim import DimKind
 from tfengine.tensor.tensor import Raw
 
 T = TypeVar("T")
+DEFAULT_TARGET = "data:#target"
+"""In a layer's `references`, the key of the data that the config's "target" names."""
 STEP_INDEX_LAYER = ":i#index"
 """The name of the helper layer that a loop gets when one of its layers reads ":i"."""
 
@@ -326,11 +328,29 @@ class EmitContext(LayerContext):
 
     # Results besides the output
 
+    @property
+    def can_report(self) -> bool:
+        """Whether `report` works here, which it does not inside a while loop."""
+        return not self.build.depth
+
     def report(self, marked: Raw, problem: str, *, fatal: bool) -> None:
         """Have the engine name the sequences for which `marked` [B] is true: in the log, or in a `fatal` error."""
         if self.build.depth:
             raise UserError("needs a check for each sequence, which is not supported inside a loop.")
         self.build.reports.append(SequenceReport(self.path, problem, self.build.scope.any_by_sequence(marked), fatal))
+
+    def run_in_each_step(self, raw: Raw) -> None:
+        """Have the engine compute `raw` for each batch, for its side effects. Inside a loop, this does nothing."""
+        if not self.build.depth:
+            self.build.effects.append(raw.op)
+
+    def add_to_objective(self, term: Raw) -> None:
+        """Add a scalar to what training minimises. It is not reported as a score."""
+        self.build.objective_terms.append(term)
+
+    def add_gradient_loss(self, value: Raw, compute: Callable[[Raw], Raw]) -> None:
+        """Add `compute(gradient)` to what training minimises, for the objective's gradient with respect to `value`."""
+        self.build.gradient_losses.append(GradientLoss(self.path, value, compute))
 
     def report_attention(self, weights: Raw) -> None:
         """Offer attention weights [B, heads, queries, keys] for plotting. A while loop or a merged batch has none."""
