@@ -41,7 +41,9 @@ FAMILIES = {
     "recurrent.two_dimensional": "Recurrence in two dimensions",
     "attention": "Attention",
     "decoder_attention": "Attention in one layer",
+    "positions": "Positions",
     "sequences": "Along time",
+    "masking": "Masked computation",
     "search": "Search",
     "shapes": "Axes",
     "reshaping": "Reshaping sequences",
@@ -67,6 +69,7 @@ FAMILIES = {
     "losses.sampled": "Sampled losses",
     "losses.ctc": "CTC",
     "losses.edit_distance": "Edit distances and BLEU",
+    "losses.search_score": "Scores of a search",
     "losses.embeddings": "Losses for embeddings",
 }
 """The modules of the library, with their headings in the layer reference."""

@@ -1,6 +1,5 @@
 """Attention layers and positional encodings."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
@@ -10,9 +9,10 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.dot import contract
 from tfengine.layers.kept_keys import KeptKeys, without_gaps
 from tfengine.layers.linear import input_size, projector, with_features
+from tfengine.layers.positions import sinusoids
 from tfengine.layers.recurrent.initial_state import KEPT, check_never_reset
 from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets
-from tfengine.network.protocol.capabilities import Attends, AttentionWeights
+from tfengine.network.protocol.capabilities import Attends, AttentionWeights, GrowsUnderMask
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
@@ -23,16 +23,8 @@ from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw
 
-
-def sinusoids(positions: Raw, channels: int) -> Raw:
-    """Encode `positions`, [...], as [..., channels]: sines and then cosines, with timescales from 1 to 10,000."""
-    count = channels // 2
-    rates = tf.exp(tf.range(count, dtype=tf.float32) * (-math.log(1e4) / max(count - 1, 1)))
-    angles = tf.cast(positions, tf.float32)[..., None] * rates
-    parts = [tf.sin(angles), tf.cos(angles)]
-    if channels % 2:
-        parts.append(tf.zeros_like(angles[..., :1]))
-    return tf.concat(parts, -1)
+_CacheKind = Literal["plain", "shared", "masked"]
+"""The KV cache in a loop: hypotheses may share it, or a mask may leave empty places at its start."""
 
 
 @final
@@ -86,7 +78,7 @@ class GenericAttentionLayer(Attends, MultiSourceLayer[dict[Dim, Dim]]):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SelfAttentionLayer(Attends, Layer[bool]):
+class SelfAttentionLayer(Attends, GrowsUnderMask, Layer[_CacheKind]):
     """Computes multi-head self-attention, [B, T, F] to [B, T, n_out]. In a loop it keeps a KV cache.
 
     One matrix gives the queries, keys and values, and there is no output projection. `attention_left_only` makes the
@@ -109,10 +101,10 @@ class SelfAttentionLayer(Attends, Layer[bool]):
     restrict_state_to_last_seq: bool = False
     forward_weights_init: Initializer = "glorot_uniform"
 
-    def attention_weights(self, plan: Plan[bool]) -> AttentionWeights:
+    def attention_weights(self, plan: Plan[_CacheKind]) -> AttentionWeights:
         return AttentionWeights("reported")
 
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan[bool]:
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan[_CacheKind]:
         check_range(self, "num_heads", "total_key_dim", least=1)
         check_range(self, "attention_dropout", least=0, below=1)
         steps, output = ctx.steps_through(x), with_features(x, ctx.out_dim)
@@ -130,15 +122,24 @@ class SelfAttentionLayer(Attends, Layer[bool]):
             raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
         parts = [[input_size(x)], [self.total_key_dim, self.total_key_dim, ctx.out_size]]
         params = {"QKV": Param(list(map(sum, parts)), self.forward_weights_init, parts=parts)}
+        cache_kind: _CacheKind = "plain"
+        if steps and ctx.is_masked:
+            if self._keeps_keys:
+                raise OptionError("initial_state", "cannot keep keys over batches in a masked computation.")
+            cache_kind = "masked"
+        elif steps and ctx.searching:
+            cache_kind = "shared"
         return Plan(
             output=output.with_dims(dims),
             params=params,
             steps=steps,
-            details=steps and ctx.searching,
+            details=cache_kind,
             needs_whole_sequences=True,
         )
 
-    def first_state(self, plan: Plan[bool], ctx: EmitContext) -> dict[str, Raw]:
+    def first_state(self, plan: Plan[_CacheKind], ctx: EmitContext) -> dict[str, Raw]:
+        if plan.details == "masked":
+            return {**self._empty_cache(plan, ctx).state, "length": tf.zeros([ctx.size(batch_dim)], tf.int32)}
         if not self._keeps_keys:
             return self._empty_cache(plan, ctx).state
         kept = self._kept_keys(plan, ctx)
@@ -149,13 +150,13 @@ class SelfAttentionLayer(Attends, Layer[bool]):
             "padding": tf.zeros([ctx.size(batch_dim)], "int32"),
         }
 
-    def first_shared_state(self, plan: Plan[bool], ctx: EmitContext) -> dict[str, Raw]:
+    def first_shared_state(self, plan: Plan[_CacheKind], ctx: EmitContext) -> dict[str, Raw]:
         return self._empty_cache(plan, ctx).shared_state
 
-    def ignores_padding(self, plan: Plan[bool], x: Tensor | None) -> bool:
+    def ignores_padding(self, plan: Plan[_CacheKind], x: Tensor | None) -> bool:
         return not self._keeps_keys
 
-    def emit(self, plan: Plan[bool], x: Tensor, ctx: EmitContext) -> Raw:
+    def emit(self, plan: Plan[_CacheKind], x: Tensor, ctx: EmitContext) -> Raw:
         leading = plan.output.dims[:-1]
         raw = arrange(x.raw_tensor, x.dims, [*leading, *x.without(leading).dims])
         fused = projector(x, leading, ctx)(raw, ctx.weight("QKV"))
@@ -164,6 +165,10 @@ class SelfAttentionLayer(Attends, Layer[bool]):
             fused = tf.expand_dims(fused, -2)  # a sequence of one query
             if not self._keeps_keys:
                 cache, needed = KVCache(ctx.state, ctx.shared_state), needed_rows(x, leading, ctx)
+            if cache is not None and plan.details == "masked":
+                ctx.state["length"] += 1
+                num_keys = ctx.arithmetic.kv_cache_length(cache) + 1
+                key_mask = tf.range(num_keys) >= num_keys - ctx.state["length"][..., None]
         elif not self.attention_left_only:  # causality already hides the padding from valid queries
             key_lengths = ctx.lengths(plan.output.dims[1])
         key_size, value_size = self._head_sizes(plan)
@@ -199,18 +204,17 @@ class SelfAttentionLayer(Attends, Layer[bool]):
     def _keeps_keys(self) -> bool:
         return self.initial_state in KEPT
 
-    def _kept_keys(self, plan: Plan[bool], ctx: EmitContext) -> KeptKeys:
+    def _kept_keys(self, plan: Plan[_CacheKind], ctx: EmitContext) -> KeptKeys:
         check_never_reset(self.initial_state, ctx)
         shapes = [(self.num_heads, size) for size in self._head_sizes(plan)]
         return KeptKeys(shapes, ctx, last_batch_only=self.restrict_state_to_last_seq)
 
-    def _head_sizes(self, plan: Plan[bool]) -> tuple[int, int]:
+    def _head_sizes(self, plan: Plan[_CacheKind]) -> tuple[int, int]:
         """Return the sizes of one head's keys and of its values."""
         return self.total_key_dim // self.num_heads, (plan.output.dim or 0) // self.num_heads
 
-    def _empty_cache(self, plan: Plan[bool], ctx: EmitContext) -> KVCache:
-        steps_in_search = plan.details
-        shareable = steps_in_search and not ctx.training and not self.key_shift
+    def _empty_cache(self, plan: Plan[_CacheKind], ctx: EmitContext) -> KVCache:
+        shareable = plan.details == "shared" and not ctx.training and not self.key_shift
         batch_size = ctx.size(batch_dim)
         return ctx.arithmetic.empty_kv_cache(batch_size, self.num_heads, *self._head_sizes(plan), shareable=shareable)
 
@@ -225,7 +229,7 @@ class SelfAttentionLayer(Attends, Layer[bool]):
         return ctx.arithmetic.contract((inputs.queries, [*batch, *"qhf"]), (shifts, "qkf"), [*batch, *"hqk"])
 
     def _prepend_previous_batch(
-        self, inputs: AttentionInputs, plan: Plan[bool], ctx: EmitContext
+        self, inputs: AttentionInputs, plan: Plan[_CacheKind], ctx: EmitContext
     ) -> tuple[AttentionInputs, Raw | None]:
         """Put the keys and values of earlier batches before those of `inputs`. Also return the mask of the keys."""
         current = [inputs.keys, inputs.values]
@@ -242,42 +246,6 @@ class SelfAttentionLayer(Attends, Layer[bool]):
             kept.store(joined, ctx.size(time) - ctx.lengths(time))
         (keys, values), key_mask = without_gaps(joined, ctx)
         return AttentionInputs(inputs.queries, keys, values), key_mask
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class PositionalEncodingLayer(Layer):
-    """Encodes each frame's position as sines and cosines. With `add_to_input`, it adds them to the input."""
-
-    layer_class = "positional_encoding"
-    makes_features = True
-
-    add_to_input: bool = False
-
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        output = x if self.add_to_input else with_features(x, ctx.out_dim)
-        steps = ctx.steps_through(x)
-        if output.feature_dim is None or (steps and x.dims[0] != batch_dim):
-            raise UserError('the input needs a batch and a feature axis. Embed labels with a "linear" layer.')
-        time = [] if steps else [resolve_axis(x, "T")]
-        axes = (*time, output.feature_dim)
-        return Plan(output=output, axes=axes, steps=steps, needs_whole_sequences=True)
-
-    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
-        return {"position": tf.zeros([ctx.size(batch_dim)], tf.int32)}
-
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
-        return True
-
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        dims, position_dims = plan.output.dims, plan.axes[:1]
-        if plan.steps:
-            positions, position_dims = ctx.state["position"], dims[: dims.index(batch_dim) + 1]
-            ctx.state["position"] = positions + 1
-        else:
-            positions = tf.range(ctx.size(position_dims[0]))
-        signal = arrange(sinusoids(positions, plan.output.dim or 0), [*position_dims, plan.axes[-1]], dims)
-        return x.raw_tensor + signal if self.add_to_input else tf.broadcast_to(signal, list(map(ctx.size, dims)))
 
 
 @final

@@ -54,6 +54,9 @@ class EvalLayer(MultiSourceLayer[_StepIndices]):
         output = self._infer_output(sources, ctx)
         known = {root for x in sources for dim in x.dims for root in dim.dynamic_roots()}
         new_dims = tuple(dim for dim in output.dynamic_dims if dim.generated and dim.dynamic_roots()[0] not in known)
+        size_target = ctx.refs.get("size_target")
+        if new_dims and size_target and size_target.time_dim:
+            output, new_dims = output.replacing({new_dims[0]: size_target.time_dim}), new_dims[1:]
         # With `auto_convert=False`, ":i" is a scalar, which it can be only while the layer stays in its loop.
         may_read_raw = callable(self.eval) or "auto_convert" in self.eval
         step_indices = [index for index, x in enumerate(sources) if may_read_raw and ctx.is_step_index(x)]
@@ -62,9 +65,18 @@ class EvalLayer(MultiSourceLayer[_StepIndices]):
             axes=new_dims,
             details=step_indices,
             has_own_lengths=bool(new_dims or step_indices),
+            may_span_steps=self._may_span_steps(sources, output) and not step_indices,
             folds_beam=callable(self.eval) or not is_elementwise(self.eval, "eval"),  # it may expect the batch first
             needs_whole_sequences=True,
         )
+
+    def _may_span_steps(self, sources: Sequence[Tensor], output: Tensor) -> bool:
+        """Return whether `out_type` may describe one result for all steps of a loop, such as a full-sum loss."""
+        if callable(self.out_type):
+            return True
+        if not self.out_type or "shape" not in self.out_type or output.dynamic_dims:
+            return False
+        return batch_dim not in output.dims or any(x.sparse and x.dynamic_dims for x in sources)
 
     def guess_output(self, known: Sequence[Tensor], ctx: InferContext) -> Tensor | None:
         if (known or self.out_type) and not callable(self.out_type):

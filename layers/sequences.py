@@ -5,16 +5,16 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.indexing import gather
-from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.layout import align, arrange
 from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
 from tfengine.tensor.tensor import Raw
+
+_INITIAL_SUMS = {"zeros": 0, "ones": 1, "apply(0)": 0}
 
 
 def _zeros(spec: Tensor, ctx: EmitContext) -> Raw:
@@ -24,32 +24,95 @@ def _zeros(spec: Tensor, ctx: EmitContext) -> Raw:
 @final
 @dataclass(frozen=True, kw_only=True)
 class CumsumLayer(Layer):
-    """Computes the running sum along `axis` or, in a loop, over the steps so far."""
+    """Computes the running sum along `axis` or, in a loop, over the steps so far. It starts from `initial_output`.
+
+    `additional_left_summand_per_element` is added to each element first.
+    """
 
     layer_class = "cumsum"
 
     axis: Axes = "T"
     reverse: bool = False
+    additional_left_summand_per_element: int | float | str | None = None
+    initial_output: bool | int | float | str | None = None
+
+    def references(self) -> dict[str, str]:
+        is_layer = isinstance(self.initial_output, str) and self.initial_output not in _INITIAL_SUMS
+        return {"initial_output": str(self.initial_output)} if is_layer else {}
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        if not (self.axis == "T" and ctx.steps_through(x)):
-            return Plan(output=x, axes=(resolve_axis(x, self.axis),), needs_whole_sequences=True)
+        if self.initial_output == "var":
+            raise OptionError("initial_output", 'cannot be "var" in a sum. Name a "variable" layer instead.')
+        if axis := ctx.recurrent_axis(x, self.axis):
+            return Plan(output=x, axes=(axis,), needs_whole_sequences=True)
         if self.reverse:
             raise OptionError("reverse", "a loop cannot run one of its layers backwards.")
-        return Plan(output=with_batch_axis(x, 0), steps=True)
+        return Plan(output=with_batch_axis(x, 0), steps=ctx.in_loop)
 
     def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
-        return {"sum": _zeros(plan.output, ctx)}
+        return {"sum": self._add_initial_sum(_zeros(plan.output, ctx), plan.output, ctx)}
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return not self.reverse
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        if not plan.steps:
+        if self.additional_left_summand_per_element is not None:
+            x = x.with_value(tf.constant(self.additional_left_summand_per_element, x.dtype) + x.raw_tensor)
+        if plan.axes:
             raw = zero_padding_if_invariant(x, plan.axes, ctx) if self.reverse else x.raw_tensor
-            return tf.cumsum(raw, x.axis(plan.axes[0]), reverse=self.reverse)
-        ctx.state["sum"] += arrange(x.raw_tensor, x.dims, plan.output.dims)
+            return self._add_initial_sum(tf.cumsum(raw, x.axis(plan.axes[0]), reverse=self.reverse), x, ctx)
+        raw = arrange(x.raw_tensor, x.dims, plan.output.dims)
+        if not plan.steps:  # a single step outside loops
+            return self._add_initial_sum(raw, plan.output, ctx)
+        ctx.state["sum"] += raw
         return ctx.state["sum"]
+
+    def _add_initial_sum(self, raw: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
+        if "initial_output" in self.references():
+            return tf.cast(align(ctx.refs["initial_output"], spec), raw.dtype) + raw
+        initial = _INITIAL_SUMS[self.initial_output] if isinstance(self.initial_output, str) else self.initial_output
+        return tf.cast(initial, raw.dtype) + raw if initial else raw
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CumConcatLayer(Layer):
+    """In a loop, gives the inputs of all steps so far, on the new axis `out_spatial_dim`, which grows with each step.
+
+    With `dot` and `softmax_over_spatial`, this makes a causal self-attention. The layers that read that axis stay in
+    the loop, also in training, so `self_attention` is faster.
+    """
+
+    layer_class = "cum_concat"
+    only_copies = True
+
+    out_spatial_dim: Dim
+    axis: Dim | None = None
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if not ctx.in_loop:
+            raise UserError("has a meaning only inside the loop of a rec layer.")
+        if self.axis and ctx.recurrent_axis(x, self.axis):
+            raise OptionError("axis", "has to be single_step_dim, or the time axis of the loop.")
+        if not self.out_spatial_dim.is_dynamic() or self.out_spatial_dim in x.dims:
+            raise OptionError("out_spatial_dim", "has to be a dynamic Dim that the input does not have.")
+        if batch_dim not in x.dims:
+            raise OptionError("from", f"needs a batch axis, found {x}.")
+        output = x.with_dims([batch_dim, self.out_spatial_dim, *x.without([batch_dim]).dims])
+        return Plan(output=output, steps=True, has_own_lengths=True)
+
+    def first_state(self, plan: Plan, ctx: EmitContext) -> dict[str, Raw]:
+        shape = [0 if dim == self.out_spatial_dim else ctx.size(dim) for dim in plan.output.dims]
+        return {"steps": tf.zeros(shape, plan.output.dtype)}
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        axis = plan.output.axis(self.out_spatial_dim)
+        raw = ctx.state["steps"] = tf.concat(
+            [ctx.state["steps"], arrange(x.raw_tensor, x.dims, plan.output.dims)], axis
+        )
+        size = tf.shape(raw)[axis]
+        ctx.define_lengths(self.out_spatial_dim, tf.fill([ctx.size(batch_dim)], size), size)
+        return raw
 
 
 @final
@@ -134,84 +197,3 @@ class WindowLayer(Layer):
         padded = tf.pad(raw, [[left, self._size] if dim == old else [0, 0] for dim in x.dims])
         indices = tf.range(ctx.size(new))[:, None] * self.stride + tf.range(self._size)
         return arrange(tf.gather(padded, indices, axis=axis), [*x.dims[:axis], new, window, *x.dims[axis + 1 :]], dims)
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class MaskedFramesLayer(Layer):
-    """Runs the layer dict `unit` on the frames where the layer `mask` is true, and gives those frames.
-
-    In a loop, it runs the unit only in those steps, and holds its output in between. `masked_from` names a layer that
-    has the chosen frames already.
-    """
-
-    layer_class = "masked_computation"
-    reference_options = ("mask",)
-
-    mask: str
-
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        _time_dim_of_mask(ctx.refs["mask"])
-        time = resolve_axis(x, "T")
-        output = x.with_dims([batch_dim, time, *x.without([batch_dim, time]).dims])
-        return Plan(
-            output=output.replacing({time: ctx.new_dim("time", None)}),
-            axes=output.dims,
-            rearranges=True,
-            needs_whole_sequences=True,
-        )
-
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        mask = ctx.refs["mask"]
-        selected = arrange(fill_padding(mask, False), mask.dims, sorted(mask.dims, key=lambda dim: dim != batch_dim))
-        raw, counts = arrange(x.raw_tensor, x.dims, plan.axes), tf.cast(selected, tf.int64)  # both [B, T, ...]
-        lengths = tf.cast(tf.reduce_sum(counts, 1), tf.int32)
-        longest = tf.maximum(tf.reduce_max(lengths), 0)
-        ctx.define_lengths(plan.output.dims[1], lengths, longest)
-        # The row and frame of each selected frame, before and after. TensorFlow's ragged ops would run on the host.
-        old_indices = tf.where(selected)
-        new_indices = tf.stack([old_indices[:, 0], tf.gather_nd(tf.cumsum(counts, 1, exclusive=True), old_indices)], 1)
-        batch_size, _, *rest = shape_of(raw)
-        return tf.scatter_nd(
-            tf.cast(new_indices, tf.int32), tf.gather_nd(raw, old_indices), [batch_size, longest, *rest]
-        )
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class UnmaskLayer(Layer):
-    """Gives the latest output of a `masked_computation` for each frame of `mask`.
-
-    Outside loops, the frames before the first true one are zeros.
-    """
-
-    layer_class = "unmask"
-    takes_extra_axes = only_copies = True
-    reference_options = ("mask",)
-
-    mask: str
-
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        if ctx.steps_through(x):  # the masked_computation holds its output through the masked steps
-            return Plan(output=x)
-        if ctx.in_loop:
-            raise UserError("inside a loop, it needs a masked_computation of the same loop as its source.")
-        old, new = resolve_axis(x, "T"), _time_dim_of_mask(ctx.refs["mask"])
-        output = x.with_dims([old, *x.without([old]).dims]).replacing({old: new})
-        return Plan(output=output, axes=(old, new), needs_whole_sequences=True)
-
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        if not plan.axes:
-            return x.raw_tensor
-        (old, new), mask = plan.axes, ctx.refs["mask"]
-        # After k true steps, a frame reads entry k of the source, which gets a frame of zeros in front.
-        counts = mask.with_value(tf.cumsum(tf.cast(fill_padding(mask, False), tf.int32), mask.axis(new)))
-        padded = tf.pad(x.raw_tensor, [[1, 0] if dim == old else [0, 0] for dim in x.dims])
-        return gather(x.with_value(padded), old, counts, plan.output.dims)
-
-
-def _time_dim_of_mask(mask: Tensor) -> Dim:
-    """Check that `mask` is a boolean [B, T], in either order, and return T."""
-    if mask.dtype != "bool" or mask.time_dim is None or set(mask.dims) != {batch_dim, mask.time_dim}:
-        raise OptionError("mask", f"has to be True or False for each frame, found {mask}.")
-    return mask.time_dim

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tfengine.tensor import Dim
+
 EXTERN_DATA = {"data": {"dim": 6}, "classes": {"dim": 5, "sparse": True}}
 SOURCES: dict[str, dict[str, Any]] = {
     "level": {"class": "reduce", "mode": "mean", "axis": "F", "from": "data"},
@@ -39,6 +41,9 @@ SOURCES: dict[str, dict[str, Any]] = {
 }
 """Layers that the examples read."""
 
+IN_A_LOOP = ("choice", "choice_get_src_beams", "cum_concat", "rec_unstack")
+"""The classes whose example is a layer in the step of "decoder"."""
+
 _LINEAR = {"class": "linear", "n_out": 3, "from": "data"}
 LAYERS: dict[str, dict[str, Any]] = {
     "accumulate_mean": {"exp_average": 0.01},
@@ -47,6 +52,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "cast": {"dtype": "float32", "from": "loud"},
     "choice": SOURCES["decoder"]["unit"]["output"],
     "choice_get_beam_scores": {"from": "extra.search:decoder"},
+    "choice_get_src_beams": {"from": "output"},
     "combine": {"kind": "sub", "from": ["data", "level"]},
     "compare": {"kind": "less", "value": 0.5},
     "concat": {"from": [("data", "F"), ("lstm", "F")]},
@@ -55,6 +61,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "conv": {"filter_size": (3,), "strides": 2, "padding": "same", "n_out": 8},
     "copy": {"from": ["data", "lstm"]},
     "ctc_loss": {"logits": "scores", "targets": "data:classes", "from": []},
+    "cum_concat": {"out_spatial_dim": Dim(None, name="so far"), "from": "prob"},
     "cumsum": {},
     "decide": {"from": "extra.search:decoder"},
     "dot": {"reduce": "T", "from": ["data", "lstm"]},
@@ -76,6 +83,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "generic_attention": {"weights": "weights", "base": "lstm", "from": []},
     "get_last_hidden_state": {"key": "h", "n_out": 4, "from": "lstm"},
     "gradient": {"y": "total", "x": "level", "from": []},
+    "get_rec_accumulated": {"sub_layer": "prob", "from": "decoder"},
     "hdf_dump": {"filename": "{dataset_name}.hdf", "dump_per_run": True, "is_output_layer": True},
     "kenlm": {"lm_file": "lm.arpa", "vocab_file": "words.txt", "dense_output": True, "from": "data:classes"},
     "layer_norm": {},
@@ -105,6 +113,8 @@ LAYERS: dict[str, dict[str, Any]] = {
     "variable_read": {"var": "count", "from": []},
     "rec": {"unit": "nativelstm2", "n_out": 4, "direction": -1},
     "print": {"summarize": 3},
+    "rec_last_output": {"rec_layer": "decoder", "sub_layer_name": "prob", "from": []},
+    "rec_unstack": {"from": "base:lstm"},
     "reduce": {"mode": "max", "axis": "T"},
     "reduce_out": {"mode": "max", "num_pieces": 2},
     "reinterpret_data": {"enforce_batch_major": True, "from": "lstm"},
@@ -168,6 +178,7 @@ LOSSES: dict[str, dict[str, Any]] = {
     "l1": _REBUILD,
     "mean_l1": _REBUILD,
     "mse": _REBUILD,
+    "search_score": {"class": "decide", "from": "extra.search:decoder"},
     "sampling_loss": {**_SOFTMAX, "use_transposed_weights": True, "loss_opts": {"num_sampled": 2}},
     "triplet_loss": {"class": "reduce", "mode": "mean", "axis": "T", "loss_opts": {"margin": 0.5}, "from": "data"},
 }
@@ -180,6 +191,21 @@ def example_of(name: str, *, is_loss: bool) -> dict[str, Any]:
     return layer if "from" in layer else {**layer, "from": "data"}
 
 
+def path_of(example: dict[str, Any]) -> str:
+    """Return where `network_with` puts the example."""
+    if example["class"] == "choice":
+        return "decoder/output"
+    if example["class"] == "choice_get_src_beams":
+        return "extra.search:decoder/example"
+    return "decoder/example" if example["class"] in IN_A_LOOP else "output"
+
+
 def network_with(example: dict[str, Any]) -> dict[str, Any]:
-    is_step = example["class"] == "choice"
-    return {**SOURCES, "output": {"class": "copy", "from": "decoder"} if is_step else example}
+    if example["class"] not in IN_A_LOOP:
+        return {**SOURCES, "output": example}
+    step = SOURCES["decoder"]["unit"] | {"example": example}
+    name = "extra.search:decoder" if example["class"] == "choice_get_src_beams" else "decoder"
+    if example["class"] != "choice":
+        step["used"] = {"class": "copy", "from": "output", "extra_deps": ["example"]}
+        name += "/used"
+    return {**SOURCES, "decoder": SOURCES["decoder"] | {"unit": step}, "output": {"class": "copy", "from": name}}

@@ -8,20 +8,36 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from layer_examples import EXTERN_DATA, SOURCES, example_of, network_with
+from layer_examples import EXTERN_DATA, SOURCES, example_of, network_with, path_of
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.layers import FAMILIES, builtin_registry
 from tfengine.layers.recurrent.units import UNITS
+from tfengine.network.plan.loop_forms import AccumulatedOptions, LastOutputOptions, UnstackOptions
 from tfengine.network.plan.planning import plan_network
 from tfengine.network.plan.syntax import CondOptions, SubnetworkOptions
 from tfengine.network.protocol.loss import Loss
 from tfengine.options import describe_type, option_types
-from tfengine.tensor import TensorDict
+from tfengine.tensor import Dim, TensorDict
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference" / "layers.rst"
 COMPOSED = {"subnetwork": SubnetworkOptions, "cond": CondOptions}
-_INTERNAL = {("split", "part"), ("top_k", "part"), ("loss", "part"), ("forced_align", "part"), ("concat", "axes")}
+AT_LOOP_BORDERS = {
+    "rec_unstack": UnstackOptions,
+    "rec_last_output": LastOutputOptions,
+    "get_rec_accumulated": AccumulatedOptions,
+}
+_INTERNAL = {
+    ("split", "part"),
+    ("top_k", "part"),
+    ("loss", "part"),
+    ("forced_align", "part"),
+    ("concat", "axes"),
+    ("choice", "part"),
+    ("choice", "after"),
+    ("unmask", "count"),
+    ("unmask", "before_first"),
+}
 _INTRODUCTION = """\
 .. Written by `python tools/layer_reference.py`. Change the docstrings or tools/layer_examples.py instead.
 
@@ -44,6 +60,7 @@ def page() -> str:
             own = {name: cls for name, cls in classes.items() if cls.__module__ == f"tfengine.layers.{module}"}
             parts += _entries(own, is_loss=is_loss)
     parts += [_heading("Layers of layers", "-"), *_entries(COMPOSED, is_loss=False)]
+    parts += [_heading("Into and out of a loop", "-"), *_entries(AT_LOOP_BORDERS, is_loss=False)]
     parts += [_heading("Units of rec and rnn_cell", "-"), *_entries(UNITS, is_loss=None)]
     return "\n".join(parts)
 
@@ -69,11 +86,15 @@ def _option(field: dataclasses.Field[Any], annotation: Any) -> str:
 
 def _example(layer: dict[str, Any]) -> str:
     plan = plan_network(NetworkSettings(network=network_with(layer)), TensorDict(EXTERN_DATA), builtin_registry())
-    output = plan.nodes["decoder/output" if layer["class"] == "choice" else "output"].output
+    output = plan.nodes[path_of(layer)].output
     return _code(f"{_fitted(layer, '')}\n# {output.describe()}\n")
 
 
 def _literal(value: Any) -> str:
+    if isinstance(value, Dim):
+        return f'Dim({value.size}, name="{value.name}")'
+    if isinstance(value, dict) and any(isinstance(item, Dim) for item in value.values()):
+        return "{" + ", ".join(f'"{key}": {_literal(item)}' for key, item in value.items()) + "}"
     return repr(value).replace("'", '"')
 
 

@@ -72,9 +72,10 @@ def strays(found):
 def every_layer():
     """One network of all layers, losses, units and activations, with a gradient through each."""
     examples = {name: layer_examples.example_of(name, is_loss=False) for name in layer_examples.LAYERS}
-    del examples["choice"], examples["hdf_dump"]  # the first is in "decoder"
     del examples["kenlm"], examples["print"]  # they run in Python
     del examples["tikhonov_regularization"]  # it needs second derivatives of all that follows
+    for name in ("hdf_dump", *layer_examples.IN_A_LOOP):  # a "choice" is in "decoder"
+        del examples[name]
     units = {unit: name for name, unit in UNITS.items()}.values()  # one name for each
     examples |= {f"unit_{unit}": {"class": "rec", "unit": unit, "n_out": 4, "from": "data"} for unit in units}
     examples |= {f"function_{name}": {"class": "activation", "activation": name, "from": "data"} for name in FUNCTIONS}

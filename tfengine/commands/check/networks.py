@@ -12,7 +12,7 @@ from tfengine.network.plan.layer_errors import ErrorCollector
 from tfengine.network.plan.paths import is_internal
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.plan.scheduling import LoopBody
-from tfengine.network.plan.syntax import has_label_chooser, inner_layers
+from tfengine.network.plan.syntax import has_search, inner_layers
 from tfengine.network.protocol.registry import Registry
 from tfengine.tensor import TensorDict
 
@@ -22,7 +22,7 @@ def check_network(
 ) -> dict[str, NetworkPlan]:
     """Plan the network for "training" and, if it can search, for "search". A plan with errors is incomplete."""
     modes: dict[str, list[str] | None] = {"training": None}
-    has_choice = has_label_chooser(settings.network.network, registry)
+    has_choice = has_search(settings.network.network, registry, by_default=True)
     if has_choice or settings.output.search_output_layer != "output":
         modes["search"] = [settings.output.search_output_layer]
     plans = {}

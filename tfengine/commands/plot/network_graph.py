@@ -112,7 +112,7 @@ def _graph_of_plan(plan: NetworkPlan) -> Graph:
         Arrow(source, path, is_delayed)
         for path, node in plan.layers.items()
         if path in boxes
-        for need in filter(None, (*node.parsed.inputs, node.parsed.mask))
+        for need in (*node.parsed.inputs, *node.parsed.masks)
         for source, is_delayed in origins(need)
     ]
     read = {arrow.source for arrow in arrows}

@@ -12,7 +12,7 @@ from tfengine.network.protocol.contexts import Beam
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.network.protocol.logits import move_with_logits
-from tfengine.network.protocol.search import EMPTY_SCORE
+from tfengine.network.protocol.search import CHOSEN_PARENTS, CHOSEN_SCORES, EMPTY_SCORE
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -77,6 +77,7 @@ class BeamSearch:
         for path in layers:
             if path in values.states:
                 values.states[path] = {name: _gather_parents(raw, parents) for name, raw in values.states[path].items()}
+        values.states.setdefault(chooser, {}).update({CHOSEN_SCORES: beam.scores, CHOSEN_PARENTS: parents})
         state = state._replace(
             outputs={path: _gather_parents(raw, parents) for path, raw in state.outputs.items()},
             ended=_gather_parents(state.ended, parents),

@@ -1,16 +1,29 @@
 """Emit the nodes at a loop's border on whole sequences: its extent, and slicing, "prev:" and stacking once hoisted."""
 
+from dataclasses import replace
+
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.emit.extra_axes import with_extra_axes
+from tfengine.network.emit.extra_axes import loop_variable_spec, with_extra_axes
 from tfengine.network.emit.initial_outputs import emit_initial_output
 from tfengine.network.emit.values import Values
-from tfengine.network.plan.nodes import ParsedLoop, ParsedPrev, ParsedStack, ParsedStep, step_dim
+from tfengine.network.plan.nodes import (
+    ParsedLast,
+    ParsedLoop,
+    ParsedPrev,
+    ParsedStack,
+    ParsedStep,
+    sequence_axis,
+    step_dim,
+)
 from tfengine.network.protocol.expressions import is_elementwise
 from tfengine.network.protocol.layout import arrange, broadcast, fit_axis, zero_padding
 from tfengine.network.protocol.logits import move_with_logits
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
+
+DEFAULT_LIMIT = 10_000
+"""After so many steps, a loop that nothing but its layer "end" bounds is taken to be endless."""
 
 
 def emit_loop_extent(loop: ParsedLoop, values: Values) -> Tensor:
@@ -20,13 +33,12 @@ def emit_loop_extent(loop: ParsedLoop, values: Values) -> Tensor:
     if loop.driver:
         if loop.driver in values.beam_of:
             raise OptionError(
-                "from", 'a loop cannot run along the hypotheses of a search. Put a "decide" layer in between.'
+                "from", 'a search cannot run along the hypotheses of another. Put a "decide" layer in between.'
             )
-        time = values.outputs[loop.driver].time_dim
-        assert time
+        time = sequence_axis(values.outputs[loop.driver], loop.axis)
         limits.append(scope.lengths(time))
         sizes.append(scope.size(time))
-    if loop.is_open and loop.max_seq_len is not None:
+    if not loop.driver or (loop.is_open and loop.has_limit):
         limit = tf.maximum(tf.cast(_max_seq_len(loop, values), tf.int32), 0)
         limits.append(tf.broadcast_to(limit, [scope.size(batch_dim)]))
         sizes.append(tf.reduce_max(limit))
@@ -35,8 +47,12 @@ def emit_loop_extent(loop: ParsedLoop, values: Values) -> Tensor:
 
 
 def _max_seq_len(loop: ParsedLoop, values: Values) -> Raw:
-    """Evaluate the option "max_seq_len": a scalar or, with `batch_invariant`, a limit for each sequence [B]."""
-    formula = loop.max_seq_len
+    """Return the limit on the loop's steps: a scalar or, with `batch_invariant`, one for each sequence [B]."""
+    if loop.static_steps is not None:
+        return loop.static_steps
+    if "max_seq_len_via" in loop.refs:
+        return values.outputs[loop.refs["max_seq_len_via"]].raw_tensor
+    formula = DEFAULT_LIMIT if loop.max_seq_len is None else loop.max_seq_len
     if not isinstance(formula, str):
         return formula
     lengths = {}
@@ -61,15 +77,26 @@ def emit_all_steps(node: ParsedStep, values: Values) -> Tensor:
     """Return the sequence that a step node reads, as [steps, ...], cut or padded to the loop's number of steps."""
     (source,) = node.sources
     x, scope, loop = values.outputs[source], values.build.scope, values.plan.loops[node.loop]
-    assert x.time_dim
+    time = node.axis_in(x, loop)
     one_step, steps = values.plan.outputs[node.path], step_dim(node.loop)
     spec, is_driver = with_extra_axes(one_step, [steps]), source == loop.driver
-    raw = zero_padding(x, [x.time_dim]) if values.plan.settings.batch_invariant and not is_driver else x.raw_tensor
-    raw = arrange(raw, x.dims, [x.time_dim, *one_step.dims])
+    if values.plan.settings.batch_invariant and not is_driver:
+        x = x.with_value(zero_padding(x, [time]))
+    raw = broadcast(x, x.with_dims([time, *one_step.dims]), scope).raw_tensor
     if loop.is_open or not is_driver:
         raw = move_with_logits(raw, lambda value: fit_axis(value, 0, scope.size(steps)), spec.dims, spec.dims)
     raw = move_with_logits(raw, lambda value: tf.ensure_shape(value, spec.batch_shape), spec.dims, spec.dims)
-    return scope.bind(spec, raw)
+    return in_loop_order(scope.bind(spec, raw), loop, values)
+
+
+def in_loop_order(x: Tensor, loop: ParsedLoop, values: Values) -> Tensor:
+    """If the loop runs backwards, reverse each sequence of `x`, [steps, ...], within the loop's lengths."""
+    if not loop.backwards:
+        return x
+    lengths, batch_axis = values.build.scope.lengths(step_dim(loop.path)), x.axis(batch_dim)
+    return x.with_value(
+        move_with_logits(x.raw_tensor, lambda value: tf.reverse_sequence(value, lengths, 0, batch_axis), x.dims, x.dims)
+    )
 
 
 def emit_shifted(node: ParsedPrev, values: Values) -> Tensor:
@@ -81,13 +108,36 @@ def emit_shifted(node: ParsedPrev, values: Values) -> Tensor:
 
 
 def emit_stack(node: ParsedStack, values: Values) -> Tensor:
-    """Return all steps of the node's source, with the loop's step axis renamed to its time axis."""
-    (source,) = node.sources
+    """Return all steps of the node's source, with the loop's step axis renamed to its time axis, or the last step."""
+    (source,), loop = node.sources, values.plan.loops[node.loop]
     x, spec, scope = values.outputs[source], values.plan.outputs[node.path], values.build.scope
-    if not values.plan.loops[node.loop].passes_gradients:
+    if not loop.passes_gradients:
         x = x.with_value(move_with_logits(x.raw_tensor, tf.stop_gradient, x.dims, x.dims))
     if beam := values.beam_of.get(source):
-        values.beam_of[node.path] = beam
-        return beam.scope.bind(spec, x.raw_tensor)
-    all_steps = with_extra_axes(values.plan.outputs[source], [step_dim(node.loop)])
-    return scope.bind(spec, broadcast(x, all_steps, scope).raw_tensor)
+        values.beam_of[node.path], scope = beam, beam.scope
+    if node.is_whole:
+        return x.with_name(node.path)
+    if isinstance(node, ParsedLast):
+        return _last_step(node, x, replace(values, build=replace(values.build, scope=scope)))
+    if beam:
+        return scope.bind(spec, x.raw_tensor)
+    all_steps = spec.replacing({spec.dims[0]: step_dim(node.loop)})
+    return scope.bind(spec, in_loop_order(broadcast(x, all_steps, scope), loop, values).raw_tensor)
+
+
+def _last_step(node: ParsedLast, x: Tensor, values: Values) -> Tensor:
+    """Return each sequence's last step of `x`, [steps, ...]. A sequence with no steps gets the initial output."""
+    spec, scope, steps = values.plan.outputs[node.path], values.build.scope, step_dim(node.loop)
+    order = loop_variable_spec(spec, [])
+    raw = broadcast(x, with_extra_axes(order, [steps]), scope).raw_tensor
+    initial = tf.zeros(list(map(scope.size, order.dims)), spec.dtype)
+    if "prev" in node.refs:  # the first step of "prev:" is the initial output, but there may be no step at all
+        prev = values.plan.nodes[node.refs["prev"]].parsed
+        assert isinstance(prev, ParsedPrev)
+        initial = broadcast(emit_initial_output(prev, values), order, scope).raw_tensor
+    raw, lengths = tf.concat([initial[None], raw], 0), scope.lengths(values.plan.outputs[node.loop].dims[1])
+    if batch_dim in spec.dims:
+        raw = tf.gather_nd(raw, tf.stack([lengths, tf.range(tf.size(lengths))], 1))
+    else:
+        raw = raw[tf.reduce_max(lengths)]
+    return scope.bind(spec, tf.ensure_shape(arrange(raw, order.dims, spec.dims), spec.batch_shape))

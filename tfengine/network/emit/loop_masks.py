@@ -7,6 +7,7 @@ from tfengine.errors import UserError
 from tfengine.network.emit.extra_axes import loop_variable_spec, with_extra_axes
 from tfengine.network.emit.values import State, Values
 from tfengine.network.plan.nodes import LayerNode
+from tfengine.network.protocol.capabilities import GrowsUnderMask
 from tfengine.network.protocol.layout import arrange, broadcast
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
@@ -16,9 +17,14 @@ def apply_mask(node: LayerNode, values: Values, old_state: State, old_outputs: M
     """Undo the step of a masked layer that was just emitted, for the sequences or hypotheses whose mask is false."""
     path, scope = node.parsed.path, values.build.scope
     if node.plan.steps:
-        new_state = values.states[path]
-        values.states[path] = {name: select(node, values, new_state[name], old) for name, old in old_state.items()}
+        new = values.states[path]
+        values.states[path] = {
+            name: select(node, values, new[name], _grown_like(new[name], old, node, values))
+            for name, old in old_state.items()
+        }
     if node.parsed.holds_output:
+        if batch_dim not in node.output.dims:
+            raise UserError(f"needs a batch axis to hold its output in masked steps, but is {node.output.describe()}.")
         spec = loop_variable_spec(node.output, values.beam_dims)
         new_output = broadcast(values.outputs[path], spec, scope).raw_tensor
         held = spec.with_value(select(node, values, new_output, old_outputs[path]))
@@ -26,13 +32,23 @@ def apply_mask(node: LayerNode, values: Values, old_state: State, old_outputs: M
 
 
 def select(node: LayerNode, values: Values, new: Raw, old: Raw) -> Raw:
-    """Return `new` where the layer's mask is true, and `old` elsewhere. Both are [beam, B, ...] or [B, ...]."""
-    assert node.parsed.mask
-    mask, leading_dims = values.outputs[node.parsed.mask], [*values.beam_dims, batch_dim]
-    if mask.dtype != "bool" or mask.without(values.beam_dims).dims != (batch_dim,):
-        raise UserError(f"the mask has to be True or False for each sequence, found {mask}.")
-    if None in old.shape[len(leading_dims) :] and not node.output.dynamic_dims:
+    """Return `new` where the layer's masks are true, and `old` elsewhere. Both are [beam, B, ...] or [B, ...]."""
+    leading_dims = [*values.beam_dims, batch_dim]
+    new_axes = [None] * (len(new.shape) - len(leading_dims))
+    for path in node.parsed.masks:
+        mask = values.outputs[path]
+        if mask.dtype != "bool" or not set(mask.dims) <= set(leading_dims):
+            raise UserError(f"the mask has to be True or False for each sequence, found {mask}.")
+        new = tf.where(arrange(mask.raw_tensor, mask.dims, leading_dims)[(..., *new_axes)], new, old)
+    return new
+
+
+def _grown_like(new: Raw, old: Raw, node: LayerNode, values: Values) -> Raw:
+    """Return the old part of a state with the shape of the new one. If it has grown, zeros go in front."""
+    may_have_grown = None in old.shape[len(values.beam_dims) + 1 :]
+    if may_have_grown and isinstance(node.layer, GrowsUnderMask):
+        missing = tf.shape(new) - tf.shape(old)
+        return tf.ensure_shape(tf.pad(old, tf.stack([missing, tf.zeros_like(missing)], 1)), old.shape)
+    if may_have_grown and (node.plan.has_own_lengths or not node.output.dynamic_dims):
         raise UserError("a state that grows with each step cannot be masked.")
-    raw = arrange(mask.raw_tensor, mask.dims, leading_dims)
-    new_axes = [None] * (len(new.shape) - len(raw.shape))
-    return tf.where(raw[(..., *new_axes)], new, old)
+    return old

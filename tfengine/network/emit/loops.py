@@ -10,12 +10,14 @@ from tfengine.network.emit import loop_masks
 from tfengine.network.emit.beam_search import BeamSearch, SearchState
 from tfengine.network.emit.extra_axes import fold_beam, loop_variable_spec, with_extra_axes
 from tfengine.network.emit.initial_outputs import emit_initial_output
-from tfengine.network.emit.loop_borders import emit_all_steps
+from tfengine.network.emit.loop_borders import DEFAULT_LIMIT, emit_all_steps
 from tfengine.network.emit.loop_state import LoopState, stack_steps
 from tfengine.network.emit.values import State, Values
 from tfengine.network.plan.layer_errors import errors_in_layer
 from tfengine.network.plan.nodes import LayerNode, ParsedLayer, ParsedPrev, ParsedStep, step_dim
+from tfengine.network.plan.paths import layer_path
 from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.protocol.build import SequenceReport
 from tfengine.network.protocol.layout import arrange, broadcast, slice_reader
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.network.protocol.logits import Logits, logits_of
@@ -65,8 +67,6 @@ class LoopEmitter:
     # Before the loop
 
     def _make_search(self) -> BeamSearch:
-        if len(self._own) < len(self._body.items):
-            raise UserError("a loop inside a search is not supported.")
         layers = [node.layer for node in self._own.values()]
         sizes = [layer.num_hypotheses() for layer in layers if isinstance(layer, LabelChooser)]
         return BeamSearch(self._loop, max(sizes, default=1), self._outer)
@@ -192,7 +192,7 @@ class LoopEmitter:
         """Add one node to the step, and apply its mask. Returns `state`, reordered if the node chose labels."""
         node, old_state = self._own.get(path), dict(values.states.get(path, {}))
         self._emit_item(path, values)
-        if isinstance(node, LayerNode) and node.parsed.mask:
+        if isinstance(node, LayerNode) and node.parsed.masks:
             with errors_in_layer(path, node.parsed.class_name):
                 loop_masks.apply_mask(node, values, old_state, state.outputs)
         if self._search and values.beam and values.beam.parents is not None:
@@ -208,7 +208,7 @@ class LoopEmitter:
             x = values.outputs[source.parsed.path]
             outputs[path] = broadcast(x, self._variable_spec(path), values.build.scope).raw_tensor
             # A layer inside a masked sub-network does not hold its own output, so its "prev:" has to.
-            if isinstance(source, LayerNode) and source.parsed.mask and not source.parsed.holds_output:
+            if isinstance(source, LayerNode) and source.parsed.masks and not source.parsed.holds_output:
                 outputs[path] = loop_masks.select(source, values, outputs[path], old)
         ends_now = False
         if self._loop.end:
@@ -219,7 +219,7 @@ class LoopEmitter:
             step_counts &= tf.logical_not(ends_now)
         return LoopState(
             outputs=outputs,
-            states={path: values.states[path] for path in state.states},
+            states={path: {name: values.states[path][name] for name in old} for path, old in state.states.items()},
             ended=state.ended | ends_now | (step + 1 >= self._max_steps),
             lengths=state.lengths + tf.cast(step_counts, tf.int32),
         )
@@ -234,7 +234,10 @@ class LoopEmitter:
         return logits.raw
 
     def _variable_spec(self, path: str) -> Tensor:
-        return loop_variable_spec(self._nodes[path].output, self._beam_dims)
+        output = self._nodes[path].output
+        if self._search:  # backtracking needs a value for each hypothesis
+            output = with_extra_axes(output, [batch_dim])
+        return loop_variable_spec(output, self._beam_dims)
 
     # After the loop
 
@@ -249,6 +252,7 @@ class LoopEmitter:
         if self._loop.is_open:
             time = self._nodes[self._body.loop].output.dims[1]
             result_scope.define(time, lengths, num_steps)
+            self._report_endless(final)
             scope.define(self._steps, scope.lengths(self._steps) if beam else lengths, num_steps)
         for path, record in final.records.items():
             for dim in self._nodes[path].output.dynamic_dims:
@@ -263,6 +267,15 @@ class LoopEmitter:
                 self._outer.beam_of[path] = beam
             self._outer.outputs[path] = x
 
+    def _report_endless(self, final: _LoopVariables) -> None:
+        """If only the default limit has stopped a sequence, or its best hypothesis, have the engine fail."""
+        if self._loop.driver or self._loop.has_limit:
+            return
+        lengths = final.state.lengths[0] if self._search else final.state.lengths
+        problem = f'the layer "end" was not true within {DEFAULT_LIMIT} steps. Set "max_seq_len" to stop there'
+        report = SequenceReport(layer_path(self._loop.path), problem, lengths >= DEFAULT_LIMIT, fatal=True)
+        self._outer.build.reports.append(report)
+
     def _stack_record(self, path: str, record: Raw, num_steps: Raw, indices: Raw | None) -> Tensor:
         """Return a node's values as [steps, beam, ...] or [steps, ...]. `indices` come from backtracking a search."""
         one_step = self._variable_spec(path)
@@ -274,7 +287,8 @@ class LoopEmitter:
             logits = self._recorded_logits[path].with_axes(raw, one_step.dims, all_steps.dims)
             assert logits
             raw = logits.activate()
-        spec = with_extra_axes(self._nodes[path].output, [self._steps, *self._beam_dims])
+        output = with_extra_axes(self._nodes[path].output, [batch_dim] if self._search else [])
+        spec = with_extra_axes(output, [self._steps, *self._beam_dims])
         return broadcast(all_steps.with_value(raw), spec, self._scope)
 
 

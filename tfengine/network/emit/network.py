@@ -1,16 +1,16 @@
 """Stage four: add a planned network to the default TensorFlow graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
-from tfengine.errors import OptionError, UserError
-from tfengine.network.emit.extra_axes import fold_beam
 from tfengine.network.emit.layers import emit_layer, op_scope
 from tfengine.network.emit.loop_borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops import LoopEmitter
-from tfengine.network.emit.merged_batches import emit_on_its_batch, fit_target
+from tfengine.network.emit.loops_on_beams import beam_for_loop, emit_on_hypotheses
+from tfengine.network.emit.losses import emit_loss
+from tfengine.network.emit.merged_batches import emit_on_its_batch
 from tfengine.network.emit.objective import emit_objective
 from tfengine.network.emit.param_noise import emit_noisy_params
 from tfengine.network.emit.values import Values
@@ -22,7 +22,7 @@ from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.build import Build, Dump, SequenceReport
 from tfengine.network.protocol.contexts import Beam
 from tfengine.network.protocol.lengths import LengthScope
-from tfengine.network.protocol.loss import Loss, LossSums
+from tfengine.network.protocol.loss import LossSums
 from tfengine.network.user_code.per_sequence import run_user_code
 from tfengine.tensor import Tensor, TensorDict
 from tfengine.tensor.tensor import Raw
@@ -98,7 +98,7 @@ def emit_network(
         path, loss = node.parsed.path, node.loss
         assert loss
         with errors_in_layer(path, node.parsed.class_name), tf.name_scope(op_scope(path)):
-            sums = losses[name] = _emit_loss(loss, node, values)
+            sums = losses[name] = emit_loss(loss, node, values)
         if sums.value is not None and loss.scale:
             if loss.use_normalized_loss:
                 normalizers[name] = tf.maximum(sums.count, 1.0)
@@ -125,6 +125,9 @@ def _emit_item(item: str | LoopBody, values: Values) -> None:
 
 
 def _emit_on_batch(item: str | LoopBody, values: Values) -> None:
+    if beam := beam_for_loop(item, values):
+        emit_on_hypotheses(item, values, beam, _emit_on_batch)
+        return
     if isinstance(item, LoopBody):
         with errors_in_layer(item.loop, "rec"), tf.name_scope(op_scope(item.loop)):
             LoopEmitter(item, values, _emit_item).emit()
@@ -147,28 +150,3 @@ def _emit_node(node: Node, values: Values) -> Tensor:
             return emit_stack(stack, values)
     assert isinstance(node, LayerNode)
     return emit_layer(node, values)
-
-
-def _emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
-    """Add the loss of a layer. For a layer in a loop, `node` is the one that stacks its steps."""
-    path = node.parsed.path
-    output, target, beam = values.outputs[path], values.outputs[node.target or path], values.beam_of.get(path)
-    if beam and not loss.takes_beam:
-        raise UserError('has several hypotheses. Put the loss on a "decide" layer.')
-    if loss.takes_beam and not beam:
-        raise OptionError("loss", 'needs the hypotheses of a search, such as "from": "extra.search:output".')
-    is_stack = isinstance(node.parsed, ParsedStack)
-    layer = values.plan.layers[node.parsed.sources[0] if is_stack else path]
-    target = fit_target(output, target, values.context(layer))
-    build = replace(values.build, scope=values.build.scope.on_batch(output.batch))
-    if beam:
-        target = fold_beam(target, beam, build.scope)
-    refs = {}
-    if loss.needs_input:
-        x = values.loss_inputs.get(layer.parsed.path)
-        if x is None:
-            raise OptionError("loss", "needs the layer's input on whole sequences. Move the layer out of the loop.")
-        if is_stack:  # the step axis becomes the loop's time axis, as in the output
-            x = build.scope.bind(x.replacing({x.dims[0]: output.dims[0]}), x.raw_tensor)
-        refs["input"] = x
-    return loss.emit(output, target, values.context(layer, build=build, beam=beam, refs=refs))

@@ -35,6 +35,7 @@ class CommonOptions:
     out_shape: set[Any] | frozenset[Any] | Sequence[Any] | Mapping[Any, Any] | None = None
     name_scope: str | None = None
     target: str | Sequence[str] | None = None
+    size_target: str | None = None
     loss: str | None = None
     loss_opts: Mapping[str, Any] | None = None
     loss_scale: float | None = None
@@ -48,6 +49,7 @@ class CommonOptions:
     batch_norm: bool | Mapping[str, Any] | None = None
     param_device: str | None = None
     is_output_layer: bool | None = None
+    need_last: bool = False
     only_on_search: bool = False
     only_on_eval: bool = False
     register_as_extern_data: str | None = None

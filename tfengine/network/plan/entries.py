@@ -9,9 +9,21 @@ from tfengine.config.keys.pretrained import Pretrained
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
 from tfengine.network.plan.initial_outputs import KEYWORDS, LEARNED, ON_ZEROS
-from tfengine.network.plan.names import Entry, LayerEntry, LoopEntry, PrevEntry, Scope, StackEntry, StepEntry, path_of
+from tfengine.network.plan.loop_extents import extent_of
+from tfengine.network.plan.names import (
+    Entry,
+    LastEntry,
+    LayerEntry,
+    LoopEntry,
+    PrevEntry,
+    Scope,
+    StackEntry,
+    StepEntry,
+    path_of,
+)
 from tfengine.network.plan.nodes import (
     ParamNoise,
+    ParsedLast,
     ParsedLayer,
     ParsedLoop,
     ParsedNode,
@@ -20,9 +32,9 @@ from tfengine.network.plan.nodes import (
     ParsedStep,
     VariableOptions,
 )
-from tfengine.network.plan.paths import DATA_PREFIX, HELPER
+from tfengine.network.plan.paths import DATA_PREFIX, HELPER, layer_path, prev_path
 from tfengine.network.plan.reuse_params import Reuse, for_inner_layer, parse_reuse_params
-from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_label_chooser
+from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_search
 from tfengine.network.protocol.capabilities import ReadsState
 from tfengine.network.protocol.layer import AnyLayer, Layer
 from tfengine.network.protocol.loss import Loss
@@ -55,11 +67,13 @@ class EntryParser:
             case LoopEntry():
                 node = self._parse_loop(entry.owner)
             case StepEntry():
-                node = ParsedStep(path=entry.path, sources=(self._need(entry.of),))
+                node = ParsedStep(path=entry.path, sources=(self._need(entry.of),), axis=entry.axis)
             case PrevEntry():
                 node = self._parse_prev(entry.of)
             case StackEntry():
                 node = self._parse_stack(entry.of)
+            case LastEntry():
+                node = self._parse_last(entry.of)
         return replace(node, loops=loops, searching=self._searching)
 
     def _need(self, found: Entry | str) -> str:
@@ -71,18 +85,24 @@ class EntryParser:
     def _parse_layer(self, entry: LayerEntry) -> ParsedLayer:
         inner, owners = self._scope.child(entry), entry.with_owners()
         layer, input_options, common = self._parse_options(entry)
+        if isinstance(layer, LabelChooser):
+            layer = layer.with_default_search(self._searching)
+            self._searching = _in_search(self._scope)
         refs = self._references(layer)
         batch_norm = self._batch_norm(common, layer)
-        mask = self._mask(owners)
+        masks = self._masks(owners)
         variables = self._variable_options(entry, layer)
         for param, reuse in variables.sources.items():
             if reuse.layer_output:
                 refs[f"reuse_params {param}"] = reuse.layer_output
-        holds_output = entry.mask is not None
-        if holds_output:
+        if masks:  # it may have to hold its output
             refs |= self._initial_output_refs(entry)
         refs |= self._target_refs(layer, common)
-        sources = self._sources(layer, inner)
+        if common.size_target and not entry.is_loop:
+            size_target = _find(self._scope.outermost, DATA_PREFIX + common.size_target, "size_target")
+            if self._with_losses and layer.runs_users_code and not self._scope.loops:
+                refs["size_target"] = self._need(size_target)
+        sources = self._sources(entry, layer, inner)
         loss = self._loss(common)
         return ParsedLayer(
             path=entry.path,
@@ -95,8 +115,9 @@ class EntryParser:
             batch_norm=batch_norm,
             loss=loss,
             target=self._target(layer, common, loss),
-            mask=mask,
-            holds_output=holds_output,
+            masks=masks,
+            runs_before=_loop_to_leave(owners),
+            holds_output=entry.wiring.mask is not None,
             is_recomputed=not inner and _is_recomputed(owners),
             in_subnetwork=len(owners) > 1,
         )
@@ -120,33 +141,54 @@ class EntryParser:
     def _references(self, layer: AnyLayer) -> dict[str, str]:
         if isinstance(layer, LabelChooser) and not self._searching:
             return {}
-        return {role: self._need(_find(self._scope, name, role)) for role, name in layer.references().items()}
+        return {role: self._read(name, role) for role, name in layer.references().items()}
 
     def _target_refs(self, layer: AnyLayer, common: CommonOptions) -> dict[str, str]:
         """Return the reference "target" of a layer that chooses labels, if it reads the target."""
-        in_search = self._searching and bool(self._scope.loops)
-        if not (isinstance(layer, LabelChooser) and layer.reads_target(searching=in_search)):
+        if not (isinstance(layer, LabelChooser) and layer.reads_target(searching=self._searching)):
             return {}
-        target = _target_name(common)
+        target = _target_name(common).removeprefix(DATA_PREFIX)
         if not target:
             raise OptionError("target", "missing. Outside search, a choice takes its labels from the target.")
-        return {"target": self._need(_find(self._scope, DATA_PREFIX + target, "target"))}
+        name = target.removeprefix("layer:") if target.startswith("layer:") else DATA_PREFIX + target
+        return {"target": self._need(_find(self._scope, name, "target"))}
 
-    def _sources(self, layer: AnyLayer, inner: Scope | None) -> tuple[str, ...]:
+    def _sources(self, entry: LayerEntry, layer: AnyLayer, inner: Scope | None) -> tuple[str, ...]:
         scope = self._scope
         if inner:
             return (self._need(scope.stack_if_inside_loop(_find(inner, "output", "unit"))),)
+        if entry.source:
+            return (self._need(self._selected(entry.source)),)
         if not layer.reads_sources(searching=self._searching):
             return ()
-        find = _find_state_owner if isinstance(layer, ReadsState) else _find
-        return tuple(self._need(find(scope, name, "from")) for name in scope.source_names(self._entry.options))
+        names = scope.source_names(entry.options)
+        if isinstance(layer, ReadsState):
+            return tuple(self._need(_find_state_owner(scope, name, "from")) for name in names)
+        if not entry.wiring.unstacks:
+            return tuple(self._read(name, "from") for name in names)
+        if len(names) != 1:
+            raise OptionError("from", "needs one source: the sequence to read by steps.")
+        sequence, axis = _find(scope, names[0], "from"), entry.wiring.unstack_axis
+        return (self._need(StepEntry(f"{entry.path}{HELPER}step", {}, scope, sequence, axis)),)
 
-    def _mask(self, owners: list[LayerEntry]) -> str | None:
-        """Return the mask of the innermost masked computation around the layer, within the same loop."""
-        for owner in owners:
-            if owner.mask and owner.scope.loops == self._scope.loops:
-                return self._need(_find(owner.scope, owner.mask, "mask"))
-        return None
+    def _read(self, name: str, option: str) -> str:
+        """Look up a layer whose value is needed, and return the path of the node that gives it."""
+        return self._need(self._selected(_find(self._scope, name, option)))
+
+    def _selected(self, found: Entry | str) -> Entry | str:
+        """If this layer is in a masked unit outside loops and `found` is not, return its selected frames."""
+        owners = self._entry.with_owners() if isinstance(self._entry, LayerEntry) else []
+        unit, path = next((owner for owner in owners if owner.wiring.selection), None), path_of(found)
+        if not (unit and unit.wiring.selection) or path.startswith(unit.path + HELPER):
+            return found
+        if layer_path(path).startswith(f"{unit.path}/"):
+            return found
+        return LayerEntry(f"{unit.path}{HELPER}chosen:{path}", unit.wiring.selection, unit.scope, source=found)
+
+    def _masks(self, owners: list[LayerEntry]) -> tuple[str, ...]:
+        """Return the masks of the masked computations around the layer, within the same loop."""
+        masked = [owner for owner in owners if owner.scope.loops == self._scope.loops]
+        return tuple(self._need(_find(owner.scope, owner.wiring.mask, "mask")) for owner in masked if owner.wiring.mask)
 
     def _target(self, layer: AnyLayer, common: CommonOptions, loss: Loss | None) -> str | None:
         """Return the layer's target, if its loss or its size needs one."""
@@ -237,59 +279,54 @@ class EntryParser:
     def _parse_stack(self, of: Entry) -> ParsedStack:
         source, loop = self._need(of), self._need(of.scope.loops[-1].loop_entry())
         node = ParsedStack(path=self._entry.path, sources=(source,), loop=loop)
+        while isinstance(of, StackEntry):  # the loss of a layer in an inner loop is taken after the outermost one
+            of = of.of
         common = _read_options(CommonOptions, of)
-        loss = self._loss(common) if self._with_losses else None
+        loss = self._loss(common) if self._with_losses and not self._scope.loops else None
         if loss is None:
             return node
-        if self._scope.loops:
-            raise OptionError("loss", "is not supported in a loop inside a loop. Move it to a layer further out.")
         target = _find_target(of, common, loss)
         if target is None:
             return replace(node, loss=loss)
         return replace(node, loss=loss, target=self._need(self._scope.stack_if_inside_loop(target)))
 
+    def _parse_last(self, of: Entry) -> ParsedLast:
+        source, loop = self._need(of), self._need(of.scope.loops[-1].loop_entry())
+        refs = {}
+        if of.options.get("initial_output") is not None:
+            refs["prev"] = self._need(PrevEntry(prev_path(of.path), {}, of.scope, of))
+        return ParsedLast(path=self._entry.path, sources=(source,), refs=refs, loop=loop)
+
     def _parse_loop(self, owner: LayerEntry) -> ParsedLoop:
         scope, inner = self._scope, self._scope.child(owner)
         assert inner
-        options = _read_options(LoopOptions, owner)
-        target = options.size_target or _target_name(_read_options(CommonOptions, owner))
-        searches = self._searching and has_label_chooser(options.unit, self._registry)
-        # A free search decides its own lengths. Any other loop with a target makes as many steps as the target has.
-        is_free_search = searches and scope.search != "along target" and not (options.cheating or options.size_target)
-        follows_target = bool(target) and not is_free_search
-        driver: Entry | str | None = None
-        if sources := scope.source_names(owner.options):
-            driver = inner.input_entry("source", sources)
-        elif follows_target:
-            driver = _find(scope, DATA_PREFIX + target, "target")
-        end = inner.entry("end") if "end" in inner.layers and not follows_target else None
-        if not driver and options.max_seq_len is None:
-            raise OptionError(
-                "max_seq_len",
-                "missing, and the loop has no sequence to run along. Set a limit, such as 100 or "
-                "\"max_len_from('base:encoder') * 2\".",
-            )
-        if searches and scope.loops:
-            raise UserError("a search inside another loop is not supported.")
-        if end:
-            self.later.append(end)
+        options, targets = _read_options(LoopOptions, owner), _read_options(CommonOptions, owner).target or ""
+        target = targets if isinstance(targets, str) else targets[0]
+        extent = extent_of(inner, options, target, _find, with_losses=self._with_losses)
+        if extent.end:
+            self.later.append(extent.end)
         hoists = options.optimize_move_layers_out
         if hoists is None:
             hoists = scope.settings.optimize_move_layers_out
-        driver_path = self._need(driver) if driver else None
+        driver = self._need(extent.driver) if extent.driver else None
         loop = ParsedLoop(
             path=self._entry.path,
-            sources=(driver_path,) if driver_path else (),
-            driver=driver_path,
-            end=end.path if end else None,
+            sources=(driver,) if driver else (),
+            driver=driver,
+            axis=extent.axis,
+            end=extent.end.path if extent.end else None,
             max_seq_len=options.max_seq_len,
             include_eos=options.include_eos,
+            backwards=options.direction == -1,
             hoists=hoists,
-            searches=searches,
+            searches=extent.searches,
             passes_gradients=options.back_prop is not False,
         )
         if not loop.is_open:
             return loop
+        if options.max_seq_len_via:
+            limit = self._need(_find(scope, options.max_seq_len_via, "max_seq_len_via"))
+            return replace(loop, refs={"max_seq_len_via": limit})
         names = re.findall(r"""max_len_from\(['"](.+?)['"]\)""", str(options.max_seq_len))
         refs = {name: self._need(_find(scope, name.removeprefix("base:"), "max_seq_len")) for name in names}
         return replace(loop, refs=refs)
@@ -322,6 +359,16 @@ def _find_state_owner(scope: Scope, name: str, option: str) -> Entry | str:
     if isinstance(layer, LayerEntry) and container_of(layer.options) and not layer.is_loop:
         return _find_state_owner(scope, f"{name}/output", option)
     return found
+
+
+def _in_search(scope: Scope) -> bool:
+    """Return whether the innermost loop around `scope` searches."""
+    return bool(scope.loops) and has_search(scope.loops[-1].layers, scope.registry, by_default=bool(scope.search))
+
+
+def _loop_to_leave(owners: list[LayerEntry]) -> str | None:
+    """Return the loop in which the first entry stands, if it or an owner runs once on whole sequences."""
+    return next((owner.scope.loops[-1].loop_entry().path for owner in owners if owner.wiring.runs_once), None)
 
 
 def _is_trainable(entry: LayerEntry) -> bool:
@@ -362,7 +409,7 @@ def _pretrained(owners: list[LayerEntry]) -> Pretrained | None:
 def _target_name(common: CommonOptions) -> str:
     """Return the option "target" as one name, which is empty if there is none."""
     if isinstance(common.target, tuple) and len(common.target) > 1:
-        raise OptionError("target", "several targets are not supported. Give each a layer of its own.")
+        raise OptionError("target", "several targets are for a loop, or a choice with several sources. Give one.")
     return "".join(common.target or ())
 
 

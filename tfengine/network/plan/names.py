@@ -14,13 +14,25 @@ from typing import Any, Literal
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError, nearest, suggest
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
-from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, HELPER, loop_path, prev_path, stack_path, step_path
-from tfengine.network.plan.syntax import STEP_INDEX_LAYERS, container_of, rewrite_of
+from tfengine.network.plan.loop_forms import WIRING, Wiring, without
+from tfengine.network.plan.paths import (
+    DATA_PREFIX,
+    EXTRA,
+    HELPER,
+    LAST_PREFIX,
+    last_path,
+    loop_path,
+    prev_path,
+    stack_path,
+    step_path,
+)
+from tfengine.network.plan.syntax import STEP_INDEX_LAYERS, Rewrite, container_of, rewrite_of
 from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import DEFAULT_TARGET, STEP_INDEX_LAYER
 from tfengine.network.protocol.registry import Registry
 from tfengine.options import check_option, option_types
 from tfengine.tensor import TensorDict
+from tfengine.tensor.axes import Axes
 
 _REGISTER_OPTION = "register_as_extern_data"
 
@@ -45,8 +57,9 @@ class Entry:
 class LayerEntry(Entry):
     """A layer's dict."""
 
-    mask: str | None = None
-    """Inside a loop, the name of the layer that says in which steps this one is updated."""
+    wiring: Wiring = field(default_factory=Wiring)
+    source: Entry | str | None = None
+    """If it is set, it stands in for the option "from"."""
 
     @property
     def is_loop(self) -> bool:
@@ -91,6 +104,7 @@ class StepEntry(Entry):
     """One step of the sequence `of`."""
 
     of: Entry | str
+    axis: Axes | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +117,13 @@ class PrevEntry(Entry):
 @dataclass(frozen=True)
 class StackEntry(Entry):
     """The values of `of` over all steps of its loop."""
+
+    of: Entry
+
+
+@dataclass(frozen=True)
+class LastEntry(Entry):
+    """The value of `of` in the last step of its loop."""
 
     of: Entry
 
@@ -162,18 +183,18 @@ class Scope:
         if not isinstance(options, Mapping):
             problem = f'expected a dict such as {{"class": "linear", ...}}, found {options!r}.'
             raise NetworkError(f'layer "{path}": {problem}', layer=path)
-        form, in_loop = rewrite_of(options), bool(self.loops)
-        if form is None:
-            return LayerEntry(path, options, self)
-        try:
-            layers = form.rewrite(name, options, in_loop)
-        except OptionError as error:
-            message = f'layer "{path}" ({options["class"]}), {error}'
-            raise NetworkError(message, layer=path, option=error.option) from None
-        if len(layers) > 1:
-            self.layers = {**layers, **self.layers}
-        mask = options.get(form.mask_option) if form.mask_option and in_loop else None
-        return LayerEntry(path, layers[name], self, mask)
+        applied: list[Rewrite] = []
+        while (form := rewrite_of(options)) and form not in applied:  # a masked unit may be a form itself
+            applied.append(form)
+            try:
+                layers = form.rewrite(name, form.complete(options, self.layers), bool(self.loops))
+            except OptionError as error:
+                message = f'layer "{path}" ({options["class"]}), {error}'
+                raise NetworkError(message, layer=path, option=error.option) from None
+            if len(layers) > 1:
+                self.layers = {**layers, **self.layers}
+            options = layers[name]
+        return LayerEntry(path, without(options, WIRING), self, options.get(WIRING, Wiring()))
 
     def root_names(self) -> list[str]:
         """Return the layers that are built although nothing reads them: the output, losses and marked layers."""
@@ -264,13 +285,19 @@ class Scope:
             if not isinstance(current, Entry) or not current.scope.loops:
                 raise UserError(f'"{name}" refers to something outside the loop, which has no steps. Remove "prev:".')
             return PrevEntry(prev_path(current.path), {}, current.scope, current)
+        if name.startswith(LAST_PREFIX) and self.owner:
+            return self._locate_last(name.removeprefix(LAST_PREFIX))
         if name == "data" or name.startswith(DATA_PREFIX):
             return self._locate_data(name)
         head, slash, rest = name.partition("/")
         if slash and self._has_layer(head):
             whole = self.entry(head)
+            if self._has_layer(name):  # the rewrite of `head` has added it
+                return self.entry(name)
             if inner := self.child(whole):
                 return inner.locate(rest)
+            if rest.startswith(LAST_PREFIX) and len(sources := self.source_names(whole.options)) == 1:
+                return self.locate(f"{sources[0]}/{rest}")  # a copy of the loop
             if self.registry.layer_is(whole.options.get("class"), HasParts):
                 own = {key: value for key, value in whole.options.items() if key not in option_types(CommonOptions)}
                 return LayerEntry(f"{whole.path}/{rest}", {**own, "part": rest}, self)
@@ -281,13 +308,23 @@ class Scope:
         known = [*self.layers, *outer, "data", *(DATA_PREFIX + key for key in self.extern_data)]
         raise UserError(f'there is no layer "{name}". {suggest(name, known)}')
 
+    def _locate_last(self, name: str) -> Entry | str:
+        """Resolve "last:<name>". A sub-network passes that on to its output."""
+        assert self.owner
+        if not self.owner.is_loop:
+            return self.locate(f"output/{LAST_PREFIX}{name}")
+        found = self.find(name)
+        if not isinstance(found, Entry) or self not in found.scope.loops:
+            raise UserError(f'"{name}" is outside the loop "{self.owner.path}", and so has no last step.')
+        return LastEntry(last_path(found.path), {}, self.owner.scope, found)
+
     def _is_root(self, name: str) -> bool:
         options = self.layers[name]
         if not isinstance(options, Mapping):
             return True  # so that it is reported
         if options.get("only_on_search") and not self.search:
             return False
-        is_marked = any(value for key, value in options.items() if _marks_root(key))
+        is_marked = any(value for key, value in options.items() if _marks_root(key)) or bool(options.get("need_last"))
         return name.rpartition(":")[2] == "output" or is_marked
 
     def _locate_data(self, name: str) -> Entry | str:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfengine.config.keys.pretrained import Pretrained
+from tfengine.errors import OptionError
 from tfengine.network.plan.common_options import CommonOptions, InputOptions
 from tfengine.network.plan.reuse_params import ALL_PARAMS, Reuse
 from tfengine.network.protocol.layer import AnyLayer, Param, Plan
 from tfengine.network.protocol.loss import Loss
 from tfengine.tensor import Dim, Tensor
+from tfengine.tensor.axes import Axes, resolve_axis
 from tfengine.tensor.dim import DimKind
 
 InitialOutput = bool | int | float | str | None
@@ -28,6 +30,8 @@ class ParsedNode(ABC):
     loops: tuple[str, ...] = ()
     """The `ParsedLoop` of each loop that it is in, from the outermost."""
     searching: bool = False
+    beam_size: int | None = None
+    """If it is in a search, or works on the hypotheses of one, how many there are for each sequence."""
     sources: tuple[str, ...] = ()
     refs: Mapping[str, str] = field(default_factory=dict)
     """The nodes that its options name, by option."""
@@ -96,8 +100,10 @@ class ParsedLayer(ParsedNode):
     batch_norm: AnyLayer | None
     loss: Loss | None
     target: str | None
-    mask: str | None
-    """In a loop, the layer that says in which steps this one updates its state."""
+    masks: tuple[str, ...]
+    """In a loop, it updates its state only in the steps in which all of these layers are true."""
+    runs_before: str | None
+    """The loop that it is moved in front of, because it belongs to a unit with "masked_from"."""
     holds_output: bool
     """In steps where the mask is false, it keeps its output of the previous step."""
     is_recomputed: bool
@@ -109,8 +115,7 @@ class ParsedLayer(ParsedNode):
 
     @property
     def needs(self) -> list[str]:
-        masks = [self.mask] if self.mask else []
-        return [*self.inputs, *masks, *self.loops]
+        return [*self.inputs, *self.masks, *self.loops]
 
     @property
     def initial_output(self) -> InitialOutput:
@@ -123,14 +128,20 @@ class ParsedLoop(ParsedNode):
 
     driver: str | None
     """The sequence that it runs along."""
+    axis: Axes | None
+    """The driver's axis that it runs along or, if there is no driver, the Dim of its result."""
     end: str | None
     """The layer that can end a sequence early."""
     max_seq_len: int | str | None
+    """The option of that name. The option "max_seq_len_via" is a reference."""
     include_eos: bool
+    backwards: bool
     hoists: bool
     """Whether layers that need not run step by step are moved out of it."""
     searches: bool
     passes_gradients: bool
+    follows: str | None = None
+    """If it runs on all hypotheses of a finished search, a node that holds those."""
 
     @property
     def class_name(self) -> str:
@@ -139,12 +150,34 @@ class ParsedLoop(ParsedNode):
     @property
     def is_open(self) -> bool:
         """Whether its lengths are known only once it has run."""
-        return self.driver is None or self.end is not None
+        return self.end is not None or (self.driver is None and self.static_steps is None)
+
+    @property
+    def static_steps(self) -> int | None:
+        """The size of the static Dim that it runs along without a driver."""
+        return self.axis.size if isinstance(self.axis, Dim) and self.driver is None else None
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether its options limit the number of steps."""
+        return self.max_seq_len is not None or "max_seq_len_via" in self.refs
+
+    @property
+    def needs(self) -> list[str]:
+        hypotheses = [self.follows] if self.follows else []
+        return [*self.inputs, *hypotheses, *self.loops]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ParsedStep(ParsedNode):
     """One step of its source, a sequence outside the innermost of its loops."""
+
+    axis: Axes | None = None
+
+    def axis_in(self, sequence: Tensor, loop: ParsedLoop) -> Dim:
+        """Return the axis of the source that holds the steps: its own `axis`, the loop's, or the time axis."""
+        is_loop_axis = loop.axis in sequence.dims or self.sources[0] == loop.driver
+        return sequence_axis(sequence, self.axis or (loop.axis if is_loop_axis else None))
 
     @property
     def class_name(self) -> str:
@@ -178,6 +211,8 @@ class ParsedStack(ParsedNode):
     loop: str
     loss: Loss | None = None
     target: str | None = None
+    is_whole: bool = False
+    """Its source was moved out of the loop to work on whole sequences, so it passes that value on."""
 
     @property
     def class_name(self) -> str:
@@ -186,6 +221,15 @@ class ParsedStack(ParsedNode):
     @property
     def needs(self) -> list[str]:
         return [*self.inputs, self.loop, *self.loops]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedLast(ParsedStack):
+    """The value of its source in each sequence's last step. Its reference "prev" has the value before the first."""
+
+    @property
+    def class_name(self) -> str:
+        return "rec_last_output"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -276,6 +320,15 @@ def loop_at(nodes: Mapping[str, Node], path: str) -> ParsedLoop:
     loop = nodes[path].parsed
     assert isinstance(loop, ParsedLoop)
     return loop
+
+
+def sequence_axis(sequence: Tensor, axis: Axes | None) -> Dim:
+    """Return the axis of a sequence that a loop runs along, by default its time axis."""
+    if axis is not None:
+        return resolve_axis(sequence, axis)
+    if sequence.time_dim is None:
+        raise OptionError("from", "has no time axis for the loop to run along.")
+    return sequence.time_dim
 
 
 def step_dim(loop: str) -> Dim:

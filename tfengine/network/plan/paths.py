@@ -12,6 +12,9 @@ HELPER = "#"
 EXTRA = re.compile(r"extra(\.[\w.-]+)?:")
 """Matches the prefix of an extra network, such as "extra.search:"."""
 
+LAST_PREFIX = "last:"
+"""Precedes the name of a layer in a loop, to mean its value in the last step."""
+
 _LOOP_SUFFIX = ":loop"
 _STACK_SUFFIX = ":all"
 _PREV_PREFIX = "prev:"
@@ -35,6 +38,11 @@ def prev_path(path: str) -> str:
 def stack_path(path: str) -> str:
     """Return the path of the node that stacks the values of `path` over all steps."""
     return path + _STACK_SUFFIX
+
+
+def last_path(path: str) -> str:
+    """Return the path of the node that gives the value of `path` in the last step."""
+    return f"{path}{HELPER}last"
 
 
 def layer_path(path: str) -> str:

@@ -11,14 +11,16 @@ from tfengine.network.plan.end_labels import with_end_labels
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
 from tfengine.network.plan.initial_outputs import with_initial_outputs
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
+from tfengine.network.plan.loop_passes import complete_loops
 from tfengine.network.plan.names import Entry, LayerEntry, Scope
-from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedLoop, ParsedPrev, ParsedStack
+from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedLoop, ParsedNode, ParsedPrev
 from tfengine.network.plan.padding import may_skip_padding
 from tfengine.network.plan.parsing import parse_network, roots_of
 from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, layer_path
 from tfengine.network.plan.reuse_params import check_layer_output
 from tfengine.network.plan.scheduling import LoopBody, changing_axes, schedule
 from tfengine.network.plan.shape_inference import infer_nodes
+from tfengine.network.plan.whole_sequences import move_after_loops, move_before_loops
 from tfengine.network.protocol.capabilities import HasInitialState, HasSideEffects, ReadsState, StandsForVariable
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.layer import Param
@@ -220,8 +222,13 @@ def plan_network(
     parsed = parse_network(scope, roots, errors, with_losses=outputs is None)
     if not parsed and not errors.found:
         raise NetworkError('the network has no layer "output" and no loss. Add one of these to the dict "network".')
-    parsed, unknown_ends = with_end_labels(parsed, end_labels, errors)
+    parsed, unknown_ends = with_end_labels(complete_loops(move_before_loops(parsed, errors)), end_labels, errors)
     specs = {DATA_PREFIX + key: x.with_name(DATA_PREFIX + key) for key, x in extern_data.items()}
+
+    def try_inference(graph: Mapping[str, ParsedNode]) -> dict[str, Node]:
+        return infer_nodes(graph, dict(specs), settings, registry.dialect, ErrorCollector(collects=True))
+
+    parsed = move_after_loops(parsed, try_inference)
     nodes = with_initial_outputs(infer_nodes(parsed, specs, settings, registry.dialect, errors), errors)
     plan = NetworkPlan(
         nodes=nodes,
@@ -288,8 +295,6 @@ def _check_losses(plan: NetworkPlan, specs: Mapping[str, Tensor], errors: ErrorC
         parsed, loss = node.parsed, node.loss
         assert loss
         with errors.catch(), errors_in_layer(parsed.path, parsed.class_name, [specs[path] for path in parsed.sources]):
-            if parsed.searching and isinstance(parsed, ParsedStack) and not loss.scores_search:
-                raise OptionError("loss", 'cannot be taken inside a search. Set "loss_only_on_non_search": True.')
             loss.check(node.output, target_on_batch_of(node.output, specs[node.target or parsed.path]))
 
 
@@ -311,7 +316,7 @@ def _check_loops(plan: NetworkPlan, errors: ErrorCollector) -> None:
         if isinstance(parsed, ParsedLoop) and parsed.end:
             end = plan.nodes[parsed.end]
             with errors.catch(), errors_in_layer(parsed.end, end.parsed.class_name):
-                if end.output.dtype != "bool" or [dim for dim in end.output.dims if dim.size != 1] != [batch_dim]:
+                if end.output.dtype != "bool" or any(dim.size != 1 for dim in end.output.without([batch_dim]).dims):
                     raise UserError(f"has to give True or False for each sequence, found {end.output.describe()}.")
 
 

@@ -133,17 +133,17 @@ def _pinned_nodes(nodes: Mapping[str, Node], loop: str, reads: Mapping[str, set[
 
 
 def _is_masked(node: Node) -> bool:
-    return isinstance(node.parsed, ParsedLayer) and node.parsed.mask is not None
+    return isinstance(node.parsed, ParsedLayer) and bool(node.parsed.masks)
 
 
 def _can_be_hoisted(node: Node) -> bool:
     if not isinstance(node, LayerNode):
         return isinstance(node.parsed, ParsedStep | ParsedPrev)
     parsed = node.parsed
-    if parsed.mask or parsed.batch_norm or parsed.common.collocate_with or isinstance(parsed.layer, ReadsState):
+    if parsed.masks or parsed.batch_norm or parsed.common.collocate_with or isinstance(parsed.layer, ReadsState):
         return False
     if node.plan.steps:
-        return not node.plan.stays_in_loop
+        return not (node.plan.stays_in_loop or node.plan.has_own_lengths)
     return node.takes_extra_axes
 
 

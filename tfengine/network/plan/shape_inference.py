@@ -8,23 +8,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tfengine.config.keys.settings import NetworkSettings
-from tfengine.errors import NetworkError, OptionError, UserError
+from tfengine.errors import NetworkError, OptionError
 from tfengine.network.plan.batch_layouts import input_batch, with_batch_layout
+from tfengine.network.plan.guesses import drop_consequences, guess_when_stuck
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.layer_inputs import infer_input
+from tfengine.network.plan.loop_axes import infer_loop_border
 from tfengine.network.plan.nodes import (
     BrokenNode,
     LayerNode,
     Node,
     ParsedLayer,
-    ParsedLoop,
     ParsedNode,
     ParsedPrev,
     ParsedStack,
     ParsedStep,
     Stage,
 )
-from tfengine.network.plan.paths import layer_path
 from tfengine.network.protocol.contexts import InferContext
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.initializers import parse_initializer
@@ -37,7 +37,7 @@ from tfengine.tensor.marked import check_out_shape
 
 Specs = dict[str, Tensor]
 _EXTRA_SWEEPS = 8
-"""How many sweeps are allowed beyond one for each "prev:"."""
+"""How many sweeps are allowed beyond two for each "prev:"."""
 
 
 def infer_nodes(
@@ -45,28 +45,33 @@ def infer_nodes(
 ) -> dict[str, Node]:
     """Return the nodes with their outputs. `specs` describes extern_data, and gains the output of every node."""
     num_prev = len([node for node in parsed.values() if isinstance(node, ParsedPrev)])
-    for _ in range(num_prev + _EXTRA_SWEEPS):
+    guessed = set[str]()
+    for _ in range(2 * num_prev + _EXTRA_SWEEPS):
         before = _signatures(specs)
         # A layer may fail on a guess that a later sweep corrects, so only the last sweep's errors count.
-        nodes, sweep_errors = _sweep(parsed, specs, settings, dialect)
+        nodes, sweep_errors = _sweep(parsed, specs, guessed, settings, dialect)
         after = _signatures(specs)
         unsettled = [path for path in parsed if path not in nodes or before.get(path) != after[path]]
-        if not num_prev or not unsettled or before == after:
+        if not num_prev or not unsettled or (before == after and not guess_when_stuck(parsed, specs)):
             break
     if num_prev and unsettled and not (sweep_errors or errors.found):
-        sweep_errors = [_unsettled_error(parsed, unsettled)]
-    for error in sweep_errors:
+        sweep_errors = {unsettled[0]: _unsettled_error(parsed, unsettled)}
+    for error in drop_consequences(parsed, sweep_errors):
         with errors.catch():
             raise error
     return nodes
 
 
 def _sweep(
-    parsed: Mapping[str, ParsedNode], specs: Specs, settings: NetworkSettings, dialect: Dialect
-) -> tuple[dict[str, Node], list[NetworkError]]:
-    """Infer each node whose inputs are in `specs`, and guess the outputs of the others. Updates `specs`."""
-    nodes, errors = dict[str, Node](), ErrorCollector(collects=True)
+    parsed: Mapping[str, ParsedNode], specs: Specs, guessed: set[str], settings: NetworkSettings, dialect: Dialect
+) -> tuple[dict[str, Node], dict[str, NetworkError]]:
+    """Infer each node whose inputs are in `specs`, and guess the outputs of the others. Returns the errors by path.
+
+    Updates `specs`, and the paths whose entries there are only `guessed`.
+    """
+    nodes, found = dict[str, Node](), dict[str, NetworkError]()
     for path, node in parsed.items():
+        errors = ErrorCollector(collects=True)
         known_sources = [specs[source] for source in node.sources if source in specs]
         with errors.catch(), errors_in_layer(path, node.class_name, known_sources):
             guess = None
@@ -74,10 +79,11 @@ def _sweep(
                 if isinstance(node, ParsedLayer):
                     inferred: Node = _infer_layer(node, known_sources, _context(node, specs, settings, dialect))
                 else:
-                    inferred = Node(node, _infer_loop_border(node, specs).with_name(path))
+                    border = infer_loop_border(node, parsed, specs, batch_invariant=settings.batch_invariant)
+                    inferred = Node(node, border.with_name(path))
                 nodes[path] = replace(inferred, output=with_batch_layout(inferred, specs))
                 specs[path] = nodes[path].output
-            elif path in specs:
+            elif path in specs and path not in guessed:
                 continue
             elif isinstance(node, ParsedPrev) and "initial_output" in node.refs:
                 guess = specs.get(node.refs["initial_output"])
@@ -85,7 +91,10 @@ def _sweep(
                 guess = node.layer.guess_output(known_sources, _context(node, specs, settings, dialect))
             if guess:
                 specs[path] = guess.with_name(path).on_batch(input_batch(node, specs))
-    return nodes, errors.found
+                guessed.add(path)
+        if errors.found:
+            found[path] = errors.found[0]
+    return nodes, found
 
 
 def _is_ready(node: ParsedNode, specs: Specs) -> bool:
@@ -136,6 +145,8 @@ def _context(node: ParsedLayer, specs: Specs, settings: NetworkSettings, dialect
         has_out_shape=node.common.out_shape is not None,
         in_loop=bool(node.loops),
         searching=node.searching,
+        beam_size=node.beam_size,
+        is_masked=bool(node.masks),
         loop_time=specs[node.loops[-1]].dims[1] if node.loops and node.loops[-1] in specs else None,
     )
 
@@ -160,6 +171,9 @@ def _infer_layer(node: ParsedLayer, sources: list[Tensor], ctx: InferContext) ->
     x = infer_input(sources, node.input_options, ctx) if isinstance(node.layer, Layer) else None
     stages = [Stage(node.layer, node.layer.infer(x or sources, ctx))]
     if x and ctx.batch_invariant and _needs_batch_axis(stages[0], x):
+        x = x.with_dims([batch_dim, *x.dims])
+        stages = [Stage(node.layer, node.layer.infer(x, ctx))]
+    if x and batch_dim not in x.dims and _differs_between_sequences(node, stages[0]):
         x = x.with_dims([batch_dim, *x.dims])
         stages = [Stage(node.layer, node.layer.infer(x, ctx))]
     if node.batch_norm:
@@ -198,6 +212,11 @@ def _needs_batch_axis(stage: Stage, x: Tensor) -> bool:
     return works_on_dynamic_axis and not stage.layer.ignores_padding(stage.plan, x) and batch_dim not in x.dims
 
 
+def _differs_between_sequences(node: ParsedLayer, stage: Stage) -> bool:
+    """Return whether a mask or a search gives each sequence its own state or output, even if they share the input."""
+    return node.holds_output or (stage.plan.steps and bool(node.masks or node.beam_size))
+
+
 def _check_output(output: Tensor, node: ParsedLayer) -> Tensor:
     """Compare the output with what the options say about it, and return it with the feature axis "out_dim"."""
     common = node.common
@@ -212,28 +231,3 @@ def _check_output(output: Tensor, node: ParsedLayer) -> Tensor:
     if common.out_shape is not None:
         check_out_shape(common.out_shape, output)
     return output
-
-
-def _infer_loop_border(node: ParsedNode, specs: Specs) -> Tensor:
-    """Return the output of a loop, step, prev or stack node."""
-    if isinstance(node, ParsedPrev):
-        x = specs[node.of]  # what passes from step to step has to follow its sequence or hypothesis
-        return x if batch_dim in x.dims else x.with_dims([batch_dim, *x.dims])
-    if isinstance(node, ParsedStack):
-        x, time = specs[node.sources[0]], specs[node.loop].dims[1]
-        if time in x.dims:
-            raise UserError(f"has the axis {time} that the loop runs along, so its steps cannot be stacked along it.")
-        return x.with_dims([time, *x.dims], time_dim=time)
-    if isinstance(node, ParsedLoop):
-        driver_time = _time_dim(specs[node.driver]) if node.driver else None
-        if driver_time and not node.is_open:
-            return Tensor(node.path, [batch_dim, driver_time])
-        return Tensor(node.path, [batch_dim, Dim.generate(layer_path(node.path), "time", None, DimKind.Spatial)])
-    sequence = specs[node.sources[0]]
-    return sequence.without([_time_dim(sequence)])
-
-
-def _time_dim(sequence: Tensor) -> Dim:
-    if sequence.time_dim is None:
-        raise OptionError("from", "has no time axis for the loop to run along.")
-    return sequence.time_dim

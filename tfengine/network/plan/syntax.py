@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfengine.errors import OptionError
+from tfengine.network.plan import loop_forms
+from tfengine.network.plan.loop_forms import Layers, Options, without
 from tfengine.network.plan.paths import HELPER
 from tfengine.network.protocol.contexts import STEP_INDEX_LAYER
 from tfengine.network.protocol.expressions import free_names
 from tfengine.network.protocol.registry import Registry
 from tfengine.network.protocol.search import LabelChooser
-from tfengine.options import check_option, option_types, parse_options
-
-Options = Mapping[str, Any]
-Layers = dict[str, Options]
+from tfengine.options import option_types, parse_options
+from tfengine.tensor.axes import Axes
 
 STEP_INDEX_LAYERS: Layers = {
     ":i#one": {"class": "constant", "value": 1, "with_batch_dim": True},
@@ -45,15 +45,19 @@ class LoopOptions:
     """The options of a "rec" layer whose unit is a dict of layers."""
 
     unit: Mapping[str, Any]
+    axis: Axes | None = None
     max_seq_len: int | str | None = None
+    max_seq_len_via: str | None = None
     include_eos: bool = False
     optimize_move_layers_out: bool | None = None
-    direction: Literal[1] | None = None
+    direction: Literal[1, -1] | None = None
     cheating: bool | Literal["exclusive"] | None = False
     size_target: str | None = None
     back_prop: bool | None = None
 
     def __post_init__(self) -> None:
+        if self.max_seq_len is not None and self.max_seq_len_via is not None:
+            raise OptionError("max_seq_len_via", 'contradicts "max_seq_len". Keep one of them.')
         names = free_names(self.max_seq_len, "max_seq_len") if isinstance(self.max_seq_len, str) else set()
         if unknown := names - {"max_len_from", "tf", *vars(builtins)}:
             raise OptionError("max_seq_len", f'the name "{min(unknown)}" is unknown. Use max_len_from and tf.')
@@ -71,15 +75,11 @@ class CondOptions:
     false_layer: str | Mapping[str, Any]
 
 
-def _without(options: Options, *names: str) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key not in names}
-
-
 def _rewrite_combine(name: str, options: Options, in_loop: bool) -> Layers:
     """Turn a "combine" of the kind "eval" into an "eval" layer."""
     if options.get("kind") != "eval":
         return {name: options}
-    return {name: {**_without(options, "kind"), "class": "eval"}}
+    return {name: {**without(options, "kind"), "class": "eval"}}
 
 
 def _rewrite_concat(name: str, options: Options, in_loop: bool) -> Layers:
@@ -96,7 +96,7 @@ def _rewrite_cond(name: str, options: Options, in_loop: bool) -> Layers:
     """Turn a "cond" into a "switch", with a helper layer for each part that is given as a dict."""
     parts = parse_options(CondOptions, {key: options[key] for key in option_types(CondOptions) if key in options})
     layers: Layers = {}
-    switch = _without(options, "true_layer", "false_layer")
+    switch = without(options, "true_layer", "false_layer")
     for option, source in (("condition", "condition"), ("true_layer", "true_from"), ("false_layer", "false_from")):
         part = getattr(parts, option)
         if isinstance(part, Mapping):
@@ -105,34 +105,6 @@ def _rewrite_cond(name: str, options: Options, in_loop: bool) -> Layers:
         else:
             switch[source] = part
     return layers | {name: {**switch, "class": "switch"}}
-
-
-def _rewrite_masked(name: str, options: Options, in_loop: bool) -> Layers:
-    """Put the unit in the layer's place. In a loop the mask gates it, and elsewhere it gets the selected frames."""
-    if "unit" not in options:
-        return {name: options}
-    unit = check_option("unit", options["unit"], Mapping[str, Any])
-    mask = check_option("mask", options.get("mask"), str)
-    if unit.get("from", "data") not in ("data", ["data"]):
-        raise OptionError("unit", 'has to read "data" alone.')
-    layer = {**_without(options, "unit", "mask", "masked_from"), **unit}
-    source, masked_from = options.get("from", "data"), options.get("masked_from")
-    chosen = f"{name}{HELPER}chosen"
-    if not in_loop:
-        if masked_from:
-            return {name: {**layer, "from": masked_from}}
-        return {name: {**layer, "from": chosen}, chosen: {"class": "masked_computation", "mask": mask, "from": source}}
-    if not masked_from:
-        return {name: {**layer, "from": source}}
-    # Count the steps in which the mask was true, and read that frame of `masked_from`.
-    flag, count, place = (f"{name}{HELPER}{role}" for role in ("flag", "count", "place"))
-    return {
-        flag: {"class": "cast", "dtype": "int32", "from": mask},
-        count: {"class": "cumsum", "from": flag},
-        place: {"class": "eval", "eval": "source(0) - 1", "from": count},
-        chosen: {"class": "gather", "axis": "T", "position": place, "clip_to_valid": True, "from": masked_from},
-        name: {**layer, "from": chosen},
-    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,10 +124,11 @@ class Rewrite:
 
     rewrite: Callable[[str, Options, bool], Layers]
     """Maps the name, the options and whether it is in a loop to the layer of that name and its helper layers."""
-    mask_option: str | None = None
-    """In a loop, the option that names the layer which says in which steps this one is updated."""
+    complete: Callable[[Options, Options], Options] = lambda options, layers: options
+    """Runs first, and adds the options that follow from the other layers of the dict."""
 
 
+UNSTACK = Rewrite(rewrite=loop_forms.rewrite_unstack)
 FORMS: dict[str, Container | Rewrite] = {
     "subnetwork": Container(layers_option="subnetwork", options_class=SubnetworkOptions),
     "rec": Container(
@@ -167,7 +140,14 @@ FORMS: dict[str, Container | Rewrite] = {
     "combine": Rewrite(rewrite=_rewrite_combine),
     "concat": Rewrite(rewrite=_rewrite_concat),
     "cond": Rewrite(rewrite=_rewrite_cond),
-    "masked_computation": Rewrite(rewrite=_rewrite_masked, mask_option="mask"),
+    "masked_computation": Rewrite(rewrite=loop_forms.rewrite_masked),
+    "unmask": Rewrite(rewrite=loop_forms.rewrite_unmask, complete=loop_forms.complete_unmask),
+    "rec_unstack": UNSTACK,
+    "rec_last_output": Rewrite(rewrite=loop_forms.rewrite_last_output),
+    "get_rec_accumulated": Rewrite(rewrite=loop_forms.rewrite_accumulated),
+    "choice": Rewrite(rewrite=loop_forms.rewrite_choice),
+    "choice_get_beam_scores": Rewrite(rewrite=loop_forms.rewrite_beam_value),
+    "choice_get_src_beams": Rewrite(rewrite=loop_forms.rewrite_beam_value),
 }
 
 
@@ -190,10 +170,13 @@ def inner_layers(options: Options) -> Options:
     return layers if isinstance(layers, Mapping) else {}
 
 
-def has_label_chooser(options: object, registry: Registry) -> bool:
-    """Return whether a dict of layers, or any dict inside it, has a layer that chooses labels."""
+def has_search(options: object, registry: Registry, *, by_default: bool) -> bool:
+    """Return whether a dict of layers, or any dict inside it, has a layer that searches for labels.
+
+    A layer that chooses labels searches if its option "search" says so or, without that, `by_default`.
+    """
     if not isinstance(options, Mapping):
         return False
     if registry.layer_is(options.get("class"), LabelChooser):
-        return True
-    return any(has_label_chooser(value, registry) for value in options.values())
+        return by_default if options.get("search") is None else bool(options["search"])
+    return any(has_search(value, registry, by_default=by_default) for value in options.values())

@@ -27,6 +27,13 @@ class HasInitialState(ABC):
         """Return the output that goes with that state, for "prev:" in a loop's first step. None stands for zeros."""
 
 
+class GrowsUnderMask:
+    """The layer's state may grow although a mask undoes some steps.
+
+    For each step that is undone, the builder puts zeros in front of the old state, and the layer leaves those out.
+    """
+
+
 class HasSideEffects:
     """The layer does more than compute its output. As an output layer it runs in every task, even if not asked for."""
 

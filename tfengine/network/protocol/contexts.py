@@ -90,6 +90,8 @@ class InferContext(LayerContext):
     searching: bool = False
     beam_size: int | None = None
     """If the layer is in a search, or works on the hypotheses of one, how many there are for each sequence."""
+    is_masked: bool = False
+    """The layer is in a masked computation in a loop, so the builder undoes some of its steps."""
     loop_time: Dim | None = None
     """In a loop, the time axis that its steps have outside."""
     hoisted_steps: Dim | None = None

@@ -68,6 +68,8 @@ class Plan(Generic[Details]):
     """In a loop, each step has another output even if the inputs are the same, as with noise."""
     measures: Dim | None = None
     """The axis whose lengths the output holds. Readers find it as their source's `measures`."""
+    may_span_steps: bool = False
+    """The user has stated its axes, in "out_type". In a loop, they may be those of one result for all steps."""
     folds_beam: bool = False
     """In a search, it needs the hypotheses merged into the batch axis, although it steps or takes extra axes."""
     unfolds_beam: bool = False

@@ -39,6 +39,8 @@ class Loss(ABC):
     """It can be applied to the result of a search."""
     takes_beam: ClassVar[bool] = False
     """It gets all hypotheses of `ctx.beam`, and the target once for each."""
+    needs_scores: ClassVar[bool] = False
+    """With `takes_beam`, it also accepts the hypothesis that a "decide" has picked, as a beam of one."""
     needs_input: ClassVar[bool] = False
     """It gets the layer's input as `ctx.refs["input"]`."""
 

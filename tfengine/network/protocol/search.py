@@ -3,18 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
-from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.logits import logits_of
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 EMPTY_SCORE = -1e30
 """The score of a slot in the beam that holds no hypothesis."""
+CHOSEN_SCORES, CHOSEN_PARENTS = "chosen scores", "chosen parents"
+"""Within a step, the state of a `LabelChooser` has its choice's scores and parents, [beam, B], under these keys."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,8 @@ class Choice:
     """The slot of the hypothesis that each one extends. By default, each extends the one in its own slot."""
     length_normalized: bool = False
     """Whether the final scores are to be divided by the number of steps."""
+    prunes: bool = True
+    """False if it only adds a label to each hypothesis, and leaves the beam's width and normalisation as they are."""
 
 
 class LabelChooser(MultiSourceLayer):
@@ -50,6 +56,10 @@ class LabelChooser(MultiSourceLayer):
         """Return how many hypotheses it keeps for each sequence. A loop's beam has the size of its widest chooser."""
         return 1
 
+    def with_default_search(self, searches: bool) -> Self:
+        """Return the layer for a network that `searches` or not. By default, it searches whenever its loop does."""
+        return self
+
     def reads_target(self, *, searching: bool) -> bool:
         """Return whether it needs the target's label of this step, as `ctx.refs["target"]`."""
         return not searching
@@ -66,8 +76,8 @@ class LabelChooser(MultiSourceLayer):
         if not sources and "target" in ctx.refs:
             return Plan(output=ctx.refs["target"])
         x = self.only_source(sources)
-        labels = ctx.requested_dim or x.dims[1]
-        if labels.size != x.dim:
+        labels = ctx.requested_dim or x.without([batch_dim]).dims[0]
+        if labels.size != x.dim and x.dim is not None:
             raise OptionError("target", f"has {labels.size} labels, but the source has {x.dim} scores.")
         return Plan(output=Tensor(ctx.path, [batch_dim], sparse_dim=labels))
 
@@ -75,12 +85,25 @@ class LabelChooser(MultiSourceLayer):
         beam = ctx.beam
         if beam is None or not sources:
             return ctx.refs["target"].raw_tensor
-        (x,) = sources
-        log_probs = arrange(self.log_probs(x.raw_tensor), x.dims, [*plan.output.dims, x.dims[-1]])
-        num_labels = log_probs.shape[-1]
+        log_probs = self.label_scores(plan, sources, ctx)
+        num_labels = shape_of(log_probs)[-1]
         log_probs = tf.broadcast_to(log_probs, [*tf.unstack(tf.shape(beam.scores)), num_labels])
         log_probs = tf.where(beam.ended[..., None], tf.one_hot(0, num_labels, 0.0, EMPTY_SCORE), log_probs)
-        return self._advance(beam, self.choose(log_probs, beam, ctx))
+        labels = self._advance(beam, self.choose(log_probs, beam, ctx))
+        return tf.cast(labels, plan.output.dtype)
+
+    def label_scores(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        """Return the log probabilities [beam, B, labels] for `choose`. The first axes may have size 1."""
+        return self.source_scores(sources[0], plan)
+
+    def source_scores(self, x: Tensor, plan: Plan) -> Raw:
+        """Return the log probabilities in a source, with the output's axes and the labels last."""
+        assert x.feature_dim
+        dims = [*plan.output.dims, x.feature_dim]
+        log_probs = self.log_probs(arrange(x.raw_tensor, x.dims, dims))
+        if not x.feature_dim.is_dynamic():  # otherwise the labels are positions in a sequence
+            return log_probs
+        return fill_padding(x.with_dims(dims).with_value(log_probs), EMPTY_SCORE, [x.feature_dim])
 
     def log_probs(self, source: Raw) -> Raw:
         """Return log probabilities from the source's value [..., labels], which by default holds probabilities."""
@@ -91,7 +114,7 @@ class LabelChooser(MultiSourceLayer):
     @staticmethod
     def only_source(sources: Sequence[Tensor]) -> Tensor:
         """Return the one source [B, labels], or raise an `OptionError`."""
-        if len(sources) != 1 or sources[0].dims != (batch_dim, sources[0].feature_dim):
+        if len(sources) != 1 or set(sources[0].dims) != {batch_dim, sources[0].feature_dim}:
             raise OptionError("from", "needs one source, with a score for each label: [B, labels].")
         return sources[0]
 
@@ -100,12 +123,16 @@ class LabelChooser(MultiSourceLayer):
         slots = tf.range(beam.size)[:, None]
         labels = tf.cast(choice.labels, tf.int32)
         parents = slots + tf.zeros_like(labels) if choice.parents is None else tf.cast(choice.parents, tf.int32)
-        scores = tf.where(slots < self.num_hypotheses(), tf.maximum(choice.scores, EMPTY_SCORE), EMPTY_SCORE)
+        scores = tf.maximum(choice.scores, EMPTY_SCORE)
+        if choice.prunes:
+            scores = tf.where(slots < self.num_hypotheses(), scores, EMPTY_SCORE)
         if beam.finished is not None:
             scores = tf.where(beam.finished, beam.scores, scores)
             parents = tf.where(beam.finished, slots, parents)
             labels = tf.where(beam.finished, 0, labels)
-        beam.scores, beam.parents, beam.length_normalized = scores, parents, choice.length_normalized
+        beam.scores, beam.parents = scores, parents
+        if choice.prunes:
+            beam.length_normalized = choice.length_normalized
         return labels
 
 
@@ -113,4 +140,5 @@ class PicksHypothesis:
     """The layer reduces the hypotheses of a finished search to one for each sequence.
 
     The batch axis of its inputs holds all hypotheses, `ctx.beam` their scores, and its output has the plain batch.
+    It may put the scores [B] of those that it picked into `ctx.state[CHOSEN_SCORES]`, for a loss.
     """
