@@ -16,7 +16,12 @@ from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import option_types, parse_options
 
 # As "module:Class": some need optional libraries, and the wrappers need this module.
-_BUILT_IN = {"HDFDataset": "tfengine.data.hdf.dataset:HDFDataset", **datasets.CLASSES, **corpora.CLASSES}
+_BUILT_IN = {
+    "HDFDataset": "tfengine.data.hdf.dataset:HDFDataset",
+    "NextGenHDFDataset": "tfengine.data.hdf.next_gen:NextGenHDFDataset",
+    **datasets.CLASSES,
+    **corpora.CLASSES,
+}
 _NEEDS_RASR = """"{}" reads through the program RASR, which tfengine does not call.
   Replace the dataset on the command line, and leave the config as it is:
     ++train train.hdf ++dev dev.hdf, or for a search ++search_data test.hdf

@@ -26,7 +26,26 @@ def write_file(path, tags, features=2):
     return str(path)
 
 
+def write_streams(path, tags):
+    """The layout of NextGenHDFDataset, with one stream for each parser."""
+    with h5py.File(path, "w") as file:
+        file["seq_names"] = np.array(tags, h5py.string_dtype())
+        for name, parser in (("audio", "feature_sequence"), ("classes", "sparse"), ("parts", "segment_alignment")):
+            file.create_group(f"streams/{name}").attrs["parser"] = parser
+            file[f"streams/{name}/feature_names"] = np.array(list("vwxyz"), "S")
+        for tag in tags:
+            random, name = np.random.RandomState(zlib.crc32(tag.encode())), tag.replace("/", "\\")
+            length = random.randint(2, 12)
+            file[f"streams/audio/data/{name}"] = random.randn(length, 3).astype("float32")
+            file[f"streams/classes/data/{name}"] = np.r_[random.randint(1, 5, length // 2), 0].astype("int32")
+            file[f"streams/parts/data/{name}"] = random.randint(1, 4, (length // 2, 2)).astype("int32")
+
+
 def write_files(folder):
+    write_streams(folder / "n.h5", [f"n/{i}" for i in range(7)])
+    write_streams(folder / "m.h5", [f"m/{i}" for i in range(4)])
+    (folder / "joined.txt").write_text("n/3;n/0;m/1\nm/2\nn/5;n/5\nn/1;m/0;m/3;n/6\nn/2;n/4\n")
+    (folder / "pieces.py").write_text(repr({f"{name}/{i}": i * 5 % 7 + 1 for name in "nm" for i in range(7)}))
     for name, size in SIZES.items():
         write_file(folder / f"{name}.hdf", [f"{name}{i}" for i in range(size)])
     write_file(folder / "b-backwards.hdf", [f"b{i}" for i in reversed(range(14))], features=3)
@@ -39,6 +58,15 @@ def write_files(folder):
 
 def hdf(*names, **options):
     return {"class": "HDFDataset", "files": [f"{name}.hdf" for name in names], **options}
+
+
+def streams(**options):
+    return {"class": "NextGenHDFDataset", "files": ["n.h5", "m.h5"], "input_stream_name": "audio", **options}
+
+
+def joined(**options):
+    files = {"seq_list_file": "joined.txt", "seq_len_file": "pieces.py"}
+    return {"class": "ConcatSeqsDataset", "dataset": streams(), **files, **options}
 
 
 def meta(x=None, y=None, **options):
@@ -122,6 +150,18 @@ def specs(laplace_ordering):
             "data_keys": ["classes", "data"],
             "seq_len": {"classes": 2, "data": 4},
             "num_seqs": 3,
+        },
+        "streams": streams(seq_ordering="laplace:2", partition_epoch=2),
+        "joined": joined(seq_ordering="sorted_reverse", remove_in_between_postfix={"classes": 0}),
+        "joined repeated": joined(
+            seq_ordering="random",
+            repeat_in_between_last_frame_up_to_multiple_of={"data": 4},
+            epoch_wise_filter={(1, 2): {"max_mean_len": 6}},
+        ),
+        "joined scaled": joined(pad_narrow_data_to_multiple_of_target_len={"data": ("classes", 2)}, partition_epoch=2),
+        "concat": {
+            "class": "ConcatDataset",
+            "datasets": [hdf("d", seq_ordering="random"), hdf("b", partition_epoch=2)],
         },
         "meta": meta(seq_ordering="sort_bin_shuffle:3", partition_epoch=2, random_seed_offset=5),
         "meta list": meta(seq_list_file="some.txt", seq_ordering="sorted_reverse"),

@@ -2,6 +2,8 @@
 
 _MODULES = {
     "wrappers.combined": ["CombinedDataset"],
+    "wrappers.concat": ["ConcatDataset"],
+    "wrappers.concat_seqs": ["ConcatSeqsDataset"],
     "wrappers.distribute_files": ["DistributeFilesDataset"],
     "generated.dummy": ["DummyDataset", "DummyDatasetMultipleDataKeys", "DummyDatasetMultipleSequenceLength"],
     "wrappers.meta": ["MetaDataset"],

@@ -17,8 +17,8 @@ from tfengine.data.corpora.corpus import (
     set_vocabularies,
 )
 from tfengine.data.corpora.speech.archives import Archive
-from tfengine.data.corpora.speech.curriculum import Stage, parse_stages
 from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.options.curriculum import Stage, parse_stages
 from tfengine.data.ragged import Array
 from tfengine.errors import OptionError
 from tfengine.options import check_range

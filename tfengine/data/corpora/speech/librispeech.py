@@ -12,9 +12,9 @@ from tfengine.data.corpora.cleaners import Cleaner
 from tfengine.data.corpora.corpus import files_of_options, init_corpus_options
 from tfengine.data.corpora.speech.archives import Archive
 from tfengine.data.corpora.speech.base import SpeechCorpus, SpeechOptions, Utterance
-from tfengine.data.corpora.speech.curriculum import LibriSpeechStage
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.io.file_content import split_lines
+from tfengine.data.options.curriculum import LibriSpeechStage
 from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.errors import DataError, OptionError
 

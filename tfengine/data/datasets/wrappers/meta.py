@@ -16,6 +16,7 @@ from tfengine.data.datasets.wrappers.parts import (
     make_named_parts,
     make_part,
     no_corpus_index_error,
+    overruled_options,
 )
 from tfengine.data.io.tag_files import read_lengths, read_tag_lists
 from tfengine.data.options.dataset_options import dataset_option_errors
@@ -62,7 +63,7 @@ class MetaDataset(Dataset):
         self.datasets = make_named_parts(
             self, datasets, names, {control: self._options_for_control()} if control else {}
         )
-        if not (control or self._list_file) and _overruled_options(self.datasets[self._main_part], self):
+        if not (control or self._list_file) and overruled_options(self.datasets[self._main_part], self):
             control = self._main_part  # the only way for its options to apply
             if defaults := self._options_for_control():
                 self.datasets[control] = make_part(self, datasets[control], f"{self.name}_{control}", defaults)
@@ -70,7 +71,7 @@ class MetaDataset(Dataset):
         if control:
             self._options_passed_on = EPOCH_OPTIONS
         for name, part in self.datasets.items():
-            if name != control and (overruled := _overruled_options(part, self._order_owner)):
+            if name != control and (overruled := overruled_options(part, self._order_owner)):
                 raise DataError(
                     f'dataset "{part.name}", option "{overruled[0]}": has no effect, since "{self._order_owner.name}" '
                     'makes the order. Remove it, move it there, or name this part in "seq_order_control_dataset".'
@@ -232,11 +233,3 @@ class MetaDataset(Dataset):
         return {
             key: self.datasets[name].get_rows(seq_idx, {own: spans[key]})[own] for key, (name, own) in sources.items()
         }
-
-
-def _overruled_options(part: Dataset, owner: Dataset) -> list[str]:
-    """Return the part's options that have no effect if `owner` decides its order. A filter still applies."""
-    names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
-    given = given_options(part._order_owner.options, *names)
-    differing = [name for name, value in given.items() if value != getattr(owner.options, name)]
-    return [*differing, *part._order_owner._own_order_options]

@@ -111,3 +111,11 @@ def refuse_given_order(wrapper: Dataset, seq_list: object, seq_order: object) ->
 def no_corpus_index_error(wrapper: Dataset) -> DataError:
     """Return the error for `read_seq`: a wrapper reads from the epochs of its parts, and so only by `seq_idx`."""
     return DataError(f'dataset "{wrapper.name}": cannot be read by corpus index. Use init_seq_order and get_data.')
+
+
+def overruled_options(part: Dataset, owner: Dataset) -> list[str]:
+    """Return the part's options that have no effect if `owner` decides its order. A filter still applies."""
+    names = [name for name in ("seq_ordering", *ORDER_OPTIONS, *SHARD_OPTIONS) if name != "seq_list_filter_file"]
+    given = given_options(part._order_owner.options, *names)
+    differing = [name for name, value in given.items() if value != getattr(owner.options, name)]
+    return [*differing, *part._order_owner._own_order_options]
