@@ -68,6 +68,7 @@ FAMILIES = {
     "losses.cross_entropy_layer": "Cross entropy as a layer",
     "losses.sampled": "Sampled losses",
     "losses.ctc": "CTC",
+    "losses.soft_alignment": "Soft alignments",
     "losses.edit_distance": "Edit distances and BLEU",
     "losses.search_score": "Scores of a search",
     "losses.embeddings": "Losses for embeddings",

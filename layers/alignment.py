@@ -51,16 +51,24 @@ def checked_labels(target: Tensor, blank: int, classes: int, ctx: EmitContext) -
     return Labels(tf.where(is_wrong, (blank + 1) % classes, labels.values), labels.lengths)
 
 
-def require_frames(feasible: Raw, ctx: EmitContext) -> None:
-    """Fail the step for the sequences that have no alignment."""
-    problem = "too few frames for the labels, so there is no alignment. Remove the sequence, or downsample less"
-    ctx.report(~feasible, problem, fatal=True)
+def leave_out_short(frames: Raw, labels: Labels, ctx: EmitContext, *, merge_repeated: bool) -> tuple[Raw, Labels]:
+    """Return the lengths and labels, both empty for the sequences that have too few frames. The log names these."""
+    feasible = frames_needed(labels, merge_repeated=merge_repeated) <= frames
+    ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
+    return tf.where(feasible, frames, 0), Labels(labels.values, tf.where(feasible, labels.lengths, 0))
 
 
-def full_sum_loss(logits: Raw, frames: Raw, labels: Labels, ctx: EmitContext, *, merge_repeated: bool) -> Raw:
-    """Return the CTC loss [B] of `logits` [T, B, classes], whose last class is the blank."""
-    padded = tf.pad(logits, [[0, 1], [0, 0], [0, 0]])  # the back ends need a frame of padding
-    return ctx.arithmetic.ctc_loss(padded, frames, labels, merge_repeated=merge_repeated)
+def full_sum_loss(
+    scores: Raw, frames: Raw, labels: Labels, ctx: EmitContext, *, merge_repeated: bool, normalizes: bool
+) -> Raw:
+    """Return the CTC loss [B] of `scores` [T, B, classes], whose last class is the blank, after a softmax or not."""
+    padded = tf.pad(scores, [[0, 1], [0, 0], [0, 0]])  # the back ends need a frame of padding
+    losses = ctx.arithmetic.ctc_loss(padded, frames, labels, merge_repeated=merge_repeated)
+    if normalizes:
+        return losses
+    # Every path has one class in each frame, so the norms that the back end has divided by factor out.
+    is_frame = tf.range(tf.shape(scores)[0])[:, None] < frames
+    return losses - tf.reduce_sum(tf.where(is_frame, tf.reduce_logsumexp(scores, -1), 0.0), 0)
 
 
 @final
@@ -107,7 +115,8 @@ class ForcedAlignLayer(HasParts, Layer):
             blank=blank,
             merge_repeated=self.topology == "ctc",
         )
-        require_frames(alignment.feasible, ctx)
+        problem = "too few frames for the labels, so there is no alignment. Remove the sequence, or downsample less"
+        ctx.report(~alignment.feasible, problem, fatal=True)
         return alignment.scores if self.part else alignment.classes
 
 
@@ -144,18 +153,12 @@ class CtcLossLayer(MultiSourceLayer):
         classes, frames = x.dim or 0, ctx.lengths(plan.axes[0])
         blank, logits = self.blank_index % classes, arrange(fill_padding(x, 0), x.dims, plan.axes)
         labels = checked_labels(ctx.refs["targets"], blank, classes, ctx)
-        feasible = frames_needed(labels, merge_repeated=self.label_loop) <= frames
-        ctx.report(~feasible, "too few frames for the labels, so CTC leaves them out", fatal=False)
-        frames, labels = tf.where(feasible, frames, 0), Labels(labels.values, tf.where(feasible, labels.lengths, 0))
+        frames, labels = leave_out_short(frames, labels, ctx, merge_repeated=self.label_loop)
         if self.max_approx:
             log_probs = logits if self.logits_normalized else tf.nn.log_softmax(logits)
             return -viterbi_align(log_probs, frames, labels, blank=blank, merge_repeated=self.label_loop).scores
         if blank != classes - 1:
             logits = tf.concat([logits[..., :blank], logits[..., blank + 1 :], logits[..., blank : blank + 1]], -1)
             labels = Labels(tf.where(labels.values > blank, labels.values - 1, labels.values), labels.lengths)
-        losses = full_sum_loss(logits, frames, labels, ctx, merge_repeated=self.label_loop)
-        if not self.logits_normalized:
-            return losses
-        # Every path has one class in each frame, so the norms that the back end has divided by factor out.
-        is_frame = tf.range(tf.shape(logits)[0])[:, None] < frames
-        return losses - tf.reduce_sum(tf.where(is_frame, tf.reduce_logsumexp(logits, -1), 0.0), 0)
+        normalizes = not self.logits_normalized
+        return full_sum_loss(logits, frames, labels, ctx, merge_repeated=self.label_loop, normalizes=normalizes)

@@ -9,6 +9,7 @@ from tfengine.layers.indexing import only_source
 from tfengine.network.protocol.capabilities import HasSideEffects
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import zero_padding
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -21,6 +22,9 @@ class HdfDumpLayer(HasSideEffects, MultiSourceLayer):
     With `is_output_layer` it does so in every task. The file appears when the task ends or, with `dump_per_run`, after
     each pass over a dataset. `filename` may then hold `{dataset_name}` and `{epoch}`, or be a function of these.
     A file that exists is an error, unless `extend_existing_file` is set. `labels` names the labels or features.
+
+    `dump_whole_batches` writes each batch as one sequence, with zeros as padding and its tags joined by `<->`. The keys
+    `seq_tags`, `seq_sizes` and `<extra>_seq_lens` tell its rows apart. It may hold the hypotheses of a search.
     """
 
     layer_class = "hdf_dump"
@@ -29,6 +33,7 @@ class HdfDumpLayer(HasSideEffects, MultiSourceLayer):
     filename: str | Callable[..., str]
     extra: Mapping[str, str] | None = None
     labels: Sequence[str] | None = None
+    dump_whole_batches: bool = False
     dump_per_run: bool = False
     extend_existing_file: bool = False
 
@@ -43,10 +48,17 @@ class HdfDumpLayer(HasSideEffects, MultiSourceLayer):
         return Plan(output=only_source(sources), needs_whole_sequences=True)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        if ctx.beam:
+        if ctx.beam and not self.dump_whole_batches:
             raise UserError('gets several hypotheses. Put a "decide" layer in between.')
         values = {"data": sources[0], **ctx.refs}
+        if self.dump_whole_batches:
+            values = {key: x.with_value(zero_padding(x)) for key, x in values.items()}
         ctx.dump(
-            self.filename, values, labels=self.labels, per_pass=self.dump_per_run, extends=self.extend_existing_file
+            self.filename,
+            values,
+            labels=self.labels,
+            per_pass=self.dump_per_run,
+            extends=self.extend_existing_file,
+            whole_batches=self.dump_whole_batches,
         )
         return sources[0].raw_tensor

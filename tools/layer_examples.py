@@ -15,6 +15,7 @@ SOURCES: dict[str, dict[str, Any]] = {
     "summary": {"class": "reduce", "mode": "mean", "axis": "T", "from": "lstm"},
     "position": {"class": "cast", "dtype": "float32", "from": "strongest"},
     "log_probs": {"class": "linear", "activation": "log_softmax", "n_out": 6, "from": "data"},
+    "posteriors": {"class": "fast_bw", "align_target": "ctc", "from": "log_probs"},
     "total": {"class": "reduce", "mode": "sum", "axes": ["B", "T"], "from": "level"},
     "guesses": {"class": "reduce", "mode": "argmax", "axis": "F", "from": "log_probs"},
     "table": {"class": "edit_distance_table", "target": "classes", "blank_idx": 5, "from": "guesses"},
@@ -72,6 +73,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "expand_dims": {"axis": "F", "from": "level"},
     "flatten_batch": {},
     "fold": {"mode": "mean", "in_spatial_dim": "T", "window_dim": "dim:3", "from": "windows"},
+    "fast_bw": SOURCES["posteriors"],
     "forced_align": {"align_target": "data:classes", "topology": "ctc", "input_type": "log_prob", "from": "log_probs"},
     "gather": {"axis": "T", "position": "strongest"},
     "gather_nd": {"position": "strongest"},
@@ -181,6 +183,12 @@ LOSSES: dict[str, dict[str, Any]] = {
     "search_score": {"class": "decide", "from": "extra.search:decoder"},
     "sampling_loss": {**_SOFTMAX, "use_transposed_weights": True, "loss_opts": {"num_sampled": 2}},
     "triplet_loss": {"class": "reduce", "mode": "mean", "axis": "T", "loss_opts": {"margin": 0.5}, "from": "data"},
+    "via_layer": {
+        "class": "activation",
+        "activation": "softmax",
+        "loss_opts": {"align_layer": "posteriors", "loss_wrt_to_act_in": True},
+        "from": "log_probs",
+    },
 }
 
 

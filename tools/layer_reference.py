@@ -31,6 +31,8 @@ _INTERNAL = {
     ("split", "part"),
     ("top_k", "part"),
     ("loss", "part"),
+    ("fast_bw", "part"),
+    ("fast_bw", "sprint_opts"),
     ("forced_align", "part"),
     ("concat", "axes"),
     ("choice", "part"),

@@ -74,7 +74,7 @@ class LossLayer(HasParts, MultiSourceLayer):
             raise OptionError(
                 "loss_", f'"{self.loss_}" has no value for each frame. Choose from: {", ".join(_LOSSES)}.'
             )
-        for option in ("scale", "use_normalized_loss"):
+        for option in ("scale", "use_normalized_loss", "custom_norm_factor", "custom_inv_norm_factor"):
             if option in (self.loss_opts_ or {}):
                 raise OptionError("loss_opts_", f'"{option}" applies to a sum. Move it to the "as_is" loss.')
         return parse_nested("loss_opts_", _LOSSES[self.loss_], self.loss_opts_ or {})

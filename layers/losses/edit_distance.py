@@ -7,11 +7,14 @@ from typing import Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.losses.bleu import sentence_bleu
+from tfengine.layers.losses.ctc import CtcLoss
 from tfengine.layers.losses.frames import count_frames, label_sequences
+from tfengine.layers.printing import print_values
+from tfengine.network.protocol.arithmetic import Labels
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.network.protocol.search import EMPTY_SCORE
-from tfengine.tensor import Tensor
+from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
 
@@ -25,26 +28,58 @@ class _SequenceDistance(Loss):
             problem = f'"{self.loss_class}" compares two sequences of labels, found {output} and {target}.'
             raise OptionError("loss", problem)
 
-    @staticmethod
-    def edits(output: Tensor, target: Tensor, ctx: EmitContext) -> Raw:
-        """Return the edit distance of each sequence or hypothesis, [B]."""
-        return ctx.arithmetic.edit_distance(label_sequences(output), label_sequences(target))
-
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class EditDistanceLoss(_SequenceDistance):
     """The edit distance between two sequences of labels, as an error with no gradient.
 
-    Outside a search, a loop's output is its target, so the error is 0.
+    Outside a search, a loop's output is its target, so the error is 0. With `ctc_decode` the output holds CTC's
+    probabilities, or logits with `output_in_log_space`, and is decoded by a beam search. `label_map` replaces labels on
+    both sides first, and removes those that it maps to None. `debug_print` logs the batch's first pair.
     """
 
     loss_class = "edit_distance"
     ignores_padding = True
 
+    ctc_decode: bool = False
+    output_in_log_space: bool = False
+    label_map: Mapping[int, int | None] | None = None
+    debug_print: bool = False
+
+    def __post_init__(self) -> None:
+        if self.output_in_log_space and not self.ctc_decode:
+            raise OptionError("output_in_log_space", 'needs "ctc_decode". Set that, or remove this.')
+
+    def output_dim(self, target_dim: Dim) -> Dim:
+        return target_dim + 1 if self.ctc_decode else target_dim
+
+    def check(self, output: Tensor, target: Tensor) -> None:
+        if self.ctc_decode:
+            CtcLoss().check(output, target)
+        else:
+            super().check(output, target)
+
     def emit(self, output: Tensor, target: Tensor, ctx: EmitContext) -> LossSums:
-        edits = tf.reduce_sum(self.edits(output, target, ctx))
+        if self.ctc_decode:
+            found = CtcLoss(output_in_log_space=self.output_in_log_space).decode(output, None, ctx.arithmetic)
+        else:
+            found = label_sequences(output)
+        found, wanted = self._mapped(found), self._mapped(label_sequences(target))
+        edits = tf.reduce_sum(ctx.arithmetic.edit_distance(found, wanted))
+        if self.debug_print:
+            first = [labels.values[0, : labels.lengths[0]] for labels in (found, wanted)]
+            edits = print_values(edits, [f'layer "{ctx.path}":', first[0], "against", first[1]], edge_items=99)
         return LossSums(value=None, error=edits, count=count_frames(target))
+
+    def _mapped(self, labels: Labels) -> Labels:
+        if not self.label_map:
+            return labels
+        given = [self.label_map.get(label, label) for label in range(max(self.label_map) + 1)]
+        table = [-1 if label is None else label for label in given]
+        looked_up = tf.gather(table, tf.clip_by_value(labels.values, 0, len(table) - 1))
+        values = tf.where(labels.values < len(table), looked_up, labels.values)
+        return Labels(values, labels.lengths).without(values < 0)
 
 
 @final
@@ -93,7 +128,10 @@ class ExpectedLoss(_SequenceDistance):
         if self.norm_scores:
             total = tf.reduce_logsumexp(scores, 0)
             scores -= tf.stop_gradient(total) if self.norm_scores_stop_gradient else total
-        edits = _negative_bleu(output, target) if self.loss.get("class") == "bleu" else self.edits(output, target, ctx)
+        if self.loss.get("class") == "bleu":
+            edits = _negative_bleu(output, target)
+        else:
+            edits = ctx.arithmetic.edit_distance(label_sequences(output), label_sequences(target))
         edits = tf.reshape(edits, tf.shape(scores))
         filled = tf.cast(ctx.beam.scores > EMPTY_SCORE / 2, tf.float32)  # some slots may hold no hypothesis
         mean = tf.reduce_sum(edits * filled, 0) / tf.maximum(tf.reduce_sum(filled, 0), 1.0)

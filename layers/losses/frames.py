@@ -37,6 +37,12 @@ def row_sums(value: Raw, error: Raw, rows: Raw, target: Tensor) -> LossSums:
     return LossSums(value=value, error=error, count=count, unscored=tf.cast(tf.shape(rows)[0], tf.float32) - count)
 
 
+def wrong_rows(scores: Raw, targets: Raw) -> Raw:
+    """Return [N]: 1 where the best class of `scores` [N, F] is not that of `targets`, [N] or [N, F], and else 0."""
+    labels = targets if targets.dtype.is_integer else tf.argmax(targets, 1, tf.int32)
+    return tf.cast(tf.not_equal(tf.argmax(scores, 1, tf.int32), labels), tf.float32)
+
+
 def label_sequences(x: Tensor) -> Labels:
     """Return a sparse tensor with a batch axis and one dynamic axis as `Labels`."""
     values = tf.cast(arrange(x.raw_tensor, x.dims, frame_dims(x)), tf.int32)

@@ -16,6 +16,7 @@ from tfengine.layers.losses.frames import (
     refuse_second_softmax,
     require_probabilities,
     row_sums,
+    wrong_rows,
 )
 from tfengine.network.protocol.arithmetic import Arithmetic, Labels
 from tfengine.network.protocol.contexts import EmitContext
@@ -25,12 +26,6 @@ from tfengine.network.protocol.loss import Loss, LossSums, ScoresLabels
 from tfengine.options import check_range
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
-
-
-def _wrong_rows(scores: Raw, targets: Raw) -> Raw:
-    """Return [N]: 1 where the best class of `scores` [N, F] is not that of `targets`, [N] or [N, F], and else 0."""
-    labels = targets if targets.dtype.is_integer else tf.argmax(targets, 1, tf.int32)
-    return tf.cast(tf.not_equal(tf.argmax(scores, 1, tf.int32), labels), tf.float32)
 
 
 class FramewiseLoss(Loss):
@@ -92,7 +87,7 @@ class CrossEntropyLoss(ScoresLabels, FramewiseLoss):
             probs = scores if logits is None else tf.nn.softmax(scores)
             # At 0, the power's gradient is infinite for a factor below 1.
             losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
-        return losses, _wrong_rows(scores, targets)
+        return losses, wrong_rows(scores, targets)
 
     def expects_logits(self) -> bool:
         return self.input_type == "logits"
@@ -144,7 +139,7 @@ class GenericCrossEntropyLoss(FramewiseLoss):
     def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
         require_probabilities(output, 'one that is positive, such as "sigmoid"', ctx)
         logits, labels = frames.of_output(safe_log(output.raw_tensor)), frames.of_target(target)
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits), _wrong_rows(logits, labels)
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits), wrong_rows(logits, labels)
 
 
 class _ElementLoss(FramewiseLoss):
@@ -161,7 +156,7 @@ class _ElementLoss(FramewiseLoss):
 
     def error(self, values: Raw, targets: Raw) -> Raw:
         """Return [N]: whether the best class is wrong or, for a single feature, the absolute error."""
-        return _wrong_rows(values, targets) if values.shape[1] > 1 else tf.abs(values - targets)[:, 0]
+        return wrong_rows(values, targets) if values.shape[1] > 1 else tf.abs(values - targets)[:, 0]
 
 
 @final

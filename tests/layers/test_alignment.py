@@ -83,3 +83,29 @@ def test_the_ctc_loss_layer_and_its_gradient(options):
     assert result.reports[1].tolist() == [False] * 6 + [True]
     slopes = [(sum(losses(bias + step)) - sum(losses(bias - step))) / 2e-5 for step in np.eye(4) * 1e-5]
     assert_close(result.gradients["logits/b"], slopes, 1e-4)
+
+
+def test_training_via_the_soft_alignment_is_ctc_training():
+    softmax_layer = {"class": "softmax", "n_out": 4, "from": "data"}
+    options = {"align_layer": "posteriors", "loss_wrt_to_act_in": "softmax"}
+    network = {
+        "posteriors": {"class": "fast_bw", "align_target": "ctc", "input_type": "prob", "from": "output"},
+        "output": softmax_layer | {"loss": "via_layer", "loss_opts": options},
+    }
+    found, expected = (
+        Net(layers)(1e4, data=[*SEQS, SEQS[-1]], classes=[*TARGETS, [1, 2]])
+        for layers in (network, {"output": softmax_layer | {"loss": "ctc"}})
+    )
+    assert_close(found.objective, expected.objective)
+    for name, gradient in expected.gradients.items():
+        assert_close(found.gradients[name], gradient)
+
+
+def test_the_soft_alignment_weighs_each_path_by_its_scaled_score():
+    layer = {"class": "fast_bw", "align_target": "ctc", "am_scale": 0.5, "min_prob": 0.2, "from": "log_probs"}
+    result = Net({"log_probs": LOG_PROBS, "output": layer})(1e4, data=SEQS[:3], classes=TARGETS[:3])
+    for x, labels, found in zip(SEQS[:3], TARGETS[:3], result.seqs, strict=True):
+        scores = paths(0.5 * np.log(np.maximum(softmax(x), 0.2)), labels, 3, True)
+        assert_close(found, np.tensordot(softmax(np.array([*scores.values()])), np.eye(4)[[*scores]], 1))
+    with pytest.raises(NetworkError, match="RASR"):
+        Net({"output": layer | {"align_target": "sprint", "sprint_opts": {}, "from": "data"}})

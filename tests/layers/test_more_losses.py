@@ -70,3 +70,27 @@ def test_the_triplet_loss_covers_all_pairs_also_those_of_label_0():
     examples = list(zip(points, np.ravel(labels), strict=True))
     costs = [1 - x @ y if a == b else max(0.8 - (1 - x @ y), 0) for x, a in examples for y, b in examples]
     assert_close(net(data=seqs, classes=labels).objective, sum(costs) / 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [({"custom_inv_norm_factor": "length"}, 3 + 1 + 4 + 3), ({"custom_norm_factor": 0.25}, 4)],
+)
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_loss_may_be_normalised_by_another_count(options, count, in_loop):
+    options = options | {"use_normalized_loss": True, "use_flatten_frames": False}
+    layer = {"class": "copy", "loss": "as_is", "loss_opts": options, "from": "data"}
+    if in_loop:
+        options |= {key: f"base:{name}" for key, name in options.items() if isinstance(name, str)}
+        layer = {"class": "rec", "unit": {"output": layer}, "from": "data"}
+    length = {"class": "eval", "eval": "source(0) + 1", "from": "frames"}
+    result = Net({"frames": {"class": "length"}, "length": length, "output": layer})(1e4, data=SEQS)
+    assert_close(result.objective, np.concatenate(SEQS).sum() / count)
+    assert [sums["count"] for sums in result.losses.values()] == [count]
+
+
+def test_the_edit_distance_may_decode_ctc_and_map_labels():
+    options = {"ctc_decode": True, "output_in_log_space": True, "label_map": {0: None, 1: 2, 2: 2}}
+    net = Net({"output": {"class": "copy", "loss": "edit_distance", "loss_opts": options, "target": "classes"}})
+    scores = 30 * np.eye(4, dtype="float32")[[1, 1, 3, 0, 2, 3, 2]]  # 1 0 2 2, which is mapped to 2 2 2
+    assert net(data=[scores], classes=[[2, 0, 0, 1]]).losses["output"]["error"] == 1

@@ -26,6 +26,21 @@ def test_a_dump_holds_each_sequence_of_its_pass(project):
     np.testing.assert_equal(dict(contents("dumps/dev-2.hdf")), given)
 
 
+def test_a_dump_of_whole_batches_can_be_cut_into_their_sequences(project):
+    options = "'filename': 'batches.hdf', 'dump_whole_batches': True, 'extra': {'again': 'data'}"
+    project.configure(DUMP % options + "\nallow_random_model_init = True")
+    project.run("eval")
+    given, found = {tag: seq["data"] for tag, seq in contents("data/frames-dev.hdf")}, {}
+    for tag, batch in contents("batches.hdf"):
+        tags, (lengths,) = tag.split("<->"), batch["seq_sizes"].T
+        rows = batch["data"].reshape(len(tags), lengths.max(), -1)
+        found |= {name: row[:length] for name, row, length in zip(tags, rows, lengths, strict=True)}
+        assert batch["seq_tags"].astype(str).tolist() == tags
+        assert batch["again_seq_lens"].tolist() == [[length, rows.shape[2]] for length in lengths]
+        np.testing.assert_array_equal(batch["again"], rows.ravel())
+    np.testing.assert_equal(found, given)
+
+
 def test_a_dump_runs_in_forward_and_overwrites_nothing(project):
     project.configure(
         DUMP % "'filename': 'seen.hdf'" + "\nallow_random_model_init = forward_override_hdf_output = True"

@@ -1,5 +1,6 @@
 """Add a layer's loss to the graph, also for a layer in a loop or on the hypotheses of a search."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tfengine.backend import tf
@@ -10,7 +11,7 @@ from tfengine.network.emit.merged_batches import fit_target
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedStack
 from tfengine.network.protocol.contexts import Beam
-from tfengine.network.protocol.layout import fit_axis
+from tfengine.network.protocol.layout import fit_axis, zero_padding
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.network.protocol.loss import Loss, LossSums
 from tfengine.network.protocol.search import CHOSEN_SCORES, EMPTY_SCORE, PicksHypothesis
@@ -37,8 +38,22 @@ def emit_loss(loss: Loss, node: Node, values: Values) -> LossSums:
         beam = _picked_hypothesis(path, values)
     if loss.takes_beam and not beam:
         raise OptionError("loss", 'needs the hypotheses of a search, such as "from": "extra.search:output".')
-    refs = {"input": _layer_input(layer, node, values, build.scope)} if loss.needs_input else {}
-    return loss.emit(output, target, values.context(layer, build=build, beam=beam, refs=refs))
+    refs = {role: values.outputs[other] for role, other in node.loss_refs.items()}
+    if loss.needs_input:
+        refs["input"] = _layer_input(layer, node, values, build.scope)
+    sums = loss.emit(output, target, values.context(layer, build=build, beam=beam, refs=refs))
+    return _with_custom_count(sums, loss, refs)
+
+
+def _with_custom_count(sums: LossSums, loss: Loss, refs: Mapping[str, Tensor]) -> LossSums:
+    """Replace the count by which the score and the error are divided, if the loss's options give another."""
+    if loss.custom_inv_norm_factor:
+        count = tf.reduce_sum(tf.cast(zero_padding(refs["custom_inv_norm_factor"]), tf.float32))
+    elif loss.custom_norm_factor:
+        count = tf.constant(1 / loss.custom_norm_factor)
+    else:
+        return sums
+    return replace(sums, count=tf.stop_gradient(count), unscored=None)
 
 
 def _layer_of(node: Node, values: Values) -> LayerNode:

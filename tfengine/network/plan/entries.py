@@ -114,6 +114,7 @@ class EntryParser:
             variables=variables,
             batch_norm=batch_norm,
             loss=loss,
+            loss_refs=self._loss_refs(loss, self._scope),
             target=self._target(layer, common, loss),
             masks=masks,
             runs_before=_loop_to_leave(owners),
@@ -252,7 +253,22 @@ class EntryParser:
             if options.get("scale", common.loss_scale) != common.loss_scale:
                 raise OptionError("loss_scale", 'contradicts "scale" in "loss_opts". Keep one of them.')
             options["scale"] = common.loss_scale
-        return parse_nested("loss_opts", cls, options)
+        loss = parse_nested("loss_opts", cls, options)
+        if loss.custom_norm_factor is not None and (loss.custom_norm_factor <= 0 or loss.custom_inv_norm_factor):
+            raise OptionError("loss_opts", '"custom_norm_factor" has to be positive, and excludes its inverse.')
+        return loss
+
+    def _loss_refs(self, loss: Loss | None, scope: Scope) -> dict[str, str]:
+        """Return the nodes that a loss reads, if this node takes it. `scope` is that of the layer that names it."""
+        if loss is None or not self._with_losses or self._scope.loops:
+            return {}
+        refs = {}
+        for role, name in loss.references().items():
+            found = self._scope.stack_if_inside_loop(_find(scope, name, "loss_opts"))
+            if isinstance(found, Entry):
+                self.later.append(found)
+            refs[role] = path_of(found)
+        return refs
 
     def _batch_norm(self, common: CommonOptions, layer: AnyLayer) -> AnyLayer | None:
         if not common.batch_norm:
@@ -285,6 +301,7 @@ class EntryParser:
         loss = self._loss(common) if self._with_losses and not self._scope.loops else None
         if loss is None:
             return node
+        node = replace(node, loss_refs=self._loss_refs(loss, of.scope))
         target = _find_target(of, common, loss)
         if target is None:
             return replace(node, loss=loss)

@@ -99,6 +99,8 @@ class ParsedLayer(ParsedNode):
     variables: VariableOptions
     batch_norm: AnyLayer | None
     loss: Loss | None
+    loss_refs: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that the loss reads. They are no inputs, since losses come after all layers."""
     target: str | None
     masks: tuple[str, ...]
     """In a loop, it updates its state only in the steps in which all of these layers are true."""
@@ -210,6 +212,7 @@ class ParsedStack(ParsedNode):
 
     loop: str
     loss: Loss | None = None
+    loss_refs: Mapping[str, str] = field(default_factory=dict)
     target: str | None = None
     is_whole: bool = False
     """Its source was moved out of the loop to work on whole sequences, so it passes that value on."""
@@ -255,6 +258,10 @@ class Node:
     @property
     def loss(self) -> Loss | None:
         return self.parsed.loss if isinstance(self.parsed, ParsedLayer | ParsedStack) else None
+
+    @property
+    def loss_refs(self) -> Mapping[str, str]:
+        return self.parsed.loss_refs if isinstance(self.parsed, ParsedLayer | ParsedStack) else {}
 
     @property
     def target(self) -> str | None:

@@ -135,6 +135,7 @@ class NetworkPlan:
         """The keys of extern_data that the graph reads."""
         read = {need for path in LoopBody("", self.order).paths() for need in self.nodes[path].parsed.needs}
         read |= {node.target for node in self.losses.values() if node.target}
+        read |= {path for node in self.losses.values() for path in node.loss_refs.values()}
         keys = [key for key in self.extern_data if DATA_PREFIX + key in read]
         return keys or list(self.extern_data)[:1]  # a language model that samples still needs the size of the batch
 

@@ -32,6 +32,8 @@ class Dump:
     labels: Sequence[str] | None
     per_pass: bool
     extends: bool
+    whole_batches: bool = False
+    """Each batch is written as one sequence, with its padding."""
 
 
 @dataclass(frozen=True)

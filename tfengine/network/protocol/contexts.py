@@ -367,8 +367,9 @@ class EmitContext(LayerContext):
         labels: Sequence[str] | None,
         per_pass: bool,
         extends: bool,
+        whole_batches: bool = False,
     ) -> None:
         """Have the engine write `values` to an HDF file: one for the task, or one `per_pass` over a dataset."""
         if self.build.scope.batch != PLAIN_BATCH:
             raise UserError(f"writes each sequence, but the batch axis is {self.build.scope.batch}. Split it first.")
-        self.build.dumps.append(Dump(self.path, filename, values, labels, per_pass, extends))
+        self.build.dumps.append(Dump(self.path, filename, values, labels, per_pass, extends, whole_batches))

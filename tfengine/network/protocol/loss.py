@@ -46,6 +46,13 @@ class Loss(ABC):
 
     scale: float = 1.0
     use_normalized_loss: bool = False
+    custom_norm_factor: float | None = None
+    custom_inv_norm_factor: str | None = None
+    use_flatten_frames: bool = True  # chooses how RETURNN leaves out padding, with the same result
+
+    def references(self) -> dict[str, str]:
+        """Return the names of the layers that it reads, by their keys in `ctx.refs`. They may depend on its layer."""
+        return {"custom_inv_norm_factor": self.custom_inv_norm_factor} if self.custom_inv_norm_factor else {}
 
     def output_dim(self, target_dim: Dim) -> Dim:
         """Return the feature axis that a layer needs for this target."""

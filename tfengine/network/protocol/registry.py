@@ -13,7 +13,7 @@ from tfengine.network.protocol.loss import Loss
 
 T = TypeVar("T")
 _NEEDS_RASR = 'needs the program RASR, which tfengine does not call. The closest alternative is the loss "ctc".'
-_REFUSED = dict.fromkeys(["fast_bw", "fast_bw_factored", "sprint", "via_layer"], _NEEDS_RASR)
+_REFUSED = dict.fromkeys(["fast_bw_factored", "sprint"], _NEEDS_RASR)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,21 @@ def as_frames(x: Tensor) -> tuple[Array, Sequence[int] | None]:
     return values.reshape(math.prod(sizes), *rest), sizes if len(sizes) > 1 else None
 
 
+def _whole_batch(dump: Dump, fetched: Mapping[str, Any], tags: Sequence[str]) -> Seq:
+    """Return a batch as one sequence, with the sizes [B, axes] of its rows. Only "data" keeps its features."""
+    seq: Seq = {"seq_tags": np.array([tag.encode() for tag in tags], object)}
+    for key, spec in dump.values.items():
+        values, all_lengths = fetched[key]
+        lengths = dict(zip(spec.lengths, all_lengths, strict=True))
+        kept = [dim for dim in spec.dims if dim == spec.feature_dim and dim.is_static() and key == "data"]
+        axes = sorted(spec.without([batch_dim, *kept]).dims, key=lambda dim: (dim.is_static(), dim == spec.feature_dim))
+        values = np.transpose(values, [spec.axis(dim) for dim in (batch_dim, *axes, *kept)])
+        seq[key] = values.reshape(-1, *values.shape[1 + len(axes) :])
+        sizes = [np.broadcast_to(lengths.get(dim, dim.size), len(values)) for dim in axes] or [np.zeros(len(values))]
+        seq["seq_sizes" if key == "data" else f"{key}_seq_lens"] = np.stack(sizes, 1).astype(np.int32)
+    return seq
+
+
 class _Spool(Dataset):
     """Collects the sequences of one HDF file, and offers them to the HDF writer as a dataset.
 
@@ -96,7 +111,7 @@ class _Spool(Dataset):
         labels = {key: x.sparse_dim for key, x in self.dump.values.items() if x.sparse and x.dim}
         return TensorDict(
             {
-                key: Tensor(key, None, rows.dtype.name, shape=(None, *rows.shape[1:]), sparse_dim=labels.get(key))
+                key: Tensor(key, None, rows.dtype.str, shape=(None, *rows.shape[1:]), sparse_dim=labels.get(key))
                 for key, rows in self.read_seq(-1).items()
             }
         )
@@ -161,6 +176,9 @@ class DumpFiles:
             self._begin(path, dump)
         elif self._spools[path].is_written:
             _refuse_overwriting(path, dump)
+        if dump.whole_batches:
+            self._spools[path].add("<->".join(tags), _whole_batch(dump, fetched, tags))
+            return
         for row, tag in enumerate(tags):
             seq = {}
             for key, spec in dump.values.items():
