@@ -10,6 +10,7 @@ from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.emit.extra_axes import fold_beam, unfold_beam, with_extra_axes
 from tfengine.network.emit.layer_inputs import emit_input
+from tfengine.network.emit.loop_masks import without_masked_labels
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.nodes import LayerNode, step_dim
 from tfengine.network.plan.padding import mixes_lengths
@@ -34,7 +35,7 @@ def op_scope(path: str) -> str:
 def emit_layer(node: LayerNode, values: Values) -> Tensor:
     """Return the layer's output, with an extra axis in front if it is in a search or was hoisted out of its loop."""
     parsed = node.parsed
-    inputs = [values.outputs[path] for path in parsed.inputs]
+    inputs = [without_masked_labels(values.outputs[path], node, values) for path in parsed.inputs]
     if finished := _finished_beam(node, values):
         return _emit_after_search(node, inputs, values, finished)
     if beam := values.beam:

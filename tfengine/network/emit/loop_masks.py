@@ -9,8 +9,19 @@ from tfengine.network.emit.values import State, Values
 from tfengine.network.plan.nodes import LayerNode
 from tfengine.network.protocol.capabilities import GrowsUnderMask
 from tfengine.network.protocol.layout import arrange, broadcast
-from tfengine.tensor import batch_dim
+from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
+
+
+def without_masked_labels(x: Tensor, node: LayerNode, values: Values) -> Tensor:
+    """Return an input of a masked layer with label 0 in masked steps, where it may be invalid, such as a blank."""
+    if not x.sparse or x.dtype == "bool":
+        return x
+    for mask in (values.outputs[path] for path in node.parsed.masks if path in values.outputs):
+        if mask.dtype == "bool" and set(mask.dims) <= set(x.dims):
+            is_active = arrange(mask.raw_tensor, mask.dims, x.dims)
+            x = x.with_value(tf.where(is_active, x.raw_tensor, tf.zeros([], x.dtype)))
+    return x
 
 
 def apply_mask(node: LayerNode, values: Values, old_state: State, old_outputs: Mapping[str, Raw]) -> None:
