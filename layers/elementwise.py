@@ -171,6 +171,7 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
 
     kind: str = "equal"
     value: bool | int | float | Literal["end_label"] | None = None
+    allow_broadcast_all_sources: bool | None = None
 
     def end_label(self) -> int | None:
         return self.value if isinstance(self.value, int) else None
@@ -195,7 +196,7 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
             raise OptionError("kind", f'"{self.kind}" is unknown. {suggest(self.kind, _COMPARISONS.values())}')
         if not sources or (len(sources) == 1 and self.value is None):
             raise OptionError("value", "missing. Give a value, or a second source.")
-        return Plan(output=common_layout(sources, ctx).with_type("bool"))
+        return Plan(output=common_layout(sources, ctx, allow_outer=self.allow_broadcast_all_sources).with_type("bool"))
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return True

@@ -43,6 +43,7 @@ class EvalLayer(MultiSourceLayer[_StepIndices]):
     eval: str | Callable[..., Any]
     eval_locals: Mapping[str, Any] | None = None
     out_type: Mapping[str, Any] | Callable[..., Any] | None = None
+    allow_broadcast_all_sources: bool = True
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[_StepIndices]:
         if not sources and not self.out_type:
@@ -86,7 +87,11 @@ class EvalLayer(MultiSourceLayer[_StepIndices]):
     def _infer_output(self, sources: Sequence[Tensor], ctx: InferContext) -> Tensor:
         size = ctx.requested_dim.size if ctx.requested_dim else None
         if not callable(self.out_type):
-            like = common_layout(sources, ctx, allow_outer=True) if sources else Tensor(ctx.path, [batch_dim])
+            like = (
+                common_layout(sources, ctx, allow_outer=self.allow_broadcast_all_sources)
+                if sources
+                else Tensor(ctx.path, [batch_dim])
+            )
             out_type = parse_nested("out_type", OutType, self.out_type or {})
             return out_type.apply(like, ctx, size=size, in_loop=ctx.in_loop)
         arguments = {

@@ -7,6 +7,7 @@ from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.network.protocol.capabilities import UpdatesVariables
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
@@ -88,7 +89,7 @@ class NormLayer(Layer[tuple[Dim, ...]]):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class AccumulateMeanLayer(Layer):
+class AccumulateMeanLayer(UpdatesVariables, Layer):
     """Outputs an exponential moving average of the input's mean over `axes`. A new batch has weight `exp_average`.
 
     A frozen layer keeps its value. It starts from `initial_value`, by default 0 or, with `is_prob_distribution`, the
@@ -123,7 +124,7 @@ class AccumulateMeanLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class BatchNormLayer(Layer):
+class BatchNormLayer(UpdatesVariables, Layer):
     """Normalises each feature: by the batch's statistics in training, and by running ones otherwise.
 
     Padding never counts, and the running statistics are updated only in training. A frozen layer keeps them, and

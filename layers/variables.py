@@ -8,7 +8,7 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.sources import Sourceless, dims_of, fill_output, listed_references
 from tfengine.network.protocol.alignment import match_axes
-from tfengine.network.protocol.capabilities import StandsForVariable
+from tfengine.network.protocol.capabilities import StandsForVariable, UpdatesVariables
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Param, Plan
@@ -84,7 +84,7 @@ class _UsesVariable(StandsForVariable, Sourceless):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class VariableAssignLayer(_UsesVariable):
+class VariableAssignLayer(UpdatesVariables, _UsesVariable):
     """Sets the variable of the layer `var`, which must not be trainable, to `value`, or adds that to it. Gives 0.
 
     Like running statistics, the new value outlasts the step only in training, unless `batch_invariant` is off.

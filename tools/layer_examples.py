@@ -28,7 +28,7 @@ SOURCES: dict[str, dict[str, Any]] = {
     "sizes": {"class": "stack", "from": ["length", "one"]},
     "count": {"class": "variable", "shape": (), "trainable": False},
     "increment": {"class": "constant", "value": 1.0},
-    "scores": {"class": "linear", "n_out": 5, "from": "data:classes"},
+    "logits": {"class": "linear", "n_out": 5, "from": "data:classes"},
     "decoder": {
         "class": "rec",
         "from": [],
@@ -109,7 +109,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "range": {"limit": 10, "delta": 2, "from": []},
     "range_from_length": {"from": "length"},
     "range_in_axis": {"axis": "T"},
-    "sparse_softmax_cross_entropy_with_logits": {"logits": "scores", "targets": "data:classes", "from": []},
+    "sparse_softmax_cross_entropy_with_logits": {"logits": "logits", "targets": "data:classes", "from": []},
     "train_flag": {"from": []},
     "variable_assign": {"var": "count", "value": "increment", "op": "add", "from": []},
     "variable_read": {"var": "count", "from": []},

@@ -122,3 +122,21 @@ def test_assignments_are_read_in_the_step_and_outlast_it_in_training(training, k
 def test_a_trained_variable_cannot_be_assigned():
     with pytest.raises(UserError, match="trainable"):
         Net({**COUNTER, "count": {"class": "variable", "shape": (2,)}})
+
+
+def test_only_the_branch_that_is_taken_assigns_and_gives_its_inner_layers():
+    def branch(amount):
+        layers = {"amount": {"class": "constant", "value": amount}}
+        layers["output"] = {"class": "variable_assign", "var": "base:count", "value": "amount", "op": "add"}
+        return {"class": "subnetwork", "subnetwork": layers}
+
+    network = {
+        "count": COUNTER["count"],
+        "step": {"class": "global_train_step"},
+        "is_first": {"class": "compare", "value": 0, "from": "step"},
+        "cond": {"class": "cond", "condition": "is_first", "true_layer": branch(1.0), "false_layer": branch(10.0)},
+        "output": {"class": "copy", "from": "cond/amount", "extra_deps": ["cond"]},
+    }
+    net = Net(network)
+    assert [net(data=SEQS, step=step).padded for step in range(3)] == [1, 10, 10]
+    assert_close(net.model.parameters()["count/count"], net.params["count/count"] + 21)

@@ -12,7 +12,7 @@ from tfengine.config.keys.settings import Settings
 from tfengine.errors import CheckpointError, DataError, UserError, suggest
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.config_datasets import Datasets
-from tfengine.runtime.weights.start_values import active_preloads, load_on_init_sources, shapes_of
+from tfengine.runtime.weights.start_values import active_importers, active_preloads, load_on_init_sources, shapes_of
 from tfengine.tensor import Tensor, TensorDict
 
 
@@ -83,7 +83,9 @@ def _describe_mismatch(declared: Tensor, found: Tensor) -> str | None:
 def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, reporter: ErrorReporter) -> None:
     """Compare the network's variables with each checkpoint that they would be loaded from."""
     shapes, own_sources = shapes_of(plan), load_on_init_sources(plan)
-    supplied = set(own_sources)
+    for name in active_importers(plan, settings, start).keys() - own_sources.keys():  # these may have any shape
+        del shapes[name]
+    supplied = {*own_sources, *(name for name, variable in plan.variables.items() if variable.param.is_optional)}
     for source in active_preloads(settings, start).values():
         supplied |= _compare_pretrained(source, shapes, "preload_from_files", reporter)
     if start.prefix:

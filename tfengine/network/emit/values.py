@@ -59,6 +59,7 @@ class Values:
             dialect=self.plan.dialect,
             params=params,
             variable_names=names,
+            branches=node.parsed.branches,
             referenced_variables={
                 role: ReferencedVariable(name, self.plan.variables[name].trainable) for role, name in behind.items()
             },

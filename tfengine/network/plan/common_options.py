@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfengine.errors import OptionError
-from tfengine.options import check_range
+from tfengine.options import check_range, parse_nested
 from tfengine.tensor import Dim
 from tfengine.tensor.axes import Axes
 
@@ -24,6 +24,20 @@ class InputOptions:
         check_range(self, "dropout", least=0, below=1)
         if self.dropout_axis is not None and self.dropout_noise_shape:
             raise OptionError("dropout_axis", 'contradicts "dropout_noise_shape". Keep one of them.')
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdaterOptions:
+    """The option "updater_opts". Each entry replaces the config's key of that name for the layer's parameters."""
+
+    optimizer: str | Mapping[str, Any] | None = None
+    gradient_noise: float | None = None
+    gradient_clip: float | None = None
+    gradient_clip_norm: float | None = None
+    gradient_clip_global_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "gradient_noise", "gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +62,8 @@ class CommonOptions:
     recompute: bool = False
     batch_norm: bool | Mapping[str, Any] | None = None
     param_device: str | None = None
+    updater_opts: Mapping[str, Any] | None = None
+    custom_param_importer: Literal["reset", "ifpossible", "subset"] | None = None
     is_output_layer: bool | None = None
     need_last: bool = False
     only_on_search: bool = False
@@ -64,6 +80,7 @@ class CommonOptions:
         check_range(self, "param_dropout", least=0, below=1)
         if isinstance(self.out_shape, Mapping) and self.out_shape:  # only `{}`, meant as the empty set
             raise OptionError("out_shape", "is a dict. Give a set of Dims.")
+        parse_nested("updater_opts", UpdaterOptions, self.updater_opts or {})
         if self.name_scope and self.name_scope != "/" and self.name_scope.endswith("/"):
             raise OptionError("name_scope", f'"{self.name_scope}" ends in "/". Remove that.')
         if self.out_dim and self.n_out not in (None, self.out_dim.size):

@@ -35,11 +35,11 @@ from tfengine.network.plan.nodes import (
 from tfengine.network.plan.paths import DATA_PREFIX, HELPER, layer_path, prev_path
 from tfengine.network.plan.reuse_params import Reuse, for_inner_layer, parse_reuse_params
 from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_search
-from tfengine.network.protocol.capabilities import ReadsState
+from tfengine.network.protocol.capabilities import ReadsState, UpdatesVariables
 from tfengine.network.protocol.layer import AnyLayer, Layer
 from tfengine.network.protocol.loss import Loss
 from tfengine.network.protocol.search import LabelChooser
-from tfengine.options import option_types, parse_nested, parse_options
+from tfengine.options import check_option, option_types, parse_nested, parse_options
 
 T = TypeVar("T")
 _SHARED_OPTIONS = ["from", *option_types(CommonOptions), *option_types(InputOptions)]
@@ -95,6 +95,12 @@ class EntryParser:
         for param, reuse in variables.sources.items():
             if reuse.layer_output:
                 refs[f"reuse_params {param}"] = reuse.layer_output
+        branches = {}
+        if isinstance(layer, UpdatesVariables) or batch_norm:
+            for depth, owner in enumerate(owners):
+                if owner.wiring.branch:
+                    condition, branches[f"condition {depth}"] = owner.wiring.branch
+                    refs[f"condition {depth}"] = self._need(_find(owner.scope, condition, "condition"))
         if masks:  # it may have to hold its output
             refs |= self._initial_output_refs(entry)
         refs |= self._target_refs(layer, common)
@@ -117,6 +123,7 @@ class EntryParser:
             loss_refs=self._loss_refs(loss, self._scope),
             target=self._target(layer, common, loss),
             masks=masks,
+            branches=branches,
             runs_before=_loop_to_leave(owners),
             holds_output=entry.wiring.mask is not None,
             is_recomputed=not inner and _is_recomputed(owners),
@@ -217,6 +224,8 @@ class EntryParser:
             shares_by_name=any(HELPER in owner.name or owner.scope.extra for owner in owners),
             has_name_scope=any(owner.name_scope is not None for owner in owners),
             pretrained=_pretrained(owners[1:]),
+            updater_opts=_innermost(owners, "updater_opts") or {},
+            importer=_innermost(owners, "custom_param_importer"),
         )
 
     def _param_sources(self, owners: list[LayerEntry], layer: AnyLayer) -> dict[str, Reuse]:
@@ -386,6 +395,12 @@ def _in_search(scope: Scope) -> bool:
 def _loop_to_leave(owners: list[LayerEntry]) -> str | None:
     """Return the loop in which the first entry stands, if it or an owner runs once on whole sequences."""
     return next((owner.scope.loops[-1].loop_entry().path for owner in owners if owner.wiring.runs_once), None)
+
+
+def _innermost(owners: list[LayerEntry], option: str) -> Any:
+    """Return a common option as the innermost entry that sets it has it, parsed. None if none does."""
+    setter = next((owner for owner in owners if owner.options.get(option)), None)
+    return check_option(option, setter.options[option], option_types(CommonOptions)[option]) if setter else None
 
 
 def _is_trainable(entry: LayerEntry) -> bool:

@@ -30,6 +30,8 @@ class Wiring:
     unstacks: bool = False
     """It reads one step of its source, a sequence outside the loop."""
     unstack_axis: Axes | None = None
+    branch: tuple[str, bool] | None = None
+    """For a branch of a "cond": the layer that is the condition, and its value when the branch is taken."""
 
 
 def without(options: Options, *names: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Nodes refer to each other by path, and to a key of extern_data as "data:<key>".
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.errors import OptionError
@@ -83,6 +83,9 @@ class VariableOptions:
     has_name_scope: bool
     """It or an owner has the option "name_scope". Any layer whose variable gets the same name shares it."""
     pretrained: Pretrained | None
+    updater_opts: Mapping[str, Any]
+    importer: str | None
+    """The option "custom_param_importer"."""
 
     def source_of(self, param: str) -> Reuse:
         """Return where a parameter comes from. An empty `Reuse` means that the layer owns it."""
@@ -106,6 +109,8 @@ class ParsedLayer(ParsedNode):
     """In a loop, it updates its state only in the steps in which all of these layers are true."""
     runs_before: str | None
     """The loop that it is moved in front of, because it belongs to a unit with "masked_from"."""
+    branches: Mapping[str, bool]
+    """It updates variables only if the condition of each "cond" around it, by its key in `refs`, has this value."""
     holds_output: bool
     """In steps where the mask is false, it keeps its output of the previous step."""
     is_recomputed: bool

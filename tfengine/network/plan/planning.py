@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
@@ -38,6 +39,10 @@ class Variable:
     trainable: bool
     l2: float
     device: str | None
+    updater_opts: Mapping[str, Any]
+    """The keys of the config that have other values in this variable's updates."""
+    importer: str | None
+    """The option "custom_param_importer"."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +126,15 @@ class NetworkPlan:
                 is_borrowed = name != prefix + key or (name in variables and shares)
                 if not is_borrowed:
                     trainable = param.trainable and options.trainable
-                    variables[name] = Variable(path, param, trainable, l2, node.parsed.common.param_device)
+                    variables[name] = Variable(
+                        path,
+                        param,
+                        trainable,
+                        l2,
+                        node.parsed.common.param_device,
+                        options.updater_opts,
+                        options.importer,
+                    )
         return variables
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from tfengine.errors import OptionError
 from tfengine.network.plan import loop_forms
-from tfengine.network.plan.loop_forms import Layers, Options, without
+from tfengine.network.plan.loop_forms import WIRING, Layers, Options, Wiring, without
 from tfengine.network.plan.paths import HELPER
 from tfengine.network.protocol.contexts import STEP_INDEX_LAYER
 from tfengine.network.protocol.expressions import free_names
@@ -67,7 +67,9 @@ class LoopOptions:
 class CondOptions:
     """Gives the output of `true_layer` if `condition` holds, and else of `false_layer`. Each is a layer's name or dict.
 
-    Both are computed. Two dicts share the variables that have the same name, as in RETURNN.
+    Both are computed, unless the condition is a constant such as `train_flag`. Only the branch that is taken updates
+    running statistics or other variables. "<name>/<layer>" reads a layer that both have inside them. Two dicts
+    share the variables that have the same name, as in RETURNN.
     """
 
     condition: str | Mapping[str, Any]
@@ -93,7 +95,10 @@ def _rewrite_concat(name: str, options: Options, in_loop: bool) -> Layers:
 
 
 def _rewrite_cond(name: str, options: Options, in_loop: bool) -> Layers:
-    """Turn a "cond" into a "switch", with a helper layer for each part that is given as a dict."""
+    """Turn a "cond" into a "switch", with a helper layer for each part that is given as a dict.
+
+    Each layer that both branches have inside them gets a switch too, named "<name>/<layer>".
+    """
     parts = parse_options(CondOptions, {key: options[key] for key in option_types(CondOptions) if key in options})
     layers: Layers = {}
     switch = without(options, "true_layer", "false_layer")
@@ -104,6 +109,13 @@ def _rewrite_cond(name: str, options: Options, in_loop: bool) -> Layers:
             layers[switch[source]] = part
         else:
             switch[source] = part
+    for branch, is_true in ((switch["true_from"], True), (switch["false_from"], False)):
+        if branch in layers:
+            layers[branch] = {**layers[branch], WIRING: Wiring(branch=(switch["condition"], is_true))}
+    if isinstance(parts.true_layer, Mapping) and isinstance(parts.false_layer, Mapping):
+        for inner in inner_layers(parts.true_layer).keys() & inner_layers(parts.false_layer).keys():
+            sources = {source: f"{switch[source]}/{inner}" for source in ("true_from", "false_from")}
+            layers[f"{name}/{inner}"] = {"class": "switch", "condition": switch["condition"], **sources}
     return layers | {name: {**switch, "class": "switch"}}
 
 

@@ -38,6 +38,10 @@ class HasSideEffects:
     """The layer does more than compute its output. As an output layer it runs in every task, even if not asked for."""
 
 
+class UpdatesVariables:
+    """The layer calls `ctx.assign` or `ctx.write_variable`. In a "cond", that counts only if its branch is taken."""
+
+
 class StandsForVariable:
     """The layer's one parameter is a variable that others may change, or it stands for that of another such layer."""
 

@@ -139,6 +139,8 @@ class EmitContext(LayerContext):
     """The builder's own state. Layers use the methods below instead."""
     params: Mapping[str, Raw]
     variable_names: Mapping[str, str]
+    branches: Mapping[str, bool] = field(default_factory=dict)
+    """The builder's record of the conditions in `refs` under which the layer may update variables."""
     referenced_variables: Mapping[str, ReferencedVariable] = field(default_factory=dict)
     state: dict[str, Raw] = field(default_factory=dict)
     """A layer that steps finds the state of the previous step here, and replaces its entries."""
@@ -272,7 +274,7 @@ class EmitContext(LayerContext):
             raise UserError(f'the parameter "{param}" cannot be assigned. Give its Param the dtype "float32".')
         if param not in self.variable_names:
             raise OptionError("reuse_params", f'"{param}" gets updated, so it has to come from a "variable" layer.')
-        self._store(self.variable_names[param], value)
+        self._store(self.variable_names[param], self._if_branch_is_taken(value, self.params[param]))
 
     def read_variable(self, reference: str) -> Raw:
         """Return the variable that the layer `refs[reference]` stands for, after this step's writes so far."""
@@ -288,8 +290,13 @@ class EmitContext(LayerContext):
             raise OptionError(reference, f'only a float32 variable with "trainable": False can be set, not "{name}".')
         if self.build.depth:
             raise UserError("a variable cannot be set inside a loop.")
-        self.build.written[name] = value
+        value = self.build.written[name] = self._if_branch_is_taken(value, self.read_variable(reference))
         self._store(name, value)
+
+    def _if_branch_is_taken(self, new: Raw, old: Raw) -> Raw:
+        for reference, taken_if in self.branches.items():
+            new = tf.where(tf.reduce_any(tf.equal(self.refs[reference].raw_tensor, taken_if)), new, old)
+        return new
 
     def _store(self, variable: str, value: Raw) -> None:
         if self.batch_invariant and not self.learns_statistics:

@@ -20,6 +20,7 @@ from tfengine.network.plan.layer_errors import errors_in_layer
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.initializers import initial_value
 from tfengine.options import call_with, check_option, parse_options
+from tfengine.runtime.weights.resizing import copy_overlap
 from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
@@ -37,19 +38,38 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
     sub-network's `load_on_init`, its initializer.
     """
     shapes = shapes_of(plan)
-    arrays, global_step = Arrays(), 0
+    arrays, global_step, importers = Arrays(), 0, active_importers(plan, settings, start)
     for key, preload in active_preloads(settings, start).items():
-        loaded = _load_pretrained(preload, shapes, f'key "preload_from_files", entry "{key}"')
+        loaded = _load_pretrained(preload, shapes, f'key "preload_from_files", entry "{key}"', importers)
         refuse_replacing_trained(key, preload, loaded, settings, start)
         arrays |= loaded
     if start.prefix:
         checkpoint = open_weights(start.prefix)
         remaining = {name: shape for name, shape in shapes.items() if name not in arrays}
+        remaining |= {name: checkpoint.shapes[name] for name in importers.keys() & remaining & checkpoint.shapes.keys()}
         optional = {name for name, variable in plan.variables.items() if variable.param.is_optional}
-        arrays |= read_variables(checkpoint, remaining, optional={*optional, *load_on_init_sources(plan)})
+        arrays |= read_variables(checkpoint, remaining, optional={*optional, *importers, *load_on_init_sources(plan)})
         global_step = checkpoint.global_step()
         log.info(f"loaded {start.prefix}")
-    return with_initial_values(plan, settings.run.random_seed, arrays), global_step
+    unfit = {
+        name: arrays.pop(name)
+        for name, mode in importers.items()
+        if name in arrays and (mode == "reset" or arrays[name].shape != shapes[name])
+    }
+    arrays = with_initial_values(plan, settings.run.random_seed, arrays)
+    for name, stored in unfit.items():
+        keeps_part = importers[name] == "subset" and stored.ndim == len(shapes[name])
+        if keeps_part:
+            arrays[name] = copy_overlap(stored, None, arrays[name], plan.variables[name].param)
+        log.info(f'custom_param_importer: "{name}" is {"loaded in part" if keeps_part else "not loaded"}')
+    return arrays, global_step
+
+
+def active_importers(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, str]:
+    """Return the option `custom_param_importer` by variable, if a training begins. Later, it would undo training."""
+    if not (start.begins_training and settings.run.task in ("train", "initialize_model")):
+        return {}
+    return {name: variable.importer for name, variable in plan.variables.items() if variable.importer}
 
 
 def active_preloads(settings: Settings, start: Start) -> dict[str, Pretrained]:
@@ -136,14 +156,20 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     return arrays
 
 
-def _load_pretrained(pretrained: Pretrained, shapes: Shapes, named_by: str) -> Arrays:
-    """Read those of the variables in `shapes` that `pretrained` selects. `named_by` is its config key, for errors."""
+def _load_pretrained(pretrained: Pretrained, shapes: Shapes, named_by: str, any_shape: Collection[str] = ()) -> Arrays:
+    """Read those of the variables in `shapes` that `pretrained` selects. `named_by` is its config key, for errors.
+
+    The variables `any_shape` are read in the shape in which they are stored.
+    """
     source = open_weights(pretrained.filename, named_by)
     try:
         stored_names = pretrained.stored_names(shapes)
     except CheckpointError as error:
         raise CheckpointError(f"{named_by}: {error}") from None
     wanted = {stored: shapes[name] for name, stored in stored_names.items()}
+    for name, stored in stored_names.items():
+        if name in any_shape and stored in source.shapes:
+            wanted[stored] = source.shapes[stored]
     supply_missing = pretrained.custom_missing_load_func
     found = read_variables(source, wanted, optional=wanted if pretrained.ignore_missing or supply_missing else ())
     if supply_missing:

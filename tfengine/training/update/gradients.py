@@ -2,10 +2,12 @@
 
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import ConfigError, NetworkError
+from tfengine.network.plan.planning import Variable
 from tfengine.runtime.model import Model
 from tfengine.tensor.tensor import Raw
 from tfengine.training.update.recomputation import gradients_with_recomputation
@@ -64,17 +66,22 @@ def to_dense(gradient: Raw) -> Raw:
 
 
 def add_noise_and_clip(
-    gradients: Gradients, settings: UpdateSettings, model: Model, sparse_squares: Mapping[str, Raw]
+    gradients: Gradients, config_settings: UpdateSettings, model: Model, sparse_squares: Mapping[str, Raw]
 ) -> Gradients:
     """Add noise, then clip by value, by each gradient's norm, and by the global norm of the incoming gradients.
 
     As in RETURNN, the norm of a sparse gradient is taken before repeated rows are added. If the ranks have added them
     already, `sparse_squares` holds the squared norm from before.
     """
-    if limit := settings.gradient_clip_global_norm:
-        factor = limit / tf.maximum(global_norm(gradients, sparse_squares), limit)
+    by_variable = {name: _settings_for(model.plan.variables[name], config_settings) for name in gradients}
+    factors = {
+        limit: limit / tf.maximum(global_norm(gradients, sparse_squares), limit)
+        for limit in sorted({settings.gradient_clip_global_norm for settings in by_variable.values()})
+        if limit
+    }
     result = {}
     for name, gradient in gradients.items():
+        settings = by_variable[name]
         if settings.gradient_noise:  # the same on all ranks
             gradient, key = to_dense(gradient), tf.constant(zlib.crc32(f"{model.seed}/noise/{name}".encode()), tf.int64)
             seed = tf.stack([key, model.global_train_step])
@@ -88,12 +95,18 @@ def add_noise_and_clip(
         values = _values(gradient)
         if most := settings.gradient_clip_norm:
             values *= most / tf.maximum(global_norm({name: gradient}, sparse_squares), most)
-        if limit:
-            values *= factor
+        if settings.gradient_clip_global_norm:
+            values *= factors[settings.gradient_clip_global_norm]
         if settings.gradient_nan_inf_filter:
             values = tf.where(tf.math.is_finite(values), values, 0.0)
         result[name] = _with_values(gradient, values)
     return result
+
+
+def _settings_for(variable: Variable, settings: UpdateSettings) -> UpdateSettings:
+    """Return the config's settings, with those that the variable's layer replaces."""
+    given = {key: value for key, value in variable.updater_opts.items() if value is not None}
+    return replace(settings, **given) if given else settings
 
 
 def global_norm(gradients: Gradients, sparse_squares: Mapping[str, Raw]) -> Raw:

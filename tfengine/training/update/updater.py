@@ -21,6 +21,7 @@ from tfengine.training.update.gradients import (
     to_dense,
     with_l2,
 )
+from tfengine.training.update.layer_optimizers import own_optimizers
 from tfengine.training.update.moving_average import MovingAverage
 from tfengine.training.update.optimizers import Optimizer, Update
 
@@ -55,7 +56,7 @@ class Updater:
 
         `sparse_squares` is as in `add_noise_and_clip`.
         """
-        self._model, self._optimizer, self._settings = model, optimizer, settings
+        self._model, self._settings = model, settings
         self._period = max(settings.accum_grad_multiple_step, 1)
         self._slots = Variables("slot")
         self._initial_values: dict[str, float] = {}
@@ -80,17 +81,18 @@ class Updater:
             gradients, self._accumulate, resets = self._accumulators(gradients)
         gradients = add_noise_and_clip(gradients, settings, model, sparse_squares or {})
 
-        factor = optimizer.learning_rate_multiplier
-        if model.context.options.scale_lr:
-            factor *= model.context.num_ranks
-        rate = tf.cast(self._step_rate(), tf.float32) * factor
-        self._figures = tf.stack([rate, norm, loss])
+        step_rate = tf.cast(self._step_rate(), tf.float32)
+        scale = model.context.num_ranks if model.context.options.scale_lr else 1
+        self._optimizers = dict.fromkeys(gradients, optimizer) | own_optimizers(model.plan, settings)
+        multipliers = {used.learning_rate_multiplier for used in (optimizer, *self._optimizers.values())}
+        rates = {multiplier: step_rate * (multiplier * scale) for multiplier in sorted(multipliers)}
+        self._figures = tf.stack([rates[optimizer.learning_rate_multiplier], norm, loss])
 
         self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._number)
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
         with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
             updates = [
-                self.average.follow_update(name, self._apply(name, gradient, rate))
+                self.average.follow_update(name, self._apply(name, gradient, rates))
                 for name, gradient in gradients.items()
             ]
             self._update = tf.group(updates, resets)
@@ -175,9 +177,10 @@ class Updater:
             return self._epoch_rate * sawtooth.decay ** tf.cast(step % sawtooth.interval, tf.float32)
         return self._epoch_rate
 
-    def _apply(self, name: str, gradient: Raw, rate: Raw) -> Raw:
-        """Return the op that applies weight decay and the optimizer to one variable."""
-        optimizer, handle = self._optimizer, self._model.variables.handles[name]
+    def _apply(self, name: str, gradient: Raw, rates: Mapping[float, Raw]) -> Raw:
+        """Return the op that applies weight decay and the optimizer to one variable. `rates` is by multiplier."""
+        optimizer, handle = self._optimizers[name], self._model.variables.handles[name]
+        rate = rates[optimizer.learning_rate_multiplier]
         slots = {
             slot: self._slots.handles[self._add_slot(name, f"{optimizer.family}/{slot}", initial_value)]
             for slot, initial_value in optimizer.slots().items()
@@ -220,6 +223,7 @@ class Updater:
                 f'the saved optimizer state lacks {len(fresh)} slots, such as "{min(fresh)}". '
                 "They start from their initial values."
             )
-        is_same_optimizer = not self._optimizer.slots() or any(f"/{self._optimizer.family}/" in name for name in kept)
+        families = {optimizer.family for optimizer in self._optimizers.values() if optimizer.slots()}
+        is_same_optimizer = all(any(f"/{family}/" in name for name in kept) for family in families)
         self.updates = updates if is_same_optimizer else 0
         self._slots.write(self._model.session, kept | fresh)
