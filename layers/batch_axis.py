@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, final
 
+from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.indexing import give_lengths
+from tfengine.layers.indexing import give_lengths, only_source
 from tfengine.network.protocol.batch_axis import merge_into_batch, split_from_batch, unfold_axis
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.layer import Layer, Plan
-from tfengine.network.protocol.layout import arrange, fit_axis
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
+from tfengine.network.protocol.layout import arrange, fit_axis, zero_padding
+from tfengine.network.protocol.search import PicksHypothesis
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
 from tfengine.tensor.batch_layout import BatchLayout, MergedBatch
@@ -185,3 +187,36 @@ class SplitBatchTimeLayer(Layer[list[BatchStep]]):
 
     def emit(self, plan: Plan[list[BatchStep]], x: Tensor, ctx: EmitContext) -> Raw:
         return emit_split(plan, x, ctx)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class SplitBatchBeamLayer(PicksHypothesis, MultiSourceLayer[dict[Dim, Dim]]):
+    """Gives all hypotheses of a finished search, on an axis of their own: [B, beam, ...]. `beam_dim` names it.
+
+    A sequence's hypotheses all get the length of its longest one. The shorter ones are filled with zeros.
+    """
+
+    layer_class = "split_batch_beam"
+
+    beam_dim: Dim | None = None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[dict[Dim, Dim]]:
+        x = only_source(sources)
+        if not ctx.beam_size or ctx.in_loop or batch_dim not in x.dims:
+            raise OptionError("from", 'needs the hypotheses of a search, such as "extra.search:output".')
+        beam = self.beam_dim or ctx.new_dim("beam", ctx.beam_size)
+        if beam.size != ctx.beam_size:
+            raise OptionError("beam_dim", f"{beam} does not have the size of the beam, {ctx.beam_size}.")
+        longest = {dim: ctx.new_dim(f"time{x.axis(dim)}", None) for dim in x.dynamic_dims}
+        x = x.replacing(longest)
+        output = x.with_dims([batch_dim, beam, *x.without([batch_dim]).dims], feature_dim=x.feature_dim)
+        return Plan(output=output, axes=(beam,), details=longest, has_own_lengths=bool(longest))
+
+    def emit(self, plan: Plan[dict[Dim, Dim]], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        (x,), (beam,) = sources, plan.axes
+        for old, new in plan.details.items():
+            longest = tf.reduce_max(tf.reshape(x.lengths[old], [beam.size, -1]), 0)
+            ctx.define_lengths(new, longest, tf.shape(x.raw_tensor)[x.axis(old)])
+        x = _unfold_hypotheses(x.replacing(plan.details).with_value(zero_padding(x)), beam, ctx)
+        return arrange(x.raw_tensor, x.dims, plan.output.dims)

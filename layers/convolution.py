@@ -4,17 +4,17 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST, Activated, Activation, activate
+from tfengine.layers.filters import Filtering
 from tfengine.layers.linear import input_size
 from tfengine.layers.windows import Padding, Window, make_windows
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.options import check_range
@@ -108,26 +108,26 @@ class _Sliding(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ConvLayer(Activated, _Sliding):
+class ConvLayer(Activated, Filtering, _Sliding):
     """Convolves over one to three axes: `in_spatial_dims`, by default all but batch and feature.
 
     It has a bias by default from `behavior_version` 10 on. `input_expand_dims`, `input_add_feature_dim` and
     `input_split_feature_dim` reshape the input first. Features always come last, whatever layout
     `auto_use_channel_first` would have RETURNN choose on a GPU. It reads the batch's padding only if
     `batch_invariant` is False and `use_time_mask` is not set.
+
+    `filter` and `bias` may name layers to use in place of parameters. The filter's axes are found by their Dims or
+    sizes, after `filter_perm` has reordered them as `transpose` would.
     """
 
     layer_class = "conv"
     makes_features = True
 
-    filter_size: Sequence[int]
     padding: Padding
     strides: int | Sequence[int] = 1
     groups: int = 1
     with_bias: bool | None = None
     activation: Activation = None
-    forward_weights_init: Initializer = "glorot_uniform"
-    bias_init: Initializer = 0.0
     auto_use_channel_first: bool = False  # RETURNN's choice between two layouts of the same values
     input_expand_dims: int = 0
     input_split_feature_dim: int | None = None
@@ -135,32 +135,28 @@ class ConvLayer(Activated, _Sliding):
 
     @property
     def windows(self) -> list[Window]:
-        return make_windows(self.filter_size, self.strides, self.dilation_rate, self.padding)
+        return make_windows(self.filter_sizes, self.strides, self.dilation_rate, self.padding)
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        check_range(self, "filter_size", "strides", "dilation_rate", "groups", "input_split_feature_dim", least=1)
+        check_range(self, "strides", "dilation_rate", "groups", "input_split_feature_dim", least=1)
         check_range(self, "padding", "input_expand_dims", least=0)
         x, dims = self._with_added_axes(x, ctx)
         if input_size(x) % self.groups or ctx.out_size % self.groups:
             raise OptionError("groups", f"{self.groups} must divide both {x.dim} inputs and {ctx.out_size} outputs.")
-        params = {
-            "W": Param([*self.filter_size, input_size(x) // self.groups, ctx.out_size], self.forward_weights_init)
-        }
-        with_bias = ctx.behavior_version >= 10 if self.with_bias is None else self.with_bias
-        if with_bias:
-            params["bias"] = Param([ctx.out_size], self.bias_init)
-        elif not isinstance(self.bias_init, float) or self.bias_init:
+        shape = [*self.filter_sizes, input_size(x) // self.groups, ctx.out_size]
+        with_bias = bool(self.bias) or ctx.behavior_version >= 10 if self.with_bias is None else self.with_bias
+        if not with_bias and (not isinstance(self.bias_init, float) or self.bias_init):
             log.warning(f'layer "{ctx.path}": "bias_init" has no effect without "with_bias": True.')
-        return self._infer_sliding(x, dims, ctx.out_dim, params, ctx.name)
+        plan = self._infer_sliding(x, dims, ctx.out_dim, self.own_params("W", shape, with_bias, ctx), ctx.name)
+        return replace(plan, details=self.filter_axes([shape[-2], ctx.out_dim], ctx))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         x = self._with_added_axes(x, ctx)[0]
+        weight = self.filter_weight("W", plan.details, [dim.size for dim in plan.details], ctx)
         raw = self._slide(
-            plan, x, ctx, (0, 0), lambda padded: ctx.arithmetic.apply_weight(self._convolve, padded, ctx.weight("W"))
+            plan, x, ctx, (0, 0), lambda padded: ctx.arithmetic.apply_weight(self._convolve, padded, weight)
         )
-        if "bias" in ctx.params:
-            raw = tf.nn.bias_add(raw, ctx.params["bias"])
-        return activate(self.activation, plan.output, raw, ctx)
+        return activate(self.activation, plan.output, self.add_bias(raw, ctx), ctx)
 
     def _with_added_axes(self, x: Tensor, ctx: LayerContext) -> tuple[Tensor, list[Dim]]:
         """Return `x` as the three `input_*` options reshape it, and the axes to slide along."""
@@ -190,7 +186,7 @@ class ConvLayer(Activated, _Sliding):
         if self.groups == 1:
             return ungrouped(raw, weights)
         if self.groups == raw.shape[-1] and len(self.windows) == 1:
-            kernel = tf.reshape(weights, [1, self.filter_size[0], self.groups, -1])
+            kernel = tf.reshape(weights, [1, self.filter_sizes[0], self.groups, -1])
 
             def depthwise(strides: list[int], rates: list[int]) -> Raw:
                 steps = [1, *strides, *strides, 1]

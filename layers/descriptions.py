@@ -44,8 +44,9 @@ class ReinterpretDataLayer(Layer[_NewDims]):
     """Gives the same values with another description.
 
     `size_base` gives it the dynamic axes of that layer, and `set_dim_tags` the given Dims, cut or padded to fit.
-    `set_axes` says which axes are "T" and "F". `set_sparse`, `set_sparse_dim` and `increase_sparse_dim` say whether it
-    holds labels, and how many. `enforce_batch_major` and `enforce_time_major` transpose it first.
+    `set_axes` says which axes are "T" and "F", and `"switch_axes": "TF"` exchanges the two. `set_sparse`,
+    `set_sparse_dim` and `increase_sparse_dim` say whether it holds labels, and how many. `enforce_batch_major` and
+    `enforce_time_major` transpose it first.
     """
 
     layer_class = "reinterpret_data"
@@ -53,6 +54,7 @@ class ReinterpretDataLayer(Layer[_NewDims]):
     reference_options = ("size_base",)
 
     size_base: str | None = None
+    switch_axes: str | Sequence[str] | None = None
     set_axes: Mapping[str, Any] | None = None
     set_dim_tags: Mapping[Any, Dim] | Sequence[Any] | None = None
     enforce_batch_major: bool = False
@@ -77,7 +79,11 @@ class ReinterpretDataLayer(Layer[_NewDims]):
         return Plan(output=output, axes=x.dims, details=changes | named)
 
     def _with_roles(self, x: Tensor) -> Tensor:
-        """Return `x` with the time and feature axes that `set_axes` names."""
+        """Return `x` with the time and feature axes that `switch_axes` and `set_axes` name."""
+        if self.switch_axes:
+            if sorted(_ROLES.get(role.lower(), "") for role in self.switch_axes) != ["feature_dim", "time_dim"]:
+                raise OptionError("switch_axes", 'can only exchange "T" and "F". Move the batch axis with "transpose".')
+            x = x.with_dims(x.dims, time_dim=x.feature_dim, feature_dim=x.time_dim)
         if unknown := {role.lower() for role in self.set_axes or {}} - set(_ROLES):
             raise OptionError("set_axes", f'cannot set "{min(unknown)}". Use "T" or "F".')
         roles = {_ROLES[role.lower()]: axis for role, axis in (self.set_axes or {}).items()}

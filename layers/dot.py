@@ -1,18 +1,22 @@
 """Dot products and matmuls over named axes."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
+from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.layers.indexing import gather
 from tfengine.network.protocol.alignment import match_axes
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.layout import arrange, fill_padding, zero_padding
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw
 
+log = logging.getLogger(__name__)
 _UNSET = "default"  # None is taken: it selects no axis
 
 
@@ -34,14 +38,32 @@ def contract(left: Tensor, right: Tensor, same: Mapping[Dim, Dim], output: Seque
     )
 
 
+def _as_one_hot(x: Tensor) -> Tensor:
+    """Describe labels as one-hot vectors. Any other tensor stays as it is."""
+    return x.with_type("float32").with_dims([*x.dims, x.sparse_dim], feature_dim=x.sparse_dim) if x.sparse_dim else x
+
+
+def _look_up(left: Tensor, right: Tensor, roles: _Roles, output: Tensor) -> Raw:
+    """Multiply one-hot labels by a dense tensor, as a gather."""
+    ((right_axis, left_axis),) = roles.summed.items()
+    axis = right_axis if left.sparse else left_axis
+    right = right.replacing(roles.shared).with_value(
+        right.raw_tensor, {roles.shared.get(dim, dim): lengths for dim, lengths in right.lengths.items()}
+    )
+    labels, table = (left, right) if left.sparse else (right, left)
+    indices = labels.with_value(tf.cast(zero_padding(labels), tf.int32))
+    return gather(table, axis, indices, output.dims)
+
+
 @final
 @dataclass(frozen=True, kw_only=True)
 class DotLayer(MultiSourceLayer[_Roles]):
     """Multiplies two sources and sums over `reduce`, or over `red1` of the first and `red2` of the second.
 
     The output has the axes that both share, then those of the first alone (`var1`), then of the second (`var2`).
-    Padding is left out of the sum. Before `behavior_version` 3, the defaults are those of a matmul, and
-    `add_var2_if_empty` adds an axis of size 1.
+    Padding is left out of the sum, unless both `use_mask` and `batch_invariant` are False. One source may hold labels,
+    which count as one-hot vectors. Before `behavior_version` 3, the defaults are those of a matmul, and
+    `add_var2_if_empty` adds an axis of size 1. `debug` logs the role of each axis.
     """
 
     layer_class = "dot"
@@ -53,25 +75,41 @@ class DotLayer(MultiSourceLayer[_Roles]):
     var1: Axes | None = _UNSET
     var2: Axes | None = _UNSET
     add_var2_if_empty: bool | None = None
+    use_mask: bool = True
+    debug: bool = False
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[_Roles]:
-        if len(sources) != 2 or any(x.sparse for x in sources):
-            raise OptionError("from", "needs exactly two dense sources.")
-        left, right = sources
+        if len(sources) != 2 or all(x.sparse for x in sources):
+            raise OptionError("from", "needs exactly two sources, of which at least one is dense.")
+        left, right = map(_as_one_hot, sources)
         roles = self._axis_roles(left, right, ctx)
+        for x, summed in zip(sources, (roles.summed.values(), roles.summed), strict=True):
+            if x.sparse and list(summed) != [x.sparse_dim]:
+                raise OptionError("reduce", f"has to be just the labels of {x}.")
         dims = [*(dim for dim in left.dims if dim in roles.shared.values()), *roles.own_left, *roles.own_right]
         if not roles.own_right and self._is_positional(ctx) and self.add_var2_if_empty is not False:
             dims.append(ctx.new_dim("var2", 1))
         time = next((x.time_dim for x in sources if x.time_dim in dims), None)
-        return Plan(output=Tensor(ctx.path, dims, left.dtype, time_dim=time), details=roles)
+        return Plan(
+            output=Tensor(ctx.path, dims, right.dtype if sources[0].sparse else left.dtype, time_dim=time),
+            details=roles,
+        )
 
     def ignores_padding(self, plan: Plan[_Roles], x: Tensor | None) -> bool:
-        return all(ours == theirs for ours, theirs in plan.details.shared.items() if ours.is_dynamic())
+        return self.use_mask and all(
+            ours == theirs for ours, theirs in plan.details.shared.items() if ours.is_dynamic()
+        )
 
     def emit(self, plan: Plan[_Roles], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (left, right), roles = sources, plan.details
-        left = left.with_value(fill_padding(left, 0, list(roles.summed.values())))
-        right = right.with_value(fill_padding(right, 0, list(roles.summed)))
+        if self.debug:
+            over, shared = list(roles.summed.values()), list(roles.shared.values())
+            log.info(f'layer "{ctx.path}": sums over {over}, shares {shared}, and gives {plan.output.describe()}')
+        if left.sparse or right.sparse:
+            return _look_up(left, right, roles, plan.output)
+        if self.use_mask or ctx.batch_invariant:
+            left = left.with_value(fill_padding(left, 0, list(roles.summed.values())))
+            right = right.with_value(fill_padding(right, 0, list(roles.summed)))
         # With a square matrix, the output has an axis of `right` that `left` sums over under the same name.
         renamed = {dim: dim.copy(same_as_self=False) for dim in roles.summed.values() if dim in roles.own_right}
         left = left.replacing(renamed).with_value(left.raw_tensor)

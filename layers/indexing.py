@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, final
+from typing import final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.network.protocol.arithmetic import shape_of
-from tfengine.network.protocol.capabilities import HasParts
-from tfengine.network.protocol.contexts import EmitContext, InferContext
+from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Plan
-from tfengine.network.protocol.layout import arrange, broadcast, fill_padding
+from tfengine.network.protocol.layout import align, arrange, broadcast, fill_padding
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
@@ -88,7 +87,7 @@ def with_extra_frame(x: Tensor, axis: Dim) -> Tensor:
     return x.with_value(pad_right(x, axis, 1 if axis.is_dynamic() else 0))
 
 
-def pad_right(x: Tensor, axis: Dim, frames: int) -> Raw:
+def pad_right(x: Tensor, axis: Dim, frames: Raw) -> Raw:
     """Return the value of `x` with `frames` zeros appended along `axis`."""
     return tf.pad(x.raw_tensor, [[0, frames if dim == axis else 0] for dim in x.dims])
 
@@ -103,6 +102,24 @@ def gather_or_zeros(x: Tensor, axis: Dim, positions: Tensor, order: Sequence[Dim
         with_extra_frame(x, axis), axis, positions.with_value(tf.where(inside, positions.raw_tensor, 0)), order
     )
     return tf.where(arrange(inside, positions.dims, order), raw, tf.zeros([], raw.dtype))
+
+
+def within_bounds(x: Tensor, axis: Dim, bounds: Mapping[str, int | str | None], ctx: EmitContext) -> Raw | None:
+    """Return a mask, which broadcasts to `x`, of the frames that the options in `bounds` allow. None if none is set.
+
+    They are "start", "window_start" and "window_size", each a number or a layer.
+    """
+    start, window_start, window_size = (
+        tf.cast(align(ctx.refs[name], x), tf.int32) if isinstance(bounds[name], str) else bounds[name]
+        for name in ("start", "window_start", "window_size")
+    )
+    if start is None and window_start is None:
+        return None
+    positions = arrange(tf.range(tf.shape(x.raw_tensor)[x.axis(axis)]), [axis], x.dims)
+    inside = positions >= (0 if start is None else start)
+    if window_start is not None:
+        inside &= (positions >= window_start) & (positions - window_start < window_size)
+    return inside
 
 
 def with_batch_if_dynamic(positions: Tensor, axis: Dim, ctx: EmitContext) -> Tensor:
@@ -181,6 +198,7 @@ class SliceNdLayer(MultiSourceLayer):
     """Cuts `size` frames out of `axis`, beginning at `start`, with zeros outside the sequence.
 
     Both may be a number or a layer. With a `size` of None it takes the rest, and at least `min_size` frames.
+    A `start` of floats is rounded towards zero.
     """
 
     layer_class = "slice_nd"
@@ -195,12 +213,13 @@ class SliceNdLayer(MultiSourceLayer):
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         check_range(self, "size", "min_size", least=0)
-        x, start = only_source(sources), integer_option("start", self.start or 0, ctx.refs)
+        x, start = only_source(sources), self._start(ctx)
         axis, is_given = resolve_axis(x, self.axis), isinstance(self.size, int | Dim)
         sizes = integer_option("size", self.size, ctx.refs) if isinstance(self.size, str) else start
         if not is_given and set(sizes.dims) - {batch_dim}:
             raise OptionError("size", "can differ only between sequences. Give a number.")
         window = ctx.new_dim("slice", max(self.size, self.min_size or 0) if isinstance(self.size, int) else None)
+        window = window.with_alias(f"sliced-time:{ctx.name}")
         if isinstance(self.size, Dim):
             window = self.size
         elif self.out_spatial_dim:
@@ -209,9 +228,16 @@ class SliceNdLayer(MultiSourceLayer):
         output = describe_gather(x, axis, positions)
         return Plan(output=output, axes=(axis, window), has_own_lengths=not is_given, needs_whole_sequences=True)
 
+    def _start(self, ctx: LayerContext) -> Tensor:
+        start = ctx.refs.get("start")
+        if start is None or not start.dtype.startswith("float"):
+            return integer_option("start", self.start or 0, ctx.refs)
+        raw = None if start.raw_tensor is None else tf.cast(start.raw_tensor, tf.int32)
+        return start.with_type("int32").with_value(raw)
+
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         axis, window = plan.axes
-        start = with_batch_if_dynamic(integer_option("start", self.start or 0, ctx.refs), axis, ctx)
+        start = with_batch_if_dynamic(self._start(ctx), axis, ctx)
         if plan.has_own_lengths:
             rest = ctx.lengths(axis) - start.raw_tensor
             lengths = integer_option("size", self.size, ctx.refs).raw_tensor if isinstance(self.size, str) else rest
@@ -277,42 +303,3 @@ class ScatterNdLayer(Layer):
         sums = tf.math.unsorted_segment_sum(values, tf.where(inside, rows * size + indices, -1), tf.size(rows) * size)
         rest = order[len(others) + 1 :]
         return arrange(tf.reshape(sums, [*outer, size, *map(ctx.size, rest)]), [*others, new, *rest], plan.output.dims)
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class TopKLayer(HasParts, Layer):
-    """Selects the `k` largest values along `axis`, on a new last axis. `"<name>/indices"` gives their positions.
-
-    For a sequence shorter than `k`, the remaining values are zeros.
-    """
-
-    layer_class = "top_k"
-    takes_extra_axes = True
-
-    axis: Axes
-    k: int
-    k_dim: Dim | None = None
-    sorted: bool = True
-    part: Literal["indices"] | None = None
-
-    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        axis = resolve_axis(x, self.axis)
-        owner = ctx.path.removesuffix("/indices") if self.part else ctx.path
-        if not 1 <= self.k <= (axis.size or self.k) or (self.k_dim and self.k_dim.size != self.k):
-            raise OptionError("k", f'{self.k} must be from 1 to the size of {axis}, and equal the size of any "k_dim".')
-        best = self.k_dim or Dim.generate(owner, "best", self.k, Dim.Types.Spatial)
-        output = x.with_dims([*x.without([axis]).dims, best])
-        return Plan(output=output.with_type("int32", axis) if self.part else output, axes=(axis,))
-
-    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        (axis,) = plan.axes
-        if axis.is_dynamic():  # so that there are k values even if all sequences are shorter
-            x = x.with_value(pad_right(x, axis, self.k))
-        raw = fill_padding(x, tf.as_dtype(x.dtype).min, plan.axes)
-        best = tf.math.top_k(arrange(raw, x.dims, [*x.without(plan.axes).dims, *plan.axes]), self.k, self.sorted)
-        if self.part:
-            return best.indices
-        if not ctx.batch_invariant:
-            return best.values
-        return tf.where(best.indices < broadcast_lengths(axis, plan.output, ctx), best.values, tf.zeros([], x.dtype))

@@ -15,6 +15,7 @@ from tfengine.layers.indexing import (
     pad_right,
     with_batch_if_dynamic,
     with_extra_frame,
+    within_bounds,
 )
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
@@ -241,23 +242,36 @@ class RepeatLayer(Layer):
 @final
 @dataclass(frozen=True, kw_only=True)
 class SeqLenMaskLayer(Layer):
-    """Puts `mask_value` into the padding of `axis`, by the lengths of its input or of the layer `seq_len_source`."""
+    """Puts `mask_value` into the padding of `axis`, by the lengths of its input or of the layer `seq_len_source`.
+
+    It also masks the frames before `start`, and those outside the `window_size` frames from `window_start` on. Each is
+    a number or a layer.
+    """
 
     layer_class = "seq_len_mask"
     takes_extra_axes = True
-    reference_options = ("seq_len_source",)
+    reference_options = ("seq_len_source", "start", "window_start", "window_size")
 
     mask_value: float
     axis: Axes = "T"
     seq_len_source: str | None = None
+    start: int | str | None = None
+    window_start: int | str | None = None
+    window_size: int | str | None = None
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if (self.window_start is None) != (self.window_size is None):
+            raise OptionError("window_size", 'goes together with "window_start". Give both.')
         return Plan(
             output=x, axes=(resolve_axis(x, self.axis), resolve_axis(ctx.refs.get("seq_len_source", x), self.axis))
         )
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         own, measured = plan.axes
+        inside = within_bounds(x, own, vars(self), ctx)
+        if inside is not None:
+            masked = tf.where(inside, x.raw_tensor, tf.cast(self.mask_value, x.dtype))
+            x = x.with_value(zero_padding_if_invariant(x.with_value(masked), [own], ctx))
         if ctx.batch_invariant and own == measured:  # no layer sees the padding, and -inf there would spoil gradients
             return x.raw_tensor
         raw = fill_padding(x.with_value(x.raw_tensor, {own: ctx.lengths(measured)}), self.mask_value, [own])

@@ -1,6 +1,7 @@
 """Reductions and softmaxes along any axis. Both leave out padding."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, final
@@ -8,12 +9,12 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
-from tfengine.layers.indexing import with_extra_frame
+from tfengine.layers.indexing import with_extra_frame, within_bounds
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
-from tfengine.network.protocol.layout import align, arrange, count_valid, fill_padding, zero_padding
+from tfengine.network.protocol.layout import arrange, count_valid, fill_padding, zero_padding
 from tfengine.network.protocol.logits import log_softmax, softmax
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
@@ -94,6 +95,60 @@ class ReduceLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
+class MathNormLayer(Layer):
+    """Computes the `p`-norm over `axis` (or `axes`), leaving out padding."""
+
+    layer_class = "math_norm"
+    takes_extra_axes = True
+
+    p: float
+    axis: Axes | None = None
+    axes: Axes | None = None
+    keep_dims: bool = False
+
+    @property
+    def _sum(self) -> ReduceLayer:
+        return ReduceLayer(mode="sum", axis=self.axis, axes=self.axes, keep_dims=self.keep_dims)
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if not 0 < self.p < math.inf or not x.dtype.startswith("float"):
+            raise OptionError("p", "has to be positive and finite, and the input needs floats.")
+        return self._sum.infer(x, ctx)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        total = self._sum.emit(plan, x.with_value(_power(tf.abs(x.raw_tensor), self.p)), ctx)
+        return _power(total, 1 / self.p)
+
+
+def _power(magnitudes: Raw, exponent: float) -> Raw:
+    """Return the power, with a gradient of 0 at 0, where that of a root is infinite."""
+    is_zero = tf.equal(magnitudes, 0)
+    return tf.where(
+        is_zero, tf.zeros_like(magnitudes), tf.where(is_zero, tf.ones_like(magnitudes), magnitudes) ** exponent
+    )
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class BatchSoftmaxLayer(Layer):
+    """Computes one softmax for each sequence, over all its frames and features."""
+
+    layer_class = "batch_softmax"
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        if batch_dim not in x.dims or not x.dtype.startswith("float"):
+            raise UserError("needs floats with a batch axis.")
+        return Plan(output=with_batch_axis(x, 0), axes=x.without([batch_dim]).dims, needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        raw = arrange(fill_padding(x, LOWEST), x.dims, plan.output.dims)
+        shape = shape_of(raw)
+        weights = tf.reshape(tf.nn.softmax(tf.reshape(raw, [shape[0], math.prod(shape[1:])])), shape)
+        return zero_padding(ctx.bind(plan.output, weights))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
 class SoftmaxOverSpatialLayer(Attends, Layer):
     """Computes a softmax over `axis`, which becomes the last. Padding gets weight 0, even in an empty sequence.
 
@@ -132,27 +187,15 @@ class SoftmaxOverSpatialLayer(Attends, Layer):
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)
         if self.energy_factor:
             energy *= self.energy_factor
-        energy = self._mask_outside_bounds(energy, plan.output, ctx)
+        inside = within_bounds(plan.output.with_value(energy), plan.axes[0], vars(self), ctx)
+        if inside is not None:
+            energy = tf.where(inside, energy, LOWEST)
         dims = plan.axes if ctx.batch_invariant or self.use_time_mask is not False else ()
         # Padding ranks below the frames outside the bounds, which share the weight if no frame is inside.
         energy = fill_padding(ctx.bind(plan.output, energy), energy.dtype.min if ctx.batch_invariant else LOWEST, dims)
         result = log_softmax(energy) if self.log_space else softmax(energy)
         outside = LOWEST if self.log_space and not ctx.batch_invariant else 0
         return fill_padding(ctx.bind(plan.output, result), outside, dims)
-
-    def _mask_outside_bounds(self, energy: Raw, spec: Tensor, ctx: EmitContext) -> Raw:
-        """Mask the energies, [..., T], before `start` and outside the window."""
-        bounds = {
-            name: tf.cast(align(ctx.refs[name], spec), tf.int32) if name in ctx.refs else getattr(self, name)
-            for name in self.reference_options
-        }
-        positions = tf.range(tf.shape(energy)[-1])
-        if self.start is not None:
-            energy = tf.where(positions >= bounds["start"], energy, LOWEST)
-        if self.window_start is not None:
-            offsets = positions - bounds["window_start"]
-            energy = tf.where((offsets >= 0) & (offsets < bounds["window_size"]), energy, LOWEST)
-        return energy
 
 
 @final

@@ -11,7 +11,7 @@ from tfengine.network.protocol.layout import align, arrange
 from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
-from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
+from tfengine.tensor.axes import Axes, with_batch_axis
 from tfengine.tensor.tensor import Raw
 
 _INITIAL_SUMS = {"zeros": 0, "ones": 1, "apply(0)": 0}
@@ -129,6 +129,7 @@ class WindowLayer(Layer):
     axis: Axes = "T"
     padding: Literal["same", "valid"] = "same"
     stride: int = 1
+    out_spatial_dim: Dim | None = None
 
     @property
     def _size(self) -> int:
@@ -136,9 +137,10 @@ class WindowLayer(Layer):
             return self.window_size
         return (self.window_dim.size or 0) if self.window_dim else 0
 
-    @property
-    def _left(self) -> int:
-        """How many frames of the window come before the current one."""
+    def _left(self, *, in_loop: bool) -> int:
+        """Return how many frames of the window come before the current one."""
+        if in_loop and self.window_left == self._size and self.window_right is None:
+            return self._size - 1  # published configs count the current step too
         if self.window_left is not None:
             return self.window_left
         right = self._size // 2 if self.window_right is None else self.window_right
@@ -148,20 +150,25 @@ class WindowLayer(Layer):
         check_range(self, "window_size", "stride", least=1)
         if not self._size or (self.window_dim and self.window_dim.size != self._size):
             raise OptionError("window_size", 'is needed unless there is a "window_dim", and has to equal its size.')
-        if not 0 <= self._left < self._size or self.window_right not in (None, self._size - 1 - self._left):
-            raise OptionError("window_size", 'must be "window_left" + 1 + "window_right".')
         x, window = with_batch_axis(x, 0), self.window_dim or ctx.new_dim("window", self._size)
-        if self.axis == "T" and ctx.steps_through(x):
-            if (self._left, self.stride, self.padding) != (self._size - 1, 1, "same"):
+        old = ctx.recurrent_axis(x, self.axis)
+        left = self._left(in_loop=old in (None, ctx.hoisted_steps))
+        if not 0 <= left < self._size or self.window_right not in (None, self._size - 1 - left):
+            raise OptionError("window_size", 'must be "window_left" + 1 + "window_right".')
+        if old is None:
+            if (left, self.stride, self.padding) != (self._size - 1, 1, "same"):
                 raise OptionError("window_right", 'must be 0 in a loop, with no stride and the padding "same".')
             return Plan(
                 output=x.with_dims([batch_dim, window, *x.dims[1:]], feature_dim=x.feature_dim),
                 axes=(window,),
                 steps=True,
             )
-        old = resolve_axis(x, self.axis)
         starts = old if self.padding == "same" else old - (self._size - 1)
-        new = starts.ceildiv_right(self.stride)
+        new = formula = starts.ceildiv_right(self.stride)
+        if self.out_spatial_dim and not ctx.hoisted_steps:
+            new = self.out_spatial_dim
+            if new.size != formula.size:
+                raise OptionError("out_spatial_dim", f"{new} does not fit the output's axis, {formula}.")
         output = x.replacing({old: new})
         if ctx.behavior_version < 18:
             dims = list(output.dims)
@@ -174,6 +181,8 @@ class WindowLayer(Layer):
         return Plan(
             output=output.with_feature_chosen_as(x) if old == x.feature_dim else output,
             axes=(old, new, window),
+            new_dims={new: formula} if new != formula and new.is_dynamic() else {},
+            details=left,
             needs_whole_sequences=True,
         )
 
@@ -188,7 +197,7 @@ class WindowLayer(Layer):
             ctx.state["window"] = tf.concat([older, arrange(x.raw_tensor, x.dims, dims)], axis)
             return ctx.state["window"]
         old, new, window = plan.axes
-        axis, left = x.axis(old), self._left if self.padding == "same" else 0
+        axis, left = x.axis(old), plan.details if self.padding == "same" else 0
         raw = (
             zero_padding_if_invariant(x, [old], ctx)
             if self.padding == "same" and left < self._size - 1

@@ -191,7 +191,6 @@ class SplitDimsLayer(Layer):
         return gather(x.with_value(filled), old, positions, plan.output.dims)
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
 class MergeDimsLayer(Layer):
     """Merges `axes` into one: in the input's order or, with `keep_order`, in the order given.
@@ -251,6 +250,16 @@ class MergeDimsLayer(Layer):
             return raw
         merged = plan.output.dims[position]
         return gather(plan.output.with_value(raw), merged, _valid_indices(merged, plan.axes, ctx), plan.output.dims)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CombineDimsLayer(MergeDimsLayer):
+    """Merges `axes` into one, in the order given, like `merge_dims` with `keep_order`."""
+
+    layer_class = "combine_dims"
+
+    keep_order: Literal[True] = True
 
 
 def _has_inner_padding(dims: Sequence[Dim]) -> bool:

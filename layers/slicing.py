@@ -157,7 +157,7 @@ class ConcatLayer(MultiSourceLayer):
 
 def _has_gaps(parts: Sequence[Dim], ctx: LayerContext) -> bool:
     """Whether concatenating these axes leaves padding between valid frames, which has to be removed."""
-    return ctx.batch_invariant and any(part.is_dynamic() for part in parts[:-1])
+    return ctx.batch_invariant and any(part.has_padding() for part in parts[:-1])
 
 
 @final

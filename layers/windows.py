@@ -76,14 +76,16 @@ def make_windows(
     sizes: Sequence[int], strides: int | Sequence[int], dilations: int | Sequence[int], padding: Padding
 ) -> list[Window]:
     """Return a window for each axis. An option that is one value applies to all axes."""
-
-    def for_each_axis(option: str, value: Any) -> Sequence[Any]:
-        if isinstance(value, tuple) and len(value) != len(sizes):
-            raise OptionError(option, f"has {len(value)} entries, but the window has {len(sizes)} axes.")
-        return value if isinstance(value, tuple) else [value] * len(sizes)
-
     options = {"strides": strides, "dilation_rate": dilations, "padding": padding}
-    return [Window(*values) for values in zip(sizes, *map(for_each_axis, options, options.values()), strict=True)]
+    by_axis = [for_each_axis(option, value, len(sizes)) for option, value in options.items()]
+    return [Window(*values) for values in zip(sizes, *by_axis, strict=True)]
+
+
+def for_each_axis(option: str, value: Any, num_axes: int) -> Sequence[Any]:
+    """Return an option's entry for each axis of a window. One value applies to all."""
+    if isinstance(value, tuple) and len(value) != num_axes:
+        raise OptionError(option, f"has {len(value)} entries, but the window has {num_axes} axes.")
+    return value if isinstance(value, tuple) else [value] * num_axes
 
 
 def _at_least(value: Any, least: int) -> Any:

@@ -132,6 +132,26 @@ def test_gather_picks_frames_of_the_whole_batch():
         assert_close(found, np.concatenate(seqs)[own])
 
 
+def test_the_beam_is_split_off_by_sequence():
+    step = {
+        "prob": {"class": "softmax", "target": "classes", "from": "data:source"},
+        "output": {"class": "choice", "target": "classes", "beam_size": 2, "initial_output": 0, "from": "prob"},
+    }
+    network = {
+        "search": {"class": "rec", "unit": step, "target": "classes"},
+        "scores": {"class": "choice_get_beam_scores", "from": "search"},
+    }
+
+    def run(layer):
+        return Net({**network, "output": layer}, search=True, training=False)(data=random_seqs([3, 4, 2]))
+
+    scores = run({"class": "copy", "from": "scores"}).padded.reshape(2, 3).T
+    assert_close(run({"class": "split_dims", "axis": "B", "dims": (-1, 2), "from": "scores"}).padded, scores)
+    hypotheses, best = (run({"class": name, "from": "search"}).seqs for name in ("split_batch_beam", "decide"))
+    for beam, labels, own_scores in zip(hypotheses, best, scores, strict=True):
+        assert beam[own_scores.argmax()].tolist() == labels.tolist() and beam.shape == (2, len(labels))
+
+
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
@@ -150,3 +170,13 @@ def test_rows_that_do_not_fit_are_refused(layer, message):
 def test_a_task_refuses_an_output_whose_rows_are_not_sequences():
     with pytest.raises(NetworkError, match="its rows are not the sequences"):
         Net({"output": MERGE}, search=True)
+
+
+def test_boolean_mask_keeps_no_padding():
+    network = {
+        "high": {"class": "compare", "kind": "greater", "value": 0},
+        "output": {"class": "boolean_mask", "mask": "high", "dims": ["B", "T", "F"]},
+    }
+    seqs = random_seqs(LENGTHS)
+    frames = np.concatenate(seqs)
+    assert_close(Net(network)(data=seqs, fill=9).padded, frames[frames > 0])

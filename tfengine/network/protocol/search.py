@@ -137,7 +137,7 @@ class LabelChooser(MultiSourceLayer):
 
 
 class PicksHypothesis:
-    """The layer reduces the hypotheses of a finished search to one for each sequence.
+    """The layer takes the hypotheses of a finished search out of the batch axis, such as by picking the best one.
 
     The batch axis of its inputs holds all hypotheses, `ctx.beam` their scores, and its output has the plain batch.
     It may put the scores [B] of those that it picked into `ctx.state[CHOSEN_SCORES]`, for a loss.
