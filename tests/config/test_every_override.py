@@ -60,6 +60,11 @@ CHANGED = """
 learning_rate_control, newbob_error_threshold, num_epochs, rmsprop = "newbob_abs", -99, 4, True
 network["embed"]["activation"], accept_changed_setup = "tanh", True
 """
+TUNED = """
+from HyperParamTuning import HyperParam
+train = {"class": "SequenceDataset", "data": train}
+gradient_clip, hyper_param_tuning = HyperParam(float, [1, 2]), {"num_tune_iterations": 1, "num_individuals": 2}
+"""
 
 
 def on_a_checkpoint(arguments, *more):
@@ -68,6 +73,7 @@ def on_a_checkpoint(arguments, *more):
 
 RUNS = {
     "train": [("train", text) for text in (LOOP + NEWBOB, CHANGED, NOT_FINITE)],
+    "hyper_param_tuning": [("++task hyper_param_tuning", text + TUNED) for text in (LOOP, NOT_FINITE)],
     "profile": [("profile --steps 1", LOOP)],
     "initialize_model": [("++task initialize_model", text) for text in (NEW, LOOP)],
     "eval": on_a_checkpoint("eval", LOOP + "chunk_eval = True"),
@@ -162,7 +168,9 @@ def test_an_override_is_read_or_refused(project, trained, reads, command):
 
     project.configure(base=CONFIG)
     assert set(KEYS) - read <= refused_overrides(command)
-    unread = "search_do_eval" if command == "train" else "gradient_clip" if command != "profile" else "save_interval"
+    unread = next(
+        key for key in ("gradient_clip", "save_interval", "search_do_eval") if key not in KEYS_OF_COMMAND[command]
+    )
     for key in (unread, "lerning_rate"):
         outcome = project.attempt(*command_line(RUNS[command][0][0]), f"++{key}", 1)
         assert outcome.code == 1 and f"++{key} has no effect" in outcome.err

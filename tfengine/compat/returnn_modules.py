@@ -12,6 +12,7 @@ from tfengine.errors import UserError, nearest, suggest
 _TOP_LEVEL = {
     "Config": ["configs"],
     "GeneratingDataset": ["vocabularies"],
+    "HyperParamTuning": ["tuning"],
     "LmDataset": ["vocabularies"],
     "Pretrain": ["configs"],
     "TFCompat": ["tf1"],
@@ -39,6 +40,7 @@ _IN_PACKAGE = {
     "returnn.tensor.marked_dim": ["data"],
     "returnn.tf": [],
     "returnn.tf.compat": ["tf1"],
+    "returnn.tf.hyper_param_tuning": ["tuning"],
     "returnn.tf.layers": [],
     "returnn.tf.layers.base": ["custom_layers"],
     "returnn.tf.layers.basic": ["custom_layers"],

@@ -47,6 +47,7 @@ class Config:
         # What had been looked up, and what had been assigned, when the file finished running.
         self.asked_by_file: builtins.set[str] = builtins.set()
         self.assigned_by_file: builtins.set[str] = builtins.set()
+        self.tunable: dict[str, Any] = {}  # the keys that hold a HyperParam, as the file has set them
         self.default_model = "models/model"
 
     def override_for(self, key: str, replaced: Any) -> Any:

@@ -12,6 +12,7 @@ from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import ConfigImports
 from tfengine.config import Config
 from tfengine.config.checks.ignored_keys import refuse_ignored_keys
+from tfengine.config.hyperparameters import use_defaults
 from tfengine.config.keys.settings import Settings, read_settings
 from tfengine.config.loading import config_from_dict, load_config
 from tfengine.config.source import ConfigSource
@@ -99,6 +100,7 @@ def open_config(
             loaded.update(overrides)
         else:
             loaded = _run_file(os.fspath(config), overrides, launch, imports)
+        use_defaults(loaded)
         limits = loaded.checked("limits", Mapping[str, float], {}) if use_limits else {}
         with apply_limits(limits):
             yield OpenConfig(loaded, imports)

@@ -29,6 +29,7 @@ from tfengine.options import call_with
 from tfengine.runner.dataset_dump import dump_dataset
 from tfengine.runner.logs import logging_to
 from tfengine.runner.opening import ConfigLike, OpenConfig, open_config
+from tfengine.runner.tuning import tune
 from tfengine.runtime.hardware import log_device
 from tfengine.runtime.job import Job
 from tfengine.runtime.signals import StopRequest
@@ -132,6 +133,8 @@ def _run_job(
         for name in context.options.without_effect():
             log.warning(f'"{name}" has no effect with the reduce_type "{context.options.reduce_type}".')
         with opened.job(settings, context, stop) as job:
+            if not task and settings.run.task == "hyper_param_tuning":  # it makes a job of its own for each trial
+                return tune(opened, job)
             return (task or TASKS[settings.run.task])(job)
 
 

@@ -30,7 +30,7 @@ def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
     has_gpu, precision = config.device_count["GPU"], settings.mixed_precision or "float32"
     if settings.native_kernels and has_gpu:
         raise ConfigError('key "native_kernels": they compute in float32 on a CPU. Remove the key.')
-    if settings.maximize_grad_norm:
+    if settings.task == "train" and settings.maximize_grad_norm:
         if settings.native_kernels or settings.mixed_precision:
             raise ConfigError('key "maximize_grad_norm": does not work with "native_kernels" or "mixed_precision".')
         return GpuArithmetic(precision) if has_gpu else Arithmetic()

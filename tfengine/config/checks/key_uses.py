@@ -43,7 +43,7 @@ _PASS = {
 }
 _STEPS = {
     *(*_MODEL, *_PLAN, *_DATASETS, *_NUMERICS, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings)),
-    *("enforce_min_len1", "cache_size", *_PARAM_NOISE),
+    *("enforce_min_len1", "cache_size", "maximize_grad_norm", *_PARAM_NOISE),
 }
 _HEAD = {"search_output_layer", "forward_output_layer", "ctc_beam_size", "search_data", "forward_data"}
 
@@ -55,6 +55,10 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
     },
     "profile": _STEPS - {"max_nonfinite_steps"},
+    "hyper_param_tuning": {
+        *(_STEPS - {"model", "load", "load_epoch", "start_epoch", "dev", "eval", "eval_datasets", "chunk_eval"}),
+        *("hyper_param_tuning", "learning_rate", "learning_rates", "learning_rate_schedule", "pretrain_learning_rate"),
+    },
     "initialize_model": {*_MODEL, *_PLAN, *_TRAINING_SET, *_FIRST_CHECKPOINT, *keys_of(RankSettings)},
     "eval": {*_TRAINED_MODEL, *_PLAN, *_PASS, *_CHUNKS, "calculate_exp_loss", "eval_output_file"},
     "forward": {

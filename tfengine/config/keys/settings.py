@@ -34,7 +34,10 @@ def _refuse_test_scores(key: str, measures: Sequence[str]) -> None:
 class RunSettings:
     """The keys for the task, the device, logging and limits."""
 
-    task: Literal["train", "eval", "forward", "search", "dump", "compute_priors", "initialize_model"] = "train"
+    task: Literal[
+        "train", "eval", "forward", "search", "dump", "compute_priors", "initialize_model", "hyper_param_tuning"
+    ] = "train"
+    hyper_param_tuning: Mapping[str, Any] | None = None
     startup_callback: Callable[..., Any] | None = None
     device: Literal["cpu", "gpu", "cuda"] | None = None
     tf_session_opts: Mapping[str, Any] | None = None
