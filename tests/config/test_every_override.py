@@ -73,7 +73,9 @@ def on_a_checkpoint(arguments, *more):
 
 RUNS = {
     "train": [("train", text) for text in (LOOP + NEWBOB, CHANGED, NOT_FINITE)],
-    "hyper_param_tuning": [("++task hyper_param_tuning", text + TUNED) for text in (LOOP, NOT_FINITE)],
+    "hyper_param_tuning": [
+        ("++task hyper_param_tuning", text + TUNED) for text in (LOOP, NOT_FINITE + "batch_size = 1")
+    ],
     "profile": [("profile --steps 1", LOOP)],
     "initialize_model": [("++task initialize_model", text) for text in (NEW, LOOP)],
     "eval": on_a_checkpoint("eval", LOOP + "chunk_eval = True"),

@@ -138,8 +138,10 @@ def _train(opened: OpenConfig, job: Job, tags_file: Path) -> float:
         config.update({"task": "train", "train": dataset, "model": f"{folder}/model", "num_epochs": 1})
         config.update(dict.fromkeys(_UNUSED_IN_TRIALS))
         with opened.job(read_settings(config), job.context, job.stop) as trial_job:
-            (epoch,) = train(trial_job)["epochs"]
-    scores = {name: score for name, score in epoch.items() if name.startswith("train_score") and ":" not in name}
+            epochs = train(trial_job)["epochs"]
+    if not epochs:  # all of its steps were skipped
+        return math.inf
+    scores = {name: score for name, score in epochs[0].items() if name.startswith("train_score") and ":" not in name}
     return float(scores.get("train_score_output", sum(scores.values())))
 
 
