@@ -9,17 +9,16 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.dot import contract
 from tfengine.layers.kept_keys import KeptKeys, without_gaps
 from tfengine.layers.linear import input_size, projector, with_features
-from tfengine.layers.positions import sinusoids
 from tfengine.layers.recurrent.initial_state import KEPT, check_never_reset
 from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights, GrowsUnderMask
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.protocol.layout import arrange, broadcast, fill_padding
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.padding import needed_rows
 from tfengine.options import check_range
-from tfengine.tensor import Dim, Tensor, batch_dim, single_step_dim
+from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw
 
@@ -246,53 +245,3 @@ class SelfAttentionLayer(Attends, GrowsUnderMask, Layer[_CacheKind]):
             kept.store(joined, ctx.size(time) - ctx.lengths(time))
         (keys, values), key_mask = without_gaps(joined, ctx)
         return AttentionInputs(inputs.queries, keys, values), key_mask
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class RelativePositionalEncodingLayer(MultiSourceLayer):
-    """Holds relative position vectors, [2 * clipping + 1, n_out], for the `key_shift` of `self_attention`.
-
-    There is one for each distance up to `clipping`, in both directions. They are learned, or sinusoids if `fixed`.
-
-    With `query_spatial_dim` and `key_value_spatial_dim`, the output is instead the vector for each pair of positions,
-    [queries, keys, n_out]. The first query stands at `query_offset`.
-    """
-
-    layer_class = "relative_positional_encoding"
-    makes_features = takes_extra_axes = True
-
-    clipping: int = 16
-    fixed: bool = False
-    forward_weights_init: Initializer = "glorot_uniform"
-    query_spatial_dim: Dim | None = None
-    key_value_spatial_dim: Dim | None = None
-    query_offset: int = 0
-
-    def __post_init__(self) -> None:
-        dims = {self.query_spatial_dim, self.key_value_spatial_dim}
-        if (dims != {None} or self.query_offset) and len(dims - {None, single_step_dim}) != 2:
-            raise OptionError("query_spatial_dim", 'and "key_value_spatial_dim" have to be two different axes.')
-
-    def reads_sources(self, *, searching: bool) -> bool:
-        return self.query_spatial_dim is not None  # they may define the lengths of the axes
-
-    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
-        axes = tuple(dim for dim in (self.query_spatial_dim, self.key_value_spatial_dim) if dim)
-        output = Tensor(ctx.path, [*(axes or [ctx.new_dim("distance", 2 * self.clipping + 1)]), ctx.out_dim])
-        table = Param([2 * self.clipping + 1, ctx.out_size], self.forward_weights_init)
-        return Plan(output=output, axes=axes, params={} if self.fixed else {"encoding_matrix": table})
-
-    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
-        return True
-
-    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        table = ctx.params.get("encoding_matrix")
-        if table is None:
-            table = sinusoids(tf.range(2 * self.clipping + 1), plan.output.dim or 0)
-        if not plan.axes:
-            return table
-        queries, keys = (tf.range(ctx.size(dim)) for dim in plan.axes)
-        offsets = keys - queries[:, None] - self.query_offset
-        pairs = tf.gather(table, tf.clip_by_value(offsets, -self.clipping, self.clipping) + self.clipping)
-        return broadcast(Tensor(ctx.path, plan.output.dims[-3:]).with_value(pairs), plan.output, ctx).raw_tensor

@@ -1,16 +1,19 @@
-"""Sinusoidal encodings of positions."""
+"""Encodings of absolute and relative positions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
+from tfengine.layers.indexing import only_source
 from tfengine.layers.linear import with_features
 from tfengine.network.protocol.contexts import EmitContext, InferContext
-from tfengine.network.protocol.layer import Layer, Plan
-from tfengine.network.protocol.layout import align, arrange
-from tfengine.tensor import Tensor, batch_dim
+from tfengine.network.protocol.initializers import Initializer
+from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
+from tfengine.network.protocol.layout import align, arrange, broadcast
+from tfengine.tensor import Dim, Tensor, batch_dim, single_step_dim
 from tfengine.tensor.axes import Axes
 from tfengine.tensor.tensor import Raw
 
@@ -76,3 +79,72 @@ class PositionalEncodingLayer(Layer):
             positions += tf.cast(align(ctx.refs["offset"], frames), tf.int32)
         signal = arrange(sinusoids(positions, feature.size or 0), [*frames.dims, feature], dims)
         return x.raw_tensor + signal if self.add_to_input else tf.broadcast_to(signal, list(map(ctx.size, dims)))
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class RelativePositionalEncodingLayer(MultiSourceLayer):
+    """Holds relative position vectors, [2 * clipping + 1, n_out], for the `key_shift` of `self_attention`.
+
+    There is one for each distance up to `clipping`, in both directions. They are learned, or sinusoids if `fixed`.
+
+    With `key_value_spatial_dim`, it gives the vector for each query and key instead: [queries, keys, n_out]. The
+    queries lie along `query_spatial_dim`, from the position `query_offset` on. If that axis is None, or the steps of a
+    loop, there is one query, and the output is [keys, n_out]. In a loop, its position is by default the step's number.
+    """
+
+    layer_class = "relative_positional_encoding"
+    makes_features = takes_extra_axes = True
+
+    clipping: int = 16
+    fixed: bool = False
+    forward_weights_init: Initializer = "glorot_uniform"
+    key_value_spatial_dim: Dim | str | None = None
+    query_spatial_dim: Dim | str | None = "T"
+    query_offset: int | None = None
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return self.key_value_spatial_dim is not None
+
+    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
+        num_distances = 2 * self.clipping + 1
+        params = (
+            {} if self.fixed else {"encoding_matrix": Param([num_distances, ctx.out_size], self.forward_weights_init)}
+        )
+        if self.key_value_spatial_dim is None:
+            if self.query_spatial_dim != "T" or self.query_offset is not None:
+                raise OptionError("key_value_spatial_dim", "missing. The options for the queries need it.")
+            return Plan(output=Tensor(ctx.path, [ctx.new_dim("distance", num_distances), ctx.out_dim]), params=params)
+        x = only_source(sources)
+        keys, queries = (_axis_or_step(x, axis, ctx) for axis in (self.key_value_spatial_dim, self.query_spatial_dim))
+        if keys is None or keys == queries:
+            raise OptionError("key_value_spatial_dim", "needs an axis of its own, such as that of a cum_concat layer.")
+        axes = (queries, keys) if queries else (keys,)
+        follows_step = ctx.in_loop and queries is None and self.query_offset is None
+        output = Tensor(ctx.path, [*axes, ctx.out_dim], feature_dim=ctx.out_dim)
+        return Plan(output=output, params=params, axes=axes, has_own_lengths=follows_step)
+
+    def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
+        return True
+
+    def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
+        if self.fixed:
+            table = sinusoids(tf.range(2 * self.clipping + 1), plan.output.dim or 0)
+        else:
+            table = ctx.params["encoding_matrix"]
+        if not plan.axes:
+            return table
+        *queries, keys = plan.axes
+        position = ctx.loop_step if plan.has_own_lengths else self.query_offset or 0
+        if queries:
+            position += tf.range(ctx.size(queries[0]))[:, None]
+        distances = tf.clip_by_value(tf.range(ctx.size(keys)) - position, -self.clipping, self.clipping)
+        vectors = plan.output.without(plan.output.dims[: -len(plan.axes) - 1])
+        return broadcast(vectors.with_value(tf.gather(table, distances + self.clipping)), plan.output, ctx).raw_tensor
+
+
+def _axis_or_step(x: Tensor, axis: Dim | str | None, ctx: InferContext) -> Dim | None:
+    """Resolve an axis that, if it is a Dim, `x` need not have. None stands for a single position."""
+    if isinstance(axis, Dim) and axis not in (single_step_dim, ctx.loop_time):
+        return axis
+    return None if axis is None else ctx.recurrent_axis(x, axis)

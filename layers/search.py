@@ -81,7 +81,10 @@ class ChoiceLayer(LabelChooser):
     """With several sources, the layer that chooses the label of the source before."""
 
     def num_hypotheses(self) -> int:
-        return 1 if self.search is False else self.beam_size
+        return self.beam_size if self.prunes() else 1
+
+    def prunes(self) -> bool:
+        return self.search is not False
 
     def with_default_search(self, searches: bool) -> Self:
         return replace(self, search=searches) if self.search is None else self
@@ -201,7 +204,7 @@ class ChoiceLayer(LabelChooser):
         labels = tf.where(beam.ended, 0, labels)
         scores = base_scores + self.prob_scale * tf.gather(log_probs, labels, batch_dims=2)
         is_filled = beam.scores > EMPTY_SCORE / 2
-        return Choice(labels=labels, scores=tf.where(is_filled, scores, EMPTY_SCORE), prunes=False)
+        return Choice(labels=labels, scores=tf.where(is_filled, scores, EMPTY_SCORE))
 
     def _gold_probability(self) -> float:
         options = self.scheduled_sampling if isinstance(self.scheduled_sampling, Mapping) else {}

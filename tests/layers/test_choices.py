@@ -70,6 +70,16 @@ def test_a_choice_that_does_not_search_adds_the_targets_score(adds):
         assert_close(found, log_probs(net, "label_prob", x).max(1).sum() + of_tags)
 
 
+def test_the_last_choice_of_a_step_decides_how_many_hypotheses_leave_the_loop():
+    tag = choice("tag_prob", "tags", beam_size=6)
+    label = choice("label_prob", "classes", beam_size=2, explicit_search_source="tag")
+    net = searcher(along_data(tag=tag, output=label), extern_data=TWO_TARGETS)
+    assert net.emitted.beams["output"].size == net.model.plan.nodes["output"].parsed.beam_size == 2
+    tags, labels = (log_probs(net, name, SEQS[1])[0] for name in ("tag_prob", "label_prob"))
+    scores = net.model.run(net.emitted.beams["output"].scores, make_batch(data=SEQS), 0)
+    assert_close(scores[:, 1], np.sort((tags[:, None] + labels).ravel())[::-1][:2])
+
+
 def test_a_choice_searches_in_training_and_its_score_is_a_loss():
     network = along_data(output=choice("label_prob", None, beam_size=2, search=True))
     network = {"paths": network["output"], "output": {"class": "decide", "loss": "search_score", "from": "paths"}}

@@ -136,6 +136,32 @@ def test_cum_concat_and_dot_make_a_causal_self_attention():
     check(loop(unit), lambda x: softmax(np.where(np.tri(len(x)), x @ x.T, -np.inf)) @ x)
 
 
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_relative_positions_for_each_query_and_key(in_loop):
+    keys = Dim(None if in_loop else 5, name="keys")
+    vectors = {"class": "relative_positional_encoding", "key_value_spatial_dim": keys, "n_out": 4, "clipping": 2}
+    layers = {
+        "past": {"class": "cum_concat", "out_spatial_dim": keys} if in_loop else {"class": "copy"},
+        "vectors": {**vectors, "fixed": True, "query_spatial_dim": TIME, "from": "past"},
+        "shifted": {"class": "eval", "eval": "source(0) + source(1)", "from": ["data", "vectors"]},
+        "output": {"class": "reduce", "mode": "sum", "axis": keys, "from": "shifted"},
+    }
+
+    def formula(x):
+        rows = [sinusoids(5, 4)[np.clip(np.arange(keys.size or t + 1) - t, -2, 2) + 2] + x[t] for t in range(len(x))]
+        return np.reshape([row.sum(0) for row in rows], (-1, 4))
+
+    check(loop(layers) if in_loop else layers, formula)
+
+
+def test_a_string_starts_empty():
+    unit = {"text": {"class": "eval", "eval": "source(0) + 'a'", "from": "prev:text"}}
+    unit["text"]["out_type"] = {"dtype": "string", "shape": ()}
+    unit["output"] = {"class": "eval", "eval": "tf.strings.length(source(0))", "out_type": {"dtype": "int32"}}
+    unit["output"]["from"] = "text"
+    check(loop(unit), lambda x: np.arange(len(x)) + 1)
+
+
 def test_a_loss_in_an_inner_loop_counts_the_steps_of_both():
     inner = {"output": {"class": "eval", "eval": "source(0) ** 2", "loss": "as_is", "from": "data:source"}}
     network = loop({"output": {"class": "rec", "from": "data:source", "axis": FEATURE, "unit": inner}})

@@ -56,6 +56,7 @@ def test_random_formulas_give_the_lengths_of_their_steps():
         ("except_time", [HEADS, ONE, FEATURE]),
         ("dim:4", [HEADS]),
         ("stag:head", [HEADS]),
+        ("stag-single:-1:head", [HEADS]),
         ([-1, HEADS, "F"], [FEATURE, HEADS]),
     ],
 )

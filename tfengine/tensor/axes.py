@@ -126,6 +126,10 @@ def _resolve_description(x: Tensor, description: str) -> tuple[Dim, ...]:
         return (
             _single_dim([dim for dim in x.dims if dim.size == _parse_number(argument, description)], x, description),
         )
+    if colon and word == "stag-single":  # the index picks one of the spatial axes that have this name
+        index, _, name = argument.partition(":")
+        named = [dim for dim in x.spatial_dims if name in f"{dim.name} {dim.alias}".lower()]
+        return (_dim_at(named, _parse_number(index, description), x, description),)
     if colon and word in ("tag", "stag"):
         candidates = x.spatial_dims if word == "stag" else x.dims
         named = [dim for dim in candidates if argument in f"{dim.name} {dim.alias}".lower()]

@@ -18,6 +18,7 @@ from tfengine.tensor.tensor import Raw
 
 __all__ = [
     "batch_gather",
+    "check_input_dim",
     "dot",
     "dropout",
     "expand_dims_unbroadcast",
@@ -28,6 +29,7 @@ __all__ = [
     "get_shape",
     "get_shape_dim",
     "get_shared_vocab",
+    "log_sigmoid",
     "matrix_triangular",
     "nd_indices",
     "py_print",
@@ -59,6 +61,18 @@ def py_print(
 def where_bc(condition: Raw, x: Raw, y: Raw, name: str | None = None) -> Raw:
     """Return `tf.where` with broadcasting."""
     return tf.where(condition, x, y, name)
+
+
+def log_sigmoid(x: Raw) -> Raw:
+    """Return the logarithm of the sigmoid, without overflow."""
+    return tf.math.log_sigmoid(x)
+
+
+def check_input_dim(x: Raw, axis: int, dim: Raw) -> Raw:
+    """Return `x`, behind a check that fails the step unless its `axis` has the size `dim`."""
+    check = tf.debugging.assert_equal(tf.shape(x)[axis], dim, message=f"axis {axis} has another size than expected")
+    with tf.control_dependencies([check]):
+        return tf.identity(x)
 
 
 def get_shape(x: Raw) -> list[Any]:

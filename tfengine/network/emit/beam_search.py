@@ -39,7 +39,7 @@ class BeamSearch:
         self._batch_size = self._scope.size(batch_dim)
         self._scope.define(self.dim, tf.fill([self._batch_size], size), size)
         self._step_parents: Raw = None
-        self._length_normalized = False
+        self._length_normalized, self._final_size = False, size
 
     def repeat(self, state: LoopState) -> LoopState:
         """Return the state of a plain batch, [B, ...], repeated for each slot of the beam."""
@@ -89,12 +89,12 @@ class BeamSearch:
     def end_step(self, values: Values, step: Raw, before: SearchState) -> SearchState:
         """Return the search's loop variables for the next step."""
         assert values.beam
-        self._length_normalized = values.beam.length_normalized
+        self._length_normalized, self._final_size = values.beam.length_normalized, values.beam.width or self._size
         scores = tf.ensure_shape(values.beam.scores, before.scores.shape)
         return SearchState(scores, before.parents.write(step, self._step_parents))
 
     def final_beam(self, search: SearchState, lengths: Raw) -> Beam:
-        """Return the beam after the loop, given the `lengths` [beam, B] of its hypotheses."""
+        """Return the beam after the loop, as wide as the last choice has left it. `lengths` is [beam, B]."""
         scores = search.scores
         if self._length_normalized:
             is_filled, axis = _is_filled(scores), 0 if self._batch_invariant else None
@@ -102,7 +102,9 @@ class BeamSearch:
             if not self._loop.include_eos:
                 num_steps += 1
             scores = tf.where(is_filled, scores / tf.cast(tf.maximum(num_steps, 1), tf.float32), EMPTY_SCORE)
-        return Beam(self.dim, self._size, scores, LengthScope(parent=self._scope, repeats=self._size))
+        dim, size = Dim.generate(self._loop.path, "final beam", None), self._final_size
+        self._scope.define(dim, tf.fill([self._batch_size], size), size)
+        return Beam(dim, size, scores[:size], LengthScope(parent=self._scope, repeats=size))
 
     def backtrack(self, search: SearchState, num_steps: Raw) -> Raw:
         """Return indices [T, beam, B, 3] that gather each final hypothesis's values from a record [T, beam, B, ...]."""
@@ -119,7 +121,7 @@ class BeamSearch:
         slots = stack_steps(record, num_steps, shape)
         steps = tf.broadcast_to(tf.range(num_steps)[:, None, None], tf.shape(slots))
         sequences = tf.broadcast_to(tf.range(self._batch_size), tf.shape(slots))
-        return tf.stack([steps, slots, sequences], -1)
+        return tf.stack([steps, slots, sequences], -1)[:, : self._final_size]
 
     def _reorder(self, x: Tensor, parents: Raw) -> Tensor:
         """Like `_gather_parents`, for a tensor whose beam and batch axes may be anywhere."""

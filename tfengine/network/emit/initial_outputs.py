@@ -42,6 +42,8 @@ def _initial_value(node: ParsedPrev | ParsedLayer, spec: Tensor, values: Values)
 
 def _filled(spec: Tensor, value: Raw, values: Values) -> Tensor:
     scope = values.build.scope
+    if spec.dtype == "string" and isinstance(value, int) and value == 0:
+        value = ""
     raw = tf.broadcast_to(tf.cast(value, spec.dtype), [scope.size(dim) for dim in spec.dims])
     return spec.with_value(tf.ensure_shape(raw, spec.batch_shape))
 

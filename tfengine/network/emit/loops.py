@@ -248,7 +248,7 @@ class LoopEmitter:
         if self._search and final.search:
             beam = self._search.final_beam(final.search, lengths)
             indices = self._search.backtrack(final.search, num_steps)
-            lengths, result_scope = tf.reshape(lengths, [-1]), beam.scope
+            lengths, result_scope = tf.reshape(lengths[: beam.size], [-1]), beam.scope
         if self._loop.is_open:
             time = self._nodes[self._body.loop].output.dims[1]
             result_scope.define(time, lengths, num_steps)
@@ -263,7 +263,7 @@ class LoopEmitter:
                     )
             x = self._stack_record(path, record, num_steps, indices)
             if beam:
-                x = fold_beam(x, beam, scope)
+                x = fold_beam(x.replacing({self._beam_dims[0]: beam.dim}).with_value(x.raw_tensor), beam, scope)
                 self._outer.beam_of[path] = beam
             self._outer.outputs[path] = x
 

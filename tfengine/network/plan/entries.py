@@ -32,7 +32,7 @@ from tfengine.network.plan.nodes import (
     ParsedStep,
     VariableOptions,
 )
-from tfengine.network.plan.paths import DATA_PREFIX, HELPER, layer_path, prev_path
+from tfengine.network.plan.paths import DATA_PREFIX, HELPER, layer_path, name_of_target, prev_path
 from tfengine.network.plan.reuse_params import Reuse, for_inner_layer, parse_reuse_params
 from tfengine.network.plan.syntax import FORMS, LoopOptions, container_of, has_search
 from tfengine.network.protocol.capabilities import ReadsState, UpdatesVariables
@@ -155,11 +155,10 @@ class EntryParser:
         """Return the reference "target" of a layer that chooses labels, if it reads the target."""
         if not (isinstance(layer, LabelChooser) and layer.reads_target(searching=self._searching)):
             return {}
-        target = _target_name(common).removeprefix(DATA_PREFIX)
+        target = _target_name(common)
         if not target:
             raise OptionError("target", "missing. Outside search, a choice takes its labels from the target.")
-        name = target.removeprefix("layer:") if target.startswith("layer:") else DATA_PREFIX + target
-        return {"target": self._need(_find(self._scope, name, "target"))}
+        return {"target": self._need(_find(self._scope, name_of_target(target), "target"))}
 
     def _sources(self, entry: LayerEntry, layer: AnyLayer, inner: Scope | None) -> tuple[str, ...]:
         scope = self._scope

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfengine.errors import OptionError, UserError
 from tfengine.network.plan.names import Entry, LayerEntry, Scope
-from tfengine.network.plan.paths import DATA_PREFIX
+from tfengine.network.plan.paths import DATA_PREFIX, name_of_target
 from tfengine.network.plan.syntax import UNSTACK, LoopOptions, container_of, has_search, rewrite_of
 from tfengine.network.protocol.search import LabelChooser
 from tfengine.tensor import Dim, single_step_dim
@@ -54,7 +54,7 @@ def extent_of(inner: Scope, options: LoopOptions, target: str, find: Find, *, wi
         target = _inner_target(inner)
     follows_target = bool(target) and not is_free_search
     if follows_target and not driver:
-        driver = find(scope, DATA_PREFIX + target.removeprefix(DATA_PREFIX), "target")
+        driver = find(scope, name_of_target(target), "target")
     end = inner.entry("end") if "end" in inner.layers and not follows_target else None
     has_static_axis = isinstance(axis, Dim) and axis.is_static()
     if not (driver or has_limit or has_static_axis or (end and not scope.loops)):

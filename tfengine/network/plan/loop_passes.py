@@ -41,10 +41,13 @@ def _with_beams(parsed: Parsed) -> dict[str, ParsedNode]:
     sizes = {path: 1 for path, node in parsed.items() if isinstance(node, ParsedLoop) and node.searches}
     if not sizes:
         return dict(parsed)
+    final_sizes = dict(sizes)  # the last choice of a step decides how many hypotheses leave the loop
     for node in parsed.values():
         loop_path = node.loops[-1] if node.loops else ""
         if isinstance(node, ParsedLayer) and isinstance(node.layer, LabelChooser) and loop_path in sizes:
             sizes[loop_path] = max(sizes[loop_path], node.layer.num_hypotheses())
+            if node.layer.prunes():
+                final_sizes[loop_path] = node.layer.num_hypotheses()
     result, gives_beam = dict(parsed), dict(sizes)
     num_known = 0
     while num_known < len(gives_beam):  # a loop may read hypotheses in a later node than its first
@@ -54,6 +57,8 @@ def _with_beams(parsed: Parsed) -> dict[str, ParsedNode]:
             if not reads or path in sizes:
                 continue
             size = gives_beam[reads[0]]
+            if isinstance(node, ParsedStack):
+                size = final_sizes.get(node.loop, size)
             result[path] = replace(result[path], searching=True, beam_size=size)
             if not (isinstance(node, ParsedLayer) and isinstance(node.layer, PicksHypothesis)):
                 gives_beam[path] = size

@@ -50,6 +50,13 @@ def layer_path(path: str) -> str:
     return path.removeprefix(_PREV_PREFIX).removesuffix(_LOOP_SUFFIX).removesuffix(_STACK_SUFFIX)
 
 
+def name_of_target(target: str) -> str:
+    """Return the name under which a target is found. It is a key of the data, or "layer:<name>"."""
+    if target.startswith("layer:"):
+        return target.removeprefix("layer:")
+    return DATA_PREFIX + target.removeprefix(DATA_PREFIX)
+
+
 def is_internal(path: str) -> bool:
     """Return whether the parser made this layer, as a helper or as the input of a sub-network or a loop."""
     return HELPER in path or f"/{DATA_PREFIX}" in path

@@ -41,6 +41,8 @@ class Beam:
     """With `batch_invariant`, [B]: the sequences whose search would have stopped before this step, if run alone."""
     parents: Raw = None
     """After a choice, [beam, B]: the hypothesis that each new one extends."""
+    width: int | None = None
+    """After a choice, how many of the slots it has filled at most."""
     length_normalized: bool = False
     """Length normalisation is on: the scores are divided by the step count after the loop."""
 

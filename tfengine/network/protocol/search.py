@@ -32,8 +32,6 @@ class Choice:
     """The slot of the hypothesis that each one extends. By default, each extends the one in its own slot."""
     length_normalized: bool = False
     """Whether the final scores are to be divided by the number of steps."""
-    prunes: bool = True
-    """False if it only adds a label to each hypothesis, and leaves the beam's width and normalisation as they are."""
 
 
 class LabelChooser(MultiSourceLayer):
@@ -55,6 +53,10 @@ class LabelChooser(MultiSourceLayer):
     def num_hypotheses(self) -> int:
         """Return how many hypotheses it keeps for each sequence. A loop's beam has the size of its widest chooser."""
         return 1
+
+    def prunes(self) -> bool:
+        """Return False if it only adds a label to each hypothesis, and leaves the beam's width as it is."""
+        return True
 
     def with_default_search(self, searches: bool) -> Self:
         """Return the layer for a network that `searches` or not. By default, it searches whenever its loop does."""
@@ -124,15 +126,15 @@ class LabelChooser(MultiSourceLayer):
         labels = tf.cast(choice.labels, tf.int32)
         parents = slots + tf.zeros_like(labels) if choice.parents is None else tf.cast(choice.parents, tf.int32)
         scores = tf.maximum(choice.scores, EMPTY_SCORE)
-        if choice.prunes:
+        if self.prunes():
             scores = tf.where(slots < self.num_hypotheses(), scores, EMPTY_SCORE)
         if beam.finished is not None:
             scores = tf.where(beam.finished, beam.scores, scores)
             parents = tf.where(beam.finished, slots, parents)
             labels = tf.where(beam.finished, 0, labels)
         beam.scores, beam.parents = scores, parents
-        if choice.prunes:
-            beam.length_normalized = choice.length_normalized
+        if self.prunes():
+            beam.length_normalized, beam.width = choice.length_normalized, self.num_hypotheses()
         return labels
 
 
