@@ -59,11 +59,16 @@ def _uniform(generator: dict[str, Any], low: Raw, high: Raw, dtype: str) -> Raw:
 
 @dataclass(frozen=True, kw_only=True)
 class _Sampling(Sourceless):
-    """What the layers that sample have in common."""
+    """What the layers that sample have in common. Any sources only define the lengths of axes in `shape`."""
+
+    sources_are_optional = True
 
     shape: Sequence[int | Dim]
     sparse_dim: Dim | None = None
     seed: _Seed = None
+
+    def reads_sources(self, *, searching: bool) -> bool:
+        return True
 
     def _dims(self, ctx: InferContext) -> list[Dim]:
         """Return the axes of `shape`, and in front those of the layers that give the distribution's numbers."""
@@ -174,7 +179,10 @@ class RandomLayer(_Sampling):
 @final
 @dataclass(frozen=True, kw_only=True)
 class RandIntLayer(_Sampling):
-    """Samples whole numbers from `minval` up to, but without, `maxval`. Each is a number or a layer."""
+    """Samples whole numbers from `minval` up to, but without, `maxval`. Each is a number or a layer.
+
+    "from" may name the layers that define the lengths of the dynamic axes in `shape`.
+    """
 
     layer_class = "rand_int"
     reference_options = ("minval", "maxval")

@@ -166,6 +166,8 @@ class EntryParser:
             return (self._need(scope.stack_if_inside_loop(_find(inner, "output", "unit"))),)
         if entry.source:
             return (self._need(self._selected(entry.source)),)
+        if layer.sources_are_optional and "from" not in entry.options:
+            return ()
         if not layer.reads_sources(searching=self._searching):
             return ()
         names = scope.source_names(entry.options)

@@ -97,6 +97,8 @@ class BaseLayer(ABC, Generic[Input, Details]):
     """Whether `emit` accepts leading axes that `infer` did not see. Such a layer can be hoisted out of a loop."""
     reference_options: ClassVar[tuple[str, ...]] = ()
     """The options that may name another layer."""
+    sources_are_optional: ClassVar[bool] = False
+    """Whether a missing "from" means no sources, rather than the data."""
     only_copies: ClassVar[bool] = False
     """Whether it only passes on values or lengths, and so ignores padding."""
     runs_users_code: ClassVar[bool] = False
