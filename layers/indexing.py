@@ -278,6 +278,8 @@ class ScatterNdLayer(Layer):
                 "out_spatial_dim", 'missing. Give it, or a layer with time in "output_dim_via_time_from".'
             )
         old = resolve_axis(positions, self.position_axis)
+        if new != old and new in positions.dims:  # as for relative positions, which give a square matrix
+            new = new.copy(match_priority=1)
         own = x.without(positions.dims).dims
         if set(own) & set(x.dynamic_dims):
             raise OptionError("position", f"lacks the dynamic axes of the input, {x}.")

@@ -49,6 +49,8 @@ def resolve_axes(x: Tensor, axes: Axes | None, *, missing_ok: bool = False) -> t
     if isinstance(axes, Dim):
         if alike := [dim for dim in x.dims if dim.plain == axes.plain]:
             return (max(alike, key=lambda dim: dim.match_priority),)
+        if len(alike := [dim for dim in x.dims if dim.is_like(axes)]) == 1:
+            return (alike[0],)
         if missing_ok:
             return ()
         return (x.dims[x.axis(axes)],)

@@ -9,6 +9,7 @@ import math
 import numbers
 import operator
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, final
 
@@ -172,9 +173,13 @@ class Dim:
     def dynamic_roots(self) -> tuple[Dim, ...]:
         """Return the dynamic Dims that this one's lengths are computed from."""
         if not self._operation:
-            return (self,) if self.is_dynamic() else ()
+            return (self.plain,) if self.is_dynamic() else ()
         parts = [part for part in self._operands if isinstance(part, Dim)]
         return tuple(dict.fromkeys(root for part in parts for root in part.dynamic_roots()))
+
+    def is_like(self, other: Dim) -> bool:
+        """Whether both stand for one Dim, or for sums that differ only in order, grouping and clamping at zero."""
+        return self.plain == other.plain or _terms(self) == _terms(other)
 
     def summands(self) -> list[int]:
         """Return the sizes of the axes that were concatenated to make this one, or else its own size in a list."""
@@ -188,7 +193,7 @@ class Dim:
         if self.dimension is not None:
             return self.dimension
         if not self._operation:
-            return size_of(self)
+            return size_of(self.plain)
         values = [part if isinstance(part, int) else part.evaluate(size_of) for part in self._operands]
         return functools.reduce(_OPERATIONS[self._operation], values)
 
@@ -282,6 +287,23 @@ def _formula(operation: str, operands: tuple[Dim | int, ...]) -> Hashable:
     if len(terms) == 1:
         return "*", (*terms[0][0], terms[0][1])
     return "+", tuple(terms)
+
+
+def _terms(part: Dim | int) -> dict[Dim | None, int]:
+    """Return a sum as the coefficient of each Dim that is no sum or multiple itself. None has the constant."""
+    if isinstance(part, int):
+        return {None: part}
+    operands = part._operands
+    if part._operation == "*" and len(operands) == 2 and isinstance(operands[1], int):
+        return {term: count * operands[1] for term, count in _terms(operands[0]).items()}
+    if part._operation not in ("+", "-"):
+        return {part.plain: 1}
+    total: defaultdict[Dim | None, int] = defaultdict(int)
+    for index, operand in enumerate(operands):
+        sign = -1 if index and part._operation == "-" else 1
+        for term, count in _terms(operand).items():
+            total[term] += sign * count
+    return {term: count for term, count in total.items() if count}
 
 
 def _cancel(operation: str, dim: Dim, part: Dim | int, *, at_start: bool) -> Dim | None:

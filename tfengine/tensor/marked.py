@@ -46,6 +46,8 @@ def check_out_shape(stated: Iterable[object], output: Tensor) -> None:
         if not isinstance(item, Dim | MarkedDim):
             raise OptionError("out_shape", f"has the item {item!r}. Give a set of Dims.")
         dim = item.plain if isinstance(item, Dim) else item.tag.plain
+        if dim not in axes:
+            dim = next((axis for axis in axes if axis.is_like(dim)), dim)
         allowed.add(dim)
         if isinstance(item, Dim) and dim not in implicit:
             required.add(dim)

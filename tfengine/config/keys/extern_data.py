@@ -32,6 +32,8 @@ def _expand_entry(name: str, entry: Any, settings: NetworkSettings) -> Any:
     if isinstance(entry, list | tuple) and len(entry) == 2 and isinstance(entry[1], int):
         dim, rank = entry
         entry = {"dim": dim, "sparse": True} if rank == 1 else {"shape": (None,) * (rank - 1) + (dim,)}
+    if isinstance(entry, Mapping) and dict(entry) == {"dim": None}:  # the number of features varies too
+        entry = {"shape": (None, None), "feature_dim_axis": -1}
     if isinstance(entry, Tensor):
         return entry.copy_template()
     return {"available_for_inference": is_input, **entry} if isinstance(entry, Mapping) else entry

@@ -18,9 +18,10 @@ def infer_input(sources: Sequence[Tensor], options: InputOptions, ctx: InferCont
         raise OptionError("from", "is empty. Name at least one source.")
     x = sources[0] if len(sources) == 1 else _infer_concatenation(sources, ctx)
     if options.in_dim and options.in_dim != x.sparse_dim:
-        if options.in_dim not in x.dims or x.sparse:
+        found = resolve_axes(x, options.in_dim, missing_ok=True)
+        if not found or x.sparse:
             raise OptionError("in_dim", f"{options.in_dim} is not a feature axis of the input.")
-        x = x.with_dims(x.dims, feature_dim=options.in_dim)
+        x = x.with_dims(x.dims, feature_dim=found[0])
     if options.dropout:
         if not x.dtype.startswith("float"):
             raise OptionError("dropout", "needs dense input. Apply it after an embedding.")
