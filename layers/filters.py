@@ -69,7 +69,7 @@ class Filtering(Layer):
             raise OptionError("filter", f"needs axes of the sizes {sizes}, found {given}.")
         return order
 
-    def filter_weight(self, name: str, axes: Sequence[Dim], shape: Sequence[int], ctx: EmitContext) -> Weight:
+    def filter_weight(self, name: str, axes: Sequence[Dim], shape: Sequence[Raw], ctx: EmitContext) -> Weight:
         """Return the filter with this `shape`: the parameter `name`, or the layer's output with the `filter_axes`."""
         if not self.filter:
             return ctx.weight(name)

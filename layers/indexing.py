@@ -217,7 +217,7 @@ class SliceNdLayer(MultiSourceLayer):
         axis, is_given = resolve_axis(x, self.axis), isinstance(self.size, int | Dim)
         sizes = integer_option("size", self.size, ctx.refs) if isinstance(self.size, str) else start
         if not is_given and set(sizes.dims) - {batch_dim}:
-            raise OptionError("size", "can differ only between sequences. Give a number.")
+            raise OptionError("size", 'can differ only between sequences. Give a number, or use "flatten_batch" first.')
         window = ctx.new_dim("slice", max(self.size, self.min_size or 0) if isinstance(self.size, int) else None)
         window = window.with_alias(f"sliced-time:{ctx.name}")
         if isinstance(self.size, Dim):

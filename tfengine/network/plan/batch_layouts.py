@@ -28,7 +28,7 @@ def _check_loop_batch(node: Node, batch: BatchLayout, specs: Mapping[str, Tensor
     """Check that what a loop passes from step to step, or hands out, has the rows that the loop runs on."""
     parsed = node.parsed
     loop = parsed.loop if isinstance(parsed, ParsedStack) else next(reversed(parsed.loops), None)
-    if loop not in specs:
+    if loop is None or loop not in specs:
         return
     loop_batch = specs[loop].batch
     if loop_batch not in batch.lineage():
