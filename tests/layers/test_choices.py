@@ -148,6 +148,20 @@ def test_a_loss_inside_a_search_covers_each_hypothesis():
     assert_close(net(data=SEQS, classes=TARGETS).losses["extra.search:output/prob"]["value"], expected)
 
 
+def test_the_last_output_of_a_search_is_each_hypothesis_own():
+    network = decoder(beam_size=4)
+    network["output"]["include_eos"] = False
+    network["output"]["unit"]["sum"] = {"class": "cumsum", "initial_output": "base:length", "from": "output"}
+    network |= {"search": network["output"], "length": {"class": "length"}}
+    net = searcher(network | {"output": {"class": "rec_last_output", "rec_layer": "search", "sub_layer_name": "sum"}})
+    labels = searcher(network)
+    fetches = [labels.output.raw_tensor, labels.output.lengths[labels.output.time_dim]]
+    (labels, lengths), batch = labels.model.run(fetches, make_batch(data=SEQS), 0), make_batch(data=SEQS)
+    assert 0 in lengths and lengths.max() > 1
+    expected = [labels[:length, row].sum() + len(SEQS[row % 2]) for row, length in enumerate(lengths)]
+    assert net.model.run(net.output.raw_tensor, batch, 0).tolist() == expected
+
+
 def test_a_loop_runs_along_each_hypothesis_of_a_finished_search():
     network = decoder(beam_size=4)
     step = {

@@ -1,10 +1,8 @@
 """Emit the nodes at a loop's border on whole sequences: its extent, and slicing, "prev:" and stacking once hoisted."""
 
-from dataclasses import replace
-
 from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.emit.extra_axes import loop_variable_spec, with_extra_axes
+from tfengine.network.emit.extra_axes import fold_beam, loop_variable_spec, with_extra_axes
 from tfengine.network.emit.initial_outputs import emit_initial_output
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.nodes import (
@@ -16,6 +14,7 @@ from tfengine.network.plan.nodes import (
     sequence_axis,
     step_dim,
 )
+from tfengine.network.protocol.contexts import Beam
 from tfengine.network.protocol.expressions import is_elementwise
 from tfengine.network.protocol.layout import arrange, broadcast, fit_axis, zero_padding
 from tfengine.network.protocol.logits import move_with_logits
@@ -118,23 +117,25 @@ def emit_stack(node: ParsedStack, values: Values) -> Tensor:
     if node.is_whole:
         return x.with_name(node.path)
     if isinstance(node, ParsedLast):
-        return _last_step(node, x, replace(values, build=replace(values.build, scope=scope)))
+        return _last_step(node, x, values, beam)
     if beam:
         return scope.bind(spec, x.raw_tensor)
     all_steps = spec.replacing({spec.dims[0]: step_dim(node.loop)})
     return scope.bind(spec, in_loop_order(broadcast(x, all_steps, scope), loop, values).raw_tensor)
 
 
-def _last_step(node: ParsedLast, x: Tensor, values: Values) -> Tensor:
+def _last_step(node: ParsedLast, x: Tensor, values: Values, beam: Beam | None) -> Tensor:
     """Return each sequence's last step of `x`, [steps, ...]. A sequence with no steps gets the initial output."""
-    spec, scope, steps = values.plan.outputs[node.path], values.build.scope, step_dim(node.loop)
+    spec, steps = values.plan.outputs[node.path], step_dim(node.loop)
+    scope = beam.scope if beam else values.build.scope
     order = loop_variable_spec(spec, [])
     raw = broadcast(x, with_extra_axes(order, [steps]), scope).raw_tensor
     initial = tf.zeros(list(map(scope.size, order.dims)), spec.dtype)
     if "prev" in node.refs:  # the first step of "prev:" is the initial output, but there may be no step at all
         prev = values.plan.nodes[node.refs["prev"]].parsed
         assert isinstance(prev, ParsedPrev)
-        initial = broadcast(emit_initial_output(prev, values), order, scope).raw_tensor
+        first = broadcast(emit_initial_output(prev, values), order, values.build.scope)
+        initial = (fold_beam(first, beam, values.build.scope) if beam else first).raw_tensor
     raw, lengths = tf.concat([initial[None], raw], 0), scope.lengths(values.plan.outputs[node.loop].dims[1])
     if batch_dim in spec.dims:
         raw = tf.gather_nd(raw, tf.stack([lengths, tf.range(tf.size(lengths))], 1))

@@ -40,7 +40,7 @@ def infer_loop_border(
         return x
     if isinstance(node, ParsedLast):
         x = specs[node.refs["prev"]] if "prev" in node.refs else x
-        bounds = [specs[path] for path in (loop.end, *loop.inputs) if path in specs]
+        bounds = [specs[path] for path in (loop.end, *loop.inputs) if path and path in specs]
         has_own_last_step = batch_invariant and any(batch_dim in bound.dims for bound in bounds)
         return _with_batch(x) if has_own_last_step or loop.searches else x
     time = specs[node.loop].dims[1]
