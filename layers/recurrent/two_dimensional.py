@@ -27,6 +27,8 @@ class TwoDLstmLayer(MultiSourceLayer):
 
     Each pair continues the states of the previous frame of either source, which a fifth gate mixes. The output has
     the frames of the second source, which in a loop is one step. `pooling` reduces the frames of the first.
+
+    RETURNN runs this layer only on a GPU, and its results have not been compared with these.
     """
 
     layer_class = "twod_lstm"

@@ -278,7 +278,7 @@ def _variables_from(supply: Callable[..., Raw]) -> AbstractContextManager[Any]:
         return value
 
     scope = tf.compat.v1.VariableScope(False, custom_getter=getter)
-    return tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False)  # type: ignore[no-any-return]
+    return tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False)
 
 
 def _placeholder_context(

@@ -54,7 +54,7 @@ def _apply_to_zeros(layer: LayerNode, outer: Values) -> Tensor:
     values = replace(outer, outputs=dict(outer.outputs), states={}, input_cache={}, loss_inputs={}, beam=None)
     needed = {path}
     members: list[LayerNode] = []
-    for other in reversed(plan.nodes):
+    for other in reversed(list(plan.nodes)):
         if other in needed and (other == path or other.startswith((f"{path}/", path + HELPER))):
             node = plan.nodes[other]
             if not isinstance(node, LayerNode) or node.plan.steps or isinstance(node.layer, LabelChooser | ReadsState):
