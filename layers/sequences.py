@@ -7,11 +7,11 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
-from tfengine.network.protocol.layout import align, arrange
+from tfengine.network.protocol.layout import align, arrange, broadcast
 from tfengine.network.protocol.padding import zero_padding_if_invariant
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
-from tfengine.tensor.axes import Axes, with_batch_axis
+from tfengine.tensor.axes import Axes, resolve_axis, with_batch_axis
 from tfengine.tensor.tensor import Raw
 
 _INITIAL_SUMS = {"zeros": 0, "ones": 1, "apply(0)": 0}
@@ -113,6 +113,21 @@ class CumConcatLayer(Layer):
         size = tf.shape(raw)[axis]
         ctx.define_lengths(self.out_spatial_dim, tf.fill([ctx.size(batch_dim)], size), size)
         return raw
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ReverseSequenceLayer(Layer):
+    """Reverses each sequence along time, within its own length."""
+
+    layer_class = "reverse_sequence"
+
+    def infer(self, x: Tensor, ctx: InferContext) -> Plan:
+        return Plan(output=with_batch_axis(x, 0), axes=(resolve_axis(x, "T"),), needs_whole_sequences=True)
+
+    def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        (time,), x = plan.axes, broadcast(x, plan.output, ctx)
+        return tf.reverse_sequence(x.raw_tensor, ctx.lengths(time), x.axis(time), x.axis(batch_dim))
 
 
 @final

@@ -163,6 +163,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     },
     "self_attention": {"num_heads": 2, "total_key_dim": 8, "n_out": 8},
     "seq_len_mask": {"mask_value": 0},
+    "reverse_sequence": {},
     "shift_axis": {"axis": "T", "amount": 1, "adjust_size_info": False},
     "slice": {"axis": "T", "slice_step": 3},
     "slice_nd": {"start": "strongest", "size": 3},

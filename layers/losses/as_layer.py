@@ -8,13 +8,13 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.indexing import only_source
 from tfengine.layers.losses import framewise
-from tfengine.layers.losses.frames import AllFrames, frame_dims
+from tfengine.layers.losses.frames import AllFrames
 from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import DEFAULT_TARGET, EmitContext, InferContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import broadcast
 from tfengine.options import parse_nested
-from tfengine.tensor import Tensor
+from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
 _LOSSES: dict[str, type[framewise.FramewiseLoss]] = {
@@ -26,7 +26,7 @@ _LOSSES: dict[str, type[framewise.FramewiseLoss]] = {
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class LossLayer(HasParts, MultiSourceLayer):
+class LossLayer(HasParts, MultiSourceLayer[tuple[Dim, ...]]):
     """Gives the framewise loss `loss_` of its source, with the options `loss_opts_`, for each frame.
 
     `target_` is a key of the data, by default the config's `target`, or `"layer:<name>"`. With `use_error` the output
@@ -56,14 +56,14 @@ class LossLayer(HasParts, MultiSourceLayer):
         self._loss().check(x, ctx.refs["target_"])
         frames = x.without([x.feature_dim]) if x.feature_dim else x
         output = frames.with_type("float32")
-        return Plan(output=output, needs_whole_sequences=True)
+        return Plan(output=output, details=output.dims, needs_whole_sequences=True)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         x, target = sources[0], ctx.refs["target_"]
         # A hoisted layer's steps, or a search's hypotheses, may be missing in one of the two.
         extra = [dim for dim in plan.output.dims if dim not in x.dims]
         x = broadcast(x, x.with_dims([*extra, *x.dims]), ctx)
-        missing = x.dims[: len(plan.output.dims) - len(frame_dims(target))]
+        missing = [dim for dim in plan.output.dims if dim not in (*plan.details, *target.dims)]
         target = broadcast(target, target.with_dims([*missing, *target.dims]), ctx)
         losses, errors = self._loss().of_frames(x, target, AllFrames(x, ctx), ctx)
         gives_error = self.part == "error" if self.part else self.use_error

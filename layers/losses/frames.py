@@ -90,9 +90,15 @@ def refuse_second_softmax(output: Tensor, option: str) -> None:
         raise OptionError("loss_opts", f"{problem}. Remove that option, or the softmax.")
 
 
+def _spare_axes(output: Tensor, target: Tensor) -> list[Dim]:
+    """Return the output's axes that the target has no partner for, if all have size 1, as pooling leaves them."""
+    spare = frame_dims(output)[len(frame_dims(target)) :]
+    return spare if all(dim.size == 1 and dim not in target.dims for dim in spare) else []
+
+
 def check_frames(output: Tensor, target: Tensor) -> None:
     """Raise an `OptionError` unless the output and the target have matching frames and equally many features."""
-    output_dims, target_dims = frame_dims(output), frame_dims(target)
+    output_dims, target_dims = frame_dims(output.without(_spare_axes(output, target))), frame_dims(target)
     pairs = zip(output_dims, target_dims, strict=False)
     if len(output_dims) != len(target_dims) or any(a.size != b.size and None not in (a.size, b.size) for a, b in pairs):
         raise OptionError("target", f"the axes of {target} do not pair with those of the output, {output.describe()}.")
@@ -129,6 +135,9 @@ class ValidFrames:
 
     def of_target(self, target: Tensor) -> Raw:
         """Return the target's labels [N] or values [N, F]. A wrong length or label is reported."""
+        if spare := _spare_axes(self._output, target):
+            wider = target.with_dims([*target.dims, *spare], feature_dim=target.feature_dim)
+            target = wider.with_value(arrange(target.raw_tensor, target.dims, wider.dims))
         pairs = dict(zip(frame_dims(self._output), frame_dims(target), strict=True))
         raw = check_labels(target, self._ctx).raw_tensor
         for output_dim, size in zip(self._dims, self._shape, strict=True):

@@ -94,3 +94,18 @@ def test_the_edit_distance_may_decode_ctc_and_map_labels():
     net = Net({"output": {"class": "copy", "loss": "edit_distance", "loss_opts": options, "target": "classes"}})
     scores = 30 * np.eye(4, dtype="float32")[[1, 1, 3, 0, 2, 3, 2]]  # 1 0 2 2, which is mapped to 2 2 2
     assert net(data=[scores], classes=[[2, 0, 0, 1]]).losses["output"]["error"] == 1
+
+
+def test_a_framewise_loss_passes_over_a_spare_axis_of_size_1():
+    layer = {"class": "softmax", "loss": "ce", "from": "data"}
+    wider = {"wider": {"class": "split_dims", "axis": "F", "dims": (1, 4)}, "output": layer | {"from": "wider"}}
+    found, expected = (Net(network)(1e4, data=SEQS, classes=LABELS) for network in (wider, {"output": layer}))
+    assert found.padded.ndim == 4
+    assert found.losses["output"] == pytest.approx(expected.losses["output"])
+
+
+@pytest.mark.parametrize("owner", [{"class": "rec"}, {"class": "subnetwork"}], ids=str)
+def test_the_loss_scale_of_a_loop_or_subnetwork_scales_the_losses_inside(owner):
+    inner = {"output": {"class": "copy", "loss": "as_is", "loss_scale": 3, "from": "data"}}
+    layer = owner | {"unit" if owner["class"] == "rec" else "subnetwork": inner, "loss_scale": 0.5, "from": "data"}
+    assert_close(Net({"output": layer})(data=SEQS).objective, 1.5 * np.concatenate(SEQS).sum())

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cutting import ENDING, NotSeparableError, cut
+from needs import need_of
 
 from tfengine.backend import load_tensorflow
 from tfengine.cli.main import main as run_command
@@ -27,17 +28,18 @@ SECONDS = 120
 
 def models_in(clone: Path, pattern: str) -> Iterator[tuple[str, str]]:
     """Yield the path and the cut text of each TensorFlow config whose model can be separated from the rest."""
-    for path in sorted(clone.rglob("*.config")):
+    for path in sorted([*clone.rglob("*.config"), *clone.rglob("*.py")]):
         name = str(path.relative_to(clone))
         if not path.is_file() or not re.search(pattern, name):
             continue
         try:
             source = path.read_text()
+            if ("use_tensorflow" if path.suffix == ".py" else "tensorflow") not in source:
+                continue
             model = cut(source)
         except (NotSeparableError, SyntaxError, ValueError):
             continue
-        is_for_tensorflow = "tensorflow" in source
-        if is_for_tensorflow and "network" in model.removesuffix(ENDING):
+        if "network" in model.removesuffix(ENDING):
             yield name, model
 
 
@@ -65,11 +67,6 @@ def errors_of(config: str) -> list[str]:
             return [error["message"] for error in json.loads((folder / "report.json").read_text())["faults"]]
         except ValueError:
             return [(folder / "log").read_text(errors="replace").strip()[-300:] or "the check did not finish"]
-
-
-def need_of(message: str) -> str:
-    """Shorten an error to what the config needs, without the names of its file and layer."""
-    return re.sub(r'^config\.py:\S* |layer "[^"]*" ', "", message.splitlines()[0])[:150]
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Parse one entry of a layer dict into a node: check its options, and resolve the names in them."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -109,7 +110,7 @@ class EntryParser:
             if self._with_losses and layer.runs_users_code and not self._scope.loops:
                 refs["size_target"] = self._need(size_target)
         sources = self._sources(entry, layer, inner)
-        loss = self._loss(common)
+        loss = self._loss(common, self._scope)
         return ParsedLayer(
             path=entry.path,
             sources=sources,
@@ -138,6 +139,7 @@ class EntryParser:
             own = {key: value for key, value in options.items() if key not in _SHARED_OPTIONS}
             parse_options(container.options_class, own, also_known=_SHARED_OPTIONS)
             options, class_name = {key: options[key] for key in common_names if key in options}, "copy"
+            options = _without_inner_loss_scale(entry, options)
         cls = self._registry.layer(class_name, also_known=FORMS)
         # A class that declares "dropout" applies it itself. One that declares "n_out" or the like shares it with us.
         own = {key: options[key] for key in option_types(cls) if key in options}
@@ -255,15 +257,18 @@ class EntryParser:
             resolved[param] = replace(reuse, reuse_layer=lender, layer_output=output)
         return resolved
 
-    def _loss(self, common: CommonOptions) -> Loss | None:
+    def _loss(self, common: CommonOptions, scope: Scope) -> Loss | None:
+        """Return the loss of a layer in `scope`, with the scales of the loops and sub-networks around it."""
         if not common.loss or (self._searching and common.loss_only_on_non_search):
             return None
+        owners = scope.owner.with_owners() if scope.owner else []
         cls, options = self._registry.loss(common.loss), dict(common.loss_opts or {})
         if common.loss_scale not in (None, 1.0):
             if options.get("scale", common.loss_scale) != common.loss_scale:
                 raise OptionError("loss_scale", 'contradicts "scale" in "loss_opts". Keep one of them.')
             options["scale"] = common.loss_scale
         loss = parse_nested("loss_opts", cls, options)
+        loss = replace(loss, scale=loss.scale * math.prod(map(_inner_loss_scale, owners)))
         if loss.custom_norm_factor is not None and (loss.custom_norm_factor <= 0 or loss.custom_inv_norm_factor):
             raise OptionError("loss_opts", '"custom_norm_factor" has to be positive, and excludes its inverse.')
         return loss
@@ -308,7 +313,7 @@ class EntryParser:
         while isinstance(of, StackEntry):  # the loss of a layer in an inner loop is taken after the outermost one
             of = of.of
         common = _read_options(CommonOptions, of)
-        loss = self._loss(common) if self._with_losses and not self._scope.loops else None
+        loss = self._loss(common, of.scope) if self._with_losses and not self._scope.loops else None
         if loss is None:
             return node
         node = replace(node, loss_refs=self._loss_refs(loss, of.scope))
@@ -366,7 +371,7 @@ def _pop_options(cls: type[T], options: dict[str, Any]) -> T:
 
 def _read_options(cls: type[T], entry: Entry) -> T:
     """Return those of the entry's options that the dataclass `cls` declares, parsed."""
-    return _pop_options(cls, dict(entry.options))
+    return _pop_options(cls, _without_inner_loss_scale(entry, entry.options))
 
 
 def _find(scope: Scope, name: str, option: str, *, stack: bool = True) -> Entry | str:
@@ -415,6 +420,19 @@ def _param_noise(owners: list[LayerEntry]) -> ParamNoise:
         given = [*(owner.options.get(name) for owner in owners), getattr(owners[0].scope.settings, name)]
         found[name] = next((value for value in given if value is not None), 0)
     return parse_options(ParamNoise, found)
+
+
+def _inner_loss_scale(owner: Entry) -> float:
+    """Return the factor on the losses inside a loop or sub-network: its "loss_scale", unless it has a loss itself."""
+    if not container_of(owner.options) or owner.options.get("loss") or owner.options.get("loss_scale") is None:
+        return 1.0
+    return check_option("loss_scale", owner.options["loss_scale"], float)
+
+
+def _without_inner_loss_scale(entry: Entry, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `options` without a "loss_scale" that belongs to the losses inside the entry."""
+    is_inner = container_of(entry.options) and not options.get("loss")
+    return {key: value for key, value in options.items() if not (is_inner and key == "loss_scale")}
 
 
 def _is_recomputed(owners: list[LayerEntry]) -> bool:
