@@ -57,7 +57,9 @@ def emit_reshape(plan: Plan[Reshape], x: Tensor, ctx: EmitContext) -> Raw:
         lengths = _product(map(ctx.lengths, old)) // tf.maximum(_product(map(ctx.lengths, others)), 1)
         size = _product(map(ctx.size, old)) // tf.maximum(_product(map(ctx.size, others)), 1)
         ctx.define_lengths(unknown[0], lengths, None if ctx.batch_invariant else size)
-    if ctx.batch_invariant and plan.has_own_lengths and batch_dim in x.dims:
+    # An axis without padding was sized for the longest sequence, so the reshape is meant for the padded sizes.
+    is_for_padded = any(dim.is_dynamic() and not dim.has_padding() for dim in (*old, *new))
+    if ctx.batch_invariant and plan.has_own_lengths and batch_dim in x.dims and not is_for_padded:
         return _reshape_each_sequence(plan, x, ctx)
     rest = x.without(old).dims
     raw = arrange(x.raw_tensor, x.dims, [*rest, *old])
@@ -98,6 +100,7 @@ class ReshapeLayer(Layer[Reshape]):
     """Reads the elements of the axes `in_dims`, in that order, as the axes `out_dims`.
 
     `extra_deps` names the layers that give the lengths of `out_dims`. One of them may have none, and takes the rest.
+    Each sequence is reshaped by its own lengths, unless one of the axes has a single length for the whole batch.
     """
 
     layer_class = "reshape"
@@ -110,7 +113,9 @@ class ReshapeLayer(Layer[Reshape]):
         return {f"extra_deps:{index}": name for index, name in enumerate(self.extra_deps)}
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan[Reshape]:
-        new = [dim if isinstance(dim, Dim) else resolve_axis(x, dim) for dim in self.out_dims]
+        named = [dim if isinstance(dim, Dim) else resolve_axis(x, dim) for dim in self.out_dims]
+        known = [dim for source in (x, *ctx.refs.values()) for dim in source.dynamic_dims if not dim.has_padding()]
+        new = [next((other for other in known if other.is_like(dim)), dim) for dim in named]
         return plan_reshape(x, resolve_axes(x, self.in_dims), new, ctx)
 
     def emit(self, plan: Plan[Reshape], x: Tensor, ctx: EmitContext) -> Raw:

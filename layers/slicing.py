@@ -116,7 +116,8 @@ class ConcatLayer(MultiSourceLayer):
     """Concatenates its sources, each along an axis of its own: `"from": [("a", "F"), ("b", "F")]`.
 
     Along time, each sequence's frames are joined with no padding between them, unless `batch_invariant` is False.
-    With `allow_broadcast`, a source may lack some of the other axes.
+    Sources that have no batch axis and stem from the longest length, as a table of relative positions does, are joined
+    whole, and the new axis has no padding. With `allow_broadcast`, a source may lack some of the other axes.
     """
 
     layer_class = "concat"
@@ -130,10 +131,16 @@ class ConcatLayer(MultiSourceLayer):
         if not parts or batch_dim in parts or len({x.dtype for x in sources}) > 1:
             raise OptionError("from", "needs sources of one type, each with an axis to join along, but not the batch.")
         joined = functools.reduce(operator.add, parts)
+        if (
+            ctx.batch_invariant
+            and any(x.spans_batch for x in sources)
+            and all(batch_dim not in x.dims for x in sources)
+        ):
+            joined = functools.reduce(operator.add, [part.padded() for part in parts])
         output = common_layout([x.replacing({part: joined}) for x, part in zip(sources, parts, strict=True)], ctx)
         if not self.allow_broadcast and any(len(x.dims) < len(output.dims) for x in sources):
             raise OptionError("allow_broadcast", "has to be True, since a source lacks some of the other axes.")
-        if batch_dim not in output.dims and _has_gaps(parts, ctx):
+        if batch_dim not in output.dims and _has_gaps(joined, parts, ctx):
             output = output.with_dims([batch_dim, *output.dims])
         return Plan(output=output, axes=(joined, *parts), needs_whole_sequences=joined.is_dynamic())
 
@@ -142,7 +149,7 @@ class ConcatLayer(MultiSourceLayer):
         layouts = [plan.output.replacing({joined: part}) for part in parts]
         values = [_broadcast(x, layout, ctx) for x, layout in zip(sources, layouts, strict=True)]
         raw = tf.concat(values, plan.output.axis(joined))
-        if not _has_gaps(parts, ctx):
+        if not _has_gaps(joined, parts, ctx):
             return raw
         frames, end, skipped = tf.range(ctx.size(joined)), 0, 0
         for part in parts[:-1]:
@@ -155,9 +162,9 @@ class ConcatLayer(MultiSourceLayer):
         return gather(plan.output.with_value(raw), joined, positions, plan.output.dims)
 
 
-def _has_gaps(parts: Sequence[Dim], ctx: LayerContext) -> bool:
+def _has_gaps(joined: Dim, parts: Sequence[Dim], ctx: LayerContext) -> bool:
     """Whether concatenating these axes leaves padding between valid frames, which has to be removed."""
-    return ctx.batch_invariant and any(part.has_padding() for part in parts[:-1])
+    return ctx.batch_invariant and joined.has_padding() and any(part.has_padding() for part in parts[:-1])
 
 
 @final

@@ -60,6 +60,8 @@ class Dim:
     """Another name, by which a description such as "stag:pool" finds it."""
     match_priority: int = 0
     """Above 0 in a copy that shares a tensor with its original, as in a square matrix. See `copy`."""
+    padded_from: Dim | None = None
+    """For the result of `padded`, the Dim whose padded size it has."""
     _is_padded: bool = True
     _original: Dim | None = None
     _key: Hashable
@@ -170,6 +172,14 @@ class Dim:
         vars(dim).update(_is_padded=False)
         return dim
 
+    def padded(self) -> Dim:
+        """Return an axis on which every sequence is as long as this one is with its padding."""
+        if not self.has_padding():
+            return self
+        dim = Dim(None, name=f"max({self.name})", kind=self.kind)
+        vars(dim).update(generated=True, padded_from=self, _is_padded=False, _key=("padded", self._key))
+        return dim
+
     def dynamic_roots(self) -> tuple[Dim, ...]:
         """Return the dynamic Dims that this one's lengths are computed from."""
         if not self._operation:
@@ -178,7 +188,7 @@ class Dim:
         return tuple(dict.fromkeys(root for part in parts for root in part.dynamic_roots()))
 
     def is_like(self, other: Dim) -> bool:
-        """Whether both stand for one Dim, or for sums that differ only in order, grouping and clamping at zero."""
+        """Whether both stand for one Dim, or for sums that differ only in order, padding and clamping at zero."""
         return self.plain == other.plain or _terms(self) == _terms(other)
 
     def summands(self) -> list[int]:
@@ -293,6 +303,8 @@ def _terms(part: Dim | int) -> dict[Dim | None, int]:
     """Return a sum as the coefficient of each Dim that is no sum or multiple itself. None has the constant."""
     if isinstance(part, int):
         return {None: part}
+    if part.padded_from:
+        return _terms(part.padded_from)
     operands = part._operands
     if part._operation == "*" and len(operands) == 2 and isinstance(operands[1], int):
         return {term: count * operands[1] for term, count in _terms(operands[0]).items()}

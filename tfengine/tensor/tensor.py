@@ -40,6 +40,8 @@ class Tensor:
 
     batch: BatchLayout = PLAIN_BATCH
     """What the rows of the batch axis stand for. The builder sets it on each node's output."""
+    spans_batch: bool = False
+    """It is a layer's output that has no batch axis but stems from a reduction over it, such as the longest length."""
     measures: Dim | None = None
     """For the output of a layer, the axis whose lengths it holds."""
 

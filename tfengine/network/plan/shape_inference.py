@@ -190,6 +190,8 @@ def _infer_layer(node: ParsedLayer, sources: list[Tensor], ctx: InferContext) ->
             parse_initializer(param.initializer)  # to report a bad one early
     output = output.with_name(node.path)
     output.measures = plan.measures
+    reads_whole_batch = batch_dim in stages[0].plan.axes or any(x.spans_batch for x in (*sources, *ctx.refs.values()))
+    output.spans_batch = reads_whole_batch and batch_dim not in output.dims
     return LayerNode(node, _check_output(output, node), x, stages, ctx.requested_dim)
 
 
@@ -199,6 +201,9 @@ def _made_axis_named(plan: Plan, sources: list[Tensor], named: Dim) -> tuple[Dim
         return None
     made = [dim for dim in plan.output.dims if dim != batch_dim and not any(dim in x.dims for x in sources)]
     fitting = [dim for dim in made if dim.size == named.size]
+    if len(fitting) == 1 and named.is_dynamic() and not fitting[0].has_padding():
+        # A formula would give each sequence a length of its own again. Layers still find the axis by it.
+        return None if fitting[0].is_like(named) else (fitting[0], named.without_padding())
     if len(fitting) == 1:
         return fitting[0], named
     if named.is_dynamic() and len(made) == 1 and made[0].size is not None:
@@ -222,7 +227,8 @@ def _check_output(output: Tensor, node: ParsedLayer) -> Tensor:
     common = node.common
     if common.n_out not in (None, output.dim):
         raise OptionError("n_out", f"is {common.n_out}, but the output is {output.describe()}. Correct or remove it.")
-    if common.out_dim and common.out_dim not in (*output.dims, output.sparse_dim):
+    has_like_axis = any(dim.is_dynamic() and common.out_dim and dim.is_like(common.out_dim) for dim in output.dims)
+    if common.out_dim and common.out_dim not in (*output.dims, output.sparse_dim) and not has_like_axis:
         if output.feature_dim is None or output.dim != common.out_dim.size:
             raise OptionError("out_dim", f"{common.out_dim} does not fit the output, {output.describe()}.")
         output = output.replacing({output.feature_dim: common.out_dim})

@@ -42,6 +42,7 @@ class LengthScope:
         if dim in self._lengths:
             return True
         missing = [root for root in dim.dynamic_roots() if root not in self._lengths]
+        missing = [root for root in missing if not (root.padded_from and self.knows(root.padded_from))]
         if self.parent is None:
             return not missing
         return all(self.parent.knows(root) for root in missing)
@@ -84,12 +85,16 @@ class LengthScope:
     def _root_lengths(self, dim: Dim) -> Raw:
         if dim in self._lengths:
             return self._lengths[dim]
+        if dim.padded_from:
+            return tf.fill([self.size(batch_dim)], self.size(dim.padded_from))
         lengths = self._parent_for(dim).lengths(dim)
         return tf.tile(lengths, [self._repeats]) if self._repeats > 1 else lengths
 
     def _root_size(self, dim: Dim) -> Raw:
         if dim in self._sizes:
             return self._sizes[dim]
+        if dim.padded_from:
+            return self.size(dim.padded_from)
         size = self._parent_for(dim).size(dim)
         return size * self._repeats if dim == batch_dim and self._repeats > 1 else size
 
