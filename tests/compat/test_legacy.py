@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.networks import assert_close
+from tests.networks import assert_close, softmax
 from tfengine.compat.imports import ConfigImports
 from tfengine.compat.legacy import functions, transducer, vocabularies
 from tfengine.compat.returnn_modules import MODULES, offered_names
+from tfengine.tensor import Dim, Tensor, batch_dim
 
 EVAL = "network['output']['from'] = 'code'\nnetwork['code'] = {'class': 'eval', 'from': 'hidden', 'eval': %s}\n"
 
@@ -156,3 +157,15 @@ def test_a_lexicon(tmp_path):
     )
     lexicon = vocabularies.Lexicon(str(tmp_path / "lexicon.xml"))
     assert lexicon.phonemes["b"]["index"] == 1 and lexicon.lemmas["ab"]["phons"] == [{"phon": "a b", "score": 0.5}]
+
+
+def test_cross_entropy_over_a_dynamic_axis_leaves_out_its_padding():
+    time, lengths = Dim(None, name="time"), [2, 3]
+    logits, labels = np.random.default_rng(0).uniform(size=(2, 2, 3)).astype("float32")
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        given = [
+            Tensor("x", dims).with_value(tf.constant(value), {time: tf.constant(lengths)})
+            for dims, value in (([batch_dim, time], logits), ([time, batch_dim], labels.T))
+        ]
+        found = session.run(functions.softmax_cross_entropy_over_size(*given))
+    assert_close(found, [-labels[row, :n] @ np.log(softmax(logits[row, :n])) for row, n in enumerate(lengths)])

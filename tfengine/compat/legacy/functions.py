@@ -12,8 +12,10 @@ from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.layers.printing import print_values
 from tfengine.network.protocol.initializers import Initializer, initial_value
+from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.padding import padding_safe_ops
 from tfengine.network.protocol.search import EMPTY_SCORE
+from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "safe_exp",
     "safe_log",
     "sequence_mask",
+    "softmax_cross_entropy_over_size",
     "tile_transposed",
     "to_int32_64",
     "where_bc",
@@ -156,6 +159,20 @@ def filter_ended_scores(x: Raw, end_flags: Raw, batch_dim: Raw = None, dim: Raw 
     """
     shape = [whole if size is None else size for size, whole in zip((batch_dim, dim), shape_of(x), strict=True)]
     return tf.where(end_flags[:, None], tf.one_hot(0, shape[1], 0.0, EMPTY_SCORE), tf.reshape(x, shape))
+
+
+def softmax_cross_entropy_over_size(logits: Tensor, labels: Tensor, stable_gradient: bool = True) -> Raw:
+    """Return the cross entropy of `labels` and the softmax of `logits` along their last dynamic axis, which it removes.
+
+    The axes of the two besides the batch axis pair in order. With `stable_gradient`, the labels get no gradient.
+    """
+    axis = logits.dynamic_dims[-1]
+    pairs = dict(zip(labels.without([batch_dim]).dims, logits.without([batch_dim]).dims, strict=True))
+    targets = arrange(labels.raw_tensor, [pairs.get(dim, dim) for dim in labels.dims], logits.dims)
+    if stable_gradient:
+        targets = tf.stop_gradient(targets)
+    log_probs = tf.nn.log_softmax(fill_padding(logits, -1e20, [axis]), logits.axis(axis))
+    return -tf.reduce_sum(targets * fill_padding(logits.with_value(log_probs), 0, [axis]), logits.axis(axis))
 
 
 def get_shared_vocab(vocab_strings: Sequence[str]) -> Raw:
