@@ -173,6 +173,10 @@ class Data(Tensor):
         template = super().copy_template().with_name(name or self.name)
         return Data.of(template.with_type(dtype or self.dtype, self.sparse_dim))
 
+    def copy_template_excluding_spatial_dim(self, spatial_axis_num: int, name: str | None = None) -> "Data":
+        """Return the template without one of its spatial axes, which is given by its position among those."""
+        return Data.of(self.copy_template(name).without([self.spatial_dims[spatial_axis_num]]))
+
     def _transposed(self, dims: Sequence[Dim]) -> "Data":
         raw = None if self.raw_tensor is None else arrange(self.raw_tensor, self.dims, dims)
         return Data.of(self.with_dims(dims).with_value(raw))
