@@ -213,3 +213,11 @@ def test_the_version_bound_is_the_tested_version():
     bound = f">={major}.{minor},<{major}.{minor + 1}"
     assert f"tensorflow{bound}" in project["dependencies"]
     assert project["optional-dependencies"]["gpu"] == [f"tensorflow[and-cuda]{bound}"]
+
+
+def test_a_trace_becomes_chromes_format():
+    metadata = tf.compat.v1.RunMetadata()
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(tf.float32)
+        session.run(tf.exp(x, "traced"), {x: 1.0}, tf.compat.v1.RunOptions(trace_level="FULL_TRACE"), metadata)
+    assert '"traced"' in private.chrome_trace(metadata.step_stats)

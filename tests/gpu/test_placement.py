@@ -30,7 +30,13 @@ AROUND_THE_OPTIMIZER = {
     "accumulation": "accum_grad_multiple_step, network['embedding']['L2'] = 2, 0.1",
     "recomputation": "network['hidden'] |= {'recompute': True, 'dropout': 0.1}",
 }
-WITHOUT_A_SUM = {"choice_get_beam_scores", "range_in_axis", "relative_positional_encoding", "variable"}
+WITHOUT_A_SUM = {
+    "range_from_length",
+    "choice_get_beam_scores",
+    "range_in_axis",
+    "relative_positional_encoding",
+    "variable",
+}
 """Their outputs have a beam, or no batch axis."""
 
 

@@ -1,5 +1,6 @@
 """The JSON lines and TensorBoard's events, on a loss whose gradient is known."""
 
+import json
 import math
 from pathlib import Path
 
@@ -42,6 +43,16 @@ def test_both_files_have_the_figures_of_steps_and_epochs(project):
             expected.setdefault(f"{record.span}/{name}", []).append((record.step, pytest.approx(value)))
     assert {tag: points(reader, tag) for tag in reader.Reload().Tags()["scalars"]} == expected
     assert [step for step, _ in expected["epoch/dev_score"]] == [5, 10]
+
+
+def test_a_step_may_record_each_variables_norms_and_its_trace(project):
+    project.configure("debug_grad_summaries, store_metadata_mod_step, num_epochs = True, 4, 1", base=RAMP)
+    project.run("train")
+    figures = read_metrics("out/model.metrics.jsonl")[1].figures  # of step 4
+    assert sorted(value for name, value in figures.items() if name.startswith("gradient_norm/")) == [1, 4]
+    assert len([name for name in figures if name.startswith("parameter_norm/")]) == 2
+    events = json.loads(Path("out/model.timeline.json").read_text())["traceEvents"]
+    assert any(event.get("args", {}).get("name", "").startswith("layer.output") for event in events)
 
 
 def test_the_folder_of_events_can_be_moved_or_left_out(project):

@@ -108,3 +108,9 @@ def set_eager_runtime_aside() -> Callable[[], None] | None:
         eager._set_context(original)
 
     return restore
+
+
+def chrome_trace(step_stats: Any) -> str:
+    """Return the `StepStats` of a traced step as JSON in Chrome's trace format."""
+    timeline = _internal_module("client.timeline")
+    return timeline.Timeline(step_stats).generate_chrome_trace_format()

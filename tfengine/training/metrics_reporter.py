@@ -5,11 +5,13 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from tfengine.backend.private import chrome_trace
 from tfengine.checkpoints.background_writer import BackgroundWriter
 from tfengine.checkpoints.names import Start
 from tfengine.config.keys.settings import Settings
+from tfengine.files import write_atomically
 from tfengine.monitoring.metrics_file import METRICS, MetricRecord
 from tfengine.monitoring.metrics_writer import MetricsWriter
 from tfengine.runtime.loss_totals import BatchSums
@@ -27,6 +29,7 @@ class MetricsReporter:
         self._metrics_writer = (
             None if rank else _make_metrics_writer(settings.checkpoints.model, settings.run.tf_log_dir)
         )
+        self._timeline = f"{settings.checkpoints.model}.timeline.json"
         self._pending_rewind: Callable[[], None] | None = None
         self.begin_epoch(0)
 
@@ -46,8 +49,8 @@ class MetricsReporter:
     def begin_epoch(self, epoch: int) -> None:
         self._epoch, self._since, self._frames = epoch, time.monotonic(), 0
 
-    def note_step(self, result: PassResult, losses: BatchSums, norm: float, step: int) -> None:
-        """Add a step that was not skipped, and write a record every `metrics_interval_steps`."""
+    def note_step(self, result: PassResult, losses: BatchSums, norm: float, step: int, more: dict[str, float]) -> None:
+        """Add a step that was not skipped, and write a record every `metrics_interval_steps`, with `more` figures."""
         self._writer.raise_if_failed()  # now, and not only at the next save
         if self._metrics_writer and self._interval:
             recent = result.recent
@@ -55,12 +58,17 @@ class MetricsReporter:
             recent.norms.append(norm)
             recent.step = step
             if step % self._interval == 0:
-                self._add_steps(result)
+                self._add_steps(result, more)
+
+    def note_trace(self, step_stats: Any) -> None:
+        """Replace the timeline file by that of a traced step."""
+        text = chrome_trace(step_stats)
+        self._writer.submit(functools.partial(write_atomically, self._timeline, text.encode()))
 
     def end_epoch(self, result: PassResult, step: int) -> None:
         """Write the record of the remaining steps, and that of the whole epoch."""
         if result.recent.norms:
-            self._add_steps(result)
+            self._add_steps(result, {})
         figures = {"learning_rate": result.rate, "gradient_norm": result.gradient_norm}
         if result.frames:
             figures["frames_per_second"] = result.frames / result.seconds
@@ -75,10 +83,10 @@ class MetricsReporter:
         if self._metrics_writer:
             self._writer.submit(self._metrics_writer.sync)
 
-    def _add_steps(self, result: PassResult) -> None:
+    def _add_steps(self, result: PassResult, more: dict[str, float]) -> None:
         """Write one record for the steps since the last one."""
         recent, now = result.recent, time.monotonic()
-        figures = {"learning_rate": result.rate, "gradient_norm": statistics.fmean(recent.norms)}
+        figures = {"learning_rate": result.rate, "gradient_norm": statistics.fmean(recent.norms), **more}
         if result.own_frames > self._frames:
             figures["frames_per_second"] = (result.own_frames - self._frames) / max(now - self._since, 1e-9)
         self._add("steps", "train", self._epoch, recent.step, recent.scores.named("train") | figures)

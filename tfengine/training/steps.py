@@ -100,7 +100,10 @@ class Stepper(ABC):
         result.rate, norm = self.updater.last_step
         result.norm_sum += norm
         result.norm_count += 1
-        epoch.metrics.note_step(result, values.get("losses", {}), norm, self.model.global_step)
+        diagnostics = self.updater.diagnostics
+        epoch.metrics.note_step(result, values.get("losses", {}), norm, self.model.global_step, diagnostics.norms)
+        if diagnostics.trace:
+            epoch.metrics.note_trace(diagnostics.trace)
 
     def _skip_nonfinite(
         self, data_pass: Pass, batch: Batch | None, values: Mapping[str, Any], causes: list[tuple[str, str] | None]

@@ -53,6 +53,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("num_epochs", "save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
         *("early_stopping_patience", "early_stopping_min_delta"),
         *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
+        *("debug_grad_summaries", "store_metadata_mod_step"),
     },
     "profile": _STEPS - {"max_nonfinite_steps"},
     "hyper_param_tuning": {

@@ -52,6 +52,8 @@ class RunSettings:
     log_grad_norm: bool = False
     tf_log_dir: bool | str = True
     metrics_interval_steps: int = 10
+    debug_grad_summaries: bool = False
+    store_metadata_mod_step: int | None = None
     tf_log_memory_usage: bool = False
     debug_print_layer_output_template: bool = False
     calculate_exp_loss: bool = False
@@ -60,6 +62,9 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         check_range(self, "random_seed", "log_verbosity", "stall_warning_seconds", "metrics_interval_steps", least=0)
+        check_range(self, "store_metadata_mod_step", least=0)
+        if self.debug_grad_summaries and not self.metrics_interval_steps:
+            raise OptionError("debug_grad_summaries", 'adds to the records of steps. Set "metrics_interval_steps".')
         if self.native_kernels and self.mixed_precision:
             raise OptionError("native_kernels", "they compute in float32 on a CPU. Remove the key.")
 

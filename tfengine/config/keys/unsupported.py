@@ -24,8 +24,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[Any, ...]] = {
         use_last_best_model reinit_network_each_epoch save_epoch1_initial_model init_train_epoch_posthook
         inc_seq_length shuffle_frames_of_nseqs update_batch_size conv_pad_seq_len_to_power use_dummy_datasets
         eval_output_file_per_seq dry_run dataset_random_seed_offset reset_updater_vars_mod_step
-        store_tf_profile store_metadata_mod_step debug_save_updater_vars
-        debug_grad_summaries
+        store_tf_profile debug_save_updater_vars
         debug_print_layer_output debug_print_layer_output_shape debug_runtime_sanity_checks
         """.split(),  # noqa: SIM905
         _OFF,

@@ -13,6 +13,7 @@ from tfengine.options import call_with_accepted
 from tfengine.runtime.model import Batch, Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Arrays, Raw
+from tfengine.training.update.diagnostics import Diagnostics
 from tfengine.training.update.gradients import (
     Gradients,
     add_noise_and_clip,
@@ -68,6 +69,7 @@ class Updater:
         self.last_step: StepFigures | None = None
         """None if the last step only lowered the loss scale."""
 
+        self.diagnostics = Diagnostics(model, gradients)
         norm = global_norm(gradients, sparse_squares or {})
         self._is_finite = self._check_finite(loss, gradients, norm)
         # An op that depends on an untaken branch never runs. So every op that writes depends on this gate.
@@ -108,9 +110,10 @@ class Updater:
         updates_now = (model.global_step + 1) % self._period == 0
         feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
         op = self._update if updates_now else self._accumulate
-        results, is_finite, figures, _ = model.run(
-            [fetches, self._is_finite, self._figures, op], batch, model.global_step, feed
-        )
+        wanted = [fetches, self._is_finite, self._figures, self.diagnostics.norm_fetches(), op]
+        with self.diagnostics.tracing_if_due():
+            results, is_finite, figures, norms, _ = model.run(wanted, batch, model.global_step, feed)
+        self.diagnostics.norms = {name: float(value) for name, value in norms.items()}
         used_rate, norm, loss = figures.tolist()
         self.last_step = StepFigures(used_rate, norm)
         model.global_step += 1
