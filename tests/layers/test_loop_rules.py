@@ -154,6 +154,17 @@ def test_relative_positions_for_each_query_and_key(in_loop):
     check(loop(layers) if in_loop else layers, formula)
 
 
+def test_a_counter_that_states_no_axes_is_shared_by_the_batch():
+    unit = {
+        "one": {"class": "constant", "value": 1},
+        "output": {"class": "combine", "kind": "add", "out_shape": (), "from": ["prev:output", "one"]},
+        "end": {"class": "compare", "value": 3, "from": "output"},
+    }
+    last = {"class": "rec_last_output", "rec_layer": "loop", "sub_layer_name": "output"}
+    network = {"loop": free_loop(unit, max_seq_len=9, include_eos=True), "output": last}
+    assert Net(network)(data=SEQS).padded.tolist() == 3
+
+
 def test_a_string_starts_empty():
     unit = {"text": {"class": "eval", "eval": "source(0) + 'a'", "from": "prev:text"}}
     unit["text"]["out_type"] = {"dtype": "string", "shape": ()}

@@ -25,10 +25,7 @@ def infer_loop_border(
     if isinstance(node, ParsedLoop):
         return Tensor(node.path, [batch_dim, _time_dim(node, specs)])
     if isinstance(node, ParsedPrev):
-        source, initial = parsed[node.of], specs.get(node.refs.get("initial_output", ""))
-        is_masked = isinstance(source, ParsedLayer) and bool(source.masks)
-        follows_sequence = is_masked or node.beam_size or (initial and batch_dim in initial.dims)
-        return _with_batch(specs[node.of]) if follows_sequence else specs[node.of]
+        return specs[node.of] if _may_lack_batch(node, parsed, specs) else _with_batch(specs[node.of])
     assert isinstance(node, ParsedStep | ParsedStack)
     x, loop = specs[node.sources[0]], parsed[node.loop]
     assert isinstance(loop, ParsedLoop)
@@ -49,6 +46,19 @@ def infer_loop_border(
     if loop.searches:
         x = _with_batch(x)
     return x.with_dims([time, *x.dims], time_dim=time)
+
+
+def _may_lack_batch(node: ParsedPrev, parsed: Mapping[str, ParsedNode], specs: Mapping[str, Tensor]) -> bool:
+    """Return whether all sequences may share a "prev:". Its "out_shape" or its loop has no batch axis."""
+    source, loop = parsed[node.of], parsed[node.loops[-1]]
+    initial = specs.get(node.refs.get("initial_output", ""))
+    if node.beam_size or (initial and batch_dim in initial.dims):
+        return False
+    if not isinstance(source, ParsedLayer) or source.masks:
+        return False
+    drivers = [specs[path] for path in loop.sources if path in specs]
+    states_no_batch = source.common.out_shape is not None and batch_dim not in source.common.out_shape
+    return states_no_batch or any(batch_dim not in driver.dims for driver in drivers)
 
 
 def _time_dim(loop: ParsedLoop, specs: Mapping[str, Tensor]) -> Dim:
