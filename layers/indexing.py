@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import final
+from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError
@@ -38,20 +38,26 @@ def dynamic_out_dim(ctx: InferContext) -> Dim | None:
     return ctx.requested_dim if ctx.requested_dim and ctx.requested_dim.is_dynamic() else None
 
 
-def require(holds: Raw, problem: str, ctx: EmitContext) -> None:
-    """Fail the step unless `holds` [B] is true for all sequences. A while loop has no such checks."""
+def require(holds: Raw, problem: str, ctx: EmitContext) -> list[Any]:
+    """Fail the step unless `holds` [B] is true for all sequences. Returns the ops that the result has to depend on."""
     if ctx.loop_step is None:
         ctx.report(~holds, problem, fatal=True)
+        return []
+    if ctx.running and ctx.running.dims == (batch_dim,):
+        holds |= ~ctx.running.raw_tensor
+    return [tf.debugging.Assert(tf.reduce_all(holds), [problem])]  # a while loop cannot name the sequence
 
 
 def give_lengths(dim: Dim, lengths: Raw, ctx: EmitContext) -> None:
     """Define the `lengths` [B] of `dim`. If it has some already, such as from extern_data, they have to be equal."""
-    if ctx.has_lengths(dim):
-        require(
-            tf.equal(ctx.lengths(dim), lengths), f'the output does not have the length of the axis "{dim.name}"', ctx
-        )
-    else:
+    if not ctx.has_lengths(dim):
         ctx.define_lengths(dim, lengths)
+        return
+    problem = f'the output does not have the length of the axis "{dim.name}"'
+    checks = require(tf.equal(ctx.lengths(dim), lengths), problem, ctx)
+    if checks and dim.is_dynamic():
+        with tf.control_dependencies(checks):
+            ctx.define_lengths(dim, tf.identity(ctx.lengths(dim)), tf.identity(ctx.size(dim)))
 
 
 def describe_gather(x: Tensor, axis: Dim, positions: Tensor) -> Tensor:

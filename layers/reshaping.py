@@ -87,11 +87,11 @@ def _reshape_each_sequence(plan: Plan[Reshape], x: Tensor, ctx: EmitContext) -> 
     rest, joined = x.without(old).dims, Dim(None, name="joined")
     raw = arrange(x.raw_tensor, x.dims, [*rest, *old])
     flat = x.with_dims([*rest, joined]).with_value(tf.reshape(raw, [*shape_of(raw)[: len(rest)], stride]))
-    positions = Tensor("positions", dims, raw_tensor=tf.minimum(index, stride))
-    raw = gather(flat.with_value(pad_right(flat, joined, 1)), joined, positions, plan.output.dims)
     fits = tf.equal(_product(map(ctx.lengths, old)), _product(map(ctx.lengths, new)))
-    require(fits, f"{list(old)} and {list(new)} do not have the same number of elements", ctx)
-    return raw
+    problem = f"the axes {list(old)} and {list(new)} do not have the same number of elements"
+    with tf.control_dependencies(require(fits, problem, ctx)):
+        positions = Tensor("positions", dims, raw_tensor=tf.minimum(index, stride))
+    return gather(flat.with_value(pad_right(flat, joined, 1)), joined, positions, plan.output.dims)
 
 
 @final

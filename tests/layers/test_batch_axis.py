@@ -180,3 +180,90 @@ def test_boolean_mask_keeps_no_padding():
     seqs = random_seqs(LENGTHS)
     frames = np.concatenate(seqs)
     assert_close(Net(network)(data=seqs, fill=9).padded, frames[frames > 0])
+
+
+SEARCH_STEP = {
+    "embed": {"class": "linear", "n_out": 4, "from": "prev:output"},
+    "sum": {"class": "combine", "kind": "add", "from": ["embed", "data:source"]},
+    "prob": {"class": "softmax", "target": "classes", "from": "sum"},
+    "output": {"class": "choice", "target": "classes", "beam_size": 3, "initial_output": 0, "from": "prob"},
+}
+
+
+def searched(network, seqs):
+    """The best labels of the layer "hypotheses", which is the loop "search" unless the network says otherwise."""
+    layers = {"search": {"class": "rec", "unit": SEARCH_STEP}, "hypotheses": {"class": "copy", "from": "search"}}
+    layers |= {"output": {"class": "decide", "from": "hypotheses"}, **network}
+    return [labels.tolist() for labels in Net(layers, search=True, training=False)(data=seqs).seqs]
+
+
+def test_a_search_merges_within_a_step_and_after_the_loop():
+    step = SEARCH_STEP | {
+        "rows": {"class": "merge_dims", "axes": ["B", "F"], "from": "sum"},
+        "twice": {"class": "combine", "kind": "add", "from": ["rows", "rows"]},
+        "half": {"class": "eval", "eval": "source(0) / 2", "from": "twice"},
+        "again": {"class": "split_dims", "axis": "B", "dims": (-1, 4), "from": "half"},
+        "prob": {**SEARCH_STEP["prob"], "from": "again"},
+    }
+    after = {
+        "flat": {"class": "flatten_batch", "from": "search"},
+        "hypotheses": {"class": "unflatten_batch", "from": "flat"},
+    }
+    seqs = random_seqs([5, 2, 4])
+    expected = searched({}, seqs)
+    assert searched({"search": {"class": "rec", "unit": step}}, seqs) == expected
+    assert searched(after, seqs) == expected
+
+
+def test_a_search_runs_on_a_merged_batch():
+    network = {
+        "both": {"class": "stack", "from": ["data", "negative"]},
+        "negative": {"class": "eval", "eval": "-source(0)"},
+        "rows": {"class": "merge_dims", "axes": ["B", "dim:2"], "from": "both"},
+        "search": {"class": "rec", "unit": SEARCH_STEP, "from": "rows"},
+        "best": {"class": "decide", "from": "search"},
+        "output": {"class": "unflatten_batch", "from": "best"},
+    }
+    seqs = random_seqs([5, 2, 4])
+    expected = zip(searched({}, seqs), searched({}, [-x for x in seqs]), strict=True)
+    assert searched(network, seqs) == [list(pair) for pair in expected]
+
+
+def test_users_code_and_attention_treat_each_chunk_as_a_sequence():
+    layers = {
+        "centred": {"class": "eval", "eval": "source(0) - tf.reduce_mean(source(0))", "from": "in"},
+        "conv": {"class": "conv", "filter_size": (3,), "padding": "same", "n_out": 4, "from": "centred"},
+        "output": {"class": "self_attention", "num_heads": 2, "total_key_dim": 4, "n_out": 4, "from": "conv"},
+    }
+    seqs = random_seqs([7, 2])
+    chunked = Net({"in": {"class": "time_chunking", "chunk_size": 4, "chunk_step": 4}, **layers})(data=seqs, fill=1e4)
+    separate = Net({"in": {"class": "copy"}, **layers})(data=[seqs[0][:4], seqs[0][4:], seqs[1]])
+    for found, expected in zip(chunked.seqs, separate.seqs, strict=True):
+        assert_close(found, expected)
+
+
+def test_slices_of_different_sizes_for_each_frame_need_a_flattened_batch():
+    network = {
+        "start": {"class": "flatten_batch", "from": "data:classes"},
+        "rest": {"class": "slice_nd", "start": "start", "size": None},
+        "mean": {"class": "reduce", "mode": "mean", "axis": "T", "from": "rest"},
+        "output": {"class": "unflatten_batch", "from": "mean"},
+    }
+    seqs, starts = random_seqs([5, 3]), [[0, 2], [1, 2, 0]]
+    for x, own, found in zip(seqs, starts, Net(network)(data=seqs, classes=starts, fill=9).seqs, strict=True):
+        assert_close(found, np.array([x[start:].mean(0) for start in own]))
+
+
+def test_a_reshape_that_does_not_fit_fails_also_in_a_loop():
+    layer = {"class": "reshape", "in_dims": ["T"], "out_dims": [Dim(None, name="pairs"), Dim(2, name="pair")]}
+    assert np.any(Net({"output": layer})(data=random_seqs([4, 3])).reports, 0).tolist() == [False, True]
+    step = {
+        "pairs": {**layer, "from": "shifted"},
+        "shifted": {"class": "combine", "kind": "add", "from": ["base:data", "data:source"]},
+        "output": {"class": "reduce", "mode": "sum", "axes": ["dyn", "dim:2"], "from": "pairs"},
+    }
+    net, seqs = Net({"output": {"class": "rec", "unit": step}}), random_seqs([4, 2])
+    for x, found in zip(seqs, net(data=seqs).seqs, strict=True):
+        assert_close(found, x.sum(0) + len(x) * x)
+    with pytest.raises(NetworkError, match="same number of elements"):
+        net(data=random_seqs([4, 3]))
