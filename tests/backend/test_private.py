@@ -215,7 +215,7 @@ def test_the_version_bound_is_the_tested_version():
     assert project["optional-dependencies"]["gpu"] == [f"tensorflow[and-cuda]{bound}"]
 
 
-def test_a_trace_becomes_chromes_format():
+def test_chrome_trace():
     metadata = tf.compat.v1.RunMetadata()
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         x = tf.compat.v1.placeholder(tf.float32)

@@ -58,7 +58,9 @@ def _whole_batch(dump: Dump, fetched: Mapping[str, Any], tags: Sequence[str]) ->
         axes = sorted(spec.without([batch_dim, *kept]).dims, key=lambda dim: (dim.is_static(), dim == spec.feature_dim))
         values = np.transpose(values, [spec.axis(dim) for dim in (batch_dim, *axes, *kept)])
         seq[key] = values.reshape(-1, *values.shape[1 + len(axes) :])
-        sizes = [np.broadcast_to(lengths.get(dim, dim.size), len(values)) for dim in axes] or [np.zeros(len(values))]
+        sizes = [np.broadcast_to(lengths.get(dim, dim.size or 0), len(values)) for dim in axes] or [
+            np.zeros(len(values))
+        ]
         seq["seq_sizes" if key == "data" else f"{key}_seq_lens"] = np.stack(sizes, 1).astype(np.int32)
     return seq
 

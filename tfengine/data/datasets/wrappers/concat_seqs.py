@@ -54,7 +54,7 @@ class ConcatSeqsDataset(Dataset):
         super().__init__(**{name: value for name, value in options.items() if name in common})
         with dataset_option_errors(self.name):
             given = {name: value for name, value in options.items() if name not in common}
-            self._own = own = parse_options(_Options, given, also_known=common)
+            self._own = own = parse_options(_Options, given, also_known=list(common))
             self._stages = parse_stages(own.epoch_wise_filter, Stage)
         self._own_order_options = ["epoch_wise_filter"] if self._stages else []
         self.dataset = make_part(self, own.dataset, f"{self.name}_pieces")
