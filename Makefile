@@ -10,14 +10,22 @@ TF_INCLUDE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_
 CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
 # The sanitizer does not see AVX-512's masked loads and stores.
 SANITIZERS = -g -fsanitize=address,undefined -fno-sanitize-recover=all $(if $(filter x86_64,$(shell uname -m)),-mno-avx512f)
+# The parts whose tests take seconds, and the cheapest files of the others.
+QUICK_TESTS := $(addprefix tests/,tensor network data config compat promises checkpoints monitoring runner cli \
+	arithmetic/test_kernels.py arithmetic/test_attention.py commands/test_check.py commands/test_init.py \
+	commands/test_score.py inference/test_outputs.py layers/test_every_layer.py layers/test_losses.py \
+	training/test_updates.py training/test_recipes.py)
 
-.PHONY: lint-cpp test-sanitized demo docs test test-all test-cluster test-data lint format
+.PHONY: test-quick lint-cpp test-sanitized demo docs test test-all test-cluster test-data lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
 test: lint docs test-data $(VENV)/.installed-horovod
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet $(QUICK_TESTS)
 
 # Reads every page anew: one that is unchanged may link to one that is gone.
 docs: $(VENV)/.installed-dev

@@ -118,7 +118,7 @@ def test_second_derivatives_name_the_remedy():
 
 
 @pytest.mark.parametrize(
-    ("compiler", "cause"), [("no-such-compiler", "Install g++"), ("false", "false failed"), ('"c++', "left open")]
+    ("compiler", "cause"), [("no-such-compiler", "Install g++"), ("false", "false failed"), ('"c++', "unclosed quote")]
 )
 def test_training_without_a_compiler(compiler, cause, project, monkeypatch):
     project.run("train", "++model", "native/model", "++learning_rate_file", "None")
