@@ -94,7 +94,7 @@ class UnmaskLayer(MultiSourceLayer):
         names = {"mask": self.mask, "count": self.count}
         if isinstance(self.before_first, str) and self.before_first not in ("zeros", "ones", "var", "apply(0)"):
             names["before_first"] = self.before_first
-        return {role: name for role, name in names.items() if name}
+        return {role: name for role, name in names.items() if name is not None}
 
     def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan:
         x, mask = only_source(sources), ctx.refs["mask"]

@@ -143,6 +143,8 @@ def test_masked_from_steps_if_its_unit_reads_the_loop():
     ("layer", "words"),
     [
         ({"class": "masked_computation", "unit": {"class": "copy"}}, '"mask": missing'),
+        (masked({"class": "copy"}, mask=""), '"mask": missing'),
+        ({"class": "unmask", "mask": ""}, 'no layer ""'),
         (masked(linear("data"), masked_from="level"), '"masked_from": needs a whole sequence'),
         (masked({"class": "cum_concat", "out_spatial_dim": Dim(None, name="past")}), "past"),
     ],

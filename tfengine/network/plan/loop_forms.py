@@ -63,7 +63,7 @@ def rewrite_masked(name: str, options: Options, in_loop: bool) -> Layers:
     if "unit" not in options:
         return {name: options}
     masked, outer = split_options(_MaskedOptions, options)
-    if masked.mask is None and (not masked.masked_from or _reads_other_layers(masked.unit)):
+    if not masked.mask and (not masked.masked_from or _reads_other_layers(masked.unit)):
         raise OptionError("mask", "missing. Name the layer that is true for the frames to compute.")
     chosen, helpers = f"{name}{HELPER}chosen", Layers()
     data = _as_list(outer.get("from") or "data")
