@@ -139,7 +139,8 @@ class ConvLayer(Activated, Filtering, _Sliding):
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "strides", "dilation_rate", "groups", "input_split_feature_dim", least=1)
-        check_range(self, "padding", "input_expand_dims", least=0)
+        check_range(self, "padding", least=0)
+        check_range(self, "input_expand_dims", least=0, below=4)
         x, dims = self._with_added_axes(x, ctx)
         if input_size(x) % self.groups or ctx.out_size % self.groups:
             raise OptionError("groups", f"{self.groups} must divide both {x.dim} inputs and {ctx.out_size} outputs.")

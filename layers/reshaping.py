@@ -143,7 +143,7 @@ class UnflattenNdLayer(Layer[Reshape]):
         return {"sizes": self.sizes} | {f"declare_same_sizes_as:{axis}": name for axis, name in bases.items()}
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan[Reshape]:
-        check_range(self, "num_axes", least=1)
+        check_range(self, "num_axes", least=1, below=8)
         old, sizes = resolve_axis(x, self.in_dim), integer_option("sizes", self.sizes, ctx.refs)
         if batch_dim not in sizes.dims or sizes.shape not in ((None,), (self.num_axes,)) or batch_dim not in x.dims:
             raise OptionError("sizes", f"needs {self.num_axes} numbers for each sequence, found {sizes}.")

@@ -67,7 +67,7 @@ class ResizeLayer(Layer):
         if isinstance(self.factor, str):
             if set(ctx.refs["factor"].dims) - {batch_dim}:
                 raise OptionError("factor", "needs one number, or one for each sequence.")
-        elif self.factor <= 0:
+        elif not 0 < self.factor < math.inf:
             raise OptionError("factor", f"{self.factor} has to be positive.")
         if self.kind == "fill" and (self.fill_value is None or not isinstance(self.factor, int)):
             raise OptionError("kind", '"fill" needs a "fill_value", and a whole number as the "factor".')

@@ -232,7 +232,7 @@ class MelFilterbankLayer(Layer):
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         check_range(self, "sampling_rate", "nr_of_filters", least=1)
-        if x.feature_dim != x.dims[-1] or x.dim != self.fft_size // 2 + 1 or x.dtype != "float32":
+        if not x.dims or x.feature_dim != x.dims[-1] or x.dim != self.fft_size // 2 + 1 or x.dtype != "float32":
             raise OptionError("fft_size", f"needs {self.fft_size // 2 + 1} magnitudes on the input's last axis.")
         filters = ctx.new_dim("mel", self.nr_of_filters, DimKind.Feature)
         return Plan(output=with_batch_axis(x, 0).replacing({x.dims[-1]: filters}))
