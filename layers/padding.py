@@ -70,6 +70,7 @@ class PadLayer(Layer[list[_PaddedAxis]]):
         named = [self.out_dims] if isinstance(self.out_dims, Dim) else self.out_dims or formulas
         if [dim.size for dim in named] != [dim.size for dim in formulas]:
             raise OptionError("out_dims", f"{list(named)} does not fit the padded axes, {formulas}.")
+        named = [formula.named_as(dim) for dim, formula in zip(named, formulas, strict=True)]
         defined = {dim: formula for dim, formula in zip(named, formulas, strict=True) if dim.is_dynamic()}
         output = x.replacing(dict(zip(dims, named, strict=True)))
         return Plan(output=output, axes=dims, new_dims=defined, details=list(zip(dims, named, pairs, strict=True)))

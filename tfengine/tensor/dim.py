@@ -180,6 +180,13 @@ class Dim:
         vars(dim).update(generated=True, padded_from=self, _is_padded=False, _key=("padded", self._key))
         return dim
 
+    def named_as(self, named: Dim) -> Dim:
+        """Return the Dim that this axis has if the user calls it `named`. It stays known to have no padding."""
+        if self.has_padding() or not (self.is_dynamic() and named.is_dynamic()):
+            return named
+        # A formula would give each sequence a length of its own again. Layers still find the axis by it.
+        return self if self.is_like(named) else named.without_padding()
+
     def dynamic_roots(self) -> tuple[Dim, ...]:
         """Return the dynamic Dims that this one's lengths are computed from."""
         if not self._operation:

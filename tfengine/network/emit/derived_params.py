@@ -71,7 +71,7 @@ def _call_custom(name: str, reuse: Reuse, node: LayerNode, plan: NetworkPlan, bu
 
 def _param_owner(path: str, plan: NetworkPlan, build: Build) -> ParamOwner:
     """Return a layer with its variables. Those of the layers inside it have keys such as "inner/W"."""
-    params = {}
+    params: dict[str, Raw] = {}
     for inner_path, node in plan.layers.items():
         if inner_path == path or inner_path.startswith(f"{path}/"):
             prefix = f"{inner_path}/".removeprefix(f"{path}/")

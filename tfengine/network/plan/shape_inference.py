@@ -201,11 +201,8 @@ def _made_axis_named(plan: Plan, sources: list[Tensor], named: Dim) -> tuple[Dim
         return None
     made = [dim for dim in plan.output.dims if dim != batch_dim and not any(dim in x.dims for x in sources)]
     fitting = [dim for dim in made if dim.size == named.size]
-    if len(fitting) == 1 and named.is_dynamic() and not fitting[0].has_padding():
-        # A formula would give each sequence a length of its own again. Layers still find the axis by it.
-        return None if fitting[0].is_like(named) else (fitting[0], named.without_padding())
     if len(fitting) == 1:
-        return fitting[0], named
+        return fitting[0], fitting[0].named_as(named)
     if named.is_dynamic() and len(made) == 1 and made[0].size is not None:
         return made[0], named.with_size(made[0].size)
     return None

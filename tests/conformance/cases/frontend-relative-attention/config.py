@@ -33,7 +33,12 @@ network = {
     "joined": {"class": "concat", "from": [("negative", before), ("later", time)], "out_dim": distances},
     "distance": {"class": "cast", "dtype": "float32", "from": "joined"},
     "frequency": {"class": "variable", "shape": [features], "init": 0.5},
-    "angle": {"class": "combine", "kind": "mul", "from": ["distance", "frequency"], "allow_broadcast_all_sources": True},
+    "angle": {
+        "class": "combine",
+        "kind": "mul",
+        "from": ["distance", "frequency"],
+        "allow_broadcast_all_sources": True,
+    },
     "table": {"class": "activation", "activation": "sin", "from": "angle"},
     "scores": {"class": "dot", "reduce": features, "from": ["data", "table"]},
     "pad": {"class": "pad", "axes": distances, "padding": (1, 0), "out_dims": [padded], "from": "scores"},
