@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.indexing import gather
+from tfengine.layers.axes.indexing import gather
 from tfengine.network.protocol.alignment import match_axes
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan

@@ -9,7 +9,7 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
-from tfengine.layers.indexing import with_extra_frame, within_bounds
+from tfengine.layers.axes.indexing import with_extra_frame, within_bounds
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import safe_log
-from tfengine.layers.indexing import only_source
+from tfengine.layers.axes.indexing import only_source
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import ReadsState
 from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext

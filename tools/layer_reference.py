@@ -13,9 +13,9 @@ from layer_examples import EXTERN_DATA, SOURCES, example_of, network_with, path_
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.layers import FAMILIES, builtin_registry
 from tfengine.layers.recurrent.units import UNITS
-from tfengine.network.plan.loop_forms import AccumulatedOptions, LastOutputOptions, UnstackOptions
+from tfengine.network.plan.parse.loop_forms import AccumulatedOptions, LastOutputOptions, UnstackOptions
+from tfengine.network.plan.parse.syntax import CondOptions, SubnetworkOptions
 from tfengine.network.plan.planning import plan_network
-from tfengine.network.plan.syntax import CondOptions, SubnetworkOptions
 from tfengine.network.protocol.loss import Loss
 from tfengine.options import describe_type, option_types
 from tfengine.tensor import Dim, TensorDict

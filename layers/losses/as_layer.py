@@ -6,7 +6,7 @@ from typing import Any, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.layers.indexing import only_source
+from tfengine.layers.axes.indexing import only_source
 from tfengine.layers.losses import framewise
 from tfengine.layers.losses.frames import AllFrames
 from tfengine.network.protocol.capabilities import HasParts

@@ -7,7 +7,7 @@ from typing import final
 from tfengine.backend import tf
 from tfengine.errors import OptionError
 from tfengine.layers.losses.frames import check_labels
-from tfengine.layers.sources import Sourceless, fill_output
+from tfengine.layers.sources.constants import Sourceless, fill_output
 from tfengine.network.protocol.alignment import match_axes
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Plan

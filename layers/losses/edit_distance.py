@@ -9,7 +9,7 @@ from tfengine.errors import OptionError
 from tfengine.layers.losses.bleu import sentence_bleu
 from tfengine.layers.losses.ctc import CtcLoss
 from tfengine.layers.losses.frames import count_frames, label_sequences
-from tfengine.layers.printing import print_values
+from tfengine.layers.writing.printing import print_values
 from tfengine.network.protocol.arithmetic import Labels
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.loss import Loss, LossSums

@@ -8,8 +8,8 @@ from typing import Any, Literal, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import safe_log
-from tfengine.layers.alignment import check_target, checked_labels, full_sum_loss, leave_out_short, score_axes
 from tfengine.layers.losses.frames import ValidFrames, check_frames, count_frames, wrong_rows
+from tfengine.layers.sequences.alignment import check_target, checked_labels, full_sum_loss, leave_out_short, score_axes
 from tfengine.network.protocol.capabilities import HasParts
 from tfengine.network.protocol.contexts import DEFAULT_TARGET, EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan

@@ -9,7 +9,7 @@ from tests.networks import Net, assert_close, random_seqs
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.legacy import custom_layers
 from tfengine.config import Config
-from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.plan.loops.scheduling import LoopBody
 
 
 class StepsOnly(custom_layers._ConcatInputLayer):

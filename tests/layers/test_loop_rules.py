@@ -9,7 +9,8 @@ from tests.networks import EXTERN_DATA, Net, assert_close, plan, random_seqs, so
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError
 from tfengine.layers import registry
-from tfengine.network.emit import loop_borders, loops
+from tfengine.network.emit.loops import borders as loop_borders
+from tfengine.network.emit.loops import while_loop as loops
 from tfengine.network.plan.layer_errors import ErrorCollector
 from tfengine.network.plan.planning import plan_network
 from tfengine.tensor import Dim, TensorDict, batch_dim, single_step_dim

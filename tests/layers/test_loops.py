@@ -6,7 +6,7 @@ import pytest
 from tests.networks import Net, assert_close, plan, random_seqs
 from tfengine.errors import NetworkError
 from tfengine.layers.elementwise import CombineLayer
-from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.plan.loops.scheduling import LoopBody
 
 LENGTHS = [5, 1, 7, 0]
 ATTENTION = {"class": "self_attention", "num_heads": 2, "total_key_dim": 6, "n_out": 4, "attention_left_only": True}

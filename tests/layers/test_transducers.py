@@ -11,7 +11,7 @@ from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.legacy.data import Data
 from tfengine.compat.legacy.transducer import rnnt_loss
 from tfengine.config import Config
-from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.plan.loops.scheduling import LoopBody
 
 BLANK = 3
 EXTERN_DATA = {"data": {"dim": 4}, "classes": {"dim": 3, "sparse": True}, "alignment": {"dim": 4, "sparse": True}}

@@ -9,9 +9,9 @@ from tfengine.config.keys.settings import OutputSettings
 from tfengine.errors import ConfigError
 from tfengine.inference.decoding import emit_hypotheses, target_key
 from tfengine.network.emit.network import EmittedNetwork
+from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan, plan_network
-from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.loss import HasBlank, ScoresLabels
 from tfengine.network.protocol.search import LabelChooser, PicksHypothesis

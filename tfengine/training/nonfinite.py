@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
+from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.paths import layer_path
-from tfengine.network.plan.scheduling import LoopBody
 from tfengine.runtime.model import Batch, Model
 from tfengine.tensor.tensor import Raw
 from tfengine.training.update.gradients import sum_of_values

@@ -9,10 +9,10 @@ from tfengine.commands.check.reporter import ErrorReporter
 from tfengine.config.keys.settings import Settings
 from tfengine.errors import NetworkError
 from tfengine.network.plan.layer_errors import ErrorCollector
+from tfengine.network.plan.loops.scheduling import LoopBody
+from tfengine.network.plan.parse.syntax import has_search, inner_layers
 from tfengine.network.plan.paths import is_internal
 from tfengine.network.plan.planning import NetworkPlan, plan_network
-from tfengine.network.plan.scheduling import LoopBody
-from tfengine.network.plan.syntax import has_search, inner_layers
 from tfengine.network.protocol.registry import Registry
 from tfengine.tensor import TensorDict
 

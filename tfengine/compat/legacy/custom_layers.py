@@ -18,7 +18,7 @@ from tfengine.compat.legacy.functions import SpecInitializer
 from tfengine.errors import UserError
 from tfengine.layers import register_layer_class as register_native
 from tfengine.network.plan.common_options import InputOptions
-from tfengine.network.plan.layer_inputs import infer_input
+from tfengine.network.plan.shapes.layer_inputs import infer_input
 from tfengine.network.protocol.build import Build
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer, Sampler

@@ -10,7 +10,7 @@ from tfengine.arithmetic.plain import Arithmetic, shape_of
 from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log
-from tfengine.layers.printing import print_values
+from tfengine.layers.writing.printing import print_values
 from tfengine.network.protocol.initializers import Initializer, initial_value
 from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.padding import padding_safe_ops

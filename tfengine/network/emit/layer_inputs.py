@@ -8,8 +8,8 @@ from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.network.emit.extra_axes import with_extra_axes
 from tfengine.network.emit.values import Values
-from tfengine.network.plan.layer_inputs import dropout_dims, feature_dims
 from tfengine.network.plan.nodes import LayerNode
+from tfengine.network.plan.shapes.layer_inputs import dropout_dims, feature_dims
 from tfengine.network.protocol.build import Build
 from tfengine.network.protocol.layout import align, broadcast
 from tfengine.tensor import Dim, Tensor, batch_dim

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.emit.extra_axes import fold_beam
-from tfengine.network.emit.loop_borders import in_loop_order
+from tfengine.network.emit.loops.borders import in_loop_order
 from tfengine.network.emit.merged_batches import fit_target
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedStack

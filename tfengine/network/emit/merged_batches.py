@@ -10,10 +10,10 @@ from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.emit.extra_axes import fold_beam
 from tfengine.network.emit.values import Values
-from tfengine.network.plan.batch_layouts import input_batch, target_axes_to_merge
 from tfengine.network.plan.layer_errors import errors_in_layer
+from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.nodes import LayerNode
-from tfengine.network.plan.scheduling import LoopBody
+from tfengine.network.plan.shapes.batch_layouts import input_batch, target_axes_to_merge
 from tfengine.network.protocol.batch_axis import merge_into_batch, repeat_rows
 from tfengine.network.protocol.contexts import Beam, EmitContext
 from tfengine.network.protocol.layout import fit_axis

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.network.emit.layers import emit_layer, op_scope
-from tfengine.network.emit.loop_borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
-from tfengine.network.emit.loops import LoopEmitter
-from tfengine.network.emit.loops_on_beams import beam_for_loop, emit_on_hypotheses
+from tfengine.network.emit.loops.borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
+from tfengine.network.emit.loops.on_beams import beam_for_loop, emit_on_hypotheses
+from tfengine.network.emit.loops.while_loop import LoopEmitter
 from tfengine.network.emit.losses import emit_loss
 from tfengine.network.emit.merged_batches import emit_on_its_batch
 from tfengine.network.emit.objective import emit_objective
 from tfengine.network.emit.param_noise import emit_noisy_params
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.layer_errors import errors_in_layer
+from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedLoop, ParsedPrev, ParsedStack, ParsedStep
 from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan
-from tfengine.network.plan.scheduling import LoopBody
 from tfengine.network.protocol.build import Build, Dump, SequenceReport
 from tfengine.network.protocol.contexts import Beam
 from tfengine.network.protocol.lengths import LengthScope

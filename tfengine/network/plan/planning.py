@@ -7,21 +7,21 @@ from typing import Any
 
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
-from tfengine.network.plan.batch_layouts import target_on_batch_of
-from tfengine.network.plan.end_labels import with_end_labels
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
-from tfengine.network.plan.initial_outputs import with_initial_outputs
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
-from tfengine.network.plan.loop_passes import complete_loops
-from tfengine.network.plan.names import Entry, LayerEntry, Scope
+from tfengine.network.plan.loops.end_labels import with_end_labels
+from tfengine.network.plan.loops.initial_outputs import with_initial_outputs
+from tfengine.network.plan.loops.passes import complete_loops
+from tfengine.network.plan.loops.scheduling import LoopBody, changing_axes, schedule
+from tfengine.network.plan.loops.whole_sequences import move_after_loops, move_before_loops
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedLoop, ParsedNode, ParsedPrev
 from tfengine.network.plan.padding import may_skip_padding
-from tfengine.network.plan.parsing import parse_network, roots_of
+from tfengine.network.plan.parse.names import Entry, LayerEntry, Scope
+from tfengine.network.plan.parse.parsing import parse_network, roots_of
 from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, layer_path
 from tfengine.network.plan.reuse_params import check_layer_output
-from tfengine.network.plan.scheduling import LoopBody, changing_axes, schedule
-from tfengine.network.plan.shape_inference import infer_nodes
-from tfengine.network.plan.whole_sequences import move_after_loops, move_before_loops
+from tfengine.network.plan.shapes.batch_layouts import target_on_batch_of
+from tfengine.network.plan.shapes.inference import infer_nodes
 from tfengine.network.protocol.capabilities import HasInitialState, HasSideEffects, ReadsState, StandsForVariable
 from tfengine.network.protocol.dialect import Dialect
 from tfengine.network.protocol.layer import Param

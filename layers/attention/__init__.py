@@ -1,0 +1,1 @@
+"""Attention layers and positional encodings."""

@@ -1,0 +1,1 @@
+"""Spectra and other signal processing in the graph."""

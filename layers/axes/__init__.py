@@ -1,0 +1,1 @@
+"""Layers that rearrange values: reshaping, slicing, padding and indexing."""

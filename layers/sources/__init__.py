@@ -1,0 +1,1 @@
+"""Layers that need no input: constants, variables and random numbers."""

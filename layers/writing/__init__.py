@@ -1,0 +1,1 @@
+"""Layers that write their input to a file or to the log."""
