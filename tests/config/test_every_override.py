@@ -60,6 +60,7 @@ CHANGED = """
 learning_rate_control, newbob_error_threshold, num_epochs, rmsprop = "newbob_abs", -99, 4, True
 network["embed"]["activation"], accept_changed_setup = "tanh", True
 """
+MEASURED = 'model, best_epoch_measure = "measured/model", "dev_wer"'
 TUNED = """
 from HyperParamTuning import HyperParam
 train = {"class": "SequenceDataset", "data": train}
@@ -72,13 +73,13 @@ def on_a_checkpoint(arguments, *more):
 
 
 RUNS = {
-    "train": [("train", text) for text in (LOOP + NEWBOB, CHANGED, NOT_FINITE)],
+    "train": [("train", text) for text in (LOOP + NEWBOB, CHANGED, NOT_FINITE, MEASURED)],
     "hyper_param_tuning": [
         ("++task hyper_param_tuning", text + TUNED) for text in (LOOP, NOT_FINITE + "batch_size = 1")
     ],
     "profile": [("profile --steps 1", LOOP)],
     "initialize_model": [("++task initialize_model", text) for text in (NEW, LOOP)],
-    "eval": on_a_checkpoint("eval", LOOP + "chunk_eval = True"),
+    "eval": on_a_checkpoint("eval", LOOP + "chunk_eval = True", "measure_data = 'dev'"),
     "forward": on_a_checkpoint("forward ++output_file out.hdf ++forward_override_hdf_output True", LOOP),
     "search": [*on_a_checkpoint("search"), ("search ++search_output_file out.txt", LOOP)],
     "dump": on_a_checkpoint(
@@ -92,6 +93,7 @@ RUNS = {
     "score": [
         *on_a_checkpoint("score found.txt"),
         *((f"score found.txt --dataset {x}", STAGED) for x in ("train", "dev")),
+        ("score ones.txt", LOOP),
     ],
     "plot": [("plot", "")],
     "plot --attention": on_a_checkpoint("plot --attention --json", LOOP + "dev = None"),
@@ -114,6 +116,7 @@ def trained(tmp_path_factory):
     with contextlib.chdir(folder):
         Path("rows.csv").write_text("text,tags\nabab,X\nbba,Y\n")
         Path("found.txt").write_text("X\nY\n")
+        Path("ones.txt").write_text("1 1\n")
         np.save("labels.npy", [0, 1])
         np.save("frames.npy", [[0.5], [1.5]])
         Path("config.py").write_text(CONFIG)

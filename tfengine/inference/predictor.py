@@ -157,7 +157,7 @@ def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
         lengths = [row[name] for name in sorted(row) if name != "output"]
         return {"result": row["output"][tuple(map(slice, lengths))]}
     if head.kind == "language model":
-        return _score_text(row["output"][: row["output_seq_lens"]], seq[head.target], are_logits=head.gives_logits)
+        return score_text(row["output"][: row["output_seq_lens"]], seq[head.target], are_logits=head.gives_logits)
     if head.kind == "classifier":
         return {"result": trained.spell(row["labels"]), "score": float(row["output"].max())}
     details: Details = {"result": trained.spell(row["labels"][: row["labels_seq_lens"]])}
@@ -170,7 +170,7 @@ def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
     return details
 
 
-def _score_text(scores: Array, labels: Array, *, are_logits: bool) -> Details:
+def score_text(scores: Array, labels: Array, *, are_logits: bool) -> Details:
     """Return the log probability and the perplexity of `labels` [T] under a language model's `scores` [T, labels].
 
     A loop that stops at its end label may have one step fewer than the text has labels.

@@ -44,7 +44,7 @@ def search(job: Job) -> dict[str, Any]:
         log.info(f'dataset "{dataset.name}" has nothing for the key "{target}", so errors are not counted')
         has_references = False
     may_lack_reference = target in dataset.incomplete_keys()  # a missing one must not count as an empty one
-    order, batching = _sort_longest_first(dataset, start.network_epoch), {"recurrent_net": True}
+    order, batching = sort_longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     detokenizer = Detokenizer(_vocabulary(job, dataset, target), loop_end_labels(plan))
@@ -103,7 +103,7 @@ def _vocabulary(job: Job, dataset: Dataset, target: str) -> Vocabulary | None:
     return job.datasets.model_vocabulary(target)
 
 
-def _sort_longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
+def sort_longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
     """Sort the dataset by decreasing length, and return the corpus indices in that order, or None if it cannot be.
 
     A batch runs until its last hypothesis ends, so sequences of similar length should share a batch.

@@ -24,7 +24,7 @@ def make_plan(
     `dataset` is the one that the task reads; it describes the data if the config does not. `outputs` are the layers to
     compute, by default the outputs and the losses.
     """
-    settings, extern_data = job.settings, _extern_data(job, dataset)
+    settings, extern_data = job.settings, extern_data_of(job, dataset)
     ends = end_labels(dataset) if dataset else {}
     plan = plan_network(settings.network, extern_data, job.registry, outputs, search=search, end_labels=ends)
     job.datasets.settle_labels(plan, job.context)
@@ -39,7 +39,7 @@ def make_plan(
     return plan
 
 
-def _extern_data(job: Job, dataset: Dataset | None) -> TensorDict:
+def extern_data_of(job: Job, dataset: Dataset | None) -> TensorDict:
     """Return the data keys and shapes that the config declares, or else those of the data."""
     settings = job.settings
     if not settings.network.network:
@@ -65,7 +65,7 @@ def open_training_set(job: Job) -> Dataset:
         train = datasets.for_training()
     if may_preload(settings) and datasets.has_built_vocabularies:
         plan = plan_network(
-            settings.network, _extern_data(job, train), job.registry, None, end_labels=end_labels(train)
+            settings.network, extern_data_of(job, train), job.registry, None, end_labels=end_labels(train)
         )
         if datasets.take_preloaded_vocabularies(plan, train, job.context):
             with job.context.rank_0_without_timeout():

@@ -104,9 +104,10 @@ class EpochHistory:
         if count < settings.early_stopping_patience:
             return None
         best, epochs = best_first(scores)[0], "epoch" if count == 1 else "epochs"
+        name = str(selection_score_key(history, settings))
         return (
-            f"stopped early after epoch {last}: {selection_score_key(history, settings)} has not improved for {count} "
-            f"{epochs}. The best is epoch {best} with {scores[best]:.4f}; ++load_epoch best loads it."
+            f"stopped early after epoch {last}: {name} has not improved for {count} "
+            f"{epochs}. The best is epoch {best} with {history[best].scores[name]:.4f}; ++load_epoch best loads it."
         )
 
     def rate(self, epoch: int, stage: Stage) -> float:

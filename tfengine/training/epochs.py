@@ -19,6 +19,7 @@ from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.passes import Pass, PassResult
 from tfengine.runtime.weights.carry_over import carry_over
+from tfengine.training.epoch_measures import EpochMeasures
 from tfengine.training.evaluation import Evaluator
 from tfengine.training.resuming import restore_position
 from tfengine.training.steps import EpochContext, Stepper, make_stepper
@@ -56,6 +57,7 @@ class EpochRunner:
         with job.context.rank_0_without_timeout():
             self.eval_datasets: dict[str, Dataset] = reused.eval_datasets if reused else datasets.for_evaluation()
         plan = make_plan(self.job, self.dataset)
+        self.measures = EpochMeasures(self.job, plan)
         self.model = Model(plan, settings.run, job.context, logs_device=previous is None)
 
     def train(self, epoch: EpochContext, resumed: list[RankState]) -> PassResult:

@@ -4,12 +4,14 @@ import logging
 import os
 import pprint
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.files import write_atomically
+from tfengine.inference.measuring import Measurer
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
@@ -18,22 +20,26 @@ from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan
 from tfengine.runtime.passes import Pass
 from tfengine.runtime.signals import StopRequest
+from tfengine.tables import escape_controls
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(job: Job) -> dict[str, Any]:
-    """Run the task "eval": score a checkpoint on each evaluation dataset, and return the scores."""
-    context = job.context
+    """Run the task "eval": score a checkpoint on each evaluation dataset, and measure it on `measure_data`."""
+    context, measure_data = job.context, job.settings.output.measure_data
     context.from_rank_0(lambda: _check_output_file(job.settings.output.eval_output_file))
     with context.rank_0_without_timeout():
         datasets = job.datasets.for_evaluation()
-    if not datasets:
+        measured = job.datasets.for_measuring(measure_data) if measure_data else None
+    first = next(iter(datasets.values()), measured)
+    if first is None:
         raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
     job, start = job.at_checkpoint()
-    settings, plan = job.settings, make_plan(job, next(iter(datasets.values())))
+    settings, plan = job.settings, make_plan(job, first)
     if not plan.losses:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
+    measurer = Measurer(job, plan, measured, "measure_data") if measured else None
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
         warn_of_changed_layers(job, model.plan, start)
@@ -50,7 +56,19 @@ def evaluate(job: Job) -> dict[str, Any]:
         write_atomically(path, (pprint.pformat(table) + "\n").encode())
         log.info(f"wrote {path}")
     named = {key: value for name, result in scores.items() for key, value in result.named(name).items()}
-    return {"checkpoint": start.prefix, "epoch": start.epoch, **named}
+    report = {"checkpoint": start.prefix, "epoch": start.epoch, **named}
+    if measurer:
+        title = f"epoch {start.network_epoch} measures on {_name_of_data(measure_data)}"
+        measures = measurer.measure(title, lambda model: model.start_from(settings, start))
+        log.info(escape_controls(f"{title}:\n{measures.report}"))
+        report |= measures.as_json()
+    return report
+
+
+def _name_of_data(spec: Any) -> str:
+    """Return the name or the file by which `measure_data` gives its dataset, for the log."""
+    name = spec.get("path") if isinstance(spec, Mapping) else spec
+    return name if isinstance(name, str) else "measure_data"
 
 
 class Evaluator:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tfengine.checkpoints.learning_rate_file import EpochRecord, History
 from tfengine.checkpoints.selection.best import LAST_OF_SETUP, newbob_score_key
+from tfengine.config.keys.measures import as_cost
 from tfengine.config.keys.settings import RateSettings
 from tfengine.config.stages import Stage
 from tfengine.errors import CheckpointError, ConfigError
@@ -131,7 +132,7 @@ def _change_of_score(epoch: int, past: list[EpochRecord], settings: RateSettings
         key = newbob_score_key(new.scores, settings)
         if key is None or key != newbob_score_key(old.scores, settings) or old.meta.get(LAST_OF_SETUP):
             return None
-        change = new.scores[key] - old.scores[key]
+        change = as_cost(key, new.scores[key]) - as_cost(key, old.scores[key])
         if settings.learning_rate_control != "newbob_abs" and change:
             reference = old.scores[key] if settings.newbob_relative_error_div_by_old else new.scores[key]
             change = change / abs(reference) if reference else change * math.inf

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 
 from tfengine.checkpoints.selection.best import find_score
+from tfengine.config.keys.measures import MEASURES
 from tfengine.config.keys.settings import TEST_SCORES, Settings
 from tfengine.errors import ConfigError, nearest, suggest
 
@@ -20,7 +21,10 @@ def unknown_measures(settings: Settings, losses: Collection[str]) -> list[Config
     if len(losses) == 1:  # many configs call a single loss "output", whatever its layer's name
         usual += [f"{kind}_output" for kind in kinds]
     shown = scores if len(losses) > 1 else kinds
-    return _unknown(settings, lambda name: name in usual or bool(find_score(name, scores)), shown)
+    # `EpochMeasures` refuses those that do not fit the kind of model.
+    measures = [f"{name}_{kind}" for name in settings.data.dataset_names() if name != "train" for kind in MEASURES]
+    usual += measures
+    return _unknown(settings, lambda name: name in usual or bool(find_score(name, scores)), shown, measures)
 
 
 def check_measures(settings: Settings, scores: Collection[str]) -> None:
@@ -29,20 +33,23 @@ def check_measures(settings: Settings, scores: Collection[str]) -> None:
         raise error
 
 
-def _unknown(settings: Settings, exists: Callable[[str], bool], scores: Collection[str]) -> list[ConfigError]:
+def _unknown(
+    settings: Settings, exists: Callable[[str], bool], scores: Collection[str], measures: Collection[str] = ()
+) -> list[ConfigError]:
     """Return an error for each score name in the config that does not exist.
 
-    A list of names gives alternatives, so some of them may be missing, unless they look misspelt.
+    A list of names gives alternatives, so some of them may be missing, unless they look misspelt. The errors
+    suggest `scores`, or one of `measures` if the name is close to it.
     """
-    best, is_constant = settings.checkpoints.best_epoch_measure, settings.rates.learning_rate_control == "constant"
-    measures = {
-        "learning_rate_control_error_measure": () if is_constant else settings.rates.measures,
-        "best_epoch_measure": [best] if best else (),
-    }
     allowed = [score for score in scores if not score.startswith(TEST_SCORES)]
+    other = [name for name in measures if not name.startswith(TEST_SCORES)]
+
+    def hint(name: str) -> str:
+        return suggest(name, [*allowed, *other] if nearest(name, other, cutoff=0.8) else allowed)
+
     return [
-        ConfigError(f'key "{key}": there is no score "{name}". {suggest(name, allowed)}')
-        for key, names in measures.items()
+        ConfigError(f'key "{key}": there is no score "{name}". {hint(name)}')
+        for key, names in settings.followed_scores().items()
         for name in names
         if not exists(name) and (not any(map(exists, names)) or nearest(name, allowed, cutoff=0.85))
     ]

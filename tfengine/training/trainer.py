@@ -6,7 +6,7 @@ import gc
 import itertools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from tfengine.checkpoints.selection.cleanup import Cleanup, remove_step_checkpoi
 from tfengine.checkpoints.selection.start import origin_of_run, training_start
 from tfengine.checkpoints.training_state import RankState, TrainingState, read_state
 from tfengine.checkpoints.weights.formats import open_weights
+from tfengine.config.keys.measures import MEASURES
 from tfengine.config.stages import Stage
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, NetworkError, Stopped
@@ -79,6 +80,7 @@ class Trainer:
         if not self._stages.namespace.get("model"):
             log.info(f'key "model" is not set, so the checkpoints are {self._prefix}.NNN')
         rank_states = self._resume(start)
+        self._warn_of_unmeasured_epochs(start)
         if reason := self._reason_not_to_train(start):
             log.info(reason)
             return
@@ -138,10 +140,16 @@ class Trainer:
             for name in epoch_runner.eval_datasets
             if not any(key.startswith((f"{name}_score", f"{name}_error")) for key in scores)
         ]
-        if lacking:
+        unmeasured = [name for name in epoch_runner.measures.by_dataset if not _has_measures(name, scores)]
+        if lacking or unmeasured:
             stop = self._stop if is_saved else None
-            for name in lacking:
-                found = epoch_runner.evaluator.score(name, epoch_runner.eval_datasets[name], epoch, stop).named(name)
+            for name in dict.fromkeys([*lacking, *unmeasured]):
+                found: dict[str, float] = {}
+                if name in lacking:
+                    dataset = epoch_runner.eval_datasets[name]
+                    found |= epoch_runner.evaluator.score(name, dataset, epoch, stop).named(name)
+                if name in unmeasured:
+                    found |= epoch_runner.measures.score(name, epoch_runner.model, epoch, stop)
                 self._metrics.note_scores(name, found, epoch, epoch_runner.model.global_step)
                 scores.update(found)
             self._metrics.sync()
@@ -313,6 +321,13 @@ class Trainer:
             return f"{early_stop} Raise early_stopping_patience to train further."
         return None
 
+    def _warn_of_unmeasured_epochs(self, start: Start) -> None:
+        """Warn if earlier epochs were trained before a key asked for the task's measures, and so cannot be compared."""
+        records = {epoch: record for epoch, record in self._history.scored_records().items() if epoch <= start.epoch}
+        for name in self.epoch_runner.measures.by_dataset:
+            if lacking := [epoch for epoch, record in records.items() if not _has_measures(name, record.scores)]:
+                log.warning(f'epochs up to {max(lacking)} have no measures of "{name}", so these cannot rank them.')
+
     def _refuse_unknown_measures(self, start: Start) -> None:
         """Raise if a config key names a score that neither the current nor the final network has."""
         job, plan = self.epoch_runner.job, self.epoch_runner.model.plan
@@ -324,6 +339,10 @@ class Trainer:
             self._stages.enter(start.network_epoch)
         if errors and plan.losses:
             raise errors[0]
+
+
+def _has_measures(dataset: str, scores: Collection[str]) -> bool:
+    return any(f"{dataset}_{measure}" in scores for measure in MEASURES)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from tfengine.checkpoints.learning_rate_file import History
+from tfengine.config.keys.measures import as_cost, split_measure
 from tfengine.config.keys.settings import CheckpointSettings, RateSettings
 from tfengine.errors import ConfigError, suggest
 
@@ -41,7 +42,8 @@ def newbob_score_key(scores: Collection[str], settings: RateSettings) -> str | N
 
 def _dev_score(scores: Collection[str]) -> str | None:
     """Return the key of the main score of "dev", or else of an `eval_datasets` entry named like "dev_clean"."""
-    return _main_score("dev", scores) or min((key for key in scores if key.startswith("dev_")), default=None)
+    of_losses = [key for key in scores if key.startswith("dev_") and not split_measure(key)]
+    return _main_score("dev", scores) or min(of_losses, default=None)
 
 
 def _main_score(dataset: str, scores: Collection[str]) -> str | None:
@@ -74,7 +76,10 @@ def selection_score_key(history: History, settings: CheckpointSettings) -> str |
 
 
 def selection_scores(history: History, settings: CheckpointSettings) -> dict[int, float]:
-    """Return the score that selects the best epoch, for each epoch since the last change of setup, in order."""
+    """Return the score that selects the best epoch, for each epoch since the last change of setup, in order.
+
+    Each is converted by `as_cost`, so the lowest is always the best.
+    """
     if not (name := selection_score_key(history, settings)):
         known = {key for record in history.values() for key in record.scores}
         if asked := settings.best_epoch_measure:
@@ -86,7 +91,7 @@ def selection_scores(history: History, settings: CheckpointSettings) -> dict[int
     scores = {
         epoch: record.scores[name] for epoch, record in split_by_setup(history)[-1].items() if name in record.scores
     }
-    return {epoch: score if math.isfinite(score) else math.inf for epoch, score in scores.items()}
+    return {epoch: as_cost(name, score) if math.isfinite(score) else math.inf for epoch, score in scores.items()}
 
 
 def best_first(scores: dict[int, float]) -> list[int]:

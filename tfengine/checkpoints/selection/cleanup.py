@@ -10,6 +10,7 @@ from tfengine.checkpoints.learning_rate_file import History
 from tfengine.checkpoints.names import Start, list_checkpoints
 from tfengine.checkpoints.selection.best import best_first, selection_score_key, selection_scores, split_by_setup
 from tfengine.checkpoints.training_state import STATE
+from tfengine.config.keys.measures import as_cost
 from tfengine.config.keys.settings import TEST_SCORES, CheckpointSettings
 from tfengine.errors import ConfigError, OptionError
 from tfengine.options import check_range, parse_options
@@ -53,7 +54,7 @@ class Cleanup:
             raise ConfigError(f'key "cleanup_old_models", {error}') from None
 
     def epochs_to_keep(self, epochs: Sequence[int], scores: Mapping[int, Mapping[str, float]]) -> set[int]:
-        """Return the last epochs, the best by each score that varies, and those in `keep`."""
+        """Return the last epochs, the lowest by each score that varies, and those in `keep`."""
         if len(epochs) <= max(self.keep_last_n, self.keep_best_n):
             return set(epochs)
         kept = {*epochs[-self.keep_last_n :], *(_milestones(epochs[-1]) if self.keep is None else self.keep)}
@@ -76,7 +77,11 @@ class Cleanup:
         ]
         epochs = [start.epoch for start in ours if checkpoint_exists(str(start.prefix))]
         scores = {
-            epoch: {f"{key} {number}": value for key, value in record.scores.items() if not key.startswith(TEST_SCORES)}
+            epoch: {
+                f"{key} {number}": as_cost(key, value)
+                for key, value in record.scores.items()
+                if not key.startswith(TEST_SCORES)
+            }
             for number, run in enumerate(split_by_setup(history))
             for epoch, record in run.items()
         }

@@ -1,19 +1,18 @@
 """Arguments and output of `tfengine score`."""
 
 import argparse
-import dataclasses
 from typing import get_args
 
 from tfengine.cli.arguments import add_json, add_output, add_overwrite, count
 from tfengine.cli.printing import log_to_stderr, show, strict_json
 from tfengine.cli.table_arguments import add_table_arguments, table_options
 from tfengine.commands.output_file import check_output, write_text
-from tfengine.commands.score.bleu import Tokenizer
 from tfengine.commands.score.command import ReferenceSources, score_file
 from tfengine.commands.score.hypotheses import Format
-from tfengine.commands.score.metrics import import_libraries
-from tfengine.commands.score.report import format_scores
+from tfengine.commands.score.tasks import ScoredTask
 from tfengine.errors import UserError
+from tfengine.measures.bleu import Tokenizer
+from tfengine.measures.text import import_libraries
 from tfengine.tables import escape_controls
 
 
@@ -34,6 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dataset", metavar="NAME", help="the config's dataset (default: search_data, or else dev)")
     parser.add_argument(
         "--format", choices=get_args(Format), help="the format of the hypotheses (default: detected from the file)"
+    )
+    parser.add_argument(
+        "--task",
+        choices=get_args(ScoredTask),
+        help="what is compared (default: what the config's model predicts, or else what the references suggest)",
     )
     parser.add_argument("--lowercase", action="store_true", help="ignore case")
     parser.add_argument(
@@ -81,8 +85,9 @@ def run(options: argparse.Namespace) -> int:
             merge_pieces=options.merge_pieces,
             tokenizer=options.tokenize,
             num_examples=options.examples,
+            task=options.task,
         )
-    report = strict_json(dataclasses.asdict(scores)) if options.json else escape_controls(format_scores(scores))
+    report = strict_json(scores.as_json()) if options.json else escape_controls(scores.report)
     if options.output:
         write_text(options.output, report + "\n")
     show(report)

@@ -98,7 +98,8 @@ def _check_networks(job: Job, datasets: dict[str, TensorDict], reporter: ErrorRe
         report.unused_layers = find_unused_layers(stage.settings.network.network or {}, all_plans, reporter)
     if "training" in plans:
         for name, description in datasets.items():
-            required_keys = () if name in ("search_data", "forward_data") else plans["training"].data_keys
+            is_for_inference = name in ("search_data", "forward_data", "measure_data")
+            required_keys = () if is_for_inference else plans["training"].data_keys
             compare_data(name, description, plans["training"], required_keys, reporter)
 
 

@@ -21,6 +21,8 @@ def describe_datasets(settings: Settings, datasets: Datasets, reporter: ErrorRep
     data, output = settings.data, settings.output
     specs = {name: name for name in data.dataset_names()}
     others = {"search_data": output.search_data, "forward_data": output.forward_data}
+    if output.measure_data:
+        others["measure_data"] = output.measure_data
     specs |= {key: spec for key, spec in others.items() if not isinstance(spec, str) or spec not in ("eval", *specs)}
     described = {}
     try:

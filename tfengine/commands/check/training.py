@@ -23,6 +23,7 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.setup_changes import SetupChanges, training_setup
 from tfengine.runtime.weights.start_values import active_preloads, load_on_init_sources
+from tfengine.training.epoch_measures import EpochMeasures
 from tfengine.training.learning_rates import choose_rate
 from tfengine.training.update.layer_optimizers import own_optimizers
 
@@ -63,6 +64,8 @@ def _check_start(job: Job, stage: Stage, start: Start, reporter: ErrorReporter) 
         reporter.add(NetworkError('the network has no trainable parameter. Check "trainable".'), "network")
     with reporter.catch("network"):
         own_optimizers(plan, settings.update)
+    with reporter.catch("best_epoch_measure"):
+        EpochMeasures(job, plan)
     with reporter.catch("preload_from_files"):
         for key, source in active_preloads(settings, start).items():
             open_weights(source.filename, f'key "preload_from_files", entry "{key}"')

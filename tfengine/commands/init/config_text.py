@@ -83,8 +83,9 @@ def _data_lines(summary: DataSummary, parts: int) -> list[str]:
         f"# {summary.num_train} rows for training, batched by similar length, and {summary.num_dev} for validation.",
         f"train = {{**manifest, {_literal(summary.train | order)[1:]}",
         f"dev = {{**manifest, {_literal(summary.dev)[1:]}",
-        "# `tfengine search` and `forward` read dev, or the file that you pass as ++test FILE.",
-        'search_data = forward_data = {**manifest, "path": config.value("test")} if config.has("test") else "dev"',
+        "# `tfengine eval`, `search` and `forward` read dev, or the file that you pass as ++test FILE.",
+        "search_data = forward_data = measure_data = "
+        '{**manifest, "path": config.value("test")} if config.has("test") else "dev"',
     ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfengine.checkpoints.learning_rate_file import read_history
+from tfengine.config.keys.measures import MEASURES, split_measure
 from tfengine.errors import CheckpointError, UserError, suggest
 from tfengine.monitoring.metrics_file import METRICS, read_metrics
 
@@ -37,7 +38,7 @@ class Panel:
 
     @property
     def is_score(self) -> bool:
-        return self.quantity.startswith(("score", "error"))
+        return self.quantity.startswith(("score", "error")) or self.quantity in MEASURES
 
     @property
     def is_logarithmic(self) -> bool:
@@ -102,7 +103,7 @@ def group_into_panels(runs: Mapping[str, Metrics], wanted: Sequence[str], *, by_
     for run, metrics in runs.items():
         for name in sorted(metrics, key=lambda name: not name.startswith("train_")):
             parts = re.match(r"(.+?)_((?:score|error).*)", name)
-            dataset, quantity = parts.groups() if parts else ("", name)
+            dataset, quantity = parts.groups() if parts else split_measure(name) or ("", name)
             points = {x: value for x, value in sorted(metrics[name].items()) if math.isfinite(value)}
             known |= {name, quantity}
             if points and (not wanted or name in wanted or quantity in wanted):

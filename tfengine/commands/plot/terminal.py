@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfengine.commands.plot.curves import Curve, Panel, legend_labels
+from tfengine.config.keys.measures import as_cost
 from tfengine.tables import escape_controls
 
 _MARKS, _COLORS = "o*+x#@%&", (34, 33, 32, 31, 35, 36)
@@ -66,6 +67,6 @@ def _legend_entry(curve: Curve, label: str, panel: Panel) -> str:
     if label:
         text = f"{escape_controls(label)}: {text}"
     if panel.is_score:
-        best = min(curve.points, key=curve.points.__getitem__)
+        best = min(curve.points, key=lambda place: as_cost(curve.name, curve.points[place]))
         text += f", best {curve.points[best]:.4g} at {panel.axis} {best}"
     return text

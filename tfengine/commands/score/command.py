@@ -4,16 +4,17 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from tfengine.commands.arguments import check_dataset_name, is_config, refuse_arguments
-from tfengine.commands.score.bleu import Tokenizer
 from tfengine.commands.score.dataset_references import end_labels_in, references_from_dataset
 from tfengine.commands.score.hypotheses import Format, read_hypotheses
-from tfengine.commands.score.metrics import Scores, compute_scores
-from tfengine.commands.score.normalization import normalize_texts
 from tfengine.commands.score.pairing import Texts, pair_up
 from tfengine.commands.score.references import references_from_file
+from tfengine.commands.score.tasks import ScoredTask, measure_pairs, task_of_model, task_of_references
 from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
-from tfengine.data.corpora.manifest.tables import TableOptions
+from tfengine.data.corpora.manifest.tables import TableOptions, plain_name
 from tfengine.errors import UserError
+from tfengine.measures.bleu import Tokenizer
+from tfengine.measures.normalization import normalize_texts
+from tfengine.measures.results import Measures
 from tfengine.runner.opening import open_config
 
 
@@ -38,10 +39,14 @@ def score_file(
     merge_pieces: bool | None,
     tokenizer: Tokenizer | None,
     num_examples: int,
-) -> Scores:
-    """Compare the hypotheses in the file `path` with each set of references."""
+    task: ScoredTask | None,
+) -> Measures:
+    """Compare the hypotheses in the file `path` with each set of references.
+
+    Without `task`, that of the config's network counts, or else the one that the references suggest.
+    """
     hypotheses = read_hypotheses(path, file_format)
-    reference_sets, detokenizer = _read_references(sources)
+    reference_sets, detokenizer, model_task = _read_references(sources)
 
     def normalize(side: Texts) -> Texts:
         texts = normalize_texts(side.texts, detokenizer, lowercase=lowercase, merge_pieces=merge_pieces)
@@ -49,11 +54,15 @@ def score_file(
 
     hypotheses = normalize(hypotheses)
     pairings = [pair_up(hypotheses, normalize(references)) for references in reference_sets]
-    return compute_scores(pairings, num_examples, tokenizer)
+    task = task or model_task
+    if task is None:
+        is_for_bleu = tokenizer or len(pairings) > 1
+        task = "text" if is_for_bleu else task_of_references(pairings[0], plain_name(reference_sets[0].column))
+    return measure_pairs(task, pairings, detokenizer, num_examples, tokenizer)
 
 
-def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenizer]:
-    """Return each set of references, and the detokenizer for the config's labels, if there is a config."""
+def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenizer, ScoredTask | None]:
+    """Return each set of references, and the detokenizer and the task of the config, if there is one."""
     configs = [path for path in sources.paths if is_config(path)]
     files = [path for path in sources.paths if not is_config(path)]
     if len(configs) > 1:
@@ -68,13 +77,15 @@ def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenize
         references_from_file(path, column, sources.table, sources.columns or ()) for path in files for column in columns
     ]
     if not configs:
-        return from_files, Detokenizer(None)
-    from_config, detokenizer = _references_from_config(configs[0], sources.overrides, sources.dataset)
-    return [from_config, *from_files], detokenizer
+        return from_files, Detokenizer(None), None
+    from_config, detokenizer, task = _references_from_config(configs[0], sources.overrides, sources.dataset)
+    return [from_config, *from_files], detokenizer, task
 
 
-def _references_from_config(path: str, overrides: Mapping[str, str], name: str | None) -> tuple[Texts, Detokenizer]:
-    """Return the references in the config's dataset `name` (default: the search data), and their detokenizer."""
+def _references_from_config(
+    path: str, overrides: Mapping[str, str], name: str | None
+) -> tuple[Texts, Detokenizer, ScoredTask | None]:
+    """Return the references in the config's dataset `name` (default: the search data), their detokenizer and task."""
     flags = {"search_data": "--dataset"} if name else None
     with open_config(path, overrides) as opened, opened.job(opened.read_settings("score", flags)) as job:
         settings = job.settings
@@ -84,7 +95,8 @@ def _references_from_config(path: str, overrides: Mapping[str, str], name: str |
         if spec == "eval" and not settings.data.eval:
             spec = "dev"
         dataset = job.datasets.for_reading("search_data", spec, has_targets=False)
-        network = job.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings.network.network
+        final = job.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings
         vocabulary = vocabulary_of(dataset, settings.network.target)
-        detokenizer = Detokenizer(vocabulary, end_labels_in(network or {}, vocabulary))
-        return references_from_dataset(dataset, settings.network.target, detokenizer), detokenizer
+        detokenizer = Detokenizer(vocabulary, end_labels_in(final.network.network or {}, vocabulary))
+        references = references_from_dataset(dataset, settings.network.target, detokenizer)
+        return references, detokenizer, task_of_model(dataclasses.replace(job, settings=final), dataset, detokenizer)

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tfengine.errors import DataError
+from tfengine.measures.text import Pair
 
 _MAX_LISTED = 5
 
@@ -20,15 +20,11 @@ class Texts:
     """Candidate lists of tags, each with a tag per text. In a manifest, several columns may have served as tags."""
     inputs: Sequence[Sequence[str | None]] = ()
     """Candidate lists of model inputs, each with an input per text, or None where the input is unknown."""
+    column: str = ""
+    """The name of the manifest's column that has the texts."""
 
     def name_of(self, index: int) -> str:
         return self.taggings[0][index] if self.taggings else f"line {index + 1}"
-
-
-class Pair(NamedTuple):
-    name: str
-    reference: str
-    hypothesis: str
 
 
 def pair_up(hypotheses: Texts, references: Texts) -> list[Pair]:

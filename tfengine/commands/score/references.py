@@ -51,7 +51,9 @@ def references_from_file(
     no_inputs = (*ASIDE_NAMES, *map(plain_name, all_columns))
     inputs = [other.texts for other in others if other.kind in ("text", "numbers") and not by_name([other], no_inputs)]
     # A table with tags of its own may well lack the inputs.
-    return Texts(path, texts, [*named, *recordings, numbered, *map(_as_tags, others)], [] if named else inputs)
+    return Texts(
+        path, texts, [*named, *recordings, numbered, *map(_as_tags, others)], [] if named else inputs, chosen.name
+    )
 
 
 def _as_part_tags(column: SurveyedColumn, table: Survey) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfengine.config.keys.measures import split_measure
 from tfengine.config.keys.settings import (
     OPTIMIZER_FLAGS,
     OPTIONS_OF_OTHER_REDUCE_TYPE,
@@ -45,7 +46,8 @@ _STEPS = {
     *(*_MODEL, *_PLAN, *_DATASETS, *_NUMERICS, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings)),
     *("enforce_min_len1", "cache_size", "maximize_grad_norm", *_PARAM_NOISE),
 }
-_HEAD = {"search_output_layer", "forward_output_layer", "ctc_beam_size", "search_data", "forward_data"}
+_RESULT = {"search_output_layer", "forward_output_layer", "ctc_beam_size"}
+_HEAD = {*_RESULT, "search_data", "forward_data"}
 
 KEYS_OF_COMMAND: dict[str, set[str]] = {
     "train": {
@@ -53,7 +55,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("num_epochs", "save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
         *("early_stopping_patience", "early_stopping_min_delta"),
         *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
-        *("debug_grad_summaries", "store_metadata_mod_step"),
+        *("debug_grad_summaries", "store_metadata_mod_step", *_RESULT),
     },
     "profile": _STEPS - {"max_nonfinite_steps"},
     "hyper_param_tuning": {
@@ -61,7 +63,16 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("hyper_param_tuning", "learning_rate", "learning_rates", "learning_rate_schedule", "pretrain_learning_rate"),
     },
     "initialize_model": {*_MODEL, *_PLAN, *_TRAINING_SET, *_FIRST_CHECKPOINT, *keys_of(RankSettings)},
-    "eval": {*_TRAINED_MODEL, *_PLAN, *_PASS, *_CHUNKS, "calculate_exp_loss", "eval_output_file"},
+    "eval": {
+        *_TRAINED_MODEL,
+        *_PLAN,
+        *_PASS,
+        *_CHUNKS,
+        *_RESULT,
+        "calculate_exp_loss",
+        "eval_output_file",
+        "measure_data",
+    },
     "forward": {
         *(*_TRAINED_MODEL, *_PASS, "forward_data", "forward_batch_size", "forward_output_layer", "forward_callback"),
         *("forward_use_search", "output_file", "forward_override_hdf_output"),
@@ -83,7 +94,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
-    "score": {*_ANY, *_DATASETS, *_CHECKPOINT, *_STAGES, "network", "target", "search_data"},
+    "score": {*_ANY, *_DATASETS, *_CHECKPOINT, *_NETWORK, *_RESULT, "search_data"},
     "plot": {"task", "model", "learning_rate_file"},
     "plot --attention": {*_TRAINED_MODEL, *_PLAN, "enforce_min_len1"},
     "plot --network": {*_JOB, *_NETWORK, *_PLAN, *_TRAINING_SET, *_CHECKPOINT, "search_output_layer"},
@@ -216,7 +227,12 @@ def _overruled_output_keys(settings: Settings, command: str) -> _Reasons:
         yield ["output_file", "forward_override_hdf_output"], _replaced_by("forward_callback")
     if command == "search" and not output.search_output_file:
         yield ["search_output_file_format"], "no file is written. Add ++search_output_file PATH."
-    if command in ("predict", "export") and output.search_output_layer != "output":
+    if command == "eval" and not output.measure_data:
+        yield list(_RESULT), 'eval predicts only for the measures on "measure_data". Set that too.'
+    followed = [name for names in settings.followed_scores().values() for name in names]
+    if command == "train" and not any(map(split_measure, followed)):
+        yield list(_RESULT), 'a training predicts only if "best_epoch_measure" is like "dev_wer". Remove it.'
+    if command in ("predict", "export", "eval", "train", "score") and output.search_output_layer != "output":
         yield ["forward_output_layer"], _replaced_by("search_output_layer")
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from tfengine.config.config import Config
 from tfengine.config.keys.extent import check_extent
+from tfengine.config.keys.measures import MEASURES
 from tfengine.config.keys.schedule import Sawtooth, Schedule
 from tfengine.config.keys.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.errors import OptionError, nearest
@@ -16,7 +17,7 @@ T = TypeVar("T")
 PerKey = int | Mapping[str, int]
 OPTIMIZER_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 """The keys that choose an optimizer. The first that is set wins."""
-TEST_SCORES = ("eval_score", "eval_error")
+TEST_SCORES = tuple(f"eval_{kind}" for kind in ("score", "error", *MEASURES))
 """The prefixes of the names of the test set's scores."""
 OPTIONS_OF_OTHER_REDUCE_TYPE = {"grad": ("param_sync_step", "param_sync_time_diff"), "param": ("avg_grad",)}
 """For each `reduce_type`, the options of `distributed` that it does not read."""
@@ -297,6 +298,7 @@ class OutputSettings:
     search_do_eval: bool = True
     ctc_beam_size: int | None = None
     eval_output_file: str | None = None
+    measure_data: Any = None
 
     def __post_init__(self) -> None:
         check_range(self, "ctc_beam_size", least=1)
@@ -335,6 +337,14 @@ class Settings:
     checkpoints: CheckpointSettings
     output: OutputSettings
     ranks: RankSettings
+
+    def followed_scores(self) -> dict[str, Sequence[str]]:
+        """Return the names of the scores that choose the learning rate and the best epoch, by config key."""
+        best, is_constant = self.checkpoints.best_epoch_measure, self.rates.learning_rate_control == "constant"
+        return {
+            "learning_rate_control_error_measure": () if is_constant else self.rates.measures,
+            "best_epoch_measure": [best] if best else (),
+        }
 
     def conflicts(self) -> Iterator[OptionError]:
         """Yield an error for each combination of keys, across groups, that a training cannot follow."""

@@ -114,6 +114,12 @@ class Datasets:
     def for_search(self) -> Dataset:
         return self._for_inference(self._settings.output.search_data, "search")
 
+    def for_measuring(self, spec: Any) -> Dataset:
+        """Open a dataset as for a search, so that its references may have labels which the model lacks."""
+        dataset = self._make_chosen("measure_data", spec, "search")
+        self.labels.apply_to(dataset)
+        return dataset
+
     def for_priors(self) -> Dataset:
         """Open "train" with its order, partition and chunking, but without augmentation."""
         return self._make_named("train", "evaluation", chunked=True)

@@ -4,17 +4,22 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfengine.commands.score.bleu import Tokenizer, bleu, tokenizer_for
-from tfengine.commands.score.pairing import Pair
 from tfengine.errors import DataError
 from tfengine.extras import import_extra
+from tfengine.measures.bleu import Tokenizer, bleu, tokenizer_for
 from tfengine.progress import count_progress
 
 _BLOCK = 500
 _EDITS = ("substitutions", "deletions", "insertions")
 _MARKS = {"equal": "", "substitute": "S", "delete": "D", "insert": "I"}
+
+
+class Pair(NamedTuple):
+    name: str
+    reference: str
+    hypothesis: str
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Scores:
+class TextScores:
     sentences: int
     wrong_sentences: int
     sentence_error: float
@@ -52,15 +57,17 @@ class Scores:
     examples: list[Example]
 
 
-def import_libraries() -> tuple[Any, Any]:
+def import_libraries(needed_by: str = "tfengine score") -> tuple[Any, Any]:
     """Import and return jiwer and sacrebleu."""
     jiwer, sacrebleu = (
-        import_extra(name, "score", "tfengine score", install="jiwer sacrebleu") for name in ("jiwer", "sacrebleu")
+        import_extra(name, "score", needed_by, install="jiwer sacrebleu") for name in ("jiwer", "sacrebleu")
     )
     return jiwer, sacrebleu
 
 
-def compute_scores(pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Tokenizer | None = None) -> Scores:
+def compare_texts(
+    pairings: Sequence[Sequence[Pair]], num_examples: int, tokenizer: Tokenizer | None = None
+) -> TextScores:
     """Return the error rates, BLEU and chrF, with the `num_examples` sentences that have the most word errors.
 
     Each pairing has the same hypotheses in the same order, with another set of references. Error rates use each
@@ -90,7 +97,7 @@ def compute_scores(pairings: Sequence[Sequence[Pair]], num_examples: int, tokeni
         chrf_score = chrf.corpus_score(hypotheses, reference_sets).score
         advance(1)
     wrong = sum(1 for pair in pairs if pair.reference != pair.hypothesis)
-    return Scores(
+    return TextScores(
         sentences=len(pairs),
         wrong_sentences=wrong,
         sentence_error=wrong / len(pairs),

@@ -1,0 +1,154 @@
+"""Take the task's own measures of a model on a dataset: for the task "eval", and after each epoch of a training."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfengine.data import Dataset
+from tfengine.data.corpora.corpus import prefix_errors
+from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.ragged import Array
+from tfengine.errors import ConfigError, DataError, Stopped
+from tfengine.inference.decoding import loop_end_labels
+from tfengine.inference.heads import Head, find_head
+from tfengine.inference.predictor import score_text
+from tfengine.inference.search import sort_longest_first
+from tfengine.measures.labels import LabelPair, compare_labels
+from tfengine.measures.normalization import normalize_texts
+from tfengine.measures.references import ReferenceReader, check_has_references, label_names
+from tfengine.measures.results import Measures, Task
+from tfengine.measures.text import Pair, compare_texts, import_libraries
+from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.feeding import make_provider
+from tfengine.runtime.job import Job
+from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.passes import Pass
+from tfengine.runtime.signals import StopRequest
+
+_EPOCH = 1  # a dataset that varies by epoch has to give every epoch the same sequences
+_NUM_EXAMPLES = 3
+
+
+def task_of(head: Head, vocabulary: Vocabulary | None) -> Task | None:
+    """Return the kind of task whose measures fit a head and its target's vocabulary, or None if it gives no labels."""
+    if head.kind == "values":
+        return None
+    if head.kind == "language model":
+        return "language model"
+    if head.kind == "classifier":
+        return "classes"
+    spells_text = vocabulary and (vocabulary.has_pieces or " " in vocabulary.labels)
+    return "tags" if head.kind == "tagger" and not spells_text else "text"
+
+
+class Measurer:
+    """Predicts a dataset's labels from its inputs alone, and compares them with its references as they are written.
+
+    The network is planned for prediction, so it runs in a model of its own, which lives for one call of `measure`.
+    """
+
+    def __init__(self, job: Job, plan: NetworkPlan, dataset: Dataset, config_key: str) -> None:
+        """`plan` is the network with its losses. `config_key` is the key that asks for the measures."""
+        head = find_head(job, plan.extern_data, plan.end_labels)
+        if more := job.datasets.model_end_labels(head.plan):
+            head = find_head(job, plan.extern_data, {**plan.end_labels, **more})
+        vocabulary = vocabulary_of(dataset, head.target)
+        task = task_of(head, vocabulary)
+        if task is None:
+            raise ConfigError(
+                f'key "{config_key}": the layer "{head.layer}" gives no labels, so it has no measure but its loss. '
+                'Remove the key, or name another layer as "search_output_layer".'
+            )
+        if task == "text":
+            import_libraries(f'key "{config_key}"')
+        check_has_references(dataset, head.target)
+        self.task: Task = task
+        self._job, self._head, self._dataset = job, head, dataset
+        self._detokenizer = Detokenizer(vocabulary, loop_end_labels(head.plan) if head.kind == "search" else ())
+
+    def measure(self, title: str, load: Callable[[Model], None], stop: StopRequest | None = None) -> Measures:
+        """Return the measures on all ranks, which take turns at the batches. `load` gives a model its parameters.
+
+        Raises `Stopped` if a stop is requested meanwhile.
+        """
+        job = self._job
+        with Model(self._head.plan, job.settings.run, job.context, logs_device=False) as model:
+            load(model)
+            with job.context.rank_0_without_timeout():
+                own = self._predict(model, title, stop)
+        found = {position: result for part in job.context.gather(own) for position, result in part.items()}
+        return job.context.from_rank_0(lambda: self._compare([found[position] for position in sorted(found)]))
+
+    def _predict(self, model: Model, title: str, stop: StopRequest | None) -> dict[int, Any]:
+        """Return the result of each sequence in this rank's batches, by its position in the dataset's order."""
+        head, job = self._head, self._job
+        # A measurement leaves no trace: it updates no statistics, and writes no dumps.
+        emitted = dataclasses.replace(model.emit(training=False), assignments={}, dumps=[])
+        with model.graph.as_default():
+            fetches = {"results": head.emit(emitted), **model.side_effects(emitted)}
+        sort_longest_first(self._dataset, _EPOCH)
+        batching, part = {"recurrent_net": True}, job.context.own_batches
+        provider = make_provider(self._dataset, None, head.plan, job.settings.data, batching, part, head.keys)
+        found: dict[int, Any] = {}
+        with Pass(title, provider, emitted, model) as data_pass:
+            for batch in data_pass:
+                values = model.run(fetches, batch, data_pass.step_of_batch())
+                data_pass.record(batch, values)
+                found.update(zip(map(int, batch["seq_idx"]), self._results(batch, values["results"]), strict=True))
+                if stop and stop.is_requested:
+                    data_pass.result.is_cut_short = True
+                    break
+        if data_pass.result.is_cut_short:
+            raise Stopped(f"stopped in {title}; the epoch is saved")
+        return found
+
+    def _results(self, batch: Batch, outputs: Mapping[str, Array]) -> Iterator[Any]:
+        """Yield each sequence's label ids or, for a language model, its log probability and counts of labels."""
+        head, vocabulary = self._head, self._detokenizer.vocabulary
+        for row in range(len(batch["seq_tag"])):
+            if head.kind == "language model":
+                labels = batch[head.target][row, : batch[f"{head.target}_seq_lens"][row]]
+                scores = outputs["output"][row, : outputs["output_seq_lens"][row]]
+                scored = score_text(scores, labels, are_logits=head.gives_logits)
+                unknown = labels.tolist().count(vocabulary.unknown_label_id) if vocabulary else 0
+                yield scored["result"], scored["labels"], unknown
+            elif head.kind == "classifier":
+                yield [int(outputs["labels"][row])]
+            else:
+                yield outputs["labels"][row, : outputs["labels_seq_lens"][row]].tolist()
+
+    def _compare(self, results: list[Any]) -> Measures:
+        """Return the measures of the results of all sequences, which are in the dataset's order."""
+        if self.task == "language model":
+            log_probability, labels, unknown = np.sum(results, axis=0).tolist()
+            return Measures.of_language_model(log_probability, int(labels), int(unknown))
+        tags, references = self._read_references()
+        with prefix_errors(f'dataset "{self._dataset.name}"'):
+            if self.task == "text":
+                hypotheses = self._normalize([self._detokenizer.text(ids) for ids in results])
+                texts = [Pair(*row) for row in zip(tags, self._normalize(references), hypotheses, strict=True)]
+                return Measures.of_text(compare_texts([texts], _NUM_EXAMPLES))
+            names = [label_names(ids, self._detokenizer.vocabulary) for ids in results]
+            pairs = [LabelPair(*row) for row in zip(tags, references, names, strict=True)]
+            return Measures.of_labels(compare_labels(pairs, may_have_spans=self.task == "tags"))
+
+    def _read_references(self) -> tuple[list[str], list[Any]]:
+        """Return the tag of each sequence, and its reference: a text, or a list of label names."""
+        dataset = self._dataset
+        sort_longest_first(dataset, _EPOCH)
+        reader = ReferenceReader(dataset, self._head.target, self._detokenizer)
+        read = reader.texts if self.task == "text" else reader.labels
+        tags, references = list[str](), list[Any]()
+        for seq_idx, _ in dataset.length_groups():
+            tags += dataset.get_tags(seq_idx)
+            references += read(seq_idx)
+        if self.task == "classes" and [""] in references:
+            tag = tags[references.index([""])]
+            raise DataError(f'dataset "{dataset.name}", sequence "{tag}": has no class. Fill it in.')
+        return tags, references
+
+    def _normalize(self, texts: list[str]) -> list[str]:
+        return normalize_texts(texts, self._detokenizer, lowercase=False, merge_pieces=None)
