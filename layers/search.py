@@ -47,8 +47,9 @@ class ChoiceLayer(LabelChooser):
     `random_sample_scale` adds Gumbel noise, so with 1 and a beam of 1 the search samples. `scheduled_sampling` samples
     outside search too; as `{"gold_mixin_prob": 0.8}` it keeps that share of the target's labels. `cheating` keeps the
     target as the last hypothesis, and with "exclusive" only there. With `keep_beams`, hypotheses do not compete with
-    each other. `custom_score_combine` gives the total scores [B, beam, labels] from `scores_in` and `scores_base`; its
-    `layer` has the `explicit_search_sources`. The `input_type` "regression" passes the source on unchanged.
+    each other. `custom_score_combine` gives the total scores [B, beam, labels] from `scores_in` and `scores_base`. It
+    may also take `t`, `end_flags`, `batch_dim`, `scores_beam_in`, `base_beam_in` and `layer`, which has `output.dim`,
+    the options and the `explicit_search_sources`. The `input_type` "regression" passes the source on unchanged.
 
     `search` overrides whether the task searches. If it is off while another choice of the loop searches, the target's
     label is taken, and its score is added unless `add_to_beam_scores` is off.
@@ -277,8 +278,9 @@ class ChoiceLayer(LabelChooser):
             lengths = {dim: tf.repeat(ctx.lengths(dim), beam.size) for dim in spec.dynamic_dims}
             views[key] = ctx.dialect.layer(spec.with_value(merged, lengths), ctx)
         explicit_sources = views if isinstance(self.explicit_search_sources, Mapping) else list(views.values())
+        output = Tensor(ctx.path, [batch_dim], sparse_dim=Dim(label_scores.shape[-1], name="labels"))
         arguments = {
-            "layer": ctx.dialect.layer(None, ctx, **{**vars(self), "explicit_search_sources": explicit_sources}),
+            "layer": ctx.dialect.layer(output, ctx, **{**vars(self), "explicit_search_sources": explicit_sources}),
             "scores_in": label_scores,
             "scores_base": base_scores,
             "t": ctx.loop_step,

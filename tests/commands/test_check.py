@@ -171,3 +171,17 @@ def test_what_train_refuses_is_an_error(project, change):
     project.configure(change)
     assert check(project)["faults"] and not Path("out").exists()
     project.error("train")
+
+
+def test_a_network_that_is_written_for_one_task_is_checked_for_that_task(project):
+    project.configure("""
+        source = "prob" if config.value("task", "train") == "search" else "data:classes"
+        step = {
+            "prob": {"class": "softmax", "target": "classes", "loss": "ce", "from": "data:source"},
+            "output": {"class": "choice", "target": "classes", "beam_size": 2, "from": config.value("from", source)},
+        }
+        network = {"output": {"class": "rec", "from": "data", "unit": step}}
+    """)
+    assert "Check again with ++task search" in project.run("check").out
+    project.run("check", "++task", "search")
+    assert project.attempt("check", "config.py", "++task", "search", "++from", "data:classes").code == 1

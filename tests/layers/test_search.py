@@ -133,11 +133,11 @@ def test_scheduled_sampling_mixes_samples_with_the_target():
 def test_a_function_combines_the_scores():
     def without_repeats(layer, scores_in, scores_base, batch_dim, scores_beam_in, **_):
         before = tf.reshape(layer.explicit_search_sources[0].raw_tensor, [batch_dim, scores_beam_in])
-        return scores_base + scores_in - 1e3 * tf.one_hot(before, 3)
+        return scores_base + scores_in - 1e3 * tf.one_hot(before, layer.output.dim)
 
     class Showing(Dialect):
         def layer(self, output, ctx, sources=(), **options):
-            return output or types.SimpleNamespace(**options)
+            return types.SimpleNamespace(output=output, **options) if options else output
 
     options, seqs = {"beam_size": 15, "length_normalization": False}, random_seqs([4, 2])
     combining = decoder(**options, custom_score_combine=without_repeats, explicit_search_sources=["prev:output"])

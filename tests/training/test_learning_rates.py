@@ -112,3 +112,16 @@ def test_a_run_that_began_with_the_default_rate_resumes(project):
     project.configure("learning_rate = None")
     project.run("train", "++num_epochs", 1)
     assert rates(project) == [1, 1]
+
+
+def test_a_missing_measure_is_refused_once_get_network_gives_the_last_network(project):
+    project.configure("""
+        del network
+        def get_network(epoch, **kwargs):
+            hidden = {"class": "linear", "activation": "tanh", "n_out": min(epoch, 2), "from": "data"}
+            return {"hidden": hidden, "output": {"class": "copy", "loss": "as_is", "from": "hidden"}}
+        num_epochs, learning_rate_control, learning_rate_control_error_measure = 4, "newbob_rel", "dev_error_output"
+    """)
+    outcome = project.attempt("train", "config.py")
+    assert outcome.code == 1 and outcome.err.count('there is no score "dev_error_output"') == 2
+    assert "warning: epoch 1" in outcome.err and "epoch 3" not in outcome.out

@@ -38,6 +38,11 @@ class ConfigSource:
                 pending += ast.iter_child_nodes(node)
         return lines
 
+    def reads_key(self, key: str) -> bool:
+        """Return whether the file passes the key's name to a call, as in `config.value("task", "train")`."""
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call) and node.args)
+        return any(isinstance(call.args[0], ast.Constant) and call.args[0].value == key for call in calls)
+
     def line_of_key(self, key: str) -> int | None:
         return self._lines_of_keys.get(key)
 

@@ -146,7 +146,11 @@ class DistributedContext:
 
     @contextmanager
     def in_collective(self) -> Iterator[None]:
-        """Wrap a session call that runs all-reduces, so that the watchdog knows that this rank waits for the others."""
+        """Wrap a session call that runs all-reduces, so that the watchdog knows that this rank waits for the others.
+
+        A failure becomes a `UserError`, after a pause in which the watchdog can name a lost rank. A success counts as
+        the last synchronisation for `should_sync_now`.
+        """
         try:
             with self.watchdog.doing("waiting") if self.watchdog else nullcontext():
                 yield

@@ -5,8 +5,9 @@ The path of a batch, from its file to the update:
 1. `trainer.py`: `train` resumes from a checkpoint, and `Trainer.run` loops over the epochs: train, save, evaluate.
 2. `epochs.py`: `EpochRunner.train` opens the epoch's batches (`runtime/feeding.py`), and wraps them in a `Pass`.
 3. `runtime/passes.py`: the `Pass` hands out one padded NumPy batch at a time, and adds up the losses.
-4. `steps.py`: `Stepper.run_epoch` takes each batch from the pass, and synchronises the ranks.
-5. `update/updater.py`: `Updater.step` runs the forward pass, the gradients and the optimizer, by `Model.run`.
+4. `steps.py`: a `Stepper` builds the forward ops and the gradients once. Its `run_epoch` takes each batch from the
+   pass, and synchronises the ranks.
+5. `update/updater.py`: `Updater.step` runs those ops and the optimizer, by `Model.run`, which feeds the batch.
 
 The other modules serve these:
 

@@ -104,10 +104,10 @@ class EpochRunner:
             return self._open_pass(epoch, resumed)
         is_split = self._is_sliced or self.dataset.shards_itself
         if is_split and (len(resumed) != self.job.context.num_ranks or is_resharded(positions)):
-            return self._take_over(epoch, resumed) or self._open_pass(epoch)
+            return self._open_resharded_pass(epoch, resumed) or self._open_pass(epoch)
         return self._open_pass(epoch, resumed)
 
-    def _take_over(self, epoch: int, resumed: list[RankState]) -> Pass | None:
+    def _open_resharded_pass(self, epoch: int, resumed: list[RankState]) -> Pass | None:
         """Share among the current ranks what another set of ranks has left. Return None if the data has changed."""
         context, problem = self.job.context, None
         positions = [state.facts["position"] for state in resumed]
@@ -148,7 +148,7 @@ class EpochRunner:
         self.model.close()
         successor = EpochRunner(self.job, stage, self)
         successor.model.set_values(lambda: carry_over(weights, self.model.plan, successor.model.plan, stage))
-        successor.stepper.updater.restore()
+        successor.stepper.updater.reset()
         return successor
 
 

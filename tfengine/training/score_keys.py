@@ -27,10 +27,9 @@ def unknown_measures(settings: Settings, losses: Collection[str]) -> list[Config
     return _unknown(settings, lambda name: name in usual or bool(find_score(name, scores)), shown, measures)
 
 
-def check_measures(settings: Settings, scores: Collection[str]) -> None:
-    """Raise if a config key names a score that is not among the `scores` of a finished epoch."""
-    for error in _unknown(settings, lambda name: bool(find_score(name, scores)), scores):
-        raise error
+def missing_measures(settings: Settings, scores: Collection[str]) -> list[ConfigError]:
+    """Return an error for each score that a config key names, but that is not among the `scores` of an epoch."""
+    return _unknown(settings, lambda name: bool(find_score(name, scores)), scores)
 
 
 def _unknown(

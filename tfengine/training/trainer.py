@@ -34,7 +34,7 @@ from tfengine.training.epochs import EpochRunner
 from tfengine.training.metrics_reporter import MetricsReporter
 from tfengine.training.pauses import PauseSchedule
 from tfengine.training.resuming import gather_rank_states, restore_optimizer
-from tfengine.training.score_keys import check_measures, unknown_measures
+from tfengine.training.score_keys import missing_measures, unknown_measures
 from tfengine.training.steps import EpochContext
 
 log = logging.getLogger(__name__)
@@ -118,19 +118,39 @@ class Trainer:
 
     def _finish_epoch(self, epoch: int) -> str | None:
         """Save and evaluate a trained epoch. Return the reason to stop early, if there is one."""
-        settings, stage = self._settings, self.epoch_runner.stage
+        settings = self._settings
         saves = epoch % settings.save_interval == 0 or epoch == settings.num_epochs
         if saves:
             self._save(epoch)
         self._score_epoch(epoch, is_saved=saves)
-        if not (stage.is_pretraining or stage.settings.stages.get_network):
-            check_measures(stage.settings, self._history.records[epoch].scores)
+        self._check_measures(epoch)
         reason = self._history.reason_to_stop(epoch)
         is_needed = reason or (settings.early_stopping_patience and self._history.best_epoch() == epoch)
         if is_needed and not saves:
             self._save(epoch)
             self._clean_up(epoch)
         return reason
+
+    def _check_measures(self, epoch: int) -> None:
+        """Raise if the config names a score that the epoch lacks. Only warn while a later network may still have it."""
+        stage = self.epoch_runner.stage
+        errors = missing_measures(stage.settings, self._history.records[epoch].scores)
+        if not errors:
+            return
+        if not stage.is_pretraining and self._has_final_network(epoch):
+            raise errors[0]
+        log.warning(f"epoch {epoch}, {errors[0]} Until a later network has it, the default score is used.")
+
+    def _has_final_network(self, epoch: int) -> bool:
+        """Return whether the current network is that of the last epoch. A run without end may always get another."""
+        stage = self.epoch_runner.stage
+        if not stage.settings.stages.get_network:
+            return True
+        if not self._settings.num_epochs:
+            return False
+        is_final = self._stages.enter(self._settings.num_epochs).has_network_of(stage)
+        self._stages.enter(epoch)  # restores this epoch's "#config" keys
+        return is_final
 
     def _score_epoch(self, epoch: int, *, is_saved: bool) -> None:
         """Evaluate the epoch on each dataset for which it has no score yet, then delete old checkpoints."""
@@ -247,7 +267,7 @@ class Trainer:
         if state:
             restore_optimizer(self.epoch_runner.stepper, state)
         else:
-            self.epoch_runner.stepper.updater.restore()
+            self.epoch_runner.stepper.updater.reset()
             if prefix:
                 log.warning(
                     f"{prefix} has no optimizer state beside it, so the optimizer starts from its initial state."

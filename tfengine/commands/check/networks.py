@@ -32,6 +32,9 @@ def check_network(
             plans[mode] = plan_network(
                 settings.network, extern_data, registry, outputs, search=bool(outputs), errors=collector
             )
+        if collector.found and _is_for_another_task(mode, settings, reporter):
+            plans.pop(mode, None)
+            continue
         for error in collector.found:
             reporter.add(error, "search_output_layer" if outputs else "network", prefix=prefix)
     trains = settings.run.task == "train" and settings.data.train
@@ -39,6 +42,19 @@ def check_network(
         error = NetworkError('there is nothing to train for. Give a layer a loss, such as "loss": "ce".')
         reporter.add(error, "network", prefix=prefix)
     return plans
+
+
+def _is_for_another_task(mode: str, settings: Settings, reporter: ErrorReporter) -> bool:
+    """Return whether the config may define another network for this mode's task. If so, note how to check that one."""
+    task = "train" if mode == "training" else "search"
+    if settings.run.task not in ("train", "search") or settings.run.task == task:
+        return False
+    if not reporter.source.reads_key("task"):
+        return False
+    note = f'the network for {mode} was not checked, since the config reads "task". Check again with ++task {task}.'
+    if note not in reporter.report.notes:
+        reporter.report.notes.append(note)
+    return True
 
 
 def layers_in(layers: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -75,7 +75,7 @@ def _measure(runner: EpochRunner, epoch: int, steps: int) -> Measurement:
     for name, variable in model.plan.variables.items():
         value = model.variables.values[name]
         measurement.parameter_bytes[variable.layer] += value.dtype.size * value.shape.num_elements()
-    updater.restore()
+    updater.reset()
 
     def step(batch: Batch) -> float:
         start_time = time.perf_counter()

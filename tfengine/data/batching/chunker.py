@@ -83,7 +83,11 @@ class Chunker:
         return possible.min(axis=0, where=~uncut, initial=np.iinfo(np.int64).max)
 
     def _check_alignment(self, seq_idx: Array, total: Array, step: Array, uncut: Array, references: Array) -> None:
-        """Raise a `DataError` if a key would give another number of chunks than the sequence's reference key."""
+        """Raise a `DataError` if a key's chunks would not line up with those of the sequence's reference key.
+
+        Keys with the same step need the same length, and others the same number of chunks. `total` and `uncut` are
+        [keys, N], `step` is [keys, 1], and `seq_idx` and `references`, the index of the reference key, are [N].
+        """
         steps = (total - np.maximum(self._min_size, 1)) // np.maximum(step, 1)
         at = references, np.arange(len(references))
         wrong = ~uncut & np.where(step == step[references, 0], total != total[at], steps != steps[at])

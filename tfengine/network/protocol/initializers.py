@@ -56,9 +56,8 @@ def _variance_scaling(scale: float = 1.0, mode: str = "fan_in", distribution: st
     unit = _look_up(distribution, unit_variance)
 
     def sample(shape: Sequence[int], random: np.random.Generator) -> Any:
-        if len(shape) < 2:
-            shape = (math.prod(shape), math.prod(shape))
-        *window, inputs, outputs = shape
+        # A vector or a scalar has the fans of a square matrix of its size.
+        *window, inputs, outputs = shape if len(shape) >= 2 else [math.prod(shape)] * 2
         fan = math.prod(window) * (share_of_input * inputs + (1 - share_of_input) * outputs)
         return unit(shape, random) * math.sqrt(scale / max(1.0, fan))
 

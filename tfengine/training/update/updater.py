@@ -53,7 +53,7 @@ class Updater:
         settings: UpdateSettings,
         sparse_squares: Mapping[str, Raw] | None = None,
     ) -> None:
-        """Add the update ops to the default graph, which must be the model's.
+        """Add the update ops to the default graph, which must be the model's. A `Stepper` has built the `gradients`.
 
         `sparse_squares` is as in `add_noise_and_clip`.
         """
@@ -62,7 +62,7 @@ class Updater:
         self._slots = Variables("slot")
         self._initial_values: dict[str, float] = {}
         self._epoch_rate = tf.compat.v1.placeholder(tf.float32, [])
-        self._number = tf.compat.v1.placeholder(tf.float32, [])
+        self._update_number = tf.compat.v1.placeholder(tf.float32, [])
         self._epoch = tf.compat.v1.placeholder(tf.int64, [])
         self.updates = 0
         """How many updates the optimizer has made."""
@@ -88,9 +88,9 @@ class Updater:
         self._optimizers = dict.fromkeys(gradients, optimizer) | own_optimizers(model.plan, settings)
         multipliers = {used.learning_rate_multiplier for used in (optimizer, *self._optimizers.values())}
         rates = {multiplier: step_rate * (multiplier * scale) for multiplier in sorted(multipliers)}
-        self._figures = tf.stack([rates[optimizer.learning_rate_multiplier], norm, loss])
+        self._rate_norm_and_loss = tf.stack([rates[optimizer.learning_rate_multiplier], norm, loss])
 
-        self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._number)
+        self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._update_number)
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
         with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
             updates = [
@@ -108,9 +108,9 @@ class Updater:
         """
         model = self._model
         updates_now = (model.global_step + 1) % self._period == 0
-        feed = {self._epoch_rate: rate, self._number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
+        feed = {self._epoch_rate: rate, self._update_number: self.updates + 1, self._epoch: epoch, **(extra_feed or {})}
         op = self._update if updates_now else self._accumulate
-        wanted = [fetches, self._is_finite, self._figures, self.diagnostics.norm_fetches(), op]
+        wanted = [fetches, self._is_finite, self._rate_norm_and_loss, self.diagnostics.norm_fetches(), op]
         with self.diagnostics.tracing_if_due():
             results, is_finite, figures, norms, _ = model.run(wanted, batch, model.global_step, feed)
         self.diagnostics.norms = {name: float(value) for name, value in norms.items()}
@@ -194,7 +194,7 @@ class Updater:
             decay = self._model.variables.values[name] * (2 * l2 + optimizer.weight_decay * rate)
             before.append(tf.raw_ops.AssignSubVariableOp(resource=handle, value=decay))
         with tf.control_dependencies(before):
-            return optimizer.apply(Update(handle, slots, gradient, rate, self._number))
+            return optimizer.apply(Update(handle, slots, gradient, rate, self._update_number))
 
     def _add_slot(self, variable: str, slot: str, initial_value: float) -> str:
         """Add a state variable with the shape of `variable`, and return its name."""
@@ -209,7 +209,11 @@ class Updater:
         scale = self._model.loss_scale
         return self._slots.read(self._model.session) | (scale.as_slots() if scale else {})
 
-    def restore(self, slots: Arrays | None = None, updates: int = 0) -> None:
+    def reset(self) -> None:
+        """Give the optimizer its initial state. The model must have its values already."""
+        self.restore(None, 0)
+
+    def restore(self, slots: Arrays | None, updates: int) -> None:
         """Set the optimizer's state, and reset the slots that are not given. The model must have its values already."""
         self.average.reset_to_model()
         if self._model.loss_scale:

@@ -62,5 +62,5 @@ def add_module(name: str) -> Add:
 
 
 def import_module(path: str, name: str, before: str) -> Replace:
-    """Have a file of Horovod's launcher import one of our modules."""
+    """Return a patch that makes the file `path` import our module `name`, above the text `before`."""
     return Replace(path, before, f"from horovod.runner.added import {name}\n@@")

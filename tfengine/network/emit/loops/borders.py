@@ -73,7 +73,10 @@ def _max_seq_len(loop: ParsedLoop, values: Values) -> Raw:
 
 
 def emit_all_steps(node: ParsedStep, values: Values) -> Tensor:
-    """Return the sequence that a step node reads, as [steps, ...], cut or padded to the loop's number of steps."""
+    """Return the sequence that a step node reads, as [steps, ...], cut or padded to the loop's number of steps.
+
+    It is reversed for a loop that runs backwards. Steps past its own end are zero, under `batch_invariant`.
+    """
     (source,) = node.sources
     x, scope, loop = values.outputs[source], values.build.scope, values.plan.loops[node.loop]
     time = node.axis_in(x, loop)

@@ -31,7 +31,7 @@ def _from_out_shape(node: ParsedLayer, specs: Mapping[str, Tensor]) -> Tensor | 
 
 
 def _from_inputs(node: ParsedLayer, specs: Mapping[str, Tensor]) -> Tensor | None:
-    """Return the known input with the most axes. A condition or a mask tells nothing about the type."""
+    """Return the known input with the most axes. Boolean inputs are skipped: they are masks, not data."""
     known = [specs[path] for path in node.inputs if path in specs and specs[path].dtype != "bool"]
     return max(known, key=lambda x: len(x.dims), default=None)
 
