@@ -14,6 +14,7 @@ from tests.networks import assert_close, softmax
 from tfengine.compat.imports import ConfigImports
 from tfengine.compat.legacy import functions, transducer, vocabularies
 from tfengine.compat.returnn_modules import MODULES, offered_names
+from tfengine.config.fingerprint import fingerprint, without_digests
 from tfengine.tensor import Dim, Tensor, batch_dim
 
 EVAL = "network['output']['from'] = 'code'\nnetwork['code'] = {'class': 'eval', 'from': 'hidden', 'eval': %s}\n"
@@ -169,3 +170,8 @@ def test_cross_entropy_over_a_dynamic_axis_leaves_out_its_padding():
         ]
         found = session.run(functions.softmax_cross_entropy_over_size(*given))
     assert_close(found, [-labels[row, :n] @ np.log(softmax(logits[row, :n])) for row, n in enumerate(lengths)])
+
+
+def test_an_initializer_in_a_network_keeps_the_fingerprint_that_checkpoints_have_stored():
+    network = {"own": {"init": functions.get_initializer(0.5)}}
+    assert without_digests(fingerprint({"network": network}, {})) == {"network/own/init": "DrawnInitializer"}

@@ -14,7 +14,7 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.compat.legacy.data import Data
-from tfengine.compat.legacy.functions import SpecInitializer
+from tfengine.compat.legacy.functions import DrawnInitializer
 from tfengine.errors import UserError
 from tfengine.layers import register_layer_class as register_native
 from tfengine.network.plan.common_options import InputOptions
@@ -306,7 +306,7 @@ def _placeholder_context(
 
 def _convert_initializer(initializer: Any) -> Initializer | Sampler:
     """Convert an initializer that was passed to `tf.get_variable` into one that the engine takes."""
-    if isinstance(initializer, SpecInitializer):
+    if isinstance(initializer, DrawnInitializer):
         return initializer.spec
     if not callable(initializer):
         return "glorot_uniform" if initializer is None else np.asarray(initializer)

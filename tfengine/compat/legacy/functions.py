@@ -179,8 +179,11 @@ def get_shared_vocab(vocab_strings: Sequence[str]) -> Raw:
     return tf.constant(list(vocab_strings))
 
 
-class SpecInitializer:
-    """Wraps an initializer as a layer dict gives it, such as "glorot_uniform", for `tf.get_variable`."""
+class DrawnInitializer:
+    """Wraps an initializer as a layer dict gives it, such as "glorot_uniform", for `tf.get_variable`.
+
+    Checkpoints store this class's name in the fingerprint of a network that holds one, so it must not change.
+    """
 
     def __init__(self, spec: Initializer, seed: int | None) -> None:
         self.spec, self._seed = spec, seed
@@ -189,12 +192,12 @@ class SpecInitializer:
         return tf.constant(initial_value(self.spec, shape, np.random.default_rng(self._seed)), dtype)
 
 
-def get_initializer(s: Initializer, seed: int | None = None, eval_local_ns: Any = None) -> SpecInitializer:
+def get_initializer(s: Initializer, seed: int | None = None, eval_local_ns: Any = None) -> DrawnInitializer:
     """Return an initializer for `tf.get_variable`.
 
     RETURNN's layers always pass `eval_local_ns`. An initializer that uses one of its names is reported as unknown.
     """
-    return SpecInitializer(s, seed)
+    return DrawnInitializer(s, seed)
 
 
 def get_rnnt_linear_aligned_output(
