@@ -163,3 +163,18 @@ def test_a_rising_score_is_a_gain_or_a_loss(name, best, rate):
 
 def test_no_measure_is_followed_by_default():
     assert newbob_score_key(["dev_clean_accuracy", "dev_clean_score"], RateSettings()) == "dev_clean_score"
+
+
+@pytest.mark.thorough
+def test_two_ranks_store_the_bleu_that_one_rank_finds(project):
+    assert (
+        project.attempt(
+            "init", "transformer", "--data", "train.csv", "--input", "words", "--target", "tags", "--overwrite"
+        ).code
+        == 0
+    )
+    command = "-m tfengine train config.py ++num_epochs 2 ++best_epoch_measure dev_bleu --json --nproc 2".split()
+    trained = json.loads(subprocess.run([sys.executable, *command], check=True, capture_output=True).stdout)
+    stored, found = trained["epochs"][-1], json.loads(project.run("eval", "--json", "++load_epoch", 2).out)
+    assert [stored[f"dev_{name}"] for name in ("bleu", "chrf", "wer")] == [found["bleu"], found["chrf"], found["wer"]]
+    assert found["chrf"] > 0
