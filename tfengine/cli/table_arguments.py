@@ -3,11 +3,14 @@
 import argparse
 
 from tfengine.cli.arguments import count
+from tfengine.data.corpora.formats import FORMATS, TABLE
 from tfengine.data.corpora.manifest.tables import TableOptions
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("layout of a CSV or TSV file (default: detected from the file)")
+    group = parser.add_argument_group("format of the data, and layout of a CSV or TSV file (default: detected)")
+    names = [TABLE, *sorted(FORMATS)]
+    group.add_argument("--data-format", choices=names, metavar="NAME", help=", ".join(names))
     group.add_argument("--header", metavar="A,B", help="the names of the columns, for a file that has no header")
     group.add_argument(
         "--delimiter", metavar="CHARACTER", help='the character that separates the columns; "tab" for a tab'
@@ -19,6 +22,7 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
 
 def table_options(options: argparse.Namespace) -> TableOptions:
     return TableOptions(
+        format=options.data_format,
         header=[name.strip() for name in options.header.split(",")] if options.header else None,
         delimiter="\t" if options.delimiter in ("tab", "\\t") else options.delimiter,
         quoting=options.quoting,

@@ -1,6 +1,7 @@
 """Arguments and output of `tfengine init`."""
 
 import argparse
+import dataclasses
 from typing import get_args
 
 from tfengine.cli.arguments import add_json, add_output, add_overwrite
@@ -25,12 +26,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "tagger labels each word, character or frame; classifier labels each row"
     )
     parser.add_argument("kind", choices=get_args(Kind), metavar="KIND", help=kinds)
-    parser.add_argument("--data", required=True, metavar="FILE", help="CSV, TSV or JSON Lines; for lm also plain text")
+    parser.add_argument(
+        "--data", required=True, metavar="FILE", help="a table, or a corpus as it is published; for lm also plain text"
+    )
     parser.add_argument(
         "--dev", metavar="FILE", help="validation data (default: a tenth of --data, at most 2,000 rows)"
     )
     parser.add_argument("--input", metavar="COLUMN", help="the column that the model reads")
-    parser.add_argument("--target", metavar="COLUMN", help="the column that the model learns to predict")
+    parser.add_argument(
+        "--target", metavar="COLUMN", help="the column that the model learns to predict; for parallel text, its file"
+    )
+    parser.add_argument("--dev-target", metavar="FILE", help="for parallel text, the targets of --dev")
+    parser.add_argument("--allow-commands", action="store_true", help="run the shell commands in a Kaldi wav.scp")
     add_output(parser, "the config to write (default: config.py)", "config.py")
     add_overwrite(parser)
     add_json(parser)
@@ -46,9 +53,10 @@ def run(options: argparse.Namespace) -> int:
         options.kind,
         options.data,
         options.dev,
-        table_options(options),
+        dataclasses.replace(table_options(options), allow_commands=options.allow_commands),
         input_column=options.input,
-        target_column=options.target,
+        target=options.target,
+        dev_target=options.dev_target,
         segment_columns={name: getattr(options, name) for name in _SEGMENT_COLUMNS if getattr(options, name)},
         shared_audio=options.shared_audio,
         output=options.output,

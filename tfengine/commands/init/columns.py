@@ -10,6 +10,7 @@ import numpy as np
 
 from tfengine.data.corpora.audio.recordings import ROUNDING_SECONDS, Part, Recording
 from tfengine.data.corpora.corpus import prefix_errors
+from tfengine.data.corpora.manifest.cells import AudioCell
 from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS, PartOptions
 from tfengine.data.corpora.manifest.survey import (
     ASIDE_NAMES,
@@ -20,7 +21,7 @@ from tfengine.data.corpora.manifest.survey import (
     SurveyedColumn,
     by_name,
 )
-from tfengine.data.corpora.manifest.tables import plain_name
+from tfengine.data.corpora.manifest.tables import Row, plain_name
 from tfengine.errors import DataError
 
 Kind = Literal["ctc", "attention", "transformer", "lm", "tagger", "classifier"]
@@ -33,10 +34,28 @@ def choose_columns(
 ) -> Columns:
     """Return the option `columns` of a ManifestDataset. `part_names` has the columns for "start" and the like."""
     parts = {option: table.named(name, f"--{option}").name for option, name in part_names.items()}
+    input_name, target_name = _with_usual_names(kind, table, input_name, target_name)
     columns = _choose_input_and_target(kind, table, input_name, target_name, set(parts.values()))
     if parts and "audio" not in columns["data"]:
         raise DataError(f"{table.path}: the input is no recording, so --{min(parts)} does not apply. Remove it.")
     return {**columns, "data": columns["data"] | parts}
+
+
+def _with_usual_names(
+    kind: Kind, table: Survey, input_name: str | None, target_name: str | None
+) -> tuple[str | None, str | None]:
+    """Return the names of input and target, with the format's usual columns for those that the user has not named."""
+    named = {plain_name(name) for name in (input_name, target_name) if name}
+    usual_input, usual_target = (
+        name if name and plain_name(name) not in named else None for name in (table.usual_input, table.usual_target)
+    )
+    if kind != "lm":
+        return input_name or usual_input, target_name or usual_target
+    if named:
+        return input_name, target_name
+    if usual_input and _is_text(table.named(usual_input, "--input")):
+        return usual_input, None
+    return usual_target, None
 
 
 def _choose_input_and_target(
@@ -57,7 +76,10 @@ def _choose_input_and_target(
         )
         return {"data": _text_options(table, text, _choose_unit(text), _END | _UNKNOWN)}
     if len(table.columns) < 2:
-        raise DataError(f'{table.path}: has one column, but "{kind}" needs two. Separate them with a tab or a comma.')
+        raise DataError(
+            f'{table.path}: has one column, but "{kind}" needs two. Separate them with a tab or a comma. For parallel '
+            "text, pass --target FILE, and for a token with its tags on each line, --data-format conll."
+        )
     source = source or _pick_input(table, free)
     names = LABEL_NAMES + TEXT_NAMES if kind in ("tagger", "classifier") else TEXT_NAMES + LABEL_NAMES
     target = target or _pick_column(
@@ -174,17 +196,18 @@ def _tagger_units(source: SurveyedColumn, target: SurveyedColumn) -> tuple[str, 
     return max(pairs, key=lambda pair: int((counts(source, pair[0]) == counts(target, pair[1])).sum()))
 
 
-def _resolve_path(table: Survey, cell: Any) -> str:
-    return os.path.join(os.path.dirname(table.path), os.path.expanduser(str(cell).replace("\\", "/")))
+def _resolve_path(row: Row, cell: Any) -> str:
+    return os.path.join(os.path.dirname(row.path), os.path.expanduser(str(cell).replace("\\", "/")))
 
 
 def _sample_rate(table: Survey, column: SurveyedColumn) -> int:
     """Return the most common sample rate among about 100 recordings, but at most 16 kHz."""
     rates = Counter[int]()
     for row in table.rows[:: len(table.rows) // 100 + 1]:
-        with prefix_errors(f"{table.path}:{row.line}"):
-            start = Recording(_resolve_path(table, row.cells.get(column.name)), part=Part(duration=ROUNDING_SECONDS))
-            rates[start.header().rate] += 1
+        cell = row.cells.get(column.name)
+        with prefix_errors(f"{row.path}:{row.line}"):
+            whole = cell.recording() if isinstance(cell, AudioCell) else Recording(_resolve_path(row, cell))
+            rates[whole._replace(part=Part(duration=ROUNDING_SECONDS)).header().rate] += 1
     return min(rates.most_common(1)[0][0], 16000)
 
 
@@ -192,7 +215,7 @@ def _largest_label(table: Survey, column: SurveyedColumn) -> int:
     greatest = 0
     for row, cell in zip(table.rows, column.cells, strict=True):
         try:
-            greatest = max(greatest, int(np.max(np.load(_resolve_path(table, cell), mmap_mode="r"), initial=0)))
+            greatest = max(greatest, int(np.max(np.load(_resolve_path(row, cell), mmap_mode="r"), initial=0)))
         except (OSError, ValueError, TypeError, EOFError, OverflowError) as error:
             raise DataError(f"{table.path}:{row.line}: {cell} is no .npy file of labels ({error}). Check it.") from None
     return greatest

@@ -21,6 +21,11 @@ _TITLES = {
 # The input frames or symbols that two cores train on in about three minutes.
 _BUDGETS = {"audio": 3_000_000, "numbers": 3_000_000, "text": 1_000_000}
 _MIN_PASSES, _MAX_PASSES = 8, 40
+_TEST_TARGET_LINES = (
+    'if config.has("test_target"):  # the targets of that file',
+    '    assert config.has("test"), "++test_target needs ++test FILE"',
+    '    search_data["target_path"] = config.value("test_target")',
+)
 
 
 def config_text(summary: DataSummary, model: str) -> str:
@@ -86,6 +91,7 @@ def _data_lines(summary: DataSummary, parts: int) -> list[str]:
         "# `tfengine eval`, `search` and `forward` read dev, or the file that you pass as ++test FILE.",
         "search_data = forward_data = measure_data = "
         '{**manifest, "path": config.value("test")} if config.has("test") else "dev"',
+        *(_TEST_TARGET_LINES if "target_path" in summary.train else ()),
     ]
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +26,7 @@ class DataSummary:
     """The dataset options that `tfengine init` has chosen, and the sizes that it has measured."""
 
     kind: Kind
+    format: str
     columns: Columns
     layout: dict[str, Any]
     """The options that all manifests share, such as their layout."""
@@ -56,7 +57,7 @@ class DataSummary:
 
 
 def summarize_data(
-    kind: Kind, table: Survey, columns: Columns, dev_path: str | None, *, shared_audio: bool
+    kind: Kind, table: Survey, columns: Columns, dev_path: str | None, dev_target: str | None, *, shared_audio: bool
 ) -> DataSummary:
     """Split off a dev set unless there is one, and measure the training set. The dev set does not affect the sizes."""
     layout, data = table.options.layout(), ColumnOptions(**columns["data"])
@@ -65,10 +66,14 @@ def summarize_data(
             raise DataError(f"{table.path}: the input is no recording, so --shared-audio does not apply. Remove it.")
         layout["shared_audio"] = True
     train: dict[str, Any] = {"path": table.path}
+    if "target_path" in layout:
+        train["target_path"] = layout.pop("target_path")
     manifest = ManifestOptions(**train, columns=columns, **layout)
     if data.audio is not None:
         manifest.read_tables()  # reports unread time columns now; the split would only report too few inputs
     dev: dict[str, Any] = {"path": dev_path}
+    if dev_target:
+        dev["target_path"] = dev_target
     is_held_out = np.zeros(len(table.rows), bool)
     if not dev_path:
         places = np.array([place_in_split(row, data) for row in table.rows])
@@ -77,10 +82,13 @@ def summarize_data(
         train, dev = {**train, "split": (0, split_point)}, {**train, "split": (split_point, 1)}
     if isinstance(columns.get("classes", {}).get("vocab"), str):
         name = columns["classes"]["column"]
-        held_out = survey(dev_path, table.options, table.columns, "--input") if dev_path else table
+        dev_options = replace(table.options, target_path=dev_target)
+        held_out = survey(dev_path, dev_options, table.columns, "--input") if dev_path else table
         trained = itertools.compress(table.columns[name].texts, ~is_held_out)
         columns = _allow_unknown_labels(columns, trained, held_out.named(name, "the target").texts)
     dataset = _open_dataset(kind, **train, columns=columns, **layout)
+    if kind == "tagger":
+        _refuse_single_tokens(table.path, dataset)
     num_dev = _open_dataset(
         kind, **dev, columns=columns, **layout, vocabularies=dataset.vocabularies
     ).get_total_num_seqs()
@@ -90,7 +98,9 @@ def summarize_data(
     scale = _mean_and_std(table, dataset) if "dtype" in columns["data"] else None
     parts = [] if data.audio is None else list(data.implicit_part_columns({n for row in table.rows for n in row.cells}))
     parts, unused = [*data.named_part_columns(), *parts], manifest.unused_columns(list(table.columns))
-    return DataSummary(kind, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale)
+    return DataSummary(
+        kind, table.format, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale
+    )
 
 
 def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
@@ -110,6 +120,17 @@ def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
                 'inputs. A tagger needs one for each. Correct the row, or choose "ctc" or "attention".'
             )
     return dataset
+
+
+def _refuse_single_tokens(path: str, dataset: ManifestDataset) -> None:
+    """Raise a `DataError` if nearly all sequences have one input, which leaves a tagger no context."""
+    lengths = dataset.corpus_lengths(np.arange(dataset.get_total_num_seqs()))["data"]
+    if np.mean(lengths == 1) > 0.9:
+        raise DataError(
+            f"{path}: each row is a single token, so a tagger would see no sentences. Write a sentence in each row. "
+            "Or write a token with its tags on each line, between tabs or spaces, put an empty line after each "
+            'sentence, and pass --data-format conll. For words without context, choose "classifier".'
+        )
 
 
 def _allow_unknown_labels(columns: Columns, train: Iterable[str], dev: Iterable[str]) -> Columns:

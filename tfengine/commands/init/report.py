@@ -6,12 +6,15 @@ from typing import Any
 
 from tfengine.commands.init.config_text import key_summary
 from tfengine.commands.init.data_summary import DataSummary
+from tfengine.data.corpora.formats import TABLE
 
 
 def format_report(summary: DataSummary, config_path: str) -> str:
     """Return the chosen columns, the numbers of rows, and the command to run next."""
     lines = []
-    if "header" in summary.layout:
+    if summary.format != TABLE:
+        lines.append(f"format  {summary.format}")
+    elif "header" in summary.layout:
         lines.append(f"{summary.train['path']} has no header, so its first line is data.")
     for key, role in zip(summary.columns, ("input", "target"), strict=False):
         column = summary.columns[key]
@@ -30,6 +33,7 @@ def format_report(summary: DataSummary, config_path: str) -> str:
 def report_fields(summary: DataSummary, config_path: str) -> dict[str, Any]:
     return {
         "config": config_path,
+        "format": summary.format,
         "columns": summary.columns,
         "unused_columns": summary.unused_columns,
         "header": summary.layout.get("header"),

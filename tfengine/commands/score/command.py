@@ -70,7 +70,7 @@ def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenize
     if not configs:
         refuse_arguments(files[0], "no config", {"--dataset": sources.dataset, "++KEY": sources.overrides})
     if not files:
-        table_flags = {f"--{name.replace('_', '-')}": value for name, value in sources.table.layout().items()}
+        table_flags = {_table_flag(name): value for name, value in sources.table.layout().items()}
         refuse_arguments(configs[0], "a config", {"--column": sources.columns, **table_flags})
     columns: Sequence[str | None] = sources.columns or [None]
     from_files = [
@@ -80,6 +80,10 @@ def _read_references(sources: ReferenceSources) -> tuple[list[Texts], Detokenize
         return from_files, Detokenizer(None), None
     from_config, detokenizer, task = _references_from_config(configs[0], sources.overrides, sources.dataset)
     return [from_config, *from_files], detokenizer, task
+
+
+def _table_flag(option: str) -> str:
+    return "--data-format" if option == "format" else f"--{option.replace('_', '-')}"
 
 
 def _references_from_config(

@@ -1,11 +1,12 @@
-"""Read references from lines of text, or from a manifest."""
+"""Read references from lines of text, or from a corpus in any format of manifests."""
 
-import re
 from collections.abc import Sequence
 
 from tfengine.commands.score.hypotheses import stripped_lines
 from tfengine.commands.score.pairing import Texts
 from tfengine.data.corpora.corpus import prefix_errors
+from tfengine.data.corpora.formats import find_format, with_likely_format
+from tfengine.data.corpora.formats.base import Probe
 from tfengine.data.corpora.manifest.columns import cell_text
 from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.survey import (
@@ -27,20 +28,19 @@ def references_from_file(
 ) -> Texts:
     """Read references from a text file, or from `column` of a manifest.
 
-    The file is a manifest if its extension says so, or if a column or table options are given. `all_columns` lists all
-    columns with references, which therefore are no inputs.
+    The file is a manifest if its extension or format says so, or if a column or table options are given.
+    `all_columns` lists all columns with references, which therefore are no inputs.
     """
-    if (
-        column is None
-        and not options.layout()
-        and not re.search(r"\.([ct]sv|jsonl?|ndjson)(\.gz)?$", path, re.IGNORECASE)
-    ):
+    probe = Probe(path)
+    options = with_likely_format(path, options)
+    if column is None and not (options.layout() or probe.has_table_ending or find_format(path, options)):
         return Texts(path, stripped_lines(path, read_text(path)))
     table = survey(path, options, [column] if column else [], "--column")
+    column = column or table.usual_target
     chosen = table.named(column, "--column") if column else _reference_column(table)
     texts = []
     for row, cell in zip(table.rows, chosen.cells, strict=True):
-        with prefix_errors(f'{path}:{row.line}: column "{chosen.name}"'):
+        with prefix_errors(f'{row.path}:{row.line}: column "{chosen.name}"'):
             texts.append(cell_text(cell))
     others = [other for other in table.columns.values() if other is not chosen]
     # Candidate tags, in a ManifestDataset's order of preference, and then any column that "tag_column" may name.

@@ -14,6 +14,7 @@ import numpy as np
 from tfengine.data.corpora.audio.decoder import AudioIndex
 from tfengine.data.corpora.audio.features import AudioFeatures, SeqRandom
 from tfengine.data.corpora.audio.recordings import Header, PartError, Recording
+from tfengine.data.corpora.manifest.cells import ArrayCell, AudioCell
 from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.vocabularies import Vocabulary
@@ -103,6 +104,9 @@ class Column(abc.ABC):
     def _path(self, row: Row) -> str:
         """Return the path in the cell, resolved relative to the manifest."""
         path = os.path.join(os.path.dirname(row.path), os.path.expanduser(str(self._cell(row)).replace("\\", "/")))
+        return self._watch(path)
+
+    def _watch(self, path: str) -> str:
         return self.files.watch(path) if self.files else path
 
 
@@ -133,10 +137,17 @@ class AudioColumn(Column):
 
     def _recording(self, row: Row) -> Recording:
         """Return the row's recording. A file with parts is indexed once, so that each part can be found by seeking."""
-        path, part = self._path(row), self._given.part_of(row)
-        if part.start and path not in self._indexes:
-            self._indexes[path] = Recording(path).make_index()
-        return Recording(path, None, part, self._indexes.get(path))
+        cell, part = self._cell(row), self._given.part_of(row)
+        if isinstance(cell, AudioCell):
+            self._watch(cell.file)
+            whole = cell.recording()
+            if whole.content is None and whole.path != cell.file:
+                self._watch(whole.path)
+        else:
+            whole = Recording(self._path(row))
+        if part.start and whole.path not in self._indexes:
+            self._indexes[whole.path] = whole.make_index()
+        return whole._replace(part=part, seek_index=self._indexes.get(whole.path))
 
 
 @final
@@ -221,8 +232,11 @@ class ValueColumn(Column):
         return cast
 
     def _values(self, row: Row) -> Array:
-        """Parse the cell, or load the .npy file that it names."""
+        """Parse the cell, or load the array that it names."""
         cell = self._cell(row, may_be_empty=True)
+        if isinstance(cell, ArrayCell):
+            self._watch(cell.file)
+            return cell.load()
         if isinstance(cell, str) and cell.lower().endswith(".npy"):
             return _load_array(self._path(row))
         numbers = cell

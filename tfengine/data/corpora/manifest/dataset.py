@@ -59,6 +59,7 @@ class ManifestDataset(Dataset):
         self._columns = {key: self._make_column(key, tables, built) for key in given.keys}
         set_vocabularies(self, {key: c.vocabulary for key, c in self._columns.items() if isinstance(c, TextColumn)})
         self._option_files = files_of_options(options, self.vocabularies)
+        self._table_files = [file for table in tables for file in table.files]
         self._files = WatchedFiles()
         for column in self._columns.values():
             column.files = self._files
@@ -138,7 +139,7 @@ class ManifestDataset(Dataset):
             logger.warning('dataset "%s": skipped %d of %d rows.', self.name, len(self.skipped), total)
 
     def own_files(self) -> list[str]:
-        return [*self._option_files, *self._files.paths()]
+        return [*self._option_files, *self._table_files, *self._files.paths()]
 
     def absent_keys(self) -> set[str]:
         names = {key: column.name for key, column in self._columns.items() if self._given.may_lack(key)}

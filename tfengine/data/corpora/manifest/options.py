@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tfengine.data.corpora.formats import read_corpus
 from tfengine.data.corpora.manifest.columns import (
     AudioColumn,
     Column,
@@ -20,7 +21,7 @@ from tfengine.data.corpora.manifest.columns import (
 )
 from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS
 from tfengine.data.corpora.manifest.shared_audio import refuse_shared_audio
-from tfengine.data.corpora.manifest.tables import Row, Table, TableOptions, plain_name, read_table
+from tfengine.data.corpora.manifest.tables import Row, Table, TableOptions, plain_name
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.errors import DataError, OptionError
@@ -47,6 +48,8 @@ class ManifestOptions(TableOptions):
         super().__post_init__()
         if not self.keys:
             raise OptionError("columns", 'is empty. Give a dict such as {"data": {"column": "path", "audio": {}}}.')
+        if self.target_path and not isinstance(self.path, str):
+            raise OptionError("target_path", 'belongs to a single "path". For a list of files, give "languages".')
         if self.split is not None and not (len(self.split) == 2 and 0 <= self.split[0] < self.split[1] <= 1):
             raise OptionError("split", f"found {self.split}. Give two rising numbers from 0 to 1, such as (0, 0.9).")
 
@@ -117,7 +120,7 @@ class ManifestOptions(TableOptions):
         if any(column.audio is not None for column in self.keys.values()):
             optional += USUAL_PART_COLUMNS
         paths = [self.path] if isinstance(self.path, str) else self.path
-        tables = [read_table(path, needed, optional, self) for path in paths]
+        tables = [read_corpus(path, needed, optional, self) for path in paths]
         for path, table in zip(paths, tables, strict=True):
             self._check_part_columns(path, table)
             if not self.shared_audio:
@@ -153,7 +156,7 @@ class ManifestOptions(TableOptions):
             return
         for column in recordings:
             refuse_shared_audio(
-                table.rows, column, others, lambda: _keep_cells(unused, read_table(path, needed, unused, self))
+                table.rows, column, others, lambda: _keep_cells(unused, read_corpus(path, needed, unused, self))
             )
 
     def _check_part_columns(self, path: str, table: Table) -> None:

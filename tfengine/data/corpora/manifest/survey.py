@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfengine.data.corpora.audio.recordings import ENDINGS
+from tfengine.data.corpora.formats import TABLE, find_format, select_columns
+from tfengine.data.corpora.manifest.cells import ArrayCell, AudioCell
 from tfengine.data.corpora.manifest.columns import cell_text
 from tfengine.data.corpora.manifest.delimited import DELIMITERS, cells_of
 from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS
@@ -80,6 +82,10 @@ class Survey:
     """Its `header` has the names that were given to a file that has none."""
     rows: list[Row]
     columns: dict[str, SurveyedColumn]
+    format: str = TABLE
+    usual_input: str | None = None
+    """The column that models read by the format's convention, if it has one."""
+    usual_target: str | None = None
 
     def named(self, name: str, option: str) -> SurveyedColumn:
         """Return the column with this name, ignoring case and punctuation. `option` is the flag that asked for it."""
@@ -90,11 +96,16 @@ class Survey:
 
 
 def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
-    """Read a table, and detect its header.
+    """Read a corpus in any format. Of a table, detect the header.
 
     A first row with one of the `mentioned` names is always the header. `flag` is the command's flag for naming a
     column.
     """
+    if found := find_format(path, options):
+        records = found.read(path, options)
+        rows = select_columns(path, records, (), [*records.names, *USUAL_PART_COLUMNS]).rows
+        columns = _checked_columns(records.names, rows)
+        return Survey(path, options, rows, columns, found.name, records.input, records.target)
     text, names = read_text(path), list(options.header or ())
     if not names:
         names, has_header = _detect_names(path, text, set(map(plain_name, mentioned)), options, flag)
@@ -103,11 +114,15 @@ def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: s
     rows = read_table(path, () if is_json(path, text) else names, [*names, *parts], options).rows
     if not rows:
         raise DataError(f"{path}: has no rows. Write one for each sequence below the header.")
+    return Survey(path, options, rows, _checked_columns(names, rows))
+
+
+def _checked_columns(names: Sequence[str], rows: Sequence[Row]) -> dict[str, SurveyedColumn]:
+    """Return the columns of the rows, or raise the error of the first malformed row."""
     for row in rows:
         if row.error:
-            raise DataError(f"{path}:{row.line}: {row.error}")
-    columns = {name: SurveyedColumn(name, [row.cells.get(name) for row in rows]) for name in names}
-    return Survey(path, options, rows, columns)
+            raise DataError(f"{row.path}:{row.line}: {row.error}")
+    return {name: SurveyedColumn(name, [row.cells.get(name) for row in rows]) for name in names}
 
 
 def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> SurveyedColumn | None:
@@ -116,6 +131,10 @@ def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> Surveyed
 
 
 def _kind_of(cell: Any) -> ContentKind:
+    if isinstance(cell, AudioCell):
+        return "audio"
+    if isinstance(cell, ArrayCell):
+        return "arrays"
     if isinstance(cell, str) and cell.lower().endswith((*ENDINGS, ".npy")):
         return "arrays" if cell.lower().endswith(".npy") else "audio"
     if isinstance(cell, list) and cell and isinstance(cell[0], list):

@@ -17,23 +17,31 @@ from tfengine.errors import DataError, OptionError, suggest
 from tfengine.limits import LINE_LENGTH
 from tfengine.options import check_range
 
+LAYOUT_OPTIONS = ("header", "delimiter", "quoting", "skip_lines", "repeated_header")
+"""The fields of `TableOptions` that describe a CSV or TSV file."""
 _MAX_TITLE_LINES = 50
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """The layout of a table, where it cannot be detected from the file. The manual explains each option."""
+    """The format and layout of a corpus, where they cannot be detected. The manual explains each option."""
 
+    format: str | None = None
     header: Sequence[str] | None = None
     delimiter: str | None = None
     quoting: bool | None = None
     skip_lines: int = 0
     repeated_header: Literal["skip", "keep"] | None = None
+    target_path: str | None = None
+    languages: Sequence[str] | None = None
+    allow_commands: bool = False
 
     def __post_init__(self) -> None:
         check_range(self, "skip_lines", least=0)
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\n\r '):
             raise OptionError("delimiter", f'found {self.delimiter!r}. Give one character, such as "," or "\\t".')
+        if self.languages is not None and not len(self.languages) == len(set(self.languages)) == 2:
+            raise OptionError("languages", f'found {self.languages!r}. Give source and target, such as ["en", "de"].')
 
     def layout(self) -> dict[str, Any]:
         """Return the options that differ from their defaults."""
@@ -59,10 +67,12 @@ class Table(NamedTuple):
     names: Sequence[str]
     """All columns of the file, spelled as in its header."""
     decimal_comma: bool = False
+    files: Sequence[str] = ()
+    """The files that a format of several files was read from."""
 
 
-def read_table(path: str, needed: Collection[str], optional: Collection[str], options: TableOptions) -> Table:
-    """Read a table's `needed` columns, and those of `optional` that it has.
+def read_table(path: str, needed: Collection[str], optional: Collection[str] | None, options: TableOptions) -> Table:
+    """Read a table's `needed` columns, and those of `optional` that it has. None stands for all columns.
 
     Names match whatever their case and punctuation. A malformed row is returned with its `error`, not raised.
     """
@@ -72,12 +82,12 @@ def read_table(path: str, needed: Collection[str], optional: Collection[str], op
     if not text.strip():
         raise DataError(f"{path}: is empty. Write a header and one row for each sequence.")
     if is_json(path, text):
-        if unused := options.layout():
+        if unused := options.layout().keys() - {"format"}:
             raise DataError(f'{path}: JSON Lines have one layout. Remove the option "{min(unused)}".')
         return _json_table(path, text, needed, optional)
     lines = io.StringIO(text).readlines()
     start, delimiter, names = _find_header(path, lines, needed, options)
-    positions = _find_columns(f"{path}:{start}", names, [*needed, *optional])
+    positions = find_columns(f"{path}:{start}", names, [*needed, *(names if optional is None else optional)])
     # A header in quotes shows how the file was written.
     has_quoted_header = not options.header and lines[start - 1].lstrip().startswith('"')
     quoting = True if options.quoting is None and has_quoted_header else options.quoting
@@ -119,7 +129,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-\u200b]+", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("#")
 
 
-def _find_columns(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+def find_columns(place: str, names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
     """Return the position in `names` of each `wanted` column that is there. An exact match comes first."""
     positions, plain_names = {}, list(map(plain_name, names))
     for name in wanted:
@@ -143,7 +153,7 @@ def _find_header(
     if not any(map(str.strip, lines[skipped:])):
         raise DataError(f'{path}: has nothing below line {skipped}. Lower "skip_lines".')
     if names := options.header:
-        _require_columns(path, names, needed)
+        require_columns(path, names, needed)
         delimiter = options.delimiter or (find_delimiter(path, lines[skipped:], len(names)) if names[1:] else "")
         return skipped, delimiter, names
     delimiters = options.delimiter or (DELIMITERS if ".tsv" in path.lower() else ",\t;|")
@@ -167,7 +177,7 @@ def _find_header(
     start, delimiter, names = best
     if not names:
         raise DataError(f'{path}: has no header in its first lines. Set "skip_lines" to the number of those above it.')
-    _require_columns(f"{path}:{start}", names, needed, ' If the file has no header, list its columns in "header".')
+    require_columns(f"{path}:{start}", names, needed, ' If the file has no header, list its columns in "header".')
     for number, line in enumerate(lines[skipped : start - 1], skipped + 1):
         # A title has fewer cells than a row.
         filled = [cell for cell in cells_of(line, delimiter) if cell]
@@ -184,13 +194,14 @@ def _trim_cells(cells: list[str]) -> list[str]:
     return list(itertools.dropwhile(lambda cell: not cell, (cell.strip() for cell in reversed(cells))))[::-1]
 
 
-def _require_columns(place: str, names: Sequence[str], needed: Iterable[str], hint: str = "") -> None:
+def require_columns(place: str, names: Sequence[str], needed: Iterable[str], hint: str = "") -> None:
+    """Raise a `DataError`, which ends with `hint`, if `names` lack one of the `needed` columns."""
     for name in needed:
         if plain_name(name) not in map(plain_name, names):
             raise DataError(f'{place}: there is no column "{name}". {suggest(name, [n[:40] for n in names])}{hint}')
 
 
-def _json_table(path: str, text: str, needed: Collection[str], optional: Collection[str]) -> Table:
+def _json_table(path: str, text: str, needed: Collection[str], optional: Collection[str] | None) -> Table:
     """Read a JSON Lines file, which has one object on each line."""
     rows, names = [], {}
     positions: dict[tuple[str, ...], dict[str, int]] = {}
@@ -207,11 +218,13 @@ def _json_table(path: str, text: str, needed: Collection[str], optional: Collect
             continue
         keys = tuple(record)
         if keys not in positions:
-            positions[keys] = _find_columns(f"{path}:{number}", keys, [*needed, *optional])
+            positions[keys] = find_columns(
+                f"{path}:{number}", keys, [*needed, *(keys if optional is None else optional)]
+            )
             names.update(dict.fromkeys(keys))
         cells = {name: record[keys[at]] for name, at in positions[keys].items()}
         rows.append(Row(path, number, {k: v.strip() if isinstance(v, str) else v for k, v in cells.items()}))
     if not positions:
         raise DataError(f"{path}:{rows[0].line}: {rows[0].error}")
-    _require_columns(path, list(names), needed)
+    require_columns(path, list(names), needed)
     return Table({name for found in positions.values() for name in found}, rows, list(names))
