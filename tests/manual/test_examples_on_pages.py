@@ -240,6 +240,7 @@ def test_no_page_has_python_examples_that_do_not_run():
     elsewhere = set(
         "speech own-network add-layer add-dataset add-transport pytorch-jax provider hdf predict export layers".split()
     )
+    elsewhere.add("formats")  # in tests/data/corpora/test_formats.py
     assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere}
 
 

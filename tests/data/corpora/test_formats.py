@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
+from tests.manual.pages import PAGES, blocks
 from tfengine.data import init_dataset
 from tfengine.errors import DataError
 
@@ -322,6 +323,13 @@ def test_kaldi_features_execute_nothing():
         with pytest.raises(DataError, match=message):
             open_corpus("corpus", "features", "text", {}, allow_commands=True)
     assert not Path("ran").exists()
+
+
+def test_the_example_in_the_manual():
+    Path("data").unlink()
+    os.renames(kaldi(), "data/train")
+    exec(*blocks(PAGES["formats"], "python"), config := {})
+    assert texts(init_dataset(config["train"]), "classes") == TEXTS
 
 
 def test_a_recipe_is_read_from_another_folder(monkeypatch):
