@@ -84,6 +84,11 @@ def test_the_network_by_hand_learns(project):
     assert project.checkpoint("narrow/model.002")["output/W"].shape == (8, 2)
 
 
+def test_the_network_on_a_merged_batch_trains(project):
+    project.configure(*blocks(PAGES["networks"], "python"))
+    assert "dev_score" in project.run("train", "++num_epochs", 1).out
+
+
 def test_the_quick_start(project):
     Path("config.py").unlink()
     write_recordings("train.csv", range(6))
@@ -238,7 +243,7 @@ model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000,
 
 def test_no_page_has_python_examples_that_do_not_run():
     elsewhere = set(
-        "speech own-network add-layer add-dataset add-transport pytorch-jax provider hdf predict export layers".split()
+        "speech networks own-network add-layer add-dataset add-transport pytorch-jax provider hdf predict export layers".split()
     )
     elsewhere.add("formats")  # in tests/data/corpora/test_formats.py
     assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere}
@@ -247,6 +252,9 @@ def test_no_page_has_python_examples_that_do_not_run():
 def test_every_command_line_in_the_docs_and_in_the_help_parses():
     examples = [[name, *shlex.split(command.example)] for name, command in COMMANDS.items()]
     for name, *arguments in itertools.chain(examples, *map(commands, [*PAGES.values(), *RELEASED.values()])):
+        if name == "config.py":  # without a command
+            make_parser(None).parse_intermixed_args([name, *split_overrides(arguments)[0]])
+            continue
         parser = make_parser(name)
         parser.parse_intermixed_args(split_overrides(arguments)[0])
         assert f"example:\n  tfengine {name} " in parser.format_help()

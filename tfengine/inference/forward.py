@@ -16,7 +16,7 @@ from tfengine.options import call_with
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.network_setup import make_plan
 from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.outputs.hdf_dumps import as_frames, fetches_of, one_sequence
@@ -63,7 +63,7 @@ def forward(job: Job) -> dict[str, Any]:
         fetches = {"outputs": [fetches_of(x) for x in outputs.values()], **model.side_effects(emitted)}
         data_pass = Pass("forward", provider, emitted, model)
 
-        def compute(batch: Batch) -> Entry:
+        def compute(batch: BatchArrays) -> Entry:
             values = model.run(fetches, batch, data_pass.step_of_batch())
             data_pass.record(batch, values)
             arrays = [np.asarray(array) for raw, lengths in values["outputs"] for array in (raw, *lengths)]

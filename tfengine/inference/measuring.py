@@ -24,7 +24,7 @@ from tfengine.measures.text import Pair, compare_texts, import_libraries
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.passes import Pass
 from tfengine.runtime.signals import StopRequest
 
@@ -105,7 +105,7 @@ class Measurer:
             raise Stopped(f"stopped in {title}; the epoch is saved")
         return found
 
-    def _results(self, batch: Batch, outputs: Mapping[str, Array]) -> Iterator[Any]:
+    def _results(self, batch: BatchArrays, outputs: Mapping[str, Array]) -> Iterator[Any]:
         """Yield each sequence's label ids or, for a language model, its log probability and counts of labels."""
         head, vocabulary = self._head, self._detokenizer.vocabulary
         for row in range(len(batch["seq_tag"])):

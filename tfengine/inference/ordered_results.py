@@ -16,7 +16,7 @@ from tfengine.data import FeedDictDataProvider
 from tfengine.data.base.epoch_order import repeated_tag_error
 from tfengine.inference.journal import BatchJournal, open_journal_file
 from tfengine.runtime.job import Job
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.passes import Pass
 
@@ -56,7 +56,7 @@ def results_in_order(
     data_pass: Pass,
     provider: FeedDictDataProvider,
     journal: BatchJournal | None,
-    compute: Callable[[Batch], Entry],
+    compute: Callable[[BatchArrays], Entry],
 ) -> Generator[Entry, None, None]:
     """Enter `data_pass`, and yield the result of each batch in order. Only rank 0 is sure to get all of them.
 
@@ -108,7 +108,7 @@ class DistinctTags:
         self._seen.add(tag)
 
 
-def _checksum(batch: Batch) -> str:
+def _checksum(batch: BatchArrays) -> str:
     """Return a hash of a batch's keys, shapes, types and values."""
     digest = hashlib.sha1(usedforsecurity=False)
     for name in sorted(batch):

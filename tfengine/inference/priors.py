@@ -15,7 +15,7 @@ from tfengine.inference.ordered_results import results_in_order
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider, no_sequences_error
 from tfengine.runtime.job import Job
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.network_setup import make_plan
 from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.outputs.hdf_dumps import fetches_of, one_sequence
@@ -46,7 +46,7 @@ def compute_priors(job: Job) -> dict[str, Any]:
         fetches = {"output": fetches_of(output), **model.side_effects(emitted)}
         data_pass = Pass("priors", provider, emitted, model)
 
-        def compute(batch: Batch) -> Entry:
+        def compute(batch: BatchArrays) -> Entry:
             values = model.run(fetches, batch, data_pass.step_of_batch())
             data_pass.record(batch, values)
             rows = [one_sequence(output, values["output"], row) for row in range(len(batch["seq_tag"]))]

@@ -21,7 +21,7 @@ from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.network_setup import make_plan
 from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.passes import Pass
@@ -57,7 +57,7 @@ def search(job: Job) -> dict[str, Any]:
             fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
         data_pass = Pass("search", provider, emitted, model)
 
-        def compute(batch: Batch) -> Entry:
+        def compute(batch: BatchArrays) -> Entry:
             values = model.run(fetches, batch, data_pass.step_of_batch())
             data_pass.record(batch, values)
             found, errors = [], Counter[str]()
@@ -134,7 +134,7 @@ def _hypotheses_by_sequence(
         yield rows[row::count][:filled], scores[:filled].tolist()
 
 
-def _reference_labels(batch: Batch, target: str, row: int) -> list[int] | None:
+def _reference_labels(batch: BatchArrays, target: str, row: int) -> list[int] | None:
     """Return one sequence's reference without padding, or None if the target is not a label or a sequence of them."""
     values, lengths = batch[target], batch.get(f"{target}_seq_lens")
     if lengths is None:

@@ -27,7 +27,7 @@ from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.tensorflow_errors import describe_failure
 
-Batch = Mapping[str, Any]
+BatchArrays = Mapping[str, Any]
 """The padded NumPy arrays of a batch, [B, ...], by data key, with "<key>_seq_lens" and "seq_tag", each [B]."""
 _KEYS_FOR_MEMORY = {
     "train": "batch_size, max_seqs or max_seq_length (accum_grad_multiple_step makes up for smaller batches)",
@@ -146,7 +146,9 @@ class Model:
             "kept": [now for _, now in emitted.batch_states],
         }
 
-    def run(self, fetches: Any, batch: Batch | None, step: int, extra_feed: Mapping[Raw, Any] | None = None) -> Any:
+    def run(
+        self, fetches: Any, batch: BatchArrays | None, step: int, extra_feed: Mapping[Raw, Any] | None = None
+    ) -> Any:
         """Feed a batch and the step number, and return the values of `fetches` as NumPy arrays.
 
         An op that fails on the batch raises a `NetworkError` that names its layer.
@@ -181,7 +183,7 @@ class Model:
         self.traces.append(metadata.step_stats)
         return results
 
-    def _explain_failure(self, error: Any, batch: Batch) -> UserError:
+    def _explain_failure(self, error: Any, batch: BatchArrays) -> UserError:
         """Turn TensorFlow's error into one that names the layer, the batch's shapes and its sequences."""
         # An op inside a loop has no `node_def`, but the message names it.
         op_name = error.node_def.name if error.node_def else "/".join(re.findall(r"{{node (\S+)}}", error.message)[:1])

@@ -17,7 +17,7 @@ from tfengine.progress import Progress
 from tfengine.runtime.feeding import no_sequences_error
 from tfengine.runtime.hardware import peak_memory
 from tfengine.runtime.loss_totals import Scores
-from tfengine.runtime.model import Batch, Model, quote_tags
+from tfengine.runtime.model import BatchArrays, Model, quote_tags
 from tfengine.runtime.stalls import StallWatch
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Pass:
         if not failure:
             self._conclude()
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[BatchArrays]:
         while self.has_more():
             yield self.take()
 
@@ -69,13 +69,13 @@ class Pass:
         self.result.seconds_waiting += time.monotonic() - began
         return has_more
 
-    def take(self) -> Batch:
+    def take(self) -> BatchArrays:
         """Return the next batch. Call `has_more` first."""
         batch = next(self._batches)
         self.result.seqs += self._provider.count_new_seqs()
         return batch
 
-    def record(self, batch: Batch, values: Mapping[str, Any]) -> None:
+    def record(self, batch: BatchArrays, values: Mapping[str, Any]) -> None:
         """Add a computed batch to the totals.
 
         `values` are the fetched `Model.side_effects`, and optionally "losses".

@@ -6,7 +6,7 @@ from tfengine.backend import tf
 from tfengine.errors import NetworkError
 from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.paths import layer_path
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.tensor.tensor import Raw
 from tfengine.training.update.gradients import sum_of_values
 
@@ -31,7 +31,7 @@ class NonfiniteLocator:
         gradients = tf.gradients(self._emitted.objective, list(values.values()))
         return {name: _is_finite(found) for name, found in zip(values, gradients, strict=True) if found is not None}
 
-    def locate(self, batch: Batch, step: int) -> tuple[str, str] | None:
+    def locate(self, batch: BatchArrays, step: int) -> tuple[str, str] | None:
         """Return the first layer with a value that is not finite, and which value that is. None if all are finite."""
         plan = self._model.plan
         try:

@@ -14,7 +14,7 @@ from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.runtime.loss_totals import loss_fetches
-from tfengine.runtime.model import Batch, Model, quote_tags
+from tfengine.runtime.model import BatchArrays, Model, quote_tags
 from tfengine.runtime.passes import Pass
 from tfengine.tensor.tensor import Raw
 from tfengine.training.metrics_reporter import MetricsReporter
@@ -90,7 +90,9 @@ class Stepper(ABC):
     def _finish_epoch(self) -> None:
         """Make the ranks agree on what they have kept separately during the epoch."""
 
-    def _record(self, data_pass: Pass, epoch: EpochContext, batch: Batch | None, values: Mapping[str, Any]) -> None:
+    def _record(
+        self, data_pass: Pass, epoch: EpochContext, batch: BatchArrays | None, values: Mapping[str, Any]
+    ) -> None:
         """Add the losses and the gradient norm of a finite step to the totals and the metrics."""
         if batch:
             data_pass.record(batch, values)
@@ -106,7 +108,11 @@ class Stepper(ABC):
             epoch.metrics.note_trace(diagnostics.trace)
 
     def _skip_nonfinite(
-        self, data_pass: Pass, batch: Batch | None, values: Mapping[str, Any], causes: list[tuple[str, str] | None]
+        self,
+        data_pass: Pass,
+        batch: BatchArrays | None,
+        values: Mapping[str, Any],
+        causes: list[tuple[str, str] | None],
     ) -> None:
         """Count a step that was not finite, or raise after too many. `causes` has each rank's `_locate_nonfinite`."""
         if batch:
@@ -124,7 +130,7 @@ class Stepper(ABC):
         result.skipped_steps += 1
         log.warning(f"{message} The step is skipped ({result.skipped_steps} of at most {limit} in this epoch).")
 
-    def _locate_nonfinite(self, batch: Batch | None) -> tuple[str, str] | None:
+    def _locate_nonfinite(self, batch: BatchArrays | None) -> tuple[str, str] | None:
         """Return the layer in which the last step stopped being finite, and a description. None if none is found."""
         if batch and (cause := self._nonfinite_locator.locate(batch, self.model.global_step - 1)):
             return cause[0], f"{cause[1]} is not finite, on {quote_tags(batch['seq_tag'], 20)}"
@@ -225,7 +231,7 @@ class SynchronousStepper(Stepper):
             self._skip_nonfinite(data_pass, batch, values, self._context.gather(self._locate_nonfinite(batch)))
         return Votes(*totals)
 
-    def _shared_normalizers(self, batch: Batch | None) -> dict[Any, float]:
+    def _shared_normalizers(self, batch: BatchArrays | None) -> dict[Any, float]:
         """Return the feed that divides each normalised loss by the number of frames on all ranks together."""
         tensors = self.emitted.normalizers
         if not tensors:
@@ -234,7 +240,7 @@ class SynchronousStepper(Stepper):
         totals = np.maximum(self._context.sum(np.array(own, np.float64)), 1) / self._divisor
         return dict(zip(tensors.values(), totals, strict=True))
 
-    def _store_gradients(self, batch: Batch | None, normalizers: Mapping[Raw, float]) -> Mapping[str, Any]:
+    def _store_gradients(self, batch: BatchArrays | None, normalizers: Mapping[Raw, float]) -> Mapping[str, Any]:
         """Compute this rank's gradients into the all-reduce buffers, and return the step's fetched values.
 
         A rank without a batch stores zeros.

@@ -16,7 +16,7 @@ from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.network_setup import make_plan
 from tfengine.runtime.outputs.hdf_dumps import fetches_of, one_sequence
 from tfengine.tensor import Dim, Tensor
@@ -110,7 +110,7 @@ def _select_layers(plan: NetworkPlan, patterns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen or known))
 
 
-def _load_sequence(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) -> Batch:
+def _load_sequence(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | None) -> BatchArrays:
     """Return a batch that holds only the sequence with the tag or number `seq`, by default the first."""
     if not dataset.takes_given_order:
         raise DataError(
@@ -130,7 +130,7 @@ def _load_sequence(job: Job, plan: NetworkPlan, dataset: Dataset, seq: str | Non
         return next(iter(provider))
 
 
-def _labels_by_axis(plan: NetworkPlan, dataset: Dataset, batch: Batch) -> dict[Dim, list[str]]:
+def _labels_by_axis(plan: NetworkPlan, dataset: Dataset, batch: BatchArrays) -> dict[Dim, list[str]]:
     """Return the label names of the batch's sequence, for each time axis that has labels."""
     labels = {}
     for key in plan.data_keys:

@@ -14,7 +14,7 @@ from tfengine.runtime.feeding import make_provider, training_limits
 from tfengine.runtime.hardware import peak_memory
 from tfengine.runtime.job import Job
 from tfengine.runtime.loss_totals import loss_fetches
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.training.epochs import EpochRunner
 
 
@@ -77,7 +77,7 @@ def _measure(runner: EpochRunner, epoch: int, steps: int) -> Measurement:
         measurement.parameter_bytes[variable.layer] += value.dtype.size * value.shape.num_elements()
     updater.reset()
 
-    def step(batch: Batch) -> float:
+    def step(batch: BatchArrays) -> float:
         start_time = time.perf_counter()
         updater.step(fetches, batch, epoch=epoch, rate=0.0)  # the same work as any other rate, but it cannot diverge
         return time.perf_counter() - start_time

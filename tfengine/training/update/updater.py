@@ -10,7 +10,7 @@ from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import ConfigError
 from tfengine.options import call_with_accepted
-from tfengine.runtime.model import Batch, Model
+from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.training.update.diagnostics import Diagnostics
@@ -100,7 +100,13 @@ class Updater:
             self._update = tf.group(updates, resets)
 
     def step(
-        self, fetches: Any, batch: Batch | None, *, epoch: int, rate: float, extra_feed: Mapping[Raw, Any] | None = None
+        self,
+        fetches: Any,
+        batch: BatchArrays | None,
+        *,
+        epoch: int,
+        rate: float,
+        extra_feed: Mapping[Raw, Any] | None = None,
     ) -> tuple[Any, bool]:
         """Run one training step. Return the values of `fetches`, and whether the step was finite.
 
