@@ -242,10 +242,9 @@ model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000,
 
 
 def test_no_page_has_python_examples_that_do_not_run():
-    elsewhere = set(
-        "speech networks own-network add-layer add-dataset add-transport pytorch-jax provider hdf predict export layers".split()
-    )
-    elsewhere.add("formats")  # in tests/data/corpora/test_formats.py
+    elsewhere = set("speech networks own-network add-layer add-dataset add-transport".split())
+    elsewhere.update("pytorch-jax provider hdf predict export layers".split())
+    elsewhere.add("corpus-formats")  # in tests/data/corpora/test_formats.py
     assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere}
 
 

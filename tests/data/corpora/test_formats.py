@@ -328,7 +328,7 @@ def test_kaldi_features_execute_nothing():
 def test_the_example_in_the_manual():
     Path("data").unlink()
     os.renames(kaldi(), "data/train")
-    exec(*blocks(PAGES["formats"], "python"), config := {})
+    exec(*blocks(PAGES["corpus-formats"], "python"), config := {})
     assert texts(init_dataset(config["train"]), "classes") == TEXTS
 
 
