@@ -13,7 +13,11 @@ from tfengine.data import Dataset, corpora, datasets, init_dataset
 
 @pytest.mark.parametrize("path", [*datasets.CLASSES.values(), *corpora.CLASSES.values()])
 def test_a_built_in_dataset_is_at_most_two_levels_below_dataset(path):
-    assert pkgutil.resolve_name(path).__mro__.index(Dataset) <= 2
+    cls = pkgutil.resolve_name(path)
+    if path.endswith(":ConcatDataset"):  # it only spells the options of its base class differently
+        assert [name for name, value in vars(cls).items() if callable(value)] == ["__init__"]
+        cls = cls.__base__
+    assert cls.__mro__.index(Dataset) <= 2
 
 
 def test_a_used_dataset_is_freed_without_the_cycle_collector():
