@@ -84,7 +84,7 @@ def random_decoder(seed, **choice):
     """Three layers of random kinds and wiring between the labels, the attention and the softmax."""
     random, network = np.random.default_rng(seed), decoder(**choice)
     kinds = [
-        *STATES.values(),
+        *(state for state in STATES.values() if state["class"] != "twod_lstm"),  # that one needs two sources
         {"class": "rec", "unit": "gru", "n_out": 4},
         {"class": "rnn_cell", "unit": "zoneoutlstm", "unit_opts": {"zoneout_factor_cell": 0.3}, "n_out": 4},
         {"class": "positional_encoding", "add_to_input": True},
