@@ -163,23 +163,26 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
 
     `kind` is equal, not_equal, less, less_equal, greater or greater_equal. On a `choice`, the `value`
     "end_label" is the label that its target's vocabulary appends to sequences. If it appends none, that is its
-    `eos_label`, or else the label named `</s>` or `<eos>`, or else 0.
+    `eos_label`, or else the label named `</s>` or `<eos>`, or else 0. With a list as `value`, "equal" asks
+    whether the one source is among its labels, and "not_equal" whether it is not.
     """
 
     layer_class = "compare"
     takes_extra_axes = True
 
     kind: str = "equal"
-    value: bool | int | float | Literal["end_label"] | None = None
+    value: bool | int | float | Literal["end_label"] | Sequence[int] | None = None
     allow_broadcast_all_sources: bool | None = None
 
-    def end_label(self) -> int | None:
-        return self.value if isinstance(self.value, int) else None
+    def end_labels(self) -> Sequence[int]:
+        if isinstance(self.value, tuple):
+            return self.value
+        return [self.value] if isinstance(self.value, int) else []
 
     def with_end_label(self, label: int | None, *, ends_search: bool) -> "CompareLayer":
         if self.value == "end_label":
             return replace(self, value=label or 0)
-        if ends_search and self.kind in ("equal", "==") and label not in (None, self.value):
+        if ends_search and self.kind in ("equal", "==") and label not in (None, self.value, *self.end_labels()):
             raise OptionError(
                 "value",
                 f"ends hypotheses with label {self.value}, but the target's vocabulary ends sequences with {label}. "
@@ -196,6 +199,9 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
             raise OptionError("kind", f'"{self.kind}" is unknown. {suggest(self.kind, _COMPARISONS.values())}')
         if not sources or (len(sources) == 1 and self.value is None):
             raise OptionError("value", "missing. Give a value, or a second source.")
+        is_equality = _COMPARISONS.get(self.kind, self.kind) in ("equal", "not_equal")
+        if isinstance(self.value, tuple) and not (self.value and is_equality and len(sources) == 1):
+            raise OptionError("value", 'a list needs a label or more, one source, and the "kind" equal or not_equal.')
         return Plan(output=common_layout(sources, ctx, allow_outer=self.allow_broadcast_all_sources).with_type("bool"))
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
@@ -203,6 +209,9 @@ class CompareLayer(DetectsEndLabel, MultiSourceLayer):
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         values = [align(x, plan.output) for x in sources]
+        if isinstance(self.value, tuple):
+            is_listed = tf.reduce_any(tf.equal(values[0][..., None], tf.cast(self.value, values[0].dtype)), -1)
+            return is_listed if _COMPARISONS.get(self.kind, self.kind) == "equal" else ~is_listed
         if self.value is not None:
             values.append(tf.cast(self.value, values[-1].dtype))
         compare = getattr(tf, _COMPARISONS.get(self.kind, self.kind))

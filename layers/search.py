@@ -11,6 +11,7 @@ from tfengine.layers.axes.indexing import only_source
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.capabilities import ReadsState
 from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
+from tfengine.network.protocol.label_constraints import LabelConstraints
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, broadcast
 from tfengine.network.protocol.logits import move_with_logits
@@ -51,6 +52,9 @@ class ChoiceLayer(LabelChooser):
     may also take `t`, `end_flags`, `batch_dim`, `scores_beam_in`, `base_beam_in` and `layer`, which has `output.dim`,
     the options and the `explicit_search_sources`. The `input_type` "regression" passes the source on unchanged.
 
+    In a search, `prefix` forces the first labels, at no cost. An entry that is a list allows any of its labels. After
+    the prefix, the labels in `suppress` are never chosen, and those in `suppress_first` not in the first step.
+
     `search` overrides whether the task searches. If it is off while another choice of the loop searches, the target's
     label is taken, and its score is added unless `add_to_beam_scores` is off.
 
@@ -70,6 +74,9 @@ class ChoiceLayer(LabelChooser):
     scheduled_sampling: bool | Mapping[str, Any] = False
     cheating: bool | Literal["exclusive"] | None = False
     keep_beams: bool = False
+    prefix: Sequence[int | Sequence[int]] = ()
+    suppress: Sequence[int] = ()
+    suppress_first: Sequence[int] = ()
     custom_score_combine: Callable[..., Any] | None = None
     explicit_search_sources: Sequence[str] | Mapping[str, str] | None = None
     explicit_search_source: str | None = None
@@ -86,6 +93,10 @@ class ChoiceLayer(LabelChooser):
 
     def prunes(self) -> bool:
         return self.search is not False
+
+    def constraints(self) -> LabelConstraints:
+        prefix = [[entry] if isinstance(entry, int) else entry for entry in self.prefix]
+        return LabelConstraints(prefix, self.suppress, self.suppress_first)
 
     def with_default_search(self, searches: bool) -> Self:
         return replace(self, search=searches) if self.search is None else self
@@ -133,7 +144,11 @@ class ChoiceLayer(LabelChooser):
         sizes = self.source_beam_sizes
         if sizes and num_sources and (len(sizes) != num_sources or min(sizes) < 1):
             raise OptionError("source_beam_sizes", f"needs a positive number for each of the {num_sources} sources.")
-        for option in ("cheating", "keep_beams", "custom_score_combine", "random_sample_scale"):
+        constraints = ("prefix", "suppress", "suppress_first")
+        for option in constraints:
+            if self.input_type == "regression" and getattr(self, option):
+                raise OptionError(option, 'needs labels, which the "input_type" "regression" lacks. Remove it.')
+        for option in ("cheating", "keep_beams", "custom_score_combine", "random_sample_scale", *constraints):
             if self.part is not None and getattr(self, option):
                 raise OptionError(option, "is not supported with several sources. Use one choice for each.")
 
@@ -180,7 +195,7 @@ class ChoiceLayer(LabelChooser):
         if self.search is False:
             return self._forced(log_probs, base_scores, beam, ctx)
         if self.length_normalization and not self.part:
-            step = tf.cast(tf.maximum(ctx.loop_step, 1), tf.float32)
+            step = tf.cast(tf.maximum(tf.subtract(ctx.loop_step, len(self.prefix)), 1), tf.float32)
             base_scores *= tf.where(beam.ended, ((step + 1) / step) ** self.length_normalization_exponent, 1.0)
         # From here on the batch axis comes first: [B, beam, labels] and [B, beam, 1].
         label_scores = tf.transpose(self._scale_and_add_noise(log_probs, beam, ctx), [1, 0, 2])
@@ -219,13 +234,13 @@ class ChoiceLayer(LabelChooser):
         return tf.where(use_gold, gold, tf.argmax(log_probs + _gumbel_noise(tf.shape(log_probs), ctx), -1, tf.int32))
 
     def _scale_and_add_noise(self, log_probs: Raw, beam: Beam, ctx: EmitContext) -> Raw:
-        """Apply `prob_scale` and `random_sample_scale` to [beam, B, labels], except where a hypothesis has ended."""
+        """Apply `prob_scale` and `random_sample_scale` to [beam, B, labels], but not to ended or forbidden labels."""
         if self.prob_scale == 1 and not self.random_sample_scale:
             return log_probs
         scores = log_probs * self.prob_scale
         if self.random_sample_scale:
             scores += self.random_sample_scale * _gumbel_noise(tf.shape(scores), ctx)
-        return tf.where(beam.ended[..., None], log_probs, scores)
+        return tf.where(beam.ended[..., None] | (log_probs < EMPTY_SCORE / 2), log_probs, scores)
 
     def _select(self, totals: Raw, beam: Beam, ctx: EmitContext) -> tuple[Raw, Raw]:
         """Select the new hypotheses from the total scores [B, beam, labels] of all candidates.
@@ -290,7 +305,10 @@ class ChoiceLayer(LabelChooser):
             "base_beam_in": beam.size,
         }
         totals = call_with_accepted("custom_score_combine", self.custom_score_combine, arguments)
-        return tf.where(base_scores > EMPTY_SCORE / 2, tf.ensure_shape(totals, label_scores.shape), EMPTY_SCORE)
+        is_possible = base_scores > EMPTY_SCORE / 2
+        if self.constraints():
+            is_possible &= label_scores > EMPTY_SCORE / 2
+        return tf.where(is_possible, tf.ensure_shape(totals, label_scores.shape), EMPTY_SCORE)
 
 
 _NewDims = Mapping[Dim, Dim] | None

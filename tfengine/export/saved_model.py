@@ -14,7 +14,6 @@ from tfengine.export import audio_ops, text_ops
 from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain, extract_graph_def, unsupported_op_error
-from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
@@ -63,8 +62,10 @@ def _network(trained: InferenceModel, variables: Named) -> tuple[Callable[[Named
                 [trained.spell(label) for label in range(len(vocabulary.labels))], outputs["labels"]
             )
         elif vocabulary and "labels" in outputs:
-            ending = loop_end_labels(head.plan) if head.kind == "search" else ()
-            outputs["text"] = text_ops.spell(outputs["labels"], outputs["labels_seq_lens"], vocabulary, ending)
+            detokenizer = head.detokenizer(vocabulary)
+            forced = len(detokenizer.prefix)
+            labels, lengths = outputs["labels"][:, forced:], tf.maximum(outputs["labels_seq_lens"] - forced, 0)
+            outputs["text"] = text_ops.spell(labels, lengths, vocabulary, detokenizer.end_labels)
         return outputs
 
     specs = {name: tf.TensorSpec(raw.shape, raw.dtype) for name, raw in signature.inputs.items()}

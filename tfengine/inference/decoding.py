@@ -1,12 +1,15 @@
 """Get label sequences from a network's output, for a search and for predicting."""
 
 from tfengine.config.keys.settings import OutputSettings
+from tfengine.data.corpora.detokenizer import Detokenizer
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
 from tfengine.network.emit.network import EmittedNetwork
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.capabilities import DetectsEndLabel
 from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.loss import HasBlank
+from tfengine.network.protocol.search import LabelChooser
 from tfengine.tensor import batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -22,12 +25,19 @@ def target_key(plan: NetworkPlan, path: str) -> str:
 
 def loop_end_labels(plan: NetworkPlan) -> set[int]:
     """Return the labels at which the network's loops stop."""
-    labels = set[int]()
-    for path in [loop.end for loop in plan.loops.values() if loop.end]:
-        layer = plan.nodes[path].layer
-        if isinstance(layer, DetectsEndLabel) and (label := layer.end_label()) is not None:
-            labels.add(label)
-    return labels
+    layers = [plan.nodes[loop.end].layer for loop in plan.loops.values() if loop.end]
+    detectors = [layer for layer in layers if isinstance(layer, DetectsEndLabel)]
+    return {label for layer in detectors for label in layer.end_labels()}
+
+
+def search_detokenizer(plan: NetworkPlan, target: str, vocabulary: Vocabulary | None) -> Detokenizer:
+    """Return the detokenizer for the labels of `target`, which leaves out a search's forced prefix and end label."""
+    prefixes = [
+        node.layer.constraints().prefix
+        for path, node in plan.layers.items()
+        if isinstance(node.layer, LabelChooser) and target_key(plan, path) == target
+    ]
+    return Detokenizer(vocabulary, loop_end_labels(plan), max(prefixes, key=len, default=()))
 
 
 def emit_hypotheses(plan: NetworkPlan, emitted: EmittedNetwork, path: str, options: OutputSettings) -> dict[str, Raw]:

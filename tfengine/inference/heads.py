@@ -6,8 +6,10 @@ from typing import Literal
 
 from tfengine.backend import tf
 from tfengine.config.keys.settings import OutputSettings
+from tfengine.data.corpora.detokenizer import Detokenizer
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
-from tfengine.inference.decoding import emit_hypotheses, target_key
+from tfengine.inference.decoding import emit_hypotheses, search_detokenizer, target_key
 from tfengine.network.emit.network import EmittedNetwork
 from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.paths import DATA_PREFIX
@@ -44,6 +46,12 @@ class Head:
         if self.kind == "language model" and self.target not in keys:
             keys.append(self.target)
         return keys
+
+    def detokenizer(self, vocabulary: Vocabulary | None) -> Detokenizer:
+        """Return what turns the head's labels into text, given the vocabulary of its target."""
+        if self.kind == "search":
+            return search_detokenizer(self.plan, self.target, vocabulary)
+        return Detokenizer(vocabulary)
 
     def emit(self, emitted: EmittedNetwork, *, decode_ctc: bool = True) -> dict[str, Raw]:
         """Return the results by their names in an export, such as "output" [B, T, F] and "labels" [B, T].

@@ -8,11 +8,10 @@ import numpy as np
 
 from tfengine.data import Dataset
 from tfengine.data.corpora.corpus import prefix_errors
-from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
+from tfengine.data.corpora.detokenizer import vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError, DataError, Stopped
-from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.heads import Head, find_head
 from tfengine.inference.predictor import score_text
 from tfengine.inference.search import sort_longest_first
@@ -67,7 +66,7 @@ class Measurer:
         check_has_references(dataset, head.target)
         self.task: Task = task
         self._job, self._head, self._dataset = job, head, dataset
-        self._detokenizer = Detokenizer(vocabulary, loop_end_labels(head.plan) if head.kind == "search" else ())
+        self._detokenizer = head.detokenizer(vocabulary)
 
     def measure(self, title: str, load: Callable[[Model], None], stop: StopRequest | None = None) -> Measures:
         """Return the measures on all ranks, which take turns at the batches. `load` gives a model its parameters.

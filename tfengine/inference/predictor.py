@@ -12,10 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.data.corpora.corpus import prefix_errors
-from tfengine.data.corpora.detokenizer import Detokenizer, end_labels_by_key
+from tfengine.data.corpora.detokenizer import end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
-from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.heads import find_head
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
 from tfengine.network.protocol.search import EMPTY_SCORE
@@ -39,8 +38,7 @@ class InferenceModel:
         if more := job.datasets.model_end_labels(self.head.plan):
             self.head = find_head(job, self.inputs.extern_data, {**self.head.plan.end_labels, **more})
         self.inputs.use_labels(job.datasets.labels.by_key)
-        loop_ends = loop_end_labels(self.head.plan) if self.head.kind == "search" else ()
-        self._detokenizer = Detokenizer(self.inputs.vocabularies.get(self.head.target), loop_ends)
+        self._detokenizer = self.head.detokenizer(self.inputs.vocabularies.get(self.head.target))
         settings = job.settings.run
         if for_export:  # exports compute in float32, and other rounding would reorder tied hypotheses
             native = False if self.head.kind == "search" else settings.native_kernels

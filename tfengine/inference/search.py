@@ -11,10 +11,10 @@ import numpy as np
 from tfengine.config.keys.settings import OutputSettings
 from tfengine.data import Dataset
 from tfengine.data.corpora.corpus import input_text
-from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
+from tfengine.data.corpora.detokenizer import vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
-from tfengine.inference.decoding import emit_hypotheses, loop_end_labels, target_key
+from tfengine.inference.decoding import emit_hypotheses, search_detokenizer, target_key
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.network.protocol.search import EMPTY_SCORE
@@ -47,7 +47,7 @@ def search(job: Job) -> dict[str, Any]:
     order, batching = sort_longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
     provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
-    detokenizer = Detokenizer(_vocabulary(job, dataset, target), loop_end_labels(plan))
+    detokenizer = search_detokenizer(plan, target, _vocabulary(job, dataset, target))
     spell = detokenizer.text if options.search_format == "jsonl" else detokenizer.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)

@@ -54,7 +54,8 @@ class ReferenceReader:
         dataset, key = self._dataset, self._key
         if isinstance(dataset, Corpus) and key in dataset.vocabularies:
             indices = dataset.get_current_seq_order()[seq_idx].tolist()
-            return [dataset.vocabularies[key].as_reference(dataset.text_of(index, key)) for index in indices]
+            written = [dataset.text_of(index, key) for index in indices]
+            return [self._detokenizer.as_reference(text, dataset.vocabularies[key]) for text in written]
         values = [np.atleast_1d(seq[key]).tolist() for seq in dataset.get_seqs(seq_idx)]
         if dataset.tensor(key).dtype == "string":
             return [" ".join(map(str, words)) for words in values]
@@ -83,7 +84,7 @@ class ReferenceReader:
             with suppress(DataError):  # a wrapper may have changed the labels, or taken another part's
                 text = corpus.text_of(index, own_key)
                 if vocabulary.get_seq(text) == labels:
-                    return vocabulary.as_reference(text)
+                    return self._detokenizer.as_reference(text, vocabulary)
         text, unknown = self._detokenizer.text(labels), vocabulary.unknown_label_id
         if unknown is None or unknown not in labels:
             return text

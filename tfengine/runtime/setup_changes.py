@@ -27,7 +27,7 @@ _MODEL_KEYS = {
 _HARMLESS_IN_LAYER = re.compile(
     r"/(\w*dropout\w*|L2|trainable|loss_scale|param_variational_noise|recompute\w*|param_device|is_output_layer"
     r"|custom_param_importer|optimize_move_layers_out|beam_size|length_normalization|max_seq_len|filename|param_version"
-    r"|loss_opts/use_normalized_loss|out_shape)$"
+    r"|loss_opts/use_normalized_loss|out_shape|suppress|suppress_first)$"
     r"|/(\w+_init|dropout_noise_shape)(/[^/]*)?$|/(load_on_init|updater_opts)/|/#"
 )
 _PLAIN_LSTM = re.compile(r"(native|standard|basic|cudnn)?lstm(p|2|block|blockfused)?")

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from tfengine.commands.arguments import check_dataset_name, is_config, refuse_arguments
-from tfengine.commands.score.dataset_references import end_labels_in, references_from_dataset
+from tfengine.commands.score.dataset_references import end_labels_in, prefix_in, references_from_dataset
 from tfengine.commands.score.hypotheses import Format, read_hypotheses
 from tfengine.commands.score.pairing import Texts, pair_up
 from tfengine.commands.score.references import references_from_file
@@ -101,6 +101,7 @@ def _references_from_config(
         dataset = job.datasets.for_reading("search_data", spec, has_targets=False)
         final = job.stages.enter(max(settings.checkpoints.num_epochs, 1)).settings
         vocabulary = vocabulary_of(dataset, settings.network.target)
-        detokenizer = Detokenizer(vocabulary, end_labels_in(final.network.network or {}, vocabulary))
+        network = final.network.network or {}
+        detokenizer = Detokenizer(vocabulary, end_labels_in(network, vocabulary), prefix_in(network))
         references = references_from_dataset(dataset, settings.network.target, detokenizer)
         return references, detokenizer, task_of_model(dataclasses.replace(job, settings=final), dataset, detokenizer)

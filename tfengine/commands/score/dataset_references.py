@@ -1,6 +1,6 @@
 """Read the references of `tfengine score` from a config's dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,17 @@ def end_labels_in(network: Mapping[str, Any], vocabulary: Vocabulary | None) -> 
                 match inner.get("end"):
                     case {"value": int(label)}:
                         found.add(label)
+                    case {"value": [*labels]}:
+                        found.update(labels)
                     case {"value": "end_label"}:
                         found.add((vocabulary and vocabulary.likely_end_label_id) or 0)
     return found
+
+
+def prefix_in(network: Mapping[str, Any]) -> list[Sequence[int]]:
+    """Return the labels that the network's search allows in each step of its forced prefix."""
+    for layer in (layer for layer in network.values() if isinstance(layer, Mapping)):
+        match layer.get("unit"):
+            case {"output": {"prefix": [*entries]}}:
+                return [entry if isinstance(entry, Sequence) else [entry] for entry in entries]
+    return []

@@ -43,9 +43,11 @@ class Detokenizer:
     vocabulary: Vocabulary | None
     end_labels: Collection[int] = ()
     """The labels at which the network's loop stops."""
+    prefix: Sequence[Collection[int]] = ()
+    """For each of the first steps of the network's search, the labels that it forces. They are no part of the text."""
 
     def tokens(self, ids: Sequence[int]) -> list[int]:
-        """Return the ids without those for start, end and padding."""
+        """Return the ids without the forced prefix, and without those for start, end and padding."""
         kept = self._content_ids(ids)
         return kept[:-1] if kept and kept[-1] == ids[-1] and kept[-1] in self.end_labels else kept
 
@@ -57,7 +59,21 @@ class Detokenizer:
         """Return the text for RETURNN's file formats, which keep subword pieces and the label of `include_eos`."""
         return self._join(self._content_ids(ids), keep_pieces=True)
 
+    def after_prefix(self, ids: Sequence[int]) -> Sequence[int]:
+        """Return the ids without the forced prefix, if they begin with it."""
+        has_prefix = all(label in forced for label, forced in zip(ids, self.prefix, strict=False))
+        return ids[len(self.prefix) :] if has_prefix else ids
+
+    def as_reference(self, text: str, vocabulary: Vocabulary) -> str:
+        """Return a corpus's text as a perfect model would give it: without the forced prefix, if it spells that out."""
+        text = vocabulary.as_reference(text)
+        symbols = vocabulary.split(text)[: len(self.prefix)] if self.prefix else []
+        if not symbols or self.after_prefix([vocabulary.ids.get(symbol, -1) for symbol in symbols]):
+            return text
+        return text.removeprefix(vocabulary.join(symbols)).lstrip()
+
     def _content_ids(self, ids: Sequence[int]) -> list[int]:
+        ids = self.after_prefix(ids)
         return self.vocabulary.content_ids(ids) if self.vocabulary else list(ids)
 
     def _join(self, ids: Sequence[int], *, keep_pieces: bool) -> str:

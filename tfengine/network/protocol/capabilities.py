@@ -64,8 +64,16 @@ class DetectsEndLabel(ABC):
         """
 
     @abstractmethod
-    def end_label(self) -> int | None:
-        """Return the label that it looks for, if it looks for a fixed one."""
+    def end_labels(self) -> Sequence[int]:
+        """Return the labels that it looks for, if it looks for fixed ones."""
+
+
+class LimitsPositions(ABC):
+    """The layer encodes only so many positions, as a learned table of them does."""
+
+    @abstractmethod
+    def position_limit(self, plan: Plan[Any]) -> int | None:
+        """Return the most frames or steps that it can take, or None if there is no limit."""
 
 
 @dataclass(frozen=True, kw_only=True)

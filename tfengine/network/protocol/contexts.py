@@ -45,6 +45,10 @@ class Beam:
     """After a choice, how many of the slots it has filled at most."""
     length_normalized: bool = False
     """Length normalisation is on: the scores are divided by the step count after the loop."""
+    prefix_length: int = 0
+    """How many of the first steps are forced. Length normalisation does not count them."""
+    may_end: Raw = None
+    """After a choice, a scalar that is false if the label was forced. The loop then ignores its layer "end"."""
 
     def lengths(self, dim: Dim) -> Raw:
         """Return each hypothesis's length along `dim`, [beam * B]."""

@@ -9,14 +9,14 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
+from tfengine.network.protocol.label_constraints import EMPTY_SCORE as EMPTY_SCORE
+from tfengine.network.protocol.label_constraints import LabelConstraints
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding
 from tfengine.network.protocol.logits import logits_of
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
-EMPTY_SCORE = -1e30
-"""The score of a slot in the beam that holds no hypothesis."""
 CHOSEN_SCORES, CHOSEN_PARENTS = "chosen scores", "chosen parents"
 """Within a step, the state of a `LabelChooser` has its choice's scores and parents, [beam, B], under these keys."""
 
@@ -58,6 +58,10 @@ class LabelChooser(MultiSourceLayer):
         """Return False if it only adds a label to each hypothesis, and leaves the beam's width as it is."""
         return True
 
+    def constraints(self) -> LabelConstraints:
+        """Return the forced prefix and the suppressed labels. They are applied before `choose` is called."""
+        return LabelConstraints()
+
     def with_default_search(self, searches: bool) -> Self:
         """Return the layer for a network that `searches` or not. By default, it searches whenever its loop does."""
         return self
@@ -76,11 +80,13 @@ class LabelChooser(MultiSourceLayer):
         if not ctx.in_loop:
             raise UserError("has a meaning only inside the loop of a rec layer.")
         if not sources and "target" in ctx.refs:
+            self.constraints().check(ctx.refs["target"].dim)
             return Plan(output=ctx.refs["target"])
         x = self.only_source(sources)
         labels = ctx.requested_dim or x.without([batch_dim]).dims[0]
         if labels.size != x.dim and x.dim is not None:
             raise OptionError("target", f"has {labels.size} labels, but the source has {x.dim} scores.")
+        self.constraints().check(labels.size)
         return Plan(output=Tensor(ctx.path, [batch_dim], sparse_dim=labels))
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
@@ -88,6 +94,11 @@ class LabelChooser(MultiSourceLayer):
         if beam is None or not sources:
             return ctx.refs["target"].raw_tensor
         log_probs = self.label_scores(plan, sources, ctx)
+        if self.prunes() and (constraints := self.constraints()):
+            log_probs = constraints.apply(log_probs, ctx.loop_step)
+            if constraints.prefix:
+                beam.prefix_length = len(constraints.prefix)
+                beam.may_end = tf.greater_equal(ctx.loop_step, beam.prefix_length)
         num_labels = shape_of(log_probs)[-1]
         log_probs = tf.broadcast_to(log_probs, [*tf.unstack(tf.shape(beam.scores)), num_labels])
         log_probs = tf.where(beam.ended[..., None], tf.one_hot(0, num_labels, 0.0, EMPTY_SCORE), log_probs)

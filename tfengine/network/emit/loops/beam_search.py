@@ -39,7 +39,7 @@ class BeamSearch:
         self._batch_size = self._scope.size(batch_dim)
         self._scope.define(self.dim, tf.fill([self._batch_size], size), size)
         self._step_parents: Raw = None
-        self._length_normalized, self._final_size = False, size
+        self._length_normalized, self._final_size, self._prefix_length = False, size, 0
 
     def repeat(self, state: LoopState) -> LoopState:
         """Return the state of a plain batch, [B, ...], repeated for each slot of the beam."""
@@ -90,6 +90,7 @@ class BeamSearch:
         """Return the search's loop variables for the next step."""
         assert values.beam
         self._length_normalized, self._final_size = values.beam.length_normalized, values.beam.width or self._size
+        self._prefix_length = values.beam.prefix_length
         scores = tf.ensure_shape(values.beam.scores, before.scores.shape)
         return SearchState(scores, before.parents.write(step, self._step_parents))
 
@@ -98,7 +99,7 @@ class BeamSearch:
         scores = search.scores
         if self._length_normalized:
             is_filled, axis = _is_filled(scores), 0 if self._batch_invariant else None
-            num_steps = tf.reduce_max(tf.where(is_filled, lengths, 0), axis)
+            num_steps = tf.reduce_max(tf.where(is_filled, lengths, 0), axis) - self._prefix_length
             if not self._loop.include_eos:
                 num_steps += 1
             scores = tf.where(is_filled, scores / tf.cast(tf.maximum(num_steps, 1), tf.float32), EMPTY_SCORE)

@@ -214,6 +214,8 @@ class LoopEmitter:
         if self._loop.end:
             end = squeeze(values.outputs[self._loop.end], "auto")
             ends_now = arrange(end.raw_tensor, end.dims, [*self._beam_dims, batch_dim])
+            if values.beam and values.beam.may_end is not None:
+                ends_now &= values.beam.may_end
         step_counts = ~state.ended
         if not self._loop.include_eos:
             step_counts &= tf.logical_not(ends_now)
