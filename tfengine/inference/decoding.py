@@ -25,9 +25,12 @@ def target_key(plan: NetworkPlan, path: str) -> str:
 
 def loop_end_labels(plan: NetworkPlan) -> set[int]:
     """Return the labels at which the network's loops stop."""
-    layers = [plan.nodes[loop.end].layer for loop in plan.loops.values() if loop.end]
-    detectors = [layer for layer in layers if isinstance(layer, DetectsEndLabel)]
-    return {label for layer in detectors for label in layer.end_labels()}
+    labels = set[int]()
+    for path in [loop.end for loop in plan.loops.values() if loop.end]:
+        layer = plan.nodes[path].layer
+        if isinstance(layer, DetectsEndLabel):
+            labels.update(layer.end_labels())
+    return labels
 
 
 def search_detokenizer(plan: NetworkPlan, target: str, vocabulary: Vocabulary | None) -> Detokenizer:
