@@ -66,6 +66,7 @@ FUNCTIONS: dict[str, Callable[..., Raw]] = {
     "identity": lambda x: x,
     "none": lambda x: x,
     "stop_gradient": lambda x: tf.stop_gradient(x),
+    "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
     "gelu2": lambda x: x * tf.sigmoid(1.702 * x),
     "safe_log": safe_log,
     "safe_exp": safe_exp,

@@ -214,7 +214,8 @@ def file_named(text: str) -> str | None:
     """Return the file that `text` names, or None. For a checkpoint that is its index, which has all the checksums."""
     if len(text) >= 1000 or not ("." in text or "/" in text):
         return None
-    return next((path for path in (text, f"{text}.index") if os.path.isfile(path)), None)
+    candidates = (text, f"{text}.index", f"{text}/model.safetensors", f"{text}/model.safetensors.index.json")
+    return next(filter(os.path.isfile, candidates), None)
 
 
 def file_checksum(path: str, budget: int = BYTES_TO_READ) -> str:

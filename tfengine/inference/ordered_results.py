@@ -36,6 +36,8 @@ def open_journal(
     values |= {name: getattr(settings.run, name) for name in ("random_seed", "task", "mixed_precision")}
     values |= {"checkpoint": start.prefix and open_weights(start.prefix).main_file, "epoch": start.network_epoch}
     values["preload_from_files"] = settings.checkpoints.preload_from_files
+    if pretrained := settings.checkpoints.pretrained_model:
+        values["pretrained_model"] = pretrained.identity
     values["classes"] = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
     return open_journal_file(
         output, key, fingerprint(values, namespace) | {"graph": f"its ops ~{_graph_checksum(model)}"}

@@ -61,6 +61,8 @@ class InputConverter:
         self._why_not_raw = "no dataset of the config makes it from recordings or text"
         window = job.settings.data.context_window
         specs = [job.datasets.with_role(spec, "look", name) for name, spec in dataset_specs(job.settings).items()]
+        if not specs and (model := job.settings.checkpoints.pretrained_model):
+            specs = [job.datasets.with_role(model.dataset_without_data(), "look", "pretrained_model")]
         for spec in specs:
             if isinstance(spec, Mapping) and class_name(spec) == "PostprocessingDataset":
                 self._why_not_raw = "a PostprocessingDataset changes it"
@@ -120,9 +122,10 @@ class InputConverter:
     def prepare(self, item: Any, keys: Sequence[str], *, is_one_text: bool = False) -> Seq:
         """Return the unpadded array of each of `keys` for one input, which is a dict if there are several keys.
 
-        With `is_one_text`, a single input gives all keys.
+        A single input gives all keys with `is_one_text`, or if a manifest makes them all from one column.
         """
-        filled_keys = keys if is_one_text else keys[:1]
+        columns = {self.raw[key].column if key in self.raw else None for key in keys}
+        filled_keys = keys if is_one_text or (len(columns) == 1 and None not in columns) else keys[:1]
         given = item if isinstance(item, Mapping) else dict.fromkeys(filled_keys, item)
         if set(given) != set(keys):
             example = ", ".join(f'"{key}": ...' for key in keys)

@@ -93,7 +93,8 @@ class Model:
     def set_values(self, make: Callable[[], tuple[Arrays, int]]) -> None:
         """Call `make` on rank 0, and give all ranks the parameters and the global step that it returns."""
         arrays, self.global_step = self.context.from_rank_0(make)
-        self.variables.write(self.session, arrays)
+        arrays = dict(arrays)  # if nothing else holds them, each is freed once it is written
+        self.variables.move(self.session, arrays)
 
     def emit(
         self, *, training: bool, plan: NetworkPlan | None = None, sum_over_ranks: Callable[[Raw], Raw] | None = None

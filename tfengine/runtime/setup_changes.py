@@ -21,7 +21,7 @@ _FILES, _CLASS, _PRELOAD = "(files)", "(class)", "preload_from_files"
 _RATE_KEYS = option_types(RateSettings).keys()
 _MODEL_KEYS = {
     *("extern_data", "num_inputs", "num_outputs", "sparse_input", "default_input", "target", "behavior_version"),
-    *("batch_invariant", "window", "context_window", _CLASS),
+    *("batch_invariant", "window", "context_window", "pretrained_model", _CLASS),
 }
 # Options of layers that act only on the training steps, on the initial values, or in a search.
 _HARMLESS_IN_LAYER = re.compile(
@@ -49,6 +49,8 @@ def training_setup(settings: Settings, namespace: Mapping[str, Any], datasets: M
     for_training = {key: entry for key, entry in entries if entry.get("init_for_train")}
     # Only the path counts, since the preloaded checkpoint may be gone by the time that the run resumes.
     values[_PRELOAD] = str(Digest(for_training, {}, read_files=False)) if for_training else None
+    if model := settings.checkpoints.pretrained_model:
+        values["pretrained_model"] = model.identity
     classes = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
     values[_CLASS] = {name: cls for name, cls in classes.items() if hasattr(cls, "layer_class")}
     setup = _fingerprint(values, namespace)

@@ -168,7 +168,7 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
         raise CheckpointError(
             f"{settings.model}: no epoch is finished. Finish an epoch, or pass ++load {own[-1].prefix}."
         )
-    if settings.allow_random_model_init:
+    if settings.allow_random_model_init or settings.pretrained_model:
         return Start(None, 0)
     raise CheckpointError(
         f"there is no checkpoint in {settings.model}.NNN. Train first, name one with ++load PATH, or set "

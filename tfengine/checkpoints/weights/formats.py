@@ -3,10 +3,11 @@
 import os
 
 from tfengine.checkpoints.weights.bundle import TensorFlowBundle
+from tfengine.checkpoints.weights.safetensors import Safetensors
 from tfengine.checkpoints.weights.source import WeightFiles
 from tfengine.errors import CheckpointError
 
-FILE_FORMATS: list[type[WeightFiles]] = [TensorFlowBundle]
+FILE_FORMATS: list[type[WeightFiles]] = [Safetensors, TensorFlowBundle]
 """The first format whose files exist at a path is used. Bundles come last, because any path can be their prefix."""
 
 

@@ -12,6 +12,7 @@ from tfengine.config.keys.settings import Settings
 from tfengine.errors import CheckpointError, DataError, UserError, suggest
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.config_datasets import Datasets
+from tfengine.runtime.weights.pretrained_values import supplied_variables
 from tfengine.runtime.weights.start_values import active_importers, active_preloads, load_on_init_sources, shapes_of
 from tfengine.tensor import Tensor, TensorDict
 
@@ -90,6 +91,12 @@ def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, rep
     supplied = {*own_sources, *(name for name, variable in plan.variables.items() if variable.param.is_optional)}
     for source in active_preloads(settings, start).values():
         supplied |= _compare_pretrained(source, shapes, "preload_from_files", reporter)
+    if model := settings.checkpoints.pretrained_model:
+        with reporter.catch("pretrained_model"):
+            saved = open_weights(start.prefix).shapes if start.prefix else {}
+            if supplied_variables(plan, settings, start, {*supplied, *saved}):
+                reporter.report.notes.append(f"pretrained model {model.weights.location} fits the network")
+        supplied |= model.variables
     if start.prefix:
         _compare_weights(start.prefix, shapes, supplied, "load" if settings.checkpoints.load else "model", reporter)
     for source in {id(source): source for source in own_sources.values()}.values():

@@ -34,7 +34,7 @@ _CHECKPOINT = {*_SCORES, "load", "load_epoch", "epoch", "num_epochs"}
 _FIRST_CHECKPOINT = {"model", "load", "load_epoch", "start_epoch", "import_model_train_epoch1"}
 _MODEL = {
     *(*_JOB, *_NETWORK, "device", "tf_session_opts", "native_kernels", "mixed_precision", "random_seed"),
-    "preload_from_files",
+    *("preload_from_files", "pretrained_model"),
 }
 _PLAN = {"search_train_network_layers", "debug_print_layer_output_template"}
 _TRAINED_MODEL = {*_MODEL, *_DATASETS, *_NUMERICS, *_CHECKPOINT, "allow_random_model_init"}

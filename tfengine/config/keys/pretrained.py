@@ -1,10 +1,34 @@
-"""Checkpoints of other models that some variables start from."""
+"""Other models that variables start from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tfengine.errors import CheckpointError
+
+
+class StartingModel(ABC):
+    """What the engine needs of the key `pretrained_model`. `tfengine.pretrained` implements it."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> frozenset[str]:
+        """The names of the variables that it may supply. They are known without its weights."""
+
+    @property
+    @abstractmethod
+    def weights(self) -> Any:
+        """A `WeightSource` of those variables. The first use may download it."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """A text that changes if the weights do."""
+
+    @abstractmethod
+    def dataset_without_data(self) -> dict[str, Any]:
+        """Return the dict of a dataset that only tells how to prepare raw inputs, for a config that has no dataset."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 from tfengine.config.config import Config
 from tfengine.config.keys.extent import check_extent
 from tfengine.config.keys.measures import MEASURES
+from tfengine.config.keys.pretrained import StartingModel
 from tfengine.config.keys.schedule import Sawtooth, Schedule
 from tfengine.config.keys.unsupported import UNSUPPORTED_KEYS, refuse_unsupported_keys
 from tfengine.errors import OptionError, nearest
@@ -261,6 +262,7 @@ class CheckpointSettings:
     import_model_train_epoch1: str | None = None
     allow_random_model_init: bool = False
     preload_from_files: Mapping[str, Mapping[str, Any]] | None = None
+    pretrained_model: StartingModel | None = None
     accept_changed_setup: bool = False
     overridden: frozenset[str] = frozenset()
     """The keys that the command line has set. This field is not a config key itself."""

@@ -40,6 +40,8 @@ class RawKey:
     features: AudioFeatures | None = None
     is_cell: bool = False
     """Whether it is read as a manifest's cell: white space is collapsed, and then the vocabulary encodes it."""
+    column: str | None = None
+    """For such a cell, the name of its column."""
 
 
 def raw_keys(spec: Any) -> dict[str, RawKey]:
@@ -104,7 +106,7 @@ def _manifest_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
         tensor = Tensor(key, **column.description, available_for_inference=given.is_input(key))
         vocabulary = column.vocabulary if isinstance(column, TextColumn) else None
         read = functools.partial(_read_cell, column)
-        keys[key] = RawKey(tensor, read, vocabulary, is_cell=True)
+        keys[key] = RawKey(tensor, read, vocabulary, is_cell=True, column=given.column)
     return keys
 
 

@@ -20,6 +20,7 @@ from tfengine.network.plan.layer_errors import errors_in_layer
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.initializers import initial_value
 from tfengine.options import call_with, check_option, parse_options
+from tfengine.runtime.weights.pretrained_values import pretrained_values, pretrained_variables
 from tfengine.runtime.weights.resizing import copy_overlap
 from tfengine.tensor.tensor import Arrays
 
@@ -34,8 +35,8 @@ def shapes_of(plan: NetworkPlan) -> dict[str, tuple[int, ...]]:
 def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[Arrays, int]:
     """Return the value of every variable, and the global step.
 
-    Each variable comes from the first of these that has it: `preload_from_files`, the checkpoint of `start`, its
-    sub-network's `load_on_init`, its initializer.
+    Each variable comes from the first of these that has it: `preload_from_files`, the checkpoint of `start`,
+    `pretrained_model`, its sub-network's `load_on_init`, its initializer.
     """
     shapes = shapes_of(plan)
     arrays, global_step, importers = Arrays(), 0, active_importers(plan, settings, start)
@@ -48,6 +49,7 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
         remaining = {name: shape for name, shape in shapes.items() if name not in arrays}
         remaining |= {name: checkpoint.shapes[name] for name in importers.keys() & remaining & checkpoint.shapes.keys()}
         optional = {name for name, variable in plan.variables.items() if variable.param.is_optional}
+        optional.update(pretrained_variables(settings))
         arrays |= read_variables(checkpoint, remaining, optional={*optional, *importers, *load_on_init_sources(plan)})
         global_step = checkpoint.global_step()
         log.info(f"loaded {start.prefix}")
@@ -56,6 +58,7 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
         for name, mode in importers.items()
         if name in arrays and (mode == "reset" or arrays[name].shape != shapes[name])
     }
+    arrays |= pretrained_values(plan, settings, start, given={*arrays, *unfit})
     arrays = with_initial_values(plan, settings.run.random_seed, arrays)
     for name, stored in unfit.items():
         keeps_part = importers[name] == "subset" and stored.ndim == len(shapes[name])

@@ -8,6 +8,8 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Arrays, Raw
 
+_GROUP_BYTES = 64 << 20
+
 
 class Variables:
     """Variables as plain resource handles, which are much quicker to build than `tf.Variable`s."""
@@ -40,6 +42,15 @@ class Variables:
     def write(self, session: Any, arrays: Mapping[str, np.ndarray]) -> None:
         """Set the named variables to these arrays."""
         session.run([self._loads[name] for name in arrays], {self._feeds[name]: arrays[name] for name in arrays})
+
+    def move(self, session: Any, arrays: Arrays) -> None:
+        """Write the arrays in groups, and remove each from the dict, so that no large model is in memory twice."""
+        while arrays:
+            group, size = {}, 0
+            while arrays and size < _GROUP_BYTES:
+                name, group[name] = arrays.popitem()
+                size += np.asarray(group[name]).nbytes
+            self.write(session, group)
 
     def read(self, session: Any) -> Arrays:
         """Return the value of every variable."""

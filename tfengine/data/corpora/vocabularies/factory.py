@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
+from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer, WordStarts
 from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets, Vocabulary
 from tfengine.data.io.file_content import parse_literal, read_text
 from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option, parse_nested
 
-_CLASSES = {
-    cls.__name__: cls for cls in (Vocabulary, CharacterTargets, Utf8ByteTargets, BytePairEncoding, SentencePieces)
-}
+_OF_RETURNN = (Vocabulary, CharacterTargets, Utf8ByteTargets, BytePairEncoding, SentencePieces)
+_CLASSES = {cls.__name__: cls for cls in (*_OF_RETURNN, Tokenizer, WordStarts)}
 
 
 def make_vocabulary(spec: Mapping[str, Any] | Vocabulary, option: str = "vocab") -> Vocabulary:
@@ -24,6 +24,7 @@ def make_vocabulary(spec: Mapping[str, Any] | Vocabulary, option: str = "vocab")
     - ``CharacterTargets``: characters.
     - ``BytePairEncoding``, the default with ``bpe_file``: subword pieces, from the codes of subword-nmt in that file.
     - ``SentencePieces``: the pieces of ``model_file``. It also takes ``add_bos``, ``add_eos`` and ``reverse``.
+    - ``Tokenizer``: the tokens of a pretrained model's ``tokenizer_file``. ``WordStarts`` tells where its words begin.
     - ``Utf8ByteTargets``: bytes.
 
     ``special_symbols_via_file`` names a file with a dict of further entries, such as ``eos_label``.
