@@ -7,7 +7,7 @@ from tfengine import __version__
 from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.inference.predictor import InferenceModel
 
-_AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute")
+_AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute", "unpadded_share")
 
 
 def describe(trained: InferenceModel) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.audio.spectra import derivative
 from tfengine.data.corpora.manifest.columns import AUDIO_DEFAULTS
-from tfengine.errors import OptionError
+from tfengine.errors import DataError, OptionError
 
 
 def compute(samples, rate=8000, *, format="WAV", seed=0, **options):
@@ -16,7 +16,7 @@ def compute(samples, rate=8000, *, format="WAV", seed=0, **options):
         return np.random.default_rng(seed)
 
     values = features.compute(recording, "tag", random)
-    assert len(values) == features.num_frames(recording.header(), features.speed("tag", random))
+    assert len(values) == features.num_frames(recording.header(), features.perturbation("tag", random))
     return values
 
 
@@ -100,6 +100,30 @@ def test_spec_augment_masks_whole_frames_and_bands_within_limits():
     assert {band for _, band in widths} == set(range(5))
 
 
+def test_a_recording_beyond_max_duration_is_refused_and_none_is_stretched_beyond_it():
+    options = {"features": "raw", "max_duration": 1}
+    with pytest.raises(DataError, match=r"lasts 1\.01 s, but the model takes at most 1 s"):
+        compute(tone(700, 8000, 1.01), **options)
+    assert len(compute(tone(700, 8000, 0.9), speed_perturbation=[0.8], **options)) == 7200
+    assert len(compute(tone(700, 8000, 0.8), speed_perturbation=[0.8], **options)) == 8000
+
+
+def test_only_training_leaves_its_share_of_recordings_unpadded():
+    options = {"features": "whisper_log_mel", "max_duration": 1, "pad": True, "unpadded_share": 0.75}
+    lengths = [len(compute(tone(700, 8000, 0.2), seed=seed, **options)) for seed in range(80)]
+    assert set(lengths) == {20, 100}
+    assert 50 <= lengths.count(20) <= 70
+    assert not AudioFeatures(options, augment=False).perturbation("tag", None).skips_padding
+
+
+def test_spec_augment_masks_the_recording_rather_than_its_padding():
+    options = {"features": "whisper_log_mel", "max_duration": 2, "pad": True}
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 4000)
+    changed = (compute(noise, spec_augment=True, **options) != compute(noise, **options)).any(1)
+    assert changed[:50].any()
+    assert not changed[50:].any()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -112,6 +136,10 @@ def test_spec_augment_masks_whole_frames_and_bands_within_limits():
         ({"window_len": 25}, "below 5"),
         ({"norm_mean": [1, 2]}, "needs 40"),
         ({"norm_std_dev": 0}, "holds a zero"),
+        ({"pad": True}, 'needs a "max_duration"'),
+        ({"max_duration": 1, "unpadded_share": 0.5}, 'needs "pad"'),
+        ({"max_duration": 1, "random_permute": True}, "may stretch"),
+        ({"features": "whisper_log_mel", "feature_options": {"center": False}}, "takes none"),
     ],
 )
 def test_bad_options(options, message):

@@ -129,3 +129,13 @@ def test_a_dict_below_other_text_is_no_list_of_symbols(tmp_path, above):
     (tmp_path / "v").write_text(above + '\n{\n "a": 0,\n "b": 1\n}\n')
     with pytest.raises(DataError, match="v:1: expected only"):
         make_vocabulary({"vocab_file": tmp_path / "v"})
+
+
+def test_ctc_characters_convert_case_trim_spaces_and_refuse_other_characters():
+    vocabulary = make_vocabulary({"class": "CtcCharacters", "labels": ["<unk>", " ", "A", "B", "'"]})
+    assert vocabulary.get_seq("a B'") == [2, 1, 3, 4]
+    assert vocabulary.as_reference("a B'") == "A B'"
+    assert [vocabulary.decode(ids) for ids in ([1, 2, 1, 3, 1], [1], [])] == ["A B", "", ""]
+    assert make_vocabulary({"class": "CtcCharacters", "labels": ["a", "A"]}).get_seq("Aa") == [1, 0]
+    with pytest.raises(DataError, match="',' is not among the model's characters"):
+        vocabulary.get_seq("a, b")

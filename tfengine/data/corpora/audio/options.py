@@ -7,7 +7,7 @@ from typing import Any
 
 from tfengine.data.corpora.audio.augmentation import SpecAugment
 from tfengine.data.corpora.audio.distortion import Distortion
-from tfengine.data.corpora.audio.spectra import KINDS
+from tfengine.data.corpora.audio.spectra import KINDS, whisper_log_mel
 from tfengine.errors import OptionError, suggest
 from tfengine.options import check_option, check_range, parse_nested
 
@@ -21,10 +21,14 @@ class AudioOptions:
     sample_rate: int | None = None
     num_channels: int | None = None
     speed_perturbation: bool | Sequence[float] = False
+    max_duration: float | None = None
     preemphasis: float | None = None
     peak_normalization: bool = True
+    standardize: bool | None = None
     random_permute: bool | Mapping[str, float] | None = None
     pre_process: Callable[..., Any] | None = None
+    pad: bool | None = None
+    unpadded_share: float | None = None
     features: str | Callable[..., Any] = "mfcc"
     feature_options: Mapping[str, Any] | None = None
     num_feature_filters: int | None = None
@@ -56,6 +60,18 @@ class AudioOptions:
         if self.distortion() and self.num_channels:
             raise OptionError("random_permute", 'cannot be combined with "num_channels". Remove one of them.')
         self.masking()
+        self._check_duration()
+
+    def _check_duration(self) -> None:
+        """Validate the options that limit a recording's length, and pad it to that."""
+        check_range(self, "max_duration", least=0.1, below=3600)
+        check_range(self, "unpadded_share", least=0, below=1)
+        if self.pad and not self.max_duration:
+            raise OptionError("pad", 'needs a "max_duration" to pad to, in seconds.')
+        if self.unpadded_share and not self.pad:
+            raise OptionError("unpadded_share", 'needs "pad": True. Without that, no recording is padded.')
+        if self.max_duration and self.random_permute:
+            raise OptionError("random_permute", 'may stretch a recording beyond "max_duration". Remove one of them.')
 
     def _check_spectral(self, kind: str) -> None:
         """Validate the name of a spectral feature, and its `feature_options`."""
@@ -63,6 +79,8 @@ class AudioOptions:
             raise OptionError("features", f'"{kind}" is unknown or unsupported. {suggest(kind, [*KINDS, "raw"])}')
         hints, given = typing.get_type_hints(KINDS[kind]), self.feature_options or {}
         known = {name: hints[name] for name in KINDS[kind].__kwdefaults__ or ()} | {"center": bool}
+        if given and KINDS[kind] is whisper_log_mel:
+            raise OptionError("feature_options", f'"{kind}" takes none. Remove them.')
         for name, value in given.items():
             if name not in known:
                 raise OptionError("feature_options", f'"{name}" does not apply to "{kind}". {suggest(name, known)}')

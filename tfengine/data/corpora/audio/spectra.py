@@ -1,4 +1,4 @@
-"""Compute spectral features that match those which RETURNN gets from librosa.
+"""Compute spectral features that match those which RETURNN gets from librosa, and Whisper's.
 
 Each function in `KINDS` takes a signal [samples] and returns [frames, count]. Its keyword arguments are the
 `feature_options`.
@@ -136,10 +136,23 @@ def linear_spectrogram(signal: Array, framing: Framing, count: int) -> Array:
     return framing.map(signal, lambda frames: np.abs(framing.spectrum(frames)[:, 1 : count + 1]))
 
 
-KINDS: dict[str, Callable[..., Array]] = {
-    kind.__name__: kind
-    for kind in (log_mel, log_mel_filterbank, log_log_mel_filterbank, db_mel_filterbank, mfcc, linear_spectrogram)
-}
+def whisper_log_mel(signal: Array, framing: Framing, count: int) -> Array:
+    """Return mel power in decibels, clipped at 80 dB below its maximum, and scaled to about -1 to 1.
+
+    The signal is mirrored at its ends, and there is one frame for each whole step.
+    """
+    mirrored = np.pad(signal, framing.margin, mode="reflect")
+    power = _mel_power(mirrored, framing._replace(center=False), count)[: whole_steps(len(signal), framing)]
+    return _decibels(power) / 40 + 1
+
+
+def whole_steps(num_samples: int, framing: Framing) -> int:
+    """Return the number of frames of `whisper_log_mel`."""
+    return max(num_samples // framing.step, 1)
+
+
+_MEL_KINDS = (log_mel, log_mel_filterbank, log_log_mel_filterbank, db_mel_filterbank, mfcc, whisper_log_mel)
+KINDS: dict[str, Callable[..., Array]] = {kind.__name__: kind for kind in (*_MEL_KINDS, linear_spectrogram)}
 
 
 def derivative(features: Array, order: int) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, final
 import numpy as np
 
 from tfengine.data.base.dataset import Dataset
+from tfengine.data.corpora.audio.features import Perturbation
 from tfengine.data.corpora.audio.recordings import Header
 from tfengine.data.corpora.corpus import (
     files_of_options,
@@ -176,13 +177,15 @@ class ManifestDataset(Dataset):
         return self._lengths(key, np.arange(len(self._rows)), perturbed=False)
 
     def _lengths(self, key: str, indices: Array, *, perturbed: bool) -> Array:
-        """Return the key's lengths [n] from the stored sizes, with speed perturbation if `perturbed`."""
+        """Return the key's lengths [n] from the stored sizes, with speed perturbation and padding if `perturbed`."""
         column, lengths = self._columns[key], []
         for index in indices.tolist():
             size = self._sizes[key][index]
             if isinstance(size, Header) and isinstance(column, AudioColumn):
-                speed = column.features.speed(self._tags[index], self.seq_random) if perturbed else 1.0
-                size = column.features.num_frames(size, speed)
+                perturbation = Perturbation(skips_padding=True)
+                if perturbed:
+                    perturbation = column.features.perturbation(self._tags[index], self.seq_random)
+                size = column.features.num_frames(size, perturbation)
             lengths.append(size)
         return np.array(lengths, np.int64)
 

@@ -141,8 +141,8 @@ class SpeechCorpus(Dataset):
             if self._audio:
                 if not self._headers[index].any():
                     self._headers[index] = utterance.archive.recording(utterance.file).header()
-                speed = self._audio.speed(utterance.tag, self.seq_random)
-                lengths["data"] = self._audio.num_frames(Header(*self._headers[index].tolist()), speed)
+                perturbation = self._audio.perturbation(utterance.tag, self.seq_random)
+                lengths["data"] = self._audio.num_frames(Header(*self._headers[index].tolist()), perturbation)
         return lengths
 
     @functools.cached_property

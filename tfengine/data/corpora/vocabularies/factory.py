@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from tfengine.data.corpora.vocabularies.ctc_characters import CtcCharacters
 from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
 from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer, WordStarts
 from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets, Vocabulary
@@ -12,7 +13,7 @@ from tfengine.errors import DataError, OptionError, suggest
 from tfengine.options import check_option, parse_nested
 
 _OF_RETURNN = (Vocabulary, CharacterTargets, Utf8ByteTargets, BytePairEncoding, SentencePieces)
-_CLASSES = {cls.__name__: cls for cls in (*_OF_RETURNN, Tokenizer, WordStarts)}
+_CLASSES = {cls.__name__: cls for cls in (*_OF_RETURNN, Tokenizer, WordStarts, CtcCharacters)}
 
 
 def make_vocabulary(spec: Mapping[str, Any] | Vocabulary, option: str = "vocab") -> Vocabulary:
@@ -22,6 +23,7 @@ def make_vocabulary(spec: Mapping[str, Any] | Vocabulary, option: str = "vocab")
 
     - ``Vocabulary``, the default: words.
     - ``CharacterTargets``: characters.
+    - ``CtcCharacters``: characters, converted to the case of the labels if those have only one.
     - ``BytePairEncoding``, the default with ``bpe_file``: subword pieces, from the codes of subword-nmt in that file.
     - ``SentencePieces``: the pieces of ``model_file``. It also takes ``add_bos``, ``add_eos`` and ``reverse``.
     - ``Tokenizer``: the tokens of a pretrained model's ``tokenizer_file``. ``WordStarts`` tells where its words begin.
