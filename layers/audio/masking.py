@@ -39,7 +39,7 @@ class MaskSpansLayer(Layer):
         size, dim = input_size(x), resolve_axis(x, self.axis)
         if x.sparse or dim == batch_dim or batch_dim not in x.dims:
             raise OptionError("axis", f"needs an axis beside the batch axis of a dense input, found {x}.")
-        params = {"frame": Param([size], 0.0)} if self.learned else {}
+        params = {"frame": Param([size], 0.0, is_optional=True)} if self.learned else {}
         return Plan(output=x, params=params, axes=(dim,), needs_whole_sequences=True)
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:

@@ -48,6 +48,12 @@ def linear(module: str, layer: str, *, bias: bool = True) -> list[Link]:
     return transposed(f"{module}.weight", f"{layer}/W") + (same(f"{module}.bias", f"{layer}/b") if bias else [])
 
 
+def conv(module: str, layer: str, *, bias: bool = True) -> list[Link]:
+    """Link a convolution over one axis, whose weight is stored as [out, in, size], to a "conv" layer."""
+    links = transposed(f"{module}.weight", f"{layer}/W", (2, 1, 0))
+    return links + (same(f"{module}.bias", f"{layer}/bias") if bias else [])
+
+
 def norm(module: str, layer: str, *, bias: bool = True) -> list[Link]:
     """Link a norm module to a "layer_norm" layer or, without `bias`, to an "rms_norm" layer."""
     return same(f"{module}.weight", f"{layer}/scale") + (same(f"{module}.bias", f"{layer}/bias") if bias else [])
