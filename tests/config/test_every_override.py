@@ -44,6 +44,11 @@ ARRAYS = f"""{NEW}
 train = dev = eval = [{{"data": [[0.5], [1.5]], "classes": [1, 1]}}]
 network["output"]["n_out"] = 3
 """
+DECODER = """
+step = {"output": {"class": "choice", "beam_size": 1, "from": "base:scores"}}
+network["scores"] = {"class": "reduce", "mode": "max", "axis": "T", "from": "embed"}
+network["output"] = {"class": "rec", "from": [], "max_seq_len": 2, "unit": step}
+"""
 BEST = 'load_epoch = "best"'
 NEWBOB = """
 learning_rate_control, newbob_multi_update_interval, newbob_relative_error_threshold = "newbob_multi_epoch", 1, 99
@@ -87,6 +92,12 @@ RUNS = {
     ),
     "compute_priors": on_a_checkpoint("++task compute_priors ++output_file priors.txt", LOOP),
     "predict": [*on_a_checkpoint("predict ab"), ("predict labels.npy", LOOP), ("predict frames.npy", ARRAYS)],
+    "generate": [
+        ("generate ab --max-tokens 2", f"{DECODER}{BEST}"),
+        ("generate ab --max-tokens 2 ++num_epochs 1", DECODER),
+        ("generate 1 --max-tokens 2", f"{LOOP}{DECODER}network['scores']['from'] = 'loop'"),
+        ("generate frames.npy --max-tokens 2", ARRAYS + DECODER),
+    ],
     "export": on_a_checkpoint("export --format safetensors --overwrite", LOOP, ARRAYS),
     "average": [("average", "")],
     "inspect": on_a_checkpoint("inspect"),

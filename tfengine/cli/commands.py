@@ -53,6 +53,9 @@ COMMANDS = {
     "predict": Command(
         "print the model's result for each file or text", 'config.py a.wav "some text"', "predict", uses_gpu=True
     ),
+    "generate": Command(
+        "continue a prompt with a language model", "config.py Once --max-tokens 40", "generate", uses_gpu=True
+    ),
     "export": Command("export the model as SavedModel, ONNX or safetensors", "config.py --output model.onnx", "export"),
     "profile": Command(
         "time a few training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile", uses_gpu=True

@@ -34,6 +34,8 @@ class Head:
     target: str
     options: OutputSettings
     gives_logits: bool = False
+    search_plan: NetworkPlan | None = None
+    """For a language model, whose `plan` scores texts, the plan that generates them."""
 
     @property
     def path(self) -> str:
@@ -159,6 +161,6 @@ def _as_language_model(job: Job, head: Head) -> Head | None:
         loss = node.loss
         if isinstance(loss, ScoresLabels) and node.target == DATA_PREFIX + head.target:
             scoring = plan_network(plan.settings, plan.extern_data, job.registry, [name], end_labels=plan.end_labels)
-            gives_logits = loss.expects_logits()
-            return replace(head, kind="language model", plan=scoring, layer=name, gives_logits=gives_logits)
+            head = replace(head, kind="language model", plan=scoring, search_plan=plan)
+            return replace(head, layer=name, gives_logits=loss.expects_logits())
     return None

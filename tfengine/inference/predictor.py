@@ -17,10 +17,12 @@ from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.inference.heads import find_head
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
+from tfengine.network.protocol.build import SequenceReport
 from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.runtime.changed_layers import warn_of_changed_layers
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
+from tfengine.tensor.tensor import Raw
 
 Details = dict[str, Any]
 Outputs = Mapping[str, Array]
@@ -30,7 +32,8 @@ _MOST_SEQS = 64
 class InferenceModel:
     """A job's network with its checkpoint loaded, its input converter and its head. Exports start from it too."""
 
-    def __init__(self, job: Job, *, for_export: bool = False) -> None:
+    def __init__(self, job: Job, *, for_export: bool = False, predicts: bool = True) -> None:
+        """Without `predicts`, the ops of the head are not built until `run` needs them."""
         self.job, self.start = job, start = job.at_checkpoint()
         self.inputs = InputConverter(job)
         self.head = find_head(job, self.inputs.extern_data, end_labels_by_key(self.inputs.vocabularies))
@@ -47,16 +50,30 @@ class InferenceModel:
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)
         warn_of_changed_layers(job, self.head.plan, start)
+        self._head_ops = self._emit_head() if predicts else None
+
+    def _emit_head(self) -> tuple[dict[str, Raw], list[SequenceReport]]:
         emitted = self.model.emit(training=False)
-        self._checks = [report for report in emitted.reports if report.fatal]
         with self.model.graph.as_default():
-            self._fetches = self.head.emit(emitted)
+            return self.head.emit(emitted), [report for report in emitted.reports if report.fatal]
 
     def run(self, seqs: Sequence[Seq], names: Sequence[str]) -> Outputs:
         """Compute the head's results, each [B, ...], for unpadded sequences. `names` identify them in errors."""
-        batch = {**pad_batch(seqs, self.head.plan.extern_data), "seq_tag": list(names)}
-        outputs, marks = self.model.run([self._fetches, [check.marked for check in self._checks]], batch, 0)
-        for check, marked in zip(self._checks, marks, strict=True):
+        self._head_ops = self._head_ops or self._emit_head()
+        return self.run_fetches(*self._head_ops, seqs, names)
+
+    def run_fetches(
+        self,
+        fetches: Mapping[str, Raw],
+        checks: Sequence[SequenceReport],
+        seqs: Sequence[Seq],
+        names: Sequence[str],
+        extra_feed: Mapping[Raw, Any] | None = None,
+    ) -> Outputs:
+        """Like `run`, for other ops in the model's graph. Raises if one of the `checks` marks a sequence."""
+        batch = {**pad_batch(seqs, self.head.plan.extern_data), "seq_tag": list(names)} if seqs[0] else None
+        outputs, marks = self.model.run([fetches, [check.marked for check in checks]], batch, 0, extra_feed)
+        for check, marked in zip(checks, marks, strict=True):
             if marked.any():
                 message = f'layer "{check.layer}": {check.problem}: "{names[marked.argmax()]}"'
                 raise NetworkError(message, layer=check.layer)

@@ -133,6 +133,15 @@ class InputConverter:
             raise DataError(f"the network reads {count}. Give a dict {{{example}}}.")
         return {key: self.with_context(key, self._prepare(key, given[key])) for key in keys}
 
+    def prepare_prompt(self, key: str, text: str) -> list[int]:
+        """Return the labels of the beginning of a text: without an end label, and with its white space as it is."""
+        vocabulary, raw = self.vocabularies.get(key), self.raw.get(key)
+        if vocabulary is None:
+            return self._prepare(key, text).tolist() if text.strip() else []
+        encode = raw.prepare if raw and not raw.is_cell else lambda text: np.array(vocabulary.get_seq(text), np.int32)
+        ids = _prepare_text(encode, text, vocabulary).tolist()
+        return ids if vocabulary.end_label_id is None else ids[: -max(len(vocabulary.postfix), 1)]
+
     def with_context(self, key: str, values: Array) -> Array:
         """Pad `values` [T, ...] with the zero frames that the config's `context_window` adds to this key."""
         sides = self.context.get(key)

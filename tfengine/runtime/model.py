@@ -23,7 +23,7 @@ from tfengine.runtime.loss_scale import LossScale
 from tfengine.runtime.outputs.hdf_dumps import DumpFiles, fetches_of
 from tfengine.runtime.weights.start_values import start_values
 from tfengine.runtime.weights.variables import Variables
-from tfengine.tensor import batch_dim
+from tfengine.tensor import TensorDict, batch_dim
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.tensorflow_errors import describe_failure
 
@@ -97,11 +97,17 @@ class Model:
         self.variables.move(self.session, arrays)
 
     def emit(
-        self, *, training: bool, plan: NetworkPlan | None = None, sum_over_ranks: Callable[[Raw], Raw] | None = None
+        self,
+        *,
+        training: bool,
+        plan: NetworkPlan | None = None,
+        inputs: TensorDict | None = None,
+        sum_over_ranks: Callable[[Raw], Raw] | None = None,
     ) -> EmittedNetwork:
         """Add the network's ops to the graph, for training or for evaluation, and return its outputs and losses.
 
-        Each mode gets its own ops on the same variables, so the graph needs no conditionals.
+        Each mode gets its own ops on the same variables, so the graph needs no conditionals. Another `plan` for these
+        variables may come with its own placeholders, as `inputs`.
         """
         (plan or self.plan).check_outputs_are_by_sequence()
         with self.graph.as_default():
@@ -113,7 +119,7 @@ class Model:
             before = set(registered_gradients())
             emitted = emit_network(
                 plan or self.plan,
-                self.inputs,
+                inputs or self.inputs,
                 values,
                 training=training,
                 seed=seed,

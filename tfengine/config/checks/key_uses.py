@@ -91,6 +91,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
     },
     "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size"},
+    "generate": {*_TRAINED_MODEL, *_HEAD},
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
@@ -232,7 +233,10 @@ def _overruled_output_keys(settings: Settings, command: str) -> _Reasons:
     followed = [name for names in settings.followed_scores().values() for name in names]
     if command == "train" and not any(map(split_measure, followed)):
         yield list(_RESULT), 'a training predicts only if "best_epoch_measure" is like "dev_wer". Remove it.'
-    if command in ("predict", "export", "eval", "train", "score") and output.search_output_layer != "output":
+    if (
+        command in ("predict", "generate", "export", "eval", "train", "score")
+        and output.search_output_layer != "output"
+    ):
         yield ["forward_output_layer"], _replaced_by("search_output_layer")
 
 
