@@ -66,9 +66,13 @@ class _Affine(Activated, Layer):
         shape = [input_size(x), ctx.out_size]
         parts = [x.feature_dim.summands() if x.feature_dim else shape[:1], shape[1:]]
         if self.use_transposed_weights:
-            params = {"W": Param(shape[::-1], self.forward_weights_init, parts=parts[::-1])}
+            params = {
+                "W": Param(
+                    shape[::-1], self.forward_weights_init, parts=parts[::-1], input_axis=None if x.sparse else 1
+                )
+            }
         else:
-            params = {"W": Param(shape, self.forward_weights_init, parts=parts)}
+            params = {"W": Param(shape, self.forward_weights_init, parts=parts, input_axis=None if x.sparse else 0)}
         if self.with_bias:
             params["b"] = Param(shape[1:], self.bias_init)
         elif not isinstance(self.bias_init, float) or self.bias_init:

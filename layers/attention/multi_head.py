@@ -120,7 +120,7 @@ class SelfAttentionLayer(Attends, GrowsUnderMask, Layer[_CacheKind]):
         if set(dims) != set(output.dims):
             raise UserError('the input needs just a batch, a time and a feature axis. Join others with "merge_dims".')
         parts = [[input_size(x)], [self.total_key_dim, self.total_key_dim, ctx.out_size]]
-        params = {"QKV": Param(list(map(sum, parts)), self.forward_weights_init, parts=parts)}
+        params = {"QKV": Param(list(map(sum, parts)), self.forward_weights_init, parts=parts, input_axis=0)}
         cache_kind: _CacheKind = "plain"
         if steps and ctx.is_masked:
             if self._keeps_keys:

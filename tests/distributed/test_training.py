@@ -96,6 +96,26 @@ def test_ranks_train_like_one_process_with_larger_batches_and_resume_as_more(pro
     assert_same_run(project, 3)
 
 
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
+def test_two_ranks_fine_tune_with_lora_and_adamw_like_one(project, ranks):
+    keys = """
+        network["hidden"] = {"class": "linear", "n_out": 4, "from": "lstm"}
+        network["output"]["from"], train, dev = "hidden", sequences(19, 0), sequences(5, 1)
+        """
+    project.configure(keys, base=SEQUENCES)
+    assert project.attempt("config.py", "++task", "initialize_model", "++model", "base").code == 0
+    keys = """
+        preload_from_files = {"base": {"filename": "base", "init_for_train": True}}
+        lora, optimizer = {"rank": 2, "also_train": "output"}, {"class": "adamw", "weight_decay": 0.5}
+        """
+    project.configure(keys, base=Path("config.py").read_text())
+    project.run("train", *ALONE, "++max_seqs", 8)
+    ranks.run(2, "train")
+    assert_same_run(project, 2)
+    stored = project.checkpoint("out/model.002")
+    assert "hidden/W" not in stored and np.abs(stored["hidden/W/lora_right"]).min() > 0
+
+
 def test_batch_norm_over_all_ranks_is_that_of_one_large_batch(project, ranks):
     """In the last round, one rank has no batch."""
     project.configure(

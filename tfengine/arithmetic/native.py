@@ -8,7 +8,7 @@ from typing import Any, NoReturn, final
 from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, AttentionResult, KVCache
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights, Operand, shape_of
-from tfengine.arithmetic.weights import Weight
+from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.tensor.tensor import Raw
@@ -36,6 +36,8 @@ class NativeArithmetic(Arithmetic):
         needed: Raw | None = None,
         repeated_parts: Sequence[int] = (),
     ) -> Raw:
+        if isinstance(weight, AdaptedWeight):
+            return self._project_adapted(x, weight, bias, relu=relu, needed=needed)
         if x.dtype != tf.float32:
             return super().project(x, weight, bias, relu=relu)
         matrix = weight.as_type(tf.float32)

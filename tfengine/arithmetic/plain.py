@@ -16,7 +16,7 @@ from tfengine.arithmetic.attention import (
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
 from tfengine.arithmetic.packing import Frames, Packing
-from tfengine.arithmetic.weights import Weight
+from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
@@ -63,6 +63,8 @@ class Arithmetic:
         Two hints let a back end save work. Where `needed`, [...], is false, the result may be 0. `repeated_parts` are
         the sizes of consecutive parts of the last axis of `x`, each of which may be equal in many rows.
         """
+        if isinstance(weight, AdaptedWeight):
+            return self._project_adapted(x, weight, bias, relu=relu, needed=needed)
         if x.dtype.is_integer:
             result = self.embed(weight.matrix(), tf.cast(x, tf.int32))
             if bias is not None:
@@ -73,6 +75,14 @@ class Arithmetic:
             if bias is not None:
                 rows = tf.nn.bias_add(rows, bias)
             result = tf.reshape(rows, [*shape_of(x)[:-1], rows.shape[-1]])
+        return tf.nn.relu(result) if relu else result
+
+    def _project_adapted(
+        self, x: Raw, weight: AdaptedWeight, bias: Raw | None, *, relu: bool, needed: Raw | None
+    ) -> Raw:
+        base, down, up = weight.parts()
+        update = self.project(self.project(x, down, needed=needed), up, needed=needed)
+        result = self.project(x, base, bias, needed=needed) + update
         return tf.nn.relu(result) if relu else result
 
     def embed(self, table: Raw, labels: Raw) -> Raw:

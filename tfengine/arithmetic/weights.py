@@ -26,3 +26,20 @@ class Weight:
         """Return a matrix as float32 [in, out], however it is stored."""
         values = self.as_type(tf.float32)
         return tf.transpose(values) if self.transposed else values
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptedWeight(Weight):
+    """A frozen matrix with a LoRA adapter. `values` is `base + left @ right`, in the layout of `base`.
+
+    `project` multiplies by the parts instead, so that the backward pass needs no gradient of the size of `base`.
+    """
+
+    base: Raw
+    left: Raw
+    right: Raw
+
+    def parts(self) -> tuple[Weight, Weight, Weight]:
+        """Return the frozen matrix, the factor from the input down to the rank, and the one up to the output."""
+        down, up = (self.right, self.left) if self.transposed else (self.left, self.right)
+        return Weight(self.base, self.transposed), Weight(down, self.transposed), Weight(up, self.transposed)

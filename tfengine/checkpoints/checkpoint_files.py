@@ -8,6 +8,7 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.checkpoints.training_state import STATE, NewerFormatError, TrainingState, read_state, write_state
+from tfengine.checkpoints.weights.base_note import BASE_NOTE, BaseNote, write_base_note
 from tfengine.checkpoints.weights.bundle import GLOBAL_STEP
 from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.checkpoints.weights.loading import verify_readable
@@ -16,7 +17,7 @@ from tfengine.files import cannot_write, publish, scratch_name
 from tfengine.tensor.tensor import Arrays
 
 _DATA = ".data-00000-of-00001"
-ENDINGS = (".index", _DATA, ".meta", STATE)
+ENDINGS = (".index", _DATA, ".meta", BASE_NOTE, STATE)
 """The endings of a checkpoint's files, in the order of removal. The state goes last: it marks the files as ours."""
 
 
@@ -25,8 +26,13 @@ def checkpoint_exists(prefix: str) -> bool:
     return Path(f"{prefix}.index").is_file()
 
 
-def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: TrainingState | None = None) -> None:
-    """Write a checkpoint under scratch names, then rename its files. Refuse parameters that are not finite."""
+def write_checkpoint(
+    prefix: str, parameters: Arrays, global_step: int, state: TrainingState | None = None, base: BaseNote | None = None
+) -> None:
+    """Write a checkpoint under scratch names, then rename its files. Refuse parameters that are not finite.
+
+    `base` lists the variables that are not among `parameters`, because a base model has them.
+    """
     for name, value in parameters.items():
         if not np.isfinite(value).all():
             raise CheckpointError(
@@ -40,10 +46,14 @@ def write_checkpoint(prefix: str, parameters: Arrays, global_step: int, state: T
             _save_bundle(scratch, {**parameters, GLOBAL_STEP: np.array(global_step, np.int64)})
             if writing:
                 writing.result()
+        if base:
+            write_base_note(Path(scratch + BASE_NOTE), base)
         remove_checkpoint(prefix)
         Path(f"{scratch}.meta").write_bytes(b"")  # RETURNN finds checkpoints by this file, and never reads it
         if state:
             publish(Path(scratch + STATE), Path(prefix + STATE))
+        if base:
+            publish(Path(scratch + BASE_NOTE), Path(prefix + BASE_NOTE))
         for suffix in (_DATA, ".meta", ".index"):
             publish(Path(scratch + suffix), Path(prefix + suffix))
     except (OSError, tf.errors.OpError) as error:

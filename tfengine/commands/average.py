@@ -17,8 +17,10 @@ from tfengine.checkpoints.names import NUMBERING, saved_epochs
 from tfengine.checkpoints.selection.best import best_first, selection_score_key, selection_scores, split_by_setup
 from tfengine.checkpoints.selection.start import best_saved
 from tfengine.checkpoints.vocabularies import Vocabularies, read_vocabularies, vocabulary_path, write_vocabularies
+from tfengine.checkpoints.weights.base_note import BaseNote, read_base_note
 from tfengine.checkpoints.weights.bundle import without_ending
 from tfengine.checkpoints.weights.formats import open_weights
+from tfengine.config.keys.fine_tuning import AdapterNames, adapted_weights
 from tfengine.config.keys.settings import CheckpointSettings
 from tfengine.errors import CheckpointError, UserError
 from tfengine.locks import hold_lock
@@ -89,9 +91,11 @@ def _write_average(sources: Sequence[str], prefix: str, flag: str) -> None:
     _check_distinct(sources)
     _check_same_variables(sources)
     vocabularies, labels = _shared_vocabularies(sources), shared_labels(sources)
+    base = _shared_base(sources)
     parameters, step = _mean(sources)
+    parameters |= _mean_adapters(sources)
     with hold_lock(prefix, flag):
-        write_checkpoint(prefix, parameters, step)
+        write_checkpoint(prefix, parameters, step, base=base)
         write_note(prefix, sources, max(map(_epoch_of, sources)))
         write_labels(model, labels)
         if vocabularies:
@@ -186,6 +190,32 @@ def _shared_vocabularies(sources: Sequence[str]) -> Vocabularies:
     if different := [source for source in found if labels[source] != labels[last]]:
         raise CheckpointError(f"{different[0]}: has other labels than {last}, so nothing was written. Leave it out.")
     return found.get(last, {})
+
+
+def _shared_base(sources: Sequence[str]) -> BaseNote | None:
+    """Return the variables that the checkpoints leave to their base model, which must be the same for all."""
+    *others, last = sources
+    base = read_base_note(last)
+    for source in others:
+        other = read_base_note(source)
+        if (other and other.variables) != (base and base.variables):
+            raise CheckpointError(
+                f"{source}: has another base model than {last}, so nothing was written. Leave it out."
+            )
+    return base
+
+
+def _mean_adapters(sources: Sequence[str]) -> Arrays:
+    """Return LoRA adapters that add the mean of what the sources' adapters add. Their rank is the sum of the ranks.
+
+    The mean of each factor would not do that.
+    """
+    opened, arrays = list(map(open_weights, sources)), Arrays()
+    for left, right, scale in map(AdapterNames.of, adapted_weights(opened[0].shapes)):
+        arrays[left] = np.concatenate([weights.read(left) * weights.read(scale) for weights in opened], 1)
+        arrays[right] = np.concatenate([weights.read(right) for weights in opened], 0)
+        arrays[scale] = np.array(1 / len(sources), np.float32)
+    return arrays
 
 
 def _mean(sources: Sequence[str]) -> tuple[Arrays, int]:

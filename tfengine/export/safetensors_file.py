@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tfengine.backend import tf
-from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.checkpoints.weights.loading import read_variables
 from tfengine.export.comparison import Comparison
 from tfengine.export.description import describe
@@ -15,6 +14,7 @@ from tfengine.export.plain_graph import emit_plain
 from tfengine.extras import import_extra
 from tfengine.inference.predictor import InferenceModel
 from tfengine.network.plan.planning import plan_network
+from tfengine.runtime.weights.base_model import open_checkpoint
 from tfengine.runtime.weights.start_values import shapes_of
 
 
@@ -28,7 +28,9 @@ def write(trained: InferenceModel, path: Path) -> None:
     if trained.start.prefix:
         whole = shapes_of(plan_network(plan.settings, plan.extern_data, trained.job.registry))
         others = {name: shape for name, shape in whole.items() if name not in arrays}
-        arrays |= read_variables(open_weights(trained.start.prefix), others, optional=others)
+        arrays |= read_variables(
+            open_checkpoint(trained.start.prefix, plan, trained.job.settings), others, optional=others
+        )
     arrays = {name: np.array(values, order="C") for name, values in arrays.items()}
     path.write_bytes(library().save(arrays, {"tfengine": json.dumps(describe(trained))}))
 

@@ -21,7 +21,7 @@ _FILES, _CLASS, _PRELOAD = "(files)", "(class)", "preload_from_files"
 _RATE_KEYS = option_types(RateSettings).keys()
 _MODEL_KEYS = {
     *("extern_data", "num_inputs", "num_outputs", "sparse_input", "default_input", "target", "behavior_version"),
-    *("batch_invariant", "window", "context_window", "pretrained_model", _CLASS),
+    *("batch_invariant", "window", "context_window", "pretrained_model", "lora", _CLASS),
 }
 # Options of layers that act only on the training steps, on the initial values, or in a search.
 _HARMLESS_IN_LAYER = re.compile(

@@ -3,6 +3,8 @@
 import functools
 import logging
 
+from tfengine.checkpoints.weights.fine_tuned import as_whole_model
+from tfengine.checkpoints.weights.in_memory import WeightsInMemory
 from tfengine.config.keys.measures import split_measure
 from tfengine.errors import ConfigError, NetworkError
 from tfengine.inference.measuring import Measurer
@@ -11,6 +13,7 @@ from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
 from tfengine.runtime.signals import StopRequest
+from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,9 @@ def _copy_parameters(trained: Model, model: Model) -> None:
             f'predicting needs the variable "{untrained[0]}", which the training does not have, so epochs cannot be '
             'measured. Follow a loss instead, such as "dev_score".'
         )
-    names = model.plan.variables.keys()
-    model.set_values(
-        lambda: ({name: value for name, value in trained.parameters().items() if name in names}, trained.global_step)
-    )
+
+    def merged_parameters() -> tuple[Arrays, int]:
+        weights = as_whole_model(WeightsInMemory("the training", trained.parameters()))
+        return {name: weights.read(name) for name in model.plan.variables}, trained.global_step
+
+    model.set_values(merged_parameters)

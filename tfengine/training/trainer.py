@@ -16,6 +16,7 @@ from tfengine.checkpoints.names import Start, checkpoint_of
 from tfengine.checkpoints.selection.cleanup import Cleanup, remove_step_checkpoints
 from tfengine.checkpoints.selection.start import origin_of_run, training_start
 from tfengine.checkpoints.training_state import RankState, TrainingState, read_state
+from tfengine.checkpoints.weights.base_note import BaseNote
 from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.keys.measures import MEASURES
 from tfengine.config.stages import Stage
@@ -28,6 +29,7 @@ from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan, open_training_set
 from tfengine.runtime.passes import Pass
 from tfengine.runtime.setup_changes import SetupChanges, training_setup
+from tfengine.runtime.weights.base_model import base_to_leave_out
 from tfengine.runtime.weights.start_values import trained_variables
 from tfengine.training.epoch_history import EpochHistory
 from tfengine.training.epochs import EpochRunner
@@ -73,6 +75,8 @@ class Trainer:
         """The config keys that said where this run began, such as `load`."""
         self._updated: set[str] = set()
         """The variables that earlier networks or earlier runs of this model have trained."""
+        self._base: BaseNote | None = None
+        """The frozen variables that checkpoints leave to the base model."""
 
     def run(self, start: Start) -> None:
         """Resume from `start`, and train until `num_epochs` or until early stopping."""
@@ -185,7 +189,8 @@ class Trainer:
             self.epoch_runner.stage = stage
         else:
             log.info(f"epoch {epoch} has another network")
-            self._updated |= set(self.epoch_runner.stepper.updater.variable_names)
+            runner = self.epoch_runner
+            self._updated |= {*runner.stepper.updater.variable_names, *runner.model.plan.adapted_weights}
             self.epoch_runner = self.epoch_runner.with_next_network(stage)
             self.epoch_runner.model.dump_files.keep_beside(self._prefix)
             self._setup = self._current_setup()
@@ -227,13 +232,14 @@ class Trainer:
                 ranks,
                 trained,
                 origin=self._origin,
-                updated=sorted({*self._updated, *updater.variable_names}),
+                updated=sorted({*self._updated, *updater.variable_names, *model.plan.adapted_weights}),
                 dumps=model.dump_files.checkpoint(),
                 old_pass=list(self.epoch_runner.dataset.old_pass or ()) or None,
             )
 
         def write() -> None:
-            write_checkpoint(str(checkpoint.prefix), parameters, step, state)
+            own, base = self._base.split_off(parameters) if self._base else (parameters, None)
+            write_checkpoint(str(checkpoint.prefix), own, step, state, base)
             if checkpoint.is_within_epoch:
                 remove_step_checkpoints(self._prefix, checkpoint)
             log.log(logging.INFO if checkpoint.is_within_epoch else logging.DEBUG, f"saved {checkpoint.prefix}")
@@ -263,6 +269,9 @@ class Trainer:
         is_own = start == self._checkpoint(start.network_epoch, start.steps)
         state = self._context.from_rank_0(lambda: read_state(prefix)) if prefix else None
         model.start_from(self.epoch_runner.job.settings, start)
+        self._base = self._context.from_rank_0(
+            lambda: base_to_leave_out(model.plan, self.epoch_runner.job.settings, start)
+        )
         is_new_setup = state and self._context.from_rank_0(lambda: self._compare_setup(start, state, is_own=is_own))
         if state:
             restore_optimizer(self.epoch_runner.stepper, state)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from tfengine.checkpoints.names import Start
+from tfengine.checkpoints.weights.fine_tuned import as_whole_model
 from tfengine.checkpoints.weights.formats import expected_weights, find_weights, open_weights
 from tfengine.checkpoints.weights.loading import match_variables
 from tfengine.checkpoints.weights.source import Shapes
@@ -85,7 +86,8 @@ def _describe_mismatch(declared: Tensor, found: Tensor) -> str | None:
 
 def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, reporter: ErrorReporter) -> None:
     """Compare the network's variables with each checkpoint that they would be loaded from."""
-    shapes, own_sources = shapes_of(plan), load_on_init_sources(plan)
+    shapes = {name: shape for name, shape in shapes_of(plan).items() if name in plan.own_variables}
+    own_sources = load_on_init_sources(plan)
     for name in active_importers(plan, settings, start).keys() - own_sources.keys():  # these may have any shape
         del shapes[name]
     supplied = {*own_sources, *(name for name, variable in plan.variables.items() if variable.param.is_optional)}
@@ -93,7 +95,7 @@ def compare_checkpoints(plan: NetworkPlan, settings: Settings, start: Start, rep
         supplied |= _compare_pretrained(source, shapes, "preload_from_files", reporter)
     if model := settings.checkpoints.pretrained_model:
         with reporter.catch("pretrained_model"):
-            saved = open_weights(start.prefix).shapes if start.prefix else {}
+            saved = as_whole_model(open_weights(start.prefix)).shapes if start.prefix else {}
             if supplied_variables(plan, settings, start, {*supplied, *saved}):
                 reporter.report.notes.append(f"pretrained model {model.weights.location} fits the network")
         supplied |= model.variables
@@ -131,7 +133,7 @@ def _compare_weights(prefix: str, shapes: Shapes, optional: Collection[str], key
     """Report each variable that has another shape in a checkpoint, or is missing there and not `optional`."""
     errors_before = len(reporter.report.errors)
     with reporter.catch(key):
-        stored = open_weights(prefix).shapes
+        stored = as_whole_model(open_weights(prefix)).shapes
         unclaimed = {name: shape for name, shape in stored.items() if name not in shapes}
         for name, shape in shapes.items():
             with reporter.catch(key):

@@ -21,7 +21,9 @@ _JOB = {*_ANY, "startup_callback", "log", "log_verbosity"}
 _STAGES = {*keys_of(StageSettings)} - {"pretrain_learning_rate"}
 _NUMERICS = {"debug_add_check_numerics_on_output", "debug_add_check_numerics_ops"}
 _PARAM_NOISE = {"param_variational_noise", "param_dropout", "param_dropout_min_ndim"}
-_NETWORK = {*keys_of(NetworkSettings), *_STAGES} - _NUMERICS - _PARAM_NOISE - {"search_train_network_layers"}
+_FINE_TUNING = {"frozen_layers", "lora"}
+_NETWORK = {*keys_of(NetworkSettings), *_STAGES} - {*_NUMERICS, *_PARAM_NOISE, *_FINE_TUNING}
+_NETWORK -= {"search_train_network_layers"}
 _TRAINING_SET = {"train", "window", "context_window"}
 _DATASETS = {*_TRAINING_SET, "dev", "eval", "eval_datasets"}
 _CHUNKS = {"chunking", "chunk_eval", "min_chunk_size", "chunking_variance"}
@@ -44,7 +46,7 @@ _PASS = {
 }
 _STEPS = {
     *(*_MODEL, *_PLAN, *_DATASETS, *_NUMERICS, *_FIRST_CHECKPOINT, *_TRAINING_BATCHES, *keys_of(UpdateSettings)),
-    *("enforce_min_len1", "cache_size", "maximize_grad_norm", *_PARAM_NOISE),
+    *("enforce_min_len1", "cache_size", "maximize_grad_norm", *_PARAM_NOISE, *_FINE_TUNING),
 }
 _RESULT = {"search_output_layer", "forward_output_layer", "ctc_beam_size"}
 _HEAD = {*_RESULT, "search_data", "forward_data"}
@@ -53,7 +55,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
     "train": {
         *(*_STEPS, *_PASS, *_SCORES, *keys_of(RateSettings), "pretrain_learning_rate", "accept_changed_setup"),
         *("num_epochs", "save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
-        *("early_stopping_patience", "early_stopping_min_delta"),
+        *("early_stopping_patience", "early_stopping_min_delta", "save_frozen_layers"),
         *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
         *("debug_grad_summaries", "store_metadata_mod_step", *_RESULT),
     },
@@ -202,10 +204,13 @@ def _overruled_data_keys(settings: Settings, command: str) -> _Reasons:
 def _overruled_checkpoint_keys(settings: Settings, command: str) -> _Reasons:
     keys = settings.checkpoints
     entries = (keys.preload_from_files or {}).values()
+    may_need_base = settings.network.is_fine_tuning
+    if not may_need_base:
+        yield ["save_frozen_layers"], 'checkpoints hold all variables unless "frozen_layers" or "lora" is set.'
     kinds = {bool(entry.get("init_for_train")) for entry in entries}
     if command in ("train", "profile") and kinds == {False}:
         yield ["preload_from_files"], 'a training loads only the entries with "init_for_train". Set that.'
-    elif command not in ("train", "profile", "initialize_model") and kinds == {True}:
+    elif command not in ("train", "profile", "initialize_model") and kinds == {True} and not may_need_base:
         yield ["preload_from_files"], 'only a training loads the entries with "init_for_train". Remove that.'
     if command in ("train", "profile", "initialize_model"):
         if isinstance(keys.load_epoch, str):

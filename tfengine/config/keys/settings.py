@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from tfengine.config.config import Config
 from tfengine.config.keys.extent import check_extent
+from tfengine.config.keys.fine_tuning import Lora, Patterns
 from tfengine.config.keys.measures import MEASURES
 from tfengine.config.keys.pretrained import StartingModel
 from tfengine.config.keys.schedule import Sawtooth, Schedule
@@ -89,6 +90,8 @@ class NetworkSettings:
     param_variational_noise: float | None = None
     param_dropout: float | None = None
     param_dropout_min_ndim: int | None = None
+    frozen_layers: Patterns | None = None
+    lora: Mapping[str, Any] | Literal[False] | None = None
     flat_net_construction: bool = True  # asks RETURNN not to recurse, which we never do
     debug_add_check_numerics_on_output: bool = False
     debug_add_check_numerics_ops: bool = False
@@ -97,6 +100,17 @@ class NetworkSettings:
         check_range(self, "behavior_version", least=0, below=LATEST_BEHAVIOR_VERSION + 1)
         check_range(self, "param_variational_noise", "param_dropout_min_ndim", least=0)
         check_range(self, "param_dropout", least=0, below=1)
+        _ = self.lora_options
+
+    @property
+    def lora_options(self) -> Lora | None:
+        """The parsed key `lora`, or None if it is off."""
+        return parse_nested("lora", Lora, self.lora) if isinstance(self.lora, Mapping) else None
+
+    @property
+    def is_fine_tuning(self) -> bool:
+        """Whether `frozen_layers` or `lora` is set."""
+        return bool(self.frozen_layers) or isinstance(self.lora, Mapping)
 
     @property
     def checks_numerics(self) -> bool:
@@ -263,6 +277,7 @@ class CheckpointSettings:
     allow_random_model_init: bool = False
     preload_from_files: Mapping[str, Mapping[str, Any]] | None = None
     pretrained_model: StartingModel | None = None
+    save_frozen_layers: bool = False
     accept_changed_setup: bool = False
     overridden: frozenset[str] = frozenset()
     """The keys that the command line has set. This field is not a config key itself."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
+from tfengine.network.emit.adapters import emit_adapted_weights
 from tfengine.network.emit.layers import emit_layer, op_scope
 from tfengine.network.emit.loops.borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops.on_beams import beam_for_loop, emit_on_hypotheses
@@ -78,12 +79,14 @@ def emit_network(
 
     `variables` holds the value of each variable. `seed` and `step`, an int64 scalar, decide all randomness.
     """
+    adapted = emit_adapted_weights(plan, variables)
     build = Build(
         training=training,
         seed=seed,
         step=step,
         scope=LengthScope(inputs.values()),
-        variables=variables,
+        variables={**variables, **{name: weight.values for name, weight in adapted.items()}},
+        adapted=adapted,
         run_user_code=run_user_code,
         arithmetic=arithmetic or Arithmetic(),
         sum_over_ranks=sum_over_ranks,

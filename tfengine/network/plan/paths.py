@@ -50,6 +50,11 @@ def layer_path(path: str) -> str:
     return path.removeprefix(_PREV_PREFIX).removesuffix(_LOOP_SUFFIX).removesuffix(_STACK_SUFFIX)
 
 
+def user_path(path: str) -> str:
+    """Return a layer's path as the dict spells it: without an extra network's prefix, and a helper as its owner."""
+    return "/".join(EXTRA.sub("", name).partition(HELPER)[0] for name in path.split("/"))
+
+
 def name_of_target(target: str) -> str:
     """Return the name under which a target is found. It is a key of the data, or "layer:<name>"."""
     if target.startswith("layer:"):

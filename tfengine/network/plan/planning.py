@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tfengine.config.keys.fine_tuning import adapted_weights
 from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
+from tfengine.network.plan.fine_tuning import adapter_params, check_patterns, gets_adapter, is_kept_fixed
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.loops.end_labels import with_end_labels
@@ -113,7 +115,28 @@ class NetworkPlan:
 
     @functools.cached_property
     def variables(self) -> dict[str, Variable]:
-        """The network's variables, by their names in checkpoints."""
+        """The network's variables, by their names in checkpoints.
+
+        Only a plan with losses has LoRA's adapters. For any other, they are merged into their weights on loading.
+        """
+        variables = dict(self.own_variables)
+        if self.output_paths or (lora := self.settings.lora_options) is None:
+            return variables
+        for name, weight in self.own_variables.items():
+            is_trainable = self.layers[weight.layer].parsed.variables.trainable
+            if gets_adapter(self.settings, weight.layer, weight.param, is_trainable=is_trainable):
+                for part, param in adapter_params(name, weight.param, lora).items():
+                    variables[part] = replace(weight, param=param, trainable=param.trainable, importer=None)
+        return variables
+
+    @functools.cached_property
+    def adapted_weights(self) -> list[str]:
+        """The names of the variables that have an adapter."""
+        return adapted_weights(self.variables)
+
+    @functools.cached_property
+    def own_variables(self) -> dict[str, Variable]:
+        """The variables that the layers declare, which are all but the adapters."""
         variables = {}
         for path, node in self.layers.items():
             options = node.parsed.variables
@@ -125,7 +148,7 @@ class NetworkPlan:
                     prefix, l2 = options.loop_prefix, l2 - (node.parsed.common.L2 or 0.0)
                 is_borrowed = name != prefix + key or (name in variables and shares)
                 if not is_borrowed:
-                    trainable = param.trainable and options.trainable
+                    trainable = param.trainable and self._is_trained(path)
                     variables[name] = Variable(
                         path,
                         param,
@@ -207,7 +230,10 @@ class NetworkPlan:
     def is_frozen(self, path: str) -> bool:
         """Return whether the layer `path`, or a layer that owns one of its parameters, is not trainable."""
         owners = [self.variables[self.variable_name(path, param)].layer for param in self.layers[path].params]
-        return not all(self.layers[layer].parsed.variables.trainable for layer in (path, *owners))
+        return not all(map(self._is_trained, (path, *owners)))
+
+    def _is_trained(self, path: str) -> bool:
+        return self.layers[path].parsed.variables.trainable and not is_kept_fixed(self.settings, path)
 
 
 def plan_network(
@@ -264,6 +290,7 @@ def plan_network(
     plan = replace(plan, order=schedule(nodes, computed, changing_axes(nodes, extern_data)))
     if outputs is None:
         _check_recomputation(plan, errors)
+        _check_fine_tuning(plan, errors)
     return plan
 
 
@@ -357,6 +384,13 @@ def _check_variables(plan: NetworkPlan, errors: ErrorCollector) -> None:
                     raise UserError(f'layer "{variable.layer}" also has a variable "{name}". Rename one of the two.')
                 if param.initial_output and variable.layer == path:
                     plan.initializing_layers(name)  # to report a dependence on the data early
+
+
+def _check_fine_tuning(plan: NetworkPlan, errors: ErrorCollector) -> None:
+    if plan.settings.is_fine_tuning and not errors.found:
+        owners = [(variable.layer, variable.param) for variable in plan.own_variables.values()]
+        with errors.catch():
+            check_patterns(plan.settings, owners, has_adapters=bool(plan.adapted_weights))
 
 
 def _check_recomputation(plan: NetworkPlan, errors: ErrorCollector) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.weights import AdaptedWeight
 from tfengine.backend import tf
 from tfengine.network.protocol.lengths import LengthScope
 from tfengine.tensor import Tensor
@@ -63,6 +64,8 @@ class Build:
     """The step index of each enclosing while loop, from the outermost."""
     row: Raw | None = None
     """Where users' code runs once for each sequence, that sequence's index in the batch."""
+    adapted: Mapping[str, AdaptedWeight] = field(default_factory=dict)
+    """By name, the variables that LoRA adapts. `variables` has their merged values."""
     noisy_params: dict[tuple[str, str], Raw] = field(default_factory=dict)
     """By a layer's path and a parameter's name, what the layer gets in place of the variable."""
     assignments: dict[str, Raw] = field(default_factory=dict)

@@ -174,6 +174,9 @@ class EmitContext(LayerContext):
 
     def weight(self, param: str, *, transposed: bool = False) -> Weight:
         """Return a parameter as the weight of a matmul or convolution. `transposed` says that it is [out, in]."""
+        adapted = self.build.adapted.get(self.variable_names.get(param, ""))
+        if adapted and adapted.values is self.params[param]:  # not after noise or a function has changed it
+            return replace(adapted, transposed=transposed)
         return Weight(self.params[param], transposed)
 
     @property

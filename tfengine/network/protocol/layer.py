@@ -38,6 +38,8 @@ class Param:
     """A checkpoint may lack it. It then gets its initial value."""
     belongs_to_loop: bool = False
     """It is a loop's initial value. The layer's `variable_scope`, "L2" and "reuse_params" do not apply to it."""
+    input_axis: Literal[0, 1] | None = None
+    """For the matrix of a matmul, the axis of its inputs: 0 for [in, out]. LoRA adapts only such parameters."""
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "float16", "bfloat16", "int32", "int64"):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tfengine.checkpoints.labels import KeyLabels, Labels, checkpoint_labels
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.vocabularies import vocabulary_path_of
+from tfengine.checkpoints.weights.fine_tuned import as_whole_model
 from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
@@ -127,7 +128,7 @@ def _entry(labels: Labels, variable: str, key: str, plan: NetworkPlan) -> KeyLab
 def _origins(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, _Origin]:
     """Return where `start_values` will take each loaded variable from. Unreadable sources are left to it to report."""
     origins: dict[str, _Origin] = {}
-    open_once = functools.cache(open_weights)
+    open_once = functools.cache(lambda path: as_whole_model(open_weights(path)))
 
     def add_origins(pretrained: Pretrained, variables: Collection[str]) -> None:
         with suppress(CheckpointError, OSError):

@@ -2,9 +2,11 @@
 
 import logging
 
+from tfengine.checkpoints.weights.fine_tuned import as_whole_model
 from tfengine.checkpoints.weights.source import WeightSource
 from tfengine.config.stages import Stage
 from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.weights.base_model import adapters_to_keep
 from tfengine.runtime.weights.resizing import copy_overlap
 from tfengine.runtime.weights.start_values import shapes_of, with_initial_values
 from tfengine.tensor.tensor import Arrays
@@ -18,7 +20,7 @@ def carry_over(source: WeightSource, old: NetworkPlan, new: NetworkPlan, stage: 
     A variable with the same name and shape keeps its values. With the copy mode "subset", a resized variable keeps the
     values that still fit. All others are initialised. A layer's `custom_param_importer` replaces the copy mode.
     """
-    shapes = shapes_of(new)
+    shapes, source = shapes_of(new), as_whole_model(source, unmerged=adapters_to_keep(source, new))
     modes = {name: variable.importer or stage.copy_mode for name, variable in new.variables.items()}
     shared = [name for name in shapes if name in source.shapes and modes[name] != "reset"]
     if not stage.copies_outputs:

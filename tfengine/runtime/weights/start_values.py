@@ -11,15 +11,17 @@ from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.training_state import TrainingState, read_state
 from tfengine.checkpoints.weights.formats import is_same_source, open_weights
 from tfengine.checkpoints.weights.loading import read_variables
-from tfengine.checkpoints.weights.source import Shapes
+from tfengine.config.keys.fine_tuning import selects
 from tfengine.config.keys.pretrained import Pretrained
 from tfengine.config.keys.settings import Settings
-from tfengine.errors import CheckpointError, ConfigError, OptionError
+from tfengine.errors import ConfigError
 from tfengine.network.emit.initial_values import computed_initial_values
 from tfengine.network.plan.layer_errors import errors_in_layer
+from tfengine.network.plan.paths import user_path
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.initializers import initial_value
-from tfengine.options import call_with, check_option, parse_options
+from tfengine.runtime.weights.base_model import open_checkpoint
+from tfengine.runtime.weights.preloads import load_pretrained, preload_entries
 from tfengine.runtime.weights.pretrained_values import pretrained_values, pretrained_variables
 from tfengine.runtime.weights.resizing import copy_overlap
 from tfengine.tensor.tensor import Arrays
@@ -41,11 +43,12 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
     shapes = shapes_of(plan)
     arrays, global_step, importers = Arrays(), 0, active_importers(plan, settings, start)
     for key, preload in active_preloads(settings, start).items():
-        loaded = _load_pretrained(preload, shapes, f'key "preload_from_files", entry "{key}"', importers)
+        own_shapes = {name: shapes[name] for name in plan.own_variables}
+        loaded = load_pretrained(preload, own_shapes, f'key "preload_from_files", entry "{key}"', importers)
         refuse_replacing_trained(key, preload, loaded, settings, start)
         arrays |= loaded
     if start.prefix:
-        checkpoint = open_weights(start.prefix)
+        checkpoint = open_checkpoint(start.prefix, plan, settings)
         remaining = {name: shape for name, shape in shapes.items() if name not in arrays}
         remaining |= {name: checkpoint.shapes[name] for name in importers.keys() & remaining & checkpoint.shapes.keys()}
         optional = {name for name, variable in plan.variables.items() if variable.param.is_optional}
@@ -59,6 +62,8 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
         if name in arrays and (mode == "reset" or arrays[name].shape != shapes[name])
     }
     arrays |= pretrained_values(plan, settings, start, given={*arrays, *unfit})
+    if plan.adapted_weights and start.begins_training and settings.run.task == "train":
+        _refuse_untrained_under_lora(plan, {*arrays, *unfit, *load_on_init_sources(plan)})
     arrays = with_initial_values(plan, settings.run.random_seed, arrays)
     for name, stored in unfit.items():
         keeps_part = importers[name] == "subset" and stored.ndim == len(shapes[name])
@@ -66,6 +71,19 @@ def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[A
             arrays[name] = copy_overlap(stored, None, arrays[name], plan.variables[name].param)
         log.info(f'custom_param_importer: "{name}" is {"loaded in part" if keeps_part else "not loaded"}')
     return arrays, global_step
+
+
+def _refuse_untrained_under_lora(plan: NetworkPlan, loaded: Collection[str]) -> None:
+    """Raise for a variable that only `lora` would keep at its random initial value, such as that of a new head."""
+    for name, variable in plan.own_variables.items():
+        path = user_path(variable.layer)
+        is_meant_to_train = variable.param.trainable and plan.layers[variable.layer].parsed.variables.trainable
+        is_frozen_by_lora = not (variable.trainable or selects(plan.settings.frozen_layers, path))
+        if name not in loaded and is_meant_to_train and is_frozen_by_lora:
+            raise ConfigError(
+                f'key "lora": would freeze "{name}" at its initial value, as no pretrained weights supply it. '
+                f'Add "{path}" to the entry "also_train", or load it with "preload_from_files".'
+            )
 
 
 def active_importers(plan: NetworkPlan, settings: Settings, start: Start) -> dict[str, str]:
@@ -80,19 +98,11 @@ def active_preloads(settings: Settings, start: Start) -> dict[str, Pretrained]:
 
     Entries with `init_for_train` apply when a training begins, and the others outside training.
     """
-    task, chosen = settings.run.task, {}
-    for key, entry in sorted((settings.checkpoints.preload_from_files or {}).items()):
-        options = dict(entry)
-        try:
-            for_training = check_option("init_for_train", options.pop("init_for_train", False), bool)
-            options["load_if_prefix"] = options.pop("prefix", "")
-            source = parse_options(Pretrained, options, also_known=["prefix", "init_for_train"])
-        except OptionError as error:
-            raise ConfigError(f'key "preload_from_files", entry "{key}", {error}') from None
-        begins_training = task in ("train", "initialize_model") and start.begins_training
-        if (for_training and begins_training) or (not for_training and task != "train"):
-            chosen[key] = source
-    return chosen
+    task = settings.run.task
+    chosen = {} if task == "train" else preload_entries(settings, for_training=False)
+    if task in ("train", "initialize_model") and start.begins_training:
+        chosen |= preload_entries(settings, for_training=True)
+    return dict(sorted(chosen.items()))
 
 
 def refuse_replacing_trained(
@@ -131,7 +141,7 @@ def trained_variables(prefix: str, state: TrainingState) -> set[str]:
 def load_on_init_sources(plan: NetworkPlan) -> dict[str, Pretrained]:
     """Return, for each variable of a sub-network with `load_on_init`, the value of that option."""
     sources = {
-        name: plan.layers[variable.layer].parsed.variables.pretrained for name, variable in plan.variables.items()
+        name: plan.layers[variable.layer].parsed.variables.pretrained for name, variable in plan.own_variables.items()
     }
     return {name: source for name, source in sources.items() if source}
 
@@ -145,7 +155,7 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     sources = {name: source for name, source in load_on_init_sources(plan).items() if name not in given}
     for source, names in itertools.groupby(sorted(sources), sources.get):
         assert source
-        arrays |= _load_pretrained(source, {name: shapes[name] for name in names}, 'option "load_on_init"')
+        arrays |= load_pretrained(source, {name: shapes[name] for name in names}, 'option "load_on_init"')
     computed = [
         name for name, variable in plan.variables.items() if variable.param.initial_output and name not in arrays
     ]
@@ -157,34 +167,3 @@ def with_initial_values(plan: NetworkPlan, seed: int, given: Arrays) -> Arrays:
     if computed:
         arrays |= computed_initial_values(plan, computed, arrays, seed)
     return arrays
-
-
-def _load_pretrained(pretrained: Pretrained, shapes: Shapes, named_by: str, any_shape: Collection[str] = ()) -> Arrays:
-    """Read those of the variables in `shapes` that `pretrained` selects. `named_by` is its config key, for errors.
-
-    The variables `any_shape` are read in the shape in which they are stored.
-    """
-    source = open_weights(pretrained.filename, named_by)
-    try:
-        stored_names = pretrained.stored_names(shapes)
-    except CheckpointError as error:
-        raise CheckpointError(f"{named_by}: {error}") from None
-    wanted = {stored: shapes[name] for name, stored in stored_names.items()}
-    for name, stored in stored_names.items():
-        if name in any_shape and stored in source.shapes:
-            wanted[stored] = source.shapes[stored]
-    supply_missing = pretrained.custom_missing_load_func
-    found = read_variables(source, wanted, optional=wanted if pretrained.ignore_missing or supply_missing else ())
-    if supply_missing:
-        for stored in sorted(wanted.keys() - found.keys()):
-            shape, reader = wanted[stored], source.reader_for_config()
-            value = call_with("custom_missing_load_func", supply_missing, name=stored, shape=shape, reader=reader)
-            if value is not None and np.shape(value) == shape:
-                found[stored] = np.asarray(value, np.float32)
-            elif value is not None or not pretrained.ignore_missing:
-                raise CheckpointError(
-                    f'{named_by}: {source.location} lacks "{stored}", and the function gives no {shape}. '
-                    'Make "custom_missing_load_func" return an array of that shape.'
-                )
-    log.info(f"loaded {len(found)} of {len(wanted)} variables from {source.location}")
-    return {name: found[stored] for name, stored in stored_names.items() if stored in found}

@@ -1,7 +1,7 @@
 """Update rules. Each is a frozen dataclass of its options, and applies TensorFlow's fused op of that name.
 
-The gradient of an embedding is sparse. Only the rows that were read are then updated, state included, except by Adam.
-Where the fused op for that has no GPU kernel, the rule is spelt out on the gathered rows.
+The gradient of an embedding is sparse. Only the rows that were read are then updated, state included, except by Adam
+and AdamW. Where the fused op for that has no GPU kernel, the rule is spelt out on the gathered rows.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +14,7 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.config.keys.settings import OPTIMIZER_FLAGS, UpdateSettings
 from tfengine.errors import ConfigError, OptionError, suggest
+from tfengine.network.protocol.layer import Param
 from tfengine.options import check_range, option_types, parse_options
 from tfengine.tensor.tensor import Raw
 from tfengine.training.update.gradients import to_dense
@@ -48,6 +49,10 @@ class Optimizer(ABC):
     def slots(self) -> dict[str, float]:
         """Return the names of the state that is kept for each variable, with their initial values."""
         return {}
+
+    def decay_of(self, param: Param) -> float:
+        """Return the weight decay of a parameter."""
+        return self.weight_decay
 
     @abstractmethod
     def apply(self, update: Update) -> Raw:
@@ -133,8 +138,17 @@ class _AdamFamily(Optimizer):
 
     def _dense(self, update: Update, *, nesterov: bool) -> Raw:
         powers = {"beta1_power": self.beta1**update.number, "beta2_power": self.beta2**update.number}
-        options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, "use_nesterov": nesterov}
+        options = {
+            "beta1": self.beta1,
+            "beta2": self.beta2,
+            "epsilon": self._epsilon_of_op(update),
+            "use_nesterov": nesterov,
+        }
         return _apply_fused_op("Adam", update._replace(gradient=to_dense(update.gradient)), **powers, **options)
+
+    def _epsilon_of_op(self, update: Update) -> Raw:
+        """Return the fused op's epsilon, which it adds to the root of the second moment before the bias correction."""
+        return self.epsilon
 
 
 @final
@@ -142,6 +156,28 @@ class _AdamFamily(Optimizer):
 class Adam(_AdamFamily):
     def apply(self, update: Update) -> Raw:
         return self._dense(update, nesterov=False)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class AdamW(_AdamFamily):
+    """Adam with decoupled weight decay, with PyTorch's defaults and its place for epsilon."""
+
+    epsilon: float = 1e-8
+    weight_decay: float = 0.01
+    decay_biases_and_norms: bool = False
+
+    def decay_of(self, param: Param) -> float:
+        # Batch norm may store its vectors with further axes of size 1. Unlike a matrix, they start from a constant.
+        is_padded_vector = sum(size > 1 for size in param.shape) < 2 and isinstance(param.initializer, int | float)
+        is_bias_or_norm = len(param.shape) < 2 or is_padded_vector
+        return 0.0 if is_bias_or_norm and not self.decay_biases_and_norms else self.weight_decay
+
+    def apply(self, update: Update) -> Raw:
+        return self._dense(update, nesterov=False)
+
+    def _epsilon_of_op(self, update: Update) -> Raw:
+        return self.epsilon * tf.sqrt(1 - self.beta2**update.number)
 
 
 @final
@@ -231,7 +267,7 @@ class Adadelta(Optimizer):
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
     **dict.fromkeys(["sgd", "gradientdescent", "momentum"], GradientDescent),
-    **{"adam": Adam, "nadam": Nadam, "rmsprop": RmsProp, "adagrad": Adagrad, "adadelta": Adadelta},
+    **{"adam": Adam, "adamw": AdamW, "nadam": Nadam, "rmsprop": RmsProp, "adagrad": Adagrad, "adadelta": Adadelta},
 }
 
 
@@ -256,6 +292,8 @@ def choose_optimizer(settings: UpdateSettings, behavior_version: int) -> Optimiz
         if settings.momentum and "momentum" not in takes:
             raise ConfigError(f'key "momentum": the optimizer "{name}" has none. Remove the key.')
         inherited = {"epsilon": settings.optimizer_epsilon, "momentum": settings.momentum}
+        if name == "adamw" and settings.optimizer_epsilon == UpdateSettings.optimizer_epsilon:  # it has its own default
+            del inherited["epsilon"]
         return parse_options(OPTIMIZERS[name], {key: inherited[key] for key in inherited if key in takes} | options)
     except OptionError as error:
         raise ConfigError(f'key "optimizer", {error}') from None

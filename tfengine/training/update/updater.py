@@ -194,10 +194,11 @@ class Updater:
             slot: self._slots.handles[self._add_slot(name, f"{optimizer.family}/{slot}", initial_value)]
             for slot, initial_value in optimizer.slots().items()
         }
-        l2 = self._model.plan.variables[name].l2 if self._settings.decouple_constraints else 0.0
-        before = []
-        if l2 or optimizer.weight_decay:
-            decay = self._model.variables.values[name] * (2 * l2 + optimizer.weight_decay * rate)
+        variable = self._model.plan.variables[name]
+        l2 = variable.l2 if self._settings.decouple_constraints else 0.0
+        weight_decay, before = optimizer.decay_of(variable.param), []
+        if l2 or weight_decay:
+            decay = self._model.variables.values[name] * (2 * l2 + weight_decay * rate)
             before.append(tf.raw_ops.AssignSubVariableOp(resource=handle, value=decay))
         with tf.control_dependencies(before):
             return optimizer.apply(Update(handle, slots, gradient, rate, self._update_number))
