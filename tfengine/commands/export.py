@@ -7,7 +7,7 @@ from typing import Any
 from tfengine.errors import UserError
 
 _FORMAT_OF_SUFFIX = {".onnx": "onnx", ".safetensors": "safetensors"}
-FORMATS = ["savedmodel", *_FORMAT_OF_SUFFIX.values()]
+FORMATS = ["savedmodel", *_FORMAT_OF_SUFFIX.values(), "huggingface"]
 
 
 def export_model(

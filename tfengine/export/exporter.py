@@ -2,13 +2,14 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfengine.backend import tf
 from tfengine.errors import UserError
+from tfengine.export import huggingface_folder as hub
 from tfengine.export import onnx_file, saved_model
 from tfengine.export import safetensors_file as weights
 from tfengine.export.comparison import Comparison
@@ -26,12 +27,20 @@ class Format(NamedTuple):
     write: Callable[[InferenceModel, Path], None]
     check: Callable[[InferenceModel, Path, Comparison], None]
     import_libraries: Callable[[], object] = lambda: None
+    check_job: Callable[[InferenceModel, Path], None] = lambda *_: None
+    """Refuses a model or a destination before anything is written."""
+    folder_suffix: str = ""
+    folder_names: Collection[str] = ()
+    """For a folder: the end of its default name, and what an earlier export may hold."""
 
 
 FORMATS = {
-    "savedmodel": Format("", saved_model.write, saved_model.check),
+    "savedmodel": Format("", saved_model.write, saved_model.check, folder_names=saved_model.OWN_NAMES),
     "onnx": Format(".onnx", onnx_file.write, onnx_file.check, onnx_file.libraries),
     "safetensors": Format(".safetensors", weights.write, weights.check, weights.library),
+    "huggingface": Format(
+        "", hub.write, hub.check, hub.library, hub.check_job, folder_suffix="-huggingface", folder_names=hub.OWN_NAMES
+    ),
 }
 
 
@@ -41,8 +50,13 @@ def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -
     chosen.import_libraries()
     trained = InferenceModel(job, for_export=True)
     checkpoint = Path(trained.start.prefix or job.settings.checkpoints.model)
-    path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
-    _check_destination(path, is_folder=not chosen.ending, overwrite=overwrite)
+    path = (
+        Path(output)
+        if output
+        else checkpoint.parent / "export" / (checkpoint.name + (chosen.ending or chosen.folder_suffix))
+    )
+    chosen.check_job(trained, path)
+    _check_destination(path, chosen, overwrite=overwrite)
     new_folders = [folder for folder in path.parents if not folder.exists()]
     scratch, comparison = scratch_name(path), Comparison(trained)
     try:
@@ -85,16 +99,17 @@ def _without_tensorflows_warnings() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _check_destination(path: Path, *, is_folder: bool, overwrite: bool) -> None:
+def _check_destination(path: Path, chosen: Format, *, overwrite: bool) -> None:
     """Raise if writing to `path` would replace anything but an earlier export, or that without `overwrite`."""
     if not path.exists():
         return
+    is_folder = not chosen.ending
     if path.is_dir() != is_folder:
         kind = "folder" if path.is_dir() else "file"
         raise UserError(f"{path}: is a {kind}, which this format is not. Choose another --output.")
     names = {entry.name for entry in path.iterdir()} if is_folder else set()
-    if names - {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"} or not path.name:
-        raise UserError(f"{path}: holds other files than a SavedModel's. Choose a new folder as --output.")
+    if names - set(chosen.folder_names) or not path.name:
+        raise UserError(f"{path}: holds other files than an export in this format. Choose a new folder as --output.")
     if (names or not is_folder) and not overwrite:
         raise UserError(f"{path}: exists. Choose another --output, or pass --overwrite.")
 

@@ -18,6 +18,7 @@ from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
 Named = dict[str, Raw]
+OWN_NAMES = ("saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra")
 
 
 def write(trained: InferenceModel, path: Path) -> None:

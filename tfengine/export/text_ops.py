@@ -8,6 +8,7 @@ from tfengine.data.corpora.raw_inputs import RawKey
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
+from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer
 from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets
 from tfengine.tensor.tensor import Raw
 
@@ -27,6 +28,8 @@ def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collect
     is_reversed = isinstance(vocabulary, SentencePieces) and vocabulary.reverse
     text = tf.strings.reduce_join(tf.reverse(pieces, [1]) if is_reversed else pieces, 1)
     text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
+    if isinstance(vocabulary, Tokenizer):
+        return text if vocabulary.keep_white_space else tf.strings.strip(text)
     if isinstance(vocabulary, SentencePieces):
         return tf.strings.regex_replace(text, "^ ", "")
     return tf.strings.regex_replace(text, " $", "") if _separator(vocabulary) else text
@@ -40,6 +43,8 @@ def _separator(vocabulary: Vocabulary) -> str:
 
 def _label_bytes(vocabulary: Vocabulary, label: str) -> bytes:
     """Return the bytes that one label adds to a text."""
+    if isinstance(vocabulary, Tokenizer):
+        return vocabulary.bytes_of(label)
     if isinstance(vocabulary, Utf8ByteTargets):
         return label.encode("latin-1")
     if isinstance(vocabulary, SentencePieces):

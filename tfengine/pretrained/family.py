@@ -33,6 +33,8 @@ class Blueprint:
     """For each tied array, which a model may store besides or instead of a linked one, the name of the linked one."""
     unused: Sequence[str] = ()
     """Patterns such as "cls.*" for stored names, without `prefix`, that this task does not need."""
+    kept: Sequence[str] = ()
+    """The names of unused arrays that `architecture` has. An export copies them if the model has stored them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,12 @@ class MappedWeights(WeightSource):
         arrays = link.read(*map(self._read_stored, link.stored))
         return np.array(arrays[link.variables.index(name)], order="C", copy=None)
 
+    def kept_arrays(self) -> dict[str, np.ndarray]:
+        """Return those of the blueprint's `kept` arrays that are stored."""
+        return {
+            name: self._read_stored(name) for name in self._blueprint.kept if self._plain(name) in self._stored_names
+        }
+
     def _plain(self, name: str) -> str:
         """Return a stored name without the prefix, and with the usual ending."""
         for ending, usual in self._blueprint.renamed.items():

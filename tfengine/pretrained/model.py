@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, final
 
 from tfengine.blocks.basic import Layers
-from tfengine.checkpoints.weights.source import WeightSource
 from tfengine.config.keys.pretrained import StartingModel
 from tfengine.errors import ConfigError, OptionError, suggest
 from tfengine.options import check_option, parse_options
@@ -58,7 +57,7 @@ class PretrainedModel(StartingModel):
         return {key: {"column": name, **copy.deepcopy(options[key])} for key, name in names.items()}
 
     @functools.cached_property
-    def weights(self) -> WeightSource:
+    def weights(self) -> MappedWeights:
         """:meta private:"""
         return MappedWeights(self.files.name, self.files.weights, self.blueprint)
 

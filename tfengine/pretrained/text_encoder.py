@@ -54,6 +54,7 @@ class TextEncoder(Family):
         width: int,
         positions: int,
         dropout: float,
+        prefix: str,
         **fields: Any,
     ) -> Blueprint:
         """Return the blueprint for layers that lead from "data" to "encoder". `fields` are more of its fields."""
@@ -90,6 +91,8 @@ class TextEncoder(Family):
             same_column={"word_starts": "data"} if task == "tagger" else {},
             architecture=names.class_name + _CLASS_ENDINGS[task],
             links=links + head_links,
+            kept=[f"{prefix}pooler.dense.{part}" for part in ("weight", "bias") if task == "embedding"],
+            prefix=prefix,
             **fields,
         )
 
@@ -99,9 +102,11 @@ class TextEncoder(Family):
             config.pop(option, None)
         if blueprint.task == "embedding":
             export.json_files.update({name: found for name in _SENTENCE_FILES if (found := files.any_json(name))})
-        else:
-            labels = export.vocabularies["classes"].labels
-            config |= {"id2label": dict(enumerate(labels)), "label2id": {label: i for i, label in enumerate(labels)}}
+            return
+        labels = export.vocabularies["classes"].labels
+        config |= {"id2label": dict(enumerate(labels)), "label2id": {label: i for i, label in enumerate(labels)}}
+        if blueprint.task == "tagger" and type(export.vocabularies["data"].backend.decoder).__name__ == "ByteLevel":
+            export.json_files.setdefault("tokenizer_config.json", {})["add_prefix_space"] = True  # as in training
 
 
 _MODULES, _POOLING = "modules.json", "1_Pooling/config.json"

@@ -2,11 +2,14 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.training_state import read_state
-from tfengine.config.fingerprint import describe_changes
+from tfengine.config.fingerprint import changed_paths, describe_changes, fingerprint
 from tfengine.errors import CheckpointError
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.job import Job
@@ -31,6 +34,15 @@ def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
     if paths := [path for path in changes.of_layers() if _is_trained_and_computed(path, changes.before, plan)]:
         lines = describe_changes(changes.before, changes.now, paths, 8)
         log.warning("\n  ".join([f"{start.prefix} was trained with other layers than are computed now:", *lines]))
+
+
+def changes_from(original: Mapping[str, Any], job: Job, plan: NetworkPlan) -> SetupChanges:
+    """Return how the layers that `plan` computes differ from those in the network `original`."""
+    before, now = fingerprint({"network": original}, {}), network_setup(job.settings, job.stages.namespace)
+    changes = SetupChanges(Start(None, 0), before, now, changed_paths(before, now))
+    return replace(
+        changes, paths=[path for path in changes.of_layers() if _is_trained_and_computed(path, before, plan)]
+    )
 
 
 def _is_trained_and_computed(path: str, trained: Setup, plan: NetworkPlan) -> bool:

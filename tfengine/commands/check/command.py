@@ -18,6 +18,7 @@ from tfengine.config.checks.unused_keys import unused_keys
 from tfengine.config.keys.extern_data import declared_extern_data
 from tfengine.config.keys.settings import Settings, known_keys
 from tfengine.config.stages import Stage, Stages
+from tfengine.data.corpora.raw_inputs import raw_keys
 from tfengine.errors import CheckpointError, ConfigError, OptionError, UserError, nearest
 from tfengine.limits import apply_limits
 from tfengine.network.plan.planning import NetworkPlan
@@ -123,6 +124,8 @@ def _extern_data(settings: Settings, datasets: dict[str, TensorDict]) -> TensorD
         extern_data = declared_extern_data(settings.network) or next(iter(datasets.values()), None)
     except OptionError as error:
         raise ConfigError(f'key "{error.option}": {error.problem}') from None
+    if extern_data is None and not settings.data.dataset_names() and (model := settings.checkpoints.pretrained_model):
+        return TensorDict({key: raw.tensor for key, raw in raw_keys(model.dataset_without_data()).items()})
     if extern_data is None:
         raise ConfigError('key "extern_data": is not set, and no dataset can be read. The network was not checked.')
     return extern_data

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,11 @@ from tfengine.data.corpora.vocabularies.vocabulary import Vocabulary
 from tfengine.errors import DataError, OptionError
 from tfengine.extras import import_extra
 from tfengine.options import check_range, parse_nested
+
+_INVISIBLE_BYTES = [byte for byte in range(256) if chr(byte) == " " or not chr(byte).isprintable()]
+_BYTE_OF_CHARACTER = {chr(byte): byte for byte in range(256) if byte not in _INVISIBLE_BYTES}
+"""Byte-level tokens spell a byte as its character in Latin-1 or, if that is invisible, as the next from U+0100 on."""
+_BYTE_OF_CHARACTER |= {chr(256 + number): byte for number, byte in enumerate(_INVISIBLE_BYTES)}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,6 +71,17 @@ class Tokenizer(Vocabulary):
     def join(self, symbols: Sequence[str]) -> str:
         text = self.backend.decode([self.ids[symbol] for symbol in symbols], skip_special_tokens=True)
         return text if self.keep_white_space else text.strip()
+
+    def bytes_of(self, label: str) -> bytes:
+        """Return the bytes that a label adds within a text. They may be only a part of a character."""
+        letter = self.backend.encode("a", add_special_tokens=False).ids
+        text = self.backend.decode([*letter, self.ids[label]]).removeprefix(self.backend.decode(letter))
+        if "\ufffd" not in text:
+            return text.encode()
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", label):
+            return bytes.fromhex(byte[1])
+        is_bytes = type(self.backend.decoder).__name__ == "ByteLevel" and set(label) <= _BYTE_OF_CHARACTER.keys()
+        return bytes(map(_BYTE_OF_CHARACTER.__getitem__, label)) if is_bytes else text.encode()
 
     def encode(self, text: str) -> Any:
         """Return the library's `Encoding` of a text, without `seq_postfix`."""
