@@ -72,6 +72,13 @@ def save_tokenizer(folder, template):
     tokenizer.save(f"{folder}/tokenizer.json")
 
 
+def load_peer(folder, auto_class):
+    """Return a folder's model as Transformers loads it, which has to find each weight and no other."""
+    model, report = getattr(transformers, f"AutoModel{auto_class}").from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    return model.eval()
+
+
 def token_ids(folder, text):
     return tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
 

@@ -2,14 +2,18 @@
 
 import argparse
 import dataclasses
+from collections.abc import Sequence
 from typing import get_args
 
 from tfengine.cli.arguments import add_json, add_output, add_overwrite
+from tfengine.cli.model_arguments import MODEL_FLAGS, add_model_arguments, model_options
 from tfengine.cli.printing import show, strict_json
 from tfengine.cli.table_arguments import add_table_arguments, table_options
 from tfengine.commands.init.columns import Kind
 from tfengine.commands.init.command import write_config
+from tfengine.commands.init.data_flags import DataFlags
 from tfengine.commands.init.report import format_report, report_fields
+from tfengine.errors import UserError
 from tfengine.tables import escape_controls
 
 _SEGMENT_COLUMNS = {
@@ -18,6 +22,11 @@ _SEGMENT_COLUMNS = {
     "duration": "the column with its duration",
     "channel": "the column with its channel, counted from 0",
 }
+_DATA_FLAGS = (
+    *("dev", "input", "target", "dev_target", "allow_commands", *_SEGMENT_COLUMNS, "shared_audio", "lora"),
+    *("data_format", "header", "delimiter", "quoting", "skip_lines", "repeated_header"),
+)
+_TEXT_FLAGS = ("units", "case", "punctuation", "normalize")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "ctc, attention or transformer turn audio, text or arrays into text; lm models text; "
         "tagger labels each word, character or frame; classifier labels each row"
     )
-    parser.add_argument("kind", choices=get_args(Kind), metavar="KIND", help=kinds)
+    parser.add_argument("kind", nargs="?", choices=get_args(Kind), metavar="KIND", help=kinds)
     parser.add_argument(
-        "--data", required=True, metavar="FILE", help="a table, or a corpus as it is published; for lm also plain text"
+        "--data", metavar="FILE", help="a table, or a corpus as it is published; for lm also plain text"
     )
     parser.add_argument(
         "--dev", metavar="FILE", help="validation data (default: a tenth of --data, at most 2,000 rows)"
@@ -46,9 +55,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{option}", metavar="COLUMN", help=meaning)
     group.add_argument("--shared-audio", action="store_true", help="allow several rows to use the same audio")
     add_table_arguments(parser)
+    add_model_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.model:
+        return _run_from_model(options)
+    _refuse_flags(options, MODEL_FLAGS, "is for a pretrained model. Add --from MODEL, or remove it.")
+    if not (options.kind and options.data):
+        raise UserError("init needs KIND and --data FILE, as in init ctc --data train.csv, or --from MODEL.")
     summary = write_config(
         options.kind,
         options.data,
@@ -67,3 +82,42 @@ def run(options: argparse.Namespace) -> int:
     else:
         show(escape_controls(format_report(summary, options.output)))
     return 0
+
+
+def _run_from_model(options: argparse.Namespace) -> int:
+    # Imported here, so that --help does not wait for the families.
+    from tfengine.commands.init.pretrained import report
+    from tfengine.commands.init.pretrained.command import ModelFlags, write_pretrained_config
+
+    _refuse_flags(options, _TEXT_FLAGS, "does not apply to a pretrained model, which has a tokenizer. Remove it.")
+    data = None
+    if options.data:
+        layout = dataclasses.replace(table_options(options), allow_commands=options.allow_commands)
+        segments = {name: getattr(options, name) for name in _SEGMENT_COLUMNS if getattr(options, name)}
+        data = DataFlags(
+            options.data,
+            options.dev,
+            layout,
+            options.input,
+            options.target,
+            options.dev_target,
+            segments,
+            options.shared_audio,
+        )
+    else:
+        _refuse_flags(options, _DATA_FLAGS, "is for fine-tuning. Add --data FILE, or remove it.")
+    flags = ModelFlags(
+        name=options.model, revision=options.revision, options=model_options(options), lora_rank=options.lora
+    )
+    plan = write_pretrained_config(options.kind, flags, data, options.output, overwrite=options.overwrite)
+    if options.json:
+        show(strict_json(report.report_fields(plan, options.output)))
+    else:
+        show(escape_controls(report.format_report(plan, options.output)))
+    return 0
+
+
+def _refuse_flags(options: argparse.Namespace, names: Sequence[str], problem: str) -> None:
+    for name in names:
+        if (value := getattr(options, name, None)) or (name == "quoting" and value is False):
+            raise UserError(f"--{name.replace('_', '-')} {problem}")

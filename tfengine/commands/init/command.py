@@ -1,25 +1,15 @@
 """Read a manifest for `tfengine init`, and write a config that fits it."""
 
-import dataclasses
-import itertools
-import os
-import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from tfengine.checkpoints.names import list_checkpoints
 from tfengine.commands.init.columns import Kind, choose_columns
 from tfengine.commands.init.config_text import config_text
+from tfengine.commands.init.data_flags import DataFlags, read_table
 from tfengine.commands.init.data_summary import DataSummary, summarize_data
 from tfengine.commands.output_file import check_output, write_text
-from tfengine.data.corpora.formats import TABLE, find_format, parallel, with_likely_format
-from tfengine.data.corpora.formats.base import Probe
-from tfengine.data.corpora.manifest.survey import Survey, survey
 from tfengine.data.corpora.manifest.tables import TableOptions
-from tfengine.errors import DataError, UserError
-
-_MANY_ROWS = 10_000
 
 
 def write_config(
@@ -41,65 +31,19 @@ def write_config(
     `target` is a column, or for parallel text a file, as `dev_target` is for `dev`.
     `segment_columns` maps "start", "end", "duration" and "channel" to the columns that the user has named for them.
     """
-    inputs = [data, dev, dev_target]
+    flags = DataFlags(data, dev, layout, input_column, target, dev_target, segment_columns, shared_audio)
+    inputs = flags.files
     check_output(output, overwrite=overwrite, inputs=inputs)
-    target_column = target
-    if target and _is_target_file(data, target, layout):
-        if kind == "lm":
-            raise UserError("a language model reads one file. Remove --target.")
-        inputs.append(target)
-        languages = parallel.languages_of(data, target)
-        layout = dataclasses.replace(layout, format=parallel.FORMAT.name, target_path=target, languages=languages)
-        target_column = None
-    elif kind in ("tagger", "lm"):  # for the other kinds, a word and a label on each line are a table
-        layout = with_likely_format(data, layout)
-    if dev_target and not (dev and layout.target_path):
-        raise UserError("--dev-target is for parallel text. Give it with --target FILE and --dev FILE, or remove it.")
-    named_columns = [name for name in (input_column, target_column, *segment_columns.values()) if name]
-    table = survey(data, layout, named_columns, "--input")
-    if kind == "lm" and table.format == TABLE and not layout.format:
-        _refuse_token_lines(table)
-    data_has_no_header = table.options.header and not layout.header
-    if dev and data_has_no_header and not survey(dev, layout, (), "--input").options.header:
-        raise DataError(  # the config has one layout for both files
-            f"{dev}: seems to have a header, but {data} has none. Give both one, or pass --header A,B if neither has."
-        )
-    if len(table.rows) >= _MANY_ROWS:
-        print(f"checking {len(table.rows):,} rows of {table.path}", file=sys.stderr, flush=True)
+    table, target_column = read_table(kind, flags)
     columns = choose_columns(kind, table, input_column, target_column, segment_columns)
     summary = summarize_data(kind, table, columns, dev, dev_target, shared_audio=shared_audio)
-    text = config_text(summary, _unused_model_prefix(output))
+    text = config_text(summary, unused_model_prefix(output))
     check_output(output, overwrite=overwrite, inputs=inputs)  # again, since reading may have taken minutes
     write_text(output, text)
     return summary
 
 
-def _is_target_file(data: str, target: str, layout: TableOptions) -> bool:
-    """Return whether --target names the other half of parallel text, rather than a column of `data`."""
-    if layout.format:
-        return layout.format == parallel.FORMAT.name
-    probe = Probe(data)
-    if layout.layout() or probe.has_table_ending or find_format(data, layout):
-        return False
-    is_in_header = target in re.split(r'[\t,;|"]', probe.first_line)
-    return not is_in_header and (os.path.isfile(target) or bool(re.search(r"[./]", target)))
-
-
-def _refuse_token_lines(table: Survey) -> None:
-    """Raise a `DataError` if single words stand in blocks between empty lines, as the tokens of sentences do."""
-    if len(table.columns) > 1:
-        return
-    (column,) = table.columns.values()
-    gaps = sum(later.line > row.line + 1 for row, later in itertools.pairwise(table.rows))
-    are_single_words = not any(" " in text for text in column.texts)
-    if are_single_words and max(2, len(table.rows) / 200) <= gaps < len(table.rows) / 2:
-        raise DataError(
-            f"{table.path}: has a word on each line, in blocks between empty lines. Pass --data-format conll if each "
-            "block is a sentence, or --data-format table if each line is a sequence."
-        )
-
-
-def _unused_model_prefix(config_path: str) -> str:
+def unused_model_prefix(config_path: str) -> str:
     """Return a value for the key `model` that has no checkpoints yet, so that training resumes no other model."""
     name = Path(config_path).stem
     first_choice = "out/model" if name == "config" else f"out/{name}"

@@ -103,13 +103,18 @@ def summarize_data(
     )
 
 
-def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
-    """Open a manifest as a dataset. For a tagger, also check that each row has one tag per input."""
+def open_dataset(path: str, **options: Any) -> ManifestDataset:
+    """Open a manifest as a dataset, which checks its rows."""
     try:
-        dataset = ManifestDataset(path=path, augment=False, name=path, **options)
+        return ManifestDataset(path=path, augment=False, name=path, **options)
     except DataError as error:  # there is no config yet in which to set an option
         message = str(error).partition(" To leave such rows out")[0]
         raise DataError(re.sub('set ".* beside "audio"', "rename the column", message)) from None
+
+
+def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
+    """Open a manifest as a dataset. For a tagger, also check that each row has one tag per input."""
+    dataset = open_dataset(path, **options)
     if kind == "tagger":
         lengths = dataset.corpus_lengths(np.arange(dataset.get_total_num_seqs()))
         mismatched = np.flatnonzero(lengths["data"] != lengths["classes"])
