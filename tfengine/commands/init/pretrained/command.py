@@ -135,6 +135,4 @@ def _measure(model: PretrainedModel, setup: TaskSetup, summary: DataSummary) -> 
     built = {key: train.vocabularies[key] for key in ManifestOptions(path="", columns=columns).recipes}
     open_dataset(**summary.dev, columns=columns, **summary.layout, vocabularies=built)
     lengths = train.corpus_lengths(np.arange(summary.num_train))
-    return TrainingData(
-        summary=summary, names=names, changes=changes, lengths=lengths, num_labels=train.tensor("classes").dim
-    )
+    return TrainingData(summary=summary, names=names, changes=changes, lengths=lengths, labels=train.labels["classes"])

@@ -45,7 +45,7 @@ def report_fields(plan: ConfigPlan, config_path: str) -> dict[str, Any]:
         "columns": {key: {"column": name, **plan.data.changes.get(key, {})} for key, name in plan.data.names.items()},
         "unused_columns": summary.unused_columns,
         "header": summary.layout.get("header"),
-        "sizes": {"classes": plan.data.num_labels},
+        "sizes": {"classes": len(plan.data.labels)},
         "rows": {"train": summary.num_train, "dev": summary.num_dev},
     }
 
@@ -53,10 +53,10 @@ def report_fields(plan: ConfigPlan, config_path: str) -> dict[str, Any]:
 def _column_line(plan: ConfigPlan, data: TrainingData, key: str) -> str:
     lengths, start = data.lengths[key], f'{"input" if key == "data" else "target":<8}"{data.names[key]}": '
     if key == "classes" and plan.setup.target_units == "labels":
-        return f"{start}{data.num_labels} classes"
+        return f"{start}{len(data.labels)} classes"
     unit = "frames" if key == "data" and plan.setup.reads_audio else "tokens"
     if key == "classes" and plan.setup.target_units == "words":
-        unit = f"tags, {data.num_labels} labels"
+        unit = f"tags, {len(data.labels)} labels"
     is_cut = plan.options.get("truncate") and key == next(iter(data.names))
     return f"{start}{lengths.min()} to {lengths.max()} {unit}" + (". Longer texts lose their ends" if is_cut else "")
 

@@ -24,7 +24,8 @@ class TrainingData:
     """For each key, the options that the config adds to the model's own."""
     lengths: Mapping[str, Array]
     """For each key, the lengths [rows] of the training set, as the model reads it."""
-    num_labels: int | None
+    labels: Sequence[str]
+    """The names of the target's labels."""
 
 
 @dataclass(frozen=True, kw_only=True)

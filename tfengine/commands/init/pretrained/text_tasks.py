@@ -5,6 +5,7 @@ from typing import Any, ClassVar, final
 
 from tfengine.commands.init.pretrained.task_setup import TaskSetup, Training, TrainingData, steps_per_epoch
 from tfengine.errors import UserError
+from tfengine.measures.spans import are_span_tags
 from tfengine.pretrained import PretrainedModel
 
 _BATCH_TOKENS, _BATCH_ROWS = 2048, 32
@@ -50,7 +51,7 @@ class TaggerSetup(TaskSetup):
     example = 'tfengine predict {config} "Some words"'
 
     def training(self, model: PretrainedModel, data: TrainingData) -> Training:
-        measure = "dev_f1" if data.summary.has_span_tags else "dev_error"
+        measure = "dev_f1" if are_span_tags(set(data.labels) - {"<unk>"}) else "dev_error"
         return _encoder_training(model, data, labels_per_row=float(data.lengths["classes"].mean()), measure=measure)
 
 
