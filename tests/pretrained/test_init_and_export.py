@@ -11,6 +11,8 @@ import torch
 
 import tfengine
 from tests.pretrained.tiny_models import batch_of_one, load_peer, save_model, token_ids
+from tfengine.data.corpora.vocabularies import make_vocabulary
+from tfengine.export import text_ops
 
 WORDS = {"ox": "animal", "elk": "animal", "oak": "plant", "rye": "plant"}
 TEXTS = [f"{word} {'a' * count} {other}" for word in WORDS for count in (1, 2, 3) for other in WORDS]
@@ -84,7 +86,7 @@ def test_a_classifier_learns_and_transformers_gives_its_scores(project, models):
 
 
 def test_a_tagger_has_a_label_for_each_word(project, models):
-    init(project, "tagger", "--from", models / "roberta", "--data", "rows.csv", "--target", "tags")
+    init(project, "tagger", "--from", models / "roberta", "--data", "rows.csv", "--target", "tags", "--lora", 2)
     project.run("train", "++learning_rate", 0.03, "++num_epochs", 2, "++max_seqs", 4)
     tags = project.run("predict", "ox aa rye").out.split("\t")[1].split()
     peer = export(project, "ForTokenClassification")
@@ -103,21 +105,24 @@ def test_an_encoder_without_a_head_gives_the_mean_of_its_vectors(project, models
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
-def test_a_language_model_continues_a_prompt_as_transformers_does(project, models, family):
-    init(project, "--from", models / family, "--data", "rows.csv", "--input", "text")
+@pytest.mark.parametrize(("family", "flags"), [("gpt2", []), ("llama", ["--lora", 2])])
+def test_a_language_model_continues_a_prompt_as_transformers_does(project, models, family, flags):
+    init(project, "--from", models / family, "--data", "rows.csv", "--input", "text", *flags)
     project.run("train", "++learning_rate", 0.02, "++num_epochs", 1, "++max_seqs", 2)
-    found = project.run("generate", "oak a", "--max-tokens", 8, "--temperature", 0).out
+    found = json.loads(project.run("generate", "oak a", "--max-tokens", 8, "--temperature", 0, "--json").out)["text"]
     peer, prompt = export(project, "ForCausalLM"), batch_of_one(token_ids("exported", "oak a"))
     ids = peer.generate(prompt, max_new_tokens=8, do_sample=False)[0].tolist()
-    assert found.rstrip("\n") == decode(ids) != "oak a"
+    assert found == decode(ids) != "oak a"
+    before = load_peer(models / family, "ForCausalLM").float().state_dict()
+    changed = {name.split(".")[-2] for name, value in peer.state_dict().items() if not value.equal(before[name])}
+    assert changed == {"q_proj", "k_proj", "v_proj", "o_proj", "down_proj"} if flags else "wte" in changed
 
 
 def decode(ids):
     return tokenizers.Tokenizer.from_file("exported/tokenizer.json").decode(ids)
 
 
-def test_t5_in_both_exports(project, models):
+def test_t5_answers_as_transformers_does(project, models):
     options = ["--option", "text_prefix=say: ", "--option", "max_length=8"]
     init(project, "--from", models / "t5", "--data", "rows.csv", *options, "--target", "label")
     assert "is not fine-tuned" in project.run("predict", "ox").err
@@ -129,11 +134,25 @@ def test_t5_in_both_exports(project, models):
         == decode(peer.generate(batch_of_one(source), max_new_tokens=8, do_sample=False)[0].tolist()).strip()
         != ""
     )
+
+
+@pytest.mark.parametrize("family", ["bert", pytest.param("t5", marks=pytest.mark.thorough)])
+def test_a_saved_model_takes_token_ids(project, models, family):
+    init(project, "--from", models / family, *(["--option", "max_length=8"] if family == "t5" else []))
+    expected, ids = json.loads(project.run("predict", "rye", "--json").out)["result"], token_ids(models / family, "rye")
     project.run("export", "-o", "saved")
     run = tf.saved_model.load("saved").signatures["serving_default"]
-    assert (
-        run(data=tf.constant([source]), data_seq_lens=tf.constant([len(source)]))["text"][0].numpy().decode() == found
-    )
+    found = run(data=tf.constant([ids]), data_seq_lens=tf.constant([len(ids)]))
+    if family == "t5":
+        assert found["text"][0].numpy().decode() == expected
+    else:
+        np.testing.assert_allclose(found["output"][0], expected, atol=1e-5)
+
+
+def test_a_saved_model_spells_tokens_as_the_tokenizer_does(models):
+    vocabulary = make_vocabulary({"class": "Tokenizer", "tokenizer_file": f"{models}/bert/tokenizer.json"})
+    ids = vocabulary.get_seq(" größe 日本\nx ")
+    assert text_ops.spell(tf.constant([ids]), tf.constant([len(ids)]), vocabulary, [2])[0] == "größe 日本\nx".encode()
 
 
 def test_long_texts_are_cut_only_for_a_classifier(project, models):

@@ -12,6 +12,7 @@ from tfengine.data.ragged import Array, Seq
 from tfengine.errors import UserError
 from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.inference.raw_inputs import pad_batch, readable_datasets
+from tfengine.network.protocol.capabilities import LimitsPositions
 from tfengine.tensor import Tensor
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,10 @@ def sample_seqs(reference: InferenceModel) -> list[Seq]:
         if all(x.size and x.ndim == len(extern_data[key].shape) for seq in chosen for key, x in seq.items()):
             return chosen
     random = np.random.default_rng(0)
-    return [{key: _random_values(extern_data[key], length, random) for key in keys} for length in LENGTHS]
+    nodes = reference.head.plan.layers.values()
+    limits = [node.layer.position_limit(node.plan) for node in nodes if isinstance(node.layer, LimitsPositions)]
+    lengths = [min([length, *filter(None, limits)]) for length in LENGTHS]
+    return [{key: _random_values(extern_data[key], length, random) for key in keys} for length in lengths]
 
 
 def _random_values(x: Tensor, length: int, random: np.random.Generator) -> Array:

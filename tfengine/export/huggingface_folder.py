@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.checkpoints.weights.safetensors import Safetensors
 from tfengine.config.fingerprint import describe_changes
 from tfengine.errors import UserError
@@ -22,6 +21,7 @@ from tfengine.pretrained.files import CONFIG
 from tfengine.pretrained.mapped_weights import MappedWeights
 from tfengine.runtime.changed_layers import changes_from
 from tfengine.runtime.model import Model
+from tfengine.runtime.weights.base_model import open_checkpoint
 from tfengine.tensor.tensor import Arrays
 
 _WEIGHTS = "model.safetensors"
@@ -110,7 +110,8 @@ def _pretrained_model(trained: InferenceModel) -> PretrainedModel:
 def _stored_arrays(trained: InferenceModel, model: PretrainedModel) -> Arrays:
     """Return the weights under their stored names. Those that no prediction needs come from where they were loaded."""
     parameters, arrays = trained.model.parameters(), model.weights.kept_arrays() if model.blueprint.kept else {}
-    checkpoint = open_weights(trained.start.prefix) if trained.start.prefix else None
+    prefix = trained.start.prefix
+    checkpoint = open_checkpoint(prefix, trained.head.plan, trained.job.settings) if prefix else None
 
     def value_of(name: str) -> np.ndarray | None:
         if name in parameters:

@@ -29,7 +29,9 @@ def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collect
     text = tf.strings.reduce_join(tf.reverse(pieces, [1]) if is_reversed else pieces, 1)
     text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
     if isinstance(vocabulary, Tokenizer):
-        return text if vocabulary.keep_white_space else tf.strings.strip(text)
+        for pattern, replacement in vocabulary.text_replacements:
+            text = tf.strings.regex_replace(text, pattern, replacement)
+        return text
     if isinstance(vocabulary, SentencePieces):
         return tf.strings.regex_replace(text, "^ ", "")
     return tf.strings.regex_replace(text, " $", "") if _separator(vocabulary) else text

@@ -6,14 +6,18 @@ from typing import Any
 from tfengine.pretrained.files import ModelFiles
 from tfengine.pretrained.model_config import ModelConfig
 
+_WORD_PIECE_CLASSES = ("BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer", "DistilBertTokenizerFast")
+
 
 def tokenizer_vocab(files: ModelFiles, **options: Any) -> dict[str, Any]:
     """Return the dict of a `Tokenizer` with these further options. It has a label for each row of the embedding."""
     remedy = "Save its tokenizer again with Transformers, which writes that file."
     path = files.require("tokenizer.json", "vocab.txt", remedy=remedy)
     vocab = {"class": "Tokenizer", "tokenizer_file": path, "num_labels": files.config.size("vocab_size")}
+    config = ModelConfig(f"{files.name}: tokenizer_config.json", files.json("tokenizer_config.json"))
+    if config.flag("clean_up_tokenization_spaces", False):
+        vocab["clean_up_spaces"] = True
     if path.endswith(".txt"):
-        config = ModelConfig(f"{files.name}: tokenizer_config.json", files.json("tokenizer_config.json"))
         vocab["lowercase"] = config.flag("do_lower_case", True)
         config.choice("tokenizer_class", dict.fromkeys(_WORD_PIECE_CLASSES), _WORD_PIECE_CLASSES[0])
         config.only("strip_accents", vocab["lowercase"])
@@ -35,6 +39,3 @@ def end_labels(files: ModelFiles, default: int) -> list[int]:
         ids = config.get("eos_token_id", int | Sequence[int], ())
         found += [ids] if isinstance(ids, int) else ids
     return list(dict.fromkeys(found)) or [default]
-
-
-_WORD_PIECE_CLASSES = ("BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer", "DistilBertTokenizerFast")

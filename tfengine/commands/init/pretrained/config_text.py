@@ -118,4 +118,6 @@ def _training_lines(plan: ConfigPlan, data: TrainingData, training: Training) ->
 def _new_layers(model: PretrainedModel) -> list[str]:
     """Return the layers that have variables which the model does not supply."""
     variables = [name for link in model.blueprint.links for name in link.variables if name not in model.weights.shapes]
-    return sorted({name.rpartition("/")[0] for name in variables} & model.blueprint.network.keys())
+    network = model.blueprint.network
+    layers = {*network, *(name for layer in network.values() for name in layer.get("unit", ()))}
+    return sorted({name.rpartition("/")[0] for name in variables} & layers)

@@ -32,6 +32,8 @@ class Tokenizer(Vocabulary):
     """Whether each word between white space is encoded on its own, and gets at least one token."""
     keep_white_space: bool = False
     """Whether line breaks and runs of spaces are part of the text, as for a language model."""
+    clean_up_spaces: bool = False
+    """Whether decoding removes spaces before punctuation and English endings. Not with BPE, which keeps spaces."""
     max_tokens: int | None = None
     truncate: bool = False
     """Whether a text with more than `max_tokens` loses its end. Otherwise it is an error."""
@@ -70,7 +72,16 @@ class Tokenizer(Vocabulary):
 
     def join(self, symbols: Sequence[str]) -> str:
         text = self.backend.decode([self.ids[symbol] for symbol in symbols], skip_special_tokens=True)
-        return text if self.keep_white_space else text.strip()
+        for pattern, replacement in self.text_replacements:
+            text = re.sub(pattern, replacement, text)
+        return text
+
+    @property
+    def text_replacements(self) -> list[tuple[str, str]]:
+        """The regular expressions, each with its replacement, that finish a decoded text."""
+        cleans_up = self.clean_up_spaces and type(self.backend.model).__name__ != "BPE"
+        replacements = [(" ' ", "'"), (" ([.,?!]|n't|'(m|s|ve|re))", r"\1")] if cleans_up else []
+        return replacements if self.keep_white_space else [*replacements, (r"^\s+|\s+$", "")]
 
     def bytes_of(self, label: str) -> bytes:
         """Return the bytes that a label adds within a text. They may be only a part of a character."""
