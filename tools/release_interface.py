@@ -29,7 +29,7 @@ from tfengine.layers.recurrent.units import UNITS
 from tfengine.training.update.optimizers import OPTIMIZERS
 
 ROOT = Path(__file__).resolve().parent.parent
-PACKAGES = ["", ".blocks", ".config", ".data", ".distributed", ".layers", ".tensor"]
+PACKAGES = ["", ".blocks", ".config", ".data", ".distributed", ".layers", ".pretrained", ".tensor"]
 """The packages whose `__all__` is public."""
 OTHER_NAMES = [
     "tfengine.checkpoints.vocabularies.read_vocabularies",

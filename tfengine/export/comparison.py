@@ -42,9 +42,11 @@ def sample_seqs(reference: InferenceModel) -> list[Seq]:
         if all(x.size and x.ndim == len(extern_data[key].shape) for seq in chosen for key, x in seq.items()):
             return chosen
     random = np.random.default_rng(0)
-    nodes = reference.head.plan.layers.values()
-    limits = [node.layer.position_limit(node.plan) for node in nodes if isinstance(node.layer, LimitsPositions)]
-    lengths = [min([length, *filter(None, limits)]) for length in LENGTHS]
+    lengths = list(LENGTHS)
+    for node in reference.head.plan.layers.values():
+        layer = node.layer
+        if isinstance(layer, LimitsPositions) and (limit := layer.position_limit(node.plan)):
+            lengths = [min(length, limit) for length in lengths]
     return [{key: _random_values(extern_data[key], length, random) for key in keys} for length in lengths]
 
 
