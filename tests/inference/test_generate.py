@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 
 import tfengine
 from tests.manual.pages import PAGES, commands
@@ -125,6 +126,39 @@ def test_what_does_not_fit_into_the_positions_is_refused(generate):
         generate("a b", max_tokens=11)
     with pytest.raises(DataError, match=r'the prompt .*takes 13 positions, but the layer "output/limited" has 12'):
         generate("a " * 12)
+
+
+@pytest.mark.parametrize(
+    ("vocab", "prompt", "follows", "expected"),
+    [
+        (
+            {"class": "CharacterTargets", "labels": list("$? ab"), "seq_postfix": [0]},
+            "a ",
+            {" ": "b", "b": "a"},
+            "a ba",
+        ),
+        (
+            {"class": "SentencePieces", "model_file": "pieces.model", "add_eos": True},
+            "ab a ",
+            {"a": "b", "b": "▁", "▁": "a"},
+            "ab ab a",
+        ),
+    ],
+    ids=["characters", "subwords"],
+)
+def test_a_prompt_may_end_with_a_space_or_within_a_word(project, vocab, prompt, follows, expected):
+    options = {"model_prefix": "pieces", "model_type": "char", "minloglevel": 2, "vocab_size": 6}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(["ab a b"]), **options)
+    keys = f'train["columns"]["data"]["vocab"] = {vocab}; del unit["output"]["suppress_first"]'
+    project.configure(keys, base=BIGRAMS % WORDS)
+    with tfengine.load("config.py") as predictor:
+        trained = predictor._trained
+        ids = trained.inputs.vocabularies["data"].ids
+        table = np.zeros([len(ids)] * 2, "float32")
+        table[[ids[symbol] for symbol in follows], [ids[symbol] for symbol in follows.values()]] = 1
+        trained.model.variables.write(trained.model.session, {"output/rec/prob/W": table})
+        options = GenerationOptions(temperature=0, max_tokens=len(follows))
+        assert list(Generator(trained).generate(prompt, options)) == [expected]
 
 
 @pytest.mark.parametrize(
