@@ -119,6 +119,9 @@ class ValidFrames:
 
     def __init__(self, output: Tensor, ctx: EmitContext) -> None:
         self._output, self._ctx = output, ctx
+        # Reading the shape of a softmax would compute it, although a loss on its logits has no use for it.
+        if (logits := feature_logits(output, "softmax")) is not None:
+            output = output.with_value(logits)
         self._dims = [dim for dim in output.dims if dim != output.feature_dim]
         self._shape = [
             size for dim, size in zip(output.dims, shape_of(output.raw_tensor), strict=True) if dim in self._dims
@@ -132,6 +135,18 @@ class ValidFrames:
         """Return the rows [N, F] of the output, or of `raw`, which has the output's axes."""
         raw = self._output.raw_tensor if raw is None else raw
         return self._rows(self._output, raw, self._dims)
+
+    def in_place(self, raw: Raw) -> tuple[Raw, Raw | None]:
+        """Return `raw`, which has the output's axes, as [..., F], and the numbers [N] of its valid rows or None."""
+        output = self._output
+        raw = arrange(raw, output.dims, [*self._dims, *output.without(self._dims).dims])
+        raw.set_shape([*raw.shape[:-1], output.dim])
+        if self._indices is None:
+            return raw, None
+        positions, rows = tf.cast(self._indices, tf.int32), 0
+        for axis, size in enumerate(self._shape):
+            rows = rows * size + positions[:, axis]
+        return raw, rows
 
     def of_target(self, target: Tensor) -> Raw:
         """Return the target's labels [N] or values [N, F]. A wrong length or label is reported."""

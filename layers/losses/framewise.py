@@ -73,21 +73,22 @@ class CrossEntropyLoss(ScoresLabels, FramewiseLoss):
     def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
         logits = self._logits(output, ctx)
         scores, targets = frames.of_output(logits), frames.of_target(target)
-        if logits is not None and target.sparse and not self.label_smoothing:
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, scores)
-        elif logits is None:
-            wanted, entropy = self._smooth(targets, scores.shape[1]) if target.sparse else (targets, 0.0)
-            losses = -tf.reduce_sum(wanted * tf.math.log(clip_straight_through(scores, 1e-20)), 1) - entropy
+        classes, errors = scores.shape[1], wrong_rows(scores, targets)
+        if logits is None:
+            wanted = self._smooth(targets, classes) if target.sparse else targets
+            losses = -tf.reduce_sum(wanted * tf.math.log(clip_straight_through(scores, 1e-20)), 1)
         elif target.sparse:
-            wanted, entropy = self._smooth(targets, scores.shape[1])
-            losses = tf.nn.softmax_cross_entropy_with_logits(wanted, scores) - entropy
+            losses, best = ctx.arithmetic.cross_entropy(*frames.in_place(logits), targets, self.label_smoothing)
+            errors = tf.cast(tf.not_equal(best, targets), tf.float32)
         else:  # the fused op's gradient is right only for targets that sum to 1
             losses = -tf.reduce_sum(targets * tf.nn.log_softmax(scores), 1)
+        if self.label_smoothing:
+            losses -= self._entropy(classes)
         if self.focal_loss_factor:
             probs = scores if logits is None else tf.nn.softmax(scores)
             # At 0, the power's gradient is infinite for a factor below 1.
             losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
-        return losses, wrong_rows(scores, targets)
+        return losses, errors
 
     def expects_logits(self) -> bool:
         return self.input_type == "logits"
@@ -114,14 +115,14 @@ class CrossEntropyLoss(ScoresLabels, FramewiseLoss):
             require_probabilities(output, '"loss_opts": {"input_type": "logits"}', ctx)
         return logits if self.use_fused else None
 
-    def _smooth(self, labels: Raw, classes: int) -> tuple[Raw, float]:
-        """Return the smoothed distributions [N, classes] of `labels` [N], and their entropy.
+    def _smooth(self, labels: Raw, classes: int) -> Raw:
+        """Return the smoothed distributions [N, classes] of `labels` [N]."""
+        return tf.one_hot(labels, classes, 1 - self.label_smoothing, self.label_smoothing / max(classes - 1, 1))
 
-        The entropy is subtracted from the loss, so that a perfect output scores 0.
-        """
+    def _entropy(self, classes: int) -> float:
+        """Return the entropy of a smoothed label. It is subtracted from the loss, so that a perfect output scores 0."""
         right, other = 1 - self.label_smoothing, self.label_smoothing / max(classes - 1, 1)
-        entropy = -right * math.log(right) - self.label_smoothing * math.log(other + 1e-20)
-        return tf.one_hot(labels, classes, right, other), entropy
+        return -right * math.log(right) - self.label_smoothing * math.log(other + 1e-20)
 
 
 @final

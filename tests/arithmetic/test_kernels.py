@@ -71,6 +71,31 @@ def test_layer_norm(shape):
     )
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+@pytest.mark.parametrize(("rows", "classes"), [(0, 3), (4, 2), (5, 16), (300, 203)])
+def test_cross_entropy_on_some_rows(rows, classes, smoothing):
+    random = np.random.default_rng(3)
+    chosen = np.flatnonzero(random.random(2 * rows) < 0.7).astype("int32")
+    labels = random.integers(classes, size=2 * rows, dtype="int32")
+
+    def compute(back_end, logits):
+        some, best = back_end.cross_entropy(logits * 30, tf.constant(chosen), tf.constant(labels[chosen]), smoothing)
+        every, _ = back_end.cross_entropy(logits + 1000, None, tf.constant(labels), smoothing)
+        return some / 30 + tf.cast(best, tf.float32), every
+
+    assert_like_plain(compute, (2, rows, classes))
+
+
+def test_cross_entropy_allows_impossible_classes_and_keeps_nan():
+    def compute(back_end, logits):
+        offsets = np.zeros([2, 20], "float32")
+        offsets[0, 1:], offsets[1, 3] = -np.inf, np.nan
+        return back_end.cross_entropy(logits + offsets, None, tf.constant([0, 0]), 0)[0]
+
+    losses, gradient = results(NativeArithmetic(), compute, [(2, 20)])
+    assert losses[0] == 0 and not gradient[0].any() and np.isnan(losses[1])
+
+
 @pytest.mark.parametrize("scale", [0.01, 100])
 def test_a_step_of_an_lstm(scale):
     assert_like_plain(

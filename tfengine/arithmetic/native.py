@@ -19,7 +19,7 @@ Shape = Sequence[int | None]
 @final
 @dataclass(frozen=True)
 class NativeArithmetic(Arithmetic):
-    """Runs matmuls, layer norm, LSTMs and attention as our own kernels. Call `compiling.load_kernels` first."""
+    """Runs the costly ops, such as matmuls and LSTMs, as our own kernels. Call `compiling.load_kernels` first."""
 
     skips_rows = True
 
@@ -99,6 +99,14 @@ class NativeArithmetic(Arithmetic):
 
     def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
         return _add_op("LayerNorm", [x, scale, bias, epsilon], [x.shape])[0]
+
+    def cross_entropy(self, logits: Raw, rows: Raw | None, labels: Raw, smoothing: float) -> tuple[Raw, Raw]:
+        if logits.dtype != tf.float32 or logits.shape[-1] > 2**24:  # the kernel returns the best class as a float
+            return super().cross_entropy(logits, rows, labels, smoothing)
+        rows = tf.range(tf.size(labels)) if rows is None else rows
+        shapes: list[Shape] = [labels.shape, labels.shape, [None, 2]]
+        losses, best, _ = _add_op("CrossEntropy", [logits, rows, labels, float(smoothing)], shapes)
+        return losses, tf.cast(best, tf.int32)
 
     def lstm_cell(self, from_input: Raw, from_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
         shapes = [cell.shape, cell.shape, from_state.shape]
@@ -215,6 +223,11 @@ def _layer_norm_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
     return [*_add_op("LayerNormGradient", [x, scale, epsilon, d_y], [x.shape, scale.shape, bias.shape]), None]
 
 
+def _cross_entropy_gradient(op: Any, d_losses: Raw, *_: Raw) -> list[Raw | None]:
+    inputs = [*op.inputs, op.outputs[2], _dense_gradient(d_losses, op.outputs[0])]
+    return [*_add_op("CrossEntropyGradient", inputs, [op.inputs[0].shape]), None, None, None]
+
+
 def _lstm_cell_gradient(op: Any, d_output: Raw | None, d_cell: Raw | None, _: Raw) -> list[Raw]:
     previous_cell, (_, cell, gates) = op.inputs[2], op.outputs
     incoming = [tf.zeros_like(cell) if gradient is None else gradient for gradient in (d_output, d_cell)]
@@ -249,10 +262,12 @@ def _register_gradients() -> None:
         "Matmul": _matmul_gradient,
         "Contraction": _contraction_gradient,
         "LayerNorm": _layer_norm_gradient,
+        "CrossEntropy": _cross_entropy_gradient,
         "LstmCell": _lstm_cell_gradient,
         "Lstm": _lstm_gradient,
         "WeightGradient": _refuse_second_derivative,
         "LayerNormGradient": _refuse_second_derivative,
+        "CrossEntropyGradient": _refuse_second_derivative,
         "LstmCellGradient": _refuse_second_derivative,
         "LstmGradient": _refuse_second_derivative,
     }

@@ -182,6 +182,23 @@ class Arithmetic:
         variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
         return centred * tf.math.rsqrt(variance + epsilon) * scale + bias
 
+    def cross_entropy(self, logits: Raw, rows: Raw | None, labels: Raw, smoothing: float) -> tuple[Raw, Raw]:
+        """Return the softmax cross entropy and the best class, both [N], of some rows of `logits`, [..., classes].
+
+        `rows`, int32 [N], count through all axes but the last, and rise. None means all rows. The target has
+        `1 - smoothing` on the class in `labels`, int32 [N], and spreads the rest over the others.
+        """
+        classes = logits.shape[-1]
+        scores = tf.reshape(logits, [-1, classes])
+        if rows is not None:
+            scores = tf.gather_nd(scores, rows[:, None])
+        if smoothing:
+            wanted = tf.one_hot(labels, classes, 1 - smoothing, smoothing / max(classes - 1, 1))
+            losses = tf.nn.softmax_cross_entropy_with_logits(wanted, scores)
+        else:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores)
+        return losses, tf.argmax(scores, 1, tf.int32)
+
     def lstm_cell(self, from_input: Raw, from_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
         """Compute one LSTM step. Return the output and the new cell state, both [..., H].
 

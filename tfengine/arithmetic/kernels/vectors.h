@@ -110,8 +110,13 @@ INLINE float sum_of_lanes(Vector x) {
   return x[0];
 }
 
-// Returns exp(x) - 1, from x = n log(2) + r and the Taylor series in r. NaN stays NaN.
-INLINE Vector exp_minus_one(Vector x) {
+// exp(x) is power * (1 + rest).
+struct ExpParts {
+  Vector power, rest;
+};
+
+// Uses x = n log(2) + r and the Taylor series in r, for x clipped to [-80, 80]. NaN stays NaN.
+INLINE ExpParts exp_parts(Vector x) {
   const Vector limit = broadcast(80),
                rounder = broadcast(3 << 22);  // adding `rounder` leaves an integer in the low bits
 #ifdef __AVX512F__
@@ -126,7 +131,18 @@ INLINE Vector exp_minus_one(Vector x) {
 #pragma GCC unroll 6
   for (float factor : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f}) series = series * r + factor;
   Vector power = (Vector)(((Integers)shifted - (Integers)rounder + 127) << 23);
-  return power * (series * r) + (power - 1.f);
+  return {power, series * r};
+}
+
+INLINE Vector exp_minus_one(Vector x) {
+  const auto [power, rest] = exp_parts(x);
+  return power * rest + (power - 1.f);
+}
+
+// Returns exp(x), or exactly 0 below -80.
+INLINE Vector exp(Vector x) {
+  const auto [power, rest] = exp_parts(x);
+  return x < -80.f ? Vector{} : power * rest + power;
 }
 
 INLINE Vector relu(Vector x) { return x < Vector{} ? Vector{} : x; }

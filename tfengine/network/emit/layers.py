@@ -101,7 +101,7 @@ def _emit_as_sequence(node: LayerNode, inputs: list[Tensor], values: Values, ste
     layer, sources = node.parsed.layer, inputs[: len(node.parsed.sources)]
     x = emit_input(node, sources, [steps], values, values.build)
     x = x.with_dims(x.dims, time_dim=steps).with_value(x.raw_tensor)
-    ctx = values.context(node)
+    ctx = values.context(node, skips_padding=node.parsed.path in values.plan.free_of_padding)
     outside_loop = InferContext(
         path=ctx.path,
         behavior_version=ctx.behavior_version,
