@@ -202,11 +202,21 @@ def test_format_1(tmp_path):
     assert vocabularies["classes"].get_seq("é a") == [2, 0, 1]
     assert vocabularies["words"].get_seq("yes maybe") == [3, 1, 0]
     write_vocabularies(path := str(tmp_path / "copy"), vocabularies)
-    assert json.loads(Path(path).read_text()) == json.loads(FIXTURE.read_text())
-    for text, message in [(FIXTURE.read_text()[:60], "is damaged"), ('{"version": 2}', "Install a newer")]:
+    copied = {key: (copy.recipe, copy.labels) for key, copy in read_vocabularies(path).items()}
+    assert copied == {key: (stored.recipe, stored.labels) for key, stored in vocabularies.items()}
+    for text, message in [(FIXTURE.read_text()[:60], "is damaged"), ('{"version": 3}', "Install a newer")]:
         Path(path).write_text(text)
         with pytest.raises(UserError, match=message):
             read_vocabularies(path)
+
+
+def test_format_2(tmp_path):
+    fixture = FIXTURES / "vocabularies-format-2.json"
+    vocabularies = read_vocabularies(str(fixture))
+    found = {key: vocabulary.get_seq("banana,") for key, vocabulary in vocabularies.items()}
+    assert found == {"data": [0, 1], "spelling": [4, 3, 6, 3, 1, 0, 0, 0], "classes": [4, 3, 5, 0]}
+    write_vocabularies(path := str(tmp_path / "copy"), vocabularies)
+    assert json.loads(Path(path).read_text()) == json.loads(fixture.read_text())
 
 
 def test_the_spoken_digit_example_runs(project):

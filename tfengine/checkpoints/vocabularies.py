@@ -1,6 +1,5 @@
 """Store the vocabularies that manifests build beside the model, so that its label ids never change."""
 
-import dataclasses
 import json
 import os
 import re
@@ -16,7 +15,8 @@ from tfengine.files import atomic_path
 from tfengine.options import parse_options
 
 Vocabularies = Mapping[str, BuiltVocabulary]
-_VERSION = 1
+_VERSION = 2  # version 1 had fewer options in a recipe
+_READABLE = (1, 2)
 
 
 def vocabulary_path(model: str) -> str:
@@ -34,7 +34,7 @@ def vocabulary_path_of(prefix: str) -> str:
 
 
 def write_vocabularies(path: str, vocabularies: Vocabularies) -> None:
-    entries = {key: {**dataclasses.asdict(v.recipe), "labels": v.labels} for key, v in vocabularies.items()}
+    entries = {key: {**v.recipe.options(), "labels": v.labels} for key, v in vocabularies.items()}
     with atomic_path(path) as scratch:
         scratch.write_text(json.dumps({"version": _VERSION, "vocabularies": entries}, indent=1) + "\n", "ascii")
 
@@ -51,13 +51,13 @@ def read_vocabularies(path: str, source: str = "") -> Vocabularies:
     text, vocabularies = read_text(path), {}
     try:
         content = json.loads(text)
-        if (version := content["version"]) == _VERSION:
+        if (version := content["version"]) in _READABLE:
             for key, entry in content["vocabularies"].items():
                 labels = entry.pop("labels")
                 vocabularies[key] = parse_options(Recipe, entry).with_labels(labels, source)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise CheckpointError(f"{path}: is damaged ({error}). Restore it from a copy of the model.") from None
-    if version != _VERSION:
+    if version not in _READABLE:
         raise CheckpointError(f"{path}: has the version {version!r}, not {_VERSION}. Install a newer tfengine.")
     return vocabularies
 

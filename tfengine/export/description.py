@@ -5,16 +5,18 @@ from typing import Any
 
 from tfengine import __version__
 from tfengine.data.corpora.audio.features import AudioFeatures
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.inference.predictor import InferenceModel
 
 _AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute", "unpadded_share")
 
 
 def describe(trained: InferenceModel) -> dict[str, Any]:
-    """Return the export's metadata as JSON values: its kind, its vocabularies and its audio feature options."""
+    """Return the export's metadata as JSON values: its kind, its vocabularies, and its options for text and audio."""
     head, inputs = trained.head, trained.inputs
     keys = dict.fromkeys([*head.keys, head.target])
     features = {key: raw.features for key, raw in inputs.raw.items() if key in keys and raw.features}
+    vocabularies = {key: inputs.vocabularies[key] for key in keys if key in inputs.vocabularies}
     return {
         "version": 1,
         "tfengine": __version__,
@@ -22,7 +24,8 @@ def describe(trained: InferenceModel) -> dict[str, Any]:
         "epoch": trained.start.epoch,
         "target": head.target,
         "blank": (head.plan.nodes[head.path].output.dim or 0) - 1 if head.kind == "ctc" else None,
-        "vocabularies": {key: inputs.vocabularies[key].labels for key in keys if key in inputs.vocabularies},
+        "vocabularies": {key: one.labels for key, one in vocabularies.items()},
+        "text": {key: one.recipe.options() for key, one in vocabularies.items() if isinstance(one, BuiltVocabulary)},
         "audio": {key: _audio_options(one) for key, one in features.items()},
     }
 

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfengine.backend import tf
+from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies.pieces import WORD_START
 from tfengine.export import audio_ops, text_ops
 from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain, extract_graph_def, unsupported_op_error
+from tfengine.export.tokenizing import TextToLabels, can_tokenize
 from tfengine.inference.predictor import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
@@ -81,25 +84,35 @@ def _signature(function: Callable[[Named], Named], specs: Named) -> Any:
 
 
 def _raw_signatures(trained: InferenceModel, run: Callable[[Named], Named], module: Any) -> dict[str, Any]:
-    """Return the signature "from_audio" or "from_text", if plain ops can prepare the network's only input."""
-    key, *others = trained.head.plan.data_keys
-    if others or not (raw := trained.inputs.raw.get(key)) or key in trained.inputs.context:
+    """Return the signature "from_audio" or "from_text", if plain ops can prepare all inputs from one of those."""
+    keys, inputs = trained.head.plan.data_keys, trained.inputs
+    raws = {key: inputs.raw[key] for key in keys if key in inputs.raw and key not in inputs.context}
+    if len(raws) < len(keys) or (len(keys) > 1 and not inputs.share_a_column(keys)):
         return {}
 
-    def from_prepared(values: Raw, lengths: Raw) -> Named:
-        tensor = trained.head.plan.extern_data[key]
-        values = tf.ensure_shape(tf.cast(values, tensor.dtype), [None, *tensor.shape])
-        return run({key: values, f"{key}_seq_lens": tf.ensure_shape(lengths, [None])})
+    def from_prepared(prepared: Mapping[str, tuple[Raw, Raw]]) -> Named:
+        feeds = {}
+        for key, (values, lengths) in prepared.items():
+            tensor = trained.head.plan.extern_data[key]
+            feeds[key] = tf.ensure_shape(tf.cast(values, tensor.dtype), [None, *tensor.shape])
+            feeds[f"{key}_seq_lens"] = tf.ensure_shape(lengths, [None])
+        return run(feeds)
 
-    if (features := raw.features) and audio_ops.can_emit(features):
+    if (features := raws[keys[0]].features) and audio_ops.can_emit(features):
         specs = {"audio": tf.TensorSpec([None, None]), "audio_seq_lens": tf.TensorSpec([None], tf.int32)}
-        return {
-            "from_audio": _signature(lambda x: from_prepared(*audio_ops.emit_features(features, *x.values())), specs)
-        }
-    if reader := text_ops.make_reader(raw):
-        read, module.table = reader
-        specs = {"text": tf.TensorSpec([None], tf.string)}
-        return {"from_text": _signature(lambda x: from_prepared(*read(x["text"])), specs)}
+
+        def from_audio(given: Named) -> Named:
+            return from_prepared({keys[0]: audio_ops.emit_features(features, *given.values())})
+
+        return {"from_audio": _signature(from_audio, specs)}
+    if all(map(can_tokenize, raws.values())):
+        tokenizers = {key: TextToLabels(raw.vocabulary) for key, raw in raws.items() if raw.vocabulary}
+        module.tables = [table for tokenizer in tokenizers.values() for table in tokenizer.tables]
+
+        def from_text(given: Named) -> Named:
+            return from_prepared({key: tokenize(given["text"]) for key, tokenize in tokenizers.items()})
+
+        return {"from_text": _signature(from_text, {"text": tf.TensorSpec([None], tf.string)})}
     return {}
 
 
@@ -127,10 +140,15 @@ def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
             comparison.check_outputs(
                 functools.partial(run, {"audio": audio, "audio_seq_lens": lengths}, "from_audio"), seqs
             )
-    if "from_text" in loaded.signatures and raw and (vocabulary := raw.vocabulary):
-        ids = [index for index, label in enumerate(vocabulary.labels) if list(vocabulary.split(label)) == [label]]
-        ids = [index for index in ids if index != vocabulary.unknown_label_id] or ids
-        texts = [vocabulary.join([vocabulary.labels[i] for i in random.choice(ids, length // 4)]) for length in LENGTHS]
-        for chosen in in_two_batches(texts):
-            seqs = [trained.inputs.prepare(text, [key]) for text in chosen]
+    if "from_text" in loaded.signatures and raw and raw.vocabulary:
+        for chosen in in_two_batches(_sample_texts(raw.vocabulary, random)):
+            seqs = [trained.inputs.prepare(text, trained.head.plan.data_keys) for text in chosen]
             comparison.check_outputs(functools.partial(run, {"text": chosen}, "from_text"), seqs)
+
+
+def _sample_texts(vocabulary: Vocabulary, random: np.random.Generator) -> list[str]:
+    """Return a random text for each of `LENGTHS`, of symbols that stand for themselves."""
+    own = [label for label in vocabulary.labels if vocabulary.join(vocabulary.split(label)) == label.lstrip(WORD_START)]
+    special = {vocabulary.unknown_label_id, *vocabulary.special_ids}
+    symbols = [label for label in own if vocabulary.ids[label] not in special] or vocabulary.labels
+    return [vocabulary.join(random.choice(symbols, length // 4).tolist()) for length in LENGTHS]

@@ -1,15 +1,15 @@
-"""Vocabularies as TensorFlow ops: from labels to text, and from text to labels."""
+"""Vocabularies as TensorFlow ops: from labels to text."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from tfengine.backend import tf
-from tfengine.data.corpora.raw_inputs import RawKey
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
+from tfengine.data.corpora.vocabularies.built import BuiltSubwords
+from tfengine.data.corpora.vocabularies.pieces import WORD_START
 from tfengine.data.corpora.vocabularies.subwords import BytePairEncoding, SentencePieces
 from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer
-from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets
+from tfengine.data.corpora.vocabularies.vocabulary import Utf8ByteTargets
 from tfengine.tensor.tensor import Raw
 
 
@@ -32,6 +32,8 @@ def spell(labels: Raw, lengths: Raw, vocabulary: Vocabulary, end_labels: Collect
         for pattern, replacement in vocabulary.text_replacements:
             text = tf.strings.regex_replace(text, pattern, replacement)
         return text
+    if isinstance(vocabulary, BuiltSubwords):
+        return tf.strings.regex_replace(tf.strings.regex_replace(text, " +", " "), "^ | $", "")
     if isinstance(vocabulary, SentencePieces):
         return tf.strings.regex_replace(text, "^ ", "")
     return tf.strings.regex_replace(text, " $", "") if _separator(vocabulary) else text
@@ -54,38 +56,9 @@ def _label_bytes(vocabulary: Vocabulary, label: str) -> bytes:
             return bytes.fromhex(byte[1])
         space = " " if label.startswith("\u2581") else ""
         return (space + vocabulary.join([label])).encode()
+    if isinstance(vocabulary, BuiltSubwords):
+        return label.replace(WORD_START, " ").encode()
     if isinstance(vocabulary, BytePairEncoding):
         return (label.removesuffix("@@") if label.endswith("@@") else f"{label} ").encode()
     # Joining the label with a letter shows its separator, or that it stands for a space.
     return vocabulary.join([label, "x"]).removesuffix("x").encode()
-
-
-def make_reader(raw: RawKey) -> tuple[Callable[[Raw], tuple[Raw, Raw]], Raw] | None:
-    """Return a function from texts [B] to labels [B, T] and lengths [B], and its lookup table.
-
-    Return None if plain ops cannot tokenise for this vocabulary.
-    """
-    vocabulary = raw.vocabulary
-    if vocabulary is None or not raw.is_cell or not raw.tensor.dynamic_dims:
-        return None
-    if type(vocabulary) not in (Vocabulary, CharacterTargets, BuiltVocabulary):
-        return None
-    is_spelled, unknown = len(vocabulary.split("ab")) == 2, vocabulary.unknown_label_id
-    entries = tf.lookup.KeyValueTensorInitializer(list(vocabulary.ids), list(vocabulary.ids.values()))
-    table = tf.lookup.StaticHashTable(entries, -1 if unknown is None else unknown)
-
-    def read(text: Raw) -> tuple[Raw, Raw]:
-        symbols = tf.strings.split(text)
-        if is_spelled:
-            symbols = tf.strings.unicode_split(tf.strings.reduce_join(symbols, 1, separator=" "), "UTF-8")
-        ids = table.lookup(symbols.flat_values)
-        unknown_symbols = tf.boolean_mask(symbols.flat_values, ids < 0)
-        with tf.control_dependencies(
-            [tf.Assert(tf.size(unknown_symbols) == 0, ["not in the vocabulary:", unknown_symbols])]
-        ):
-            labels = symbols.with_flat_values(tf.identity(ids))
-        if vocabulary.postfix:
-            labels = tf.concat([labels, tf.tile([vocabulary.postfix], [tf.size(text), 1])], 1)
-        return labels.to_tensor(), tf.cast(labels.row_lengths(), tf.int32)
-
-    return read, table

@@ -21,6 +21,7 @@ from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
 from tfengine.data.corpora.specs import class_name
 from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import ConfigError, DataError, OptionError, UserError
@@ -122,10 +123,9 @@ class InputConverter:
     def prepare(self, item: Any, keys: Sequence[str], *, is_one_text: bool = False) -> Seq:
         """Return the unpadded array of each of `keys` for one input, which is a dict if there are several keys.
 
-        A single input gives all keys with `is_one_text`, or if a manifest makes them all from one column.
+        A single input gives all keys with `is_one_text`, or if they come from one column.
         """
-        columns = {self.raw[key].column if key in self.raw else None for key in keys}
-        filled_keys = keys if is_one_text or (len(columns) == 1 and None not in columns) else keys[:1]
+        filled_keys = keys if is_one_text or self.share_a_column(keys) else keys[:1]
         given = item if isinstance(item, Mapping) else dict.fromkeys(filled_keys, item)
         if set(given) != set(keys):
             example = ", ".join(f'"{key}": ...' for key in keys)
@@ -141,6 +141,11 @@ class InputConverter:
         encode = raw.prepare if raw and not raw.is_cell else lambda text: np.array(vocabulary.get_seq(text), np.int32)
         ids = _prepare_text(encode, text, vocabulary).tolist()
         return ids if vocabulary.end_label_id is None else ids[: -max(len(vocabulary.postfix), 1)]
+
+    def share_a_column(self, keys: Sequence[str]) -> bool:
+        """Return whether all keys are made from the same column of a manifest."""
+        columns = {self.raw[key].column if key in self.raw else None for key in keys}
+        return len(columns) == 1 and None not in columns
 
     def with_context(self, key: str, values: Array) -> Array:
         """Pad `values` [T, ...] with the zero frames that the config's `context_window` adds to this key."""
@@ -178,7 +183,8 @@ class InputConverter:
 
 def _prepare_text(prepare: Callable[[str], Array], text: str, vocabulary: Vocabulary | None) -> Array:
     """Return the label ids of a text. Warn of unknown symbols or raise, with a hint if only their case is wrong."""
-    unknown = vocabulary.unknown_label_id if vocabulary else None
+    is_expected = isinstance(vocabulary, BuiltVocabulary) and vocabulary.has_trained_unknown
+    unknown = vocabulary.unknown_label_id if vocabulary and not is_expected else None
 
     def hint() -> str:
         for other in (text.upper(), text.lower()):

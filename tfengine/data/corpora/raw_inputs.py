@@ -41,7 +41,7 @@ class RawKey:
     is_cell: bool = False
     """Whether it is read as a manifest's cell: white space is collapsed, and then the vocabulary encodes it."""
     column: str | None = None
-    """For such a cell, the name of its column."""
+    """The manifest's column. One text gives all keys of the same column, such as words and their spellings."""
 
 
 def raw_keys(spec: Any) -> dict[str, RawKey]:

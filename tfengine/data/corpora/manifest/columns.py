@@ -63,8 +63,13 @@ class ColumnOptions(PartOptions):
 
     def is_input(self, key: str) -> bool:
         """Return whether the key is available for inference. By default, labels and "classes" are targets instead."""
-        usual = key == "data" or self.audio is not None or not (self.vocab or self.sparse or key == "classes")
-        return usual if self.available_for_inference is None else self.available_for_inference
+        if self.available_for_inference is not None:
+            return self.available_for_inference
+        if key == "data" or self.audio is not None:
+            return True
+        if recipe := Recipe.find(self.vocab):
+            return recipe.build == "spellings"
+        return not (self.vocab or self.sparse or key == "classes")
 
 
 def cell_text(cell: Any) -> str:
@@ -152,17 +157,17 @@ class AudioColumn(Column):
 
 @final
 class TextColumn(Column):
-    """A column of text, which gives label ids [time], or one id if the vocabulary is built from "labels"."""
+    """A column of text, which gives label ids [time]. "labels" give one id, and "spellings" [time, word length]."""
 
     def __init__(self, name: str, vocabulary: Vocabulary) -> None:
         super().__init__(name)
         self.vocabulary = vocabulary
-        self._is_label = isinstance(vocabulary, BuiltVocabulary) and vocabulary.recipe.build == "labels"
-        self.description = {"shape": () if self._is_label else (None,), "dim": len(vocabulary.labels), "sparse": True}
+        self._shape = vocabulary.shape if isinstance(vocabulary, BuiltVocabulary) else (None,)
+        self.description = {"shape": self._shape, "dim": len(vocabulary.labels), "sparse": True}
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
-        ids = self.vocabulary.get_seq(cell_text(self._cell(row, may_be_empty=not self._is_label)))
-        return np.array(ids[0] if self._is_label else ids, np.int32)
+        ids = self.vocabulary.get_seq(cell_text(self._cell(row, may_be_empty=bool(self._shape))))
+        return np.array(ids, np.int32).reshape([size or -1 for size in self._shape])
 
 
 @final

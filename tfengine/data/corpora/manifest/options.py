@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,6 +52,20 @@ class ManifestOptions(TableOptions):
             raise OptionError("target_path", 'belongs to a single "path". For a list of files, give "languages".')
         if self.split is not None and not (len(self.split) == 2 and 0 <= self.split[0] < self.split[1] <= 1):
             raise OptionError("split", f"found {self.split}. Give two rising numbers from 0 to 1, such as (0, 0.9).")
+        self._check_spellings_pair_with_words()
+
+    def _check_spellings_pair_with_words(self) -> None:
+        """Raise if the words and the spellings of one column would be sequences of different lengths."""
+        recipes = [(key, options.column, Recipe.find(options.vocab)) for key, options in self.keys.items()]
+        for (key, column, spellings), (other, same, words) in itertools.permutations(recipes, 2):
+            if not (spellings and words and column == same) or (spellings.build, words.build) != ("spellings", "words"):
+                continue
+            if self.keys[other].is_input(other) and (spellings.punctuation != words.punctuation or words.eos_label):
+                raise OptionError(
+                    "columns",
+                    f'the keys "{key}" and "{other}" have different words. Give both the same "punctuation", and no '
+                    '"eos_label".',
+                )
 
     @functools.cached_property
     def keys(self) -> dict[str, ColumnOptions]:
@@ -186,7 +200,7 @@ def place_in_split(row: Row, data: ColumnOptions) -> float:
 def build_vocabularies(manifests: Iterable[tuple[ManifestOptions, Sequence[Row]]]) -> dict[str, BuiltVocabulary]:
     """Build a vocabulary for each key that has a recipe, from the given rows of all manifests with that key."""
     recipes: dict[str, Recipe] = {}
-    symbols: dict[str, set[str]] = defaultdict(set)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     errors: dict[str, str] = {}
     for options, rows in manifests:
         for key, recipe in options.recipes.items():
@@ -197,12 +211,12 @@ def build_vocabularies(manifests: Iterable[tuple[ManifestOptions, Sequence[Row]]
                 if row.error:
                     continue
                 with suppress(DataError):  # the dataset reports bad cells
-                    symbols[key].update(filter(None, recipe.split(cell_text(row.cells.get(column)))))
+                    counts[key].update(filter(None, recipe.split(cell_text(row.cells.get(column)))))
             row_errors = (f"{row.path}:{row.line}: {row.error}" for row in rows if row.error)
             empty = f'the column "{column}" has no text to build a vocabulary from. Fill it in.'
             unused = 'its "split" or filter leaves no row to build a vocabulary from. Widen it.'
             errors.setdefault(key, next(row_errors, f"{options.path}: {empty if rows else unused}"))
     for key in recipes:
-        if not symbols[key]:
+        if not counts[key]:
             raise DataError(errors[key])
-    return {key: recipe.vocabulary(symbols[key]) for key, recipe in recipes.items()}
+    return {key: recipe.vocabulary(counts[key]) for key, recipe in recipes.items()}
