@@ -30,6 +30,7 @@ __all__ = [
 
 FAMILIES = {
     "linear": "Linear maps",
+    "character_ngrams": "Words from characters",
     "elementwise": "Element by element",
     "formulas": "Formulas",
     "weighting": "Weights by position",

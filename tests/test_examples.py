@@ -21,8 +21,7 @@ def script(path, *arguments):
     ).stdout
 
 
-@pytest.mark.parametrize("name", ["lstm", "transformer"])
-def test_a_pronunciation_recipe_learns_a_regular_language(project, name):
+def test_the_pronunciation_recipes_and_their_ensemble_learn_a_regular_language(project):
     random = np.random.default_rng(0)
     for split, count in (("train", 800), ("dev", 10), ("test", 50)):
         words = ["".join(random.choice(list("ABCD"), random.integers(2, 5), replace=False)) for _ in range(count)]
@@ -30,13 +29,19 @@ def test_a_pronunciation_recipe_learns_a_regular_language(project, name):
             "".join(f"{word}  {' '.join(letter * 2 for letter in word)}\n" for word in words)
         )
     script("pronunciation/prepare.py", ".")
-    project.configure(base=(EXAMPLES / "pronunciation" / f"{name}.py").read_text())
-    rates = [0.002, 0.002, 0.001, 0.001, 5e-4, 2e-4] if name == "lstm" else [5e-4] * 6 + [2e-4, 1e-4]
-    project.run(
-        "train", "++num_epochs", len(rates), "++max_seqs", 16 * (1 + (name == "lstm")), "++learning_rates", rates
-    )
-    project.run("search", "++search_output_file", "found.txt")
-    assert float(re.search(r"word error ([\d.]+)%", script("pronunciation/score.py", "test.tsv", "found.txt"))[1]) < 30
+    schedule = {"warmup_steps": 20, "decay": "cosine"}
+    trainings = {
+        "lstm": ["++max_seqs", 32, "++learning_rates", [0.002, 0.002, 0.001, 0.001, 5e-4, 2e-4]],
+        "transformer": ["++max_seqs", 16, "++learning_rate", 0.001, "++learning_rate_schedule", schedule],
+    }
+    for name in (*trainings, "ensemble"):
+        project.configure(base=(EXAMPLES / "pronunciation" / f"{name}.py").read_text())
+        if name in trainings:
+            project.run("train", "++num_epochs", 6, *trainings[name])
+        options = [] if name in trainings else ["++epoch_of_members", 6]
+        project.run("search", "++search_output_file", f"{name}.txt", *options)
+        printed = script("pronunciation/score.py", "test.tsv", f"{name}.txt")
+        assert float(re.search(r"word error ([\d.]+)%", printed)[1]) < 30, name
 
 
 def test_a_word_is_held_against_the_nearest_of_its_pronunciations(project):

@@ -3,7 +3,8 @@
 Each result has a layer `name`, which is the block's output. The names of its other layers begin with `name`.
 """
 
-from tfengine.blocks.basic import conv_encoder, embedding
+from tfengine.blocks.basic import conv_encoder, embedding, word_embedding
+from tfengine.blocks.ensembles import ensemble
 from tfengine.blocks.recurrent import attention_decoder, blstm_encoder
 from tfengine.blocks.transformer import conformer_encoder, transformer_decoder, transformer_encoder
 
@@ -13,6 +14,8 @@ __all__ = [
     "conformer_encoder",
     "conv_encoder",
     "embedding",
+    "ensemble",
     "transformer_decoder",
     "transformer_encoder",
+    "word_embedding",
 ]

@@ -33,6 +33,7 @@ def decoder_loop(
     name: str,
     *,
     dropout: float = 0.0,
+    tied: bool = False,
     label_smoothing: float = 0.1,
     target: str = "classes",
     beam_size: int = 4,
@@ -42,12 +43,14 @@ def decoder_loop(
     """Return a decoder loop around the layers of one `step`, which lead from "prev:output" to "readout".
 
     It adds the softmax, its loss and the beam search. A hypothesis ends with `end_label`, by default the target's own.
+    If `tied`, the softmax shares its matrix with the step's layer "embedding".
     """
     default_limit = f"max_len_from('base:{encoder}') * 2 + 10" if encoder else 100
     limit = max_length or default_limit
     loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
+    shared = {"use_transposed_weights": True, "reuse_params": {"map": {"W": "embedding", "b": None}}} if tied else {}
     unit = step | {
-        "prob": {"class": "softmax", "from": "readout", **loss, **dropout_options(dropout)},
+        "prob": {"class": "softmax", "from": "readout", **loss, **shared, **dropout_options(dropout)},
         "output": {"class": "choice", "target": target, "beam_size": beam_size, "initial_output": 0, "from": "prob"},
         "end": {"class": "compare", "value": "end_label" if end_label is None else end_label, "from": "output"},
     }

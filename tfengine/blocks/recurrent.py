@@ -22,12 +22,16 @@ def attention_decoder(
     *,
     width: int,
     dropout: float = 0.1,
+    tied: bool = False,
     name: str = "output",
     **loop: Unpack[LoopOptions],
 ) -> Layers:
-    """Return an LSTM decoder that attends to `encoder`, and feeds the attention context into its next step."""
+    """Return an LSTM decoder that attends to `encoder`, and feeds the attention context into its next step.
+
+    If `tied`, the embedding and the softmax share one matrix.
+    """
     keys, values, size = f"{name}_keys", f"{name}_values", width // 2
-    step = embedding("prev:output", width=width // 4) | {
+    step = embedding("prev:output", width=width if tied else width // 4, scaled=tied) | {
         "state": {"class": "rec", "unit": "lstm", "n_out": width, "from": ["embedding", "prev:context"]},
         "query": linear("state", size),
         **attention_weights("query", keys, size),
@@ -38,4 +42,4 @@ def attention_decoder(
         keys: linear(encoder, size, **dropout_options(dropout)),
         values: linear(encoder, width, **dropout_options(dropout)),
     }
-    return outside | decoder_loop(step, encoder, name, dropout=dropout, **loop)
+    return outside | decoder_loop(step, encoder, name, dropout=dropout, tied=tied, **loop)

@@ -16,6 +16,7 @@ class _Stack:
     heads: int
     dropout: float
     recompute: bool
+    ff_factor: int = 4
     layers: Layers = field(default_factory=dict)
 
     def append(self, name: str, options: Options) -> None:
@@ -40,11 +41,15 @@ class _Stack:
         self.layers[name] = {"class": "combine", "kind": "add", "from": [below, self.top]}
         self.top = name
 
+    def add_positions(self, name: str, dropout: float) -> None:
+        """Add sinusoidal positions to the top, after dropout on it."""
+        self.append(name, {"class": "positional_encoding", "add_to_input": True, **dropout_options(dropout)})
+
     def linear(self, factor: int = 1, activation: str | None = None) -> Options:
         return {"class": "linear", "activation": activation, "n_out": factor * self.width}
 
     def feed_forward(self, name: str, activation: str, scale: str | None = None) -> None:
-        self.add_residual(name, wide=self.linear(4, activation), out=self.linear(1, scale))
+        self.add_residual(name, wide=self.linear(self.ff_factor, activation), out=self.linear(1, scale))
 
     def self_attention(self, name: str, **options: object) -> None:
         sizes = {"num_heads": self.heads, "total_key_dim": self.width, "n_out": self.width}
@@ -75,13 +80,18 @@ def transformer_encoder(
     depth: int,
     width: int,
     heads: int = 4,
+    ff_factor: int = 4,
     dropout: float = 0.1,
+    input_dropout: float = 0.0,
     recompute: bool = False,
     name: str = "encoder",
 ) -> Layers:
-    """Return a Transformer encoder with sinusoidal positions. `source` and the output are [B, T, width]."""
-    stack = _Stack(source, width, heads, dropout, recompute)
-    stack.append(f"{name}_placed", {"class": "positional_encoding", "add_to_input": True})
+    """Return a Transformer encoder with sinusoidal positions. `source` and the output are [B, T, width].
+
+    The feed-forward layers are `ff_factor` times as wide. `input_dropout` applies to `source`.
+    """
+    stack = _Stack(source, width, heads, dropout, recompute, ff_factor)
+    stack.add_positions(f"{name}_placed", input_dropout)
     for number in range(1, depth + 1):
         stack.self_attention(f"{name}{number}_self")
         stack.feed_forward(f"{name}{number}_ff", "relu")
@@ -136,14 +146,21 @@ def transformer_decoder(
     depth: int,
     width: int,
     heads: int = 4,
+    ff_factor: int = 4,
     dropout: float = 0.1,
+    input_dropout: float = 0.0,
+    tied: bool = False,
     recompute: bool = False,
     name: str = "output",
     **loop: Unpack[LoopOptions],
 ) -> Layers:
-    """Return a Transformer decoder that attends to `encoder`. With `encoder=None`, it is a language model."""
-    stack = _Stack("embedding", width, heads, dropout, recompute, embedding("prev:output", width=width))
-    stack.append("placed", {"class": "positional_encoding", "add_to_input": True})
+    """Return a Transformer decoder that attends to `encoder`. With `encoder=None`, it is a language model.
+
+    `input_dropout` applies to the embedding. If `tied`, the embedding and the softmax share one matrix.
+    """
+    embedded = embedding("prev:output", width=width, scaled=tied)
+    stack = _Stack("embedding", width, heads, dropout, recompute, ff_factor, embedded)
+    stack.add_positions("placed", input_dropout)
     outside: Layers = {}
     for number in range(1, depth + 1):
         stack.self_attention(f"self{number}", attention_left_only=True)
@@ -151,4 +168,4 @@ def transformer_decoder(
             outside |= stack.cross_attention(f"cross{number}", encoder, f"{name}{number}")
         stack.feed_forward(f"ff{number}", "relu")
     stack.append("readout", {"class": "layer_norm"})
-    return outside | decoder_loop(stack.layers, encoder, name, **loop)
+    return outside | decoder_loop(stack.layers, encoder, name, tied=tied, **loop)
