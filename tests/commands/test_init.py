@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from tests.made_up import SPELLINGS, write_recordings, write_words
+from tfengine.config.loading import load_config
 from tfengine.data import init_dataset
 from tfengine.data.corpora.manifest.columns import ColumnOptions
 from tfengine.data.corpora.manifest.options import place_in_split
@@ -52,11 +53,15 @@ CASES = [
     *((kind, "arrays.csv", "", "features:numbers text:characters") for kind in ("ctc", "attention", "transformer")),
     ("lm", "lines.txt", "", "text:characters"),
     ("lm", "sentences.csv", "", "words:words"),
-    ("tagger", "sentences.csv", "--target tags", "words:words tags:words"),
+    ("tagger", "sentences.csv", "--target tags", "words:words words:spellings tags:words"),
     ("tagger", "words.tsv", "", "word:characters phones:words"),
     ("tagger", "arrays.csv", "", "features:numbers tags:numbers"),
     ("classifier", "audio.csv", "", "path:audio text:labels"),
-    ("classifier", "sentences.csv", "", "words:words label:labels"),
+    ("classifier", "sentences.csv", "", "words:words words:spellings label:labels"),
+    ("classifier", "sentences.csv", "--units subwords", "words:subwords label:labels"),
+    ("transformer", "sentences.csv", "--target tags --units subwords", "words:subwords tags:subwords"),
+    ("attention", "audio.csv", "--units subwords", "path:audio text:subwords"),
+    ("lm", "lines.txt", "--units subwords --case lower --punctuation remove --normalize nfkc", "text:subwords"),
     ("classifier", "arrays.csv", "--input levels --target text", "levels:numbers text:labels"),
 ]
 
@@ -98,9 +103,9 @@ def test_the_config_trains_as_it_is(project, kind, data, options):
     log = project.run("train", "++num_epochs", 4).out
     scores = [float(score) for score in re.findall(r"train: train_score\S* ([\d.]+)", log)]
     assert scores[-1] < scores[0]
-    searched = project.run("search", "++search_output_file", "best.txt").out
+    searched = project.run("search", "++search_output_file", "best.txt", "++load_epoch", 4).out
     scored = json.loads(project.attempt("score", "best.txt", "config.py", "--json").out)
-    assert kind == "lm" or f"sequence error {scored['sentence_error']:.2%}" in searched
+    assert kind == "lm" or "subwords" in options or f"sequence error {scored['sentence_error']:.2%}" in searched
     if kind in ("tagger", "classifier"):  # the loss counts its errors by other code
         error = float(log.rpartition("dev_error ")[2].split()[0])
         assert scored["words"]["rate"] == pytest.approx(error, abs=1e-4)
@@ -159,7 +164,7 @@ def test_held_out_rows_may_have_a_new_label_and_do_not_size_the_model(project):
     rows[last] += "c"
     Path("t.csv").write_text("\n".join(["text,label", *rows]))
     report = init(project, "classifier", "t.csv")
-    assert report["sizes"] == {"data": report["rows"]["train"] + 2, "classes": 3}  # with "too" and <unk>
+    assert report["sizes"] == {"data": 2, "spelling": 17, "classes": 3}  # "too" is the only word that recurs
     project.run("check")
 
 
@@ -247,3 +252,75 @@ def test_tables_without_references_are_searched_and_hypotheses_keep_to_their_inp
     Path("gap.jsonl").write_text(f'{{"word": "{first}", "phones": "A"}}\n{{"word": "{second}"}}\n')
     assert "++search_do_eval False" in project.error("search", "++test", "gap.jsonl")
     assert "++test FILE" in project.error("search", "++search_data", "test.tsv")
+
+
+def loaded(**overrides):
+    return load_config("config.py", {key: str(value) for key, value in overrides.items()}).typed_dict
+
+
+@pytest.mark.parametrize(("kind", "data", "options"), [case[:3] for case in CASES])
+def test_the_usual_overrides_change_the_config(project, kind, data, options):
+    WRITERS[data](data)
+    init(project, kind, data, *options.split())
+    changes = {"width": 48, "depth": 4, "dropout": 0.05}
+    if kind not in ("tagger", "classifier"):
+        changes["beam_size"] = 7
+    for name, value in changes.items():
+        assert loaded(**{name: value})["network"] != loaded()["network"]
+    assert project.run("check", *(word for name in changes for word in (f"++{name}", changes[name]))).err == ""
+
+
+def test_the_rate_warms_up_and_decays_and_later_commands_load_the_best_epoch(project):
+    write_sentences("t.csv")
+    init(project, "classifier", "t.csv")
+    project.run("train", "++num_epochs", 4, "++learning_rate", 0.01, "++metrics_interval_steps", 1)
+    records = map(json.loads, Path("out/model.metrics.jsonl").read_text().splitlines())
+    rates = [record["learning_rate"] for record in records if record["span"] == "steps"]
+    assert rates[0] < max(rates) / 2 and rates[-1] < max(rates) / 10 and 0.002 < max(rates) <= 0.01
+    history = Path("out/model.learning_rates")
+    history.write_text(re.sub(r"('dev_score': )[\d.e-]+", r"\g<1>9.0", history.read_text()))  # the first wins a tie
+
+    def epoch(*overrides):
+        return re.search(r"out/model\.(\d+)", project.run("eval", *overrides).out)[1]
+
+    assert [epoch(), epoch("++load", "out/model.003"), epoch("++load_epoch", 2)] == ["001", "003", "002"]
+
+
+def test_running_text_gets_subwords_and_tied_embeddings(project):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abcdefgh"), 5)) for _ in range(3000)]
+    lines = [" ".join(random.choice(words, 10)) for _ in range(2100)]
+    Path("t.tsv").write_text("source\ttarget\n" + "".join(f"{line}\t{line.upper()}\n" for line in lines))
+    report = init(project, "transformer", "t.tsv")
+    assert found(report) == "source:subwords target:subwords" and report["sizes"] == {"data": 250, "classes": 250}
+    assert "reuse_params" in loaded()["network"]["output_beam"]["unit"]["prob"]
+
+
+@pytest.mark.parametrize("kind", ["ctc", "attention", "transformer"])
+def test_hours_of_speech_get_a_conformer(project, kind):
+    soundfile.write("long.wav", np.zeros(300 * 8000), 8000)
+    for number in range(80):
+        Path(f"{number}.wav").symlink_to("long.wav")
+    Path("t.csv").write_text("path,text\n" + "".join(f"{number}.wav,say {number}\n" for number in range(80)))
+    init(project, kind, "t.csv")
+    assert "conformer_encoder(" in Path("config.py").read_text() and "warning" not in project.run("check").err
+
+
+def test_span_tags_choose_the_best_epoch_by_f1(project):
+    Path("t.csv").write_text("words,tags\n" + "".join(f"in Town{n} now,O B-LOC O\n" for n in range(20)))
+    init(project, "tagger", "t.csv")
+    assert loaded()["best_epoch_measure"] == "dev_f1"
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "options"),
+    [
+        ("tagger", "sentences.csv", "--target tags --units subwords"),
+        ("tagger", "sentences.csv", "--target tags --punctuation split"),
+        ("classifier", "audio.csv", "--case lower"),
+    ],
+)
+def test_a_text_flag_that_cannot_apply_is_refused(project, kind, data, options):
+    WRITERS[data](data)
+    outcome = project.attempt("init", kind, "--data", data, *options.split())
+    assert outcome.code == 1 and f"Remove {options.split()[-2]}" in outcome.err

@@ -148,7 +148,7 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     """
     own = list_checkpoints(settings.model)
     epochs = [start for start in own if not start.is_within_epoch]
-    settings = _without_origin(settings, epochs)
+    settings = _without_usual_choice(_without_origin(settings, epochs), epochs)
     _refuse_ignored_choice(settings)
     # The file's own "num_epochs" sets no bound: the training may have had a higher one on its command line.
     last = settings.num_epochs if "num_epochs" in settings.overridden else 0
@@ -211,6 +211,15 @@ def _without_origin(settings: CheckpointSettings, epochs: Sequence[Start]) -> Ch
         return settings
     is_of_origin = "load_epoch" not in settings.overridden and settings.load_epoch == origin.get("load_epoch")
     return replace(settings, load=None, load_epoch=None if is_of_origin else settings.load_epoch)
+
+
+def _without_usual_choice(settings: CheckpointSettings, epochs: Sequence[Start]) -> CheckpointSettings:
+    """Drop the file's `load_epoch = "best"` if `++load` names a checkpoint, or no epoch is saved."""
+    if not isinstance(settings.load_epoch, str) or "load_epoch" in settings.overridden:
+        return settings
+    is_replaced = settings.load and "load" in settings.overridden
+    is_untrained = settings.load_epoch == "best" and not epochs and not settings.load
+    return replace(settings, load_epoch=None) if is_replaced or is_untrained else settings
 
 
 def _refuse_ignored_choice(settings: CheckpointSettings) -> None:

@@ -13,6 +13,8 @@ from tfengine.commands.init.columns import Kind
 from tfengine.commands.init.command import write_config
 from tfengine.commands.init.data_flags import DataFlags
 from tfengine.commands.init.report import format_report, report_fields
+from tfengine.commands.init.text_options import TextFlags, Units
+from tfengine.data.corpora.vocabularies.text_form import Punctuation
 from tfengine.errors import UserError
 from tfengine.tables import escape_controls
 
@@ -50,6 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, "the config to write (default: config.py)", "config.py")
     add_overwrite(parser)
     add_json(parser)
+    group = parser.add_argument_group("text, by default as suits the data")
+    group.add_argument("--units", choices=get_args(Units), help="the symbols that text is split into")
+    group.add_argument("--case", choices=("keep", "lower"), help="the case of the input text, or of transcripts")
+    group.add_argument("--punctuation", choices=get_args(Punctuation), help="what happens to their punctuation")
+    group.add_argument("--normalize", choices=("nfc", "nfkc"), help="their Unicode form; nfkc also unifies variants")
     group = parser.add_argument_group("segments of recordings, if their columns have unusual names")
     for option, meaning in _SEGMENT_COLUMNS.items():
         group.add_argument(f"--{option}", metavar="COLUMN", help=meaning)
@@ -74,6 +81,9 @@ def run(options: argparse.Namespace) -> int:
         dev_target=options.dev_target,
         segment_columns={name: getattr(options, name) for name in _SEGMENT_COLUMNS if getattr(options, name)},
         shared_audio=options.shared_audio,
+        text_flags=TextFlags(
+            units=options.units, normalize=options.normalize, case=options.case, punctuation=options.punctuation
+        ),
         output=options.output,
         overwrite=options.overwrite,
     )

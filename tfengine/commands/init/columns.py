@@ -8,6 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfengine.commands.init.text_options import (
+    END,
+    TextFlags,
+    Units,
+    Vocab,
+    choose_units,
+    has_phrases,
+    vocab_of_units,
+    words_and_spellings,
+)
 from tfengine.data.corpora.audio.recordings import ROUNDING_SECONDS, Part, Recording
 from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.corpora.manifest.cells import AudioCell
@@ -26,16 +36,20 @@ from tfengine.errors import DataError
 
 Kind = Literal["ctc", "attention", "transformer", "lm", "tagger", "classifier"]
 Columns = dict[str, dict[str, Any]]
-_END, _UNKNOWN = {"eos_label": "</s>"}, {"unknown_label": "<unk>"}
 
 
 def choose_columns(
-    kind: Kind, table: Survey, input_name: str | None, target_name: str | None, part_names: Mapping[str, str]
+    kind: Kind,
+    table: Survey,
+    input_name: str | None,
+    target_name: str | None,
+    part_names: Mapping[str, str],
+    flags: TextFlags = TextFlags(),  # noqa: B008
 ) -> Columns:
     """Return the option `columns` of a ManifestDataset. `part_names` has the columns for "start" and the like."""
     parts = {option: table.named(name, f"--{option}").name for option, name in part_names.items()}
     input_name, target_name = _with_usual_names(kind, table, input_name, target_name)
-    columns = _choose_input_and_target(kind, table, input_name, target_name, set(parts.values()))
+    columns = _choose_input_and_target(kind, table, input_name, target_name, set(parts.values()), flags)
     if parts and "audio" not in columns["data"]:
         raise DataError(f"{table.path}: the input is no recording, so --{min(parts)} does not apply. Remove it.")
     return {**columns, "data": columns["data"] | parts}
@@ -59,7 +73,7 @@ def _with_usual_names(
 
 
 def _choose_input_and_target(
-    kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str]
+    kind: Kind, table: Survey, input_name: str | None, target_name: str | None, taken: set[str], flags: TextFlags
 ) -> Columns:
     """Return the options of the keys "data" and "classes". The columns in `taken` are not candidates."""
     source = None if input_name is None else table.named(input_name, "--input")
@@ -74,7 +88,8 @@ def _choose_input_and_target(
             or target
             or _pick_column(table, [c for c in free if _is_text(c)], TEXT_NAMES + INPUT_NAMES, "--input")
         )
-        return {"data": _text_options(table, text, _choose_unit(text), _END | _UNKNOWN)}
+        vocab = vocab_of_units(text, flags.units or choose_units(text))
+        return {"data": _text_options(table, text, vocab | flags.form() | END)}
     if len(table.columns) < 2:
         raise DataError(
             f'{table.path}: has one column, but "{kind}" needs two. Separate them with a tab or a comma. For parallel '
@@ -87,10 +102,9 @@ def _choose_input_and_target(
     )
     if target is source:
         raise DataError(f'{table.path}: the column "{source.name}" is both input and target. Name another.')
-    return {
-        "data": _input_options(kind, table, source, target),
-        "classes": _target_options(kind, table, source, target),
-    }
+    numeric = _numeric_input(kind, table, source, target)
+    inputs = {"data": numeric} if numeric else _text_input(kind, table, source, target, flags)
+    return inputs | {"classes": _target_options(kind, table, source, target, flags, reads_text=not numeric)}
 
 
 def _is_text(column: SurveyedColumn) -> bool:
@@ -122,30 +136,15 @@ def _pick_column(table: Survey, columns: Sequence[SurveyedColumn], names: Sequen
     raise DataError(f"{table.path}: cannot tell which of {listed} is the {option[2:]}. Name it with {option} COLUMN.")
 
 
-def _choose_unit(column: SurveyedColumn) -> str:
-    """Return "words" if cells have several words that are short or form a closed set, or else "characters"."""
-    words = Counter(word for text in column.texts for word in text.split())
-    if not _has_phrases(column):
-        return "characters"
-    is_short = sum(len(word) * count for word, count in words.items()) < 2.5 * words.total()
-    is_closed = len(words) < 10_000 and sum(1 for count in words.values() if count == 1) < 0.03 * words.total()
-    return "words" if is_short or is_closed else "characters"
-
-
-def _has_phrases(column: SurveyedColumn) -> bool:
-    """Return whether most cells contain a space."""
-    return sum(1 for text in column.texts if " " in text) > len(column.texts) / 2
-
-
-def _text_options(table: Survey, column: SurveyedColumn, unit: str, special: dict[str, str]) -> dict[str, Any]:
-    """Return the options of a text column whose vocabulary is built from `unit`s, with the `special` labels."""
+def _text_options(table: Survey, column: SurveyedColumn, vocab: Vocab) -> dict[str, Any]:
+    """Return the options of a text column whose vocabulary is built with the options `vocab`."""
     if not _is_text(column):
         raise DataError(f'{table.path}: the column "{column.name}" holds {column.kind}, not text. Name another.')
-    return {"column": column.name, "vocab": {"build": unit, **special} if special else unit}
+    return {"column": column.name, "vocab": vocab if len(vocab) > 1 else vocab["build"]}
 
 
-def _input_options(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
-    """Return the options of the key "data": audio features, dense numbers, or text with a vocabulary."""
+def _numeric_input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any] | None:
+    """Return the options of the key "data" for audio features or dense numbers, or None if the input is text."""
     if source.kind == "audio":
         if kind == "tagger":
             raise DataError(f'{table.path}: a tagger needs a label for each frame. Choose "ctc" or "classifier".')
@@ -157,15 +156,47 @@ def _input_options(kind: Kind, table: Survey, source: SurveyedColumn, target: Su
     has_fractions = source.kind == "numbers" and any(re.search(r"\d[.,]\d", str(cell)) for cell in source.cells)
     if source.kind == "arrays" or has_fractions:
         return {"column": source.name, "dtype": "float32"}
-    if kind == "tagger" and _is_text(target):
-        return _text_options(table, source, _tagger_units(source, target)[0], _UNKNOWN)
-    return _text_options(
-        table, source, "words" if kind == "classifier" and _has_phrases(source) else _choose_unit(source), _UNKNOWN
-    )
+    return None
 
 
-def _target_options(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn) -> dict[str, Any]:
+def _text_input(kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn, flags: TextFlags) -> Columns:
+    """Return the options of the key "data", and for the words of a tagger or classifier those of "spelling"."""
+    if kind == "tagger":
+        units = _tagger_input_units(table, source, target, flags)
+        # The spellings keep the case, which tells names from other words.
+        word_form = flags.form(normalize="nfkc", case="lower")
+        form = flags.form(normalize="nfkc" if units == "words" else "nfc")
+    elif kind == "classifier":
+        units = flags.units or ("words" if has_phrases(source) else "characters")
+        is_words = units != "characters"
+        defaults = {"normalize": "nfkc", "case": "lower", "punctuation": "split"} if is_words else {}
+        word_form = form = flags.form(**defaults)
+    else:  # the flag is meant for the target, unless the input is running text too
+        units = (flags.units if has_phrases(source) else None) or choose_units(source)
+        word_form = form = flags.form()
+    if units != "words" or kind not in ("tagger", "classifier"):
+        return {"data": _text_options(table, source, vocab_of_units(source, units) | form)}
+    words, spellings = words_and_spellings(source, word_form, form)
+    return {"data": _text_options(table, source, words), "spelling": _text_options(table, source, spellings)}
+
+
+def _tagger_input_units(table: Survey, source: SurveyedColumn, target: SurveyedColumn, flags: TextFlags) -> Units:
+    """Return the units that have a tag each. Raise a `DataError` for flags that would change their number."""
+    units = _tagger_units(source, target)[0] if _is_text(target) else flags.units or choose_units(source)
+    units = "words" if units == "subwords" else units
+    if flags.units not in (None, units):
+        raise DataError(f"{table.path}: has a tag for each of its {units}, so a tagger reads those. Remove --units.")
+    if flags.punctuation not in (None, "keep"):
+        raise DataError(f"{table.path}: its punctuation has tags too, so a tagger keeps it. Remove --punctuation.")
+    return units
+
+
+def _target_options(
+    kind: Kind, table: Survey, source: SurveyedColumn, target: SurveyedColumn, flags: TextFlags, *, reads_text: bool
+) -> dict[str, Any]:
     """Return the options of the key "classes": one class per row, one tag per input, or text."""
+    if kind in ("classifier", "tagger") and not reads_text and flags.given():
+        raise DataError(f"{table.path}: the model reads and writes no text. Remove {flags.given()[0]}.")
     if kind == "classifier":
         count = len(set(target.texts))
         if _is_text(target) and not 1 < count <= max(0.8 * len(target.texts), 2):
@@ -173,23 +204,26 @@ def _target_options(kind: Kind, table: Survey, source: SurveyedColumn, target: S
                 f'{table.path}: the column "{target.name}" has {count} different values in {len(target.texts)} rows, '
                 "so they cannot be classes. Name another with --target, or choose another kind of model."
             )
-        return _text_options(table, target, "labels", {})
+        return _text_options(table, target, {"build": "labels"})
     if kind == "tagger" and target.kind == "arrays":
         return {"column": target.name, "sparse": True, "dim": _largest_label(table, target) + 1}
     if kind == "tagger":
         unit = _tagger_units(source, target)[1] if source.kind == "text" else "words"
-        return _text_options(table, target, unit if _has_phrases(target) or source.kind == "text" else "characters", {})
-    return _text_options(table, target, _choose_unit(target), _UNKNOWN if kind == "ctc" else _END | _UNKNOWN)
+        is_known = has_phrases(target) or source.kind == "text"
+        return _text_options(table, target, {"build": unit if is_known else "characters"})
+    units = flags.units or choose_units(target, is_transcript=not reads_text)
+    vocab = vocab_of_units(target, units, is_transcript=not reads_text) | ({} if reads_text else flags.form())
+    return _text_options(table, target, vocab if kind == "ctc" else vocab | END)
 
 
-def _tagger_units(source: SurveyedColumn, target: SurveyedColumn) -> tuple[str, str]:
+def _tagger_units(source: SurveyedColumn, target: SurveyedColumn) -> tuple[Units, Units]:
     """Return the units of input and target under which the most rows have exactly one tag per input symbol."""
 
     def counts(column: SurveyedColumn, unit: str) -> np.ndarray:
         return np.array([len(text.split() if unit == "words" else text) for text in column.texts])
 
-    pairs = [("characters", "characters"), ("characters", "words")]
-    if _has_phrases(source):  # the first pair wins a tie
+    pairs: list[tuple[Units, Units]] = [("characters", "characters"), ("characters", "words")]
+    if has_phrases(source):  # the first pair wins a tie
         pairs.insert(0, ("words", "words"))
     else:
         pairs.append(("words", "words"))

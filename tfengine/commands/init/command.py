@@ -8,6 +8,7 @@ from tfengine.commands.init.columns import Kind, choose_columns
 from tfengine.commands.init.config_text import config_text
 from tfengine.commands.init.data_flags import DataFlags, read_table
 from tfengine.commands.init.data_summary import DataSummary, summarize_data
+from tfengine.commands.init.text_options import TextFlags
 from tfengine.commands.output_file import check_output, write_text
 from tfengine.data.corpora.manifest.tables import TableOptions
 
@@ -23,6 +24,7 @@ def write_config(
     dev_target: str | None,
     segment_columns: Mapping[str, str],
     shared_audio: bool,
+    text_flags: TextFlags,
     output: str,
     overwrite: bool,
 ) -> DataSummary:
@@ -35,7 +37,7 @@ def write_config(
     inputs = flags.files
     check_output(output, overwrite=overwrite, inputs=inputs)
     table, target_column = read_table(kind, flags)
-    columns = choose_columns(kind, table, input_column, target_column, segment_columns)
+    columns = choose_columns(kind, table, input_column, target_column, segment_columns, text_flags)
     summary = summarize_data(kind, table, columns, dev, dev_target, shared_audio=shared_audio)
     text = config_text(summary, unused_model_prefix(output))
     check_output(output, overwrite=overwrite, inputs=inputs)  # again, since reading may have taken minutes

@@ -17,8 +17,10 @@ from tfengine.data.corpora.manifest.survey import Survey, survey
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
+from tfengine.measures.spans import are_span_tags
 
 _MAX_DEV_ROWS = 2000
+_LARGE_VOCABULARY = 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,15 @@ class DataSummary:
     """For each key, the number of labels or features."""
     scale: tuple[float, float] | None
     """The mean and standard deviation of a numeric input."""
+    has_span_tags: bool = False
+    """Whether a tagger's labels are like "B-PER" and "O"."""
+
+    @property
+    def has_large_vocabulary(self) -> bool:
+        """Whether the model writes subwords or many words, so that their embedding is a large part of it."""
+        key = "data" if self.kind == "lm" else "classes"
+        writes_text = self.kind not in ("tagger", "classifier")
+        return writes_text and (self.unit(key) == "subwords" or (self.sizes[key] or 0) >= _LARGE_VOCABULARY)
 
     @property
     def input_kind(self) -> Literal["audio", "text", "numbers"]:
@@ -51,7 +62,7 @@ class DataSummary:
         return "text" if "vocab" in self.columns["data"] else "numbers"
 
     def unit(self, key: str) -> str:
-        """Return what a key's sequences consist of: "characters", "words", "labels" or "frames"."""
+        """Return what a key's sequences consist of: "frames", or a vocabulary's "build", such as "words"."""
         vocab = self.columns[key].get("vocab", "frames")
         return vocab if isinstance(vocab, str) else vocab["build"]
 
@@ -98,9 +109,11 @@ def summarize_data(
     scale = _mean_and_std(table, dataset) if "dtype" in columns["data"] else None
     parts = [] if data.audio is None else list(data.implicit_part_columns({n for row in table.rows for n in row.cells}))
     parts, unused = [*data.named_part_columns(), *parts], manifest.unused_columns(list(table.columns))
-    return DataSummary(
+    summary = DataSummary(
         kind, table.format, columns, layout, parts, unused, train, dev, num_train, num_dev, lengths, sizes, scale
     )
+    tags = set(dataset.labels.get("classes", ())) - {"<unk>"}
+    return replace(summary, has_span_tags=kind == "tagger" and are_span_tags(tags))
 
 
 def open_dataset(path: str, **options: Any) -> ManifestDataset:

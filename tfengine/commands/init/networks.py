@@ -5,20 +5,15 @@ import math
 import numpy as np
 
 from tfengine.commands.init.data_summary import DataSummary
+from tfengine.commands.init.hyperparameters import uses_conformer
 
-
-def is_large(summary: DataSummary) -> bool:
-    """Return whether there is enough training data for the larger size of a model."""
-    return int(summary.lengths["data"].sum()) > (2_000_000 if summary.input_kind == "audio" else 300_000)
+_SIZE = "depth=depth, width=width, dropout=dropout"
 
 
 def network_lines(summary: DataSummary) -> list[str]:
     """Return the config lines that build `network` for the summary's kind of model."""
     if summary.kind == "lm":
         return _language_model(summary)
-    width = 96 if summary.kind in ("transformer", "classifier") else 128
-    if is_large(summary):
-        width = width * 3 // 2
     models = {
         "ctc": _ctc,
         "attention": _attention,
@@ -28,7 +23,7 @@ def network_lines(summary: DataSummary) -> list[str]:
     }
     lines, operator = [], "="
     # Each part is a comment, or an expression for a dict of layers.
-    for part in [*_front_end(summary, width), *models[summary.kind](summary, width)]:
+    for part in [*_front_end(summary), *models[summary.kind](summary)]:
         if part.startswith("#"):
             lines.append(part)
         else:
@@ -42,10 +37,19 @@ def _frames_per_label(summary: DataSummary) -> float:
     return float(np.quantile(summary.lengths["data"] / np.maximum(summary.lengths["classes"], 1), 0.01))
 
 
-def _front_end(summary: DataSummary, width: int) -> list[str]:
+def _front_end(summary: DataSummary) -> list[str]:
     """Return the layers from the data up to the layer "input", which has `width` features in a Transformer."""
+    if "spelling" in summary.columns:
+        return [
+            "# Each word gets a vector of its own, plus one from its characters.",
+            'word_embedding("data", "data:spelling", width=96, dropout=0.7 * dropout, name="input")',
+        ]
     if summary.input_kind == "text":
-        return [f'embedding("data", width={width if summary.kind == "transformer" else 64}, name="input")']
+        width = "width" if summary.kind == "transformer" or summary.has_large_vocabulary else "64"
+        scaled = "" if summary.unit("data") == "characters" else ", scaled=True"
+        return [f'embedding("data", width={width}{scaled}, name="input")']
+    if uses_conformer(summary):
+        return []
     parts, source = [], "data"
     if summary.scale:
         mean, deviation = summary.scale
@@ -55,11 +59,14 @@ def _front_end(summary: DataSummary, width: int) -> list[str]:
         if not summary.sizes["data"]:
             parts.append('{"frames": {"class": "expand_dims", "axis": "F", "from": "scaled"}}')
             source = "frames"
-    halvings = _halvings(summary)
-    if halvings:
+    if halvings := _halvings(summary):
         parts.append(f"# The strides downsample the input by {2**halvings}.")
-    strides = (2,) * halvings + (1,) * (2 - halvings)
-    return [*parts, f'conv_encoder("{source}", width={width}, strides={strides}, name="input")']
+    return [*parts, f'conv_encoder("{source}", width=width, strides={_strides(summary)}, name="input")']
+
+
+def _strides(summary: DataSummary) -> tuple[int, ...]:
+    halvings = _halvings(summary)
+    return (2,) * halvings + (1,) * (2 - halvings)
 
 
 def _halvings(summary: DataSummary) -> int:
@@ -76,73 +83,89 @@ def _halvings(summary: DataSummary) -> int:
     return 1 if max_downsampling >= 2 else 0
 
 
-def _ctc(summary: DataSummary, width: int) -> list[str]:
-    """Return a BLSTM with a CTC loss. The input is upsampled first if it has too few frames per label."""
+def _encoder(summary: DataSummary, source: str = "input") -> str:
+    """Return the call of the block that gives the layer "encoder"."""
+    if uses_conformer(summary):
+        return f'conformer_encoder("data", {_SIZE}, strides={_strides(summary)})'
+    if summary.kind == "transformer":
+        return f'transformer_encoder("{source}", {_SIZE}{_transformer_arguments(summary)})'
+    return f'blstm_encoder("{source}", {_SIZE})'
+
+
+def _ctc(summary: DataSummary) -> list[str]:
+    """Return an encoder with a CTC loss. The input is upsampled first if it has too few frames per label."""
     parts, source = [], "input"
-    depth = 3 if is_large(summary) and summary.input_kind == "audio" else 2
     repeats = math.ceil(1.5 / max(_frames_per_label(summary), 0.1))
-    if repeats > 1:
+    if repeats > 1 and not uses_conformer(summary):
         source = "stretched"
         parts.append("# CTC needs more frames than labels.")
         options = f'"filter_size": ({repeats},), "n_out": 64, "from": "input"'
         parts.append(f'{{"stretched": {{"class": "transposed_conv", {options}}}}}')
-    return [
-        *parts,
-        f'blstm_encoder("{source}", depth={depth}, width={width})',
-        '{"output": {"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": 1}, "from": "encoder"}}',
-    ]
+    output = '"class": "softmax", "loss": "ctc", "loss_opts": {"beam_width": beam_size}, "from": "encoder"'
+    return [*parts, _encoder(summary, source), f'{{"output": {{{output}}}}}']
 
 
-def _max_length_argument(summary: DataSummary) -> str:
-    """Return the text that passes `max_length` to a decoder, or "" if the decoder's default limit is enough."""
+def _decoder_arguments(summary: DataSummary) -> str:
+    """Return the text that passes a decoder its beam, its tying, and `max_length` if the default is too little."""
     frames, labels = summary.lengths["data"], summary.lengths["classes"]
     if summary.input_kind != "text":
         frames = frames / 2 ** _halvings(summary)
-    return f", max_length={2 * labels.max()}" if (labels > 2 * frames + 10).any() else ""
+    limit = f", max_length={2 * labels.max()}" if (labels > 2 * frames + 10).any() else ""
+    return f"beam_size=beam_size{', tied=True' if summary.has_large_vocabulary else ''}{limit}"
 
 
-def _attention(summary: DataSummary, width: int) -> list[str]:
+def _transformer_arguments(summary: DataSummary) -> str:
+    """Return the arguments that suit a Transformer whose embeddings hold much of what it can memorise."""
+    is_on_words = summary.has_large_vocabulary and summary.input_kind == "text"
+    return ", ff_factor=2, input_dropout=dropout" if is_on_words else ""
+
+
+def _attention(summary: DataSummary) -> list[str]:
+    decoder = f'attention_decoder("encoder", width=width, dropout=dropout, {_decoder_arguments(summary)})'
+    return [_encoder(summary), decoder]
+
+
+def _transformer(summary: DataSummary) -> list[str]:
+    size = _SIZE.replace("depth=depth", "depth=max(depth // 3, 1)") if uses_conformer(summary) else _SIZE
+    arguments = f'"encoder", {size}{_transformer_arguments(summary)},\n    {_decoder_arguments(summary)},'
+    return [_encoder(summary), f"transformer_decoder(\n    {arguments}\n)"]
+
+
+def _labelling_layers(source: str) -> list[str]:
+    """Return the layers that give the classes of a tagger or a classifier from `source`."""
+    dropout = '"dropout": dropout, "dropout_noise_shape": {"*": None}'
+    loss = '"loss": "ce", "loss_opts": {"label_smoothing": 0.1}'
     return [
-        f'blstm_encoder("input", depth={2 if is_large(summary) else 1}, width={width})',
-        f'attention_decoder("encoder", width={width}, beam_size=4{_max_length_argument(summary)})',
+        f'{{"dropped": {{"class": "copy", {dropout}, "from": "{source}"}}}}',
+        f'{{"output": {{"class": "softmax", {loss}, "from": "dropped"}}}}',
     ]
 
 
-def _transformer(summary: DataSummary, width: int) -> list[str]:
-    size = f"depth={3 if is_large(summary) else 2}, width={width}"
+def _tagger(summary: DataSummary) -> list[str]:
+    return [_encoder(summary), *_labelling_layers("encoder")]
+
+
+def _classifier(summary: DataSummary) -> list[str]:
+    kernel = 3 if summary.unit("data") in ("words", "subwords") else 5
+    dropout = ", dropout=dropout / 2" if summary.input_kind == "text" else ""
     return [
-        f'transformer_encoder("input", {size})',
-        f'transformer_decoder("encoder", {size}, beam_size=4{_max_length_argument(summary)})',
-    ]
-
-
-def _tagger(summary: DataSummary, width: int) -> list[str]:
-    return [
-        f'blstm_encoder("input", depth={2 if is_large(summary) else 1}, width={width}, dropout=0.2)',
-        '{"output": {"class": "softmax", "loss": "ce", "dropout": 0.2, "from": "encoder"}}',
-    ]
-
-
-def _classifier(summary: DataSummary, width: int) -> list[str]:
-    shape = "strides=(1,), kernel=3" if summary.unit("data") == "words" else "strides=(1, 1)"
-    return [
-        f'conv_encoder("input", width={width}, {shape})',
+        f'conv_encoder("input", width=width, strides=(1,) * depth, kernel={kernel}{dropout})',
         "# Max pooling over time gives one vector per sequence.",
         '{"summary": {"class": "reduce", "mode": "max", "axis": "T", "from": "encoder"}}',
-        '{"output": {"class": "softmax", "loss": "ce", "dropout": 0.1, "from": "summary"}}',
+        *_labelling_layers("summary"),
     ]
 
 
 def _language_model(summary: DataSummary) -> list[str]:
     """Return the config lines of a decoder-only Transformer."""
-    size = "depth=3, width=144" if is_large(summary) else "depth=2, width=96"
+    tied = ", tied=True" if summary.has_large_vocabulary else ""
     return [
         'target = "data"',
         "network = transformer_decoder(",
-        f'    None, {size}, target="data", label_smoothing=0, beam_size=1, max_length={summary.lengths["data"].max()}',
+        f"    None, {_SIZE}{_transformer_arguments(summary)}{tied},",
+        f'    target="data", label_smoothing=0, beam_size=beam_size, max_length={summary.lengths["data"].max()},',
         ")",
         "# A search samples a new line for each row of its data.",
         'network["output_beam"]["unit"]["output"]["random_sample_scale"] = 1.0',
         "search_do_eval = False",
-        "calculate_exp_loss = True  # dev_score:exp is the perplexity",
     ]

@@ -16,8 +16,8 @@ def format_report(summary: DataSummary, config_path: str) -> str:
         lines.append(f"format  {summary.format}")
     elif "header" in summary.layout:
         lines.append(f"{summary.train['path']} has no header, so its first line is data.")
-    for key, role in zip(summary.columns, ("input", "target"), strict=False):
-        column = summary.columns[key]
+    for key, column in summary.columns.items():
+        role = {"data": "input", "classes": "target"}.get(key, "")
         audio = f"audio at {column['audio']['sample_rate']} Hz, " if "audio" in column else ""
         lines.append(f'{role:<8}"{column["column"]}": {audio}{key_summary(summary, key)}')
     if summary.part_columns:
