@@ -33,7 +33,7 @@ def save_whisper(folder, *, multilingual=True, **options):
     stack = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
     sizes = {f"{name}_{option}": size for name in ("encoder", "decoder") for option, size in stack.items()}
     sizes |= {"d_model": 16, "vocab_size": 263, "max_source_positions": 50, "max_target_positions": 24}
-    config = transformers.WhisperConfig(**sizes, **ids, **options, begin_suppress_tokens=None)
+    config = transformers.WhisperConfig(**sizes | options, **ids, begin_suppress_tokens=None)
     randomized(transformers.WhisperForConditionalGeneration(config)).save_pretrained(folder)
     generation = {**ids, "no_timestamps_token_id": NO_TIMESTAMPS, "is_multilingual": multilingual, "max_length": 24}
     generation |= {"suppress_tokens": [*range(94, 256), *range(START, 263)], "return_timestamps": False}

@@ -132,7 +132,8 @@ def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
     comparison.check(run)
     random, raw = np.random.default_rng(0), trained.inputs.raw.get(key)
     if "from_audio" in loaded.signatures and raw and raw.features and (rate := raw.features.options.sample_rate):
-        noises = [random.uniform(-0.5, 0.5, length * rate // 50).astype(np.float32) for length in LENGTHS]
+        limit = raw.features.max_samples(rate) or None
+        noises = [random.uniform(-0.5, 0.5, length * rate // 50).astype(np.float32)[:limit] for length in LENGTHS]
         for chosen in in_two_batches(noises):
             seqs = [trained.inputs.prepare((noise, rate), [key]) for noise in chosen]
             lengths = np.array(list(map(len, chosen)), np.int32)

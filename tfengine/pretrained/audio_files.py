@@ -9,22 +9,22 @@ from tfengine.pretrained.family import Blueprint, Export
 from tfengine.pretrained.files import ModelFiles
 from tfengine.pretrained.model_config import ModelConfig
 
-PREPROCESSOR = "preprocessor_config.json"
+_PREPROCESSOR = "preprocessor_config.json"
 _PROCESSOR = "processor_config.json"
 _NO_EFFECT_ON_RESULTS = ("speed_perturbation", "spec_augment", "random_permute", "unpadded_share")
 
 
 def preprocessor_config(files: ModelFiles) -> ModelConfig:
     """Return the options of the model's feature extractor. Transformers 5 saves them within those of its processor."""
-    if files.find(PREPROCESSOR):
-        return ModelConfig(f"{files.name}: {PREPROCESSOR}", files.json(PREPROCESSOR))
-    files.require(PREPROCESSOR, _PROCESSOR, remedy="Save its feature extractor into the same folder.")
+    if files.find(_PREPROCESSOR):
+        return ModelConfig(f"{files.name}: {_PREPROCESSOR}", files.json(_PREPROCESSOR))
+    files.require(_PREPROCESSOR, _PROCESSOR, remedy="Save its feature extractor into the same folder.")
     processor = ModelConfig(f"{files.name}: {_PROCESSOR}", files.json(_PROCESSOR))
     return ModelConfig(processor.location, processor.get("feature_extractor", dict[str, Any]))
 
 
-def export_front_end(files: ModelFiles, blueprint: Blueprint, export: Export) -> None:
-    """Add the model's front end to an export. Raise if the config has changed it, as Transformers would not follow."""
+def check_front_end(blueprint: Blueprint, export: Export) -> None:
+    """Raise if the config has changed the model's front end, since Transformers would still use the original."""
     own, used = AudioOptions(**blueprint.columns["data"]["audio"]), export.features.get("data")
     for name in (field.name for field in dataclasses.fields(own) if field.name not in _NO_EFFECT_ON_RESULTS):
         expected = getattr(own, name)
@@ -34,4 +34,3 @@ def export_front_end(files: ModelFiles, blueprint: Blueprint, export: Export) ->
                 f'the "audio" option "{name}" is not {expected!r}, so Transformers would compute other features. '
                 "Restore it, or choose another --format."
             )
-    export.json_files[PREPROCESSOR] = dict(preprocessor_config(files).values)

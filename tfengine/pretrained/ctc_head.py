@@ -72,23 +72,16 @@ def _read_labels(files: ModelFiles) -> tuple[list[str], int]:
     return [names.get(index, f"<unused id {index}>") for index in range(size)], int(blank or 0)
 
 
-def export_own_head(files: ModelFiles, export: Export) -> None:
-    """Add the model's own tokenizer to an export."""
-    for name in (_VOCAB, _TOKENIZER, _ADDED, "special_tokens_map.json"):
-        if content := files.json(name):
-            export.json_files[name] = content
-
-
 def export_new_head(export: Export) -> None:
     """Add a tokenizer for a new head's labels to an export, with the blank as its padding token."""
     vocabulary = export.vocabularies["classes"]
     labels, unknown = list(vocabulary.labels), vocabulary.unknown_label_id
     if vocabulary.join(labels) != "".join(labels):
         raise UserError("Transformers' CTC tokenizer has only characters. Train on those, or choose another --format.")
-    delimiter = next(mark for mark in ("|", "<space>") if mark not in labels)
-    tokens = [*(delimiter if label == " " else label for label in labels), "<pad>"]
+    if "|" in labels:
+        raise UserError('Transformers reads the label "|" as a space. Train without it, or choose another --format.')
+    tokens = [*("|" if label == " " else label for label in labels), "<pad>"]
     special = {"pad_token": "<pad>", "unk_token": "<unk>" if unknown is None else labels[unknown]}
-    special |= {"word_delimiter_token": delimiter}
     unused = {"bos_token": None, "eos_token": None, "clean_up_tokenization_spaces": False}
     export.json_files[_VOCAB] = {token: index for index, token in enumerate(tokens)}
     export.json_files[_TOKENIZER] = {"tokenizer_class": _TOKENIZER_CLASS, **special, **unused}

@@ -7,7 +7,7 @@ from typing import Any, final
 from tfengine.blocks.attention_blocks import BlockSpec, dropout_layer, transformer_block
 from tfengine.blocks.basic import Layers, linear
 from tfengine.pretrained import ctc_head, weight_map
-from tfengine.pretrained.audio_files import export_front_end, preprocessor_config
+from tfengine.pretrained.audio_files import check_front_end, preprocessor_config
 from tfengine.pretrained.family import Blueprint, Export, Family
 from tfengine.pretrained.files import ModelFiles
 from tfengine.pretrained.weight_map import Link
@@ -63,10 +63,8 @@ class Wav2Vec2(Family):
         )
 
     def prepare_export(self, files: ModelFiles, blueprint: Blueprint, export: Export) -> None:
-        export_front_end(files, blueprint, export)
-        if self._keeps_head(files):
-            ctc_head.export_own_head(files, export)
-        else:
+        check_front_end(blueprint, export)
+        if not self._keeps_head(files):
             ctc_head.export_new_head(export)
 
     def _keeps_head(self, files: ModelFiles) -> bool:

@@ -15,7 +15,7 @@ from tfengine.blocks.basic import Layers, linear
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.options import check_range
 from tfengine.pretrained import weight_map
-from tfengine.pretrained.audio_files import export_front_end, preprocessor_config
+from tfengine.pretrained.audio_files import check_front_end, preprocessor_config
 from tfengine.pretrained.family import Blueprint, Export, Family
 from tfengine.pretrained.files import ModelFiles
 from tfengine.pretrained.model_config import ModelConfig
@@ -106,7 +106,7 @@ class Whisper(Family):
                 "Transformers runs Whisper only on padded recordings, so its results would differ. Load the model with "
                 "pad=True, and check it with `tfengine eval`. If it has got worse, train it with padding."
             )
-        export_front_end(files, blueprint, export)
+        check_front_end(blueprint, export)
         generation = _generation_config(files)
         prompt, values = self._prompt(generation), dict(generation.values)
         if "lang_to_id" in values:

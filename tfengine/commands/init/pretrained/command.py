@@ -13,6 +13,7 @@ from tfengine.commands.init.command import unused_model_prefix
 from tfengine.commands.init.data_flags import DataFlags, read_table
 from tfengine.commands.init.data_summary import DataSummary, open_dataset, summarize_data
 from tfengine.commands.init.pretrained.config_text import ConfigPlan, config_text
+from tfengine.commands.init.pretrained.speech_tasks import CtcSetup, TranscriptionSetup
 from tfengine.commands.init.pretrained.task_setup import TaskSetup, TrainingData
 from tfengine.commands.init.pretrained.text_tasks import (
     ClassifierSetup,
@@ -28,7 +29,15 @@ from tfengine.pretrained import PretrainedModel
 from tfengine.pretrained.files import ModelFiles
 from tfengine.pretrained.model import family_of
 
-SETUPS: list[TaskSetup] = [EmbeddingSetup(), ClassifierSetup(), TaggerSetup(), LanguageModelSetup(), Seq2SeqSetup()]
+SETUPS: list[TaskSetup] = [
+    EmbeddingSetup(),
+    ClassifierSetup(),
+    TaggerSetup(),
+    LanguageModelSetup(),
+    Seq2SeqSetup(),
+    TranscriptionSetup(),
+    CtcSetup(),
+]
 _CONTENT_OPTIONS = ("column", "audio", "vocab", "dtype")
 """The options of a column that the model decides. The others name parts of recordings."""
 
