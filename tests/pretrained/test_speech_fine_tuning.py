@@ -1,5 +1,6 @@
 """From `tfengine init --from` through fine-tuning to a folder that Transformers loads, on tiny speech models."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -56,8 +57,8 @@ def test_a_saved_model_transcribes_samples(project, models, family):
     project.run("export", "--output", "saved")
     served = tf.saved_model.load("saved").signatures["from_audio"]
     text = served(audio=tf.constant(samples[None]), audio_seq_lens=tf.constant(LENGTHS[:1]))["text"]
-    expected = (whisper_transcripts if family == "whisper" else ctc_transcripts)(models / family, [samples])
-    assert [text[0].numpy().decode().strip()] == expected
+    peer = functools.partial(whisper_transcripts, task="transcribe") if family == "whisper" else ctc_transcripts
+    assert [text[0].numpy().decode().strip()] == peer(models / family, [samples])
 
 
 def test_whisper_refuses_long_recordings_and_training_without_a_language(project, models):
