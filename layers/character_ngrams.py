@@ -48,7 +48,7 @@ class NgramEmbeddingLayer(Layer):
         return Plan(output=with_features(x.without([x.dims[-1]]), ctx.out_dim), params=params)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        words = tf.reshape(tf.cast(x.raw_tensor, tf.int64), [-1, x.raw_tensor.shape[-1]])
+        words = tf.reshape(tf.cast(x.raw_tensor, tf.int32), [-1, x.raw_tensor.shape[-1]])
         hashes, is_used = self._ngrams(words)
         if ctx.training and self.ngram_dropout:
             is_used &= ctx.uniform(tf.shape(is_used), "n-grams") >= self.ngram_dropout
@@ -64,7 +64,7 @@ class NgramEmbeddingLayer(Layer):
         """Return the hash of each possible n-gram of `words` [N, C], and whether it lies in its word. Both [N, K]."""
         lengths = tf.reduce_sum(tf.cast(tf.not_equal(words, 0), tf.int32), 1, keepdims=True)
         num_starts = words.shape[1] + 2
-        padded = tf.pad(words, [[0, 0], [1, self.max_length]])
+        padded = tf.cast(tf.pad(words, [[0, 0], [1, self.max_length]]), tf.int64)
         rolling, hashes, fits = tf.zeros_like(padded[:, :num_starts]), [], []
         for length in range(1, self.max_length + 1):
             rolling = (rolling + padded[:, length - 1 : length - 1 + num_starts] + 1) * _HASH_FACTOR % _HASH_MODULUS

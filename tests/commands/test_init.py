@@ -306,6 +306,12 @@ def test_hours_of_speech_get_a_conformer(project, kind):
     assert "conformer_encoder(" in Path("config.py").read_text() and "warning" not in project.run("check").err
 
 
+def test_many_short_words_are_not_taken_for_phones(project):
+    lines = [" ".join(chr(0x4E00 + row) + chr(0x4E00 + place) for place in range(10)) for row in range(150)]
+    Path("t.txt").write_text("\n".join(lines))
+    assert found(init(project, "lm", "t.txt")) == "text:characters"
+
+
 def test_span_tags_choose_the_best_epoch_by_f1(project):
     Path("t.csv").write_text("words,tags\n" + "".join(f"in Town{n} now,O B-LOC O\n" for n in range(20)))
     init(project, "tagger", "t.csv")

@@ -1,6 +1,7 @@
 """An export tokenises as the engine does."""
 
 import json
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -39,6 +40,17 @@ def test_stock_ops_give_the_labels_of_the_vocabulary(options):
     if recipe.build != "spellings":
         texts = spell(labels, lengths, vocabulary, ()).numpy()
         assert [text.decode() for text in texts] == [vocabulary.decode(ids) for ids in found]
+
+
+def test_stock_ops_normalise_marks_in_any_order():
+    random = np.random.default_rng(0)
+    alphabet = list("aeo\u00ea\u03b1\u0627\u1112\u1161\u11ab\u0301\u0302\u0313\u031b\u0323\u0345\u064e\u0651\u0654")
+    texts = ["".join(random.choice(alphabet, 8)) for _ in range(500)]
+    recipe = Recipe(build="characters")
+    vocabulary = recipe.vocabulary(Counter(recipe.split("|".join(texts))))
+    labels, lengths = TextToLabels(vocabulary)(tf.constant(texts))
+    found = [vocabulary.decode(row[:length]) for row, length in zip(labels.numpy(), lengths.numpy(), strict=True)]
+    assert found == [unicodedata.normalize("NFC", text) for text in texts]
 
 
 @pytest.mark.parametrize(("kind", "units"), [("classifier", "words"), ("transformer", "subwords")])

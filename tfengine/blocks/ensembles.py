@@ -54,7 +54,7 @@ def _renamed(layers: Layers, member: str, scope: str, *, outer: Collection[str])
         return f"{kind}{colon}{member}_{name}" if is_own else value
 
     def rename(name: str, options: dict[str, Any]) -> dict[str, Any]:
-        inner_scope = "/rec" if options["class"] == "rec" else ""  # which "name_scope" would drop
+        inner_scope = "/rec" if "unit" in options else ""  # of a recurrent layer; "name_scope" would drop it
         references = {option: reference(options[option]) for option in _REFERENCE_OPTIONS if option in options}
         return {**options, **references, "name_scope": f"{scope}/{name}{inner_scope}"}
 

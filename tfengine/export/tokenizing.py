@@ -3,6 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 from tfengine.backend import tf
 from tfengine.data.corpora.raw_inputs import RawKey
@@ -34,7 +35,8 @@ class TextToLabels:
             self._ranks = self._table(vocabulary.ranks, len(vocabulary.labels))
         if isinstance(vocabulary, BuiltVocabulary):
             form = vocabulary.recipe
-            self._normal_forms = self._table(_changes(functools.partial(_normal_form, form)), "")
+            self._decompositions = self._table(_decompositions(form.normalize), "")
+            self._mark_classes = self._table(_mark_classes(), 0)
             self._compositions = self._table(_compositions(), "")
             if form.punctuation != "keep":
                 self._punctuation = self._table(_changes(lambda one: replace_punctuation(one, form.punctuation)), "")
@@ -66,7 +68,7 @@ class TextToLabels:
 
     def _in_form(self, texts: Raw, form: TextForm) -> Raw:
         """Apply `form` to texts [B]. Spaces are not tidied."""
-        texts = _replace_characters(texts, self._normal_forms)
+        texts = self._sort_marks(_replace_characters(texts, self._decompositions))
         for _ in range(_MOST_MARKS):
             texts = self._compose(texts)
         if form.lowercase:
@@ -78,13 +80,30 @@ class TextToLabels:
                 texts = tf.strings.regex_replace(texts, QUOTE_PATTERN, " ")
         return texts
 
-    def _compose(self, texts: Raw) -> Raw:
-        """Join each letter of texts [B] with the combining mark that follows it, where Unicode has such a letter."""
+    def _sort_marks(self, texts: Raw) -> Raw:
+        """Put the combining marks of each letter of texts [B] into Unicode's canonical order."""
         characters = _characters(texts)
-        composed = self._compositions.lookup(characters + _shifted(characters))
-        is_first = composed != ""
-        is_second = tf.pad(is_first, [[0, 0], [1, 0]])[:, :-1]
-        return tf.strings.reduce_join(tf.where(is_first, composed, tf.where(is_second, "", characters)), 1)
+        classes = self._mark_classes.lookup(characters)
+        letters = tf.cumsum(tf.cast(classes == 0, tf.int32), 1)
+        order = tf.argsort(letters * 256 + classes, 1, stable=True)
+        return tf.strings.reduce_join(tf.gather(characters, order, batch_dims=1), 1)
+
+    def _compose(self, texts: Raw) -> Raw:
+        """Join each letter of texts [B] with the first of its sorted marks for which Unicode has such a letter."""
+        characters = _characters(texts)
+        classes, positions = self._mark_classes.lookup(characters), tf.range(tf.shape(characters)[1])
+        is_letter = tf.cast(classes == 0, tf.int32)
+        # For each character, the position of the last letter before it.
+        bases = tf.searchsorted(tf.cumsum(is_letter, 1), tf.cumsum(is_letter, 1, exclusive=True))
+        is_reachable = (bases == positions - 1) | (tf.pad(classes, [[0, 0], [1, 0]])[:, :-1] < classes)
+        composed = self._compositions.lookup(tf.gather(characters, bases, batch_dims=1) + characters)
+        fits = (composed != "") & is_reachable & (bases < positions)
+        earlier = tf.cumsum(tf.cast(fits, tf.int32), 1, exclusive=True)
+        is_taken = fits & (earlier == tf.gather(earlier, tf.minimum(bases + 1, positions[-1]), batch_dims=1))
+        marks = tf.where(is_taken)
+        letters = tf.stack([marks[:, 0], tf.cast(tf.gather_nd(bases, marks), tf.int64)], 1)
+        joined = tf.tensor_scatter_nd_update(tf.where(is_taken, "", characters), letters, tf.gather_nd(composed, marks))
+        return tf.strings.reduce_join(joined, 1)
 
     def _pieces(self, words: Raw) -> Raw:
         """Return the subword pieces of words [N], ragged. Each round makes the best merge in every word."""
@@ -128,8 +147,16 @@ def _spellings(words: Raw, word_length: int) -> Raw:
     return tf.ensure_shape(tf.where(kept == "", NO_CHARACTER, kept), [None, word_length])
 
 
-def _normal_form(form: TextForm, character: str) -> str:
-    return " " if character.isspace() else form.normalize_unicode(character)
+@functools.cache
+def _decompositions(normalize: Literal["nfc", "nfkc"]) -> dict[str, str]:
+    """Return the letter and the marks that each character stands for. All white space becomes a space."""
+    form = TextForm(normalize=normalize)
+    return _changes(lambda one: " " if one.isspace() else unicodedata.normalize("NFD", form.normalize_unicode(one)))
+
+
+@functools.cache
+def _mark_classes() -> dict[str, int]:
+    return {mark: rank for mark in map(chr, _CODE_POINTS) if (rank := unicodedata.combining(mark))}
 
 
 def _changes(replace: Callable[[str], str]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import pytest
 import sentencepiece
 
 from tfengine.data import init_dataset
+from tfengine.data.corpora.detokenizer import Detokenizer
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.errors import UserError
 
@@ -52,6 +53,7 @@ def test_subwords_are_those_of_sentencepiece():
     peer = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     assert len(vocabulary.labels) == 200 and vocabulary.split(unseen) == peer.encode(unseen, out_type=str)
     assert vocabulary.get_seq(unseen)[-1] == 0 and vocabulary.decode(vocabulary.get_seq(unseen)) == unseen
+    assert Detokenizer(vocabulary).pieces(vocabulary.get_seq(unseen)) == unseen  # as a search writes it
     assert vocabulary.decode(vocabulary.get_seq("a? b")) == "a<unk> b"
 
 

@@ -52,13 +52,13 @@ def _count_words(column: SurveyedColumn) -> Counter[str]:
 
 
 def choose_units(column: SurveyedColumn, *, is_transcript: bool = False) -> Units:
-    """Return "words" for short symbols or a closed set, "subwords" for much running text, or else "characters"."""
+    """Return "words" for a small set such as phones, "subwords" for much running text, or else "characters"."""
     if not has_phrases(column):
         return "characters"
     words = _count_words(column)
     is_short = sum(len(word) * count for word, count in words.items()) < 2.5 * words.total()
-    is_closed = len(words) < _CLOSED_SET and sum(1 for count in words.values() if count == 1) < 0.03 * words.total()
-    if is_short or is_closed:
+    is_closed = sum(1 for count in words.values() if count == 1) < 0.03 * words.total()
+    if len(words) < _CLOSED_SET and (is_short or is_closed):
         return "words"
     return "subwords" if words.total() >= _SUBWORDS_FROM["speech" if is_transcript else "text"] else "characters"
 
@@ -68,6 +68,7 @@ def vocab_of_units(column: SurveyedColumn, units: Units, *, is_transcript: bool 
     words, options = _count_words(column), dict[str, Any](build=units)
     if units == "subwords":
         wanted = words.total() / _WORDS_PER_PIECE["speech" if is_transcript else "text"]
+        wanted = max(wanted, 1.5 * len(set("".join(words))))  # a large script needs room for merges too
         options["size"] = min(max(round(wanted / 250), 1) * 250, _MAX_SUBWORDS)
     elif units == "words" and len(words) >= _CLOSED_SET:
         options |= _frequent_words(words)
