@@ -65,7 +65,7 @@ def test_a_classifier_learns_and_transformers_gives_its_scores(project, models):
     assert '"label": 2 classes' in report and "with a new head" in report
     assert len(Path("config.py").read_text().splitlines()) < 40
     project.run(
-        "train", "++learning_rate", 0.02, "++num_epochs", 12, "++max_seqs", 12, "++dropout", 0, "++save_interval", 12
+        "train", "++learning_rate", 0.005, "++num_epochs", 12, "++max_seqs", 12, "++dropout", 0, "++save_interval", 12
     )
     with tfengine.load("config.py") as model:
         found = model.predict(TEXTS, details=True)

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 
+from tfengine.data import init_dataset
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.errors import UserError
 
@@ -50,3 +51,11 @@ def test_the_bytes_of_the_labels_join_to_the_text(byte_level):
     ids = vocabulary.get_seq(text)
     assert vocabulary.decode(ids) == text
     assert b"".join(vocabulary.bytes_of(vocabulary.labels[index]) for index in [*ids, 0]) == text.encode()
+
+
+@pytest.mark.parametrize(("keeps", "expected"), [(True, "if x:\n    y"), (False, "if x: y")])
+def test_a_cell_keeps_its_lines_for_a_language_model(byte_level, tmp_path, keeps, expected):
+    (tmp_path / "rows.csv").write_bytes(b'text\r\n"if x:\r\n    y "\r\n')
+    columns = {"data": {"column": "text", "vocab": {**byte_level, "keep_white_space": keeps}}}
+    dataset = init_dataset({"class": "ManifestDataset", "path": str(tmp_path / "rows.csv"), "columns": columns})
+    assert dataset.vocabularies["data"].decode(dataset.read_seq(0)["data"]) == expected

@@ -129,5 +129,5 @@ def _run_from_model(options: argparse.Namespace) -> int:
 
 def _refuse_flags(options: argparse.Namespace, names: Sequence[str], problem: str) -> None:
     for name in names:
-        if (value := getattr(options, name, None)) or (name == "quoting" and value is False):
+        if (value := getattr(options, name)) or (name == "quoting" and value is False):
             raise UserError(f"--{name.replace('_', '-')} {problem}")

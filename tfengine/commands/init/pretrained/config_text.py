@@ -112,6 +112,11 @@ def _training_lines(plan: ConfigPlan, data: TrainingData, training: Training) ->
         if new_layers := _new_layers(plan.model):
             lora["also_train"] = new_layers
         lines.append(f"lora = {literal(lora)}")
+    elif training.rate_factors:
+        lines += [
+            f"for layer, factor in {literal(dict(training.rate_factors))}.items():  # the new head learns faster",
+            '    network[layer]["updater_opts"] = {"optimizer": {**optimizer, "learning_rate_multiplier": factor}}',
+        ]
     return lines
 
 

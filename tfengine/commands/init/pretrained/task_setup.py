@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tfengine.commands.init.columns import Columns, Kind
@@ -40,6 +40,8 @@ class Training:
     gradient_clip: float
     """For the norm of the gradient of a batch's summed loss."""
     best_epoch_measure: str = "dev_score"
+    rate_factors: Mapping[str, float] = field(default_factory=dict)
+    """For layers that should learn faster, the factor on their learning rate. It does not apply with LoRA."""
     lines: Sequence[str] = ()
 
 

@@ -9,6 +9,8 @@ from tfengine.measures.spans import are_span_tags
 from tfengine.pretrained import PretrainedModel
 
 _BATCH_TOKENS, _BATCH_ROWS = 2048, 32
+_HEAD_FACTORS = {"pooler": 5, "output": 20}
+"""At the encoder's learning rate, a new head's small weights take hundreds of steps to give confident scores."""
 _STEPS, _OPERATIONS = 2800, 1.2e14
 """An encoder trains for this many steps, unless they would take more floating-point operations."""
 
@@ -83,6 +85,7 @@ def _encoder_training(model: PretrainedModel, data: TrainingData, *, labels_per_
     weights = sum(math.prod(shape) for name, shape in model.weights.shapes.items() if name.startswith("encoder"))
     affordable = _OPERATIONS / (6 * weights * int(data.lengths["data"].sum()))
     wanted = _STEPS / steps_per_epoch(data, _BATCH_TOKENS, _BATCH_ROWS)
+    head = {name: factor for name, factor in _HEAD_FACTORS.items() if name in model.blueprint.network}
     return Training(
         batch_size=_BATCH_TOKENS,
         max_seqs=_BATCH_ROWS,
@@ -91,6 +94,7 @@ def _encoder_training(model: PretrainedModel, data: TrainingData, *, labels_per_
         lora_learning_rate=1e-3,
         gradient_clip=round(_BATCH_ROWS * labels_per_row),
         best_epoch_measure=measure,
+        rate_factors={} if "output/W" in model.variables else head,
     )
 
 

@@ -19,6 +19,7 @@ from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
+from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer
 from tfengine.data.io.file_stamp import WatchedFiles
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
@@ -166,7 +167,11 @@ class TextColumn(Column):
         self.description = {"shape": self._shape, "dim": len(vocabulary.labels), "sparse": True}
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
-        ids = self.vocabulary.get_seq(cell_text(self._cell(row, may_be_empty=bool(self._shape))))
+        cell = self._cell(row, may_be_empty=bool(self._shape))
+        keeps_lines = (
+            isinstance(cell, str) and isinstance(self.vocabulary, Tokenizer) and self.vocabulary.keep_white_space
+        )
+        ids = self.vocabulary.get_seq(re.sub("\r\n?", "\n", cell).strip() if keeps_lines else cell_text(cell))
         return np.array(ids, np.int32).reshape([size or -1 for size in self._shape])
 
 
