@@ -1,5 +1,6 @@
 """Corpora in their published formats: as datasets, for `init`, and as references for `score`."""
 
+import csv
 import gzip
 import io
 import json
@@ -204,6 +205,8 @@ def test_init_and_score_take_the_corpus_as_it_is(project, make):
         (lhotse, "cuts.jsonl.gz", '"file"', '"command"', ':1: a source of the type "command" is not supported'),
         (lhotse, "cuts.jsonl.gz", '"all",', '"all", "transforms": [{"name": "Speed"}],', ":1: the transform Speed"),
         (lhotse, "cuts.jsonl.gz", '"start": 0.25', '"start": 0.4', ':1: the supervision "red" reaches outside'),
+        (lhotse, "cuts.jsonl.gz", '"c1", "start": 0.5', '"c1", "start": null', ":2: this is no whole cut"),
+        (common_voice, "train.tsv", "one blue\t2\t", '"one\tblue"\t2\t', "train.tsv:3: a cell in quotes holds a tab"),
         (nemo, "manifest.json", '"offset": 0.5,', '"offset": 0.5', "manifest.json:2: found"),
         (common_voice, "train.tsv", "\t1.wav", "\t99.wav", "train.tsv:3: there is no audio file corpus/clips/99.wav"),
     ],
@@ -234,6 +237,53 @@ def test_conllu_has_the_words_without_multiword_tokens_and_empty_nodes():
 )
 def test_conll_columns_in_their_dialects(text, source, target):
     assert pairs(open_corpus(write("a.conll", text), source, target)) == [("#1 b", "B-X O"), ("#", "O")]
+
+
+@pytest.mark.parametrize(
+    ("comment", "line"),
+    [
+        ("# text = any", "{number}\t{token}\t{tag}\t-\t{annotator}"),
+        ("#\tsome paper\t[2020-01-01]", "{number}\t{token}\t{tag}\t{nested}"),
+        ("#", "{from_zero}\t{token}\t{tag}"),
+        ("# id 17\tdomain=en", "{token} _ _ {tag}"),
+        ("1-2\tjoined\t_", "{number}\t{token}\t{tag}"),
+        ("", "document {sentence} {from_zero} {token} {tag}"),
+        ("", "{token} {tag} _"),
+        ("", "{token} {tag} +"),
+        ("", "{token} {tag} O"),
+        ("", "{token} B-NP {tag}"),
+    ],
+)
+def test_conll_fields_that_are_neither_token_nor_tag(project, comment, line):
+    lines, tags = [], ["O", "B-LOC", "O"]
+    for sentence, (words, _) in enumerate(TAGGED):
+        lines += ["", comment]
+        for at, (token, tag) in enumerate(zip(words.split(), tags, strict=True)):
+            notes = {"annotator": "-" if tag == "O" else "a1", "nested": "O" if sentence else tag}
+            lines.append(line.format(number=at + 1, from_zero=at, sentence=sentence, token=token, tag=tag, **notes))
+    path = write_lines("a.conll", lines)
+    columns = json.loads(succeed(project, "init", "tagger", "--data", path, "--json"))["columns"]
+    dataset = open_corpus(path, columns["data"]["column"], columns["classes"]["column"])
+    assert pairs(dataset) == [(words, "O B-LOC O") for words, _ in TAGGED]
+
+
+def test_conll_without_entities_is_not_scored_on_its_chunks(project):
+    path = write("a.conll", "the DT B-NP O\ncup NN I-NP O\n")
+    assert json.loads(succeed(project, "score", write("best.txt", "O O\n"), path, "--json"))["words"]["rate"] == 0
+
+
+def test_conll_tokens_that_are_numbers_stay():
+    path = write("a.conll", "12 A\n3.5 B\n\n1-2 C\n7 A\n")
+    assert pairs(open_corpus(path, "tokens", "tags")) == [("12 3.5", "A B"), ("1-2 7", "C A")]
+
+
+def test_conllu_plus_declares_its_columns():
+    lines = ["1-2\tdu\t_\t_", "1\tde\tO\tADP", "2\tle\tB-X\tDET"]
+    path = write_lines("a.conllup", ["# global.columns = ID FORM MY:NE UPOS", *lines])
+    assert pairs(open_corpus(path, "form", "upos")) == [("de le", "ADP DET")]
+    assert pairs(open_corpus(path, "form", "my:ne")) == [("de le", "O B-X")]
+    with pytest.raises(DataError, match=r"b.conllu:1: .* 9 fields .*--data-format"):
+        open_corpus(write_lines("b.conllu", lines), "form", "upos")
 
 
 def test_single_tokens_are_no_sentences_for_a_tagger(project):
@@ -339,10 +389,21 @@ def test_a_recipe_is_read_from_another_folder(monkeypatch):
     assert texts(open_corpus("../corpus", "audio", "text", SPEECH), "classes") == TEXTS
 
 
-def test_quotes_in_common_voice_are_text():
-    path = common_voice()
-    replace_in(path, "one red", '"one red"')
-    assert texts(open_corpus(path, "path", "sentence", SPEECH), "classes")[0] == '"one red"'
+def test_common_voice_mixes_quoted_cells_and_typed_quotes():
+    path, written = common_voice(), ['"a b"', '"""a"" b"', '"a', 'b"', '"a" or "b"']
+    for old, new in zip(TEXTS, written, strict=False):
+        replace_in(path, old, new)
+    assert texts(open_corpus(path, "path", "sentence", SPEECH), "classes")[:5] == ["a b", '"a" b', *written[2:]]
+    assert texts(open_corpus(path, "path", "sentence", SPEECH, quoting=False), "classes")[:5] == written
+
+
+@pytest.mark.parametrize("dialect", [{"delimiter": "\t", "quoting": csv.QUOTE_ALL}, {}, {"delimiter": ";"}])
+def test_common_voice_saved_by_a_spreadsheet(dialect):
+    rows = [line.split("\t") for line in Path(common_voice()).read_text().splitlines()]
+    rows[0], rows[1][2] = ["Client Id", "Path", "Sentence", "Up Votes", "Accents"], '"one, red"'
+    csv.writer(content := io.StringIO(), **dialect).writerows(rows)
+    dataset = open_corpus(write("corpus/train.tsv", content.getvalue()), "path", "sentence", SPEECH)
+    assert texts(dataset, "classes") == ['"one, red"', *TEXTS[1:]]
 
 
 def test_folders_with_training_and_test_data_are_refused(project):
@@ -366,6 +427,22 @@ def test_parquet_gives_class_names_and_reports_damage():
     os.truncate("a.parquet", 100)
     with pytest.raises(DataError, match=r"a.parquet: cannot be read as Parquet .* copy it again"):
         open_corpus("a.parquet", "sentence.tokens", "tags")
+
+
+def test_parquet_gives_class_names_within_a_struct():
+    features = {"spans": {"tags": {"feature": {"names": ["O", "B-LOC"], "_type": "ClassLabel"}, "_type": "List"}}}
+    table = pa.table({"text": ["in Rome"], "spans": [{"tags": [0, 1]}]})
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata), "a.parquet")
+    assert pairs(open_corpus("a.parquet", "text", "spans.tags")) == [("in Rome", "O B-LOC")]
+
+
+@pytest.mark.parametrize(("begin", "end", "length"), [([0.05, 60], [0.55, 60.5], 4000), ([0, 0.3], [0.2, 0.5], 1600)])
+def test_times_in_parquet_name_a_part_unless_the_audio_is_already_cut(begin, end, length):
+    table = pq.read_table(f"{parquet()}/train-00000-of-00002.parquet")[:2]
+    pq.write_table(table.append_column("begin_time", [begin]).append_column("end_time", [end]), "a.parquet")
+    dataset = open_corpus("a.parquet", "audio", "text", SPEECH)
+    assert [len(dataset.read_seq(index)["data"]) for index in (0, 1)] == [length, length]
 
 
 @pytest.mark.parametrize("options", [{"delimiter": ","}, {"allow_commands": True}, {"format": "conlu"}])

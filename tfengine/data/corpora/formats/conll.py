@@ -14,6 +14,8 @@ Sentence = list[tuple[int, list[str]]]
 
 _HEADER_NAME = re.compile(r"(word|token|form|tag|label|[ux]?pos|ner?|chunk|lemma|entity|id|index)(tag)?s?")
 _SPAN_TAG = re.compile(r"O|[BIESLU]-.+")
+_NO_VALUE = ("_", "-")
+_NO_WORD_NUMBER = re.compile(r"\d+[-.]\d+")  # a multiword token or an empty node
 _MAX_MEAN_SENTENCE_LENGTH = 200
 
 
@@ -28,26 +30,68 @@ def _sentences(lines: Sequence[str]) -> tuple[list[Sentence], int]:
 
     width = Counter(len(fields_of(line)) for line in filled).most_common(1)[0][0] if filled else 0
 
+    is_numbered = width > 1 and _are_numbered(filled)
+    tags_have_equals = any("=" in fields_of(line)[-1] for line in filled if "=" in line)
+
     def is_comment(item: tuple[int, list[str]]) -> bool:
         fields = item[1]
-        words = " ".join(fields).split()
-        if not fields[0].startswith("#") or len(words) < 2:
+        if not fields[0].startswith("#"):
             return False
-        # "#" and hashtags are tokens too.
+        # "#" and hashtags are tokens too, where a line begins with its token.
+        words = " ".join(fields).split()
+        if is_numbered or len(words) < 2:
+            return is_numbered
+        if "=" in fields[-1] and not tags_have_equals:
+            return True
         return len(fields) == 1 if has_tabs else (len(fields) != width or "=" in words)
 
     numbered = ((number, line) for number, line in enumerate(lines, 1))
     sentences = []
     for is_gap, block in itertools.groupby(numbered, lambda item: not item[1].strip() or "-DOCSTART-" in item[1]):
         if not is_gap:
-            sentences.append(list(itertools.dropwhile(is_comment, ((at, fields_of(line)) for at, line in block))))
+            own = itertools.dropwhile(is_comment, ((at, fields_of(line)) for at, line in block))
+            sentences.append([item for item in own if not (is_numbered and _NO_WORD_NUMBER.fullmatch(item[1][0]))])
     return [sentence for sentence in sentences if sentence], width
 
 
-def _is_numbered(sentences: Sequence[Sentence]) -> bool:
-    """Return whether the first field counts the tokens of most sentences."""
-    numbered = sum(fields[0] == str(at) for lines in sentences for at, (_, fields) in enumerate(lines, 1))
-    return numbered > 0.9 * sum(map(len, sentences))
+def _are_numbered(lines: Sequence[str]) -> bool:
+    """Return whether most lines begin with their token's number in its sentence."""
+    firsts = [first for line in lines if not _NO_WORD_NUMBER.fullmatch(first := line.split(maxsplit=1)[0])]
+    numbers = [int(first) if re.fullmatch(r"[0-9]{1,6}", first) else -1 for first in firsts]
+    counted = sum(number in (0, 1, previous + 1) for previous, number in itertools.pairwise([0, *numbers]))
+    return counted > 0.9 * len(numbers)
+
+
+def _token_field(sentences: Sequence[Sentence], width: int) -> int:
+    """Return the position of the first field that neither counts the tokens nor names their sentence or document."""
+    for at in range(width - 1):
+        cells = [[fields[at] for _, fields in lines if len(fields) == width] for lines in sentences]
+        counted = max(
+            sum(value == str(number) for cell in cells for number, value in enumerate(cell, first)) for first in (0, 1)
+        )
+        is_name = at < width - 2 and max(map(len, cells)) > 1 and all(len(set(cell)) < 2 for cell in cells)
+        if counted <= 0.9 * sum(map(len, cells)) and not is_name:
+            return at
+    return width - 1
+
+
+def _target_field(sentences: Sequence[Sentence], width: int, token_at: int) -> int:
+    """Return the position of the last field, unless that only adds to an earlier one."""
+    lines = [fields for sentence in sentences for _, fields in sentence if len(fields) == width]
+    counts = {at: Counter(fields[at] for fields in lines) for at in range(token_at + 1, width)}
+    span_types = {
+        at: {tag[2:] for tag in tags} - {""} for at, tags in counts.items() if all(map(_SPAN_TAG.fullmatch, tags))
+    }
+    last = max((at for at, tags in counts.items() if tags.keys() - _NO_VALUE), default=width - 1)
+    # Notes, such as the annotator, or whether a space follows.
+    if span_types and 2 * sum(counts[last][mark] for mark in (*_NO_VALUE, "+")) > len(lines):
+        last = max(span_types)
+    if last not in span_types:
+        return last
+    if not span_types[last]:  # the chunks of CoNLL-2003 do not stand in for the entities that a short file lacks
+        return next((at for at, types in span_types.items() if types and "NP" not in types), last)
+    # A second field with the same types of span has nested spans, or a system's output.
+    return next(at for at, types in span_types.items() if types & span_types[last])
 
 
 def _resembles(probe: Probe) -> bool:
@@ -72,13 +116,13 @@ def _resembles(probe: Probe) -> bool:
 
 def _read(path: str, options: TableOptions) -> Records:
     sentences, width = _sentences(read_lines(path))
-    if not sentences:
+    if not sentences or not width:
         raise DataError(f"{path}: has no tokens. Write one on each line, and an empty line after each sentence.")
     header, first = options.header, sentences[0][0][1]
     if len(first) == width > 1 and all(_HEADER_NAME.fullmatch(plain_name(field)) for field in first):
         header = header or first
         sentences = [sentence for sentence in (sentences[0][1:], *sentences[1:]) if sentence]
-    token_at = 1 if width > 1 and _is_numbered(sentences) else 0
+    token_at = _token_field(sentences, width) if sentences else 0
     if header and len(header) != width:
         raise DataError(f'{path}: its lines have {width} fields, but "header" has {len(header)} names. Name each.')
     names = list(header or _default_names(width, token_at))
@@ -89,7 +133,8 @@ def _read(path: str, options: TableOptions) -> Records:
             f"{path}: its {len(sentences[0])} tokens are one sentence. Put an empty line after each sentence."
         )
     rows = [_row(path, sentence, names) for sentence in sentences]
-    return Records(names, rows, [path], input=names[token_at], target=names[-1] if width > token_at + 1 else None)
+    target = names[_target_field(sentences, width, token_at)] if width > token_at + 1 else None
+    return Records(names, rows, [path], input=names[token_at], target=target)
 
 
 def _default_names(width: int, token_at: int) -> list[str]:

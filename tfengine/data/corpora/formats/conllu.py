@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfengine.data.corpora.formats.base import Format, Probe, Records, as_token, read_lines
@@ -12,12 +12,11 @@ from tfengine.extras import import_extra
 
 _COLUMNS = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _MAY_BE_BLANK = ("feats", "misc")
-# One field more than the format has, so that a surplus one shows.
-_FIELDS = ("id", *_COLUMNS, "surplus")
+_DECLARED_COLUMNS = re.compile(r"#\s*global\.columns\s*=\s*id\s+(.+)", re.IGNORECASE)  # CoNLL-U Plus
 
 
 def _matches(probe: Probe) -> bool:
-    if probe.has_ending(".conllu"):
+    if probe.has_ending(".conllu") or _DECLARED_COLUMNS.match(probe.first_line):
         return True
     if probe.has_table_ending:
         return False
@@ -27,14 +26,17 @@ def _matches(probe: Probe) -> bool:
 
 def _read(path: str, options: TableOptions) -> Records:
     parser = import_extra("conllu.parser", "conllu", "a CoNLL-U file")
-    lines = enumerate(map(str.strip, read_lines(path)), 1)
+    stripped = [line.strip() for line in read_lines(path)]
+    declared = _DECLARED_COLUMNS.match(next(filter(None, stripped), ""))
+    columns = declared[1].lower().split() if declared else list(_COLUMNS)
+    lines = enumerate(stripped, 1)
     blocks = (block for has_text, block in itertools.groupby(lines, lambda item: bool(item[1])) if has_text)
-    rows = [row for block in blocks if (row := _sentence(path, block, parser))]
+    rows = [row for block in blocks if (row := _sentence(path, block, columns, parser))]
     whole = [row for row in rows if not row.error]
     # A column of underscores alone is not annotated. A model would learn it with an accuracy of 100 %.
-    names = [name for name in _COLUMNS if name in _MAY_BE_BLANK or any(row.cells[name].strip("_ ") for row in whole)]
+    names = [name for name in columns if name in _MAY_BE_BLANK or any(row.cells[name].strip("_ ") for row in whole)]
     if not whole:
-        names = list(_COLUMNS)  # so that the error of the first row is reported
+        names = list(columns)  # so that the error of the first row is reported
     if any(row.cells["text"] for row in whole):
         names.append("text")
     ids = {row.cells["id"] for row in whole} - {None}
@@ -44,7 +46,7 @@ def _read(path: str, options: TableOptions) -> Records:
     return Records(names, rows, [path], input="form", target="upos", hint=hint)
 
 
-def _sentence(path: str, lines: Iterable[tuple[int, str]], parser: Any) -> Row | None:
+def _sentence(path: str, lines: Iterable[tuple[int, str]], columns: Sequence[str], parser: Any) -> Row | None:
     """Return the row for a block of numbered lines, or None if they are all comments."""
     comments: dict[str, str | None] = {}
     words: list[dict[str, Any]] = []
@@ -55,25 +57,29 @@ def _sentence(path: str, lines: Iterable[tuple[int, str]], parser: Any) -> Row |
             continue
         start = start or number
         try:
-            word = _word(line, len(words) + 1, parser)
+            word = _word(line, len(words) + 1, columns, parser)
         except DataError as error:
             return Row(path, number, {}, str(error))
         if word:
             words.append(word)
     if not words:
         return Row(path, start, {}, "this sentence has no words. Add them, or remove it.") if start else None
-    cells = {name: " ".join([as_token(word[name]) for word in words]) for name in _COLUMNS}
+    cells = {name: " ".join([as_token(word[name]) for word in words]) for name in columns}
     return Row(path, start, {"id": comments.get("sent_id"), "text": comments.get("text"), **cells})
 
 
-def _word(line: str, expected_id: int, parser: Any) -> dict[str, Any] | None:
+def _word(line: str, expected_id: int, columns: Sequence[str], parser: Any) -> dict[str, Any] | None:
     """Return a word's fields, or None for a multiword token (3-4) or an empty node (8.1), which has no tag to learn."""
+    fields = ("id", *columns, "surplus field")  # one more than a line has, so that a surplus one shows
     try:
-        word = parser.parse_line(line, _FIELDS, {"id": parser.DEFAULT_FIELD_PARSERS["id"]})
+        word = parser.parse_line(line, fields, {"id": parser.DEFAULT_FIELD_PARSERS["id"]})
     except parser.ParseException:
         word = {}
-    if len(word) != len(_FIELDS) - 1 or not all(word[name] for name in _COLUMNS):
-        raise DataError('this is no line of CoNLL-U. Write a number and 9 fields between tabs, with "_" for no value.')
+    if len(word) != len(fields) - 1 or not all(word[name] for name in columns):
+        raise DataError(
+            f'this is no line of CoNLL-U. Write a number and {len(columns)} fields between tabs, with "_" for no '
+            'value. If the whole file has other fields, set "format" (--data-format) to "conll".'
+        )
     if isinstance(word["id"], tuple):
         return None
     if word["id"] != expected_id:

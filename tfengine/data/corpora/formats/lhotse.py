@@ -64,7 +64,9 @@ def _cells(cut: dict[str, Any], folders: list[str]) -> dict[str, Any]:
                 f'the supervision "{supervision["id"]}" reaches outside its cut, so its text does not fit the audio. '
                 "Use CutSet.trim_to_supervisions with keep_overlapping=False."
             )
-    cells = {"id": cut["id"], "offset": cut["start"], "duration": cut["duration"], **_audio_cells(cut, folders)}
+    # As an empty cell, a time of null would mean the start or the end of the recording.
+    times = {"offset": float(cut["start"]), "duration": float(cut["duration"])}
+    cells = {"id": cut["id"], **times, **_audio_cells(cut, folders)}
     texts = [supervision.get("text") for supervision in supervisions]
     cells["text"] = " ".join(texts) if texts and None not in texts else None
     for name in _LABELS:

@@ -13,11 +13,13 @@ from typing import Any
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.corpora.formats.base import Format, Probe, Records, as_token, find_file
 from tfengine.data.corpora.manifest.cells import AudioCell
+from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.tables import Row, TableOptions
 from tfengine.data.io.file_stamp import FileStamp
-from tfengine.errors import DataError
+from tfengine.errors import DataError, UserError
 from tfengine.extras import import_extra
 
+_TOLERANCE_SECONDS = 0.1
 _CACHE_BYTES = 1 << 30
 _cache: dict[tuple[FileStamp, str, int], Any] = {}
 """The row groups of audio that were read last, oldest first. Parquet cannot read less than a group."""
@@ -97,12 +99,30 @@ def _read(path: str, options: TableOptions) -> Records:
         audio_names += audio
         for number, values in enumerate(zip(*columns.values(), strict=True), 1):
             rows.append(Row(file, number, dict(zip(columns, values, strict=True))))
+    audio_name = audio_names[0] if len(set(audio_names)) == 1 else None
+    renamed = {name: f"original_{name}" for name in _times_before_cutting(rows, audio_name)} if audio_name else {}
     if "id" in names and len({str(row.cells.get("id")) for row in rows}) < len(rows):
         # It names something other than the sequence, such as the sentence that several speakers read.
-        names = {"shared_id" if name == "id" else name: None for name in names}
+        renamed["id"] = "shared_id"
+    for old, new in renamed.items():
         for row in rows:
-            row.cells["shared_id"] = row.cells.pop("id", None)
-    return Records(list(names), rows, files, input=audio_names[0] if len(set(audio_names)) == 1 else None)
+            row.cells[new] = row.cells.pop(old, None)
+    return Records([renamed.get(name, name) for name in names], rows, files, input=audio_name)
+
+
+def _times_before_cutting(rows: list[Row], audio_name: str) -> list[str]:
+    """Return the columns with times, if those say where in a longer recording the audio was cut out."""
+    parts = PartOptions()
+    with suppress(UserError):  # a dataset reports bad times and bad audio, and `score` needs neither
+        for row in rows:
+            start, duration, _ = parts.part_of(row)
+            if start > 2 * _TOLERANCE_SECONDS and duration and audio_name in row.cells:
+                header = row.cells[audio_name].recording().header()
+                if abs(header.num_samples / header.rate - duration) > _TOLERANCE_SECONDS:
+                    break
+                options = parts.implicit_part_columns(row.cells)
+                return [name for name, option in options.items() if option != "channel"]
+    return []
 
 
 def _read_columns(path: str) -> tuple[dict[str, list[Any]], list[str]]:
@@ -136,7 +156,9 @@ def _audio_cells(path: str, file: Any, column: str) -> list[Any]:
 def _class_names(schema: Any, column: str) -> dict[int, str] | None:
     """Return the names that the library datasets has stored for a column's class numbers, if any."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
-        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for name in [column] if column in feature else column.split("."):
+            feature = feature.get(name) or feature["feature"][name]
         return dict(enumerate(feature.get("feature", feature)["names"]))
     return None
 
