@@ -77,6 +77,8 @@ def cell_text(cell: Any) -> str:
     """Return a cell's words with single spaces between them, so that a line break in a cell changes nothing."""
     if isinstance(cell, list) and all(isinstance(item, str | int) for item in cell):
         cell = " ".join(map(str, cell))
+    if cell is None:
+        raise DataError("has no text. Fill it in.")
     if not isinstance(cell, str | int | float):
         raise DataError(f"found {reprlib.repr(cell)}. Write text.")
     return " ".join(str(cell).split())
