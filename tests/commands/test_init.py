@@ -273,17 +273,32 @@ def test_the_usual_overrides_change_the_config(project, kind, data, options):
 def test_the_rate_warms_up_and_decays_and_later_commands_load_the_best_epoch(project):
     write_sentences("t.csv")
     init(project, "classifier", "t.csv")
-    project.run("train", "++num_epochs", 4, "++learning_rate", 0.01, "++metrics_interval_steps", 1)
+    project.run(
+        "train",
+        "++num_epochs",
+        4,
+        "++depth",
+        2,
+        "++learning_rate",
+        0.01,
+        "++metrics_interval_steps",
+        1,
+        "++cleanup_old_models",
+        False,
+    )
     records = map(json.loads, Path("out/model.metrics.jsonl").read_text().splitlines())
     rates = [record["learning_rate"] for record in records if record["span"] == "steps"]
-    assert rates[0] < max(rates) / 2 and rates[-1] < max(rates) / 10 and 0.002 < max(rates) <= 0.01
+    assert rates[0] < max(rates) / 2 and rates[-1] < max(rates) / 10 and 0.009 < max(rates) <= 0.01
     history = Path("out/model.learning_rates")
     history.write_text(re.sub(r"('dev_score': )[\d.e-]+", r"\g<1>9.0", history.read_text()))  # the first wins a tie
 
     def epoch(*overrides):
-        return re.search(r"out/model\.(\d+)", project.run("eval", *overrides).out)[1]
+        return re.search(r"out/model\.(\d+)", project.run("eval", "++depth", 2, *overrides).out)[1]
 
-    assert [epoch(), epoch("++load", "out/model.003"), epoch("++load_epoch", 2)] == ["001", "003", "002"]
+    assert [epoch(), epoch("++load", "out/model.003"), epoch("++load_epoch", 4)] == ["001", "003", "004"]
+    assert "such as ++depth" in project.error("eval")
+    history.unlink()
+    assert "out/model.learning_rates: is missing" in project.error("eval", "++depth", 2)
 
 
 def test_running_text_gets_subwords_and_tied_embeddings(project):
@@ -316,6 +331,15 @@ def test_span_tags_choose_the_best_epoch_by_f1(project):
     Path("t.csv").write_text("words,tags\n" + "".join(f"in Town{n} now,O B-LOC O\n" for n in range(20)))
     init(project, "tagger", "t.csv")
     assert loaded()["best_epoch_measure"] == "dev_f1"
+    Path("t.csv").write_text(Path("t.csv").read_text() + "in Ulm now,o B-LOC O\n")
+    outcome = project.attempt("init", "tagger", "--data", "t.csv", "--dev", "t.csv", "--overwrite")
+    assert 't.csv:22: has the tag "o"' in outcome.err
+
+
+def test_conll_columns_are_tested_under_any_ending(project):
+    Path("t.conll").write_text("".join(f"in O\nTown{number} B-LOC\n\n" for number in range(20)))
+    init(project, "tagger", "t.conll")
+    assert loaded(test="test.annotated")["measure_data"]["format"] == "conll"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tfengine.errors import DataError
 from tfengine.measures.labels import LabelPair, compare_labels
 from tfengine.measures.spans import are_span_tags, find_spans
 
@@ -29,6 +30,12 @@ def score(project, references, hypotheses, *options, name="ref.txt"):
 )
 def test_spans(tags, spans):
     assert find_spans(tags.split()) == spans
+
+
+def test_a_stray_tag_does_not_switch_spans_off():
+    pairs = [LabelPair(str(number), ["B-PER", "O"], ["B-PER", "O"]) for number in range(30)]
+    with pytest.raises(DataError, match='sequence "typo": has the tag "o"'):
+        compare_labels([*pairs, LabelPair("typo", ["o"], ["O"])], may_have_spans=True)
 
 
 def test_only_a_scheme_has_spans():

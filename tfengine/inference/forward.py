@@ -13,7 +13,7 @@ from tfengine.data.hdf_writer import HDFWriter
 from tfengine.errors import ConfigError
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.options import call_with
-from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import BatchArrays, Model
@@ -55,7 +55,7 @@ def forward(job: Job) -> dict[str, Any]:
     provider = make_provider(dataset, start.network_epoch, plan, settings.data, batching, context.own_batches)
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
-        warn_of_changed_layers(job, model.plan, start)
+        check_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         outputs = {name: emitted.outputs[plan.output_paths[name]] for name in names}
         if undecided := [name for name in names if plan.output_paths[name] in emitted.beams]:

@@ -19,7 +19,7 @@ from tfengine.inference.heads import find_head
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
 from tfengine.network.protocol.build import SequenceReport
 from tfengine.network.protocol.search import EMPTY_SCORE
-from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
 from tfengine.tensor.tensor import Raw
@@ -49,7 +49,7 @@ class InferenceModel:
         self.model = Model(self.head.plan, settings, job.context)
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)
-        warn_of_changed_layers(job, self.head.plan, start)
+        check_changed_layers(job, self.head.plan, start)
         self._head_ops = self._emit_head() if predicts else None
 
     def _emit_head(self) -> tuple[dict[str, Raw], list[SequenceReport]]:

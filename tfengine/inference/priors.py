@@ -12,7 +12,7 @@ from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError
 from tfengine.files import write_atomically
 from tfengine.inference.ordered_results import results_in_order
-from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.feeding import make_provider, no_sequences_error
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import BatchArrays, Model
@@ -38,7 +38,7 @@ def compute_priors(job: Job) -> dict[str, Any]:
     provider = make_provider(dataset, settings.checkpoints.epoch or 1, plan, settings.data, limits, context.own_batches)
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
-        warn_of_changed_layers(job, plan, start)
+        check_changed_layers(job, plan, start)
         emitted = model.emit(training=False)
         output = emitted.outputs[plan.output_paths[layer]]
         if not output.dim:

@@ -18,7 +18,7 @@ from tfengine.inference.decoding import emit_hypotheses, search_detokenizer, tar
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.network.protocol.search import EMPTY_SCORE
-from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import BatchArrays, Model
@@ -51,7 +51,7 @@ def search(job: Job) -> dict[str, Any]:
     spell = detokenizer.text if options.search_format == "jsonl" else detokenizer.pieces
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
-        warn_of_changed_layers(job, model.plan, start)
+        check_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         with model.graph.as_default():
             fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}

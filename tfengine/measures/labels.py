@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tfengine.errors import DataError
-from tfengine.measures.spans import are_span_tags, find_spans
+from tfengine.measures.spans import are_span_tags, find_spans, stray_tag_problem, stray_tags
 
 
 class LabelPair(NamedTuple):
@@ -73,6 +73,9 @@ def compare_labels(pairs: Sequence[LabelPair], *, may_have_spans: bool) -> Label
         if reference == hypothesis:
             correct[reference] = count
 
+    if may_have_spans and (stray := stray_tags(support)):
+        name, tag = next((pair.name, tag) for pair in pairs for tag in pair.reference if tag in stray)
+        raise DataError(f'sequence "{name}": {stray_tag_problem(tag)}')
     # The references decide, so that all epochs are measured alike. Only if they have no span do the hypotheses.
     has_spans = may_have_spans and are_span_tags(support if set(support) != {"O"} else predicted)
     if has_spans:

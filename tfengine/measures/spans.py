@@ -1,7 +1,7 @@
 """Find the spans that tags in the schemes BIO, BIOES and BILOU mark."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 _SPAN_TAG = re.compile(r"([BIESLU])(?:-(.+))?")
@@ -20,6 +20,18 @@ def are_span_tags(tags: Collection[str]) -> bool:
     """Return whether a set of tags marks spans: each is "O" or like "B-PER", and they are not just any letters."""
     inside = [tag for tag in tags if tag != "O"]
     return all(map(_SPAN_TAG.fullmatch, inside)) and any(tag == "B" or "-" in tag for tag in inside)
+
+
+def stray_tags(counts: Mapping[str, int]) -> set[str]:
+    """Return the tags that break a scheme of spans which nearly all others follow, such as a mistyped "o"."""
+    stray = {tag for tag in counts if tag != "O" and not _SPAN_TAG.fullmatch(tag)}
+    regular = counts.keys() - stray
+    are_rare = sum(counts[tag] for tag in stray) <= 0.05 * sum(counts[tag] for tag in regular - {"O"})
+    return stray if are_rare and are_span_tags(regular) else set()
+
+
+def stray_tag_problem(tag: str) -> str:
+    return f'has the tag "{tag}", whereas the others mark spans, like "B-PER" and "O". Correct it.'
 
 
 def find_spans(tags: Sequence[str]) -> list[Span]:

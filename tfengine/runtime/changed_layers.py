@@ -1,14 +1,15 @@
-"""Warn, outside training, of layers whose options differ from those that the checkpoint was trained with."""
+"""Outside training, compare the layers' options with those that the checkpoint was trained with."""
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.training_state import read_state
+from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.fingerprint import changed_paths, describe_changes, fingerprint
 from tfengine.errors import CheckpointError
 from tfengine.network.plan.planning import NetworkPlan
@@ -20,8 +21,11 @@ _LOSS_OPTIONS = re.compile(r"loss\w*|target|only_on_\w+")
 _SEARCH_CLASSES = ("'choice'", "'decide'")
 
 
-def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
-    """Log which of the computed layers have changed. That is no error: a search config may differ on purpose."""
+def check_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
+    """Warn of computed layers that have changed, since a search config may differ on purpose.
+
+    Raise a `CheckpointError` if one has lost trained layers below it, as when a model is loaded with a smaller depth.
+    """
     if job.context.rank or not start.prefix:
         return
     state = None
@@ -32,8 +36,30 @@ def warn_of_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
     with job.context.rank_0_without_timeout():
         changes = SetupChanges.since(start, state, network_setup(job.settings, job.stages.namespace))
     if paths := [path for path in changes.of_layers() if _is_trained_and_computed(path, changes.before, plan)]:
+        _refuse_lost_layers(start.prefix, changes, paths)
         lines = describe_changes(changes.before, changes.now, paths, 8)
         log.warning("\n  ".join([f"{start.prefix} was trained with other layers than are computed now:", *lines]))
+
+
+def _refuse_lost_layers(prefix: str, changes: SetupChanges, paths: Sequence[str]) -> None:
+    """Raise if a layer at one of the changed `paths` was trained on top of weights that the network no longer has."""
+    variables = open_weights(prefix).shapes
+    for path in (path for path in paths if path.endswith("/from")):
+        scope, reader, _ = path.rsplit("/", 2)
+        pending, seen = [reader], {reader}
+        while pending:
+            for source in re.findall(r"'([^']+)'", changes.before.get(f"{scope}/{pending.pop()}/from", "")):
+                entry = f"{scope}/{source}/class"
+                if source in seen or entry not in changes.before or entry in changes.now:
+                    continue
+                if any(f"/{source}/" in f"/{variable}" for variable in variables):
+                    raise CheckpointError(
+                        f'{prefix}: "{reader}" was trained on top of the layer "{source}", which the network lacks. '
+                        "Use the config and the overrides of the training, such as ++depth. To skip that layer on "
+                        "purpose, leave it in the network."
+                    )
+                seen.add(source)
+                pending.append(source)
 
 
 def changes_from(original: Mapping[str, Any], job: Job, plan: NetworkPlan) -> SetupChanges:

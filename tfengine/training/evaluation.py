@@ -12,7 +12,7 @@ from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.files import write_atomically
 from tfengine.inference.measuring import Measurer
-from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
 from tfengine.runtime.loss_totals import Scores, loss_fetches
@@ -42,7 +42,7 @@ def evaluate(job: Job) -> dict[str, Any]:
     measurer = Measurer(job, plan, measured, "measure_data") if measured else None
     with Model(plan, settings.run, context) as model:
         model.start_from(settings, start)
-        warn_of_changed_layers(job, model.plan, start)
+        check_changed_layers(job, model.plan, start)
         evaluator = Evaluator(model, settings)
         scores = {name: evaluator.score(name, dataset, start.network_epoch) for name, dataset in datasets.items()}
     if (path := settings.output.eval_output_file) and context.rank == 0:

@@ -245,13 +245,18 @@ def _best_or_average(settings: CheckpointSettings, word: str) -> Start:
         return Start(prefix, epoch_of_average(prefix))
     if not (epochs := saved_epochs(settings.model)):
         raise CheckpointError(f"{settings.model}: no epoch is finished, so there is no best one. Train first.")
-    best = best_saved(settings, epochs, 1)[0]
+    best = best_saved(settings, epochs, 1)[0] if len(epochs) > 1 else min(epochs)
     return Start(epochs[best], best)
 
 
 def best_saved(settings: CheckpointSettings, epochs: Collection[int], count: int) -> list[int]:
     """Return at most `count` of the saved `epochs`, the best first."""
     history, state = read_history(settings.rate_file), _newest_state(list_checkpoints(settings.model))
+    if not history:
+        raise CheckpointError(
+            f"{settings.rate_file}: is missing or empty, so the best epoch is unknown. Copy it with the checkpoints, "
+            "or name an epoch with ++load_epoch."
+        )
     if state and is_of_other_run(history, state.history):
         raise CheckpointError(
             f"{settings.rate_file}: has the scores of another run than {settings.model}. Give each model its own "

@@ -78,5 +78,5 @@ def _check_shapes(location: str, wanted: Shapes, stored: Shapes) -> None:
 def _mismatch_error(location: str, problem: str) -> CheckpointError:
     return CheckpointError(
         f"{location}: the checkpoint is of another network: {problem}. "
-        'Use the network that it was trained with, or point "model" and "load" elsewhere.'
+        'Use the network that it was trained with, and any ++width or the like, or point "model" and "load" elsewhere.'
     )

@@ -47,7 +47,7 @@ def config_text(summary: DataSummary, model: str) -> str:
             f"model = {literal(model)}",
             f'best_epoch_measure, early_stopping_patience = "{training.best_epoch_measure}", {training.patience}',
             'load_epoch = "best"',
-            'cleanup_old_models = {"keep_last_n": 5, "keep_best_n": 3, "keep": []}',
+            'cleanup_old_models = {"keep_last_n": 2, "keep_best_n": 3, "keep": []}',
         ],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
@@ -122,8 +122,8 @@ def _training_lines(shape: Shape, training: Training) -> list[str]:
         f"batch_size, max_seqs = {limits}  # the maximum frames and sequences per batch",
         'optimizer = {"class": "adam", "beta2": 0.98, "epsilon": 1e-8}',
         f"gradient_clip_global_norm = {5 * training.max_seqs}",
-        f"num_epochs = {training.epochs}",
+        f'num_epochs = config.int("num_epochs", {training.epochs})',
         f"learning_rate = {shape.learning_rate}  # its peak, between the warm-up and the decay",
-        f'learning_rate_schedule = {{"warmup_steps": {training.warmup_steps}, "decay": "cosine"}}',
+        f'learning_rate_schedule = {{"warmup_steps": {training.warmup_steps_per_epoch} * num_epochs, "decay": "cosine"}}',
         "moving_average_decay = 0.999  # checkpoints hold an average of the recent weights",
     ]

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tfengine.commands.init.columns import Columns, Kind
+from tfengine.data.corpora.formats import conll
 from tfengine.data.corpora.manifest.columns import ColumnOptions
 from tfengine.data.corpora.manifest.dataset import ManifestDataset
 from tfengine.data.corpora.manifest.options import ManifestOptions, place_in_split
@@ -17,7 +19,7 @@ from tfengine.data.corpora.manifest.survey import Survey, survey
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
-from tfengine.measures.spans import are_span_tags
+from tfengine.measures.spans import are_span_tags, stray_tag_problem, stray_tags
 
 _MAX_DEV_ROWS = 2000
 _LARGE_VOCABULARY = 1000
@@ -72,6 +74,8 @@ def summarize_data(
 ) -> DataSummary:
     """Split off a dev set unless there is one, and measure the training set. The dev set does not affect the sizes."""
     layout, data = table.options.layout(), ColumnOptions(**columns["data"])
+    if table.format == conll.FORMAT.name:  # test files are often published under other endings
+        layout["format"] = table.format
     if shared_audio:
         if data.audio is None:
             raise DataError(f"{table.path}: the input is no recording, so --shared-audio does not apply. Remove it.")
@@ -129,6 +133,7 @@ def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
     """Open a manifest as a dataset. For a tagger, also check that each row has one tag per input."""
     dataset = open_dataset(path, **options)
     if kind == "tagger":
+        _refuse_stray_tags(dataset)
         lengths = dataset.corpus_lengths(np.arange(dataset.get_total_num_seqs()))
         mismatched = np.flatnonzero(lengths["data"] != lengths["classes"])
         if mismatched.size:
@@ -138,6 +143,15 @@ def _open_dataset(kind: Kind, path: str, **options: Any) -> ManifestDataset:
                 'inputs. A tagger needs one for each. Correct the row, or choose "ctc" or "attention".'
             )
     return dataset
+
+
+def _refuse_stray_tags(dataset: ManifestDataset) -> None:
+    if "classes" not in dataset.vocabularies:
+        return
+    rows = [dataset.text_of(index, "classes").split() for index in range(dataset.get_total_num_seqs())]
+    if stray := stray_tags(Counter(itertools.chain.from_iterable(rows))):
+        index, tag = next((index, tag) for index, tags in enumerate(rows) for tag in tags if tag in stray)
+        raise DataError(f"{dataset.source_of(index)}: {stray_tag_problem(tag)}")
 
 
 def _refuse_single_tokens(path: str, dataset: ManifestDataset) -> None:

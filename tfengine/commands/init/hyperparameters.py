@@ -31,7 +31,8 @@ class Training:
     max_seqs: int
     epochs: int
     parts: int
-    warmup_steps: int
+    warmup_steps_per_epoch: int
+    """Times the number of epochs, the length of the warm-up, which thereby follows `++num_epochs`."""
     best_epoch_measure: str
     patience: int
 
@@ -85,7 +86,7 @@ def choose_training(summary: DataSummary) -> Training:
         max_seqs=max_seqs,
         epochs=passes * parts,
         parts=parts,
-        warmup_steps=min(math.ceil(steps / 150) * 10, 2000),
+        warmup_steps_per_epoch=math.ceil(min(steps / 15, 2000) / (passes * parts)),
         best_epoch_measure=_best_epoch_measure(summary),
         patience=max(passes * parts // (2 if is_slow_to_start else 4), 5),
     )

@@ -13,7 +13,7 @@ from tfengine.errors import DataError, UserError, suggest
 from tfengine.network.plan.nodes import LayerNode
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
-from tfengine.runtime.changed_layers import warn_of_changed_layers
+from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
 from tfengine.runtime.model import BatchArrays, Model
@@ -54,7 +54,7 @@ def compute_attention(
     batch = _load_sequence(job, plan, dataset, seq)
     with Model(plan, settings.run, job.context) as model:
         model.start_from(settings, start)
-        warn_of_changed_layers(job, model.plan, start)
+        check_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         outputs = {path: emitted.outputs[plan.output_paths[path]] for path in paths}
         reported = {path: emitted.attention[path] for path in paths if path in emitted.attention}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,7 +14,7 @@ from tfengine.inference.measuring import task_of
 from tfengine.measures.bleu import Tokenizer
 from tfengine.measures.labels import LabelPair, compare_labels
 from tfengine.measures.results import Measures
-from tfengine.measures.spans import are_span_tags
+from tfengine.measures.spans import are_span_tags, stray_tags
 from tfengine.measures.text import Errors, Pair, compare_texts
 from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import extern_data_of
@@ -46,7 +47,8 @@ def task_of_model(job: Job, dataset: Dataset, detokenizer: Detokenizer) -> Score
 def task_of_references(pairs: Sequence[Pair], column: str) -> ScoredTask:
     """Return the task that the references suggest. `column` is the plain name of their column, or empty."""
     lengths = [len(pair.reference.split()) for pair in pairs]
-    tokens = {token for pair in pairs for token in pair.reference.split()}
+    counts = Counter(token for pair in pairs for token in pair.reference.split())
+    tokens = counts.keys() - stray_tags(counts)
     are_known_tags = are_span_tags(tokens) or (len(tokens) > 1 and tokens <= _UNIVERSAL_POS_TAGS)
     if max(lengths, default=0) > 1 and (are_known_tags or column in _TAG_COLUMNS):
         return "tags"
