@@ -117,6 +117,7 @@ def _shape_lines(summary: DataSummary, shape: Shape) -> list[str]:
 
 def _training_lines(shape: Shape, training: Training) -> list[str]:
     """Return the config lines for the batch size, the optimizer, the learning-rate schedule and the averaging."""
+    warmup = f"{training.warmup_steps_per_epoch} * num_epochs"
     limits = f"{training.batch_size}, {training.max_seqs}"
     return [
         f"batch_size, max_seqs = {limits}  # the maximum frames and sequences per batch",
@@ -124,6 +125,6 @@ def _training_lines(shape: Shape, training: Training) -> list[str]:
         f"gradient_clip_global_norm = {5 * training.max_seqs}",
         f'num_epochs = config.int("num_epochs", {training.epochs})',
         f"learning_rate = {shape.learning_rate}  # its peak, between the warm-up and the decay",
-        f'learning_rate_schedule = {{"warmup_steps": {training.warmup_steps_per_epoch} * num_epochs, "decay": "cosine"}}',
+        f'learning_rate_schedule = {{"warmup_steps": {warmup}, "decay": "cosine"}}',
         "moving_average_decay = 0.999  # checkpoints hold an average of the recent weights",
     ]
