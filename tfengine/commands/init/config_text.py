@@ -4,6 +4,7 @@ from typing import Any
 
 from tfengine import blocks
 from tfengine.commands.init.data_summary import DataSummary
+from tfengine.commands.init.dataset_lines import dataset_lines
 from tfengine.commands.init.hyperparameters import Shape, Training, choose_shape, choose_training, uses_conformer
 from tfengine.commands.init.literals import literal
 from tfengine.commands.init.networks import network_lines
@@ -23,11 +24,6 @@ _CONFORMER_TITLES = {
 }
 _BEAM_SIZES = {"ctc": 1, "attention": 5, "transformer": 5, "lm": 1}
 _LINE_LENGTH = 120
-_TEST_TARGET_LINES = (
-    'if config.has("test_target"):  # the targets of that file',
-    '    assert config.has("test"), "++test_target needs ++test FILE"',
-    '    search_data["target_path"] = config.value("test_target")',
-)
 
 
 def config_text(summary: DataSummary, model: str) -> str:
@@ -69,22 +65,7 @@ def _data_lines(summary: DataSummary, training: Training) -> list[str]:
     lines = ["columns = {"]
     for key, options in summary.columns.items():
         lines += [f"    # {key_summary(summary, key)}", *_column_lines(key, options)]
-    layout = "".join(f', "{name}": {literal(value)}' for name, value in summary.layout.items())
-    order: dict[str, Any] = {"seq_ordering": f"laplace:.{training.max_seqs * 10}"}
-    if training.parts > 1:
-        order["partition_epoch"] = training.parts
-    return [
-        *lines,
-        "}",
-        f'manifest = {{"class": "ManifestDataset", "columns": columns{layout}}}',
-        f"# {summary.num_train} rows for training, batched by similar length, and {summary.num_dev} for validation.",
-        f"train = {{**manifest, {literal(summary.train | order)[1:]}",
-        f"dev = {{**manifest, {literal(summary.dev)[1:]}",
-        "# `tfengine eval`, `search` and `forward` read dev, or the file that you pass as ++test FILE.",
-        "search_data = forward_data = measure_data = "
-        '{**manifest, "path": config.value("test")} if config.has("test") else "dev"',
-        *(_TEST_TARGET_LINES if "target_path" in summary.train else ()),
-    ]
+    return [*lines, "}", *dataset_lines(summary, training.max_seqs, training.parts)]
 
 
 def _column_lines(key: str, options: dict[str, Any]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfengine.commands.init.dataset_lines import dataset_lines
 from tfengine.commands.init.literals import literal
 from tfengine.commands.init.pretrained.task_setup import TaskSetup, Training, TrainingData, steps_per_epoch
 from tfengine.pretrained import PretrainedModel
@@ -67,40 +68,24 @@ def _model_lines(plan: ConfigPlan) -> list[str]:
 
 
 def _data_lines(data: TrainingData, training: Training) -> list[str]:
-    summary = data.summary
     names = ", ".join(f"{key}={literal(name)}" for key, name in data.names.items())
-    layout = "".join(f', "{name}": {literal(value)}' for name, value in summary.layout.items())
-    order = {"seq_ordering": f"laplace:.{training.max_seqs * 10}"}
-    lines = [
+    return [
         f"columns = pretrained_model.columns({names})",
         *(f'columns["{key}"] |= {literal(options)}' for key, options in data.changes.items()),
-        f'manifest = {{"class": "ManifestDataset", "columns": columns{layout}}}',
-        f"# {summary.num_train} rows for training, batched by similar length, and {summary.num_dev} for validation.",
-        f"train = {{**manifest, {literal(summary.train | order)[1:]}",
-        f"dev = {{**manifest, {literal(summary.dev)[1:]}",
-        "# `tfengine eval`, `search` and `forward` read dev, or the file that you pass as ++test FILE.",
-        "search_data = forward_data = measure_data = "
-        '{**manifest, "path": config.value("test")} if config.has("test") else "dev"',
+        *dataset_lines(data.summary, training.max_seqs),
     ]
-    if "target_path" in summary.train:
-        lines += [
-            'if config.has("test_target"):  # the targets of that file',
-            '    assert config.has("test"), "++test_target needs ++test FILE"',
-            '    search_data["target_path"] = config.value("test_target")',
-        ]
-    return lines
 
 
 def _training_lines(plan: ConfigPlan, data: TrainingData, training: Training) -> list[str]:
-    steps = training.epochs * steps_per_epoch(data, training.batch_size, training.max_seqs)
+    warmup = max(round(_WARMUP_SHARE * steps_per_epoch(data, training.batch_size, training.max_seqs)), 1)
     lines = [
         f"batch_size, max_seqs = {training.batch_size}, {training.max_seqs}  # the most frames and sequences per batch",
         'optimizer = {"class": "adamw", "weight_decay": 0.01}',
         f"gradient_clip_global_norm = {training.gradient_clip}",
-        f"num_epochs = {training.epochs}",
+        f'num_epochs = config.int("num_epochs", {training.epochs})',
         f"learning_rate = {training.lora_learning_rate if plan.lora_rank else training.learning_rate}"
         "  # its peak, between the warm-up and the decay",
-        f'learning_rate_schedule = {{"warmup_steps": {max(round(steps * _WARMUP_SHARE), 1)}, "decay": "cosine"}}',
+        f'learning_rate_schedule = {{"warmup_steps": {warmup} * num_epochs, "decay": "cosine"}}',
         *training.lines,
     ]
     if plan.lora_rank:
