@@ -36,8 +36,8 @@ def test_the_pronunciation_recipes_and_their_ensemble_learn_a_regular_language(p
     for name in (*trainings, "ensemble"):
         project.configure(base=(EXAMPLES / "pronunciation" / f"{name}.py").read_text())
         if name in trainings:
-            project.run("train", "++num_epochs", 6, *trainings[name])
-        options = [] if name in trainings else ["++epoch_of_members", 6]
+            project.run("train", "++num_epochs", 6, "++cleanup_old_models", False, *trainings[name])
+        options = [] if name in trainings else ["++members", ["out/lstm.005", "out/lstm.006"]]
         project.run("search", "++search_output_file", f"{name}.txt", *options)
         printed = script("pronunciation/score.py", "test.tsv", f"{name}.txt")
         assert float(re.search(r"word error ([\d.]+)%", printed)[1]) < 30, name

@@ -1,6 +1,6 @@
 """A Transformer language model on bytes. It learns from the lines of ++text FILE, by default from Python's own help.
 
-tfengine train config.py                                  # dev_score:exp is the perplexity for each byte
+tfengine train config.py                                  # the score with ":exp" is the perplexity for each byte
 tfengine search config.py ++search_output_file lines.txt  # samples five lines
 """
 
