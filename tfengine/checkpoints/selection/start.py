@@ -245,7 +245,8 @@ def _best_or_average(settings: CheckpointSettings, word: str) -> Start:
         return Start(prefix, epoch_of_average(prefix))
     if not (epochs := saved_epochs(settings.model)):
         raise CheckpointError(f"{settings.model}: no epoch is finished, so there is no best one. Train first.")
-    best = best_saved(settings, epochs, 1)[0] if len(epochs) > 1 else min(epochs)
+    is_copied_alone = not os.path.exists(settings.rate_file) and len(epochs) == 1
+    best = min(epochs) if is_copied_alone else best_saved(settings, epochs, 1)[0]
     return Start(epochs[best], best)
 
 
