@@ -145,7 +145,7 @@ def test_skipped_rows_are_counted(clips, caplog):
         ("x\n1.5\n", {"x": {"dtype": "int32"}}, "1.5 is no finite int32"),
         ("x\nnone.npy\n", {"x": {}}, "none.npy cannot be read"),
         ("x\nobjects.npy\n", {"x": {}}, "objects.npy is no whole .npy file of numbers"),
-        ("x\na\n", {"x": {"vocab": "chars"}}, "'characters', 'words', 'labels'"),
+        ("x\na\n", {"x": {"vocab": "chars"}}, "'characters', 'words', 'subwords', 'spellings', 'labels'"),
         ("x\na\n", {"x": {"vocabulary": "words"}}, 'key "x", option "vocabulary": unknown'),
         ("x\na\n", {"x": {"audio": {"rate": 1}}}, 'key "x", option "audio": entry "rate": unknown'),
     ],
