@@ -22,7 +22,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
 test: lint docs test-data $(VENV)/.installed-horovod
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
+	MAKEFLAGS= $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
 
 test-quick: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet $(QUICK_TESTS)
@@ -79,7 +79,7 @@ $(VENV)/.installed-dev: pyproject.toml setup.py | $(BIN)/python
 
 # The wheel is cached for the user, so it is built once for each version of TensorFlow and of the patches.
 $(VENV)/.installed-horovod: $(VENV)/.installed-dev $(wildcard $(PATCHES)/*.py $(PATCHES)/added/*.*)
-	$(BIN)/tfengine install-horovod
+	MAKEFLAGS= $(BIN)/tfengine install-horovod
 	touch $@
 
 $(VENV)-data/.installed: pyproject.toml setup.py
