@@ -11,7 +11,7 @@ CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
 # The sanitizer does not see AVX-512's masked loads and stores.
 SANITIZERS = -g -fsanitize=address,undefined -fno-sanitize-recover=all $(if $(filter x86_64,$(shell uname -m)),-mno-avx512f)
 # The parts whose tests take seconds, and the cheapest files of the others.
-QUICK_TESTS := $(addprefix tests/,tensor network data/base data/batching data/hdf config compat promises checkpoints monitoring runner cli \
+QUICK_TESTS := $(addprefix tests/,tensor network data/base data/batching data/hdf config compat promises checkpoints monitoring runner \
 	arithmetic/test_kernels.py arithmetic/test_attention.py commands/test_check.py commands/test_init.py \
 	commands/test_score.py inference/test_outputs.py layers/test_every_layer.py layers/test_losses.py \
 	training/test_updates.py training/test_recipes.py)
