@@ -1,78 +1,27 @@
-"""Attention layers and positional encodings."""
+"""Multi-head self-attention."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.attention.kept_keys import KeptKeys, without_gaps
-from tfengine.layers.dot import contract
 from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.layers.recurrent.initial_state import KEPT, check_never_reset
 from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights, GrowsUnderMask
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
-from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.layer import Layer, Param, Plan
+from tfengine.network.protocol.layout import arrange
 from tfengine.network.protocol.padding import needed_rows
 from tfengine.options import check_range
-from tfengine.tensor import Dim, Tensor, batch_dim
+from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw
 
 _CacheKind = Literal["plain", "shared", "masked"]
 """The KV cache in a loop: hypotheses may share it, or a mask may leave empty places at its start."""
-
-
-@final
-@dataclass(frozen=True, kw_only=True)
-class GenericAttentionLayer(Attends, MultiSourceLayer[dict[Dim, Dim]]):
-    """Computes the weighted sum of the layer `base` over its time axis, with the layer `weights` as the weights.
-
-    Other axes of the two, such as heads, are matched by size. `auto_squeeze` drops the weights' other axes of size 1.
-    """
-
-    layer_class = "generic_attention"
-    takes_extra_axes = True
-    reference_options = ("base", "weights")
-
-    base: str
-    weights: str
-    auto_squeeze: bool = True
-
-    def attention_weights(self, plan: Plan[dict[Dim, Dim]]) -> AttentionWeights:
-        return AttentionWeights("reference", reference="weights")
-
-    def reads_sources(self, *, searching: bool) -> bool:
-        return False
-
-    def infer(self, sources: Sequence[Tensor], ctx: InferContext) -> Plan[dict[Dim, Dim]]:
-        base, weights = ctx.refs["base"], ctx.refs["weights"]
-        time = resolve_axis(base, "T")
-        summed = time if time in weights.dims else resolve_axis(weights, "T")
-        same = {time: summed}  # maps axes of the base to those of the weights
-        heads = [dim for dim in base.spatial_dims if dim != time]
-        kept: list[Dim] = []
-        for dim in reversed(weights.without([batch_dim, summed]).dims):
-            if heads and heads[-1].size == dim.size:
-                same[heads.pop()] = dim
-            elif not (self.auto_squeeze and dim.size == 1):
-                kept.insert(0, dim)
-        if heads or base.feature_dim is None:
-            raise UserError(f"the axes of the weights, {weights}, do not pair with those of the base, {base}.")
-        shared = [dim for dim in weights.dims if dim in same.values() and dim != summed]
-        output = Tensor(ctx.path, [batch_dim, *shared, *kept, base.feature_dim])
-        return Plan(output=output, axes=(summed,), details=same, needs_whole_sequences=True)
-
-    def ignores_padding(self, plan: Plan[dict[Dim, Dim]], x: Tensor | None) -> bool:
-        return all(plan.details[time] == time for time in plan.details if time.is_dynamic())
-
-    def emit(self, plan: Plan[dict[Dim, Dim]], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
-        weights = ctx.refs["weights"]
-        weights = weights.with_value(fill_padding(weights, 0, plan.axes))
-        return contract(weights, ctx.refs["base"], plan.details, plan.output.dims, ctx)
 
 
 @final
