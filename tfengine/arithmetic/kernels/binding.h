@@ -104,7 +104,7 @@ class Call {
   std::vector<TF_Tensor*> tensors_;
 };
 
-// Registers an op and its CPU kernel. Inputs and outputs are written "name: type". native.py sets the static shapes.
+// Registers an op and its CPU kernel. Inputs and outputs are written "name: type". Python sets the static shapes.
 template <void (*compute)(Call&)>
 bool define_op(const char* name, std::initializer_list<const char*> inputs,
                std::initializer_list<const char*> outputs) {

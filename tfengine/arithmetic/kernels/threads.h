@@ -31,8 +31,12 @@ class Threads {
     for (count_ = count; started_ < count - 1; started_++) std::thread(&Threads::help, this).detach();
   }
 
+  // Returns the most tasks that one run has had since the last call. It shows how many cores a kernel can use.
+  Index take_most_tasks() { return most_tasks_.exchange(0); }
+
   // Calls `task(index)` for each index below `tasks`, and returns when all calls have finished.
   void run(Index tasks, const Task& task) {
+    if (tasks > most_tasks_) most_tasks_ = tasks;
     if (tasks < 2 || count_ < 2) {
       for (Index index = 0; index < tasks; index++) task(index);
       return;
@@ -104,7 +108,7 @@ class Threads {
   std::mutex mutex_;
   std::condition_variable wakeup_;
   std::vector<Job*> jobs_;
-  std::atomic<Index> count_{1}, changes_{0};
+  std::atomic<Index> count_{1}, changes_{0}, most_tasks_{0};
   Index started_ = 0, working_ = 0;
 };
 
