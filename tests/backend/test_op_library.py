@@ -43,3 +43,12 @@ def test_ranks_get_a_whole_library_and_leave_a_loaded_one_alone(has_locks, tmp_p
         assert len((tmp_path / "log").read_text().split()) == 1
     loaded = path.stat().st_ino
     assert library.compile().stat().st_ino == loaded
+
+
+def test_the_flags_in_cxx_choose_the_library_but_the_compiler_does_not(tmp_path, monkeypatch):
+    def path_with(compiler):
+        monkeypatch.setenv("CXX", compiler)
+        return OpLibrary("test", "a test", tmp_path / "op.cc").path
+
+    assert path_with("") == path_with("g++-12") == path_with("ccache clang++")
+    assert len({path_with("c++"), path_with("c++ -mno-avx512f"), path_with("c++ -mno-avx")}) == 3

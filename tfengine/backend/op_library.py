@@ -7,6 +7,7 @@ import hashlib
 import logging
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -39,9 +40,13 @@ class OpLibrary:
 
     @property
     def path(self) -> Path:
-        """The library's file in the cache. Its name depends on the sources, the flags and the TensorFlow version."""
+        """The library's file in the cache. Its name depends on the sources, the flags and the TensorFlow version.
+
+        Flags in CXX count too. The compiler's name does not, so that a host without it finds what another has compiled.
+        """
         sources = [path.read_text() for path in sorted(self.source.parent.iterdir())]
-        cache_key = [*sources, *_FLAGS, *self.flags, tf.version.VERSION, *platform.libc_ver(), self.target]
+        flags = [*_FLAGS, *self.flags, *re.findall(r"\s(-.*)", os.environ.get("CXX", "").strip())]
+        cache_key = [*sources, *flags, tf.version.VERSION, *platform.libc_ver(), self.target]
         return cache_folder() / f"{self.name}-{hashlib.sha256(repr(cache_key).encode()).hexdigest()[:16]}.so"
 
     def load(self) -> ctypes.CDLL:
