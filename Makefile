@@ -5,9 +5,12 @@ BIN := $(VENV)/bin
 MARKS ?= not thorough
 PATCHES := tfengine/distributed/horovod_install/patches
 NUMPY_TESTS := $(filter-out %/corpora/ %/__pycache__/,$(sort $(dir $(wildcard tests/data/*/test_*.py)))) $(wildcard tests/data/test_*.py)
-CPP_FILES := $(wildcard tfengine/arithmetic/kernels/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc)
+KERNELS := tfengine/arithmetic/kernels
+CPP_FILES := $(wildcard $(KERNELS)/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc tests/arithmetic/standalone/*)
 TF_INCLUDE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])')/include
 CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
+# So that the code for AVX-512 and bfloat16 is compiled on processors without them too.
+WIDEST_CPU = $(if $(filter x86_64,$(shell uname -m)),-march=sapphirerapids)
 # The sanitizer does not see AVX-512's masked loads and stores.
 SANITIZERS = -g -fsanitize=address,undefined -fno-sanitize-recover=all $(if $(filter x86_64,$(shell uname -m)),-mno-avx512f)
 # The parts whose tests take seconds, and the cheapest files of the others.
@@ -51,8 +54,10 @@ test-sanitized: $(VENV)/.installed-dev
 # Warnings are errors only here, so that a new warning of a user's compiler does not stop a training.
 lint-cpp: $(VENV)/.installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
-	$(CXX) $(CPP_WARNINGS) -O2 -march=native -c tfengine/arithmetic/kernels/ops.cc -o /dev/null
-	$(CXX) $(CPP_WARNINGS) -DNDEBUG -fsyntax-only $(filter %.cc,$(CPP_FILES))
+	$(CXX) $(CPP_WARNINGS) -O2 -march=native -c $(KERNELS)/ops.cc -o /dev/null
+	$(CXX) $(CPP_WARNINGS) -DNDEBUG -I$(KERNELS) -fsyntax-only $(filter %.cc,$(CPP_FILES))
+	clang++ $(CPP_WARNINGS) $(WIDEST_CPU) -c $(KERNELS)/ops.cc -o /dev/null
+	aarch64-linux-gnu-g++ $(CPP_WARNINGS) -fsyntax-only $(KERNELS)/ops.cc
 
 lint: lint-cpp $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,37 @@
+"""The kernels as Clang compiles them, and on Arm. TensorFlow is too slow in an emulator, so a C++ program checks."""
+
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tfengine
+
+CHECKS = Path(__file__).with_name("standalone")
+KERNELS = Path(tfengine.__file__).parent / "arithmetic" / "kernels"
+FLAGS = ["-std=c++17", "-O2", "-ffp-contract=fast", "-pthread", "-Wall", "-Wextra", "-Werror", f"-I{KERNELS}"]
+
+
+def checked(folder, compiler, emulator=()):
+    """Build and run the program, and return its first line, which describes the vectors."""
+    for program in (compiler[0], *emulator[:1]):
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed; .ci/run names its package")
+    for command in ([*compiler, *FLAGS, CHECKS / "main.cc", "-o", folder / "checks"], [*emulator, folder / "checks"]):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stdout + done.stderr
+    first, *lines = done.stdout.splitlines()
+    written = re.findall(r"^CHECK_\w+\((\w+)\)", "".join(map(Path.read_text, CHECKS.glob("*.h"))), re.MULTILINE)
+    assert written and sorted(lines) == sorted(f"passed {name}" for name in written)
+    return first
+
+
+def test_with_clang(tmp_path):
+    checked(tmp_path, ["clang++", "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"])
+
+
+def test_on_arm_neon(tmp_path):
+    assert checked(tmp_path, ["aarch64-linux-gnu-g++", "-static"], ["qemu-aarch64"]) == "4 lanes, 32 registers"
