@@ -1,25 +1,60 @@
-"""Print the GFLOP/s that this machine keeps up on large float32 matrices: the better of TensorFlow and NumPy."""
+"""Print the GFLOP/s of matmuls of large float32 matrices, a few in each round, until the process is ended.
 
+python matmul_rate.py NumPy|PyTorch|tfengine
+"""
+
+import os
+import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from tfengine.backend import tf
+SIZE, SAMPLES = 2048, 3
 
-SIZE, SECONDS = 2048, 2.0
+
+def in_numpy(left: Any, right: Any) -> Callable[[], object]:
+    result = np.empty_like(left)
+    return lambda: np.matmul(left, right, out=result)
+
+
+def in_torch(left: Any, right: Any) -> Callable[[], object]:
+    import torch
+
+    first, second, result = torch.from_numpy(left), torch.from_numpy(right), torch.empty(SIZE, SIZE)
+    return lambda: torch.mm(first, second, out=result)
+
+
+def in_tfengine(left: Any, right: Any) -> Callable[[], object]:
+    from tfengine.arithmetic.compiling import load_kernels
+    from tfengine.arithmetic.native import NativeArithmetic
+    from tfengine.arithmetic.weights import Weight
+    from tfengine.backend import tf, tune_process
+
+    tune_process()
+    load_kernels(len(os.sched_getaffinity(0)))
+    with tf.Graph().as_default():
+        first, second = (tf.Variable(x) for x in (left, right))  # constants would be multiplied only once
+        corner = NativeArithmetic().project(first.value(), Weight(second.value()))[0, 0]
+        session = tf.compat.v1.Session()
+        session.run([first.initializer, second.initializer])
+    return lambda: session.run(corner)
 
 
 def rate_of(multiply: Callable[[], object]) -> float:
+    began = time.perf_counter()
     multiply()
-    began, count = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - began) < SECONDS:
-        multiply()
-        count += 1
-    return 2 * SIZE**3 * count / seconds / 1e9
+    return 2 * SIZE**3 / (time.perf_counter() - began) / 1e9
+
+
+def main(library: str) -> None:
+    prepare = {"NumPy": in_numpy, "PyTorch": in_torch, "tfengine": in_tfengine}[library]
+    multiply = prepare(*np.random.default_rng(0).random((2, SIZE, SIZE), np.float32))
+    while True:
+        time.sleep(0.02)  # the benchmark pauses the process here, rather than within a matmul
+        print("round finished:", *(rate_of(multiply) for _ in range(SAMPLES)), flush=True)
 
 
 if __name__ == "__main__":
-    array = np.random.default_rng(0).random((SIZE, SIZE), np.float32)
-    tensor = tf.constant(array)
-    print(max(rate_of(lambda: tf.matmul(tensor, tensor)), rate_of(lambda: array @ array)))
+    main(*sys.argv[1:])

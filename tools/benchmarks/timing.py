@@ -1,13 +1,14 @@
 """How the benchmark runs and times a command."""
 
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,9 +18,16 @@ TOOLS = Path(__file__).resolve().parent.parent
 PEERS = {
     # The same build as ours: that for the CPU alone is 120 MB smaller in memory, whichever engine imports it.
     "returnn": [f"tensorflow=={version('tensorflow')}", "returnn==1.20261022.211313", "dm-tree", "h5py", "setuptools"],
-    "torch": ["torch==2.13.0", "numpy", "h5py"],
+    "torch": ["torch==2.13.0", "transformers==5.27.1", "ctranslate2==4.9.5", "numpy", "h5py", "soundfile", "soxr"],
 }
 TFENGINE = [sys.executable, "-m", "tfengine"]
+
+
+class Failed(Exception):
+    """A command has failed. The benchmark goes on with its next part."""
+
+    def __init__(self, command: Sequence[str], output: str) -> None:
+        super().__init__(f"{shlex.join(command)} failed:\n{output[-2000:]}")
 
 
 class Run(NamedTuple):
@@ -36,27 +44,28 @@ def workload_file(name: str) -> str:
 class Bench:
     work: Path
     repeats: int
-    pythons: dict[str, str | None]
+    pythons: dict[str, Path | None]
 
     def python_of(self, peer: str) -> str:
         python = Path(self.pythons[peer] or self.work / peer / "bin" / "python").absolute()
-        if not self.pythons[peer] and not (self.work / peer / "ready").exists():
+        ready, packages = self.work / peer / "ready", " ".join(PEERS[peer])
+        if not self.pythons[peer] and not (ready.exists() and ready.read_text() == packages):
             self.run([sys.executable, "-m", "venv", peer])
             self.run([str(python), "-m", "pip", "install", *PEERS[peer]])
-            (self.work / peer / "ready").touch()
+            ready.write_text(packages)
         return str(python)
 
-    def run(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> Run:
-        """Run a command, and return its time, peak memory and output."""
+    def run(self, command: Sequence[str], folder: Path | None = None) -> Run:
+        """Run a command, by default in the work folder. Return its time, peak memory and output."""
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-            began, variables = time.perf_counter(), {**os.environ, **(environment or {})}
-            with subprocess.Popen(command, cwd=self.work, env=variables, stdout=output, stderr=errors) as process:
+            began = time.perf_counter()
+            with subprocess.Popen(command, cwd=folder or self.work, stdout=output, stderr=errors) as process:
                 _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - began
             output.seek(0)
             errors.seek(0)
             if status:
-                sys.exit(f"error: {' '.join(command)} failed:\n{(output.read() + errors.read())[-2000:]}")
+                raise Failed(command, output.read() + errors.read())
             return Run(seconds, usage.ru_maxrss * 1024 / 1e6, output.read())
 
     def training(self, engine: Sequence[str], workload: str, *options: str) -> Run:

@@ -1,13 +1,12 @@
-"""The workloads as a careful PyTorch user writes them. Prints the seconds of a warm epoch.
+"""The workloads as a careful PyTorch user writes them. Prints a line after each epoch.
 
-    python torch_peer.py WORKLOAD    in a folder that holds the workloads' HDF files
+    python torch_peer.py WORKLOAD EPOCHS [bfloat16] [compile]    in a folder that holds the workloads' HDF files
 
 Batches are padded in memory beforehand, and the LSTMs are not packed, so this is PyTorch at its fastest.
 """
 
 import functools
 import sys
-import time
 
 import h5py
 import numpy as np
@@ -94,17 +93,145 @@ class Transformer(nn.Module):
         return self.out(self.body(source, target, tgt_mask=causal, tgt_is_causal=True, **masks))
 
 
-def main(name):
-    model = {"blstm": Blstm, "g2p_attention": Attention, "g2p_transformer": Transformer}[name]()
-    epoch = batches(read("noise-long.hdf"), 3200, 32) if name == "blstm" else tenth_of_g2p()
+class Branch(nn.Module):
+    """A residual branch as in transformer_parts.py: norm, `inner`, a linear layer, dropout."""
+
+    def __init__(self, width, inner, inner_width=None):
+        super().__init__()
+        self.norm, self.inner, self.out = nn.LayerNorm(width), inner, nn.Linear(inner_width or width, width)
+
+    def forward(self, x, *more):
+        return x + nn.functional.dropout(self.out(self.inner(self.norm(x), *more)), 0.1)
+
+
+class Heads(nn.Module):
+    def __init__(self, width, heads, causal=False):
+        super().__init__()
+        self.query, self.rest, self.heads, self.causal = (
+            nn.Linear(width, width),
+            nn.Linear(width, 2 * width),
+            heads,
+            causal,
+        )
+
+    def forward(self, x, valid=None, memory=None):
+        parts = (self.query(x), *self.rest(x if memory is None else memory).chunk(2, -1))
+        parts = [part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts]
+        mask = None if valid is None else valid[:, None, None]
+        return (
+            nn.functional.scaled_dot_product_attention(*parts, mask, is_causal=self.causal).transpose(1, 2).flatten(2)
+        )
+
+
+def attention(width, heads, causal=False):
+    return Branch(width, Heads(width, heads, causal))
+
+
+def feed_forward(width, activation):
+    return Branch(width, nn.Sequential(nn.Linear(width, 4 * width), activation), 4 * width)
+
+
+def blocks(depth, make):
+    return nn.ModuleList(nn.ModuleList(make()) for _ in range(depth))
+
+
+class Translation(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.source, self.target, self.places = nn.Embedding(8000, 512), nn.Embedding(8000, 512), torch.randn(64, 512)
+        self.encoder = blocks(6, lambda: [attention(512, 8), feed_forward(512, nn.ReLU())])
+        self.decoder = blocks(3, lambda: [attention(512, 8, True), attention(512, 8), feed_forward(512, nn.ReLU())])
+        self.norm, self.out = nn.LayerNorm(512), nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 8000))
+
+    def forward(self, x, y):
+        valid, x = x >= 0, self.source(x.long().clamp(min=0)) + self.places[: x.shape[1]]
+        for attend, feed in self.encoder:
+            x = feed(attend(x, valid))
+        x, y = self.norm(x), self.target(delayed(y)) + self.places[: y.shape[1]]
+        for attend, cross, feed in self.decoder:
+            y = feed(cross(attend(y), valid, x))
+        return self.out(y)
+
+
+class LanguageModel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.symbols, self.places = nn.Embedding(8000, 256), torch.randn(4096, 256)
+        branches = [branch for _ in range(6) for branch in (attention(256, 8, True), feed_forward(256, nn.GELU()))]
+        self.body = nn.Sequential(*branches, nn.LayerNorm(256), nn.Linear(256, 8000))
+
+    def forward(self, x, y):
+        return self.body(self.symbols(x.long()) + self.places[: x.shape[1]])
+
+
+class Convolution(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gated = nn.Sequential(nn.Linear(256, 512), nn.GLU())
+        self.rest = nn.Sequential(nn.Conv1d(256, 256, 31, padding=15, groups=256), nn.BatchNorm1d(256), nn.SiLU())
+
+    def forward(self, x):
+        return self.rest(self.gated(x).transpose(1, 2)).transpose(1, 2)
+
+
+class Conformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.front = nn.Sequential(nn.Conv2d(1, 64, 3, 2, 1), nn.ReLU(), nn.Conv2d(64, 64, 3, 2, 1), nn.ReLU())
+        self.projected, self.places, self.out = nn.Linear(1280, 256), torch.randn(300, 256), nn.Linear(256, 501)
+        feed = functools.partial(feed_forward, 256, nn.SiLU())
+        self.body = blocks(
+            6, lambda: [feed(), attention(256, 4), Branch(256, Convolution()), feed(), nn.LayerNorm(256)]
+        )
+
+    def forward(self, x, y):
+        valid = (x[:, ::4] != -1).any(-1)
+        x = self.projected(self.front(x[:, None]).transpose(1, 2).flatten(2)) + self.places[: valid.shape[1]]
+        for first, attend, convolve, second, norm in self.body:
+            x = norm(second(convolve(attend(first(x), valid))))
+        return self.out(x), valid.sum(1)
+
+
+def cross_entropy(scores, y, smoothing=0.0):
+    return nn.functional.cross_entropy(scores.flatten(0, 1), y.flatten(), ignore_index=-1, label_smoothing=smoothing)
+
+
+def ctc(outputs, y):
+    scores, lengths = outputs
+    return nn.functional.ctc_loss(
+        scores.float().log_softmax(-1).transpose(0, 1), y.clamp(min=0), lengths, (y >= 0).sum(1), 500
+    )
+
+
+def by_length(name, frames):
+    return batches(sorted(read(f"noise-{name}.hdf"), key=lambda pair: len(pair[0])), frames, 128)
+
+
+WORKLOADS = {
+    "blstm": (Blstm, cross_entropy, lambda: batches(read("noise-long.hdf"), 3200, 32)),
+    "g2p_attention": (Attention, cross_entropy, tenth_of_g2p),
+    "g2p_transformer": (Transformer, cross_entropy, tenth_of_g2p),
+    "translation": (Translation, lambda scores, y: cross_entropy(scores, y, 0.1), lambda: by_length("sentences", 1500)),
+    "language_model": (LanguageModel, cross_entropy, lambda: by_length("texts", 2048)),
+    "long_texts": (LanguageModel, cross_entropy, lambda: by_length("long-texts", 4096)),
+    "conformer": (Conformer, ctc, lambda: by_length("utterances", 6000)),
+}
+
+
+def main(name, epochs, *flags):
+    make_model, loss_of, make_epoch = WORKLOADS[name]
+    model, epoch = make_model(), make_epoch()
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    for part in (epoch[:4], epoch):
-        began = time.time()
-        for x, y in part:
+    forward = torch.compile(model, dynamic=True) if "compile" in flags else model
+    for _ in range(int(epochs)):
+        for x, y in epoch:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(x, y).flatten(0, 1), y.flatten(), ignore_index=-1).backward()
+            with torch.autocast("cpu", enabled="bfloat16" in flags):
+                loss = loss_of(forward(x, y), y)
+            loss.backward()
             optimizer.step()
-    print(time.time() - began)
+        print("round finished", flush=True)
 
 
-main(sys.argv[1])
+if __name__ == "__main__":
+    main(*sys.argv[1:])
