@@ -17,7 +17,7 @@ def test_the_added_gradient_is_that_of_the_norm(options):
     model, batch = net.model, make_batch(data=random_seqs([3, 2]), classes=[[0, 2, 1], [1, 1]])
     with model.graph.as_default():
         plain = loss_gradients(model, net.emitted.objective)
-        total, norm = with_norm_maximization(model, plain, 0.5, includes_l2=True), global_norm(plain, {})
+        total, norm = with_norm_maximization(model, plain, 0.5, includes_l2=True), global_norm(plain)
     plain_values, total_values = model.run([plain, total], batch, 0)
     for name, value in net.params.items():
         direction, norms = np.random.default_rng(0).normal(size=value.shape).astype("float32"), []

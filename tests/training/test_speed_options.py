@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from tests.networks import Net, assert_close, make_batch, plan, random_seqs
+from tfengine.arithmetic.updates import to_dense
 from tfengine.blocks import attention_decoder, blstm_encoder, transformer_encoder
 from tfengine.checkpoints.training_state import read_state
 from tfengine.errors import NetworkError
 from tfengine.runtime import loss_scale
 from tfengine.training.update import recomputation
-from tfengine.training.update.gradients import loss_gradients, to_dense
+from tfengine.training.update.gradients import loss_gradients
 
 MIXED = """
 optimizer = {"class": "adam"}

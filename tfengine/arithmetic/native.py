@@ -10,8 +10,10 @@ from tfengine.arithmetic.native_ops.cross_entropy import cross_entropy
 from tfengine.arithmetic.native_ops.layer_norm import layer_norm
 from tfengine.arithmetic.native_ops.lstm import lstm, lstm_cell
 from tfengine.arithmetic.native_ops.matmul import contraction, is_batched_matmul, matmul
+from tfengine.arithmetic.native_ops.updates import adam, gradient_sums
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights, Operand
+from tfengine.arithmetic.updates import AdamRule, Gradient, GradientSums, Update
 from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
@@ -109,3 +111,9 @@ class NativeArithmetic(Arithmetic):
     def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
         projected = self.project(x.time_first(), weights.input, weights.bias, needed=x.valid())
         return lstm(projected, weights.recurrent.matrix(), x.lengths, reverse=x.reverse)
+
+    def gradient_sums(self, gradient: Gradient) -> GradientSums:
+        return gradient_sums(gradient)
+
+    def adam(self, update: Update, rule: AdamRule) -> Raw:
+        return adam(update, rule)

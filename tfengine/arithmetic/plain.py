@@ -16,6 +16,7 @@ from tfengine.arithmetic.attention import (
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
 from tfengine.arithmetic.packing import Frames, Packing
+from tfengine.arithmetic.updates import AdamRule, Gradient, GradientSums, Update, plain_adam, plain_gradient_sums
 from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
@@ -248,6 +249,14 @@ class Arithmetic:
     def edit_distance(self, hypotheses: Labels, references: Labels) -> Raw:
         """Return the Levenshtein distance of each pair, [B], as float32."""
         return tf.edit_distance(hypotheses.to_sparse(), references.to_sparse(), normalize=False)
+
+    def gradient_sums(self, gradient: Gradient) -> GradientSums:
+        """Return the sums over a gradient that clipping and the check for finite values need."""
+        return plain_gradient_sums(gradient)
+
+    def adam(self, update: Update, rule: AdamRule) -> Raw:
+        """Return the op that applies weight decay to a variable, and updates it and its slots "m" and "v"."""
+        return plain_adam(update, rule)
 
 
 def shape_of(raw: Raw) -> list[Raw]:

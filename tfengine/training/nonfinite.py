@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from tfengine.arithmetic.updates import values_of
 from tfengine.backend import tf
 from tfengine.errors import NetworkError
 from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.paths import layer_path
 from tfengine.runtime.model import BatchArrays, Model
 from tfengine.tensor.tensor import Raw
-from tfengine.training.update.gradients import sum_of_values
 
 
 class NonfiniteLocator:
@@ -54,4 +54,4 @@ class NonfiniteLocator:
 
 
 def _is_finite(value: Raw) -> Raw:
-    return tf.math.is_finite(sum_of_values(value))
+    return tf.math.is_finite(tf.reduce_sum(values_of(value)))

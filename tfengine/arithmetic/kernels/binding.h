@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tensorflow/c/kernels.h"
+#include "tensorflow/c/kernels_experimental.h"
 #include "tensorflow/c/ops.h"
 #include "threads.h"
 
@@ -52,6 +53,21 @@ class Call {
   Array input(int index) {
     TF_Tensor* tensor = nullptr;
     TF_GetInput(context_, index, &tensor, status_.get());
+    return view_of(tensor);
+  }
+
+  // Returns the value of a variable, to be changed in place. It is copied first if a read still holds it.
+  Array variable(int index) {
+    auto copy = [](TF_OpKernelContext*, TF_Tensor* from, TF_Tensor* to) {
+      std::copy_n(static_cast<const char*>(TF_TensorData(from)), TF_TensorByteSize(from),
+                  static_cast<char*>(TF_TensorData(to)));
+      TF_DeleteTensor(from);
+      TF_DeleteTensor(to);
+    };
+    TF_Tensor* tensor = nullptr;
+    TF_GetInputTensorFromVariable(context_, index, /*lock_held=*/false, /*isVariantType=*/false, /*sparse=*/false, copy,
+                                  &tensor, status_.get());
+    if (!tensor && TF_GetCode(status_.get()) == TF_OK) throw Failed{};  // TensorFlow has reported it by itself
     return view_of(tensor);
   }
 

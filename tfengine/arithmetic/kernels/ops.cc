@@ -1,4 +1,5 @@
 // The library. Each op checks its shapes and calls a kernel. ../native_ops has the gradients.
+#include "adam_ops.h"
 #include "attention_ops.h"
 #include "cross_entropy_ops.h"
 #include "layer_norm_ops.h"

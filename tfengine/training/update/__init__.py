@@ -1,5 +1,5 @@
 """Turn the loss into new parameters.
 
 `updater.py` builds the ops of a step from the others, in this order: `gradients.py` (with `recomputation.py`),
-`exchange.py` for several ranks, `optimizers.py`, `moving_average.py`.
+`exchange.py` for several ranks, `clipping.py`, `optimizers.py`, `moving_average.py`.
 """

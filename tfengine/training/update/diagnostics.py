@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from tfengine.arithmetic.updates import to_dense
 from tfengine.backend import tf
 from tfengine.runtime.model import Model
 from tfengine.tensor.tensor import Raw
-from tfengine.training.update.gradients import Gradients, to_dense
+from tfengine.training.update.gradients import Gradients
 
 
 class Diagnostics:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping
 
+from tfengine.arithmetic.updates import to_dense
 from tfengine.backend import tf
 from tfengine.distributed.collectives import Collectives
 from tfengine.runtime.model import Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Raw
-from tfengine.training.update.gradients import Gradients, to_dense
+from tfengine.training.update.gradients import Gradients
 
 _BUCKET_FLOATS = 1 << 24
 

@@ -1,34 +1,25 @@
-"""Update rules. Each is a frozen dataclass of its options, and applies TensorFlow's fused op of that name.
+"""Update rules. Each is a frozen dataclass of its options.
+
+The back end computes Adam, Nadam and AdamW. The others apply TensorFlow's fused op of their name.
 
 The gradient of an embedding is sparse. Only the rows that were read are then updated, state included, except by Adam
 and AdamW. Where the fused op for that has no GPU kernel, the rule is spelt out on the gathered rows.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, ClassVar, final
 
 import numpy as np
 
+from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.updates import AdamRule, Update, unique_rows
 from tfengine.backend import tf
 from tfengine.config.keys.settings import OPTIMIZER_FLAGS, UpdateSettings
 from tfengine.errors import ConfigError, OptionError, suggest
 from tfengine.network.protocol.layer import Param
 from tfengine.options import check_range, option_types, parse_options
 from tfengine.tensor.tensor import Raw
-from tfengine.training.update.gradients import to_dense
-
-
-class Update(NamedTuple):
-    """The tensors that one variable's update is computed from. `variable` and `slots` are resource handles."""
-
-    variable: Raw
-    slots: Mapping[str, Raw]
-    gradient: Raw
-    rate: Raw
-    number: Raw
-    """The number of this update, from 1, as a float."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,31 +46,39 @@ class Optimizer(ABC):
         return self.weight_decay
 
     @abstractmethod
-    def apply(self, update: Update) -> Raw:
-        """Return the op that updates one variable and its slots."""
+    def apply(self, update: Update, arithmetic: Arithmetic) -> Raw:
+        """Return the op that applies weight decay to one variable, and updates it and its slots."""
 
 
-def _unique_rows(gradient: Raw) -> tuple[Raw, Raw]:
-    """Return the distinct row indices [N] of a sparse gradient, and the summed gradient of each, [N, ...]."""
-    rows, positions = tf.unique(gradient.indices)
-    return rows, tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
+@dataclass(frozen=True, kw_only=True)
+class _InPlainOps(Optimizer):
+    """An update rule that is the same ops on every back end."""
+
+    def apply(self, update: Update, arithmetic: Arithmetic) -> Raw:
+        gradient = update.gradient.computed()
+        with update.after_decay(gradient):
+            return self._step(update, gradient)
+
+    @abstractmethod
+    def _step(self, update: Update, gradient: Raw) -> Raw:
+        """Return the op that updates one variable and its slots by the computed `gradient`."""
 
 
-def _apply_fused_op(op: str, update: Update, **arguments: Any) -> Raw:
+def _apply_fused_op(op: str, update: Update, gradient: Raw, **arguments: Any) -> Raw:
     """Call TensorFlow's `ResourceApply<op>`, or `ResourceSparseApply<op>` for a sparse gradient."""
     arguments |= {"var": update.variable, "lr": update.rate, **update.slots}
-    if not isinstance(update.gradient, tf.IndexedSlices):
-        return getattr(tf.raw_ops, f"ResourceApply{op}")(grad=update.gradient, **arguments)
-    rows, values = _unique_rows(update.gradient)
+    if not isinstance(gradient, tf.IndexedSlices):
+        return getattr(tf.raw_ops, f"ResourceApply{op}")(grad=gradient, **arguments)
+    rows, values = unique_rows(gradient)
     return getattr(tf.raw_ops, f"ResourceSparseApply{op}")(grad=values, indices=rows, **arguments)
 
 
 class _SparseUpdate:
     """Gathers the summed `gradient` and the `slots` of the rows that were read, and scatters their new values."""
 
-    def __init__(self, update: Update) -> None:
+    def __init__(self, update: Update, gradient: Raw) -> None:
         self._update = update
-        self._rows, self.gradient = _unique_rows(update.gradient)
+        self._rows, self.gradient = unique_rows(gradient)
         self.slots = {
             name: tf.raw_ops.ResourceGather(resource=handle, indices=self._rows, dtype=tf.float32)
             for name, handle in update.slots.items()
@@ -97,7 +96,7 @@ class _SparseUpdate:
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class GradientDescent(Optimizer):
+class GradientDescent(_InPlainOps):
     """Stochastic gradient descent, with optional momentum."""
 
     family = "momentum"
@@ -108,12 +107,12 @@ class GradientDescent(Optimizer):
     def slots(self) -> dict[str, float]:
         return {"accum": 0.0} if self.momentum else {}
 
-    def apply(self, update: Update) -> Raw:
-        if isinstance(update.gradient, tf.IndexedSlices):
-            return self._sparse(_SparseUpdate(update), update.rate)
+    def _step(self, update: Update, gradient: Raw) -> Raw:
+        if isinstance(gradient, tf.IndexedSlices):
+            return self._sparse(_SparseUpdate(update, gradient), update.rate)
         if self.momentum:
-            return _apply_fused_op("Momentum", update, momentum=self.momentum, use_nesterov=self.use_nesterov)
-        return tf.raw_ops.ResourceApplyGradientDescent(var=update.variable, alpha=update.rate, delta=update.gradient)
+            return _apply_fused_op("Momentum", update, gradient, momentum=self.momentum, use_nesterov=self.use_nesterov)
+        return tf.raw_ops.ResourceApplyGradientDescent(var=update.variable, alpha=update.rate, delta=gradient)
 
     def _sparse(self, rows: _SparseUpdate, rate: Raw) -> Raw:
         if not self.momentum:
@@ -136,26 +135,12 @@ class _AdamFamily(Optimizer):
     def slots(self) -> dict[str, float]:
         return {"m": 0.0, "v": 0.0}
 
-    def _dense(self, update: Update, *, nesterov: bool) -> Raw:
-        powers = {"beta1_power": self.beta1**update.number, "beta2_power": self.beta2**update.number}
-        options = {
-            "beta1": self.beta1,
-            "beta2": self.beta2,
-            "epsilon": self._epsilon_of_op(update),
-            "use_nesterov": nesterov,
-        }
-        return _apply_fused_op("Adam", update._replace(gradient=to_dense(update.gradient)), **powers, **options)
-
-    def _epsilon_of_op(self, update: Update) -> Raw:
-        """Return the fused op's epsilon, which it adds to the root of the second moment before the bias correction."""
-        return self.epsilon
-
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class Adam(_AdamFamily):
-    def apply(self, update: Update) -> Raw:
-        return self._dense(update, nesterov=False)
+    def apply(self, update: Update, arithmetic: Arithmetic) -> Raw:
+        return arithmetic.adam(update, AdamRule(self.beta1, self.beta2, self.epsilon))
 
 
 @final
@@ -173,11 +158,8 @@ class AdamW(_AdamFamily):
         is_bias_or_norm = len(param.shape) < 2 or is_padded_vector
         return 0.0 if is_bias_or_norm and not self.decay_biases_and_norms else self.weight_decay
 
-    def apply(self, update: Update) -> Raw:
-        return self._dense(update, nesterov=False)
-
-    def _epsilon_of_op(self, update: Update) -> Raw:
-        return self.epsilon * tf.sqrt(1 - self.beta2**update.number)
+    def apply(self, update: Update, arithmetic: Arithmetic) -> Raw:
+        return arithmetic.adam(update, AdamRule(self.beta1, self.beta2, self.epsilon, epsilon_follows_correction=True))
 
 
 @final
@@ -185,27 +167,13 @@ class AdamW(_AdamFamily):
 class Nadam(_AdamFamily):
     """Adam with Nesterov momentum."""
 
-    def apply(self, update: Update) -> Raw:
-        if not isinstance(update.gradient, tf.IndexedSlices):
-            return self._dense(update, nesterov=True)
-        # As in RETURNN, the moments of all rows decay, but only the rows that were read move.
-        rows, values = _unique_rows(update.gradient)
-        moments, assignments = [], []
-        for slot, beta, sample in (("m", self.beta1, values), ("v", self.beta2, tf.square(values))):
-            decayed = beta * tf.raw_ops.ReadVariableOp(resource=update.slots[slot], dtype=tf.float32)
-            moment = tf.tensor_scatter_nd_add(decayed, rows[:, None], (1 - beta) * sample)
-            assignments.append(tf.raw_ops.AssignVariableOp(resource=update.slots[slot], value=moment))
-            moments.append(tf.gather(moment, rows))
-        rate = update.rate * tf.sqrt(1 - self.beta2**update.number) / (1 - self.beta1**update.number)
-        steps = rate * (self.beta1 * moments[0] + (1 - self.beta1) * values) / (tf.sqrt(moments[1]) + self.epsilon)
-        return tf.group(
-            assignments, tf.raw_ops.ResourceScatterSub(resource=update.variable, indices=rows, updates=steps)
-        )
+    def apply(self, update: Update, arithmetic: Arithmetic) -> Raw:
+        return arithmetic.adam(update, AdamRule(self.beta1, self.beta2, self.epsilon, nesterov=True))
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class RmsProp(Optimizer):
+class RmsProp(_InPlainOps):
     family = "rmsprop"
 
     decay: float = 0.9
@@ -219,11 +187,11 @@ class RmsProp(Optimizer):
             slots["mg"] = 0.0
         return slots
 
-    def apply(self, update: Update) -> Raw:
-        if isinstance(update.gradient, tf.IndexedSlices):
-            return self._sparse(_SparseUpdate(update), update.rate)
+    def _step(self, update: Update, gradient: Raw) -> Raw:
+        if isinstance(gradient, tf.IndexedSlices):
+            return self._sparse(_SparseUpdate(update, gradient), update.rate)
         op = "CenteredRMSProp" if self.centered else "RMSProp"
-        return _apply_fused_op(op, update, rho=self.decay, momentum=self.momentum, epsilon=self.epsilon)
+        return _apply_fused_op(op, update, gradient, rho=self.decay, momentum=self.momentum, epsilon=self.epsilon)
 
     def _sparse(self, rows: _SparseUpdate, rate: Raw) -> Raw:
         share = 1 - np.float32(self.decay)  # rounded as in the fused op
@@ -238,7 +206,7 @@ class RmsProp(Optimizer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class Adagrad(Optimizer):
+class Adagrad(_InPlainOps):
     family = "adagrad"
 
     initial_accumulator_value: float = 0.1
@@ -246,13 +214,13 @@ class Adagrad(Optimizer):
     def slots(self) -> dict[str, float]:
         return {"accum": self.initial_accumulator_value}
 
-    def apply(self, update: Update) -> Raw:
-        return _apply_fused_op("Adagrad", update)
+    def _step(self, update: Update, gradient: Raw) -> Raw:
+        return _apply_fused_op("Adagrad", update, gradient)
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class Adadelta(Optimizer):
+class Adadelta(_InPlainOps):
     family = "adadelta"
 
     rho: float = 0.95
@@ -261,8 +229,8 @@ class Adadelta(Optimizer):
     def slots(self) -> dict[str, float]:
         return {"accum": 0.0, "accum_update": 0.0}
 
-    def apply(self, update: Update) -> Raw:
-        return _apply_fused_op("Adadelta", update, rho=self.rho, epsilon=self.epsilon)
+    def _step(self, update: Update, gradient: Raw) -> Raw:
+        return _apply_fused_op("Adadelta", update, gradient, rho=self.rho, epsilon=self.epsilon)
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {

@@ -1,11 +1,12 @@
 """Build and run the ops of a training step, and hold the optimizer's state."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfengine.arithmetic.updates import Gradient, GradientSums, Update, to_dense
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
 from tfengine.errors import ConfigError
@@ -13,18 +14,12 @@ from tfengine.options import call_with_accepted
 from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.weights.variables import Variables
 from tfengine.tensor.tensor import Arrays, Raw
+from tfengine.training.update.clipping import Clipper
 from tfengine.training.update.diagnostics import Diagnostics
-from tfengine.training.update.gradients import (
-    Gradients,
-    add_noise_and_clip,
-    global_norm,
-    sum_of_values,
-    to_dense,
-    with_l2,
-)
+from tfengine.training.update.gradients import Gradients, with_l2
 from tfengine.training.update.layer_optimizers import own_optimizers
 from tfengine.training.update.moving_average import MovingAverage
-from tfengine.training.update.optimizers import Optimizer, Update
+from tfengine.training.update.optimizers import Optimizer
 
 log = logging.getLogger(__name__)
 _SUM = "accumulation/sum"
@@ -55,7 +50,7 @@ class Updater:
     ) -> None:
         """Add the update ops to the default graph, which must be the model's. A `Stepper` has built the `gradients`.
 
-        `sparse_squares` is as in `add_noise_and_clip`.
+        `sparse_squares` is as in `Clipper`.
         """
         self._model, self._settings = model, settings
         self._period = max(settings.accum_grad_multiple_step, 1)
@@ -70,32 +65,36 @@ class Updater:
         """None if the last step only lowered the loss scale."""
 
         self.diagnostics = Diagnostics(model, gradients)
-        norm = global_norm(gradients, sparse_squares or {})
-        self._is_finite = self._check_finite(loss, gradients, norm)
+        clipper = Clipper(model, settings, sparse_squares or {})
+        if settings.decouple_constraints:
+            pending = {name: Gradient(raw) for name, raw in gradients.items()}
+        else:
+            pending = with_l2(model, gradients)
+        sums = clipper.measure(pending)
+        norm = tf.sqrt(tf.add_n([sums[name].squares for name in gradients]))
+        self._is_finite = self._check_finite(loss, [sums[name] for name in gradients], norm)
         # An op that depends on an untaken branch never runs. So every op that writes depends on this gate.
         self._gate = tf.identity(tf.raw_ops.Switch(data=self._is_finite, pred=self._is_finite)[1])
 
-        if not settings.decouple_constraints:
-            gradients = with_l2(model, gradients)
-        self.variable_names = list(gradients)
+        self.variable_names = list(pending)
         resets: list[Raw] = []
         if self._period > 1:
-            gradients, self._accumulate, resets = self._accumulators(gradients)
-        gradients = add_noise_and_clip(gradients, settings, model, sparse_squares or {})
+            pending, self._accumulate, resets = self._accumulators(pending)
+        pending = clipper.apply(pending, sums if self._period == 1 else None)
 
         step_rate = tf.cast(self._step_rate(), tf.float32)
         scale = model.context.num_ranks if model.context.options.scale_lr else 1
-        self._optimizers = dict.fromkeys(gradients, optimizer) | own_optimizers(model.plan, settings)
+        self._optimizers = dict.fromkeys(pending, optimizer) | own_optimizers(model.plan, settings)
         multipliers = {used.learning_rate_multiplier for used in (optimizer, *self._optimizers.values())}
         rates = {multiplier: step_rate * (multiplier * scale) for multiplier in sorted(multipliers)}
         self._rate_norm_and_loss = tf.stack([rates[optimizer.learning_rate_multiplier], norm, loss])
 
-        self.average = MovingAverage(model, gradients, settings.moving_average_decay, self._update_number)
+        self.average = MovingAverage(model, pending, settings.moving_average_decay, self._update_number)
         # Updates wait for all gradients. Until then a variable is still being read, and would have to be copied.
-        with tf.control_dependencies([tf.group(list(gradients.values()), self._gate)]):
+        with tf.control_dependencies([tf.group([gradient.raw for gradient in pending.values()], norm, self._gate)]):
             updates = [
                 self.average.follow_update(name, self._apply(name, gradient, rates))
-                for name, gradient in gradients.items()
+                for name, gradient in pending.items()
             ]
             self._update = tf.group(updates, resets)
 
@@ -141,28 +140,28 @@ class Updater:
             sums = {name: shape for name, shape in self._slots.shapes.items() if name.endswith(_SUM)}
             self._slots.write(self._model.session, {name: np.zeros(shape, np.float32) for name, shape in sums.items()})
 
-    def _check_finite(self, loss: Raw, gradients: Gradients, norm: Raw) -> Raw:
+    def _check_finite(self, loss: Raw, sums: Sequence[GradientSums], norm: Raw) -> Raw:
         """Return a scalar that is True if the values that the settings ask to check are all finite."""
         checked = [tf.zeros([])]
         if self._settings.stop_on_nonfinite_train_score:
             checked.append(loss)
         if not self._settings.gradient_nan_inf_filter:
             if self._settings.gradient_clip:  # it repairs values whose squares overflow, so the norm is no test
-                checked += map(sum_of_values, gradients.values())
+                checked += [own.values for own in sums]
             else:
                 checked.append(norm)
         return tf.math.is_finite(tf.add_n(checked))
 
-    def _accumulators(self, gradients: Gradients) -> tuple[Gradients, Raw, list[Raw]]:
+    def _accumulators(self, gradients: Mapping[str, Gradient]) -> tuple[dict[str, Gradient], Raw, list[Raw]]:
         """Return the gradient sums including this step's, the op that stores them, and the ops that clear them."""
         sums, stores, resets = {}, [], []
         for name, gradient in gradients.items():
             slot = self._add_slot(name, _SUM, 0.0)
-            sums[name] = self._slots.values[slot] + to_dense(gradient)
+            sums[name] = self._slots.values[slot] + to_dense(gradient.computed())
             with tf.control_dependencies([sums[name], self._gate]):
                 stores.append(self._slots.assign(slot, sums[name]))
                 resets.append(self._slots.assign(slot, tf.zeros(self._slots.shapes[slot])))
-        return sums, tf.group(stores), resets
+        return {name: Gradient(total) for name, total in sums.items()}, tf.group(stores), resets
 
     def _step_rate(self) -> Raw:
         """Return the step's learning rate, a scalar: the fed rate after any `dynamic_learning_rate`."""
@@ -186,7 +185,7 @@ class Updater:
             return self._epoch_rate * sawtooth.decay ** tf.cast(step % sawtooth.interval, tf.float32)
         return self._epoch_rate
 
-    def _apply(self, name: str, gradient: Raw, rates: Mapping[float, Raw]) -> Raw:
+    def _apply(self, name: str, gradient: Gradient, rates: Mapping[float, Raw]) -> Raw:
         """Return the op that applies weight decay and the optimizer to one variable. `rates` is by multiplier."""
         optimizer, handle = self._optimizers[name], self._model.variables.handles[name]
         rate = rates[optimizer.learning_rate_multiplier]
@@ -196,12 +195,10 @@ class Updater:
         }
         variable = self._model.plan.variables[name]
         l2 = variable.l2 if self._settings.decouple_constraints else 0.0
-        weight_decay, before = optimizer.decay_of(variable.param), []
-        if l2 or weight_decay:
-            decay = self._model.variables.values[name] * (2 * l2 + weight_decay * rate)
-            before.append(tf.raw_ops.AssignSubVariableOp(resource=handle, value=decay))
-        with tf.control_dependencies(before):
-            return optimizer.apply(Update(handle, slots, gradient, rate, self._update_number))
+        weight_decay = optimizer.decay_of(variable.param)
+        decay = 2 * l2 + weight_decay * rate if l2 or weight_decay else None
+        update = Update(handle, slots, gradient, rate, self._update_number, decay)
+        return optimizer.apply(update, self._model.arithmetic)
 
     def _add_slot(self, variable: str, slot: str, initial_value: float) -> str:
         """Add a state variable with the shape of `variable`, and return its name."""
