@@ -24,8 +24,10 @@ QUICK_TESTS := $(addprefix tests/,tensor network data/base data/batching data/hd
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would spend a second on compiling the source.
 test: lint docs test-data $(VENV)/.installed-horovod
-	MAKEFLAGS= $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 5 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
+	$(BIN)/python -m compileall -q tfengine layers
+	MAKEFLAGS= $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 25 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
 
 test-quick: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet $(QUICK_TESTS)
