@@ -12,6 +12,8 @@ from tfengine.network.protocol.alignment import match_axes
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding, zero_padding
+from tfengine.network.protocol.operations import Contraction, Fusable
+from tfengine.network.protocol.padding import has_zero_padding
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw
@@ -57,7 +59,7 @@ def _look_up(left: Tensor, right: Tensor, roles: _Roles, output: Tensor) -> Raw:
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class DotLayer(MultiSourceLayer[_Roles]):
+class DotLayer(Fusable, MultiSourceLayer[_Roles]):
     """Multiplies two sources and sums over `reduce`, or over `red1` of the first and `red2` of the second.
 
     The output has the axes that both share, then those of the first alone (`var1`), then of the second (`var2`).
@@ -100,6 +102,12 @@ class DotLayer(MultiSourceLayer[_Roles]):
             ours == theirs for ours, theirs in plan.details.shared.items() if ours.is_dynamic()
         )
 
+    def operation(self, plan: Plan[_Roles]) -> Contraction | None:
+        roles = plan.details
+        if not self.use_mask or not set(roles.own_right).isdisjoint(roles.summed.values()):
+            return None
+        return Contraction(pairs=roles.summed | roles.shared, summed=tuple(roles.summed.values()))
+
     def emit(self, plan: Plan[_Roles], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         (left, right), roles = sources, plan.details
         if self.debug:
@@ -107,7 +115,9 @@ class DotLayer(MultiSourceLayer[_Roles]):
             log.info(f'layer "{ctx.path}": sums over {over}, shares {shared}, and gives {plan.output.describe()}')
         if left.sparse or right.sparse:
             return _look_up(left, right, roles, plan.output)
-        if self.use_mask or ctx.batch_invariant:
+        is_masked = ctx.batch_invariant and any(has_zero_padding(x, list(roles.summed)) for x in sources)
+        is_masked = is_masked and all(ours == theirs for theirs, ours in roles.summed.items())
+        if (self.use_mask or ctx.batch_invariant) and not is_masked:
             left = left.with_value(fill_padding(left, 0, list(roles.summed.values())))
             right = right.with_value(fill_padding(right, 0, list(roles.summed)))
         # With a square matrix, the output has an axis of `right` that `left` sums over under the same name.

@@ -16,6 +16,7 @@ from tfengine.network.protocol.capabilities import DetectsEndLabel
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, MultiSourceLayer, Param, Plan
 from tfengine.network.protocol.layout import align, arrange
+from tfengine.network.protocol.operations import Fusable, Scaling, Sum
 from tfengine.network.protocol.padding import with_finite_padding
 from tfengine.tensor import Tensor
 from tfengine.tensor.axes import resolve_axis
@@ -40,12 +41,15 @@ _COMPARISONS = {
 }
 
 
-class _Identity(Layer):
+class _Identity(Fusable, Layer):
     only_copies = True
     takes_extra_axes = True
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
         return Plan(output=x)
+
+    def operation(self, plan: Plan) -> Scaling:
+        return Scaling(1.0)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         return x.raw_tensor
@@ -74,7 +78,7 @@ class DropoutLayer(_Identity):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ActivationLayer(Activated, Layer):
+class ActivationLayer(Activated, Fusable, Layer):
     """Applies an activation function. `opts` are its further arguments, such as `alpha` for `leaky_relu`."""
 
     layer_class = "activation"
@@ -94,6 +98,9 @@ class ActivationLayer(Activated, Layer):
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return is_safe_on_padding(self.activation) and not (self.opts or plan.needs_whole_sequences)
 
+    def operation(self, plan: Plan) -> Sum | None:
+        return None if self.opts or callable(self.activation) else Sum(self.activation)
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         raw = arrange(x.raw_tensor, x.dims, plan.output.dims)
         return activate(self.activation, plan.output, raw, ctx, **self.opts or {})
@@ -101,7 +108,7 @@ class ActivationLayer(Activated, Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class CombineLayer(Activated, MultiSourceLayer):
+class CombineLayer(Activated, Fusable, MultiSourceLayer):
     """Combines its sources element-wise, from left to right. Each is broadcast along the axes that it lacks.
 
     `kind` is add, sub, mul, truediv, floordiv, mod, pow, average, maximum, minimum, squared_difference, logical_and or
@@ -140,6 +147,11 @@ class CombineLayer(Activated, MultiSourceLayer):
             and is_safe_on_padding(self.activation)
             and bool(plan.output.dim)
         )
+
+    def operation(self, plan: Plan) -> Sum | None:
+        if self.kind not in ("add", "+") or self.with_bias or callable(self.activation):
+            return None
+        return Sum(self.activation)
 
     def emit(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         output = plan.output

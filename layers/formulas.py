@@ -12,9 +12,10 @@ from tfengine.errors import OptionError, suggest
 from tfengine.layers.activations import safe_exp, safe_log
 from tfengine.network.protocol.alignment import common_layout, match_axes
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
-from tfengine.network.protocol.expressions import evaluate, free_names, is_elementwise
+from tfengine.network.protocol.expressions import constant_factor, evaluate, free_names, is_elementwise
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import align, arrange
+from tfengine.network.protocol.operations import Fusable, Scaling
 from tfengine.network.protocol.out_type import OutType
 from tfengine.options import call_with_accepted, parse_nested
 from tfengine.tensor import Dim, Tensor, batch_dim
@@ -28,7 +29,7 @@ _StepIndices = Sequence[int]
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class EvalLayer(MultiSourceLayer[_StepIndices]):
+class EvalLayer(Fusable, MultiSourceLayer[_StepIndices]):
     """Evaluates the formula or function `eval`, in which `source(i)` is a source's value, with the output's axes.
 
     `source` also takes `auto_convert=False` for the value as it is, `enforce_batch_major=True`, and `as_data=True` for
@@ -117,6 +118,12 @@ class EvalLayer(MultiSourceLayer[_StepIndices]):
             hint = suggest(name, {*defined, *functions}, most=8)
             raise OptionError("eval", f'the name "{name}" is unknown. {hint} "eval_locals" adds names.')
         return {name: functions[name] for name in needed}
+
+    def operation(self, plan: Plan[_StepIndices]) -> Scaling | None:
+        if callable(self.eval) or self.out_type:
+            return None
+        factor = constant_factor(self.eval, "eval", "source(0)", self.eval_locals or {})
+        return None if factor is None else Scaling(factor)
 
     def emit(self, plan: Plan[_StepIndices], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         raw = self._evaluate(plan, sources, ctx)

@@ -11,6 +11,7 @@ from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
 from tfengine.network.protocol.layout import arrange
+from tfengine.network.protocol.operations import Affine, Fusable
 from tfengine.network.protocol.padding import needed_rows
 from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
@@ -98,12 +99,17 @@ class _Affine(Activated, Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class LinearLayer(_Affine):
+class LinearLayer(Fusable, _Affine):
     """Computes `activation(x W + b)` on the feature axis. On sparse input it is an embedding."""
 
     layer_class = "linear"
 
     activation: Activation = None
+
+    def operation(self, plan: Plan) -> Affine | None:
+        if self.activation:
+            return None
+        return Affine(weight="W", bias="b" if self.with_bias else None, transposed=self.use_transposed_weights)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         return self._apply(self.activation, plan, x, ctx)

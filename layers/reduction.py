@@ -10,12 +10,14 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import LOWEST
 from tfengine.layers.axes.indexing import with_extra_frame, within_bounds
-from tfengine.network.protocol.arithmetic import shape_of
+from tfengine.network.protocol.arithmetic import beside_inputs, shape_of
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import arrange, count_valid, fill_padding, zero_padding
 from tfengine.network.protocol.logits import log_softmax, softmax
+from tfengine.network.protocol.operations import Fusable, Softmax
+from tfengine.network.protocol.padding import note_zero_padding
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, has_position, resolve_axes, resolve_axis, with_batch_axis
 from tfengine.tensor.dim import DimKind
@@ -149,7 +151,7 @@ class BatchSoftmaxLayer(Layer):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class SoftmaxOverSpatialLayer(Attends, Layer):
+class SoftmaxOverSpatialLayer(Attends, Fusable, Layer):
     """Computes a softmax over `axis`, which becomes the last. Padding gets weight 0, even in an empty sequence.
 
     `start`, or `window_start` and `window_size`, limit it to some frames. Each is a number or a layer.
@@ -183,10 +185,19 @@ class SoftmaxOverSpatialLayer(Attends, Layer):
     def attention_weights(self, plan: Plan) -> AttentionWeights:
         return AttentionWeights("output", key_dim=plan.axes[0], in_log_space=self.log_space)
 
+    def operation(self, plan: Plan) -> Softmax | None:
+        if self.log_space or self.start is not None or self.window_start is not None or self.use_time_mask is False:
+            return None
+        return Softmax(axis=plan.axes[0], factor=self.energy_factor or 1.0)
+
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         energy = arrange(x.raw_tensor, x.dims, plan.output.dims)
         if self.energy_factor:
             energy *= self.energy_factor
+        *rows, axis = plan.output.dims
+        if self.operation(plan) and axis.is_dynamic() and batch_dim in rows:
+            lengths = beside_inputs(lambda raw: arrange(raw, [batch_dim], rows), ctx.lengths(axis))
+            return note_zero_padding(ctx.arithmetic.masked_softmax(energy, lengths), axis)
         inside = within_bounds(plan.output.with_value(energy), plan.axes[0], vars(self), ctx)
         if inside is not None:
             energy = tf.where(inside, energy, LOWEST)

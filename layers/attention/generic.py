@@ -10,6 +10,8 @@ from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import fill_padding
+from tfengine.network.protocol.operations import Contraction, Fusable
+from tfengine.network.protocol.padding import has_zero_padding
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axis
 from tfengine.tensor.tensor import Raw
@@ -17,7 +19,7 @@ from tfengine.tensor.tensor import Raw
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class GenericAttentionLayer(Attends, MultiSourceLayer[dict[Dim, Dim]]):
+class GenericAttentionLayer(Attends, Fusable, MultiSourceLayer[dict[Dim, Dim]]):
     """Computes the weighted sum of the layer `base` over its time axis, with the layer `weights` as the weights.
 
     Other axes of the two, such as heads, are matched by size. `auto_squeeze` drops the weights' other axes of size 1.
@@ -58,7 +60,11 @@ class GenericAttentionLayer(Attends, MultiSourceLayer[dict[Dim, Dim]]):
     def ignores_padding(self, plan: Plan[dict[Dim, Dim]], x: Tensor | None) -> bool:
         return all(plan.details[time] == time for time in plan.details if time.is_dynamic())
 
+    def operation(self, plan: Plan[dict[Dim, Dim]]) -> Contraction:
+        return Contraction(pairs=plan.details, summed=plan.axes, references=("weights", "base"))
+
     def emit(self, plan: Plan[dict[Dim, Dim]], sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         weights = ctx.refs["weights"]
-        weights = weights.with_value(fill_padding(weights, 0, plan.axes))
+        if not has_zero_padding(weights, plan.axes):
+            weights = weights.with_value(fill_padding(weights, 0, plan.axes))
         return contract(weights, ctx.refs["base"], plan.details, plan.output.dims, ctx)

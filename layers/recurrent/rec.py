@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, final
 
 from tfengine.backend import tf
@@ -149,9 +149,15 @@ class _Recurrent(RunsCell, HasInitialState, Layer[Dim | None]):
         unit, rows = self._parse_unit(), plan.output.dims[:-1]
         weights, project = ctx.once(lambda: unit.weights(ctx)), projector(x, rows, ctx)
         old = ctx.state if plan.steps and self.state is None else self._given_state(plan, ctx)
-        projected, kept = project(x.raw_tensor, weights.input, weights.bias), self._kept_parts(ctx)
+        step = ctx.loop_step
+        if ctx.running and step is not None and ctx.arithmetic.skips_rows and self._starts_from_zeros(plan, ctx):
+            later = ctx.running.with_value(ctx.running.raw_tensor & (step > 0))
+            project = projector(x, rows, replace(ctx, running=later))
+            projected = project(x.raw_tensor, weights.input) + weights.bias
+        else:
+            projected = project(x.raw_tensor, weights.input, weights.bias)
         output, parts = unit.step(projected, [old[name] for name in unit.state_names], weights.recurrent, project, ctx)
-        new = dict(zip(unit.state_names, parts, strict=True))
+        new, kept = dict(zip(unit.state_names, parts, strict=True)), self._kept_parts(ctx)
         if kept and not plan.steps:
             raise OptionError("initial_state", "can only be kept by a layer that runs along time, or in a loop.")
         if ctx.running:  # the next batch starts from each sequence's own last state
@@ -160,6 +166,11 @@ class _Recurrent(RunsCell, HasInitialState, Layer[Dim | None]):
                 new[name] = tf.where(running, new[name], old[name])
         ctx.state.update(new)
         return output
+
+    def _starts_from_zeros(self, plan: _Plan, ctx: EmitContext) -> bool:
+        """Whether both matmuls of the loop's first step multiply constant zeros, so that training can skip them."""
+        has_zero_state = plan.steps and self.state is None and not self.initial_state
+        return ctx.training and ctx.reads_zeros_at_first and has_zero_state and self._parse_unit().is_plain_lstm
 
     def _scan(self, frames: Frames, first: list[Raw], *, ctx: EmitContext) -> tuple[Raw, list[Raw]]:
         """Run the unit over `frames`. The last state is left out if the back end's LSTM can run instead."""

@@ -1,14 +1,18 @@
 """The CPU back end: it chooses between the compiled ops of `native_ops` and the plain ones."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
+from tfengine.arithmetic.additive import AdditiveInputs
 from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, AttentionResult, KVCache
+from tfengine.arithmetic.deferred_gradients import DeferredGradients
+from tfengine.arithmetic.native_ops.additive_energies import additive_energies
 from tfengine.arithmetic.native_ops.attention import attention_with_shared_cache
 from tfengine.arithmetic.native_ops.cross_entropy import cross_entropy
 from tfengine.arithmetic.native_ops.layer_norm import layer_norm
 from tfengine.arithmetic.native_ops.lstm import lstm, lstm_cell
+from tfengine.arithmetic.native_ops.masked_softmax import masked_softmax
 from tfengine.arithmetic.native_ops.matmul import contraction, is_batched_matmul, matmul
 from tfengine.arithmetic.native_ops.updates import adam, gradient_sums
 from tfengine.arithmetic.packing import Frames
@@ -25,6 +29,10 @@ class NativeArithmetic(Arithmetic):
     """Runs the costly ops, such as matmuls and LSTMs, as our own kernels. Call `compiling.load_kernels` first."""
 
     skips_rows = True
+    loop: DeferredGradients | None = None
+
+    def in_training_loop(self, step: Raw, graph: "tf.Graph") -> Arithmetic:
+        return replace(self, loop=DeferredGradients(self, step, graph))
 
     def project(
         self,
@@ -40,12 +48,18 @@ class NativeArithmetic(Arithmetic):
             return self._project_adapted(x, weight, bias, relu=relu, needed=needed)
         if x.dtype != tf.float32:
             return super().project(x, weight, bias, relu=relu)
+        if self.loop and self.loop.defers_projection(x, weight, bias):
+            projected = self.loop.project(x, weight, bias, needed)
+            return tf.nn.relu(projected) if relu else projected
         matrix = weight.as_type(tf.float32)
         return matmul(x, matrix, bias, needed, transposed=weight.transposed, relu=relu, repeated_parts=repeated_parts)
 
     def contract(self, left: Operand, right: Operand, output: Sequence[Hashable]) -> Raw:
         if left[0].dtype != tf.float32 or not is_batched_matmul(left, right, output):
             return super().contract(left, right, output)
+        for vectors, matrices in ((left, right), (right, left)):
+            if self.loop and self.loop.defers_contraction(vectors, matrices):
+                return self.loop.contract(vectors, matrices, output)
         numbers = {name: number for number, name in enumerate(dict.fromkeys([*left[1], *right[1]]))}
         left_axes, right_axes, output_axes = ([numbers[name] for name in axes] for axes in (left[1], right[1], output))
         return contraction(left[0], right[0], left_axes, right_axes, output_axes)
@@ -79,6 +93,14 @@ class NativeArithmetic(Arithmetic):
         if has_extras or inputs.queries.shape[-3] != 1:
             raise ValueError("a shareable KV cache takes one query a step, and no mask, lengths, bias or dropout.")
         return attention_with_shared_cache(inputs, scale, cache, needed)
+
+    def additive_energies(
+        self, inputs: AdditiveInputs, *, key_lengths: Raw | None = None, needed: Raw | None = None
+    ) -> Raw:
+        return additive_energies(inputs, key_lengths, needed)
+
+    def masked_softmax(self, x: Raw, lengths: Raw) -> Raw:
+        return masked_softmax(x, lengths) if x.dtype == tf.float32 else super().masked_softmax(x, lengths)
 
     def empty_kv_cache(
         self, batch_size: Raw, heads: int, key_size: int, value_size: int, *, shareable: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from tfengine.arithmetic.additive import AdditiveInputs
 from tfengine.arithmetic.attention import (
     MASKED_SCORE,
     AttentionDropout,
@@ -160,6 +161,34 @@ class Arithmetic:
         leading = shape_of(queries)[:-2] if inputs.fused is None else shape_of(inputs.fused)[:-1]
         output = tf.reshape(by_head, [*leading, values.shape[-2] * values.shape[-1]])
         return AttentionResult(output, weights, cache)
+
+    def additive_energies(
+        self, inputs: AdditiveInputs, *, key_lengths: Raw | None = None, needed: Raw | None = None
+    ) -> Raw:
+        """Return the energies of additive attention, [..., rows, K, H].
+
+        Two hints let a back end save work. The result may be 0 beyond `key_lengths`, int32 [rows], and where `needed`,
+        bool [..., rows], is false.
+        """
+        summed = tf.expand_dims(inputs.queries, -2) + inputs.keys
+        if inputs.feedback is not None:
+            summed += self.project(inputs.feedback, Weight(inputs.feedback_weights))
+        return self.project(tf.tanh(summed), Weight(inputs.projection, transposed=True))
+
+    def masked_softmax(self, x: Raw, lengths: Raw) -> Raw:
+        """Return the softmax over the first `lengths` elements of each row of `x`, [..., K], and 0 for the others.
+
+        `lengths`, int32 [...], may have size 1 on any axis.
+        """
+        is_valid = tf.range(tf.shape(x)[-1]) < tf.expand_dims(lengths, -1)
+        return tf.where(is_valid, tf.nn.softmax(tf.where(is_valid, x, x.dtype.min)), tf.zeros([], x.dtype))
+
+    def in_training_loop(self, step: Raw, graph: "tf.Graph") -> "Arithmetic":
+        """Return the back end for the body of a while loop in the outermost `graph`, whose counter from 0 is `step`.
+
+        It may compute the gradients of weights after the loop, for all steps at once.
+        """
+        return self
 
     def empty_kv_cache(
         self, batch_size: Raw, heads: int, key_size: int, value_size: int, *, shareable: bool = False

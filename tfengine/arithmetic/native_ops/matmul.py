@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tfengine.arithmetic.native_ops.graph import add_op, dense_gradient, gradient_of, row_mask
+from tfengine.arithmetic.native_ops.matvec import is_matvec
 from tfengine.arithmetic.plain import Operand
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
@@ -55,10 +56,15 @@ def contraction(
     sizes = dict(zip([*left_axes, *right_axes], [*left.shape, *right.shape], strict=True))
     sizes |= {axis: size for axis, size in zip(left_axes, left.shape, strict=True) if size is not None}
     shape = [sizes.get(axis, 1) for axis in output_axes]
+    operands = [(left, left_axes), (right, right_axes)]
+    for vectors, matrices in (operands, operands[::-1]):
+        if is_matvec(vectors, matrices, output_axes):
+            return add_op("Matvec", [vectors[0], matrices[0]], [shape], [*vectors[1], *matrices[1], *output_axes])[0]
     return add_op("Contraction", [left, right], [shape], [*left_axes, *right_axes, *output_axes])[0]
 
 
 @gradient_of("Contraction")
+@gradient_of("Matvec")
 def _contraction_gradient(op: Any, d_output: Raw) -> list[Raw]:
     (left, right), axes = op.inputs, op.get_attr("options")
     left_end, right_end = len(left.shape), len(left.shape) + len(right.shape)

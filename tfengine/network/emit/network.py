@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.backend import tf
 from tfengine.network.emit.adapters import emit_adapted_weights
-from tfengine.network.emit.layers import emit_layer, op_scope
+from tfengine.network.emit.fusion.layers import emit_and_fuse
+from tfengine.network.emit.layers import op_scope
 from tfengine.network.emit.loops.borders import emit_all_steps, emit_loop_extent, emit_shifted, emit_stack
 from tfengine.network.emit.loops.on_beams import beam_for_loop, emit_on_hypotheses
 from tfengine.network.emit.loops.while_loop import LoopEmitter
@@ -152,4 +153,4 @@ def _emit_node(node: Node, values: Values) -> Tensor:
         case ParsedStack() as stack:
             return emit_stack(stack, values)
     assert isinstance(node, LayerNode)
-    return emit_layer(node, values)
+    return emit_and_fuse(node, values)

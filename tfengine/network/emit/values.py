@@ -1,9 +1,10 @@
 """What has been computed so far while a network is added to a graph."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfengine.network.emit.derived_params import derived_params
+from tfengine.network.plan.loops.initial_outputs import reads_zeros_at_first
 from tfengine.network.plan.nodes import LayerNode
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.build import Build
@@ -12,6 +13,13 @@ from tfengine.tensor import Dim, Tensor
 from tfengine.tensor.tensor import Raw
 
 State = dict[str, Raw]
+
+
+class LayerCall(NamedTuple):
+    """What a layer read, by path, and what it gave."""
+
+    inputs: dict[str, Tensor]
+    output: Tensor
 
 
 @dataclass
@@ -33,11 +41,22 @@ class Values:
     """The inputs of the layers whose loss needs them."""
     input_cache: dict[Any, Raw] = field(default_factory=dict)
     """Concatenated sources, before and after dropout, for other layers that read the same ones."""
+    calls: dict[str, LayerCall] = field(default_factory=dict)
+    """The calls of the layers that are part of a fusion."""
 
     @property
     def beam_dims(self) -> list[Dim]:
         """The beam axis in a step of a search. Otherwise empty."""
         return [self.beam.dim] if self.beam else []
+
+    def feeds_directly(self, source: str, reader: str) -> bool:
+        """Return whether `reader` got the very value that `source` gave.
+
+        It did not if the border of a loop, a choice of hypotheses or a merged batch lies between the two.
+        """
+        if source not in self.calls or reader not in self.calls:
+            return False
+        return self.calls[reader].inputs[source].raw_tensor is self.calls[source].output.raw_tensor
 
     def context(self, node: LayerNode, **fields: Any) -> EmitContext:
         """Return the context for a layer or its loss. `fields` are further fields of `EmitContext`."""
@@ -64,6 +83,7 @@ class Values:
                 role: ReferencedVariable(name, self.plan.variables[name].trainable) for role, name in behind.items()
             },
             reference_states={role: self.states.get(other, {}) for role, other in node.parsed.refs.items()},
+            reads_zeros_at_first=reads_zeros_at_first(node.parsed, self.plan.nodes),
             is_frozen=self.plan.is_frozen(path),
             **{"build": self.build, "refs": refs, **fields},
         )

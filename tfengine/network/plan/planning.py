@@ -10,6 +10,7 @@ from tfengine.config.keys.settings import NetworkSettings
 from tfengine.errors import NetworkError, OptionError, UserError
 from tfengine.network.plan.fine_tuning import adapter_params, check_patterns, gets_adapter, is_kept_fixed
 from tfengine.network.plan.frame_batches import is_recurrent, works_along_time
+from tfengine.network.plan.fusion import Fusion, find_fusions
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.loops.end_labels import with_end_labels
 from tfengine.network.plan.loops.initial_outputs import with_initial_outputs
@@ -187,6 +188,19 @@ class NetworkPlan:
     def free_of_padding(self) -> set[str]:
         """The nodes that need not compute their padding."""
         return may_skip_padding(self.nodes, self.outputs, batch_invariant=self.settings.batch_invariant)
+
+    @functools.cached_property
+    def fusions(self) -> dict[str, Fusion]:
+        """The groups of layers that one op can compute, by their last layer. None if each layer's output is checked."""
+        if self.settings.checks_numerics:
+            return {}
+        computed = {path: self.nodes[path] for path in LoopBody("", self.order).paths()}
+        return find_fusions(computed, self.output_paths.values())
+
+    @functools.cached_property
+    def fused_layers(self) -> set[str]:
+        """The layers of all `fusions`."""
+        return {path for fusion in self.fusions.values() for path in fusion.layers}
 
     @functools.cached_property
     def losses(self) -> dict[str, Node]:

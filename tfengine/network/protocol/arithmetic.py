@@ -1,6 +1,7 @@
 """The types that a layer needs to call `ctx.arithmetic`, and the algorithms that are the same on every back end."""
 
 from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, KVCache, key_offsets
+from tfengine.arithmetic.invariants import beside_inputs
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lattices import next_edit_row
 from tfengine.arithmetic.packing import Frames
@@ -17,6 +18,7 @@ __all__ = [
     "Labels",
     "LstmWeights",
     "Weight",
+    "beside_inputs",
     "frames_needed",
     "key_offsets",
     "next_edit_row",

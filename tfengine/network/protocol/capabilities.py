@@ -1,6 +1,7 @@
 """What only some layers can do. A layer derives from these classes besides `Layer` or `MultiSourceLayer`.
 
-Code outside a layer tests for a capability, never for the layer's class. `search` has the layers of a beam search.
+Code outside a layer tests for a capability, never for the layer's class. `search` has the layers of a beam search,
+and `operations` those that can be fused.
 """
 
 from abc import ABC, abstractmethod

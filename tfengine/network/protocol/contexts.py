@@ -166,6 +166,8 @@ class EmitContext(LayerContext):
     """The layer is not trained, or the layer that owns its parameters is not."""
     running: Tensor | None = None
     """In a step of a loop, which sequences or hypotheses have not ended."""
+    reads_zeros_at_first: bool = False
+    """In the first step of its loop, the layer's input is known to be all zeros."""
 
     @property
     def arithmetic(self) -> Arithmetic:

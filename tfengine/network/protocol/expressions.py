@@ -54,6 +54,31 @@ def is_elementwise(formula: str, option: str) -> bool:
     return True
 
 
+def constant_factor(formula: str, option: str, operand: str, names: Mapping[str, Any]) -> float | None:
+    """Return the number by which the formula multiplies the expression `operand`, if that is all it does.
+
+    The number may be calculated from literals and from `names`.
+    """
+    root = _parse(formula, option).body
+    if not isinstance(root, ast.BinOp) or not isinstance(root.op, ast.Mult | ast.Div):
+        return None
+    if ast.unparse(root.left) == operand:
+        number = root.right
+    elif ast.unparse(root.right) == operand and isinstance(root.op, ast.Mult):
+        number = root.left
+    else:
+        return None
+    kinds = ast.Constant | ast.Name | ast.BinOp | ast.UnaryOp | ast.operator | ast.unaryop | ast.Load
+    if not all(isinstance(node, kinds) for node in ast.walk(number)):
+        return None
+    numbers = {name: value for name, value in names.items() if isinstance(value, int | float)}
+    try:
+        value = float(evaluate(ast.unparse(number), option, numbers))
+        return value if isinstance(root.op, ast.Mult) else 1 / value
+    except (ArithmeticError, NameError, TypeError, ValueError):  # left to the layer, which reports it
+        return None
+
+
 def evaluate(formula: str, option: str, names: Mapping[str, Any]) -> Any:
     """Evaluate the formula with these `names`. In it, `tf.nn.softmax` and the like attach their logits."""
     tree = _AttachLogits().visit(copy.deepcopy(_parse(formula, option)))

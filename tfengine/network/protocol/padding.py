@@ -16,6 +16,7 @@ from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
 PADDING_SAFE_SCOPE = "ignores_padding"
+_ZERO_PADDING = "tfengine_zero_padding"
 
 
 def padding_safe_ops() -> AbstractContextManager[Any]:
@@ -26,6 +27,17 @@ def padding_safe_ops() -> AbstractContextManager[Any]:
 def zero_padding_if_invariant(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw:
     """Return the value of `x` for a layer that reads past the ends of `dims`: with `batch_invariant`, zero there."""
     return zero_padding(x, dims) if ctx.batch_invariant else x.raw_tensor
+
+
+def note_zero_padding(raw: Raw, dim: Dim) -> Raw:
+    """Note on `raw` that it is 0 in the padding of `dim`, and passes no gradient back from there. Returns `raw`."""
+    setattr(raw, _ZERO_PADDING, dim)
+    return raw
+
+
+def has_zero_padding(x: Tensor, dims: Sequence[Dim]) -> bool:
+    """Return whether `dims` is the one axis that `note_zero_padding` was given, so that it needs no mask."""
+    return list(dims) == [getattr(x.raw_tensor, _ZERO_PADDING, None)]
 
 
 def needed_rows(x: Tensor, dims: Sequence[Dim], ctx: EmitContext) -> Raw | None:

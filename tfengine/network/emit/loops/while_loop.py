@@ -165,9 +165,12 @@ class LoopEmitter:
     def _values_at_start(self, variables: _LoopVariables) -> Values:
         """Return the values of a step before any layer has run: those outside the loop, and of step and prev nodes."""
         outer, state, scope = self._outer, variables.state, LengthScope(parent=self._scope)
+        build = replace(outer.build, scope=scope, loop_steps=(*outer.build.loop_steps, variables.step))
+        if build.training and build.depth == 1 and not self._search:
+            build = replace(build, arithmetic=build.arithmetic.in_training_loop(variables.step, build.step.graph))
         values = Values(
             outer.plan,
-            replace(outer.build, scope=scope, loop_steps=(*outer.build.loop_steps, variables.step)),
+            build,
             dict(outer.outputs),
             states=outer.states | _copy_states(state.states),
             shared_states=_copy_states(variables.shared_states),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tfengine.errors import OptionError
 from tfengine.network.plan.layer_errors import ErrorCollector, errors_in_layer
 from tfengine.network.plan.nodes import LayerNode, Node, ParsedLayer, ParsedPrev
+from tfengine.network.protocol.capabilities import HasInitialState
 from tfengine.network.protocol.layer import Param
 from tfengine.network.protocol.search import LabelChooser
 
@@ -23,6 +24,18 @@ def owner_of(node: ParsedPrev | ParsedLayer) -> str:
 def variable_key(layer: ParsedLayer) -> str:
     """Return the name of a layer's learned initial output among its parameters."""
     return f"init_{layer.path.rpartition('/')[2]}_var"
+
+
+def reads_zeros_at_first(layer: ParsedLayer, nodes: Mapping[str, Node]) -> bool:
+    """Return whether each source of the layer is a "prev:" of its own loop that starts from a vector of zeros."""
+
+    def starts_from_zeros(source: Node | None) -> bool:
+        if not (source and isinstance(prev := source.parsed, ParsedPrev)) or prev.loops != layer.loops or prev.refs:
+            return False
+        is_default = prev.initial_output is None and not isinstance(nodes[prev.of].layer, HasInitialState)
+        return not source.output.sparse and (is_default or prev.initial_output in (0, "zeros"))
+
+    return bool(layer.sources) and all(starts_from_zeros(nodes.get(path)) for path in layer.sources)
 
 
 def with_initial_outputs(nodes: Mapping[str, Node], errors: ErrorCollector) -> dict[str, Node]:
