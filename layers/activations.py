@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, suggest
+from tfengine.network.protocol.arithmetic import ACTIVATIONS
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.expressions import evaluate, is_elementwise
 from tfengine.network.protocol.layer import Plan
@@ -66,7 +67,7 @@ FUNCTIONS: dict[str, Callable[..., Raw]] = {
     "identity": lambda x: x,
     "none": lambda x: x,
     "stop_gradient": lambda x: tf.stop_gradient(x),
-    "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
+    "gelu_tanh": ACTIVATIONS["gelu_tanh"],
     "gelu2": lambda x: x * tf.sigmoid(1.702 * x),
     "safe_log": safe_log,
     "safe_exp": safe_exp,
@@ -94,6 +95,8 @@ def activation_function(activation: Activation) -> Callable[..., Raw]:
 
 def activate(activation: Activation, spec: Tensor, raw: Raw, ctx: EmitContext, **options: Any) -> Raw:
     """Apply an activation to `raw`, which `spec` describes. A softmax runs over the feature axis, or else the last."""
+    if isinstance(activation, str) and activation in ACTIVATIONS and not options:
+        return ctx.arithmetic.activate(activation, raw)
     function, x = activation_function(activation), ctx.bind(spec.with_type(raw.dtype.name), raw)
     if activation in _SOFTMAXES:
         axis = options.pop("axis", spec.axis(spec.feature_dim or spec.dims[-1]))

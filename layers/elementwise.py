@@ -157,7 +157,10 @@ class CombineLayer(Activated, Fusable, MultiSourceLayer):
         output = plan.output
 
         def combine(inputs: Sequence[Tensor]) -> Raw:
-            return functools.reduce(getattr(tf.math, _KINDS[self.kind]), [align(x, output) for x in inputs])
+            operation = getattr(tf.math, _KINDS[self.kind])
+            if _KINDS[self.kind] == "add" and all(set(x.dims) == set(output.dims) for x in inputs):
+                operation = ctx.arithmetic.add
+            return functools.reduce(operation, [align(x, output) for x in inputs])
 
         is_singular = _KINDS[self.kind] in ("truediv", "floordiv", "floormod", "pow")
         raw = with_finite_padding(combine, sources, output, ctx) if is_singular else combine(sources)
@@ -304,6 +307,9 @@ class GatingLayer(Activated, Layer):
         return Plan(output=x.replacing({x.feature_dim: x.feature_dim // 2}), axes=(x.feature_dim,))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
+        is_glu = self.activation in (None, "identity") and self.gate_activation == "sigmoid"
+        if is_glu and x.dims[-1] == plan.axes[0]:
+            return ctx.arithmetic.glu(x.raw_tensor)
         values, gates = tf.split(x.raw_tensor, 2, x.axis(plan.axes[0]))
         values = activate(self.activation, plan.output, values, ctx)
         return values * activate(self.gate_activation, plan.output, gates, ctx)

@@ -14,7 +14,7 @@ from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
 from tfengine.network.protocol.label_constraints import LabelConstraints
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, broadcast
-from tfengine.network.protocol.logits import move_with_logits
+from tfengine.network.protocol.logits import feature_logits, move_with_logits
 from tfengine.network.protocol.search import (
     CHOSEN_PARENTS,
     CHOSEN_SCORES,
@@ -93,6 +93,10 @@ class ChoiceLayer(LabelChooser):
 
     def prunes(self) -> bool:
         return self.search is not False
+
+    def needs_only_best_labels(self) -> bool:
+        reads_all_labels = self.cheating or self.keep_beams or self.custom_score_combine or self.random_sample_scale
+        return type(self) is ChoiceLayer and self.prunes() and self.prob_scale > 0 and not reads_all_labels
 
     def constraints(self) -> LabelConstraints:
         prefix = [[entry] if isinstance(entry, int) else entry for entry in self.prefix]
@@ -173,6 +177,12 @@ class ChoiceLayer(LabelChooser):
 
         That keeps exactly the best combinations, without scoring them all.
         """
+        logits = feature_logits(sources[0], "softmax")
+        is_plain = type(self) is ChoiceLayer and self.part is None and self.input_type == "prob"
+        if is_plain and logits is not None and sources[0].dim and not (ctx.training or self.source_beam_sizes):
+            x = sources[0]
+            assert x.feature_dim
+            return ctx.arithmetic.log_softmax(arrange(logits, x.dims, [*plan.output.dims, x.feature_dim]))
         part, all_scores = self.part or 0, [self.source_scores(x, plan) for x in sources]
         scores = all_scores[part]
         if self.source_beam_sizes and self.search is not False:

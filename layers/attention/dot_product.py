@@ -5,7 +5,7 @@ from typing import NamedTuple, final
 
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
-from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets, shape_of
+from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, shape_of
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
@@ -135,13 +135,13 @@ class AttentionLayer(Attends, Layer[_Details]):
         if not self.causal and plan.axes[0] in keys.lengths:  # causality already hides the padding from valid queries
             key_lengths = arrange(keys.lengths[plan.axes[0]], [batch_dim], rows)
         if self.attention_dropout and ctx.training:
-            dropout = AttentionDropout(self.attention_dropout, lambda shape: ctx.uniform(shape, "attention"))
+            dropout = AttentionDropout(self.attention_dropout, ctx.step_seed(f"{ctx.path}/attention"))
         result = ctx.arithmetic.attention(
             inputs,
             scale=key_size**-0.5 if self.scale is None else self.scale,
             causal=self.causal,
             key_lengths=key_lengths,
-            bias=self._position_bias(inputs, cache, ctx) if self.position_bias else None,
+            offset_bias=tf.transpose(ctx.refs["position_bias"].raw_tensor)[:, None] if self.position_bias else None,
             dropout=dropout,
             cache=cache,
             needed=needed_rows(x, rows, ctx) if plan.steps else None,
@@ -149,7 +149,7 @@ class AttentionLayer(Attends, Layer[_Details]):
         if result.cache is not None:
             ctx.state.update(result.cache.state)
             ctx.shared_state.update(result.cache.shared_state)
-        elif rows == [batch_dim] and len(query_dims) == 1:
+        elif result.weights and rows == [batch_dim] and len(query_dims) == 1:
             ctx.report_attention(result.weights)
         output = result.output
         if key_lengths is not None and plan.axes[0] not in query_dims:  # without keys, it would be the padding's mean
@@ -169,14 +169,6 @@ class AttentionLayer(Attends, Layer[_Details]):
             return raw
         grouped = tf.concat([raw] * (self.num_heads // heads), -1)
         return tf.reshape(grouped, [*shape[: len(rows)], count, self.num_heads, head_size])
-
-    def _position_bias(self, inputs: AttentionInputs, cache: KVCache | None, ctx: EmitContext) -> Raw:
-        """Return [H, Q, K]: the row of the table for each key's offset from each query."""
-        table, num_keys = ctx.refs["position_bias"].raw_tensor, tf.shape(inputs.keys)[-3]
-        if cache is not None:
-            num_keys += ctx.arithmetic.kv_cache_length(cache)
-        offsets, farthest = key_offsets(tf.shape(inputs.queries)[-3], num_keys), table.shape[0] // 2
-        return tf.transpose(tf.gather(table, tf.clip_by_value(offsets, -farthest, farthest) + farthest), [2, 0, 1])
 
 
 def _feature_dim(x: Tensor) -> Dim:

@@ -8,7 +8,7 @@ from tfengine.errors import OptionError, UserError
 from tfengine.layers.attention.kept_keys import KeptKeys, without_gaps
 from tfengine.layers.linear import input_size, projector, with_features
 from tfengine.layers.recurrent.initial_state import KEPT, check_never_reset
-from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, key_offsets
+from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache
 from tfengine.network.protocol.capabilities import Attends, AttentionWeights, GrowsUnderMask
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.initializers import Initializer
@@ -129,23 +129,23 @@ class SelfAttentionLayer(Attends, GrowsUnderMask, Layer[_CacheKind]):
             inputs, scale = AttentionInputs(inputs.queries * scale, inputs.keys, inputs.values), 1.0
             bias = self._relative_position_bias(inputs, cache, ctx)
         if self.attention_dropout and ctx.training:
-            dropout = AttentionDropout(self.attention_dropout, lambda shape: ctx.uniform(shape, "attention"))
+            dropout = AttentionDropout(self.attention_dropout, ctx.step_seed(f"{ctx.path}/attention"))
         result = ctx.arithmetic.attention(
             inputs,
             scale=scale,
             causal=self.attention_left_only,
             key_lengths=key_lengths,
             key_mask=key_mask,
-            bias=bias,
+            offset_bias=bias,
             dropout=dropout,
             cache=cache,
             needed=needed,
         )
-        if result.cache is None:
-            ctx.report_attention(result.weights)
-        else:
+        if result.cache is not None:
             ctx.state.update(result.cache.state)
             ctx.shared_state.update(result.cache.shared_state)
+        elif result.weights:
+            ctx.report_attention(result.weights)
         return tf.squeeze(result.output, -2) if plan.steps else result.output
 
     @property
@@ -167,14 +167,15 @@ class SelfAttentionLayer(Attends, GrowsUnderMask, Layer[_CacheKind]):
         return ctx.arithmetic.empty_kv_cache(batch_size, self.num_heads, *self._head_sizes(plan), shareable=shareable)
 
     def _relative_position_bias(self, inputs: AttentionInputs, cache: KVCache | None, ctx: EmitContext) -> Raw:
-        """Return [..., H, Q, K]: each query's dot product with the `key_shift` vector for its offset to each key."""
+        """Return [..., H, Q, offsets]: each query's dot product with the `key_shift` vectors that it can reach."""
         table, num_keys = ctx.refs["key_shift"].raw_tensor, tf.shape(inputs.keys)[-3]
         if cache is not None:
             num_keys += ctx.arithmetic.kv_cache_length(cache)
-        offsets, clipping = key_offsets(tf.shape(inputs.queries)[-3], num_keys), table.shape[0] // 2
-        shifts = tf.gather(table, tf.clip_by_value(offsets, -clipping, clipping) + clipping)
+        middle = table.shape[0] // 2
+        reach = tf.minimum(num_keys, middle)
+        shifts = table[middle - reach : middle + reach + 1]
         batch = range(len(inputs.queries.shape) - 3)
-        return ctx.arithmetic.contract((inputs.queries, [*batch, *"qhf"]), (shifts, "qkf"), [*batch, *"hqk"])
+        return ctx.arithmetic.contract((inputs.queries, [*batch, *"qhf"]), (shifts, "kf"), [*batch, *"hqk"])
 
     def _prepend_previous_batch(
         self, inputs: AttentionInputs, plan: Plan[_CacheKind], ctx: EmitContext

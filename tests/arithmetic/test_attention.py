@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.arithmetic.twins import assert_like_plain
 from tests.networks import assert_close, softmax
 from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs
 from tfengine.arithmetic.compiling import load_kernels
@@ -52,7 +53,9 @@ def numpy_attention(queries, keys, values, visible=True, bias=0.0, factors=1.0):
     return output.reshape(*output.shape[:2], -1), weights
 
 
-@pytest.mark.parametrize("options", ["", "causal", "lengths", "mask", "bias", "dropout", "causal lengths mask bias"])
+@pytest.mark.parametrize(
+    "options", ["", "causal", "lengths", "mask", "bias", "offsets", "dropout", "causal lengths mask bias"]
+)
 def test_attention_of_four_queries_to_six_keys(back_end, options):
     arrays, random = random_inputs(4, 6), np.random.default_rng(1)
     given, visible, bias, factors = {}, np.ones([BATCH, HEADS, 4, 6], bool), 0.0, 1.0
@@ -69,14 +72,18 @@ def test_attention_of_four_queries_to_six_keys(back_end, options):
     if "bias" in options:
         bias = random.standard_normal([HEADS, 4, 6]).astype("float32")
         given["bias"] = tf.constant(bias)
+    if "offsets" in options:
+        table = random.standard_normal([HEADS, 4, 5]).astype("float32")
+        given["offset_bias"] = tf.constant(table)
+        bias = table[:, np.arange(4)[:, None], np.clip(np.arange(6) - np.arange(2, 6)[:, None], -2, 2) + 2]
     if "dropout" in options:
-        noise = random.random(visible.shape, "float32")
-        given["dropout"] = AttentionDropout(0.25, lambda shape: tf.reshape(noise, shape))
+        noise = run(tf.random.stateless_uniform(visible.shape, [3, 4], alg="philox"))
+        given["dropout"] = AttentionDropout(0.25, tf.constant([3, 4], tf.int64))
         factors = (noise >= 0.25) / 0.75
 
     result = back_end.attention(AttentionInputs(*map(tf.constant, arrays)), scale=SCALE, **given)
     expected = numpy_attention(*arrays, visible, bias, factors)
-    for found, wanted in zip(run([result.output, result.weights]), expected, strict=True):
+    for found, wanted in zip(run([result.output, result.weights()]), expected, strict=True):
         assert_close(found, wanted, tolerance(back_end))
 
 
@@ -121,3 +128,51 @@ def test_a_shared_cache_refuses_a_bias():
         back_end, inputs = NativeArithmetic(), AttentionInputs(*map(tf.constant, random_inputs(1, 1)))
         cache = back_end.empty_kv_cache(BATCH, HEADS, KEY_SIZE, VALUE_SIZE, shareable=True)
         back_end.attention(inputs, scale=SCALE, bias=tf.zeros([]), cache=cache)
+
+
+SIZES = {  # batch, queries, keys, heads, key size, value size
+    "several tiles": (2, 101, 301, 2, 24, 19),
+    "one head": (1, 290, 290, 1, 8, 70),
+    "few queries": (3, 7, 290, 3, 19, 32),
+    "one query": (2, 1, 37, 2, 16, 16),
+    "more queries than keys": (2, 60, 9, 1, 5, 5),
+    "no keys": (2, 3, 0, 2, 4, 16),
+    "no queries": (2, 0, 3, 2, 4, 4),
+}
+
+
+@pytest.mark.parametrize("sizes", SIZES)
+@pytest.mark.parametrize("options", ["", "causal offsets dropout", "lengths bias rows", "causal lengths mask bias"])
+def test_the_tiled_kernel_and_its_gradients(sizes, options):
+    batch, num_queries, num_keys, heads, key_size, value_size = SIZES[sizes]
+    random, seed = np.random.default_rng(0), np.array([5, 6])
+    lengths, mask = np.array([num_keys * 2 // 3, 0, num_keys][:batch], "int32"), random.random((batch, num_keys)) < 0.5
+    noise_rows = np.arange(batch * heads * num_queries, dtype="int32").reshape(num_queries, batch, heads)
+
+    def compute(back_end, queries, keys, values, bias, table):
+        given = {
+            "causal": {"causal": True},
+            "lengths": {"key_lengths": tf.constant(lengths)},
+            "mask": {"key_mask": tf.constant(mask)},
+            "bias": {"bias": bias},
+            "offsets": {"offset_bias": table},
+            "dropout": {"dropout": AttentionDropout(0.2, tf.constant(seed))},
+            "rows": {"dropout": AttentionDropout(0.2, tf.constant(seed), tf.constant(noise_rows.transpose(1, 2, 0)))},
+        }
+        arguments = {key: value for option in options.split() for key, value in given[option].items()}
+        output = back_end.attention(AttentionInputs(queries, keys, values), scale=SCALE, **arguments).output
+        return output, bias * 1, table * 1
+
+    shapes = [
+        (batch, num_queries, heads, key_size),
+        *((batch, num_keys, heads, size) for size in (key_size, value_size)),
+    ]
+    assert_like_plain(compute, *shapes, (batch, 1, num_queries, num_keys), (heads, 1, 41), threads=7)
+
+
+def test_the_tiled_kernel_reads_fused_inputs_with_several_batch_axes():
+    def compute(back_end, fused):
+        lengths = tf.constant([[50, 3, 49]])
+        return back_end.attention(AttentionInputs.from_fused(fused, 2, 9, 5), scale=SCALE, key_lengths=lengths).output
+
+    assert_like_plain(compute, (2, 3, 50, 2 * 23))

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.arithmetic.twins import assert_like_plain, results
 from tests.networks import assert_close
 from tfengine.arithmetic import compiling
+from tfengine.arithmetic.activations import ACTIVATIONS
 from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights
@@ -17,28 +19,10 @@ from tfengine.arithmetic.weights import Weight
 from tfengine.errors import UserError
 
 
-def results(arithmetic, compute, shapes, threads=3):
-    compiling.load_kernels(threads)
-    random = np.random.default_rng(0)
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
-        feed = {x: random.standard_normal(shape) for x, shape in zip(inputs, shapes, strict=True)}
-        outputs = tf.nest.flatten(compute(arithmetic, *inputs))
-        d_outputs = [tf.random.stateless_normal(tf.shape(output), [1, index]) for index, output in enumerate(outputs)]
-        return session.run([*outputs, *map(tf.convert_to_tensor, tf.gradients(outputs, inputs, d_outputs))], feed)
-
-
-def assert_like_plain(compute, *shapes):
-    found = results(NativeArithmetic(), compute, shapes)
-    for ours, plain in zip(found, results(Arithmetic(), compute, shapes), strict=True):
-        assert_close(ours, plain, 5e-5)
-    for alone, together in zip(results(NativeArithmetic(), compute, shapes, threads=1), found, strict=True):
-        np.testing.assert_array_equal(alone, together)
-
-
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
-    ("rows", "depth", "width"), [(0, 3, 2), (1, 1, 1), (7, 17, 65), (13, 400, 40), (601, 33, 130), (830, 790, 200)]
+    ("rows", "depth", "width"),
+    [(0, 3, 2), (1, 1, 1), (7, 17, 65), (13, 400, 40), (601, 33, 130), (830, 790, 200), (9, 40, 2100)],
 )
 def test_matmul_on_some_rows(rows, depth, width, transposed):
     needed = np.random.default_rng(1).random(rows) < 0.7
@@ -103,7 +87,10 @@ def test_a_step_of_an_lstm(scale):
     )
 
 
-@pytest.mark.parametrize(("sequences", "width", "reverse"), [(1, 3, False), (20, 70, True), (230, 16, False)])
+@pytest.mark.parametrize(
+    ("sequences", "width", "reverse"),
+    [(1, 3, False), (20, 70, True), (230, 16, False), (5, 131, True), (2, 128, False)],
+)
 def test_a_whole_lstm(sequences, width, reverse):
     lengths = np.random.default_rng(2).integers(sequences == 1, 8, sequences).astype("int32")
 
@@ -167,3 +154,85 @@ def test_matmul_of_rows_with_repeated_parts():
         return back_end.project(x, Weight(weights), bias, relu=True, repeated_parts=[90, 200])
 
     assert_like_plain(compute, (9, 90), (9, 200), (290, 270), (270,))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations(name):
+    def compute(back_end, x):
+        return back_end.activate(name, x * np.geomspace(0.01, 30, 1001).astype("float32")) / 30, back_end.activate(
+            name, x
+        )
+
+    assert_like_plain(compute, (37, 1001))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_of_extreme_numbers(name):
+    x = np.array([-1e10, -100, 0, 100, 1e10, np.nan], "float32")
+    value, slope = results(
+        NativeArithmetic(), lambda back_end, zero: back_end.activate(name, x + (zero - tf.stop_gradient(zero))), [(6,)]
+    )
+    np.testing.assert_allclose(value, np.maximum(x, 0), atol=1e-30)
+    assert np.isfinite(slope[:5]).all() and not slope[:2].any()
+
+
+def test_glu():
+    assert_like_plain(lambda back_end, x: back_end.glu(3 * x), (2, 700, 42))
+
+
+@pytest.mark.parametrize("varies", ["111", "101", "001", "110"])
+def test_dropout_draws_tensorflows_mask_also_when_it_adds_a_residual(varies):
+    def compute(back_end, x, residual):
+        dropped = back_end.dropout(
+            x, 0.3, tf.constant([-(2**40) - 7, 2**35 + 1], tf.int64), [bit == "1" for bit in varies]
+        )
+        return dropped, back_end.add(residual, dropped), back_end.add(residual, x)
+
+    assert_like_plain(compute, (3, 211, 37), (3, 211, 37))
+
+
+@pytest.mark.parametrize(("rows", "classes", "k"), [(0, 9, 2), (3, 5, 5), (70, 1003, 1), (70, 1003, 12)])
+def test_the_best_log_probabilities(rows, classes, k):
+    logits = np.random.default_rng(0).integers(-200, 200, (rows, classes)).astype("float32") / 8  # with ties
+    logits[:, 1] = -np.inf
+    compiling.load_kernels(3)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        back_end = NativeArithmetic()
+        values, indices = session.run(back_end.top_k(back_end.log_softmax(tf.constant(logits)), k))
+    np.testing.assert_array_equal(indices, np.argsort(-logits, -1, kind="stable")[:, :k])
+    exact = logits - np.log(np.exp(logits, dtype="float64").sum(-1, keepdims=True))
+    np.testing.assert_allclose(values, np.take_along_axis(exact, indices, -1), atol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 1, 1), (13, 45, 70), (100, 801, 33)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_bfloat16_rounds_the_operands_and_sums_in_float32(rows, depth, width, transposed):
+    def rounded(x):
+        return tf.grad_pass_through(lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32))(x)
+
+    def compute(back_end, x, weights):
+        if back_end.precision == "float32":
+            x, weights = rounded(x), rounded(weights)
+        y = back_end.project(x, Weight(weights, transposed))
+        return tf.custom_gradient(lambda y: (y, rounded))(y) if back_end.precision == "float32" else y
+
+    shapes = [(rows, depth), (width, depth) if transposed else (depth, width)]
+    for ours, plain in zip(
+        *(results(x, compute, shapes) for x in (NativeArithmetic("bfloat16"), Arithmetic())), strict=True
+    ):
+        assert_close(ours, plain, 5e-5)
+
+
+@pytest.mark.parametrize(("sequences", "width"), [(20, 21), (3, 131)])
+def test_an_lstm_in_bfloat16(sequences, width):
+    def compute(back_end, x, for_input, bias, recurrent):
+        frames = Frames(x, tf.fill([sequences], 5), time_major=False, reverse=False)
+        return back_end.lstm(
+            frames, LstmWeights(Weight(for_input / 3), bias, Weight(recurrent / width**0.5)), training=True
+        )
+
+    shapes = [(sequences, 5, 5), (5, 4 * width), (4 * width,), (width, 4 * width)]
+    for ours, exact in zip(
+        *(results(x, compute, shapes) for x in (NativeArithmetic("bfloat16"), Arithmetic())), strict=True
+    ):
+        assert 1e-5 < np.abs(ours - exact).max() / np.abs(exact).max() < 0.02

@@ -161,7 +161,7 @@ def test_errors_that_training_would_meet_later_are_reported(project, change, wor
         'network["hidden"]["trainable"] = network["output"]["trainable"] = False',
         'dynamic_learning_rate = {"intervall": 5, "decay": 0.9}',
         'mixed_precision, gradient_nan_inf_filter = "float16", True',
-        'mixed_precision, native_kernels = "bfloat16", True',
+        'mixed_precision, native_kernels = "float16", True',
         'model = "config.py/model"',
         'log = "config.py"',
         'learning_rate_file = "damaged"; open("damaged", "w").write("{1: Epoch")',

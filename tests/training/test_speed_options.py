@@ -11,7 +11,7 @@ from tfengine.arithmetic.updates import to_dense
 from tfengine.blocks import attention_decoder, blstm_encoder, transformer_encoder
 from tfengine.checkpoints.training_state import read_state
 from tfengine.errors import NetworkError
-from tfengine.runtime import loss_scale
+from tfengine.runtime import hardware, loss_scale
 from tfengine.training.update import recomputation
 from tfengine.training.update.gradients import loss_gradients
 
@@ -31,11 +31,25 @@ def train(project, name, *overrides):
 @pytest.mark.parametrize(("precision", "least", "most"), [("bfloat16", 1e-5, 0.03), ("float16", 1e-6, 0.01)])
 def test_mixed_precision_trains_the_same_variables_nearly_alike(precision, least, most, project):
     project.configure(MIXED + "optimizer = None")
-    full, mixed = train(project, "full"), train(project, "mixed", "++mixed_precision", precision)
+    full = train(project, "full")
+    mixed = train(project, "mixed", "++mixed_precision", precision, "++native_kernels", "False")
     assert {name: (x.dtype, x.shape) for name, x in mixed.items()} == {
         name: (x.dtype, x.shape) for name, x in full.items()
     }
     assert least < max(np.abs(mixed[name] - full[name]).max() for name in full) < most
+
+
+@pytest.mark.parametrize("has_instructions", [False, True])
+def test_the_kernels_use_bfloat16_only_where_the_processor_has_it(has_instructions, project, monkeypatch):
+    """Without the instructions, the kernels compute the same products in float32 registers."""
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda: has_instructions)
+    monkeypatch.setattr(hardware, "_warn_once", hardware._warn_once.__wrapped__)
+    project.configure(MIXED + "optimizer = None")
+    full = train(project, "full")
+    log = project.run("train", "++mixed_precision", "bfloat16").err
+    difference = max(np.abs(value - full[name]).max() for name, value in project.checkpoint("out/model.002").items())
+    assert ("computing in float32" in log) != has_instructions
+    assert 1e-5 < difference < 0.03 if has_instructions else difference == 0
 
 
 def test_the_loss_scale_backs_off_grows_and_resumes(project, monkeypatch):

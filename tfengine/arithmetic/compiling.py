@@ -26,6 +26,12 @@ def load_kernels(threads: int) -> None:
     library.tfengine_use_threads(threads)
 
 
+def has_bfloat16() -> bool:
+    """Return whether the loaded kernels use instructions for bfloat16."""
+    library = _library()
+    return not isinstance(library, str) and bool(library.tfengine_has_bfloat16())
+
+
 @functools.cache
 def _library() -> ctypes.CDLL | str:
     """Return the loaded library or the error message, so that a failed compilation is cached too."""

@@ -5,11 +5,20 @@ from dataclasses import dataclass, replace
 from typing import final
 
 from tfengine.arithmetic.additive import AdditiveInputs
-from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, AttentionResult, KVCache
+from tfengine.arithmetic.attention import (
+    AttentionDropout,
+    AttentionInputs,
+    AttentionResult,
+    KVCache,
+    Scoring,
+    with_cache,
+)
 from tfengine.arithmetic.deferred_gradients import DeferredGradients
+from tfengine.arithmetic.native_ops import elementwise, search
 from tfengine.arithmetic.native_ops.additive_energies import additive_energies
-from tfengine.arithmetic.native_ops.attention import attention_with_shared_cache
+from tfengine.arithmetic.native_ops.attention import attention
 from tfengine.arithmetic.native_ops.cross_entropy import cross_entropy
+from tfengine.arithmetic.native_ops.graph import Precision
 from tfengine.arithmetic.native_ops.layer_norm import layer_norm
 from tfengine.arithmetic.native_ops.lstm import lstm, lstm_cell
 from tfengine.arithmetic.native_ops.masked_softmax import masked_softmax
@@ -17,6 +26,7 @@ from tfengine.arithmetic.native_ops.matmul import contraction, is_batched_matmul
 from tfengine.arithmetic.native_ops.updates import adam, gradient_sums
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights, Operand
+from tfengine.arithmetic.quantization import is_worth_quantizing
 from tfengine.arithmetic.updates import AdamRule, Gradient, GradientSums, Update
 from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
@@ -34,6 +44,11 @@ class NativeArithmetic(Arithmetic):
     def in_training_loop(self, step: Raw, graph: "tf.Graph") -> Arithmetic:
         return replace(self, loop=DeferredGradients(self, step, graph))
 
+    @property
+    def kernel_precision(self) -> Precision:
+        """The type in which the kernels multiply weights. Attention and contractions stay float32."""
+        return Precision[self.precision.upper()]
+
     def project(
         self,
         x: Raw,
@@ -50,9 +65,19 @@ class NativeArithmetic(Arithmetic):
             return super().project(x, weight, bias, relu=relu)
         if self.loop and self.loop.defers_projection(x, weight, bias):
             projected = self.loop.project(x, weight, bias, needed)
-            return tf.nn.relu(projected) if relu else projected
+            return self.activate("relu", projected) if relu else projected
         matrix = weight.as_type(tf.float32)
-        return matmul(x, matrix, bias, needed, transposed=weight.transposed, relu=relu, repeated_parts=repeated_parts)
+        precision = Precision.INT8 if self.quantizes and is_worth_quantizing(matrix) else self.kernel_precision
+        return matmul(
+            x,
+            matrix,
+            bias,
+            needed,
+            transposed=weight.transposed,
+            precision=precision,
+            relu=relu,
+            repeated_parts=repeated_parts,
+        )
 
     def contract(self, left: Operand, right: Operand, output: Sequence[Hashable]) -> Raw:
         if left[0].dtype != tf.float32 or not is_batched_matmul(left, right, output):
@@ -73,26 +98,20 @@ class NativeArithmetic(Arithmetic):
         key_lengths: Raw | None = None,
         key_mask: Raw | None = None,
         bias: Raw | None = None,
+        offset_bias: Raw | None = None,
         dropout: AttentionDropout | None = None,
         cache: KVCache | None = None,
         needed: Raw | None = None,
     ) -> AttentionResult:
-        if cache is None or not cache.shared_state:
-            return super().attention(
-                inputs,
-                scale=scale,
-                causal=causal,
-                key_lengths=key_lengths,
-                key_mask=key_mask,
-                bias=bias,
-                dropout=dropout,
-                cache=cache,
-                needed=needed,
-            )
-        has_extras = any(extra is not None for extra in (key_lengths, key_mask, bias, dropout))
-        if has_extras or inputs.queries.shape[-3] != 1:
-            raise ValueError("a shareable KV cache takes one query a step, and no mask, lengths, bias or dropout.")
-        return attention_with_shared_cache(inputs, scale, cache, needed)
+        if cache is not None and cache.shared_state:
+            has_extras = any(extra is not None for extra in (key_lengths, key_mask, bias, offset_bias, dropout))
+            if has_extras or inputs.queries.shape[-3] != 1:
+                raise ValueError("a shareable KV cache takes one query a step, and no mask, lengths, bias or dropout.")
+            return search.attention_with_shared_cache(inputs, scale, cache, needed)
+        inputs, cache = with_cache(inputs, cache)
+        scoring = Scoring(scale, causal, key_lengths, key_mask, bias, offset_bias)
+        output = attention(inputs, scoring, dropout)
+        return AttentionResult(output, lambda: self._attention_weights(inputs.queries, inputs.keys, scoring), cache)
 
     def additive_energies(
         self, inputs: AdditiveInputs, *, key_lengths: Raw | None = None, needed: Raw | None = None
@@ -119,6 +138,26 @@ class NativeArithmetic(Arithmetic):
             return super().kv_cache_length(cache)
         return tf.shape(cache.state["back_pointers"])[-1]
 
+    def activate(self, name: str, x: Raw) -> Raw:
+        return elementwise.activate(name, x) if x.dtype == tf.float32 else super().activate(name, x)
+
+    def glu(self, x: Raw) -> Raw:
+        return elementwise.glu(x) if x.dtype == tf.float32 else super().glu(x)
+
+    def dropout(self, x: Raw, rate: float, seed: Raw, varies: Sequence[bool]) -> Raw:
+        if x.dtype != tf.float32 or not any(varies[-1:]):
+            return super().dropout(x, rate, seed, varies)
+        return elementwise.dropout(x, rate, seed, varies)
+
+    def add(self, left: Raw, right: Raw) -> Raw:
+        return elementwise.add(left, right)
+
+    def log_softmax(self, logits: Raw) -> Raw:
+        return search.log_softmax(logits) if logits.dtype == tf.float32 else super().log_softmax(logits)
+
+    def top_k(self, scores: Raw, k: int) -> tuple[Raw, Raw]:
+        return search.top_k(scores, k) if scores.dtype == tf.float32 else super().top_k(scores, k)
+
     def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
         return layer_norm(x, scale, bias, epsilon)
 
@@ -132,7 +171,9 @@ class NativeArithmetic(Arithmetic):
 
     def lstm(self, x: Frames, weights: LstmWeights, *, training: bool) -> Raw:
         projected = self.project(x.time_first(), weights.input, weights.bias, needed=x.valid())
-        return lstm(projected, weights.recurrent.matrix(), x.lengths, reverse=x.reverse)
+        return lstm(
+            projected, weights.recurrent.matrix(), x.lengths, reverse=x.reverse, precision=self.kernel_precision
+        )
 
     def gradient_sums(self, gradient: Gradient) -> GradientSums:
         return gradient_sums(gradient)

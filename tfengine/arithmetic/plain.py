@@ -5,18 +5,21 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from tfengine.arithmetic.activations import ACTIVATIONS
 from tfengine.arithmetic.additive import AdditiveInputs
 from tfengine.arithmetic.attention import (
-    MASKED_SCORE,
     AttentionDropout,
     AttentionInputs,
     AttentionResult,
     KVCache,
-    key_offsets,
+    Scoring,
+    with_cache,
 )
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
+from tfengine.arithmetic.noise import dropout_factors
 from tfengine.arithmetic.packing import Frames, Packing
+from tfengine.arithmetic.quantization import is_worth_quantizing, round_to_int8
 from tfengine.arithmetic.updates import AdamRule, Gradient, GradientSums, Update, plain_adam, plain_gradient_sums
 from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
@@ -45,6 +48,8 @@ class Arithmetic:
     """
 
     precision: str = "float32"
+    quantizes: bool = False
+    """Whether `project` rounds its operands to int8. It then has no gradient."""
     skips_rows: ClassVar[bool] = False
     """Whether this back end saves work when it is told which rows are `needed`."""
 
@@ -73,6 +78,8 @@ class Arithmetic:
                 result += bias
         else:
             rows = tf.reshape(x, [-1, x.shape[-1]])
+            if self.quantizes and is_worth_quantizing(weight.values):
+                rows, weight = round_to_int8(rows), Weight(round_to_int8(tf.transpose(weight.matrix())), True)
             rows = self.apply_weight(lambda a, b: tf.matmul(a, b, transpose_b=weight.transposed), rows, weight)
             if bias is not None:
                 rows = tf.nn.bias_add(rows, bias)
@@ -116,6 +123,7 @@ class Arithmetic:
         key_lengths: Raw | None = None,
         key_mask: Raw | None = None,
         bias: Raw | None = None,
+        offset_bias: Raw | None = None,
         dropout: AttentionDropout | None = None,
         cache: KVCache | None = None,
         needed: Raw | None = None,
@@ -128,39 +136,30 @@ class Arithmetic:
         - `key_lengths`, int32 [...]: only so many keys at the start are visible.
         - `key_mask`, bool [..., K]: only the keys where it is true are visible.
         - `bias`: is broadcast to [..., H, Q, K].
+        - `offset_bias`: is broadcast to [..., H, Q, 2 * D + 1], and has a further bias for each offset of a key from
+          the query, from -D to D. Farther keys get the first or the last entry.
         - `needed`, bool [...]: a hint. Where it is false, the output may be 0, and so may that of all later steps.
 
         A query that sees no key gets the mean of all values.
         """
-        queries, keys, values = inputs.queries, inputs.keys, inputs.values
-        if cache is not None:
-            keys = tf.concat([cache.state["keys"], keys], -3)
-            values = tf.concat([cache.state["values"], values], -3)
-            cache = KVCache({"keys": keys, "values": values}, {})
-        if scale != 1:
-            queries *= scale
-        batch = range(len(queries.shape) - 3)
-        scores = self.contract((queries, [*batch, *"qhf"]), (keys, [*batch, *"khf"]), [*batch, *"hqk"])
-        if bias is not None:
-            scores += bias
-
-        num_keys = tf.shape(keys)[-3]
-        if causal and queries.shape[-3] != 1:  # a single query stands last, and sees all keys
-            scores = tf.where(key_offsets(tf.shape(queries)[-3], num_keys) <= 0, scores, MASKED_SCORE)
-        if key_lengths is not None:
-            scores = tf.where(tf.range(num_keys) < key_lengths[..., None, None, None], scores, MASKED_SCORE)
-        if key_mask is not None:
-            scores = tf.where(key_mask[..., None, None, :], scores, MASKED_SCORE)
-
-        weights = kept_weights = tf.nn.softmax(scores)
+        (queries, keys, values, _), cache = with_cache(inputs, cache)
+        scoring = Scoring(scale, causal, key_lengths, key_mask, bias, offset_bias)
+        weights = kept_weights = self._attention_weights(queries, keys, scoring)
         if dropout is not None:
-            is_kept = dropout.uniform(tf.shape(weights)) >= dropout.rate
-            kept_weights = weights * (tf.cast(is_kept, tf.float32) / (1 - dropout.rate))
+            kept_weights = weights * dropout.factors(tf.shape(weights))
+        batch = range(len(queries.shape) - 3)
         by_head = self.contract((kept_weights, [*batch, *"hqk"]), (values, [*batch, *"khf"]), [*batch, *"qhf"])
         # Reading the shape of `fused` again stops tf2onnx from merging the reshapes around it, which it gets wrong.
         leading = shape_of(queries)[:-2] if inputs.fused is None else shape_of(inputs.fused)[:-1]
         output = tf.reshape(by_head, [*leading, values.shape[-2] * values.shape[-1]])
-        return AttentionResult(output, weights, cache)
+        return AttentionResult(output, lambda: weights, cache)
+
+    def _attention_weights(self, queries: Raw, keys: Raw, scoring: Scoring) -> Raw:
+        if scoring.scale != 1:
+            queries *= scoring.scale
+        batch = range(len(queries.shape) - 3)
+        scores = self.contract((queries, [*batch, *"qhf"]), (keys, [*batch, *"khf"]), [*batch, *"hqk"])
+        return tf.nn.softmax(scoring.adjust(scores))
 
     def additive_energies(
         self, inputs: AdditiveInputs, *, key_lengths: Raw | None = None, needed: Raw | None = None
@@ -205,6 +204,32 @@ class Arithmetic:
     def kv_cache_length(self, cache: KVCache) -> Raw:
         """Return the number of positions in a KV cache, as an int32 scalar."""
         return tf.shape(cache.state["keys"])[-3]
+
+    def activate(self, name: str, x: Raw) -> Raw:
+        """Apply one of `ACTIVATIONS`."""
+        return ACTIVATIONS[name](x)
+
+    def glu(self, x: Raw) -> Raw:
+        """Multiply the first half of the last axis by the sigmoid of the second half."""
+        values, gates = tf.split(x, 2, -1)
+        return values * tf.sigmoid(gates)
+
+    def dropout(self, x: Raw, rate: float, seed: Raw, varies: Sequence[bool]) -> Raw:
+        """Apply dropout, with an int64 `seed` [2]. The mask is the same along each axis that `varies` is false for."""
+        shape = [size if is_own else 1 for size, is_own in zip(shape_of(x), varies, strict=True)]
+        return x * dropout_factors(shape, rate, seed, x.dtype)
+
+    def add(self, left: Raw, right: Raw) -> Raw:
+        """Add two tensors of the same shape, such as a residual branch and its input."""
+        return left + right
+
+    def log_softmax(self, logits: Raw) -> Raw:
+        """Return the log probabilities along the last axis, for decoding. They need not have a gradient."""
+        return tf.nn.log_softmax(logits)
+
+    def top_k(self, scores: Raw, k: int) -> tuple[Raw, Raw]:
+        """Return the `k` largest scores along the last axis, and their indices. They need not have a gradient."""
+        return tuple(tf.math.top_k(scores, k))
 
     def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
         """Normalise `x`, [..., F], over its last axis, then apply `scale` and `bias`, both [F]."""

@@ -34,6 +34,8 @@ def open_journal(
     # The batches' content is compared one by one. The datasets' options also say how labels are spelled.
     values |= {name: getattr(settings.data, name) for name in ("train", "dev", "eval", "eval_datasets")}
     values |= {name: getattr(settings.run, name) for name in ("random_seed", "task", "mixed_precision")}
+    if settings.run.quantize:
+        values["quantize"] = settings.run.quantize
     values |= {"checkpoint": start.prefix and open_weights(start.prefix).main_file, "epoch": start.network_epoch}
     values["preload_from_files"] = settings.checkpoints.preload_from_files
     if pretrained := settings.checkpoints.pretrained_model:

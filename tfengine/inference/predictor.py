@@ -45,7 +45,7 @@ class InferenceModel:
         settings = job.settings.run
         if for_export:  # exports compute in float32, and other rounding would reorder tied hypotheses
             native = False if self.head.kind == "search" else settings.native_kernels
-            settings = replace(settings, mixed_precision=None, native_kernels=native)
+            settings = replace(settings, mixed_precision=None, quantize=None, native_kernels=native)
         self.model = Model(self.head.plan, settings, job.context)
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)

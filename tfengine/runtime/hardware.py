@@ -7,7 +7,7 @@ import socket
 import sys
 from typing import Any
 
-from tfengine.arithmetic.compiling import load_kernels
+from tfengine.arithmetic.compiling import has_bfloat16, load_kernels
 from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_mismatch
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.native import NativeArithmetic
@@ -29,7 +29,10 @@ def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
     """Return the back end for a session's `ConfigProto`: cuDNN on a GPU, our C++ kernels on a CPU, or plain ops."""
     has_gpu, precision = config.device_count["GPU"], settings.mixed_precision or "float32"
     if settings.native_kernels and has_gpu:
-        raise ConfigError('key "native_kernels": they compute in float32 on a CPU. Remove the key.')
+        raise ConfigError('key "native_kernels": they run on a CPU. Remove the key.')
+    quantizes = bool(settings.quantize) and settings.task in ("eval", "forward", "search")
+    if quantizes and has_gpu:
+        raise ConfigError('key "quantize": is for a CPU. Remove it, or set device = "cpu".')
     if settings.task == "train" and settings.maximize_grad_norm:
         if settings.native_kernels or settings.mixed_precision:
             raise ConfigError('key "maximize_grad_norm": does not work with "native_kernels" or "mixed_precision".')
@@ -37,16 +40,19 @@ def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
     if has_gpu:
         gpu = tf.config.list_physical_devices("GPU")[int(config.gpu_options.visible_device_list or 0)]
         return _for_gpu(precision, config.SerializeToString()) if uses_cuda(gpu) else GpuArithmetic(precision)
-    if settings.mixed_precision or settings.native_kernels is False:
-        return Arithmetic(precision)
+    if precision == "float16" or settings.native_kernels is False:
+        return Arithmetic(precision, quantizes)
     try:
         load_kernels(_threads(config))
     except UserError as error:
         if settings.native_kernels:
             raise ConfigError(f'key "native_kernels": {error}') from None
         _warn_once(f"using plain TensorFlow ops, which are slower, as {error}")
-        return Arithmetic()
-    return NativeArithmetic()
+        return Arithmetic(precision, quantizes)
+    if precision == "bfloat16" and not has_bfloat16():
+        _warn_once('computing in float32, as this processor has no instructions for the mixed_precision "bfloat16"')
+        precision = "float32"
+    return NativeArithmetic(precision, quantizes)
 
 
 def fit_thread_pools(config: Any, settings: RunSettings) -> None:

@@ -1,6 +1,7 @@
 // Defines ops through TensorFlow's C API, whose headers compile in a moment and whose ABI is stable.
 #pragma once
 #include <memory>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -19,6 +20,25 @@ inline void require(bool condition, const char* problem) {
   if (!condition) throw std::invalid_argument(problem);
 }
 
+inline Index product(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Index(1), std::multiplies<>());
+}
+
+// Broadcasts an array of `shape` to `target`, and returns the offset into it for each element of the target's leading
+// axes. Those are all but the `last` ones.
+inline std::vector<Index> broadcast_offsets(Shape shape, const Shape& target, size_t last) {
+  require(shape.size() <= target.size(), "an operand has too many axes to be broadcast");
+  shape.insert(shape.begin(), target.size() - shape.size(), 1);
+  std::vector<Index> offsets{0};
+  for (size_t axis = 0; axis + last < target.size(); axis++) {
+    require(shape[axis] == 1 || shape[axis] == target[axis], "the operands cannot be broadcast to one shape");
+    const Index stride = shape[axis] == 1 ? 0 : product(Shape(shape.begin() + axis + 1, shape.end()));
+    for (Index offset : std::exchange(offsets, {}))
+      for (Index index = 0; index < target[axis]; index++) offsets.push_back(offset + index * stride);
+  }
+  return offsets;
+}
+
 // A view of a tensor's data. `width` is the size of its last axis, and `rows` the number of elements in the others.
 struct Array {
   void* data;
@@ -26,6 +46,10 @@ struct Array {
   Index size;
 
   float* floats() const { return static_cast<float*>(data); }
+  template <typename Element>
+  Element* as() const {
+    return static_cast<Element*>(data);
+  }
   Index width() const { return shape.empty() ? 1 : shape.back(); }
   Index rows() const {
     Index rows = 1;
@@ -40,6 +64,14 @@ struct Array {
   }
 };
 
+// What an op in a graph keeps between its executions.
+struct OpState {
+  std::vector<std::int64_t> options;
+  std::mutex mutex;
+  std::shared_ptr<TF_Tensor> source;  // see `Call::derived_from`
+  std::shared_ptr<void> derived;
+};
+
 // One execution of an op, with access to its inputs and outputs.
 // Every op has the attribute `options`, a list of integers.
 class Call {
@@ -47,7 +79,7 @@ class Call {
   struct Failed {};  // thrown once the error has been reported to TensorFlow
   const std::vector<std::int64_t>& options;
 
-  Call(TF_OpKernelContext* context, const std::vector<std::int64_t>& options) : options(options), context_(context) {}
+  Call(TF_OpKernelContext* context, OpState& state) : options(state.options), context_(context), state_(state) {}
   ~Call() { std::for_each(tensors_.begin(), tensors_.end(), TF_DeleteTensor); }
 
   Array input(int index) {
@@ -71,23 +103,38 @@ class Call {
     return view_of(tensor);
   }
 
-  Array output(int index, const Shape& shape) {
-    size_t bytes = sizeof(float);
-    for (Index size : shape) bytes *= size;
-    return view_of(TF_AllocateOutput(context_, index, TF_FLOAT, shape.data(), shape.size(), bytes, status_.get()));
+  // Returns what `make()` derives from an input, such as a packed weight. It is made again only for another tensor.
+  // Holding the tensor keeps TensorFlow from changing it in place, and from using its address for another.
+  template <typename Derived, typename Make>
+  std::shared_ptr<Derived> derived_from(int index, const Make& make) {
+    const Array now = input(index);
+    std::lock_guard lock(state_.mutex);
+    const TF_Tensor* before = state_.source.get();
+    if (!before || TF_TensorData(before) != now.data || shape_of(before) != now.shape) {
+      TF_Tensor* tensor = nullptr;
+      state_.derived = std::shared_ptr<Derived>(make());
+      TF_GetInput(context_, index, &tensor, status_.get());
+      state_.source.reset(tensor, TF_DeleteTensor);
+    }
+    return std::static_pointer_cast<Derived>(state_.derived);
   }
 
-  // Returns an output that starts as a copy of the input `source`, and may be longer.
-  // It reuses the input's memory if no other op needs that.
-  Array output_from(int index, int source, Shape shape = {}) {
-    if (shape.empty()) {
-      shape = input(source).shape;
-      TF_DeleteTensor(tensors_.back());  // a second reference would prevent the reuse
-      tensors_.pop_back();
-    }
+  Array output(int index, const Shape& shape, TF_DataType type = TF_FLOAT) {
+    const size_t bytes = product(shape) * TF_DataTypeSize(type);
+    return view_of(TF_AllocateOutput(context_, index, type, shape.data(), shape.size(), bytes, status_.get()));
+  }
+
+  // Returns an output with the shape of the input `source`, in that input's memory if no other op needs it.
+  // Call this before `input(source)`, since a second reference prevents the reuse.
+  Array output_reusing(int index, int source) {
     int reused = -1;
-    Array result = view_of(TF_ForwardInputOrAllocateOutput(context_, &source, 1, index, shape.data(), shape.size(),
-                                                           &reused, status_.get()));
+    return forward_or_allocate(index, source, input_shape(source), reused);
+  }
+
+  // Like `output_reusing`, but the output starts as a copy of the input, and may be longer.
+  Array output_from(int index, int source, const Shape& shape = {}) {
+    int reused = -1;
+    Array result = forward_or_allocate(index, source, shape.empty() ? input_shape(source) : shape, reused);
     if (reused < 0) {
       Array from = input(source);
       in_parallel(std::min(from.size, result.size), 1 << 16, [&](Index first, Index end) {
@@ -103,6 +150,24 @@ class Call {
   }
 
  private:
+  static Shape shape_of(const TF_Tensor* tensor) {
+    Shape shape(TF_NumDims(tensor));
+    for (size_t axis = 0; axis < shape.size(); axis++) shape[axis] = TF_Dim(tensor, axis);
+    return shape;
+  }
+
+  Shape input_shape(int index) {
+    const Shape shape = input(index).shape;
+    TF_DeleteTensor(tensors_.back());
+    tensors_.pop_back();
+    return shape;
+  }
+
+  Array forward_or_allocate(int index, int source, const Shape& shape, int& reused) {
+    return view_of(TF_ForwardInputOrAllocateOutput(context_, &source, 1, index, shape.data(), shape.size(), &reused,
+                                                   status_.get()));
+  }
+
   // Keeps `tensor` alive until the call ends, and returns a view of it.
   Array view_of(TF_Tensor* tensor) {
     if (TF_GetCode(status_.get()) != TF_OK) {
@@ -110,12 +175,11 @@ class Call {
       throw Failed{};
     }
     tensors_.push_back(tensor);
-    Shape shape(TF_NumDims(tensor));
-    for (size_t axis = 0; axis < shape.size(); axis++) shape[axis] = TF_Dim(tensor, axis);
-    return {TF_TensorData(tensor), shape, TF_TensorElementCount(tensor)};
+    return {TF_TensorData(tensor), shape_of(tensor), TF_TensorElementCount(tensor)};
   }
 
   TF_OpKernelContext* context_;
+  OpState& state_;
   Status status_ = new_status();
   std::vector<TF_Tensor*> tensors_;
 };
@@ -124,7 +188,6 @@ class Call {
 template <void (*compute)(Call&)>
 bool define_op(const char* name, std::initializer_list<const char*> inputs,
                std::initializer_list<const char*> outputs) {
-  using Options = std::vector<std::int64_t>;
   TF_OpDefinitionBuilder* op = TF_NewOpDefinitionBuilder(name);
   for (const char* input : inputs) TF_OpDefinitionBuilderAddInput(op, input);
   for (const char* output : outputs) TF_OpDefinitionBuilderAddOutput(op, output);
@@ -134,13 +197,14 @@ bool define_op(const char* name, std::initializer_list<const char*> inputs,
   auto create = [](TF_OpKernelConstruction* construction) -> void* {
     std::int32_t count = 0, total = 0;
     TF_OpKernelConstruction_GetAttrSize(construction, "options", &count, &total, new_status().get());
-    auto* options = new Options(std::max(count, 0));
-    TF_OpKernelConstruction_GetAttrInt64List(construction, "options", options->data(), options->size(),
+    auto* state = new OpState;
+    state->options.resize(std::max(count, 0));
+    TF_OpKernelConstruction_GetAttrInt64List(construction, "options", state->options.data(), state->options.size(),
                                              new_status().get());
-    return options;
+    return state;
   };
-  auto run = [](void* options, TF_OpKernelContext* context) {
-    Call call(context, *static_cast<Options*>(options));
+  auto run = [](void* state, TF_OpKernelContext* context) {
+    Call call(context, *static_cast<OpState*>(state));
     try {
       compute(call);
     } catch (const std::logic_error& error) {
@@ -150,7 +214,7 @@ bool define_op(const char* name, std::initializer_list<const char*> inputs,
     } catch (const Call::Failed&) {
     }
   };
-  auto destroy = [](void* options) { delete static_cast<Options*>(options); };
+  auto destroy = [](void* state) { delete static_cast<OpState*>(state); };
   TF_RegisterKernelBuilder(name, TF_NewKernelBuilder(name, "CPU", create, run, destroy), new_status().get());
   return true;
 }

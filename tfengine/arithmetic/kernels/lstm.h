@@ -2,16 +2,19 @@
 #pragma once
 #include <numeric>
 
-#include "matmul.h"
+#include "packed_matrix.h"
 
-// Computes one step of one sequence. Replaces the pre-activations in `gates`, [4 * width], by the activations.
-inline void cell_forward(Index width, float* gates, const float* previous_cell, float* cell, float* output) {
+// Computes one step for the first `units` units of one sequence.
+// Replaces their pre-activations in `gates`, [4 * width], by the activations.
+inline void cell_forward(Index width, Index units, float* gates, const float* previous_cell, float* cell,
+                         float* output) {
   // Short loops let the processor overlap their iterations.
-  for (Index at = 0, count; (count = width - at) > 0; at += LANES)
+  for (Index at = 0, count; (count = units - at) > 0; at += LANES)
     store(gates + at, tanh(load(gates + at, count)), count);
-  for (Index at = width, count; (count = 4 * width - at) > 0; at += LANES)
-    store(gates + at, sigmoid(load(gates + at, count)), count);
-  for (Index unit = 0, count; (count = width - unit) > 0; unit += LANES) {
+  for (float* block = gates + width; block < gates + 4 * width; block += width)
+    for (Index at = 0, count; (count = units - at) > 0; at += LANES)
+      store(block + at, sigmoid(load(block + at, count)), count);
+  for (Index unit = 0, count; (count = units - unit) > 0; unit += LANES) {
     auto gate = [&](int block) { return load(gates + block * width + unit, count); };
     Vector now = gate(0) * gate(1) + load(previous_cell + unit, count) * gate(2);
     store(cell + unit, now, count);
@@ -20,10 +23,10 @@ inline void cell_forward(Index width, float* gates, const float* previous_cell, 
 }
 
 // Computes the gradients of one step, and replaces `d_cell` by that of the previous step. `d_gates` may be `gates`.
-inline void cell_backward(Index width, const float* gates, const float* previous_cell, const float* cell,
+inline void cell_backward(Index width, Index units, const float* gates, const float* previous_cell, const float* cell,
                           const float* d_output, float* d_cell, float* d_gates) {
-  for (Index unit = 0; unit < width; unit += LANES) {
-    const Index count = width - unit;
+  for (Index unit = 0; unit < units; unit += LANES) {
+    const Index count = units - unit;
     auto read = [&](const float* row, int block = 0) { return load(row + block * width + unit, count); };
     Vector candidate = read(gates), input = read(gates, 1), forget = read(gates, 2), output = read(gates, 3);
     Vector tanh_cell = tanh(read(cell)), d_out = read(d_output);
@@ -37,35 +40,57 @@ inline void cell_backward(Index width, const float* gates, const float* previous
 }
 
 // Runs an LSTM over whole sequences, [time, sequence, ...]. Padding is skipped, and set to zero.
-// Each thread takes a group of sequences through all steps, so none waits for another.
+// Each thread takes a group of sequences through all steps, so none waits for another. If there are too few sequences
+// for that, the threads share the units of each step.
 class Recurrence {
  public:
-  Recurrence(const std::int32_t* lengths, Index sequences, Index frames, Index width, bool reverse)
-      : lengths_(lengths), sequences_(sequences), frames_(frames), width_(width), reverse_(reverse), zeros_(width) {
+  Recurrence(const std::int32_t* lengths, Index sequences, Index frames, Index width, bool reverse,
+             Precision precision = Precision::FLOAT32)
+      : lengths_(lengths),
+        sequences_(sequences),
+        frames_(frames),
+        width_(width),
+        units_of_task_(width),
+        reverse_(reverse),
+        precision_(precision),
+        zeros_(width) {
     std::vector<Index> order(sequences);
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
     const Index threads = Threads::shared().count();
-    groups_.resize(std::min(ceil_div(sequences, GROUP * threads) * threads, ceil_div(sequences, TILE_ROWS)));
-    for (Index rank = 0; rank < sequences; rank++) groups_[rank % groups_.size()].push_back(order[rank]);
+    Index groups = std::min(round_up(ceil_div(sequences, GROUP), threads), ceil_div(sequences, TILE_ROWS));
+    const Index least_units = ceil_div(LEAST_WORK / 8, (sequences + 2) * ceil_div(4 * width + 1, LANES));
+    const Index units = round_up(std::max(ceil_div(width, threads), least_units), LANES);
+    if (groups && 2 * groups <= std::min(threads, ceil_div(width, units))) {
+      groups = 1;
+      units_of_task_ = units;
+    }
+    groups_.resize(groups);
+    for (Index rank = 0; rank < sequences; rank++) groups_[rank % groups].push_back(order[rank]);
   }
 
   // Fills `cells` and `outputs`. `gates` holds the projected inputs, and is overwritten with the activations.
   void forward(float* weights, float* gates, float* cells, float* outputs) const {
-    const PackedMatrix packed(Matrix::dense(weights, width_, 4 * width_));
+    const PackedMatrix packed(Matrix::dense(weights, width_, 4 * width_), precision_);
     Threads::shared().run(groups_.size(), [&](Index index) {
       const Group& group = groups_[index];
-      float *before[GROUP], *sums[GROUP];
+      std::vector<float*> before(group.size()), sums(group.size());
       for (Index step = 0, members; (members = count_running(group, step)) > 0; step++) {
         for (Index member = 0; member < members && step > 0; member++) {
           before[member] = outputs + at(group[member], step - 1);
           sums[member] = gates + 4 * at(group[member], step);
         }
-        if (step > 0) packed.matmul(members, before, sums, {nullptr, false, true}, step % 2 == 1);
-        for (Index member = 0; member < members; member++) {
-          Index now = at(group[member], step);
-          cell_forward(width_, gates + 4 * now, previous_cell(cells, group[member], step), cells + now, outputs + now);
-        }
+        for_units([&](Index first, Index end) {
+          const Index blocks = end - first == width_ ? 1 : 4, last = blocks == 1 ? 4 * width_ : end;
+          for (Index block = 0; block < blocks && step > 0; block++)
+            packed.multiply_add(members, before.data(), sums.data(), block * width_ + first, block * width_ + last,
+                                step % 2);
+          for (Index member = 0; member < members; member++) {
+            const Index now = at(group[member], step);
+            cell_forward(width_, end - first, gates + 4 * now + first,
+                         previous_cell(cells, group[member], step) + first, cells + now + first, outputs + now + first);
+          }
+        });
       }
       clear_padding(group, outputs, width_);
     });
@@ -74,21 +99,26 @@ class Recurrence {
   // Fills `d_weights`, and overwrites `gates` with the gradient of the projected inputs. `d_outputs` is scratch space.
   void backward(float* weights, float* gates, const float* cells, float* outputs, float* d_outputs,
                 float* d_weights) const {
-    const PackedMatrix packed(Matrix::dense(weights, width_, 4 * width_).transposed());
+    const PackedMatrix packed(Matrix::dense(weights, width_, 4 * width_).transposed(), precision_);
     Threads::shared().run(groups_.size(), [&](Index index) {
       const Group& group = groups_[index];
       std::vector<float> d_cells(group.size() * width_);
-      float *d_gates[GROUP], *d_before[GROUP];
+      std::vector<float*> d_later(group.size()), d_now(group.size());
       for (Index step = lengths_[group[0]] - 1; step >= 0; step--) {
-        const Index members = count_running(group, step);
-        for (Index member = 0; member < members; member++) {
-          Index now = at(group[member], step);
-          d_gates[member] = gates + 4 * now;
-          cell_backward(width_, d_gates[member], previous_cell(cells, group[member], step), cells + now,
-                        d_outputs + now, &d_cells[member * width_], d_gates[member]);
-          if (step > 0) d_before[member] = d_outputs + at(group[member], step - 1);
+        const Index members = count_running(group, step), continuing = count_running(group, step + 1);
+        for (Index member = 0; member < continuing; member++) {
+          d_later[member] = gates + 4 * at(group[member], step + 1);
+          d_now[member] = d_outputs + at(group[member], step);
         }
-        if (step > 0) packed.matmul(members, d_gates, d_before, {nullptr, false, true}, step % 2 == 1);
+        for_units([&](Index first, Index end) {
+          packed.multiply_add(continuing, d_later.data(), d_now.data(), first, end, step % 2);
+          for (Index member = 0; member < members; member++) {
+            const Index now = at(group[member], step);
+            float* own = gates + 4 * now + first;
+            cell_backward(width_, end - first, own, previous_cell(cells, group[member], step) + first,
+                          cells + now + first, d_outputs + now + first, &d_cells[member * width_ + first], own);
+          }
+        });
       }
       clear_padding(group, gates, 4 * width_);
     });
@@ -101,12 +131,21 @@ class Recurrence {
         }
     const Index pairs = earlier.size();
     matmul({outputs, {width_, 1}, {pairs, 0, earlier.data()}}, {gates, {pairs, 0, later.data()}, {4 * width_, 1}},
-           Matrix::dense(d_weights, width_, 4 * width_));
+           Matrix::dense(d_weights, width_, 4 * width_), {}, SINGLE, precision_);
   }
 
  private:
   using Group = std::vector<Index>;   // the sequences of one task, the longest first
-  static constexpr Index GROUP = 72;  // the most sequences in a group
+  static constexpr Index GROUP = 72;  // the most sequences in a group that one thread takes
+
+  // Calls `body(first, end)` for ranges of units.
+  template <typename Body>
+  void for_units(const Body& body) const {
+    if (units_of_task_ < width_)
+      in_parallel(width_, units_of_task_, body);
+    else
+      body(0, width_);
+  }
 
   // Returns the offset of a sequence's step in an array with `width_` floats a frame.
   Index at(Index sequence, Index step) const {
@@ -125,8 +164,9 @@ class Recurrence {
   }
 
   const std::int32_t* lengths_;
-  Index sequences_, frames_, width_;
+  Index sequences_, frames_, width_, units_of_task_;
   bool reverse_;
+  Precision precision_;
   std::vector<Group> groups_;
   std::vector<float> zeros_;
 };

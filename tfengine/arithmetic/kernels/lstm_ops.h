@@ -6,7 +6,7 @@
 namespace {
 
 // Checks the first three inputs of an LSTM op, which are the gates, the weights and the lengths.
-// Options: whether the LSTM runs backwards in time.
+// Options: whether the LSTM runs backwards in time, and the `Precision`.
 Recurrence make_recurrence(Call& call, const Array& gates) {
   Array weights = call.input(1), given = call.input(2);
   const auto* lengths = static_cast<const std::int32_t*>(given.data);
@@ -14,7 +14,7 @@ Recurrence make_recurrence(Call& call, const Array& gates) {
           "the input does not fit the weights");
   require(std::all_of(lengths, lengths + given.size, [&](Index length) { return length <= gates.shape[0]; }),
           "a sequence is longer than the input");
-  return {lengths, given.size, gates.shape[0], weights.rows(), bool(call.options.at(0))};
+  return {lengths, given.size, gates.shape[0], weights.rows(), bool(call.options.at(0)), Precision(call.options.at(1))};
 }
 
 void lstm(Call& call) {
@@ -44,7 +44,7 @@ void lstm_cell(Call& call) {
     for (Index at = first * width; at < end * width; at += width) {
       float* sums = gates.floats() + 4 * at;
       add_to(sums, from_state.floats() + 4 * at, 4 * width);
-      cell_forward(width, sums, previous_cell.floats() + at, cells + at, outputs + at);
+      cell_forward(width, width, sums, previous_cell.floats() + at, cells + at, outputs + at);
     }
   });
 }
@@ -56,7 +56,7 @@ void lstm_cell_gradient(Call& call) {
   const Index width = cells.width();
   in_parallel(cells.rows(), chunk_size(4 * width), [&](Index first, Index end) {
     for (Index at = first * width; at < end * width; at += width)
-      cell_backward(width, gates.floats() + 4 * at, previous_cell.floats() + at, cells.floats() + at,
+      cell_backward(width, width, gates.floats() + 4 * at, previous_cell.floats() + at, cells.floats() + at,
                     d_outputs.floats() + at, d_cells.floats() + at, gates.floats() + 4 * at);
   });
 }

@@ -1,14 +1,17 @@
 // The ops that multiply matrices.
 #pragma once
 #include "contraction.h"
+#include "int8_matmul.h"
 #include "row_mask.h"
 #include "search.h"
 
 namespace {
 
+constexpr int INT8 = 2;
+
 // Computes y = x * weights + bias on the rows of the mask, and zeros in the others.
-// Options: whether the weights are transposed, whether a ReLU follows and, in a search, the sizes of the input's parts.
-// The bias may be empty.
+// Options: whether the weights are transposed, whether a ReLU follows, the `Precision` or INT8 and, in a search, the
+// sizes of the input's parts. The bias may be empty.
 void project(Call& call) {
   Array x = call.input(0), weights = call.input(1), bias = call.input(2);
   Matrix right = Matrix::dense(weights.floats(), weights.rows(), weights.width());
@@ -20,14 +23,18 @@ void project(Call& call) {
   rows.zero_other_rows(y);
   const Matrix left = rows.select(x), result = rows.select(y);
   const Epilogue epilogue{bias.size ? bias.floats() : nullptr, bool(call.options.at(1))};
-  const std::vector<Index> parts(call.options.begin() + 2, call.options.end());
+  if (call.options.at(2) == INT8)
+    return int8::matmul(left, *call.derived_from<int8::Weights>(1, [&] { return new int8::Weights(right); }), result,
+                        epilogue);
+  const Precision precision = Precision(call.options.at(2));
+  const std::vector<Index> parts(call.options.begin() + 3, call.options.end());
   const bool is_wide = y.width() >= 256;  // or else comparing rows takes as long as multiplying them
-  if (!parts.empty() && is_wide && matmul_deduplicated(left, right, result, epilogue, parts)) return;
-  matmul(left, right, result, epilogue);
+  if (!parts.empty() && is_wide && matmul_deduplicated(left, right, result, epilogue, parts, precision)) return;
+  matmul(left, right, result, epilogue, SINGLE, precision);
 }
 
 // Computes the gradients of the weights and the bias of `project`.
-// Options: whether the weights are transposed, and whether there is a bias.
+// Options: whether the weights are transposed, whether there is a bias, and the `Precision`.
 void weight_gradient(Call& call) {
   Array x = call.input(0), d_y = call.input(1);
   require(x.rows() == d_y.rows(), "the gradient does not fit the input");
@@ -37,7 +44,8 @@ void weight_gradient(Call& call) {
   if (d_bias.size) sum_rows(right, d_bias.floats());
   if (call.options.at(0)) std::swap(left, right);
   Array d_weights = call.output(0, {left.columns.size, right.columns.size});
-  matmul(left.transposed(), right, Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size));
+  matmul(left.transposed(), right, Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size), {}, SINGLE,
+         Precision(call.options.at(2)));
 }
 
 // Multiplies two tensors and sums over the axes that the result lacks.

@@ -4,13 +4,14 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "attention.h"
 #include "matmul.h"
 
 // Computes a matmul in which each part of the columns of `left` is multiplied once for each of its distinct values.
 // Hypotheses with one parent have equal states, and labels repeat. Returns false, and does nothing, if it saves no
 // work.
 inline bool matmul_deduplicated(Matrix left, Matrix right, Matrix result, Epilogue epilogue,
-                                const std::vector<Index>& parts) {
+                                const std::vector<Index>& parts, Precision precision = Precision::FLOAT32) {
   const Index rows = left.rows.size, width = right.columns.size;
   auto hash_prefix = [](std::string_view bytes) { return std::hash<std::string_view>()(bytes.substr(0, 64)); };
   std::vector<std::vector<Index>> distinct, partial_offsets;
@@ -35,7 +36,8 @@ inline bool matmul_deduplicated(Matrix left, Matrix right, Matrix result, Epilog
     const Index count = distinct[part].size();
     matmul({left.data, {count, 0, distinct[part].data()}, left.columns.part(first, parts[part])},
            {right.data, right.rows.part(first, parts[part]), right.columns},
-           Matrix::dense(partials.emplace_back(count * width).data(), count, width), {part ? nullptr : epilogue.bias});
+           Matrix::dense(partials.emplace_back(count * width).data(), count, width), {part ? nullptr : epilogue.bias},
+           SINGLE, precision);
   }
   in_parallel(rows, chunk_size(width), [&](Index row, Index end) {
     for (; row < end; row++)
@@ -49,24 +51,69 @@ inline bool matmul_deduplicated(Matrix left, Matrix right, Matrix result, Epilog
   return true;
 }
 
-// Computes the attention of one query. Each entry of `past` points to a key that is followed by its value.
-// Scores are divided by `temperature`. `weights` is scratch space with one float for each entry.
-inline void attend(const float* query, const std::vector<const float*>& past, Index key_size, Index value_size,
-                   float temperature, std::vector<float>& weights, float* output) {
-  for (size_t step = 0; step < past.size(); step++) {
-    Vector sums{};
-    for (Index at = 0, count; (count = key_size - at) > 0; at += LANES)
-      sums += load(query + at, count) * load(past[step] + at, count);
-    weights[step] = sum_of_lanes(sums) / temperature;
+// Computes the attention of one query to `steps` entries. Each lies `offset` after a pointer in `past`, which is padded
+// to whole vectors, and has a key followed by its value. `weights` is scratch space for as many floats.
+inline void attend(const float* query, const float* const* past, Index steps, Index offset, Index key_size,
+                   Index value_size, float scale, float* weights, float* output) {
+  for (Index step = 0; step < steps; step += LANES) {
+    const float* keys[LANES];
+    for (int lane = 0; lane < LANES; lane++) keys[lane] = past[step + lane] + offset;
+    const Vector scores = dot_products(query, keys, key_size) * scale;
+    store(weights + step, lanes_below(steps - step) ? scores : broadcast(-std::numeric_limits<float>::infinity()));
   }
-  float most = *std::max_element(weights.begin(), weights.end()), total = 0;
-  for (float& weight : weights) {
-    weight = std::exp(weight - most);
-    total += weight;
+  SoftmaxRow softmax;
+  softmax.extend(weights, steps);
+  constexpr int CHAINS = 4;
+  for (Index first = 0; first < value_size; first += CHAINS * LANES) {
+    Vector sums[CHAINS] = {};
+    for (Index step = 0; step < steps; step++) {
+      const float* value = past[step] + offset + key_size;
+#pragma GCC unroll 4
+      for (Index chain = 0, at = first; chain < CHAINS; chain++, at += LANES)
+        if (at < value_size)
+          sums[chain] = multiply_add(broadcast(weights[step]), load(value + at, value_size - at), sums[chain]);
+    }
+#pragma GCC unroll 4
+    for (Index chain = 0, at = first; chain < CHAINS; chain++, at += LANES)
+      if (at < value_size) store(output + at, sums[chain] / softmax.sum, value_size - at);
   }
-  for (Index at = 0, count; (count = value_size - at) > 0; at += LANES) {
-    Vector sum{};
-    for (size_t step = 0; step < past.size(); step++) sum += weights[step] * load(past[step] + key_size + at, count);
-    store(output + at, sum / total, count);
+}
+
+// Computes the logarithm of the softmax of one row. `y` may be `x`.
+inline void log_softmax_row(Index size, const float* x, float* y) {
+  const Vector lowest = broadcast(-std::numeric_limits<float>::infinity());
+  const Index whole = size / LANES * LANES;
+  const Vector rest = lanes_below(size - whole) ? load(x + whole, size - whole) : lowest;
+  Vector maxima = larger(rest, lowest);
+  for (Index at = 0; at < whole; at += LANES) maxima = larger(load(x + at), maxima);
+  const float most = largest_lane(maxima);
+  Vector sums = exp_nonpositive(rest - most);
+  for (Index at = 0; at < whole; at += LANES) sums += exp_nonpositive(load(x + at) - most);
+  const float log_sum = std::log(sum_of_lanes(sums));
+  for (Index at = 0, count; (count = size - at) > 0; at += LANES)
+    store(y + at, load(x + at, count) - most - log_sum, count);
+}
+
+// Finds the `k` largest of `size` numbers, in falling order. Of equal ones, the earlier comes first.
+inline void largest_of_row(Index size, const float* x, Index k, float* values, std::int32_t* indices) {
+  auto insert = [&](Index index, Index place) {
+    for (; place > 0 && x[index] > values[place - 1]; place--) {
+      values[place] = values[place - 1];
+      indices[place] = indices[place - 1];
+    }
+    values[place] = x[index];
+    indices[place] = index;
+  };
+  for (Index index = 0; index < k; index++) insert(index, index);
+  constexpr Index PIECE = 4 * LANES;
+  for (Index first = k; first < size; first += PIECE) {
+    if (first + PIECE <= size) {  // most pieces have nothing that beats the last place
+      const float* piece = x + first;
+      Vector maxima = broadcast(values[k - 1]);
+      for (Index at = 0; at < PIECE; at += LANES) maxima = larger(load(piece + at), maxima);
+      if (!(largest_lane(maxima) > values[k - 1])) continue;
+    }
+    for (Index index = first; index < std::min(size, first + PIECE); index++)
+      if (x[index] > values[k - 1]) insert(index, k - 1);
   }
 }

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <utility>
-#if defined(__AVX512F__) || defined(__FMA__)
+#if defined(__AVX__)
 #include <immintrin.h>
 #endif
 
@@ -24,8 +24,30 @@ constexpr int LANES = 4, REGISTERS = 16;
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef std::int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef std::uint32_t Words __attribute__((vector_size(4 * LANES)));
+
+constexpr int LINE = 16;  // the floats in a cache line
 
 constexpr Index ceil_div(Index size, Index part) { return (size + part - 1) / part; }
+constexpr Index round_up(Index size, Index part) { return ceil_div(size, part) * part; }
+
+template <int... lane>
+INLINE Integers lane_numbers(std::integer_sequence<int, lane...>) {
+  return Integers{lane...};
+}
+
+// Returns 0, 1, 2 and so on.
+INLINE Integers lane_numbers() { return lane_numbers(std::make_integer_sequence<int, LANES>()); }
+
+// Returns a mask that is true in the first `count` lanes.
+INLINE Integers lanes_below(Index count) { return lane_numbers() < std::int32_t(count < LANES ? count : LANES); }
+
+// Returns a vector with the 32 bits at `word` in all lanes.
+INLINE Integers broadcast_bits(const void* word) {
+  std::int32_t bits;
+  std::memcpy(&bits, word, sizeof bits);
+  return bits + Integers{};
+}
 
 // Returns a vector with `x` in all lanes.
 INLINE Vector broadcast(float x) { return x - Vector{}; }
@@ -50,6 +72,8 @@ INLINE Vector load(const float* from, Index count = LANES) {
   }
 #ifdef __AVX512F__
   return _mm512_maskz_loadu_ps((1 << count) - 1, from);
+#elif defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)  // the sanitizer does not see masked accesses
+  return _mm256_maskload_ps(from, __m256i(lanes_below(count)));
 #else
   for (int lane = 0; lane < LANES; lane++) x[lane] = lane < count ? from[lane] : 0;
   return x;
@@ -63,8 +87,32 @@ INLINE void store(float* to, Vector x, Index count = LANES) {
   }
 #ifdef __AVX512F__
   _mm512_mask_storeu_ps(to, (1 << count) - 1, x);
+#elif defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+  _mm256_maskstore_ps(to, __m256i(lanes_below(count)), x);
 #else
   for (int lane = 0; lane < count; lane++) to[lane] = x[lane];
+#endif
+}
+
+// Returns the larger of each pair, or `b` if one is NaN.
+INLINE Vector larger(Vector a, Vector b) {
+#if defined(__AVX512F__)
+  return _mm512_max_ps(a, b);
+#elif defined(__AVX__)
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+// Returns the smaller of each pair, or `b` if one is NaN.
+INLINE Vector smaller(Vector a, Vector b) {
+#if defined(__AVX512F__)
+  return _mm512_min_ps(a, b);
+#elif defined(__AVX__)
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
 #endif
 }
 
@@ -89,8 +137,27 @@ INLINE Vector interleave(Vector a, Vector b) {
 }
 
 // Transposes a square matrix.
-// Each round is a perfect shuffle of all elements, which rotates the bits of their positions by one.
 INLINE void transpose(Vector (&rows)[LANES]) {
+#if defined(__AVX__) && !defined(__AVX512F__)
+  // AVX shuffles quickly only within the halves of a vector, so one round alone crosses them.
+  Vector pairs[LANES], quads[LANES];
+#pragma GCC unroll 4
+  for (int row = 0; row < LANES; row += 2) {
+    pairs[row] = _mm256_unpacklo_ps(rows[row], rows[row + 1]);
+    pairs[row + 1] = _mm256_unpackhi_ps(rows[row], rows[row + 1]);
+  }
+#pragma GCC unroll 4
+  for (int row : {0, 1, 4, 5}) {
+    quads[row + row % 2] = _mm256_shuffle_ps(pairs[row], pairs[row + 2], 0x44);
+    quads[row + row % 2 + 1] = _mm256_shuffle_ps(pairs[row], pairs[row + 2], 0xee);
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < 4; row++) {
+    rows[row] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x20);
+    rows[row + 4] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x31);
+  }
+#else
+  // Each round is a perfect shuffle of all elements, which rotates the bits of their positions by one.
 #pragma GCC unroll 4
   for (int round = 1; round < LANES; round *= 2) {
     Vector next[LANES];
@@ -102,12 +169,43 @@ INLINE void transpose(Vector (&rows)[LANES]) {
 #pragma GCC unroll 16
     for (int row = 0; row < LANES; row++) rows[row] = next[row];
   }
+#endif
+}
+
+// Exchanges the lanes that lie `distance` apart.
+template <int distance, int... lane>
+INLINE Vector swap_lanes(Vector x, std::integer_sequence<int, lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(x, x, (lane ^ distance)...);
+#else
+  return __builtin_shuffle(x, Integers{(lane ^ distance)...});
+#endif
+}
+
+// Combines all lanes of `x` with a commutative function of two vectors.
+template <int distance = LANES / 2, typename Combine>
+INLINE float reduce_lanes(Vector x, const Combine& combine) {
+  x = combine(x, swap_lanes<distance>(x, std::make_integer_sequence<int, LANES>()));
+  if constexpr (distance > 1) return reduce_lanes<distance / 2>(x, combine);
+  return x[0];
 }
 
 INLINE float sum_of_lanes(Vector x) {
+  return reduce_lanes(x, [](Vector a, Vector b) { return a + b; });
+}
+
+INLINE float largest_lane(Vector x) {
+  return reduce_lanes(x, [](Vector a, Vector b) { return larger(a, b); });
+}
+
+// Returns the sum of the lanes of each of the vectors.
+INLINE Vector sums_of_lanes(Vector (&vectors)[LANES]) {
+  transpose(vectors);
 #pragma GCC unroll 4
-  for (int round = 1; round < LANES; round *= 2) x = interleave<0>(x, x) + interleave<LANES / 2>(x, x);
-  return x[0];
+  for (int half = LANES / 2; half > 0; half /= 2)
+#pragma GCC unroll 8
+    for (int row = 0; row < half; row++) vectors[row] += vectors[row + half];
+  return vectors[0];
 }
 
 // exp(x) is power * (1 + rest).
@@ -119,12 +217,7 @@ struct ExpParts {
 INLINE ExpParts exp_parts(Vector x) {
   const Vector limit = broadcast(80),
                rounder = broadcast(3 << 22);  // adding `rounder` leaves an integer in the low bits
-#ifdef __AVX512F__
-  x = _mm512_max_ps(-limit, _mm512_min_ps(limit, x));
-#else
-  x = x > limit ? limit : x;
-  x = x < -limit ? -limit : x;
-#endif
+  x = larger(-limit, smaller(limit, x));
   Vector shifted = x * 1.44269504f + rounder, n = shifted - rounder;
   Vector r = x - n * 0.693145752f - n * 1.42860682e-6f;  // log(2) in two parts, of which n times the first is exact
   Vector series = broadcast(1.f / 5040);
@@ -145,7 +238,19 @@ INLINE Vector exp(Vector x) {
   return x < -80.f ? Vector{} : power * rest + power;
 }
 
-INLINE Vector relu(Vector x) { return x < Vector{} ? Vector{} : x; }
+// Like `exp` for x <= 0, as in a softmax, and faster.
+INLINE Vector exp_nonpositive(Vector x) {
+  const Vector rounder = broadcast((3 << 22) + 127);  // leaves the biased exponent in the low bits
+  const Vector shifted = multiply_add(x, broadcast(1.44269504f), rounder), n = shifted - rounder;
+  const Vector r = multiply_add(n, broadcast(-1.42860682e-6f), multiply_add(n, broadcast(-0.693145752f), x));
+  Vector series = broadcast(1.f / 720);
+#pragma GCC unroll 6
+  for (float factor : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f})
+    series = multiply_add(series, r, broadcast(factor));
+  return Vector(Integers(series * Vector(Words(shifted) << 23)) & ~(x < -80.f));
+}
+
+INLINE Vector relu(Vector x) { return larger(Vector{}, x); }
 
 INLINE Vector sigmoid(Vector x) { return 1.f / (2.f + exp_minus_one(-x)); }
 

@@ -1,5 +1,6 @@
 """Add a compiled op to the graph, and declare its gradient."""
 
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -11,6 +12,14 @@ from tfengine.tensor.tensor import Raw
 Shape = Sequence[int | None]
 _Gradient = Callable[..., Sequence[Raw | None]]
 _GRADIENTS: dict[str, _Gradient] = {}
+
+
+class Precision(enum.IntEnum):
+    """The type in which a kernel multiplies, as its options give it. Only `Matmul` has int8."""
+
+    FLOAT32 = 0
+    BFLOAT16 = 1
+    INT8 = 2
 
 
 def gradient_of(name: str) -> Callable[[_Gradient], _Gradient]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfengine.arithmetic.native_ops.graph import add_op, gradient_of
+from tfengine.arithmetic.native_ops.graph import Precision, add_op, gradient_of
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
@@ -13,10 +13,12 @@ def lstm_cell(from_input: Raw, from_state: Raw, cell: Raw) -> tuple[Raw, Raw]:
     return output, cell
 
 
-def lstm(projected: Raw, recurrent: Raw, lengths: Raw, *, reverse: bool) -> Raw:
+def lstm(projected: Raw, recurrent: Raw, lengths: Raw, *, reverse: bool, precision: Precision) -> Raw:
     """Run an LSTM on `projected` inputs, [T, B, 4H], with the `recurrent` matrix, [H, 4H]. Return [T, B, H]."""
     state_shape = [None, None, recurrent.shape[0]]
-    return add_op("Lstm", [projected, recurrent, lengths], [state_shape, projected.shape, state_shape], [reverse])[0]
+    return add_op(
+        "Lstm", [projected, recurrent, lengths], [state_shape, projected.shape, state_shape], [reverse, precision]
+    )[0]
 
 
 @gradient_of("LstmCell")

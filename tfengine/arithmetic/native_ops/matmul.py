@@ -3,10 +3,11 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from tfengine.arithmetic.native_ops.graph import add_op, dense_gradient, gradient_of, row_mask
+from tfengine.arithmetic.native_ops.elementwise import relu_gradient
+from tfengine.arithmetic.native_ops.graph import Precision, add_op, dense_gradient, gradient_of, row_mask
 from tfengine.arithmetic.native_ops.matvec import is_matvec
 from tfengine.arithmetic.plain import Operand
-from tfengine.backend import tf
+from tfengine.errors import UserError
 from tfengine.tensor.tensor import Raw
 
 
@@ -17,24 +18,30 @@ def matmul(
     needed: Raw | None,
     *,
     transposed: bool,
+    precision: Precision,
     relu: bool = False,
     repeated_parts: Sequence[int] = (),
 ) -> Raw:
+    """The kernel for `Arithmetic.project`. With int8, it quantises `matrix` once for as long as that stays the same."""
     shape = [*x.shape[:-1], matrix.shape[0 if transposed else 1]]
     inputs: list[Raw] = [x, matrix, [] if bias is None else bias, row_mask(needed)]
-    return add_op("Matmul", inputs, [shape], [transposed, relu, *repeated_parts])[0]
+    return add_op("Matmul", inputs, [shape], [transposed, relu, precision, *repeated_parts])[0]
 
 
 @gradient_of("Matmul")
 def _matmul_gradient(op: Any, d_y: Raw) -> list[Raw | None]:
     x, matrix, bias, needed = op.inputs
-    transposed, relu, *_ = op.get_attr("options")
+    transposed, relu, precision, *_ = op.get_attr("options")
+    if precision == Precision.INT8:
+        raise UserError('a matmul in int8 has no gradient. Remove the key "quantize".')
     d_y = dense_gradient(d_y, op.outputs[0])
     if relu:
-        d_y = tf.raw_ops.ReluGrad(gradients=d_y, features=op.outputs[0])
+        d_y = relu_gradient(op.outputs[0], d_y)
     has_bias = bias.shape[0] != 0
-    d_matrix, d_bias = add_op("WeightGradient", [x, d_y, needed], [matrix.shape, bias.shape], [transposed, has_bias])
-    d_x = matmul(d_y, matrix, None, needed, transposed=not transposed)
+    d_matrix, d_bias = add_op(
+        "WeightGradient", [x, d_y, needed], [matrix.shape, bias.shape], [transposed, has_bias, precision]
+    )
+    d_x = matmul(d_y, matrix, None, needed, transposed=not transposed, precision=precision)
     return [d_x, d_matrix, d_bias if has_bias else None, None]
 
 

@@ -110,7 +110,9 @@ def compare_accelerated_paths(settings: RunSettings, session_config: Any) -> Ite
     else:
         if settings.native_kernels is not False:
             try:
-                native = choose_arithmetic(replace(settings, native_kernels=True, mixed_precision=None), session_config)
+                native = choose_arithmetic(
+                    replace(settings, native_kernels=True, mixed_precision=None, quantize=None), session_config
+                )
             except UserError as error:
                 remedy = f"{error} {_PLAIN_OPS}"
                 yield Comparison(name="kernels", compared="compiling", error=math.inf, tolerance=0, remedy=remedy)
@@ -121,7 +123,7 @@ def compare_accelerated_paths(settings: RunSettings, session_config: Any) -> Ite
         yield compare("CTC", "the GPU's algorithm, run on the CPU", GpuArithmetic(), [_ctc], _FLOAT32_TOLERANCE, remedy)
     for precision, tolerance in _MATMUL_TOLERANCES.items():
         arithmetic = choose_arithmetic(
-            replace(settings, native_kernels=None, mixed_precision=precision), session_config
+            replace(settings, native_kernels=None, mixed_precision=precision, quantize=None), session_config
         )
         compared = f"LSTM and attention in {precision} on the {'GPU' if has_gpu else 'CPU'}"
         remedy = f'Do not set mixed_precision = "{precision}" on this machine.'

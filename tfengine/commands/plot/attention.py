@@ -57,7 +57,8 @@ def compute_attention(
         check_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         outputs = {path: emitted.outputs[plan.output_paths[path]] for path in paths}
-        reported = {path: emitted.attention[path] for path in paths if path in emitted.attention}
+        with model.graph.as_default():
+            reported = {path: emitted.attention[path]() for path in paths if path in emitted.attention}
         output_values, reported = model.run([{path: fetches_of(x) for path, x in outputs.items()}, reported], batch, 0)
     labels, results = _labels_by_axis(plan, dataset, batch), []
     for path in paths:

@@ -74,14 +74,15 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         "calculate_exp_loss",
         "eval_output_file",
         "measure_data",
+        "quantize",
     },
     "forward": {
         *(*_TRAINED_MODEL, *_PASS, "forward_data", "forward_batch_size", "forward_output_layer", "forward_callback"),
-        *("forward_use_search", "output_file", "forward_override_hdf_output"),
+        *("forward_use_search", "output_file", "forward_override_hdf_output", "quantize"),
     },
     "search": {
         *(*_TRAINED_MODEL, *_PASS, "search_data", "search_output_layer", "search_output_file"),
-        *("search_output_file_format", "search_do_eval", "ctc_beam_size"),
+        *("search_output_file_format", "search_do_eval", "ctc_beam_size", "quantize"),
     },
     "compute_priors": {
         *(_TRAINED_MODEL - {"dev", "eval", "eval_datasets"}),
@@ -92,8 +93,8 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *(*_JOB, *_DATASETS, *_CHECKPOINT, *keys_of(RankSettings)),
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
     },
-    "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size"},
-    "generate": {*_TRAINED_MODEL, *_HEAD},
+    "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"},
+    "generate": {*_TRAINED_MODEL, *_HEAD, "quantize"},
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},

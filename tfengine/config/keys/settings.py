@@ -46,6 +46,7 @@ class RunSettings:
     tf_session_opts: Mapping[str, Any] | None = None
     native_kernels: bool | None = None
     mixed_precision: Literal["bfloat16", "float16"] | None = None
+    quantize: Literal["int8"] | None = None
     maximize_grad_norm: float = 0.0
     """It needs second derivatives, which only TensorFlow's own ops have, and so also decides the kernels."""
     random_seed: int = 42
@@ -68,8 +69,8 @@ class RunSettings:
         check_range(self, "store_metadata_mod_step", least=0)
         if self.debug_grad_summaries and not self.metrics_interval_steps:
             raise OptionError("debug_grad_summaries", 'adds to the records of steps. Set "metrics_interval_steps".')
-        if self.native_kernels and self.mixed_precision:
-            raise OptionError("native_kernels", "they compute in float32 on a CPU. Remove the key.")
+        if self.native_kernels and self.mixed_precision == "float16":
+            raise OptionError("native_kernels", 'they have no float16. Remove the key, or use "bfloat16".')
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from tfengine.arithmetic.plain import shape_of
 from tfengine.backend import tf
 from tfengine.network.emit.extra_axes import with_extra_axes
 from tfengine.network.emit.values import Values
@@ -57,6 +56,5 @@ def _concatenate(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
 
 def _dropout(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
     """Apply dropout with a mask that varies along `dims`. The same sources and rate give the same mask."""
-    shape = [size if dim in dims else 1 for dim, size in zip(x.dims, shape_of(x.raw_tensor), strict=True)]
-    keep = build.uniform(shape, f"dropout {rate} of {x.name}", by_loop_step=batch_dim in dims) >= rate
-    return x.raw_tensor * (tf.cast(keep, x.dtype) / (1 - rate))
+    seed = build.seed_for(f"dropout {rate} of {x.name}", build.loop_steps if batch_dim in dims else ())
+    return build.arithmetic.dropout(x.raw_tensor, rate, seed, [dim in dims for dim in x.dims])

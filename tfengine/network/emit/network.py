@@ -50,8 +50,8 @@ class EmittedNetwork:
     """The ops that each step has to run, although nothing reads them."""
     batch_states: list[tuple[Raw, Raw]]
     """Placeholders, each with the value that has to be fed to it in the next batch of the pass."""
-    attention: Mapping[str, Raw]
-    """By layer, the weights of a self-attention on whole sequences: [B, heads, queries, keys]."""
+    attention: Mapping[str, Callable[[], Raw]]
+    """By layer, a function for the weights of an attention on whole sequences: [B, heads, queries, keys]."""
     arithmetic: Arithmetic
 
 

@@ -1,5 +1,6 @@
 """The types that a layer needs to call `ctx.arithmetic`, and the algorithms that are the same on every back end."""
 
+from tfengine.arithmetic.activations import ACTIVATIONS
 from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs, KVCache, key_offsets
 from tfengine.arithmetic.invariants import beside_inputs
 from tfengine.arithmetic.labels import Labels
@@ -10,6 +11,7 @@ from tfengine.arithmetic.viterbi import frames_needed, viterbi_align
 from tfengine.arithmetic.weights import Weight
 
 __all__ = [
+    "ACTIVATIONS",
     "Arithmetic",
     "AttentionDropout",
     "AttentionInputs",

@@ -79,8 +79,8 @@ class Build:
     gradient_losses: list[GradientLoss] = field(default_factory=list)
     batch_states: list[tuple[Raw, Raw]] = field(default_factory=list)
     """Placeholders, each with the value that the engine feeds it in the next batch of the pass."""
-    attention: dict[str, Raw] = field(default_factory=dict)
-    """By layer, the weights of a self-attention on whole sequences: [B, heads, queries, keys]."""
+    attention: dict[str, Callable[[], Raw]] = field(default_factory=dict)
+    """By layer, a function for the weights of an attention on whole sequences: [B, heads, queries, keys]."""
     masks: dict[Any, Raw] = field(default_factory=dict)
     """The cache of `needed_rows`."""
 

@@ -372,8 +372,11 @@ class EmitContext(LayerContext):
         """Add `compute(gradient)` to what training minimises, for the objective's gradient with respect to `value`."""
         self.build.gradient_losses.append(GradientLoss(self.path, value, compute))
 
-    def report_attention(self, weights: Raw) -> None:
-        """Offer attention weights [B, heads, queries, keys] for plotting. A while loop or a merged batch has none."""
+    def report_attention(self, weights: Callable[[], Raw]) -> None:
+        """Offer a function that gives attention weights [B, heads, queries, keys], which only a plot calls.
+
+        A while loop or a merged batch has none.
+        """
         if not self.build.depth and self.build.scope.batch == PLAIN_BATCH:
             self.build.attention[self.path] = weights
 

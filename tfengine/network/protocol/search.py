@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tfengine.backend import tf
@@ -58,6 +58,10 @@ class LabelChooser(MultiSourceLayer):
         """Return False if it only adds a label to each hypothesis, and leaves the beam's width as it is."""
         return True
 
+    def needs_only_best_labels(self) -> bool:
+        """Return True if `choose` sets parents, and may get just each hypothesis's best labels, numbered by rank."""
+        return False
+
     def constraints(self) -> LabelConstraints:
         """Return the forced prefix and the suppressed labels. They are applied before `choose` is called."""
         return LabelConstraints()
@@ -99,11 +103,19 @@ class LabelChooser(MultiSourceLayer):
             if constraints.prefix:
                 beam.prefix_length = len(constraints.prefix)
                 beam.may_end = tf.greater_equal(ctx.loop_step, beam.prefix_length)
+        shortlist = None
+        if self.needs_only_best_labels() and not ctx.training and (log_probs.shape[-1] or 0) >= 32 * beam.size:
+            log_probs, shortlist = ctx.arithmetic.top_k(log_probs, beam.size)
         num_labels = shape_of(log_probs)[-1]
         log_probs = tf.broadcast_to(log_probs, [*tf.unstack(tf.shape(beam.scores)), num_labels])
         log_probs = tf.where(beam.ended[..., None], tf.one_hot(0, num_labels, 0.0, EMPTY_SCORE), log_probs)
-        labels = self._advance(beam, self.choose(log_probs, beam, ctx))
-        return tf.cast(labels, plan.output.dtype)
+        choice = self.choose(log_probs, beam, ctx)
+        if shortlist is not None:
+            shortlist = tf.where(beam.ended[..., None], 0, shortlist)
+            sequences = tf.range(tf.shape(shortlist)[1])
+            places = (choice.parents * tf.size(sequences) + sequences) * beam.size + choice.labels
+            choice = replace(choice, labels=tf.gather(tf.reshape(shortlist, [-1]), places))
+        return tf.cast(self._advance(beam, choice), plan.output.dtype)
 
     def label_scores(self, plan: Plan, sources: Sequence[Tensor], ctx: EmitContext) -> Raw:
         """Return the log probabilities [beam, B, labels] for `choose`. The first axes may have size 1."""

@@ -1,0 +1,63 @@
+"""`quantize = "int8"`: the kernel against NumPy and its twin, and the commands that take the key."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.networks import assert_close
+from tfengine.arithmetic.compiling import load_kernels
+from tfengine.arithmetic.native import NativeArithmetic
+from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.weights import Weight
+from tfengine.runtime.weights.variables import Variables
+
+
+def rounded(rows):
+    """Round each block of 128 numbers in a row to 255 levels."""
+    blocks = []
+    for block in np.split(rows, range(128, rows.shape[1], 128), 1):
+        largest = np.abs(block).max(1, keepdims=True)
+        blocks.append(np.round(block * (127 / np.maximum(largest, np.float32(1e-30)))) * largest.astype(float) / 127)
+    return np.concatenate(blocks, 1)
+
+
+def project(back_end, x, weights, *, transposed=False, threads=3, **options):
+    load_kernels(threads)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weight = Weight(tf.constant(weights.T if transposed else weights), transposed)
+        return session.run(back_end(quantizes=True).project(tf.constant(x), weight, **options))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "width"), [(0, 64, 64), (1, 64, 64), (11, 300, 131), (500, 257, 65)])
+def test_the_products_are_those_of_the_rounded_operands(rows, depth, width, transposed):
+    random = np.random.default_rng(0)
+    x, weights, bias = (random.standard_normal(shape, "float32") for shape in ((rows, depth), (depth, width), width))
+    x[1::7], x[2::7], weights[:, 3], weights[:, 4] = 0, 1, 0, -1  # the largest products, which must not saturate
+    options = {"transposed": transposed, "bias": bias, "relu": True}
+    found = project(NativeArithmetic, x, weights, **options)
+    assert_close(found, np.maximum(rounded(x) @ rounded(weights.T).T + bias, 0), 1e-5)
+    assert_close(found, project(Arithmetic, x, weights, **options), 1e-5)
+    np.testing.assert_array_equal(found[:3], project(NativeArithmetic, x[:3], weights, threads=1, **options))
+
+
+def test_what_is_not_finite_stays_so_within_its_row():
+    x = np.ones((3, 200), "float32")
+    x[0, 150], x[1, 0] = np.nan, np.inf
+    found = project(NativeArithmetic, x, np.ones((200, 64), "float32"))
+    assert not np.isfinite(found[:2]).any()
+    assert_close(found[2], np.full(64, 200))
+
+
+def test_a_weight_that_changes_is_quantised_again():
+    load_kernels(1)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        variables = Variables("test")
+        handle = variables.add("W", (64, 64))
+        result = NativeArithmetic(quantizes=True).project(tf.ones([1, 64]), Weight(variables.values["W"]))
+        in_place = tf.raw_ops.AssignAddVariableOp(resource=handle, value=tf.ones([64, 64]))
+        for value in (1, 5):
+            variables.write(session, {"W": np.full((64, 64), value, "float32")})
+            assert_close(session.run(result), np.full((1, 64), 64 * value))
+            session.run(in_place)
+            assert_close(session.run(result), np.full((1, 64), 64 * (value + 1)))

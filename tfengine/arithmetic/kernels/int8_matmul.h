@@ -1,0 +1,234 @@
+// Matmul in 8-bit integers, for inference. ../quantization.py computes the same in plain ops.
+//
+// Both operands are cut into blocks along the depth, and each block is rounded with a scale of its own. So one large
+// activation costs precision only in its block, and a row's result does not depend on the other rows.
+#pragma once
+#include "matmul.h"
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace int8 {
+
+constexpr Index BLOCK = 128;
+// The depth is padded to groups of this many. A word holds the four elements that lie a quarter of a group apart.
+constexpr Index GROUP = 4 * LANES;
+
+// `dot` adds the products of the four bytes of each word. Where the processor multiplies signed by unsigned bytes, the
+// weights are stored with an offset, which each sum then has to start without.
+#if defined(__AVX512VNNI__)
+constexpr int OFFSET = 128, ROWS = 6, VECTORS = 4;
+INLINE Integers dot(Integers x, Integers weights, Integers sum) {
+  return Integers(_mm512_dpbusd_epi32(__m512i(sum), __m512i(weights), __m512i(x)));
+}
+#elif defined(__AVX512BW__)
+constexpr int OFFSET = 0, ROWS = 4, VECTORS = 4;
+INLINE Integers dot(Integers x, Integers weights, Integers sum) {
+  const __m512i signed_x =
+      _mm512_mask_sub_epi8(__m512i(x), _mm512_movepi8_mask(__m512i(weights)), __m512i{}, __m512i(x));
+  return sum + Integers(_mm512_madd_epi16(_mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(weights)), signed_x),
+                                          _mm512_set1_epi16(1)));
+}
+#elif defined(__AVXVNNI__) && !defined(__AVX512F__)
+constexpr int OFFSET = 128, ROWS = 6, VECTORS = 2;
+INLINE Integers dot(Integers x, Integers weights, Integers sum) {
+  return Integers(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(weights), __m256i(x)));
+}
+#elif defined(__AVX2__) && !defined(__AVX512F__)
+constexpr int OFFSET = 0, ROWS = 4, VECTORS = 2;
+// With an offset, a pair of products could overflow its 16 bits. So the weight's sign moves to the other factor.
+INLINE Integers dot(Integers x, Integers weights, Integers sum) {
+  const __m256i pairs =
+      _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(weights)), _mm256_sign_epi8(__m256i(x), __m256i(weights)));
+  sum += Integers(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  asm("" : "+x"(sum));  // or else GCC delays the additions, and runs out of registers
+  return sum;
+}
+#elif defined(__aarch64__)
+constexpr int OFFSET = 0, ROWS = 5, VECTORS = 4;
+INLINE Integers dot(Integers x, Integers weights, Integers sum) {
+  const int8x16_t a = vreinterpretq_s8_s32(x), b = vreinterpretq_s8_s32(weights);
+#if defined(__ARM_FEATURE_DOTPROD)
+  return vdotq_s32(sum, a, b);
+#else
+  return vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+#endif
+}
+#else
+constexpr int OFFSET = 128, ROWS = 2, VECTORS = 2;
+INLINE Integers dot(Integers x, Integers weights, Integers sum) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += (Integers(Words(x) << shift) >> 24) * Integers(Words(weights) << shift >> 24);
+  return sum;
+}
+#endif
+
+constexpr int WIDTH = VECTORS * LANES;
+
+// Returns the larger magnitude of each pair, or NaN if one is NaN. `most` is not negative.
+INLINE Vector larger_magnitude(Vector x, Vector most) {
+  const Integers magnitude = Integers(x) & 0x7fffffff;
+  return Vector(magnitude > Integers(most) ? magnitude : Integers(most));
+}
+
+// Returns what a block with this largest magnitude is multiplied by, to fill [-127, 127].
+INLINE Vector inverse_scale(Vector most) { return 127.f / larger(broadcast(1e-30f), most); }
+
+// Rounds four vectors to bytes, ties to even, and joins them lane by lane. `part(index)` returns each, scaled.
+template <typename Part>
+INLINE Words join_bytes(const Part& part) {
+  Words word{};
+#pragma GCC unroll 4
+  for (int byte = 0; byte < 4; byte++) {
+    const Vector scaled = smaller(part(byte), broadcast(127));  // also keeps the product from fusing with the sum
+    word |= (Words(scaled + float(3 << 22)) & 255) << 8 * byte;
+  }
+  return word;
+}
+
+// A right operand. Each panel has, block by block, a row of scales and then the rows of words.
+class Weights {
+ public:
+  const Index depth, columns, panel_size;
+
+  explicit Weights(const Matrix& x)
+      : depth(x.rows.size),
+        columns(x.columns.size),
+        panel_size((ceil_div(depth, BLOCK) + round_up(depth, GROUP) / 4) * WIDTH),
+        panels_(ceil_div(columns, WIDTH) * panel_size) {
+    in_parallel(ceil_div(columns, WIDTH), chunk_size(depth * WIDTH), [&](Index first, Index end) {
+      for (Index index = first; index < end; index++) {
+        float* to = panels_.data() + index * panel_size;
+        for (Index row = 0; row < depth; row += BLOCK)
+          to = quantize({x.data, x.rows.part(row, BLOCK), x.columns.part(index * WIDTH, WIDTH)}, to);
+      }
+    });
+  }
+
+  const float* panel(Index column) const { return panels_.data() + column / WIDTH * panel_size; }
+
+ private:
+  // Writes one block of a panel, and returns its end.
+  static float* quantize(const Matrix& block, float* to) {
+    float copy[BLOCK * WIDTH] = {};
+    pack(block, copy, WIDTH);
+    const Index words = round_up(block.rows.size, GROUP) / 4;
+    for (int at = 0; at < WIDTH; at += LANES) {
+      Vector most{};
+      for (Index row = 0; row < block.rows.size; row++) most = larger_magnitude(load(copy + row * WIDTH + at), most);
+      store(to + at, most / 127.f);
+      const Vector inverse = inverse_scale(most);
+      for (Index word = 0; word < words; word++) {
+        const float* first = copy + (word / LANES * GROUP + word % LANES) * WIDTH + at;
+        const Words bytes = join_bytes([&](int byte) { return load(first + byte * LANES * WIDTH) * inverse; });
+        store(to + (1 + word) * WIDTH + at, Vector(bytes ^ OFFSET * 0x01010101u));
+      }
+    }
+    return to + (1 + words) * WIDTH;
+  }
+
+  Buffer panels_;
+};
+
+// Returns the words in a row of a left operand. Each block has its scale, the start of its sums, and then its bytes.
+constexpr Index row_size(Index depth) { return 2 * ceil_div(depth, BLOCK) + round_up(depth, GROUP) / 4; }
+
+inline void quantize_row(const float* x, Index depth, float* to) {
+  for (Index size; (size = std::min(BLOCK, depth)) > 0; x += size, depth -= size) {
+    Vector magnitudes{};
+    for (Index at = 0; at < size; at += LANES) magnitudes = larger_magnitude(load(x + at, size - at), magnitudes);
+    const float most = reduce_lanes(magnitudes, [](Vector a, Vector b) { return larger_magnitude(a, b); });
+    const Vector inverse = inverse_scale(broadcast(most));
+    Integers sums{};
+    for (Index group = 0; group < size; group += GROUP) {
+      const Words bytes = join_bytes([&](int byte) {
+        const Index at = group + byte * LANES;
+        return at < size ? load(x + at, size - at) * inverse : Vector{};
+      });
+      store(to + 2 + group / 4, Vector(bytes));
+      if (OFFSET) sums = dot(Integers(bytes), 0x01010101 + Integers{}, sums);
+    }
+    std::int32_t start = 0;
+    for (int lane = 0; lane < LANES; lane++) start -= OFFSET * sums[lane];
+    to[0] = most / 127.f;
+    std::memcpy(to + 1, &start, sizeof start);
+    to += 2 + round_up(size, GROUP) / 4;
+  }
+}
+
+// Multiplies HEIGHT quantised rows by the panel that starts at `column`.
+template <int HEIGHT>
+void multiply_tile(const float* left, const Weights& right, Index column, const Matrix& result,
+                   const Epilogue& epilogue) {
+  const Index stride = row_size(right.depth);
+  const float* weights = right.panel(column);
+  for (int row = 0; row < HEIGHT; row++)
+    for (int at = 0; at < WIDTH; at += LINE) __builtin_prefetch(result.at(row, column) + at, 1);
+  float totals[HEIGHT][WIDTH] = {};
+  for (Index depth = right.depth; depth > 0; depth -= BLOCK) {
+    const float *header = left, *scales = weights, *end = left + 2 + round_up(std::min(BLOCK, depth), GROUP) / 4;
+    Integers sums[HEIGHT][VECTORS];
+#pragma GCC unroll 24
+    for (int place = 0; place < HEIGHT * VECTORS; place++)
+      sums[place / VECTORS][place % VECTORS] =
+          OFFSET ? broadcast_bits(header + place / VECTORS * stride + 1) : Integers{};
+    for (left += 2, weights += WIDTH; left != end; left++, weights += WIDTH) {
+      Integers loaded[VECTORS];
+#pragma GCC unroll 4
+      for (int vector = 0; vector < VECTORS; vector++) loaded[vector] = Integers(load(weights + vector * LANES));
+#pragma GCC unroll 6
+      for (int row = 0; row < HEIGHT; row++) {
+        const Integers x = broadcast_bits(left + row * stride);
+#pragma GCC unroll 4
+        for (int vector = 0; vector < VECTORS; vector++) sums[row][vector] = dot(x, loaded[vector], sums[row][vector]);
+      }
+    }
+#pragma GCC unroll 24
+    for (int place = 0; place < HEIGHT * VECTORS; place++) {
+      const int row = place / VECTORS, at = place % VECTORS * LANES;
+      const Vector sum = __builtin_convertvector(sums[row][place % VECTORS], Vector);
+      store(totals[row] + at, multiply_add(sum, load(scales + at) * header[row * stride], load(totals[row] + at)));
+    }
+    asm("" : : "r"(totals) : "memory");  // they stay in memory, as the integers need the registers
+  }
+  for (int row = 0; row < HEIGHT; row++) {
+    float* target = result.at(row, 0);
+    for (Index at = 0; at < WIDTH && column + at < right.columns; at += LANES)
+      epilogue.finish(load(totals[row] + at), target, column + at, right.columns - column - at);
+  }
+}
+
+template <int... height>
+constexpr auto tile_kernels(std::integer_sequence<int, height...>) {
+  return std::array{multiply_tile<height + 1>...};
+}
+
+// Computes a matmul on all threads. The columns of `left` and of `result` have to be dense.
+inline void matmul(const Matrix& left, const Weights& right, const Matrix& result, const Epilogue& epilogue = {}) {
+  static constexpr auto kernels = tile_kernels(std::make_integer_sequence<int, ROWS>());
+  const Index rows = left.rows.size, stride = row_size(right.depth);
+  if (!rows || !right.columns) return;
+  const Buffer quantized(rows * stride);
+  in_parallel(rows, chunk_size(right.depth), [&](Index first, Index end) {
+    for (Index row = first; row < end; row++)
+      quantize_row(left.at(row, 0), right.depth, quantized.data() + row * stride);
+  });
+  // A task's rows stay in the L2 cache, and a panel in the L1 cache.
+  const Index height = round_up(ceil_div(rows, ceil_div(rows * stride + 1, BLOCK_FLOATS / 2)), ROWS);
+  const Index width = ceil_div(LEAST_WORK, (height + 8) * (stride + 8) * VECTORS) * WIDTH,
+              across = ceil_div(right.columns, width);
+  const Index tasks = ceil_div(rows, height) * across;
+  in_parallel(tasks, ceil_div(tasks, 8 * Threads::shared().count()), [&](Index first, Index end) {
+    for (Index task = first; task < end; task++) {
+      const Index top = task / across * height, bottom = std::min(rows, top + height), start = task % across * width;
+      for (Index column = start; column < std::min(right.columns, start + width); column += WIDTH)
+        for (Index row = top, count; row < bottom; row += count) {
+          count = next_tile(bottom - row, ROWS);
+          kernels[count - 1](quantized.data() + row * stride, right, column,
+                             {result.data, result.rows.part(row, count), result.columns}, epilogue);
+        }
+    }
+  });
+}
+
+}  // namespace int8
