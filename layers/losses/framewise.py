@@ -73,7 +73,7 @@ class CrossEntropyLoss(ScoresLabels, FramewiseLoss):
     def of_frames(self, output: Tensor, target: Tensor, frames: ValidFrames, ctx: EmitContext) -> tuple[Raw, Raw]:
         logits = self._logits(output, ctx)
         scores, targets = frames.of_output(logits), frames.of_target(target)
-        classes, errors = scores.shape[1], wrong_rows(scores, targets)
+        classes, errors = scores.shape[1], None
         if logits is None:
             wanted = self._smooth(targets, classes) if target.sparse else targets
             losses = -tf.reduce_sum(wanted * tf.math.log(clip_straight_through(scores, 1e-20)), 1)
@@ -88,7 +88,7 @@ class CrossEntropyLoss(ScoresLabels, FramewiseLoss):
             probs = scores if logits is None else tf.nn.softmax(scores)
             # At 0, the power's gradient is infinite for a factor below 1.
             losses *= tf.maximum(1 - tf.gather(probs, targets, batch_dims=1), 1e-20) ** self.focal_loss_factor
-        return losses, errors
+        return losses, wrong_rows(scores, targets) if errors is None else errors
 
     def expects_logits(self) -> bool:
         return self.input_type == "logits"

@@ -1,5 +1,6 @@
 """`quantize = "int8"`: the kernel against NumPy and its twin, and the commands that take the key."""
 
+import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -61,3 +62,29 @@ def test_a_weight_that_changes_is_quantised_again():
             assert_close(session.run(result), np.full((1, 64), 64 * value))
             session.run(in_place)
             assert_close(session.run(result), np.full((1, 64), 64 * (value + 1)))
+
+
+WIDE = """
+network["wide"] = {"class": "linear", "activation": "tanh", "n_out": 70, "from": "hidden"}
+network["wider"] = {"class": "linear", "activation": "tanh", "n_out": 80, "from": "wide"}
+network["output"]["from"] = "wider"
+"""
+
+
+def test_the_key_applies_outside_training_to_an_ordinary_checkpoint(project):
+    def forward(name, *overrides):
+        project.run("forward", "++forward_data", "dev", "++output_file", name, *overrides)
+        with h5py.File(name) as file:
+            return file["inputs"][...]
+
+    project.configure(WIDE)
+    project.run("train")
+    assert "quantize" in project.error("train", "++quantize", "int8")
+    assert "int8" in project.error("forward", "++quantize", "int4")
+    quantized = forward("int8.hdf", "++quantize", "int8")
+    assert 1e-5 < np.abs(quantized - forward("float32.hdf")).max() < 0.02
+
+    project.configure(WIDE + "quantize, model, learning_rate_file = 'int8', 'again/model', None")
+    project.run("train")
+    np.testing.assert_array_equal(*(project.checkpoint(f"{x}/model.002")["wider/W"] for x in ("out", "again")))
+    np.testing.assert_array_equal(forward("again.hdf"), quantized)

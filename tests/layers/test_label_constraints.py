@@ -10,6 +10,7 @@ import pytest
 from tests.layers.test_search import hypotheses, params_for, searcher
 from tests.networks import assert_close, plan, random_seqs, softmax
 from tfengine.errors import NetworkError
+from tfengine.layers.search import ChoiceLayer
 
 DATA = {"data": {"dim": 4}, "classes": {"dim": 5, "sparse": True}}
 START, ENDS, STEPS = 4, (1, 3), 5
@@ -93,3 +94,21 @@ def test_the_prefix_is_in_no_text_and_in_no_reference(project):
     project.run("export", "--output", "saved")
     outputs = tf.saved_model.load("saved").signatures["from_text"](text=tf.constant(["ab"]))
     assert outputs["text"].numpy().tolist() == [b"x x x"] and outputs["labels"].numpy().tolist() == [[1, 2, 2, 2]]
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize("constraints", [{}, {"prefix": [[5, 6, 7, 8]], "suppress": [0, 2], "prob_scale": 0.5}])
+def test_a_search_among_each_hypothesis_s_best_labels_finds_the_same(constraints, native, monkeypatch):
+    def search():
+        network = bigram_decoder(ends=list(range(20, 60)), beam_size=3, **constraints)
+        data = {**DATA, "classes": {"dim": 200, "sparse": True}}
+        net = searcher(network, extern_data=data, run={"native_kernels": native})
+        params_for(net)
+        return hypotheses(net, random_seqs([2, 1]))
+
+    shortlisted = search()
+    monkeypatch.setattr(ChoiceLayer, "needs_only_best_labels", lambda _: False)
+    for found, expected in zip(shortlisted, search(), strict=True):
+        assert list(found) == list(expected)
+        assert constraints or len(set(map(len, found))) > 1  # some have ended early
+        assert_close(list(found.values()), list(expected.values()))

@@ -73,14 +73,7 @@ def run(options: argparse.Namespace) -> int:
         raise UserError("init needs KIND and --data FILE, as in init ctc --data train.csv, or --from MODEL.")
     summary = write_config(
         options.kind,
-        options.data,
-        options.dev,
-        dataclasses.replace(table_options(options), allow_commands=options.allow_commands),
-        input_column=options.input,
-        target=options.target,
-        dev_target=options.dev_target,
-        segment_columns={name: getattr(options, name) for name in _SEGMENT_COLUMNS if getattr(options, name)},
-        shared_audio=options.shared_audio,
+        _data_flags(options),
         text_flags=TextFlags(
             units=options.units, normalize=options.normalize, case=options.case, punctuation=options.punctuation
         ),
@@ -100,21 +93,8 @@ def _run_from_model(options: argparse.Namespace) -> int:
     from tfengine.commands.init.pretrained.command import ModelFlags, write_pretrained_config
 
     _refuse_flags(options, _TEXT_FLAGS, "does not apply to a pretrained model, which has a tokenizer. Remove it.")
-    data = None
-    if options.data:
-        layout = dataclasses.replace(table_options(options), allow_commands=options.allow_commands)
-        segments = {name: getattr(options, name) for name in _SEGMENT_COLUMNS if getattr(options, name)}
-        data = DataFlags(
-            options.data,
-            options.dev,
-            layout,
-            options.input,
-            options.target,
-            options.dev_target,
-            segments,
-            options.shared_audio,
-        )
-    else:
+    data = _data_flags(options) if options.data else None
+    if not data:
         _refuse_flags(options, _DATA_FLAGS, "is for fine-tuning. Add --data FILE, or remove it.")
     flags = ModelFlags(
         name=options.model, revision=options.revision, options=model_options(options), lora_rank=options.lora
@@ -125,6 +105,19 @@ def _run_from_model(options: argparse.Namespace) -> int:
     else:
         show(escape_controls(report.format_report(plan, options.output)))
     return 0
+
+
+def _data_flags(options: argparse.Namespace) -> DataFlags:
+    return DataFlags(
+        data=options.data,
+        dev=options.dev,
+        layout=dataclasses.replace(table_options(options), allow_commands=options.allow_commands),
+        input_column=options.input,
+        target=options.target,
+        dev_target=options.dev_target,
+        segment_columns={name: getattr(options, name) for name in _SEGMENT_COLUMNS if getattr(options, name)},
+        shared_audio=options.shared_audio,
+    )
 
 
 def _refuse_flags(options: argparse.Namespace, names: Sequence[str], problem: str) -> None:

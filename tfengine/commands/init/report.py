@@ -22,12 +22,17 @@ def format_report(summary: DataSummary, config_path: str) -> str:
         lines.append(f'{role:<8}"{column["column"]}": {audio}{key_summary(summary, key)}')
     if summary.part_columns:
         lines.append(f"parts   of the recordings, by {', '.join(map(json.dumps, summary.part_columns))}")
+    return "\n".join(lines + closing_lines(summary, config_path))
+
+
+def closing_lines(summary: DataSummary, config_path: str) -> list[str]:
+    """Return the lines for the unused columns, the numbers of rows, and the command that trains."""
+    lines = []
     if summary.unused_columns:
         lines.append("unused  " + ", ".join(f'"{name}"' for name in summary.unused_columns))
     origin = "held out" if "split" in summary.dev else f"from {summary.dev['path']}"
     lines.append(f"rows    {summary.num_train:,} to train on, {summary.num_dev:,} {origin} as dev")
-    lines.append(f"wrote {config_path}. Next: tfengine train {shlex.quote(config_path)}")
-    return "\n".join(lines)
+    return [*lines, f"wrote {config_path}. Next: tfengine train {shlex.quote(config_path)}"]
 
 
 def report_fields(summary: DataSummary, config_path: str) -> dict[str, Any]:

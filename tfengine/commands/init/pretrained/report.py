@@ -6,6 +6,7 @@ from typing import Any
 
 from tfengine.commands.init.pretrained.config_text import ConfigPlan
 from tfengine.commands.init.pretrained.task_setup import TrainingData
+from tfengine.commands.init.report import closing_lines
 
 
 def format_report(plan: ConfigPlan, config_path: str) -> str:
@@ -19,13 +20,8 @@ def format_report(plan: ConfigPlan, config_path: str) -> str:
     ]
     if not plan.data:
         return "\n".join([*lines, f"wrote {config_path}. Next: {plan.setup.example.format(config=path)}"])
-    summary = plan.data.summary
     lines += [_column_line(plan, plan.data, key) for key in plan.data.names]
-    if summary.unused_columns:
-        lines.append("unused  " + ", ".join(f'"{name}"' for name in summary.unused_columns))
-    origin = "held out" if "split" in summary.dev else f"from {summary.dev['path']}"
-    lines.append(f"rows    {summary.num_train:,} to train on, {summary.num_dev:,} {origin} as dev")
-    return "\n".join([*lines, f"wrote {config_path}. Next: tfengine train {path}"])
+    return "\n".join(lines + closing_lines(plan.data.summary, config_path))
 
 
 def report_fields(plan: ConfigPlan, config_path: str) -> dict[str, Any]:
