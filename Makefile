@@ -9,8 +9,8 @@ KERNELS := tfengine/arithmetic/kernels
 CPP_FILES := $(wildcard $(KERNELS)/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc tests/arithmetic/standalone/*)
 TF_INCLUDE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])')/include
 CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
-# So that the code for AVX-512 and bfloat16 is compiled on processors without them too.
-WIDEST_CPU = $(if $(filter x86_64,$(shell uname -m)),-march=sapphirerapids)
+# Each of these has code of its own in the kernels, which is compiled even where it cannot run.
+OTHER_CPUS = $(if $(filter x86_64,$(shell uname -m)),x86-64 alderlake skylake-avx512 sapphirerapids)
 # The sanitizer does not see AVX-512's masked loads and stores.
 SANITIZERS = -g -fsanitize=address,undefined -fno-sanitize-recover=all $(if $(filter x86_64,$(shell uname -m)),-mno-avx512f)
 # The parts whose tests take seconds, and the cheapest files of the others.
@@ -58,7 +58,8 @@ lint-cpp: $(VENV)/.installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(CXX) $(CPP_WARNINGS) -O2 -march=native -c $(KERNELS)/ops.cc -o /dev/null
 	$(CXX) $(CPP_WARNINGS) -DNDEBUG -I$(KERNELS) -fsyntax-only $(filter %.cc,$(CPP_FILES))
-	clang++ $(CPP_WARNINGS) $(WIDEST_CPU) -c $(KERNELS)/ops.cc -o /dev/null
+	clang++ $(CPP_WARNINGS) $(addprefix -march=,$(lastword $(OTHER_CPUS))) -S $(KERNELS)/ops.cc -o /dev/null
+	for cpu in $(OTHER_CPUS); do $(CXX) $(CPP_WARNINGS) -march=$$cpu -S $(KERNELS)/ops.cc -o /dev/null || exit; done
 	aarch64-linux-gnu-g++ $(CPP_WARNINGS) -fsyntax-only $(KERNELS)/ops.cc
 
 lint: lint-cpp $(VENV)/.installed-dev

@@ -15,16 +15,18 @@ KERNELS = Path(tfengine.__file__).parent / "arithmetic" / "kernels"
 FLAGS = ["-std=c++17", "-O2", "-ffp-contract=fast", "-pthread", "-Wall", "-Wextra", "-Werror", f"-I{KERNELS}"]
 
 
-def checked(folder, compiler, emulator=()):
+def checked(folder, compiler, emulator=(), kernels=("*",)):
     """Build and run the program, and return its first line, which describes the vectors."""
     for program in (compiler[0], *emulator[:1]):
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed; .ci/run names its package")
-    for command in ([*compiler, *FLAGS, CHECKS / "main.cc", "-o", folder / "checks"], [*emulator, folder / "checks"]):
+    files = sorted(file for kernel in kernels for file in CHECKS.glob(f"{kernel}_checks.h"))
+    sources = [*(part for file in files for part in ("-include", file)), CHECKS / "main.cc"]
+    for command in ([*compiler, *FLAGS, *sources, "-o", folder / "checks"], [*emulator, folder / "checks"]):
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stdout + done.stderr
     first, *lines = done.stdout.splitlines()
-    written = re.findall(r"^CHECK_\w+\((\w+)\)", "".join(map(Path.read_text, CHECKS.glob("*.h"))), re.MULTILINE)
+    written = re.findall(r"^CHECK_\w+\((\w+)\)", "".join(map(Path.read_text, files)), re.MULTILINE)
     assert written and sorted(lines) == sorted(f"passed {name}" for name in written)
     return first
 
@@ -35,3 +37,8 @@ def test_with_clang(tmp_path):
 
 def test_on_arm_neon(tmp_path):
     assert checked(tmp_path, ["aarch64-linux-gnu-g++", "-static"], ["qemu-aarch64"]) == "4 lanes, 32 registers"
+
+
+def test_on_arm_with_instructions_for_bfloat16_and_int8(tmp_path):
+    compiler = ["aarch64-linux-gnu-g++", "-static", "-march=armv8.2-a+bf16+dotprod"]
+    checked(tmp_path, compiler, ["qemu-aarch64", "-cpu", "max"], ["bfloat16", "int8_matmul"])

@@ -55,3 +55,10 @@ CHECK_RESULT(lstm_of_ragged_sequences) {
                     [&](const Doubles& moved) { return dot(lstm.plain(projected, moved), lstm.d_outputs); });
   }
 }
+
+// Packing the weights and computing their gradient are fewer tasks at this size, so the count is that of a step.
+CHECK_WORK(lstm_of_six_sequences_fills_the_threads) {
+  LstmCase lstm{std::vector<std::int32_t>(6, 2), std::max(256, MANY_THREADS * LANES), false};
+  expect_work_for_all("the forward pass", [&] { lstm.forward(); });
+  expect_work_for_all("the backward pass", [&] { lstm.backward(); });
+}

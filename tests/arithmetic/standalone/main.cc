@@ -1,13 +1,8 @@
 // Checks the kernels without TensorFlow, so that any compiler can build them and an emulator can run them.
 //
 // Each kernel is compared with plain loops in double precision. An argument selects the checks whose names contain it.
-#include "contraction_checks.h"
-#include "cross_entropy_checks.h"
-#include "layer_norm_checks.h"
-#include "lstm_checks.h"
-#include "matmul_checks.h"
-#include "search_checks.h"
-#include "vectors_checks.h"
+// ../test_standalone.py adds the files of checks with the compiler's option -include.
+#include "checks.h"
 
 namespace {
 

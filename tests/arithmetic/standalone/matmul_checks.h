@@ -1,31 +1,6 @@
 #pragma once
-#include "checks.h"
 #include "matmul.h"
-
-// Returns left * right + bias as a dense matrix.
-inline Doubles plain_matmul(const Matrix& left, const Matrix& right, const float* bias = nullptr, bool relu = false) {
-  Doubles result;
-  for (Index row = 0; row < left.rows.size; row++)
-    for (Index column = 0; column < right.columns.size; column++) {
-      double sum = bias ? bias[column] : 0;
-      for (Index inner = 0; inner < right.rows.size; inner++)
-        sum += double(*left.at(row, inner)) * *right.at(inner, column);
-      result.push_back(relu ? std::max(sum, 0.) : sum);
-    }
-  return result;
-}
-
-inline Matrix laid_out(Floats& values, Index rows, Index columns, bool transposed = false) {
-  return transposed ? Matrix::dense(values.data(), columns, rows).transposed()
-                    : Matrix::dense(values.data(), rows, columns);
-}
-
-inline Epilogue with_bias(const Floats& bias, bool relu = false) {
-  Epilogue epilogue;
-  epilogue.bias = bias.data();
-  epilogue.relu = relu;
-  return epilogue;
-}
+#include "plain_matmul.h"
 
 CHECK_RESULT(matmul_of_awkward_shapes) {
   const Index shapes[][3] = {{1, 1, 1},     {3, 0, 5},    {1, 130, 531}, {7, 33, 65},
@@ -78,4 +53,13 @@ CHECK_RESULT(sums_of_rows) {
   Floats x = random_floats(rows * columns), ones(rows, 1), sums = unwritten(columns);
   sum_rows(laid_out(x, rows, columns), sums.data());
   expect_close("the sums", sums, plain_matmul(laid_out(ones, 1, rows), laid_out(x, rows, columns)));
+}
+
+CHECK_WORK(matmul_of_few_rows_fills_the_threads) {
+  const Index depth = 512, columns = 2048;
+  Floats a(8 * depth), b(depth * columns), result(8 * columns);
+  for (Index rows : {1, 8})
+    expect_work_for_all(shape_text({rows, depth, columns}), [&] {
+      matmul(laid_out(a, rows, depth), laid_out(b, depth, columns), laid_out(result, rows, columns));
+    });
 }

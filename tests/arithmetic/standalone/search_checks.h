@@ -1,5 +1,7 @@
 #pragma once
-#include "matmul_checks.h"
+#include <numeric>
+
+#include "plain_matmul.h"
 #include "search.h"
 
 CHECK_RESULT(matmul_of_rows_with_repeated_parts) {
@@ -27,7 +29,32 @@ CHECK_RESULT(attention_of_one_query) {
   scores = softmax_of(scores);
   for (Index step = 0; step < steps; step++)
     for (Index at = 0; at < value_size; at++) expected[at] += scores[step] * past[step][key_size + at];
-  Floats scratch(steps), output = unwritten(value_size);
-  attend(query.data(), past, key_size, value_size, 2, scratch, output.data());
+  past.resize(round_up(steps, LANES), past[0]);
+  Floats scratch(past.size()), output = unwritten(value_size);
+  attend(query.data(), past.data(), steps, 0, key_size, value_size, 0.5f, scratch.data(), output.data());
   expect_close("the output", output, expected);
+}
+
+CHECK_RESULT(log_softmax_of_a_row) {
+  for (Index size : {1, 16, 203}) {
+    Floats x = random_floats(size, 30);
+    Doubles expected = softmax_of(doubles(x));
+    for (double& value : expected) value = std::log(value);
+    log_softmax_row(size, x.data(), x.data());
+    expect_close("the result", x, expected);
+  }
+}
+
+CHECK_RESULT(largest_of_a_row_with_ties) {
+  const Index k = 7;
+  for (Index size : {7, 70, 1001}) {
+    Floats x = random_floats(size, 100), values = unwritten(k);
+    for (float& value : x) value = std::round(value);
+    std::vector<std::int32_t> order(size), indices(k);
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return x[a] > x[b]; });
+    largest_of_row(size, x.data(), k, values.data(), indices.data());
+    for (Index at = 0; at < k; at++)
+      expect(indices[at] == order[at] && values[at] == x[order[at]], "place " + std::to_string(at) + " is wrong");
+  }
 }
