@@ -14,38 +14,53 @@ constexpr Index BLOCK = 128;
 // The depth is padded to groups of this many. A word holds the four elements that lie a quarter of a group apart.
 constexpr Index GROUP = 4 * LANES;
 
-// `dot` adds the products of the four bytes of each word. Where the processor multiplies signed by unsigned bytes, the
-// weights are stored with an offset, which each sum then has to start without.
+// x86 multiplies unsigned by signed bytes. There are two ways to make one operand unsigned, and each adds a term that
+// depends on the row alone, so that a sum can start without it.
+enum class Signs {
+  AS_GIVEN,
+  OFFSET_WEIGHTS,  // each weight is stored plus 128
+  // Without VNNI, the sum of two such products could overflow its 16 bits. So the row is stored as magnitudes and
+  // masks, and a negative number inverts its weight's bits. That gives -weight - 1, and is faster than negating.
+  INVERT_WEIGHTS,
+};
+
+// Returns `x`. Without this, GCC loads a weight again for each row, and delays additions until registers run out.
+INLINE Integers in_register(Integers x) {
+#if defined(__AVX2__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
+// `dot` adds the products of the four bytes of each word.
 #if defined(__AVX512VNNI__)
-constexpr int OFFSET = 128, ROWS = 6, VECTORS = 4;
+constexpr Signs SIGNS = Signs::OFFSET_WEIGHTS;
+constexpr int ROWS = 6, VECTORS = 4;
 INLINE Integers dot(Integers x, Integers weights, Integers sum) {
   return Integers(_mm512_dpbusd_epi32(__m512i(sum), __m512i(weights), __m512i(x)));
 }
 #elif defined(__AVX512BW__)
-constexpr int OFFSET = 0, ROWS = 4, VECTORS = 4;
+constexpr Signs SIGNS = Signs::INVERT_WEIGHTS;
+constexpr int ROWS = 5, VECTORS = 4;
 INLINE Integers dot(Integers x, Integers weights, Integers sum) {
-  const __m512i signed_x =
-      _mm512_mask_sub_epi8(__m512i(x), _mm512_movepi8_mask(__m512i(weights)), __m512i{}, __m512i(x));
-  return sum + Integers(_mm512_madd_epi16(_mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(weights)), signed_x),
-                                          _mm512_set1_epi16(1)));
+  return sum + Integers(_mm512_madd_epi16(_mm512_maddubs_epi16(__m512i(x), __m512i(weights)), _mm512_set1_epi16(1)));
 }
 #elif defined(__AVXVNNI__) && !defined(__AVX512F__)
-constexpr int OFFSET = 128, ROWS = 6, VECTORS = 2;
+constexpr Signs SIGNS = Signs::OFFSET_WEIGHTS;
+constexpr int ROWS = 6, VECTORS = 2;
 INLINE Integers dot(Integers x, Integers weights, Integers sum) {
   return Integers(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(weights), __m256i(x)));
 }
 #elif defined(__AVX2__) && !defined(__AVX512F__)
-constexpr int OFFSET = 0, ROWS = 4, VECTORS = 2;
-// With an offset, a pair of products could overflow its 16 bits. So the weight's sign moves to the other factor.
+constexpr Signs SIGNS = Signs::INVERT_WEIGHTS;
+constexpr int ROWS = 4, VECTORS = 2;
 INLINE Integers dot(Integers x, Integers weights, Integers sum) {
-  const __m256i pairs =
-      _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(weights)), _mm256_sign_epi8(__m256i(x), __m256i(weights)));
-  sum += Integers(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-  asm("" : "+x"(sum));  // or else GCC delays the additions, and runs out of registers
-  return sum;
+  return in_register(
+      sum + Integers(_mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(x), __m256i(weights)), _mm256_set1_epi16(1))));
 }
 #elif defined(__aarch64__)
-constexpr int OFFSET = 0, ROWS = 5, VECTORS = 4;
+constexpr Signs SIGNS = Signs::AS_GIVEN;
+constexpr int ROWS = 5, VECTORS = 4;
 INLINE Integers dot(Integers x, Integers weights, Integers sum) {
   const int8x16_t a = vreinterpretq_s8_s32(x), b = vreinterpretq_s8_s32(weights);
 #if defined(__ARM_FEATURE_DOTPROD)
@@ -55,7 +70,8 @@ INLINE Integers dot(Integers x, Integers weights, Integers sum) {
 #endif
 }
 #else
-constexpr int OFFSET = 128, ROWS = 2, VECTORS = 2;
+constexpr Signs SIGNS = Signs::OFFSET_WEIGHTS;
+constexpr int ROWS = 2, VECTORS = 2;
 INLINE Integers dot(Integers x, Integers weights, Integers sum) {
   for (int shift = 0; shift < 32; shift += 8)
     sum += (Integers(Words(x) << shift) >> 24) * Integers(Words(weights) << shift >> 24);
@@ -63,6 +79,8 @@ INLINE Integers dot(Integers x, Integers weights, Integers sum) {
 }
 #endif
 
+constexpr bool INVERTS = SIGNS == Signs::INVERT_WEIGHTS;
+constexpr int OFFSET = SIGNS == Signs::OFFSET_WEIGHTS ? 128 : 0;
 constexpr int WIDTH = VECTORS * LANES;
 
 // Returns the larger magnitude of each pair, or NaN if one is NaN. `most` is not negative.
@@ -130,11 +148,13 @@ class Weights {
   Buffer panels_;
 };
 
-// Returns the words in a row of a left operand. Each block has its scale, the start of its sums, and then its bytes.
-constexpr Index row_size(Index depth) { return 2 * ceil_div(depth, BLOCK) + round_up(depth, GROUP) / 4; }
+// A block of a left row has its scale, the start of its sums, the words of its bytes, and perhaps those of their masks.
+constexpr Index WORDS = BLOCK / 4, BLOCK_SIZE = 2 + (INVERTS ? 2 : 1) * WORDS;
+
+constexpr Index row_size(Index depth) { return ceil_div(depth, BLOCK) * BLOCK_SIZE; }
 
 inline void quantize_row(const float* x, Index depth, float* to) {
-  for (Index size; (size = std::min(BLOCK, depth)) > 0; x += size, depth -= size) {
+  for (Index size; (size = std::min(BLOCK, depth)) > 0; x += size, depth -= size, to += BLOCK_SIZE) {
     Vector magnitudes{};
     for (Index at = 0; at < size; at += LANES) magnitudes = larger_magnitude(load(x + at, size - at), magnitudes);
     const float most = reduce_lanes(magnitudes, [](Vector a, Vector b) { return larger_magnitude(a, b); });
@@ -145,57 +165,69 @@ inline void quantize_row(const float* x, Index depth, float* to) {
         const Index at = group + byte * LANES;
         return at < size ? load(x + at, size - at) * inverse : Vector{};
       });
-      store(to + 2 + group / 4, Vector(bytes));
-      if (OFFSET) sums = dot(Integers(bytes), 0x01010101 + Integers{}, sums);
+      typedef std::int8_t Bytes __attribute__((vector_size(4 * LANES)));
+      const Bytes masks = Bytes(bytes) < 0;
+      const Integers stored = Integers(INVERTS ? (Bytes(bytes) ^ masks) - masks : Bytes(bytes));
+      store(to + 2 + group / 4, Vector(stored));
+      if (INVERTS) store(to + 2 + WORDS + group / 4, Vector(masks));
+      // What a weight of 0 would give.
+      sums = dot(stored, INVERTS ? Integers(masks) : Integers(OFFSET * 0x01010101u + Words{}), sums);
     }
     std::int32_t start = 0;
-    for (int lane = 0; lane < LANES; lane++) start -= OFFSET * sums[lane];
+    for (int lane = 0; lane < LANES; lane++) start -= sums[lane];
     to[0] = most / 127.f;
     std::memcpy(to + 1, &start, sizeof start);
-    to += 2 + round_up(size, GROUP) / 4;
   }
 }
 
 // Multiplies HEIGHT quantised rows by the panel that starts at `column`.
 template <int HEIGHT>
-void multiply_tile(const float* left, const Weights& right, Index column, const Matrix& result,
-                   const Epilogue& epilogue) {
+void multiply_tile(const float* header, const Weights& right, Index column, float* const* result,
+                   const Epilogue epilogue) {
   const Index stride = row_size(right.depth);
   const float* weights = right.panel(column);
+  const Index width = std::min<Index>(WIDTH, right.columns - column);
+#pragma GCC unroll 6
   for (int row = 0; row < HEIGHT; row++)
-    for (int at = 0; at < WIDTH; at += LINE) __builtin_prefetch(result.at(row, column) + at, 1);
-  float totals[HEIGHT][WIDTH] = {};
-  for (Index depth = right.depth; depth > 0; depth -= BLOCK) {
-    const float *header = left, *scales = weights, *end = left + 2 + round_up(std::min(BLOCK, depth), GROUP) / 4;
+    for (int at = 0; at < WIDTH; at += LINE) __builtin_prefetch(result[row] + column + at, 1);
+  float totals[HEIGHT][WIDTH];
+#pragma GCC unroll 24
+  for (int place = 0; place < HEIGHT * VECTORS; place++)
+    store(totals[place / VECTORS] + place % VECTORS * LANES, Vector{});
+  for (Index depth = right.depth; depth > 0; depth -= BLOCK, header += BLOCK_SIZE) {
+    const float *scales = weights, *left = header + 2, *end = left + round_up(std::min(BLOCK, depth), GROUP) / 4;
     Integers sums[HEIGHT][VECTORS];
 #pragma GCC unroll 24
     for (int place = 0; place < HEIGHT * VECTORS; place++)
-      sums[place / VECTORS][place % VECTORS] =
-          OFFSET ? broadcast_bits(header + place / VECTORS * stride + 1) : Integers{};
-    for (left += 2, weights += WIDTH; left != end; left++, weights += WIDTH) {
+      sums[place / VECTORS][place % VECTORS] = broadcast_bits(header + place / VECTORS * stride + 1);
+    weights += WIDTH;
+    for (; left != end; left++, weights += WIDTH) {
       Integers loaded[VECTORS];
 #pragma GCC unroll 4
-      for (int vector = 0; vector < VECTORS; vector++) loaded[vector] = Integers(load(weights + vector * LANES));
+      for (int vector = 0; vector < VECTORS; vector++)
+        loaded[vector] = in_register(Integers(load(weights + vector * LANES)));
 #pragma GCC unroll 6
       for (int row = 0; row < HEIGHT; row++) {
         const Integers x = broadcast_bits(left + row * stride);
+        const Integers mask = INVERTS ? broadcast_bits(left + row * stride + WORDS) : Integers{};
 #pragma GCC unroll 4
-        for (int vector = 0; vector < VECTORS; vector++) sums[row][vector] = dot(x, loaded[vector], sums[row][vector]);
+        for (int vector = 0; vector < VECTORS; vector++)
+          sums[row][vector] = dot(x, loaded[vector] ^ mask, sums[row][vector]);
       }
     }
 #pragma GCC unroll 24
     for (int place = 0; place < HEIGHT * VECTORS; place++) {
       const int row = place / VECTORS, at = place % VECTORS * LANES;
-      const Vector sum = __builtin_convertvector(sums[row][place % VECTORS], Vector);
+      const Vector sum = __builtin_convertvector(in_register(sums[row][place % VECTORS]), Vector);
       store(totals[row] + at, multiply_add(sum, load(scales + at) * header[row * stride], load(totals[row] + at)));
     }
     asm("" : : "r"(totals) : "memory");  // they stay in memory, as the integers need the registers
   }
-  for (int row = 0; row < HEIGHT; row++) {
-    float* target = result.at(row, 0);
-    for (Index at = 0; at < WIDTH && column + at < right.columns; at += LANES)
-      epilogue.finish(load(totals[row] + at), target, column + at, right.columns - column - at);
-  }
+#pragma GCC unroll 6
+  for (int row = 0; row < HEIGHT; row++)
+#pragma GCC unroll 4
+    for (int at = 0; at < WIDTH; at += LANES)
+      if (at < width) epilogue.finish(load(totals[row] + at), result[row], column + at, width - at);
 }
 
 template <int... height>
@@ -209,13 +241,16 @@ inline void matmul(const Matrix& left, const Weights& right, const Matrix& resul
   const Index rows = left.rows.size, stride = row_size(right.depth);
   if (!rows || !right.columns) return;
   const Buffer quantized(rows * stride);
+  std::vector<float*> targets(rows);
   in_parallel(rows, chunk_size(right.depth), [&](Index first, Index end) {
-    for (Index row = first; row < end; row++)
+    for (Index row = first; row < end; row++) {
       quantize_row(left.at(row, 0), right.depth, quantized.data() + row * stride);
+      targets[row] = result.at(row, 0);
+    }
   });
   // A task's rows stay in the L2 cache, and a panel in the L1 cache.
   const Index height = round_up(ceil_div(rows, ceil_div(rows * stride + 1, BLOCK_FLOATS / 2)), ROWS);
-  const Index width = ceil_div(LEAST_WORK, (height + 8) * (stride + 8) * VECTORS) * WIDTH,
+  const Index width = ceil_div(LEAST_WORK, (height + 8) * (right.depth / 4 + 8) * VECTORS) * WIDTH,
               across = ceil_div(right.columns, width);
   const Index tasks = ceil_div(rows, height) * across;
   in_parallel(tasks, ceil_div(tasks, 8 * Threads::shared().count()), [&](Index first, Index end) {
@@ -224,8 +259,7 @@ inline void matmul(const Matrix& left, const Weights& right, const Matrix& resul
       for (Index column = start; column < std::min(right.columns, start + width); column += WIDTH)
         for (Index row = top, count; row < bottom; row += count) {
           count = next_tile(bottom - row, ROWS);
-          kernels[count - 1](quantized.data() + row * stride, right, column,
-                             {result.data, result.rows.part(row, count), result.columns}, epilogue);
+          kernels[count - 1](quantized.data() + row * stride, right, column, &targets[row], epilogue);
         }
     }
   });
