@@ -11,18 +11,18 @@ from tfengine.network.protocol.capabilities import UpdatesVariables
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.initializers import Initializer
 from tfengine.network.protocol.layer import Layer, Param, Plan
-from tfengine.network.protocol.layout import arrange, count_valid, fill_padding
+from tfengine.network.protocol.layout import arrange, count_valid, padding_mask
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import Axes, resolve_axes
 from tfengine.tensor.tensor import Raw
 
 
-def _feature_shape(x: Tensor) -> list[int]:
-    """Return the shape of one value for each feature, ready to broadcast against `x`."""
-    if x.sparse or x.dim is None:
+def feature_axis(x: Tensor) -> tuple[Dim, int]:
+    """Return the feature axis of `x` and its size, or refuse an input that has none to normalise."""
+    if x.sparse or x.feature_dim is None or x.dim is None:
         raise UserError("the input has no feature axis of known size to normalise.")
-    return [x.dim if dim == x.feature_dim else 1 for dim in x.dims]
+    return x.feature_dim, x.dim
 
 
 @final
@@ -36,9 +36,8 @@ class LayerNormLayer(Layer):
     epsilon: float = 1e-6
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        shape = [max(_feature_shape(x))]
-        axes = tuple(dim for dim in x.dims if dim == x.feature_dim)
-        return Plan(output=x, params={"scale": Param(shape, 1.0), "bias": Param(shape, 0.0)}, axes=axes)
+        dim, size = feature_axis(x)
+        return Plan(output=x, params={"scale": Param([size], 1.0), "bias": Param([size], 0.0)}, axes=(dim,))
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return self.epsilon > 0
@@ -81,10 +80,10 @@ class NormLayer(Layer[tuple[Dim, ...]]):
         return Plan(output=x, params=params, axes=dims, details=own)
 
     def emit(self, plan: Plan[tuple[Dim, ...]], x: Tensor, ctx: EmitContext) -> Raw:
-        mean, variance, _ = _moments(x, plan.axes, masked=ctx.batch_invariant)
+        mean, variance, _ = _moments(x, plan.axes, ctx, masked=ctx.batch_invariant)
         params = {name: arrange(raw, plan.details, x.dims) for name, raw in ctx.params.items()}
-        normal = (x.raw_tensor - mean) * tf.math.rsqrt(variance + self.epsilon)
-        return normal * params.get("scale", 1.0) + params.get("bias", 0.0)
+        factor = tf.math.rsqrt(variance + self.epsilon) * params.get("scale", 1.0)
+        return ctx.arithmetic.normalize(x.raw_tensor, mean, factor, params.get("bias"))
 
 
 @final
@@ -181,13 +180,13 @@ class BatchNormLayer(UpdatesVariables, Layer):
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
         prefix, shape = self._prefix(ctx), self._broadcast_shape(x)
         params = {name.removeprefix(prefix): tf.reshape(ctx.params[name], shape) for name in plan.params}
-        statistics = self._statistics(x, [params["mean"], params["variance"]], ctx)
-        result = (x.raw_tensor - statistics[0]) * (tf.math.rsqrt(statistics[1] + self.epsilon) * params.get("gamma", 1))
-        return result + params["beta"] if self.use_shift else result
+        mean, variance = self._statistics(x, [params["mean"], params["variance"]], ctx)
+        factor = tf.math.rsqrt(variance + self.epsilon) * params.get("gamma", 1)
+        return ctx.arithmetic.normalize(x.raw_tensor, mean, factor, params.get("beta"))
 
     def _broadcast_shape(self, x: Tensor) -> list[int]:
         """Return the shape of one value for each position along `axes`, ready to broadcast against `x`."""
-        _feature_shape(x)
+        feature_axis(x)
         own = resolve_axes(x, self.axes)
         if x.feature_dim not in own or not all(dim.is_static() for dim in own):
             raise OptionError("axes", f"needs the feature axis and only static axes, found {list(own)}.")
@@ -200,7 +199,7 @@ class BatchNormLayer(UpdatesVariables, Layer):
             if not self.force_sample:
                 return running
             return self._mix_with_running(
-                _moments(x, [dim for dim in dims if dim != batch_dim], masked=True)[:2], running
+                _moments(x, [dim for dim in dims if dim != batch_dim], ctx, masked=True)[:2], running
             )
         masked = ctx.batch_invariant or self.masked_time is not False
         mean, variance, count = _batch_moments(x, dims, ctx, masked=masked)
@@ -244,25 +243,20 @@ def _or_default(option: bool | None, default: bool) -> bool:
     return default if option is None else option
 
 
-def _moments(x: Tensor, dims: Sequence[Dim], *, masked: bool) -> tuple[Raw, Raw, Raw]:
+def _moments(x: Tensor, dims: Sequence[Dim], ctx: EmitContext, *, masked: bool) -> tuple[Raw, Raw, Raw]:
     """Return the mean, variance and number of the values along `dims`, which stay as axes of size 1."""
     axes = [x.axis(dim) for dim in dims]
     if masked:
         count = count_valid(x, dims)
     else:
         count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(x.raw_tensor), axes)), tf.float32)
-
-    def mean_of(raw: Raw) -> Raw:
-        raw = fill_padding(x.with_value(raw), 0, dims) if masked else raw
-        return tf.reduce_sum(raw, axes, keepdims=True) / tf.maximum(count, 1)
-
-    mean = mean_of(x.raw_tensor)
-    return mean, mean_of(tf.square(x.raw_tensor - tf.stop_gradient(mean))), count
+    mean, variance = ctx.arithmetic.moments(x.raw_tensor, axes, padding_mask(x, dims) if masked else None, count)
+    return mean, variance, count
 
 
 def _batch_moments(x: Tensor, dims: Sequence[Dim], ctx: EmitContext, *, masked: bool) -> tuple[Raw, Raw, Raw]:
     """Return `_moments` of this batch, or of all ranks' batches if they share statistics."""
-    own = _moments(x, dims, masked=masked)
+    own = _moments(x, dims, ctx, masked=masked)
     return _moments_of_all_ranks(*own, ctx) if ctx.shares_statistics else own
 
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import final
 
-from tfengine.backend import tf
-from tfengine.errors import UserError
+from tfengine.layers.normalization import feature_axis
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Param, Plan
 from tfengine.network.protocol.layout import arrange
@@ -27,14 +26,13 @@ class RmsNormLayer(Layer):
         check_range(self, "epsilon", least=0)
 
     def infer(self, x: Tensor, ctx: InferContext) -> Plan:
-        if x.sparse or x.feature_dim is None or x.dim is None:
-            raise UserError("the input has no feature axis of known size to normalise.")
-        return Plan(output=x, params={"scale": Param([x.dim], 1.0)}, axes=(x.feature_dim,))
+        dim, size = feature_axis(x)
+        return Plan(output=x, params={"scale": Param([size], 1.0)}, axes=(dim,))
 
     def ignores_padding(self, plan: Plan, x: Tensor | None) -> bool:
         return self.epsilon > 0
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        mean_square = tf.reduce_mean(tf.square(x.raw_tensor), x.axis(plan.axes[0]), keepdims=True)
-        normal = x.raw_tensor * tf.math.rsqrt(mean_square + self.epsilon)
-        return normal * arrange(ctx.params["scale"], plan.axes, x.dims)
+        order = sorted(x.dims, key=lambda dim: dim in plan.axes)
+        raw = ctx.arithmetic.rms_norm(arrange(x.raw_tensor, x.dims, order), ctx.params["scale"], self.epsilon)
+        return arrange(raw, order, x.dims)

@@ -1,9 +1,8 @@
 """Convolution and pooling over one to three axes."""
 
 import logging
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, final
 
@@ -13,10 +12,10 @@ from tfengine.layers.activations import LOWEST, Activated, Activation, activate
 from tfengine.layers.convolution.filters import Filtering
 from tfengine.layers.convolution.windows import Padding, Window, make_windows
 from tfengine.layers.linear import input_size
-from tfengine.network.protocol.arithmetic import shape_of
+from tfengine.network.protocol.arithmetic import WindowAxis, run_strided, shape_of, slide
 from tfengine.network.protocol.contexts import EmitContext, InferContext, LayerContext
 from tfengine.network.protocol.layer import Layer, Param, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.layout import arrange
 from tfengine.options import check_range
 from tfengine.tensor import Dim, Tensor, batch_dim
 from tfengine.tensor.axes import resolve_axes
@@ -68,28 +67,26 @@ class _Sliding(Layer):
             needs_whole_sequences=True,
         )
 
-    def _slide(
-        self, plan: Plan, x: Tensor, ctx: EmitContext, fills: tuple[float, float], op: Callable[[Raw], Raw]
-    ) -> Raw:
-        """Pad `x` for the windows and apply `op`, which gets [batch, *window axes, feature] and must not pad.
-
-        `fills` are two values: for the batch's padding, where that is masked, and for the padding that windows add.
-        """
+    def _arranged(self, plan: Plan, x: Tensor, ctx: EmitContext) -> tuple[Raw, list[WindowAxis]]:
+        """Return the value of `x` as [batch, other axes, window axes, feature], and how the window slides on it."""
         first = len(x.dims) - len(plan.axes) - 1
         order = [*plan.output.dims[:first], *plan.axes, *(dim for dim in x.dims if dim == x.feature_dim)]
-        masked, windows = self._masked_axes(plan, ctx), dict(zip(plan.axes, self.windows, strict=True))
-        if ctx.batch_invariant:  # `Window.pad` masks the axes that are left out here
-            masked = [dim for dim in masked if not windows[dim].left_padding_depends_on_length]
-        raw = fill_padding(x, fills[1] if ctx.batch_invariant else fills[0], masked)
-        raw = arrange(raw, x.dims, order)
-        outputs = [ctx.size(dim) for dim in plan.output.dims[first:-1]]
-        for axis, ((dim, window), size) in enumerate(zip(windows.items(), outputs, strict=True), first):
-            lengths = x.lengths.get(dim) if ctx.batch_invariant else None
-            raw = window.pad(raw, axis, size, fills[1], dynamic=dim.is_dynamic(), lengths=lengths)
-        shape = shape_of(raw)
-        raw = op(tf.reshape(raw, [math.prod(shape[:first]), *shape[first:-1], x.dim]))
-        raw = raw[(slice(None), *(slice(size) for size in outputs))]
-        return tf.reshape(raw, [*shape[:first], *outputs, raw.shape[-1]])
+        raw, masked, axes = arrange(x.raw_tensor, x.dims, order), self._masked_axes(plan, ctx), []
+        sizes, skips_padding = shape_of(raw)[first:-1], ctx.skips_padding and ctx.arithmetic.skips_rows
+        for window, old, new, size in zip(self.windows, plan.axes, plan.output.dims[first:-1], sizes, strict=True):
+            lengths = x.lengths[old] if old in masked else None
+            is_alone = ctx.batch_invariant and lengths is not None  # each sequence is padded as if it were alone
+            axis = WindowAxis(
+                size=window.size,
+                stride=window.stride,
+                dilation=window.dilation,
+                outputs=ctx.size(new),
+                left=window.left_padding(lengths if is_alone else size, dynamic=old.is_dynamic()),
+                lengths=lengths,
+                needed=ctx.lengths(new) if skips_padding and new.is_dynamic() else None,
+            )
+            axes.append(axis)
+        return raw, axes
 
     def _masked_axes(self, plan: Plan, ctx: EmitContext) -> list[Dim]:
         """Return the window axes on which the batch's padding has to be masked."""
@@ -97,13 +94,6 @@ class _Sliding(Layer):
         if ctx.batch_invariant:
             return [dim for dim, window in dynamic.items() if window.reads_past_end]
         return list(dynamic) if self.use_time_mask else []
-
-    def _run_strided(self, op: Callable[[list[int], list[int]], Raw]) -> Raw:
-        """Return `op(strides, dilations)`. TensorFlow refuses both at once, so strides then become a slice."""
-        strides, dilations = [window.stride for window in self.windows], [window.dilation for window in self.windows]
-        if max(strides) == 1 or max(dilations) == 1:
-            return op(strides, dilations)
-        return op([1] * len(strides), dilations)[(slice(None), *(slice(None, None, stride) for stride in strides))]
 
 
 @final
@@ -152,12 +142,11 @@ class ConvLayer(Activated, Filtering, _Sliding):
         return replace(plan, details=self.filter_axes([shape[-2], ctx.out_dim], ctx))
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        x = self._with_added_axes(x, ctx)[0]
+        raw, axes = self._arranged(plan, self._with_added_axes(x, ctx)[0], ctx)
         weight = self.filter_weight("W", plan.details, [dim.size for dim in plan.details], ctx)
-        raw = self._slide(
-            plan, x, ctx, (0, 0), lambda padded: ctx.arithmetic.apply_weight(self._convolve, padded, weight)
-        )
-        return activate(self.activation, plan.output, self.add_bias(raw, ctx), ctx)
+        relu = self.activation == "relu"
+        raw = ctx.arithmetic.convolve(raw, weight, self.bias_values(ctx), axes, groups=self.groups, relu=relu)
+        return raw if relu else activate(self.activation, plan.output, raw, ctx)
 
     def _with_added_axes(self, x: Tensor, ctx: LayerContext) -> tuple[Tensor, list[Dim]]:
         """Return `x` as the three `input_*` options reshape it, and the axes to slide along."""
@@ -179,23 +168,6 @@ class ConvLayer(Activated, Filtering, _Sliding):
             raw = arrange(raw, x.dims, sorted(x.dims, key=lambda dim: dim == x.feature_dim))
             raw = tf.reshape(raw, [*shape_of(raw)[: len(kept)], *result.batch_shape[len(kept) :]])
         return result.with_value(raw), dims + added
-
-    def _convolve(self, raw: Raw, weights: Raw) -> Raw:
-        def ungrouped(part: Raw, kernel: Raw) -> Raw:
-            return self._run_strided(lambda strides, rates: tf.nn.convolution(part, kernel, strides, dilations=rates))
-
-        if self.groups == 1:
-            return ungrouped(raw, weights)
-        if self.groups == raw.shape[-1] and len(self.windows) == 1:
-            kernel = tf.reshape(weights, [1, self.filter_sizes[0], self.groups, -1])
-
-            def depthwise(strides: list[int], rates: list[int]) -> Raw:
-                steps = [1, *strides, *strides, 1]
-                return tf.nn.depthwise_conv2d(raw[:, None], kernel, steps, "VALID", dilations=[1, *rates])[:, 0]
-
-            return self._run_strided(depthwise)
-        # TensorFlow has no gradient for grouped convolutions on a CPU.
-        return tf.concat(list(map(ungrouped, tf.split(raw, self.groups, -1), tf.split(weights, self.groups, -1))), -1)
 
 
 @final
@@ -226,19 +198,24 @@ class PoolLayer(_Sliding):
         return self._infer_sliding(x, dims, x.feature_dim or x.dims[-1], {}, ctx.name)
 
     def emit(self, plan: Plan, x: Tensor, ctx: EmitContext) -> Raw:
-        def pool(raw: Raw) -> Raw:
+        raw, axes = self._arranged(plan, x, ctx)
+
+        def pool(padded: Raw) -> Raw:
             kind = self.mode.upper()
-            return self._run_strided(
-                lambda strides, rates: tf.nn.pool(raw, self.pool_size, kind, strides, dilations=rates)
+            return run_strided(
+                axes, lambda strides, rates: tf.nn.pool(padded, self.pool_size, kind, strides, dilations=rates)
             )
 
+        def pooled(values: Raw, masked: float, added: float) -> Raw:
+            """`added` fills the padding of the windows. With `batch_invariant`, that of the batch counts as such."""
+            return slide(values, axes, pool, (added if ctx.batch_invariant else masked, added))
+
         if self.mode == "max":
-            raw = self._slide(plan, x, ctx, (LOWEST, 0 if self.padding == "same_static" else LOWEST), pool)
+            maxima = pooled(raw, LOWEST, 0 if self.padding == "same_static" else LOWEST)
             # A window wholly in the padding would overflow the next layer.
-            return tf.where(raw > LOWEST, raw, 0.0) if self._masked_axes(plan, ctx) else raw
-        raw = self._slide(plan, x, ctx, (0, 0), pool)
+            return tf.where(maxima > LOWEST, maxima, 0.0) if self._masked_axes(plan, ctx) else maxima
+        means = pooled(raw, 0, 0)
         if self.padding != "same":
-            return raw
+            return means
         # The frames that "same" adds do not count towards a mean.
-        ones = x.with_value(tf.ones_like(x.raw_tensor))
-        return tf.math.divide_no_nan(raw, self._slide(plan, ones, ctx, (1, 0), pool))
+        return tf.math.divide_no_nan(means, pooled(tf.ones_like(raw), 1, 0))

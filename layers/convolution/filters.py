@@ -76,7 +76,6 @@ class Filtering(Layer):
         given = ctx.refs["filter"]
         return Weight(tf.reshape(arrange(given.raw_tensor, given.dims, [*axes, *given.without(axes).dims]), shape))
 
-    def add_bias(self, raw: Raw, ctx: EmitContext) -> Raw:
-        """Add the bias, if there is one, to the last axis."""
-        bias = ctx.refs["bias"].raw_tensor if self.bias else ctx.params.get("bias")
-        return raw if bias is None else tf.nn.bias_add(raw, bias)
+    def bias_values(self, ctx: EmitContext) -> Raw | None:
+        """Return the bias, if there is one: the parameter, or the layer's output."""
+        return ctx.refs["bias"].raw_tensor if self.bias else ctx.params.get("bias")

@@ -7,10 +7,10 @@ from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.layers.activations import Activated, Activation, activate
 from tfengine.layers.linear import input_size
-from tfengine.network.protocol.arithmetic import Weight
+from tfengine.network.protocol.arithmetic import Weight, WindowAxis, shape_of
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Param, Plan
-from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.layout import arrange
 from tfengine.options import check_range
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
@@ -49,13 +49,10 @@ class ConvPositionalEncodingLayer(Activated, Layer):
         order, direction = [batch_dim, *plan.axes], tf.cast(ctx.params["direction"], tf.float32)
         norms = tf.sqrt(tf.reduce_sum(tf.square(direction), [1, 2]))
         weight = Weight(direction * (ctx.params["gain"] / norms)[:, None, None])
-        frames = arrange(fill_padding(x, 0), x.dims, order)
-        # One frame more than needed, since a convolution refuses a batch without frames.
-        padded = tf.pad(frames, [[0, 0], [self.size // 2, self.size - self.size // 2], [0, 0]])
-        convolved = ctx.arithmetic.apply_weight(self._convolve, padded, weight)[:, :-1] + ctx.params["bias"]
+        frames, lengths = arrange(x.raw_tensor, x.dims, order), x.lengths.get(plan.axes[0])
+        needed = lengths if ctx.skips_padding else None
+        axis = WindowAxis(
+            size=self.size, outputs=shape_of(frames)[1], left=self.size // 2, lengths=lengths, needed=needed
+        )
+        convolved = ctx.arithmetic.convolve(frames, weight, ctx.params["bias"], [axis], groups=self.groups)
         return x.raw_tensor + activate(self.activation, x, arrange(convolved, order, x.dims), ctx)
-
-    def _convolve(self, frames: Raw, kernel: Raw) -> Raw:
-        # TensorFlow has no gradient for grouped convolutions on a CPU.
-        groups = zip(tf.split(frames, self.groups, -1), tf.split(kernel, self.groups, -1), strict=True)
-        return tf.concat([tf.nn.convolution(part, taps) for part, taps in groups], -1)

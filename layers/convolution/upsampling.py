@@ -116,7 +116,8 @@ class TransposedConvLayer(Activated, Filtering):
             if not ctx.has_lengths(axis.new):
                 ctx.define_lengths(axis.new, ctx.lengths(axis.formula), ctx.size(axis.formula))
             raw = _cut(plan.output.with_value(raw), position, axis, ctx)
-        return activate(self.activation, plan.output, self.add_bias(raw, ctx), ctx)
+        bias = self.bias_values(ctx)
+        return activate(self.activation, plan.output, raw if bias is None else tf.nn.bias_add(raw, bias), ctx)
 
     def _overlap_add(self, raw: Raw, plan: Plan[_Details], ctx: EmitContext) -> Raw:
         """Return all frames that the filter reaches. `raw` is [other axes, upsampled axes, feature]."""

@@ -1,15 +1,11 @@
 """The geometry that convolution and pooling share: which axes a window slides along, and how they are padded."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tfengine.backend import tf
 from tfengine.errors import OptionError
-from tfengine.network.protocol.arithmetic import shape_of
 from tfengine.tensor import Dim
-from tfengine.tensor.tensor import Raw
 
 PaddingMode: TypeAlias = Literal["same", "valid", "same_static"] | int
 Padding: TypeAlias = PaddingMode | Sequence[int]
@@ -59,18 +55,6 @@ class Window:
         total = self.reach - (length - 1) % self.stride
         return (total + abs(total)) // 4  # half of max(total, 0)
 
-    def pad(self, raw: Raw, axis: int, outputs: Any, value: float, *, dynamic: bool, lengths: Raw | None) -> Raw:
-        """Pad `axis` of `raw` with `value`, so that `outputs` windows fit, and at least one.
-
-        With `lengths`, [B], where the left padding depends on them, each sequence is padded as if it were alone.
-        """
-        size = shape_of(raw)[axis]
-        needed = (_at_least(outputs, 1) - 1) * self.stride + self.reach + 1
-        if lengths is not None and self.left_padding_depends_on_length:
-            return _pad_each_sequence(raw, axis, self.left_padding(lengths, dynamic=True), lengths, needed, value)
-        left = self.left_padding(size, dynamic=dynamic)
-        return _pad_axis(raw, axis, left, _at_least(needed - left - size, 0), value)
-
 
 def make_windows(
     sizes: Sequence[int], strides: int | Sequence[int], dilations: int | Sequence[int], padding: Padding
@@ -86,27 +70,3 @@ def for_each_axis(option: str, value: Any, num_axes: int) -> Sequence[Any]:
     if isinstance(value, tuple) and len(value) != num_axes:
         raise OptionError(option, f"has {len(value)} entries, but the window has {num_axes} axes.")
     return value if isinstance(value, tuple) else [value] * num_axes
-
-
-def _at_least(value: Any, least: int) -> Any:
-    return max(value, least) if isinstance(value, int) else tf.maximum(value, least)
-
-
-def _pad_axis(raw: Raw, axis: int, left: Any, right: Any, value: float) -> Raw:
-    if isinstance(left, int) and isinstance(right, int) and left == right == 0:
-        return raw
-    paddings = [[left, right] if index == axis else [0, 0] for index in range(len(raw.shape))]
-    return tf.pad(raw, paddings, constant_values=value)
-
-
-def _pad_each_sequence(raw: Raw, axis: int, left: Raw, lengths: Raw, new_size: Raw, value: float) -> Raw:
-    """Shift each sequence right by `left`, [B], within an axis of `new_size` that is otherwise filled with `value`.
-
-    `raw` is batch-major. One gather of whole frames shifts, masks and pads.
-    """
-    shape = shape_of(raw)
-    count, as_column = math.prod(shape[:axis]), (slice(None), *[None] * axis)
-    total, places = count * shape[axis], tf.range(new_size) - left[as_column]
-    frames = _pad_axis(tf.reshape(raw, [total, *shape[axis + 1 :]]), 0, 0, 1, value)
-    starts = tf.reshape(tf.range(count) * shape[axis], [*shape[:axis], 1])
-    return tf.gather(frames, tf.where((places >= 0) & (places < lengths[as_column]), starts + places, total))

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from tfengine.arithmetic.invariants import in_graph
-from tfengine.arithmetic.plain import Arithmetic, Operand, shape_of
+from tfengine.arithmetic.plain import Arithmetic, Operand
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw

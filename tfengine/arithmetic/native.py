@@ -13,16 +13,19 @@ from tfengine.arithmetic.attention import (
     Scoring,
     with_cache,
 )
+from tfengine.arithmetic.convolution import WindowAxis
 from tfengine.arithmetic.deferred_gradients import DeferredGradients
 from tfengine.arithmetic.native_ops import elementwise, search
 from tfengine.arithmetic.native_ops.additive_energies import additive_energies
 from tfengine.arithmetic.native_ops.attention import attention
+from tfengine.arithmetic.native_ops.convolution import convolve
 from tfengine.arithmetic.native_ops.cross_entropy import cross_entropy
 from tfengine.arithmetic.native_ops.graph import Precision
 from tfengine.arithmetic.native_ops.layer_norm import layer_norm
 from tfengine.arithmetic.native_ops.lstm import lstm, lstm_cell
 from tfengine.arithmetic.native_ops.masked_softmax import masked_softmax
 from tfengine.arithmetic.native_ops.matmul import contraction, is_batched_matmul, matmul
+from tfengine.arithmetic.native_ops.normalization import moments, normalize, rms_norm, row_axes
 from tfengine.arithmetic.native_ops.updates import adam, gradient_sums
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights, Operand
@@ -88,6 +91,19 @@ class NativeArithmetic(Arithmetic):
         numbers = {name: number for number, name in enumerate(dict.fromkeys([*left[1], *right[1]]))}
         left_axes, right_axes, output_axes = ([numbers[name] for name in axes] for axes in (left[1], right[1], output))
         return contraction(left[0], right[0], left_axes, right_axes, output_axes)
+
+    def convolve(
+        self,
+        x: Raw,
+        weight: Weight,
+        bias: Raw | None,
+        axes: Sequence[WindowAxis],
+        *,
+        groups: int = 1,
+        relu: bool = False,
+    ) -> Raw:
+        kernel = weight.as_type(tf.float32)
+        return convolve(x, kernel, bias, axes, groups=groups, relu=relu, precision=self.kernel_precision)
 
     def attention(
         self,
@@ -160,6 +176,23 @@ class NativeArithmetic(Arithmetic):
 
     def layer_norm(self, x: Raw, scale: Raw, bias: Raw, epsilon: float) -> Raw:
         return layer_norm(x, scale, bias, epsilon)
+
+    def rms_norm(self, x: Raw, scale: Raw, epsilon: float) -> Raw:
+        return rms_norm(x, scale, epsilon)
+
+    def moments(self, x: Raw, axes: Sequence[int], mask: Raw | None, count: Raw) -> tuple[Raw, Raw]:
+        rows = row_axes(x, axes)
+        if not rows or (mask is not None and mask.shape[rows.stop :].num_elements() != 1):
+            return super().moments(x, axes, mask, count)
+        return moments(x, rows, mask)
+
+    def normalize(self, x: Raw, mean: Raw, factor: Raw, shift: Raw | None) -> Raw:
+        statistics = [mean, factor, tf.zeros([1] * len(x.shape)) if shift is None else shift]
+        shared = [
+            axis for axis, size in enumerate(x.shape) if size != 1 and all(s.shape[axis] == 1 for s in statistics)
+        ]
+        rows = row_axes(x, shared)
+        return normalize(x, rows, statistics) if rows else super().normalize(x, mean, factor, shift)
 
     def cross_entropy(self, logits: Raw, rows: Raw | None, labels: Raw, smoothing: float) -> tuple[Raw, Raw]:
         if logits.dtype != tf.float32 or logits.shape[-1] > 2**24:  # the kernel returns the best class as a float

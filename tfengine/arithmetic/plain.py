@@ -15,11 +15,13 @@ from tfengine.arithmetic.attention import (
     Scoring,
     with_cache,
 )
+from tfengine.arithmetic.convolution import WindowAxis, convolve_padded, slide
 from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
 from tfengine.arithmetic.noise import dropout_factors
 from tfengine.arithmetic.packing import Frames, Packing
 from tfengine.arithmetic.quantization import is_worth_quantizing, round_to_int8
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.arithmetic.updates import AdamRule, Gradient, GradientSums, Update, plain_adam, plain_gradient_sums
 from tfengine.arithmetic.weights import AdaptedWeight, Weight
 from tfengine.backend import tf
@@ -113,6 +115,29 @@ class Arithmetic:
         """Return `operation(x, weight)`, such as a convolution, computed in `precision`, in the type of `x`."""
         dtype = self.precision if x.dtype == tf.float32 else x.dtype
         return tf.cast(operation(tf.cast(x, dtype), weight.as_type(dtype)), x.dtype)
+
+    def convolve(
+        self,
+        x: Raw,
+        weight: Weight,
+        bias: Raw | None,
+        axes: Sequence[WindowAxis],
+        *,
+        groups: int = 1,
+        relu: bool = False,
+    ) -> Raw:
+        """Convolve `x`, [B, ..., *axes, in], with `weight`, [*sizes, in / groups, out], and add `bias`, [out].
+
+        There are one to three `axes`. Their padding is 0.
+        """
+
+        def convolve(padded: Raw) -> Raw:
+            return self.apply_weight(lambda a, b: convolve_padded(a, b, axes, groups), padded, weight)
+
+        result = slide(x, axes, convolve)
+        if bias is not None:
+            result = tf.nn.bias_add(result, bias)
+        return tf.nn.relu(result) if relu else result
 
     def attention(
         self,
@@ -237,6 +262,28 @@ class Arithmetic:
         variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
         return centred * tf.math.rsqrt(variance + epsilon) * scale + bias
 
+    def rms_norm(self, x: Raw, scale: Raw, epsilon: float) -> Raw:
+        """Divide `x`, [..., F], by the root mean square of its last axis, then apply `scale`, [F]."""
+        return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + epsilon) * scale
+
+    def moments(self, x: Raw, axes: Sequence[int], mask: Raw | None, count: Raw) -> tuple[Raw, Raw]:
+        """Return the mean and the variance of `x` over `axes`, which stay with size 1. Both are 0 without any values.
+
+        Only values where `mask` is true count, and `count` is their number. Both broadcast against `x`.
+        """
+
+        def mean_of(values: Raw) -> Raw:
+            values = values if mask is None else tf.where(mask, values, tf.zeros([], values.dtype))
+            return tf.reduce_sum(values, axes, keepdims=True) / tf.maximum(count, 1)
+
+        mean = mean_of(x)
+        return mean, mean_of(tf.square(x - tf.stop_gradient(mean)))
+
+    def normalize(self, x: Raw, mean: Raw, factor: Raw, shift: Raw | None) -> Raw:
+        """Return `(x - mean) * factor + shift`. The three have the rank of `x`, and broadcast against it."""
+        scaled = (x - mean) * factor
+        return scaled if shift is None else scaled + shift
+
     def cross_entropy(self, logits: Raw, rows: Raw | None, labels: Raw, smoothing: float) -> tuple[Raw, Raw]:
         """Return the softmax cross entropy and the best class, both [N], of some rows of `logits`, [..., classes].
 
@@ -311,9 +358,3 @@ class Arithmetic:
     def adam(self, update: Update, rule: AdamRule) -> Raw:
         """Return the op that applies weight decay to a variable, and updates it and its slots "m" and "v"."""
         return plain_adam(update, rule)
-
-
-def shape_of(raw: Raw) -> list[Raw]:
-    """Return the size of each axis: an int where it is static, or else a scalar tensor."""
-    dynamic = tf.shape(raw)
-    return [dynamic[axis] if size is None else size for axis, size in enumerate(raw.shape)]

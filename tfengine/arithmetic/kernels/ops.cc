@@ -2,6 +2,8 @@
 #include "adam_ops.h"
 #include "additive_energies_ops.h"
 #include "attention_ops.h"
+#include "convolution_ops.h"
+#include "normalization_ops.h"
 #include "cross_entropy_ops.h"
 #include "elementwise_ops.h"
 #include "layer_norm_ops.h"

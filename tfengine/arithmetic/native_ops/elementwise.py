@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfengine.arithmetic.native_ops.graph import add_op, dense_gradient, gradient_of
-from tfengine.arithmetic.plain import shape_of
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 

@@ -2,7 +2,7 @@
 
 from tfengine.arithmetic.attention import AttentionInputs, AttentionResult, KVCache
 from tfengine.arithmetic.native_ops.graph import add_op, row_mask
-from tfengine.arithmetic.plain import shape_of
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 

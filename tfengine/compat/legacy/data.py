@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfengine.arithmetic.plain import shape_of
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.backend import tf
 from tfengine.errors import suggest
 from tfengine.network.protocol.contexts import LayerContext

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tfengine.arithmetic.plain import Arithmetic, shape_of
+from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.arithmetic.weights import Weight
 from tfengine.backend import tf
 from tfengine.layers.activations import safe_exp, safe_log

@@ -3,7 +3,7 @@
 A layer always calls its batch axis `batch_dim`. What the rows stand for is the `BatchLayout` of its `LengthScope`.
 """
 
-from tfengine.arithmetic.plain import shape_of
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.backend import tf
 from tfengine.network.protocol.contexts import EmitContext
 from tfengine.network.protocol.layout import arrange

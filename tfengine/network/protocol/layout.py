@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfengine.arithmetic.plain import shape_of
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.backend import tf
 from tfengine.errors import UserError
 from tfengine.network.protocol.alignment import match_axes

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfengine.arithmetic.invariants import beside_inputs
-from tfengine.arithmetic.plain import shape_of
+from tfengine.arithmetic.shapes import shape_of
 from tfengine.backend import tf
 from tfengine.network.protocol.layout import arrange
 from tfengine.tensor import Dim, Tensor, batch_dim
