@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Tests replace parts of the engine, which the cache cannot see. Its own tests switch it on, in a folder of theirs.
+os.environ["TFENGINE_GRAPH_CACHE"] = "0"
 
 DATA = Path(__file__).parent / "conformance" / "data"
 

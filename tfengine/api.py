@@ -8,9 +8,10 @@ from typing import Self
 from tfengine.distributed import Launch
 from tfengine.errors import Stopped
 from tfengine.inference.predictor import Predictor
+from tfengine.runner.jobs import run_in_one_process
 from tfengine.runner.opening import ConfigLike, open_config
 from tfengine.runner.process_state import restore_process_state
-from tfengine.runner.tasks import run_in_one_process, run_task
+from tfengine.runner.tasks import run_task
 from tfengine.runtime.signals import StopRequest
 
 # A running config changes the process's import path and log handlers, so calls from several threads take turns.

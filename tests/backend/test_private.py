@@ -5,7 +5,9 @@ be adapted.
 """
 
 import ast
+import functools
 import inspect
+import operator
 import re
 import subprocess
 import sys
@@ -137,6 +139,22 @@ assert set_eager_runtime_aside() is None
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_import_core(monkeypatch):
+    core = private.import_core()
+    assert core and all(value is operator.attrgetter(name)(tf) for name, value in core.items())
+    monkeypatch.setenv("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", "device.so")
+    assert private.import_core() == {}
+
+
+def test_only_adds_ops():
+    builders = [tf.where, tf.stack, tf.constant, tf.cast, tf.cond, tf.nn.relu, tf.math.l2_normalize, tf.signal.stft]
+    builders.append(tf.name_scope)
+    assert all(map(private.only_adds_ops, builders)), "TensorFlow's ops have moved"
+    wrapper = functools.wraps(tf.nn.relu)(lambda x: x)
+    others = [tf.io.gfile.GFile, tf.io.read_file, tf.train.load_variable, tf.init_scope, tf.Variable, wrapper, open]
+    assert not any(map(private.only_adds_ops, others))
 
 
 def test_each_function_has_a_test():

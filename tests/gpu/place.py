@@ -20,8 +20,8 @@ from pathlib import Path
 from tfengine.backend import tf, tune_process
 from tfengine.distributed import Launch
 from tfengine.inference.decoding import emit_hypotheses
+from tfengine.runner.jobs import run_in_one_process
 from tfengine.runner.opening import open_config
-from tfengine.runner.tasks import run_in_one_process
 from tfengine.runtime import hardware
 from tfengine.runtime.model import Model
 from tfengine.runtime.network_setup import make_plan

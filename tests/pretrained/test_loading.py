@@ -136,7 +136,7 @@ def test_arrays_are_freed_as_they_are_written(monkeypatch):
     monkeypatch.setattr(group, "write", lambda *_: held.append(tracemalloc.get_traced_memory()[0] // 10**6))
     tracemalloc.start()
     try:
-        group.move(None, {name: np.zeros(10**6, np.uint8) for name in "abc"})
+        group.move(None, {name: np.zeros(10**6, np.uint8)[1:] for name in "abc"})
     finally:
         tracemalloc.stop()
     assert held == [3, 2, 1]

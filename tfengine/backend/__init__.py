@@ -12,7 +12,10 @@ from typing import Any
 
 from tfengine.files import discard_stderr
 
+PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+"""The types of the ops that call a Python function, and so work only in the process that has built them."""
 _owns_process = False
+_imports_core_first = False
 _on_load: list[Callable[[], None]] = []
 _OPTIONAL_IMPORTS = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorboard")
 """TensorFlow imports these if they are installed, which doubles its import time. Its graphs need none of them."""
@@ -21,16 +24,38 @@ _OPTIONAL_IMPORTS = ("jax", "keras.src.optimizers", "pandas", "scipy", "tensorbo
 @functools.cache
 def load_tensorflow() -> Any:
     """Import TensorFlow without its start-up messages. Set TF_CPP_MIN_LOG_LEVEL=0 to see them."""
-    tensorflow = _import_quietly()
+    with _importing():
+        import tensorflow
+    _call_on_load()
+    return tensorflow
+
+
+def import_core_first() -> None:
+    """Let `tf` import only TensorFlow's graphs and sessions, until something else of it is used.
+
+    That is all that a cached graph needs, and saves more than a third of the time. Only the command line calls this.
+    """
+    global _imports_core_first
+    _imports_core_first = True
+
+
+@functools.cache
+def _core() -> dict[str, Any]:
+    from tfengine.backend.private import import_core
+
+    with _importing():
+        return import_core()
+
+
+def _call_on_load() -> None:
     while _on_load:
         _on_load.pop(0)()
-    return tensorflow
 
 
 @contextmanager
 def when_loaded(callback: Callable[[], None]) -> Iterator[None]:
     """Call `callback` now if TensorFlow is imported, or else as soon as the block imports it."""
-    if "tensorflow" in sys.modules:
+    if "tensorflow" in sys.modules or _core.cache_info().currsize:
         callback()
     else:
         _on_load.append(callback)
@@ -41,15 +66,15 @@ def when_loaded(callback: Callable[[], None]) -> Iterator[None]:
             _on_load.remove(callback)
 
 
-def _import_quietly() -> Any:
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Let the block import TensorFlow without its messages and, on the command line, faster."""
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
-        import tensorflow
-
-        return tensorflow
+        yield
+        return
     # Some messages are written before TensorFlow reads its log level, and straight to the file descriptor.
     with discard_stderr(), _speed_up_import() if _owns_process else nullcontext():
-        import tensorflow
-    return tensorflow
+        yield
 
 
 @contextmanager
@@ -81,12 +106,22 @@ def tune_process() -> None:
 
 
 class _LazyTensorFlow:
-    """Stands in for the `tensorflow` module, and imports it when an attribute is first used."""
+    """Stands in for the `tensorflow` module, or for the one at `path` in it. Using an attribute imports it."""
+
+    def __init__(self, *path: str) -> None:
+        self._path = path
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # introspection must not start the import
             raise AttributeError(name)
-        return getattr(load_tensorflow(), name)
+        path = (*self._path, name)
+        if _imports_core_first and "tensorflow" not in sys.modules and (core := _core()):
+            _call_on_load()
+            if (dotted := ".".join(path)) in core:
+                return core[dotted]
+            if any(known.startswith(f"{dotted}.") for known in core):
+                return _LazyTensorFlow(*path)
+        return functools.reduce(getattr, path, load_tensorflow())
 
 
 tf: Any = _LazyTensorFlow()

@@ -7,10 +7,59 @@ Run it first when you raise the version bound of TensorFlow.
 import contextlib
 import functools
 import importlib
+import importlib.util
+import os
+import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfengine.backend import load_tensorflow
+
+_CORE = {
+    "core.framework.graph_pb2": ["compat.v1.GraphDef"],
+    "core.protobuf.config_pb2": ["compat.v1.ConfigProto"],
+    "python.client.session": ["compat.v1.Session"],
+    "python.framework.config": [
+        *("config.get_visible_devices", "config.list_physical_devices", "config.set_visible_devices"),
+    ],
+    "python.framework.device_spec": ["DeviceSpec=DeviceSpecV2"],
+    "python.framework.dtypes": ["DType", "as_dtype", "bfloat16", "float32", "int32", "int64"],
+    "python.framework.errors_impl": ["errors.OpError"],
+    "python.framework.importer": ["graph_util.import_graph_def"],
+    "python.framework.load_library": ["load_op_library"],
+    "python.framework.ops": ["Graph", "RegisterGradient", "compat.v1.get_default_graph"],
+    "python.framework.versions": ["version.GIT_VERSION", "version.GRAPH_DEF_VERSION", "version.VERSION"],
+    "python.ops.array_ops": ["compat.v1.placeholder"],
+    "python.training.py_checkpoint_reader": ["compat.v1.train.NewCheckpointReader"],
+}
+"""The public names that running a cached graph needs, by their internal module. After "=" stands the name there."""
+
+
+def import_core() -> dict[str, Any]:
+    """Import the modules in `_CORE` without the package `tensorflow`, and return their objects by public name.
+
+    The package can still be imported afterwards. It alone loads device plug-ins, so with any the result is empty.
+    """
+    has_plugins = any(os.path.exists(os.path.join(folder, "tensorflow-plugins")) for folder in sys.path)
+    package = importlib.util.find_spec("tensorflow")
+    if has_plugins or os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH") or not package:
+        return {}
+    is_imported = "tensorflow" in sys.modules
+    sys.modules.setdefault("tensorflow", importlib.util.module_from_spec(package))  # its `__init__.py` has not run
+    try:
+        os.environ["TF2_BEHAVIOR"] = "1"
+        importlib.import_module("tensorflow.python.pywrap_tensorflow")
+        importlib.import_module("tensorflow.python.tf2").enable()
+        modules = {name: importlib.import_module(f"tensorflow.{name}") for name in _CORE}
+    finally:
+        if not is_imported:
+            del sys.modules["tensorflow"]
+    return {
+        entry.partition("=")[0]: getattr(modules[name], re.split("[.=]", entry)[-1])
+        for name, entries in _CORE.items()
+        for entry in entries
+    }
 
 
 def _internal_module(name: str) -> Any:
@@ -108,6 +157,23 @@ def set_eager_runtime_aside() -> Callable[[], None] | None:
         eager._set_context(original)
 
     return restore
+
+
+def only_adds_ops(value: Any) -> bool:
+    """Return whether a function or class is one of TensorFlow's that build ops from their arguments, and no more.
+
+    Those for files, variables, sessions and the process's settings are not.
+    """
+    modules = (
+        r"ops\.((gen_)?(array|bitwise|check|clip|linalg|manip|math|nn|random|sort|special_math|stateless_random)_"
+        r"(ops|impl)(_stack)?|cond|control_flow_assert|functional_ops|linalg\.linalg_impl|map_fn|signal\.\w+|while_loop)"
+        r"|framework\.(constant_op|dtypes|tensor|tensor_conversion|tensor_shape)"
+    )
+    # A wrapper around one of them has its `__module__`, but the globals of the wrapper's own file.
+    home = getattr(value, "__globals__", {"__name__": value.__module__}).get("__name__")
+    is_original = f"{home}".startswith("tensorflow.") and "<" not in value.__qualname__
+    names = rf"tensorflow\.python\.(({modules}):.*|framework\.ops:name_scope_v2)"
+    return is_original and bool(re.fullmatch(names, f"{value.__module__}:{value.__qualname__}"))
 
 
 def chrome_trace(step_stats: Any) -> str:

@@ -24,7 +24,7 @@ def export_model(
         raise UserError(f"export runs on the CPU. Remove ++device {overrides['device']}.")
     # Imported here, so that --help does not wait for the engine.
     from tfengine.export.exporter import export
-    from tfengine.runner.tasks import run_inference_command
+    from tfengine.runner.jobs import run_inference_command
 
     task = functools.partial(export, format_name=format_name, output=output, overwrite=overwrite)
     return run_inference_command(path, overrides, "export", task)

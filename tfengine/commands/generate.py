@@ -8,7 +8,7 @@ from tfengine.errors import OptionError, UserError
 from tfengine.inference.generation import GenerationOptions, Generator
 from tfengine.inference.predictor import InferenceModel
 from tfengine.options import option_types
-from tfengine.runner.tasks import run_inference_command
+from tfengine.runner.jobs import run_inference_command
 from tfengine.runtime.job import Job
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tfengine.errors import UserError
 from tfengine.inference.predictor import InferenceModel, predict_each
 from tfengine.progress import Progress
-from tfengine.runner.tasks import run_inference_command
+from tfengine.runner.jobs import run_inference_command
 from tfengine.runtime.job import Job
 
 

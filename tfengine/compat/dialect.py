@@ -1,5 +1,6 @@
 """Give a config's code the layers, networks and tensors that it would see in RETURNN."""
 
+import ast
 import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,11 @@ class ReturnnDialect(Dialect):
 
     def __init__(self, config: Config) -> None:
         self.config = config
+
+    def identity(self) -> str:
+        # The file's code decides what `tf` is, and the seed is that of `network.random`.
+        code = ast.dump(self.config.source.tree) if self.config.source else ""
+        return f"{self.config.typed_dict.get('random_seed')} {code}"
 
     def tensorflow(self, formula: str) -> Any:
         return tensorflow_for(self.config.source.tree if self.config.source else None, formula)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfengine.backend import tf
+from tfengine.backend import PYTHON_OPS, tf
 from tfengine.backend.private import remove_custom_gradient
 from tfengine.errors import NetworkError
 from tfengine.inference.heads import Head
@@ -14,8 +14,6 @@ from tfengine.network.protocol.layout import arrange
 from tfengine.runtime.model import Model
 from tfengine.tensor import TensorDict, batch_dim
 from tfengine.tensor.tensor import Raw
-
-_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def extract_graph_def(graph: Any, ends: list[Raw], model: Model, file_format: st
     """
     definition = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), [raw.op.name for raw in ends])
     for name, node in all_nodes(definition):
-        if node.op in _PYTHON_OPS:
+        if node.op in PYTHON_OPS:
             raise unsupported_op_error(model, name, file_format, "it calls Python", "Write it with TensorFlow's ops.")
         remove_custom_gradient(node)
     return definition

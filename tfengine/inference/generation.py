@@ -12,6 +12,7 @@ from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer
 from tfengine.data.ragged import Seq
 from tfengine.errors import ConfigError, DataError, NetworkError, OptionError
 from tfengine.inference.decoding import emit_hypotheses, loop_end_labels, search_detokenizer
+from tfengine.inference.graph_cache.ops import ResultOps
 from tfengine.inference.heads import Head, searching_layers
 from tfengine.inference.predictor import InferenceModel
 from tfengine.inference.sampling import MAX_STEPS, START_LABEL, SamplingFeed, sampling_plan
@@ -68,10 +69,15 @@ class Generator:
                 self._prompt_encoder = vocabulary
                 plan = sampling_plan(search, self._chooser, self._feed, ends, feeds_start_label=True)
             self._inputs = TensorDict({key: model.inputs.get(key, x) for key, x in make_placeholders(plan).items()})
+
+        def build() -> ResultOps:
             emitted = model.emit(training=False, plan=plan, inputs=self._inputs)
             (output,) = plan.output_paths.values()
-            self._fetches = emit_hypotheses(plan, emitted, output, head.options)
-        self._checks = [report for report in emitted.reports if report.fatal]
+            fetches = emit_hypotheses(plan, emitted, output, head.options)
+            return ResultOps(fetches, [report for report in emitted.reports if report.fatal])
+
+        data = [raw for x in self._inputs.values() for raw in (x.raw_tensor, *x.lengths.values())]
+        self._ops = trained.add_ops(f"generate from {list(self._inputs)}", build, [*self._feed, *data])
 
     def generate(self, prompt: str, options: GenerationOptions) -> Iterator[str]:
         """Yield `options.count` texts: the prompt with a continuation or, for a model with an encoder, an answer to it.
@@ -147,7 +153,7 @@ class Generator:
         feed[self._inputs[MAX_STEPS].raw_tensor] = np.full(rows, max_steps, np.int32)
         if START_LABEL in self._inputs:
             feed[self._inputs[START_LABEL].raw_tensor] = np.repeat(values.history, rows)
-        found = self._trained.run_fetches(self._fetches, self._checks, [seq] * rows, ["the prompt"] * rows, feed)
+        found = self._trained.run_fetches(self._ops, [seq] * rows, ["the prompt"] * rows, feed)
         return [labels[:length] for labels, length in zip(found["labels"].tolist(), found["lengths"], strict=True)]
 
     def _text(self, prompt: str, labels: Sequence[int], num_given: int) -> str:

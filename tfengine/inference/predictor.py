@@ -1,5 +1,6 @@
 """Load a checkpoint into a session of its own, and predict from raw inputs such as recordings and text."""
 
+import functools
 import math
 import os
 import reprlib
@@ -15,9 +16,10 @@ from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.corpora.detokenizer import end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import DataError, NetworkError, UserError
+from tfengine.inference.graph_cache.keys import graph_key
+from tfengine.inference.graph_cache.ops import ResultOps, build_or_import
 from tfengine.inference.heads import find_head
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
-from tfengine.network.protocol.build import SequenceReport
 from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.job import Job
@@ -52,28 +54,41 @@ class InferenceModel:
         check_changed_layers(job, self.head.plan, start)
         self._head_ops = self._emit_head() if predicts else None
 
-    def _emit_head(self) -> tuple[dict[str, Raw], list[SequenceReport]]:
-        emitted = self.model.emit(training=False)
-        with self.model.graph.as_default():
-            return self.head.emit(emitted), [report for report in emitted.reports if report.fatal]
+    def _emit_head(self) -> ResultOps:
+        def build() -> ResultOps:
+            emitted = self.model.emit(training=False)
+            return ResultOps(self.head.emit(emitted), [report for report in emitted.reports if report.fatal])
+
+        return self.add_ops("predict", build)
+
+    def add_ops(self, purpose: str, build: Callable[[], ResultOps], placeholders: Sequence[Raw] = ()) -> ResultOps:
+        """Add the ops of `build` to the model's graph, from the cache if it has them.
+
+        They may read the model's inputs and variables, and further `placeholders`. `purpose` has to name whatever
+        shapes them besides the head and the model.
+        """
+        model = self.model
+        data = [raw for x in model.inputs.values() for raw in (x.raw_tensor, *x.lengths.values())]
+        inputs = [model.global_train_step, *data, *model.variables.values.values(), *placeholders]
+        make_key = functools.partial(graph_key, purpose, self.head, model, self.job.registry)
+        return build_or_import(model.graph, build, inputs, make_key)
 
     def run(self, seqs: Sequence[Seq], names: Sequence[str]) -> Outputs:
         """Compute the head's results, each [B, ...], for unpadded sequences. `names` identify them in errors."""
         self._head_ops = self._head_ops or self._emit_head()
-        return self.run_fetches(*self._head_ops, seqs, names)
+        return self.run_fetches(self._head_ops, seqs, names)
 
     def run_fetches(
         self,
-        fetches: Mapping[str, Raw],
-        checks: Sequence[SequenceReport],
+        ops: ResultOps,
         seqs: Sequence[Seq],
         names: Sequence[str],
         extra_feed: Mapping[Raw, Any] | None = None,
     ) -> Outputs:
-        """Like `run`, for other ops in the model's graph. Raises if one of the `checks` marks a sequence."""
+        """Like `run`, for other ops in the model's graph. Raises if one of their checks marks a sequence."""
         batch = {**pad_batch(seqs, self.head.plan.extern_data), "seq_tag": list(names)} if seqs[0] else None
-        outputs, marks = self.model.run([fetches, [check.marked for check in checks]], batch, 0, extra_feed)
-        for check, marked in zip(checks, marks, strict=True):
+        outputs, marks = self.model.run([ops.fetches, [check.marked for check in ops.checks]], batch, 0, extra_feed)
+        for check, marked in zip(ops.checks, marks, strict=True):
             if marked.any():
                 message = f'layer "{check.layer}": {check.problem}: "{names[marked.argmax()]}"'
                 raise NetworkError(message, layer=check.layer)

@@ -108,12 +108,16 @@ class ModelFiles:
     def _locate(self, name: str) -> str | None:
         if self.folder:
             return path if os.path.isfile(path := os.path.join(self.folder, name)) else None
+        if self._is_pinned:  # the hub's own look-up in its cache imports an HTTP client, which is slow
+            cache = import_extra("huggingface_hub.constants", "pretrained", "a model from the hub").HF_HUB_CACHE
+            repository = os.path.join(cache, f"models--{self.name.replace('/', '--')}")
+            if os.path.isfile(os.path.join(repository, ".no_exist", str(self.revision), name)):
+                return None
+            if os.path.isfile(path := os.path.join(repository, "snapshots", str(self.revision), name)):
+                return path
         hub = import_extra("huggingface_hub", "pretrained", "a model from the hub")
         errors = import_extra("huggingface_hub.errors", "pretrained", "a model from the hub")
         try:
-            known = hub.try_to_load_from_cache(self.name, name, revision=self.revision) if self._is_pinned else None
-            if known is not None:
-                return known if isinstance(known, str) else None  # the cache also records that a file does not exist
             return hub.hf_hub_download(self.name, name, revision=self.revision)
         except errors.RemoteEntryNotFoundError:
             return None

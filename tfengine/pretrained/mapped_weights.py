@@ -6,6 +6,7 @@ from typing import final
 
 import numpy as np
 
+from tfengine.checkpoints.weights.alignment import aligned
 from tfengine.checkpoints.weights.source import Shapes, WeightSource
 from tfengine.errors import CheckpointError
 from tfengine.pretrained.family import Blueprint
@@ -40,7 +41,7 @@ class MappedWeights(WeightSource):
     def read(self, name: str) -> np.ndarray:
         link = self._links[name]
         arrays = link.read(*map(self._read_stored, link.stored))
-        return np.array(arrays[link.variables.index(name)], order="C", copy=None)
+        return aligned(arrays[link.variables.index(name)])
 
     def kept_arrays(self) -> dict[str, np.ndarray]:
         """Return those of the blueprint's `kept` arrays that are stored."""

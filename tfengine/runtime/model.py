@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfengine.arithmetic.native import NativeArithmetic
-from tfengine.backend import tf
+from tfengine.backend import load_tensorflow, tf
 from tfengine.backend.private import registered_gradients
 from tfengine.checkpoints.names import Start
 from tfengine.config.keys.settings import RunSettings, Settings
@@ -22,7 +22,7 @@ from tfengine.runtime.hardware import choose_arithmetic, fit_thread_pools, log_d
 from tfengine.runtime.loss_scale import LossScale
 from tfengine.runtime.outputs.hdf_dumps import DumpFiles, fetches_of
 from tfengine.runtime.weights.start_values import start_values
-from tfengine.runtime.weights.variables import Variables
+from tfengine.runtime.weights.variables import Variables, VariableSpec
 from tfengine.tensor import TensorDict, batch_dim
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.tensorflow_errors import describe_failure
@@ -55,6 +55,8 @@ class Model:
         config = session_config(settings, context.local_rank, context.threads)
         self.graph, self._own_gradients = tf.Graph(), set[str]()
         self.has_gpu = bool(config.device_count["GPU"])
+        if self.has_gpu:  # `import_core_first` has been run only on a CPU
+            load_tensorflow()
         if logs_device and context.num_ranks == 1:  # several ranks have logged theirs when they joined
             log_device(settings, context)
         self.arithmetic = choose_arithmetic(settings, config)
@@ -66,8 +68,9 @@ class Model:
             self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
             self.loss_scale = LossScale() if settings.mixed_precision == "float16" else None
             self.variables = Variables("parameter")
-            for name, variable in plan.variables.items():
-                self.variables.add(name, variable.param.shape, variable.device, variable.param.dtype)
+            self.variables.add_all(
+                {name: VariableSpec(x.param.shape, x.device, x.param.dtype) for name, x in plan.variables.items()}
+            )
 
     def __enter__(self) -> Self:
         return self

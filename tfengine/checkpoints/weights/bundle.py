@@ -58,7 +58,7 @@ class TensorFlowBundle(WeightFiles):
 
     @functools.cached_property
     def _reader(self) -> Any:
-        return tf.train.load_checkpoint(self.location)
+        return tf.compat.v1.train.NewCheckpointReader(self.location)
 
     @contextmanager
     def _reporting_damage(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from tfengine.checkpoints.weights.alignment import aligned
 from tfengine.checkpoints.weights.conversions import Conversion, find_conversion
 from tfengine.checkpoints.weights.source import Shapes, WeightSource
 from tfengine.errors import CheckpointError, nearest
@@ -16,7 +17,7 @@ def read_variables(source: WeightSource, shapes: Shapes, optional: Collection[st
     A variable that the source lacks is left out if it is `optional`. Any other mismatch raises `CheckpointError`.
     """
     conversions = match_variables(source.location, shapes, source.shapes, optional)
-    arrays = {name: _read_converted(source, name, shapes[name], how) for name, how in conversions.items()}
+    arrays = {name: aligned(_read_converted(source, name, shapes[name], how)) for name, how in conversions.items()}
     read_shapes = {name: np.shape(array) for name, array in arrays.items()}
     _check_shapes(source.location, {name: shapes[name] for name in arrays}, read_shapes)
     return arrays

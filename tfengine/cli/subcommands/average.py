@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from tfengine.runner.tasks import run_inference_command
+    from tfengine.runner.jobs import run_inference_command
 
     selection = Selection(last=options.last, best=options.best, epochs=options.epochs, checkpoints=options.checkpoints)
     with log_to_stderr():

@@ -2,6 +2,7 @@
 
 import argparse
 
+from tfengine.backend import import_core_first
 from tfengine.cli.arguments import add_config, count, positive
 from tfengine.cli.printing import log_to_stderr, show, strict_json
 from tfengine.tables import escape_controls
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from tfengine.commands.generate import generate
 
+    import_core_first()
     with log_to_stderr():
         flags = {name: getattr(options, name) for name in _OPTIONS}
         texts = generate(options.config, options.overrides, options.prompt, flags)

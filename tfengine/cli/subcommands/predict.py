@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from tfengine.backend import import_core_first
 from tfengine.cli.arguments import add_config
 from tfengine.cli.printing import log_to_stderr, show, strict_json
 from tfengine.tables import escape_controls
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from tfengine.commands.predict import predict
 
+    import_core_first()
     with log_to_stderr():
         results = predict(options.config, options.overrides, options.inputs)
     for result in results:

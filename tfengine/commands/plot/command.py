@@ -14,8 +14,8 @@ from tfengine.commands.plot.network_graph import fold_repeated_blocks, network_g
 from tfengine.commands.plot.pictures import image_format, import_matplotlib
 from tfengine.errors import UserError
 from tfengine.monitoring.metrics_file import METRICS
+from tfengine.runner.jobs import run_inference_command
 from tfengine.runner.opening import open_config
-from tfengine.runner.tasks import run_inference_command
 from tfengine.runtime.job import Job
 
 

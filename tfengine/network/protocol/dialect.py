@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 class Dialect:
     """The default dialect: TensorFlow as it is installed, and a `Tensor` for any layer or output."""
 
+    def identity(self) -> str:
+        """Return a text that changes with whatever its objects depend on besides the methods' arguments."""
+        return ""
+
     def tensorflow(self, formula: str) -> Any:
         """Return the module that the name `tf` means in this formula."""
         return tf

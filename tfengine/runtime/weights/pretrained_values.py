@@ -1,6 +1,7 @@
 """Take variables from the config's `pretrained_model`, and check that the network still fits it."""
 
 import logging
+import math
 from collections.abc import Collection
 
 from tfengine.checkpoints.names import Start
@@ -25,6 +26,8 @@ def pretrained_values(plan: NetworkPlan, settings: Settings, start: Start, given
     model = settings.checkpoints.pretrained_model
     if not model or not (names := supplied_variables(plan, settings, start, given)):
         return {}
+    # Reading an array takes temporary copies. Those of the largest are made while little else is in memory.
+    names.sort(key=lambda name: math.prod(model.weights.shapes[name]), reverse=True)
     arrays = {name: model.weights.read(name) for name in names}
     log.info(f"loaded {len(arrays)} variables from {model.weights.location}")
     if not start.prefix and settings.data.train and not _is_training(settings):

@@ -57,8 +57,9 @@ class Vocabulary:
 
     def __post_init__(self) -> None:
         self.ids = self._normalize_symbols(self._load())
-        # Of several symbols with one id, the last in the alphabet names it.
-        names = {index: symbol for symbol, index in sorted(self.ids.items())}
+        names = {index: symbol for symbol, index in self.ids.items()}
+        if len(names) < len(self.ids):  # of several symbols with one id, the last in the alphabet names it
+            names = {index: symbol for symbol, index in sorted(self.ids.items())}
         self.labels = [names[index] for index in range(len(names))]
         if self.num_labels not in (None, len(names)):
             raise OptionError("num_labels", f"is {self.num_labels}, but there are {len(names)}. Correct or remove it.")
