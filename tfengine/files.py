@@ -12,6 +12,8 @@ from pathlib import Path
 
 from tfengine.errors import UserError
 
+SAFETENSORS_NAMES = ("model.safetensors", "model.safetensors.index.json")
+"""The files that hold or list the weights in a model's folder."""
 _folders_in_use: set[Path] = set()
 _background_writes: set[futures.Future[None]] = set()
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfengine.errors import is_users_file
+from tfengine.files import SAFETENSORS_NAMES
 from tfengine.tensor import Dim, Tensor
 
 BYTES_TO_READ = 256 << 20
@@ -214,7 +215,7 @@ def file_named(text: str) -> str | None:
     """Return the file that `text` names, or None. For a checkpoint that is its index, which has all the checksums."""
     if len(text) >= 1000 or not ("." in text or "/" in text):
         return None
-    candidates = (text, f"{text}.index", f"{text}/model.safetensors", f"{text}/model.safetensors.index.json")
+    candidates = (text, f"{text}.index", *(f"{text}/{name}" for name in SAFETENSORS_NAMES))
     return next(filter(os.path.isfile, candidates), None)
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from tfengine import __version__
 from tfengine.data.corpora.audio.features import AudioFeatures
+from tfengine.data.corpora.audio.options import AUGMENTATION_OPTIONS
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.inference.predictor import InferenceModel
-
-_AUGMENTATION = ("speed_perturbation", "spec_augment", "random_permute", "unpadded_share")
 
 
 def describe(trained: InferenceModel) -> dict[str, Any]:
@@ -39,5 +38,5 @@ def _audio_options(features: AudioFeatures) -> dict[str, Any]:
     return {
         name: "a Python function" if callable(value) else value
         for name, value in options.items()
-        if value is not None and name not in _AUGMENTATION
+        if value is not None and name not in AUGMENTATION_OPTIONS
     }

@@ -1,8 +1,9 @@
 """A manifest's text front end as stock TensorFlow ops: from texts to labels."""
 
 import functools
+import itertools
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 from tfengine.backend import tf
@@ -14,7 +15,6 @@ from tfengine.data.corpora.vocabularies.text_form import QUOTE_PATTERN, TextForm
 from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets
 from tfengine.tensor.tensor import Raw
 
-_CODE_POINTS = (*range(0xD800), *range(0xE000, 0x30000))  # later planes have nothing to replace
 _MOST_MARKS = 3  # that one composed letter has
 
 
@@ -154,14 +154,19 @@ def _decompositions(normalize: Literal["nfc", "nfkc"]) -> dict[str, str]:
     return _changes(lambda one: " " if one.isspace() else unicodedata.normalize("NFD", form.normalize_unicode(one)))
 
 
+def _characters() -> Iterator[str]:
+    """Return all characters but the surrogates and those of the later planes, which have nothing to replace."""
+    return map(chr, itertools.chain(range(0xD800), range(0xE000, 0x30000)))
+
+
 @functools.cache
 def _mark_classes() -> dict[str, int]:
-    return {mark: rank for mark in map(chr, _CODE_POINTS) if (rank := unicodedata.combining(mark))}
+    return {mark: rank for mark in _characters() if (rank := unicodedata.combining(mark))}
 
 
 def _changes(replace: Callable[[str], str]) -> dict[str, str]:
     """Return what `replace` gives for each character that it changes."""
-    return {character: new for character in map(chr, _CODE_POINTS) if (new := replace(character)) != character}
+    return {character: new for character in _characters() if (new := replace(character)) != character}
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from tfengine.data.corpora.audio.options import AudioOptions
+from tfengine.data.corpora.audio.options import AUGMENTATION_OPTIONS, AudioOptions
 from tfengine.errors import UserError
 from tfengine.pretrained.family import Blueprint, Export
 from tfengine.pretrained.files import ModelFiles
@@ -11,7 +11,6 @@ from tfengine.pretrained.model_config import ModelConfig
 
 _PREPROCESSOR = "preprocessor_config.json"
 _PROCESSOR = "processor_config.json"
-_NO_EFFECT_ON_RESULTS = ("speed_perturbation", "spec_augment", "random_permute", "unpadded_share")
 
 
 def preprocessor_config(files: ModelFiles) -> ModelConfig:
@@ -26,7 +25,7 @@ def preprocessor_config(files: ModelFiles) -> ModelConfig:
 def check_front_end(blueprint: Blueprint, export: Export) -> None:
     """Raise if the config has changed the model's front end, since Transformers would still use the original."""
     own, used = AudioOptions(**blueprint.columns["data"]["audio"]), export.features.get("data")
-    for name in (field.name for field in dataclasses.fields(own) if field.name not in _NO_EFFECT_ON_RESULTS):
+    for name in (field.name for field in dataclasses.fields(own) if field.name not in AUGMENTATION_OPTIONS):
         expected = getattr(own, name)
         is_only_a_limit = name == "max_duration" and not own.pad
         if used and not is_only_a_limit and (getattr(used.options, name) or None) != (expected or None):

@@ -7,10 +7,11 @@ import os
 import re
 from typing import Any
 
-from tfengine.checkpoints.weights.safetensors import USUAL_NAMES, Safetensors, shard_names
+from tfengine.checkpoints.weights.safetensors import Safetensors, shard_names
 from tfengine.config.digests import files_checksum
 from tfengine.errors import CheckpointError
 from tfengine.extras import import_extra
+from tfengine.files import SAFETENSORS_NAMES
 from tfengine.pretrained.model_config import ModelConfig
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class ModelFiles:
     def weights(self) -> Safetensors:
         """The weights under their stored names."""
         remedy = "Pickled weights such as pytorch_model.bin are never loaded, as they can run code. Convert them."
-        path = self.require(*USUAL_NAMES, remedy=remedy)
+        path = self.require(*SAFETENSORS_NAMES, remedy=remedy)
         if path.endswith(".json"):
             for shard in shard_names(path):
                 self.require(shard, remedy="Its index lists that file. Download it again.")

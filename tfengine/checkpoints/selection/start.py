@@ -152,9 +152,6 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     _refuse_ignored_choice(settings)
     # The file's own "num_epochs" sets no bound: the training may have had a higher one on its command line.
     last = settings.num_epochs if "num_epochs" in settings.overridden else 0
-    is_chosen = settings.load or settings.overridden & {"load_epoch", "epoch"}
-    if not (own or is_chosen) and settings.load_epoch == "best" and settings.pretrained_model:
-        return Start(None, 0)  # before its fine-tuning
     if isinstance(settings.load_epoch, str):
         named: Start | None = _best_or_average(settings, settings.load_epoch)
     else:

@@ -13,10 +13,9 @@ import numpy as np
 from tfengine.checkpoints.weights.source import Shapes, WeightFiles
 from tfengine.errors import CheckpointError
 from tfengine.extras import import_extra
+from tfengine.files import SAFETENSORS_NAMES
 
 ENDINGS = (".safetensors", ".safetensors.index.json")
-USUAL_NAMES = tuple(f"model{ending}" for ending in ENDINGS)
-"""The files that hold or list a folder's weights."""
 _READABLE_TYPES = {"F64", "F32", "F16", "BF16", "I64", "I32", "I16", "I8", "U8", "BOOL"}
 
 
@@ -40,7 +39,7 @@ class Safetensors(WeightFiles):
     def at(cls, path: str) -> Self | None:
         if path.endswith(ENDINGS):
             return cls(path)
-        inside = (os.path.join(path, name) for name in USUAL_NAMES)
+        inside = (os.path.join(path, name) for name in SAFETENSORS_NAMES)
         return next((cls(file) for file in inside if os.path.isfile(file)), None)
 
     @property

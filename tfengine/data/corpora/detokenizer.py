@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.corpora.vocabularies.vocabulary import NamedLabels, Utf8ByteTargets
 
 
@@ -83,7 +82,6 @@ class Detokenizer:
         # An alignment has a blank beyond the vocabulary, and is no text.
         if not self.vocabulary or not all(0 <= index < len(names) for index in ids):
             return " ".join(symbols)
-        # No pipeline of RETURNN's knows the subwords that a manifest builds.
-        if keep_pieces and self.vocabulary.has_pieces and not isinstance(self.vocabulary, BuiltVocabulary):
+        if keep_pieces and self.vocabulary.writes_pieces:
             return " ".join(symbols)
         return self.vocabulary.join(symbols)

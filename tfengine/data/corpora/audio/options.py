@@ -12,6 +12,8 @@ from tfengine.errors import OptionError, suggest
 from tfengine.options import check_option, check_range, parse_nested
 
 Normalization = float | str | Sequence[float] | None
+AUGMENTATION_OPTIONS = ("speed_perturbation", "spec_augment", "random_permute", "unpadded_share")
+"""The options that apply only in training."""
 
 
 @dataclass(frozen=True, kw_only=True)

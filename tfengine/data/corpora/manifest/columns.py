@@ -18,8 +18,7 @@ from tfengine.data.corpora.manifest.cells import ArrayCell, AudioCell
 from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.vocabularies import Vocabulary
-from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
-from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer
+from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.io.file_stamp import WatchedFiles
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
@@ -165,14 +164,12 @@ class TextColumn(Column):
     def __init__(self, name: str, vocabulary: Vocabulary) -> None:
         super().__init__(name)
         self.vocabulary = vocabulary
-        self._shape = vocabulary.shape if isinstance(vocabulary, BuiltVocabulary) else (None,)
+        self._shape = vocabulary.shape
         self.description = {"shape": self._shape, "dim": len(vocabulary.labels), "sparse": True}
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
         cell = self._cell(row, may_be_empty=bool(self._shape))
-        keeps_lines = (
-            isinstance(cell, str) and isinstance(self.vocabulary, Tokenizer) and self.vocabulary.keep_white_space
-        )
+        keeps_lines = isinstance(cell, str) and self.vocabulary.keeps_lines
         ids = self.vocabulary.get_seq(re.sub("\r\n?", "\n", cell).strip() if keeps_lines else cell_text(cell))
         return np.array(ids, np.int32).reshape([size or -1 for size in self._shape])
 

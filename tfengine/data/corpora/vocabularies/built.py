@@ -102,7 +102,6 @@ class BuiltVocabulary(Vocabulary):
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """The shape of a text's ids, where None is the time axis."""
         return () if self.recipe.build == "labels" else (None,)
 
     @property
@@ -145,6 +144,13 @@ class BuiltSubwords(BuiltVocabulary):
 
     def join(self, symbols: Sequence[str]) -> str:
         return " ".join("".join(symbols).replace(WORD_START, " ").split())
+
+    def bytes_of(self, label: str) -> bytes:
+        return label.replace(WORD_START, " ").encode()
+
+    @property
+    def text_replacements(self) -> list[tuple[str, str]]:
+        return [(" +", " "), ("^ | $", "")]
 
     def _pieces(self, word: str) -> list[str]:
         pieces = self._cache.get(word) or split_word(word, self.ranks)

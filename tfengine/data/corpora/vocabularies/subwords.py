@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import reprlib
 import unicodedata
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ _MAX_CACHED_WORDS = 200_000
 class BytePairEncoding(Vocabulary):
     """Applies the merges in `bpe_file`, which subword-nmt writes. "@@" marks a piece that does not end its word."""
 
-    has_pieces = True
+    has_pieces = writes_pieces = True
 
     bpe_file: str
 
@@ -61,6 +62,9 @@ class BytePairEncoding(Vocabulary):
 
     def join(self, symbols: Sequence[str]) -> str:
         return " ".join(symbols).replace(f"{_CONTINUATION} ", "").removesuffix(_CONTINUATION)
+
+    def bytes_of(self, label: str) -> bytes:
+        return (label.removesuffix(_CONTINUATION) if label.endswith(_CONTINUATION) else f"{label} ").encode()
 
     def _pieces(self, word: str) -> list[str]:
         pieces = self._cache.get(word)
@@ -103,7 +107,7 @@ class BytePairEncoding(Vocabulary):
 class SentencePieces(Vocabulary):
     """A SentencePiece model, which also names the special labels."""
 
-    has_pieces = True
+    has_pieces = writes_pieces = True
 
     model_file: str
     add_bos: bool = False
@@ -145,3 +149,17 @@ class SentencePieces(Vocabulary):
     def join(self, symbols: Sequence[str]) -> str:
         ids = [self.ids[symbol] for symbol in symbols]
         return self._model.decode(ids[::-1] if self.reverse else ids)
+
+    @property
+    def is_reversed(self) -> bool:
+        return self.reverse
+
+    def bytes_of(self, label: str) -> bytes:
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", label):
+            return bytes.fromhex(byte[1])
+        space = " " if label.startswith("\u2581") else ""
+        return (space + self.join([label])).encode()
+
+    @property
+    def text_replacements(self) -> list[tuple[str, str]]:
+        return [("^ ", "")]

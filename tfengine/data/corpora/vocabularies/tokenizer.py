@@ -77,14 +77,16 @@ class Tokenizer(Vocabulary):
         return text
 
     @property
+    def keeps_lines(self) -> bool:
+        return self.keep_white_space
+
+    @property
     def text_replacements(self) -> list[tuple[str, str]]:
-        """The regular expressions, each with its replacement, that finish a decoded text."""
         cleans_up = self.clean_up_spaces and type(self.backend.model).__name__ != "BPE"
         replacements = [(" ' ", "'"), (" ([.,?!]|n't|'(m|s|ve|re))", r"\1")] if cleans_up else []
         return replacements if self.keep_white_space else [*replacements, (r"^\s+|\s+$", "")]
 
     def bytes_of(self, label: str) -> bytes:
-        """Return the bytes that a label adds within a text. They may be only a part of a character."""
         letter = self.backend.encode("a", add_special_tokens=False).ids
         text = self.backend.decode([*letter, self.ids[label]]).removeprefix(self.backend.decode(letter))
         if "\ufffd" not in text:

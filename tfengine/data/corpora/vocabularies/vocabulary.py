@@ -42,6 +42,7 @@ class Vocabulary:
     usual_unknown_label: ClassVar[str] = "UNK"
     has_spaces: ClassVar[bool] = False
     has_pieces: ClassVar[bool] = False  # whether the symbols are subword pieces, whose marks `join` removes
+    writes_pieces: ClassVar[bool] = False  # whether RETURNN's file formats keep those marks
 
     vocab_file: str | None = None
     labels: Any = None
@@ -207,6 +208,47 @@ class Vocabulary:
         """
         return text
 
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The shape of a text's ids, where None is the time axis.
+
+        :meta private:
+        """
+        return (None,)
+
+    @property
+    def keeps_lines(self) -> bool:
+        """Whether line breaks and runs of spaces are part of a text.
+
+        :meta private:
+        """
+        return False
+
+    @property
+    def is_reversed(self) -> bool:
+        """Whether the ids run from the end of the text to its start.
+
+        :meta private:
+        """
+        return False
+
+    def bytes_of(self, label: str) -> bytes:
+        """Return the bytes that a label adds within a text. They may be only a part of a character.
+
+        :meta private:
+        """
+        # Joining the label with a letter shows its separator, or that it stands for a space.
+        return self.join([label, "x"]).removesuffix("x").encode()
+
+    @property
+    def text_replacements(self) -> list[tuple[str, str]]:
+        """The regular expressions, each with its replacement, that turn the labels' `bytes_of` into their text.
+
+        :meta private:
+        """
+        label = min(self.labels, key=lambda label: not label.isalnum())
+        return [(" $", "")] if self.join([label, label]) == f"{label} {label}" else []
+
 
 class CharacterTargets(Vocabulary):
     """A vocabulary of characters."""
@@ -234,6 +276,9 @@ class Utf8ByteTargets(Vocabulary):
 
     def join(self, symbols: Sequence[str]) -> str:
         return "".join(symbols).encode("latin-1").decode(errors="replace")
+
+    def bytes_of(self, label: str) -> bytes:
+        return label.encode("latin-1")
 
 
 class NamedLabels(Vocabulary):
