@@ -1,6 +1,5 @@
 """Train sequence models from layer dicts on TensorFlow graphs."""
 
-import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,8 +7,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["load", "train"]
-_IMPORT_TIME_NS = time.time_ns()
-"""The graph cache is not used if a source file has changed since then."""
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,14 @@ import difflib
 import os
 import signal
 import sysconfig
+import time
 import traceback
 from collections.abc import Iterable
 
 from tfengine.tensorflow_errors import describe_failure, is_from_tensorflow
+
+IMPORT_TIME_NS = time.time_ns()
+"""When tfengine was imported, as all its parts import this module. A newer source file may not be what runs."""
 
 
 class UserError(ValueError):

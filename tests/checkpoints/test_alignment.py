@@ -1,9 +1,12 @@
 """Arrays that a session takes over without a copy."""
 
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfengine
 from tfengine.checkpoints.weights.alignment import aligned, is_aligned
 from tfengine.runtime.weights.variables import Variables, VariableSpec
 
@@ -26,3 +29,15 @@ def test_a_variable_takes_over_an_aligned_array():
         variables.move(session, {"x": array})
         array[0] = -1
         assert variables.read(session)["x"][0] == -1
+
+
+def test_closing_a_model_frees_its_arrays(project):
+    project.configure("allow_random_model_init = True")
+    predictor, array = tfengine.load("config.py"), aligned(VALUES[:5])
+    model, memory = predictor._trained.model, weakref.ref(array)
+    model.variables.move(model.session, {"output/b": array})
+    del array
+    predictor.predict(np.ones([2, 6]))
+    assert memory() is not None
+    predictor.close()
+    assert memory() is None

@@ -179,7 +179,7 @@ def test_the_source_is_part_of_the_key(project, builds, monkeypatch):
     for text, imported_at, num_entries in (("a", 2**63, 1), ("b", 2**63, 2), ("c", 0, 2)):
         (source / "module.py").write_text(text)
         keys._hash_of_files.cache_clear()
-        monkeypatch.setattr(tfengine, "_IMPORT_TIME_NS", imported_at)
+        monkeypatch.setattr(keys, "IMPORT_TIME_NS", imported_at)
         predict()
         assert len(entries()) == num_entries
     assert len(builds) == 3

@@ -154,19 +154,19 @@ def _decompositions(normalize: Literal["nfc", "nfkc"]) -> dict[str, str]:
     return _changes(lambda one: " " if one.isspace() else unicodedata.normalize("NFD", form.normalize_unicode(one)))
 
 
-def _characters() -> Iterator[str]:
+def _all_characters() -> Iterator[str]:
     """Return all characters but the surrogates and those of the later planes, which have nothing to replace."""
     return map(chr, itertools.chain(range(0xD800), range(0xE000, 0x30000)))
 
 
 @functools.cache
 def _mark_classes() -> dict[str, int]:
-    return {mark: rank for mark in _characters() if (rank := unicodedata.combining(mark))}
+    return {mark: rank for mark in _all_characters() if (rank := unicodedata.combining(mark))}
 
 
 def _changes(replace: Callable[[str], str]) -> dict[str, str]:
     """Return what `replace` gives for each character that it changes."""
-    return {character: new for character in _characters() if (new := replace(character)) != character}
+    return {character: new for character in _all_characters() if (new := replace(character)) != character}
 
 
 @functools.cache

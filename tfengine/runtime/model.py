@@ -22,7 +22,7 @@ from tfengine.runtime.hardware import choose_arithmetic, fit_thread_pools, log_d
 from tfengine.runtime.loss_scale import LossScale
 from tfengine.runtime.outputs.hdf_dumps import DumpFiles, fetches_of
 from tfengine.runtime.weights.start_values import start_values
-from tfengine.runtime.weights.variables import Variables, VariableSpec
+from tfengine.runtime.weights.variables import Variables, VariableSpec, release_arrays
 from tfengine.tensor import TensorDict, batch_dim
 from tfengine.tensor.tensor import Arrays, Raw
 from tfengine.tensorflow_errors import describe_failure
@@ -80,7 +80,11 @@ class Model:
 
     def close(self, *, complete: bool = True) -> None:
         """Close the session. The files of `hdf_dump` layers are written only if the work is `complete`."""
-        self.session.close()
+        if self.session is not None:
+            self.session.close()
+            self.session = None  # only deleting it frees the variables
+            if self.context.num_ranks == 1 and not self.has_gpu:
+                release_arrays()
         while self._own_gradients:
             del registered_gradients()[self._own_gradients.pop()]
         self.dump_files.close(complete=complete)

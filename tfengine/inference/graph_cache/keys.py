@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-import tfengine
 from tfengine.arithmetic.compiling import kernel_library
 from tfengine.backend import tf
+from tfengine.errors import IMPORT_TIME_NS
 from tfengine.inference.graph_cache.content_hash import UncacheableError, content_hash
 from tfengine.inference.graph_cache.store import SWITCH
 from tfengine.inference.heads import Head
@@ -20,7 +20,7 @@ from tfengine.network.plan.planning import NetworkPlan
 from tfengine.network.protocol.registry import Registry
 from tfengine.runtime.model import Model
 
-_SOURCE_FOLDER = Path(tfengine.__file__).parent
+_SOURCE_FOLDER = Path(__file__).parents[2]
 _VARIABLES_WITHOUT_EFFECT = (SWITCH, "TF_CPP_", "TF_ENABLE_ONEDNN_OPTS")
 
 
@@ -64,7 +64,7 @@ def _source_hash() -> str:
             os.path.join(folder, name) for folder, _, names in walk for name in names if name.endswith(".py")
         )
         digest = _hash_of_files(tuple(paths))
-        if not paths or any(os.stat(path).st_ctime_ns > tfengine._IMPORT_TIME_NS for path in paths):
+        if not paths or any(os.stat(path).st_ctime_ns > IMPORT_TIME_NS for path in paths):
             raise UncacheableError("tfengine's source is not the one that was imported")
     except OSError as error:
         raise UncacheableError(f"tfengine's source cannot be read ({error})") from None

@@ -1,5 +1,6 @@
 """Variables in a graph, written and read as NumPy arrays by name."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -89,3 +90,11 @@ class Variables:
     def read(self, session: Any) -> Arrays:
         """Return the value of every variable."""
         return session.run(self.values)
+
+
+def release_arrays() -> None:
+    """Free the arrays that deleted variables had taken over. TensorFlow does so only at the end of a session call."""
+    graph, config = tf.Graph(), tf.compat.v1.ConfigProto(device_count={"GPU": 0}, inter_op_parallelism_threads=-1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    with contextlib.closing(tf.compat.v1.Session(graph=graph, config=config)) as session:
+        session.run(graph.create_op("NoOp", []))
