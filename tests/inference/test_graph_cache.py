@@ -167,6 +167,7 @@ def test_a_graph_that_an_import_would_not_reproduce_is_not_stored(builds, code):
 def test_overrides_and_the_back_end_are_part_of_the_key(project, builds):
     project.configure("width = 2; network['output']['n_out'] = width", base=BASE)
     variants = [(), ("++width", 3), ("++native_kernels", False), ("++batch_invariant", False), ("++random_seed", 1)]
+    variants.append(("++quantize", "int8"))
     np.save("x.npy", X)
     first = [project.run("predict", "x.npy", *variant).out for variant in variants]
     assert [project.run("predict", "x.npy", *variant, "++log_verbosity", 2).out for variant in variants] == first
