@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.arithmetic.test_kernels import assert_like_plain, results
+from tests.arithmetic.twins import assert_like_plain, results
 from tfengine.arithmetic import compiling
 from tfengine.arithmetic.additive import AdditiveInputs
 from tfengine.arithmetic.native import NativeArithmetic

@@ -176,10 +176,24 @@ def test_dot_attention_in_a_training_loop_is_left_to_the_layers(monkeypatch):
     assert "weights" in compare_with_unfused(monkeypatch, decoder(step, recurrent=True))
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_dropout_on_the_weights_keeps_its_mask(monkeypatch, training):
-    ran = compare_with_unfused(monkeypatch, decoder(DOT | DROPPED), training=training)
-    assert training or "weights" not in ran
+@pytest.mark.parametrize(
+    ("noise_shape", "is_fused"), [({"*": None}, True), ({"*": 1, "T": None}, True), ({"*": None, "T": 1}, False)]
+)
+def test_dropout_on_the_weights_keeps_its_mask(monkeypatch, noise_shape, is_fused):
+    dropped = DROPPED["dropped"] | {"dropout_noise_shape": noise_shape}
+    ran = compare_with_unfused(monkeypatch, decoder(DOT | DROPPED | {"dropped": dropped}))
+    assert ("weights" not in ran) == is_fused
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_training_holds_no_array_of_all_queries_and_keys(monkeypatch, is_fused):
+    if not is_fused:
+        monkeypatch.setattr(planning, "find_fusions", lambda *_: {})
+    net = Net(decoder(DOT | DROPPED))
+    layers_that_run(net, data=random_seqs([11, 4]), classes=[[1] * 13, [2]])
+    ops = [op for device in net.model.traces[0].dev_stats for op in device.node_stats]
+    shapes = [{dim.size for dim in output.tensor_description.shape.dim} for op in ops for output in op.output]
+    assert any({11, 13} <= shape for shape in shapes) != is_fused
 
 
 @pytest.mark.parametrize("sources", [["weights", "v"], ["v", "weights"]])

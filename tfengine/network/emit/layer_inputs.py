@@ -29,15 +29,27 @@ def emit_input(node: LayerNode, sources: list[Tensor], extra: Sequence[Dim], val
         else:
             cache[key] = broadcast(sources[0], spec, build.scope).raw_tensor
     x = build.scope.bind(spec, cache[key])
-    if not options.dropout or not (build.training or options.dropout_on_forward):
+    dims = dropout_axes(node, extra, build)
+    if not options.dropout or dims is None:
         return x
-    dims = dropout_dims(node.input, options)
-    if batch_dim in dims:  # a mask that differs between sequences also differs between steps
-        dims += tuple(extra)
     dropout_key = (key, options.dropout, dims)
     if dropout_key not in cache:
         cache[dropout_key] = _dropout(x, options.dropout, dims, build)
     return x.with_value(cache[dropout_key])
+
+
+def dropout_axes(node: LayerNode, extra: Sequence[Dim], build: Build) -> tuple[Dim, ...] | None:
+    """Return the axes along which the dropout mask of a layer's input varies, or None if it gets no dropout."""
+    options = node.parsed.input_options
+    if not (node.input and options.dropout and (build.training or options.dropout_on_forward)):
+        return None
+    dims = dropout_dims(node.input, options)
+    return (*dims, *extra) if batch_dim in dims else dims  # what differs between sequences differs between steps
+
+
+def dropout_seed(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
+    """Return the seed of a mask that varies along `dims`. The same sources and rate give the same mask."""
+    return build.seed_for(f"dropout {rate} of {x.name}", build.loop_steps if batch_dim in dims else ())
 
 
 def _concatenate(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
@@ -55,6 +67,6 @@ def _concatenate(sources: Sequence[Tensor], spec: Tensor, build: Build) -> Raw:
 
 
 def _dropout(x: Tensor, rate: float, dims: Sequence[Dim], build: Build) -> Raw:
-    """Apply dropout with a mask that varies along `dims`. The same sources and rate give the same mask."""
-    seed = build.seed_for(f"dropout {rate} of {x.name}", build.loop_steps if batch_dim in dims else ())
+    """Apply dropout with a mask that varies along `dims`."""
+    seed = dropout_seed(x, rate, dims, build)
     return build.arithmetic.dropout(x.raw_tensor, rate, seed, [dim in dims for dim in x.dims])

@@ -1,11 +1,13 @@
 """Compute a `DotProductAttention` with `Arithmetic.attention`."""
 
+import math
 from dataclasses import dataclass
 
-from tfengine.arithmetic.attention import AttentionInputs
+from tfengine.arithmetic.attention import AttentionDropout, AttentionInputs
 from tfengine.arithmetic.invariants import beside_inputs
 from tfengine.backend import tf
 from tfengine.network.emit.fusion.operands import Operand, lengths_by_row, renamed
+from tfengine.network.emit.layer_inputs import dropout_axes, dropout_seed
 from tfengine.network.emit.values import Values
 from tfengine.network.plan.fusion import DotProductAttention
 from tfengine.network.protocol.alignment import match_axes
@@ -74,13 +76,10 @@ def emit_dot_product_attention(fusion: DotProductAttention, values: Values) -> R
     build = values.build
     if build.training and build.depth:  # the layers defer the gradients of the keys and values, which is faster
         return None
-    if fusion.dropout and (
-        build.training or values.plan.layers[fusion.dropout].parsed.input_options.dropout_on_forward
-    ):
-        return None
     layout = _find_layout(fusion, values)
     biases = _biases(fusion, layout, values) if layout else None
-    if layout is None or biases is None:
+    mask_axes = _dropout_axes(fusion, values)
+    if layout is None or biases is None or (mask_axes is not None and fusion.key_dim not in mask_axes):
         return None
     key_dim, heads, key_lengths = fusion.key_dim, layout.heads, None
     inputs = AttentionInputs(
@@ -95,6 +94,7 @@ def emit_dot_product_attention(fusion: DotProductAttention, values: Values) -> R
         scale=fusion.scale,
         key_lengths=key_lengths,
         bias=sum(biases[1:], biases[0]) if biases else None,
+        dropout=_dropout(fusion.dropout, mask_axes, layout, values) if fusion.dropout and mask_axes else None,
     ).output
     if key_lengths is not None:  # without keys, it would be the padding's mean
         output *= beside_inputs(lambda lengths: tf.cast(lengths > 0, tf.float32)[..., None, None], key_lengths)
@@ -144,3 +144,22 @@ def _biases(fusion: DotProductAttention, layout: _Layout, values: Values) -> lis
             return None
         biases.append(bias.grouped(groups) if factor == 1 else bias.grouped(groups) * factor)
     return biases
+
+
+def _dropout_axes(fusion: DotProductAttention, values: Values) -> tuple[Dim, ...] | None:
+    """Return the axes along which the mask of the weights varies, or None if they get no dropout."""
+    if not fusion.dropout:
+        return None
+    node, weights = values.plan.layers[fusion.dropout], values.calls[fusion.dropout].output
+    return dropout_axes(node, weights.without(node.output.dims).dims, values.build)
+
+
+def _dropout(path: str, axes: tuple[Dim, ...], layout: _Layout, values: Values) -> AttentionDropout:
+    """Return the dropout with the very mask that the layer `path` draws. A softmax has put the keys' axis last."""
+    node, dims, size_of = values.plan.layers[path], values.calls[path].output.dims[:-1], values.build.scope.size
+    rate = node.parsed.input_options.dropout
+    assert node.input and rate
+    shape = [size_of(dim) if dim in axes else 1 for dim in dims]
+    rows = tf.broadcast_to(tf.reshape(tf.range(math.prod(shape)), shape), list(map(size_of, dims)))
+    seed = dropout_seed(node.input, rate, axes, values.build)
+    return AttentionDropout(rate, seed, Operand(rows, dims).grouped(layout.score_groups[:-1]))
