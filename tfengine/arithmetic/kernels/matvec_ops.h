@@ -1,29 +1,10 @@
-// A batch of matrix-vector products over any axes, as in one step of attention. Each matrix is read once, in place.
+// The op for a contraction that is a batch of matrix-vector products.
 #pragma once
-#include <array>
-
 #include "binding.h"
-#include "level1.h"
+#include "matvec.h"
 
-namespace {
 namespace matvec {
-
-enum { VECTOR, MATRIX, RESULT };
-using Offsets = std::array<Index, 3>;
-
-// An axis, with its stride in each of the three tensors. A tensor without it has stride 0.
-struct Extent {
-  Index size = 1;
-  Offsets strides{};
-};
-
-// Returns the offsets of the position `index`, which counts through all of `axes`.
-inline Offsets offsets_of(Index index, const std::vector<Extent>& axes) {
-  Offsets offsets{};
-  for (auto axis = axes.rbegin(); axis != axes.rend(); index /= axis->size, ++axis)
-    for (int tensor : {VECTOR, MATRIX, RESULT}) offsets[tensor] += index % axis->size * axis->strides[tensor];
-  return offsets;
-}
+namespace {
 
 // Multiplies vectors by matrices and sums over the one axis that the result lacks. The matrices' last axis is either
 // that axis and dense in the vectors, or dense in the result.
@@ -60,34 +41,15 @@ void multiply(Call& call) {
   for (size_t place = ends[1]; place < ends[2]; place++)
     if (const Extent& axis = axes[call.options[place]]; &axis != &last && axis.size > 1) outer.push_back(axis);
   const float *vectors = operands[VECTOR].floats(), *matrices = operands[MATRIX].floats();
-
-  if (!last.strides[RESULT]) {
-    in_parallel(result.size, chunk_size(last.size), [&](Index first, Index end) {
-      for (Index index = first; index < end; index++) {
-        const Offsets at = offsets_of(index, outer);
-        result.floats()[index] = level1::dot(vectors + at[VECTOR], matrices + at[MATRIX], last.size);
-      }
-    });
-    return;
-  }
-  constexpr Index BLOCK = 256;
-  const Index blocks = ceil_div(last.size, BLOCK), work = summed.size * std::min(last.size, BLOCK);
-  in_parallel(result.size / last.size * blocks, chunk_size(work), [&](Index first, Index end) {
-    for (Index task = first; task < end; task++) {
-      const Offsets at = offsets_of(task / blocks, outer);
-      const Index column = task % blocks * BLOCK, width = std::min(BLOCK, last.size - column);
-      float* sums = result.floats() + at[RESULT] + column;
-      std::fill_n(sums, width, 0.f);
-      for (Index row = 0; row < summed.size; row++)
-        level1::axpy(vectors[at[VECTOR] + row * summed.strides[VECTOR]],
-                     matrices + at[MATRIX] + row * summed.strides[MATRIX] + column, sums, width);
-    }
-  });
+  if (last.strides[RESULT])
+    sum_weighted_rows(vectors, matrices, result.floats(), outer, summed, last.size);
+  else
+    dot_rows(vectors, matrices, result.floats(), outer, last.size);
 }
 
 [[maybe_unused]] const bool ops[] = {
     define_op<multiply>("TfengineMatvec", {"vectors: float", "matrices: float"}, {"result: float"}),
 };
 
-}  // namespace matvec
 }  // namespace
+}  // namespace matvec
