@@ -64,7 +64,7 @@ def write_pretrained_config(
         options = _options_for_kind(kind, files, options, has_data=bool(data))
     task = pretrained.load(files.name, files.revision, **options).task
     setup = next(setup for setup in SETUPS if task in setup.tasks)
-    options = {"task": task, **setup.variables, **setup.load_options(has_data=bool(data)), **options}
+    options = {"task": task, **setup.variables, **options}
     model = pretrained.load(files.name, files.revision, **options)
     setup.check(model, has_data=bool(data))
     if not data and any(link.is_new for link in model.blueprint.links):

@@ -99,7 +99,7 @@ def _training_lines(plan: ConfigPlan, data: TrainingData, training: Training) ->
         lines.append(f"lora = {literal(lora)}")
     elif training.rate_factors:
         lines += [
-            f"for layer, factor in {literal(dict(training.rate_factors))}.items():  # the new head learns faster",
+            f"for layer, factor in {literal(dict(training.rate_factors))}.items():  # on the learning rate",
             '    network[layer]["updater_opts"] = {"optimizer": {**optimizer, "learning_rate_multiplier": factor}}',
         ]
     return lines

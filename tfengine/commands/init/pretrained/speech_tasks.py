@@ -8,8 +8,10 @@ from tfengine.pretrained import PretrainedModel
 
 _BATCH_ROWS = 8
 _UNPADDED_SHARE = 0.9
-_TRANSCRIPTION_FRAMES = 1_600_000
+_TRANSCRIPTION_FRAMES = 2_100_000
 """The input frames that two cores train whisper-tiny on in under half an hour."""
+_DECODER_RATE_FACTOR = 0.4
+"""At the encoder's learning rate, the decoder learns a small corpus by heart, and forgets its language."""
 _CTC_STEPS, _CTC_BATCH_SECONDS = 1000, 24
 
 
@@ -35,14 +37,15 @@ class TranscriptionSetup(TaskSetup):
         return Training(
             batch_size=5000,  # a padded recording has 3000 frames, so none makes its neighbours as long
             max_seqs=_BATCH_ROWS,
-            epochs=min(max(round(_TRANSCRIPTION_FRAMES / frames), 3), 10),
+            epochs=min(max(round(_TRANSCRIPTION_FRAMES / frames), 3), 15),
             learning_rate=float(f"{min(5e-5 * (384 / width) ** 1.5, 5e-4):.1g}"),
             lora_learning_rate=5e-4,
             gradient_clip=_labels_per_batch(data),
             best_epoch_measure="dev_error",
+            rate_factors={"output_beam": _DECODER_RATE_FACTOR},
             lines=[
                 'frozen_layers = ["embedding"]',
-                'columns["data"]["audio"]["spec_augment"] = True',
+                'columns["data"]["audio"] |= {"spec_augment": True, "speed_perturbation": True}',
                 "if pad:  # Padding takes most of the time. A few padded recordings keep the model used to it.",
                 f'    columns["data"]["audio"]["unpadded_share"] = {_UNPADDED_SHARE}',
             ],

@@ -41,7 +41,7 @@ class Training:
     """For the norm of the gradient of a batch's summed loss."""
     best_epoch_measure: str = "dev_score"
     rate_factors: Mapping[str, float] = field(default_factory=dict)
-    """For layers that should learn faster, the factor on their learning rate. It does not apply with LoRA."""
+    """For layers that should learn faster or more slowly, the factor on their learning rate. It does not apply with LoRA."""
     lines: Sequence[str] = ()
 
 
@@ -60,10 +60,6 @@ class TaskSetup(ABC):
     """Options of `load` that the config has as variables, with their values, so that `++beam_size 1` works."""
     example: ClassVar[str]
     """A command that runs the model, with "{config}" for the config's path."""
-
-    def load_options(self, *, has_data: bool) -> dict[str, Any]:
-        """Return further options for `load`. The user's own replace them."""
-        return {}
 
     def check(self, model: PretrainedModel, *, has_data: bool) -> None:  # noqa: B027
         """Raise a `UserError` if a flag is missing that the model needs."""
