@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tests.pretrained.tiny_models import save_model
 from tfengine.checkpoints.learning_rate_file import read_history
 
 # Sequences of 2 to 40 frames, so that the ranks' batches differ much in size.
@@ -106,6 +107,7 @@ def test_two_ranks_fine_tune_with_lora_and_adamw_like_one(project, ranks):
     assert project.attempt("config.py", "++task", "initialize_model", "++model", "base").code == 0
     keys = """
         preload_from_files = {"base": {"filename": "base", "init_for_train": True}}
+        preload_from_files["base"]["custom_missing_load_func"] = lambda **_: None  # a function cannot be pickled
         lora, optimizer = {"rank": 2, "also_train": "output"}, {"class": "adamw", "weight_decay": 0.5}
         """
     project.configure(keys, base=Path("config.py").read_text())
@@ -114,6 +116,25 @@ def test_two_ranks_fine_tune_with_lora_and_adamw_like_one(project, ranks):
     assert_same_run(project, 2)
     stored = project.checkpoint("out/model.002")
     assert "hidden/W" not in stored and np.abs(stored["hidden/W/lora_right"]).min() > 0
+
+
+@pytest.mark.parametrize("ranks", ["tcp"], indirect=True)
+def test_two_ranks_fine_tune_a_pretrained_model_like_one(project, ranks):
+    save_model("bert", "bert", "")
+    Path("rows.csv").write_text("text,kind\n" + "".join(f"{'ab' * (n % 5)} {n},{'xyz'[n % 3]}\n" for n in range(19)))
+    config = """
+        from tfengine import pretrained
+        pretrained_model = pretrained.load("bert", task="classifier", dropout=0)
+        network, columns = pretrained_model.network(), pretrained_model.columns(data="text", classes="kind")
+        train = dev = {"class": "ManifestDataset", "path": "rows.csv", "columns": columns}
+        batch_size, max_seqs, num_epochs, learning_rate = 1000, 4, 2, 0.01
+        optimizer, frozen_layers = {"class": "adamw", "epsilon": 1e-2}, "embedding"
+        model, learning_rate_file = "out/model", "out/rates"
+        """
+    project.configure(config, base="")
+    project.run("train", *ALONE, "++max_seqs", 8)
+    ranks.run(2, "train")
+    assert_same_run(project, 2)
 
 
 def test_batch_norm_over_all_ranks_is_that_of_one_large_batch(project, ranks):

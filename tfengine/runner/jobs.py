@@ -10,7 +10,7 @@ from tfengine.backend import load_tensorflow
 from tfengine.backend.gpus import use_only
 from tfengine.config import Config
 from tfengine.config.checks.output_paths import refuse_overwriting_inputs
-from tfengine.config.keys.settings import RunSettings, read_group
+from tfengine.config.keys.settings import CheckpointSettings, RunSettings, read_group
 from tfengine.config.overrides import with_task
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.cores import limiting_numpy_threads, thread_count
@@ -53,8 +53,7 @@ def open_job(opened: OpenConfig, context: DistributedContext, stop: StopRequest,
     refuse_overwriting_inputs(opened.config, command)
     with logging_to(run_settings, context):
         own_settings = opened.read_settings(command)
-        # Only rank 0 writes checkpoints, but when it does so decides which collectives all ranks run.
-        settings = replace(own_settings, checkpoints=context.from_rank_0(lambda: own_settings.checkpoints))
+        settings = replace(own_settings, checkpoints=_as_on_rank_0(own_settings.checkpoints, context))
         if context.num_ranks > 1:
             log.info(f"ranks: {context.num_ranks}, reduce_type {context.options.reduce_type}")
             log_device(settings.run, context)
@@ -62,6 +61,15 @@ def open_job(opened: OpenConfig, context: DistributedContext, stop: StopRequest,
             log.warning(f'"{name}" has no effect with the reduce_type "{context.options.reduce_type}".')
         with opened.job(settings, context, stop) as job:
             yield job
+
+
+def _as_on_rank_0(own: CheckpointSettings, context: DistributedContext) -> CheckpointSettings:
+    """Return rank 0's settings: it alone writes checkpoints, but when it does so decides the collectives of all ranks.
+
+    The sources of weights stay each rank's own. They may hold functions, which cannot be sent, and rank 0 reads them.
+    """
+    shared = context.from_rank_0(lambda: replace(own, preload_from_files=None, pretrained_model=None))
+    return replace(shared, preload_from_files=own.preload_from_files, pretrained_model=own.pretrained_model)
 
 
 def run_startup_callback(callback: Callable[..., Any], config: Config, launch: Launch) -> None:
