@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tests.networks import Net, assert_close, make_batch, plan, random_seqs, softmax
-from tfengine.network.plan import planning
 from tfengine.network.plan.loops.initial_outputs import reads_zeros_at_first
 from tfengine.network.protocol.expressions import constant_factor
 from tfengine.tensor import Dim, batch_dim
@@ -105,11 +104,10 @@ def layers_that_run(net, **seqs):
     return result, {net.model.layer_of(op.node_name).rpartition("/")[2] for op in ops}
 
 
-def compare_with_unfused(monkeypatch, network, *arguments, seqs=None, **options):
+def compare_with_unfused(network, *arguments, seqs=None, **options):
     """Compare values and gradients with those of plain ops, layer by layer. Return the layers that ran when fused."""
     seqs = seqs or {"data": SOURCES, "classes": TARGETS}
     found, ran = layers_that_run(Net(network, *arguments, **options), fill=9, **seqs)
-    monkeypatch.setattr(planning, "find_fusions", lambda *_: {})
     expected = Net(network, *arguments, **options | {"run": {"native_kernels": False}})(fill=9, **seqs)
     for ours, theirs in zip(found.seqs, expected.seqs, strict=True):
         assert_close(ours, theirs)
@@ -133,8 +131,8 @@ def compare_with_unfused(monkeypatch, network, *arguments, seqs=None, **options)
     ],
     ids=["dot", "dot in a search", "additive", "feedback in a loop", "feedback in a search"],
 )
-def test_a_fused_decoder_gives_the_same_results(monkeypatch, network, search, skipped):
-    ran = compare_with_unfused(monkeypatch, network, training=not search, search=search)
+def test_a_fused_decoder_gives_the_same_results(network, search, skipped):
+    ran = compare_with_unfused(network, training=not search, search=search)
     assert "heads" in ran and not ran & skipped
 
 
@@ -169,27 +167,25 @@ def test_a_search_does_not_copy_the_keys_and_values_in_its_steps():
     ]
 
 
-def test_dot_attention_in_a_training_loop_is_left_to_the_layers(monkeypatch):
+def test_dot_attention_in_a_training_loop_is_left_to_the_layers():
     as_dot = {"class": "dot", "red1": "T", "red2": "T", "var1": None, "var2": "F", "add_var2_if_empty": False}
     energy = DOT["energy"] | {"var2": None, "add_var2_if_empty": False}
     step = DOT | {"energy": energy, "heads": as_dot | {"from": ["weights", "base:values"]}}
-    assert "weights" in compare_with_unfused(monkeypatch, decoder(step, recurrent=True))
+    assert "weights" in compare_with_unfused(decoder(step, recurrent=True))
 
 
 @pytest.mark.parametrize(
     ("noise_shape", "is_fused"), [({"*": None}, True), ({"*": 1, "T": None}, True), ({"*": None, "T": 1}, False)]
 )
-def test_dropout_on_the_weights_keeps_its_mask(monkeypatch, noise_shape, is_fused):
+def test_dropout_on_the_weights_keeps_its_mask(noise_shape, is_fused):
     dropped = DROPPED["dropped"] | {"dropout_noise_shape": noise_shape}
-    ran = compare_with_unfused(monkeypatch, decoder(DOT | DROPPED | {"dropped": dropped}))
+    ran = compare_with_unfused(decoder(DOT | DROPPED | {"dropped": dropped}))
     assert ("weights" not in ran) == is_fused
 
 
 @pytest.mark.parametrize("is_fused", [True, False])
-def test_training_holds_no_array_of_all_queries_and_keys(monkeypatch, is_fused):
-    if not is_fused:
-        monkeypatch.setattr(planning, "find_fusions", lambda *_: {})
-    net = Net(decoder(DOT | DROPPED))
+def test_training_holds_no_array_of_all_queries_and_keys(is_fused):
+    net = Net(decoder(DOT | DROPPED), run={"native_kernels": is_fused})
     layers_that_run(net, data=random_seqs([11, 4]), classes=[[1] * 13, [2]])
     ops = [op for device in net.model.traces[0].dev_stats for op in device.node_stats]
     shapes = [{dim.size for dim in output.tensor_description.shape.dim} for op in ops for output in op.output]
@@ -197,7 +193,7 @@ def test_training_holds_no_array_of_all_queries_and_keys(monkeypatch, is_fused):
 
 
 @pytest.mark.parametrize("sources", [["weights", "v"], ["v", "weights"]])
-def test_scale_and_biases_against_numpy(monkeypatch, sources):
+def test_scale_and_biases_against_numpy(sources):
     network = self_attention()
     network["output"] = network["output"] | {"from": sources}
     net = Net(network, NAMED_DATA)
@@ -211,7 +207,7 @@ def test_scale_and_biases_against_numpy(monkeypatch, sources):
         weights = softmax(0.5 * (scores + by_key.T[:, None] + x @ x.T))
         letters = "".join({TIME: "q", HEAD: "h", VALUE: "v"}.get(dim, "") for dim in net.output.dims)
         assert_close(found, np.einsum(f"hqk,khv->{letters}", weights, v.reshape(-1, 2, 5)))
-    compare_with_unfused(monkeypatch, network, NAMED_DATA, seqs={"data": SOURCES})
+    compare_with_unfused(network, NAMED_DATA, seqs={"data": SOURCES})
 
 
 def test_additive_energies_against_numpy():
@@ -254,8 +250,8 @@ def test_other_readers_and_other_functions_prevent_a_fusion(changes):
         {"v": {**LINEAR, "out_dim": VALUE, "from": "renamed"}},  # the heads share it
     ],
 )
-def test_axes_that_the_back_end_does_not_take_are_left_to_the_layers(monkeypatch, changes):
-    ran = compare_with_unfused(monkeypatch, self_attention(**changes), NAMED_DATA, seqs={"data": SOURCES})
+def test_axes_that_the_back_end_does_not_take_are_left_to_the_layers(changes):
+    ran = compare_with_unfused(self_attention(**changes), NAMED_DATA, seqs={"data": SOURCES})
     assert "weights" in ran
 
 

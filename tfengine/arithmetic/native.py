@@ -41,7 +41,7 @@ from tfengine.tensor.tensor import Raw
 class NativeArithmetic(Arithmetic):
     """Runs the costly ops, such as matmuls and LSTMs, as our own kernels. Call `compiling.load_kernels` first."""
 
-    skips_rows = True
+    skips_rows = fuses_attention = True
     loop: DeferredGradients | None = None
 
     def in_training_loop(self, step: Raw, graph: "tf.Graph") -> Arithmetic:

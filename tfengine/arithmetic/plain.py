@@ -54,6 +54,8 @@ class Arithmetic:
     """Whether `project` rounds its operands to int8. It then has no gradient."""
     skips_rows: ClassVar[bool] = False
     """Whether this back end saves work when it is told which rows are `needed`."""
+    fuses_attention: ClassVar[bool] = False
+    """Whether its attention is faster than the layers that spell it out, so that the builder replaces those."""
 
     def project(
         self,

@@ -14,9 +14,11 @@ from tfengine.tensor import Tensor
 def emit_and_fuse(node: LayerNode, values: Values) -> Tensor:
     """Return the layer's output. The layer itself is always emitted, so that it raises the same errors."""
     path, output = node.parsed.path, emit_layer(node, values)
+    if not values.build.arithmetic.fuses_attention or path not in values.plan.fused_layers:
+        return output
     inputs = {source: values.outputs[source] for source in node.parsed.inputs}
     # After a search, a layer repeats some of its inputs for the hypotheses, and so computes on other values than these.
-    if path not in values.plan.fused_layers or not values.beam_of.keys().isdisjoint(inputs):
+    if not values.beam_of.keys().isdisjoint(inputs):
         return output
     values.calls[path] = LayerCall(inputs, output)
     fusion = values.plan.fusions.get(path)
