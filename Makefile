@@ -49,6 +49,7 @@ test-data: $(VENV)-data/.installed
 
 # Not part of CI. Runs the kernels' tests under AddressSanitizer and UBSan. Needs GCC on Linux.
 test-sanitized: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/arithmetic/test_standalone.py -k sanitizers
 	CXX='$(CXX) $(SANITIZERS)' XDG_CACHE_HOME='$(abspath build/sanitized)' TF_ENABLE_ONEDNN_OPTS=0 ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/pytest --capture=sys tests/arithmetic/test_kernels.py tests/arithmetic/test_attention.py -m 'not thorough' -k 'not compiler'

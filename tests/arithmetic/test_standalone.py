@@ -42,3 +42,9 @@ def test_on_arm_neon(tmp_path):
 def test_on_arm_with_instructions_for_bfloat16_and_int8(tmp_path):
     compiler = ["aarch64-linux-gnu-g++", "-static", "-march=armv8.2-a+bf16+dotprod"]
     checked(tmp_path, compiler, ["qemu-aarch64", "-cpu", "max"], ["bfloat16", "int8_matmul"])
+
+
+@pytest.mark.thorough
+def test_under_sanitizers(tmp_path):
+    vectors = ["-mavx2", "-mfma"] if platform.machine() == "x86_64" else []  # it does not see AVX-512's masked loads
+    checked(tmp_path, ["g++", *vectors, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])
