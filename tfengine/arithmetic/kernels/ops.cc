@@ -3,7 +3,6 @@
 #include "additive_energies_ops.h"
 #include "attention_ops.h"
 #include "convolution_ops.h"
-#include "normalization_ops.h"
 #include "cross_entropy_ops.h"
 #include "elementwise_ops.h"
 #include "layer_norm_ops.h"
@@ -11,6 +10,7 @@
 #include "masked_softmax_ops.h"
 #include "matmul_ops.h"
 #include "matvec_ops.h"
+#include "normalization_ops.h"
 #include "search_ops.h"
 
 extern "C" __attribute__((visibility("default"))) void tfengine_use_threads(int count) {
