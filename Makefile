@@ -6,7 +6,7 @@ MARKS ?= not thorough
 PATCHES := tfengine/distributed/horovod_install/patches
 NUMPY_TESTS := $(filter-out %/corpora/ %/__pycache__/,$(sort $(dir $(wildcard tests/data/*/test_*.py)))) $(wildcard tests/data/test_*.py)
 KERNELS := tfengine/arithmetic/kernels
-CPP_FILES := $(wildcard $(KERNELS)/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc tests/arithmetic/standalone/*)
+CPP_FILES := $(wildcard $(KERNELS)/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc tests/arithmetic/standalone/* tests/arithmetic/avx512/*)
 TF_INCLUDE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])')/include
 CPP_WARNINGS = -std=c++17 -Wall -Wextra -Werror -isystem $(TF_INCLUDE)
 # Each of these has code of its own in the kernels, which is compiled even where it cannot run.

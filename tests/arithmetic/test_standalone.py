@@ -45,6 +45,14 @@ def test_on_arm_with_instructions_for_bfloat16_and_int8(tmp_path):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(("extensions", "kernels"), [("F BW VNNI BF16", "*"), ("F BW", "int8_matmul")])
+def test_the_code_for_avx512_on_emulated_instructions(extensions, kernels, tmp_path):
+    pretend = [f"-I{CHECKS.with_name('avx512')}", "-D__AVX__", *(f"-D__AVX512{name}__" for name in extensions.split())]
+    compiler = ["clang++", "-Wno-psabi", "-fsanitize=shift", "-fsanitize-trap=shift", *pretend]
+    assert checked(tmp_path, compiler, kernels=[kernels]) == "16 lanes, 32 registers"
+
+
+@pytest.mark.thorough
 def test_under_sanitizers(tmp_path):
     vectors = ["-mavx2", "-mfma"] if platform.machine() == "x86_64" else []  # it does not see AVX-512's masked loads
     checked(tmp_path, ["g++", *vectors, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])

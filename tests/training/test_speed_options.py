@@ -140,6 +140,12 @@ def test_recomputing_within_a_loop_is_refused():
         plan(network)
 
 
+def test_a_profile_says_if_its_network_is_a_stage_of_pretraining(project):
+    project.configure('pretrain = {"construction_algo": lambda idx, net_dict: None if idx else net_dict}')
+    assert "++pretrain None" in project.run("profile", "--steps", "1").err
+    assert "pretraining" not in project.run("profile", "--steps", "1", "++pretrain", "None").err
+
+
 def test_a_profile_has_each_layer_and_writes_only_its_trace(project):
     project.configure(MIXED)
     report = json.loads(project.run("profile", "--json", "--steps", "2").out)

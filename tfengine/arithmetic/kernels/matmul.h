@@ -101,7 +101,7 @@ struct Blocks {
   }
 };
 
-constexpr Index LEAST_WORK = 1 << 15;  // the multiply-adds of vectors that are worth a task
+constexpr Index LEAST_WORK = LANES > 8 ? 1 << 14 : 1 << 15;  // the multiply-adds of vectors that are worth a task
 
 constexpr std::array<Axis, 3> SINGLE{Axis{1, 0}, Axis{1, 0}, Axis{1, 0}};  // the `batch` of one matmul
 

@@ -97,7 +97,7 @@ INLINE void store(float* to, Vector x, Index count = LANES) {
 // Returns the larger of each pair, or `b` if one is NaN.
 INLINE Vector larger(Vector a, Vector b) {
 #if defined(__AVX512F__)
-  return _mm512_max_ps(a, b);
+  return _mm512_maskz_max_ps(0xffff, a, b);  // without a mask, GCC 12 warns of its own header
 #elif defined(__AVX__)
   return _mm256_max_ps(a, b);
 #else
@@ -108,7 +108,7 @@ INLINE Vector larger(Vector a, Vector b) {
 // Returns the smaller of each pair, or `b` if one is NaN.
 INLINE Vector smaller(Vector a, Vector b) {
 #if defined(__AVX512F__)
-  return _mm512_min_ps(a, b);
+  return _mm512_maskz_min_ps(0xffff, a, b);
 #elif defined(__AVX__)
   return _mm256_min_ps(a, b);
 #else

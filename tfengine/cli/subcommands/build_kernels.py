@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    print("compiling, which takes some seconds", flush=True)
+    print("compiling, which takes about half a minute", flush=True)
     path = kernel_library().compile(replace=True)
     load_kernels(threads=1)
     print(f"built {path}")

@@ -1,6 +1,7 @@
 """Run a few training steps, and record the time and memory of each op. No checkpoint is written."""
 
 import itertools
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.loss_totals import loss_fetches
 from tfengine.runtime.model import BatchArrays, Model
 from tfengine.training.epochs import EpochRunner
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +59,12 @@ def measure_steps(job: Job, steps: int) -> Measurement:
     if job.context.num_ranks > 1:
         raise ConfigError("profiling runs on one rank. Start it without a launcher.")
     start = training_start(job.settings.checkpoints, verify=True)
-    runner = EpochRunner(job, job.stages.enter(start.network_epoch))
+    stage, note = job.stages.enter(start.network_epoch), f"this profiles the network of epoch {start.network_epoch}"
+    if stage.is_pretraining:
+        log.warning(f"{note}, a stage of pretraining. For the final network, pass ++pretrain None.")
+    elif job.settings.stages.get_network:
+        log.warning(f"{note}. Later epochs may get another from get_network.")
+    runner = EpochRunner(job, stage)
     try:
         runner.model.start_from(runner.job.settings, start)
         return _measure(runner, start.network_epoch, steps)

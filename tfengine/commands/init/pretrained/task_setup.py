@@ -41,7 +41,7 @@ class Training:
     """For the norm of the gradient of a batch's summed loss."""
     best_epoch_measure: str = "dev_score"
     rate_factors: Mapping[str, float] = field(default_factory=dict)
-    """For layers that should learn faster or more slowly, the factor on their learning rate. It does not apply with LoRA."""
+    """For some layers, a factor on their learning rate. It does not apply with LoRA."""
     lines: Sequence[str] = ()
 
 
