@@ -89,7 +89,7 @@ struct Blocks {
       across = ceil_div(columns, width);
       const Index count = down * across;
       if (count >= wanted && (wanted < threads || count % threads == 0 || count > 8 * threads)) break;
-      const bool has_rows_to_spare = height > 4 * TILE_ROWS;
+      const bool has_rows_to_spare = height > (count < threads ? 2 : 4) * TILE_ROWS;
       if (width > PANEL && (2 * width > height || !has_rows_to_spare)) {
         more_across++;
       } else if (has_rows_to_spare) {
