@@ -57,6 +57,11 @@ def speech(family: str, bench: Bench, manifest: Path | None) -> Iterator[str]:
     errors = {name: word_error(references, _transcripts(rounds.output)) for name, rounds in results.items()}
     figures = f"{model}, word error: " + ", ".join(f"{name} {error:.2f}%" for name, error in errors.items())
     yield judged(figures, "int8 loses at most 0.5", errors["tfengine int8"] - errors["tfengine float32"] <= 0.5)
+    pairs = zip(
+        *(_transcripts(results[f"{name} float32"].output) for name in ("tfengine", "Transformers")), strict=True
+    )
+    equal = sum(ours.strip() == theirs.strip() for ours, theirs in pairs)
+    yield f"{model}: {equal} of {len(references)} transcripts in float32 are exactly those of Transformers"
 
 
 def bleu(bench: Bench, config: Path | None) -> Iterator[str]:

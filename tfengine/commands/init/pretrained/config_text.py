@@ -38,12 +38,7 @@ def config_text(plan: ConfigPlan) -> str:
         paragraphs += [
             _data_lines(plan.data, plan.training),
             _training_lines(plan, plan.data, plan.training),
-            [
-                "# Running `tfengine train` again resumes. The other commands load the best epoch.",
-                f"model = {literal(plan.model_prefix)}",
-                f'best_epoch_measure, load_epoch = "{plan.training.best_epoch_measure}", "best"',
-                'cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}',
-            ],
+            _checkpoint_lines(plan.model_prefix, plan.training),
         ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
 
@@ -103,6 +98,17 @@ def _training_lines(plan: ConfigPlan, data: TrainingData, training: Training) ->
             '    network[layer]["updater_opts"] = {"optimizer": {**optimizer, "learning_rate_multiplier": factor}}',
         ]
     return lines
+
+
+def _checkpoint_lines(prefix: str, training: Training) -> list[str]:
+    epoch = "best" if training.loads_best_epoch else "last"
+    return [
+        f"# Running `tfengine train` again resumes. The other commands load the {epoch} epoch.",
+        f"model = {literal(prefix)}",
+        f'best_epoch_measure = "{training.best_epoch_measure}"',
+        *(['load_epoch = "best"'] if training.loads_best_epoch else []),
+        'cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}',
+    ]
 
 
 def _new_layers(model: PretrainedModel) -> list[str]:

@@ -42,6 +42,7 @@ class TranscriptionSetup(TaskSetup):
             lora_learning_rate=5e-4,
             gradient_clip=_labels_per_batch(data),
             best_epoch_measure="dev_error",
+            loads_best_epoch=False,  # an earlier one may repeat its text, which the token error does not show
             rate_factors={"output_beam": _DECODER_RATE_FACTOR},
             lines=[
                 'frozen_layers = ["embedding"]',

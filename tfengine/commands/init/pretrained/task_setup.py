@@ -40,6 +40,8 @@ class Training:
     gradient_clip: float
     """For the norm of the gradient of a batch's summed loss."""
     best_epoch_measure: str = "dev_score"
+    loads_best_epoch: bool = True
+    """Otherwise the other commands load the last one."""
     rate_factors: Mapping[str, float] = field(default_factory=dict)
     """For some layers, a factor on their learning rate. It does not apply with LoRA."""
     lines: Sequence[str] = ()
