@@ -14,7 +14,7 @@ from tfengine.network.protocol.contexts import Beam, EmitContext, InferContext
 from tfengine.network.protocol.label_constraints import LabelConstraints
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, broadcast
-from tfengine.network.protocol.logits import feature_logits, move_with_logits
+from tfengine.network.protocol.logits import move_with_logits
 from tfengine.network.protocol.search import (
     CHOSEN_PARENTS,
     CHOSEN_SCORES,
@@ -177,12 +177,6 @@ class ChoiceLayer(LabelChooser):
 
         That keeps exactly the best combinations, without scoring them all.
         """
-        logits = feature_logits(sources[0], "softmax")
-        is_plain = type(self) is ChoiceLayer and self.part is None and self.input_type == "prob"
-        if is_plain and logits is not None and sources[0].dim and not (ctx.training or self.source_beam_sizes):
-            x = sources[0]
-            assert x.feature_dim
-            return ctx.arithmetic.log_softmax(arrange(logits, x.dims, [*plan.output.dims, x.feature_dim]))
         part, all_scores = self.part or 0, [self.source_scores(x, plan) for x in sources]
         scores = all_scores[part]
         if self.source_beam_sizes and self.search is not False:

@@ -78,8 +78,9 @@ class DeferredGradients:
 
     def defers_contraction(self, vectors: Operand, matrices: Operand) -> bool:
         """Whether `contract` applies: each step's gradient of `matrices`, such as an encoder, is an outer product."""
-        own_sizes = [size for axis, size in zip(vectors[1], vectors[0].shape, strict=True) if axis not in matrices[1]]
-        is_outer_product = all(size == 1 for size in own_sizes) and not set(matrices[1]) <= set(vectors[1])
+        shared = set(matrices[1])
+        own_sizes = [size for axis, size in zip(vectors[1], vectors[0].shape, strict=True) if axis not in shared]
+        is_outer_product = all(size == 1 for size in own_sizes) and not shared <= set(vectors[1])
         return self._is_in_step() and is_outer_product and self._is_invariant(matrices[0])
 
     def contract(self, vectors: Operand, matrices: Operand, output: Sequence[Hashable]) -> Raw:

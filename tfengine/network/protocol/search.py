@@ -13,7 +13,7 @@ from tfengine.network.protocol.label_constraints import EMPTY_SCORE as EMPTY_SCO
 from tfengine.network.protocol.label_constraints import LabelConstraints
 from tfengine.network.protocol.layer import MultiSourceLayer, Plan
 from tfengine.network.protocol.layout import arrange, fill_padding
-from tfengine.network.protocol.logits import logits_of
+from tfengine.network.protocol.logits import Logits, logits_of, with_logits
 from tfengine.tensor import Tensor, batch_dim
 from tfengine.tensor.tensor import Raw
 
@@ -97,7 +97,7 @@ class LabelChooser(MultiSourceLayer):
         beam = ctx.beam
         if beam is None or not sources:
             return ctx.refs["target"].raw_tensor
-        log_probs = self.label_scores(plan, sources, ctx)
+        log_probs = self.label_scores(plan, [_with_fast_logarithm(x, ctx) for x in sources], ctx)
         if self.prunes() and (constraints := self.constraints()):
             log_probs = constraints.apply(log_probs, ctx.loop_step)
             if constraints.prefix:
@@ -159,6 +159,14 @@ class LabelChooser(MultiSourceLayer):
         if self.prunes():
             beam.length_normalized, beam.width = choice.length_normalized, self.num_hypotheses()
         return labels
+
+
+def _with_fast_logarithm(x: Tensor, ctx: EmitContext) -> Tensor:
+    """Return `x`. If it is a softmax and needs no gradient, its logarithm will come from the back end."""
+    logits = logits_of(x.raw_tensor)
+    if ctx.training or not logits or logits.activation != "softmax" or logits.axis != len(x.dims) - 1:
+        return x
+    return x.with_value(with_logits(tf.identity(x.raw_tensor), Logits("exp", ctx.arithmetic.log_softmax(logits.raw))))
 
 
 class PicksHypothesis:
