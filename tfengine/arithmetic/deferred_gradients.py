@@ -56,7 +56,12 @@ class DeferredGradients:
         self._recorded: dict[object, list[_Record]] = {}  # by matmul
 
     def defers_projection(self, x: Raw, weight: Weight, bias: Raw | None) -> bool:
-        """Whether `project` applies. An input with more than one row for each sequence would take too much memory."""
+        """Whether `project` applies. An input with more than one row for each sequence would take too much memory.
+
+        TensorFlow never prunes a record, so that of a frozen weight would keep the backward pass to it alive.
+        """
+        if weight.is_frozen:
+            return False
         parameters = [weight.values] if bias is None else [weight.values, bias]
         return self._is_in_step() and len(x.shape) == 2 and all(map(self._is_invariant, parameters))
 

@@ -17,6 +17,8 @@ class Weight:
     values: Raw
     transposed: bool = False
     """Whether a matrix is stored as [out, in] instead of [in, out]."""
+    is_frozen: bool = False
+    """A hint that its gradient will not be asked for."""
 
     def as_type(self, dtype: "tf.DType | str") -> Raw:
         """Return the numbers in `dtype`, in the stored layout. This adds no op if they already have that type."""
@@ -42,4 +44,5 @@ class AdaptedWeight(Weight):
     def parts(self) -> tuple[Weight, Weight, Weight]:
         """Return the frozen matrix, the factor from the input down to the rank, and the one up to the output."""
         down, up = (self.right, self.left) if self.transposed else (self.left, self.right)
-        return Weight(self.base, self.transposed), Weight(down, self.transposed), Weight(up, self.transposed)
+        base = Weight(self.base, self.transposed, is_frozen=True)
+        return base, Weight(down, self.transposed), Weight(up, self.transposed)

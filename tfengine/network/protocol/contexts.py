@@ -179,7 +179,7 @@ class EmitContext(LayerContext):
         adapted = self.build.adapted.get(self.variable_names.get(param, ""))
         if adapted and adapted.values is self.params[param]:  # not after noise or a function has changed it
             return replace(adapted, transposed=transposed)
-        return Weight(self.params[param], transposed)
+        return Weight(self.params[param], transposed, is_frozen=self.is_frozen)
 
     @property
     def training(self) -> bool:
