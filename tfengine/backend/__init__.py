@@ -103,6 +103,9 @@ def tune_process() -> None:
         trim_threshold, top_pad, mmap_max = -1, -2, -4
         for option, value in ((trim_threshold, 2**31 - 1), (top_pad, 64 << 20), (mmap_max, 0)):
             ctypes.CDLL(None).mallopt(option, value)
+        if len(os.sched_getaffinity(0)) <= 2:  # few threads compete, and each can then reuse what another has freed
+            arena_max = -8
+            ctypes.CDLL(None).mallopt(arena_max, 1)
 
 
 class _LazyTensorFlow:
