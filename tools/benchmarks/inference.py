@@ -92,8 +92,10 @@ def word_error(references: list[str], transcripts: list[str]) -> float:
     """Return the percentage of word errors, in lower case and without punctuation."""
     import jiwer
 
-    plain = ([" ".join(re.findall(r"[\w']+", text.lower())) for text in texts] for texts in (references, transcripts))
-    return 100 * jiwer.wer(*plain)
+    expected, found = (
+        [" ".join(re.findall(r"[\w']+", text.lower())) for text in texts] for texts in (references, transcripts)
+    )
+    return 100 * jiwer.wer(expected, found)
 
 
 def _keys_of(precision: str) -> dict[str, str]:
