@@ -128,6 +128,7 @@ def test_two_ranks_fine_tune_a_pretrained_model_like_one(project, ranks):
         network, columns = pretrained_model.network(), pretrained_model.columns(data="text", classes="kind")
         train = dev = {"class": "ManifestDataset", "path": "rows.csv", "columns": columns}
         batch_size, max_seqs, num_epochs, learning_rate = 1000, 4, 2, 0.01
+        learning_rate_schedule = {"decay": "cosine"}
         optimizer, frozen_layers = {"class": "adamw", "epsilon": 1e-2}, "embedding"
         model, learning_rate_file = "out/model", "out/rates"
         """

@@ -58,14 +58,19 @@ class Pass:
         while self.has_more():
             yield self.take()
 
+    @property
+    def is_resharded(self) -> bool:
+        """Whether this pass reads what another number of ranks has left of an epoch."""
+        return isinstance(self._provider, ReshardedProvider)
+
     def has_more(self) -> bool:
         """Wait until the provider has the next batch or has ended, and return whether there is one."""
         began = time.monotonic()
         self._watch.activity = f'the next batch of dataset "{self._provider.dataset.name}"'
         has_more = self._provider.have_more_data()
         self._watch.activity = None
-        # Before the wait, this fraction depends on how far the provider's thread has got, and so differs between runs.
-        self.result.done = max(self.result.done, self._provider.get_complete_frac())
+        # After a change of ranks, this depends on the provider's thread before the wait, and so differs between runs.
+        self.result.done = max(self.result.done, self._provider.position_frac())
         self.result.seconds_waiting += time.monotonic() - began
         return has_more
 
@@ -97,7 +102,7 @@ class Pass:
         result.own_frames = result.frames = result.frames + int(lengths.sum())
         result.padded_frames += int(lengths.max()) * len(lengths)
         loss = result.scores.main()
-        self._progress.update(self._provider.get_complete_frac(), result.frames, loss)
+        self._progress.update(self._provider.position_frac(), result.frames, loss)
         if self._settings.log_batch_size or self._settings.log_verbosity >= 5:
             shapes = ", ".join(f"{key} {list(batch[key].shape)}" for key in keys)
             mean_loss = "" if loss is None else f", mean loss {loss:.4f}"

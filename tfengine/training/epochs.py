@@ -87,22 +87,22 @@ class EpochRunner:
         data = self.job.settings.data
         if (placement := self.job.context.placement_of(rank, num_ranks)) != self.dataset.placement:
             self.dataset.set_placement(placement)
-        part = slice(rank, None, num_ranks) if self._is_sliced else None
+        part = slice(rank, None, num_ranks) if self.is_sliced else None
         return make_provider(self.dataset, epoch, self.model.plan, data, training_limits(data), part)
 
     @property
-    def _is_sliced(self) -> bool:
+    def is_sliced(self) -> bool:
         """True if all ranks plan the same batches, and each takes every n-th of them."""
         return self.job.context.options.dataset_distribution == "shard" and not self.dataset.shards_itself
 
     def _resume_pass(self, epoch: int, resumed: list[RankState]) -> Pass:
         """Return a pass over the batches that the interrupted epoch has left, also with another number of ranks."""
         positions = [state.facts["position"] for state in resumed]
-        if self._is_sliced and (common := common_position(positions)):
+        if self.is_sliced and (common := common_position(positions)):
             # All ranks get one position, so that they plan the same batches even if the batching has changed.
             resumed = [replace(state, facts=state.facts | {"position": common}) for state in resumed]
             return self._open_pass(epoch, resumed)
-        is_split = self._is_sliced or self.dataset.shards_itself
+        is_split = self.is_sliced or self.dataset.shards_itself
         if is_split and (len(resumed) != self.job.context.num_ranks or is_resharded(positions)):
             return self._open_resharded_pass(epoch, resumed) or self._open_pass(epoch)
         return self._open_pass(epoch, resumed)

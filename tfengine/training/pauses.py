@@ -17,7 +17,7 @@ class Votes(NamedTuple):
     save: int
     stop: int
     done: int = 0
-    """How much of the epoch the rank has finished, from 0 to `WHOLE_EPOCH`."""
+    """Its mean over the ranks is how much of the epoch is finished, from 0 to `WHOLE_EPOCH`."""
 
 
 class PauseSchedule:

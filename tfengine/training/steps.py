@@ -12,6 +12,7 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
+from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.runtime.loss_totals import loss_fetches
 from tfengine.runtime.model import BatchArrays, Model, quote_tags
@@ -39,6 +40,8 @@ class EpochContext:
     save: Callable[[Pass], None]
     """Saves a checkpoint at the current position of the pass."""
     metrics: MetricsReporter
+    deals_batches: bool
+    """Whether the ranks take the batches of one order in turn."""
 
 
 def make_stepper(model: Model, optimizer: Optimizer, settings: UpdateSettings) -> "Stepper":
@@ -71,7 +74,7 @@ class Stepper(ABC):
         whether to continue, save or stop.
         """
         context = self._context
-        own = _own_votes(data_pass, epoch, self.model.global_step)._replace(save=False)
+        own = _own_votes(data_pass, epoch, self._context, self.model.global_step)._replace(save=False)
         votes = Votes(*context.sum(np.array(own, np.int32)))
         while votes.has_more and not votes.stop:
             votes = self._run_round(data_pass, epoch, votes)
@@ -182,7 +185,7 @@ class LocalStepper(Stepper):
                 self._skip_nonfinite(data_pass, batch, values, [self._locate_nonfinite(batch)])
             if is_alone or self._context.should_sync_now(epoch_step_idx=data_pass.result.steps - 1):
                 break
-        own = _own_votes(data_pass, epoch, self.model.global_step)
+        own = _own_votes(data_pass, epoch, self._context, self.model.global_step)
         if is_alone:
             return own
         with self._context.in_collective():
@@ -218,8 +221,8 @@ class SynchronousStepper(Stepper):
     def _run_round(self, data_pass: Pass, epoch: EpochContext, before: Votes) -> Votes:
         batch = data_pass.take() if data_pass.has_more() else None
         values = self._store_gradients(batch, self._shared_normalizers(batch))
-        feed = {self._vote_sum.own: _own_votes(data_pass, epoch, self.model.global_step + 1)}
-        # The ranks are at different positions in the data, but need the same rate. So take their mean position.
+        feed = {self._vote_sum.own: _own_votes(data_pass, epoch, self._context, self.model.global_step + 1)}
+        # The ranks are at different positions in the data, but need the same rate. So take the mean of their votes.
         rate = epoch.rate(self.updater.updates + 1, int(before.done) / (WHOLE_EPOCH * self._context.num_ranks))
         with self._context.in_collective():
             totals, is_finite = self.updater.step(
@@ -264,7 +267,10 @@ class SynchronousStepper(Stepper):
                 self.model.session.run(self._average_statistics)
 
 
-def _own_votes(data_pass: Pass, epoch: EpochContext, step: int) -> Votes:
+def _own_votes(data_pass: Pass, epoch: EpochContext, context: DistributedContext, step: int) -> Votes:
     """Return this rank's votes. `has_more` comes first, because it brings `result.done` up to date."""
     has_more = data_pass.has_more()
-    return epoch.pauses.votes(step, has_more=has_more, done=data_pass.result.done)
+    done = data_pass.result.done
+    if epoch.deals_batches and not data_pass.is_resharded:  # the last rank stands where one process would
+        done = done * context.num_ranks if context.rank == context.num_ranks - 1 else 0.0
+    return epoch.pauses.votes(step, has_more=has_more, done=done)

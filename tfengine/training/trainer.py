@@ -110,6 +110,7 @@ class Trainer:
             number=epoch,
             rate=lambda update, done: rate * schedule.factor(update, (epoch - 1 + done) / epochs),
             pauses=self._pauses,
+            deals_batches=self.epoch_runner.is_sliced,
             save=functools.partial(self._save_step, epoch),
             metrics=self._metrics,
         )

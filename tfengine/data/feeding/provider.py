@@ -215,6 +215,10 @@ class FeedDictDataProvider:
         with self._condition:
             return self._exhausted and not self._queue
 
+    def position_frac(self) -> float:
+        """Return where the last batch taken ends in the epoch, from 0 to 1. Other ranks may have batches after it."""
+        return self._taken_frac
+
     def get_complete_frac(self) -> float:
         """Return the fraction of the epoch, from 0 to 1, that the consumer has taken."""
         if self._thread is None:

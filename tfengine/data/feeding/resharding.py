@@ -81,6 +81,9 @@ class ReshardedProvider:
                 self._provider.start_threads()
         return bool(self._pending)
 
+    def position_frac(self) -> float:
+        return self.get_complete_frac()
+
     def get_complete_frac(self) -> float:
         if self._pending:
             self._done[self._pending[0]] = max(self._done[self._pending[0]], self._provider.get_complete_frac())
