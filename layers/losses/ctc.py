@@ -106,6 +106,15 @@ class CtcLoss(HasBlank, Loss):
         """Return the best labels of each sequence. `beam_size` replaces the option `beam_width`."""
         return self._decode(*self._logits(output), beam_size, arithmetic)
 
+    def log_probabilities(self, output: Tensor) -> Raw:
+        return tf.nn.log_softmax(tf.transpose(self._logits(output)[0][:-1], [1, 0, 2]))
+
+    def merges_repeats(self) -> bool:
+        return self._options().ctc_merge_repeated
+
+    def default_beam_size(self) -> int:
+        return self.beam_width or (1 if self.use_native else _BEAM_WIDTH)
+
     def _options(self) -> _CtcOptions:
         return _CtcOptions(**self.ctc_opts or {})
 
@@ -138,9 +147,7 @@ class CtcLoss(HasBlank, Loss):
 
     def _decode(self, logits: Raw, frames: Raw, beam_width: int | None, arithmetic: Arithmetic) -> Labels:
         """Return the best labels for `logits` [T, B, classes]: greedily if the beam width is 1, or by a beam search."""
-        default_width = 1 if self.use_native else _BEAM_WIDTH
-        beam_width = beam_width or self.beam_width or default_width
-        merge_repeated = self._options().ctc_merge_repeated
+        beam_width, merge_repeated = beam_width or self.default_beam_size(), self.merges_repeats()
         if beam_width == 1:
             return arithmetic.ctc_greedy(logits, frames, merge_repeated=merge_repeated)
         if not merge_repeated:  # TensorFlow's search always merges, so insert a sure blank after each frame

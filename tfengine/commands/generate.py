@@ -6,7 +6,7 @@ from typing import Any
 
 from tfengine.errors import OptionError, UserError
 from tfengine.inference.generation import GenerationOptions, Generator
-from tfengine.inference.predictor import InferenceModel
+from tfengine.inference.inference_model import InferenceModel
 from tfengine.options import option_types
 from tfengine.runner.jobs import run_inference_command
 from tfengine.runtime.job import Job

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfengine.errors import UserError
-from tfengine.inference.predictor import InferenceModel, predict_each
+from tfengine.inference.inference_model import InferenceModel
+from tfengine.inference.predictions import predict_each
 from tfengine.progress import Progress
 from tfengine.runner.jobs import run_inference_command
 from tfengine.runtime.job import Job

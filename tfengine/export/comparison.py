@@ -10,7 +10,7 @@ import numpy as np
 
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import UserError
-from tfengine.inference.predictor import InferenceModel, Outputs
+from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.inference.raw_inputs import pad_batch, readable_datasets
 from tfengine.network.protocol.capabilities import LimitsPositions
 from tfengine.tensor import Tensor

@@ -7,7 +7,7 @@ from tfengine import __version__
 from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.options import AUGMENTATION_OPTIONS
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
-from tfengine.inference.predictor import InferenceModel
+from tfengine.inference.inference_model import InferenceModel
 
 
 def describe(trained: InferenceModel) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tfengine.export import onnx_file, saved_model
 from tfengine.export import safetensors_file as weights
 from tfengine.export.comparison import Comparison
 from tfengine.files import cannot_write, publish, scratch_name
-from tfengine.inference.predictor import InferenceModel
+from tfengine.inference.inference_model import InferenceModel
 from tfengine.runtime.job import Job
 
 log = logging.getLogger(__name__)

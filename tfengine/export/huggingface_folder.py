@@ -14,7 +14,7 @@ from tfengine.config.fingerprint import describe_changes
 from tfengine.errors import UserError
 from tfengine.export.comparison import Comparison
 from tfengine.extras import import_extra
-from tfengine.inference.predictor import InferenceModel
+from tfengine.inference.inference_model import InferenceModel
 from tfengine.pretrained import PretrainedModel
 from tfengine.pretrained.family import Export
 from tfengine.pretrained.files import CONFIG

@@ -22,7 +22,7 @@ from tfengine.export.onnx_recurrence import LstmPlaceholder, lstm_nodes, with_po
 from tfengine.export.plain_graph import GraphSignature, all_nodes, emit_plain, extract_graph_def, unsupported_op_error
 from tfengine.extras import import_extra
 from tfengine.inference.heads import searching_layers
-from tfengine.inference.predictor import InferenceModel, Outputs
+from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.runtime.model import Model
 
 OPSET = 17

@@ -12,7 +12,7 @@ from tfengine.export.comparison import Comparison
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain
 from tfengine.extras import import_extra
-from tfengine.inference.predictor import InferenceModel
+from tfengine.inference.inference_model import InferenceModel
 from tfengine.network.plan.planning import plan_network
 from tfengine.runtime.weights.base_model import open_checkpoint
 from tfengine.runtime.weights.start_values import shapes_of

@@ -17,7 +17,7 @@ from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain, extract_graph_def, unsupported_op_error
 from tfengine.export.tokenizing import TextToLabels, can_tokenize
-from tfengine.inference.predictor import InferenceModel, Outputs
+from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
 Named = dict[str, Raw]

@@ -14,7 +14,7 @@ from tfengine.errors import ConfigError, DataError, NetworkError, OptionError
 from tfengine.inference.decoding import emit_hypotheses, loop_end_labels, search_detokenizer
 from tfengine.inference.graph_cache.ops import ResultOps
 from tfengine.inference.heads import Head, searching_layers
-from tfengine.inference.predictor import InferenceModel
+from tfengine.inference.inference_model import InferenceModel
 from tfengine.inference.sampling import MAX_STEPS, START_LABEL, SamplingFeed, sampling_plan
 from tfengine.network.emit.network import make_placeholders
 from tfengine.network.plan.planning import NetworkPlan

@@ -13,7 +13,7 @@ from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError, DataError, Stopped
 from tfengine.inference.heads import Head, find_head
-from tfengine.inference.predictor import score_text
+from tfengine.inference.predictions import score_text
 from tfengine.inference.search import sort_longest_first
 from tfengine.measures.labels import LabelPair, compare_labels
 from tfengine.measures.normalization import normalize_texts

@@ -74,8 +74,20 @@ class Loss(ABC):
         return None
 
 
-class HasBlank:
+class HasBlank(ABC):
     """The loss sums over alignments, like CTC: the output's last class is a blank, and `decode` removes it."""
+
+    @abstractmethod
+    def log_probabilities(self, output: Tensor) -> Raw:
+        """Return the log probability of each class in each frame, [B, T, classes]."""
+
+    @abstractmethod
+    def merges_repeats(self) -> bool:
+        """Return whether a label in adjacent frames counts once."""
+
+    @abstractmethod
+    def default_beam_size(self) -> int:
+        """Return the width of the search in `decode` if the config sets none."""
 
 
 class ScoresLabels(ABC):
