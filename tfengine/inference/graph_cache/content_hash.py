@@ -128,7 +128,7 @@ class _Hasher:
         for code in nested_code(function.__code__):
             self.parts.append([getattr(code, field) for field in _CODE_FIELDS])
             self._add_all("constants", [None if isinstance(x, types.CodeType) else x for x in code.co_consts])
-        self._add_names(function.__code__, function.__globals__, function.__builtins__)  # type: ignore[attr-defined]
+        self._add_names(function.__code__, function.__globals__, function.__builtins__)
 
     def _add_formula(self, text: str) -> None:
         """Check what a text reads if it is evaluated. Any option may hold a formula, so all texts are tried."""
