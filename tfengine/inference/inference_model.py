@@ -11,6 +11,7 @@ import numpy as np
 from tfengine.data.corpora.detokenizer import end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import NetworkError
+from tfengine.inference.ctc.decoder import CtcDecoder, make_ctc_decoder
 from tfengine.inference.graph_cache.keys import graph_key
 from tfengine.inference.graph_cache.ops import ResultOps, build_or_import
 from tfengine.inference.heads import find_head
@@ -45,6 +46,11 @@ class InferenceModel:
         self.model.start_from(job.settings, start)
         check_changed_layers(job, self.head.plan, start)
         self._head_ops = self._emit_head() if predicts else None
+
+    @functools.cached_property
+    def ctc_decoder(self) -> CtcDecoder:
+        """The decoder of a head of the kind "ctc". Threads that ask for it at once may each get an equal one."""
+        return make_ctc_decoder(self.head)
 
     def _emit_head(self) -> ResultOps:
         def build() -> ResultOps:

@@ -1,0 +1,1 @@
+"""Work on the log probabilities of a CTC model, outside its graph."""

@@ -1,0 +1,159 @@
+"""CTC's prefix beam search, which sums over the alignments of each label sequence."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tfengine.data.ragged import Array
+from tfengine.errors import NetworkError
+
+_MARGIN = math.exp(-14)
+"""A search for one result drops the prefixes whose probability is below this share of the best one's."""
+_MIN_CANDIDATES = 64
+_VALUES_PER_BLOCK = 1 << 18
+
+
+class Hypothesis(NamedTuple):
+    """Labels without blanks. `score` is their log probability, plus what a language model and boosted words add."""
+
+    labels: list[int]
+    score: float
+
+
+class PrefixScorer(Protocol):
+    """Weights a label sequence as it grows. Its states are opaque to the search."""
+
+    @property
+    def start(self) -> Any:
+        """The state of the empty prefix."""
+
+    @property
+    def headroom(self) -> float:
+        """The largest factor that the search expects of `step`, when it decides whether a label is worth asking for."""
+
+    def step(self, state: Any, label: int) -> tuple[float, Any]:
+        """Return the factor by which `label` changes the prefix's probability, and the state after it."""
+
+    def finish(self, state: Any) -> float:
+        """Return what is added to the log score of a prefix with which the search ends."""
+
+
+_Entry = tuple[float, float, float, int, int, int, float, Any]
+"""A prefix in the beam, as a plain tuple for speed.
+
+It holds the probability of all its alignments, of those that end in a blank and of the others; its id, the id of its
+parent and its last label; and the scorer's factor for that label and its state.
+"""
+
+
+def prefix_search(
+    log_probs: Array, beam_size: int, count: int, *, merges_repeats: bool, scorer: PrefixScorer | None = None
+) -> list[Hypothesis]:
+    """Return the `count` best label sequences for `log_probs` [T, classes], whose last class is the blank."""
+    search = _Search(log_probs.shape[1], beam_size, _MARGIN if count == 1 else 0.0, merges_repeats, scorer)
+    peaks = log_probs.max(-1, keepdims=True)
+    if not np.isfinite(peaks).all():
+        raise NetworkError("the model's scores are not finite, so they cannot be decoded. Check its input and weights.")
+    for probs, candidates in _frames(log_probs, peaks, max(beam_size + 1, _MIN_CANDIDATES)):
+        search.advance(probs, candidates)
+    offset = search.log_scale + float(peaks.sum(dtype=np.float64))
+    ends = [(math.log(entry[0]) + (scorer.finish(entry[7]) if scorer else 0.0), entry[3]) for entry in search.beam]
+    return [Hypothesis(search.labels_of(prefix), score + offset) for score, prefix in heapq.nlargest(count, ends)]
+
+
+def _frames(log_probs: Array, peaks: Array, most: int) -> Iterator[tuple[Any, list[int]]]:
+    """Yield each frame's probabilities relative to its best class, and its `most` best labels in descending order."""
+    step = max(_VALUES_PER_BLOCK // log_probs.shape[1], 1)
+    for start in range(0, len(log_probs), step):
+        probs = np.exp(log_probs[start : start + step] - peaks[start : start + step], dtype=np.float64, order="C")
+        costs = -probs[:, :-1]
+        if costs.shape[1] > most:
+            best = np.argpartition(costs, most, -1)[:, :most]
+            order = np.take_along_axis(best, np.argsort(np.take_along_axis(costs, best, -1), -1), -1)
+        else:
+            order = np.argsort(costs, -1)
+        # A memoryview gives Python's floats, without converting the many that are never read.
+        yield from zip((row.data for row in probs), order.tolist(), strict=True)
+
+
+class _Search:
+    """The beam of one search. It computes in probabilities, which each frame divides by that of the best prefix."""
+
+    def __init__(
+        self, num_classes: int, beam_size: int, margin: float, merges_repeats: bool, scorer: PrefixScorer | None
+    ) -> None:
+        self._num_classes, self._beam_size, self._margin = num_classes, beam_size, margin
+        self._merges_repeats, self._scorer = merges_repeats, scorer
+        self.beam: list[_Entry] = [(1.0, 1.0, 0.0, 0, -1, num_classes - 1, 1.0, scorer.start if scorer else None)]
+        self.log_scale = 0.0
+        # A prefix's key is `parent id * num_classes + label`. It keeps its id when it leaves the beam and comes back.
+        self._keys = [-1]
+        self._ids: dict[int, int] = {}
+
+    def labels_of(self, prefix: int) -> list[int]:
+        labels = []
+        while prefix:
+            prefix, label = divmod(self._keys[prefix], self._num_classes)
+            labels.append(label)
+        return labels[::-1]
+
+    def advance(self, probs: Any, candidates: list[int]) -> None:
+        """Read one frame: the probability of each class, and the labels that may begin in it, the best first."""
+        by_id, scale = {entry[3]: entry for entry in self.beam}, 1 / self.beam[0][0]
+        self.log_scale -= math.log(scale)
+        entries = self._continued(by_id, probs, scale)
+        entries += self._extended(by_id, probs, scale, candidates, [entry[0] for entry in entries])
+        entries.sort(reverse=True)
+        del entries[self._beam_size :]
+        floor = entries[0][0] * self._margin
+        while entries[-1][0] <= floor:
+            entries.pop()
+        self.beam = entries
+
+    def _continued(self, by_id: dict[int, _Entry], probs: Any, scale: float) -> list[_Entry]:
+        """Return the beam's own prefixes after the frame: by a blank, by a repeat, or from a parent in the beam."""
+        entries, blank, merges = [], probs[self._num_classes - 1] * scale, self._merges_repeats
+        for total, _, in_label, prefix, parent, label, factor, state in self.beam:
+            if not merges:
+                in_label = 0.0
+            if source := by_id.get(parent):
+                in_label += factor * (source[1] if merges and source[5] == label else source[0])
+            in_label *= probs[label] * scale
+            in_blank = total * blank
+            entries.append((in_blank + in_label, in_blank, in_label, prefix, parent, label, factor, state))
+        return entries
+
+    def _extended(
+        self, by_id: dict[int, _Entry], probs: Any, scale: float, candidates: list[int], totals: list[float]
+    ) -> list[_Entry]:
+        """Return the new prefixes that can compete with those whose probabilities are `totals`."""
+        entries: list[_Entry] = []
+        scorer, ids, margin, merges = self._scorer, self._ids, self._margin, self._merges_repeats
+        reach = scale * (scorer.headroom if scorer else 1.0)
+        kept = totals + [0.0] * (self._beam_size - len(totals))
+        heapq.heapify(kept)
+        floor = max(kept[0], max(totals) * margin)
+        for total, in_blank, _, prefix, _, last, _, state in self.beam:
+            if not candidates or total * reach * probs[candidates[0]] <= floor:
+                break
+            for label in candidates:
+                prob = probs[label]
+                if total * reach * prob <= floor:
+                    break
+                key = prefix * self._num_classes + label
+                if (child := ids.get(key)) in by_id:
+                    continue
+                factor, after = scorer.step(state, label) if scorer else (1.0, None)
+                prob *= (in_blank if merges and label == last else total) * scale * factor
+                if prob <= floor:
+                    continue
+                if child is None:
+                    child = ids[key] = len(self._keys)
+                    self._keys.append(key)
+                entries.append((prob, 0.0, prob, child, prefix, label, factor, after))
+                heapq.heapreplace(kept, prob)
+                floor = max(floor, kept[0], prob * margin)
+        return entries
