@@ -1,5 +1,6 @@
 import os
 import re
+import subprocess
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,18 @@ class Project:
 def project(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, capsys)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """Show what a process that failed or timed out has printed. Its exception names only the command."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance((subprocess.CalledProcessError, subprocess.TimeoutExpired)):
+        for name in ("stdout", "stderr"):
+            if printed := getattr(call.excinfo.value, name):
+                text = printed.decode(errors="replace") if isinstance(printed, bytes) else printed
+                report.sections.append((f"{name} of the process", text))
+    return report
 
 
 # Slow variants of tests that `make test` runs in another form. Only `make test-all` runs these.

@@ -1,6 +1,7 @@
 """Wait for something that another process does."""
 
 import time
+from pathlib import Path
 
 
 def wait_until(condition, seconds=300, *, process=None):
@@ -11,3 +12,11 @@ def wait_until(condition, seconds=300, *, process=None):
         assert process is None or process.poll() is None, "the process has ended"
         time.sleep(0.02)
     return result
+
+
+def is_running(pid):
+    """Return whether a process has not ended. A zombie has, and may be reaped at any moment."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False

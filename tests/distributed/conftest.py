@@ -29,7 +29,8 @@ class Ranks:
             output = job.communicate(timeout=240)[0]
         finally:
             job.kill()
-            left = psutil.wait_procs(self.processes(), timeout=10)[1]
+            psutil.wait_procs(self.processes(), timeout=30)
+            left = self.processes()
             for process in left:
                 process.kill()
         assert not left

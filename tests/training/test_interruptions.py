@@ -63,7 +63,8 @@ def test_a_signal_to_every_process_of_the_job(project, after_batches):
     project.configure(base=(TOOLS / "workloads" / "stateful.py").read_text())
 
     def signal_all():
-        workers = [child for child in psutil.Process().children() if child.cwd() == os.getcwd()]
+        # as_dict gives None for a zombie that another test has left.
+        workers = [child for child in psutil.Process().children() if child.as_dict(["cwd"])["cwd"] == os.getcwd()]
         assert len(workers) == 2
         for worker in workers:
             worker.terminate()

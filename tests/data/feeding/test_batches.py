@@ -1,6 +1,7 @@
 """`batches`, sequences of dicts and `write_hdf`."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -196,21 +197,19 @@ def test_a_failure_leaves_the_old_file(tmp_path):
 
 
 MEMORY_SCRIPT = """
-import os, pathlib, sys
+import json, pathlib, sys
 from tfengine.data import batches, init_dataset
 
 def resident_megabytes(pid):
     lines = pathlib.Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
 
-def children():
-    threads = pathlib.Path("/proc/self/task").glob("*/children")
-    return [pid for thread in threads for pid in thread.read_text().split()]
-
 dataset = init_dataset(sys.argv[1], {"num_workers": int(sys.argv[2]), "seq_ordering": "random"})
 for epoch in (1, 2, 3):
     peak = max(resident_megabytes("self") for batch in batches(dataset, epoch=epoch, batch_size=5000))
-    print(max([peak, *map(resident_megabytes, children())]))
+    # Not from /proc/self/task/*/children: a thread that was joined stays there for a moment, and may vanish when read.
+    workers = [worker._process.pid for worker in dataset._reader.pool._workers]
+    print(json.dumps([max([peak, *map(resident_megabytes, workers)]), len(workers)]))
 """
 
 
@@ -222,5 +221,6 @@ def test_memory_follows_the_queue_and_not_the_file(tmp_path, count, chunks):
         file["seqLengths"], file["seqTags"] = np.full((1000, 1), 500), np.arange(1000).astype("S")
     command = [sys.executable, "-c", MEMORY_SCRIPT, tmp_path / "big.hdf", str(count)]
     output = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT).stdout
-    peaks = list(map(float, output.split()))
-    assert len(peaks) == 3 and max(peaks) < 160 and peaks[2] < peaks[0] + 40
+    peaks, workers = zip(*map(json.loads, output.splitlines()), strict=True)
+    assert workers == (count if chunks else 0,) * 3
+    assert max(peaks) < 160 and peaks[2] < peaks[0] + 40

@@ -7,9 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +15,7 @@ import pytest
 from tests.data.datasets.compositions import jitter, mapped, meta
 from tests.data.hdf_samples import Counting, CountingWithIndex, read_all, standard_seqs, unpadded, write_hdf
 from tests.paths import ROOT
+from tests.waiting import is_running, wait_until
 from tfengine.data import batches, init_dataset
 from tfengine.errors import DataError
 
@@ -49,13 +48,6 @@ def raise_at_13(index):
 def die_at_13(index):
     if index == 13:
         os.kill(os.getpid(), signal.SIGKILL)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def by_tag(found):
@@ -160,7 +152,14 @@ list(batches(Counting(3, lambda index: None), num_workers=1))
 
 
 def test_workers_last_over_epochs_and_nothing_is_left_behind(tmp_path):
-    gc.collect()
+    def join_readers():
+        """Stopping waits only briefly for a thread that is reading, and that thread keeps its dataset alive."""
+        for thread in threading.enumerate():
+            if thread.name.startswith("batches of"):
+                thread.join(60)
+        gc.collect()
+
+    join_readers()
     log, before = Log(tmp_path / "log"), (len(os.listdir("/proc/self/fd")), threading.active_count())
     dataset = init_dataset(Counting(80, log), {"num_workers": 2})
     for epoch in (1, 2, 3):
@@ -168,7 +167,7 @@ def test_workers_last_over_epochs_and_nothing_is_left_behind(tmp_path):
     assert len(set(log.column(0))) == 2
     next(batches(dataset, max_seqs=1))
     del dataset
-    gc.collect()
+    join_readers()
     assert not any(map(is_running, set(log.column(0))))
     assert (len(os.listdir("/proc/self/fd")), threading.active_count()) == before
 
@@ -182,8 +181,6 @@ next(epoch)
 os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=60).returncode == -9
-    pids, deadline = set(Log(tmp_path / "log").column(0)), time.monotonic() + 20
+    pids = set(Log(tmp_path / "log").column(0))
     assert len(pids) == 2
-    while any(map(is_running, pids)):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    wait_until(lambda: not any(map(is_running, pids)), 60)

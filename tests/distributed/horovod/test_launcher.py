@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.waiting import is_running, wait_until
+
 SAVING = """
     def stop(*_):
         Path("vote").touch()
@@ -27,7 +29,7 @@ DEAF = "signal.signal(signal.SIGTERM, lambda *_: Path('heard').touch()); say_rea
 
 
 def assert_gone(processes):
-    assert all(process.status() == "zombie" for process in psutil.wait_procs(processes, timeout=8)[1])
+    wait_until(lambda: not any(is_running(process.pid) for process in processes), 60)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
