@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 MARKS ?= not thorough
 PATCHES := tfengine/distributed/horovod_install/patches
 NUMPY_TESTS := $(filter-out %/corpora/ %/__pycache__/,$(sort $(dir $(wildcard tests/data/*/test_*.py)))) $(wildcard tests/data/test_*.py)
+# The packages of the manual's install without TensorFlow.
+DATA_PAGE := docs/howto/pytorch-jax.rst
+DATA_PACKAGES = $(shell sed -n 's/^ *pip install \(.*\) && pip install --no-deps \.$$/\1/p' $(DATA_PAGE))
 KERNELS := tfengine/arithmetic/kernels
 CPP_FILES := $(wildcard $(KERNELS)/* tfengine/distributed/transports/nccl_op/* tests/gpu/*.cc tests/arithmetic/standalone/* tests/arithmetic/avx512/*)
 TF_INCLUDE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])')/include
@@ -43,7 +46,7 @@ test-all:
 test-cluster: $(VENV)/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" tests/cluster/run.sh
 
-# The data package has to work with NumPy and h5py alone, so its tests run where nothing else is installed.
+# The data package has to work with the manual's packages alone, so its tests run where nothing else is installed.
 test-data: $(VENV)-data/.installed
 	$(VENV)-data/bin/pytest $(NUMPY_TESTS)
 
@@ -91,8 +94,8 @@ $(VENV)/.installed-horovod: $(VENV)/.installed-dev $(wildcard $(PATCHES)/*.py $(
 	MAKEFLAGS= $(BIN)/tfengine install-horovod
 	touch $@
 
-$(VENV)-data/.installed: pyproject.toml setup.py
-	$(PYTHON) -m venv $(VENV)-data
-	$(VENV)-data/bin/pip install numpy h5py pytest
+$(VENV)-data/.installed: pyproject.toml setup.py $(DATA_PAGE)
+	$(PYTHON) -m venv --clear $(VENV)-data
+	$(VENV)-data/bin/pip install $(DATA_PACKAGES) pytest
 	$(VENV)-data/bin/pip install --no-deps --editable .
 	touch $@

@@ -1,10 +1,13 @@
 """Train a small recurrent tagger in PyTorch from tfengine's batches. Its data is generated: nothing is downloaded.
 
 python examples/pytorch_tagger.py
+torchrun --standalone --nproc-per-node 2 examples/pytorch_tagger.py
 """
 
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from tfengine.data.pytorch import BatchDataset
@@ -29,19 +32,28 @@ class Tagger(nn.Module):
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # more threads only slow so small a model
-    train, dev = BatchDataset(TRAIN, batch_size=1000), BatchDataset(DEV, batch_size=5000)
+    if dist.is_torchelastic_launched():
+        dist.init_process_group("gloo")
+    rank, num_ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    # Each rank gets its own training batches, and all get the same number. Rank 0 reads the whole of dev.
+    train, dev = BatchDataset(TRAIN, batch_size=1000 // num_ranks), BatchDataset(DEV, batch_size=5000, num_ranks=1)
     model = Tagger(train.dataset.get_data_dim("data"), train.dataset.get_data_dim("classes"))
+    forward = DistributedDataParallel(model) if dist.is_initialized() else model
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     loader = DataLoader(train, batch_size=None, num_workers=1, persistent_workers=True)
     for epoch in range(1, 5):
         train.set_epoch(epoch)
+        num_steps = len(loader)
         for batch in loader:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(*model(batch)).backward()
+            nn.functional.cross_entropy(*forward(batch)).backward()
             optimizer.step()
-        with torch.no_grad():
-            right = torch.cat([scores.argmax(1) == labels for scores, labels in map(model, dev)])
-        print(f"epoch {epoch}: dev accuracy {right.float().mean():.4f}")
+        if rank == 0:
+            with torch.no_grad():
+                right = torch.cat([scores.argmax(1) == labels for scores, labels in map(model, dev)])
+            print(f"epoch {epoch}: {num_steps} steps of each rank, dev accuracy {right.float().mean():.4f}")
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def count_progress(title: str, total: int | None) -> Iterator[Callable[[int], No
 
     Progress goes to standard error, so that a piped report stays clean. Work that ends quickly shows nothing.
     """
-    if sys.stderr.isatty() and importlib.util.find_spec("tqdm"):  # `tfengine.data` needs only NumPy and h5py
+    if sys.stderr.isatty() and importlib.util.find_spec("tqdm"):  # `tfengine.data` works without it
         with closing(_new_bar(title, sys.stderr, total=total, delay=_COUNT_DELAY_SECONDS)) as bar:
             yield bar.update
         return

@@ -9,6 +9,10 @@ import pytest
 from tfengine.checkpoints.checkpoint_files import write_checkpoint
 from tfengine.commands.inspect.statistics import Moments
 from tfengine.data import batches, write_hdf
+from tfengine.distributed import DistributedContext
+from tfengine.distributed.options import options_of
+from tfengine.runner.opening import open_config
+from tfengine.training.epochs import EpochRunner
 
 LENGTHS = [3, 30, 4, 12, 12, 25, 7, 3]
 SEQS = [
@@ -63,6 +67,63 @@ print("noise")
     (found,) = report(project, "config.py", "--dataset", "train", "--limit", 2)["datasets"]
     assert (found["sequences"], found["is_whole"]) == (2, False)
     assert 'Did you mean "train"' in project.error("inspect", "--dataset", "trian")
+
+
+def assert_is_share(share, real, is_joined=False):
+    """`real` are the batches that the rank gets."""
+    frames = sum(int(batch["data_seq_lens"].sum()) for batch in real)
+    if not is_joined:  # a joined batch names only its first sequence
+        assert share["sequences"] == len({tag for batch in real for tag in batch["seq_tag"]})
+    assert (share["batches"], share["frames"]["data"]) == (len(real), frames)
+    assert share["padding"]["data"] == pytest.approx(1 - frames / sum(batch["data"][..., 0].size for batch in real))
+
+
+def test_ranks_of_hdf_shards(project):
+    Path("shards").mkdir()
+    write_hdf(SEQS[:5], "shards/1.hdf")
+    write_hdf([{**seq, "seq_tag": f"s{at}"} for at, seq in enumerate(SEQS[5:] * 3)], "shards/2.hdf")
+    for path in ("shards", "shards/*.hdf"):
+        (found,) = report(project, path, "--nproc", 3, "--batch-size", 60, "--limit", 2)["datasets"]
+        assert [share["rank"] for share in found["ranks"]] == [0, 1, 2]
+        for share in found["ranks"]:
+            assert_is_share(share, list(batches("shards", rank=share["rank"], num_ranks=3, batch_size=60)))
+    last_row = project.attempt("inspect", "shards", "--nproc", 20).out.splitlines()[-1]
+    assert last_row.split() == ["19", "0", "0", "0", "0.0%", "0", "0.0%"]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        'batching, train["partition_epoch"], max_seq_length, max_seqs = "random", 2, 15, 2',
+        'batching, distributed = "random", {"dataset_distribution": "random_seed_offset"}',
+        'chunking = "5:3"',
+        'network = {"output": {"class": "softmax", "loss": "ce", "from": "data"}}',
+        'train = {"class": "DistributeFilesDataset", "files": "data/frames-[td]*.hdf", "distrib_shard_files": True}\n'
+        'train["get_sub_epoch_dataset"] = ",".join',
+    ],
+    ids=["one plan", "own seeds", "chunks", "joined frames", "own files"],
+)
+def test_ranks_get_what_training_deals_out(project, extra):
+    project.configure(extra)
+    train, dev = report(project, "config.py", "--nproc", 2)["datasets"]
+    assert len(train["ranks"]) == 2 and not dev["ranks"]
+    with open_config("config.py", {}) as opened:
+        settings = opened.read_settings("train")
+        with opened.job(settings, DistributedContext(options_of(settings.ranks))) as job:
+            runner = EpochRunner(job, job.stages.enter(1))
+            for share in train["ranks"]:
+                assert_is_share(share, list(runner._open_provider(1, share["rank"], 2)), is_joined="network" in extra)
+            runner.model.close()
+    assert "not inspected" in project.error("inspect", "--nproc", 2, "--dataset", "dev")
+
+
+def test_warnings_come_once_and_after_the_figures(project):
+    write_hdf(SEQS, "a.hdf")
+    project.configure(base='train, batch_size = "a.hdf", 20\n')
+    outcome = project.run("inspect", "--nproc", 2)
+    figures, *warnings = outcome.out.split("warning: ")
+    assert "ranks in epoch 1" in figures and not outcome.err
+    assert len(warnings) == 2 and warnings[1].startswith("2 sequences exceed batch_size")
 
 
 def test_a_checkpoint(project):

@@ -101,6 +101,7 @@ RUNS = {
     "export": on_a_checkpoint("export --format safetensors --overwrite", LOOP, ARRAYS),
     "average": [("average", "")],
     "inspect": on_a_checkpoint("inspect"),
+    "inspect --nproc": on_a_checkpoint("inspect --nproc 2", LOOP),
     "score": [
         *on_a_checkpoint("score found.txt"),
         *((f"score found.txt --dataset {x}", STAGED) for x in ("train", "dev")),

@@ -1,4 +1,4 @@
-"""Read datasets, and turn them into padded NumPy batches. This package needs only NumPy and h5py.
+"""Read datasets, and turn them into padded NumPy batches. This package needs only NumPy, h5py and cloudpickle.
 
 A batch goes through these steps. The modules are named relative to this package.
 

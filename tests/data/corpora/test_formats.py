@@ -414,7 +414,7 @@ def test_folders_with_training_and_test_data_are_refused(project):
     for subset in ("dev-clean", "test-clean"):
         write_lines(f"all/{subset}/1/2/1-2.trans.txt", ["1-2-0000 A"])
     assert "several subsets (dev-clean, test-clean)" in error_of_init(project, "ctc", "all")
-    assert "is a folder with no wav.scp" in error_of_init(project, "ctc", "data")
+    assert "is a folder with no wav.scp" in error_of_init(project, "ctc", os.path.dirname(write("notes/README.md", "")))
 
 
 def test_parquet_gives_class_names_and_reports_damage():

@@ -139,6 +139,12 @@ def test_a_dataset_that_cannot_be_sent():
     dataset.close()
 
 
+def test_the_documented_install_sends_lambdas_to_workers(files):
+    """`make test` runs this where only the manual's packages are installed."""
+    spec = mapped(map_seq=lambda seq, **_: seq)
+    np.testing.assert_equal(list(batches(spec, num_workers=1)), list(batches(spec)))
+
+
 def test_a_lambda_needs_cloudpickle():
     script = """
 import sys

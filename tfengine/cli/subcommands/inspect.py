@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path",
         metavar="PATH",
-        help="a config (.py, .config), an HDF file, a checkpoint, or a model's prefix or folder (its newest)",
+        help="a config (.py, .config), HDF files, a checkpoint, or a model's prefix or folder (its newest)",
     )
     parser.add_argument("--dataset", action="append", metavar="NAME", help="inspect only this dataset; may be repeated")
     parser.add_argument("--samples", type=count, metavar="N", help=f"show N sequences (default: {DEFAULT_SAMPLES})")
@@ -26,11 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"the batch size for estimating padding (default: the config's, or {HDF_BATCH_SIZE})",
     )
+    parser.add_argument(
+        "--nproc", type=positive, metavar="N", help="show what each of N ranks gets of the training data"
+    )
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    data_options = DataOptions(samples=options.samples, limit=options.limit, batch_size=options.batch_size)
+    data_options = DataOptions(
+        samples=options.samples, limit=options.limit, batch_size=options.batch_size, num_ranks=options.nproc
+    )
     with log_to_stderr():
         report = inspect_path(options.path, options.overrides, options.dataset, data_options)
     if isinstance(report, CheckpointReport):

@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfengine.commands.init.columns import Kind
-from tfengine.data.corpora.formats import TABLE, find_format, parallel, with_likely_format
-from tfengine.data.corpora.formats.base import Probe
+from tfengine.data.corpora.formats import TABLE, find_format, parallel, probe_of, with_likely_format
 from tfengine.data.corpora.manifest.survey import Survey, survey
 from tfengine.data.corpora.manifest.tables import TableOptions
 from tfengine.errors import DataError, UserError
@@ -72,7 +71,7 @@ def _is_target_file(data: str, target: str, layout: TableOptions) -> bool:
     """Return whether --target names the other half of parallel text, rather than a column of `data`."""
     if layout.format:
         return layout.format == parallel.FORMAT.name
-    probe = Probe(data)
+    probe = probe_of(data, layout)
     if layout.layout() or probe.has_table_ending or find_format(data, layout):
         return False
     is_in_header = target in re.split(r'[\t,;|"]', probe.first_line)

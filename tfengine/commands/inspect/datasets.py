@@ -1,21 +1,25 @@
 """Collect the counts, lengths, labels and samples of a dataset in one pass over it."""
 
+import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tfengine.commands.inspect.padding import Padding, padding_by_ordering
+from tfengine.commands.inspect.ranks import RankShare
 from tfengine.commands.inspect.statistics import Moments, Statistics
 from tfengine.data import Dataset
 from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
 from tfengine.data.placement import Placement
 from tfengine.data.ragged import Array, Spans
+from tfengine.errors import DataError
 from tfengine.progress import count_progress
 
+logger = logging.getLogger("tfengine.data")
 _BINS = 10
 
 
@@ -71,6 +75,8 @@ class DatasetReport:
     samples: list[Sample]
     batching: Mapping[str, Any]
     padding: list[Padding]
+    ranks: Sequence[RankShare] = ()
+    warnings: Sequence[str] = ()
 
 
 def inspect_dataset(
@@ -111,7 +117,13 @@ def inspect_dataset(
         for key, tensor in tensors.items()
     }
     is_whole = not dataset.is_less_than_num_seqs(len(tags))
-    padding = padding_by_ordering(dataset, lengths, tags, batching, chunking)
+    try:
+        padding = padding_by_ordering(dataset, lengths, tags, batching, chunking)
+    except DataError as error:
+        if not (chunking or dataset.options.chunking):
+            raise
+        padding = []
+        logger.warning("%s Training chunks only the keys that its network reads.", error)
     return DatasetReport(dataset.name, type(dataset).__name__, len(tags), is_whole, keys, shown, batching, padding)
 
 

@@ -1,12 +1,13 @@
 """Compute how much of the batches would be padding under each sequence ordering, from the lengths alone."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, final
 
-import numpy as np
-
+from tfengine.commands.inspect.data_warnings import collect_warnings
 from tfengine.data import Dataset
+from tfengine.data.batching.batch import Batch
 from tfengine.data.ragged import Array
 from tfengine.progress import count_progress
 from tfengine.tensor import TensorDict
@@ -68,18 +69,21 @@ def padding_by_ordering(
     with count_progress(f'orderings of dataset "{dataset.name}"', len(orderings)) as advance:
         for ordering in orderings:
             stand_in = _LengthsOnlyDataset(dataset, lengths, tags, seq_ordering=ordering, **options)
-            stand_in.init_seq_order(1)
-            count, frames, padded = 0, np.zeros(len(keys_with_time)), np.zeros(len(keys_with_time))
-            for batch in stand_in.generate_batches(recurrent_net=True, **batching):
-                rows = np.array([batch.lengths(key) for key in keys_with_time])
-                count += 1
-                frames += rows.sum(1)
-                padded += rows.max(1) * rows.shape[1]
-            shares = (padded - frames) / np.maximum(padded, 1)
-            results.append(
-                Padding(
-                    ordering, ordering == configured, count, dict(zip(keys_with_time, shares.tolist(), strict=True))
-                )
-            )
+            # Each ordering would warn of the same sequences.
+            with nullcontext() if ordering == configured else collect_warnings():
+                stand_in.init_seq_order(1)
+                planned = list(iter(stand_in.generate_batches(recurrent_net=True, **batching)))
+            shares = frames_and_padding(planned, keys_with_time)[1]
+            results.append(Padding(ordering, ordering == configured, len(planned), shares))
             advance(1)
     return results
+
+
+def frames_and_padding(batches: Sequence[Batch], keys: Sequence[str]) -> tuple[dict[str, int], dict[str, float]]:
+    """Return, by key, the frames in some planned batches, and the fraction of the padded batches that is padding."""
+    frames, padding = {}, {}
+    for key in keys:
+        frames[key] = sum(int(batch.segments.length[batch.segments.keys.index(key)].sum()) for batch in batches)
+        padded = sum(int(batch.lengths(key).max()) * batch.num_slices for batch in batches)
+        padding[key] = (padded - frames[key]) / max(padded, 1)
+    return frames, padding

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tfengine.commands.inspect.checkpoints import CheckpointReport
 from tfengine.commands.inspect.datasets import DatasetReport, Key, Labels, Lengths
+from tfengine.commands.inspect.ranks import RankShare
 from tfengine.commands.inspect.statistics import Statistics
 from tfengine.tables import format_table
 
@@ -49,6 +50,22 @@ def _dataset_lines(report: DatasetReport, train: DatasetReport | None) -> Iterab
             shares = [f"{share:.1%}" for share in entry.shares.values()]
             rows.append([entry.ordering, f"{entry.batches:,}", *shares, "in use" if entry.is_configured else ""])
         yield from (f"    {line}" for line in format_table(rows, right=range(1, len(rows[0]))))
+    if report.ranks:
+        yield "\n  ranks in epoch 1"
+        yield from (f"    {line}" for line in _rank_lines(report.ranks))
+    if report.warnings:
+        yield ""
+    for message in report.warnings:
+        yield "  warning: " + message.removeprefix(f'dataset "{report.name}": ')
+
+
+def _rank_lines(shares: Sequence[RankShare]) -> Iterable[str]:
+    keys = list(shares[0].frames)
+    rows = [["rank", "sequences", "batches", *(title for key in keys for title in (f"{key} frames", "padding"))]]
+    for share in shares:
+        cells = [cell for key in keys for cell in (f"{share.frames[key]:,}", f"{share.padding[key]:.1%}")]
+        rows.append([str(share.rank), f"{share.sequences:,}", f"{share.batches:,}", *cells])
+    return format_table(rows, right=range(len(rows[0])))
 
 
 def _key_lines(key: Key, in_train: Key | None) -> Iterable[str]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from tfengine.commands.score.hypotheses import stripped_lines
 from tfengine.commands.score.pairing import Texts
 from tfengine.data.corpora.corpus import prefix_errors
-from tfengine.data.corpora.formats import find_format, with_likely_format
-from tfengine.data.corpora.formats.base import Probe
+from tfengine.data.corpora.formats import find_format, probe_of, with_likely_format
 from tfengine.data.corpora.manifest.columns import cell_text
 from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.survey import (
@@ -31,7 +30,7 @@ def references_from_file(
     The file is a manifest if its extension or format says so, or if a column or table options are given.
     `all_columns` lists all columns with references, which therefore are no inputs.
     """
-    probe = Probe(path)
+    probe = probe_of(path, options)
     options = with_likely_format(path, options)
     if column is None and not (options.layout() or probe.has_table_ending or find_format(path, options)):
         return Texts(path, stripped_lines(path, read_text(path)))

@@ -98,6 +98,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
+    "inspect --nproc": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES, *_NETWORK, *keys_of(RankSettings)},
     "score": {*_ANY, *_DATASETS, *_CHECKPOINT, *_NETWORK, *_RESULT, "search_data"},
     "plot": {"task", "model", "learning_rate_file"},
     "plot --attention": {*_TRAINED_MODEL, *_PLAN, "enforce_min_len1"},

@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Dataset(abc.ABC):
     :meth:`corpus_tags` to name its sequences, and :meth:`corpus_lengths` and :meth:`read_rows` for speed.
 
     An ``index`` is a position in the corpus. A ``seq_idx`` is a position in the order of the current epoch, which
-    :meth:`init_seq_order` sets. A dataset serves one thread at a time.
+    :meth:`init_seq_order` sets. A dataset serves one thread at a time. A ``with`` block calls :meth:`close` at its end.
 
     :param options: The options that all datasets have, such as ``name``, ``seq_ordering`` and ``num_workers``.
     :raises DataError: If an option is unknown or has a bad value.
@@ -470,6 +470,14 @@ class Dataset(abc.ABC):
         self._reader.close()
         for dataset in self.nested():
             dataset.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if iterator := self._reader.iterator():
+            iterator.pause()  # its thread would start new workers
+        self.close()
 
     # Inner datasets and ranks
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from tfengine.data.options.dataset_options import DatasetOptions
@@ -65,6 +65,8 @@ class SeqReader(ProcessLocal):
         self.pool = WorkerPool()
         self.gives_lengths = False
         """Whether the dataset has no index of lengths, so that planning has to decode its sequences."""
+        self.iterator: Callable[[], Any] = lambda: None
+        """A weak reference to the latest iterator that `batches` has made over the dataset."""
         self.reset()
 
     def reset(self, *, keep_seqs: bool = False) -> None:

@@ -52,6 +52,7 @@ class BatchSetGenerator:
         self._upcoming = iter(self)
         self._peeked: deque[Batch] = deque()
         self._position = 0
+        self._origin: tuple[int, ResumePoint | None] = 0, ResumePoint()
         self._count: int | None = None
         self.failure: BaseException | None = None
 
@@ -78,8 +79,26 @@ class BatchSetGenerator:
 
     def __len__(self) -> int:
         if self._count is None:
-            self._count = self._batch_count.count if self._batch_count else sum(1 for _ in self._planner)
+            self._count = self._batch_count.count if self._batch_count else self._planner.count_from(ResumePoint())
         return self._count
+
+    def batch_numbers(self) -> range:
+        """Return the numbers of the batches from where the cursor was reset or restored to the end of the epoch.
+
+        :meta private:
+        """
+        first, point = self._origin
+        if point is None:
+            return range(first, first)
+        return range(first, len(self) if self._is_planned_whole else first + self._planner.count_from(point))
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether only reading a stream to its end would tell the number of batches.
+
+        :meta private:
+        """
+        return self._batch_count is None and not self._planner.dataset.knows_num_seqs
 
     def peek_next_n(self, n: int) -> list[Batch]:
         """Return the next ``n`` planned batches, or as many as are left, without moving the cursor.
@@ -169,12 +188,14 @@ class BatchSetGenerator:
             self._check_state(state, strict=strict)
             self._apply_format_1_plan(state)
             self._passes, self._position, self._peeked = state["passes"], state["batch"], deque()
-            if state["mark"] is None:
+            point = None if state["mark"] is None else ResumePoint(**state["mark"])
+            self._origin, self._count = (self._position, point), None
+            if point is None:
                 self._upcoming = iter(())
             elif self._is_planned_whole:
                 self._upcoming = itertools.islice(self, self._position, None)
             else:
-                self._upcoming = self._planner.batches_from(ResumePoint(**state["mark"]))
+                self._upcoming = self._planner.batches_from(point)
             tag = self.position().tag
             if tag != state["tag"]:
                 if state["format"] == 1 and strict:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import logging
+import math
 import random
+import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
@@ -42,6 +44,8 @@ class Plannable(Protocol):
     def seed(self) -> int: ...
     @property
     def epoch(self) -> int | None: ...
+    @property
+    def knows_num_seqs(self) -> bool: ...
     def get_data_keys(self) -> list[str]: ...
     def tensor(self, key: str) -> Tensor: ...
     def count_up_to(self, most: int) -> int: ...
@@ -67,6 +71,14 @@ class Planner:
         rng = _CountedRandom(self.dataset.seed, point.draws)
         for batch in self._plan(point, rng):
             yield dataclasses.replace(batch, draws=rng.used_before(batch.start_seq)) if rng.used else batch
+
+    def count_from(self, point: ResumePoint) -> int:
+        """Return the number of batches from `point` on. If only `max_seqs` ends a batch, this needs no lengths."""
+        options = self.options
+        has_limits = options.max_pad_size is not None or any(options.limit(name) for name in LIMITS)
+        if has_limits or options.seq_drop or not options.recurrent_net or self.dataset.options.chunks():
+            return sum(1 for _ in self.batches_from(point))
+        return math.ceil((self.dataset.count_up_to(sys.maxsize) - point.seq_idx) / options.max_rows)
 
     def _plan(self, point: ResumePoint, rng: _CountedRandom) -> Iterator[Batch]:
         """Run the steps of planning in order: read lengths, chunk and filter, skip to `point`, and pack."""

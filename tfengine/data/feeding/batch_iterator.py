@@ -1,10 +1,9 @@
 """`batches`: an epoch of padded batches in one call."""
 
 import copy
-import inspect
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 
 from tfengine.data.base.dataset import Dataset
 from tfengine.data.batching.batch_set import BatchSetGenerator
@@ -23,23 +22,70 @@ _DEFAULT_MAX_SEQS = 32
 class Batches(Iterator[dict[str, Any]]):
     """An iterator over the batches of one epoch, which :func:`~tfengine.data.batches` returns.
 
-    Its thread starts with the first batch, and ends after the last one or on :meth:`close`.
+    Its thread starts with the first batch. It ends after the last one, on :meth:`close`, or with a ``with`` block.
+
+    ``len()`` is the number of batches that it yields in all, from the epoch's start or from a loaded state. For a
+    stream, whose end is not known, it raises a ``TypeError``.
     """
 
     def __init__(self, provider: FeedDictDataProvider, padding: Buckets | None, owned: Dataset | None) -> None:
-        self._provider, self._batches = provider, _run(provider, padding, owned)
+        self._provider, self._padding = provider, padding
+        self._release = weakref.finalize(self, _release, provider, owned)
+        self._length: int | None = None
+        self._num_taken = 0
 
     def __next__(self) -> dict[str, Any]:
-        return next(self._batches)
+        if self.closed:
+            raise StopIteration
+        try:
+            self._provider.start_threads()
+            batch = next(iter(self._provider))
+        except BaseException as error:
+            if isinstance(error, StopIteration):
+                self._length = self._num_taken
+            self.close()
+            raise
+        self._num_taken += 1
+        return self._padding.pad(batch) if self._padding else batch
+
+    def __len__(self) -> int:
+        if self._length is None:
+            place = f'dataset "{self._provider.dataset.name}"'
+            if self.closed:  # the dataset may be in another epoch by now
+                raise TypeError(f"{place}: its batches were closed before they were counted. Call len() earlier.")
+            if self._provider.batches.is_open_ended:
+                raise TypeError(
+                    f"{place}: is a stream, so its batches have no len() before their end. If its map_seq_stream keeps "
+                    "the number of sequences, set map_seq_stream_preserves_num_seqs."
+                )
+            self._length = self._provider.count_batches()
+        return self._length
+
+    def __bool__(self) -> bool:
+        """Return True, as any iterator does, without counting the batches."""
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         """End the iteration early. This stops the thread, and the workers of a dataset that ``batches`` has made."""
-        self._batches.close()
+        self._release()
+
+    def pause(self) -> None:
+        """Stop the thread until the next batch is asked for.
+
+        :meta private:
+        """
+        self._provider.stop_threads()
 
     @property
     def closed(self) -> bool:
         """Whether the iteration has ended or was closed."""
-        return inspect.getgeneratorstate(self._batches) == inspect.GEN_CLOSED
+        return not self._release.alive
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch that was taken, as a dict of plain values."""
@@ -49,11 +95,8 @@ class Batches(Iterator[dict[str, Any]]):
         """Resume from a result of :meth:`state_dict`. The arguments are those of the provider's method."""
         if self.closed:
             raise DataError("this epoch is over. Call batches() again, and load the state into its result.")
+        self._length, self._num_taken = None, 0
         self._provider.load_state_dict(state, strict=strict)
-
-
-_LATEST_ITERATORS: weakref.WeakValueDictionary[int, Batches] = weakref.WeakValueDictionary()
-"""The latest iterator over each dataset, by the dataset's id."""
 
 
 def batches(
@@ -94,7 +137,8 @@ def batches(
     :param num_readers: The number of processes, such as a loader's workers, that take turns at one rank's batches.
     :param options: Options of :meth:`Dataset.generate_batches` and of the dataset. ``recurrent_net`` defaults to True.
         Without ``batch_size`` and ``max_seqs``, a batch has 32 rows.
-    :returns: An iterator that also has ``state_dict()``, ``load_state_dict(state)`` and ``close()``.
+    :returns: An iterator that also has ``len()``, ``state_dict()``, ``load_state_dict(state)`` and ``close()``, and
+        works in ``with``.
     :raises UserError: If an argument or the data is bad.
     """
     check_at_least(1, "epoch", epoch)
@@ -140,7 +184,7 @@ def batches(
         rows_vary = bool(limits.batch_size) or not limits.recurrent_net
         padding = Buckets(buckets, timed, max_rows=limits.max_rows, rows_vary=rows_vary)
     iterator = Batches(provider, padding, owned=None if source is dataset else source)
-    _LATEST_ITERATORS[id(source)] = iterator
+    source._reader.iterator = weakref.ref(iterator)
     return iterator
 
 
@@ -152,7 +196,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
 
 def _copy_if_in_use(dataset: Any) -> Any:
     """Return the dataset, or a copy if an earlier call still reads it: a dataset is in one epoch at a time."""
-    reading = _LATEST_ITERATORS.get(id(dataset))
+    reading = dataset._reader.iterator() if isinstance(dataset, Dataset) else None
     if reading is None or reading.closed:
         return dataset
     try:
@@ -164,16 +208,7 @@ def _copy_if_in_use(dataset: Any) -> Any:
         ) from None
 
 
-def _run(
-    provider: FeedDictDataProvider, padding: Buckets | None, owned: Dataset | None
-) -> Generator[dict[str, Any], None, None]:
-    """Yield the provider's batches. At the end, stop its thread and close `owned`."""
-    try:
-        with provider:
-            if padding:
-                yield from map(padding.pad, provider)
-            else:
-                yield from provider
-    finally:
-        if owned is not None:
-            owned.close()
+def _release(provider: FeedDictDataProvider, owned: Dataset | None) -> None:
+    provider.stop_threads()
+    if owned is not None:
+        owned.close()

@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -261,13 +262,29 @@ class FeedDictDataProvider:
         :param strict: If False, the batch options may differ, and reading resumes from the same sequence.
         :raises DataError: If the epoch, the order or, with ``strict``, a batch option differs from the saved one.
         """
+        with self._paused():
+            self._queue.clear()
+            self._thread, self._taken, self._failure, self._stopped, self._exhausted = None, None, None, False, False
+            self.batches.restore(state, strict=strict)
+
+    def count_batches(self) -> int:
+        """Return how many batches this provider yields in all, from the epoch's start or from the loaded state.
+
+        :meta private:
+        """
+        with self._paused():
+            numbers = self.batches.batch_numbers()
+        before, up_to_end = (range(stop)[self.batch_slice or slice(None)] for stop in (numbers.start, numbers.stop))
+        return max(len(up_to_end) - len(before), 0)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Keep the thread away from the dataset, which serves one thread at a time. After an error it stays stopped."""
         was_running = self._thread is not None and not self._stopped
-        self.stop_threads()
         if self._thread:
+            self.stop_threads()
             self._thread.join()
-        self._queue.clear()
-        self._thread, self._taken, self._failure, self._stopped, self._exhausted = None, None, None, False, False
-        self.batches.restore(state, strict=strict)
+        yield
         if was_running:
             self.start_threads()
 

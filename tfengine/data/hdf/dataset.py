@@ -10,6 +10,7 @@ from tfengine.data.base.dataset import Dataset
 from tfengine.data.base.labels import LabelMap, are_named
 from tfengine.data.hdf.index import FileIndex, Stream, decode_strings, read_index
 from tfengine.data.hdf.rows import RowReader, StoredArray, unreadable_error
+from tfengine.data.io.shards import HDF_ENDINGS, find_shards
 from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array, Spans, packed_starts, put_rows
 from tfengine.errors import DataError, OptionError
@@ -31,7 +32,7 @@ class HDFDataset(Dataset):
     The first file decides the keys and the labels. The others must have those keys in the same shapes, and their label
     ids are mapped by name. Files without sequences are skipped with a warning.
 
-    :param files: A path, or a list of paths.
+    :param files: A path, a glob pattern, a folder, or a list of them.
     :param cache_byte_size: Only 0 is supported, since the operating system caches the files.
     :param use_cache_manager: Only False is supported.
     :param options: The options that all datasets have.
@@ -41,7 +42,7 @@ class HDFDataset(Dataset):
     block_size = 65536
 
     def __init__(
-        self, files: Sequence[str], *, cache_byte_size: int = 0, use_cache_manager: bool = False, **options: Any
+        self, files: str | Sequence[str], *, cache_byte_size: int = 0, use_cache_manager: bool = False, **options: Any
     ) -> None:
         super().__init__(**options)
         with dataset_option_errors(self.name):
@@ -52,8 +53,8 @@ class HDFDataset(Dataset):
                 raise OptionError("cache_byte_size", "only 0 is supported: the system caches the files. Remove it.")
             if use_cache_manager:
                 raise OptionError("use_cache_manager", "is not supported. Remove it, and give the paths to read.")
-        self.files: list[str] = [paths] if isinstance(paths, str) else list(paths)
         try:
+            self.files: list[str] = find_shards(paths, HDF_ENDINGS)
             indexes = [read_index(path) for path in self.files]
             self._indexes = [index for index in indexes if index.num_seqs] or indexes[:1]
             for index in self._indexes[1:]:

@@ -12,6 +12,7 @@ from tfengine.data.base.dataset import Dataset
 from tfengine.data.hdf.index import decode_strings
 from tfengine.data.hdf.rows import open_hdf, unreadable_error
 from tfengine.data.io.file_stamp import FileStamp
+from tfengine.data.io.shards import HDF_ENDINGS, find_shards
 from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError, suggest
@@ -53,10 +54,10 @@ class NextGenHDFDataset(Dataset):
 
     block_size = 65536
 
-    def __init__(self, input_stream_name: str, files: Sequence[str], **options: Any) -> None:
+    def __init__(self, input_stream_name: str, files: str | Sequence[str], **options: Any) -> None:
         super().__init__(**options)
         with dataset_option_errors(self.name):
-            self.files = list(check_option("files", files, Sequence[str]))
+            self.files = find_shards(check_option("files", files, str | Sequence[str]), HDF_ENDINGS)
             if not self.files:
                 raise OptionError("files", "is empty. List at least one HDF file.")
             indexes = [_read_index(path) for path in self.files]

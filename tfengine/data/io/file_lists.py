@@ -7,28 +7,54 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfengine.data.io.file_content import parse_literal, read_text
+from tfengine.data.io.shards import (
+    HDF_ENDINGS,
+    TABLE_ENDINGS,
+    expand_pattern,
+    find_shards,
+    is_pattern,
+    refuse_mixed_kinds,
+    with_gzip,
+)
 from tfengine.data.io.tag_files import read_tag_list
 from tfengine.errors import DataError, OptionError
 
+_SHARD_ENDINGS = (*HDF_ENDINGS, ".parquet", ".zip", *with_gzip([*TABLE_ENDINGS, ".txt"]))
+
 
 def list_files(files: Any) -> list[Any]:
-    """Return the entries of the option `files`, which is a list, a function or the path of a file with a list.
+    """Return the entries of the option `files`, which is a list, a function, a pattern, a folder or a file with a list.
 
-    An entry is a path, or a list or dict of paths that belong together.
+    An entry is a path, or a list or dict of paths that belong together. A pattern gives an entry for each match.
     """
     if callable(files):
         files = files()
     elif isinstance(files, str | os.PathLike):
         path = os.fspath(files)
-        if path.lower().endswith(".txt"):
+        if is_pattern(path):
+            files = [path]
+        elif os.path.isdir(path):
+            files = find_shards(path, _SHARD_ENDINGS)
+            refuse_mixed_kinds(path, files)
+        elif path.lower().endswith(".txt"):
             files = [line for line in read_tag_list(path) if not line.startswith("#")]
         elif path.lower().endswith((".json", ".py")):
             files = parse_literal(path, read_text(path), 'a list such as ["a.hdf", "b.hdf"]')
     if not isinstance(files, list | tuple) or not files:
         raise OptionError(
-            "files", f"found {reprlib.repr(files)}. Give a list of paths, or a .txt, .json or .py file that holds one."
+            "files",
+            f"found {reprlib.repr(files)}. Give a list of paths, or a .txt, .json or .py file that holds one, "
+            "or else a pattern or a folder.",
         )
-    return list(files)
+    return [match for entry in files for match in _matches(entry)]
+
+
+def _matches(entry: Any) -> list[Any]:
+    """Return the files that a pattern matches or, if there are none, the folders. Any other entry stays."""
+    if not isinstance(entry, str | os.PathLike) or not is_pattern(os.fspath(entry)):
+        return [entry]
+    found = expand_pattern(os.fspath(entry), takes_folder=lambda _: True)
+    return [path for path in found if not os.path.isdir(path)] or found
 
 
 def paths_in(entry: Any) -> list[str]:

@@ -24,6 +24,7 @@ from tfengine.data.corpora.manifest.tables import (
     read_table,
     require_columns,
 )
+from tfengine.data.io.shards import TABLE_ENDINGS, expand_pattern, files_in, refuse_mixed_kinds, with_gzip
 from tfengine.errors import DataError, suggest
 
 # In the order of detection. Those that look only at a path come before those that read it as text.
@@ -34,12 +35,47 @@ FORMATS = {
 TABLE = "table"
 """The name for CSV, TSV and JSON Lines."""
 
+_SHARD_ENDINGS = with_gzip([*TABLE_ENDINGS, ".conllu", ".conll"])
+
+
+def corpus_paths(path: str, options: TableOptions) -> list[str]:
+    """Return the corpora that a path, a pattern or a folder of files stands for. Each of them is read by itself."""
+    paths = _shards(path, options)
+    if len(paths) > 1 and options.target_path:
+        raise DataError(f'{path}: names several files, but "target_path" belongs to one. Give "languages" instead.')
+    # What Parquet's columns mean is decided over all shards.
+    return [path] if all(shard.endswith(parquet.ENDING) and os.path.isfile(shard) for shard in paths) else paths
+
+
+def _shards(path: str, options: TableOptions) -> list[str]:
+    if not os.path.isdir(path):
+        return expand_pattern(path, takes_folder=lambda folder: "**" not in path and _is_corpus(folder))
+    if options.format in (kaldi.FORMAT.name, librispeech.FORMAT.name, parquet.FORMAT.name) or _is_corpus(path):
+        return [path]
+    files = files_in(path, _SHARD_ENDINGS)
+    if not files:
+        raise DataError(
+            f"{path}: is a folder with no wav.scp or feats.scp (Kaldi), no .trans.txt files (LibriSpeech), and no "
+            "tables, .conllu or .parquet files. Name such a folder, a file, or a pattern such as 'train-*.txt'."
+        )
+    refuse_mixed_kinds(path, files)
+    return files
+
+
+def _is_corpus(folder: str) -> bool:
+    return any(candidate.matches and candidate.matches(Probe(folder)) for candidate in FORMATS.values())
+
+
+def probe_of(path: str, options: TableOptions) -> Probe:
+    """Return a probe of `path` or, for a pattern or a folder of files, of the first."""
+    return Probe(_shards(path, options)[0])
+
 
 def find_format(path: str, options: TableOptions) -> Format | None:
     """Return the format that `options` name or that `path` certainly has, or None for a table."""
     given = options.layout().keys() - {"format"}
     if options.format in (None, TABLE):
-        found = None if options.format else _detect(path, given)
+        found = None if options.format else _detect(probe_of(path, options), given)
     elif options.format in FORMATS:
         found = FORMATS[options.format]
     else:
@@ -52,27 +88,18 @@ def find_format(path: str, options: TableOptions) -> Format | None:
     return found
 
 
-def _detect(path: str, given: set[str]) -> Format | None:
-    """Return the format of `path`, given the names of the options that are set."""
+def _detect(probe: Probe, given: set[str]) -> Format | None:
+    """Return the format of a corpus, given the names of the options that are set."""
     if not given.isdisjoint(parallel.FORMAT.options):
         return parallel.FORMAT
-    probe = Probe(path)
-    for candidate in FORMATS.values():
-        if candidate.matches and candidate.matches(probe):
-            return candidate
-    if os.path.isdir(path):
-        raise DataError(
-            f"{path}: is a folder with no wav.scp or feats.scp (Kaldi), no .trans.txt files (LibriSpeech) and no "
-            ".parquet files. Name such a folder, or a file, such as train.tsv of Common Voice."
-        )
-    return None
+    return next((candidate for candidate in FORMATS.values() if candidate.matches and candidate.matches(probe)), None)
 
 
 def with_likely_format(path: str, options: TableOptions) -> TableOptions:
     """Return `options` with the format that `path` resembles, if there is one and nothing settles the format."""
     if options.format or find_format(path, options):
         return options
-    probe = Probe(path)
+    probe = probe_of(path, options)
     for candidate in FORMATS.values():
         if options.layout().keys() <= set(candidate.options) and candidate.resembles and candidate.resembles(probe):
             return dataclasses.replace(options, format=candidate.name)
@@ -80,10 +107,10 @@ def with_likely_format(path: str, options: TableOptions) -> TableOptions:
 
 
 def read_corpus(path: str, needed: Collection[str], optional: Collection[str], options: TableOptions) -> Table:
-    """Read the `needed` columns of a corpus in any format, and those of `optional` that it has."""
+    """Read the `needed` columns of one of `corpus_paths`, and those of `optional` that it has."""
     found = find_format(path, options)
     if found is None:
-        return read_table(path, needed, optional, options)
+        return read_table(path, needed, optional, options)._replace(files=[path])
     return select_columns(path, found.read(path, options), needed, optional)
 
 

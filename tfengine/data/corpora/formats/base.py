@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tfengine.data.corpora.manifest.tables import Row, TableOptions
 from tfengine.data.io.file_content import read_text, split_lines
+from tfengine.data.io.shards import TABLE_ENDINGS
 
 _SAMPLE_CHARACTERS = 200_000
 
@@ -41,7 +42,7 @@ class Probe:
 
     @property
     def has_table_ending(self) -> bool:
-        return self.has_ending(".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+        return self.has_ending(*TABLE_ENDINGS)
 
     @functools.cached_property
     def start(self) -> str:

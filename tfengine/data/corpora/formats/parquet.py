@@ -1,9 +1,7 @@
 """Parquet files, as Hugging Face's datasets are published. Audio bytes stay in the file until they are needed."""
 
-import glob
 import json
 import os
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,9 +14,11 @@ from tfengine.data.corpora.manifest.cells import AudioCell
 from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.tables import Row, TableOptions
 from tfengine.data.io.file_stamp import FileStamp
+from tfengine.data.io.shards import files_in, find_shards
 from tfengine.errors import DataError, UserError
 from tfengine.extras import import_extra
 
+ENDING = ".parquet"
 _TOLERANCE_SECONDS = 0.1
 _CACHE_BYTES = 1 << 30
 _cache: dict[tuple[FileStamp, str, int], Any] = {}
@@ -71,28 +71,11 @@ class _EmbeddedAudio(AudioCell):
 
 
 def _matches(probe: Probe) -> bool:
-    return probe.has_ending(".parquet") or (os.path.isdir(probe.path) and bool(_shards_in(probe.path)))
-
-
-def _shards_in(folder: str) -> list[str]:
-    return sorted(glob.glob(os.path.join(glob.escape(folder), "*.parquet")))
-
-
-def _files(path: str) -> list[str]:
-    """Return the files that a path, a pattern or a folder stands for."""
-    if not os.path.isdir(path):
-        return [path] if os.path.exists(path) else sorted(glob.glob(path)) or [path]
-    files = _shards_in(path)
-    # Reading all splits as one would train on the test set.
-    splits = sorted({re.split(r"[-_.]?\d|\.parquet", os.path.basename(file))[0] for file in files})
-    if len(splits) > 1:
-        pattern = os.path.join(path, f"{splits[-1]}*.parquet")
-        raise DataError(f"{path}: has several splits ({', '.join(splits)}). Name the files of one, as in '{pattern}'.")
-    return files
+    return probe.has_ending(ENDING) or (os.path.isdir(probe.path) and bool(files_in(probe.path, [ENDING])))
 
 
 def _read(path: str, options: TableOptions) -> Records:
-    files, rows, names, audio_names = _files(path), [], dict[str, None](), []
+    files, rows, names, audio_names = find_shards(path, [ENDING]), [], dict[str, None](), []
     for file in files:
         columns, audio = _read_columns(file)
         names |= dict.fromkeys(columns)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tfengine.data.corpora.formats import read_corpus
+from tfengine.data.corpora.formats import corpus_paths, read_corpus
 from tfengine.data.corpora.manifest.columns import (
     AudioColumn,
     Column,
@@ -133,7 +133,8 @@ class ManifestOptions(TableOptions):
         optional = [*(column.column for column in self.keys.values()), *self.tag_columns]
         if any(column.audio is not None for column in self.keys.values()):
             optional += USUAL_PART_COLUMNS
-        paths = [self.path] if isinstance(self.path, str) else self.path
+        written = [self.path] if isinstance(self.path, str) else self.path
+        paths = [path for entry in written for path in corpus_paths(entry, self)]
         tables = [read_corpus(path, needed, optional, self) for path in paths]
         for path, table in zip(paths, tables, strict=True):
             self._check_part_columns(path, table)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfengine.data.corpora.audio.recordings import ENDINGS
-from tfengine.data.corpora.formats import TABLE, find_format, select_columns
+from tfengine.data.corpora.formats import TABLE, corpus_paths, find_format, select_columns
 from tfengine.data.corpora.manifest.cells import ArrayCell, AudioCell
 from tfengine.data.corpora.manifest.columns import cell_text
 from tfengine.data.corpora.manifest.delimited import DELIMITERS, cells_of
@@ -99,8 +99,19 @@ def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: s
     """Read a corpus in any format. Of a table, detect the header.
 
     A first row with one of the `mentioned` names is always the header. `flag` is the command's flag for naming a
-    column.
+    column. Of several shards, the first decides the layout.
     """
+    first, *others = corpus_paths(path, options)
+    found = _survey_one(first, options, mentioned, flag)
+    if not others:
+        return dataclasses.replace(found, path=path)
+    tables = [found, *(_survey_one(other, found.options, found.columns, flag) for other in others)]
+    rows = [row for table in tables for row in table.rows]
+    names = list(dict.fromkeys(name for table in tables for name in table.columns))
+    return dataclasses.replace(found, path=path, rows=rows, columns=_checked_columns(names, rows))
+
+
+def _survey_one(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
     if found := find_format(path, options):
         records = found.read(path, options)
         rows = select_columns(path, records, (), [*records.names, *USUAL_PART_COLUMNS]).rows

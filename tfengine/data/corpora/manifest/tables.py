@@ -68,7 +68,7 @@ class Table(NamedTuple):
     """All columns of the file, spelled as in its header."""
     decimal_comma: bool = False
     files: Sequence[str] = ()
-    """The files that a format of several files was read from."""
+    """The files that the rows were read from."""
 
 
 def read_table(path: str, needed: Collection[str], optional: Collection[str] | None, options: TableOptions) -> Table:

@@ -13,6 +13,7 @@ from tfengine.data.corpora.speech.archives import Archive
 from tfengine.data.corpora.speech.base import SpeechCorpus, SpeechOptions, Utterance
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.data.io.file_content import parse_literal, read_text
+from tfengine.data.io.shards import files_in, find_shards
 from tfengine.data.io.tag_files import read_tag_list
 from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.errors import DataError, OptionError
@@ -33,6 +34,11 @@ class OggZipOptions(SpeechOptions):
     zip_audio_files_have_name_as_prefix: bool = True
 
 
+def _is_unpacked(path: str) -> bool:
+    """Return whether `path` is a folder of recordings with its list beside it, rather than a folder of archives."""
+    return os.path.isdir(path) and (os.path.exists(f"{path.rstrip('/')}.txt") or not files_in(path, [".zip"]))
+
+
 @final
 class OggZipDataset(SpeechCorpus):
     """Reads zip archives NAME.zip, each with recordings in NAME/ and a list of transcripts in NAME.txt."""
@@ -46,6 +52,10 @@ class OggZipDataset(SpeechCorpus):
             self._set_up(given, None if given.targets is None else make_vocabulary(given.targets, "targets"))
         self._option_files = files_of_options(options, self.vocabularies)
         self.labels["orth"] = [chr(byte) for byte in range(256)]
+
+    def own_files(self) -> list[str]:
+        sources = {utterance.source for utterance in self._utterances}
+        return [*super().own_files(), *sorted(source for source in sources if source.endswith(".txt.gz"))]
 
     def _target_text(self, text: str) -> str:
         return self._clean(text)
@@ -62,13 +72,13 @@ class OggZipDataset(SpeechCorpus):
     def _archives(self) -> Iterator[tuple[Archive, str, str | None]]:
         """Yield each archive, the name of its content, and the path of its list if that lies outside the archive."""
         given = self._given
-        if isinstance(given.path, str) and os.path.isdir(given.path):
+        if isinstance(given.path, str) and _is_unpacked(given.path):
             folder, name = os.path.split(given.path.rstrip("/"))
             if given.content_name or given.resolve_symlink_for_name:
                 raise OptionError("path", "is a folder, so content_name and resolve_symlink_for_name do not apply.")
             yield Archive(folder, is_zip=False), name, os.path.join(folder, f"{name}.txt")
             return
-        paths = [given.path] if isinstance(given.path, str) else given.path
+        paths = find_shards(given.path, [".zip", ".txt.gz"])
         names = given.content_name or [self._name_of(path) for path in paths]
         names = [names] * len(paths) if isinstance(names, str) else names
         if len(names) != len(paths):

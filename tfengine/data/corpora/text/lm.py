@@ -19,6 +19,7 @@ from tfengine.data.corpora.corpus import (
 from tfengine.data.corpora.text.lm_options import LmOptions, may_log
 from tfengine.data.corpora.text.text_lines import TextLines
 from tfengine.data.corpora.vocabularies import Vocabulary
+from tfengine.data.io.shards import find_shards, with_gzip
 from tfengine.data.io.tag_files import read_tag_list
 from tfengine.data.options.dataset_options import dataset_option_errors
 from tfengine.data.ragged import Array
@@ -49,9 +50,8 @@ class LmDataset(Dataset):
             if len(self._vocabulary.labels) - 1 > np.iinfo(self._dtype).max:
                 raise OptionError("dtype", f"cannot hold {len(self._vocabulary.labels)} labels. Remove it.")
             paths = given.corpus_file() if callable(given.corpus_file) else given.corpus_file
-            self._files = [
-                TextLines(path) for path in _as_list(check_option("corpus_file", paths, str | Sequence[str]))
-            ]
+            shards = find_shards(check_option("corpus_file", paths, str | Sequence[str]), with_gzip([".txt", ".xml"]))
+            self._files = [TextLines(path) for path in shards]
             if not self._files:
                 raise OptionError("corpus_file", "is empty. Give at least one file.")
             sizes = [_line_sizes(file) for file in self._files]

@@ -89,7 +89,7 @@ class DistributeFilesDataset(RoutingDataset):
             if sample.get_data_keys():
                 break
         self._refuse_partitions(sample)
-        list_file = [files] if isinstance(files, str | os.PathLike) else []
+        list_file = [files] if isinstance(files, str | os.PathLike) and os.path.isfile(files) else []
         self._source_files = list(dict.fromkeys([*paths_in([list_file, self.files]), *sample.source_files()]))
         self._tensors, self.labels, self._parts_shard = sample.describe(), dict(sample.labels), sample.shards_itself
         self._first_labels = {key: (sample.label_names(key), paths_in(entry)[0]) for key in self._tensors}
