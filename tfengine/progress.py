@@ -62,11 +62,12 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def update(self, done: float, frames: int, loss: float | None) -> None:
+    def update(self, done: float, frames: float, loss: float | None) -> None:
         """Record that the fraction `done` of the pass, with `frames` frames in total, is finished."""
         now = time.monotonic()
         seconds = max(now - self._start_time, 1e-9)
-        details = f"{frames / seconds:,.0f} {self._unit}/s"
+        rate = frames / seconds
+        details = f"{rate:,.0f} {self._unit}/s" if rate >= 1 else f"{format_duration(seconds)} so far"
         if loss is not None:
             details = f"loss {loss:.4f}, {details}"
         if self._bar is not None:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tfengine
+from tests.data.corpora.samples import encoded, sound
 from tfengine.cli.commands import COMMANDS
 from tfengine.config import Config
 from tfengine.config.checks.ignored_keys import ignored_keys
@@ -48,6 +49,16 @@ DECODER = """
 step = {"output": {"class": "choice", "beam_size": 1, "from": "base:scores"}}
 network["scores"] = {"class": "reduce", "mode": "max", "axis": "T", "from": "embed"}
 network["output"] = {"class": "rec", "from": [], "max_seq_len": 2, "unit": step}
+"""
+SPOKEN = """
+columns = columns | {"data": {"column": "path", "audio": {}}}
+train = dev = eval = {"class": "ManifestDataset", "path": "spoken.csv", "columns": columns}
+model = "spoken/model"
+"""
+SPOKEN_LOOP = f"""{STAGED}
+num_inputs, num_outputs, dev, eval = 40, 2, None, None
+network["loop"] = {{"class": "rec", "from": "look", "unit": {{"output": {{"class": "copy"}}}}}}
+network["output"]["from"] = "loop"
 """
 BEST = 'load_epoch = "best"'
 NEWBOB = """
@@ -92,6 +103,11 @@ RUNS = {
     ),
     "compute_priors": on_a_checkpoint("++task compute_priors ++output_file priors.txt", LOOP),
     "predict": [*on_a_checkpoint("predict ab"), ("predict labels.npy", LOOP), ("predict frames.npy", ARRAYS)],
+    "align": [
+        ("align spoken.csv", SPOKEN + BEST),
+        ("align spoken.csv ++num_epochs 1", SPOKEN),
+        ("align spoken.csv", SPOKEN + SPOKEN_LOOP),
+    ],
     "generate": [
         ("generate ab --max-tokens 2", f"{DECODER}{BEST}"),
         ("generate ab --max-tokens 2 ++num_epochs 1", DECODER),
@@ -131,6 +147,10 @@ def trained(tmp_path_factory):
         Path("ones.txt").write_text("1 1\n")
         np.save("labels.npy", [0, 1])
         np.save("frames.npy", [[0.5], [1.5]])
+        Path("spoken.csv").write_text("path,tags\n0.wav,XY\n")
+        Path("0.wav").write_bytes(encoded(sound(0)))
+        Path("spoken.py").write_text(CONFIG + SPOKEN)
+        tfengine.train("spoken.py")
         Path("config.py").write_text(CONFIG)
         tfengine.train("config.py")
         Path("started").unlink()

@@ -57,7 +57,9 @@ columns["classes"]["vocab"] = "words"
 network = embedding(width=8) | {"output": {"class": "softmax", "target": "classes", "from": "embedding"}}
 """
     use("words", UNTRAINED + tagging)
-    best = forwarded(project)["row-0"].argmax(1)
+    scores = forwarded(project)["row-0"]
+    best, found = scores.argmax(1), json.loads(project.run("predict", "ab a", "--json").out)["probabilities"]
+    np.testing.assert_allclose([[position[tag] for tag in "ABE"] for position in found], scores, rtol=1e-5)
     assert printed(project, "ab  a") == [["ab  a", " ".join("ABE"[label] for label in best)]]
     pooling = """
         columns["classes"]["vocab"] = "labels"
@@ -67,7 +69,15 @@ network = embedding(width=8) | {"output": {"class": "softmax", "target": "classe
     project.configure(pooling, base=Path("config.py").read_text())
     (scores,), found = forwarded(project)["row-2"], json.loads(project.run("predict", "bä", "--json").out)
     assert found["result"] == ["A B", "A B A", "B", "B E"][scores.argmax()]
-    assert found["score"] == pytest.approx(scores.max())
+    assert found["score"] == pytest.approx(scores.max()) and next(iter(found["probabilities"])) == found["result"]
+    assert found["probabilities"] == pytest.approx(
+        dict(zip(["A B", "A B A", "B", "B E"], scores.tolist(), strict=True))
+    )
+    logits = 'network["output"] |= {"activation": None, "loss": "ce", "loss_opts": {"input_type": "logits"}}'
+    for change in ('network["output"] |= {"class": "linear", "activation": "log_softmax"}', logits):
+        project.configure(change + "\n", base=Path("config.py").read_text())
+        best = json.loads(project.run("predict", "bä", "--json", "--nbest", 2).out)["probabilities"]
+        assert best == pytest.approx(dict(list(found["probabilities"].items())[:2]))
 
 
 LANGUAGE_MODELS = {
@@ -107,13 +117,14 @@ def test_arrays_for_several_keys(project):
     )
 
 
-def test_bad_input_is_named_and_nothing_is_printed(project, use):
+def test_bad_input_is_named(project, use):
     use("speech")
     outcome = project.attempt("predict", "config.py", "0.wav", "gone.wav")
-    assert (outcome.code, outcome.out) == (1, "") and "there is no audio file gone.wav" in outcome.err
+    assert outcome.code == 1 and outcome.out.count("\n") == 1 and "there is no audio file gone.wav" in outcome.err
     use("words")
     assert """AB: 'A' is not in the vocabulary. Did you mean "ab"?""" in project.error("predict", "AB")
     assert '0.wav: is a recording, but the key "data" takes text' in project.error("predict", "0.wav")
+    assert "--nbest: the beam holds 2" in project.error("predict", "a", "--json", "--nbest", 3)
     assert "' ': is empty" in project.error("predict", " ")
     use("words", UNTRAINED + 'columns["data"]["vocab"] = {"build": "characters", "unknown_label": "?"}')
     assert 'aB: has 1 symbol that the vocabulary lacks. Did you mean "ab"?' in project.run("predict", "aB").err

@@ -14,6 +14,7 @@ from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.errors import UserError
 from tfengine.inference.raw_inputs import _recording_from_samples
+from tfengine.inference.speech.attention_times import ForcedDecoder
 
 CONFIG = """\
 from tfengine import pretrained
@@ -110,6 +111,34 @@ def test_whisper_refuses_what_it_does_not_implement(tmp_path, whisper, file, cha
     edit_json(tmp_path / file, **changes)
     with pytest.raises(UserError, match=message):
         pretrained.load(tmp_path)
+
+
+def test_whisper_times_its_words_by_the_attention_that_transformers_has(project, tmp_path, whisper):
+    for path in whisper[0].iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    edit_json(tmp_path / "generation_config.json", alignment_heads=[[0, 1], [1, 0]])
+    project.configure(base=CONFIG.format(name=str(tmp_path), options={"language": "fr"}))
+    short, long = signals(12000, 70000)
+    with tfengine.load("config.py") as model:
+        found, cut = model.predict([(short, RATE), (long, RATE)], details=True)
+        trained = model._trained
+        seq = trained.inputs.prepare((short, RATE), ["data"])
+        row = trained.run([seq], ["short"])
+        labels = [*row["labels"][0].tolist(), tiny.END]
+        forced = ForcedDecoder(trained, trained.alignment_heads).run(row["encoded"][0], labels)
+    peer = transformers.WhisperForConditionalGeneration.from_pretrained(tmp_path, attn_implementation="eager")
+    given = {"decoder_input_ids": torch.tensor([[tiny.START, *labels[:-1]]]), "output_attentions": True}
+    with torch.no_grad():
+        expected = peer(torch.tensor(seq["data"].T[None]), **given)
+    weights = [expected.cross_attentions[0][0, 1], expected.cross_attentions[1][0, 0]]
+    np.testing.assert_allclose(forced.weights, np.stack(weights), atol=1e-4)
+    probabilities = expected.logits[0].softmax(-1).numpy()[range(len(labels)), labels]
+    np.testing.assert_allclose(forced.probabilities, probabilities, rtol=1e-3)
+    for details, seconds in ((found, 0.75), (cut, 4.375)):
+        times = [time for word in details["words"] for time in (word["start"], word["end"])]
+        assert [word["word"] for word in details["words"]] == details["result"].split()
+        assert times == sorted(times) and 0 <= times[0] < times[-1] <= seconds == details["end"]
+    assert cut["words"][-1]["end"] > 3
 
 
 def test_whisper_tiny_itself(project):

@@ -66,7 +66,7 @@ def test_whisper_refuses_long_recordings_and_training_without_a_language(project
     message = init(project, "--from", models / "whisper", "--language", "fr", *DATA, code=1)
     assert "1.wav" in message and "at most 1 s" in message
     init(project, "--from", models / "whisper")
-    assert "1.wav: the recording lasts 1.0625 s" in project.error("predict", "1.wav")
+    assert "--window: the model takes at most 1 s" in project.error("predict", "1.wav", "--window", 2)
     write_manifest(["oui"], (6000,))
     columns = 'pretrained_model.columns(data="path", classes="text")'
     train = f'train = {{"class": "ManifestDataset", "path": "rows.csv", "columns": {columns}}}'

@@ -53,6 +53,9 @@ COMMANDS = {
     "predict": Command(
         "print the model's result for each file or text", 'config.py a.wav "some text"', "predict", uses_gpu=True
     ),
+    "align": Command(
+        "find the times of the words of known transcripts", "config.py test.csv -o test.ctm", "align", uses_gpu=True
+    ),
     "generate": Command(
         "continue a prompt with a language model", "config.py Once --max-tokens 40", "generate", uses_gpu=True
     ),

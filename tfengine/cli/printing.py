@@ -14,12 +14,14 @@ def log_to_stderr() -> contextlib.AbstractContextManager[object]:
     return contextlib.redirect_stdout(sys.stderr)
 
 
-def show(report: str) -> None:
-    """Print a report to standard output. A closed pipe, as after `| head`, is no error."""
+def show(report: str, end: str = "\n") -> bool:
+    """Print a report to standard output. A closed pipe, as after `| head`, is no error, and returns False."""
     try:
-        print(escape_for_stream(report, sys.stdout), flush=True)
+        print(escape_for_stream(report, sys.stdout), end=end, flush=True)
     except BrokenPipeError:  # Python would report it again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    return True
 
 
 def strict_json(value: Any, *, indent: int | None = 1) -> str:

@@ -10,7 +10,7 @@ from tfengine.errors import UserError
 from tfengine.progress import fraction_progress
 
 
-def install_horovod(*, mpi: bool, nccl: bool, target: Path | None, report: Callable[[str], None]) -> None:
+def install_horovod(*, mpi: bool, nccl: bool, target: Path | None, report: Callable[[str], object]) -> None:
     """Install Horovod into the environment, or into the folder `target`. `report` gets a line for each stage."""
     cuda = find_toolkit(tensorflow_cuda_major()) if nccl else None
     if cuda:

@@ -65,6 +65,10 @@ class Stages:
         """The config's globals."""
         return self._config.typed_dict
 
+    def sets_key(self, key: str) -> bool:
+        """Return whether the config or an override sets a key, rather than leaving it at its default."""
+        return self._config.has(key)
+
     @property
     def last_epoch(self) -> int:
         """An epoch that has the final network: `num_epochs`, or the first one after pretraining if that is later."""

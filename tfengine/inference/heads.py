@@ -15,6 +15,7 @@ from tfengine.network.plan.loops.scheduling import LoopBody
 from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan, plan_network
 from tfengine.network.protocol.layout import arrange, fill_padding
+from tfengine.network.protocol.logits import feature_logits
 from tfengine.network.protocol.loss import HasBlank, ScoresLabels
 from tfengine.network.protocol.search import LabelChooser, PicksHypothesis
 from tfengine.runtime.job import Job
@@ -71,6 +72,27 @@ class Head:
         if self.kind == "tagger":
             results["labels_seq_lens"] = results["output_seq_lens"]
         return results
+
+    def emit_details(self, emitted: EmittedNetwork, encoder: str | None) -> dict[str, Raw]:
+        """Return what the details of a prediction need besides the results of `emit`.
+
+        That is CTC's "log_probs" [B, T, classes], the "probabilities" of classes, or the layer `encoder` as "encoded".
+        """
+        output, loss = emitted.outputs[self.path], self.plan.nodes[self.path].loss
+        if isinstance(loss, HasBlank):
+            return {"log_probs": loss.log_probabilities(output)}
+        if self.kind not in ("tagger", "classifier") or output.feature_dim is None:
+            return _batch_major("encoded", emitted.outputs[encoder]) if encoder else {}
+        logits = feature_logits(output, "softmax", "log_softmax")
+        if logits is not None:
+            probabilities = tf.nn.softmax(logits, output.axis(output.feature_dim))
+        elif isinstance(loss, ScoresLabels) and loss.expects_logits():
+            probabilities = tf.nn.softmax(output.raw_tensor, output.axis(output.feature_dim))
+        elif isinstance(loss, ScoresLabels) or feature_logits(output, "sigmoid") is not None:
+            probabilities = output.raw_tensor
+        else:
+            return {}
+        return {"probabilities": _batch_major("x", output.with_value(probabilities, output.lengths))["x"]}
 
     def _hypotheses(self, emitted: EmittedNetwork) -> dict[str, Raw]:
         """Return the decoded labels. For a "decide" layer, add the beam and the scores of the search before it."""

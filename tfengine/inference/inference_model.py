@@ -1,13 +1,15 @@
 """Load a checkpoint into a session of its own, with what converts its inputs and names its results."""
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tfengine.config.keys.pretrained import AlignmentHeads
 from tfengine.data.corpora.detokenizer import end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import NetworkError
@@ -21,6 +23,7 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.model import Model
 from tfengine.tensor.tensor import Raw
 
+T = TypeVar("T")
 Outputs = Mapping[str, Array]
 
 
@@ -45,7 +48,24 @@ class InferenceModel:
         self.close = weakref.finalize(self, self.model.close, complete=False)
         self.model.start_from(job.settings, start)
         check_changed_layers(job, self.head.plan, start)
+        self._for_export, self._lock, self._made = for_export, threading.RLock(), dict[str, Any]()
         self._head_ops = self._emit_head() if predicts else None
+
+    def once(self, name: str, make: Callable[[], T]) -> T:
+        """Return what `make` returned in the first call with this name. Only one thread at a time builds ops."""
+        with self._lock:
+            if name not in self._made:
+                self._made[name] = make()
+            return self._made[name]
+
+    @property
+    def alignment_heads(self) -> AlignmentHeads | None:
+        """The pretrained model's layers for the times of words, if the network still has them."""
+        pretrained = self.job.settings.checkpoints.pretrained_model
+        layers = pretrained.alignment_heads if pretrained and self.head.kind == "search" else None
+        if layers and self.head.plan.layers.keys() >= {layers.encoder, layers.probabilities, *layers.heads}:
+            return layers
+        return None
 
     @functools.cached_property
     def ctc_decoder(self) -> CtcDecoder:
@@ -53,11 +73,14 @@ class InferenceModel:
         return make_ctc_decoder(self.head)
 
     def _emit_head(self) -> ResultOps:
+        encoder = self.alignment_heads.encoder if self.alignment_heads else None
+
         def build() -> ResultOps:
             emitted = self.model.emit(training=False)
-            return ResultOps(self.head.emit(emitted), [report for report in emitted.reports if report.fatal])
+            fetches = self.head.emit(emitted) | ({} if self._for_export else self.head.emit_details(emitted, encoder))
+            return ResultOps(fetches, [report for report in emitted.reports if report.fatal])
 
-        return self.add_ops("predict", build)
+        return self.add_ops("export" if self._for_export else f"predict with the encoder {encoder}", build)
 
     def add_ops(self, purpose: str, build: Callable[[], ResultOps], placeholders: Sequence[Raw] = ()) -> ResultOps:
         """Add the ops of `build` to the model's graph, from the cache if it has them.
@@ -91,6 +114,16 @@ class InferenceModel:
                 message = f'layer "{check.layer}": {check.problem}: "{names[marked.argmax()]}"'
                 raise NetworkError(message, layer=check.layer)
         return outputs
+
+    def split_prefix(self, labels: Array) -> tuple[list[int], list[int]]:
+        """Return the forced prefix of a search's labels [T], and the labels of its text."""
+        ids = labels.tolist()
+        return ids[: len(ids) - len(self._detokenizer.after_prefix(ids))], self._detokenizer.tokens(ids)
+
+    def class_name(self, label: int) -> Any:
+        """Return the name of one of the target's labels."""
+        vocabulary = self._detokenizer.vocabulary
+        return vocabulary.labels[label] if vocabulary else label
 
     def spell(self, labels: Array | int) -> str:
         """Return the text of one label, or of a sequence of labels [T]."""

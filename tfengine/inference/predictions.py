@@ -1,55 +1,123 @@
-"""Run a loaded model on raw inputs in batches, and turn its outputs into results."""
+"""Predict from raw inputs in batches, and turn the model's outputs into results."""
 
+import functools
+import itertools
 import math
-import os
-import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.ragged import Array, Seq
-from tfengine.errors import DataError
+from tfengine.errors import DataError, OptionError, UserError
+from tfengine.inference.batching import Done, Work, run_in_order
+from tfengine.inference.best_lists import hypotheses_of
 from tfengine.inference.inference_model import InferenceModel, Outputs
-from tfengine.network.protocol.search import EMPTY_SCORE
+from tfengine.inference.named_inputs import NamedInput
+from tfengine.inference.speech.transcription import Transcriber
+from tfengine.inference.speech.transcripts import Transcript, recording_details
+from tfengine.inference.speech.windows import Window
+from tfengine.options import check_range
 
 Details = dict[str, Any]
-_MOST_SEQS = 64
+_MOST_TAG_PROBABILITIES = 100
 
 
-def predict_each(trained: InferenceModel, items: Sequence[Any]) -> Iterator[Details]:
-    """Yield the detailed result of each input, in order. Inputs are batched only if that changes no result."""
-    head, seqs, names = trained.head, list[Seq](), list[str]()
-    limit = trained.job.settings.data.batch_size if head.plan.settings.batch_invariant else 0
-    for number, item in enumerate(items, 1):
-        name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"input {number}"
-        with prefix_errors(name if name.strip() == name and 0 < len(name) < 200 else reprlib.repr(name)):
-            seq = trained.inputs.prepare(item, head.keys, is_one_text=head.kind == "language model")
-            if not all(values.size for values in seq.values()):
-                raise DataError("is empty. Give at least one symbol or frame.")
-        if seqs and not _fits_in_batch([*seqs, seq], limit):
-            yield from _results_of_batch(trained, seqs, names)
-            seqs, names = [], []
-        seqs.append(seq)
-        names.append(name)
-    if seqs:
-        yield from _results_of_batch(trained, seqs, names)
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    """What a prediction gives. docs/howto/predict.rst explains each option."""
+
+    details: bool = False
+    nbest: int | None = None
+    window: float | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "nbest", least=1, below=10**6)
+        check_range(self, "window", least=1, below=3600)
+        if self.nbest and not self.details:
+            raise OptionError("nbest", "only the details have room for several results. Ask for them too.")
 
 
-def _fits_in_batch(seqs: Sequence[Seq], limit: int | Mapping[str, int]) -> bool:
-    """Return whether the padded sequences stay within the `batch_size` limit and the limit on their number."""
-    frames = max(len(np.atleast_1d(values)) for seq in seqs for values in seq.values()) * len(seqs)
-    return len(seqs) <= _MOST_SEQS and frames <= (limit if isinstance(limit, int) else min(limit.values()))
+def predict_each(trained: InferenceModel, items: Iterable[Any], options: PredictOptions) -> Iterator[Details]:
+    """Yield the result of each input, in order, as a dict. The first bad input raises its error."""
+    for result in try_each(trained, items, options):
+        if isinstance(result, UserError):
+            raise result
+        yield result
 
 
-def _results_of_batch(trained: InferenceModel, seqs: Sequence[Seq], names: Sequence[str]) -> Iterator[Details]:
-    outputs = trained.run(seqs, names)
-    for row, seq in enumerate(seqs):
-        yield _details(trained, {name: values[row] for name, values in outputs.items()}, seq)
+def try_each(
+    trained: InferenceModel,
+    items: Iterable[Any],
+    options: PredictOptions,
+    advance: Callable[[float], None] = lambda _: None,
+) -> Iterator[Details | UserError]:
+    """Yield the result of each input, in order, or its error. `advance` gets each finished share of an input."""
+    _check_options(trained, options)
+    stream = (
+        entry
+        for number, item in enumerate(items)
+        for entry in _work_of(trained, number, NamedInput.of(item, number), options, advance)
+    )
+    for _, group in itertools.groupby(run_in_order(trained, stream), lambda done: done.number):
+        parts: list[Any] = [done.result for done in group]
+        if errors := [part for part in parts if isinstance(part, UserError)]:
+            yield errors[0]
+        else:
+            yield recording_details(parts, options.nbest) if isinstance(parts[0], Transcript) else parts[0]
 
 
-def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
+def _check_options(trained: InferenceModel, options: PredictOptions) -> None:
+    head = trained.head
+    if options.window:
+        if not Transcriber.applies_to(trained):
+            raise OptionError("window", "is for models that turn a recording into text. Remove it.")
+        Transcriber.of(trained).cutting(options.window)
+    if options.nbest and head.kind in ("values", "language model"):
+        raise OptionError("nbest", f'a model of the kind "{head.kind}" has just one result. Remove it.')
+
+
+def _work_of(
+    trained: InferenceModel, number: int, item: NamedInput, options: PredictOptions, advance: Callable[[float], None]
+) -> Iterator[Work[Any] | Done[Any]]:
+    """Yield the one sequence of an input, or one for each window of a recording. An error ends them."""
+
+    def finish(row: Outputs, seq: Seq, window: Window | None, share: float) -> Any:
+        advance(share)
+        if window:
+            return Transcriber.of(trained).transcribe(row, window, options.nbest, with_words=options.details)
+        return _details(trained, row, seq, options)
+
+    done = 0.0
+    try:
+        for window, seq in _sequences(trained, item.read(), options):
+            share, done = (window.done - done, window.done) if window else (1.0, 1.0)
+            if seq is not None:
+                yield Work(number, item.name, seq, functools.partial(finish, seq=seq, window=window, share=share))
+            elif window:
+                advance(share)
+                yield Done(number, Transcript.of_silence(window))
+    except DataError as error:
+        advance(1 - done)
+        yield Done(number, item.with_name(error))
+
+
+def _sequences(
+    trained: InferenceModel, item: Any, options: PredictOptions
+) -> Iterator[tuple[Window | None, Seq | None]]:
+    """Yield the model's inputs: by window for a recording, with None for a silent one, and otherwise just one."""
+    head = trained.head
+    if Transcriber.applies_to(trained) and (windows := Transcriber.of(trained).windows(item, options.window)):
+        yield from windows
+        return
+    seq = trained.inputs.prepare(item, head.keys, is_one_text=head.kind == "language model")
+    if not all(values.size for values in seq.values()):
+        raise DataError("is empty. Give at least one symbol or frame.")
+    yield None, seq
+
+
+def _details(trained: InferenceModel, row: Outputs, seq: Seq, options: PredictOptions) -> Details:
     """Turn one sequence's row of the outputs into its result."""
     head = trained.head
     if head.kind == "values":
@@ -57,16 +125,32 @@ def _details(trained: InferenceModel, row: Outputs, seq: Seq) -> Details:
         return {"result": row["output"][tuple(map(slice, lengths))]}
     if head.kind == "language model":
         return score_text(row["output"][: row["output_seq_lens"]], seq[head.target], are_logits=head.gives_logits)
+    if head.kind in ("ctc", "search"):
+        labels, hypotheses = hypotheses_of(trained, row, options.nbest, with_scores=options.details)
+        return {"result": trained.spell(labels), **({"hypotheses": hypotheses} if hypotheses else {})}
     if head.kind == "classifier":
-        return {"result": trained.spell(row["labels"]), "score": float(row["output"].max())}
-    details: Details = {"result": trained.spell(row["labels"][: row["labels_seq_lens"]])}
-    if "beam_scores" in row:
-        beam = zip(row["beam_labels"], row["beam_labels_seq_lens"], row["beam_scores"].tolist(), strict=True)
-        found = [
-            {"score": score, "text": trained.spell(labels[:n])} for labels, n, score in beam if score > EMPTY_SCORE / 2
-        ]
-        details["hypotheses"] = found
+        details = {"result": trained.spell(row["labels"]), "score": float(row["output"].max())}
+    else:
+        details = {"result": trained.spell(row["labels"][: row["labels_seq_lens"]])}
+    if options.nbest and "probabilities" not in row:
+        raise OptionError("nbest", f'the layer "{head.layer}" gives no probabilities. Remove it.')
+    if options.details and "probabilities" in row:
+        details["probabilities"] = _class_probabilities(trained, row, options.nbest)
     return details
+
+
+def _class_probabilities(trained: InferenceModel, row: Outputs, most: int | None) -> Any:
+    """Return the probability of each class by its name, the best first. A tagger has such a dict for each position."""
+    names = trained.once("class names", lambda: [trained.class_name(n) for n in range(row["probabilities"].shape[-1])])
+
+    def by_name(values: Array, count: int | None) -> dict[Any, float]:
+        return {names[label]: float(values[label]) for label in np.argsort(-values, kind="stable")[:count]}
+
+    if trained.head.kind == "classifier":
+        return by_name(row["probabilities"], most)
+    return [
+        by_name(values, most or _MOST_TAG_PROBABILITIES) for values in row["probabilities"][: row["labels_seq_lens"]]
+    ]
 
 
 def score_text(scores: Array, labels: Array, *, are_logits: bool) -> Details:

@@ -14,7 +14,7 @@ from tfengine.config.keys.extern_data import declared_extern_data
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.data.base.labels import check_vocabulary
-from tfengine.data.corpora.audio.recordings import ENDINGS, Recording
+from tfengine.data.corpora.audio.recordings import ENDINGS, Recording, Samples
 from tfengine.data.corpora.detokenizer import vocabulary_from_names, vocabulary_of
 from tfengine.data.corpora.manifest.columns import ColumnOptions, ValueColumn
 from tfengine.data.corpora.manifest.tables import Row
@@ -125,13 +125,23 @@ class InputConverter:
 
         A single input gives all keys with `is_one_text`, or if they come from one column.
         """
+        given = self.by_key(item, keys, is_one_text=is_one_text)
+        return {key: self.with_context(key, self._prepare(key, given[key])) for key in keys}
+
+    def by_key(self, item: Any, keys: Sequence[str], *, is_one_text: bool = False) -> Mapping[str, Any]:
+        """Return the part of one input that each of `keys` is made from."""
         filled_keys = keys if is_one_text or self.share_a_column(keys) else keys[:1]
         given = item if isinstance(item, Mapping) else dict.fromkeys(filled_keys, item)
         if set(given) != set(keys):
             example = ", ".join(f'"{key}": ...' for key in keys)
             count = "1 key" if len(keys) == 1 else f"{len(keys)} keys"
             raise DataError(f"the network reads {count}. Give a dict {{{example}}}.")
-        return {key: self.with_context(key, self._prepare(key, given[key])) for key in keys}
+        return given
+
+    def audio_key(self, keys: Sequence[str]) -> str | None:
+        """Return the one of `keys` that is made from a recording, or None if there are none or several."""
+        found = [key for key in keys if key in self.raw and self.raw[key].features]
+        return found[0] if len(found) == 1 else None
 
     def prepare_prompt(self, key: str, text: str) -> list[int]:
         """Return the labels of the beginning of a text: without an end label, and with its white space as it is."""
@@ -157,17 +167,13 @@ class InputConverter:
         tensor, raw = self.extern_data[key], self.raw.get(key)
         item = os.fspath(item) if isinstance(item, os.PathLike) else item
         is_array_file = isinstance(item, str) and item.lower().endswith(".npy")
-        if raw and raw.features and isinstance(item, str | tuple) and not is_array_file:
-            return raw.prepare(
-                Recording(os.path.expanduser(item)) if isinstance(item, str) else _recording_from_samples(item)
-            )
+        if raw and raw.features and (audio := item if isinstance(item, Samples) else as_recording(item)):
+            return raw.prepare(audio)
         if not isinstance(item, str) or is_array_file:
             return _parse_numbers(tensor, item)
         if item.lower().endswith(ENDINGS) and os.path.isfile(item):
             wanted = "text" if key in self.vocabularies else f"numbers or a .npy file, as {self._why_not_raw}"
             raise DataError(f'is a recording, but the key "{key}" takes {wanted}.')
-        if os.path.splitext(item)[1] and os.path.isfile(item):
-            log.warning(f"{item} is taken as a text, not as a file. For a file of texts, use tfengine search.")
         if raw:
             return _prepare_text(raw.prepare, item, raw.vocabulary)
         if vocabulary := self.vocabularies.get(key):
@@ -214,6 +220,16 @@ def _parse_numbers(tensor: Tensor, cell: Any) -> Array:
         return column.read(Row("", 0, {tensor.name: cell}), "", lambda _: np.random.default_rng(0))
     except DataError as error:
         raise DataError(str(error).replace(', or the column\'s "shape"', "")) from None
+
+
+def as_recording(item: Any) -> Recording | None:
+    """Return the recording that a path or `(samples, sample_rate)` stands for, or None if `item` gives features."""
+    item = os.fspath(item) if isinstance(item, os.PathLike) else item
+    if isinstance(item, str):
+        return None if item.lower().endswith(".npy") else Recording(os.path.expanduser(item))
+    if isinstance(item, Recording):
+        return item
+    return _recording_from_samples(item) if isinstance(item, tuple) else None
 
 
 def _recording_from_samples(pair: tuple[Any, ...]) -> Recording:

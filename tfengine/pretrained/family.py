@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tfengine.blocks.basic import Layers
+from tfengine.config.keys.pretrained import AlignmentHeads
 from tfengine.options import check_range
 from tfengine.pretrained.files import ModelFiles
 from tfengine.pretrained.weight_map import Link
@@ -35,6 +36,7 @@ class Blueprint:
     """Patterns such as "cls.*" for stored names, without `prefix`, that this task does not need."""
     kept: Sequence[str] = ()
     """The names of unused arrays that `architecture` has. An export copies them if the model has stored them."""
+    alignment_heads: AlignmentHeads | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, final
 
 from tfengine.blocks.basic import Layers
-from tfengine.config.keys.pretrained import StartingModel
+from tfengine.config.keys.pretrained import AlignmentHeads, StartingModel
 from tfengine.errors import ConfigError, OptionError, suggest
 from tfengine.options import check_option, parse_options
 from tfengine.pretrained.families import FAMILIES
@@ -70,6 +70,11 @@ class PretrainedModel(StartingModel):
     def identity(self) -> str:
         """:meta private:"""
         return self.files.identity
+
+    @property
+    def alignment_heads(self) -> AlignmentHeads | None:
+        """:meta private:"""
+        return self.blueprint.alignment_heads
 
     def dataset_without_data(self) -> dict[str, Any]:
         """:meta private:"""

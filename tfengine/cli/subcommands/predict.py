@@ -1,41 +1,30 @@
-"""Arguments and output of `tfengine predict`."""
+"""Arguments of `tfengine predict`."""
 
 import argparse
-from typing import Any
+import sys
 
-from tfengine.backend import import_core_first
-from tfengine.cli.arguments import add_config
-from tfengine.cli.printing import log_to_stderr, show, strict_json
-from tfengine.tables import escape_controls
+from tfengine.cli.arguments import add_config, positive
+from tfengine.cli.results import add_result_arguments, run_on_inputs
+from tfengine.commands.predict.formats import FORMAT_NAMES
+from tfengine.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument(
         "inputs",
-        nargs="+",
+        nargs="*",
+        default=[],
         metavar="INPUT",
-        help="a recording, a text or a .npy file; if the network has several inputs, a JSON object by data key",
+        help="a recording, a text or a .npy file; a file with an input on each line, a manifest or a folder; or - for "
+        "standard input, which is the default",
     )
-    parser.add_argument("--json", action="store_true", help="print a JSON object on each line, with the scores")
+    parser.add_argument("--text", action="store_true", help="take each INPUT as a text, even if a file has that name")
+    parser.add_argument("--nbest", type=positive, metavar="N", help="with --json, give N hypotheses or classes")
+    add_result_arguments(parser, FORMAT_NAMES)
 
 
 def run(options: argparse.Namespace) -> int:
-    from tfengine.commands.predict import predict
-
-    import_core_first()
-    with log_to_stderr():
-        results = predict(options.config, options.overrides, options.inputs)
-    for result in results:
-        show(strict_json(result, indent=None) if options.json else _as_line(result["input"], result["result"]))
-    return 0
-
-
-def _as_line(text: str, result: Any) -> str:
-    """Return an input and its result on one line, separated by a tab."""
-    if isinstance(result, float):
-        result = f"{result:.4f}"
-    elif not isinstance(result, str):
-        result = strict_json(result, indent=None)
-    cells = [" ".join(cell.replace("\t", " ").splitlines()) for cell in (text, result)]
-    return "\t".join(map(escape_controls, cells))
+    if not options.inputs and (options.text or sys.stdin is None or sys.stdin.isatty()):
+        raise UserError("there is no input. Give a recording, a text, a file or a folder, or - to type them.")
+    return run_on_inputs(options, options.inputs or ["-"], aligns=False)

@@ -94,6 +94,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
     },
     "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"},
+    "align": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"} - {"ctc_beam_size", "window"},
     "generate": {*_TRAINED_MODEL, *_HEAD, "quantize"},
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
@@ -241,7 +242,7 @@ def _overruled_output_keys(settings: Settings, command: str) -> _Reasons:
     if command == "train" and not any(map(split_measure, followed)):
         yield list(_RESULT), 'a training predicts only if "best_epoch_measure" is like "dev_wer". Remove it.'
     if (
-        command in ("predict", "generate", "export", "eval", "train", "score")
+        command in ("predict", "align", "generate", "export", "eval", "train", "score")
         and output.search_output_layer != "output"
     ):
         yield ["forward_output_layer"], _replaced_by("search_output_layer")

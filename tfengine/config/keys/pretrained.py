@@ -8,6 +8,19 @@ from typing import Any
 from tfengine.errors import CheckpointError
 
 
+@dataclass(frozen=True, kw_only=True)
+class AlignmentHeads:
+    """The layers of a speech model's decoder that tell when each token is spoken."""
+
+    heads: Mapping[str, Sequence[int]]
+    """By attention layer, the heads that follow the speech. An empty list stands for the mean of all."""
+    encoder: str
+    """The layer that they attend to, which is all that the decoder reads."""
+    probabilities: str
+    silence_label: int | None = None
+    """The label that the first step gives if there is no speech."""
+
+
 class StartingModel(ABC):
     """What the engine needs of the key `pretrained_model`. `tfengine.pretrained` implements it."""
 
@@ -25,6 +38,11 @@ class StartingModel(ABC):
     @abstractmethod
     def identity(self) -> str:
         """A text that changes if the weights do."""
+
+    @property
+    def alignment_heads(self) -> AlignmentHeads | None:
+        """Where the times of its words come from, if it has an attention decoder that tells them."""
+        return None
 
     @abstractmethod
     def dataset_without_data(self) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfengine.data.corpora.audio.features import AudioFeatures
-from tfengine.data.corpora.audio.recordings import Recording
+from tfengine.data.corpora.audio.recordings import Recording, Samples
 from tfengine.data.corpora.cleaners import Cleaner
 from tfengine.data.corpora.manifest.columns import AudioColumn, Column, TextColumn
 from tfengine.data.corpora.manifest.options import ManifestOptions
+from tfengine.data.corpora.manifest.parts import PartOptions
 from tfengine.data.corpora.manifest.tables import Row
 from tfengine.data.corpora.specs import class_name
 from tfengine.data.corpora.speech.librispeech import LibriSpeechOptions
@@ -42,6 +43,8 @@ class RawKey:
     """Whether it is read as a manifest's cell: white space is collapsed, and then the vocabulary encodes it."""
     column: str | None = None
     """The manifest's column. One text gives all keys of the same column, such as words and their spellings."""
+    parts: PartOptions | None = None
+    """The manifest's columns that name a part of a recording."""
 
 
 def raw_keys(spec: Any) -> dict[str, RawKey]:
@@ -80,7 +83,7 @@ def _seq_random(tag: str) -> np.random.Generator:
 
 
 def _audio_key(key: str, features: AudioFeatures, *, is_input: bool = True) -> RawKey:
-    def prepare(recording: Recording) -> Array:
+    def prepare(recording: Recording | Samples) -> Array:
         return features.compute(recording, recording.path, _seq_random)
 
     tensor = Tensor(key, shape=features.shape, available_for_inference=is_input)
@@ -101,7 +104,8 @@ def _manifest_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
     for key, given in options.keys.items():
         column = options.make_column(key, options.read_tables, options.vocabularies or {})
         if isinstance(column, AudioColumn):
-            keys[key] = _audio_key(key, column.features, is_input=given.is_input(key))
+            raw = _audio_key(key, column.features, is_input=given.is_input(key))
+            keys[key] = replace(raw, column=given.column, parts=given)
             continue
         tensor = Tensor(key, **column.description, available_for_inference=given.is_input(key))
         vocabulary = column.vocabulary if isinstance(column, TextColumn) else None

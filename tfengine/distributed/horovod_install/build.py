@@ -109,7 +109,7 @@ def build_wheel(options: BuildOptions, on_progress: Callable[[float], None]) -> 
     return options.cache() / built.name
 
 
-def run_self_test(wheel: Path, options: BuildOptions, on_success: Callable[[str], None]) -> None:
+def run_self_test(wheel: Path, options: BuildOptions, on_success: Callable[[str], object]) -> None:
     """Run the self-test on two ranks under each launcher, from a scratch folder. No installed Horovod is touched."""
     _run("install what Horovod needs", [*_PIP, "install", "psutil", "pyyaml", "packaging"])
     launchers = {"horovodrun": [sys.executable, "-m", "horovod.runner.launch", "-np", "2", "-H", "localhost:2"]}
@@ -157,7 +157,7 @@ def _run(
     purpose: str,
     command: Sequence[str],
     settings: Mapping[str, str] | None = None,
-    on_line: Callable[[str], None] | None = None,
+    on_line: Callable[[str], object] | None = None,
 ) -> str:
     """Run a command, and return the last lines of its output. If it fails, raise "could not <purpose>"."""
     last_lines: deque[str] = deque(maxlen=2000)

@@ -15,7 +15,7 @@ class CtcDecoder:
     """Finds the best label sequences. It keeps nothing between calls, so several threads may share it."""
 
     def __init__(self, beam_size: int, *, merges_repeats: bool = True) -> None:
-        self.beam_size, self._merges_repeats = beam_size, merges_repeats
+        self.beam_size, self.merges_repeats = beam_size, merges_repeats
 
     @property
     def replaces_graph(self) -> bool:
@@ -30,12 +30,12 @@ class CtcDecoder:
         if self.beam_size == count == 1:
             return [self._greedy(log_probs)]
         beam_size = self.beam_size if count == 1 else max(self.beam_size, 2 * count, _MIN_BEAM_FOR_LISTS)
-        return prefix_search(log_probs, beam_size, count, merges_repeats=self._merges_repeats)
+        return prefix_search(log_probs, beam_size, count, merges_repeats=self.merges_repeats)
 
     def _greedy(self, log_probs: Array) -> Hypothesis:
         path = log_probs.argmax(-1)
         is_label = path != log_probs.shape[1] - 1
-        if self._merges_repeats:
+        if self.merges_repeats:
             is_label[1:] &= path[1:] != path[:-1]
         return Hypothesis(path[is_label].tolist(), float(log_probs.max(-1).sum(dtype=np.float64)))
 

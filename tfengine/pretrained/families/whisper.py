@@ -12,6 +12,7 @@ from tfengine.blocks.attention_blocks import (
     transformer_block,
 )
 from tfengine.blocks.basic import Layers, linear
+from tfengine.config.keys.pretrained import AlignmentHeads
 from tfengine.errors import OptionError, UserError, suggest
 from tfengine.options import check_range
 from tfengine.pretrained import weight_map
@@ -98,6 +99,7 @@ class Whisper(Family):
             links=links if is_tied else links + weight_map.embedding("proj_out", "prob"),
             prefix="model.",
             copies={"proj_out.weight": "model.decoder.embed_tokens.weight"} if is_tied else {},
+            alignment_heads=_alignment_heads(config, generation),
         )
 
     def prepare_export(self, files: ModelFiles, blueprint: Blueprint, export: Export) -> None:
@@ -187,6 +189,22 @@ class Whisper(Family):
 def _generation_config(files: ModelFiles) -> ModelConfig:
     files.require(_GENERATION, remedy="Copy it from the Whisper model that this one was trained from.")
     return ModelConfig(f"{files.name}: {_GENERATION}", files.json(_GENERATION))
+
+
+def _alignment_heads(config: ModelConfig, generation: ModelConfig) -> AlignmentHeads:
+    """Return the heads that the model lists, or else all in the decoder's upper half."""
+    depth, count = config.size("decoder_layers", 4), config.size("decoder_attention_heads", 6)
+    listed = generation.get("alignment_heads", Sequence[Sequence[int]], ())
+    by_block: dict[int, list[int]] = {block: [] for block in range(depth // 2, depth)}
+    # A distilled model may still list the heads of its teacher.
+    if listed and all(len(pair) == 2 and 0 <= pair[0] < depth and 0 <= pair[1] < count for pair in listed):
+        by_block = {block: [head for other, head in listed if other == block] for block, _ in listed}
+    return AlignmentHeads(
+        heads={f"output_beam/decoder{block + 1}_cross_heads": heads for block, heads in by_block.items()},
+        encoder="encoder",
+        probabilities="output_beam/prob",
+        silence_label=generation.get("no_timestamps_token_id", int) - 1,
+    )
 
 
 def _stack(name: str, depth: int, spec: BlockSpec, output: str) -> tuple[Layers, list[Link]]:

@@ -40,8 +40,6 @@ def config_text(plan: ConfigPlan) -> str:
             _training_lines(plan, plan.data, plan.training),
             _checkpoint_lines(plan.model_prefix, plan.training),
         ]
-    elif frames := plan.setup.prediction_batch_size:
-        paragraphs.append([f"batch_size = {frames}  # the most input frames in a batch"])
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
 
 

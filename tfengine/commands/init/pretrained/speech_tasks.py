@@ -23,7 +23,6 @@ class TranscriptionSetup(TaskSetup):
     kinds = ("transformer", "attention")
     reads_audio = True
     variables: ClassVar[dict[str, Any]] = {"beam_size": 1, "pad": True}
-    prediction_batch_size = _BATCH_ROWS * 3000  # a step of decoding reads all weights, for one recording or for several
     example = "tfengine predict {config} a.wav"
 
     def check(self, model: PretrainedModel, *, has_data: bool) -> None:

@@ -60,8 +60,6 @@ class TaskSetup(ABC):
     """Whether inputs that are too long are cut, rather than refused."""
     variables: ClassVar[Mapping[str, Any]] = {}
     """Options of `load` that the config has as variables, with their values, so that `++beam_size 1` works."""
-    prediction_batch_size: ClassVar[int | None] = None
-    """The `batch_size` of a config without data. By default, inputs run one by one."""
     example: ClassVar[str]
     """A command that runs the model, with "{config}" for the config's path."""
 

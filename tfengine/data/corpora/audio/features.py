@@ -7,7 +7,7 @@ import numpy as np
 
 from tfengine.data.corpora.audio import spectra
 from tfengine.data.corpora.audio.options import AudioOptions, Normalization
-from tfengine.data.corpora.audio.recordings import Header, Recording, resample, resampled_length
+from tfengine.data.corpora.audio.recordings import Header, Recording, Samples, resample, resampled_length
 from tfengine.data.io.file_content import read_text
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError
@@ -83,7 +83,7 @@ class AudioFeatures:
         speed = self._speeds[int(random.random() * len(self._speeds))] if self._speeds else 1.0
         return Perturbation(speed, bool(self._unpadded_share and random.random() < self._unpadded_share))
 
-    def compute(self, recording: Recording, tag: str, seq_random: SeqRandom) -> Array:
+    def compute(self, recording: Recording | Samples, tag: str, seq_random: SeqRandom) -> Array:
         """Return float32 features [time, features], or [time, channel, 1] for raw samples with `num_channels`."""
         options, random = self.options, seq_random(tag)
         perturbation = self._sample_perturbation(random)
@@ -109,7 +109,9 @@ class AudioFeatures:
         features = features.astype(np.float32, copy=callable(options.features))
         return options.post_process(features, seq_name=tag) if options.post_process else features
 
-    def _prepare_signal(self, recording: Recording, speed: float, random: np.random.Generator) -> tuple[Array, int]:
+    def _prepare_signal(
+        self, recording: Recording | Samples, speed: float, random: np.random.Generator
+    ) -> tuple[Array, int]:
         """Decode, resample, normalise and distort. Returns [samples] or [samples, channel], and the sample rate."""
         options = self.options
         samples, stored_rate = recording.decode(mix_down=not options.num_channels)

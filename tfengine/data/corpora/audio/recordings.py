@@ -75,7 +75,7 @@ class Recording(NamedTuple):
     def header(self) -> Header:
         """Return the length and sample rate of the part, exactly as `decode` will give them."""
         with self._open() as decoder:
-            total = self.seek_index.num_samples if self.seek_index else decoder.stated_length
+            total = self._stated_length(decoder)
             count = self._part_length(decoder, self._count_samples(decoder) if total is None else total)
             self._check_size(count, 1)
             return Header(resampled_length(count, decoder.rate, decoder.original_rate), decoder.original_rate)
@@ -85,29 +85,52 @@ class Recording(NamedTuple):
         first, max_samples = self._part_range(decoder)
         return decoder.index(first + min(max_samples, SEQ_LENGTH.value + 1)).num_samples
 
+    def seconds(self) -> float:
+        """Return the part's duration. It has no limit, since `blocks` can read any length."""
+        with self._open() as decoder:
+            total = self._stated_length(decoder)
+            if total is None:
+                total = decoder.index(sum(self._part_range(decoder))).num_samples
+            return self._part_length(decoder, total) / decoder.rate
+
     def decode(self, *, mix_down: bool = False) -> tuple[Array, int]:
         """Return the part's samples as float32 [time, channel], and their rate. `mix_down` averages the channels."""
         with self._open() as decoder:
-            channel, (first, max_samples) = self.part.channel, self._part_range(decoder)
-            stated = self.seek_index.num_samples if self.seek_index else decoder.stated_length
-            if stated is not None:
-                self._part_length(decoder, stated)
-            width = 1 if mix_down or channel is not None else decoder.channels
+            width = 1 if mix_down or self.part.channel is not None else decoder.channels
             content, count = bytearray(), 0  # it grows in place, whereas joining blocks would hold all samples twice
-            for block in decoder.blocks(first, self.seek_index):
-                block = block[: int(min(max_samples - count, len(block)))]
-                block = block if channel is None else block[:, channel : channel + 1]
-                if not np.isfinite(block).all():
-                    raise BrokenAudioError("it holds NaN or infinite samples")
-                content += (block if block.shape[1] == width else block.mean(axis=1)).tobytes()
+            for block in self._blocks(decoder, mix_down):
+                content += block.tobytes()
                 count += len(block)
                 self._check_size(count, width)
-                if count >= max_samples:
-                    break
-            if stated is not None and (first + count > stated or (count < max_samples and first + count < stated)):
-                raise BrokenAudioError(f"it states {stated} samples, but is cut off or joined with another")
-            samples = np.frombuffer(content, np.float32).reshape(-1, width)[: self._part_length(decoder, first + count)]
+            length = self._part_length(decoder, self._part_range(decoder)[0] + count)
+            samples = np.frombuffer(content, np.float32).reshape(-1, width)[:length]
             return resample(samples, decoder.rate, decoder.original_rate), decoder.original_rate
+
+    def blocks(self, *, mix_down: bool = False) -> Iterator["Samples"]:
+        """Yield the part's samples in short blocks. They may reach a few samples beyond its `seconds`."""
+        with self._open() as decoder:
+            for block in self._blocks(decoder, mix_down):
+                yield Samples(self.path, block, decoder.rate, decoder.original_rate)
+
+    def _blocks(self, decoder: Decoder, mix_down: bool) -> Iterator[Array]:
+        channel, (first, max_samples) = self.part.channel, self._part_range(decoder)
+        stated, count = self._stated_length(decoder), 0
+        if stated is not None:
+            self._part_length(decoder, stated)
+        for block in decoder.blocks(first, self.seek_index):
+            block = block[: int(min(max_samples - count, len(block)))]
+            block = block if channel is None else block[:, channel : channel + 1]
+            if not np.isfinite(block).all():
+                raise BrokenAudioError("it holds NaN or infinite samples")
+            yield block.mean(axis=1, keepdims=True) if mix_down and block.shape[1] > 1 else block
+            count += len(block)
+            if count >= max_samples:
+                break
+        if stated is not None and (first + count > stated or (count < max_samples and first + count < stated)):
+            raise BrokenAudioError(f"it states {stated} samples, but is cut off or joined with another")
+
+    def _stated_length(self, decoder: Decoder) -> int | None:
+        return self.seek_index.num_samples if self.seek_index else decoder.stated_length
 
     def _part_range(self, decoder: Decoder) -> tuple[int, float]:
         """Return the part's first sample, and how many samples from there on have to be read to know its length."""
@@ -161,6 +184,20 @@ class Recording(NamedTuple):
             if mark == b"OggS":
                 decoder.original_rate = checked_ogg_rate(source) or decoder.rate
             yield decoder
+
+
+class Samples(NamedTuple):
+    """Decoded `values` [time, channel] of the file `path`. Features are computed from them as from a `Recording`."""
+
+    path: str
+    values: Array
+    rate: int
+    original_rate: int
+
+    def decode(self, *, mix_down: bool = False) -> tuple[Array, int]:
+        """Return a copy of the values at their original rate, and that rate."""
+        values = self.values.mean(axis=1, keepdims=True) if mix_down else self.values.copy()
+        return resample(values, self.rate, self.original_rate), self.original_rate
 
 
 def resampled_length(num_samples: int, from_rate: float, to_rate: float) -> int:

@@ -130,11 +130,11 @@ class AudioColumn(Column):
         self.description = {"shape": self.features.shape}
 
     def read(self, row: Row, tag: str, seq_random: SeqRandom) -> Array:
-        return self.features.compute(self._recording(row), tag, seq_random)
+        return self.features.compute(self.recording(row), tag, seq_random)
 
     def measure(self, row: Row, tag: str, seq_random: SeqRandom, *, thorough: bool) -> Header:
         try:
-            header = self._recording(row).header()
+            header = self.recording(row).header()
         except PartError as error:
             raise DataError(f"{error} {self._given.remedy(row)}".rstrip()) from None
         if thorough:
@@ -142,7 +142,7 @@ class AudioColumn(Column):
         self.features.num_frames(header)
         return header
 
-    def _recording(self, row: Row) -> Recording:
+    def recording(self, row: Row) -> Recording:
         """Return the row's recording. A file with parts is indexed once, so that each part can be found by seeking."""
         cell, part = self._cell(row), self._given.part_of(row)
         if isinstance(cell, AudioCell):

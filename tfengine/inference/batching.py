@@ -1,0 +1,97 @@
+"""Run a stream of sequences through a model in batches of similar lengths, and return the results in their order."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from tfengine.data.ragged import Seq
+from tfengine.errors import DataError, NetworkError, UserError
+from tfengine.inference.inference_model import InferenceModel, Outputs
+
+T = TypeVar("T")
+_MOST_SEQS = 64
+_POOL_SEQS, _POOL_BYTES = 1024, 16 << 20
+# Without a `batch_size`, a batch has at most this many samples, frames of features, or tokens.
+_SAMPLES, _FRAMES, _TOKENS = 500_000, 24_000, 1000
+
+
+class Work(NamedTuple, Generic[T]):
+    """One sequence of the input with the `number` and `name`. `finish` turns its row of the outputs into a result."""
+
+    number: int
+    name: str
+    seq: Seq
+    finish: Callable[[Outputs], T]
+
+
+class Done(NamedTuple, Generic[T]):
+    """The result of a `Work`, or of a part of an input that needs none."""
+
+    number: int
+    result: T | UserError
+
+    def unwrap(self) -> T:
+        """Return the result, or raise it if it is an error."""
+        if isinstance(self.result, UserError):
+            raise self.result
+        return self.result
+
+
+def run_in_order(trained: InferenceModel, stream: Iterable[Work[T] | Done[T]]) -> Iterator[Done[T]]:
+    """Yield the result of each entry of `stream`. Only a bounded pool of them is read ahead, and sorted by length."""
+    pool, size = list[Work[T] | Done[T]](), 0
+    for entry in stream:
+        pool.append(entry)
+        size += sum(values.nbytes for values in entry.seq.values()) if isinstance(entry, Work) else 0
+        if len(pool) >= _POOL_SEQS or size >= _POOL_BYTES:
+            yield from _run_pool(trained, pool)
+            pool, size = [], 0
+    yield from _run_pool(trained, pool)
+
+
+def _run_pool(trained: InferenceModel, pool: Sequence[Work[T] | Done[T]]) -> Iterator[Done[T]]:
+    done = {place: entry for place, entry in enumerate(pool) if isinstance(entry, Done)}
+    waiting = [(place, entry) for place, entry in enumerate(pool) if isinstance(entry, Work)]
+    waiting.sort(key=lambda pair: _length(pair[1].seq))
+    most_frames = _batch_frames(trained)
+    while waiting:
+        count = max(min(most_frames // _length(waiting[-1][1].seq), _MOST_SEQS), 1)
+        places, batch = zip(*waiting[-count:], strict=True)
+        del waiting[-count:]
+        done.update(zip(places, _run_batch(trained, batch), strict=True))
+    yield from (done[place] for place in range(len(pool)))
+
+
+def _run_batch(trained: InferenceModel, batch: Sequence[Work[T]]) -> list[Done[T]]:
+    """Return the results of a batch. If it fails, it is halved until the sequences at fault are found."""
+    try:
+        outputs = trained.run([work.seq for work in batch], [work.name for work in batch])
+    except NetworkError as error:
+        if len(batch) == 1:
+            return [Done(batch[0].number, error)]
+        middle = len(batch) // 2
+        return _run_batch(trained, batch[:middle]) + _run_batch(trained, batch[middle:])
+    done = list[Done[T]]()
+    for row, work in enumerate(batch):
+        try:
+            done.append(Done(work.number, work.finish({name: values[row] for name, values in outputs.items()})))
+        except DataError as error:
+            done.append(Done(work.number, DataError(f"{work.name}: {error}")))
+    return done
+
+
+def _length(seq: Seq) -> int:
+    return max([1, *(len(np.atleast_1d(values)) for values in seq.values())])
+
+
+def _batch_frames(trained: InferenceModel) -> int:
+    """Return the most padded frames in a batch. It is 0 if a result may depend on the rest of its batch."""
+    head, job = trained.head, trained.job
+    if not head.plan.settings.batch_invariant:
+        return 0
+    if job.stages.sets_key("batch_size"):
+        limit = job.settings.data.batch_size
+        return min(limit.values()) if isinstance(limit, Mapping) else limit
+    inputs = [head.plan.extern_data[key] for key in head.keys]
+    return max([_TOKENS, *(_SAMPLES if x.dim == 1 else _FRAMES for x in inputs if not x.sparse and x.dynamic_dims)])

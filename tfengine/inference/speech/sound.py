@@ -1,0 +1,35 @@
+"""Tell sound from pauses, by the level of a signal in ticks of 10 ms."""
+
+import numpy as np
+
+from tfengine.data.ragged import Array
+
+TICKS_PER_SECOND = 100
+_SILENT_LEVEL = -85.0  # about the last bit of 16-bit samples
+_RANGE_OF_SPEECH = 35.0
+_ABOVE_NOISE = 8.0
+
+
+def levels_of(samples: Array, rate: int) -> Array:
+    """Return the level [ticks] of `samples` [time, channel], in decibels below full scale."""
+    starts = np.arange(max(len(samples) * TICKS_PER_SECOND // rate, 1)) * rate // TICKS_PER_SECOND
+    counts = np.maximum(np.diff(starts, append=len(samples)), 1)[:, None]
+    means = np.add.reduceat(samples, starts, dtype=np.float64) / counts
+    powers = np.add.reduceat(np.square(samples), starts, dtype=np.float64) / counts - means**2
+    return 10 * np.log10(np.maximum(powers.mean(1), 1e-12))
+
+
+def is_silent(levels: Array) -> bool:
+    return bool(levels.max() < _SILENT_LEVEL)
+
+
+def has_sound(levels: Array) -> Array:
+    """Return for each tick whether it stands out from the noise, and is loud enough to be part of the speech."""
+    noise, peak = np.percentile(levels, [5, 99])
+    return levels > max(peak - _RANGE_OF_SPEECH, min(noise + _ABOVE_NOISE, (noise + peak) / 2), _SILENT_LEVEL)
+
+
+def runs_of(marks: Array, *, least: int = 1) -> Array:
+    """Return the start and the stop [count, 2] of each run of at least `least` true values."""
+    runs = np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2)
+    return runs[runs[:, 1] - runs[:, 0] >= least]
