@@ -128,7 +128,8 @@ class _Hasher:
         for code in nested_code(function.__code__):
             self.parts.append([getattr(code, field) for field in _CODE_FIELDS])
             self._add_all("constants", [None if isinstance(x, types.CodeType) else x for x in code.co_consts])
-        self._add_names(function.__code__, function.__globals__, function.__builtins__)
+        builtin_names = getattr(function, "__builtins__")  # noqa: B009 -  mypy knows it only while its cache is empty
+        self._add_names(function.__code__, function.__globals__, builtin_names)
 
     def _add_formula(self, text: str) -> None:
         """Check what a text reads if it is evaluated. Any option may hold a formula, so all texts are tried."""
