@@ -15,7 +15,17 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from benchmarks import inference, peers, provider, ranks, speed_options, start_up, training, workload_data
+from benchmarks import (
+    inference,
+    long_recordings,
+    peers,
+    provider,
+    ranks,
+    speed_options,
+    start_up,
+    training,
+    workload_data,
+)
 from benchmarks.machine import Machine
 from benchmarks.report import Row
 from benchmarks.timing import PEERS, TFENGINE, TOOLS, Bench, Failed
@@ -44,6 +54,8 @@ WITH_BARS: dict[str, Part] = {
 }
 PARTS: dict[str, Part] = {
     **WITH_BARS,
+    "long_whisper": lambda bench, _, options: long_recordings.run("whisper", bench, options.recordings),
+    "long_wav2vec2": lambda bench, _, options: long_recordings.run("wav2vec2", bench, options.recordings),
     "returnn": _plain(peers.run),
     "growth": _plain(speed_options.growth),
     "recompute": _plain(speed_options.recompute),

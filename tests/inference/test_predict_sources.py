@@ -99,7 +99,7 @@ def test_recordings_from_a_folder_a_list_a_manifest_and_a_pipe(project, stdin):
     Path("x/list.txt").write_text("3.wav\n\nx/1.wav\n")
     Path("x/rows.jsonl").write_text('{"clip": "1.wav", "offset": 0.2, "duration": 0.1}\n{"clip": "3.wav"}\n')
     stdin([Path("x/3.wav").read_bytes()])
-    outcome = project.attempt("predict", "config.py", "x", "x/list.txt", "x/rows.jsonl", "-", "-o", "all.jsonl")
+    outcome = project.attempt("predict", "config.py", "x", "x/l*.txt", "x/rows.jsonl", "-", "-o", "all.jsonl")
     found = [json.loads(line) for line in Path("all.jsonl").read_text().splitlines()]
     assert [(one["input"], (one["result"] or "").strip()) for one in found] == [
         *[("x/1.wav", "abc"), ("x/2.wav", ""), ("x/3.wav", "cc"), ("x/y/0.FLAC", "b"), ("3.wav", "cc")],

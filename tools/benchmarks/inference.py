@@ -31,7 +31,7 @@ def search(bench: Bench) -> Iterator[str]:
 
 def speech(family: str, bench: Bench, manifest: Path | None) -> Iterator[str]:
     """Transcribe a manifest once in each engine. Each round is a share of its recordings."""
-    manifest, model = manifest or _telephone_prompts(bench), SPEECH_MODELS[family]
+    manifest, model = manifest or telephone_prompts(bench), SPEECH_MODELS[family]
     options = ["--language", "en", "--option", "max_length=100"] if family == "whisper" else []
     config = pretrained_config(bench, model, *options)
     script, peer = [workload_file("transcribe"), str(manifest), str(bench.repeats)], bench.python_of("torch")
@@ -106,7 +106,7 @@ def _transcripts(output: str) -> list[str]:
     return json.loads(re.findall(r"^transcripts: (.*)", output, re.MULTILINE)[0])
 
 
-def _telephone_prompts(bench: Bench) -> Path:
+def telephone_prompts(bench: Bench) -> Path:
     if not (manifest := bench.work / "telephone-en" / "test.csv").exists():
         bench.run([sys.executable, str(TOOLS / "workloads" / "telephone.py"), "en"])
     return manifest

@@ -13,10 +13,11 @@ from typing import Any
 from tfengine.commands.predict.inputs import FILE_ENDINGS, Input, file_input, given_keys, kind_of
 from tfengine.commands.predict.manifests import ManifestReader
 from tfengine.data.corpora.audio.recordings import ENDINGS, Recording
-from tfengine.data.corpora.formats import FORMATS, find_format, with_likely_format
+from tfengine.data.corpora.formats import find_format, is_corpus, with_likely_format
 from tfengine.data.corpora.formats.base import Probe, find_file
 from tfengine.data.corpora.manifest.tables import TableOptions
 from tfengine.data.io.file_content import decode_text, read_text, split_lines
+from tfengine.data.io.shards import expand_pattern, is_pattern
 from tfengine.errors import DataError, UserError
 from tfengine.inference.inference_model import InferenceModel
 from tfengine.inference.named_inputs import NamedInput
@@ -67,6 +68,8 @@ class Sources:
 
     def _read(self, argument: str) -> list[Input]:
         path, given = os.path.expanduser(argument), self._options
+        if self._kind != "text" and is_pattern(path) and path.lower().endswith((*ENDINGS, ".npy")):
+            return [self._single(match, None) for match in expand_pattern(path)]
         if given.are_texts or not self._is_collection(path):
             return [self._single(argument, None)]
         self._has_read_manifest |= (table := self._manifest_options(path)) is not None
@@ -74,6 +77,9 @@ class Sources:
             return self._manifests.read(path, table)
         if os.path.isdir(path):
             return self._folder(path)
+        return [one for match in expand_pattern(path) for one in self._list(match)]
+
+    def _list(self, path: str) -> list[Input]:
         lines = _lines(path, read_text(path))
         if not any(map(str.strip, lines)):
             raise DataError(f"{path}: is empty. Write one input on each line.")
@@ -94,8 +100,7 @@ class Sources:
         """Return how to read `path` as a manifest, or None if it is a folder of inputs or has one on each line."""
         given, probe = self._options, Probe(path)
         if os.path.isdir(path):
-            is_corpus = given.table.format or any(one.matches and one.matches(probe) for one in FORMATS.values())
-            return given.table if is_corpus else None
+            return given.table if given.table.format or is_corpus(path) else None
         table = with_likely_format(path, given.table)
         is_table = given.column or given.text_column or table.layout() or probe.has_table_ending
         return table if is_table or find_format(path, table) else None

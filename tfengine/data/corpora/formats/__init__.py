@@ -49,8 +49,8 @@ def corpus_paths(path: str, options: TableOptions) -> list[str]:
 
 def _shards(path: str, options: TableOptions) -> list[str]:
     if not os.path.isdir(path):
-        return expand_pattern(path, takes_folder=lambda folder: "**" not in path and _is_corpus(folder))
-    if options.format in (kaldi.FORMAT.name, librispeech.FORMAT.name, parquet.FORMAT.name) or _is_corpus(path):
+        return expand_pattern(path, takes_folder=lambda folder: "**" not in path and is_corpus(folder))
+    if options.format in (kaldi.FORMAT.name, librispeech.FORMAT.name, parquet.FORMAT.name) or is_corpus(path):
         return [path]
     files = files_in(path, _SHARD_ENDINGS)
     if not files:
@@ -62,7 +62,8 @@ def _shards(path: str, options: TableOptions) -> list[str]:
     return files
 
 
-def _is_corpus(folder: str) -> bool:
+def is_corpus(folder: str) -> bool:
+    """Return whether a folder as a whole has one of the formats, as Kaldi's do."""
     return any(candidate.matches and candidate.matches(Probe(folder)) for candidate in FORMATS.values())
 
 
