@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from concurrent import futures
@@ -60,7 +61,10 @@ def remove_scratch_files() -> None:
     """Delete this process's temporary files. Call it before exiting without unwinding the stack."""
     for folder in list(_folders_in_use):
         for scratch in folder.glob(f".*.{os.getpid()}.partial*"):
-            scratch.unlink(missing_ok=True)
+            if scratch.is_dir():
+                shutil.rmtree(scratch, ignore_errors=True)
+            else:
+                scratch.unlink(missing_ok=True)
 
 
 def note_background_write(write: futures.Future[None]) -> None:

@@ -1,8 +1,7 @@
 """Compare an export with tfengine's own results, on a batch of one sequence and on a padded batch of three."""
 
-import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +18,9 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-3
 """The largest relative difference allowed, or absolute below 1. Other kernels sum in another order."""
 LENGTHS = (37, 64, 29, 50)
+Run = Callable[[Mapping[str, Array]], Outputs]
+SampleBatch = tuple[Mapping[str, Array], Sequence[Seq]]
+"""The padded inputs of an export, and the same sequences as the engine takes them."""
 
 
 class MismatchError(UserError):
@@ -27,6 +29,11 @@ class MismatchError(UserError):
 
 def in_two_batches(items: Sequence[Any]) -> list[Sequence[Any]]:
     return [items[:1], items[1:]]
+
+
+def sample_batches(reference: InferenceModel) -> Iterator[SampleBatch]:
+    for seqs in in_two_batches(sample_seqs(reference)):
+        yield pad_batch(seqs, reference.head.plan.extern_data), seqs
 
 
 def sample_seqs(reference: InferenceModel) -> list[Seq]:
@@ -69,26 +76,24 @@ class Comparison:
     shapes: list[dict[str, list[int]]] = field(default_factory=list)
     difference: float = 0.0
 
-    def check(self, run: Callable[[Mapping[str, Array]], Outputs]) -> None:
-        """Compare on sample sequences. `run` computes the export's outputs for a padded batch."""
-        for seqs in in_two_batches(sample_seqs(self.reference)):
-            batch = pad_batch(seqs, self.reference.head.plan.extern_data)
-            self.check_outputs(functools.partial(run, batch), seqs)
-            self.shapes.append({key: list(batch[key].shape) for key in seqs[0]})
+    def check(self, run: Run, batches: Iterable[SampleBatch] | None = None) -> None:
+        """Compare on `batches`, by default of sample sequences. `run` computes the export's outputs from its inputs."""
+        for batch, seqs in batches or sample_batches(self.reference):
+            self.check_batch(run, batch, self.expected(seqs))
 
-    def check_outputs(self, run: Callable[[], Outputs], seqs: Sequence[Seq]) -> None:
-        """Raise `MismatchError` unless `run` returns what the reference computes for `seqs`.
+    def expected(self, seqs: Sequence[Seq]) -> Outputs:
+        return self.reference.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
 
-        The reference runs first, so that a network which fails on these sequences is not reported as a bad export.
-        """
-        expected = self.reference.run(seqs, [f"sample {number + 1}" for number in range(len(seqs))])
-        found = run()
+    def check_batch(self, run: Run, batch: Mapping[str, Array], expected: Outputs) -> None:
+        """Raise `MismatchError` unless `run` returns what is `expected` for the export's inputs `batch`."""
+        found, size = run(batch), len(next(iter(batch.values())))
         for name in found:
             if problem := self._problem(name, found, expected):
                 raise MismatchError(
-                    f'the export\'s "{name}" {problem} for a batch of {len(seqs)}, so nothing was written. '
+                    f'the export\'s "{name}" {problem} for a batch of {size}, so nothing was written. '
                     "Choose another --format, or replace layers that sample random numbers or keep a state."
                 )
+        self.shapes.append({name: list(x.shape) for name, x in batch.items() if not name.endswith("_seq_lens")})
 
     def _problem(self, name: str, found: Outputs, expected: Outputs) -> str | None:
         """Return how the output `name` differs from the expected one, or None if it agrees."""

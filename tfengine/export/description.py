@@ -7,6 +7,8 @@ from tfengine import __version__
 from tfengine.data.corpora.audio.features import AudioFeatures
 from tfengine.data.corpora.audio.options import AUGMENTATION_OPTIONS
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
+from tfengine.data.corpora.vocabularies.tokenizer import Tokenizer
+from tfengine.inference.decoding import loop_end_labels, search_detokenizer
 from tfengine.inference.inference_model import InferenceModel
 
 
@@ -16,6 +18,7 @@ def describe(trained: InferenceModel) -> dict[str, Any]:
     keys = dict.fromkeys([*head.keys, head.target])
     features = {key: raw.features for key, raw in inputs.raw.items() if key in keys and raw.features}
     vocabularies = {key: inputs.vocabularies[key] for key in keys if key in inputs.vocabularies}
+    search = head.search_plan or head.plan
     return {
         "version": 1,
         "tfengine": __version__,
@@ -23,10 +26,19 @@ def describe(trained: InferenceModel) -> dict[str, Any]:
         "epoch": trained.start.epoch,
         "target": head.target,
         "blank": (head.plan.nodes[head.path].output.dim or 0) - 1 if head.kind == "ctc" else None,
+        "end_labels": sorted(loop_end_labels(search)),
+        "prefix_length": len(search_detokenizer(search, head.target, None).prefix),
         "vocabularies": {key: one.labels for key, one in vocabularies.items()},
         "text": {key: one.recipe.options() for key, one in vocabularies.items() if isinstance(one, BuiltVocabulary)},
+        "tokenizers": {key: _tokenizer(one) for key, one in vocabularies.items() if isinstance(one, Tokenizer)},
         "audio": {key: _audio_options(one) for key, one in features.items()},
     }
+
+
+def _tokenizer(vocabulary: Tokenizer) -> dict[str, Any]:
+    """Return a pretrained tokenizer as the text of its tokenizer.json, with the options that encoding needs."""
+    options = ("text_prefix", "add_special_tokens", "by_word", "max_tokens")
+    return {"json": vocabulary.backend.to_str(), **{name: getattr(vocabulary, name) for name in options}}
 
 
 def _audio_options(features: AudioFeatures) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Write an export under a scratch name, compare it with tfengine's own results, and only then rename it."""
 
 import logging
-import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,9 @@ from tfengine.export import huggingface_folder as hub
 from tfengine.export import onnx_file, saved_model
 from tfengine.export import safetensors_file as weights
 from tfengine.export.comparison import Comparison
-from tfengine.files import cannot_write, publish, scratch_name
+from tfengine.export.destinations import Destination, File, Folder, Versions, is_version, remove
+from tfengine.export.onnx_conversion import libraries as onnx_libraries
+from tfengine.files import cannot_write
 from tfengine.inference.inference_model import InferenceModel
 from tfengine.runtime.job import Job
 
@@ -21,66 +23,73 @@ log = logging.getLogger(__name__)
 
 
 class Format(NamedTuple):
-    """An export format: its file ending (empty for a folder), and the functions that write and check it."""
+    """An export format: the end of its default name, its kind of destination, and how it is written and checked."""
 
     ending: str
+    destination: Callable[[Path, bool], Destination]
     write: Callable[[InferenceModel, Path], None]
     check: Callable[[InferenceModel, Path, Comparison], None]
     import_libraries: Callable[[], object] = lambda: None
     check_job: Callable[[InferenceModel, Path], None] = lambda *_: None
     """Refuses a model or a destination before anything is written."""
-    folder_suffix: str = ""
-    folder_names: Collection[str] = ()
-    """For a folder: the end of its default name, and what an earlier export may hold."""
+
+
+def _versions(path: Path, overwrite: bool) -> Destination:
+    """Return the folder of a SavedModel's versions. A path that ends in a number names the version itself."""
+    return (Folder if is_version(path.name) else Versions)(path, overwrite, saved_model.OWN_NAMES)
 
 
 FORMATS = {
-    "savedmodel": Format("", saved_model.write, saved_model.check, folder_names=saved_model.OWN_NAMES),
-    "onnx": Format(".onnx", onnx_file.write, onnx_file.check, onnx_file.libraries),
-    "safetensors": Format(".safetensors", weights.write, weights.check, weights.library),
+    "savedmodel": Format("", _versions, saved_model.write, saved_model.check),
+    "onnx": Format(".onnx", File, onnx_file.write, onnx_file.check, onnx_libraries),
+    "safetensors": Format(".safetensors", File, weights.write, weights.check, weights.library),
     "huggingface": Format(
-        "", hub.write, hub.check, hub.library, hub.check_job, folder_suffix="-huggingface", folder_names=hub.OWN_NAMES
+        "-huggingface", partial(Folder, own_names=hub.OWN_NAMES), hub.write, hub.check, hub.library, hub.check_job
     ),
 }
 
 
-def export(job: Job, format_name: str, output: str | None, *, overwrite: bool) -> dict[str, Any]:
-    """Export the job's checkpoint, and return the facts for the command's report."""
+def export(job: Job, format_name: str, output: str | None, *, overwrite: bool, from_features: bool) -> dict[str, Any]:
+    """Export the job's checkpoint, and return the facts for the command's report. `from_features` is for ONNX."""
     chosen = FORMATS[format_name]
+    if from_features:
+        chosen = chosen._replace(
+            write=partial(onnx_file.write, from_features=True), check=partial(onnx_file.check, from_features=True)
+        )
     chosen.import_libraries()
-    trained = InferenceModel(job, for_export=True)
+    trained = InferenceModel(job, for_export=True, predicts=False)
     checkpoint = Path(trained.start.prefix or job.settings.checkpoints.model)
-    path = (
-        Path(output)
-        if output
-        else checkpoint.parent / "export" / (checkpoint.name + (chosen.ending or chosen.folder_suffix))
-    )
+    path = Path(output) if output else checkpoint.parent / "export" / (checkpoint.name + chosen.ending)
+    destination = chosen.destination(path, overwrite)
     chosen.check_job(trained, path)
-    _check_destination(path, chosen, overwrite=overwrite)
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    scratch, comparison = scratch_name(path), Comparison(trained)
+    destination.check()
+    scratch, comparison = destination.scratch, Comparison(trained)
+    new_folders = [folder for folder in scratch.parents if not folder.exists()]
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        remove(scratch)  # a killed process with the same id may have left it
+        scratch.mkdir(parents=True)
         with _without_tensorflows_warnings():
             log.info(f"writing {format_name}")
-            chosen.write(trained, scratch)
+            chosen.write(trained, scratch / path.name)
             log.info("comparing it with the engine")
-            chosen.check(trained, scratch, comparison)
-        _publish(scratch, path)
+            chosen.check(trained, scratch / path.name, comparison)
+        size = sum(file.stat().st_size for file in scratch.rglob("*") if file.is_file())
+        published = destination.publish(scratch / path.name)
     except (OSError, tf.errors.OpError) as error:
         raise UserError(cannot_write(path, error)) from error
     finally:
         trained.close()
-        _remove(scratch)
+        remove(scratch)
         for folder in new_folders:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
     return {
         "path": str(path),
+        "version": None if published == path else int(published.name),
         "format": format_name,
         "kind": trained.head.kind,
         "checkpoint": trained.start.prefix,
-        "bytes": sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()),
+        "bytes": size,
         "compared_on": comparison.shapes,
         "largest_difference": comparison.difference,
     }
@@ -97,36 +106,3 @@ def _without_tensorflows_warnings() -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
-
-
-def _check_destination(path: Path, chosen: Format, *, overwrite: bool) -> None:
-    """Raise if writing to `path` would replace anything but an earlier export, or that without `overwrite`."""
-    if not path.exists():
-        return
-    is_folder = not chosen.ending
-    if path.is_dir() != is_folder:
-        kind = "folder" if path.is_dir() else "file"
-        raise UserError(f"{path}: is a {kind}, which this format is not. Choose another --output.")
-    names = {entry.name for entry in path.iterdir()} if is_folder else set()
-    if names - set(chosen.folder_names) or not path.name:
-        raise UserError(f"{path}: holds other files than an export in this format. Choose a new folder as --output.")
-    if (names or not is_folder) and not overwrite:
-        raise UserError(f"{path}: exists. Choose another --output, or pass --overwrite.")
-
-
-def _publish(scratch: Path, path: Path) -> None:
-    """Rename the finished file or folder to `path`."""
-    if not scratch.is_dir():
-        return publish(scratch, path)
-    # No call replaces a folder at once, so the old one stays whole until the new one has its name.
-    old = path.rename(path.with_name(f"{scratch.name}.old")) if path.exists() else None
-    scratch.rename(path)
-    if old:
-        _remove(old)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    elif path.exists():
-        path.unlink()

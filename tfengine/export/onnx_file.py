@@ -1,4 +1,4 @@
-"""Export as ONNX. tf2onnx translates the ops, and onnxruntime runs the result."""
+"""Export as ONNX: from samples or token ids to scores. onnxruntime runs the result."""
 
 import contextlib
 import graphlib
@@ -8,116 +8,91 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tfengine.backend import load_tensorflow, tf
-from tfengine.backend.private import disable_control_flow_lowering, graph_optimizer_on_cpu
+from tfengine.backend import tf
 from tfengine.data.ragged import Array
-from tfengine.errors import NetworkError, UserError
-from tfengine.export.comparison import Comparison
+from tfengine.export.audio_input import AudioInput, find_audio_input
+from tfengine.export.comparison import Comparison, sample_batches
 from tfengine.export.description import describe
+from tfengine.export.next_token import find_next_token
+from tfengine.export.onnx_arithmetic import OnnxArithmetic
+from tfengine.export.onnx_conversion import OP_OF_LAYER, REMEDY, convert, libraries, nested_nodes
 from tfengine.export.onnx_recurrence import LstmPlaceholder, lstm_nodes, with_portable_recurrence
-from tfengine.export.plain_graph import GraphSignature, all_nodes, emit_plain, extract_graph_def, unsupported_op_error
-from tfengine.extras import import_extra
-from tfengine.inference.heads import searching_layers
+from tfengine.export.plain_graph import (
+    GraphSignature,
+    emit_head,
+    extract_graph_def,
+    input_specs,
+    placeholders,
+    unsupported_op_error,
+)
 from tfengine.inference.inference_model import InferenceModel, Outputs
-from tfengine.runtime.model import Model
+from tfengine.tensor.tensor import Arrays, Raw
 
-OPSET = 17
-_OP_OF_LAYER = r"[\w./]*layer\.[\w./]+"
-_REMEDY = "Pass --format savedmodel."
-
-
-class Libraries(NamedTuple):
-    onnx: Any
-    runtime: Any
-    converter: Any
+log = logging.getLogger(__name__)
+_MOST_BYTES = 2**31 - 2**27
+"""Of the weights within the file. Protobuf's limit is 2 GiB, and the graph and the metadata need room too."""
 
 
-def libraries() -> Libraries:
-    """Import onnx, onnxruntime and tf2onnx, or raise an error that says how to install them."""
-    names = ("onnx", "onnxruntime", "tf2onnx")
-    load_tensorflow()  # quietly, before tf2onnx does
-    return Libraries(*(import_extra(name, "onnx", "the format onnx", install=" ".join(names)) for name in names))
-
-
-def write(trained: InferenceModel, path: Path) -> None:
-    """Convert the network, with its parameters as constants, and write it to `path`."""
-    head, lstms = trained.head, list[LstmPlaceholder]()
-    if choices := searching_layers(head.plan):
-        problem = f'layer "{choices[0]}" (choice): ONNX cannot hold a search. {_REMEDY}'
-        raise NetworkError(f"{problem} Or export a layer before it, with ++forward_output_layer.", layer=choices[0])
-    parameters = trained.model.parameters()
-    if sum(values.nbytes for values in parameters.values()) >= 2**31:
-        raise UserError(f"an ONNX file cannot hold parameters of 2 GB or more. {_REMEDY}")
+def write(trained: InferenceModel, path: Path, *, from_features: bool = False) -> None:
+    """Convert the network and, unless it is to start `from_features`, its audio front end. Write it to `path`."""
+    audio = None if from_features else find_audio_input(trained)
+    if isinstance(audio, str):
+        log.warning(f"the ONNX file starts from features and not from samples, as {audio}.")
+        audio = None
+    parameters, lstms = trained.model.parameters(), list[LstmPlaceholder]()
     with tf.Graph().as_default() as graph:
-        variables = {
-            name: tf.constant(values, name=f"parameter.{n}") for n, (name, values) in enumerate(parameters.items())
-        }
-        portable = replace(head, plan=with_portable_recurrence(head.plan, lstms))
-        signature = emit_plain(portable, variables, trained.model.seed, decode_ctc=False)
-    inputs = [*signature.inputs.values(), *(raw for lstm in lstms for raw in lstm.results)]
+        # tf2onnx copies its graph many times, so the matrices are inputs until it has finished.
+        matrices = placeholders({name: tf.TensorSpec(x.shape) for name, x in parameters.items() if x.ndim > 1})
+        constants = {name: tf.constant(x, name="parameter") for name, x in parameters.items() if name not in matrices}
+        signature = _emit(trained, audio, constants | matrices, lstms)
+    inputs = [*signature.inputs.values(), *matrices.values(), *(raw for lstm in lstms for raw in lstm.results)]
     outputs = [*signature.outputs.values(), *(raw for lstm in lstms for raw in lstm.arguments)]
     definition = extract_graph_def(graph, [*inputs, *outputs], trained.model, "ONNX")
-    model = _convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], trained.model)
+    model = convert(definition, [raw.name for raw in inputs], [raw.name for raw in outputs], trained.model)
     _finish(model.graph, signature, lstms)
     libraries().onnx.helper.set_model_props(model, {"tfengine": json.dumps(describe(trained))})
+    _add_weights(model.graph, {raw.name: parameters[name] for name, raw in matrices.items()}, path)
     path.write_bytes(model.SerializeToString())
 
 
-def _convert(definition: Any, inputs: list[str], outputs: list[str], source: Model) -> Any:
-    """Convert a GraphDef with tf2onnx. If an op cannot be converted, raise an error that names its layer."""
-    onnx, _, converter = libraries()
-    for _, node in all_nodes(definition):
-        if node.op in ("EnsureShape", "PlaceholderWithDefault"):  # only hints of shapes, for TensorFlow
-            node.op = "Identity"
-            del node.attr["shape"]
-            if "dtype" in node.attr:
-                node.attr["T"].type = node.attr["dtype"].type
-                del node.attr["dtype"]
-        disable_control_flow_lowering(node)  # tf2onnx recognizes a loop only while it is one op
-    with _messages_of("tf2onnx") as messages, graph_optimizer_on_cpu():
-        try:
-            model = converter.convert.from_graph_def(definition, "tfengine", inputs, outputs, opset=OPSET)[0]
-        except Exception as error:  # it raises many kinds, and tells only its log where
-            place = re.search(_OP_OF_LAYER, "\n".join([str(error), *(m for m in messages if "convert node" in m)]))
-            reason = f"tf2onnx fails on it ({str(error).partition(chr(10))[0][:200]})"
-            raise unsupported_op_error(source, place[0] if place else "", "ONNX", reason, _REMEDY) from error
-    for node in _nested_nodes(model.graph):
-        if not onnx.defs.has(node.op_type, node.domain):
-            raise unsupported_op_error(
-                source, node.name, "ONNX", f"it has no op for TensorFlow's {node.op_type}", _REMEDY
-            )
-    return model
+def _emit(
+    trained: InferenceModel, audio: AudioInput | None, variables: Mapping[str, Raw], lstms: list[LstmPlaceholder]
+) -> GraphSignature:
+    """Emit the front end and the network or, in place of a search, one step of it. This fills `lstms`."""
+    decoder = find_next_token(trained)
+    head = decoder.head if decoder else trained.head
+    head = replace(head, plan=with_portable_recurrence(head.plan, lstms))
+
+    def run_head(feeds: Mapping[str, Raw]) -> dict[str, Raw]:
+        return emit_head(head, feeds, variables, trained.model.seed, arithmetic=OnnxArithmetic(), decode_ctc=False)
+
+    specs = input_specs(head.plan)
+    inputs = placeholders(audio.specs(specs) if audio else specs)
+    feeds = audio.emit(inputs) if audio else inputs
+    outputs = {"output": tf.identity(decoder.emit(feeds, run_head))} if decoder else run_head(feeds)
+    return GraphSignature(inputs, outputs)
 
 
-@contextlib.contextmanager
-def _messages_of(library: str) -> Iterator[list[str]]:
-    """Collect a library's warnings in the yielded list, instead of printing them."""
-    messages: list[str] = []
-
-    class Keeper(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            messages.append(record.getMessage())
-
-    logger, handler = logging.getLogger(library), Keeper(logging.WARNING)
-    propagate = logger.propagate
-    logger.addHandler(handler)
-    logger.propagate = False
-    try:
-        yield messages
-    finally:
-        logger.removeHandler(handler)
-        logger.propagate = propagate
-
-
-def _nested_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-            yield from _nested_nodes(body)
+def _add_weights(graph: Any, weights: Arrays, path: Path) -> None:
+    """Add float32 initializers by name. If the file cannot hold them, their values go into "<path>.data"."""
+    onnx, data_file = libraries().onnx, path.with_name(f"{path.name}.data")
+    read = {name for node in nested_nodes(graph) for name in node.input}
+    is_external = 4 * sum(values.size for values in weights.values()) > _MOST_BYTES
+    for name in filter(read.__contains__, weights):
+        content = np.asarray(weights[name], "<f4").tobytes()
+        tensor = graph.initializer.add(name=name, dims=weights[name].shape, data_type=onnx.TensorProto.FLOAT)
+        if not is_external:
+            tensor.raw_data = content
+            continue
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        with data_file.open("ab") as file:
+            for key, value in {"location": data_file.name, "offset": file.tell(), "length": len(content)}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(content)
 
 
 def _finish(graph: Any, signature: GraphSignature, lstms: list[LstmPlaceholder]) -> None:
@@ -152,13 +127,13 @@ def _sort_topologically(nodes: list[Any]) -> list[Any]:
     makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
     needs = {}
     for number, node in enumerate(nodes):
-        inner = [other for attribute in node.attribute for other in _nested_nodes(attribute.g)]
+        inner = [other for attribute in node.attribute for other in nested_nodes(attribute.g)]
         from_outside = {name for other in inner for name in other.input} - {x for other in inner for x in other.output}
         needs[number] = [makers[name] for name in (*node.input, *sorted(from_outside)) if name in makers]
     return [nodes[number] for number in graphlib.TopologicalSorter(needs).static_order()]
 
 
-def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
+def check(trained: InferenceModel, path: Path, comparison: Comparison, *, from_features: bool = False) -> None:
     """Run the written file with onnxruntime, and compare its results."""
     runtime = libraries().runtime
     options = runtime.SessionOptions()
@@ -169,9 +144,9 @@ def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
         try:
             yield
         except Exception as error:  # its errors have no common base
-            place = re.search(_OP_OF_LAYER, str(error))
+            place = re.search(OP_OF_LAYER, str(error))
             reason = f"onnxruntime refuses it ({str(error).rpartition(' : ')[2].strip().partition(chr(10))[0][:200]})"
-            raise unsupported_op_error(trained.model, place[0] if place else "", "ONNX", reason, _REMEDY) from error
+            raise unsupported_op_error(trained.model, place[0] if place else "", "ONNX", reason, REMEDY) from error
 
     def run(batch: Mapping[str, Array]) -> Outputs:
         with explained():
@@ -180,4 +155,11 @@ def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
 
     with explained():
         session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    comparison.check(run)
+    audio = None if from_features else find_audio_input(trained)
+    batches = audio.sample_batches() if isinstance(audio, AudioInput) else sample_batches(trained)
+    if not (decoder := find_next_token(trained)):
+        return comparison.check(run, batches)
+    expected = decoder.reference(trained)
+    for batch, seqs in batches:
+        tokens = decoder.sample_tokens(len(seqs))
+        comparison.check_batch(run, {**batch, **tokens}, expected(seqs, tokens))

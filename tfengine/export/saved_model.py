@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,7 +13,8 @@ import numpy as np
 from tfengine.backend import tf
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.pieces import WORD_START
-from tfengine.export import audio_ops, text_ops
+from tfengine.export import text_ops
+from tfengine.export.audio_input import AudioInput, find_audio_input
 from tfengine.export.comparison import LENGTHS, Comparison, in_two_batches
 from tfengine.export.description import describe
 from tfengine.export.plain_graph import emit_plain, extract_graph_def, unsupported_op_error
@@ -20,6 +22,7 @@ from tfengine.export.tokenizing import TextToLabels, can_tokenize
 from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.tensor.tensor import Raw
 
+log = logging.getLogger(__name__)
 Named = dict[str, Raw]
 OWN_NAMES = ("saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra")
 
@@ -29,7 +32,7 @@ def write(trained: InferenceModel, path: Path) -> None:
     module, parameters = tf.Module(), trained.model.parameters()
     module.weights = {name: tf.Variable(value, trainable=False) for name, value in parameters.items()}
     run, specs = _network(trained, dict(module.weights))
-    signatures = {"serving_default": _signature(run, specs), **_raw_signatures(trained, run, module)}
+    signatures = {"serving_default": _signature(run, specs), **_raw_signatures(trained, run, specs, module)}
     description = describe(trained)
     if labels := description["vocabularies"]:
         signatures["vocabularies"] = _signature(lambda _: {key: tf.constant(labels[key]) for key in labels}, {})
@@ -83,42 +86,37 @@ def _signature(function: Callable[[Named], Named], specs: Named) -> Any:
     return flat.get_concrete_function(*named)
 
 
-def _raw_signatures(trained: InferenceModel, run: Callable[[Named], Named], module: Any) -> dict[str, Any]:
-    """Return the signature "from_audio" or "from_text", if plain ops can prepare all inputs from one of those."""
+def _raw_signatures(
+    trained: InferenceModel, run: Callable[[Named], Named], specs: Named, module: Any
+) -> dict[str, Any]:
+    """Return the signature "from_audio" or "from_text", if plain ops can prepare the inputs from one of those."""
+    audio = find_audio_input(trained)
+    if isinstance(audio, AudioInput):
+        return {"from_audio": _signature(lambda given: run(audio.emit(given)), audio.specs(specs))}
+    if audio:
+        log.warning(f'the SavedModel has no signature "from_audio", as {audio}.')
     keys, inputs = trained.head.plan.data_keys, trained.inputs
     raws = {key: inputs.raw[key] for key in keys if key in inputs.raw and key not in inputs.context}
-    if len(raws) < len(keys) or (len(keys) > 1 and not inputs.share_a_column(keys)):
+    has_one_source = len(raws) == len(keys) and (len(keys) == 1 or inputs.share_a_column(keys))
+    if not (has_one_source and all(map(can_tokenize, raws.values()))):
         return {}
+    tokenizers = {key: TextToLabels(raw.vocabulary) for key, raw in raws.items() if raw.vocabulary}
+    module.tables = [table for tokenizer in tokenizers.values() for table in tokenizer.tables]
 
-    def from_prepared(prepared: Mapping[str, tuple[Raw, Raw]]) -> Named:
+    def from_text(given: Named) -> Named:
         feeds = {}
-        for key, (values, lengths) in prepared.items():
-            tensor = trained.head.plan.extern_data[key]
-            feeds[key] = tf.ensure_shape(tf.cast(values, tensor.dtype), [None, *tensor.shape])
+        for key, tokenize in tokenizers.items():
+            labels, lengths = tokenize(given["text"])
+            feeds[key] = tf.ensure_shape(tf.cast(labels, specs[key].dtype), specs[key].shape)
             feeds[f"{key}_seq_lens"] = tf.ensure_shape(lengths, [None])
         return run(feeds)
 
-    if (features := raws[keys[0]].features) and audio_ops.can_emit(features):
-        specs = {"audio": tf.TensorSpec([None, None]), "audio_seq_lens": tf.TensorSpec([None], tf.int32)}
-
-        def from_audio(given: Named) -> Named:
-            return from_prepared({keys[0]: audio_ops.emit_features(features, *given.values())})
-
-        return {"from_audio": _signature(from_audio, specs)}
-    if all(map(can_tokenize, raws.values())):
-        tokenizers = {key: TextToLabels(raw.vocabulary) for key, raw in raws.items() if raw.vocabulary}
-        module.tables = [table for tokenizer in tokenizers.values() for table in tokenizer.tables]
-
-        def from_text(given: Named) -> Named:
-            return from_prepared({key: tokenize(given["text"]) for key, tokenize in tokenizers.items()})
-
-        return {"from_text": _signature(from_text, {"text": tf.TensorSpec([None], tf.string)})}
-    return {}
+    return {"from_text": _signature(from_text, {"text": tf.TensorSpec([None], tf.string)})}
 
 
 def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
     """Load the written SavedModel, and compare the results of each signature."""
-    loaded, key = tf.saved_model.load(str(path)), trained.head.plan.data_keys[0]
+    loaded, keys = tf.saved_model.load(str(path)), trained.head.plan.data_keys
 
     def run(batch: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         try:
@@ -130,26 +128,20 @@ def check(trained: InferenceModel, path: Path, comparison: Comparison) -> None:
         return {name: values.numpy() for name, values in outputs.items()}
 
     comparison.check(run)
-    random, raw = np.random.default_rng(0), trained.inputs.raw.get(key)
-    if "from_audio" in loaded.signatures and raw and raw.features and (rate := raw.features.options.sample_rate):
-        limit = raw.features.max_samples(rate) or None
-        noises = [random.uniform(-0.5, 0.5, length * rate // 50).astype(np.float32)[:limit] for length in LENGTHS]
-        for chosen in in_two_batches(noises):
-            seqs = [trained.inputs.prepare((noise, rate), [key]) for noise in chosen]
-            lengths = np.array(list(map(len, chosen)), np.int32)
-            audio = np.stack([np.pad(noise, (0, lengths.max() - len(noise))) for noise in chosen])
-            comparison.check_outputs(
-                functools.partial(run, {"audio": audio, "audio_seq_lens": lengths}, "from_audio"), seqs
-            )
-    if "from_text" in loaded.signatures and raw and raw.vocabulary:
-        for chosen in in_two_batches(_sample_texts(raw.vocabulary, random)):
-            seqs = [trained.inputs.prepare(text, trained.head.plan.data_keys) for text in chosen]
-            comparison.check_outputs(functools.partial(run, {"text": chosen}, "from_text"), seqs)
+    if isinstance(audio := find_audio_input(trained), AudioInput):
+        comparison.check(functools.partial(run, signature="from_audio"), audio.sample_batches())
+    if "from_text" in loaded.signatures and (vocabulary := trained.inputs.raw[keys[0]].vocabulary):
+        batches = [
+            ({"text": np.array(texts, object)}, [trained.inputs.prepare(text, keys) for text in texts])
+            for texts in in_two_batches(_sample_texts(vocabulary))
+        ]
+        comparison.check(functools.partial(run, signature="from_text"), batches)
 
 
-def _sample_texts(vocabulary: Vocabulary, random: np.random.Generator) -> list[str]:
+def _sample_texts(vocabulary: Vocabulary) -> list[str]:
     """Return a random text for each of `LENGTHS`, of symbols that stand for themselves."""
     own = [label for label in vocabulary.labels if vocabulary.join(vocabulary.split(label)) == label.lstrip(WORD_START)]
     special = {vocabulary.unknown_label_id, *vocabulary.special_ids}
     symbols = [label for label in own if vocabulary.ids[label] not in special] or vocabulary.labels
+    random = np.random.default_rng(0)
     return [vocabulary.join(random.choice(symbols, length // 4).tolist()) for length in LENGTHS]

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
 
-_DELTA_WIDTH = 9
+DELTA_WIDTH = 9
 _BLOCK_FRAMES = 1024
 
 
@@ -123,13 +123,18 @@ def db_mel_filterbank(
     return 20 * np.log10(np.maximum(_mel_power(signal, framing, count, fmin, fmax), min_amp))
 
 
+def cepstral_basis(n_mels: int, count: int) -> Array:
+    """Return the orthonormal cosine transform without its first column, [n_mels, count - 1]."""
+    return np.cos(np.outer(np.arange(n_mels) + 0.5, np.arange(1, count)) * np.pi / n_mels) * math.sqrt(2 / n_mels)
+
+
 def mfcc(
     signal: Array, framing: Framing, count: int, *, n_mels: int = 128, fmin: float = 0, fmax: float | None = None
 ) -> Array:
     """Return mel-frequency cepstral coefficients, with each frame's RMS energy in place of the first."""
-    cosines = np.cos(np.outer(np.arange(n_mels) + 0.5, np.arange(1, count)) * np.pi / n_mels) * math.sqrt(2 / n_mels)
     energy = framing.map(signal, lambda frames: np.sqrt(np.mean(frames**2, axis=1, keepdims=True)))
-    return np.hstack([energy, _decibels(_mel_power(signal, framing, n_mels, fmin, fmax)) @ cosines])
+    levels = _decibels(_mel_power(signal, framing, n_mels, fmin, fmax))
+    return np.hstack([energy, levels @ cepstral_basis(n_mels, count)])
 
 
 def linear_spectrogram(signal: Array, framing: Framing, count: int) -> Array:
@@ -157,7 +162,7 @@ KINDS: dict[str, Callable[..., Array]] = {kind.__name__: kind for kind in (*_MEL
 
 def derivative(features: Array, order: int) -> Array:
     """Return the deltas of `features` [time, n]: the derivative of a polynomial fitted to the nine nearest frames."""
-    width = min(_DELTA_WIDTH, len(features))
+    width = min(DELTA_WIDTH, len(features))
     if width <= order:
         return np.zeros_like(features)
     fit = np.linalg.pinv(np.vander(np.arange(width) - (width - 1) / 2, order + 1))
