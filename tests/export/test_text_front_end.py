@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfengine
+from tests.export.examples import BUILT_IDS, run_examples
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.export.text_ops import spell
 from tfengine.export.tokenizing import TextToLabels
@@ -73,4 +74,6 @@ def test_a_generated_model_is_exported_with_its_front_end(project, kind, units):
     assert json.loads(Path("saved/assets.extra/model.json").read_text())["text"]["data"]["build"] == units
     if kind == "classifier":
         np.testing.assert_allclose(found["output"].numpy().max(1), [one["score"] for one in predicted], rtol=1e-4)
-        project.run("export", "-o", "model.onnx")  # which compares it with the engine
+        project.run("export", "-o", "model.onnx")
+        names = run_examples(BUILT_IDS, text=texts[0])
+        np.testing.assert_allclose(names["session"].run(["output"], names["inputs"])[0], found["output"][:1], rtol=1e-4)

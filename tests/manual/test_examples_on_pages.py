@@ -40,7 +40,7 @@ def run_commands(project, page):
 def check_tutorial(printed, export, inputs):
     assert list(printed)[-7:] == "train plot average search score export predict".split()
     assert re.search(r"sequence error (\S+)", printed["search"])[1] in printed["score"]
-    assert Path(export, "saved_model.pb").exists()
+    assert Path(export, "1", "saved_model.pb").exists()
     assert [line.partition("\t")[0] for line in printed["predict"].splitlines()] == inputs
 
 

@@ -64,7 +64,7 @@ def _translate(definition: Any, inputs: list[str], outputs: list[str]) -> Any:
         translated = converter.tfonnx.process_tf_graph(
             graph, continue_on_error=True, opset=OPSET, input_names=inputs, output_names=outputs
         )
-    names = ("ConstFoldOptimizer", "LoopOptimizer", "MergeDuplicatedNodesOptimizer", "IdentityOptimizer")
+    names = ("ConstFoldOptimizer", "MergeDuplicatedNodesOptimizer", "IdentityOptimizer")
     optimizers = {name: getattr(converter.optimizer, name) for name in names}
     return converter.optimizer.optimize_graph(translated, False, optimizers).make_model("tfengine")
 

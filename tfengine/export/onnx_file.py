@@ -44,7 +44,8 @@ def write(trained: InferenceModel, path: Path, *, from_features: bool = False) -
         log.warning(f"the ONNX file starts from features and not from samples, as {audio}.")
         audio = None
     parameters, lstms = trained.model.parameters(), list[LstmPlaceholder]()
-    with tf.Graph().as_default() as graph:
+    # tf2onnx confuses ops that have the same bare name inside and outside a loop, so all get a scope.
+    with tf.Graph().as_default() as graph, tf.name_scope("model"):
         # tf2onnx copies its graph many times, so the matrices are inputs until it has finished.
         matrices = placeholders({name: tf.TensorSpec(x.shape) for name, x in parameters.items() if x.ndim > 1})
         constants = {name: tf.constant(x, name="parameter") for name, x in parameters.items() if name not in matrices}
@@ -145,7 +146,8 @@ def check(trained: InferenceModel, path: Path, comparison: Comparison, *, from_f
             yield
         except Exception as error:  # its errors have no common base
             place = re.search(OP_OF_LAYER, str(error))
-            reason = f"onnxruntime refuses it ({str(error).rpartition(' : ')[2].strip().partition(chr(10))[0][:200]})"
+            cause = re.split(" : | , Error ", str(error))[-1].strip().partition("\n")[0]
+            reason = f"onnxruntime refuses it ({cause[:200]})"
             raise unsupported_op_error(trained.model, place[0] if place else "", "ONNX", reason, REMEDY) from error
 
     def run(batch: Mapping[str, Array]) -> Outputs:

@@ -64,7 +64,7 @@ def emit_head(
         order = [batch_dim, *(dim for dim in x.dims if dim != batch_dim)]
         lengths = dict.fromkeys(x.dynamic_dims, inputs[f"{key}_seq_lens"])
         data[key] = x.with_value(arrange(inputs[key], order, x.dims), lengths)
-    with tf.name_scope("network"):  # tf2onnx confuses ops that have the same bare name inside and outside a loop
+    with tf.name_scope("network"):
         step = tf.constant(0, tf.int64)
         emitted = emit_network(plan, data, variables, training=False, seed=seed, step=step, arithmetic=arithmetic)
     with tf.name_scope("result"):
