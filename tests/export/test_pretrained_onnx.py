@@ -71,6 +71,7 @@ def test_a_loop_transcribes_with_whisper(project):
     assert [text.strip()] == speech.whisper_transcripts("peer", [samples], task="transcribe") != [""]
 
 
+@pytest.mark.thorough
 def test_wav2vec2_transcribes_samples(project, capsys):
     speech.save_wav2vec2(Path("peer"), num_hidden_layers=1)
     export(project)

@@ -216,9 +216,9 @@ def test_the_examples_of_the_provider(project, capsys, page):
     assert "torch.Size([" in capsys.readouterr().out and Path("out.hdf").exists()
 
 
-@pytest.mark.parametrize("page", versions("predict export", "0.1.0/shipping"))
+@pytest.mark.parametrize("page", versions("predict", "0.1.0/shipping"))
 def test_the_examples_of_predicting_and_exporting(project, capsys, page):
-    from_python, saved_model, onnx = blocks(page, "python")
+    from_python, *exports = blocks(page, "python")
     base = """\
 columns = {"data": %s, "classes": {"column": "text", "vocab": "characters"}}
 train = dev = {"class": "ManifestDataset", "path": "train.csv", "columns": columns}
@@ -229,7 +229,10 @@ model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000,
     shutil.copy("recordings/1_tone_0.wav", "a.wav")
     project.configure(base=base % '{"column": "path", "audio": {}}')
     exec(from_python, {"samples": np.sin(np.arange(4000))})
-    project.run("export", "-o", "model.onnx")
+    if not exports:  # tests/export runs those of today's page
+        return
+    saved_model, onnx = exports
+    project.run("export", "-o", "model.onnx", "--from-features")  # the changelog's upgrade step
     exec(onnx, {"features": np.ones((9, 40), "float32")})
     assert capsys.readouterr().out in ("\n", *(f"{letter}\n" for letter in "onetw"))  # all frames are alike
     shutil.rmtree("out")

@@ -57,7 +57,7 @@ class NextToken:
         """Return the inputs of the tokens so far, for a batch to compare on."""
         key, extern_data = self.head.target, self.head.plan.extern_data
         random, prefix = np.random.default_rng(0), [allowed[0] for allowed in self.chooser.constraints().prefix]
-        rows = [[*prefix, *random.integers(extern_data[key].dim, size=n)] for n in _SAMPLE_LENGTHS[:num_rows]]
+        rows = [[*prefix, *random.integers(extern_data[key].dim or 1, size=n)] for n in _SAMPLE_LENGTHS[:num_rows]]
         return pad_batch([{key: np.array(row if num_rows > 1 else [], np.int32)} for row in rows], extern_data)
 
     def reference(self, trained: InferenceModel) -> Callable[[Sequence[Seq], Mapping[str, np.ndarray]], Outputs]:
