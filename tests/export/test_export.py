@@ -1,5 +1,6 @@
 """`tfengine export`. The files are run as a user would, on other batches than those of its own comparison."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -102,3 +103,11 @@ def test_the_graph_spells_as_the_vocabulary_does(project, spec, texts):
     labels = tf.ragged.constant([vocabulary.get_seq(text) for text in texts], tf.int32)
     found = spell(labels.to_tensor(1), tf.cast(labels.row_lengths(), tf.int32), vocabulary, ())
     assert [text.decode() for text in found.numpy()] == texts
+
+
+@pytest.mark.parametrize("file_format", ["savedmodel", "onnx"])
+def test_an_input_without_a_time_axis_has_no_lengths(project, file_format):
+    layers = 'network = {"output": {"class": "softmax", "n_out": 2, "from": "data"}}\n'
+    project.configure(base=UNTRAINED + layers + 'extern_data = {"data": {"shape": (3,)}}')
+    report = json.loads(project.run("export", "--format", file_format, "-o", "x", "--json").out)
+    assert report["compared_on"] == [{"data": [1, 3]}, {"data": [3, 3]}]

@@ -62,7 +62,7 @@ def emit_head(
     for key in plan.data_keys:
         x = plan.extern_data[key]
         order = [batch_dim, *(dim for dim in x.dims if dim != batch_dim)]
-        lengths = dict.fromkeys(x.dynamic_dims, inputs[f"{key}_seq_lens"])
+        lengths = dict.fromkeys(x.dynamic_dims, inputs.get(f"{key}_seq_lens"))
         data[key] = x.with_value(arrange(inputs[key], order, x.dims), lengths)
     with tf.name_scope("network"):
         step = tf.constant(0, tf.int64)
