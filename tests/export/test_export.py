@@ -36,6 +36,7 @@ unit = network["output_beam"]["unit"]
 unit["first"] = dict(unit["output"])
 unit["output"] |= {"explicit_search_source": "first", "custom_score_combine": lambda scores_in, **_: scores_in}
 """
+SAMPLING = 'network["output_beam"]["unit"]["output"]["scheduled_sampling"] = True'
 OWN_OP = "__import__('tfengine.arithmetic.native', fromlist=['']).NativeArithmetic().activate('gelu', source(0))"
 
 
@@ -51,6 +52,7 @@ network["hidden"] = {{"class": "eval", "from": "data", "eval": lambda source, **
     ("name", "extra", "file_format", "message"),
     [
         ("words", TWO_CHOICES, "onnx", "(choice): ONNX cannot hold this search, as it makes several"),
+        ("words", SAMPLING, "onnx", '"scheduled_sampling" would replace the given tokens'),
         (None, with_function(OWN_OP), "savedmodel", "is no op of stock TensorFlow"),
         ("speech", 'network["conv"]["n_out"] = 7', "savedmodel", '"conv/W"'),
         (None, with_function("tf.math.lgamma(source(0))"), "onnx", 'layer "hidden" (eval): ONNX cannot hold it'),
@@ -63,7 +65,7 @@ network["hidden"] = {{"class": "eval", "from": "data", "eval": lambda source, **
         (None, with_function("source(0) + next(calls)"), "savedmodel", "differs from the engine's"),
         (None, with_function("source(0) + next(calls)"), "onnx", "differs from the engine's"),
     ],
-    ids=["search", "own op", "checkpoint", "op", "python", "saved difference", "onnx difference"],
+    ids=["search", "sampling", "own op", "checkpoint", "op", "python", "saved difference", "onnx difference"],
 )
 def test_what_does_not_fit_is_named_and_nothing_is_written(project, use, name, extra, file_format, message):
     use(name, extra) if name else project.configure(extra)

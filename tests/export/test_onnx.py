@@ -29,10 +29,11 @@ stack = [
     {"class": "rec", "unit": "lstm", "n_out": 4, "direction": -1},
     {"class": "rec", "unit": "gru", "n_out": 4, "direction": -1},
     {"class": "rnn_cell", "unit": "standardlstm", "n_out": 4, "initial_state": 0.5},
-    {"class": "self_attention", "num_heads": 2, "total_key_dim": 4, "n_out": 4},
+    {"class": "self_attention", "num_heads": 2, "total_key_dim": 4, "n_out": 4, "key_shift": "distances"},
     {"class": "layer_norm"},
 ]
 network = {f"l{n}": {**layer, "from": f"l{n - 1}" if n else "data"} for n, layer in enumerate(stack)}
+network["distances"] = {"class": "relative_positional_encoding", "n_out": 2, "from": "l5"}
 network["scores"] = {"class": "linear", "n_out": 5, "from": "l7"}
 network["output"] = {"class": "activation", "activation": "softmax", "target": "classes", "from": "scores"}
 """

@@ -99,6 +99,8 @@ def find_next_token(trained: InferenceModel) -> NextToken | None:
         raise refusal("its loop runs along an axis")
     if not (node.output.sparse and node.output.dim and chooser.prunes()):
         raise refusal("it does not choose from a vocabulary")
+    if chooser.reads_sources(searching=False):
+        raise refusal('"scheduled_sampling" would replace the given tokens')
     if head.target not in plan.extern_data or head.target in plan.data_keys:
         raise refusal("the tokens so far need a target that the search does not read")
     name = layer_path(sources[0])

@@ -17,6 +17,7 @@ class OnnxArithmetic(Arithmetic):
     """Spells contractions as matmuls, since tf2onnx's own rewriting of an einsum mixes up axes."""
 
     def contract(self, left: Operand, right: Operand, output: Sequence[Hashable]) -> Raw:
+        left, right, output = (left[0], list(left[1])), (right[0], list(right[1])), list(output)  # may be strings
         both = [name for name in left[1] if name in right[1]]
         shared, summed = [name for name in both if name in output], [name for name in both if name not in output]
         rows, columns = ([name for name in own if name in output and name not in both] for _, own in (left, right))
