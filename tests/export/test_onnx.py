@@ -88,7 +88,8 @@ ATTENTION_POOLING = """
 del extern_data["classes"]
 network = {
     "keys": {"class": "linear", "n_out": 4, "from": "data"},
-    "query": {"class": "reduce", "mode": "mean", "axis": "T", "from": "keys"},
+    "mean": {"class": "reduce", "mode": "mean", "axis": "T", "from": "keys"},
+    "query": {"class": "linear", "n_out": 4, "from": "mean"},
     "energy": {"class": "dot", "from": ["keys", "query"], "red1": "F", "red2": "F", "var1": "T", "var2": None},
     "weights": {"class": "softmax_over_spatial", "from": "energy"},
     "output": {"class": "generic_attention", "weights": "weights", "base": "data"},
@@ -101,7 +102,7 @@ def test_attention_pooling_with_the_weights_in_a_file_of_their_own(project, monk
     project.configure(UNTRAINED + ATTENTION_POOLING)
     project.run("export", "-o", "new/model.onnx")
     Path("new").rename("moved")
-    assert Path("moved/model.onnx.data").stat().st_size == 6 * 4 * 4
+    assert Path("moved/model.onnx.data").stat().st_size == (6 * 4 + 4 * 4) * 4
     seqs = random_seqs([5, 1, 12], dim=6)
     batch = {name: values for name, values in make_batch(9.0, data=seqs).items() if name != "seq_tag"}
     (found,) = onnxruntime.InferenceSession("moved/model.onnx").run(None, batch)
