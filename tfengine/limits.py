@@ -49,7 +49,8 @@ LAYERS = Limit("layers", 50_000, "layers")
 SEQ_LENGTH = Limit("seq_length", 100_000_000, "frames")
 LINE_LENGTH = Limit("line_length", 10_000_000, "characters")
 UNPACKED_SIZE = Limit("unpacked_size", 1 << 30, "bytes")
-_ALL = {limit.name: limit for limit in (NESTING, LAYERS, SEQ_LENGTH, LINE_LENGTH, UNPACKED_SIZE)}
+NGRAM_WORDS = Limit("ngram_words", 5_000_000, "words")
+_ALL = {limit.name: limit for limit in (NESTING, LAYERS, SEQ_LENGTH, LINE_LENGTH, UNPACKED_SIZE, NGRAM_WORDS)}
 
 
 @contextlib.contextmanager

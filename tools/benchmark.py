@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from benchmarks import (
+    ctc_decoding,
     inference,
     long_recordings,
     peers,
@@ -49,6 +50,7 @@ WITH_BARS: dict[str, Part] = {
     "search": _plain(inference.search),
     "whisper": lambda bench, _, options: inference.speech("whisper", bench, options.recordings),
     "wav2vec2": lambda bench, _, options: inference.speech("wav2vec2", bench, options.recordings),
+    "ngram": lambda bench, _, options: ctc_decoding.run(bench, options.recordings),
     "bleu": lambda bench, _, options: inference.bleu(bench, options.translation_config),
     "start_up": _plain(start_up.run),
 }

@@ -41,6 +41,11 @@ train = dev = eval = [{{"data": [0, 1], "classes": [1, 1]}}]
 network["loop"] = {{"class": "rec", "from": "look", "unit": {{"output": {{"class": "copy"}}}}}}
 network["output"] = {{"class": "softmax", "loss": "ce", "from": "loop"}}
 """
+NAMED_LOOP = f"""{STAGED}
+num_inputs, num_outputs, sparse_input = 2, 2, True
+network["loop"] = {{"class": "rec", "from": "look", "unit": {{"output": {{"class": "copy"}}}}}}
+network["output"]["from"] = "loop"
+"""
 ARRAYS = f"""{NEW}
 train = dev = eval = [{{"data": [[0.5], [1.5]], "classes": [1, 1]}}]
 network["output"]["n_out"] = 3
@@ -61,6 +66,7 @@ network["loop"] = {{"class": "rec", "from": "look", "unit": {{"output": {{"class
 network["output"]["from"] = "loop"
 """
 BEST = 'load_epoch = "best"'
+BOOSTED = 'boosted_words = ["X"]\n'
 NEWBOB = """
 learning_rate_control, newbob_multi_update_interval, newbob_relative_error_threshold = "newbob_multi_epoch", 1, 99
 num_epochs, early_stopping_patience, cleanup_old_models = 5, 9, True
@@ -76,7 +82,7 @@ CHANGED = """
 learning_rate_control, newbob_error_threshold, num_epochs, rmsprop = "newbob_abs", -99, 4, True
 network["embed"]["activation"], accept_changed_setup = "tanh", True
 """
-MEASURED = 'model, best_epoch_measure = "measured/model", "dev_wer"'
+MEASURED = 'model, best_epoch_measure = "measured/model", "dev_wer"\n' + BOOSTED
 TUNED = """
 from HyperParamTuning import HyperParam
 train = {"class": "SequenceDataset", "data": train}
@@ -95,14 +101,25 @@ RUNS = {
     ],
     "profile": [("profile --steps 1", LOOP)],
     "initialize_model": [("++task initialize_model", text) for text in (NEW, LOOP)],
-    "eval": on_a_checkpoint("eval", LOOP + "chunk_eval = True", "measure_data = 'dev'"),
+    "eval": on_a_checkpoint("eval", LOOP + "chunk_eval = True", f"{BOOSTED}measure_data = 'dev'"),
     "forward": on_a_checkpoint("forward ++output_file out.hdf ++forward_override_hdf_output True", LOOP),
-    "search": [*on_a_checkpoint("search"), ("search ++search_output_file out.txt", LOOP)],
+    "search": [
+        ("search", BOOSTED + BEST),
+        ("search ++num_epochs 1", ""),
+        ("search ++search_output_file out.txt", LOOP),
+    ],
+    "tune-lm": [(arguments, BOOSTED + text) for arguments, text in on_a_checkpoint("tune-lm", NAMED_LOOP)],
+    "ngram": on_a_checkpoint("ngram --overwrite", NAMED_LOOP),
     "dump": on_a_checkpoint(
         "dump ++output_file out.hdf ++forward_override_hdf_output True", "dump_data = 'dev'", "dump_data = 'eval'"
     ),
     "compute_priors": on_a_checkpoint("++task compute_priors ++output_file priors.txt", LOOP),
-    "predict": [*on_a_checkpoint("predict ab"), ("predict labels.npy", LOOP), ("predict frames.npy", ARRAYS)],
+    "predict": [
+        ("predict ab", BOOSTED + BEST),
+        ("predict ab ++num_epochs 1", ""),
+        ("predict labels.npy", LOOP),
+        ("predict frames.npy", ARRAYS),
+    ],
     "align": [
         ("align spoken.csv", SPOKEN + BEST),
         ("align spoken.csv ++num_epochs 1", SPOKEN),

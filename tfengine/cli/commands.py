@@ -47,6 +47,10 @@ COMMANDS = {
     "score": Command(
         "compare hypotheses with references: error rates, BLEU and chrF", "best.txt dev.csv --examples 5", "score"
     ),
+    "ngram": Command("estimate an n-gram model for the search of a CTC model", "config.py -o lm.arpa", "ngram"),
+    "tune-lm": Command(
+        "choose the weights of a language model on dev", "config.py ++search_lm lm.arpa", "tune_lm", uses_gpu=True
+    ),
     "dump": Command(
         "store one of the config's datasets as an HDF file", "config.py ++dump_data dev ++output_file dev.hdf", "task"
     ),

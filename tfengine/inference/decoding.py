@@ -43,6 +43,13 @@ def search_detokenizer(plan: NetworkPlan, target: str, vocabulary: Vocabulary | 
     return Detokenizer(vocabulary, loop_end_labels(plan), max(prefixes, key=len, default=()))
 
 
+def emit_log_probs(plan: NetworkPlan, emitted: EmittedNetwork, path: str) -> dict[str, Raw]:
+    """Return "log_probs" [B, T, classes] and their "lengths" [B], for a layer whose loss `HasBlank`."""
+    output, loss = emitted.outputs[path], plan.nodes[path].loss
+    assert isinstance(loss, HasBlank)
+    return {"log_probs": loss.log_probabilities(output), "lengths": output.lengths[output.dynamic_dims[0]]}
+
+
 def emit_hypotheses(plan: NetworkPlan, emitted: EmittedNetwork, path: str, options: OutputSettings) -> dict[str, Raw]:
     """Add the ops that decode a layer's output. Return "labels" [B, T] and "lengths" [B].
 

@@ -11,6 +11,7 @@ import numpy as np
 from tfengine.config.keys.settings import OutputSettings, Settings
 from tfengine.data.hdf_writer import HDFWriter
 from tfengine.errors import ConfigError
+from tfengine.inference.language_models import refuse_language_models
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.options import call_with
 from tfengine.runtime.changed_layers import check_changed_layers
@@ -49,6 +50,8 @@ def forward(job: Job) -> dict[str, Any]:
     job, start = job.at_checkpoint()
     settings, context = job.settings, job.context
     options, names = settings.output, _output_layers(settings)
+    if options.forward_use_search:
+        refuse_language_models(options, "the search of a forward pass")
     plan = make_plan(job, dataset, names, search=options.forward_use_search)
     path = context.from_rank_0(lambda: _hdf_path(options, start.epoch))
     batching = {"recurrent_net": True, "batch_size": options.forward_batch_size or settings.data.batch_size}

@@ -13,10 +13,11 @@ from tfengine.config.keys.pretrained import AlignmentHeads
 from tfengine.data.corpora.detokenizer import end_labels_by_key
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import NetworkError
-from tfengine.inference.ctc.decoder import CtcDecoder, make_ctc_decoder
+from tfengine.inference.ctc.decoder import CtcDecoder
 from tfengine.inference.graph_cache.keys import graph_key
 from tfengine.inference.graph_cache.ops import ResultOps, build_or_import
 from tfengine.inference.heads import find_head
+from tfengine.inference.language_models import prepare_search, refuse_language_models, without_lm
 from tfengine.inference.raw_inputs import InputConverter, pad_batch
 from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.job import Job
@@ -30,9 +31,14 @@ Outputs = Mapping[str, Array]
 class InferenceModel:
     """A job's network with its checkpoint loaded, its input converter and its head. Exports start from it too."""
 
-    def __init__(self, job: Job, *, for_export: bool = False, predicts: bool = True) -> None:
-        """Without `predicts`, the ops of the head are not built until `run` needs them."""
+    def __init__(self, job: Job, *, for_export: bool = False, predicts: bool = True, with_lm: bool = True) -> None:
+        """Without `predicts`, the ops of the head are not built until `run` needs them.
+
+        Without `with_lm`, the config's language model and boosted words are left out.
+        """
         self.job, self.start = job, start = job.at_checkpoint()
+        if for_export:
+            refuse_language_models(job.settings.output, "an export")
         self.inputs = InputConverter(job)
         self.head = find_head(job, self.inputs.extern_data, end_labels_by_key(self.inputs.vocabularies))
         job.datasets.settle_labels(self.head.plan, job.context)
@@ -40,13 +46,17 @@ class InferenceModel:
             self.head = find_head(job, self.inputs.extern_data, {**self.head.plan.end_labels, **more})
         self.inputs.use_labels(job.datasets.labels.by_key)
         self._detokenizer = self.head.detokenizer(self.inputs.vocabularies.get(self.head.target))
+        search = prepare_search(
+            job if with_lm else without_lm(job), self.head.plan, self.head.path, self._detokenizer.vocabulary
+        )
+        self.head, self._ctc_decoder = replace(self.head, plan=search.plan), search.ctc_decoder
         settings = job.settings.run
         if for_export:  # exports compute in float32, and other rounding would reorder tied hypotheses
             native = False if self.head.kind == "search" else settings.native_kernels
             settings = replace(settings, mixed_precision=None, quantize=None, native_kernels=native)
         self.model = Model(self.head.plan, settings, job.context)
         self.close = weakref.finalize(self, self.model.close, complete=False)
-        self.model.start_from(job.settings, start)
+        self.model.start_from(job.settings, start, search.lm_weights)
         check_changed_layers(job, self.head.plan, start)
         self._for_export, self._lock, self._made = for_export, threading.RLock(), dict[str, Any]()
         self._head_ops = self._emit_head() if predicts else None
@@ -67,10 +77,11 @@ class InferenceModel:
             return layers
         return None
 
-    @functools.cached_property
+    @property
     def ctc_decoder(self) -> CtcDecoder:
-        """The decoder of a head of the kind "ctc". Threads that ask for it at once may each get an equal one."""
-        return make_ctc_decoder(self.head)
+        """The decoder of a head of the kind "ctc"."""
+        assert self._ctc_decoder
+        return self._ctc_decoder
 
     def _emit_head(self) -> ResultOps:
         encoder = self.alignment_heads.encoder if self.alignment_heads else None

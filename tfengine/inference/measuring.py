@@ -12,7 +12,9 @@ from tfengine.data.corpora.detokenizer import vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError, DataError, Stopped
+from tfengine.inference.decoding import emit_log_probs
 from tfengine.inference.heads import Head, find_head
+from tfengine.inference.language_models import prepare_search
 from tfengine.inference.predictions import score_text
 from tfengine.inference.search import sort_longest_first
 from tfengine.measures.labels import LabelPair, compare_labels
@@ -26,7 +28,11 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.passes import Pass
 from tfengine.runtime.signals import StopRequest
+from tfengine.tensor.tensor import Arrays
 
+Load = Callable[[Model, Arrays], None]
+"""Gives a model its parameters. The arrays are those of a language model in its search."""
+_Decode = Callable[[Array], Any]
 _EPOCH = 1  # a dataset that varies by epoch has to give every epoch the same sequences
 _NUM_EXAMPLES = 3
 
@@ -65,29 +71,40 @@ class Measurer:
             import_libraries(f'key "{config_key}"')
         check_has_references(dataset, head.target)
         self.task: Task = task
-        self._job, self._head, self._dataset = job, head, dataset
-        self._detokenizer = head.detokenizer(vocabulary)
+        self.detokenizer = head.detokenizer(vocabulary)
+        plan, self._lm_weights, self.ctc_decoder = prepare_search(job, head.plan, head.path, vocabulary)
+        self._job, self._head, self._dataset = job, dataclasses.replace(head, plan=plan), dataset
 
-    def measure(self, title: str, load: Callable[[Model], None], stop: StopRequest | None = None) -> Measures:
-        """Return the measures on all ranks, which take turns at the batches. `load` gives a model its parameters.
+    def measure(self, title: str, load: Load, stop: StopRequest | None = None) -> Measures:
+        """Return the measures on all ranks, which take turns at the batches. Raises `Stopped` on a request to stop."""
+        decoder = self.ctc_decoder
+        decode = (lambda log_probs: decoder.decode(log_probs)[0].labels) if decoder and decoder.replaces_graph else None
+        results = self.predict(title, load, stop, decode)
+        return self._job.context.from_rank_0(lambda: self._compare(results))
 
-        Raises `Stopped` if a stop is requested meanwhile.
+    def predict(self, title: str, load: Load, stop: StopRequest | None, decode: _Decode | None = None) -> list[Any]:
+        """Return the result of each sequence, in the order of `read_references`.
+
+        For CTC, `decode` replaces the graph's decoding, and makes a result from log probabilities [T, classes].
         """
         job = self._job
         with Model(self._head.plan, job.settings.run, job.context, logs_device=False) as model:
-            load(model)
+            load(model, self._lm_weights)
             with job.context.rank_0_without_timeout():
-                own = self._predict(model, title, stop)
+                own = self._own_results(model, title, stop, decode)
         found = {position: result for part in job.context.gather(own) for position, result in part.items()}
-        return job.context.from_rank_0(lambda: self._compare([found[position] for position in sorted(found)]))
+        return [found[position] for position in sorted(found)]
 
-    def _predict(self, model: Model, title: str, stop: StopRequest | None) -> dict[int, Any]:
+    def _own_results(
+        self, model: Model, title: str, stop: StopRequest | None, decode: _Decode | None
+    ) -> dict[int, Any]:
         """Return the result of each sequence in this rank's batches, by its position in the dataset's order."""
         head, job = self._head, self._job
         # A measurement leaves no trace: it updates no statistics, and writes no dumps.
         emitted = dataclasses.replace(model.emit(training=False), assignments={}, dumps=[])
         with model.graph.as_default():
-            fetches = {"results": head.emit(emitted), **model.side_effects(emitted)}
+            outputs = emit_log_probs(head.plan, emitted, head.path) if decode else head.emit(emitted)
+            fetches = {"results": outputs, **model.side_effects(emitted)}
         sort_longest_first(self._dataset, _EPOCH)
         batching, part = {"recurrent_net": True}, job.context.own_batches
         provider = make_provider(self._dataset, None, head.plan, job.settings.data, batching, part, head.keys)
@@ -96,7 +113,8 @@ class Measurer:
             for batch in data_pass:
                 values = model.run(fetches, batch, data_pass.step_of_batch())
                 data_pass.record(batch, values)
-                found.update(zip(map(int, batch["seq_idx"]), self._results(batch, values["results"]), strict=True))
+                results = self._results(batch, values["results"], decode)
+                found.update(zip(map(int, batch["seq_idx"]), results, strict=True))
                 if stop and stop.is_requested:
                     data_pass.result.is_cut_short = True
                     break
@@ -104,11 +122,13 @@ class Measurer:
             raise Stopped(f"stopped in {title}; the epoch is saved")
         return found
 
-    def _results(self, batch: BatchArrays, outputs: Mapping[str, Array]) -> Iterator[Any]:
+    def _results(self, batch: BatchArrays, outputs: Mapping[str, Array], decode: _Decode | None) -> Iterator[Any]:
         """Yield each sequence's label ids or, for a language model, its log probability and counts of labels."""
-        head, vocabulary = self._head, self._detokenizer.vocabulary
+        head, vocabulary = self._head, self.detokenizer.vocabulary
         for row in range(len(batch["seq_tag"])):
-            if head.kind == "language model":
+            if decode:
+                yield decode(outputs["log_probs"][row, : outputs["lengths"][row]])
+            elif head.kind == "language model":
                 labels = batch[head.target][row, : batch[f"{head.target}_seq_lens"][row]]
                 scores = outputs["output"][row, : outputs["output_seq_lens"][row]]
                 scored = score_text(scores, labels, are_logits=head.gives_logits)
@@ -124,21 +144,21 @@ class Measurer:
         if self.task == "language model":
             log_probability, labels, unknown = np.sum(results, axis=0).tolist()
             return Measures.of_language_model(log_probability, int(labels), int(unknown))
-        tags, references = self._read_references()
+        tags, references = self.read_references()
         with prefix_errors(f'dataset "{self._dataset.name}"'):
             if self.task == "text":
-                hypotheses = self._normalize([self._detokenizer.text(ids) for ids in results])
-                texts = [Pair(*row) for row in zip(tags, self._normalize(references), hypotheses, strict=True)]
+                hypotheses = self.normalize([self.detokenizer.text(ids) for ids in results])
+                texts = [Pair(*row) for row in zip(tags, self.normalize(references), hypotheses, strict=True)]
                 return Measures.of_text(compare_texts([texts], _NUM_EXAMPLES))
-            names = [label_names(ids, self._detokenizer.vocabulary) for ids in results]
+            names = [label_names(ids, self.detokenizer.vocabulary) for ids in results]
             pairs = [LabelPair(*row) for row in zip(tags, references, names, strict=True)]
             return Measures.of_labels(compare_labels(pairs, may_have_spans=self.task == "tags"))
 
-    def _read_references(self) -> tuple[list[str], list[Any]]:
+    def read_references(self) -> tuple[list[str], list[Any]]:
         """Return the tag of each sequence, and its reference: a text, or a list of label names."""
         dataset = self._dataset
         sort_longest_first(dataset, _EPOCH)
-        reader = ReferenceReader(dataset, self._head.target, self._detokenizer)
+        reader = ReferenceReader(dataset, self._head.target, self.detokenizer)
         read = reader.texts if self.task == "text" else reader.labels
         tags, references = list[str](), list[Any]()
         for seq_idx, _ in dataset.length_groups():
@@ -149,5 +169,5 @@ class Measurer:
             raise DataError(f'dataset "{dataset.name}", sequence "{tag}": has no class. Fill it in.')
         return tags, references
 
-    def _normalize(self, texts: list[str]) -> list[str]:
-        return normalize_texts(texts, self._detokenizer, lowercase=False, merge_pieces=None)
+    def normalize(self, texts: list[str]) -> list[str]:
+        return normalize_texts(texts, self.detokenizer, lowercase=False, merge_pieces=None)

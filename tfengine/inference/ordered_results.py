@@ -10,7 +10,7 @@ import numpy as np
 
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.weights.formats import open_weights
-from tfengine.config.digests import is_users_class
+from tfengine.config.digests import Digest, is_users_class
 from tfengine.config.fingerprint import fingerprint
 from tfengine.data import FeedDictDataProvider
 from tfengine.data.base.epoch_order import repeated_tag_error
@@ -19,14 +19,18 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.model import BatchArrays, Model
 from tfengine.runtime.outputs.append_only_file import Entry
 from tfengine.runtime.passes import Pass
+from tfengine.tensor.tensor import Arrays
 
 log = logging.getLogger(__name__)
 
 
 def open_journal(
-    job: Job, model: Model, start: Start, output: str | None, key: str
+    job: Job, model: Model, start: Start, output: str | None, key: str, other_weights: Arrays | None = None
 ) -> contextlib.AbstractContextManager[BatchJournal | None]:
-    """Return a context that yields the journal of `output` on rank 0. It yields None elsewhere, and without a file."""
+    """Return a context that yields the journal of `output` on rank 0. It yields None elsewhere, and without a file.
+
+    `other_weights` are the variables that do not come from the config's own model.
+    """
     if not output or job.context.rank:
         return contextlib.nullcontext()
     settings, namespace = job.settings, job.stages.namespace
@@ -40,6 +44,8 @@ def open_journal(
     values["preload_from_files"] = settings.checkpoints.preload_from_files
     if pretrained := settings.checkpoints.pretrained_model:
         values["pretrained_model"] = pretrained.identity
+    if other_weights:
+        values["other weights"] = str(Digest(other_weights, {}))
     values["classes"] = {name: x for name, x in namespace.items() if isinstance(x, type) and is_users_class(x)}
     return open_journal_file(
         output, key, fingerprint(values, namespace) | {"graph": f"its ops ~{_graph_checksum(model)}"}

@@ -14,8 +14,10 @@ from tfengine.data.corpora.corpus import input_text
 from tfengine.data.corpora.detokenizer import vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
-from tfengine.inference.decoding import emit_hypotheses, search_detokenizer, target_key
+from tfengine.inference.ctc.decoder import CtcDecoder
+from tfengine.inference.decoding import emit_hypotheses, emit_log_probs, search_detokenizer, target_key
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
+from tfengine.inference.language_models import prepare_search
 from tfengine.inference.ordered_results import DistinctTags, open_journal, results_in_order
 from tfengine.network.protocol.search import EMPTY_SCORE
 from tfengine.runtime.changed_layers import check_changed_layers
@@ -46,22 +48,25 @@ def search(job: Job) -> dict[str, Any]:
     may_lack_reference = target in dataset.incomplete_keys()  # a missing one must not count as an empty one
     order, batching = sort_longest_first(dataset, start.network_epoch), {"recurrent_net": True}
     also_read = [target] if has_references else []
-    provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     detokenizer = search_detokenizer(plan, target, _vocabulary(job, dataset, target))
+    plan, lm_weights, decoder = prepare_search(job, plan, path, detokenizer.vocabulary)
+    decoder = decoder if decoder and decoder.replaces_graph else None
+    provider = make_provider(dataset, None, plan, settings.data, batching, context.own_batches, also_read)
     spell = detokenizer.text if options.search_format == "jsonl" else detokenizer.pieces
     with Model(plan, settings.run, context) as model:
-        model.start_from(settings, start)
+        model.start_from(settings, start, lm_weights)
         check_changed_layers(job, model.plan, start)
         emitted = model.emit(training=False)
         with model.graph.as_default():
-            fetches = {**emit_hypotheses(plan, emitted, path, options), **model.side_effects(emitted)}
+            decoded = emit_log_probs(plan, emitted, path) if decoder else emit_hypotheses(plan, emitted, path, options)
+            fetches = {**decoded, **model.side_effects(emitted)}
         data_pass = Pass("search", provider, emitted, model)
 
         def compute(batch: BatchArrays) -> Entry:
             values = model.run(fetches, batch, data_pass.step_of_batch())
             data_pass.record(batch, values)
             found, errors = [], Counter[str]()
-            for row, (labels, scores) in enumerate(_hypotheses_by_sequence(values, len(batch["seq_tag"]))):
+            for row, (labels, scores) in enumerate(_hypotheses_by_sequence(values, len(batch["seq_tag"]), decoder)):
                 index = batch["seq_idx"][row] if order is None else order[batch["seq_idx"][row]]
                 found.append([int(index), batch["seq_tag"][row], list(map(spell, labels)), scores])
                 reference = _reference_labels(batch, target, row) if has_references else None
@@ -71,7 +76,7 @@ def search(job: Job) -> dict[str, Any]:
 
         file, results, errors = options.search_output_file, list[SearchResult](), Counter[str]()
         tags = DistinctTags(dataset.name, file) if file and options.search_format != "txt" else None
-        with open_journal(job, model, start, file, "search_output_file") as journal:
+        with open_journal(job, model, start, file, "search_output_file", lm_weights) as journal:
             for entry in results_in_order(job, data_pass, provider, journal, compute):
                 errors.update(entry.facts["errors"])
                 if context.rank != 0:
@@ -120,9 +125,13 @@ def sort_longest_first(dataset: Dataset, epoch: int) -> list[int] | None:
 
 
 def _hypotheses_by_sequence(
-    values: Mapping[str, Any], count: int
+    values: Mapping[str, Any], count: int, decoder: CtcDecoder | None
 ) -> Iterator[tuple[list[list[int]], list[float] | None]]:
     """Yield the hypotheses of each of a batch's `count` sequences, the best first, and their scores if any."""
+    if decoder:
+        for log_probs, length in zip(values["log_probs"], values["lengths"], strict=True):
+            yield [decoder.decode(log_probs[:length])[0].labels], None
+        return
     rows = [labels[:length] for labels, length in zip(values["labels"].tolist(), values["lengths"], strict=True)]
     for row in range(count):
         if "scores" not in values:

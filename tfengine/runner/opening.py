@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tfengine.checkpoints.names import list_checkpoints
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import ConfigImports
 from tfengine.config import Config
@@ -64,7 +65,7 @@ class OpenConfig:
         datasets = Datasets(settings, context.placement)
         try:
             stages = Stages(self.config, settings)
-            yield Job(settings, stages, self.registry, context, datasets, stop or StopRequest())
+            yield Job(settings, stages, self.registry, context, datasets, stop or StopRequest(), _open_other)
         except NetworkError as error:
             raise NetworkError(f"{self._location_of(error)}: {error}") from error
         except ConfigError as error:
@@ -104,6 +105,20 @@ def open_config(
         limits = loaded.checked("limits", Mapping[str, float], {}) if use_limits else {}
         with apply_limits(limits):
             yield OpenConfig(loaded, imports)
+
+
+@contextlib.contextmanager
+def _open_other(path: str) -> Iterator[Job]:
+    """Yield the job of a config that another one names. Its paths count from its own folder, if its model is there."""
+    file = os.path.abspath(path)
+    for folder in dict.fromkeys([os.path.dirname(file), os.getcwd()]):
+        is_last = folder == os.getcwd()
+        with contextlib.chdir(folder), open_config(file, {"task": "search"}) as opened:
+            settings = opened.read_settings("predict")
+            if is_last or list_checkpoints(settings.checkpoints.model):
+                with opened.job(settings) as job:
+                    yield job
+                return
 
 
 def _run_file(path: str, overrides: Mapping[str, Any], launch: Launch | None, imports: ConfigImports) -> Config:

@@ -1,5 +1,7 @@
 """The `Job`, which the runner hands to every task."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tfengine.checkpoints.names import Start
@@ -22,6 +24,8 @@ class Job:
     context: DistributedContext
     datasets: Datasets
     stop: StopRequest
+    open_other: Callable[[str], AbstractContextManager["Job"]]
+    """Opens another config file as for a prediction, such as that of a language model."""
 
     def at_checkpoint(self) -> tuple["Job", Start]:
         """Choose the checkpoint for a task that does not train. Return the job with that epoch's network, and it."""

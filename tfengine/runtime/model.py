@@ -93,9 +93,9 @@ class Model:
         """Return a copy of each variable, by its name in checkpoints."""
         return self.variables.read(self.session)
 
-    def start_from(self, settings: Settings, start: Start) -> None:
-        """Give the variables their values from the checkpoint `start`, the preloads and the initializers."""
-        self.set_values(lambda: start_values(self.plan, settings, start))
+    def start_from(self, settings: Settings, start: Start, given: Arrays | None = None) -> None:
+        """Give the variables their values: those `given`, or else from `start`, the preloads and the initializers."""
+        self.set_values(lambda: start_values(self.plan, settings, start, given))
 
     def set_values(self, make: Callable[[], tuple[Arrays, int]]) -> None:
         """Call `make` on rank 0, and give all ranks the parameters and the global step that it returns."""

@@ -47,8 +47,9 @@ class EpochMeasures:
         return scores
 
 
-def _copy_parameters(trained: Model, model: Model) -> None:
-    if untrained := sorted(model.plan.variables.keys() - trained.plan.variables.keys()):
+def _copy_parameters(trained: Model, model: Model, given: Arrays) -> None:
+    own = model.plan.variables.keys() - given.keys()
+    if untrained := sorted(own - trained.plan.variables.keys()):
         raise NetworkError(
             f'predicting needs the variable "{untrained[0]}", which the training does not have, so epochs cannot be '
             'measured. Follow a loss instead, such as "dev_score".'
@@ -56,6 +57,6 @@ def _copy_parameters(trained: Model, model: Model) -> None:
 
     def merged_parameters() -> tuple[Arrays, int]:
         weights = as_whole_model(WeightsInMemory("the training", trained.parameters()))
-        return {name: weights.read(name) for name in model.plan.variables}, trained.global_step
+        return {name: weights.read(name) for name in own} | given, trained.global_step
 
     model.set_values(merged_parameters)

@@ -59,7 +59,7 @@ def evaluate(job: Job) -> dict[str, Any]:
     report = {"checkpoint": start.prefix, "epoch": start.epoch, **named}
     if measurer:
         title = f"epoch {start.network_epoch} measures on {_name_of_data(measure_data)}"
-        measures = measurer.measure(title, lambda model: model.start_from(settings, start))
+        measures = measurer.measure(title, lambda model, given: model.start_from(settings, start, given))
         log.info(escape_controls(f"{title}:\n{measures.report}"))
         report |= measures.as_json()
     return report

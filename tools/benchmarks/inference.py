@@ -54,11 +54,11 @@ def speech(family: str, bench: Bench, manifest: Path | None) -> Iterator[str]:
         yield judged(figures, "1.3x the fastest peer", all(speed_up(ours, rounds) >= 1.3 for rounds in peers.values()))
     with manifest.open(encoding="utf-8") as file:
         references = [row["text"] for row in csv.DictReader(file)]
-    errors = {name: word_error(references, _transcripts(rounds.output)) for name, rounds in results.items()}
+    errors = {name: word_error(references, transcripts_in(rounds.output)) for name, rounds in results.items()}
     figures = f"{model}, word error: " + ", ".join(f"{name} {error:.2f}%" for name, error in errors.items())
     yield judged(figures, "int8 loses at most 0.5", errors["tfengine int8"] - errors["tfengine float32"] <= 0.5)
     pairs = zip(
-        *(_transcripts(results[f"{name} float32"].output) for name in ("tfengine", "Transformers")), strict=True
+        *(transcripts_in(results[f"{name} float32"].output) for name in ("tfengine", "Transformers")), strict=True
     )
     equal = sum(ours.strip() == theirs.strip() for ours, theirs in pairs)
     yield f"{model}: {equal} of {len(references)} transcripts in float32 are exactly those of Transformers"
@@ -102,7 +102,7 @@ def _keys_of(precision: str) -> dict[str, str]:
     return {"quantize": "int8"} if precision == "int8" else {}
 
 
-def _transcripts(output: str) -> list[str]:
+def transcripts_in(output: str) -> list[str]:
     return json.loads(re.findall(r"^transcripts: (.*)", output, re.MULTILINE)[0])
 
 

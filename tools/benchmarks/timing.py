@@ -19,6 +19,7 @@ PEERS = {
     # The same build as ours: that for the CPU alone is 120 MB smaller in memory, whichever engine imports it.
     "returnn": [f"tensorflow=={version('tensorflow')}", "returnn==1.20261022.211313", "dm-tree", "h5py", "setuptools"],
     "torch": ["torch==2.13.0", "transformers==5.27.1", "ctranslate2==4.9.5", "numpy", "h5py", "soundfile", "soxr"],
+    "pyctcdecode": ["pyctcdecode==0.5.0", "kenlm"],
 }
 TFENGINE = [sys.executable, "-m", "tfengine"]
 

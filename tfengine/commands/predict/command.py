@@ -51,7 +51,7 @@ def predict(path: str, overrides: dict[str, str], request: Request) -> tuple[int
 
 
 def _predict(job: Job, request: Request, options: PredictOptions, config: str) -> tuple[int, int]:
-    trained, output = InferenceModel(job), request.output
+    trained, output = InferenceModel(job, with_lm=not request.aligns), request.output
     run: _Run = functools.partial(try_each, trained, options=options)
     if request.aligns:
         run = functools.partial(TranscriptAligner(trained).try_each, window=options.window)

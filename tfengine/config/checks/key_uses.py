@@ -5,6 +5,7 @@ from typing import Any
 
 from tfengine.config.keys.measures import split_measure
 from tfengine.config.keys.settings import (
+    LM_KEYS,
     OPTIMIZER_FLAGS,
     OPTIONS_OF_OTHER_REDUCE_TYPE,
     NetworkSettings,
@@ -57,7 +58,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("num_epochs", "save_interval", "save_interval_steps", "save_interval_seconds", "cleanup_old_models"),
         *("early_stopping_patience", "early_stopping_min_delta", "save_frozen_layers"),
         *("log_grad_norm", "tf_log_dir", "metrics_interval_steps", "calculate_exp_loss"),
-        *("debug_grad_summaries", "store_metadata_mod_step", *_RESULT),
+        *("debug_grad_summaries", "store_metadata_mod_step", *_RESULT, *LM_KEYS),
     },
     "profile": _STEPS - {"max_nonfinite_steps"},
     "hyper_param_tuning": {
@@ -71,6 +72,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *_PASS,
         *_CHUNKS,
         *_RESULT,
+        *LM_KEYS,
         "calculate_exp_loss",
         "eval_output_file",
         "measure_data",
@@ -82,8 +84,10 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
     },
     "search": {
         *(*_TRAINED_MODEL, *_PASS, "search_data", "search_output_layer", "search_output_file"),
-        *("search_output_file_format", "search_do_eval", "ctc_beam_size", "quantize"),
+        *("search_output_file_format", "search_do_eval", "ctc_beam_size", "quantize", *LM_KEYS),
     },
+    "tune-lm": {*_TRAINED_MODEL, *_PLAN, *(_PASS - keys_of(RankSettings).keys()), *_RESULT, *LM_KEYS, "quantize"},
+    "ngram": {*_JOB, *_DATASETS, *_CHECKPOINT, *_NETWORK, *_HEAD, "pretrained_model"} - {"ctc_beam_size"},
     "compute_priors": {
         *(_TRAINED_MODEL - {"dev", "eval", "eval_datasets"}),
         *(_CHUNKS - {"chunk_eval"}),
@@ -93,9 +97,9 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *(*_JOB, *_DATASETS, *_CHECKPOINT, *keys_of(RankSettings)),
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
     },
-    "predict": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"},
+    "predict": {*_TRAINED_MODEL, *_HEAD, *LM_KEYS, "batch_size", "quantize"},
+    "generate": {*_TRAINED_MODEL, *_HEAD, "search_lm", "search_lm_weight", "quantize"},
     "align": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"} - {"ctc_beam_size", "window"},
-    "generate": {*_TRAINED_MODEL, *_HEAD, "quantize"},
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
@@ -236,13 +240,17 @@ def _overruled_output_keys(settings: Settings, command: str) -> _Reasons:
         yield ["output_file", "forward_override_hdf_output"], _replaced_by("forward_callback")
     if command == "search" and not output.search_output_file:
         yield ["search_output_file_format"], "no file is written. Add ++search_output_file PATH."
+    if not output.search_lm:
+        yield ["search_lm_weight", "word_bonus"], '"search_lm" is not set. Set it too.'
+    if not output.boosted_words:
+        yield ["boost_weight"], '"boosted_words" is not set. Set it too.'
     if command == "eval" and not output.measure_data:
-        yield list(_RESULT), 'eval predicts only for the measures on "measure_data". Set that too.'
+        yield [*_RESULT, *LM_KEYS], 'eval predicts only for the measures on "measure_data". Set that too.'
     followed = [name for names in settings.followed_scores().values() for name in names]
     if command == "train" and not any(map(split_measure, followed)):
-        yield list(_RESULT), 'a training predicts only if "best_epoch_measure" is like "dev_wer". Remove it.'
+        yield [*_RESULT, *LM_KEYS], 'a training predicts only if "best_epoch_measure" is like "dev_wer". Remove it.'
     if (
-        command in ("predict", "align", "generate", "export", "eval", "train", "score")
+        command in ("predict", "align", "generate", "export", "eval", "train", "score", "ngram", "tune-lm")
         and output.search_output_layer != "output"
     ):
         yield ["forward_output_layer"], _replaced_by("search_output_layer")

@@ -14,7 +14,7 @@ from tfengine.errors import ConfigError
 OUTPUT_KEYS = ("learning_rate_file", "log", "output_file", "search_output_file", "eval_output_file")
 _INPUT_KEYS = (
     *("train", "dev", "eval", "eval_datasets", "forward_data", "search_data", "dump_data", "measure_data"),
-    *("extern_data", "network", "get_network", "pretrain", "preload_from_files"),
+    *("extern_data", "network", "get_network", "pretrain", "preload_from_files", "search_lm", "boosted_words"),
 )
 _MODEL_FILE = re.compile(
     r"\.(index|meta|data-\d+-of-\d+|state\.npz|(labels|vocabularies|sources)\.json|metrics\.jsonl|learning_rates)$"

@@ -19,6 +19,8 @@ T = TypeVar("T")
 PerKey = int | Mapping[str, int]
 OPTIMIZER_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 """The keys that choose an optimizer. The first that is set wins."""
+LM_KEYS = ("search_lm", "search_lm_weight", "word_bonus", "boosted_words", "boost_weight")
+"""The keys that bring a language model or boosted words into a search."""
 TEST_SCORES = tuple(f"eval_{kind}" for kind in ("score", "error", *MEASURES))
 """The prefixes of the names of the test set's scores."""
 OPTIONS_OF_OTHER_REDUCE_TYPE = {"grad": ("param_sync_step", "param_sync_time_diff"), "param": ("avg_grad",)}
@@ -315,11 +317,18 @@ class OutputSettings:
     search_output_file_format: Literal["txt", "py", "jsonl"] | None = None
     search_do_eval: bool = True
     ctc_beam_size: int | None = None
+    search_lm: str | None = None
+    search_lm_weight: float | None = None
+    word_bonus: float | None = None
+    boosted_words: str | Sequence[str] | None = None
+    boost_weight: float | None = None
     eval_output_file: str | None = None
     measure_data: Any = None
 
     def __post_init__(self) -> None:
         check_range(self, "ctc_beam_size", least=1)
+        check_range(self, "search_lm_weight", "boost_weight", least=0, below=100)
+        check_range(self, "word_bonus", least=-100, below=100)
 
     @property
     def search_format(self) -> str:

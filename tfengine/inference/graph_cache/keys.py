@@ -12,6 +12,7 @@ import numpy as np
 
 from tfengine.arithmetic.compiling import kernel_library
 from tfengine.backend import tf
+from tfengine.config.keys.settings import LM_KEYS
 from tfengine.errors import IMPORT_TIME_NS
 from tfengine.inference.graph_cache.content_hash import UncacheableError, content_hash
 from tfengine.inference.graph_cache.store import SWITCH
@@ -32,6 +33,7 @@ def graph_key(purpose: str, head: Head, model: Model, registry: Registry, *, to_
     """
     plans = [_planned_from(plan) for plan in (head.plan, head.search_plan) if plan]
     options = {name: x for name, x in vars(head.options).items() if not name.endswith(("_data", "_file", "_callback"))}
+    options = {name: x for name, x in options.items() if name not in LM_KEYS}  # a neural model is in the plan
     network = [{**vars(head), "plan": None, "search_plan": None, "options": options}, plans]
     classes = [registry.layers, registry.losses]
     back_end = [model.arithmetic, model.has_gpu, model.seed]

@@ -34,16 +34,18 @@ def shapes_of(plan: NetworkPlan) -> dict[str, tuple[int, ...]]:
     return {name: tuple(variable.param.shape) for name, variable in plan.variables.items()}
 
 
-def start_values(plan: NetworkPlan, settings: Settings, start: Start) -> tuple[Arrays, int]:
+def start_values(
+    plan: NetworkPlan, settings: Settings, start: Start, given: Arrays | None = None
+) -> tuple[Arrays, int]:
     """Return the value of every variable, and the global step.
 
-    Each variable comes from the first of these that has it: `preload_from_files`, the checkpoint of `start`,
+    Each variable comes from the first of these that has it: `given`, `preload_from_files`, the checkpoint of `start`,
     `pretrained_model`, its sub-network's `load_on_init`, its initializer.
     """
     shapes = shapes_of(plan)
-    arrays, global_step, importers = Arrays(), 0, active_importers(plan, settings, start)
+    arrays, global_step, importers = dict(given or {}), 0, active_importers(plan, settings, start)
     for key, preload in active_preloads(settings, start).items():
-        own_shapes = {name: shapes[name] for name in plan.own_variables}
+        own_shapes = {name: shapes[name] for name in plan.own_variables if name not in (given or ())}
         loaded = load_pretrained(preload, own_shapes, f'key "preload_from_files", entry "{key}"', importers)
         refuse_replacing_trained(key, preload, loaded, settings, start)
         arrays |= loaded

@@ -1,0 +1,1 @@
+"""`tfengine ngram`: estimate an n-gram model from texts."""

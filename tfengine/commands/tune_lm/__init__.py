@@ -1,0 +1,1 @@
+"""`tfengine tune-lm`: choose the weights of a language model and of boosted words on held-out data."""
