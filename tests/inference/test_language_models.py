@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import kenlm
 
+import tfengine
 from tfengine.commands.tune_lm.grid_search import descend
 from tfengine.errors import UserError
 from tfengine.inference.measuring import Measurer
@@ -26,6 +27,7 @@ def test_search_eval_and_predict_give_the_same_boosted_texts(project, use):
     assert project.run("predict", "3.wav", *FORCED).out.splitlines() == [f"3.wav\t{found[3]}"]
     scored = json.loads(project.attempt("score", "found.txt", "config.py", "--json").out)
     assert report(project, "eval", *FORCED)["wer"] == scored["wer"] != report(project, "eval")["wer"]
+    assert tfengine.load("config.py", boosted_words=["bä"], boost_weight=30).evaluate()["wer"] == scored["wer"]
 
 
 def test_a_training_resumes_with_the_keys_and_measures_with_them(project, use):

@@ -98,9 +98,10 @@ def test_all_commands_agree_and_the_weight_0_is_no_model(project, use, score_tex
     use("words", SEARCH + "measure_data, search_lm, search_lm_weight = 'dev', 'lm/config.py', 2.0")
     best = [next(iter(found)) for found in search(project)]
     assert best != [next(iter(found)) for found in alone]
-    assert tfengine.load("config.py").predict(["ab a", "b", "bä", "a b"]) == best
+    model = tfengine.load("config.py")
+    assert model.predict(["ab a", "b", "bä", "a b"]) == best
     error = json.loads(project.attempt("score", "found.jsonl", "config.py", "--json").out)["wer"]
-    assert json.loads(project.run("eval", "--json").out)["wer"] == error
+    assert json.loads(project.run("eval", "--json").out)["wer"] == error == model.evaluate()["wer"]
     tuning = json.loads(project.run("tune-lm", "--json").out)
     assert tuning["trials"][0] == {"search_lm_weight": 2.0, "wer": error}
     assert tuning["best"] == min(trial["wer"] for trial in tuning["trials"]) <= error

@@ -216,9 +216,9 @@ def test_the_examples_of_the_provider(project, capsys, page):
     assert "torch.Size([" in capsys.readouterr().out and Path("out.hdf").exists()
 
 
-@pytest.mark.parametrize("page", versions("predict", "0.1.0/shipping"))
-def test_the_examples_of_predicting_and_exporting(project, capsys, page):
-    from_python, *exports = blocks(page, "python")
+def test_the_releases_examples_of_predicting_and_exporting(project, capsys):
+    """tests/export runs those of today's page."""
+    from_python, saved_model, onnx = blocks(RELEASED["0.1.0/shipping"], "python")
     base = """\
 columns = {"data": %s, "classes": {"column": "text", "vocab": "characters"}}
 train = dev = {"class": "ManifestDataset", "path": "train.csv", "columns": columns}
@@ -229,9 +229,6 @@ model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000,
     shutil.copy("recordings/1_tone_0.wav", "a.wav")
     project.configure(base=base % '{"column": "path", "audio": {}}')
     exec(from_python, {"samples": np.sin(np.arange(4000))})
-    if not exports:  # tests/export runs those of today's page
-        return
-    saved_model, onnx = exports
     project.run("export", "-o", "model.onnx", "--from-features")  # the changelog's upgrade step
     exec(onnx, {"features": np.ones((9, 40), "float32")})
     assert capsys.readouterr().out in ("\n", *(f"{letter}\n" for letter in "onetw"))  # all frames are alike
@@ -244,9 +241,14 @@ model, batch_size, num_epochs, save_interval, learning_rate = "out/model", 1000,
     assert "dtype=string" in capsys.readouterr().out
 
 
+def test_the_example_of_the_python_api(project):
+    exec(*blocks(PAGES["python"], "python"), names := {})
+    assert names["model"].predict(names["X"][:3]) == [7, 3, 3] and names["epochs"][-1]["dev_error"] < 0.2
+
+
 def test_no_page_has_python_examples_that_do_not_run():
     elsewhere = set("speech networks own-network add-layer add-dataset add-transport".split())
-    elsewhere.update("pytorch-jax provider hdf predict export layers".split())
+    elsewhere.update("pytorch-jax provider hdf python export layers".split())
     elsewhere.add("corpus-formats")  # in tests/data/corpora/test_formats.py
     assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere}
 

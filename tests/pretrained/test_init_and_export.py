@@ -97,6 +97,16 @@ def test_a_tagger_has_a_label_for_each_word(project, models):
     assert project.run("predict", "ox aa rye").out.split("\t")[1].split() == tags
 
 
+def test_data_in_memory_replaces_the_file(project, models):
+    init(project, "tagger", "--from", models / "roberta", "--data", "rows.csv", "--target", "tags", "--lora", 2)
+    words = [text.split() for text in TEXTS]
+    data = (words, [[len(word) for word in row] for row in words])
+    (epoch,) = tfengine.train("config.py", train=data, dev=data, num_epochs=1)
+    with tfengine.load("config.py") as model:
+        assert model.evaluate(data)["score"] == pytest.approx(epoch["dev_score"], rel=1e-4)
+        assert [type(tag) for tag in model.predict([["ox", "aa"]])[0]] == [int, int]
+
+
 def test_an_encoder_without_a_head_gives_the_mean_of_its_vectors(project, models):
     assert "tfengine predict config.py" in init(project, "--from", models / "bert")
     assert "fits the network" in project.run("check").out

@@ -11,9 +11,9 @@ from tests.pretrained.tiny_models import batch_of_one, edit_json, run_layer
 from tests.pretrained.tiny_speech_models import RATE, ctc_transcripts, signals, whisper_transcripts
 from tfengine import pretrained
 from tfengine.data.corpora.audio.features import AudioFeatures
+from tfengine.data.corpora.memory.values import recording_from_samples
 from tfengine.data.corpora.vocabularies import make_vocabulary
 from tfengine.errors import UserError
-from tfengine.inference.raw_inputs import _recording_from_samples
 from tfengine.inference.speech.attention_times import ForcedDecoder
 
 CONFIG = """\
@@ -32,7 +32,7 @@ def whisper(tmp_path_factory):
 
 def features_of(model, samples):
     features = AudioFeatures(model.columns(data="path")["data"]["audio"], augment=False)
-    return [features.compute(_recording_from_samples((signal, RATE)), "", lambda _: None) for signal in samples]
+    return [features.compute(recording_from_samples((signal, RATE)), "", lambda _: None) for signal in samples]
 
 
 def transcripts(project, name, samples, **options):

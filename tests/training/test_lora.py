@@ -106,6 +106,11 @@ def test_a_checkpoint_holds_only_what_trains_and_every_task_gets_the_merged_mode
     assert results() == (texts, pytest.approx(scores, abs=2e-4))
 
 
+def test_another_alpha_is_refused_for_the_trained_model(tuned):
+    tuned.configure("lora['alpha'] = 12", base=NETWORK + TUNING)
+    assert 'out/model.003: was trained with "rank": 2 and "alpha": 6' in tuned.error("predict", "a")
+
+
 def test_a_kill_changes_nothing_and_cleanup_leaves_no_file_behind(tuned, killed):
     cleanup = {"keep_last_n": 1, "keep_best_n": 0, "keep": []}
     tuned.configure(f"model, cleanup_old_models = 'again/model', {cleanup}", base=NETWORK + TUNING)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tfengine.checkpoints.names import NUMBERING
 from tfengine.checkpoints.vocabularies import read_vocabularies, vocabulary_path
 from tfengine.data.io.file_content import read_text
-from tfengine.errors import CheckpointError
+from tfengine.errors import CheckpointError, OptionError
 from tfengine.files import atomic_path
 from tfengine.options import parse_options
 
@@ -25,6 +25,12 @@ class KeyLabels:
     dim: int | None = None
     variables: Sequence[str] | None = None
     """The variables that the ids index, such as an embedding or an output layer. None if unknown."""
+    values: Sequence[bool | int | float | str] | None = None
+    """Each label as the training data gave it, if that was not as text. Such labels are predicted as these values."""
+
+    def __post_init__(self) -> None:
+        if self.values is not None and len(self.values) != len(self.names):
+            raise OptionError("values", "needs one entry for each name.")
 
 
 Labels = Mapping[str, KeyLabels]
@@ -39,7 +45,11 @@ def write_labels(model: str, labels: Labels) -> None:
     if not labels:
         Path(labels_path(model)).unlink(missing_ok=True)
         return
-    content = {"version": _VERSION, "keys": {key: asdict(labels[key]) for key in sorted(labels)}}
+    entries = {key: asdict(labels[key]) for key in sorted(labels)}
+    for entry in entries.values():
+        if entry["values"] is None:
+            del entry["values"]
+    content = {"version": _VERSION, "keys": entries}
     with atomic_path(labels_path(model)) as scratch:
         scratch.write_text(json.dumps(content, indent=1) + "\n", "ascii")
 

@@ -33,7 +33,7 @@ class Config:
         self,
         *,
         path: str = "config",
-        overrides: Mapping[str, str] | None = None,
+        overrides: Mapping[str, Any] | None = None,
         rank: builtins.int = 0,
         num_ranks: builtins.int = 1,
     ) -> None:
@@ -41,7 +41,8 @@ class Config:
         self.source: ConfigSource | None = None
         """The parsed file, or None for a config that was given as a dict."""
         self.typed_dict: dict[str, Any] = {}
-        self.overrides = dict(overrides or {})
+        self.overrides = dict(overrides or {})  # texts to parse or, from Python, finished values
+        self.replaced: dict[str, Any] = {}  # what the config itself has set the overridden keys to
         self.keys_asked_for: builtins.set[str] = builtins.set()
         self.overrides_read: builtins.set[str] = builtins.set()  # the overrides whose values the file has looked up
         # What had been looked up, and what had been assigned, when the file finished running.
@@ -56,6 +57,8 @@ class Config:
         :meta private:
         """
         text = self.overrides[key]
+        if not isinstance(text, str):
+            return text
         if isinstance(replaced, str) and text != "None" and not text.lstrip().startswith(("{", "[")):
             return text
         if isinstance(replaced, builtins.bool) and text.lower() in _BOOLEANS:
@@ -87,7 +90,7 @@ class Config:
         if key in self.typed_dict:
             return self.typed_dict[key]
         self.overrides_read.add(key)
-        return parse_value(key, self.overrides[key])
+        return self.override_for(key, None)
 
     opt_typed_value = typed_value
 
@@ -96,7 +99,7 @@ class Config:
         value = self.typed_value(key)
         if value is None:
             return default
-        if key in self.overrides and value == parse_value(key, self.overrides[key]):
+        if isinstance(self.overrides.get(key), str) and value == parse_value(key, self.overrides[key]):
             return self.overrides[key]
         return ",".join(map(str, value)) if isinstance(value, builtins.list | tuple) else str(value)
 

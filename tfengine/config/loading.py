@@ -19,7 +19,7 @@ FROM_DICT = "<dict>"
 
 def load_config(
     file: str | ConfigSource,
-    overrides: Mapping[str, str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
     *,
     rank: int = 0,
     num_ranks: int = 1,
@@ -51,8 +51,13 @@ def load_config(
         # A helper variable that the file has computed from its own override keeps that result.
         is_computed = key in helper_names and key in config.overrides_read and key in config.typed_dict
         if not is_computed:
-            config.typed_dict[key] = config.override_for(key, config.typed_dict.get(key))
+            _apply_override(config, key)
     return config
+
+
+def _apply_override(config: Config, key: str) -> None:
+    config.replaced[key] = config.typed_dict.get(key)
+    config.typed_dict[key] = config.override_for(key, config.replaced[key])
 
 
 class _OverridingNamespace(MutableMapping[str, Any]):
@@ -82,10 +87,14 @@ class _OverridingNamespace(MutableMapping[str, Any]):
         return len(self._values)
 
 
-def config_from_dict(keys: Mapping[str, Any], *, rank: int = 0, num_ranks: int = 1) -> Config:
-    """Return a config with these keys and no file."""
-    config = Config(path=FROM_DICT, rank=rank, num_ranks=num_ranks)
-    config.update(keys)
+def config_from_dict(
+    keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, *, rank: int = 0, num_ranks: int = 1
+) -> Config:
+    """Return a config with these keys and no file, and apply the overrides."""
+    config = Config(path=FROM_DICT, overrides=overrides, rank=rank, num_ranks=num_ranks)
+    config.typed_dict.update(keys)
     if not keys.get("model"):
         config.default_model = model_of_dict(keys)
+    for key in config.overrides:
+        _apply_override(config, key)
     return config

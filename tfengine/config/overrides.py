@@ -3,7 +3,7 @@
 import ast
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfengine.errors import ConfigError, UserError
@@ -90,7 +90,7 @@ def _size_of_result(op: ast.operator, one: Any, other: Any) -> int:
     return count * len(repr(repeated)) // 10 + count if is_repeated else 0
 
 
-def with_task(overrides: dict[str, str], command: str, task: str) -> dict[str, str]:
+def with_task(overrides: Mapping[str, Any], command: str, task: str) -> dict[str, Any]:
     """Add the task that a command implies to its overrides."""
     if overrides.get("task", task) != task:
         raise UserError(f'the command "{command}" contradicts ++task {overrides["task"]}. Keep one of them.')

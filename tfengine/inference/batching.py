@@ -10,6 +10,7 @@ from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.inference.inference_model import InferenceModel, Outputs
 
 T = TypeVar("T")
+Run = Callable[[Sequence[Seq], Sequence[str]], Outputs]
 _MOST_SEQS = 64
 _POOL_SEQS, _POOL_BYTES = 1024, 16 << 20
 # Without a `batch_size`, a batch has at most this many samples, frames of features, or tokens.
@@ -38,40 +39,46 @@ class Done(NamedTuple, Generic[T]):
         return self.result
 
 
-def run_in_order(trained: InferenceModel, stream: Iterable[Work[T] | Done[T]]) -> Iterator[Done[T]]:
-    """Yield the result of each entry of `stream`. Only a bounded pool of them is read ahead, and sorted by length."""
+def run_in_order(
+    trained: InferenceModel, stream: Iterable[Work[T] | Done[T]], run: Run | None = None
+) -> Iterator[Done[T]]:
+    """Yield the result of each entry of `stream`. Only a bounded pool of them is read ahead, and sorted by length.
+
+    `run` computes other outputs than those of the model's head.
+    """
+    run = run or trained.run
     pool, size = list[Work[T] | Done[T]](), 0
     for entry in stream:
         pool.append(entry)
         size += sum(values.nbytes for values in entry.seq.values()) if isinstance(entry, Work) else 0
         if len(pool) >= _POOL_SEQS or size >= _POOL_BYTES:
-            yield from _run_pool(trained, pool)
+            yield from _run_pool(trained, pool, run)
             pool, size = [], 0
-    yield from _run_pool(trained, pool)
+    yield from _run_pool(trained, pool, run)
 
 
-def _run_pool(trained: InferenceModel, pool: Sequence[Work[T] | Done[T]]) -> Iterator[Done[T]]:
+def _run_pool(trained: InferenceModel, pool: Sequence[Work[T] | Done[T]], run: Run) -> Iterator[Done[T]]:
     done = {place: entry for place, entry in enumerate(pool) if isinstance(entry, Done)}
     waiting = [(place, entry) for place, entry in enumerate(pool) if isinstance(entry, Work)]
     waiting.sort(key=lambda pair: _length(pair[1].seq))
-    most_frames = _batch_frames(trained)
+    most_frames = batch_frames(trained)
     while waiting:
         count = max(min(most_frames // _length(waiting[-1][1].seq), _MOST_SEQS), 1)
         places, batch = zip(*waiting[-count:], strict=True)
         del waiting[-count:]
-        done.update(zip(places, _run_batch(trained, batch), strict=True))
+        done.update(zip(places, _run_batch(run, batch), strict=True))
     yield from (done[place] for place in range(len(pool)))
 
 
-def _run_batch(trained: InferenceModel, batch: Sequence[Work[T]]) -> list[Done[T]]:
+def _run_batch(run: Run, batch: Sequence[Work[T]]) -> list[Done[T]]:
     """Return the results of a batch. If it fails, it is halved until the sequences at fault are found."""
     try:
-        outputs = trained.run([work.seq for work in batch], [work.name for work in batch])
+        outputs = run([work.seq for work in batch], [work.name for work in batch])
     except NetworkError as error:
         if len(batch) == 1:
             return [Done(batch[0].number, error)]
         middle = len(batch) // 2
-        return _run_batch(trained, batch[:middle]) + _run_batch(trained, batch[middle:])
+        return _run_batch(run, batch[:middle]) + _run_batch(run, batch[middle:])
     done = list[Done[T]]()
     for row, work in enumerate(batch):
         try:
@@ -85,7 +92,7 @@ def _length(seq: Seq) -> int:
     return max([1, *(len(np.atleast_1d(values)) for values in seq.values())])
 
 
-def _batch_frames(trained: InferenceModel) -> int:
+def batch_frames(trained: InferenceModel) -> int:
     """Return the most padded frames in a batch. It is 0 if a result may depend on the rest of its batch."""
     head, job = trained.head, trained.job
     if not head.plan.settings.batch_invariant:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError, DataError, Stopped
 from tfengine.inference.decoding import emit_log_probs
 from tfengine.inference.heads import Head, find_head
-from tfengine.inference.language_models import prepare_search
+from tfengine.inference.inference_model import InferenceModel
+from tfengine.inference.language_models import PreparedSearch, prepare_search
 from tfengine.inference.predictions import score_text
 from tfengine.inference.search import sort_longest_first
 from tfengine.measures.labels import LabelPair, compare_labels
@@ -22,6 +23,7 @@ from tfengine.measures.normalization import normalize_texts
 from tfengine.measures.references import ReferenceReader, check_has_references, label_names
 from tfengine.measures.results import Measures, Task
 from tfengine.measures.text import Pair, compare_texts, import_libraries
+from tfengine.network.emit.network import EmittedNetwork
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.job import Job
@@ -49,16 +51,36 @@ def task_of(head: Head, vocabulary: Vocabulary | None) -> Task | None:
     return "tags" if head.kind == "tagger" and not spells_text else "text"
 
 
+class PassOps(NamedTuple):
+    """A model's ops for a pass over a dataset."""
+
+    model: Model
+    emitted: EmittedNetwork
+    fetches: dict[str, Any]
+
+
+def emit_pass(model: Model, fetch: Callable[[EmittedNetwork], dict[str, Any]]) -> PassOps:
+    """Add the ops of a pass that leaves no trace: it updates no statistics, and writes no dumps."""
+    emitted = dataclasses.replace(model.emit(training=False), assignments={}, dumps=[])
+    with model.graph.as_default():
+        return PassOps(model, emitted, {**fetch(emitted), **model.side_effects(emitted)})
+
+
 class Measurer:
     """Predicts a dataset's labels from its inputs alone, and compares them with its references as they are written.
 
     The network is planned for prediction, so it runs in a model of its own, which lives for one call of `measure`.
     """
 
-    def __init__(self, job: Job, plan: NetworkPlan, dataset: Dataset, config_key: str) -> None:
-        """`plan` is the network with its losses. `config_key` is the key that asks for the measures."""
-        head = find_head(job, plan.extern_data, plan.end_labels)
-        if more := job.datasets.model_end_labels(head.plan):
+    def __init__(
+        self, job: Job, plan: NetworkPlan, dataset: Dataset, config_key: str, loaded: InferenceModel | None = None
+    ) -> None:
+        """`plan` is the network with its losses. `config_key` is the key that asks for the measures.
+
+        A `loaded` model brings its own head and decoder, for `measure_with`.
+        """
+        head = loaded.head if loaded else find_head(job, plan.extern_data, plan.end_labels)
+        if not loaded and (more := job.datasets.model_end_labels(head.plan)):
             head = find_head(job, plan.extern_data, {**plan.end_labels, **more})
         vocabulary = vocabulary_of(dataset, head.target)
         task = task_of(head, vocabulary)
@@ -72,15 +94,33 @@ class Measurer:
         check_has_references(dataset, head.target)
         self.task: Task = task
         self.detokenizer = head.detokenizer(vocabulary)
-        plan, self._lm_weights, self.ctc_decoder = prepare_search(job, head.plan, head.path, vocabulary)
+        if loaded:
+            search = PreparedSearch(head.plan, {}, loaded.ctc_decoder if head.kind == "ctc" else None)
+        else:
+            search = prepare_search(job, head.plan, head.path, vocabulary)
+        plan, self._lm_weights, self.ctc_decoder = search
         self._job, self._head, self._dataset = job, dataclasses.replace(head, plan=plan), dataset
 
     def measure(self, title: str, load: Load, stop: StopRequest | None = None) -> Measures:
         """Return the measures on all ranks, which take turns at the batches. Raises `Stopped` on a request to stop."""
-        decoder = self.ctc_decoder
-        decode = (lambda log_probs: decoder.decode(log_probs)[0].labels) if decoder and decoder.replaces_graph else None
-        results = self.predict(title, load, stop, decode)
+        results = self.predict(title, load, stop, self._decode_on_host())
         return self._job.context.from_rank_0(lambda: self._compare(results))
+
+    def measure_with(self, loaded: InferenceModel) -> Measures:
+        """Return the measures in the session of a loaded model, which keeps the ops for the next dataset."""
+        decode = self._decode_on_host()
+        ops = loaded.once("measures", lambda: self._emit(loaded.model, decode))
+        found = self._own_results(ops, "evaluate", None, decode)
+        return self._compare([found[position] for position in sorted(found)])
+
+    def _decode_on_host(self) -> _Decode | None:
+        decoder = self.ctc_decoder
+        return (lambda log_probs: decoder.decode(log_probs)[0].labels) if decoder and decoder.replaces_graph else None
+
+    def _emit(self, model: Model, decode: _Decode | None) -> PassOps:
+        head = self._head
+        results = (lambda emitted: emit_log_probs(head.plan, emitted, head.path)) if decode else head.emit
+        return emit_pass(model, lambda emitted: {"results": results(emitted)})
 
     def predict(self, title: str, load: Load, stop: StopRequest | None, decode: _Decode | None = None) -> list[Any]:
         """Return the result of each sequence, in the order of `read_references`.
@@ -91,20 +131,16 @@ class Measurer:
         with Model(self._head.plan, job.settings.run, job.context, logs_device=False) as model:
             load(model, self._lm_weights)
             with job.context.rank_0_without_timeout():
-                own = self._own_results(model, title, stop, decode)
+                own = self._own_results(self._emit(model, decode), title, stop, decode)
         found = {position: result for part in job.context.gather(own) for position, result in part.items()}
         return [found[position] for position in sorted(found)]
 
     def _own_results(
-        self, model: Model, title: str, stop: StopRequest | None, decode: _Decode | None
+        self, ops: PassOps, title: str, stop: StopRequest | None, decode: _Decode | None
     ) -> dict[int, Any]:
         """Return the result of each sequence in this rank's batches, by its position in the dataset's order."""
         head, job = self._head, self._job
-        # A measurement leaves no trace: it updates no statistics, and writes no dumps.
-        emitted = dataclasses.replace(model.emit(training=False), assignments={}, dumps=[])
-        with model.graph.as_default():
-            outputs = emit_log_probs(head.plan, emitted, head.path) if decode else head.emit(emitted)
-            fetches = {"results": outputs, **model.side_effects(emitted)}
+        model, emitted, fetches = ops
         sort_longest_first(self._dataset, _EPOCH)
         batching, part = {"recurrent_net": True}, job.context.own_batches
         provider = make_provider(self._dataset, None, head.plan, job.settings.data, batching, part, head.keys)

@@ -121,22 +121,27 @@ def _details(trained: InferenceModel, row: Outputs, seq: Seq, options: PredictOp
     """Turn one sequence's row of the outputs into its result."""
     head = trained.head
     if head.kind == "values":
-        lengths = [row[name] for name in sorted(row) if name != "output"]
-        return {"result": row["output"][tuple(map(slice, lengths))]}
+        return {"result": trained.numbers_as_given(without_padding(row))}
     if head.kind == "language model":
         return score_text(row["output"][: row["output_seq_lens"]], seq[head.target], are_logits=head.gives_logits)
     if head.kind in ("ctc", "search"):
         labels, hypotheses = hypotheses_of(trained, row, options.nbest, with_scores=options.details)
-        return {"result": trained.spell(labels), **({"hypotheses": hypotheses} if hypotheses else {})}
+        return {"result": trained.labels_as_given(labels), **({"hypotheses": hypotheses} if hypotheses else {})}
     if head.kind == "classifier":
-        details = {"result": trained.spell(row["labels"]), "score": float(row["output"].max())}
+        details = {"result": trained.class_name(int(row["labels"])), "score": float(row["output"].max())}
     else:
-        details = {"result": trained.spell(row["labels"][: row["labels_seq_lens"]])}
+        details = {"result": trained.labels_as_given(row["labels"][: row["labels_seq_lens"]])}
     if options.nbest and "probabilities" not in row:
         raise OptionError("nbest", f'the layer "{head.layer}" gives no probabilities. Remove it.')
     if options.details and "probabilities" in row:
         details["probabilities"] = _class_probabilities(trained, row, options.nbest)
     return details
+
+
+def without_padding(row: Outputs) -> Array:
+    """Return the "output" of a row whose other entries are the lengths of its leading axes."""
+    lengths = [row[name] for name in sorted(row) if name != "output"]
+    return row["output"][tuple(map(slice, lengths))]
 
 
 def _class_probabilities(trained: InferenceModel, row: Outputs, most: int | None) -> Any:

@@ -1,9 +1,7 @@
 """Turn what a user hands to `predict` into the arrays that the config's datasets would give."""
 
-import io
 import logging
 import os
-import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,6 +16,7 @@ from tfengine.data.corpora.audio.recordings import ENDINGS, Recording, Samples
 from tfengine.data.corpora.detokenizer import vocabulary_from_names, vocabulary_of
 from tfengine.data.corpora.manifest.columns import ColumnOptions, ValueColumn
 from tfengine.data.corpora.manifest.tables import Row
+from tfengine.data.corpora.memory.values import recording_from_samples
 from tfengine.data.corpora.raw_inputs import RawKey, raw_keys
 from tfengine.data.corpora.specs import class_name
 from tfengine.data.corpora.vocabularies import Vocabulary
@@ -25,8 +24,8 @@ from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import ConfigError, DataError, OptionError, UserError
-from tfengine.extras import import_extra
 from tfengine.runtime.datasets.loaded_labels import LabelNames
+from tfengine.runtime.datasets.memory_data import is_manifest, manifest_of
 from tfengine.runtime.job import Job
 from tfengine.tensor import Tensor, TensorDict
 
@@ -62,8 +61,12 @@ class InputConverter:
         self._why_not_raw = "no dataset of the config makes it from recordings or text"
         window = job.settings.data.context_window
         specs = [job.datasets.with_role(spec, "look", name) for name, spec in dataset_specs(job.settings).items()]
+        if (stored := job.datasets.stored_inputs) and stored.columns:
+            specs.insert(0, job.datasets.with_role(manifest_of(stored), "look", "train"))
         if not specs and (model := job.settings.checkpoints.pretrained_model):
             specs = [job.datasets.with_role(model.dataset_without_data(), "look", "pretrained_model")]
+        self.manifest = specs[0] if specs and is_manifest(specs[0]) else None
+        """The dict of the manifest that inputs are read as, with the model's vocabularies."""
         for spec in specs:
             if isinstance(spec, Mapping) and class_name(spec) == "PostprocessingDataset":
                 self._why_not_raw = "a PostprocessingDataset changes it"
@@ -92,6 +95,8 @@ class InputConverter:
         )
         if (has_others or not self.raw) and (dataset := next(readable_datasets(job), None)):
             return job.datasets.describe(dataset)
+        if not self.raw and (stored := job.datasets.stored_inputs):
+            return TensorDict(stored.extern_data)
         if not self.raw:
             raise ConfigError(
                 'key "extern_data": is not set, and no dataset can be read. Describe the data, as in '
@@ -229,17 +234,7 @@ def as_recording(item: Any) -> Recording | None:
         return None if item.lower().endswith(".npy") else Recording(os.path.expanduser(item))
     if isinstance(item, Recording):
         return item
-    return _recording_from_samples(item) if isinstance(item, tuple) else None
-
-
-def _recording_from_samples(pair: tuple[Any, ...]) -> Recording:
-    """Encode `(samples, sample_rate)` as a WAV file in memory, so that it gets a file's checks and features."""
-    samples = np.asarray(pair[0]) if len(pair) == 2 and isinstance(pair[1], int | np.integer) and pair[1] > 0 else None
-    if samples is None or samples.ndim not in (1, 2) or samples.dtype not in ("float32", "float64", "int16", "int32"):
-        raise DataError(f"found {reprlib.repr(pair)}. Give a recording as a path, or as (samples, sample_rate).")
-    content, subtype = io.BytesIO(), "DOUBLE" if samples.dtype.kind == "f" else "PCM_32"
-    import_extra("soundfile", "audio").write(content, samples, int(pair[1]), subtype, format="WAV")
-    return Recording("the array", content.getvalue())
+    return recording_from_samples(item) if isinstance(item, tuple) else None
 
 
 def pad_batch(seqs: Sequence[Seq], extern_data: TensorDict) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from tfengine.layers import registry
 from tfengine.limits import apply_limits
 from tfengine.network.protocol.registry import Registry
 from tfengine.runtime.datasets.config_datasets import Datasets
+from tfengine.runtime.datasets.memory_data import adopt_memory_data
 from tfengine.runtime.job import Job
 from tfengine.runtime.signals import StopRequest
 
@@ -83,13 +84,19 @@ class OpenConfig:
 
 @contextlib.contextmanager
 def open_config(
-    config: ConfigLike, overrides: Mapping[str, Any], *, launch: Launch | None = None, use_limits: bool = True
+    config: ConfigLike,
+    overrides: Mapping[str, Any],
+    *,
+    launch: Launch | None = None,
+    use_limits: bool = True,
+    adopts_data: bool = True,
 ) -> Iterator[OpenConfig]:
     """Run a config file, or take a dict of keys, and apply the overrides.
 
     The config's imports, the classes that it registers, and its key `limits` are in force until the block ends.
     A caller that will compute passes this process's `launch`: the config then sees its rank, and its own TensorFlow
     code opens only that rank's GPU. With `use_limits=False`, the caller validates and applies `limits` itself.
+    With `adopts_data=False`, data in memory stays as the config gives it, and cannot be opened.
     """
     if not isinstance(config, str | os.PathLike | Mapping):
         raise ConfigError(f"found a {type(config).__name__} as the config. Give the path of a file, or a dict of keys.")
@@ -97,13 +104,14 @@ def open_config(
     with _restore_registry(), imports.activate():
         if isinstance(config, Mapping):
             launch = launch or Launch()
-            loaded = config_from_dict(config, rank=launch.rank, num_ranks=launch.num_ranks)
-            loaded.update(overrides)
+            loaded = config_from_dict(config, overrides, rank=launch.rank, num_ranks=launch.num_ranks)
         else:
             loaded = _run_file(os.fspath(config), overrides, launch, imports)
         use_defaults(loaded)
         limits = loaded.checked("limits", Mapping[str, float], {}) if use_limits else {}
         with apply_limits(limits):
+            if adopts_data:
+                adopt_memory_data(loaded, registry)
             yield OpenConfig(loaded, imports)
 
 
@@ -123,12 +131,11 @@ def _open_other(path: str) -> Iterator[Job]:
 
 def _run_file(path: str, overrides: Mapping[str, Any], launch: Launch | None, imports: ConfigImports) -> Config:
     source = ConfigSource(path)
-    texts = {key: str(value) for key, value in overrides.items()}
     own_builtins = imports.builtins_for(source.tree)
     if launch is None:
-        return load_config(source, texts, builtins=own_builtins)
-    with guarding_gpus(source, texts, launch.local_rank):
-        return load_config(source, texts, rank=launch.rank, num_ranks=launch.num_ranks, builtins=own_builtins)
+        return load_config(source, overrides, builtins=own_builtins)
+    with guarding_gpus(source, overrides, launch.local_rank):
+        return load_config(source, overrides, rank=launch.rank, num_ranks=launch.num_ranks, builtins=own_builtins)
 
 
 @contextlib.contextmanager

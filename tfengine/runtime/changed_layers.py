@@ -1,6 +1,8 @@
 """Outside training, compare the layers' options with those that the checkpoint was trained with."""
 
 import logging
+import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +13,7 @@ from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.training_state import read_state
 from tfengine.checkpoints.weights.formats import open_weights
 from tfengine.config.fingerprint import changed_paths, describe_changes, fingerprint
+from tfengine.config.keys.fine_tuning import AdapterNames, adapted_weights
 from tfengine.errors import CheckpointError
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.job import Job
@@ -28,6 +31,7 @@ def check_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
     """
     if job.context.rank or not start.prefix:
         return
+    _refuse_other_lora(job, start.prefix)
     state = None
     with suppress(CheckpointError):  # only a training needs the state
         state = read_state(start.prefix, with_arrays=False)
@@ -39,6 +43,22 @@ def check_changed_layers(job: Job, plan: NetworkPlan, start: Start) -> None:
         _refuse_lost_layers(start.prefix, changes, paths)
         lines = describe_changes(changes.before, changes.now, paths, 8)
         log.warning("\n  ".join([f"{start.prefix} was trained with other layers than are computed now:", *lines]))
+
+
+def _refuse_other_lora(job: Job, prefix: str) -> None:
+    """Raise if the key `lora` has another rank or alpha than its own checkpoint, whose stored values would win."""
+    lora, model = job.settings.network.lora_options, job.settings.checkpoints.model
+    if lora is None or not os.path.realpath(prefix).startswith(f"{os.path.realpath(model)}."):
+        return
+    stored = open_weights(prefix)
+    for weight in adapted_weights(stored.shapes)[:1]:
+        names = AdapterNames.of(weight)
+        rank, scale = stored.shapes[names.left][-1], float(stored.read(names.scale))
+        if rank != lora.rank or not math.isclose(scale, lora.scale, rel_tol=1e-6):
+            raise CheckpointError(
+                f'{prefix}: was trained with "rank": {rank} and "alpha": {scale * rank:g} in the key "lora", so other '
+                'values would have no effect. Restore those, or train again with another "model".'
+            )
 
 
 def _refuse_lost_layers(prefix: str, changes: SetupChanges, paths: Sequence[str]) -> None:

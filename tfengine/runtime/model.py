@@ -1,7 +1,9 @@
 """The `Model`: a planned network with its TensorFlow graph, session and variables."""
 
+import copy
 import functools
 import re
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -29,6 +31,7 @@ from tfengine.tensorflow_errors import describe_failure
 
 BatchArrays = Mapping[str, Any]
 """The padded NumPy arrays of a batch, [B, ...], by data key, with "<key>_seq_lens" and "seq_tag", each [B]."""
+_emitting = threading.RLock()  # TensorFlow's registry of gradients is one for all graphs
 _KEYS_FOR_MEMORY = {
     "train": "batch_size, max_seqs or max_seq_length (accum_grad_multiple_step makes up for smaller batches)",
     "forward": "forward_batch_size, batch_size or max_seqs",
@@ -68,9 +71,27 @@ class Model:
             self.global_train_step = tf.compat.v1.placeholder(tf.int64, [])
             self.loss_scale = LossScale() if settings.mixed_precision == "float16" else None
             self.variables = Variables("parameter")
-            self.variables.add_all(
-                {name: VariableSpec(x.param.shape, x.device, x.param.dtype) for name, x in plan.variables.items()}
-            )
+            self._add_variables(plan)
+
+    def _add_variables(self, plan: NetworkPlan) -> None:
+        new = {name: x for name, x in plan.variables.items() if name not in self.variables.values}
+        self.variables.add_all({name: VariableSpec(x.param.shape, x.device, x.param.dtype) for name, x in new.items()})
+
+    def with_plan(self, plan: NetworkPlan, read: Callable[[NetworkPlan], Arrays]) -> "Model":
+        """Return a model for another plan of this network, in the same session and on the same variables.
+
+        `read` gives the values of the plan's variables, if some are new. Close only the original.
+        """
+        other = copy.copy(self)
+        other.plan, other.kept_states = plan, {}
+        vars(other).pop("_paths", None)
+        new = plan.variables.keys() - self.variables.values.keys()
+        arrays = read(plan) if new else {}
+        with self.graph.as_default():
+            other.inputs = make_placeholders(plan)
+            self._add_variables(plan)
+        self.variables.move(self.session, {name: arrays[name] for name in new})
+        return other
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +138,7 @@ class Model:
         variables may come with its own placeholders, as `inputs`.
         """
         (plan or self.plan).check_outputs_are_by_sequence()
-        with self.graph.as_default():
+        with _emitting, self.graph.as_default():
             values, step = self.variables.values, self.global_train_step
             seed = self.seed
             if training:
@@ -134,9 +155,9 @@ class Model:
                 arithmetic=self.arithmetic,
                 sum_over_ranks=sum_over_ranks,
             )
-        self._own_gradients |= {
-            name for name in registered_gradients().keys() - before if name.startswith("CustomGradient-")
-        }
+            self._own_gradients |= {
+                name for name in set(registered_gradients()) - before if name.startswith("CustomGradient-")
+            }
         return emitted
 
     def side_effects(self, emitted: EmittedNetwork) -> dict[str, Any]:

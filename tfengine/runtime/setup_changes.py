@@ -11,6 +11,9 @@ from tfengine.config.digests import Digest, files_checksum, is_users_class
 from tfengine.config.fingerprint import changed_paths, describe_changes, fingerprint, without_digests
 from tfengine.config.keys.settings import RateSettings, Settings, known_keys
 from tfengine.data import Dataset
+from tfengine.data.corpora.memory.sources import is_hub_dataset
+from tfengine.data.corpora.memory.table import hub_checksum
+from tfengine.data.datasets.sequence import SequenceDataset
 from tfengine.errors import CheckpointError, ConfigError
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.options import option_types
@@ -58,6 +61,8 @@ def training_setup(settings: Settings, namespace: Mapping[str, Any], datasets: M
         if paths := dataset.source_files():
             shown = f"{paths[0]}, ..." if len(paths) > 1 else paths[0]
             setup[f"{name}/{_FILES}"] = f"{shown} ~{files_checksum(paths)}"
+        elif isinstance(dataset, SequenceDataset) and is_hub_dataset(dataset.data):
+            setup[f"{name}/{_FILES}"] = f"{len(dataset.data)} rows ~{hub_checksum(dataset.data)}"
     return setup
 
 

@@ -8,6 +8,7 @@ from tfengine.checkpoints.background_writer import BackgroundWriter
 from tfengine.checkpoints.learning_rate_file import EpochRecord, History, is_of_other_run, read_history, write_history
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.selection.best import (
+    BEST_AT_STOP,
     LAST_OF_SETUP,
     best_first,
     epochs_without_gain,
@@ -107,8 +108,14 @@ class EpochHistory:
         name = str(selection_score_key(history, settings))
         return (
             f"stopped early after epoch {last}: {name} has not improved for {count} "
-            f"{epochs}. The best is epoch {best} with {history[best].scores[name]:.4f}; ++load_epoch best loads it."
+            f"{epochs}. The best is epoch {best} with {history[best].scores[name]:.4f}, which is loaded from now on."
         )
+
+    def note_early_stop(self, last: int) -> None:
+        """Mark that the training has stopped early after epoch `last`, so that other tasks load the best epoch."""
+        if last in self.records:
+            self.records[last].meta[BEST_AT_STOP] = self.best_epoch()
+            self.write()
 
     def rate(self, epoch: int, stage: Stage) -> float:
         """Return the learning rate of an epoch, with a warning if the file overrides the config's."""

@@ -134,6 +134,8 @@ class Trainer:
         if is_needed and not saves:
             self._save(epoch)
             self._clean_up(epoch)
+        if reason:
+            self._history.note_early_stop(epoch)
         return reason
 
     def _check_measures(self, epoch: int) -> None:
@@ -348,6 +350,7 @@ class Trainer:
                 reason += f" To count from epoch 1, pass {start.prefix} as import_model_train_epoch1 rather than load."
             return reason
         if not start.is_within_epoch and (early_stop := self._history.reason_to_stop(start.epoch)):
+            self._history.note_early_stop(start.epoch)
             return f"{early_stop} Raise early_stopping_patience to train further."
         return None
 

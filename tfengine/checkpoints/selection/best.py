@@ -11,6 +11,8 @@ from tfengine.errors import ConfigError, suggest
 
 LAST_OF_SETUP = "last_of_its_setup"
 """The key in an epoch's record which marks that the network or the dev set changed after that epoch."""
+BEST_AT_STOP = "best_epoch_at_early_stop"
+"""The key in the record of the epoch after which a training stopped early. Its value is the best epoch."""
 
 
 def find_score(name: str, scores: Collection[str]) -> str | None:

@@ -13,7 +13,7 @@ from tfengine.checkpoints.average_note import AVERAGE, epoch_of_average, is_aver
 from tfengine.checkpoints.checkpoint_files import checkpoint_exists, find_damage
 from tfengine.checkpoints.learning_rate_file import is_of_other_run, read_history
 from tfengine.checkpoints.names import NUMBERING, Start, list_checkpoints, saved_epochs
-from tfengine.checkpoints.selection.best import best_first, selection_scores
+from tfengine.checkpoints.selection.best import BEST_AT_STOP, best_first, selection_scores
 from tfengine.checkpoints.training_state import TrainingState, read_state
 from tfengine.checkpoints.weights.bundle import without_ending
 from tfengine.checkpoints.weights.formats import is_same_source, open_weights
@@ -144,7 +144,7 @@ def _is_same(one: object, other: object) -> bool:
 def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> Start:
     """Return the checkpoint for a task that does not train: the one that the config names, or else the last epoch.
 
-    With `verify`, a damaged last epoch is skipped.
+    After early stopping, the best epoch takes the place of the last. With `verify`, a damaged last epoch is skipped.
     """
     own = list_checkpoints(settings.model)
     epochs = [start for start in own if not start.is_within_epoch]
@@ -163,6 +163,8 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
     if epochs:
         if not (epochs := [start for start in epochs if not last or start.epoch <= last]):
             raise CheckpointError(f"{settings.model}: has no checkpoint up to epoch {last}. Remove ++num_epochs.")
+        if "load_epoch" not in settings.overridden and not last:
+            epochs = _until_best_at_stop(settings, epochs)
         return _newest_intact(epochs, with_state=False) if verify else epochs[-1]
     if own:
         raise CheckpointError(
@@ -174,6 +176,18 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
         f"there is no checkpoint in {settings.model}.NNN. Train first, name one with ++load PATH, or set "
         "allow_random_model_init."
     )
+
+
+def _until_best_at_stop(settings: CheckpointSettings, epochs: list[Start]) -> list[Start]:
+    """Return the saved `epochs` up to the best if the training has stopped early after the last, or else all."""
+    with contextlib.suppress(CheckpointError):  # the last epoch needs no scores
+        history = read_history(settings.rate_file)
+        best = history[epochs[-1].epoch].meta.get(BEST_AT_STOP, 0) if epochs[-1].epoch in history else 0
+        if best in [start.epoch for start in epochs]:
+            state = _newest_state(epochs)
+            if not (state and is_of_other_run(history, state.history)):
+                return [start for start in epochs if start.epoch <= best]
+    return epochs
 
 
 def _with_link_followed(settings: CheckpointSettings) -> CheckpointSettings:

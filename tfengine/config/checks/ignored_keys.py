@@ -12,7 +12,6 @@ from tfengine.config.digests import Digest
 from tfengine.config.keys.hints import hint_for
 from tfengine.config.keys.settings import Settings, known_keys, misspelt_key
 from tfengine.config.keys.unsupported import UNSUPPORTED_KEYS
-from tfengine.config.source import ConfigSource
 from tfengine.errors import ConfigError, nearest
 
 log = logging.getLogger(__name__)
@@ -44,12 +43,13 @@ def ignored_keys(
     """Yield an error for each ignored override and misspelt key. Without `command`, all known keys count as read."""
     if config.source is None:
         yield from _unknown_in_dict(config)
-        return
     source, module_lookups = config.source, functools.cache(lookups_of_modules)
     for key in config.overrides:
-        reason = _why_ignored(key, config, source, settings, command, flags or {})
+        reason = _why_ignored(key, config, settings, command, flags or {})
         if reason and key not in module_lookups():
             yield ConfigError(f"command line: ++{key} has no effect: {reason}")
+    if source is None:
+        return
     unset = known_keys() - config.typed_dict.keys() - UNSUPPORTED_KEYS.keys()
     if settings.network.extern_data:
         unset -= {"num_inputs", "num_outputs"}
@@ -67,9 +67,15 @@ def _unknown_in_dict(config: Config) -> Iterator[ConfigError]:
     unknown = config.typed_dict.keys() - known_keys() - config.keys_asked_for
     if not unknown:
         return
-    values = {key: value for key, value in config.typed_dict.items() if key not in unknown}
-    for key in sorted(unknown - Digest(values, {}, read_files=False).possible_lookups):
+    for key in sorted(unknown - _lookups_in_dict(config)):
         yield config.error(key, f"is unknown, and nothing reads it.{_hint(key)}")
+
+
+def _lookups_in_dict(config: Config) -> set[str]:
+    """Return the names that the functions and formulas of a config dict may look up."""
+    known = known_keys() | config.keys_asked_for
+    values = {key: value for key, value in config.typed_dict.items() if key in known}
+    return Digest(values, {}, read_files=False).possible_lookups
 
 
 def _hint(key: str) -> str:
@@ -77,7 +83,7 @@ def _hint(key: str) -> str:
 
 
 def _why_ignored(
-    key: str, config: Config, source: ConfigSource, settings: Settings, command: str | None, flags: Mapping[str, str]
+    key: str, config: Config, settings: Settings, command: str | None, flags: Mapping[str, str]
 ) -> str | None:
     """Return why `++key` has no effect, with the remedy, or None if it may have one."""
     read = KEYS_OF_COMMAND[command] if command else known_keys()
@@ -89,7 +95,10 @@ def _why_ignored(
     }
     if (key in read and key not in overruled) or _is_harmless(key, config, is_read=key in read):
         return None
-    reached = keys_reached(key, config, source.tree)
+    if config.source:
+        reached = keys_reached(key, config, config.source.tree)
+    else:  # `_unknown_in_dict` checks the other names
+        reached = set() if key in known_keys() - _lookups_in_dict(config) else None
     if reached is None or (reached & read) - overruled.keys():
         return None
     if key in known_keys():

@@ -17,7 +17,7 @@ _INPUT_KEYS = (
     *("extern_data", "network", "get_network", "pretrain", "preload_from_files", "search_lm", "boosted_words"),
 )
 _MODEL_FILE = re.compile(
-    r"\.(index|meta|data-\d+-of-\d+|state\.npz|(labels|vocabularies|sources)\.json|metrics\.jsonl|learning_rates)$"
+    r"\.(index|meta|data-\d+-of-\d+|state\.npz|(inputs|labels|vocabularies|sources)\.json|metrics\.jsonl|learning_rates)$"
 )
 _LONGEST_LIST, _MAX_DEPTH = 1000, 100
 

@@ -102,7 +102,8 @@ def _read_cell(column: Column, cell: str) -> Array:
 def _manifest_keys(spec: Mapping[str, Any]) -> dict[str, RawKey]:
     options, keys = replace(_parse_own_options(ManifestOptions, spec), augment=False), {}
     for key, given in options.keys.items():
-        column = options.make_column(key, options.read_tables, options.vocabularies or {})
+        is_described = given.shape is not None or (given.dim and not given.sparse)
+        column = options.make_column(key, list if is_described else options.read_tables, options.vocabularies or {})
         if isinstance(column, AudioColumn):
             raw = _audio_key(key, column.features, is_input=given.is_input(key))
             keys[key] = replace(raw, column=given.column, parts=given)

@@ -7,21 +7,26 @@ from typing import Any, Literal
 
 from tfengine.checkpoints.names import Start, list_checkpoints
 from tfengine.checkpoints.selection.start import inference_start, training_start
+from tfengine.checkpoints.stored_inputs import StoredInputs, find_inputs, write_inputs
 from tfengine.checkpoints.vocabularies import Vocabularies, find_vocabularies, keep_vocabularies, preloaded_vocabulary
 from tfengine.config.checks.output_paths import outputs_of, refuse_outputs_among
+from tfengine.config.keys.extern_data import declared_extern_data
 from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset, init_dataset
 from tfengine.data.corpora.detokenizer import vocabulary_from_names
+from tfengine.data.corpora.memory.table import MemoryTable
 from tfengine.data.corpora.raw_inputs import raw_keys
 from tfengine.data.corpora.specs import assign_role, change_corpora, manifests_that_build, training_vocabularies
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
+from tfengine.data.datasets.sequence import SequenceDataset
 from tfengine.data.factory import holds_dicts
 from tfengine.data.placement import ALONE, EVERY_SEQ, Placement
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, ConfigError, UserError
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.loaded_labels import loaded_labels
+from tfengine.runtime.datasets.memory_data import is_manifest
 from tfengine.runtime.datasets.model_labels import ModelLabels, check_targets_are_complete
 from tfengine.tensor import TensorDict
 
@@ -37,7 +42,7 @@ class Datasets:
     def __init__(self, settings: Settings, placement: Placement = ALONE, labels: ModelLabels | None = None) -> None:
         self._settings, self._placement, self.labels = settings, placement, labels or ModelLabels()
         self._vocabularies: Vocabularies = {}
-        self._are_vocabularies_stored = False
+        self._are_vocabularies_stored = self._are_inputs_stored = False
         self._made: list[Dataset] = []
         self._training: Dataset | None = None
         self._scored: list[Dataset] = []
@@ -97,6 +102,25 @@ class Datasets:
             keep_vocabularies(model, self._vocabularies)
             self._are_vocabularies_stored = True
         self.labels.store(model)
+        if not self._are_inputs_stored:
+            write_inputs(model, self._inputs_to_store())
+            self._are_inputs_stored = True
+
+    def _inputs_to_store(self) -> StoredInputs | None:
+        """Return what only training data in memory tells of the model's inputs and targets."""
+        spec = self._settings.data.train
+        if is_manifest(spec) and isinstance(table := spec.get("path"), MemoryTable):
+            return table.inferred
+        if not isinstance(self._training, SequenceDataset) or declared_extern_data(self._settings.network):
+            return None
+        fields = ("shape", "dtype", "sparse", "dim", "available_for_inference")
+        tensors = self._training.describe().items()
+        return StoredInputs(extern_data={key: {name: getattr(x, name) for name in fields} for key, x in tensors})
+
+    @functools.cached_property
+    def stored_inputs(self) -> StoredInputs | None:
+        """What the training has stored of its data in memory."""
+        return find_inputs(self._settings.checkpoints, training=False)
 
     def for_evaluation(self) -> dict[str, Dataset]:
         """Open "dev", "eval" and the `eval_datasets`, by name."""
@@ -117,6 +141,15 @@ class Datasets:
     def for_measuring(self, spec: Any) -> Dataset:
         """Open a dataset as for a search, so that its references may have labels which the model lacks."""
         dataset = self._make_chosen("measure_data", spec, "search")
+        self.labels.apply_to(dataset)
+        return dataset
+
+    def for_scoring(self, name: str, spec: Any) -> Dataset:
+        """Like `for_measuring`, for any dataset in the place of "dev". The caller closes it."""
+        data = self._settings.data
+        windows = {key: value for key in ("window", "context_window") if (value := getattr(data, key))}
+        dataset = self._make(spec, "search", {"name": name, **windows})
+        self._made.pop()
         self.labels.apply_to(dataset)
         return dataset
 

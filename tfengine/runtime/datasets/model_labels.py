@@ -11,6 +11,7 @@ from tfengine.distributed import DistributedContext
 from tfengine.errors import DataError
 from tfengine.network.plan.paths import DATA_PREFIX
 from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.datasets.label_values import label_values
 from tfengine.runtime.datasets.loaded_labels import LabelNames, indexed_variables, loaded_labels
 
 
@@ -47,9 +48,13 @@ class ModelLabels:
             self.by_key = {key: LabelNames(names, owner) for key, names in labels.items() if names} | self.by_key
         for key in self.by_key.keys() & set(plan.data_keys):
             before = self._to_store[key].variables if key in self._to_store else None
-            variables = sorted({*(before or ()), *indexed_variables(plan, key)})
+            variables, names = sorted({*(before or ()), *indexed_variables(plan, key)}), self.by_key[key].names
+            if key in self._to_store and list(self._to_store[key].names) == names:
+                values = self._to_store[key].values
+            else:
+                values = label_values(train, key, names) if train else None
             self._to_store[key] = KeyLabels(
-                names=self.by_key[key].names, dim=plan.extern_data[key].dim, variables=variables
+                names=names, dim=plan.extern_data[key].dim, variables=variables, values=values
             )
         self._is_stored = False
 

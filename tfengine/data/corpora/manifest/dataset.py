@@ -21,6 +21,7 @@ from tfengine.data.corpora.manifest.columns import AudioColumn, Column, TextColu
 from tfengine.data.corpora.manifest.options import ManifestOptions, build_vocabularies
 from tfengine.data.corpora.manifest.shared_audio import PART_REMEDY
 from tfengine.data.corpora.manifest.tables import Row, Table
+from tfengine.data.corpora.memory.table import MemoryTable
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.io.file_stamp import WatchedFiles
 from tfengine.data.io.tag_files import read_tag_list
@@ -90,6 +91,8 @@ class ManifestDataset(Dataset):
                     self._check_row(row, tag, tagged.get(tag))
                 sizes = {key: self._measure(key, row, tag, place) for key in self._columns}
             except DataError as error:
+                if isinstance(self._given.path, MemoryTable) and not self._given.skip_bad_rows:
+                    raise
                 if not self._given.skip_bad_rows:
                     raise DataError(f'{error} To leave such rows out, set "skip_bad_rows": True.') from None
                 self.skipped.append(str(error))
@@ -163,6 +166,10 @@ class ManifestDataset(Dataset):
     def text_of(self, index: int, key: str) -> str:
         with naming_seq_in_errors(self, index):
             return cell_text(self._rows[index].cells.get(self._columns[key].name))
+
+    def cells_of(self, key: str) -> list[Any]:
+        """Return the cell of each row that the key is made from."""
+        return [row.cells.get(self._columns[key].name) for row in self._rows]
 
     def corpus_tags(self, indices: Array) -> list[str]:
         return [self._tags[index] for index in indices.tolist()]

@@ -22,6 +22,7 @@ from tfengine.data.corpora.manifest.columns import (
 from tfengine.data.corpora.manifest.parts import USUAL_PART_COLUMNS
 from tfengine.data.corpora.manifest.shared_audio import refuse_shared_audio
 from tfengine.data.corpora.manifest.tables import Row, Table, TableOptions, plain_name
+from tfengine.data.corpora.memory.table import MemoryTable
 from tfengine.data.corpora.vocabularies import Vocabulary, make_vocabulary
 from tfengine.data.corpora.vocabularies.built import BuiltVocabulary, Recipe
 from tfengine.errors import DataError, OptionError
@@ -133,6 +134,10 @@ class ManifestOptions(TableOptions):
         optional = [*(column.column for column in self.keys.values()), *self.tag_columns]
         if any(column.audio is not None for column in self.keys.values()):
             optional += USUAL_PART_COLUMNS
+        if isinstance(self.path, MemoryTable):
+            table = self.path.read(needed, optional)
+            self._check_part_columns(self.path, table)
+            return [table]
         written = [self.path] if isinstance(self.path, str) else self.path
         paths = [path for entry in written for path in corpus_paths(entry, self)]
         tables = [read_corpus(path, needed, optional, self) for path in paths]
