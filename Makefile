@@ -27,9 +27,7 @@ QUICK_TESTS := $(addprefix tests/,tensor network data/base data/batching data/hd
 demo: $(VENV)/.installed
 	$(BIN)/python examples/morse/demo.py
 
-# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would spend a second on compiling the source.
 test: lint docs test-data $(VENV)/.installed-horovod
-	$(BIN)/python -m compileall -q tfengine layers
 	MAKEFLAGS= $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 25 $(addprefix --ignore ,$(NUMPY_TESTS)) -m '$(MARKS)'
 
 test-quick: $(VENV)/.installed-dev
@@ -47,7 +45,9 @@ test-cluster: $(VENV)/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" tests/cluster/run.sh
 
 # The data package has to work with the manual's packages alone, so its tests run where nothing else is installed.
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would spend a second on compiling the source.
 test-data: $(VENV)-data/.installed
+	$(VENV)-data/bin/python -m compileall -q tfengine layers tests/data
 	$(VENV)-data/bin/pytest $(NUMPY_TESTS)
 
 # Not part of CI. Runs the kernels' tests under AddressSanitizer and UBSan. Needs GCC on Linux.
@@ -60,7 +60,7 @@ test-sanitized: $(VENV)/.installed-dev
 # Warnings are errors only here, so that a new warning of a user's compiler does not stop a training.
 lint-cpp: $(VENV)/.installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
-	$(CXX) $(CPP_WARNINGS) -O2 -march=native -c $(KERNELS)/ops.cc -o /dev/null
+	$(BIN)/python tools/lint_kernels.py $(CPP_WARNINGS)
 	$(CXX) $(CPP_WARNINGS) -DNDEBUG -I$(KERNELS) -fsyntax-only $(filter %.cc,$(CPP_FILES))
 	clang++ $(CPP_WARNINGS) $(addprefix -march=,$(lastword $(OTHER_CPUS))) -S $(KERNELS)/ops.cc -o /dev/null
 	for cpu in $(OTHER_CPUS); do $(CXX) $(CPP_WARNINGS) -march=$$cpu -S $(KERNELS)/ops.cc -o /dev/null || exit; done
@@ -85,8 +85,10 @@ $(VENV)/.installed: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install --editable .
 	touch $@
 
+# pip would compile every file, on one core. Nearly a third are never imported, and a few are for a newer Python.
 $(VENV)/.installed-dev: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/pip install --editable '.[all,dev]'
+	$(BIN)/pip install --no-compile --editable '.[all,dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/site-packages/(.*/tests|transformers/models/(?!auto/)[^/]*)/' $(VENV)/lib || true
 	touch $@ $(VENV)/.installed
 
 # The wheel is cached for the user, so it is built once for each version of TensorFlow and of the patches.

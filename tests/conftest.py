@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests import overhead
+
+overhead.speed_up_subprocesses()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Tests replace parts of the engine, which the cache cannot see. Its own tests switch it on, in a folder of theirs.
 os.environ["TFENGINE_GRAPH_CACHE"] = "0"
@@ -76,6 +79,12 @@ class Project:
 def project(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, capsys)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with overhead.importing_tests():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

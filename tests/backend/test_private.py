@@ -181,14 +181,21 @@ def attributes_defined_in(trees):
     return names
 
 
+def ends_in_private_name(node):
+    """Whether a call or an index has a string such as "_class". Unparsing all the others would take seconds."""
+    parts = node.args if isinstance(node, ast.Call) else [node.slice]
+    return any(isinstance(part, ast.Constant) and str(part.value).startswith("_") for part in parts)
+
+
 def private_uses(tree, own_attributes):
     """Yield each internal module, each underscore attribute that is not ours, and each underscore op attribute."""
     for node in ast.walk(tree):
         names = []
         if isinstance(node, ast.Attribute):
-            names = [node.attr, ast.unparse(node)]
+            owner = getattr(node.value, "id", None) or getattr(node.value, "attr", "")
+            names = [node.attr, f"{owner}.{node.attr}"]
             is_private = node.attr.startswith("_") and not node.attr.startswith("__")
-            if is_private and node.attr not in own_attributes | STANDARD_LIBRARY:
+            if is_private and node.attr not in own_attributes and node.attr not in STANDARD_LIBRARY:
                 yield node.attr
         elif isinstance(node, ast.ImportFrom):
             names = [f"{node.module}.{alias.name}" for alias in node.names]
@@ -196,7 +203,7 @@ def private_uses(tree, own_attributes):
             names = [node.name]
         elif isinstance(node, ast.Constant) and isinstance(node.value, str) and " " not in node.value:
             names = [node.value]
-        elif isinstance(node, ast.Subscript | ast.Call):
+        elif isinstance(node, ast.Subscript | ast.Call) and ends_in_private_name(node):
             yield from re.findall(r"(?:\.attr\[|get_attr\()'_\w+'[])]$", ast.unparse(node))
         yield from filter(INTERNAL_NAMES.search, names)
 
@@ -209,6 +216,8 @@ def private_uses(tree, own_attributes):
         "from tensorflow import python",
         "importlib.import_module('tensorflow.python.eager')",
         "tf.__internal__.tf2.enabled()",
+        "backend.tf.compiler.mlir",
+        "op.get_attr('_class')",
         "node.attr['_class']",
     ],
 )
