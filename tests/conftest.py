@@ -101,7 +101,7 @@ def pytest_runtest_makereport(call):
 
 # Slow variants of tests that `make test` runs in another form. Only `make test-all` runs these.
 THOROUGH = re.compile(
-    r"test_a_pronunciation_recipe\w+\[transformer|test_the_conformer_learns|test_the_short_form\w+\[kill"
+    r"test_the_conformer_learns|test_the_short_form\w+\[kill"
     r"|(test_one_rank_in_trouble|test_rank_0_keeps|test_the_epoch_ends|test_all_ranks_skip)\w+\[.*tcp"
     r"|(test_a_signal_to_one_rank|test_horovod_keys|test_averaging_after_each)\w+\[tcp"
 )

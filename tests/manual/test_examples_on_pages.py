@@ -187,6 +187,7 @@ CONFIG_EXAMPLES = [
     pytest.param(name, *version.values, id=version.id)
     for name in CONFIGS
     for version in versions(name, f"0.1.0/{NAMES_IN_RELEASE.get(name, name)}")
+    if version.id != "README"  # it has Python only in the release
 ]
 
 
