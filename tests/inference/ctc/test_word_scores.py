@@ -187,6 +187,8 @@ def test_text_is_spelled_as_the_vocabulary_would():
         (lambda: {"search_lm": arpa(TEXTS), "ctc_beam_size": 1}, "1 is greedy"),
         (lambda: {"boosted_words": ["cat", "r2d2"]}, 'key "boosted_words": the vocabulary cannot spell "r2d2"'),
         (lambda: {"boosted_words": "words.txt"}, 'words.txt:2: the vocabulary cannot spell "dog"'),
+        (lambda: {"boosted_words": ["cat, rat"]}, "may be a list"),
+        (lambda: {"boosted_words": "cat"}, "no such file. Name one, or give a list"),
         (lambda: {"boosted_words": [" "]}, "has no words"),
     ],
 )

@@ -1,5 +1,7 @@
 """Words and phrases that a CTC search is to prefer."""
 
+import os
+import re
 from collections.abc import Sequence
 
 from tfengine.data.io.file_content import read_text, split_lines
@@ -16,6 +18,8 @@ class BoostedWords:
 
     def __init__(self, given: str | Sequence[str], spelling: Spelling) -> None:
         """`given` is the phrases, or a file with one on each line."""
+        if isinstance(given, str) and not os.path.exists(given):
+            raise DataError(f'{given}: there is no such file. Name one, or give a list such as ["a word", "another"].')
         lines = split_lines(given, read_text(given)) if isinstance(given, str) else given
         self._phrases = set[str]()
         for number, line in enumerate(lines, 1):
@@ -52,6 +56,8 @@ def _spelled(place: str, phrase: str, spelling: Spelling) -> list[str]:
     """Return the `bare_form` of each word of a phrase, or raise if the model could never write it."""
     if len(phrase) > _MAX_LENGTH:
         raise DataError(f'{place}"{phrase[:30]}..." has over {_MAX_LENGTH} characters. Give each phrase on its own.')
+    if re.search(r"[,;\t]\s*\S", phrase):
+        raise DataError(f'{place}"{phrase}" may be a list. Give each entry on its own, and a phrase without commas.')
     words = spelling.words_of(phrase)
     bare = list(filter(None, map(bare_form, words)))
     if not bare or not all(map(spelling.can_spell, words)):

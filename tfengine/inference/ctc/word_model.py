@@ -14,7 +14,7 @@ from tfengine.ngram import NgramModel, State
 
 _UNKNOWN = "<unk>"
 _LEAST_UNKNOWN_SCORE = math.log(1e-9)  # KenLM gives 1e-100 if a file has no <unk>
-LETTER_SCORE = -1.5
+LETTER_SCORE = -1.25
 """What each letter adds to the log probability of a word that the model lacks. Without it, words would merge."""
 _CACHED_LOOKAHEADS = 1 << 16
 _PIECE = re.compile(r"\u2581.*|.+@@|##.+")

@@ -13,7 +13,7 @@ from tfengine.ngram import State
 
 _LARGEST_STEP = 200.0  # keeps the search's probabilities within the range of a float
 _SPACE = ord(" ")
-_PREFIX_MARGIN, _LABEL_MARGIN = 8.0, 5.0
+_PREFIX_MARGIN, _LABEL_MARGIN = 8.0, 7.0
 _USUAL_GAIN = 4.0
 """How much better than its lookahead a word is expected to score in its context."""
 
