@@ -29,6 +29,7 @@ class BoostedWords:
         if not self._phrases:
             raise DataError(f"{given}: has no words. Add some, or remove the key.")
         self.words = {word for phrase in self._phrases for word in phrase.split()}
+        self.least_length = min(map(len, self._phrases))
         self._credits: dict[str, float] = {}
         for phrase in self._phrases:
             for length in range(1, len(phrase)):

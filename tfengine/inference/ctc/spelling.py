@@ -26,6 +26,8 @@ def loose_form(word: str) -> str:
 
 def bare_form(word: str) -> str:
     """Return a word without case and without the punctuation around it."""
+    if word.isascii() and word.isalnum():
+        return word.lower()
     word = unicodedata.normalize("NFC", word.casefold()).replace("\u2019", "'")
     return word.strip("".join(x for x in word if unicodedata.category(x).startswith("P")))
 

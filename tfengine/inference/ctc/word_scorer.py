@@ -13,7 +13,7 @@ from tfengine.ngram import State
 
 _LARGEST_STEP = 200.0  # keeps the search's probabilities within the range of a float
 _SPACE = ord(" ")
-_PREFIX_MARGIN, _LABEL_MARGIN = 8.0, 7.0
+_PREFIX_MARGIN, _LABEL_MARGIN, _BOOST_MARGIN = 7.0, 6.0, 2.0
 _USUAL_GAIN = 4.0
 """How much better than its lookahead a word is expected to score in its context."""
 
@@ -33,16 +33,23 @@ class WordScores:
     @functools.cached_property
     def pruning(self) -> Pruning:
         """Margins that let a boosted word win, and keep the others alive while one that later fails has its credit."""
-        prefixes = _PREFIX_MARGIN * max(self.search_lm_weight / 0.75, 1.0) + self.boost_weight
-        labels = _LABEL_MARGIN + self.boost_weight
+        prefixes = max(_PREFIX_MARGIN * max(self.search_lm_weight / 0.75, 1.0), self.boost_weight + _BOOST_MARGIN)
+        labels = max(_LABEL_MARGIN, self.boost_weight + _BOOST_MARGIN)
         return Pruning(prefixes, labels, frozenset(label for label, piece in enumerate(self.pieces) if _SPACE in piece))
 
     @functools.cached_property
     def headroom(self) -> list[float]:
-        """See `PrefixScorer`. A further letter can only lower the lookahead, but the first one brings the bonus."""
-        within = max(self.word_bonus, 0.0) + self.boost_weight
-        at_end = within + self.search_lm_weight * _USUAL_GAIN
-        return [math.exp(min(at_end if _SPACE in piece else within, _LARGEST_STEP)) for piece in self.pieces]
+        """See `PrefixScorer`."""
+        return [math.exp(min(self._most_gain(piece), _LARGEST_STEP)) for piece in self.pieces]
+
+    def _most_gain(self, piece: bytes) -> float:
+        """A further letter can only lower the lookahead. The first one brings the bonus, and a space the context."""
+        gain = self.boost_weight * min(len(piece) / self.boosted.least_length, 1.0) if self.boosted else 0.0
+        if not self.model:
+            return gain
+        for word in piece.split():
+            gain += max(self.word_bonus + self.search_lm_weight * self.model.lookahead(word, True), 0.0)
+        return gain + self.search_lm_weight * _USUAL_GAIN if _SPACE in piece else gain
 
 
 @dataclass(slots=True, eq=False)
