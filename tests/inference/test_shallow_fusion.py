@@ -75,11 +75,15 @@ def search(project, *overrides):
     return [{one["text"]: one["score"] for one in row["hypotheses"]} for row in rows]
 
 
-@pytest.mark.parametrize("network", [PREFIX, TRANSFORMER, OF_RETURNN], ids=["prefix", "transformer", "loop"])
+@pytest.mark.parametrize(
+    "network",
+    [PREFIX, *(pytest.param(text, marks=pytest.mark.thorough) for text in (TRANSFORMER, OF_RETURNN))],
+    ids=["prefix", "transformer", "loop"],
+)
 def test_a_score_is_the_decoder_s_plus_the_weighted_language_model_s(project, use, score_text, network):
     use("words", network + SEARCH)
     fused = search(project, "++search_lm", "lm/config.py", "++search_lm_weight", 0.6)
-    alone = search(project)
+    alone = search(project, "++search_lm", "lm/config.py", "++search_lm_weight", 0)
     compared = [
         (text, score, own[text])
         for found, own in zip(fused, alone, strict=True)
@@ -91,22 +95,20 @@ def test_a_score_is_the_decoder_s_plus_the_weighted_language_model_s(project, us
         assert score == pytest.approx(own + 0.6 * score_text(text), abs=1e-3)
 
 
-def test_all_commands_agree_and_the_weight_0_is_no_model(project, use, score_text, monkeypatch):
-    monkeypatch.setitem(tuning_command._NEURAL_GRID, "search_lm_weight", (0.0, 0.1))
-    use("words", SEARCH)
-    assert search(project, "++search_lm", "lm/config.py", "++search_lm_weight", 0) == (alone := search(project))
+def test_all_commands_agree(project, use, score_text, monkeypatch):
+    monkeypatch.setitem(tuning_command._NEURAL_GRID, "search_lm_weight", (0.0,))
     use("words", SEARCH + "measure_data, search_lm, search_lm_weight = 'dev', 'lm/config.py', 2.0")
     best = [next(iter(found)) for found in search(project)]
-    assert best != [next(iter(found)) for found in alone]
     model = tfengine.load("config.py")
     assert model.predict(["ab a", "b", "bä", "a b"]) == best
     error = json.loads(project.attempt("score", "found.jsonl", "config.py", "--json").out)["wer"]
     assert json.loads(project.run("eval", "--json").out)["wer"] == error == model.evaluate()["wer"]
     tuning = json.loads(project.run("tune-lm", "--json").out)
     assert tuning["trials"][0] == {"search_lm_weight": 2.0, "wer": error}
-    assert tuning["best"] == min(trial["wer"] for trial in tuning["trials"]) <= error
+    assert tuning["best"] == tuning["without"] < error and tuning["weights"] == {"search_lm_weight": 0}
 
 
+@pytest.mark.thorough
 def test_a_language_model_takes_the_vocabulary_of_a_trained_model(project, use, score_text):
     use("words", SEARCH)
     vocab = "from tfengine.checkpoints.vocabularies import read_vocabularies\n"

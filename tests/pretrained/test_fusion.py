@@ -14,11 +14,15 @@ PROMPT = [tiny.START, tiny.ENGLISH, tiny.TRANSCRIBE, tiny.NO_TIMESTAMPS]
 
 @torch.no_grad()
 def greedy(whisper, features, gpt2, weight):
-    """The language model's ids are Whisper's after its special tokens. It starts from 0, and ends with 2."""
+    """GPT-2's ids are Whisper's after its special tokens. It reads 0 during the prompt, and ends with 2."""
     labels = []
     while len(PROMPT) + len(labels) < whisper.generation_config.max_length:
         scores = whisper(features, decoder_input_ids=batch_of_one(PROMPT + labels)).logits[0, -1].log_softmax(0)
-        lm_scores = gpt2(batch_of_one([0, *(label + len(SPECIAL) for label in labels)])).logits[0, -1].log_softmax(0)
+        lm_scores = (
+            gpt2(batch_of_one([0] * len(PROMPT) + [0, *(label + len(SPECIAL) for label in labels)]))
+            .logits[0, -1]
+            .log_softmax(0)
+        )
         scores[:256] += weight * lm_scores[len(SPECIAL) : len(SPECIAL) + 256]
         scores[tiny.END] += weight * lm_scores[2]
         scores[whisper.generation_config.suppress_tokens] = -torch.inf

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tfengine.checkpoints.names import list_checkpoints
+from tfengine.checkpoints.selection.start import inference_start
 from tfengine.compat.dialect import ReturnnDialect
 from tfengine.compat.imports import ConfigImports
 from tfengine.config import Config
@@ -20,7 +20,7 @@ from tfengine.config.source import ConfigSource
 from tfengine.config.stages import Stages
 from tfengine.distributed import DistributedContext, Launch
 from tfengine.distributed.devices import guarding_gpus
-from tfengine.errors import ConfigError, NetworkError, explain
+from tfengine.errors import ConfigError, NetworkError, UserError, explain
 from tfengine.layers import registry
 from tfengine.limits import apply_limits
 from tfengine.network.protocol.registry import Registry
@@ -119,14 +119,24 @@ def open_config(
 def _open_other(path: str) -> Iterator[Job]:
     """Yield the job of a config that another one names. Its paths count from its own folder, if its model is there."""
     file = os.path.abspath(path)
-    for folder in dict.fromkeys([os.path.dirname(file), os.getcwd()]):
-        is_last = folder == os.getcwd()
-        with contextlib.chdir(folder), open_config(file, {"task": "search"}) as opened:
-            settings = opened.read_settings("predict")
-            if is_last or list_checkpoints(settings.checkpoints.model):
-                with opened.job(settings) as job:
-                    yield job
-                return
+    beside = os.path.dirname(file)
+    with (
+        contextlib.chdir(beside) if beside != os.getcwd() and _has_model_beside(file) else contextlib.nullcontext(),
+        open_config(file, {"task": "search"}) as opened,
+        opened.job(opened.read_settings("predict")) as job,
+    ):
+        yield job
+
+
+def _has_model_beside(file: str) -> bool:
+    """Return whether a config runs in its own folder, and finds its weights there."""
+    try:
+        with contextlib.chdir(os.path.dirname(file)), open_config(file, {"task": "search"}) as opened:
+            settings = read_settings(opened.config)
+            is_only_pretrained = settings.checkpoints.pretrained_model and not settings.data.train
+            return bool(is_only_pretrained or inference_start(settings.checkpoints).prefix)
+    except UserError:
+        return False
 
 
 def _run_file(path: str, overrides: Mapping[str, Any], launch: Launch | None, imports: ConfigImports) -> Config:

@@ -9,7 +9,7 @@ from typing import Any
 from tfengine.blocks.basic import Layers, Options
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.ragged import Array
-from tfengine.errors import ConfigError, UserError
+from tfengine.errors import ConfigError, NetworkError, UserError
 from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.heads import searching_layers
 from tfengine.inference.shallow_fusion.trained_lm import TrainedLm, match_labels, read_lm
@@ -44,9 +44,10 @@ def fuse(job: Job, plan: NetworkPlan, vocabulary: Vocabulary | None) -> tuple[Ne
         splice = functools.partial(
             _with_lm, plan, chooser, lm, vocabulary, DEFAULT_WEIGHT if weight is None else weight
         )
-        network = _changed(plan.settings.network or {}, chooser.parsed.path.split("/")[:-1], splice)
-        settings, outputs = replace(plan.settings, network=network), list(plan.output_paths)
-        fused = plan_network(settings, plan.extern_data, job.registry, outputs, search=True, end_labels=plan.end_labels)
+        try:
+            fused = _planned(job, plan, chooser, functools.partial(splice, pauses=True))
+        except NetworkError:  # a pretrained model's KV cache cannot pause during a forced prefix
+            fused = _planned(job, plan, chooser, functools.partial(splice, pauses=False))
         weights = {f"{_LM}/{name}": value for name, value in lm.weights.items()}
         added = [name for name, variable in fused.variables.items() if f"/{_LM}/" in variable.layer]
         if stray := [name for name in added if name not in weights]:
@@ -55,6 +56,13 @@ def fuse(job: Job, plan: NetworkPlan, vocabulary: Vocabulary | None) -> tuple[Ne
         cause = str(error).removeprefix(f"{os.path.abspath(path)}: ")
         raise ConfigError(f'key "search_lm": {path}: {cause}') from None
     return fused, {name: weights[name] for name in added}
+
+
+def _planned(job: Job, plan: NetworkPlan, chooser: LayerNode, change: Callable[[Layers], Layers]) -> NetworkPlan:
+    """Plan the search again, after `change` to the layers around `chooser`."""
+    network = _changed(plan.settings.network or {}, chooser.parsed.path.split("/")[:-1], change)
+    settings, outputs = replace(plan.settings, network=network), list(plan.output_paths)
+    return plan_network(settings, plan.extern_data, job.registry, outputs, search=True, end_labels=plan.end_labels)
 
 
 def _only_chooser(plan: NetworkPlan) -> LayerNode:
@@ -79,7 +87,14 @@ def _changed(layers: Mapping[str, Any], owners: list[str], change: Callable[[Lay
 
 
 def _with_lm(
-    plan: NetworkPlan, chooser: LayerNode, lm: TrainedLm, vocabulary: Vocabulary | None, weight: float, unit: Layers
+    plan: NetworkPlan,
+    chooser: LayerNode,
+    lm: TrainedLm,
+    vocabulary: Vocabulary | None,
+    weight: float,
+    unit: Layers,
+    *,
+    pauses: bool,
 ) -> Layers:
     """Return the layers `unit` around `chooser`, with the language model and with its scores in that choice."""
     assert isinstance(chooser.layer, LabelChooser)
@@ -92,7 +107,7 @@ def _with_lm(
     table = match_labels(lm, vocabulary, labels.size, loop_end_labels(plan), forced)
     # A forced prefix, such as Whisper's, is no part of the text, unless the language model's texts have one too.
     reads_prefix = lm.vocabulary and len(lm.vocabulary.get_seq("")) > len(prefix)
-    layers = _lm_layers(lm, name, table, labels, 0 if reads_prefix else len(prefix))
+    layers = _lm_layers(lm, name, table, labels, 0 if reads_prefix else len(prefix), pauses=pauses)
     return (
         unit
         | layers
@@ -111,10 +126,11 @@ def _log_probs_of(choice: Options) -> Options:
     return {"class": "activation", "activation": activation, "from": choice.get("from", "data")}
 
 
-def _lm_layers(lm: TrainedLm, choice: str, table: Array, labels: Dim, num_skipped: int) -> Layers:
+def _lm_layers(lm: TrainedLm, choice: str, table: Array, labels: Dim, num_skipped: int, *, pauses: bool) -> Layers:
     """Return the layers from the decoder's `choice` to "search_lm_scores", which scores each of its `labels`.
 
-    `table` has the language model's label for each of these. That model does not see the first `num_skipped` steps.
+    `table` has the language model's label for each of these. In the first `num_skipped` steps, that model either
+    `pauses` or reads its start label.
     """
     loop, own_choice = lm.chooser.split("/")
     outside = _without_training(lm.plan, lm.plan.settings.network or {}, "")
@@ -149,7 +165,7 @@ def _lm_layers(lm: TrainedLm, choice: str, table: Array, labels: Dim, num_skippe
             "true_from": f"{_LM}_chosen",
             "false_from": start,
         },
-        _LM: {"class": "masked_computation", "mask": f"{_LM}_is_text", "from": [], "unit": model},
+        _LM: {"class": "masked_computation", "mask": f"{_LM}_is_text", "from": [], "unit": model} if pauses else model,
     }
 
 
