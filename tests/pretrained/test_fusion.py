@@ -19,7 +19,7 @@ def greedy(whisper, features, gpt2, weight):
     while len(PROMPT) + len(labels) < whisper.generation_config.max_length:
         scores = whisper(features, decoder_input_ids=batch_of_one(PROMPT + labels)).logits[0, -1].log_softmax(0)
         lm_scores = (
-            gpt2(batch_of_one([0] * len(PROMPT) + [0, *(label + len(SPECIAL) for label in labels)]))
+            gpt2(batch_of_one([0] * len(PROMPT) + [label + len(SPECIAL) for label in labels]))
             .logits[0, -1]
             .log_softmax(0)
         )

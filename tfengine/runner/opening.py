@@ -28,6 +28,7 @@ from tfengine.runtime.datasets.config_datasets import Datasets
 from tfengine.runtime.datasets.memory_data import adopt_memory_data
 from tfengine.runtime.job import Job
 from tfengine.runtime.signals import StopRequest
+from tfengine.runtime.working_folder import working_in
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 """The path of a config file, or a dict of config keys."""
@@ -121,7 +122,7 @@ def _open_other(path: str) -> Iterator[Job]:
     file = os.path.abspath(path)
     beside = os.path.dirname(file)
     with (
-        contextlib.chdir(beside) if beside != os.getcwd() and _has_model_beside(file) else contextlib.nullcontext(),
+        working_in(beside) if beside != os.getcwd() and _has_model_beside(file) else contextlib.nullcontext(),
         open_config(file, {"task": "search"}) as opened,
         opened.job(opened.read_settings("predict")) as job,
     ):
@@ -131,7 +132,7 @@ def _open_other(path: str) -> Iterator[Job]:
 def _has_model_beside(file: str) -> bool:
     """Return whether a config runs in its own folder, and finds its weights there."""
     try:
-        with contextlib.chdir(os.path.dirname(file)), open_config(file, {"task": "search"}) as opened:
+        with working_in(os.path.dirname(file)), open_config(file, {"task": "search"}) as opened:
             settings = read_settings(opened.config)
             is_only_pretrained = settings.checkpoints.pretrained_model and not settings.data.train
             return bool(is_only_pretrained or inference_start(settings.checkpoints).prefix)
