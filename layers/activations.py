@@ -23,7 +23,7 @@ Activation: TypeAlias = str | Callable[..., Any] | None
 LOWEST = -3.0e38
 """Stands in for minus infinity, which would turn a sequence of length 0 into NaN."""
 
-_IN_NN = "elu gelu leaky_relu log_softmax relu relu6 selu silu softmax softplus softsign swish"
+_IN_NN = "elu leaky_relu log_softmax relu6 selu softmax softplus softsign"
 _IN_MATH = (
     "abs ceil cos erf exp expm1 floor log log1p log_sigmoid negative reciprocal round rsqrt "
     "sigmoid sign sin sqrt square tan tanh"
@@ -62,12 +62,12 @@ def _tensorflow_function(module: str, name: str) -> Callable[..., Raw]:
 FUNCTIONS: dict[str, Callable[..., Raw]] = {
     **{name: _tensorflow_function("nn", name) for name in _IN_NN.split()},
     **{name: _tensorflow_function("math", name) for name in _IN_MATH.split()},
+    **ACTIVATIONS,
     **WITH_LOGITS,
     "neg": _tensorflow_function("math", "negative"),
     "identity": lambda x: x,
     "none": lambda x: x,
     "stop_gradient": lambda x: tf.stop_gradient(x),
-    "gelu_tanh": ACTIVATIONS["gelu_tanh"],
     "gelu2": lambda x: x * tf.sigmoid(1.702 * x),
     "safe_log": safe_log,
     "safe_exp": safe_exp,

@@ -6,7 +6,7 @@ from typing import NamedTuple, final
 from tfengine.backend import tf
 from tfengine.errors import OptionError, UserError
 from tfengine.network.protocol.arithmetic import AttentionDropout, AttentionInputs, KVCache, shape_of
-from tfengine.network.protocol.capabilities import Attends, AttentionWeights
+from tfengine.network.protocol.capabilities import Attends, AttentionWeights, MagnifiesRounding
 from tfengine.network.protocol.contexts import EmitContext, InferContext
 from tfengine.network.protocol.layer import Layer, Plan
 from tfengine.network.protocol.layout import arrange, broadcast
@@ -26,7 +26,7 @@ class _Details(NamedTuple):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class AttentionLayer(Attends, Layer[_Details]):
+class AttentionLayer(Attends, MagnifiesRounding, Layer[_Details]):
     """Computes multi-head attention from its source, the queries, to the layers `keys` and `values`.
 
     It has no parameters: `linear` layers make the three inputs, each with its heads side by side on the feature axis.
@@ -40,6 +40,7 @@ class AttentionLayer(Attends, Layer[_Details]):
     layer_class = "attention"
     takes_extra_axes = True
     reference_options = ("keys", "values", "position_bias")
+    precise_reference = "keys"  # a trained query can be far larger than the differences between the scores
 
     keys: str
     values: str

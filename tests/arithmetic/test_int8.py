@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.networks import assert_close
+from tests.networks import Net, assert_close
 from tfengine.arithmetic.compiling import load_kernels
 from tfengine.arithmetic.native import NativeArithmetic
+from tfengine.arithmetic.native_ops.graph import Precision
 from tfengine.arithmetic.plain import Arithmetic
 from tfengine.arithmetic.weights import Weight
 from tfengine.runtime.weights.variables import Variables
@@ -40,6 +41,29 @@ def test_the_products_are_those_of_the_rounded_operands(rows, depth, width, tran
     assert_close(found, np.maximum(rounded(x) @ rounded(weights.T).T + bias, 0), 1e-5)
     assert_close(found, project(Arithmetic, x, weights, **options), 1e-5)
     np.testing.assert_array_equal(found[:3], project(NativeArithmetic, x[:3], weights, threads=1, **options))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_outliers_stay_in_float32(transposed):
+    random = np.random.default_rng(0)
+    others, weights = (random.uniform(-1, 1, shape).astype("float32") for shape in ((9, 300), (300, 70)))
+    outliers = np.zeros_like(others)
+    outliers[::2, 5], outliers[::4, 299] = 90, -60
+    others[outliers != 0] = 0
+    found = project(NativeArithmetic, others + outliers, weights, transposed=transposed)
+    assert_close(found, rounded(others) @ rounded(weights.T).T + outliers @ weights, 1e-6)
+    assert_close(found, project(Arithmetic, others + outliers, weights, transposed=transposed), 1e-6)
+    np.testing.assert_array_equal(found[1:2], project(NativeArithmetic, others[1:2], weights, transposed=transposed))
+
+
+def test_the_keys_of_attention_stay_in_float32():
+    network = {name: {"class": "linear", "n_out": 64, "from": "data"} for name in ("query", "key", "value")}
+    network["rotated"] = {"class": "rotary_encoding", "head_size": 32, "from": "key"}
+    network["output"] = {"class": "attention", "num_heads": 2, "from": "query", "keys": "rotated", "values": "value"}
+    net = Net(network, {"data": {"dim": 64}}, training=False, run={"task": "forward", "quantize": "int8"})
+    matmuls = [op for op in net.model.graph.get_operations() if op.type == "TfengineMatmul"]
+    found = {op.name.split("/")[0]: Precision(op.get_attr("options")[2]).name for op in matmuls}
+    assert found == {"layer.query": "INT8", "layer.key": "FLOAT32", "layer.value": "INT8"}
 
 
 def test_what_is_not_finite_stays_so_within_its_row():

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from tfengine.backend import tf
 from tfengine.tensor.tensor import Raw
 
-ACTIVATIONS: dict[str, Callable[[Raw], Raw]] = {
-    "relu": lambda x: tf.nn.relu(x),
-    "gelu": lambda x: tf.nn.gelu(x),
+ACTIVATIONS: dict[str, Callable[..., Raw]] = {
+    "relu": lambda x, **options: tf.nn.relu(x, **options),
+    "gelu": lambda x, **options: tf.nn.gelu(x, **options),
     "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
-    "swish": lambda x: tf.nn.silu(x),
-    "silu": lambda x: tf.nn.silu(x),
+    **dict.fromkeys(["swish", "silu"], lambda x, **options: tf.nn.silu(x, **options)),
 }

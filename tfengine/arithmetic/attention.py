@@ -69,7 +69,7 @@ class Scoring(NamedTuple):
         if self.bias is not None:
             scores += self.bias
         if self.offset_bias is not None:
-            scores += _for_each_key(self.offset_bias, key_offsets(num_queries, num_keys))
+            scores += for_each_key(self.offset_bias, key_offsets(num_queries, num_keys))
         if self.causal and not is_single_query:
             scores = tf.where(key_offsets(num_queries, num_keys) <= 0, scores, MASKED_SCORE)
         if self.key_lengths is not None:
@@ -97,7 +97,7 @@ class AttentionResult(NamedTuple):
     output: Raw
     """[..., Q, H * value size], the heads side by side."""
     weights: Callable[[], Raw] | None
-    """Returns [..., H, Q, K], before dropout. A kernel never forms them, so they cost nothing unless this is called.
+    """Returns [..., H, Q, K], before dropout. They are computed apart, so they cost nothing unless this is called.
     None with a shared cache."""
     cache: KVCache | None
     """The given cache, extended by the new keys and values."""
@@ -117,7 +117,7 @@ def with_cache(inputs: AttentionInputs, cache: KVCache | None) -> tuple[Attentio
     return AttentionInputs(inputs.queries, keys, values), KVCache({"keys": keys, "values": values}, {})
 
 
-def _for_each_key(offset_bias: Raw, offsets: Raw) -> Raw:
+def for_each_key(offset_bias: Raw, offsets: Raw) -> Raw:
     """Look up `offsets`, [Q, K], in [..., Q or 1, 2 * D + 1]. Return [..., Q, K]."""
     shape = tf.shape(offset_bias)
     num_rows, width = shape[-2], shape[-1]

@@ -11,7 +11,6 @@ from tfengine.arithmetic.attention import (
     AttentionResult,
     KVCache,
     Scoring,
-    with_cache,
 )
 from tfengine.arithmetic.convolution import WindowAxis
 from tfengine.arithmetic.deferred_gradients import DeferredGradients
@@ -124,10 +123,20 @@ class NativeArithmetic(Arithmetic):
             if has_extras or inputs.queries.shape[-3] != 1:
                 raise ValueError("a shareable KV cache takes one query a step, and no mask, lengths, bias or dropout.")
             return search.attention_with_shared_cache(inputs, scale, cache, needed)
-        inputs, cache = with_cache(inputs, cache)
-        scoring = Scoring(scale, causal, key_lengths, key_mask, bias, offset_bias)
-        output = attention(inputs, scoring, dropout)
-        return AttentionResult(output, lambda: self._attention_weights(inputs.queries, inputs.keys, scoring), cache)
+        return super().attention(
+            inputs,
+            scale=scale,
+            causal=causal,
+            key_lengths=key_lengths,
+            key_mask=key_mask,
+            bias=bias,
+            offset_bias=offset_bias,
+            dropout=dropout,
+            cache=cache,
+        )
+
+    def attend(self, inputs: AttentionInputs, scoring: Scoring, dropout: AttentionDropout | None) -> Raw:
+        return attention(inputs, scoring, dropout)
 
     def additive_energies(
         self, inputs: AdditiveInputs, *, key_lengths: Raw | None = None, needed: Raw | None = None

@@ -20,7 +20,7 @@ from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.lstm import packed_lstm
 from tfengine.arithmetic.noise import dropout_factors
 from tfengine.arithmetic.packing import Frames, Packing
-from tfengine.arithmetic.quantization import is_worth_quantizing, round_to_int8
+from tfengine.arithmetic.quantization import is_worth_quantizing, matmul_in_int8
 from tfengine.arithmetic.shapes import shape_of
 from tfengine.arithmetic.updates import AdamRule, Gradient, GradientSums, Update, plain_adam, plain_gradient_sums
 from tfengine.arithmetic.weights import AdaptedWeight, Weight
@@ -83,8 +83,9 @@ class Arithmetic:
         else:
             rows = tf.reshape(x, [-1, x.shape[-1]])
             if self.quantizes and is_worth_quantizing(weight.values):
-                rows, weight = round_to_int8(rows), Weight(round_to_int8(tf.transpose(weight.matrix())), True)
-            rows = self.apply_weight(lambda a, b: tf.matmul(a, b, transpose_b=weight.transposed), rows, weight)
+                rows = matmul_in_int8(rows, weight.matrix())
+            else:
+                rows = self.apply_weight(lambda a, b: tf.matmul(a, b, transpose_b=weight.transposed), rows, weight)
             if bias is not None:
                 rows = tf.nn.bias_add(rows, bias)
             result = tf.reshape(rows, [*shape_of(x)[:-1], rows.shape[-1]])
@@ -169,17 +170,22 @@ class Arithmetic:
 
         A query that sees no key gets the mean of all values.
         """
-        (queries, keys, values, _), cache = with_cache(inputs, cache)
+        inputs, cache = with_cache(inputs, cache)
         scoring = Scoring(scale, causal, key_lengths, key_mask, bias, offset_bias)
-        weights = kept_weights = self._attention_weights(queries, keys, scoring)
+        output = self.attend(inputs, scoring, dropout)
+        return AttentionResult(output, lambda: self._attention_weights(inputs.queries, inputs.keys, scoring), cache)
+
+    def attend(self, inputs: AttentionInputs, scoring: Scoring, dropout: AttentionDropout | None) -> Raw:
+        """Return the output of `attention`, for `inputs` that include those of the cache."""
+        queries, keys, values, _ = inputs
+        weights = self._attention_weights(queries, keys, scoring)
         if dropout is not None:
-            kept_weights = weights * dropout.factors(tf.shape(weights))
+            weights *= dropout.factors(tf.shape(weights))
         batch = range(len(queries.shape) - 3)
-        by_head = self.contract((kept_weights, [*batch, *"hqk"]), (values, [*batch, *"khf"]), [*batch, *"qhf"])
+        by_head = self.contract((weights, [*batch, *"hqk"]), (values, [*batch, *"khf"]), [*batch, *"qhf"])
         # Reading the shape of `fused` again stops tf2onnx from merging the reshapes around it, which it gets wrong.
         leading = shape_of(queries)[:-2] if inputs.fused is None else shape_of(inputs.fused)[:-1]
-        output = tf.reshape(by_head, [*leading, values.shape[-2] * values.shape[-1]])
-        return AttentionResult(output, lambda: weights, cache)
+        return tf.reshape(by_head, [*leading, values.shape[-2] * values.shape[-1]])
 
     def _attention_weights(self, queries: Raw, keys: Raw, scoring: Scoring) -> Raw:
         if scoring.scale != 1:

@@ -5,6 +5,7 @@ from tfengine.tensor.tensor import Raw
 
 _BLOCK = 128
 _LEAST_SIZE = 64
+_OUTLIER_RATIO = 5
 
 
 def is_worth_quantizing(matrix: Raw) -> bool:
@@ -12,7 +13,15 @@ def is_worth_quantizing(matrix: Raw) -> bool:
     return all(size is not None and size >= _LEAST_SIZE for size in matrix.shape)
 
 
-def round_to_int8(rows: Raw) -> Raw:
+def matmul_in_int8(rows: Raw, matrix: Raw) -> Raw:
+    """Multiply `rows`, [N, in], by `matrix`, [in, out], with both rounded. Outliers of a row stay in float32."""
+    limit = _OUTLIER_RATIO * tf.sqrt(tf.reduce_mean(tf.square(rows), 1, keepdims=True))
+    outliers = tf.where(tf.abs(rows) > limit, rows, 0.0)
+    rounded = tf.matmul(_round_to_int8(rows - outliers), _round_to_int8(tf.transpose(matrix)), transpose_b=True)
+    return rounded + tf.matmul(outliers, matrix)
+
+
+def _round_to_int8(rows: Raw) -> Raw:
     """Round `rows`, [N, depth], to 255 levels. Each block of 128 numbers in a row has a scale of its own."""
     depth = rows.shape[1]
     count = -(-depth // _BLOCK)

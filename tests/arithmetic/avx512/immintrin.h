@@ -25,6 +25,11 @@ Result by_lane(const Compute& compute) {
 inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) {
   return by_lane<__m512>([&](int i) { return std::fma(a[i], b[i], c[i]); });
 }
+inline std::uint16_t _mm512_test_epi32_mask(__m512i a, __m512i b) {
+  std::uint16_t mask = 0;
+  for (int i = 0; i < 16; i++) mask |= (Ints(a & b)[i] != 0) << i;
+  return mask;
+}
 inline __m512 _mm512_maskz_max_ps(std::uint16_t mask, __m512 a, __m512 b) {
   return by_lane<__m512>([&](int i) { return !(mask >> i & 1) ? 0 : a[i] > b[i] ? a[i] : b[i]; });
 }

@@ -31,6 +31,28 @@ CHECK_RESULT(matmul_in_int8) {
     }
 }
 
+CHECK_RESULT(matmul_in_int8_keeps_outliers_in_float) {
+  const Index rows = 9, depth = 301, columns = 67;
+  for (bool transposed : {false, true}) {
+    Floats a = random_floats(rows * depth), b = random_floats(depth * columns), outliers(a.size());
+    for (Index row = 0; row < rows; row += 2)
+      for (Index inner : {row, row + 1, depth - 1}) {
+        a[row * depth + inner] = 0;
+        outliers[row * depth + inner] = inner % 2 ? 30 : -40;
+      }
+    Floats both = a, result = unwritten(rows * columns);
+    add_to(both.data(), outliers.data(), both.size());
+    const Matrix left = laid_out(a, rows, depth), right = laid_out(b, depth, columns, transposed);
+    int8::matmul(laid_out(both, rows, depth), int8::Weights(right), laid_out(result, rows, columns));
+    Doubles expected = plain_matmul(laid_out(outliers, rows, depth), right);
+    round_to_int8(left);
+    round_to_int8(right.transposed());
+    const Doubles others = plain_matmul(left, right);
+    for (size_t at = 0; at < others.size(); at++) expected[at] += others[at];
+    expect_close("the result", result, expected, 5e-5);
+  }
+}
+
 CHECK_WORK(matmul_in_int8_of_few_rows_fills_the_threads) {
   const Index depth = 512, columns = 8000;
   Floats a(8 * depth), b(depth * columns), result(8 * columns);

@@ -17,6 +17,16 @@ CHECK_RESULT(matmul_of_awkward_shapes) {
     }
 }
 
+CHECK_RESULT(matmul_of_a_transposed_operand) {
+  const Index shapes[][3] = {{3, 0, 5}, {7, 33, 65}, {2, 401, 300}, {99, 97, 531}};
+  for (auto [rows, depth, columns] : shapes) {
+    Floats a = random_floats(rows * depth), b = random_floats(depth * columns), result = unwritten(rows * columns);
+    const Matrix left = laid_out(a, rows, depth, true), right = laid_out(b, depth, columns);
+    matmul_of_transposed(left, right, laid_out(result, rows, columns), Precision::FLOAT32);
+    expect_close(shape_text({rows, depth, columns}), result, plain_matmul(left, right), 5e-5);
+  }
+}
+
 CHECK_RESULT(matmul_of_selected_rows) {
   const Index rows = 40, depth = 37, columns = 21;
   Floats a = random_floats(rows * depth), b = random_floats(depth * columns), result(rows * columns);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "level1.h"
 #include "matrix.h"
 #include "noise.h"
 
@@ -61,12 +62,6 @@ struct SoftmaxRow {
     return factor;
   }
 };
-
-// Writes x * factor for `size` floats. `to` may be `from`.
-INLINE void scale_row(const float* from, float factor, Index size, float* to) {
-  for (Index at = 0, count; (count = size - at) > 0; at += LANES)
-    store(to + at, load(from + at, count) * factor, count);
-}
 
 // Returns the dot products of a query with `LANES` keys.
 INLINE Vector dot_products(const float* query, const float* const* keys, Index size) {

@@ -56,7 +56,7 @@ class AttentionBackward {
     pack(d_outputs_.part(head, query_span.first, length), d_outputs, value_stride);
     const float* outputs = outputs_.at(head, query_span.first);
     for (Index row = 0; row < length; row++, outputs += outputs_.position_stride()) {
-      scale_row(queries + row * key_stride, in_.scale, key_size, queries + row * key_stride);
+      level1::scale(queries + row * key_stride, in_.scale, key_size, queries + row * key_stride);
       Vector sums{};
       for (Index at = 0; at < value_size; at += LANES)
         sums += load(outputs + at, value_size - at) * load(d_outputs + row * value_stride + at);
@@ -76,7 +76,7 @@ class AttentionBackward {
       pack_panels<PANEL>(in_.keys.part(head, key, width).transposed(), key_columns, PANEL, key_size * PANEL);
       pack_panels<PANEL>(in_.values.part(head, key, width).transposed(), value_columns, PANEL, value_size * PANEL);
       for (Index row = 0; row < width; row++)
-        scale_row(keys + row * key_stride, in_.scale, key_size, keys + row * key_stride);
+        level1::scale(keys + row * key_stride, in_.scale, key_size, keys + row * key_stride);
       const RowPointers<KEY_BLOCK> weight_columns(weight_tile, width, 1), d_score_columns(d_score_tile, width, 1);
       const RowPointers<KEY_BLOCK> d_keys(d_.keys.at(head, key), width, d_.keys.position_stride());
       const RowPointers<KEY_BLOCK> d_values(d_.values.at(head, key), width, d_.values.position_stride());

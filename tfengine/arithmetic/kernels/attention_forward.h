@@ -68,7 +68,7 @@ class AttentionForward {
       const RowPointers<QUERY_BLOCK> given(in_.queries.at(head, query), rows, in_.queries.position_stride());
       SoftmaxRow* softmaxes = softmaxes_ + head * in_.queries.length + query;
       for (Index row = 0; row < rows; row++) {
-        scale_row(given[row], in_.scale, key_size, queries[row]);
+        level1::scale(given[row], in_.scale, key_size, queries[row]);
         softmaxes[row] = {};
       }
       const Index last = in_.needed_end(head, query, query + rows);
@@ -77,7 +77,7 @@ class AttentionForward {
                       {});
         for (Index row = 0; row < rows; row++) {
           const float factor = to_weights(head, query + row, key, count, scores[row], softmaxes[row]);
-          if (key) scale_row(outputs[row], factor, value_size, outputs[row]);
+          if (key) level1::scale(outputs[row], factor, value_size, outputs[row]);
         }
         multiply_rows({scores, outputs, rows}, {values + key * PANEL, count, value_size, PANEL, value_stride},
                       {nullptr, false, key > 0});
@@ -141,7 +141,7 @@ class AttentionForward {
 
   void normalize(float* output, const SoftmaxRow& softmax) const {
     if (in_.keys.length)
-      scale_row(output, 1 / softmax.sum, outputs_.size, output);
+      level1::scale(output, 1 / softmax.sum, outputs_.size, output);
     else
       std::fill_n(output, outputs_.size, 0.f);
   }

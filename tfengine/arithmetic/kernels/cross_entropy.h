@@ -2,9 +2,8 @@
 #pragma once
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
-#include "vectors.h"
+#include "level1.h"
 
 // The target distribution has `other` on each class, and `extra` more on the label.
 struct Smoothing {
@@ -20,15 +19,7 @@ struct RowLoss {
 
 inline RowLoss cross_entropy_forward(Index classes, const float* logits, Index label, Smoothing smoothing) {
   const Index whole = classes / LANES * LANES;
-  float maximum = -std::numeric_limits<float>::infinity();
-  Vector maxima = broadcast(maximum);
-  for (Index at = 0; at < whole; at += LANES) {
-    const Vector x = load(logits + at);
-    maxima = x > maxima ? x : maxima;
-  }
-  for (int lane = 0; lane < LANES; lane++) maximum = std::max(maximum, maxima[lane]);
-  for (Index at = whole; at < classes; at++) maximum = std::max(maximum, logits[at]);
-
+  const float maximum = level1::largest(logits, classes);
   Vector sums{}, totals{};
   for (Index at = 0; at < whole; at += LANES) {
     const Vector shifted = load(logits + at) - maximum;

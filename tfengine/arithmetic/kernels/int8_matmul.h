@@ -1,8 +1,12 @@
 // Matmul in 8-bit integers, for inference. ../quantization.py computes the same in plain ops.
 //
-// Both operands are cut into blocks along the depth, and each block is rounded with a scale of its own. So one large
-// activation costs precision only in its block, and a row's result does not depend on the other rows.
+// Both operands are cut into blocks along the depth, and each block is rounded with a scale of its own. So a row's
+// result does not depend on the other rows. Trained Transformers have a few activations far above the rest, which would
+// coarsen their block and magnify the rounding of their weights. These outliers are multiplied in float32.
 #pragma once
+#include <cmath>
+
+#include "level1.h"
 #include "matmul.h"
 #if defined(__aarch64__)
 #include <arm_neon.h>
@@ -11,6 +15,8 @@
 namespace int8 {
 
 constexpr Index BLOCK = 128;
+// An outlier is more than this many times the root mean square of its row, so at most 1 in 25 numbers is one.
+constexpr float OUTLIER_RATIO = 5;
 // The depth is padded to groups of this many. A word holds the four elements that lie a quarter of a group apart.
 constexpr Index GROUP = 4 * LANES;
 
@@ -105,6 +111,7 @@ INLINE Words join_bytes(const Part& part) {
 }
 
 // A right operand. Each panel has, block by block, a row of scales and then the rows of words.
+// The floats that it is made from have to outlive it.
 class Weights {
  public:
   const Index depth, columns, panel_size;
@@ -113,7 +120,9 @@ class Weights {
       : depth(x.rows.size),
         columns(x.columns.size),
         panel_size((ceil_div(depth, BLOCK) + round_up(depth, GROUP) / 4) * WIDTH),
-        panels_(ceil_div(columns, WIDTH) * panel_size) {
+        panels_(ceil_div(columns, WIDTH) * panel_size),
+        floats_(x),
+        copied_rows_(depth) {
     in_parallel(ceil_div(columns, WIDTH), chunk_size(depth * WIDTH), [&](Index first, Index end) {
       for (Index index = first; index < end; index++) {
         float* to = panels_.data() + index * panel_size;
@@ -124,6 +133,18 @@ class Weights {
   }
 
   const float* panel(Index column) const { return panels_.data() + column / WIDTH * panel_size; }
+
+  // Returns a row in float32. One that is not dense is copied once, as outliers keep to the same few rows.
+  const float* float_row(Index row) const {
+    if (floats_.columns.is_dense()) return floats_.at(row, 0);
+    std::lock_guard lock(mutex_);
+    Buffer& copy = copied_rows_[row];
+    if (!copy.data()) {
+      float* to = copy.reserve(columns);
+      for (Index column = 0; column < columns; column++) to[column] = *floats_.at(row, column);
+    }
+    return copy.data();
+  }
 
  private:
   // Writes one block of a panel, and returns its end.
@@ -146,6 +167,9 @@ class Weights {
   }
 
   Buffer panels_;
+  Matrix floats_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Buffer> copied_rows_;
 };
 
 // A block of a left row has its scale, the start of its sums, the words of its bytes, and perhaps those of their masks.
@@ -153,11 +177,29 @@ constexpr Index WORDS = BLOCK / 4, BLOCK_SIZE = 2 + (INVERTS ? 2 : 1) * WORDS;
 
 constexpr Index row_size(Index depth) { return ceil_div(depth, BLOCK) * BLOCK_SIZE; }
 
-inline void quantize_row(const float* x, Index depth, float* to) {
-  for (Index size; (size = std::min(BLOCK, depth)) > 0; x += size, depth -= size, to += BLOCK_SIZE) {
-    Vector magnitudes{};
-    for (Index at = 0; at < size; at += LANES) magnitudes = larger_magnitude(load(x + at, size - at), magnitudes);
-    const float most = reduce_lanes(magnitudes, [](Vector a, Vector b) { return larger_magnitude(a, b); });
+INLINE float largest_magnitude(const float* x, Index size) {
+  Vector magnitudes{};
+  for (Index at = 0; at < size; at += LANES) magnitudes = larger_magnitude(load(x + at, size - at), magnitudes);
+  return reduce_lanes(magnitudes, [](Vector a, Vector b) { return larger_magnitude(a, b); });
+}
+
+// Writes the blocks of a row, with zeros for its outliers. Their positions are appended to `outliers`.
+inline void quantize_row(const float* row, Index depth, float* to, std::vector<Index>& outliers) {
+  const float limit = OUTLIER_RATIO * std::sqrt(level1::dot(row, row, depth) / depth);
+  float others[BLOCK];
+  for (Index first = 0, size; (size = std::min(BLOCK, depth - first)) > 0; first += BLOCK, to += BLOCK_SIZE) {
+    const float* x = row + first;
+    float most = largest_magnitude(x, size);
+    if (most > limit) {
+      for (Index at = 0; at < size; at += LANES) {
+        const Vector values = load(x + at, size - at);
+        const Integers is_outlier = larger_magnitude(values, Vector{}) > limit;
+        store(others + at, is_outlier ? Vector{} : values);
+        for (unsigned bits = bits_of_mask(is_outlier); bits; bits &= bits - 1)
+          outliers.push_back(first + at + __builtin_ctz(bits));
+      }
+      most = largest_magnitude(x = others, size);
+    }
     const Vector inverse = inverse_scale(broadcast(most));
     Integers sums{};
     for (Index group = 0; group < size; group += GROUP) {
@@ -180,16 +222,22 @@ inline void quantize_row(const float* x, Index depth, float* to) {
   }
 }
 
+// A row of the result. If it `has_outliers`, it already holds their products.
+struct Target {
+  float* row;
+  bool has_outliers;
+};
+
 // Multiplies HEIGHT quantised rows by the panel that starts at `column`.
 template <int HEIGHT>
-void multiply_tile(const float* header, const Weights& right, Index column, float* const* result,
-                   const Epilogue epilogue) {
+void multiply_tile(const float* header, const Weights& right, Index column, const Target* result,
+                   const Epilogue given) {
   const Index stride = row_size(right.depth);
   const float* weights = right.panel(column);
   const Index width = std::min<Index>(WIDTH, right.columns - column);
 #pragma GCC unroll 6
   for (int row = 0; row < HEIGHT; row++)
-    for (int at = 0; at < WIDTH; at += LINE) __builtin_prefetch(result[row] + column + at, 1);
+    for (int at = 0; at < WIDTH; at += LINE) __builtin_prefetch(result[row].row + column + at, 1);
   float totals[HEIGHT][WIDTH];
 #pragma GCC unroll 24
   for (int place = 0; place < HEIGHT * VECTORS; place++)
@@ -224,10 +272,12 @@ void multiply_tile(const float* header, const Weights& right, Index column, floa
     asm("" : : "r"(totals) : "memory");  // they stay in memory, as the integers need the registers
   }
 #pragma GCC unroll 6
-  for (int row = 0; row < HEIGHT; row++)
+  for (int row = 0; row < HEIGHT; row++) {
+    const Epilogue epilogue{given.bias, given.relu, result[row].has_outliers};
 #pragma GCC unroll 4
     for (int at = 0; at < WIDTH; at += LANES)
-      if (at < width) epilogue.finish(load(totals[row] + at), result[row], column + at, width - at);
+      if (at < width) epilogue.finish(load(totals[row] + at), result[row].row, column + at, width - at);
+  }
 }
 
 template <int... height>
@@ -236,16 +286,21 @@ constexpr auto tile_kernels(std::integer_sequence<int, height...>) {
 }
 
 // Computes a matmul on all threads. The columns of `left` and of `result` have to be dense.
+// The epilogue cannot accumulate.
 inline void matmul(const Matrix& left, const Weights& right, const Matrix& result, const Epilogue& epilogue = {}) {
   static constexpr auto kernels = tile_kernels(std::make_integer_sequence<int, ROWS>());
   const Index rows = left.rows.size, stride = row_size(right.depth);
   if (!rows || !right.columns) return;
   const Buffer quantized(rows * stride);
-  std::vector<float*> targets(rows);
-  in_parallel(rows, chunk_size(right.depth), [&](Index first, Index end) {
-    for (Index row = first; row < end; row++) {
-      quantize_row(left.at(row, 0), right.depth, quantized.data() + row * stride);
-      targets[row] = result.at(row, 0);
+  std::vector<Target> targets(rows);
+  in_parallel(rows, chunk_size(right.depth + right.columns / 8), [&](Index first, Index end) {
+    std::vector<Index> outliers;
+    for (Index row = first; row < end; row++, outliers.clear()) {
+      float *x = left.at(row, 0), *sums = result.at(row, 0);
+      quantize_row(x, right.depth, quantized.data() + row * stride, outliers);
+      targets[row] = {sums, !outliers.empty()};
+      if (!outliers.empty()) std::fill_n(sums, right.columns, 0.f);
+      for (Index inner : outliers) level1::axpy(x[inner], right.float_row(inner), sums, right.columns);
     }
   });
   // A task's rows stay in the L2 cache, and a panel in the L1 cache.

@@ -130,8 +130,9 @@ class Recurrence {
           later.push_back(4 * at(sequence, step));
         }
     const Index pairs = earlier.size();
-    matmul({outputs, {width_, 1}, {pairs, 0, earlier.data()}}, {gates, {pairs, 0, later.data()}, {4 * width_, 1}},
-           Matrix::dense(d_weights, width_, 4 * width_), {}, SINGLE, precision_);
+    matmul_of_transposed({outputs, {width_, 1}, {pairs, 0, earlier.data()}},
+                         {gates, {pairs, 0, later.data()}, {4 * width_, 1}},
+                         Matrix::dense(d_weights, width_, 4 * width_), precision_);
   }
 
  private:

@@ -6,21 +6,15 @@
 #include "level1.h"
 
 inline void masked_softmax_forward(const float* x, float* y, Index length) {
-  Vector lanes{}, highest = broadcast(std::numeric_limits<float>::lowest()), sums{};
-  for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+  const float maximum = std::max(level1::largest(x, length), std::numeric_limits<float>::lowest());
+  Vector sums{};
   for (Index at = 0, count; (count = length - at) > 0; at += LANES) {
-    const Vector values = lanes < float(count) ? load(x + at, count) : highest;
-    highest = values > highest ? values : highest;
-  }
-  float maximum = highest[0];
-  for (int lane = 1; lane < LANES; lane++) maximum = std::max(maximum, float(highest[lane]));
-  for (Index at = 0, count; (count = length - at) > 0; at += LANES) {
-    const Vector powers = lanes < float(count) ? exp(load(x + at, count) - maximum) : Vector{};
+    const Vector powers = lanes_below(count) ? exp(load(x + at, count) - maximum) : Vector{};
     store(y + at, powers, count);
     sums += powers;
   }
   const float sum = sum_of_lanes(sums), factor = sum == 0 ? 0 : 1 / sum;  // it is 0 if all values are -inf
-  for (Index at = 0, count; (count = length - at) > 0; at += LANES) store(y + at, load(y + at, count) * factor, count);
+  level1::scale(y, factor, length, y);
 }
 
 inline void masked_softmax_backward(const float* y, const float* d_y, float* d_x, Index length) {

@@ -66,8 +66,7 @@ inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix
   for (Index inner = 0; inner < depth || inner == 0; inner += part) {
     const Panels panels =
         pack_block({right.data, right.rows.part(inner, part), right.columns}, packed.data(), precision);
-    Epilogue now = inner + part >= depth ? epilogue : Epilogue{};
-    now.accumulates = inner > 0 || epilogue.accumulates;
+    const Epilogue now = epilogue.of_part(inner == 0, inner + part >= depth);
     for (Index row = 0; row < left.rows.size; row += STRIP_ROWS)
       multiply_strip({left.data, left.rows.part(row, STRIP_ROWS), left.columns.part(inner, part)}, panels,
                      {result.data, result.rows.part(row, STRIP_ROWS), result.columns}, now, precision);
@@ -79,18 +78,18 @@ struct Blocks {
   Index down, across, height, width;
 
   // Large blocks copy less, and small ones balance the threads better. `wanted` is the least number of blocks.
-  Blocks(Index rows, Index columns, Index most_rows, Index most_columns, Index wanted)
+  Blocks(Index rows, Index columns, Index most_rows, Index most_columns, Index wanted, Index panel = PANEL)
       : down(ceil_div(rows, most_rows)), across(ceil_div(columns, most_columns)) {
-    const Index panels = ceil_div(columns, PANEL), threads = Threads::shared().count();
+    const Index panels = ceil_div(columns, panel), threads = Threads::shared().count();
     for (Index more_down = down, more_across = across;;) {
       height = round_up(ceil_div(rows, more_down), TILE_ROWS);
-      width = ceil_div(panels, more_across) * PANEL;
+      width = ceil_div(panels, more_across) * panel;
       down = ceil_div(rows, height);
       across = ceil_div(columns, width);
       const Index count = down * across;
       if (count >= wanted && (wanted < threads || count % threads == 0 || count > 8 * threads)) break;
       const bool has_rows_to_spare = height > (count < threads ? 2 : 4) * TILE_ROWS;
-      if (width > PANEL && (2 * width > height || !has_rows_to_spare)) {
+      if (width > panel && (2 * width > height || !has_rows_to_spare)) {
         more_across++;
       } else if (has_rows_to_spare) {
         more_down++;
@@ -123,9 +122,25 @@ inline void matmul(Matrix left, Matrix right, Matrix result, Epilogue epilogue =
           {left.data + batch[0].at(item), left.rows.part(row, height), left.columns},
           {right.data + batch[1].at(item), right.rows, right.columns.part(column, width)},
           {result.data + batch[2].at(item), result.rows.part(row, height), result.columns.part(column, width)},
-          {epilogue.bias ? epilogue.bias + column : nullptr, epilogue.relu, epilogue.accumulates}, precision);
+          epilogue.from_column(column), precision);
     }
   });
+}
+
+// Like `matmul`, for a transposed left operand. That is copied once, and not again for each block of columns.
+inline void matmul_of_transposed(const Matrix& left, const Matrix& right, const Matrix& result, Precision precision) {
+  const Index rows = left.rows.size, depth = left.columns.size, part = depth_of_block(depth);
+  if (!depth || right.columns.size <= width_of_block(depth)) return matmul(left, right, result, {}, SINGLE, precision);
+  const Index stride = round_up(part, 2 * LINE) + LINE;
+  const Buffer copy(rows * stride);
+  for (Index inner = 0; inner < depth; inner += part) {
+    const Axis summed = left.columns.part(inner, part);
+    in_parallel(rows, round_up(chunk_size(part), STRIP_ROWS), [&](Index first, Index end) {
+      pack({left.data, left.rows.part(first, end - first), summed}, copy.data() + first * stride, stride);
+    });
+    matmul({copy.data(), {rows, stride}, {summed.size, 1}}, {right.data, right.rows.part(inner, part), right.columns},
+           result, {nullptr, false, inner > 0}, SINGLE, precision);
+  }
 }
 
 // Writes the sum of all rows of `x` to `sums`.

@@ -1,9 +1,9 @@
-// The ops that multiply matrices.
+// The ops that multiply by a weight.
 #pragma once
-#include "contraction.h"
 #include "int8_matmul.h"
 #include "row_mask.h"
 #include "search.h"
+#include "sparse_matmul.h"
 
 namespace {
 
@@ -30,6 +30,8 @@ void project(Call& call) {
   const std::vector<Index> parts(call.options.begin() + 3, call.options.end());
   const bool is_wide = y.width() >= 256;  // or else comparing rows takes as long as multiplying them
   if (!parts.empty() && is_wide && matmul_deduplicated(left, right, result, epilogue, parts, precision)) return;
+  if (precision == Precision::FLOAT32 && sparse::is_faster(left, y.width()))
+    return sparse::matmul(left, right, result, epilogue);
   matmul(left, right, result, epilogue, SINGLE, precision);
 }
 
@@ -44,43 +46,20 @@ void weight_gradient(Call& call) {
   if (d_bias.size) sum_rows(right, d_bias.floats());
   if (call.options.at(0)) std::swap(left, right);
   Array d_weights = call.output(0, {left.columns.size, right.columns.size});
-  matmul(left.transposed(), right, Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size), {}, SINGLE,
-         Precision(call.options.at(2)));
-}
-
-// Multiplies two tensors and sums over the axes that the result lacks.
-// Options: a number for each axis of the left operand, then of the right one, then of the result.
-void contraction(Call& call) {
-  Array operands[] = {call.input(0), call.input(1)};
-  const size_t ends[] = {operands[0].shape.size(), operands[0].shape.size() + operands[1].shape.size(),
-                         call.options.size()};
-  require(ends[1] <= ends[2], "the operands have too many axes");
-  std::vector<SharedAxis> axes(ends[2]);
-  Shape shape;
-  for (size_t tensor = 0, first = 0; tensor < 3; first = ends[tensor++]) {
-    Index stride = 1;
-    for (size_t place = ends[tensor]; place-- > first;) {
-      SharedAxis& axis = axes.at(call.options[place]);
-      Index size = tensor < 2 ? operands[tensor].shape[place - first] : axis.size;
-      require(!axis.strides[0] || axis.size == size, "the sources differ in the size of an axis that they share");
-      axis.size = size;
-      axis.strides[tensor] = stride;
-      stride *= std::max<Index>(size, 1);
-      if (tensor == 2) shape.insert(shape.begin(), size);
-    }
-  }
-  Array result = call.output(0, shape);
-  if (operands[0].size && operands[1].size)
-    contract(operands[0].floats(), operands[1].floats(), result.floats(), axes);
+  const Matrix result = Matrix::dense(d_weights.floats(), left.columns.size, right.columns.size);
+  const Precision precision = Precision(call.options.at(2));
+  if (precision == Precision::FLOAT32 && sparse::is_faster(left.transposed(), right.columns.size))
+    sparse::matmul(left.transposed(), right, result);
+  else if (precision == Precision::FLOAT32 && sparse::is_faster(right.transposed(), left.columns.size))
+    sparse::matmul(right.transposed(), left, result.transposed());
   else
-    std::fill_n(result.floats(), result.size, 0.f);
+    matmul_of_transposed(left.transposed(), right, result, precision);
 }
 
 [[maybe_unused]] const bool matmul_ops[] = {
     define_op<project>("TfengineMatmul", {"x: float", "weights: float", "bias: float", "mask: bool"}, {"y: float"}),
     define_op<weight_gradient>("TfengineWeightGradient", {"x: float", "d_y: float", "mask: bool"},
                                {"d_weights: float", "d_bias: float"}),
-    define_op<contraction>("TfengineContraction", {"left: float", "right: float"}, {"result: float"}),
 };
 
 }  // namespace

@@ -2,36 +2,30 @@
 #pragma once
 #include <array>
 
+#include "contraction.h"
 #include "level1.h"
-#include "threads.h"
 
 namespace matvec {
 
 enum { VECTOR, MATRIX, RESULT };
 using Offsets = std::array<Index, 3>;
 
-// An axis, with its stride in each of the three tensors. A tensor without it has stride 0.
-struct Extent {
-  Index size = 1;
-  Offsets strides{};
-};
-
 // Returns the offsets of the position `index`, which counts through all of `axes`.
-inline Offsets offsets_of(Index index, const std::vector<Extent>& axes) {
+inline Offsets offsets_of(Index index, const std::vector<SharedAxis>& axes) {
   Offsets offsets{};
   for (auto axis = axes.rbegin(); axis != axes.rend(); index /= axis->size, ++axis)
     for (int tensor : {VECTOR, MATRIX, RESULT}) offsets[tensor] += index % axis->size * axis->strides[tensor];
   return offsets;
 }
 
-inline Index count_positions(const std::vector<Extent>& axes) {
+inline Index count_positions(const std::vector<SharedAxis>& axes) {
   Index count = 1;
-  for (const Extent& axis : axes) count *= axis.size;
+  for (const SharedAxis& axis : axes) count *= axis.size;
   return count;
 }
 
 // For each position of `outer`, sums over `depth` elements, which are dense in both operands.
-inline void dot_rows(const float* vectors, const float* matrices, float* result, const std::vector<Extent>& outer,
+inline void dot_rows(const float* vectors, const float* matrices, float* result, const std::vector<SharedAxis>& outer,
                      Index depth) {
   in_parallel(count_positions(outer), chunk_size(depth), [&](Index first, Index end) {
     for (Index index = first; index < end; index++) {
@@ -43,7 +37,7 @@ inline void dot_rows(const float* vectors, const float* matrices, float* result,
 
 // For each position of `outer`, adds up the weighted rows along `summed`. A row has `columns` dense elements.
 inline void sum_weighted_rows(const float* vectors, const float* matrices, float* result,
-                              const std::vector<Extent>& outer, const Extent& summed, Index columns) {
+                              const std::vector<SharedAxis>& outer, const SharedAxis& summed, Index columns) {
   constexpr Index BLOCK = 256;
   const Index blocks = ceil_div(columns, BLOCK), work = summed.size * std::min(columns, BLOCK);
   in_parallel(count_positions(outer) * blocks, chunk_size(work), [&](Index first, Index end) {

@@ -2,6 +2,7 @@
 #include "adam_ops.h"
 #include "additive_energies_ops.h"
 #include "attention_ops.h"
+#include "contraction_ops.h"
 #include "convolution_ops.h"
 #include "cross_entropy_ops.h"
 #include "elementwise_ops.h"
@@ -9,7 +10,6 @@
 #include "lstm_ops.h"
 #include "masked_softmax_ops.h"
 #include "matmul_ops.h"
-#include "matvec_ops.h"
 #include "normalization_ops.h"
 #include "search_ops.h"
 

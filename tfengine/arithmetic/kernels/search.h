@@ -84,9 +84,7 @@ inline void log_softmax_row(Index size, const float* x, float* y) {
   const Vector lowest = broadcast(-std::numeric_limits<float>::infinity());
   const Index whole = size / LANES * LANES;
   const Vector rest = lanes_below(size - whole) ? load(x + whole, size - whole) : lowest;
-  Vector maxima = larger(rest, lowest);
-  for (Index at = 0; at < whole; at += LANES) maxima = larger(load(x + at), maxima);
-  const float most = largest_lane(maxima);
+  const float most = level1::largest(x, size);
   Vector sums = exp_nonpositive(rest - most);
   for (Index at = 0; at < whole; at += LANES) sums += exp_nonpositive(load(x + at) - most);
   const float log_sum = std::log(sum_of_lanes(sums));

@@ -18,6 +18,14 @@ struct Epilogue {
   const float* bias = nullptr;
   bool relu = false, accumulates = false;
 
+  // Returns the epilogue for the columns from `column` on.
+  Epilogue from_column(Index column) const { return {bias ? bias + column : nullptr, relu, accumulates}; }
+
+  // Returns the epilogue for one of several parts of the depth.
+  Epilogue of_part(bool is_first, bool is_last) const {
+    return {is_last ? bias : nullptr, is_last && relu, accumulates || !is_first};
+  }
+
   // Stores `count` sums, which belong to `row` from `column` on.
   INLINE void finish(Vector sum, float* row, Index column, Index count = LANES) const {
     if (accumulates) sum += load(row + column, count);

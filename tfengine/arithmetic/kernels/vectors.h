@@ -42,6 +42,18 @@ INLINE Integers lane_numbers() { return lane_numbers(std::make_integer_sequence<
 // Returns a mask that is true in the first `count` lanes.
 INLINE Integers lanes_below(Index count) { return lane_numbers() < std::int32_t(count < LANES ? count : LANES); }
 
+// Returns a mask with one bit for each lane.
+INLINE unsigned bits_of_mask(Integers mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));
+#elif defined(__AVX__)
+  return _mm256_movemask_ps(Vector(mask));
+#else
+  const Integers bits = mask & Integers{1, 2, 4, 8};
+  return (bits[0] | bits[1]) | (bits[2] | bits[3]);
+#endif
+}
+
 // Returns a vector with the 32 bits at `word` in all lanes.
 INLINE Integers broadcast_bits(const void* word) {
   std::int32_t bits;

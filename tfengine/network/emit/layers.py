@@ -131,6 +131,8 @@ def _emit_stages(
     """
     parsed, network = node.parsed, values.plan
     build: Build = replace(values.build, scope=scope) if scope else values.build
+    if build.arithmetic.quantizes and parsed.path in network.unquantized:
+        build = replace(build, arithmetic=replace(build.arithmetic, quantizes=False))
     sources, refs = inputs[: len(parsed.sources)], inputs[len(parsed.sources) :]
     if network.settings.batch_invariant and mixes_lengths(node, network.outputs):
         sources = [x.with_value(zero_padding(x, x.without(extra).dims)) for x in sources]

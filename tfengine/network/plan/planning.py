@@ -22,6 +22,7 @@ from tfengine.network.plan.padding import may_skip_padding
 from tfengine.network.plan.parse.names import Entry, LayerEntry, Scope
 from tfengine.network.plan.parse.parsing import parse_network, roots_of
 from tfengine.network.plan.paths import DATA_PREFIX, EXTRA, layer_path
+from tfengine.network.plan.precision import precise_layers
 from tfengine.network.plan.reuse_params import check_layer_output
 from tfengine.network.plan.shapes.batch_layouts import target_on_batch_of
 from tfengine.network.plan.shapes.inference import infer_nodes
@@ -188,6 +189,11 @@ class NetworkPlan:
     def free_of_padding(self) -> set[str]:
         """The nodes that need not compute their padding."""
         return may_skip_padding(self.nodes, self.outputs, batch_invariant=self.settings.batch_invariant)
+
+    @functools.cached_property
+    def unquantized(self) -> set[str]:
+        """The layers that `quantize` leaves in float32."""
+        return precise_layers(self.nodes)
 
     @functools.cached_property
     def fusions(self) -> dict[str, Fusion]:

@@ -50,6 +50,13 @@ class StandsForVariable:
     """In the second case, that layer's key in `ctx.refs`."""
 
 
+class MagnifiesRounding:
+    """The layer magnifies errors in one of its references, so `quantize` spares the matmul that computes that."""
+
+    precise_reference: ClassVar[str]
+    """Its key in `ctx.refs`."""
+
+
 class HasParts:
     """The layer has several outputs. Reading "<name>/<part>" builds it again, with its option `part` set."""
 
