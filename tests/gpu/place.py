@@ -56,8 +56,14 @@ def placement(model):
         placed = {name: (op, device) for name, op, device in PLACED.findall(file.read())}
     unseen = {op.name for op in model.graph.get_operations()} - set(placed)
     assert not unseen, f"the placer's log lacks {sorted(unseen)[:5]}"
-    # A call that was not inlined would hide the ops of its body.
-    return {name: (op, "CPU" if CALLS.fullmatch(op) else device) for name, (op, device) in placed.items()}
+    graph = model.graph.as_graph_def()
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    compiled = tuple(f"/{node.name}" for node in nodes if node.attr["_XlaMustCompile"].b)
+    for name, (op, device) in placed.items():
+        if CALLS.fullmatch(op):
+            # XLA runs a function on one device. Any other call that was not inlined would hide the ops of its body.
+            placed[name] = ("XLA", device) if f"/{name}".endswith(compiled) else (op, "CPU")
+    return placed
 
 
 def summary(placed):

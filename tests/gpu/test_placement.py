@@ -24,6 +24,7 @@ WITH_EMBEDDING = """
 network["embedding"] = {"class": "linear", "n_out": 4, "from": "data:classes"}
 network["second"] = {"class": "softmax", "loss": "ce", "target": "classes", "from": "embedding"}
 """
+WITH_XLA = "native_kernels = True"
 AROUND_THE_OPTIMIZER = {
     "clipping": "gradient_clip = gradient_clip_norm = gradient_clip_global_norm = 1.0; gradient_nan_inf_filter = True",
     "noise": "gradient_noise, moving_average_decay = 0.1, 0.9; optimizer = {'class': 'adam', 'weight_decay': 0.1}",
@@ -111,6 +112,20 @@ def test_the_conformance_cases(place, half):
     texts = {case.parent.name: case.read_text() for case in CASES[half::2]}
     # One case asks for a variable on the host.
     assert not strays(place({name: text.replace('"param_device": "CPU",', "") for name, text in texts.items()}))
+
+
+def test_the_calls_of_xla_in_training_and_in_a_search(place):
+    text = (DATA.parent / "cases" / "search-transformer" / "config.py").read_text()
+    found = place({"xla": f"{text}\n{WITH_XLA}"})
+    assert not strays(found)
+    assert all("XLA" in found["xla"][step]["gpu"] for step in ("training 1", "search"))
+
+
+@pytest.mark.thorough
+def test_each_layer_with_xla(place):
+    found = place({"xla": config(every_layer(), WITH_XLA)})
+    assert not strays(found)
+    assert {"XLA", "CudnnRNNBackpropV3"} <= set(found["xla"]["training 1"]["gpu"])
 
 
 def test_each_optimizer_with_dense_and_sparse_gradients(place):

@@ -12,6 +12,7 @@ from tfengine.arithmetic.cudnn import CudnnArithmetic, lstm_mismatch
 from tfengine.arithmetic.gpu import GpuArithmetic
 from tfengine.arithmetic.native import NativeArithmetic
 from tfengine.arithmetic.plain import Arithmetic
+from tfengine.arithmetic.xla.back_end import XlaArithmetic
 from tfengine.backend import tf
 from tfengine.backend.gpus import describe_gpu, unused_driver_warning, uses_cuda
 from tfengine.config.keys.settings import RunSettings
@@ -26,10 +27,8 @@ ABOUT_RANK = "about_rank"
 
 
 def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
-    """Return the back end for a session's `ConfigProto`: cuDNN on a GPU, our C++ kernels on a CPU, or plain ops."""
+    """Return the back end for a session's `ConfigProto`: cuDNN and XLA on a GPU, our kernels on a CPU, or plain ops."""
     has_gpu, precision = config.device_count["GPU"], settings.mixed_precision or "float32"
-    if settings.native_kernels and has_gpu:
-        raise ConfigError('key "native_kernels": they run on a CPU. Remove the key.')
     quantizes = bool(settings.quantize) and settings.task in ("eval", "forward", "search")
     if quantizes and has_gpu:
         raise ConfigError('key "quantize": is for a CPU. Remove it, or set device = "cpu".')
@@ -39,7 +38,8 @@ def choose_arithmetic(settings: RunSettings, config: Any) -> Arithmetic:
         return GpuArithmetic(precision) if has_gpu else Arithmetic()
     if has_gpu:
         gpu = tf.config.list_physical_devices("GPU")[int(config.gpu_options.visible_device_list or 0)]
-        return _for_gpu(precision, config.SerializeToString()) if uses_cuda(gpu) else GpuArithmetic(precision)
+        uncompiled = _for_gpu(precision, config.SerializeToString()) if uses_cuda(gpu) else GpuArithmetic(precision)
+        return XlaArithmetic(precision, for_lstms=uncompiled) if settings.native_kernels else uncompiled
     if precision == "float16" or settings.native_kernels is False:
         return Arithmetic(precision, quantizes)
     try:

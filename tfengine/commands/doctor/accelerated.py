@@ -14,6 +14,7 @@ from tfengine.arithmetic.labels import Labels
 from tfengine.arithmetic.packing import Frames
 from tfengine.arithmetic.plain import Arithmetic, LstmWeights
 from tfengine.arithmetic.weights import Weight
+from tfengine.arithmetic.xla.back_end import XlaArithmetic
 from tfengine.backend import tf
 from tfengine.config.keys.settings import RunSettings
 from tfengine.errors import UserError
@@ -104,6 +105,8 @@ def compare_accelerated_paths(settings: RunSettings, session_config: Any) -> Ite
         yield compare(
             "attention", "TensorFlow's ops on the GPU", GpuArithmetic(), [_attention], _TF32_TOLERANCE, _REINSTALL
         )
+        xla, remedy = XlaArithmetic(for_lstms=GpuArithmetic()), "Do not set native_kernels = True on this machine."
+        yield compare("attention", "XLA on the GPU", xla, [_attention], _TF32_TOLERANCE, remedy)
         yield compare(
             "CTC", "loss, greedy decoding and edits on the GPU", GpuArithmetic(), [_ctc], _FLOAT32_TOLERANCE, _REINSTALL
         )
