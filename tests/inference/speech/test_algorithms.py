@@ -109,6 +109,20 @@ def test_windows_cover_a_recording_and_meet_in_pauses_or_overlap(tmp_path, cutti
         assert all(one.levels[-1] < -40 for one, overlap in zip(windows, overlaps, strict=False) if overlap < 0.5)
 
 
+@pytest.mark.parametrize(("noise", "is_trimmed"), [(0, True), (0.002, True), (0.04, False)])
+def test_long_pauses_are_set_apart_unless_they_may_hide_speech(tmp_path, noise, is_trimmed):
+    gains = np.repeat(np.tile([0.2, noise], 10), np.tile([8000, 16000], 10))
+    soundfile.write(tmp_path / "a.wav", gains * np.random.default_rng(0).normal(size=len(gains)), 8000)
+    windows = list(windows_of(Recording(str(tmp_path / "a.wav")), Cutting(6, True, False, True), mix_down=True))
+    assert [window.start for window in windows] == [0, *(window.end for window in windows[:-1])]
+    heard = [(window.start, window.end) for window in windows if not window.is_pause]
+    assert windows[-1].end == 30 and len(heard) == 10
+    if is_trimmed:
+        np.testing.assert_allclose(heard, [(max(3 * n - 0.15, 0), 3 * n + 1.15) for n in range(10)])
+    else:
+        assert len(windows) == 10
+
+
 def test_memory_does_not_grow_with_the_length_and_no_limit_applies(tmp_path, monkeypatch):
     monkeypatch.setenv("TFENGINE_MAX_SEQ_LENGTH", "100000")
     peaks = []

@@ -6,7 +6,7 @@ from tfengine.data.ragged import Array
 
 TICKS_PER_SECOND = 100
 _SILENT_LEVEL = -85.0  # about the last bit of 16-bit samples
-_RANGE_OF_SPEECH = 35.0
+_FAINT, _RANGE_OF_SPEECH, _INAUDIBLE = 25.0, 35.0, 50.0  # below the peak
 _ABOVE_NOISE = 8.0
 
 
@@ -27,6 +27,12 @@ def has_sound(levels: Array) -> Array:
     """Return for each tick whether it stands out from the noise, and is loud enough to be part of the speech."""
     noise, peak = np.percentile(levels, [5, 99])
     return levels > max(peak - _RANGE_OF_SPEECH, min(noise + _ABOVE_NOISE, (noise + peak) / 2), _SILENT_LEVEL)
+
+
+def may_have_speech(levels: Array) -> Array:
+    """Return for each tick whether anything might be heard in it. This errs towards more than `has_sound`."""
+    noise, peak = np.percentile(levels, [5, 99])
+    return levels > np.clip(noise + _ABOVE_NOISE, peak - _INAUDIBLE, peak - _FAINT)
 
 
 def runs_of(marks: Array, *, least: int = 1) -> Array:

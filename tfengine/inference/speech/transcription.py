@@ -16,7 +16,7 @@ from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.inference.raw_inputs import as_recording
 from tfengine.inference.speech import attention_times, ctc_times
-from tfengine.inference.speech.sound import has_sound, is_silent
+from tfengine.inference.speech.sound import has_sound
 from tfengine.inference.speech.transcripts import Transcript, join_transcripts
 from tfengine.inference.speech.windows import DEFAULT_SECONDS, Cutting, Window, cut_windows, windows_of
 from tfengine.inference.speech.words import Word, WordSplitter, fit_to_sound, leaves_out_speech
@@ -52,14 +52,18 @@ class Transcriber:
         limit = self._audio.max_duration
         if seconds and limit and seconds > limit:
             raise OptionError("window", f"the model takes at most {limit:g} s. Give no more than that.")
-        # With padding, a short window takes as long as a full one.
-        is_padded = bool(self._audio.pad) and self.has_times
-        return Cutting(seconds or limit or DEFAULT_SECONDS, may_overlap=self.has_times, fills_windows=is_padded)
+        is_padded = bool(self._audio.pad)  # a short window then takes as long as a full one
+        return Cutting(
+            seconds or limit or DEFAULT_SECONDS,
+            may_overlap=self.has_times,
+            fills_windows=is_padded and self.has_times,
+            trims_pauses=not is_padded,
+        )
 
     def windows(self, item: Any, seconds: float | None) -> Iterator[tuple[Window, Seq | None]] | None:
         """Return the windows of an input with the model's input for each, or None if it is no recording.
 
-        Within a long recording, a window without any signal has None as its input.
+        Within a long recording, a window that is only a pause has None as its input.
         """
         given = self._trained.inputs.by_key(item, self._trained.head.keys)
         recording = as_recording(given[self.key])
@@ -71,8 +75,7 @@ class Transcriber:
     def _with_inputs(self, windows: Iterable[Window], given: Mapping[str, Any]) -> Iterator[tuple[Window, Seq | None]]:
         inputs, keys = self._trained.inputs, self._trained.head.keys
         for window in windows:
-            is_empty = not window.is_whole and is_silent(window.levels)
-            yield window, None if is_empty else inputs.prepare({**given, self.key: window.samples}, keys)
+            yield window, None if window.is_pause else inputs.prepare({**given, self.key: window.samples}, keys)
 
     def frame_times(self, window: Window, count: int) -> Array:
         """Return the borders [count + 1] of the frames that the network has made of a window and its padding."""

@@ -51,5 +51,6 @@ def recording_details(windows: Sequence[Transcript], nbest: int | None) -> dict[
         details["windows"] = [
             {"start": round(window.start, 3), "end": round(window.end, 3), "hypotheses": window.hypotheses}
             for window in windows
+            if window.hypotheses
         ]
     return details
