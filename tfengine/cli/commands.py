@@ -45,7 +45,9 @@ COMMANDS = {
         uses_gpu=True,
     ),
     "score": Command(
-        "compare hypotheses with references: error rates, BLEU and chrF", "best.txt dev.csv --examples 5", "score"
+        "compare hypotheses with references: error rates, BLEU, accuracy or F1",
+        "best.txt dev.csv --examples 5",
+        "score",
     ),
     "ngram": Command("estimate an n-gram model for the search of a CTC model", "config.py -o lm.arpa", "ngram"),
     "tune-lm": Command(
@@ -63,7 +65,9 @@ COMMANDS = {
     "generate": Command(
         "continue a prompt with a language model", "config.py Once --max-tokens 40", "generate", uses_gpu=True
     ),
-    "export": Command("export the model as SavedModel, ONNX or safetensors", "config.py --output model.onnx", "export"),
+    "export": Command(
+        "export the model as SavedModel or ONNX, or for Transformers", "config.py --output model.onnx", "export"
+    ),
     "profile": Command(
         "time a few training steps, layer by layer", "config.py --steps 10 --trace trace.json", "profile", uses_gpu=True
     ),

@@ -180,13 +180,19 @@ def inference_start(settings: CheckpointSettings, *, verify: bool = False) -> St
 
 def _until_best_at_stop(settings: CheckpointSettings, epochs: list[Start]) -> list[Start]:
     """Return the saved `epochs` up to the best if the training has stopped early after the last, or else all."""
+    history = {}
     with contextlib.suppress(CheckpointError):  # the last epoch needs no scores
         history = read_history(settings.rate_file)
-        best = history[epochs[-1].epoch].meta.get(BEST_AT_STOP, 0) if epochs[-1].epoch in history else 0
-        if best in [start.epoch for start in epochs]:
-            state = _newest_state(epochs)
-            if not (state and is_of_other_run(history, state.history)):
-                return [start for start in epochs if start.epoch <= best]
+    best = history[epochs[-1].epoch].meta.get(BEST_AT_STOP, 0) if epochs[-1].epoch in history else 0
+    if best in [start.epoch for start in epochs]:
+        state = _newest_state(epochs)
+        if not (state and is_of_other_run(history, state.history)):
+            return [start for start in epochs if start.epoch <= best]
+    if not history and len(epochs) > 1 and settings.early_stopping_patience:
+        raise CheckpointError(
+            f"{settings.rate_file}: is missing or damaged, and tells whether the training has stopped early and which "
+            f"epoch is the best. Restore it, or choose one, as with ++load_epoch {epochs[-1].epoch}."
+        )
     return epochs
 
 
