@@ -85,7 +85,7 @@ def test_early_stopping_keeps_the_best_epoch_and_stays_stopped(project):
     assert "loaded model.005" in project.run("eval", "++load_epoch", "best", "++best_epoch_measure", "train_score").out
     assert 'Did you mean "dev_score"' in project.error("eval", "++load_epoch", "best", "++best_epoch_measure", "dev_sc")
     assert "after epoch 6" in project.run("train", "++early_stopping_patience", 3).out
-    Path("out/rates").unlink()
+    Path("model.learning_rates").unlink()
     assert "Restore it, or choose one, as with ++load_epoch 6" in project.error("eval")
 
 
