@@ -175,3 +175,19 @@ def test_an_override_that_the_flag_would_replace_is_refused(project):
     project.configure('\nsearch_data = {**dev, "path": config.value("test")}', base=Path("config.py").read_text())
     outcome = project.attempt("score", "hyp.txt", "config.py", "--dataset", "dev", "++test", "other.csv")
     assert outcome.code == 1 and '--dataset replaces "search_data"' in outcome.err
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize("inputs", [("eins", "zwei"), ("a.wav", "b.wav")])
+def test_the_output_of_predict_is_scored_against_its_own_inputs(project, as_json, inputs):
+    Path("rows.csv").write_text(f"source,target\n{inputs[0]},a b c\n{inputs[1]},d\n")
+
+    def attempt(pairs):
+        lines = (json.dumps({"input": x, "result": y}) if as_json else f"{x}\t{y}" for x, y in pairs)
+        Path("found").write_text("".join(f"{line}\n" for line in lines))
+        return project.attempt("score", "found", "rows.csv", "--json")
+
+    pairs = list(zip(inputs, ["a b c", ""], strict=True))
+    assert json.loads(attempt(pairs).out)["wer"] == 0.25
+    swapped = attempt(pairs[::-1])
+    assert json.loads(swapped.out)["wer"] == 0.25 if "." in inputs[0] else 'another "input"' in swapped.err

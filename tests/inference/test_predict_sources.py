@@ -85,6 +85,9 @@ def test_a_manifest_or_a_folder_of_texts(project):
     Path("abc").mkdir()
     Path("abc/1.txt").write_text("a\nb\n")
     assert results(project.run("predict", "rows.tsv", "abc/", "abc", "--column", "text")) == ["a", "c", "a b", "abc"]
+    Path("bad.csv").write_text("source,n\na,1\nb,c,2\nab,3\n")
+    outcome = project.attempt("predict", "config.py", "bad.csv")
+    assert results(outcome) == ["a", "", "ab"] and outcome.code == 1 and "bad.csv:3: the row has 3" in outcome.err
     assert "no input is a manifest" in project.error("predict", "a", "--column", "text")
     assert "is an input of this command" in project.error("predict", "rows.tsv", "-o", "rows.tsv", "--overwrite")
     assert "is not written" in project.error("predict", "Z", "-o", "out.txt") and not Path("out.txt").exists()

@@ -42,7 +42,7 @@ class ManifestReader:
     def read(self, path: str, options: TableOptions) -> list[Input]:
         raw = self._trained.inputs.raw
         named = [self._column, self._text_column, *(raw[key].column for key in self._keys if key in raw)]
-        table = survey(path, options, [name for name in named if name], "--column")
+        table = survey(path, options, [name for name in named if name], "--column", keeps_bad_rows=True)
         columns = {key: self._input_column(table, key) for key in self._keys}
         readers = {key: self._cell_reader(key, column) for key, column in columns.items()}
         key = self._trained.inputs.audio_key(self._keys) or self._keys[0]
@@ -51,6 +51,8 @@ class ManifestReader:
         ids = by_name([column for column in table.columns.values() if column not in columns.values()], _ID_NAMES)
 
         def read_row(row: Row) -> Any:
+            if row.error:
+                raise DataError(row.error)
             values = {key: read(row) for key, read in readers.items()}
             item = values if len(values) > 1 else values[key]
             return (item, cell_text(row.cells.get(transcripts.name))) if transcripts else item
@@ -58,12 +60,15 @@ class ManifestReader:
         inputs = []
         for row, cell, text in zip(table.rows, main.cells, main.texts, strict=True):
             about: dict[str, Any] = {"shown": text, "is_line": len(columns) == 1}
-            if main.kind in ("audio", "arrays") and not isinstance(cell, list):
-                about = {"shown": str(cell or "") + parts.suffix(row), "file": _file_of(row, cell)}
+            if cell is None:
+                about = {"shown": f"{row.path}:{row.line}", "is_line": main.kind == "text"}
+            elif main.kind in ("audio", "arrays") and not isinstance(cell, list):
+                about = {"shown": str(cell) + parts.suffix(row), "file": _file_of(row, cell)}
                 with suppress(DataError):  # reported when the row is read
                     about["channel"] = parts.part_of(row).channel
             item = NamedInput(f"{row.path}:{row.line}", functools.partial(read_row, row))
-            inputs.append(Input(item=item, tag=str(row.cells.get(ids.name)) if ids else None, **about))
+            tag = row.cells.get(ids.name) if ids else None
+            inputs.append(Input(item=item, tag=None if tag is None else str(tag), **about))
         return inputs
 
     def _input_column(self, table: Survey, key: str) -> SurveyedColumn:

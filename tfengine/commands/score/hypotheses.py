@@ -1,4 +1,4 @@
-"""Read the files that a search writes. Where a file has whole beams, the first hypothesis of each counts."""
+"""Read the files that `search` and `predict` write. Of a beam, the first hypothesis counts."""
 
 import ast
 import json
@@ -6,10 +6,12 @@ import re
 from typing import Any, Literal
 
 from tfengine.commands.score.pairing import Texts
+from tfengine.data.corpora.audio.recordings import ENDINGS
 from tfengine.data.io.file_content import parse_literal, read_text, split_lines
 from tfengine.errors import DataError
 
 Format = Literal["txt", "py", "jsonl"]
+_FILE_OR_PART = re.compile(rf"({'|'.join(map(re.escape, (*ENDINGS, '.npy')))})(@[\d.]+-[\d.]*)?(#\d+)?$", re.IGNORECASE)
 _BEAM = re.compile(r"""\[\((-?[\d.e+-]+|-?inf|nan), ['"]""")
 
 
@@ -23,6 +25,9 @@ def read_hypotheses(path: str, file_format: Format | None = None) -> Texts:
     lines = stripped_lines(path, text)
     if file_format == "jsonl" or (file_format is None and re.search(r'\A\s*\{\s*"|^[ {]*+"tag":', text, re.M)):
         return _from_json_lines(path, lines)
+    cells = [line.split("\t") for line in text.removesuffix("\n").split("\n")]
+    if file_format is None and all(len(pair) == 2 for pair in cells):
+        return _from_predictions(path, [{"input": given, "result": result} for given, result in cells])
     if _BEAM.match(lines[0]):
         for index, line in enumerate(lines):
             if line:
@@ -67,8 +72,26 @@ def _from_json_lines(path: str, lines: list[str]) -> Texts:
             record = json.loads(line)
         except (ValueError, RecursionError):
             record = None
-        if not isinstance(record, dict) or not isinstance(record.get("text"), str) or "tag" not in record:
+        is_prediction = isinstance(record, dict) and "result" in record and isinstance(record.get("input"), str)
+        is_hypothesis = isinstance(record, dict) and "tag" in record and isinstance(record.get("text"), str)
+        if not (is_prediction or is_hypothesis) or (records and is_prediction != ("result" in records[0])):
             raise DataError(f'{path}:{number}: expected {{"tag": ..., "text": "..."}}. Search again, or pass --format.')
         records.append(record)
+    if records and "result" in records[0]:
+        return _from_predictions(path, records)
     texts, tags = [record["text"] for record in records], [str(record["tag"]) for record in records]
     return Texts(path, texts, [tags], [[record.get("input") for record in records]])
+
+
+def _from_predictions(path: str, records: list[dict[str, Any]]) -> Texts:
+    """Return the results of `predict`. A manifest's ids are their tags, or else the paths of recordings."""
+    inputs, texts = [" ".join(record["input"].split()) for record in records], []
+    for given, record in zip(inputs, records, strict=True):
+        if record["result"] is None:
+            raise DataError(f'{path}: "{given}" has no result. Mend that input, and predict again.')
+        result = record["result"]
+        texts.append(" ".join(map(str, result)) if isinstance(result, list) else str(result).strip())
+    are_files = all(_FILE_OR_PART.search(given) for given in inputs)
+    if all("tag" in record for record in records):
+        return Texts(path, texts, [[str(record["tag"]) for record in records]], [] if are_files else [inputs])
+    return Texts(path, texts, [inputs]) if are_files else Texts(path, texts, inputs=[inputs])

@@ -41,7 +41,10 @@ def pair_up(hypotheses: Texts, references: Texts) -> list[Pair]:
                 f"{_format_names([side.name_of(index) for index in left])}. Score against the data that was searched."
             )
     named = references if references.taggings else hypotheses
-    return [Pair(named.name_of(index), references.texts[index], hypotheses.texts[index]) for index in range(count)]
+    names = [named.name_of(index) for index in range(count)]
+    if hypotheses.inputs:
+        _check_inputs(hypotheses, references, names, hypotheses.inputs[0])
+    return [Pair(name, references.texts[index], hypotheses.texts[index]) for index, name in enumerate(names)]
 
 
 def _by_tag(hypotheses: Texts, references: Texts) -> list[Pair]:
@@ -59,22 +62,22 @@ def _by_tag(hypotheses: Texts, references: Texts) -> list[Pair]:
     problems = [f"{len(names)} of the {kind}: {_format_names(names)}." for kind, names in unmatched.items() if names]
     if problems:
         raise DataError("\n  ".join([*problems, "Score against the data that was searched."]))
-    _check_inputs(hypotheses, references, tags)
+    if hypotheses.inputs:
+        searched = dict(zip(hypotheses.taggings[0], hypotheses.inputs[0], strict=True))
+        _check_inputs(hypotheses, references, tags, [searched[tag] for tag in tags])
     wanted = dict(zip(tags, references.texts, strict=True))
     return [Pair(tag, wanted[tag], text) for tag, text in found.items()]
 
 
-def _check_inputs(hypotheses: Texts, references: Texts, tags: Sequence[str]) -> None:
-    """Raise if the hypotheses were made for other inputs. Tags that only number the rows would not reveal that."""
-    if not (hypotheses.inputs and references.inputs):
-        return
-    searched = dict(zip(hypotheses.taggings[0], hypotheses.inputs[0], strict=True))
+def _check_inputs(hypotheses: Texts, references: Texts, names: Sequence[str], searched: Sequence[str | None]) -> None:
+    """Raise if the `searched` inputs, in the references' order, are not theirs. Row numbers would not reveal that."""
 
     def differing(inputs: Sequence[str | None]) -> list[str]:
-        pairs = zip(tags, inputs, strict=True)
-        return [tag for tag, text in pairs if None not in (text, searched[tag]) and text != searched[tag]]
+        return [
+            name for name, *pair in zip(names, inputs, searched, strict=False) if None not in pair and len({*pair}) > 1
+        ]
 
-    if wrong := min(map(differing, references.inputs), key=len):
+    if wrong := min(map(differing, references.inputs), key=len, default=[]):
         raise DataError(
             f'{len(wrong)} of the hypotheses in {hypotheses.source} are for another "input" than {references.source} '
             f"has: {_format_names(wrong)}. Score against the data that was searched."

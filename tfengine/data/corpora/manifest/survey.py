@@ -95,27 +95,30 @@ class Survey:
         return self.columns.get(name, alike[0])
 
 
-def survey(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
+def survey(
+    path: str, options: TableOptions, mentioned: Collection[str], flag: str, *, keeps_bad_rows: bool = False
+) -> Survey:
     """Read a corpus in any format. Of a table, detect the header.
 
     A first row with one of the `mentioned` names is always the header. `flag` is the command's flag for naming a
-    column. Of several shards, the first decides the layout.
+    column. Of several shards, the first decides the layout. A malformed row raises its error or, with
+    `keeps_bad_rows`, has no cells in the columns.
     """
     first, *others = corpus_paths(path, options)
     found = _survey_one(first, options, mentioned, flag)
-    if not others:
-        return dataclasses.replace(found, path=path)
     tables = [found, *(_survey_one(other, found.options, found.columns, flag) for other in others)]
     rows = [row for table in tables for row in table.rows]
+    if not keeps_bad_rows and (bad := next((row for row in rows if row.error), None)):
+        raise DataError(f"{bad.path}:{bad.line}: {bad.error}")
     names = list(dict.fromkeys(name for table in tables for name in table.columns))
-    return dataclasses.replace(found, path=path, rows=rows, columns=_checked_columns(names, rows))
+    return dataclasses.replace(found, path=path, rows=rows, columns=_columns(names, rows) if others else found.columns)
 
 
 def _survey_one(path: str, options: TableOptions, mentioned: Collection[str], flag: str) -> Survey:
     if found := find_format(path, options):
         records = found.read(path, options)
         rows = select_columns(path, records, (), [*records.names, *USUAL_PART_COLUMNS]).rows
-        columns = _checked_columns(records.names, rows)
+        columns = _columns(records.names, rows)
         return Survey(path, options, rows, columns, found.name, records.input, records.target)
     text, names = read_text(path), list(options.header or ())
     if not names:
@@ -125,15 +128,11 @@ def _survey_one(path: str, options: TableOptions, mentioned: Collection[str], fl
     rows = read_table(path, () if is_json(path, text) else names, [*names, *parts], options).rows
     if not rows:
         raise DataError(f"{path}: has no rows. Write one for each sequence below the header.")
-    return Survey(path, options, rows, _checked_columns(names, rows))
+    return Survey(path, options, rows, _columns(names, rows))
 
 
-def _checked_columns(names: Sequence[str], rows: Sequence[Row]) -> dict[str, SurveyedColumn]:
-    """Return the columns of the rows, or raise the error of the first malformed row."""
-    for row in rows:
-        if row.error:
-            raise DataError(f"{row.path}:{row.line}: {row.error}")
-    return {name: SurveyedColumn(name, [row.cells.get(name) for row in rows]) for name in names}
+def _columns(names: Sequence[str], rows: Sequence[Row]) -> dict[str, SurveyedColumn]:
+    return {name: SurveyedColumn(name, [None if row.error else row.cells.get(name) for row in rows]) for name in names}
 
 
 def by_name(columns: Sequence[SurveyedColumn], names: Sequence[str]) -> SurveyedColumn | None:
