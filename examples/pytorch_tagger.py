@@ -12,7 +12,8 @@ from torch.utils.data import DataLoader
 
 from tfengine.data.pytorch import BatchDataset
 
-# An HDF file's path, a list of dicts or a Hugging Face dataset can stand here as well.
+# An HDF file's path, a list of dicts or a Hugging Face dataset can stand here as well. `get_data_dim` needs the
+# number of labels to be declared, which a plain list of dicts does not do. Then give `Tagger` your own number.
 TRAIN = {"class": "Task12AXDataset", "num_seqs": 600, "seq_ordering": "laplace:.100"}
 DEV = {"class": "Task12AXDataset", "num_seqs": 100, "fixed_random_seed": 1000}
 

@@ -101,7 +101,13 @@ def check_frames(output: Tensor, target: Tensor) -> None:
     output_dims, target_dims = frame_dims(output.without(_spare_axes(output, target))), frame_dims(target)
     pairs = zip(output_dims, target_dims, strict=False)
     if len(output_dims) != len(target_dims) or any(a.size != b.size and None not in (a.size, b.size) for a, b in pairs):
-        raise OptionError("target", f"the axes of {target} do not pair with those of the output, {output.describe()}.")
+        problem = f"the axes of {target} do not pair with those of the output, {output.describe()}."
+        if output.dynamic_dims and not target.dynamic_dims:
+            problem += (
+                " Pool the output over time. Or, if the input is integer features such as pixels, convert it to "
+                "floats: integers are read as a sequence of labels."
+            )
+        raise OptionError("target", problem)
     if (output.dim or 1) != (target.dim or 1):
         raise OptionError("target", f'{target} has size {target.dim}, but the output has {output.dim}. Change "n_out".')
 

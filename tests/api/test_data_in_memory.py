@@ -16,7 +16,7 @@ import tfengine
 from tests.api.samples import CLASSES, EMBEDDED, FRAMES, POOLED, SOFTMAX, TEXTS, VECTORS, config
 from tests.paths import ROOT
 from tfengine.checkpoints.checkpoint_files import write_checkpoint
-from tfengine.errors import CheckpointError, ConfigError, DataError
+from tfengine.errors import CheckpointError, ConfigError, DataError, UserError
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -48,7 +48,30 @@ def test_classes_keep_their_type(network, inputs, labels):
         assert model.predict(inputs[:1]) == [labels[0]]
         details = model.predict(inputs[0] if hasattr(inputs[0], "__array__") else np.array(inputs[0]), details=True)
         assert typed([details["result"], next(iter(details["probabilities"]))]) == typed([labels[0]] * 2)
-        assert model.evaluate((inputs, y))["accuracy"] == 1
+        measures = model.evaluate((inputs, y))
+        assert measures["accuracy"] == 1 and set(typed(measures["per_class"])) == set(typed(labels))
+        assert measures["confusion"] == {label: {label: y.tolist().count(label)} for label in labels}
+
+
+def test_what_is_no_text_or_no_features_is_named(capsys, caplog):
+    Path("test.csv").write_text("text\n")
+    with trained(EMBEDDED, (TEXTS, CLASSES)) as model:
+        assert model.predict("test.csv") in CLASSES
+        assert "test.csv: names a file, but is taken as a text" in "".join(capsys.readouterr()) + caplog.text
+        with pytest.raises(DataError, match=r"test\.csv: is a path, but the model takes a text\. Read the file"):
+            model.predict(Path("test.csv"))
+        with pytest.raises(DataError, match="input 2: is empty"):
+            model.predict([TEXTS[0], ""])
+    with pytest.raises(UserError, match="convert it to floats"):
+        tfengine.train(config(SOFTMAX, model="pixels/model"), train=(np.ones((60, 4), int), CLASSES))
+
+
+def test_vectors_are_predicted_in_full_batches(monkeypatch):
+    with trained(SOFTMAX, (VECTORS, CLASSES), batch_size=20, num_epochs=1) as model:
+        sizes, run = [], model._trained.run
+        monkeypatch.setattr(model._trained, "run", lambda seqs, names: sizes.append(len(seqs)) or run(seqs, names))
+        model.predict(VECTORS)
+    assert sizes == [20] * 3
 
 
 def test_labels_for_each_frame_or_word_come_back_as_lists():

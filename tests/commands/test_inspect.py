@@ -87,6 +87,13 @@ def test_ranks_of_hdf_shards(project):
         assert [share["rank"] for share in found["ranks"]] == [0, 1, 2]
         for share in found["ranks"]:
             assert_is_share(share, list(batches("shards", rank=share["rank"], num_ranks=3, batch_size=60)))
+    (found,) = report(project, "shards", "--nproc", 3, "--batch-size", 60, "--pytorch")["datasets"]
+    assert len({share["batches"] for share in found["ranks"]}) == 1 and found["ranks_of"] == "pytorch"
+    for share in found["ranks"]:
+        real = batches("shards", rank=share["rank"], num_ranks=3, batch_size=60, equal_ranks="split")
+        assert_is_share(share, list(real))
+    assert "copes with unequal" in project.attempt("inspect", "shards", "--nproc", 2).out
+    assert "Add --nproc" in project.attempt("inspect", "shards", "--pytorch").err
     last_row = project.attempt("inspect", "shards", "--nproc", 20).out.splitlines()[-1]
     assert last_row.split() == ["19", "0", "0", "0", "0.0%", "0", "0.0%"]
 
@@ -114,6 +121,9 @@ def test_ranks_get_what_training_deals_out(project, extra):
             for share in train["ranks"]:
                 assert_is_share(share, list(runner._open_provider(1, share["rank"], 2)), is_joined="network" in extra)
             runner.model.close()
+    if "chunking" not in extra:  # PyTorch reads all keys, and one of them cannot be chunked with the others
+        equal = report(project, "config.py", "--nproc", 2, "--pytorch")["datasets"][0]["ranks"]
+        assert equal[0]["batches"] == equal[1]["batches"] > 0
     assert "not inspected" in project.error("inspect", "--nproc", 2, "--dataset", "dev")
 
 

@@ -24,6 +24,7 @@ def reasons(project, extra, command, overrides):
     ("extra", "command", "overrides", "words"),
     [
         ("", "train", "learning_rat 0.1", 'Did you mean "learning_rate"'),
+        ("", "eval", "learning_rate 0.1", 'does not read "learning_rate". It is for tfengine train. Remove it.'),
         (LISTED, "train", "learning_rate 0.1", '"learning_rates" takes its place'),
         (f"{LISTED}\nlearning_rate = config.float('lr', 1)", "train", "lr 0.1", 'sets only "learning_rate", but'),
         (TEST, "eval", "test a.hdf", 'sets only "search_data", which eval does not read'),

@@ -103,7 +103,9 @@ def test_all_commands_agree(project, use, score_text, monkeypatch):
     assert model.predict(["ab a", "b", "bä", "a b"]) == best
     error = json.loads(project.attempt("score", "found.jsonl", "config.py", "--json").out)["wer"]
     assert json.loads(project.run("eval", "--json").out)["wer"] == error == model.evaluate()["wer"]
-    tuning = json.loads(project.run("tune-lm", "--json").out)
+    outcome = project.run("tune-lm", "--json")
+    tuning = json.loads(outcome.out)
+    assert outcome.err.count("model.001") == outcome.err.count("loaded the language model lm/out/model.001") == 1
     assert tuning["trials"][0] == {"search_lm_weight": 2.0, "wer": error}
     assert tuning["best"] == tuning["without"] < error and tuning["weights"] == {"search_lm_weight": 0}
 
@@ -111,11 +113,16 @@ def test_all_commands_agree(project, use, score_text, monkeypatch):
 @pytest.mark.thorough
 def test_a_language_model_takes_the_vocabulary_of_a_trained_model(project, use, score_text):
     use("words", SEARCH)
-    vocab = "from tfengine.checkpoints.vocabularies import read_vocabularies\n"
-    vocab += 'vocab = read_vocabularies("out/words.vocabularies.json")["classes"]\n'
-    Path("texts.csv").write_text("text\nA\nA A\n")
-    Path("same.py").write_text(LM.replace("train = dev", vocab + "train = dev") + UNTRAINED)
-    assert search(project, "++search_lm", "same.py")
+    Path("texts.txt").write_text("".join("A " * count + "A\n" for count in range(20)))
+    Path("same").mkdir()
+    init = ("init", "lm", "--data", "texts.txt", "--vocab-from", "config.py", "--output", "same/lm.py")
+    assert "--units follows from --vocab-from" in project.attempt(*init, "--units", "words").err
+    outcome = project.attempt(*init)
+    assert outcome.code == 0, outcome.err
+    Path("same/lm.py").write_text(Path("same/lm.py").read_text().replace("\ndepth = ", "\ndepth = 1  # "))
+    outcome = project.attempt("train", "same/lm.py", "++num_epochs", 1)
+    assert outcome.code == 0, outcome.err
+    assert search(project, "++search_lm", "same/lm.py")
 
 
 def test_what_does_not_fit_is_refused(project, use, score_text):

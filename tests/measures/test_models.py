@@ -46,7 +46,7 @@ def train_from_init(project, kind, *options):
     assert outcome.code == 0, outcome.err
     project.run("train", "++num_epochs", 2)
     found = json.loads(project.run("eval", "++test", "test.csv", "--json").out)
-    assert any(name.startswith("dev_score") for name in found)
+    assert any(name.startswith("dev_score") for name in found) and found["measure_data"] == "test.csv"
     with tfengine.load("config.py") as model:
         return found, model.predict([row[0] for row in TEST], details=True)
 

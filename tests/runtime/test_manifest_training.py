@@ -137,7 +137,7 @@ def test_a_target_that_forward_data_lacks_cannot_be_read(speech):
     speech.configure(base=CONFIG)
     made = datasets()
     made.for_training()
-    with pytest.raises(UserError, match=r'the key "classes" is needed, but missing\. test\.csv:2'):
+    with pytest.raises(UserError, match=r'the key "classes" is needed, but cannot be read\. test\.csv:2'):
         read_epoch(made.for_forward())
 
 

@@ -1,6 +1,6 @@
 """Run a stream of sequences through a model in batches of similar lengths, and return the results in their order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -60,10 +60,11 @@ def run_in_order(
 def _run_pool(trained: InferenceModel, pool: Sequence[Work[T] | Done[T]], run: Run) -> Iterator[Done[T]]:
     done = {place: entry for place, entry in enumerate(pool) if isinstance(entry, Done)}
     waiting = [(place, entry) for place, entry in enumerate(pool) if isinstance(entry, Work)]
-    waiting.sort(key=lambda pair: _length(pair[1].seq))
+    untimed = {key for key, tensor in trained.head.plan.extern_data.items() if not tensor.dynamic_dims}
+    waiting.sort(key=lambda pair: _length(pair[1].seq, untimed))
     most_frames = batch_frames(trained)
     while waiting:
-        count = max(min(most_frames // _length(waiting[-1][1].seq), _MOST_SEQS), 1)
+        count = max(min(most_frames // _length(waiting[-1][1].seq, untimed), _MOST_SEQS), 1)
         places, batch = zip(*waiting[-count:], strict=True)
         del waiting[-count:]
         done.update(zip(places, _run_batch(run, batch), strict=True))
@@ -88,8 +89,9 @@ def _run_batch(run: Run, batch: Sequence[Work[T]]) -> list[Done[T]]:
     return done
 
 
-def _length(seq: Seq) -> int:
-    return max([1, *(len(np.atleast_1d(values)) for values in seq.values())])
+def _length(seq: Seq, untimed: Collection[str]) -> int:
+    """Return the frames of the longest key. Those in `untimed` count as one."""
+    return max([1, *(len(np.atleast_1d(values)) for key, values in seq.items() if key not in untimed)])
 
 
 def batch_frames(trained: InferenceModel) -> int:

@@ -30,3 +30,8 @@ class NamedInput:
         """Return the error with the input's name, unless it is about that file already."""
         is_named = os.path.splitext(self.name)[1] and self.name in str(error)
         return error if is_named else DataError(f"{self.name}: {error}")
+
+
+def name_in_list(item: Any, number: int) -> str:
+    """Return the name of the input with this `number`, from 0. A blank text is found by its position alone."""
+    return NamedInput.of(None if isinstance(item, str) and not item.strip() else item, number).name

@@ -58,7 +58,8 @@ class Predictor:
         :param inputs: An input is the path of a recording or of a ``.npy`` file, a text, a recording as
             ``(samples, sample_rate)``, or an array of features or labels. For a network that reads several data keys,
             it is a dict with one of these for each key. Many inputs are a list, an array with one axis more, a dict of
-            those, a data frame or a Hugging Face dataset.
+            those, a data frame or a Hugging Face dataset. A model of text reads no files of texts, and refuses a
+            ``Path``.
         :param details: If true, each result is a dict as from ``tfengine predict --json``, with the plain result as
             ``"result"``. By the kind of model it has ``"words"`` with their times, ``"hypotheses"`` or
             ``"probabilities"``.
@@ -123,7 +124,7 @@ class Predictor:
         if not isinstance(prompt, str | os.PathLike):
             raise DataError(f"found a {type(prompt).__name__} as the prompt. Give one text or path.")
         with self._in_use() as trained:
-            is_input = trained.head.kind != "language model"
+            is_input = trained.head.kind != "language model" or not isinstance(prompt, str)
             text = PythonInputs(trained).main_value(prompt) if is_input and prompt else os.fspath(prompt)
             texts = list(trained.once("generator", lambda: Generator(trained)).generate(text, options))
         return texts[0] if count is None else texts

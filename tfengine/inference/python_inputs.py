@@ -1,6 +1,7 @@
 """Tell one input of the Python API from many, and bring each into a form that `InputConverter` takes."""
 
 import functools
+import logging
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,10 +30,14 @@ from tfengine.data.corpora.memory.values import (
     to_recording,
     with_feature_axis,
 )
+from tfengine.errors import DataError
 from tfengine.inference.inference_model import InferenceModel
-from tfengine.inference.named_inputs import NamedInput
+from tfengine.inference.named_inputs import NamedInput, name_in_list
 from tfengine.runtime.datasets.memory_data import layout_of
 from tfengine.runtime.working_folder import callers_folder
+
+log = logging.getLogger(__name__)
+_READ_THE_FILE = "Read the file and pass its texts as a list or a data frame, or run tfengine predict on it."
 
 
 class PythonInputs:
@@ -58,7 +63,7 @@ class PythonInputs:
                 is_one = self._is_one(inputs)
                 items = [inputs] if is_one else list(np.asarray(inputs) if hasattr(inputs, "iloc") else inputs)
         read = [functools.partial(self._converted, item, keys) for item in items]
-        return [NamedInput(NamedInput.of(item, at).name, read[at]) for at, item in enumerate(items)], is_one
+        return [NamedInput(name_in_list(item, at), read[at]) for at, item in enumerate(items)], is_one
 
     def main_value(self, value: Any) -> Any:
         """Call `value` for the key of the main input."""
@@ -66,10 +71,18 @@ class PythonInputs:
 
     def value(self, key: str, value: Any) -> Any:
         """Return the value of one key with an absolute path, with its tokens as a text, or with its feature axis."""
+        is_path_object = isinstance(value, os.PathLike)
         value, raw = plain(value), self._converter.raw.get(key)
         if isinstance(value, str):
-            is_path = value.lower().endswith(".npy") or (raw and raw.features)
-            return os.path.join(self.folder, os.path.expanduser(value)) if is_path else value
+            path = os.path.join(self.folder, os.path.expanduser(value) if "\0" not in value else value)
+            if value.lower().endswith(".npy") or (raw and raw.features):
+                return path
+            if key in self._converter.vocabularies:
+                if is_path_object:
+                    raise DataError(f"is a path, but the model takes a text. {_READ_THE_FILE}")
+                if os.path.splitext(value)[1] and os.path.isfile(path):
+                    log.warning(f"{value}: names a file, but is taken as a text. {_READ_THE_FILE}")
+            return value
         if is_decoded_audio(value):
             return value if isinstance(value, tuple) else to_recording(value, self.folder)
         # Numbers that the training has read through a vocabulary are no label ids.

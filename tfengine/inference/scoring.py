@@ -58,11 +58,28 @@ class Scorer:
             if trained.head.kind == "values":
                 return self._score_losses(dataset)
             measures = Measurer(job, self._plan, dataset, "evaluate", trained).measure_with(trained)
+            fields = self._with_classes_as_given(measures.fields)
             try:
-                return {**self._score_losses(dataset), **measures.fields}
+                return {**self._score_losses(dataset), **fields}
             except DataError as error:  # the measures count a label that the model lacks as an error
                 log.warning(f"the losses are left out: {str(error).partition(' To search without')[0]}")
-                return dict(measures.fields)
+                return fields
+
+    def _with_classes_as_given(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the measures with their classes in the type that `predict` gives them."""
+        if not fields.get("confusion"):
+            return dict(fields)
+        trained, target = self._trained, self._trained.head.target
+        vocabulary = trained.inputs.vocabularies.get(target)
+        values = dict(zip(vocabulary.labels if vocabulary else (), trained.label_values.get(target, ()), strict=False))
+        are_numbers = not vocabulary or any(type(value) is int for value in values.values())
+
+        def by_class(table: Mapping[str, Any]) -> dict[Any, Any]:
+            numbers = {name: int(name) for name in table if are_numbers and name.removeprefix("-").isdecimal()}
+            return {values.get(name, numbers.get(name, name)): entry for name, entry in table.items()}
+
+        confusion = by_class({name: by_class(row) for name, row in fields["confusion"].items()})
+        return {**fields, "per_class": by_class(fields["per_class"]), "confusion": confusion}
 
     def _score_losses(self, dataset: Dataset) -> dict[str, float]:
         if self._losses is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.selection.start import inference_start
@@ -26,6 +26,8 @@ class Job:
     stop: StopRequest
     open_other: Callable[[str], AbstractContextManager["Job"]]
     """Opens another config file as for a prediction, such as that of a language model."""
+    named_checkpoints: set[str] = field(default_factory=set, compare=False)
+    """The checkpoints of such configs that the log has named. Copies of the job share the set."""
 
     def at_checkpoint(self) -> tuple["Job", Start]:
         """Choose the checkpoint for a task that does not train. Return the job with that epoch's network, and it."""

@@ -61,12 +61,12 @@ def evaluate(job: Job) -> dict[str, Any]:
         title = f"epoch {start.network_epoch} measures on {_name_of_data(measure_data)}"
         measures = measurer.measure(title, lambda model, given: model.start_from(settings, start, given))
         log.info(escape_controls(f"{title}:\n{measures.report}"))
-        report |= measures.as_json()
+        report |= {"measure_data": _name_of_data(measure_data), **measures.as_json()}
     return report
 
 
 def _name_of_data(spec: Any) -> str:
-    """Return the name or the file by which `measure_data` gives its dataset, for the log."""
+    """Return the name or the file by which `measure_data` gives its dataset."""
     name = spec.get("path") if isinstance(spec, Mapping) else spec
     return name if isinstance(name, str) else "measure_data"
 

@@ -118,7 +118,7 @@ def test_the_cache_manager_is_reported(corpora, caplog):
         ({**LM_LENIENT, "orth_post_process": "english_cleaners"}, "unknown or unsupported"),
         ({**LM_LENIENT, "orth_post_process": "print('x')"}, "unknown or unsupported"),
         ({**MT, "unknown_label": None}, "mt/target.train:1: sequence \"line-0\": 'one' is not in the vocabulary"),
-        ({**MT, "search_without_reference": True}, 'the key "classes" is needed, but missing'),
+        ({**MT, "search_without_reference": True}, 'the key "classes" is needed, but cannot be read'),
         ({**OGG, "path": "flat.zip"}, 'flat.zip: has no list flat.txt. If it was renamed, set "content_name"'),
         ({**OGG, "path": "words.txt"}, "words.txt: cannot be read as zip"),
         (

@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--case", choices=("keep", "lower"), help="the case of the input text, or of transcripts")
     group.add_argument("--punctuation", choices=get_args(Punctuation), help="what happens to their punctuation")
     group.add_argument("--normalize", choices=("nfc", "nfkc"), help="their Unicode form; nfkc also unifies variants")
+    group.add_argument("--vocab-from", metavar="CONFIG", help="for lm, take the vocabulary of that model's target")
     group = parser.add_argument_group("segments of recordings, if their columns have unusual names")
     for option, meaning in _SEGMENT_COLUMNS.items():
         group.add_argument(f"--{option}", metavar="COLUMN", help=meaning)
@@ -71,6 +72,10 @@ def run(options: argparse.Namespace) -> int:
     _refuse_flags(options, MODEL_FLAGS, "is for a pretrained model. Add --from MODEL, or remove it.")
     if not (options.kind and options.data):
         raise UserError("init needs KIND and --data FILE, as in init ctc --data train.csv, or --from MODEL.")
+    if options.kind != "lm":
+        _refuse_flags(options, ["vocab_from"], "is for init lm. Remove it.")
+    if options.vocab_from:
+        _refuse_flags(options, _TEXT_FLAGS, "follows from --vocab-from. Remove it.")
     summary = write_config(
         options.kind,
         _data_flags(options),
@@ -79,6 +84,7 @@ def run(options: argparse.Namespace) -> int:
         ),
         output=options.output,
         overwrite=options.overwrite,
+        vocab_from=options.vocab_from,
     )
     if options.json:
         show(strict_json(report_fields(summary, options.output)))
@@ -92,7 +98,9 @@ def _run_from_model(options: argparse.Namespace) -> int:
     from tfengine.commands.init.pretrained import report
     from tfengine.commands.init.pretrained.command import ModelFlags, write_pretrained_config
 
-    _refuse_flags(options, _TEXT_FLAGS, "does not apply to a pretrained model, which has a tokenizer. Remove it.")
+    _refuse_flags(
+        options, [*_TEXT_FLAGS, "vocab_from"], "does not apply to a pretrained model, which has a tokenizer. Remove it."
+    )
     data = _data_flags(options) if options.data else None
     if not data:
         _refuse_flags(options, _DATA_FLAGS, "is for fine-tuning. Add --data FILE, or remove it.")

@@ -29,12 +29,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--nproc", type=positive, metavar="N", help="show what each of N ranks gets of the training data"
     )
+    parser.add_argument("--pytorch", action="store_true", help="with --nproc, show what the ranks of PyTorch get")
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     data_options = DataOptions(
-        samples=options.samples, limit=options.limit, batch_size=options.batch_size, num_ranks=options.nproc
+        samples=options.samples,
+        limit=options.limit,
+        batch_size=options.batch_size,
+        num_ranks=options.nproc,
+        for_pytorch=options.pytorch,
     )
     with log_to_stderr():
         report = inspect_path(options.path, options.overrides, options.dataset, data_options)

@@ -7,18 +7,27 @@ from tfengine.commands.init.columns import Kind, choose_columns
 from tfengine.commands.init.config_text import config_text
 from tfengine.commands.init.data_flags import DataFlags, read_table
 from tfengine.commands.init.data_summary import DataSummary, summarize_data
+from tfengine.commands.init.stored_vocabulary import target_vocabulary
 from tfengine.commands.init.text_options import TextFlags
 from tfengine.commands.output_file import check_output, write_text
 
 
-def write_config(kind: Kind, flags: DataFlags, *, text_flags: TextFlags, output: str, overwrite: bool) -> DataSummary:
+def write_config(
+    kind: Kind, flags: DataFlags, *, text_flags: TextFlags, output: str, overwrite: bool, vocab_from: str | None = None
+) -> DataSummary:
     """Write a config for a model of `kind` to `output`, and return what was measured on the data."""
     inputs = flags.files
     check_output(output, overwrite=overwrite, inputs=inputs)
+    stored = target_vocabulary(vocab_from) if vocab_from else None
     table, target_column = read_table(kind, flags)
     columns = choose_columns(kind, table, flags.input_column, target_column, flags.segment_columns, text_flags)
-    summary = summarize_data(kind, table, columns, flags.dev, flags.dev_target, shared_audio=flags.shared_audio)
-    text = config_text(summary, unused_model_prefix(output))
+    if stored:
+        columns["data"]["vocab"] = stored.vocabulary.recipe.options()
+    vocabularies = {"data": stored.vocabulary} if stored else None
+    summary = summarize_data(
+        kind, table, columns, flags.dev, flags.dev_target, shared_audio=flags.shared_audio, vocabularies=vocabularies
+    )
+    text = config_text(summary, unused_model_prefix(output), stored.config_lines(output) if stored else ())
     check_output(output, overwrite=overwrite, inputs=inputs)  # again, since reading may have taken minutes
     write_text(output, text)
     return summary

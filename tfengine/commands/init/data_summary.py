@@ -16,6 +16,7 @@ from tfengine.data.corpora.manifest.columns import ColumnOptions
 from tfengine.data.corpora.manifest.dataset import ManifestDataset
 from tfengine.data.corpora.manifest.options import ManifestOptions, place_in_split
 from tfengine.data.corpora.manifest.survey import Survey, survey
+from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.ragged import Array
 from tfengine.errors import DataError
@@ -70,7 +71,14 @@ class DataSummary:
 
 
 def summarize_data(
-    kind: Kind, table: Survey, columns: Columns, dev_path: str | None, dev_target: str | None, *, shared_audio: bool
+    kind: Kind,
+    table: Survey,
+    columns: Columns,
+    dev_path: str | None,
+    dev_target: str | None,
+    *,
+    shared_audio: bool,
+    vocabularies: Mapping[str, Vocabulary] | None = None,
 ) -> DataSummary:
     """Split off a dev set unless there is one, and measure the training set. The dev set does not affect the sizes."""
     layout, data = table.options.layout(), ColumnOptions(**columns["data"])
@@ -101,7 +109,7 @@ def summarize_data(
         held_out = survey(dev_path, dev_options, table.columns, "--input") if dev_path else table
         trained = itertools.compress(table.columns[name].texts, ~is_held_out)
         columns = _allow_unknown_labels(columns, trained, held_out.named(name, "the target").texts)
-    dataset = _open_dataset(kind, **train, columns=columns, **layout)
+    dataset = _open_dataset(kind, **train, columns=columns, **layout, vocabularies=vocabularies)
     if kind == "tagger":
         _refuse_single_tokens(table.path, dataset)
     num_dev = _open_dataset(

@@ -31,6 +31,11 @@ class DataOptions:
     limit: int | None
     batch_size: int | None
     num_ranks: int | None
+    for_pytorch: bool = False
+
+    @property
+    def ranks_of(self) -> str:
+        return "pytorch" if self.for_pytorch else "train"
 
     @property
     def num_samples(self) -> int:
@@ -41,6 +46,8 @@ def inspect_path(
     path: str, overrides: Mapping[str, str], dataset_names: Sequence[str] | None, options: DataOptions
 ) -> CheckpointReport | list[DatasetReport]:
     """Return the report on a checkpoint, or a report for each dataset of an HDF file or a config."""
+    if options.for_pytorch and not options.num_ranks:
+        raise UserError("--pytorch shows what its ranks get. Add --nproc N.")
     data_flags = {
         "--samples": options.samples,
         "--limit": options.limit,
@@ -68,8 +75,10 @@ def _inspect_hdf(path: str, options: DataOptions) -> DatasetReport:
     with collect_warnings() as warnings:
         dataset = HDFDataset([path], name=path)
         report = inspect_dataset(dataset, batching=batching, samples=options.num_samples, limit=options.limit)
-        ranks = shares_of_dataset(dataset, batching, options.num_ranks) if options.num_ranks else ()
-    return replace(report, ranks=ranks, warnings=warnings)
+        if options.num_ranks:
+            ranks = shares_of_dataset(dataset, batching, options.num_ranks, for_pytorch=options.for_pytorch)
+            report = replace(report, ranks=ranks, ranks_of=options.ranks_of)
+    return replace(report, warnings=warnings)
 
 
 def _inspect_config(
@@ -105,5 +114,6 @@ def _inspect_named(job: Job, name: str, options: DataOptions) -> DatasetReport:
             limit=options.limit,
         )
         if name == "train" and options.num_ranks:
-            report = replace(report, ranks=shares_of_training(job, options.batch_size, options.num_ranks))
+            ranks = shares_of_training(job, options.batch_size, options.num_ranks, for_pytorch=options.for_pytorch)
+            report = replace(report, ranks=ranks, ranks_of=options.ranks_of)
     return replace(report, warnings=warnings)

@@ -76,6 +76,8 @@ class DatasetReport:
     batching: Mapping[str, Any]
     padding: list[Padding]
     ranks: Sequence[RankShare] = ()
+    ranks_of: str | None = None
+    """Whose `ranks` they are: "train" or "pytorch"."""
     warnings: Sequence[str] = ()
 
 

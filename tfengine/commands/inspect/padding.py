@@ -34,6 +34,11 @@ class _LengthsOnlyDataset(Dataset):
         super().__init__(name=original.name, **options)
         self._tensors = {key: original.tensor(key) for key in lengths}
         self._lengths, self._tags = lengths, tags
+        self._counts_vectors_as_one = original.counts_vectors_as_one
+
+    @property
+    def counts_vectors_as_one(self) -> bool:
+        return self._counts_vectors_as_one
 
     def describe(self) -> TensorDict:
         return TensorDict(self._tensors)

@@ -9,6 +9,7 @@ from tfengine.commands.inspect.padding import frames_and_padding
 from tfengine.data import BatchSetGenerator, Dataset
 from tfengine.data.batching.batch import Batch
 from tfengine.data.corpora.detokenizer import end_labels
+from tfengine.data.feeding.ranks import equal_plan
 from tfengine.distributed import DistributedContext
 from tfengine.distributed.options import options_of
 from tfengine.network.plan.planning import plan_network
@@ -30,13 +31,15 @@ class RankShare:
     """The fraction of the batches' frames that are padding."""
 
 
-def shares_of_dataset(dataset: Dataset, batching: Mapping[str, Any], num_ranks: int) -> list[RankShare]:
-    """Return each rank's share of a dataset that has no config."""
+def shares_of_dataset(
+    dataset: Dataset, batching: Mapping[str, Any], num_ranks: int, *, for_pytorch: bool
+) -> list[RankShare]:
+    """Return each rank's share of a dataset that no network reads. `for_pytorch` gives all equally many batches."""
     plan_epoch = _plan_whole_sequences(dataset, batching)
-    return _deal(dataset, dataset.get_data_keys(), plan_epoch, DistributedContext(), num_ranks)
+    return _deal(dataset, dataset.get_data_keys(), plan_epoch, DistributedContext(), num_ranks, splits=for_pytorch)
 
 
-def shares_of_training(job: Job, batch_size: int | None, num_ranks: int) -> list[RankShare]:
+def shares_of_training(job: Job, batch_size: int | None, num_ranks: int, *, for_pytorch: bool) -> list[RankShare]:
     """Return each rank's share of "train". The network decides which keys are read, and if sequences are joined."""
     settings = job.stages.enter(1).settings
     data, context = settings.data, DistributedContext(options_of(settings.ranks))
@@ -44,6 +47,8 @@ def shares_of_training(job: Job, batch_size: int | None, num_ranks: int) -> list
     datasets = Datasets(settings, context.placement_of(0, num_ranks))
     try:
         dataset = datasets.for_training()
+        if for_pytorch:
+            return shares_of_dataset(dataset, batching, num_ranks, for_pytorch=True)
         if not settings.network.network:
             return _deal(dataset, dataset.get_data_keys(), _plan_whole_sequences(dataset, batching), context, num_ranks)
         extern_data = extern_data_of(replace(job, settings=settings, datasets=datasets), dataset)
@@ -72,6 +77,8 @@ def _deal(
     plan_epoch: Callable[[], BatchSetGenerator],
     context: DistributedContext,
     num_ranks: int,
+    *,
+    splits: bool = False,
 ) -> list[RankShare]:
     """Deal the batches of one plan to the ranks in turn, or plan for each rank if it has its own files or seed."""
     keys_with_time = [key for key in keys if dataset.tensor(key).dynamic_dims]
@@ -81,7 +88,11 @@ def _deal(
         for rank in range(num_ranks):
             if rank == 0 or not takes_turns:
                 dataset.set_placement(context.placement_of(rank, num_ranks))
-                planned = list(iter(plan_epoch()))  # `list` alone would first plan the epoch for its length
+                if splits and num_ranks > 1:
+                    plan, takes_turns = equal_plan(dataset, plan_epoch, splits=True)
+                else:
+                    plan = plan_epoch()
+                planned = list(iter(plan))  # `list` alone would first plan the epoch for its length
             shares.append(_count(rank, planned[rank::num_ranks] if takes_turns else planned, keys_with_time))
     return shares
 

@@ -12,6 +12,11 @@ from tfengine.tables import format_table
 
 _BAR_WIDTH, _MAX_LISTED, _SAMPLE_WIDTH = 40, 8, 100
 
+_RANKS_OF = {
+    "train": "as in tfengine train, which copes with unequal numbers of batches. For PyTorch's, add --pytorch",
+    "pytorch": "as in PyTorch, where BatchDataset gives all ranks the same number of batches",
+}
+
 
 def format_checkpoint(report: CheckpointReport) -> str:
     rows = [["variable", "shape", "dtype", "size", "mean", "std", "min", "max", ""]]
@@ -50,8 +55,8 @@ def _dataset_lines(report: DatasetReport, train: DatasetReport | None) -> Iterab
             shares = [f"{share:.1%}" for share in entry.shares.values()]
             rows.append([entry.ordering, f"{entry.batches:,}", *shares, "in use" if entry.is_configured else ""])
         yield from (f"    {line}" for line in format_table(rows, right=range(1, len(rows[0]))))
-    if report.ranks:
-        yield "\n  ranks in epoch 1"
+    if report.ranks_of:
+        yield f"\n  ranks in epoch 1, {_RANKS_OF[report.ranks_of]}"
         yield from (f"    {line}" for line in _rank_lines(report.ranks))
     if report.warnings:
         yield ""

@@ -124,5 +124,7 @@ def _is_harmless(key: str, config: Config, *, is_read: bool) -> bool:
 
 
 def _remedy(key: str, read: set[str]) -> str:
+    if key in KEYS_OF_COMMAND["train"]:  # no slip, but left over from the command line of the training
+        return "It is for tfengine train. Remove it."
     meant = nearest(key, read, cutoff=0.7)
     return f'Did you mean "{meant}"?' if meant else "Remove it."

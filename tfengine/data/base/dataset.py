@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import inspect
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ from tfengine.errors import DataError, suggest
 from tfengine.limits import SEQ_LENGTH
 from tfengine.options import parse_options
 from tfengine.tensor import Tensor, TensorDict
+
+logger = logging.getLogger("tfengine.data")
 
 
 class Dataset(abc.ABC):
@@ -322,6 +325,15 @@ class Dataset(abc.ABC):
         with dataset_option_errors(self.name):
             return BatchSetGenerator(Planner(self, parse_options(BatchOptions, options)))
 
+    @property
+    def counts_vectors_as_one(self) -> bool:
+        """Whether a key without a time axis is one frame to the limits of a batch. RETURNN counts its first axis.
+
+        :meta private:
+        """
+        inner = self.nested()
+        return bool(inner) and all(dataset.counts_vectors_as_one for dataset in inner)
+
     def length_blocks(self, first: int = 0) -> Iterator[Segments]:
         """Yield the lengths of the epoch's sequences from ``first`` on, ``block_size`` sequences at a time.
 
@@ -607,8 +619,17 @@ class Dataset(abc.ABC):
         return [key for key in self._description if key != "data"]
 
     def get_data_dim(self, key: str) -> int:
-        """Return the key's number of features or labels, or 1 if that is unknown."""
-        return self.tensor(key).dim or 1
+        """Return the key's number of features or labels, or 1 if that is unknown.
+
+        Labels are never counted, since one file or list may lack some. If their number is not declared, this warns.
+        """
+        tensor = self.tensor(key)
+        if tensor.sparse and not tensor.dim:
+            logger.warning(
+                f'dataset "{self.name}": does not declare how many labels "{key}" has, so get_data_dim gives 1. Use '
+                'your own number, or give its "dim" in the option "keys" of a SequenceDataset, also for write_hdf.'
+            )
+        return tensor.dim or 1
 
     def get_data_shape(self, key: str) -> list[int | None]:
         """Return the shape of one frame of the key."""

@@ -9,7 +9,7 @@ import math
 import random
 import sys
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +20,7 @@ from tfengine.data.batching.packing import pack_frames, pack_rows
 from tfengine.data.options.batch_options import LIMITS, BatchOptions
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.placement import Placement
+from tfengine.data.ragged import Array
 from tfengine.errors import DataError, OptionError, nearest, suggest
 from tfengine.tensor import Tensor
 
@@ -36,6 +37,8 @@ class Plannable(Protocol):
 
     @property
     def shards_itself(self) -> bool: ...
+    @property
+    def counts_vectors_as_one(self) -> bool: ...
     def finish_old_pass(self, epoch: int, num_ranks: int) -> None: ...
     def init_seq_order(self, epoch: int | None) -> bool: ...
     @property
@@ -93,13 +96,23 @@ class Planner:
         if first is None:
             return
         blocks = itertools.chain([self._skip_to(first, point) if point.frames else first], blocks)
-        batch_size = options.column("batch_size", first.keys)
         if options.recurrent_net:
+            batch_size = self._most("batch_size", first.keys)
             yield from pack_rows(blocks, batch_size, options.column("max_pad_size", first.keys), options.max_rows)
         else:
+            batch_size = options.column("batch_size", first.keys)
             # A key without a limit must still be cut where the others are.
             batch_size = np.where(np.isinf(batch_size), batch_size.min(), batch_size)
             yield from pack_frames(blocks, batch_size, options.max_rows, allows_gaps=not options.used_data_keys)
+
+    def _most(self, name: str, keys: Sequence[str]) -> Array:
+        """Return a maximum of frames in the unit of the lengths, [len(keys), 1]. A vector's length is its size."""
+        limit = self.options.column(name, keys)
+        if self.dataset.counts_vectors_as_one:
+            for key in set(keys).intersection(self.dataset.get_data_keys()):
+                if not (tensor := self.dataset.tensor(key)).dynamic_dims and tensor.shape:
+                    limit[keys.index(key)] *= tensor.shape[0] or 1
+        return limit
 
     def _chunk_and_filter(self, blocks: Iterator[Segments], rng: _CountedRandom) -> Iterator[Segments]:
         """Chunk each block of sequences, add context, and apply the length limits and `seq_drop`."""
@@ -145,14 +158,14 @@ class Planner:
         lengths = segments.length
         if not self.options.recurrent_net and (chunking := self.dataset.options.chunks()):
             lengths = np.minimum(lengths, chunking.sizes(segments.keys))  # the limit is meant for chunks
-        long = (lengths > self.options.column("max_seq_length", segments.keys)).any(axis=0)
+        long = (lengths > self._most("max_seq_length", segments.keys)).any(axis=0)
         short = (segments.length < self.options.column("min_seq_length", segments.keys)).any(axis=0) & ~long
         counts.update(all=len(segments), max_seq_length=int(long.sum()), min_seq_length=int(short.sum()))
         return segments[np.flatnonzero(~(long | short))]
 
     def _note_oversize(self, segments: Segments, counts: Counter[str], named: list[str]) -> None:
         """Count the segments that exceed `batch_size`, and add the first few to `named`."""
-        over = segments.length > self.options.column("batch_size", segments.keys)
+        over = segments.length > self._most("batch_size", segments.keys)
         columns = np.flatnonzero(over.any(axis=0))
         counts["batch_size"] += len(columns)
         for column in columns[: _MAX_NAMED - len(named)]:

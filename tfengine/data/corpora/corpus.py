@@ -83,7 +83,7 @@ def refuse_missing_keys(dataset: Dataset, keys: Iterable[str], missing: Mapping[
     """
     for key in keys:
         if key in missing:
-            raise DataError(f'dataset "{dataset.name}": the key "{key}" is needed, but missing. {missing[key]}')
+            raise DataError(f'dataset "{dataset.name}": the key "{key}" is needed, but cannot be read. {missing[key]}')
 
 
 @contextmanager

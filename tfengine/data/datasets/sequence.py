@@ -27,6 +27,8 @@ class SequenceDataset(Dataset):
     `keys` lists the entries to use, or describes them as `extern_data` does. `tag_key` is the entry with the tag.
     """
 
+    counts_vectors_as_one = True
+
     def __init__(
         self,
         data: Any,

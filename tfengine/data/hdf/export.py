@@ -25,7 +25,8 @@ def write_hdf(dataset: Any, path: str | os.PathLike[str], *, epoch: int | None =
     """Write any dataset to an HDF file, which :class:`HDFDataset` can read.
 
     The file appears whole or not at all, and needs twice its size on the disk while it is written. Its arrays are
-    contiguous, which is the fastest to read. A value for a whole sequence becomes one frame.
+    contiguous, which is the fastest to read. A value for a whole sequence becomes one frame. The number of labels is
+    stored only if the dataset declares it, since one shard may lack some of them.
 
     :param dataset: Anything that :func:`init_dataset` takes.
     :param path: The file to write.

@@ -1,6 +1,7 @@
 """Put the step of a language model into the loop of a decoder, as ordinary layers of its dict."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -23,6 +24,7 @@ from tfengine.runtime.job import Job
 from tfengine.tensor import Dim
 from tfengine.tensor.tensor import Arrays
 
+log = logging.getLogger(__name__)
 DEFAULT_WEIGHT = 0.3
 _LM = "search_lm"
 """The sub-network of the language model. The names of the other new layers and of all new variables begin with it."""
@@ -41,6 +43,9 @@ def fuse(job: Job, plan: NetworkPlan, vocabulary: Vocabulary | None) -> tuple[Ne
             raise ConfigError("there is no such file. Check the path.")
         with job.open_other(path) as other:
             lm = read_lm(other)
+        if lm.checkpoint and lm.checkpoint not in job.named_checkpoints:
+            job.named_checkpoints.add(lm.checkpoint)
+            log.info(f"loaded the language model {os.path.relpath(lm.checkpoint)}")
         splice = functools.partial(
             _with_lm, plan, chooser, lm, vocabulary, DEFAULT_WEIGHT if weight is None else weight
         )

@@ -1,5 +1,6 @@
 """Read a neural language model from its config, and match its labels with those of a decoder."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from tfengine.runtime.job import Job
 from tfengine.runtime.weights.start_values import start_values
 from tfengine.tensor.tensor import Arrays
 
-_REMEDY = "Train the language model with this model's vocabulary."
+_REMEDY = "Train the language model with this model's vocabulary: tfengine init lm --data FILE --vocab-from CONFIG."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class TrainedLm:
     chooser: str
     vocabulary: Vocabulary | None
     weights: Arrays
+    checkpoint: str | None
+    """The absolute prefix that the weights were read from."""
 
     @property
     def num_labels(self) -> int:
@@ -48,9 +51,12 @@ def read_lm(job: Job) -> TrainedLm:
     if not head.search_plan or len(choosers) != 1 or choosers[0].count("/") != 1:
         raise ConfigError('is no language model with a "choice" in its loop. Make one with tfengine init lm.')
     check_changed_layers(job, head.search_plan, start)
-    weights, _ = start_values(head.search_plan, job.settings, start)
+    weights, _ = start_values(head.search_plan, job.settings, start, logs_checkpoint=False)
     vocabulary = inputs.vocabularies.get(head.target)
-    return TrainedLm(plan=head.search_plan, chooser=choosers[0], vocabulary=vocabulary, weights=weights)
+    checkpoint = os.path.abspath(start.prefix) if start.prefix else None
+    return TrainedLm(
+        plan=head.search_plan, chooser=choosers[0], vocabulary=vocabulary, weights=weights, checkpoint=checkpoint
+    )
 
 
 def match_labels(

@@ -35,7 +35,7 @@ def shapes_of(plan: NetworkPlan) -> dict[str, tuple[int, ...]]:
 
 
 def start_values(
-    plan: NetworkPlan, settings: Settings, start: Start, given: Arrays | None = None
+    plan: NetworkPlan, settings: Settings, start: Start, given: Arrays | None = None, *, logs_checkpoint: bool = True
 ) -> tuple[Arrays, int]:
     """Return the value of every variable, and the global step.
 
@@ -57,7 +57,8 @@ def start_values(
         optional.update(pretrained_variables(settings))
         arrays |= read_variables(checkpoint, remaining, optional={*optional, *importers, *load_on_init_sources(plan)})
         global_step = checkpoint.global_step()
-        log.info(f"loaded {start.prefix}")
+        if logs_checkpoint:
+            log.info(f"loaded {start.prefix}")
     unfit = {
         name: arrays.pop(name)
         for name, mode in importers.items()

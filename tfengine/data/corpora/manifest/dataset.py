@@ -42,6 +42,7 @@ class ManifestDataset(Dataset):
     """
 
     block_size = 1024
+    counts_vectors_as_one = True
 
     def __init__(self, **options: Any) -> None:
         self._given = given = init_corpus_options(self, ManifestOptions, options)
