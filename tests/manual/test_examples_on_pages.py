@@ -251,7 +251,7 @@ def test_no_page_has_python_examples_that_do_not_run():
     elsewhere = set("speech networks own-network add-layer add-dataset add-transport".split())
     elsewhere.update("pytorch-jax provider hdf python export layers".split())
     elsewhere.add("corpus-formats")  # in tests/data/corpora/test_formats.py
-    assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere}
+    assert {name for name, page in PAGES.items() if blocks(page, "python")} == {*CONFIGS, *elsewhere} - {"README"}
 
 
 def test_every_command_line_in_the_docs_and_in_the_help_parses():

@@ -98,7 +98,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
         *("batching", "dump_data", "output_file", "forward_override_hdf_output"),
     },
     "predict": {*_TRAINED_MODEL, *_HEAD, *LM_KEYS, "batch_size", "quantize"},
-    "generate": {*_TRAINED_MODEL, *_HEAD, "search_lm", "search_lm_weight", "quantize"},
+    "generate": {*_TRAINED_MODEL, *_HEAD, "search_lm", "search_lm_weight", "quantize"} - {"window"},
     "align": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"} - {"ctc_beam_size", "window"},
     "export": {*_TRAINED_MODEL, *_HEAD},
     "average": {*_JOB, *_SCORES},
