@@ -25,7 +25,3 @@ def importing_tests():
         gc.enable()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # on tiny models, more threads only spin while another worker has the core
-    if stacks := sys.modules.get("tensorflow.python.util.tf_stack"):
-        # TensorFlow records the whole Python stack for every op. tfengine removes it from each error message.
-        fixed = stacks.extract_stack()
-        stacks.extract_stack = lambda stacklevel=1: fixed

@@ -191,3 +191,10 @@ def test_the_output_of_predict_is_scored_against_its_own_inputs(project, as_json
     assert json.loads(attempt(pairs).out)["wer"] == 0.25
     swapped = attempt(pairs[::-1])
     assert json.loads(swapped.out)["wer"] == 0.25 if "." in inputs[0] else 'another "input"' in swapped.err
+
+
+def test_punctuation_can_be_ignored(project):
+    Path("found.txt").write_text("IT'S A RE ENTRY\n")
+    Path("wanted.txt").write_text("It\u2019s a 're-entry', yes.\n", "utf-8")
+    outcome = project.attempt("score", "found.txt", "wanted.txt", "--lowercase", "--remove-punctuation", "--json")
+    assert json.loads(outcome.out)["wer"] == 0.2

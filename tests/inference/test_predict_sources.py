@@ -98,7 +98,7 @@ def test_recordings_from_a_folder_a_list_a_manifest_and_a_pipe(project, stdin):
     Path("x/y").mkdir(parents=True)
     for path, text in {"x/1.wav": "abc", "x/y/0.FLAC": "b", "x/3.wav": "cc", "x/.0.wav": "a"}.items():
         record(path, text)
-    Path("x/2.wav").write_text("no audio")
+    Path("x/2.wav").touch()
     Path("x/list.txt").write_text("3.wav\n\nx/1.wav\n")
     Path("x/rows.jsonl").write_text('{"clip": "1.wav", "offset": 0.2, "duration": 0.1}\n{"clip": "3.wav"}\n')
     stdin([Path("x/3.wav").read_bytes()])
@@ -109,7 +109,10 @@ def test_recordings_from_a_folder_a_list_a_manifest_and_a_pipe(project, stdin):
         *[("x/1.wav", "abc"), ("1.wav@0.2-0.3", "b"), ("3.wav", "cc"), ("-", "cc")],
     ]
     assert (outcome.code, outcome.out) == (1, "") and found[1]["error"] in outcome.err
-    assert found[1]["error"].startswith("x/2.wav cannot be read as audio") and found[6]["words"][0]["start"] == 0.2
+    assert (
+        found[1]["error"].startswith("x/2.wav cannot be read as audio (it is empty)")
+        and found[6]["words"][0]["start"] == 0.2
+    )
 
 
 def test_a_sequence_that_fails_in_the_network_takes_no_other_with_it(project):
@@ -119,7 +122,7 @@ def test_a_sequence_that_fails_in_the_network_takes_no_other_with_it(project):
     """
     project.configure(layers, base=ECHO)
     outcome = project.attempt("predict", "config.py", "a", "abcabc", "ab")
-    assert [line.split("\t")[0] for line in outcome.out.splitlines()] == ["a", "ab"]
+    assert [line.split("\t")[0] for line in outcome.out.splitlines()] == ["a", "ab"], outcome.err
     assert outcome.code == 1 and '"abcabc"' in outcome.err
 
 

@@ -96,7 +96,8 @@ def test_what_cannot_be_read_whole_is_an_error():
         (ENCODERS["flac"](WAVE) * 2, "joined with another"),
         (mp3 + encoded(WAVE, 8000, "MP3"), "differ in sample rate"),
         (mp3[:3000] + bytes(2000) + mp3[5000:], "damaged at"),
-        (b"", "format is unknown"),
+        (b"", "it is empty"),
+        (b"no audio", "format is unknown"),
     ]:
         with pytest.raises(DataError, match=cause):
             Recording("clip", content).decode()

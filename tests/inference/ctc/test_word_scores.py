@@ -75,7 +75,10 @@ def test_scores_are_those_of_rescoring_every_label_sequence():
 
     for seed in range(3):
         log_probs = random_log_probs(seed, 5, 4, 1.0)
-        totals = {labels: score + added(labels) for labels, score in sum_over_alignments(log_probs).items()}
+        totals = {}
+        for labels, score in sum_over_alignments(log_probs).items():
+            text = tuple(vocabulary.get_seq(" ".join(vocabulary.decode(labels).split())))
+            totals[text] = np.logaddexp(totals.get(text, -np.inf), score + added(labels))
         found = decoder.decode(log_probs, 20)
         assert [score for _, score in found] == pytest.approx(sorted(totals.values())[::-1][:20], abs=1e-4)
         assert all(score == pytest.approx(totals[tuple(labels)], abs=1e-4) for labels, score in found)

@@ -11,8 +11,10 @@ from tfengine.data.corpora.audio.recordings import Part, Recording
 from tfengine.data.corpora.vocabularies.vocabulary import CharacterTargets, Utf8ByteTargets, Vocabulary
 from tfengine.errors import DataError
 from tfengine.inference.ctc.alignment import ANY_SOUND, Aligner, total_log_probability
+from tfengine.inference.ctc.decoder import CtcDecoder
 from tfengine.inference.speech.attention_times import first_frames
 from tfengine.inference.speech.joining import append_window
+from tfengine.inference.speech.sound import has_sound, runs_of
 from tfengine.inference.speech.windows import Cutting, windows_of
 from tfengine.inference.speech.words import Word, WordSplitter, fit_to_sound, leaves_out_speech, split_text
 
@@ -170,7 +172,14 @@ def test_labels_are_grouped_into_words():
         ("你", 3, False),
         ("好。", 6, True),
     ]
-    assert [word.text for word in split_text("it's 3 個ok")] == ["it's", "3", "個", "ok"]
+    assert [word.text for word in split_text("it's 3 個ok\u2014a--b-c")] == [
+        "it's",
+        "3",
+        "個",
+        "ok\u2014",
+        "a--",
+        "b-c",
+    ]
 
 
 def test_words_are_fitted_to_the_sound_and_missing_ones_are_noticed():
@@ -179,3 +188,21 @@ def test_words_are_fitted_to_the_sound_and_missing_ones_are_noticed():
     fitted = fit_to_sound(words, sound, 10)
     np.testing.assert_allclose([word[1:3] for word in fitted], [(10.5, 11), (11, 11.5), (12.55 - 0.05, 13)])
     assert not leaves_out_speech(fitted, sound, 10) and leaves_out_speech(fitted[:2], sound, 10)
+
+
+@pytest.mark.parametrize("merges_repeats", [True, False])
+def test_an_n_best_list_sums_over_the_spellings_of_each_text(merges_repeats):
+    log_probs, totals = random_log_probs(6, 3, 0), {}
+    for path in itertools.product(range(3), repeat=6):
+        merged = [label for label, _ in itertools.groupby(path)] if merges_repeats else path
+        text = " ".join("".join(" a"[label] for label in merged if label != 2).split())
+        totals[text] = np.logaddexp(totals.get(text, -np.inf), log_probs[range(6), path].sum())
+    found = CtcDecoder(100, merges_repeats, space=0).decode(log_probs, 5)
+    expected = dict(sorted(totals.items(), key=lambda pair: -pair[1])[:5])
+    assert {"".join(" a"[label] for label in one.labels): one.score for one in found} == pytest.approx(expected)
+
+
+def test_noise_may_hide_soft_sounds_so_a_short_dip_in_it_is_no_pause():
+    for noise, pauses in ((-70, 2), (-35, 1)):
+        levels = np.repeat([-15.0, noise, -15, noise, -15], [100, 30, 100, 90, 100])
+        assert len(runs_of(~has_sound(levels), least=25)) == pauses

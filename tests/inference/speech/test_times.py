@@ -70,6 +70,8 @@ def test_a_transcript_keeps_its_spelling_and_may_have_words_that_the_model_lacks
     spans = [*(word[1:] for word in spoken[:4]), (spoken[4][1], spoken[5][2])]
     assert_times(found, [(word, *span) for word, span in zip(written, spans, strict=True)])
     assert found[2]["confidence"] == 0 and found[0]["confidence"] > 0.99
+    both = model.align((samples, RATE), "ab ca/bb cab & c")
+    assert_times(both[1:4:2], [("ca/bb", spoken[1][1], spoken[2][2]), ("&", *spoken[4][1:])])
     wrong = model.align((samples, RATE), "ab cb bb cab a c")
     assert wrong[1]["confidence"] < 0.01 < wrong[0]["confidence"]
     for text, message in [("ab " * 200, "longer than the recording"), ("...", "no words"), ("w x y z", "spell no")]:
@@ -124,6 +126,9 @@ def test_a_folder_is_aligned_with_the_texts_beside_its_recordings(tones):
     words = record("x/a.wav", "ab c")
     Path("x/a.lab").write_text("ab\r\nc\r\n", "utf-16")
     assert_times(json.loads(tones.run("align", "x", "--json").out)["words"], words)
+    Path("x/wav.scp").write_text("call.1 x/a.wav\n")
+    Path("x/text").write_text("call.1 ab c\n")
+    assert tones.run("align", "x").out.split()[::6] == ["call.1", "call.1"]
 
 
 def test_what_has_no_times_is_refused(project, use):

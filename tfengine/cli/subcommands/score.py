@@ -41,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--lowercase", action="store_true", help="ignore case")
     parser.add_argument(
+        "--remove-punctuation", action="store_true", help="ignore punctuation, but for inner apostrophes"
+    )
+    parser.add_argument(
         "--merge-pieces",
         action=argparse.BooleanOptionalAction,
         help="merge BPE and SentencePiece subwords into words (default: if the file has their markers)",
@@ -82,6 +85,7 @@ def run(options: argparse.Namespace) -> int:
             references,
             file_format=options.format,
             lowercase=options.lowercase,
+            removes_punctuation=options.remove_punctuation,
             merge_pieces=options.merge_pieces,
             tokenizer=options.tokenize,
             num_examples=options.examples,

@@ -120,8 +120,8 @@ def _choose(table: Survey, kind: InputKind, names: Sequence[str | None], role: s
 
 
 def _file_of(row: Row, cell: Any) -> str:
-    """Return the path of a cell's file or, if the corpus stores it in another way, its name."""
+    """Return the path of a cell's file or, if the corpus has ids for them or stores it in another way, its name."""
     if isinstance(cell, AudioCell):
-        return os.path.abspath(cell.file) if type(cell) is AudioCell else cell.name
+        return cell.recording_id or (os.path.abspath(cell.file) if type(cell) is AudioCell else cell.name)
     path = os.path.expanduser(str(cell).replace("\\", "/"))
     return os.path.abspath(os.path.join(os.path.dirname(row.path), path))

@@ -15,6 +15,7 @@ from tfengine.commands.predict.inputs import Input
 from tfengine.commands.predict.subtitles import as_srt, as_vtt
 from tfengine.commands.predict.textgrid import as_textgrid
 from tfengine.commands.predict.timed_text import TimedText
+from tfengine.data.corpora.audio.recordings import ENDINGS
 from tfengine.errors import UserError
 from tfengine.files import atomic_path, cannot_write
 
@@ -100,11 +101,16 @@ def recording_names(files: Sequence[str]) -> dict[str, str]:
     levels = zip(*(path[:-1] for path in parts.values()), strict=False)
     shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names = {file: os.path.join(*path[shared:]) for file, path in parts.items()}
-    stems = Counter(os.path.splitext(name)[0] for name in names.values())
+    stems = Counter(map(_without_ending, names.values()))
     chosen, seen = {}, Counter[str]()
     for file, name in names.items():
-        stem = os.path.splitext(name)[0]
+        stem = _without_ending(name)
         name = stem if stems[stem] == 1 else name
         seen[name] += 1
         chosen[file] = name if seen[name] == 1 else f"{name}~{seen[name]}"
     return chosen
+
+
+def _without_ending(name: str) -> str:
+    stem, ending = os.path.splitext(name)
+    return stem if ending.lower() in ENDINGS else name

@@ -11,6 +11,7 @@ from tfengine.commands.score.references import references_from_file
 from tfengine.commands.score.tasks import ScoredTask, measure_pairs, task_of_model, task_of_references
 from tfengine.data.corpora.detokenizer import Detokenizer, vocabulary_of
 from tfengine.data.corpora.manifest.tables import TableOptions, plain_name
+from tfengine.data.corpora.vocabularies.text_form import TextForm
 from tfengine.errors import UserError
 from tfengine.measures.bleu import Tokenizer
 from tfengine.measures.normalization import normalize_texts
@@ -36,6 +37,7 @@ def score_file(
     *,
     file_format: Format | None,
     lowercase: bool,
+    removes_punctuation: bool,
     merge_pieces: bool | None,
     tokenizer: Tokenizer | None,
     num_examples: int,
@@ -50,6 +52,8 @@ def score_file(
 
     def normalize(side: Texts) -> Texts:
         texts = normalize_texts(side.texts, detokenizer, lowercase=lowercase, merge_pieces=merge_pieces)
+        if removes_punctuation:
+            texts = list(map(TextForm(punctuation="remove").apply, texts))
         return dataclasses.replace(side, texts=texts)
 
     hypotheses = normalize(hypotheses)

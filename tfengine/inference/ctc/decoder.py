@@ -30,6 +30,8 @@ class CtcDecoder:
     beam_size: int
     merges_repeats: bool = True
     words: WordScores | None = None
+    space: int | None = None
+    """The label between words, if there is one. Hypotheses do not differ in their number of spaces."""
 
     @property
     def replaces_graph(self) -> bool:
@@ -43,12 +45,19 @@ class CtcDecoder:
         """
         if self.beam_size == count == 1 and not self.words:
             return [self._greedy(log_probs)]
-        beam_size, pruning = self.beam_size, self.words.pruning if self.words else Pruning()
-        if count > 1:  # a list has to hold unlikely hypotheses too
-            beam_size = max(beam_size, 2 * count, _MIN_BEAM_FOR_LISTS)
-            pruning = Pruning(prefixes=math.inf)
+        found = self._search(log_probs, self.beam_size, count, self.words.pruning if self.words else Pruning())
+        if count > 1:  # a list has to hold unlikely hypotheses too, but these may crowd the best one out of its beam
+            beam_size = max(self.beam_size, 2 * count, _MIN_BEAM_FOR_LISTS)
+            found += self._search(log_probs, beam_size, count, Pruning(prefixes=math.inf))
+        distinct = {tuple(one.labels): one for one in sorted(found, key=lambda one: one.score)}
+        return sorted(distinct.values(), key=lambda one: -one.score)[:count]
+
+    def _search(self, log_probs: Array, beam_size: int, count: int, pruning: Pruning) -> list[Hypothesis]:
         scorer = WordScorer(self.words) if self.words else None
-        return prefix_search(log_probs, beam_size, count, pruning, scorer, merges_repeats=self.merges_repeats)
+        space = self.space if self.words or count > 1 else None  # otherwise the result is that of the graph's search
+        return prefix_search(
+            log_probs, beam_size, count, pruning, scorer, merges_repeats=self.merges_repeats, space=space
+        )
 
     def _greedy(self, log_probs: Array) -> Hypothesis:
         path = log_probs.argmax(-1)
@@ -61,15 +70,16 @@ class CtcDecoder:
 def make_ctc_decoder(loss: HasBlank, options: OutputSettings, vocabulary: Vocabulary | None) -> CtcDecoder:
     """Return the decoder that the config's keys ask for. `vocabulary` is that of the loss's target."""
     beam_size = options.ctc_beam_size or loss.default_beam_size()
+    space = vocabulary.ids.get(" ") if vocabulary else None
     if not (options.search_lm or options.boosted_words):
-        return CtcDecoder(beam_size, loss.merges_repeats())
+        return CtcDecoder(beam_size, loss.merges_repeats(), space=space)
     key = "search_lm" if options.search_lm else "boosted_words"
     if options.ctc_beam_size == 1:
         raise ConfigError(f'key "ctc_beam_size": 1 is greedy, so "{key}" would have no choice. Raise or remove it.')
     if not vocabulary:
         raise ConfigError(f'key "{key}": the labels have no names, so there are no words. Give the data a vocabulary.')
     beam_size = beam_size if beam_size > 1 else _BEAM_IN_PLACE_OF_GREEDY
-    return CtcDecoder(beam_size, loss.merges_repeats(), _word_scores(options, Spelling(vocabulary)))
+    return CtcDecoder(beam_size, loss.merges_repeats(), _word_scores(options, Spelling(vocabulary)), space)
 
 
 def _word_scores(options: OutputSettings, spelling: Spelling) -> WordScores:

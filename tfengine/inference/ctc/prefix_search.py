@@ -59,18 +59,32 @@ parent and its last label; and the scorer's factor for that label and its state.
 
 
 def prefix_search(
-    log_probs: Array, beam_size: int, count: int, pruning: Pruning, scorer: PrefixScorer | None, *, merges_repeats: bool
+    log_probs: Array,
+    beam_size: int,
+    count: int,
+    pruning: Pruning,
+    scorer: PrefixScorer | None,
+    *,
+    merges_repeats: bool,
+    space: int | None = None,
 ) -> list[Hypothesis]:
-    """Return the `count` best label sequences for `log_probs` [T, classes], whose last class is the blank."""
-    search = _Search(log_probs.shape[1], beam_size, pruning, merges_repeats, scorer)
+    """Return the `count` best label sequences for `log_probs` [T, classes], whose last class is the blank.
+
+    The label `space` counts only between words, and only once there.
+    """
+    search = _Search(log_probs.shape[1], beam_size, pruning, merges_repeats, scorer, space)
     peaks = log_probs.max(-1, keepdims=True)
     if not np.isfinite(peaks).all():
         raise NetworkError("the model's scores are not finite, so they cannot be decoded. Check its input and weights.")
     for probs, candidates in _frames(log_probs, peaks, max(beam_size + 1, _MIN_CANDIDATES), pruning):
         search.advance(probs, candidates)
     offset = search.log_scale + float(peaks.sum(dtype=np.float64))
-    ends = [(math.log(entry[0]) + (scorer.finish(entry[7]) if scorer else 0.0), entry[3]) for entry in search.beam]
-    return [Hypothesis(search.labels_of(prefix), score + offset) for score, prefix in heapq.nlargest(count, ends)]
+    ends: dict[int, float] = {}
+    for total, _, _, prefix, parent, label, _, state in search.beam:
+        score, text = math.log(total) + (scorer.finish(state) if scorer else 0.0), parent if label == space else prefix
+        ends[text] = float(np.logaddexp(ends[text], score)) if text in ends else score
+    best = heapq.nlargest(count, ends, key=ends.__getitem__)
+    return [Hypothesis(search.labels_of(prefix), ends[prefix] + offset) for prefix in best]
 
 
 def _frames(log_probs: Array, peaks: Array, most: int, pruning: Pruning) -> Iterator[tuple[Any, list[int]]]:
@@ -107,9 +121,15 @@ class _Search:
     """The beam of one search. It computes in probabilities, which each frame divides by that of the best prefix."""
 
     def __init__(
-        self, num_classes: int, beam_size: int, pruning: Pruning, merges_repeats: bool, scorer: PrefixScorer | None
+        self,
+        num_classes: int,
+        beam_size: int,
+        pruning: Pruning,
+        merges_repeats: bool,
+        scorer: PrefixScorer | None,
+        space: int | None,
     ) -> None:
-        self._num_classes, self._beam_size = num_classes, beam_size
+        self._num_classes, self._beam_size, self._space = num_classes, beam_size, space
         self._margin = math.exp(-pruning.prefixes)
         self._merges_repeats, self._scorer, self._may_recombine = merges_repeats, scorer, pruning.recombining
         self.beam: list[_Entry] = [(1.0, 1.0, 0.0, 0, -1, num_classes - 1, 1.0, scorer.start if scorer else None)]
@@ -143,13 +163,16 @@ class _Search:
     def _continued(self, by_id: dict[int, _Entry], probs: Any, scale: float) -> list[_Entry]:
         """Return the beam's own prefixes after the frame: by a blank, by a repeat, or from a parent in the beam."""
         entries, blank, merges = [], probs[self._num_classes - 1] * scale, self._merges_repeats
+        space = self._space
         for total, _, in_label, prefix, parent, label, factor, state in self.beam:
-            if not merges:
+            if label == space:
+                in_label = total
+            elif not merges:
                 in_label = 0.0
             if source := by_id.get(parent):
                 in_label += factor * (source[1] if merges and source[5] == label else source[0])
             in_label *= probs[label] * scale
-            in_blank = total * blank
+            in_blank = total * (blank if prefix or space is None else blank + probs[space] * scale)
             entries.append((in_blank + in_label, in_blank, in_label, prefix, parent, label, factor, state))
         return entries
 
@@ -162,13 +185,15 @@ class _Search:
         kept, beam_size = sorted(totals), self._beam_size  # a heap of the best totals
         floor = max(kept[0] if len(kept) == beam_size else 0.0, kept[-1] * margin)
         for label in candidates:
-            prob = probs[label] * scale
+            prob, is_space = probs[label] * scale, label == self._space
             reach = prob * scorer.headroom[label] if scorer else prob
             if not scorer and self.beam[0][0] * reach <= floor:
                 break
             for total, in_blank, _, prefix, _, last, _, state in self.beam:
                 if total * reach <= floor:
                     break
+                if is_space and (last == label or not prefix):
+                    continue
                 if merges and label == last and (total := in_blank) * reach <= floor:
                     continue
                 factor, after = scorer.step(state, label) if scorer else (1.0, None)

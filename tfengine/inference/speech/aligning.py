@@ -114,7 +114,7 @@ class TranscriptAligner:
         except DataError as error:
             raise DataError(f"{given.name}: {error}") from None
         words = ctc_times.timed_words(spelled, frames, np.concatenate(starts), np.concatenate(ends))
-        words = fit_to_sound(words, np.frombuffer(sound, bool), origin or 0.0)
+        words = fit_to_sound(words, np.frombuffer(sound, bool), origin or 0.0, may_hold_pauses=True)
         times = {"start": round(origin or 0.0, 3), "end": round(end, 3)}
         return {"result": given.text, **times, "words": [word.as_dict() for word in words]}
 

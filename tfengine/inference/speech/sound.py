@@ -23,10 +23,20 @@ def is_silent(levels: Array) -> bool:
     return bool(levels.max() < _SILENT_LEVEL)
 
 
-def has_sound(levels: Array) -> Array:
-    """Return for each tick whether it stands out from the noise, and is loud enough to be part of the speech."""
+def stands_out(levels: Array) -> Array:
+    """Return for each tick whether it is above the noise, and loud enough to be part of the speech."""
     noise, peak = np.percentile(levels, [5, 99])
     return levels > max(peak - _RANGE_OF_SPEECH, min(noise + _ABOVE_NOISE, (noise + peak) / 2), _SILENT_LEVEL)
+
+
+def has_sound(levels: Array) -> Array:
+    """Return the ticks that stand out, and those beside them in which noise may hide a word's soft parts.
+
+    That is a tick on each side for each decibel by which the noise reaches into the range of speech.
+    """
+    noise, peak = np.percentile(levels, [5, 99])
+    reach = max(round(_RANGE_OF_SPEECH - (peak - noise)), 0)
+    return np.convolve(stands_out(levels), np.ones(2 * reach + 1))[reach : reach + len(levels)] > 0
 
 
 def may_have_speech(levels: Array) -> Array:

@@ -16,7 +16,7 @@ from tfengine.inference.decoding import loop_end_labels
 from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.inference.raw_inputs import as_recording
 from tfengine.inference.speech import attention_times, ctc_times
-from tfengine.inference.speech.sound import has_sound
+from tfengine.inference.speech.sound import has_sound, stands_out
 from tfengine.inference.speech.transcripts import Transcript, join_transcripts
 from tfengine.inference.speech.windows import DEFAULT_SECONDS, Cutting, Window, cut_windows, windows_of
 from tfengine.inference.speech.words import Word, WordSplitter, fit_to_sound, leaves_out_speech
@@ -93,7 +93,7 @@ class Transcriber:
         text = self._trained.spell(row["labels"][: row["labels_seq_lens"]]).encode()
         if len(text) <= _LOOP_COMPRESSION * len(zlib.compress(text)):
             found = self._transcribe_once(row, window, nbest)
-            if not found.words or not leaves_out_speech(found.words, has_sound(window.levels), window.start):
+            if not found.words or not leaves_out_speech(found.words, stands_out(window.levels), window.start):
                 return found
         return self._transcribe_in_parts(window)
 
@@ -114,8 +114,9 @@ class Transcriber:
         labels, hypotheses = hypotheses_of(self._trained, row, nbest, with_scores=with_words)
         text, words = self._trained.spell(labels), None
         if self.has_times and with_words:
-            find = self._ctc_words if self._trained.head.kind == "ctc" else self._attended_words
-            words = fit_to_sound(find(row, labels, window), has_sound(window.levels), window.start)
+            is_ctc = self._trained.head.kind == "ctc"
+            found = (self._ctc_words if is_ctc else self._attended_words)(row, labels, window)
+            words = fit_to_sound(found, has_sound(window.levels), window.start, may_hold_pauses=is_ctc)
         return Transcript(window.start, window.end, window.is_whole, text, hypotheses, words)
 
     def _ctc_words(self, row: Outputs, labels: Array, window: Window) -> list[Word]:

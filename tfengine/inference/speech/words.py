@@ -17,7 +17,8 @@ _WITHOUT_SPACES = re.compile(
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff60\U00020000-\U0003ffff]"
 )
 _SHORTEST_PAUSE = 20  # ticks; the closure of a stop is shorter
-_MOST_SHIFT = 0.6
+_MOST_SHIFT, _LEAST_SHARE = 0.6, 0.1
+_SPOKEN_MARKS = "#%&@§‰"
 _SHORTEST_SPEECH = 25  # ticks
 _SHORTEST_WORD, _LONGEST_WORD, _LONGEST_LETTER = 0.01, 0.8, 0.1
 
@@ -92,7 +93,7 @@ def _split(texts: Iterable[tuple[list[int], str]]) -> list[SpelledWord]:
             if part.isspace():
                 is_open = False
                 continue
-            if not is_open or _starts_word(words[-1][0][-1][1], part):
+            if not is_open or _starts_word("".join(text for _, text in words[-1][0][-2:]), part):
                 words.append(([], is_open))
             words[-1][0].extend((position, part if position == positions[-1] else "") for position in positions)
             is_open = True
@@ -101,7 +102,8 @@ def _split(texts: Iterable[tuple[list[int], str]]) -> list[SpelledWord]:
 
 def _starts_word(before: str, text: str) -> bool:
     is_letter = unicodedata.category(text[0])[0] in "LN"
-    return is_letter and bool(_WITHOUT_SPACES.match(text) or _WITHOUT_SPACES.match(before[-1:]))
+    follows_dash = before.endswith(("\u2014", "--"))
+    return is_letter and bool(follows_dash or _WITHOUT_SPACES.match(text) or _WITHOUT_SPACES.match(before[-1:]))
 
 
 def _spelled(parts: list[tuple[int, str]], is_attached: bool) -> SpelledWord:
@@ -110,27 +112,28 @@ def _spelled(parts: list[tuple[int, str]], is_attached: bool) -> SpelledWord:
 
 
 def is_punctuation(text: str) -> bool:
-    return all(unicodedata.category(character)[0] == "P" for character in text)
+    return all(unicodedata.category(character)[0] == "P" and character not in _SPOKEN_MARKS for character in text)
 
 
-def fit_to_sound(words: Sequence[Word], sound: Array, origin: float) -> list[Word]:
+def fit_to_sound(words: Sequence[Word], sound: Array, origin: float, *, may_hold_pauses: bool = False) -> list[Word]:
     """Move the words' edges to those of the `sound` [ticks], which starts at the time `origin`.
 
-    CTC marks a word by a few frames inside it, and attention lets a word take the pause beside it.
+    CTC marks a word by a few frames inside it, and attention lets a word take the pause beside it. So a word is
+    kept within one phrase, unless it `may_hold_pauses`.
     """
     spoken = np.ones_like(sound)
     for start, stop in runs_of(~sound).tolist():
         if stop - start >= _SHORTEST_PAUSE or start == 0 or stop == len(sound):
             spoken[start:stop] = False
     phrases = origin + runs_of(spoken) / TICKS_PER_SECOND
-    homes = [_phrase_of(word, phrases) for word in words]
+    homes = [_phrases_of(word, phrases, may_hold_pauses) for word in words]
     fitted = list[Word]()
     for number, (word, home) in enumerate(zip(words, homes, strict=True)):
         start, end = word.start, word.end
-        if home is not None:
-            first, last = phrases[home].tolist()
-            is_first = number == 0 or homes[number - 1] != home
-            if homes[number + 1 : number + 2] == [home]:
+        if home:
+            first, last = float(phrases[home[0], 0]), float(phrases[home[-1], 1])
+            is_first = number == 0 or home[0] not in homes[number - 1]
+            if number + 1 < len(words) and home[-1] in homes[number + 1]:
                 last = words[number + 1].start
             if start < first or (is_first and start - first <= _MOST_SHIFT):
                 start = first
@@ -140,10 +143,12 @@ def fit_to_sound(words: Sequence[Word], sound: Array, origin: float) -> list[Wor
     return in_sequence(fitted, origin + len(sound) / TICKS_PER_SECOND)
 
 
-def _phrase_of(word: Word, phrases: Array) -> int | None:
-    """Return the number of the phrase [count, 2] that holds most of a word, or None if there is none near it."""
+def _phrases_of(word: Word, phrases: Array, may_be_several: bool) -> list[int]:
+    """Return the numbers of the `phrases` [count, 2] that hold a word: that with most of it, or all with a share."""
     shared = np.minimum(phrases[:, 1], word.end) - np.maximum(phrases[:, 0], word.start)
-    return int(shared.argmax()) if len(phrases) and shared.max() > 0 else None
+    if not len(phrases) or shared.max() <= 0:
+        return []
+    return sorted({int(shared.argmax()), *np.flatnonzero(may_be_several & (shared >= _LEAST_SHARE)).tolist()})
 
 
 def leaves_out_speech(words: Sequence[Word], sound: Array, origin: float) -> bool:

@@ -26,6 +26,8 @@ class CompressedDecoder(Decoder):
     def __init__(self, file: IO[bytes]) -> None:
         self._av, self._file = audio_library("av"), file
         self._size = file.seek(0, os.SEEK_END)
+        if not self._size:  # FFmpeg would seek to before its start, and PyAV would print that error
+            raise BrokenAudioError("it is empty")
         self._open()
         self.rate = self.original_rate = self._stream.rate
         self.channels, self._format = self._stream.layout.nb_channels, self._container.format.name

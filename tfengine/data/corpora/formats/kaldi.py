@@ -125,7 +125,7 @@ def _read(path: str, options: TableOptions) -> Records:
     files = {name: file for name in _COLUMNS_OF_FILES if os.path.exists(file := os.path.join(path, name))}
     tables = {name: _read_entries(file) for name, file in files.items()}
     folders = recipe_folders(path)
-    recordings = {key: _audio(entry, folders, options) for key, entry in tables.get("wav.scp", {}).items()}
+    recordings = {key: _audio(key, entry, folders, options) for key, entry in tables.get("wav.scp", {}).items()}
     listing = next(name for name in ("segments", "wav.scp", "feats.scp") if name in tables)
     rows = []
     for key, entry in tables[listing].items():
@@ -153,10 +153,10 @@ def _read(path: str, options: TableOptions) -> Records:
     return Records(names, rows, list(files.values()), input=usual_input, target="text", hint=hint)
 
 
-def _audio(entry: _Entry, folders: list[str], options: TableOptions) -> AudioCell | None:
+def _audio(key: str, entry: _Entry, folders: list[str], options: TableOptions) -> AudioCell | None:
     if entry.value.endswith("|"):
-        return _CommandAudio(entry.value, entry.path, entry.line, options.allow_commands)
-    return AudioCell(entry.value, find_file(entry.value, folders)) if entry.value else None
+        return _CommandAudio(entry.value, entry.path, entry.line, options.allow_commands, recording_id=key)
+    return AudioCell(entry.value, find_file(entry.value, folders), recording_id=key) if entry.value else None
 
 
 def _matrix(entry: _Entry, folders: list[str]) -> _Matrix | None:

@@ -1,7 +1,7 @@
 """Cells that stand for a recording or an array, where a format stores one otherwise than as a file beside the table."""
 
 import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfengine.data.corpora.audio.recordings import Recording
 from tfengine.data.ragged import Array
@@ -18,8 +18,12 @@ class StoredCell:
         return self.name
 
 
+@dataclass(frozen=True, eq=False)
 class AudioCell(StoredCell):
     """A recording. Unless a subclass says otherwise, it is the whole of `file`."""
+
+    recording_id: str | None = field(default=None, kw_only=True)
+    """Its id in the corpus, if that has such ids besides those of its rows."""
 
     def recording(self) -> Recording:
         return Recording(self.file)

@@ -34,6 +34,10 @@ class CtcCharacters(CharacterTargets):
                 "Remove it from the text, or train a new head with `tfengine init ctc --from`."
             ) from None
 
+    @property
+    def text_replacements(self) -> list[tuple[str, str]]:
+        return [("^ +| +$", "")]
+
     def content_ids(self, ids: Iterable[int]) -> list[int]:
         kept = super().content_ids(ids)
         others = [place for place, index in enumerate(kept) if index != self.ids.get(" ")]
