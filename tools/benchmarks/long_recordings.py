@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.inference import SPEECH_MODELS, pretrained_config, telephone_prompts, word_error
 from benchmarks.report import judged
 from benchmarks.timing import TFENGINE, Bench
+from tfengine.data.corpora.audio.decoder import audio_library
 
 _PAUSE_SECONDS = (0.5, 1.0)
 _SOUND_SHARE = 0.05
@@ -58,8 +59,7 @@ def run(family: str, bench: Bench, manifest: Path | None) -> Iterator[str]:
 
 def join_prompts(manifest: Path, path: Path, least_seconds: float = 0) -> list[Prompt]:
     """Write the recordings of a manifest into one, with silence between them. Repeat them to fill `least_seconds`."""
-    import soundfile
-
+    soundfile = audio_library("soundfile")
     with manifest.open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     random, prompts, time = np.random.default_rng(0), list[Prompt](), 0.0
@@ -87,7 +87,7 @@ def judge_words(prompts: Sequence[Prompt], words: Sequence[dict[str, Any]]) -> t
 
     expected = [(text, prompt) for prompt in prompts for text in _plain_words(prompt.text)]
     found = [(text, word) for word in words for text in _plain_words(word["word"])]
-    compared = jiwer.process_words(*(" ".join(text for text, _ in side) for side in (expected, found)))
+    compared = jiwer.process_words(" ".join(text for text, _ in expected), " ".join(text for text, _ in found))
     is_wrong, is_inside = np.ones(len(found), bool), np.zeros(len(found), bool)
     for chunk in compared.alignments[0]:
         for offset, place in enumerate(range(chunk.hyp_start_idx, chunk.hyp_end_idx)):
