@@ -39,7 +39,7 @@ def test_a_cudnn_that_does_not_run_is_reported_with_its_cause(monkeypatch):
     monkeypatch.setattr("tfengine.runtime.hardware.uses_cuda", lambda _: True)
     cudnn, *others = on(1)
     assert cudnn.error == math.inf and "CudnnRNNV3" in cudnn.remedy and "tfengine[gpu]" in cudnn.remedy
-    assert len(cudnn.remedy) < 500 and len(others) == 5 and all(each.passed for each in others)
+    assert len(cudnn.remedy) < 500 and len(others) == 6 and all(each.passed for each in others)
 
 
 def test_a_stand_in_for_cudnn_passes(monkeypatch):
