@@ -84,7 +84,7 @@ def test_adapters_compute_what_the_merged_weights_do(native):
     assert len(weights) == 5
     assert_close(found.objective, expected.objective)
     merged.model.variables.write(merged.model.session, merged.params)
-    _copy_parameters(adapted.model, merged.model)  # as for the measures of an epoch
+    _copy_parameters(adapted.model, merged.model, {})  # as for the measures of an epoch
     for name, (left, right, scale) in parts.items():
         assert_close(merged.model.parameters()[name], values[name])
         assert_close(found.gradients[f"{name}/lora_left"], scale * expected.gradients[name] @ right.T)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tfengine.checkpoints.average_note import is_average
 from tfengine.checkpoints.names import Start
 from tfengine.checkpoints.training_state import read_state
 from tfengine.checkpoints.weights.formats import open_weights
@@ -49,6 +50,8 @@ def _refuse_other_lora(job: Job, prefix: str) -> None:
     """Raise if the key `lora` has another rank or alpha than its own checkpoint, whose stored values would win."""
     lora, model = job.settings.network.lora_options, job.settings.checkpoints.model
     if lora is None or not os.path.realpath(prefix).startswith(f"{os.path.realpath(model)}."):
+        return
+    if is_average(prefix):  # it has the adapters of all its checkpoints side by side
         return
     stored = open_weights(prefix)
     for weight in adapted_weights(stored.shapes)[:1]:
