@@ -184,7 +184,7 @@ def test_the_output_of_predict_is_scored_against_its_own_inputs(project, as_json
 
     def attempt(pairs):
         lines = (json.dumps({"input": x, "result": y}) if as_json else f"{x}\t{y}" for x, y in pairs)
-        Path("found").write_text("".join(f"{line}\n" for line in lines))
+        Path("found").write_text("".join(f"{line}\n" for line in lines) + "\n")
         return project.attempt("score", "found", "rows.csv", "--json")
 
     pairs = list(zip(inputs, ["a b c", ""], strict=True))

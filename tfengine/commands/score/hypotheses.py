@@ -25,8 +25,8 @@ def read_hypotheses(path: str, file_format: Format | None = None) -> Texts:
     lines = stripped_lines(path, text)
     if file_format == "jsonl" or (file_format is None and re.search(r'\A\s*\{\s*"|^[ {]*+"tag":', text, re.M)):
         return _from_json_lines(path, lines)
-    cells = [line.split("\t") for line in text.removesuffix("\n").split("\n")]
-    if file_format is None and all(len(pair) == 2 for pair in cells):
+    cells = [line.split("\t") for line in text.split("\n") if line.strip(" ")]
+    if file_format is None and cells and all(len(pair) == 2 for pair in cells):
         return _from_predictions(path, [{"input": given, "result": result} for given, result in cells])
     if _BEAM.match(lines[0]):
         for index, line in enumerate(lines):
