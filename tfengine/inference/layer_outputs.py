@@ -16,6 +16,7 @@ from tfengine.inference.graph_cache.ops import ResultOps
 from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.inference.named_inputs import NamedInput
 from tfengine.inference.predictions import without_padding
+from tfengine.inference.raw_inputs import refuse_empty
 from tfengine.network.emit.network import EmittedNetwork
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.datasets.network_keys import all_layers
@@ -114,8 +115,7 @@ class LayerOutput:
             if lacking := [key for key in self.keys if key not in given and not (can_search and key == head.target)]:
                 raise DataError(f'the layer "{self._layer}" also reads "{lacking[0]}". Give a dict with that key.')
             seq = converter.prepare(given, list(given))
-            if not all(values.size for values in seq.values()):
-                raise DataError("is empty. Give at least one symbol or frame.")
+            refuse_empty(seq)
         return seq
 
     def _best_labels(self, row: Outputs) -> Array:

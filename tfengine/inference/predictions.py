@@ -15,6 +15,7 @@ from tfengine.inference.batching import Done, Work, run_in_order
 from tfengine.inference.best_lists import hypotheses_of
 from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.inference.named_inputs import NamedInput
+from tfengine.inference.raw_inputs import refuse_empty
 from tfengine.inference.speech.transcription import Transcriber
 from tfengine.inference.speech.transcripts import Transcript, recording_details
 from tfengine.inference.speech.windows import Window
@@ -112,8 +113,7 @@ def _sequences(
         yield from windows
         return
     seq = trained.inputs.prepare(item, head.keys, is_one_text=head.kind == "language model")
-    if not all(values.size for values in seq.values()):
-        raise DataError("is empty. Give at least one symbol or frame.")
+    refuse_empty(seq)
     yield None, seq
 
 

@@ -237,6 +237,11 @@ def as_recording(item: Any) -> Recording | None:
     return recording_from_samples(item) if isinstance(item, tuple) else None
 
 
+def refuse_empty(seq: Seq) -> None:
+    if not all(values.size for values in seq.values()):
+        raise DataError("is empty. Give at least one symbol or frame.")
+
+
 def pad_batch(seqs: Sequence[Seq], extern_data: TensorDict) -> dict[str, Any]:
     """Pad sequences with zeros to arrays [B, ...] by key, with "<key>_seq_lens" [B], as the provider does."""
     batch: dict[str, Any] = {}

@@ -1,6 +1,5 @@
 """Choose a manifest's input and target columns, and the options that turn each into a data key."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -31,7 +30,7 @@ from tfengine.data.corpora.manifest.survey import (
     SurveyedColumn,
     by_name,
 )
-from tfengine.data.corpora.manifest.tables import Row, plain_name
+from tfengine.data.corpora.manifest.tables import plain_name, resolve_path
 from tfengine.errors import DataError
 
 Kind = Literal["ctc", "attention", "transformer", "lm", "tagger", "classifier"]
@@ -230,17 +229,13 @@ def _tagger_units(source: SurveyedColumn, target: SurveyedColumn) -> tuple[Units
     return max(pairs, key=lambda pair: int((counts(source, pair[0]) == counts(target, pair[1])).sum()))
 
 
-def _resolve_path(row: Row, cell: Any) -> str:
-    return os.path.join(os.path.dirname(row.path), os.path.expanduser(str(cell).replace("\\", "/")))
-
-
 def _sample_rate(table: Survey, column: SurveyedColumn) -> int:
     """Return the most common sample rate among about 100 recordings, but at most 16 kHz."""
     rates = Counter[int]()
     for row in table.rows[:: len(table.rows) // 100 + 1]:
         cell = row.cells.get(column.name)
         with prefix_errors(f"{row.path}:{row.line}"):
-            whole = cell.recording() if isinstance(cell, AudioCell) else Recording(_resolve_path(row, cell))
+            whole = cell.recording() if isinstance(cell, AudioCell) else Recording(resolve_path(row, cell))
             rates[whole._replace(part=Part(duration=ROUNDING_SECONDS)).header().rate] += 1
     return min(rates.most_common(1)[0][0], 16000)
 
@@ -249,7 +244,7 @@ def _largest_label(table: Survey, column: SurveyedColumn) -> int:
     greatest = 0
     for row, cell in zip(table.rows, column.cells, strict=True):
         try:
-            greatest = max(greatest, int(np.max(np.load(_resolve_path(row, cell), mmap_mode="r"), initial=0)))
+            greatest = max(greatest, int(np.max(np.load(resolve_path(row, cell), mmap_mode="r"), initial=0)))
         except (OSError, ValueError, TypeError, EOFError, OverflowError) as error:
             raise DataError(f"{table.path}:{row.line}: {cell} is no .npy file of labels ({error}). Check it.") from None
     return greatest

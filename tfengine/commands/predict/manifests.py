@@ -19,7 +19,7 @@ from tfengine.data.corpora.manifest.survey import (
     by_name,
     survey,
 )
-from tfengine.data.corpora.manifest.tables import Row, TableOptions, plain_name
+from tfengine.data.corpora.manifest.tables import Row, TableOptions, plain_name, resolve_path
 from tfengine.errors import DataError, UserError
 from tfengine.inference.inference_model import InferenceModel
 from tfengine.inference.named_inputs import NamedInput
@@ -123,5 +123,4 @@ def _file_of(row: Row, cell: Any) -> str:
     """Return the path of a cell's file or, if the corpus has ids for them or stores it in another way, its name."""
     if isinstance(cell, AudioCell):
         return cell.recording_id or (os.path.abspath(cell.file) if type(cell) is AudioCell else cell.name)
-    path = os.path.expanduser(str(cell).replace("\\", "/"))
-    return os.path.abspath(os.path.join(os.path.dirname(row.path), path))
+    return os.path.abspath(resolve_path(row, cell))

@@ -16,7 +16,7 @@ from tfengine.data.corpora.audio.recordings import ENDINGS, Recording
 from tfengine.data.corpora.formats import find_format, is_corpus, with_likely_format
 from tfengine.data.corpora.formats.base import Probe, find_file
 from tfengine.data.corpora.manifest.tables import TableOptions
-from tfengine.data.io.file_content import decode_text, read_text, split_lines
+from tfengine.data.io.file_content import decode_text, read_text, stripped_lines
 from tfengine.data.io.shards import expand_pattern, is_pattern
 from tfengine.errors import DataError, UserError
 from tfengine.inference.inference_model import InferenceModel
@@ -80,7 +80,7 @@ class Sources:
         return [one for match in expand_pattern(path) for one in self._list(match)]
 
     def _list(self, path: str) -> list[Input]:
-        lines = _lines(path, read_text(path))
+        lines = stripped_lines(path, read_text(path))
         if not any(map(str.strip, lines)):
             raise DataError(f"{path}: is empty. Write one input on each line.")
         return self._of_lines(path, 1, lines, os.path.dirname(path))
@@ -153,7 +153,7 @@ class Sources:
         read: Callable[[int], bytes] = sys.stdin.buffer.read1  # type: ignore[union-attr]
         content, first = read(_CHUNK_BYTES), 1
         if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            lines = _lines(_STDIN_NAME, decode_text(_STDIN_NAME, content + sys.stdin.buffer.read()))
+            lines = stripped_lines(_STDIN_NAME, decode_text(_STDIN_NAME, content + sys.stdin.buffer.read()))
             yield self._of_lines(_STDIN_NAME, 1, lines, "")
             return
         if self._kind == "audio" and b"\0" in content and not self._with_transcripts:
@@ -179,10 +179,6 @@ class Sources:
                 name, functools.partial(_raise, DataError("is not UTF-8 text. Convert it, as with iconv."))
             )
             return [Input(item=item, shown=line.decode(errors="replace"), is_line=self._kind == "text")]
-
-
-def _lines(place: str, text: str) -> list[str]:
-    return split_lines(place, text.removesuffix("\n"))
 
 
 def _with_transcript(path: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tfengine.commands.score.pairing import Texts
 from tfengine.data.corpora.audio.recordings import ENDINGS
-from tfengine.data.io.file_content import parse_literal, read_text, split_lines
+from tfengine.data.io.file_content import parse_literal, read_text, stripped_lines
 from tfengine.errors import DataError
 
 Format = Literal["txt", "py", "jsonl"]
@@ -34,11 +34,6 @@ def read_hypotheses(path: str, file_format: Format | None = None) -> Texts:
                 place = f"{path}:{index + 1}"
                 lines[index] = _first_hypothesis(place, _parse_beam(place, line))
     return Texts(path, lines)
-
-
-def stripped_lines(path: str, text: str) -> list[str]:
-    """Split a file's text into stripped lines. Empty lines are kept, since they stand for empty texts."""
-    return [line.strip() for line in split_lines(path, text.removesuffix("\n"))]
 
 
 def _parse_beam(place: str, line: str) -> object:

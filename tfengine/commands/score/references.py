@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tfengine.commands.score.hypotheses import stripped_lines
 from tfengine.commands.score.pairing import Texts
 from tfengine.data.corpora.corpus import prefix_errors
 from tfengine.data.corpora.formats import find_format, probe_of, with_likely_format
@@ -18,7 +17,7 @@ from tfengine.data.corpora.manifest.survey import (
     survey,
 )
 from tfengine.data.corpora.manifest.tables import TableOptions, plain_name
-from tfengine.data.io.file_content import read_text
+from tfengine.data.io.file_content import read_text, stripped_lines
 from tfengine.errors import DataError
 
 

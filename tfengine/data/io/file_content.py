@@ -82,6 +82,11 @@ def split_lines(place: str, text: str) -> list[str]:
     return text.split("\n")
 
 
+def stripped_lines(place: str, text: str) -> list[str]:
+    """Split a file's text into stripped lines. Empty lines are kept, since they stand for empty texts."""
+    return [line.strip() for line in split_lines(place, text.removesuffix("\n"))]
+
+
 def _normalize_line_breaks(text: str) -> str:
     """Turn every line break into a line feed. In a text with line feeds, a lone carriage return becomes a space."""
     if "\r" not in text:

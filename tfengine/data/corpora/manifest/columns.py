@@ -1,7 +1,6 @@
 """The kinds of column in a manifest. Each turns one cell into one array."""
 
 import abc
-import os
 import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from tfengine.data.corpora.audio.features import AudioFeatures, SeqRandom
 from tfengine.data.corpora.audio.recordings import Header, PartError, Recording
 from tfengine.data.corpora.manifest.cells import ArrayCell, AudioCell
 from tfengine.data.corpora.manifest.parts import PartOptions
-from tfengine.data.corpora.manifest.tables import Row
+from tfengine.data.corpora.manifest.tables import Row, resolve_path
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.corpora.vocabularies.built import Recipe
 from tfengine.data.io.file_stamp import WatchedFiles
@@ -110,8 +109,7 @@ class Column(abc.ABC):
 
     def _path(self, row: Row) -> str:
         """Return the path in the cell, resolved relative to the manifest."""
-        path = os.path.join(os.path.dirname(row.path), os.path.expanduser(str(self._cell(row)).replace("\\", "/")))
-        return self._watch(path)
+        return self._watch(resolve_path(row, self._cell(row)))
 
     def _watch(self, path: str) -> str:
         return self.files.watch(path) if self.files else path

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import os
 import re
 import reprlib
 import unicodedata
@@ -56,6 +57,11 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, Any]
     error: str = ""
+
+
+def resolve_path(row: Row, cell: Any) -> str:
+    """Return the path in a row's cell, resolved relative to its manifest."""
+    return os.path.join(os.path.dirname(row.path), os.path.expanduser(str(cell).replace("\\", "/")))
 
 
 class Table(NamedTuple):
