@@ -18,8 +18,8 @@ def hypotheses_of(
     trained: InferenceModel, row: Outputs, nbest: int | None, *, with_scores: bool
 ) -> tuple[Array, Hypotheses]:
     """Return the best labels of a CTC model or a search, and its hypotheses. A search without a beam has none."""
-    labels = row["labels"][: row["labels_seq_lens"]]
     if trained.head.kind == "search":
+        labels = row["labels"][: row["labels_seq_lens"]]
         scores = row["beam_scores"].tolist() if "beam_scores" in row else []
         if nbest and nbest > max(len(scores), 1):
             raise OptionError("nbest", f"the beam holds {max(len(scores), 1)}. Widen it, as with ++beam_size {nbest}.")
@@ -33,6 +33,9 @@ def hypotheses_of(
         if decoder.replaces_graph or (nbest or 1) > 1:
             found = [(np.array(one.labels, np.int32), one.score) for one in decoder.decode(log_probs, nbest or 1)]
             labels = found[0][0]
-        elif with_scores:
-            found = [(labels, total_log_probability(log_probs, labels.tolist(), merges_repeats=decoder.merges_repeats))]
+        else:
+            labels = row["labels"][: row["labels_seq_lens"]]
+            if with_scores:
+                score = total_log_probability(log_probs, labels.tolist(), merges_repeats=decoder.merges_repeats)
+                found = [(labels, score)]
     return labels, [{"score": score, "text": trained.spell(one)} for one, score in found]

@@ -115,13 +115,16 @@ class InferenceModel:
 
     def _emit_head(self) -> ResultOps:
         encoder = self.alignment_heads.encoder if self.alignment_heads else None
+        decode_ctc = not (self._ctc_decoder and self._ctc_decoder.replaces_graph)
 
         def build() -> ResultOps:
             emitted = self.model.emit(training=False)
-            fetches = self.head.emit(emitted) | ({} if self._for_export else self.head.emit_details(emitted, encoder))
+            fetches = self.head.emit(emitted, decode_ctc=decode_ctc)
+            if not self._for_export:
+                fetches |= self.head.emit_details(emitted, encoder)
             return ResultOps(fetches, [report for report in emitted.reports if report.fatal])
 
-        return self.add_ops("export" if self._for_export else f"predict with the encoder {encoder}", build)
+        return self.add_ops("export" if self._for_export else f"predict with {encoder=}, {decode_ctc=}", build)
 
     def plan_for(self, layers: Sequence[str] | None) -> NetworkPlan:
         """Plan these layers or, for None, the losses, without a search and on the weights as they were loaded."""
