@@ -1,7 +1,12 @@
 """Whisper and wav2vec 2.0 against Transformers: features, logits in a padded batch, and greedy transcripts."""
 
+import json
+from pathlib import Path
+
+import jiwer
 import numpy as np
 import pytest
+import soundfile
 import torch
 import transformers
 
@@ -73,6 +78,23 @@ def test_whisper_transcripts(project, whisper, options):
     expected = whisper_transcripts(whisper[0], samples, **options)
     assert transcripts(project, whisper[0], samples, **options) == expected
     assert all(expected)
+
+
+def test_a_model_without_data_searches_and_measures_a_manifest_in_batches(project, whisper):
+    samples = signals(16000, 5000, 9000)
+    expected = whisper_transcripts(whisper[0], samples, language="fr", task="transcribe")
+    for number, signal in enumerate(samples):
+        soundfile.write(f"{number}.wav", signal, RATE, "FLOAT")
+    Path("files.csv").write_text("audio\n0.wav\n1.wav\n2.wav\n")
+    Path("test.csv").write_text("sentence,audio\na,0.wav\nb c,1.wav\nd,2.wav\n")
+    assert project.attempt("init", "--from", whisper[0], "--language", "fr", "--overwrite").code == 0
+
+    outcome = project.run("search", "++test", "files.csv", "++search_output_file", "found.jsonl")
+    assert [json.loads(line)["text"] for line in Path("found.jsonl").read_text().splitlines()] == expected
+    assert "1 step" in outcome.out + outcome.err and "batch_size" not in outcome.err
+    measures = json.loads(project.run("eval", "++test", "test.csv", "--json").out)
+    assert measures["wer"] == pytest.approx(jiwer.wer(["a", "b c", "d"], [" ".join(x.split()) for x in expected]))
+    assert 'files.csv: has no column "classes". Add it.' in project.error("eval", "++test", "files.csv")
 
 
 def test_english_whisper_has_no_language_token(project, tmp_path):

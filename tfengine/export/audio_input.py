@@ -15,7 +15,8 @@ from tfengine.errors import UserError
 from tfengine.export.audio_ops import emit_features, why_not_emitted
 from tfengine.export.comparison import LENGTHS, SampleBatch, in_two_batches, sample_seqs
 from tfengine.inference.inference_model import InferenceModel
-from tfengine.inference.raw_inputs import dataset_specs, pad_batch
+from tfengine.inference.raw_inputs import pad_batch
+from tfengine.runtime.datasets.input_specs import dataset_specs
 from tfengine.tensor.tensor import Raw
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """Run a stream of sequences through a model in batches of similar lengths, and return the results in their order."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from tfengine.data.ragged import Seq
 from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.inference.inference_model import InferenceModel, Outputs
+from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.job import Job
 
 T = TypeVar("T")
 Run = Callable[[Sequence[Seq], Sequence[str]], Outputs]
@@ -62,7 +65,7 @@ def _run_pool(trained: InferenceModel, pool: Sequence[Work[T] | Done[T]], run: R
     waiting = [(place, entry) for place, entry in enumerate(pool) if isinstance(entry, Work)]
     untimed = {key for key, tensor in trained.head.plan.extern_data.items() if not tensor.dynamic_dims}
     waiting.sort(key=lambda pair: _length(pair[1].seq, untimed))
-    most_frames = batch_frames(trained)
+    most_frames = _batch_frames(trained)
     while waiting:
         count = max(min(most_frames // _length(waiting[-1][1].seq, untimed), _MOST_SEQS), 1)
         places, batch = zip(*waiting[-count:], strict=True)
@@ -94,13 +97,19 @@ def _length(seq: Seq, untimed: Collection[str]) -> int:
     return max([1, *(len(np.atleast_1d(values)) for key, values in seq.items() if key not in untimed)])
 
 
-def batch_frames(trained: InferenceModel) -> int:
+def _batch_frames(trained: InferenceModel) -> int:
     """Return the most padded frames in a batch. It is 0 if a result may depend on the rest of its batch."""
-    head, job = trained.head, trained.job
-    if not head.plan.settings.batch_invariant:
+    plan = trained.head.plan
+    if not plan.settings.batch_invariant:
         return 0
-    if job.stages.sets_key("batch_size"):
-        limit = job.settings.data.batch_size
-        return min(limit.values()) if isinstance(limit, Mapping) else limit
-    inputs = [head.plan.extern_data[key] for key in head.keys]
-    return max([_TOKENS, *(_SAMPLES if x.dim == 1 else _FRAMES for x in inputs if not x.sparse and x.dynamic_dims)])
+    limit = with_batch_size(trained.job, plan).settings.data.batch_size
+    return min(limit.values()) if isinstance(limit, Mapping) else limit
+
+
+def with_batch_size(job: Job, plan: NetworkPlan) -> Job:
+    """Return the job with a `batch_size` that suits the plan's inputs, if the config has none and no result changes."""
+    if job.stages.sets_key("batch_size") or not plan.settings.batch_invariant:
+        return job
+    inputs = [plan.extern_data[key] for key in plan.data_keys]
+    frames = max([_TOKENS, *(_SAMPLES if x.dim == 1 else _FRAMES for x in inputs if not x.sparse and x.dynamic_dims)])
+    return replace(job, settings=replace(job.settings, data=replace(job.settings.data, batch_size=frames)))

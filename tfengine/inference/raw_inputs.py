@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tfengine.config.keys.extern_data import declared_extern_data
-from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.data.base.labels import check_vocabulary
 from tfengine.data.corpora.audio.recordings import ENDINGS, Recording, Samples
@@ -24,21 +23,13 @@ from tfengine.data.corpora.vocabularies.built import BuiltVocabulary
 from tfengine.data.options.dataset_options import DatasetOptions
 from tfengine.data.ragged import Array, Seq
 from tfengine.errors import ConfigError, DataError, OptionError, UserError
+from tfengine.runtime.datasets.input_specs import dataset_specs, input_specs
 from tfengine.runtime.datasets.loaded_labels import LabelNames
-from tfengine.runtime.datasets.memory_data import is_manifest, manifest_of
+from tfengine.runtime.datasets.memory_data import is_manifest
 from tfengine.runtime.job import Job
 from tfengine.tensor import Tensor, TensorDict
 
 log = logging.getLogger(__name__)
-
-
-def dataset_specs(settings: Settings) -> dict[str, Any]:
-    """Return the descriptions of the config's datasets by key, with those of unseen data before "train"."""
-    data, output = settings.data, settings.output
-    named = {"dev": data.dev, "eval": data.eval, **(data.eval_datasets or {})}
-    specs = {**named, "search_data": output.search_data, "forward_data": output.forward_data, "train": data.train}
-    names = {*named, "train"}
-    return {key: spec for key, spec in specs.items() if spec and not (isinstance(spec, str) and spec in names)}
 
 
 def readable_datasets(job: Job) -> Iterator[Dataset]:
@@ -60,11 +51,8 @@ class InputConverter:
         self.raw: dict[str, RawKey] = {}
         self._why_not_raw = "no dataset of the config makes it from recordings or text"
         window = job.settings.data.context_window
-        specs = [job.datasets.with_role(spec, "look", name) for name, spec in dataset_specs(job.settings).items()]
-        if (stored := job.datasets.stored_inputs) and stored.columns:
-            specs.insert(0, job.datasets.with_role(manifest_of(stored), "look", "train"))
-        if not specs and (model := job.settings.checkpoints.pretrained_model):
-            specs = [job.datasets.with_role(model.dataset_without_data(), "look", "pretrained_model")]
+        named = input_specs(job.settings, job.datasets.stored_inputs)
+        specs = [job.datasets.with_role(spec, "look", name) for name, spec in named]
         self.manifest = specs[0] if specs and is_manifest(specs[0]) else None
         """The dict of the manifest that inputs are read as, with the model's vocabularies."""
         for spec in specs:

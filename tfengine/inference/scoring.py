@@ -5,10 +5,8 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
-import h5py
 import numpy as np
 
 from tfengine.data import Dataset
@@ -19,11 +17,12 @@ from tfengine.data.corpora.specs import change_corpora
 from tfengine.data.datasets.sequence import SequenceDataset
 from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError, DataError, NetworkError
-from tfengine.inference.batching import batch_frames
+from tfengine.inference.batching import with_batch_size
 from tfengine.inference.inference_model import InferenceModel
 from tfengine.inference.measuring import Measurer, emit_pass
 from tfengine.inference.python_inputs import PythonInputs
 from tfengine.inference.search import sort_longest_first
+from tfengine.runtime.datasets.input_specs import is_corpus_path
 from tfengine.runtime.datasets.memory_data import manifest_on_data, manifest_on_file
 from tfengine.runtime.feeding import make_provider
 from tfengine.runtime.loss_totals import loss_fetches
@@ -39,12 +38,8 @@ class Scorer:
 
     def __init__(self, trained: InferenceModel) -> None:
         self._trained, head = trained, trained.head
-        job = trained.job
-        if not job.stages.sets_key("batch_size"):
-            data = replace(job.settings.data, batch_size=batch_frames(trained) or 1)
-            job = replace(job, settings=replace(job.settings, data=data))
-        self._job = job
         self._plan = plan = trained.plan_for(None)
+        self._job = with_batch_size(trained.job, plan)
         if not plan.losses and head.kind == "values":
             raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
         self._losses = None
@@ -115,7 +110,7 @@ class Scorer:
         if not (os.path.exists(path) or glob.glob(path)):
             names = "".join(f'"{name}", ' for name in settings.dataset_names())
             raise ConfigError(f'"{data}" is no file, and no dataset of the config. Give {names}a path or (X, y).')
-        if not template or h5py.is_hdf5(path):
+        if not (template and is_corpus_path(path)):
             return _NAME, path
         return _NAME, manifest_on_file(template, path, PythonInputs(trained).layout)
 

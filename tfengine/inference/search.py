@@ -14,6 +14,7 @@ from tfengine.data.corpora.corpus import input_text
 from tfengine.data.corpora.detokenizer import vocabulary_of
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.errors import ConfigError
+from tfengine.inference.batching import with_batch_size
 from tfengine.inference.ctc.decoder import CtcDecoder
 from tfengine.inference.decoding import emit_hypotheses, emit_log_probs, search_detokenizer, target_key
 from tfengine.inference.hypotheses import SearchResult, count_errors, write_hypotheses
@@ -38,8 +39,9 @@ def search(job: Job) -> dict[str, Any]:
     with context.rank_0_without_timeout():
         dataset = job.datasets.for_search()
     job, start = job.at_checkpoint()
-    settings, plan = job.settings, make_plan(job, dataset, [options.search_output_layer], search=True)
-    path = plan.output_paths[options.search_output_layer]
+    plan = make_plan(job, dataset, [options.search_output_layer], search=True)
+    job = with_batch_size(job, plan)
+    settings, path = job.settings, plan.output_paths[options.search_output_layer]
     target = target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()
     if has_references and target in dataset.absent_keys():

@@ -11,6 +11,7 @@ from tfengine.config.keys.settings import Settings
 from tfengine.data import Dataset
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.files import write_atomically
+from tfengine.inference.batching import with_batch_size
 from tfengine.inference.measuring import Measurer
 from tfengine.runtime.changed_layers import check_changed_layers
 from tfengine.runtime.feeding import make_provider
@@ -34,9 +35,13 @@ def evaluate(job: Job) -> dict[str, Any]:
         measured = job.datasets.for_measuring(measure_data) if measure_data else None
     first = next(iter(datasets.values()), measured)
     if first is None:
-        raise ConfigError('there is nothing to evaluate on. Set one of the keys "dev", "eval" and "eval_datasets".')
+        raise ConfigError(
+            'there is nothing to evaluate on. Set "dev", "eval" or "eval_datasets", or pass ++measure_data FILE.'
+        )
     job, start = job.at_checkpoint()
-    settings, plan = job.settings, make_plan(job, first)
+    plan = make_plan(job, first)
+    job = with_batch_size(job, plan)
+    settings = job.settings
     if not plan.losses:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')
     measurer = Measurer(job, plan, measured, "measure_data") if measured else None

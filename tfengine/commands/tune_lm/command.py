@@ -1,6 +1,7 @@
 """Decode the dev data with several weights, and report the best. A CTC model's network runs only once."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfengine.commands.tune_lm.dev_data import open_dev_data
 from tfengine.commands.tune_lm.grid_search import Cost, Weights, descend
 from tfengine.config.keys.settings import LM_KEYS
 from tfengine.data.ragged import Array
-from tfengine.errors import ConfigError, UserError
+from tfengine.errors import ConfigError, UserError, suggest
+from tfengine.inference.batching import with_batch_size
 from tfengine.inference.ctc.decoder import CtcDecoder
 from tfengine.inference.ctc.spelling import Spelling
 from tfengine.inference.language_models import with_output_keys
@@ -21,6 +22,7 @@ from tfengine.inference.shallow_fusion.fusing import DEFAULT_WEIGHT
 from tfengine.measures.results import Measures
 from tfengine.measures.text import Pair, compare_texts
 from tfengine.runtime.changed_layers import check_changed_layers
+from tfengine.runtime.datasets.input_specs import is_corpus_path
 from tfengine.runtime.job import Job
 from tfengine.runtime.network_setup import make_plan
 
@@ -85,10 +87,15 @@ def tune_lm(job: Job, data: str, measure: str) -> Tuning:
     options = job.settings.output
     if not (options.search_lm or options.boosted_words):
         raise ConfigError('key "search_lm": is not set, so there is nothing to tune. Add ++search_lm FILE.')
-    dataset = open_dev_data(job, data)
+    names = job.settings.data.dataset_names()
+    if data not in names and not os.path.exists(data) and not is_corpus_path(data):
+        hint = suggest(data, names) if names else "Name a manifest with --data FILE."
+        raise ConfigError(f'has no dataset "{data}", and there is no such file. {hint}')
+    dataset = job.datasets.for_measuring(data)
     job, start = job.at_checkpoint()
     plan = make_plan(job, dataset)
     check_changed_layers(job, plan, start)
+    job = with_batch_size(job, plan)
 
     def measurer_with(**keys: Any) -> Measurer:
         return Measurer(with_output_keys(job, **keys), plan, dataset, "search_lm")

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ from tfengine.data.placement import ALONE, EVERY_SEQ, Placement
 from tfengine.distributed import DistributedContext
 from tfengine.errors import CheckpointError, ConfigError, UserError
 from tfengine.network.plan.planning import NetworkPlan
+from tfengine.runtime.datasets.input_specs import is_corpus_path, spec_of_path
 from tfengine.runtime.datasets.loaded_labels import loaded_labels
 from tfengine.runtime.datasets.memory_data import is_manifest
 from tfengine.runtime.datasets.model_labels import ModelLabels, check_targets_are_complete
@@ -247,11 +249,16 @@ class Datasets:
         return self._make_chosen(f"{use}_data", spec, use)
 
     def _make_chosen(self, key: str, spec: Any, use: Use) -> Dataset:
-        """Open `spec`, which is the name of one of the config's datasets or the description of another."""
+        """Open `spec`, which is the name of one of the config's datasets, or the path or the dict of another."""
         others = self._settings.data.eval_datasets or {}
         if isinstance(spec, str) and spec in others and not (spec in _KEYS and getattr(self._settings.data, spec)):
             return self._make(others[spec], use, {"name": spec})
-        return self._make_named(spec, use, chunked=False) if spec in _KEYS else self._make(spec, use, {"name": key})
+        if spec in _KEYS:
+            return self._make_named(spec, use, chunked=False)
+        if is_corpus_path(spec):
+            needs_target = key not in ("search_data", "forward_data")
+            spec = spec_of_path(os.fspath(spec), self._settings, self.stored_inputs, needs_target=needs_target)
+        return self._make(spec, use, {"name": key})
 
     def _make_named(self, name: str, use: Use, *, chunked: bool) -> Dataset:
         """Open the dataset under the key "train", "dev" or "eval"."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from tfengine.checkpoints.stored_inputs import StoredInputs, find_inputs
 from tfengine.config import Config
 from tfengine.config.keys.settings import CheckpointSettings, NetworkSettings, read_group
 from tfengine.data.corpora.corpus import prefix_errors
+from tfengine.data.corpora.formats import with_likely_format
 from tfengine.data.corpora.manifest.columns import ColumnOptions
 from tfengine.data.corpora.manifest.survey import survey
 from tfengine.data.corpora.manifest.tables import TableOptions
@@ -43,18 +44,19 @@ def manifest_of(inputs: StoredInputs) -> dict[str, Any]:
     return {"class": "ManifestDataset", "path": os.devnull, "columns": manifest_columns(inputs.columns)}
 
 
-def manifest_on_file(template: Spec, path: str, layout: Layout) -> dict[str, Any]:
+def manifest_on_file(template: Spec, path: str, layout: Layout, optional: Collection[str] = ()) -> dict[str, Any]:
     """Return the dict of a manifest that reads all of another file as `template` reads its own.
 
-    If the template has no file, the columns are found as in data in memory.
+    If the template has no file, the columns are found as in data in memory. Those of the `optional` keys may lack.
     """
     spec = {**_without(template, (*_OF_ROWS, *_OF_TRAINING)), "path": path}
     if template.get("path") != os.devnull:
         return spec
-    table = survey(path, TableOptions(), list(layout.columns.values()), "tfengine init --input")
+    options = with_likely_format(path, TableOptions())
+    table = survey(path, options, list(layout.columns.values()), "tfengine init --input")
     with prefix_errors(path):
-        names = layout.find_names({name: column.cells for name, column in table.columns.items()})
-    columns = {key: {**options, "column": names[layout.columns[key]]} for key, options in spec["columns"].items()}
+        names = layout.find_names({name: column.cells for name, column in table.columns.items()}, optional)
+    columns = {key: {**spec["columns"][key], "column": names.get(name, name)} for key, name in layout.columns.items()}
     return {**spec, **table.options.layout(), "columns": columns}
 
 

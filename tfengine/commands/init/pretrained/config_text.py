@@ -10,6 +10,10 @@ from tfengine.commands.init.pretrained.task_setup import TaskSetup, Training, Tr
 from tfengine.pretrained import PretrainedModel
 
 _WARMUP_SHARE = 0.06
+_TEST_LINES = [
+    'if config.has("test"):  # `tfengine eval`, `search` and `forward` read the manifest that you pass as ++test FILE',
+    '    search_data = forward_data = measure_data = config.value("test")',
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,8 @@ def config_text(plan: ConfigPlan) -> str:
             _training_lines(plan, plan.data, plan.training),
             _checkpoint_lines(plan.model_prefix, plan.training),
         ]
+    else:
+        paragraphs.append(_TEST_LINES)
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
 
 

@@ -195,7 +195,8 @@ class Layout:
             if column in found or key in optional:
                 continue
             if names:
-                raise DataError(f'has no column "{column}". Give one of {", ".join(names)} that name.')
+                remedy = f"Give one of {', '.join(names)} that name." if len(names) > len(found) else "Add it."
+                raise DataError(f'has no column "{column}". {remedy}')
             if key == self.target:
                 raise DataError(f'has nothing for the target "{key}". Give a tuple (X, y).')
             raise DataError(f'has nothing for the key "{key}". Give a dict with the columns by name.')
