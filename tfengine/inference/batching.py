@@ -1,14 +1,17 @@
 """Run a stream of sequences through a model in batches of similar lengths, and return the results in their order."""
 
+import functools
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from tfengine.data.ragged import Seq
 from tfengine.errors import DataError, NetworkError, UserError
 from tfengine.inference.inference_model import InferenceModel, Outputs
+from tfengine.inference.named_inputs import NamedInput
 from tfengine.network.plan.planning import NetworkPlan
 from tfengine.runtime.job import Job
 
@@ -40,6 +43,46 @@ class Done(NamedTuple, Generic[T]):
         if isinstance(self.result, UserError):
             raise self.result
         return self.result
+
+
+class Part(NamedTuple, Generic[T]):
+    """A part of an input, such as a window of a recording. Without a `seq`, `finish` gets no row of outputs."""
+
+    seq: Seq | None
+    finish: Callable[[Any], T]
+    done: float = 1.0
+    """The share of the input up to the part's end."""
+
+
+def run_in_parts(
+    trained: InferenceModel,
+    items: Iterable[NamedInput],
+    parts_of: Callable[[NamedInput], Iterable[Part[T]]],
+    advance: Callable[[float], None],
+    run: Run | None = None,
+) -> Iterator[Iterator[Done[T]]]:
+    """Yield the results of each input's parts. An error in reading the input ends them.
+
+    `advance` gets each finished share of an input.
+    """
+
+    def finish(row: Outputs | None, part: Part[T], share: float) -> T:
+        advance(share)
+        return part.finish(row)
+
+    def work_of(number: int, item: NamedInput) -> Iterator[Work[T] | Done[T]]:
+        done = 0.0
+        try:
+            for part in parts_of(item):
+                result_of, done = functools.partial(finish, part=part, share=part.done - done), part.done
+                seq = part.seq
+                yield Done(number, result_of(None)) if seq is None else Work(number, item.name, seq, result_of)
+        except DataError as error:
+            advance(1 - done)
+            yield Done(number, item.with_name(error))
+
+    stream = (entry for number, item in enumerate(items) for entry in work_of(number, item))
+    return (group for _, group in itertools.groupby(run_in_order(trained, stream, run), lambda done: done.number))
 
 
 def run_in_order(

@@ -163,10 +163,11 @@ class InferenceModel:
         make_key = functools.partial(graph_key, purpose, self.head, model, self.job.registry)
         return build_or_import(model.graph, build, inputs, make_key)
 
-    def run(self, seqs: Sequence[Seq], names: Sequence[str]) -> Outputs:
-        """Compute the head's results, each [B, ...], for unpadded sequences. `names` identify them in errors."""
-        self._head_ops = self._head_ops or self._emit_head()
-        return self.run_fetches(self._head_ops, seqs, names)
+    def run(self, seqs: Sequence[Seq], names: Sequence[str], only: Sequence[str] = ()) -> Outputs:
+        """Compute the head's results, or `only` some, each [B, ...]. `names` identify the unpadded `seqs` in errors."""
+        ops = self._head_ops = self._head_ops or self._emit_head()
+        fetches = {name: ops.fetches[name] for name in only or ops.fetches}
+        return self.run_fetches(ResultOps(fetches, ops.checks), seqs, names)
 
     def run_fetches(
         self,

@@ -1,7 +1,6 @@
 """Predict from raw inputs in batches, and turn the model's outputs into results."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from tfengine.data.ragged import Array, Seq
-from tfengine.errors import DataError, OptionError, UserError
-from tfengine.inference.batching import Done, Work, run_in_order
+from tfengine.errors import OptionError, UserError
+from tfengine.inference.batching import Part, run_in_parts
 from tfengine.inference.best_lists import hypotheses_of
 from tfengine.inference.inference_model import InferenceModel, Outputs
 from tfengine.inference.named_inputs import NamedInput
 from tfengine.inference.raw_inputs import refuse_empty
 from tfengine.inference.speech.transcription import Transcriber
 from tfengine.inference.speech.transcripts import Transcript, recording_details
-from tfengine.inference.speech.windows import Window
 from tfengine.options import check_range
 
 Details = dict[str, Any]
@@ -56,12 +54,8 @@ def try_each(
 ) -> Iterator[Details | UserError]:
     """Yield the result of each input, in order, or its error. `advance` gets each finished share of an input."""
     _check_options(trained, options)
-    stream = (
-        entry
-        for number, item in enumerate(items)
-        for entry in _work_of(trained, number, NamedInput.of(item, number), options, advance)
-    )
-    for _, group in itertools.groupby(run_in_order(trained, stream), lambda done: done.number):
+    named = (NamedInput.of(item, number) for number, item in enumerate(items))
+    for group in run_in_parts(trained, named, lambda item: _parts_of(trained, item.read(), options), advance):
         parts: list[Any] = [done.result for done in group]
         if errors := [part for part in parts if isinstance(part, UserError)]:
             yield errors[0]
@@ -79,42 +73,17 @@ def _check_options(trained: InferenceModel, options: PredictOptions) -> None:
         raise OptionError("nbest", f'a model of the kind "{head.kind}" has just one result. Remove it.')
 
 
-def _work_of(
-    trained: InferenceModel, number: int, item: NamedInput, options: PredictOptions, advance: Callable[[float], None]
-) -> Iterator[Work[Any] | Done[Any]]:
-    """Yield the one sequence of an input, or one for each window of a recording. An error ends them."""
-
-    def finish(row: Outputs, seq: Seq, window: Window | None, share: float) -> Any:
-        advance(share)
-        if window:
-            return Transcriber.of(trained).transcribe(row, window, options.nbest, with_words=options.details)
-        return _details(trained, row, seq, options)
-
-    done = 0.0
-    try:
-        for window, seq in _sequences(trained, item.read(), options):
-            share, done = (window.done - done, window.done) if window else (1.0, 1.0)
-            if seq is not None:
-                yield Work(number, item.name, seq, functools.partial(finish, seq=seq, window=window, share=share))
-            elif window:
-                advance(share)
-                yield Done(number, Transcript.of_silence(window))
-    except DataError as error:
-        advance(1 - done)
-        yield Done(number, item.with_name(error))
-
-
-def _sequences(
-    trained: InferenceModel, item: Any, options: PredictOptions
-) -> Iterator[tuple[Window | None, Seq | None]]:
-    """Yield the model's inputs: by window for a recording, with None for a silent one, and otherwise just one."""
+def _parts_of(trained: InferenceModel, item: Any, options: PredictOptions) -> Iterator[Part[Any]]:
+    """Yield the one sequence of an input, or one for each window of a recording."""
     head = trained.head
     if Transcriber.applies_to(trained) and (windows := Transcriber.of(trained).windows(item, options.window)):
-        yield from windows
+        transcribe = functools.partial(Transcriber.of(trained).transcribe, nbest=options.nbest)
+        for window, seq in windows:
+            yield Part(seq, functools.partial(transcribe, window=window, with_words=options.details), window.done)
         return
     seq = trained.inputs.prepare(item, head.keys, is_one_text=head.kind == "language model")
     refuse_empty(seq)
-    yield None, seq
+    yield Part(seq, functools.partial(_details, trained, seq=seq, options=options))
 
 
 def _details(trained: InferenceModel, row: Outputs, seq: Seq, options: PredictOptions) -> Details:

@@ -35,9 +35,7 @@ def evaluate(job: Job) -> dict[str, Any]:
         measured = job.datasets.for_measuring(measure_data) if measure_data else None
     first = next(iter(datasets.values()), measured)
     if first is None:
-        raise ConfigError(
-            'there is nothing to evaluate on. Set "dev", "eval" or "eval_datasets", or pass ++measure_data FILE.'
-        )
+        raise ConfigError('there is nothing to evaluate on. Set "dev" or "eval", or pass ++measure_data FILE.')
     job, start = job.at_checkpoint()
     plan = make_plan(job, first)
     job = with_batch_size(job, plan)

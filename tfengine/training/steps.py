@@ -12,7 +12,6 @@ import numpy as np
 
 from tfengine.backend import tf
 from tfengine.config.keys.settings import UpdateSettings
-from tfengine.distributed import DistributedContext
 from tfengine.errors import ConfigError, NetworkError, Stopped
 from tfengine.runtime.loss_totals import loss_fetches
 from tfengine.runtime.model import BatchArrays, Model, quote_tags
@@ -74,7 +73,7 @@ class Stepper(ABC):
         whether to continue, save or stop.
         """
         context = self._context
-        own = _own_votes(data_pass, epoch, self._context, self.model.global_step)._replace(save=False)
+        own = self._own_votes(data_pass, epoch, self.model.global_step)._replace(save=False)
         votes = Votes(*context.sum(np.array(own, np.int32)))
         while votes.has_more and not votes.stop:
             votes = self._run_round(data_pass, epoch, votes)
@@ -84,6 +83,14 @@ class Stepper(ABC):
             epoch.save(data_pass)
             raise Stopped(f"stopped in epoch {epoch.number}, after step {data_pass.result.steps}")
         self._finish_epoch()
+
+    def _own_votes(self, data_pass: Pass, epoch: EpochContext, step: int) -> Votes:
+        """Return this rank's votes. `has_more` comes first, because it brings `result.done` up to date."""
+        has_more, context = data_pass.has_more(), self._context
+        done = data_pass.result.done
+        if epoch.deals_batches and not data_pass.is_resharded:  # the last rank stands where one process would
+            done = done * context.num_ranks if context.rank == context.num_ranks - 1 else 0.0
+        return epoch.pauses.votes(step, has_more=has_more, done=done)
 
     @abstractmethod
     def _run_round(self, data_pass: Pass, epoch: EpochContext, before: Votes) -> Votes:
@@ -185,7 +192,7 @@ class LocalStepper(Stepper):
                 self._skip_nonfinite(data_pass, batch, values, [self._locate_nonfinite(batch)])
             if is_alone or self._context.should_sync_now(epoch_step_idx=data_pass.result.steps - 1):
                 break
-        own = _own_votes(data_pass, epoch, self._context, self.model.global_step)
+        own = self._own_votes(data_pass, epoch, self.model.global_step)
         if is_alone:
             return own
         with self._context.in_collective():
@@ -221,7 +228,7 @@ class SynchronousStepper(Stepper):
     def _run_round(self, data_pass: Pass, epoch: EpochContext, before: Votes) -> Votes:
         batch = data_pass.take() if data_pass.has_more() else None
         values = self._store_gradients(batch, self._shared_normalizers(batch))
-        feed = {self._vote_sum.own: _own_votes(data_pass, epoch, self._context, self.model.global_step + 1)}
+        feed = {self._vote_sum.own: self._own_votes(data_pass, epoch, self.model.global_step + 1)}
         # The ranks are at different positions in the data, but need the same rate. So take the mean of their votes.
         rate = epoch.rate(self.updater.updates + 1, int(before.done) / (WHOLE_EPOCH * self._context.num_ranks))
         with self._context.in_collective():
@@ -265,12 +272,3 @@ class SynchronousStepper(Stepper):
         if self.emitted.assignments:
             with self._context.in_collective():
                 self.model.session.run(self._average_statistics)
-
-
-def _own_votes(data_pass: Pass, epoch: EpochContext, context: DistributedContext, step: int) -> Votes:
-    """Return this rank's votes. `has_more` comes first, because it brings `result.done` up to date."""
-    has_more = data_pass.has_more()
-    done = data_pass.result.done
-    if epoch.deals_batches and not data_pass.is_resharded:  # the last rank stands where one process would
-        done = done * context.num_ranks if context.rank == context.num_ranks - 1 else 0.0
-    return epoch.pauses.votes(step, has_more=has_more, done=done)

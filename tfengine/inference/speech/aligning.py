@@ -1,7 +1,6 @@
 """Find the times of the words of known transcripts, with a CTC model."""
 
 import functools
-import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from tfengine.data.ragged import Array
 from tfengine.errors import ConfigError, DataError, UserError
-from tfengine.inference.batching import Done, Work, run_in_order
+from tfengine.inference.batching import Part, run_in_parts
 from tfengine.inference.ctc.alignment import ANY_SOUND, Aligner
 from tfengine.inference.ctc.spelling import Spelling
 from tfengine.inference.inference_model import InferenceModel, Outputs
@@ -65,35 +64,27 @@ class TranscriptAligner:
     ) -> Iterator[dict[str, Any] | UserError]:
         """Yield the timed words of each item, which is a recording and its text, or else its error."""
         self._transcriber.cutting(window)
-        stream = (entry for number, item in enumerate(items) for entry in self._work_of(number, item, window, advance))
-        for _, group in itertools.groupby(run_in_order(self._trained, stream), lambda done: done.number):
+        parts_of = functools.partial(self._parts_of, seconds=window)
+        run = functools.partial(self._trained.run, only=("log_probs", "output_seq_lens"))
+        for group in run_in_parts(self._trained, items, parts_of, advance, run):
             try:
                 results = (done.unwrap() for done in group)
                 yield self._align(next(results), results)
             except UserError as error:
                 yield error
 
-    def _work_of(
-        self, number: int, item: NamedInput, seconds: float | None, advance: Callable[[float], None]
-    ) -> Iterator[Work[Any] | Done[Any]]:
-        def frames_of(row: Outputs | None, window: Window, share: float) -> _Frames:
-            advance(share)
-            log_probs = np.zeros([0, 1]) if row is None else row["log_probs"][: row["output_seq_lens"]]
-            borders = self._transcriber.frame_times(window, len(log_probs))
-            return _Frames(window.start, window.end, log_probs, borders, has_sound(window.levels))
+    def _parts_of(self, item: NamedInput, seconds: float | None) -> Iterator[Part[Any]]:
+        recording, text = item.read()
+        if not (windows := self._transcriber.windows(recording, seconds)):
+            raise DataError("is no recording. Give the path of one.")
+        yield Part(None, lambda _: _Text(item.name, text), 0.0)
+        for window, seq in windows:
+            yield Part(seq, functools.partial(self._frames_of, window), window.done)
 
-        done = 0.0
-        try:
-            recording, text = item.read()
-            if not (windows := self._transcriber.windows(recording, seconds)):
-                raise DataError("is no recording. Give the path of one.")
-            yield Done(number, _Text(item.name, text))
-            for window, seq in windows:
-                finish, done = functools.partial(frames_of, window=window, share=window.done - done), window.done
-                yield Done(number, finish(None)) if seq is None else Work(number, item.name, seq, finish)
-        except DataError as error:
-            advance(1 - done)
-            yield Done(number, item.with_name(error))
+    def _frames_of(self, window: Window, row: Outputs | None) -> _Frames:
+        log_probs = np.zeros([0, 1]) if row is None else row["log_probs"][: row["output_seq_lens"]]
+        borders = self._transcriber.frame_times(window, len(log_probs))
+        return _Frames(window.start, window.end, log_probs, borders, has_sound(window.levels))
 
     def _align(self, given: _Text, windows: Iterator[_Frames]) -> dict[str, Any]:
         labels, spelled = self._spell(given)

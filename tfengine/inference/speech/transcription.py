@@ -82,11 +82,14 @@ class Transcriber:
         seconds = (self._audio.pad and self._audio.max_duration) or window.end - window.start
         return np.linspace(window.start, window.start + seconds, count + 1)
 
-    def transcribe(self, row: Outputs, window: Window, nbest: int | None, *, with_words: bool) -> Transcript:
+    def transcribe(self, row: Outputs | None, window: Window, nbest: int | None, *, with_words: bool) -> Transcript:
         """Return what a `row` of the model's outputs says about its window. Parts of a recording always have words.
 
-        A decoder may loop, or skip a passage. Such a window of a long recording is run again in shorter parts.
+        A decoder may loop, or skip a passage. Such a window of a long recording is run again in shorter parts. A pause
+        has no row.
         """
+        if row is None:
+            return Transcript.of_silence(window)
         head = self._trained.head
         if window.is_whole or head.kind == "ctc" or not self.has_times or head.keys != [self.key]:
             return self._transcribe_once(row, window, nbest, with_words=with_words or not window.is_whole)
