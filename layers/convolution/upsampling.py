@@ -121,7 +121,11 @@ class TransposedConvLayer(Activated, Filtering):
 
     def _overlap_add(self, raw: Raw, plan: Plan[_Details], ctx: EmitContext) -> Raw:
         """Return all frames that the filter reaches. `raw` is [other axes, upsampled axes, feature]."""
-        windows, shape = [axis.window for axis in plan.details.axes], shape_of(raw)
+        windows = [axis.window for axis in plan.details.axes]
+        for axis in range(len(raw.shape) - len(windows) - 1, len(raw.shape) - 1):
+            if raw.shape[axis] is None:  # for an empty axis, oneDNN's gradient has the wrong shape
+                raw = fit_axis(raw, axis, tf.maximum(tf.shape(raw)[axis], 1))
+        shape = shape_of(raw)
         outer, inner = shape[: -len(windows) - 1], shape[-len(windows) - 1 : -1]
         sizes = [
             n * window.stride + max(window.size - window.stride, 0) for n, window in zip(inner, windows, strict=True)

@@ -122,4 +122,5 @@ def test_a_frozen_weight_costs_no_matmul_in_the_backward_pass(native, settings, 
     counts = ops_of_a_step(native, **settings)
     if native:
         assert (counts["TfengineMatmul"], counts["TfengineWeightGradient"]) == (forward + for_inputs, for_weights)
-    assert counts["MatMul"] == (0 if native else forward + for_inputs + for_weights)
+    plain = sum(count for op, count in counts.items() if "MatMul" in op)  # oneDNN's have longer names
+    assert plain == (0 if native else forward + for_inputs + for_weights)
