@@ -77,3 +77,12 @@ inline __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b) {
   for (int i = 31; i >= 0; i--) sum[i / 2] = std::fma(widen(a[i]), widen(b[i]), sum[i / 2]);
   return sum;
 }
+inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
+  return by_lane<__m512bh>([&](int i) {
+    const std::uint32_t bits = Ints(i < 16 ? low : high)[i % 16];
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  });
+}
+inline __m512i _mm512_permutexvar_epi16(__m512i indices, __m512i a) {
+  return __m512i(by_lane<Shorts>([&](int i) { return Shorts(a)[Shorts(indices)[i] % 32]; }));
+}

@@ -50,12 +50,16 @@ CHECK_RESULT(matmul_of_selected_rows) {
 CHECK_RESULT(matmul_of_a_row_is_the_same_in_any_batch) {
   const Index rows = 29, depth = 501, columns = 43;
   Floats a = random_floats(rows * depth), b = random_floats(depth * columns), all = unwritten(rows * columns);
-  matmul(laid_out(a, rows, depth), laid_out(b, depth, columns), laid_out(all, rows, columns));
-  for (Index few : {1, 2, 7}) {
-    Floats some = unwritten(few * columns);
-    matmul(laid_out(a, few, depth), laid_out(b, depth, columns), laid_out(some, few, columns));
-    expect_close(std::to_string(few) + " rows", some, Doubles(all.begin(), all.begin() + few * columns), 0);
-  }
+  for (Precision precision : {Precision::FLOAT32, Precision::BFLOAT16})
+    for (bool transposed : {false, true}) {
+      const Matrix right = laid_out(b, depth, columns, transposed);
+      matmul(laid_out(a, rows, depth), right, laid_out(all, rows, columns), {}, SINGLE, precision);
+      for (Index few : {Index(1), FEW_ROWS - 1, FEW_ROWS + 1}) {
+        Floats some = unwritten(few * columns);
+        matmul(laid_out(a, few, depth), right, laid_out(some, few, columns), {}, SINGLE, precision);
+        expect_close(std::to_string(few) + " rows", some, Doubles(all.begin(), all.begin() + few * columns), 0);
+      }
+    }
 }
 
 CHECK_RESULT(sums_of_rows) {

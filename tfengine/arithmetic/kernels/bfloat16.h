@@ -21,7 +21,15 @@ struct BFloat16 {
     const Words bits = Words(x);
     return (x == x ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000) & 0xffff0000;
   }
-  static INLINE Vector pair(Vector low, Vector high) { return Vector(round(low) >> 16 | round(high)); }
+
+  static INLINE Vector pair(Vector low, Vector high) {
+#if defined(__AVX512BF16__)
+    const Integers in_turn = lane_numbers() * 0x10001 + (LANES << 16);  // the conversion leaves all of `low` first
+    return Vector(_mm512_permutexvar_epi16(__m512i(in_turn), (__m512i)_mm512_cvtne2ps_pbh(high, low)));
+#else
+    return Vector(round(low) >> 16 | round(high));
+#endif
+  }
 
   static INLINE Vector broadcast_word(const float* word) { return Vector(broadcast_bits(word)); }
 
@@ -36,18 +44,20 @@ struct BFloat16 {
 #endif
   }
 
+  // Returns the words of one group, of which `count` floats exist.
+  static INLINE Vector load_group(const float* from, Index count) {
+    return pair(load(from, count), count > LANES ? load(from + LANES, count - LANES) : Vector{});
+  }
+
   // Converts a row of a left operand, which has `depth` floats. `to` may be `from`.
   static void narrow_row(const float* from, Index depth, float* to) {
-    for (Index at = 0; at < depth; at += GROUP) {
-      const Vector high = at + LANES < depth ? load(from + at + LANES, depth - at - LANES) : Vector{};
-      store(to + at / 2, pair(load(from + at, depth - at), high));
-    }
+    for (Index at = 0; at < depth; at += GROUP) store(to + at / 2, load_group(from + at, depth - at));
   }
 
   // Converts `depth` rows of a right operand in place. They have `width` floats, and lie `stride` apart.
   static void narrow_panel(float* panel, Index depth, Index width, Index stride) {
     for (Index word = 0; word < words(depth); word++) {
-      const Index low = word / LANES * GROUP + word % LANES;
+      const Index low = low_element(word);
       for (Index at = 0; at < width; at += LANES) {
         auto row = [&](Index index) { return index < depth ? load(panel + index * stride + at) : Vector{}; };
         store(panel + word * stride + at, pair(row(low), row(low + LANES)));
@@ -55,5 +65,6 @@ struct BFloat16 {
     }
   }
 
+  static constexpr Index low_element(Index word) { return word / LANES * GROUP + word % LANES; }
   static constexpr Index words(Index depth) { return round_up(depth, GROUP) / 2; }
 };

@@ -3,6 +3,7 @@
 // A block of the right operand is packed and stays in the L2 cache, while the rows of the left one pass by in place.
 // Each element is summed in one fixed order, whatever the number of threads and whatever else is in the batch.
 #pragma once
+#include "few_rows.h"
 #include "matrix.h"
 #include "threads.h"
 #include "tiles.h"
@@ -37,39 +38,53 @@ inline Panels pack_block(const Matrix& block, float* to, Precision precision) {
   return panels;
 }
 
-// Multiplies at most `STRIP_ROWS` rows by a packed block.
-inline void multiply_strip(const Matrix& left, const Panels& right, const Matrix& result, const Epilogue& epilogue,
-                           Precision precision) {
-  constexpr Index STRIDE = BLOCK_DEPTH + LINE;  // so that the rows of a tile lie in different sets of the cache
-  thread_local Buffer copy(STRIP_ROWS * STRIDE);
-  const Index count = left.rows.size, depth = left.columns.size;
-  const bool is_in_place = depth && left.columns.is_dense();
-  if (!is_in_place) pack(left, copy.data(), STRIDE);
-  float *left_rows[STRIP_ROWS], *result_rows[STRIP_ROWS];
-  for (Index row = 0; row < count; row++) {
-    left_rows[row] = is_in_place ? left.at(row, 0) : copy.data() + row * STRIDE;
-    result_rows[row] = result.at(row, 0);
+// At most `STRIP_ROWS` rows of a left operand and of the result, as the innermost loops read them.
+class Strip {
+ public:
+  // With `is_padded`, the rows are padded with zeros to whole vectors.
+  Strip(const Matrix& left, const Matrix& result, Precision precision, bool is_padded = false)
+      : count_(left.rows.size) {
+    constexpr Index STRIDE = BLOCK_DEPTH + LINE;  // so that the rows of a tile lie in different sets of the cache
+    thread_local Buffer copy(STRIP_ROWS * STRIDE);
+    const Index depth = left.columns.size;
+    const bool is_in_place = depth && left.columns.is_dense() && !is_padded;
+    if (!is_in_place) pack(left, copy.data(), STRIDE);
+    for (Index row = 0; row < count_; row++) {
+      float *own_copy = copy.data() + row * STRIDE, *source = is_in_place ? left.at(row, 0) : own_copy;
+      if (precision == Precision::BFLOAT16) BFloat16::narrow_row(source, depth, own_copy);
+      left_[row] = precision == Precision::BFLOAT16 ? own_copy : source;
+      result_[row] = result.at(row, 0);
+    }
   }
-  if (precision == Precision::FLOAT32) return multiply_rows({left_rows, result_rows, count}, right, epilogue);
-  for (Index row = 0; row < count; row++) {
-    BFloat16::narrow_row(left_rows[row], depth, copy.data() + row * STRIDE);
-    left_rows[row] = copy.data() + row * STRIDE;
-  }
-  multiply_rows<BFloat16>({left_rows, result_rows, count}, right, epilogue);
-}
 
-// Computes a matmul of at most `width_of_block` columns on one thread. The columns of the result have to be dense.
+  operator Rows() const { return {left_, result_, count_}; }
+
+ private:
+  float *left_[STRIP_ROWS], *result_[STRIP_ROWS];
+  Index count_;
+};
+
+// Computes a block of a matmul, as wide as `matmul` makes it, on one thread. The columns of the result have to be
+// dense.
 inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix& result, Epilogue epilogue,
-                           Precision precision) {
+                           Precision precision, bool streams) {
   thread_local Buffer packed(BLOCK_FLOATS + BLOCK_FLOATS / (32 * PANEL) * LINE);
   const Index depth = left.columns.size, part = depth_of_block(depth);
+  const bool is_narrow = precision == Precision::BFLOAT16;
   for (Index inner = 0; inner < depth || inner == 0; inner += part) {
-    const Panels panels =
-        pack_block({right.data, right.rows.part(inner, part), right.columns}, packed.data(), precision);
+    const Matrix block{right.data, right.rows.part(inner, part), right.columns};
     const Epilogue now = epilogue.of_part(inner == 0, inner + part >= depth);
+    auto strip = [&](Index row) {
+      return Strip({left.data, left.rows.part(row, STRIP_ROWS), left.columns.part(inner, part)},
+                   {result.data, result.rows.part(row, STRIP_ROWS), result.columns}, precision, streams);
+    };
+    if (streams) {
+      (is_narrow ? FewRows<BFloat16>::multiply : FewRows<Float32>::multiply)(strip(0), block, now);
+      continue;
+    }
+    const Panels panels = pack_block(block, packed.data(), precision);
     for (Index row = 0; row < left.rows.size; row += STRIP_ROWS)
-      multiply_strip({left.data, left.rows.part(row, STRIP_ROWS), left.columns.part(inner, part)}, panels,
-                     {result.data, result.rows.part(row, STRIP_ROWS), result.columns}, now, precision);
+      (is_narrow ? multiply_rows<BFloat16> : multiply_rows<Float32>)(strip(row), panels, now);
   }
 }
 
@@ -111,8 +126,10 @@ inline void matmul(Matrix left, Matrix right, Matrix result, Epilogue epilogue =
   const Index batch_size = batch[0].size, threads = Threads::shared().count();
   if (!rows || !columns || !batch_size) return;
   const Index work = (rows + 16) * ceil_div(columns, LANES) * (depth + 8);  // packing counts as 16 rows
-  const Index wanted = threads == 1 ? 1 : std::min(ceil_div(2 * threads, batch_size), ceil_div(work, LEAST_WORK));
-  const Blocks blocks(rows, columns, TASK_ROWS, width_of_block(depth), wanted);
+  const bool streams = depth && rows <= FEW_ROWS && (right.columns.is_dense() || right.rows.is_dense());
+  const Index tasks = streams || threads == 1 ? threads : 2 * threads;  // streaming is faster on wide blocks
+  const Index wanted = std::min(ceil_div(tasks, batch_size), ceil_div(work, LEAST_WORK));
+  const Blocks blocks(rows, columns, TASK_ROWS, streams ? STREAMED_WIDTH : width_of_block(depth), wanted);
   const Index count = blocks.down * blocks.across, height = blocks.height, width = blocks.width;
   in_parallel(batch_size * count, ceil_div(LEAST_WORK, work), [&](Index first, Index end) {
     for (Index task = first; task < end; task++) {
@@ -122,7 +139,7 @@ inline void matmul(Matrix left, Matrix right, Matrix result, Epilogue epilogue =
           {left.data + batch[0].at(item), left.rows.part(row, height), left.columns},
           {right.data + batch[1].at(item), right.rows, right.columns.part(column, width)},
           {result.data + batch[2].at(item), result.rows.part(row, height), result.columns.part(column, width)},
-          epilogue.from_column(column), precision);
+          epilogue.from_column(column), precision, streams);
     }
   });
 }
