@@ -68,6 +68,11 @@ def test_a_classifier_counts_an_unseen_class_as_an_error(project):
     assert "Give data with references" in project.error("eval", "++test", "bare.csv")
     Path("gap.csv").write_text("words,label\nthe red cup,red\nthe cup,\n")
     assert '"row-1"' in project.error("eval", "++test", "gap.csv")
+    Path("case.csv").write_text("words,label\nthe red cup,Red\nthe blue cup,blue\n")
+    warning = project.run("eval", "++test", "case.csv").err
+    assert "1 of 2 references count as errors" in warning and 'Did you mean "red"?' in warning
+    Path("ids.csv").write_text("words,label\nthe red cup,0\nthe blue cup,1\n")
+    assert "the model has none of its labels, such as '0'" in project.error("eval", "++test", "ids.csv")
 
 
 def test_a_tagger_gives_the_same_figures_on_two_ranks(project):

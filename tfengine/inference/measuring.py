@@ -20,7 +20,7 @@ from tfengine.inference.predictions import score_text
 from tfengine.inference.search import sort_longest_first
 from tfengine.measures.labels import LabelPair, compare_labels
 from tfengine.measures.normalization import normalize_texts
-from tfengine.measures.references import ReferenceReader, check_has_references, label_names
+from tfengine.measures.references import ReferenceReader, check_has_references, check_labels_are_known, label_names
 from tfengine.measures.results import Measures, Task
 from tfengine.measures.text import Pair, compare_texts, import_libraries
 from tfengine.network.emit.network import EmittedNetwork
@@ -100,6 +100,8 @@ class Measurer:
             search = prepare_search(job, head.plan, head.path, vocabulary)
         plan, self._lm_weights, self.ctc_decoder = search
         self._job, self._head, self._dataset = job, dataclasses.replace(head, plan=plan), dataset
+        if task in ("classes", "tags") and vocabulary:
+            check_labels_are_known(dataset.name, self.read_references()[1], vocabulary)
 
     def measure(self, title: str, load: Load, stop: StopRequest | None = None) -> Measures:
         """Return the measures on all ranks, which take turns at the batches. Raises `Stopped` on a request to stop."""

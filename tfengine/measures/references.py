@@ -1,6 +1,8 @@
 """Read references from a config's dataset: the original text where a corpus has it, or else the spelled labels."""
 
-from collections import defaultdict
+import logging
+import reprlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -11,8 +13,9 @@ from tfengine.data.corpora.corpus import Corpus
 from tfengine.data.corpora.detokenizer import Detokenizer
 from tfengine.data.corpora.vocabularies import Vocabulary
 from tfengine.data.ragged import Array
-from tfengine.errors import DataError
+from tfengine.errors import DataError, nearest, suggest
 
+log = logging.getLogger(__name__)
 LOST_WORD = "\ufffd"
 """Replaces the unknown label in a reference whose original text is not available, so that no hypothesis matches."""
 
@@ -27,6 +30,24 @@ def check_has_references(dataset: Dataset, key: str) -> None:
         raise DataError(
             f'dataset "{part}": lacks the key "{key}", so it has no references. Search and score without it.'
         )
+
+
+def check_labels_are_known(name: str, references: Sequence[Sequence[str]], vocabulary: Vocabulary) -> None:
+    """Warn of the classes or tags of the dataset `name` that the model lacks. Raise if it lacks all of them."""
+    counts = Counter(label for labels in references for label in labels)
+    unknown = Counter({label: count for label, count in counts.items() if label not in vocabulary.ids})
+    if not unknown:
+        return
+    ((label, _),) = unknown.most_common(1)
+    example = f"such as {reprlib.repr(label)}"
+    if len(unknown) == len(counts):
+        hint = suggest(label, vocabulary.labels, most=8)
+        raise DataError(f'dataset "{name}": the model has none of its labels, {example}. {hint}')
+    meant = nearest(label, vocabulary.labels, cutoff=0.9)
+    log.warning(
+        f'dataset "{name}": {unknown.total()} of {counts.total()} references count as errors, since the model lacks '
+        f"their labels, {example}." + (f' Did you mean "{meant}"?' if meant else "")
+    )
 
 
 def label_names(ids: Sequence[int], vocabulary: Vocabulary | None) -> list[str]:
