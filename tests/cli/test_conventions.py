@@ -68,6 +68,12 @@ def test_a_count_of_zero_is_a_bad_argument(project, capsys, given):
     assert 'at least 1, found "0"' in capsys.readouterr().err
 
 
+def test_a_key_that_is_given_as_a_flag_gets_its_spelling(project, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        project.attempt("train", "config.py", "--batch-size", 100)
+    assert "--batch-size 100. To set the config key, write ++batch_size VALUE." in capsys.readouterr().err
+
+
 def test_json_has_no_nan_and_no_control_code():
     text = strict_json({"x": np.array([np.nan, 1.5]), "tag": "\x1b\x9b"})
     assert json.loads(text) == {"x": [None, 1.5], "tag": "\x1b\x9b"} and text.replace("\n", "").isprintable()

@@ -93,6 +93,7 @@ def test_a_tagger_has_a_label_for_each_word(project, models):
     best = peer(batch_of_one(token_ids("exported", " ox aa rye"))).logits[0].argmax(-1)
     assert tags == [peer.config.id2label[int(best[start])] for start in (1, 4, 7)]
     assert "accuracy" in project.run("eval").out
+    assert "tfengine init --from exported" in project.attempt("predict", "exported", "ox").err
     init(project, "--from", "exported")
     assert project.run("predict", "ox aa rye").out.split("\t")[1].split() == tags
 
@@ -136,6 +137,9 @@ def test_t5_answers_as_transformers_does(project, models):
     options = ["--option", "text_prefix=say: ", "--option", "max_length=8"]
     init(project, "--from", models / "t5", "--data", "rows.csv", *options, "--target", "label")
     assert "is not fine-tuned" in project.run("predict", "ox").err
+    assert "++beam_size has no effect" in project.error("generate", "ox", "++beam_size", 4)
+    assert "predict takes its inputs as arguments" in project.error("predict", "ox", "++test", "rows.csv")
+    assert 'export does not read "mixed_precision"' in project.error("export", "++mixed_precision", "bfloat16")
     project.run("train", "++learning_rate", 0.03, "++num_epochs", 1, "++max_seqs", 2)
     found = project.run("predict", "ox a oak").out.rstrip("\n").split("\t")[1]
     peer, source = export(project, "ForSeq2SeqLM"), token_ids("exported", "say: ox a oak")

@@ -41,13 +41,25 @@ def _dispatch(arguments: list[str]) -> int:
     rest, overrides = split_overrides(arguments)
     name = _pop_command(rest)
     command = COMMANDS[name or "train"]
-    options = make_parser(name).parse_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
+    parser = make_parser(name)
+    options, unknown = parser.parse_known_intermixed_args(rest, argparse.Namespace(command=name, overrides=overrides))
+    if unknown:
+        hint = _override_hint(unknown[0]) if command.takes_overrides else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if overrides and not command.takes_overrides:
         raise UserError(f"{name} reads no config. Remove ++{min(overrides)}.")
     if command.takes_overrides:  # it runs a config
         tune_process()
     with nullcontext() if command.uses_gpu else when_loaded(hide_gpus):
         return importlib.import_module(f"tfengine.cli.subcommands.{command.module}").run(options)
+
+
+def _override_hint(argument: str) -> str:
+    """Return a hint if an unknown flag, such as --batch-size, is a config key."""
+    from tfengine.config.keys.settings import known_keys
+
+    key = argument.partition("=")[0].removeprefix("--").replace("-", "_")
+    return f". To set the config key, write ++{key} VALUE." if argument[:2] == "--" and key in known_keys() else ""
 
 
 def _print_error(error: BaseException) -> int:

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import os
 from pathlib import Path
 
 from tfengine.errors import ConfigError
@@ -15,7 +16,10 @@ class ConfigSource:
         try:
             source = Path(path).read_bytes()
         except OSError as error:
-            raise ConfigError(f"{path}: cannot read the config: {error.strerror}. Check the path.") from None
+            remedy = "Check the path."
+            if os.path.isfile(os.path.join(path, "config.json")):
+                remedy = f"For a pretrained model, write one: tfengine init --from {path}"
+            raise ConfigError(f"{path}: cannot read the config: {error.strerror}. {remedy}") from None
         try:
             # Python itself handles a UTF-8 mark and coding lines, but not what Windows calls "Unicode".
             self.tree = ast.parse(source.decode("utf-16") if source[:2] in (b"\xff\xfe", b"\xfe\xff") else source, path)

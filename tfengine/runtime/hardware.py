@@ -72,6 +72,12 @@ def _for_gpu(precision: str, config: bytes) -> Arithmetic:
     return CudnnArithmetic(precision)
 
 
+def log_precision(arithmetic: Arithmetic) -> None:
+    """Log the type in which weights are multiplied, unless it is float32."""
+    if (precision := "int8" if arithmetic.quantizes else arithmetic.precision) != "float32":
+        log.info(f"precision: {precision}")
+
+
 def log_device(settings: RunSettings, context: DistributedContext) -> None:
     """Log the device that each rank computes on. All ranks must call it together, once per job."""
     gpu = own_gpu(settings, context.local_rank)

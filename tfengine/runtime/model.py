@@ -20,7 +20,7 @@ from tfengine.errors import NetworkError, UserError
 from tfengine.network.emit.layers import op_scope
 from tfengine.network.emit.network import EmittedNetwork, emit_network, make_placeholders
 from tfengine.network.plan.planning import NetworkPlan
-from tfengine.runtime.hardware import choose_arithmetic, fit_thread_pools, log_device
+from tfengine.runtime.hardware import choose_arithmetic, fit_thread_pools, log_device, log_precision
 from tfengine.runtime.loss_scale import LossScale
 from tfengine.runtime.outputs.hdf_dumps import DumpFiles, fetches_of
 from tfengine.runtime.weights.start_values import start_values
@@ -63,6 +63,8 @@ class Model:
         if logs_device and context.num_ranks == 1:  # several ranks have logged theirs when they joined
             log_device(settings, context)
         self.arithmetic = choose_arithmetic(settings, config)
+        if logs_device:
+            log_precision(self.arithmetic)
         if isinstance(self.arithmetic, NativeArithmetic):
             fit_thread_pools(config, settings)
         self.session = context.session(self.graph, config)

@@ -5,6 +5,7 @@ import argparse
 from tfengine.backend import import_core_first
 from tfengine.cli.arguments import add_config, count, positive
 from tfengine.cli.printing import log_to_stderr, show, strict_json
+from tfengine.errors import UserError
 from tfengine.tables import escape_controls
 
 _OPTIONS = ("max_tokens", "temperature", "top_k", "top_p", "no_repeat_ngram", "seed", "count")
@@ -35,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from tfengine.commands.generate import generate
 
+    if "beam_size" in options.overrides:  # a config may read it for its network, whose search this command replaces
+        raise UserError("++beam_size has no effect: generate samples each token. For a beam search, run predict.")
     import_core_first()
     with log_to_stderr():
         flags = {name: getattr(options, name) for name in _OPTIONS}

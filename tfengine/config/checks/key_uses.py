@@ -100,7 +100,7 @@ KEYS_OF_COMMAND: dict[str, set[str]] = {
     "predict": {*_TRAINED_MODEL, *_HEAD, *LM_KEYS, "batch_size", "quantize"},
     "generate": {*_TRAINED_MODEL, *_HEAD, "search_lm", "search_lm_weight", "quantize"} - {"window"},
     "align": {*_TRAINED_MODEL, *_HEAD, "batch_size", "quantize"} - {"ctc_beam_size", "window"},
-    "export": {*_TRAINED_MODEL, *_HEAD},
+    "export": {*_TRAINED_MODEL, *_HEAD} - {"mixed_precision"},
     "average": {*_JOB, *_SCORES},
     "inspect": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES},
     "inspect --nproc": {*_ANY, *_DATASETS, *_CHECKPOINT, *_TRAINING_BATCHES, *_NETWORK, *keys_of(RankSettings)},
@@ -199,6 +199,10 @@ def _overruled_data_keys(settings: Settings, command: str) -> _Reasons:
         yield ["chunk_eval", *unread], '"chunking" is not set. Set it too.'
     if command == "eval" and not data.chunk_eval:
         yield ["chunking"], 'only the training data is chunked, unless "chunk_eval" is set. Set it too.'
+    # Otherwise they may be all that tells how to read an input.
+    knows_inputs = "columns" in data.dev if isinstance(data.dev, Mapping) else settings.checkpoints.pretrained_model
+    if command in ("predict", "align", "generate") and knows_inputs:
+        yield ["search_data", "forward_data"], f"{command} takes its inputs as arguments. Give the file there."
     if command in ("forward", "search", "dump"):
         chosen = getattr(settings.output, f"{command}_data")
         name = chosen if isinstance(chosen, str) else None

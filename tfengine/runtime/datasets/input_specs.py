@@ -36,7 +36,8 @@ def input_specs(settings: Settings, stored: StoredInputs | None) -> list[tuple[s
     specs = list(dataset_specs(settings).items())
     if stored and stored.columns:
         specs.insert(0, ("train", manifest_of(stored)))
-    if not specs and (model := settings.checkpoints.pretrained_model):
+    has_only_paths = not settings.data.dataset_names() and all(isinstance(spec, str) for _, spec in specs)
+    if has_only_paths and (model := settings.checkpoints.pretrained_model):
         return [("pretrained_model", model.dataset_without_data())]
     return specs
 
