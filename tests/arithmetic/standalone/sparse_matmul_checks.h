@@ -9,7 +9,7 @@ inline Floats random_after_relu(Index size) {
 }
 
 CHECK_RESULT(sparse_matmul_gives_the_numbers_of_the_dense_one) {
-  const Index shapes[][3] = {{1, 1, 1}, {7, 33, 131}, {13, 801, 19}, {389, 9, 35}};
+  const Index shapes[][3] = {{1, 1, 1}, {7, 33, 131}, {13, 801, 19}, {389, 9, 35}, {3, 70, 317}};
   for (auto [rows, depth, columns] : shapes)
     for (int form = 0; form < 4; form++) {
       Floats a = random_after_relu(rows * depth), b = random_floats(depth * columns), bias = random_floats(columns);

@@ -8,7 +8,8 @@
 namespace sparse {
 
 // A slice of the right operand stays in the L1 cache. Each factor that is not 0 adds one row of it to the registers.
-constexpr int VECTORS = 8, WIDTH = VECTORS * LANES, DEPTH = LANES > 8 ? 32 : 64;
+constexpr int WIDTH = (LANES > 8 ? 12 : 8) * LANES, DEPTH = LANES > 8 ? 32 : 64;
+constexpr int GRAIN = 4 * LANES;  // a narrower slice is padded to a multiple of this
 constexpr Index ROWS = 384;
 
 using Bits = std::uint64_t;
@@ -24,31 +25,32 @@ INLINE Bits nonzero_bits(const float* x, Index count) {
 inline bool is_faster(const Matrix& left, Index columns) {
   constexpr Index SAMPLES = 512;
   constexpr double MOST_DENSITY = 0.6;
-  if (left.rows.size < 96 || left.columns.size < 2 * DEPTH || columns < 2 * WIDTH) return false;
+  if (left.rows.size < 96 || left.columns.size < 2 * DEPTH || columns < 128) return false;
   Index nonzeros = 0;
   for (Index sample = 0; sample < SAMPLES; sample++) {
     nonzeros += *left.at(sample / 8 * 8 * left.rows.size / SAMPLES, sample * 7919 % left.columns.size) != 0;
     if (sample == 31 && nonzeros == 32) return false;  // most operands have no zeros at all
   }
-  return nonzeros * round_up(columns, WIDTH) < MOST_DENSITY * SAMPLES * columns;
+  return nonzeros * round_up(columns, GRAIN) < MOST_DENSITY * SAMPLES * columns;
 }
 
-// Multiplies rows of `DEPTH` factors by a slice, and adds that to their `totals`, of `WIDTH` floats each.
-inline void multiply_slice(Index rows, const float* factors, const Bits* nonzeros, const float* slice, float* totals,
-                           bool is_first) {
+// Multiplies rows of `DEPTH` factors by VECTORS vectors of a slice, and adds that to their `totals`, of `WIDTH` floats.
+template <int VECTORS>
+void multiply_slice(Index rows, const float* factors, const Bits* nonzeros, const float* slice, float* totals,
+                    bool is_first) {
   for (Index row = 0; row < rows; row++, factors += DEPTH, totals += WIDTH) {
     Vector sums[VECTORS];
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int vector = 0; vector < VECTORS; vector++) sums[vector] = is_first ? Vector{} : load(totals + vector * LANES);
     for (Bits bits = nonzeros[row]; bits; bits &= bits - 1) {
       const Index inner = __builtin_ctzll(bits);
       const Vector factor = broadcast(factors[inner]);
       const float* weights = slice + inner * WIDTH;
-#pragma GCC unroll 8
+#pragma GCC unroll 12
       for (int vector = 0; vector < VECTORS; vector++)
         sums[vector] = multiply_add(factor, load(weights + vector * LANES), sums[vector]);
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int vector = 0; vector < VECTORS; vector++) store(totals + vector * LANES, sums[vector]);
   }
 }
@@ -72,6 +74,9 @@ inline void store_totals(float* totals, const Matrix& result, const Epilogue& ep
   }
 }
 
+// Returns the width of the slices into which `columns` are cut. They are even, as a narrow one is slower.
+constexpr Index slice_width(Index columns) { return round_up(ceil_div(columns, ceil_div(columns, WIDTH)), GRAIN); }
+
 // Computes a matmul of at most `ROWS` rows on one thread.
 inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix& result, const Epilogue& epilogue) {
   thread_local Buffer factors(ROWS * BLOCK_DEPTH + BLOCK_DEPTH / DEPTH * LINE), totals(ROWS * WIDTH);
@@ -86,13 +91,16 @@ inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix
         nonzeros[at / DEPTH][row] =
             nonzero_bits(factors.data() + at / DEPTH * stride + row * DEPTH, summed.part(at, DEPTH).size);
     const Epilogue now = epilogue.of_part(inner == 0, inner + part >= left.columns.size);
-    for (Index column = 0; column < right.columns.size; column += WIDTH) {
-      const Axis columns = right.columns.part(column, WIDTH);
+    for (Index column = 0, width = slice_width(right.columns.size); column < right.columns.size; column += width) {
+      const Axis columns = right.columns.part(column, width);
+      const auto multiply = columns.size <= GRAIN       ? multiply_slice<4>
+                            : columns.size <= 2 * GRAIN ? multiply_slice<8>
+                                                        : multiply_slice<WIDTH / LANES>;
       for (Index at = 0; at < summed.size; at += DEPTH) {
         pack({right.data, right.rows.part(inner + at, summed.part(at, DEPTH).size), columns}, slice, WIDTH);
-        multiply_slice(rows, factors.data() + at / DEPTH * stride, nonzeros[at / DEPTH], slice, totals.data(), at == 0);
+        multiply(rows, factors.data() + at / DEPTH * stride, nonzeros[at / DEPTH], slice, totals.data(), at == 0);
       }
-      store_totals(totals.data(), {result.data, result.rows, result.columns.part(column, WIDTH)},
+      store_totals(totals.data(), {result.data, result.rows, result.columns.part(column, width)},
                    now.from_column(column));
     }
   }
@@ -101,7 +109,7 @@ inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix
 // Computes a matmul on all threads. No axis may be empty. The result may be transposed, but then has no bias.
 inline void matmul(const Matrix& left, const Matrix& right, const Matrix& result, const Epilogue& epilogue = {}) {
   const Index columns = right.columns.size, threads = Threads::shared().count();
-  const Blocks blocks(left.rows.size, columns, ROWS, columns, threads, WIDTH);
+  const Blocks blocks(left.rows.size, columns, ROWS, columns, threads, slice_width(columns));
   Threads::shared().run(blocks.down * blocks.across, [&](Index task) {
     const Index row = task / blocks.across * blocks.height, column = task % blocks.across * blocks.width;
     sparse::multiply_block(
