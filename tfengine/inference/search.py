@@ -40,7 +40,8 @@ def search(job: Job) -> dict[str, Any]:
         dataset = job.datasets.for_search()
     job, start = job.at_checkpoint()
     plan = make_plan(job, dataset, [options.search_output_layer], search=True)
-    job = with_batch_size(job, plan)
+    if job.settings.checkpoints.pretrained_model:  # RETURNN's configs may rely on its default, as for a kept state
+        job = with_batch_size(job, plan)
     settings, path = job.settings, plan.output_paths[options.search_output_layer]
     target = target_key(plan, path)
     has_references = options.search_do_eval and target in plan.extern_data and target in dataset.get_data_keys()

@@ -38,7 +38,8 @@ def evaluate(job: Job) -> dict[str, Any]:
         raise ConfigError('there is nothing to evaluate on. Set "dev" or "eval", or pass ++measure_data FILE.')
     job, start = job.at_checkpoint()
     plan = make_plan(job, first)
-    job = with_batch_size(job, plan)
+    if job.settings.checkpoints.pretrained_model:  # RETURNN's configs may rely on its default, as for a kept state
+        job = with_batch_size(job, plan)
     settings = job.settings
     if not plan.losses:
         raise NetworkError('there is nothing to evaluate. Give a layer a loss, such as "loss": "ce".')

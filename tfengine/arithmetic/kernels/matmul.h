@@ -42,8 +42,7 @@ inline Panels pack_block(const Matrix& block, float* to, Precision precision) {
 class Strip {
  public:
   // With `is_padded`, the rows are padded with zeros to whole vectors.
-  Strip(const Matrix& left, const Matrix& result, Precision precision, bool is_padded = false)
-      : count_(left.rows.size) {
+  Strip(const Matrix& left, const Matrix& result, Precision precision, bool is_padded) : count_(left.rows.size) {
     constexpr Index STRIDE = BLOCK_DEPTH + LINE;  // so that the rows of a tile lie in different sets of the cache
     thread_local Buffer copy(STRIP_ROWS * STRIDE);
     const Index depth = left.columns.size;
@@ -64,8 +63,7 @@ class Strip {
   Index count_;
 };
 
-// Computes a block of a matmul, as wide as `matmul` makes it, on one thread. The columns of the result have to be
-// dense.
+// Computes one of the blocks of `matmul`, on one thread. The columns of the result have to be dense.
 inline void multiply_block(const Matrix& left, const Matrix& right, const Matrix& result, Epilogue epilogue,
                            Precision precision, bool streams) {
   thread_local Buffer packed(BLOCK_FLOATS + BLOCK_FLOATS / (32 * PANEL) * LINE);

@@ -4,8 +4,6 @@ import glob
 import os
 from typing import Any
 
-import h5py
-
 from tfengine.checkpoints.stored_inputs import StoredInputs
 from tfengine.config.keys.settings import Settings
 from tfengine.runtime.datasets.memory_data import is_manifest, layout_of, manifest_of, manifest_on_file
@@ -16,7 +14,11 @@ def is_corpus_path(spec: Any) -> bool:
     if not isinstance(spec, str | os.PathLike):
         return False
     found = [spec] if os.path.exists(spec) else glob.glob(os.fspath(spec))
-    return bool(found) and not h5py.is_hdf5(found[0])
+    if not found:
+        return False
+    import h5py  # most jobs name no file, and start sooner without it
+
+    return not h5py.is_hdf5(found[0])
 
 
 def dataset_specs(settings: Settings) -> dict[str, Any]:
