@@ -251,7 +251,8 @@ def test_tables_without_references_are_searched_and_hypotheses_keep_to_their_inp
             assert (outcome.code, 'another "input"' in outcome.err) == (code, bool(code)), outcome.err
     Path("gap.jsonl").write_text(f'{{"word": "{first}", "phones": "A"}}\n{{"word": "{second}"}}\n')
     assert "++search_do_eval False" in project.error("search", "++test", "gap.jsonl")
-    assert "++test FILE" in project.error("search", "++search_data", "test.tsv")
+    project.run("search", "++search_data", "bare.tsv", "++search_output_file", "b.jsonl")
+    assert Path("b.jsonl").read_text() == Path("a.jsonl").read_text()
 
 
 def loaded(**overrides):

@@ -70,7 +70,7 @@ def read_index(path: str) -> FileIndex:
         if not h5py.is_hdf5(path):
             raise DataError(
                 f"{path}: is not an HDF5 file. Check the path; a compressed file must be unpacked first. A table needs "
-                'a "ManifestDataset", which a config from tfengine init --data makes of ++test FILE.'
+                'a "ManifestDataset", as tfengine init --data writes it.'
             )
         with open_hdf(path) as file:
             return _Parser(path, file).parse(stamp)
