@@ -150,7 +150,7 @@ def _batch_frames(trained: InferenceModel) -> int:
 
 
 def with_batch_size(job: Job, plan: NetworkPlan) -> Job:
-    """Return the job with a `batch_size` that suits the plan's inputs, if the config has none and no result changes."""
+    """Return the job with a `batch_size` that suits the plan's inputs, unless it has one or reads its padding."""
     if job.stages.sets_key("batch_size") or not plan.settings.batch_invariant:
         return job
     inputs = [plan.extern_data[key] for key in plan.data_keys]

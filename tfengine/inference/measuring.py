@@ -1,6 +1,7 @@
 """Take the task's own measures of a model on a dataset: for the task "eval", and after each epoch of a training."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -101,7 +102,7 @@ class Measurer:
         plan, self._lm_weights, self.ctc_decoder = search
         self._job, self._head, self._dataset = job, dataclasses.replace(head, plan=plan), dataset
         if task in ("classes", "tags") and vocabulary:
-            check_labels_are_known(dataset.name, self.read_references()[1], vocabulary)
+            check_labels_are_known(dataset.name, self.references[1], vocabulary)
 
     def measure(self, title: str, load: Load, stop: StopRequest | None = None) -> Measures:
         """Return the measures on all ranks, which take turns at the batches. Raises `Stopped` on a request to stop."""
@@ -125,7 +126,7 @@ class Measurer:
         return emit_pass(model, lambda emitted: {"results": results(emitted)})
 
     def predict(self, title: str, load: Load, stop: StopRequest | None, decode: _Decode | None = None) -> list[Any]:
-        """Return the result of each sequence, in the order of `read_references`.
+        """Return the result of each sequence, in the order of `references`.
 
         For CTC, `decode` replaces the graph's decoding, and makes a result from log probabilities [T, classes].
         """
@@ -182,7 +183,7 @@ class Measurer:
         if self.task == "language model":
             log_probability, labels, unknown = np.sum(results, axis=0).tolist()
             return Measures.of_language_model(log_probability, int(labels), int(unknown))
-        tags, references = self.read_references()
+        tags, references = self.references
         with prefix_errors(f'dataset "{self._dataset.name}"'):
             if self.task == "text":
                 hypotheses = self.normalize([self.detokenizer.text(ids) for ids in results])
@@ -192,8 +193,9 @@ class Measurer:
             pairs = [LabelPair(*row) for row in zip(tags, references, names, strict=True)]
             return Measures.of_labels(compare_labels(pairs, may_have_spans=self.task == "tags"))
 
-    def read_references(self) -> tuple[list[str], list[Any]]:
-        """Return the tag of each sequence, and its reference: a text, or a list of label names."""
+    @functools.cached_property
+    def references(self) -> tuple[list[str], list[Any]]:
+        """The tag of each sequence, and its reference: a text, or a list of label names."""
         dataset = self._dataset
         sort_longest_first(dataset, _EPOCH)
         reader = ReferenceReader(dataset, self._head.target, self.detokenizer)

@@ -56,7 +56,7 @@ class _Trials:
 
     def __init__(self, measurer: Measurer, measure: str, spelling: Spelling | None) -> None:
         self._measurer, self._measure, self._spelling = measurer, measure, spelling
-        self._tags, written = measurer.read_references()
+        self._tags, written = measurer.references
         self.references = self._normalized(written)
         self.are_respelled = self.references != measurer.normalize(written)
         self.rows: list[dict[str, float]] = []
